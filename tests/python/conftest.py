@@ -13,7 +13,7 @@ import pytest
 from rankdoctor._data.frameworks import table
 from rankdoctor._model.loads import Load, Trial
 from rankdoctor._model.python import PythonFacts
-from rankdoctor._probe.python import PythonJob
+from rankdoctor._probe.python.job import PythonJob
 from tests.support import require
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import rankdoctor._probe
 from rankdoctor._data.frameworks import table
-from rankdoctor._probe.python import interpreter_of, is_python
+from rankdoctor._probe.python.command import interpreter_of, is_python
 from tests.support.envs import env_path
 
 PYTHON_2 = """
@@ -142,7 +142,7 @@ def test_the_probe_gives_the_same_answer_under_python_36(bench):
     program = f"""if 1:
         import json, sys
         sys.path.insert(0, {str(Path(rankdoctor._probe.__file__).parent.parent)!r})
-        from _probe.python import PythonJob
+        from _probe.python.job import PythonJob
         args = json.load(sys.stdin)
         job = PythonJob(*args)
         print(json.dumps([job.facts(), job.loads(args[2]), job.trial("import:_ssl", args[2], 20)]))

@@ -19,7 +19,7 @@ from rankdoctor._model.python import PythonFacts
 from rankdoctor._model.rendezvous import Bind, Bound, Holds, Lookup, Names, Resolved
 from rankdoctor._model.station import Executable, Station
 from rankdoctor._model.views import Rank, Sighting, View
-from rankdoctor._probe.python import PythonJob
+from rankdoctor._probe.python.job import PythonJob
 from rankdoctor._rules import rules
 from rankdoctor._rules._judge import judge
 from rankdoctor._rules._scene import Scene, Shell

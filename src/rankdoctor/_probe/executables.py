@@ -7,7 +7,7 @@ from typing import List, Optional, Sequence
 
 from . import Env, Json, mpi
 from .loader import HOST, ElfError, FileSystem, read_elf
-from .python import interpreter_of, is_python
+from .python.command import interpreter_of, is_python
 
 _DEFAULT_PATH = "/bin:/usr/bin"
 _STARTS_PROGRAMS = re.compile(r"(python|pypy)[\d.]*$|torchrun$|deepspeed$|srun$|mpirun|mpiexec")

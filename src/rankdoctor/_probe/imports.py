@@ -4,8 +4,8 @@ import re
 from typing import List
 
 from . import Json
-from .python import PythonJob
 from .python.imports import may_define
+from .python.job import PythonJob
 from .python.suspicions import shadows, suspicions
 from .python.trial import CONNECTION, Action, run_trial
 from .subject import Subject

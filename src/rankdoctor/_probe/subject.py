@@ -7,7 +7,8 @@ from . import Env, Json, executables, mpi, native, searchpaths
 from .context import Context
 from .cuda_paths import opened_late
 from .loader import HOST, ElfError, FileSystem, Process, read_elf
-from .python import PythonJob, interpreter_of
+from .python.command import interpreter_of
+from .python.job import PythonJob
 
 _MPI_INIT = (
     "MPI_Init",

@@ -77,7 +77,7 @@ def _is_program(elf: Elf) -> bool:
 def _import(module: str, env: Env, cwd: str) -> tuple[Process, list[Load]]:
     """The process of the `python` on PATH after the import, and the loads that made it."""
     from rankdoctor._data import frameworks
-    from rankdoctor._probe.python import PythonJob
+    from rankdoctor._probe.python.job import PythonJob
 
     python = _on_path("python", env, cwd) or _on_path("python3", env, cwd)
     if not python:

@@ -21,8 +21,8 @@ from rankdoctor._model.nccl import FindSpares, ReadNccl
 from rankdoctor._model.needs import Basics, Listing, Need, Packages, Programs, Repairs, Startup
 from rankdoctor._model.station import UNKNOWN, Executable
 from rankdoctor._probe import Json, executables, subject
-from rankdoctor._probe.python import PythonJob, interpreter_of
-from rankdoctor._probe.python.command import NAME
+from rankdoctor._probe.python.command import NAME, interpreter_of
+from rankdoctor._probe.python.job import PythonJob
 
 T = TypeVar("T")
 

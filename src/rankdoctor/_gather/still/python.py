@@ -9,8 +9,8 @@ from rankdoctor._gather.still.files import RankFiles
 from rankdoctor._gather.still.interpreter import ReadInterpreter
 from rankdoctor._model.station import UNKNOWN
 from rankdoctor._probe import Env, Json
-from rankdoctor._probe.python import PythonJob
 from rankdoctor._probe.python.conditions import Atom
+from rankdoctor._probe.python.job import PythonJob
 from rankdoctor._probe.python.walk import Walk
 
 # Lines of `.pth` files that supply no module but `distutils`.
