@@ -1,6 +1,7 @@
-"""Settings for the whole suite: the cluster fixtures, which tests are thorough, and that a skip in CI is a failure."""
+"""Settings for the whole suite: the cluster fixtures, which tests are thorough, and what becomes of a skip."""
 
 import signal
+from collections import Counter
 
 import pytest
 
@@ -42,3 +43,25 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return fail_if_skipped_in_ci((yield))
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = [report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])]
+    if reasons:
+        terminalreporter.section("skipped tests, by reason")
+    for line in count_skips(reasons):
+        terminalreporter.line(line)
+
+
+def count_skips(reasons):
+    """Return one line for each kind of reason. In `not installed: zsh, tcsh`, the kind is what precedes the colon."""
+    counts, missing = Counter(), {}
+    for reason in reasons:
+        kind, _, names = reason.partition(": ")
+        counts[kind] += 1
+        missing.setdefault(kind, set()).update(filter(None, names.split(", ")))
+    lines = []
+    for kind, count in counts.most_common():
+        names = ", ".join(sorted(missing[kind]))
+        lines.append(f"{count:5}  {kind}: {names}" if names else f"{count:5}  {kind}")
+    return lines

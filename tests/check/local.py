@@ -1,7 +1,6 @@
 """Runs `rankdoctor` on this machine, in a folder of the test's own."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,15 +8,29 @@ from pathlib import Path
 from tests.acceptance.job import VERDICTS, Report
 from tests.support import require
 
-PYTHON = os.path.realpath(sys.executable)
+
+def make_empty_venv(path):
+    """Make a virtual environment with no packages, and return its `python`.
+
+    A job under test must not see the packages of the interpreter that runs the tests: their `.pth` files import
+    modules at start-up, which changes what the job does.
+    """
+    base = Path(sys.executable).resolve()
+    python = path / "bin/python"
+    (path / "lib/python{}.{}/site-packages".format(*sys.version_info)).mkdir(parents=True)
+    python.parent.mkdir()
+    python.symlink_to(base)
+    (path / "pyvenv.cfg").write_text(f"home = {base.parent}\ninclude-system-site-packages = false\n")
+    return python
 
 
 class Folder:
     def __init__(self, path):
         self.path = path
-        self.env = {"PATH": f"{path}/bin:/usr/bin:/bin", "HOME": str(path), "SHELL": "/bin/bash", "LANG": "C.UTF-8"}
+        self.python = make_empty_venv(path.with_name(f"{path.name}-venv"))
+        search_path = f"{path}/bin:{self.python.parent}:/usr/bin:/bin"
+        self.env = {"PATH": search_path, "HOME": str(path), "SHELL": "/bin/bash", "LANG": "C.UTF-8"}
         (path / "bin").mkdir()
-        (path / "bin/python").symlink_to(PYTHON)
 
     def write(self, name, text, mode=0o644):
         file = self.path / name

@@ -110,7 +110,7 @@ def test_a_variable_that_nobody_has(here):
 def test_a_variable_that_a_hop_drops_and_the_job_needs(here):
     here.write("train.py", 'import os\nos.environ["DATA"]\n')
 
-    report = here.check("env", "-i", "bin/python", "train.py", DATA="a b")
+    report = here.check("env", "-i", str(here.python), "train.py", DATA="a b")
 
     assert rules_of(report) == [("dropped-setting", "error")]
     assert_cured(here, report)
@@ -119,7 +119,7 @@ def test_a_variable_that_a_hop_drops_and_the_job_needs(here):
 def test_a_credential_is_never_spelt_into_a_fix(here):
     here.write("train.py", 'import os\nos.environ["HF_TOKEN"]\n')
 
-    report = here.check("env", "-i", "bin/python", "train.py", HF_TOKEN="hf_planted")
+    report = here.check("env", "-i", str(here.python), "train.py", HF_TOKEN="hf_planted")
 
     assert rules_of(report) == [("dropped-setting", "error")]
     assert "hf_planted" not in str(report)

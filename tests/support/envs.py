@@ -94,7 +94,7 @@ def env_path(name):
     """The folder of a built environment. The calling test is skipped if it is not built."""
     __tracebackhide__ = True
     if not is_built(name):
-        unavailable(f"the {name} environment is not built: run `make envs ENVS={name}`")
+        unavailable(f"an environment that `make envs ENVS=NAME` builds is missing: {name}")
     return ROOT / name
 
 
