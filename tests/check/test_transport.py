@@ -13,6 +13,7 @@ from rankdoctor import _probe
 from rankdoctor._gather import payload
 from rankdoctor._gather.inbox import Inbox
 from rankdoctor._gather.observer import Observer
+from rankdoctor._gather.plans import Analysis
 from rankdoctor._gather.session import Session
 from rankdoctor._launch.job import read_job
 from rankdoctor._model.needs import Basics, Need, Repairs, Startup
@@ -28,11 +29,11 @@ def needs():
     return Need.__subclasses__()
 
 
-def test_every_need_fits_a_launch_and_its_collector_loads_under_python_36():
+def test_every_need_is_under_70_kb_and_its_collector_loads_under_python_36():
     for need in needs():
         module, function = need.by.split(":")
         modules = [module, *["subject"] * need.of_program]
-        assert payload.code_size(modules) <= payload.MAX_CODE, need
+        assert payload.code_size(modules) < 70_000, need
         start, _, _, request, code = payload.probe_command({}, [], modules, travels=True)[4:]
         load = f"import importlib; importlib.import_module('rankdoctor_probe.{module}').{function}"
         argv = [env_path("python36") / "bin/python", "-I", "-S", "-c", start.rpartition("main(")[0] + load]
@@ -44,8 +45,8 @@ def test_the_largest_launch_is_under_100_kb_and_holds_no_credential():
     words = ["python", "train.py", "--hf-token", "planted", "--api_key=planted", "x" * 50_000]
     (group,) = read_job(["ssh", "nowhere", *words], session).groups
 
-    for asked in ([Basics()], [Repairs(("/opt/lib",)), Startup()]):
-        probe = Observer(session, group, (), 0)._probe({need: set() for need in asked})(60)
+    for asked in ([Analysis(), Basics()], [Repairs(("/opt/lib",)), Startup()]):
+        probe = Observer(session, group, (), 0)._probe({need: set() for need in asked}, plans=[])(60)
 
         assert len(shlex.join(probe)) < 100_000
         assert "planted" not in " ".join(probe)

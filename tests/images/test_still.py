@@ -14,7 +14,7 @@ from rankdoctor._model.cuda import AskDriver, Releases
 from rankdoctor._model.nccl import FindSpares, Mapped, ReadNccl
 from rankdoctor._model.needs import Basics, Facts, Listing, Packages, Programs, Repairs, Startup, TryLoad
 from rankdoctor._model.station import UNKNOWN, Executable
-from rankdoctor._probe import executables, subject
+from rankdoctor._probe import analysis, executables, subject
 from tests.images.roots import archive, layout_of, write
 from tests.support import envs, images, require
 
@@ -200,7 +200,9 @@ def test_a_python_is_read_as_the_probe_finds_it_by_asking(machine, tmp_path, not
     env = {"PATH": f"{envs.env_path(name)}/bin" if name else "/usr/bin", "HOME": str(tmp_path)}
     words = ["python" if name else "python3", "train.py"]
     request = {"seconds": 60, "runner": False, "imports": [], "also_in": [], "frameworks": frameworks.table()}
-    live = msgspec.convert(subject.of_files(subject.Subject(request, words, env, str(tmp_path))), Facts)
+    rank = subject.Subject(request, words, env, str(tmp_path))
+    python = analysis.analyse(rank)["facts"]
+    live = msgspec.convert(subject.of_files(rank) | {"python": python}, Facts)
     nothing_runs()
     read = Still(machine, words, env, str(tmp_path)).answer(Basics())
 

@@ -5,7 +5,8 @@ import re
 import subprocess
 
 from rankdoctor._probe.files import HOST
-from rankdoctor._probe.loader import ElfError, Process, read_elf
+from rankdoctor._probe.loader import ElfError, read_elf
+from rankdoctor._probe.loader.process import Process
 
 SYSTEM = re.compile(r"/(libc\.so|libdl\.so|ld-linux)")
 

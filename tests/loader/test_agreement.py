@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from rankdoctor._probe.loader import Process
+from rankdoctor._probe.loader.process import Process
 from tests.loader.agreement import compare_installed, dynamic_programs
 from tests.loader.layouts import compare_layout
 from tests.loader.workshop import Workshop

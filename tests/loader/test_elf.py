@@ -5,7 +5,8 @@ import random
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from rankdoctor._probe.loader import ElfError, FileSystem, Process, read_elf
+from rankdoctor._probe.loader import ElfError, FileSystem, read_elf
+from rankdoctor._probe.loader.process import Process
 from rankdoctor._probe.loader.symbols import gnu_hash
 from tests.loader.workshop import NATIVE, Workshop, call
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from rankdoctor._probe import mpi
-from rankdoctor._probe.loader import Process
+from rankdoctor._probe.loader.process import Process
 from tests.loader.workshop import call
 from tests.support import require
 from tests.support.envs import env_path

@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from rankdoctor._probe.loader import FileSystem, Process, cache, glibc, read_elf
+from rankdoctor._probe.loader import FileSystem, cache, glibc, read_elf
+from rankdoctor._probe.loader.process import Process
 from tests.loader.workshop import Step, Workshop, call
 from tests.support import require
 

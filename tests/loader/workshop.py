@@ -11,7 +11,8 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rankdoctor._probe.loader import FileSystem, Process
+from rankdoctor._probe.loader import FileSystem
+from rankdoctor._probe.loader.process import Process
 
 DRIVER = Path(__file__).with_name("driver.c")
 

@@ -14,6 +14,8 @@ from rankdoctor._data.frameworks import table
 from rankdoctor._model.loads import Load, Trial
 from rankdoctor._model.python import PythonFacts
 from rankdoctor._probe.python.job import PythonJob
+from rankdoctor._probe.python.loads import LoadPlan
+from rankdoctor._probe.python.trial import Trials
 from tests.support import require
 
 
@@ -25,16 +27,19 @@ class Job:
     def __init__(self, python, args, env, cwd, imports):
         self.raw = PythonJob(str(python), list(args), env, str(cwd), list(imports), table(), 30)
         self.env = env
+        # As between two launches, the plan goes through JSON.
+        plan = self.raw.plan() | {"imports": self.raw.imports(("installed", "stdlib"))}
+        self.plan = LoadPlan(json.loads(json.dumps(plan)), self.raw.finder.fs)
         self.facts = as_model(self.raw.facts(), PythonFacts)
 
     def loads(self, **env):
-        return {load.key: load for load in as_model(self.raw.loads(self.env | env), list[Load])}
+        return {load.key: load for load in as_model(self.plan.loads(self.env | env), list[Load])}
 
     def faults(self, **env):
         return [(load.when, fault.kind, fault.name) for load in self.loads(**env).values() for fault in load.faults]
 
-    def trial(self, key, **env):
-        return as_model(self.raw.trial(key, self.env | env, 120), Trial)
+    def trial(self, key, seconds=120, **env):
+        return as_model(Trials(self.plan, self.env | env, seconds).load(key), Trial)
 
     def missing(self):
         return {entry.module: entry.certain for entry in self.facts.missing}

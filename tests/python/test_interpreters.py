@@ -143,9 +143,12 @@ def test_the_probe_gives_the_same_answer_under_python_36(bench):
         import json, sys
         sys.path.insert(0, {str(Path(rankdoctor._probe.__file__).parent.parent)!r})
         from _probe.python.job import PythonJob
+        from _probe.python.loads import LoadPlan
+        from _probe.python.trial import Trials
         args = json.load(sys.stdin)
         job = PythonJob(*args)
-        print(json.dumps([job.facts(), job.loads(args[2]), job.trial("import:_ssl", args[2], 20)]))
+        plan = LoadPlan(job.plan(), job.finder.fs)
+        print(json.dumps([job.facts(), plan.loads(args[2]), Trials(plan, args[2], 20).load("import:_ssl")]))
     """
     request = json.dumps([str(bench.python), ["train.py"], bench.env, str(bench.project), [], table(), 20])
     old, new = (

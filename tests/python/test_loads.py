@@ -181,7 +181,7 @@ def test_a_crash_is_a_failure_and_a_hang_is_not(bench):
         bench.extension(bench.site / f"{name}.so", code=code)
     assert bench.script("import crash").trial("import:crash").message == "it ended with signal 11"
     job = bench.script("import hang")
-    assert job.raw.trial("import:hang", job.env, 0.3)["outcome"] == "unknown"
+    assert job.trial("import:hang", 0.5).outcome == "unknown"
 
 
 def test_no_code_of_the_users_runs_and_no_file_is_written(bench, hidden):

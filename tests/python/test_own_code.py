@@ -137,8 +137,8 @@ def test_a_standard_module_that_a_pth_file_imports_is_not_hidden(bench):
 def test_a_trial_knows_what_the_job_has_done_before_an_import(bench, patch, prepared):
     bench.write("compat.py", f"import collections, os\ndef apply():\n {patch}")
     job = bench.script("import compat\ncompat.apply()\nfrom collections import Mapping")
-    tried = job.raw.statements(job.env, ("stdlib",))
-    assert [each["prepared"] for each in tried if each["action"].endswith("Mapping")] == prepared
+    tried = job.raw.imports(("stdlib",))
+    assert [each["prepared"] for each in tried if each["name"] == "Mapping"] == prepared
 
 
 def test_a_script_with_a_relative_import_is_run_as_a_module(filled):

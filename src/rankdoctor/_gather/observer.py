@@ -1,5 +1,6 @@
 """Puts Needs to one group of ranks, and keeps the Views that come back."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,8 +11,9 @@ from rankdoctor._data.places import places
 from rankdoctor._gather.daemons import surveyed
 from rankdoctor._gather.inbox import Inbox
 from rankdoctor._gather.payload import MAX_CODE, code_size, probe_command
+from rankdoctor._gather.plans import Analysis, Parcel, Plans
 from rankdoctor._gather.session import NOOP, NoAllocation, Session, nonce, travels
-from rankdoctor._gather.streams import follow
+from rankdoctor._gather.streams import Probe, follow
 from rankdoctor._gather.views import Asked, file_answers, views_of
 from rankdoctor._launch.hop import Login, spell_probe
 from rankdoctor._launch.hostlist import HostList
@@ -19,6 +21,7 @@ from rankdoctor._launch.job import Group
 from rankdoctor._launch.text import TextHop
 from rankdoctor._launch.words import Argv, Expanded
 from rankdoctor._model.needs import Basics, Facts, Need
+from rankdoctor._model.python import PythonFacts
 from rankdoctor._model.station import Executable
 from rankdoctor._model.views import Breakdown, Ran, Reach, Sighting
 from rankdoctor._privacy.masking import as_arguments
@@ -35,12 +38,17 @@ class Observer:
         """The observers of all the groups of its launch."""
         self._listed = next((hop for hop, _ in group.each(HostList)), None)
         self._session, self._group, self._imports, self._command_size = session, group, imports, command_size
+        self._plans = Plans()
+        self._view_names: dict[str, set[str]] = {}
+        """For each host, what its views call themselves."""
+        self._plans_expire = False
+        """The ranks' search paths differ from launch to launch, so each launch analyses the job again."""
 
     def begin(self, also: Iterable[Need[Any]]) -> None:
         """The first round: who the ranks are, and the basic facts."""
         if any(hop.shut for hop in self._group.hops):
             return
-        asked: Asked = {need: set() for need in (Basics(), *also)}
+        asked, *later = self._batches({need: set() for need in (Analysis(), Basics(), *also)}, in_order=True)
         try:
             ran, inbox = self._session.launch(self._group.path, self._probe(asked), self._done(asked))
         except NoAllocation as refusal:
@@ -61,55 +69,121 @@ class Observer:
                 padded = [*NOOP, "x" * self._command_size]
                 noop = self._session.launch(self._group.path, lambda _: padded)[0]
             self.sighting.breakdown = Breakdown(ran, logins=logins, noop=noop)
-            if fallback := self._over_ssh(asked):
+            if fallback := self._over_ssh(self._probe(asked)):
                 messages = fallback
                 self.sighting.breakdown = Breakdown(ran, logins=logins, noop=noop, over_ssh=True)
             prefixes = places()["prefixes"]
             self.sighting.breakdown = surveyed(self._session, self._group.path, self.sighting.breakdown, prefixes)
         self.sighting.views = views_of(self._group, messages)
-        file_answers(self.sighting.views, asked, messages)
+        self._file(asked, messages)
+        self.ask({need: hosts for batch in later for need, hosts in batch.items()})
+        self._join_analysis()
         absent = {each["host"]: each["word"] for each in messages if each["type"] == "absent"}
         for view in (each for each in self.sighting.views if each.host in absent and not each.key):
             # This much plain `sh` can tell, and there is no more to know of a program that is not there.
             view.answers[Basics()] = Facts(program=Executable(absent[view.host]))
-            del view.refusals[Basics()]
+            view.refusals.pop(Basics(), None)
 
     def ask(self, asked: Asked) -> None:
         """A later round. A collective has a launch of its own."""
+        if not self.sighting.views:
+            return
         for batch in self._batches(asked):
-            breakdown, messages = self.sighting.breakdown, []
             if (first := next(iter(batch))).streams:
                 self._follow(first)
                 continue
             if self._listed:
                 seen = [view.host for view in self.sighting.views]
                 self._listed.hosts = [host for host in seen if any(not each or host in each for each in batch.values())]
-            if breakdown and breakdown.over_ssh:
-                messages = [] if first.collective else self._over_ssh(batch)
-            elif not (first.collective and breakdown):
+            self._file(batch, self._launch_with_plans(batch))
+
+    def _launch_with_plans(self, batch: Asked) -> list[Json]:
+        """Launch once for each parcel of plans, and once more with the analyser if some ranks were left without."""
+        answers: dict[tuple[str, str, int], Json] = {}
+        for parcel in self._parcels(batch):
+            for each in self._launch(batch, parcel):
+                key = (each["host"], each["key"], each["need"])
+                if key not in answers or answers[key].get("no_plan"):
+                    answers[key] = each
+        messages = [*answers.values()]
+        wanted = [*batch.values()]
+        lacking = [(each["host"], wanted[each["need"]]) for each in messages if each.get("no_plan")]
+        if any(not hosts or host in hosts for host, hosts in lacking):
+            self._plans_expire = True
+            return self._launch(batch, None)
+        return messages
+
+    def _parcels(self, batch: Asked) -> list[Parcel | None]:
+        """Return the plans for each launch of `batch`. None stands for a launch that analyses the job itself."""
+        if not any(need.of_program for need in batch):
+            return [[]]
+        room = MAX_CODE - (code_size(_modules(batch)) if travels(self._group.path) else 0)
+        is_collective = any(need.collective for need in batch)
+        views = None
+        if all(batch.values()) and not is_collective:
+            views = {name for hosts in batch.values() for host in hosts for name in self._view_names.get(host, ())}
+        parcels = self._plans.parcels(room, views)
+        if self._plans_expire or (is_collective and len(parcels[0]) < len(self._plans)):
+            return [None]
+        return [*parcels]
+
+    def _launch(self, batch: Asked, plans: Parcel | None) -> list[Json]:
+        """Return the answers of one launch."""
+        breakdown, probe, messages = self.sighting.breakdown, self._probe(batch, plans=plans), []
+        if breakdown and any(need.collective for need in batch):
+            return []
+        if breakdown and breakdown.over_ssh:
+            messages = self._over_ssh(probe)
+        else:
+            with contextlib.suppress(NoAllocation):
+                messages = self._session.launch(self._group.path, probe, self._done(batch))[1].messages
+        return [each for each in messages if each["type"] == "answer"]
+
+    def _file(self, batch: Asked, messages: list[Json]) -> None:
+        number = next((at for at, need in enumerate(batch) if isinstance(need, Analysis)), None)
+        for each in (each for each in messages if each["type"] == "answer"):
+            if each["need"] != number:
+                self._plans.restore(each)
+            elif each.get("value"):
+                self._plans.keep(each["view"], each["value"].pop("plan"))
+                self._view_names.setdefault(each["host"], set()).add(each["view"])
+        file_answers(self.sighting.views, batch, messages)
+
+    def _join_analysis(self) -> None:
+        """Make the analysis part of each View's `Basics`, which is all that rules and snapshots see of it."""
+        for view in self.sighting.views:
+            analysis, refusal = view.answers.pop(Analysis(), None), view.refusals.pop(Analysis(), None)
+            if analysis and (facts := view.answer(Basics())):
                 try:
-                    messages = self._session.launch(self._group.path, self._probe(batch), self._done(batch))[1].messages
-                except NoAllocation:
-                    messages = []
-            file_answers(self.sighting.views, batch, messages)
+                    python = msgspec.convert(analysis["facts"], PythonFacts)
+                    view.answers[Basics()] = msgspec.structs.replace(facts, python=python)
+                except (msgspec.ValidationError, UnicodeError) as error:
+                    refusal = f"the probe's answer cannot be read: {error}"
+            if refusal:
+                view.answers.pop(Basics(), None)
+                view.refusals[Basics()] = refusal
 
     def _follow(self, need: Need[Any]) -> None:
         """One launch serves all the groups of an MPMD launch, whichever of them is asked first."""
         views = [view for each in self.launch for view in each.sighting.views]
         if need not in views[0].answers:
             shared = nonce()
-            probes = {each._group.path: each._probe({need: set()}, shared) for each in self.launch}
+            asked: Asked = {need: set()}
+            probes = {each._group.path: each._probe(asked, shared, each._parcels(asked)[0]) for each in self.launch}
             course = follow(self._session, probes, sum(len(view.ranks) for view in views))
             for view in views:
                 view.answers[need] = course
 
-    def _batches(self, asked: Asked) -> list[Asked]:
-        """As few launches as the limit on the probe's size allows."""
+    def _batches(self, asked: Asked, in_order: bool = False) -> list[Asked]:
+        """Divide the Needs among as few launches as the limit on the probe's size allows.
+
+        With `in_order`, no Need is answered in an earlier launch than the one before it.
+        """
         batches: list[dict[Need[Any], set[str]]] = []
         for need, hosts in asked.items():
             roomy = (
                 batch
-                for batch in batches
+                for batch in (batches[-1:] if in_order else batches)
                 if not any(each.collective for each in (need, *batch))
                 if not travels(self._group.path) or code_size(_modules([need, *batch])) <= MAX_CODE
             )
@@ -118,7 +192,10 @@ class Observer:
             batch[need] = hosts
         return [*batches]
 
-    def _probe(self, asked: Asked, shared: str = "") -> Callable[[float], Argv]:
+    def _probe(self, asked: Asked, shared: str = "", plans: Parcel | None = None) -> Probe:
+        """Spell the probe for these Needs. Without `plans`, it analyses the job itself if it has to."""
+        analyses = Analysis() in asked or (plans is None and any(need.of_program for need in asked))
+        modules = _modules([*asked, Analysis()] if analyses else asked)
         group, program = self._group, self._group.program
         last = group.path[-1] if group.path else None
         words = [] if program.opaque else [*([program.runner] if program.runner else []), *program.words]
@@ -133,13 +210,15 @@ class Observer:
             ],
             "runner": program.runner is not None,
             "imports": [*program.imports, *self._imports],
-            "frameworks": frameworks.table() if any(need.of_program for need in asked) else None,
+            "frameworks": frameworks.table() if analyses else None,
+            "analyse": analyses and Analysis() not in asked,
+            "plans": plans or [],
             "also_in": [*last.hop.program_folders(last.branch), *["."] * last.hop.finds_in_cwd] if last else [],
             "workdir": group.folder[1] if group.folder else None,
             "linger": 0.5 * ((self._expected() or 0) > 16 and not self._listed),
         }
         return lambda seconds: probe_command(
-            {**request, "seconds": seconds}, _for_probe(words), _modules(asked), travels(group.path)
+            {**request, "seconds": seconds}, _for_probe(words), modules, travels(group.path)
         )
 
     @staticmethod
@@ -197,13 +276,13 @@ class Observer:
                 break
         return tuple(reaches)
 
-    def _over_ssh(self, asked: Asked) -> list[Json]:
+    def _over_ssh(self, probe: Probe) -> list[Json]:
         """The messages from the hosts that can be logged in to, without the outermost launcher that allows it."""
         path, breakdown = self._group.path, self.sighting.breakdown
         lost = {each.host for each in breakdown.logins if each.ran.status != 0} if breakdown else set()
         seconds = self._session.left * 0.8
         for at, (hop, branch) in enumerate(path):
-            if commands := hop.over_ssh(branch, spell_probe(path[at + 1 :], self._probe(asked)(seconds))):
+            if commands := hop.over_ssh(branch, spell_probe(path[at + 1 :], probe(seconds))):
                 argvs = [spell_probe(path[:at], argv) for host, argv in commands if host not in lost]
                 inboxes = self._session.each(
                     lambda argv: self._session.run(argv, min(seconds, self._session.left))[1], argvs

@@ -14,9 +14,9 @@ from rankdoctor._launch.words import Argv
 from rankdoctor._probe import Json
 from rankdoctor._probe.frames import SH_SAY
 
-MAX_CODE = 92_000
-"""With a request and the boot script, this keeps the probe's arguments under 100 KB. Linux allows 128 KB for one
-argument, and ssh makes one of them all."""
+MAX_CODE = 95_000
+"""Of one launch's code and plans. With the rest of the request and the boot script, this keeps the probe's arguments
+under 100 KB. Linux allows 128 KB for one argument, and ssh makes one of them all."""
 
 _ROOT = Path(_probe.__file__).parent
 _SIGNATURE = re.compile(r"(?<=def )\w+\((?:[^\n]*|\n.*?\n *)\) -> [^\n]*(?=:$)", re.M | re.S)
@@ -78,6 +78,11 @@ def probe_command(request: Json, words: Argv, modules: Iterable[str], travels: b
 def code_size(modules: Iterable[str]) -> int:
     """How many bytes of arguments it takes to send these modules."""
     return len(_packed_code(frozenset(modules)))
+
+
+def packed_size(value: object) -> int:
+    """Return how many bytes of arguments it takes to send `value` in a request."""
+    return len(_pack(json.dumps(value)))
 
 
 @cache

@@ -78,7 +78,7 @@ class Basics(Need[Facts], frozen=True):
 
 
 class TryLoad(Need[Trial], frozen=True):
-    by = "subject:trial"
+    by = "trials:load"
     of_program = True
     answer = Trial
     about = "a trial of what is predicted to fail"

@@ -12,7 +12,7 @@ import time
 from typing import Any, Iterator, List, Optional, Tuple
 
 from . import Env, Json
-from .python.trial import trial_command
+from .python.trial import Trials, trial_command
 from .subject import Subject, mpi_library
 
 _LONGEST = 120
@@ -206,10 +206,11 @@ def _command(subject: Subject, job: Json, env: Env) -> Tuple[List[str], Env]:
         job["needed"] = needed[:0:-1] * 2
     if not subject.python:
         return [sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, json.dumps(job)], env
-    statements = subject.python.statements(subject.env)
+    trials = Trials(subject.python, subject.env, subject.seconds)
+    statements = trials.statements()
     opens = [each for one in statements if one["certain"] for each in one["actions"] if each[0] == "dlopen"]
     line = "exec({!a}, dict(given={!a}))".format(_PROGRAM, json.dumps(job))
-    return trial_command(subject.python.finder, opens, [["hook", "", line]], env)
+    return trial_command(trials.finder, opens, [["hook", "", line]], env)
 
 
 def _lines(child: "subprocess.Popen[bytes]") -> Iterator[str]:

@@ -5,10 +5,14 @@ Only the modules that a round's collectors import travel with it.
 """
 
 import time
-from typing import List
+from typing import List, Optional
 
 from . import Env, Json
 from .files import HOST, FileSystem
+
+
+class NoPlan(Exception):
+    """A question about a Python job came without the job's plan."""
 
 
 class Context:
@@ -16,6 +20,8 @@ class Context:
 
     def __init__(self, request: Json, words: List[str], env: Env, cwd: str, fs: FileSystem = HOST) -> None:
         self.request, self.words, self.env, self.cwd, self.fs = request, words, env, cwd, fs
+        #: The result of analysing a Python job, in this launch or an earlier one.
+        self.plan: Optional[Json] = None
         self.restart()
 
     def restart(self) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 from typing import Dict
 
-from .loader import Process
+from .loader.process import Process
 
 
 def opened_late(process: Process) -> Dict[str, str]:

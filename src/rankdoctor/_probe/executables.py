@@ -7,23 +7,10 @@ from typing import List, Optional, Sequence
 
 from . import Env, Json, mpi
 from .loader import HOST, ElfError, FileSystem, read_elf
+from .program import find
 from .python.command import interpreter_of, is_python
 
-_DEFAULT_PATH = "/bin:/usr/bin"
 _STARTS_PROGRAMS = re.compile(r"(python|pypy)[\d.]*$|torchrun$|deepspeed$|srun$|mpirun|mpiexec")
-
-
-def find(word: str, env: Env, cwd: str, also_in: Sequence[str] = (), fs: FileSystem = HOST) -> Optional[str]:
-    """The file that `execvp` would take, or else one that it would refuse for want of permission."""
-    if "/" in word:
-        candidates = [os.path.join(cwd, word)]
-    else:
-        folders = [*env.get("PATH", "" if also_in else _DEFAULT_PATH).split(":"), *also_in]
-        candidates = [os.path.join(cwd, folder, word) for folder in folders]
-    files = [path.replace("/./", "/") for path in candidates if fs.isfile(path) or fs.is_unknown(path)]
-    return next(
-        (path for path in files if fs.allows(path, os.X_OK) or fs.is_unknown(path)), files[0] if files else None
-    )
 
 
 def describe(word: str, env: Env, cwd: str, also_in: Sequence[str] = (), depth: int = 0, fs: FileSystem = HOST) -> Json:

@@ -8,7 +8,8 @@ from typing import Dict, List
 
 from . import Json, cuda_files, inventory, mpi, mpi_builds, nccl
 from .context import Context
-from .loader import Elf, ElfError, Process, read_elf
+from .loader import Elf, ElfError, read_elf
+from .loader.process import Process
 
 _MOST_READ = 4 << 20
 """Of each end of a file that has no build id."""

@@ -16,7 +16,7 @@ import zlib
 from typing import Any, List, Optional
 
 from . import Env, Json, frames
-from .context import Context
+from .context import Context, NoPlan
 from .secrets import MASK, is_secret
 
 SEPARATOR = "@rankdoctor-next-word@"
@@ -57,15 +57,22 @@ def _answer(request: Json, words: List[str], env: Env, here: Json, leads: bool) 
     needs = [need for need in needs if not need["hosts"] or here["host"] in need["hosts"]]
     if not needs:
         return
+    # With `--hosts`, `host` is replaced on the way back by the name that the user gave.
+    view = here["host"] + " " + here["key"]
     kind = _module("subject").Subject if any(need["of_program"] for need in needs) else Context
     context = kind(request, words, env, here["cwd"])
+    context.plan = next((plan for views, plan in request.get("plans", ()) if view in views), None)
     for need in needs:
         module, function = need["by"].split(":")
-        reply = dict(here, type="answer", need=need["id"])
+        reply = dict(here, type="answer", need=need["id"], view=view)
         try:
+            if need["of_program"] and request.get("analyse") and context.plan is None:
+                _module("analysis").analyse(context)
             value = getattr(_module(module), function)(context, **need["arguments"])
             for each in value if need.get("streams") else [value]:
                 frames.send(dict(reply, value=each))
+        except NoPlan:
+            frames.send(dict(reply, error="the ranks' environment has changed since it was read", no_plan=True))
         except Exception as error:
             frames.send(dict(reply, error="the probe failed: {}: {}".format(type(error).__name__, error)))
 

@@ -11,7 +11,7 @@ from typing import Iterator, List, Set
 
 from . import Env, Json, mpi, native
 from .context import Context
-from .loader import Process
+from .loader.process import Process
 from .mpi_builds import describe
 
 SECONDS = 5

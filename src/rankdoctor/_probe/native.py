@@ -1,33 +1,17 @@
-"""What a native program loads as it starts: predicted by the model, and confirmed by the real loader."""
+"""Asks the real loader whether a native program can start."""
 
 import os
 import re
-from typing import List
 
 from . import Env, Json
 from .child import run
-from .loader import HOST, ElfError, FileSystem, Process, read_elf
+from .loader import HOST, ElfError, read_elf
 from .loader.glibc import MACHINES, is_glibc
 
 _AUDIT_TAGS = {0x6FFFFEFB, 0x6FFFFEFC}
 # These would run a library's code, write a file or change what the trace prints.
 _DROPPED = ("LD_AUDIT", "LD_DEBUG", "LD_DEBUG_OUTPUT", "LD_PROFILE", "LD_VERBOSE", "LD_TRACE_PRELINKING")
 _HARMLESS = re.compile(r"cannot be preloaded|no version information available|weak version|different size")
-
-
-def program_loads(path: str, env: Env, cwd: str, fs: FileSystem = HOST) -> List[Json]:
-    """The one `Load` of a program's start."""
-    outcome = Process(env, cwd, fs).start(path)
-    return [
-        {
-            "key": "program",
-            "kind": "program",
-            "target": path,
-            "libraries": outcome.libraries,
-            "faults": outcome.faults,
-            "unknown": outcome.unknown,
-        }
-    ]
 
 
 def trial(path: str, env: Env, cwd: str, seconds: float) -> Json:

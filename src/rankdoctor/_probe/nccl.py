@@ -16,7 +16,8 @@ from typing import Any, Dict, List, Optional, Tuple
 
 from . import Env, Json, child, sections, verbs
 from .context import Context
-from .loader import ElfError, FileSystem, Loaded, Outcome, Process, read_elf
+from .loader import ElfError, FileSystem, Loaded, Outcome, read_elf
+from .loader.process import Process
 from .secrets import MASK, is_secret
 
 _SYMBOLS = ["nccl{}Plugin_v{}".format(kind, number) for kind in ("Net", "Tuner") for number in range(1, 33)]

@@ -27,7 +27,7 @@ def search(subject: Subject, where: Json, hints: List[str]) -> Json:
             faults.setdefault(fault["name"], (load, fault))
     beside = [os.path.dirname(path) for _, fault in faults.values() for path in fault.get("chain", ())]
     if subject.python:
-        beside += [os.path.join(subject.python.facts().get("prefix", ""), "bin")]
+        beside += [os.path.join(subject.python.prefix, "bin")]
     looked = places.Places(subject, where, hints)
     repair = _Repair(subject, loads, places.libraries(looked, where, [*beside, subject.cwd]))
     return {

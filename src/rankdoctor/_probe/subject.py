@@ -3,12 +3,12 @@
 import os
 from typing import List, Optional
 
-from . import Env, Json, executables, mpi, native, searchpaths
-from .context import Context
+from . import Env, Json, executables, mpi, searchpaths
+from .context import Context, NoPlan
 from .cuda_paths import opened_late
-from .loader import HOST, ElfError, FileSystem, Process, read_elf
-from .python.command import interpreter_of
-from .python.job import PythonJob
+from .loader import HOST, ElfError, FileSystem, read_elf
+from .loader.process import Process
+from .python.loads import LoadPlan
 
 _MPI_INIT = (
     "MPI_Init",
@@ -21,33 +21,21 @@ _MPI_INIT = (
 
 
 class Subject(Context):
-    """The Context of a Need that is `of_program`. It brings the loader model and the Python walk along."""
-
-    job_kind = PythonJob
+    """The Context of a Need that is `of_program`. It brings the loader model along."""
 
     def __init__(self, request: Json, words: List[str], env: Env, cwd: str, fs: FileSystem = HOST) -> None:
         super().__init__(request, words, env, cwd, fs)
         self.program: Json = executables.describe(words[0], env, cwd, request["also_in"], fs=fs) if words else {}
-        self._python: Optional[PythonJob] = None
+        self._python: Optional[LoadPlan] = None
 
     @property
-    def python(self) -> Optional[PythonJob]:
+    def python(self) -> Optional[LoadPlan]:
+        """The plan of a Python job; None for any other program."""
         interpreter = self.program.get("interpreter") or self.program
         if self._python is None and interpreter.get("kind") == "python":
-            arguments = self.words[1:]
-            if interpreter is not self.program and not self.request["runner"]:
-                options = (interpreter_of(self.program["path"], self.env, self.cwd, self.fs) or [])[1:]
-                arguments = [*options, self.program["path"], *arguments]
-            self._python = self.job_kind(
-                interpreter["path"],
-                arguments,
-                self.env,
-                self.cwd,
-                imports=self.request["imports"],
-                frameworks=self.request["frameworks"],
-                seconds=self.seconds,
-                fs=self.fs,
-            )
+            if self.plan is None:
+                raise NoPlan
+            self._python = LoadPlan(self.plan, self.fs)
         return self._python
 
     def loads(self, env: Env) -> List[Json]:
@@ -55,7 +43,7 @@ class Subject(Context):
         if self.python:
             return self.python.loads(env)
         if self.program.get("kind") == "native":
-            return native.program_loads(self.program["path"], env, self.cwd, self.fs)
+            return program_loads(self.program["path"], env, self.cwd, self.fs)
         return []
 
     def process(self) -> Process:
@@ -68,11 +56,10 @@ class Subject(Context):
 
 
 def of_files(subject: Subject) -> Json:
-    """The `Facts` that need no live host."""
+    """Return the `Facts` that need no live host, but for `python`."""
     loads = subject.loads(subject.env)
     facts: Json = {
         "program": subject.program or None,
-        "python": subject.python.facts() if subject.python else None,
         "loads": loads,
         "mpi": mpi_library(loads, subject.fs),
         "search_paths": searchpaths.entries(subject.env, subject.cwd, subject.fs),
@@ -96,12 +83,19 @@ def _plain(subject: Subject) -> Process:
     return process
 
 
-def trial(subject: Subject, key: str) -> Json:
-    if subject.python:
-        return subject.python.trial(key, subject.env, subject.seconds)
-    if subject.program.get("kind") == "native":
-        return native.trial(subject.program["path"], subject.env, subject.cwd, subject.seconds)
-    return {"outcome": "unknown", "action": key, "message": "there is no program to try"}
+def program_loads(path: str, env: Env, cwd: str, fs: FileSystem = HOST) -> List[Json]:
+    """The one `Load` of a program's start."""
+    outcome = Process(env, cwd, fs).start(path)
+    return [
+        {
+            "key": "program",
+            "kind": "program",
+            "target": path,
+            "libraries": outcome.libraries,
+            "faults": outcome.faults,
+            "unknown": outcome.unknown,
+        }
+    ]
 
 
 def mpi_library(loads: List[Json], fs: FileSystem = HOST) -> Optional[Json]:

@@ -10,9 +10,10 @@ from rankdoctor import __version__
 from rankdoctor._model.loads import Fault, Load, Stage
 from rankdoctor._model.tree import Copy, LibraryTree, Node
 from rankdoctor._probe import Env, Json
-from rankdoctor._probe.loader import Edge, Elf, ElfError, Loaded, Outcome, Process, read_elf
+from rankdoctor._probe.loader import Edge, Elf, ElfError, Loaded, Outcome, read_elf
 from rankdoctor._probe.loader.elf import ET_DYN, ET_EXEC
 from rankdoctor._probe.loader.glibc import MACHINES
+from rankdoctor._probe.loader.process import Process
 
 _IMPORT_SECONDS = 60
 
@@ -78,20 +79,21 @@ def _import(module: str, env: Env, cwd: str) -> tuple[Process, list[Load]]:
     """The process of the `python` on PATH after the import, and the loads that made it."""
     from rankdoctor._data import frameworks
     from rankdoctor._probe.python.job import PythonJob
+    from rankdoctor._probe.python.loads import LoadPlan
 
     python = _on_path("python", env, cwd) or _on_path("python3", env, cwd)
     if not python:
         raise UnreadableInput("--import needs `python` or `python3` on PATH")
     job = PythonJob(python, [], env, cwd, [module], frameworks.table(), _IMPORT_SECONDS)
-    facts = job.facts()
-    loads = [load for load in msgspec.convert(job.loads(env), list[Load]) if load.when != "unreached"]
+    facts, plan = job.facts(), LoadPlan(job.plan(), job.finder.fs)
+    loads = [load for load in msgspec.convert(plan.loads(env), list[Load]) if load.when != "unreached"]
     # An interpreter that its loader stops has a tree to show; one that fails otherwise has only its words.
     if not facts.get("version") and not _stops(loads[0]):
         raise UnreadableInput(f"`{python}` does not start: {facts['start_error'] or 'it gave no answer'}")
     for missing in facts.get("missing", ()):
         if missing.get("place") is None and f"{module}.".startswith(f"{missing['module']}."):
             raise UnreadableInput(f"`{python}` has no module `{missing['module']}`")
-    return job.process(env), loads
+    return plan.process(env), loads
 
 
 def _stops(load: Load) -> bool:

@@ -13,7 +13,7 @@ import msgspec
 from rankdoctor._data import frameworks
 from rankdoctor._data.places import places
 from rankdoctor._gather.still.files import RankFiles, is_in_driver_folder, is_of_driver
-from rankdoctor._gather.still.python import ReadJob
+from rankdoctor._gather.still.python import ReadJob, ReadPlan
 from rankdoctor._images import platforms
 from rankdoctor._images.tree import ImageFiles
 from rankdoctor._model.cuda import Releases
@@ -21,8 +21,8 @@ from rankdoctor._model.nccl import FindSpares, ReadNccl
 from rankdoctor._model.needs import Basics, Listing, Need, Packages, Programs, Repairs, Startup
 from rankdoctor._model.station import UNKNOWN, Executable
 from rankdoctor._probe import Json, executables, subject
+from rankdoctor._probe.program import python_command
 from rankdoctor._probe.python.command import NAME, interpreter_of
-from rankdoctor._probe.python.job import PythonJob
 
 T = TypeVar("T")
 
@@ -89,6 +89,7 @@ class Still:
     @cached_property
     def _basics(self) -> Json:
         facts = subject.of_files(self._subject)
+        facts["python"] = self._subject.python.job.facts() if self._subject.python else None
         entries = [each for each in facts["search_paths"] if not is_in_driver_folder(each["text"])]
         late = {name: path for name, path in facts["cuda_paths"].items() if not is_of_driver(name)}
         return facts | {"search_paths": entries, "cuda_paths": late} | ({} if self._image else {"program": None})
@@ -127,19 +128,24 @@ def _hedged(program: Json) -> Json:
 
 
 class _Subject(subject.Subject):
-    job_kind = ReadJob
-
-    @property
-    def python(self) -> PythonJob | None:
+    @cached_property
+    def python(self) -> ReadPlan | None:
         """An interpreter that cannot be seen is known by its name, or by the script that it is given."""
-        if self._python is None and self.words:
-            self.program = _hedged(self.program)
-            interpreter = self.program.get("interpreter") or self.program
-            if interpreter.get("kind") == "unknown" and (arguments := self._python_arguments()) is not None:
-                table, imports = self.request["frameworks"], self.request["imports"]
-                self._python = ReadJob(UNKNOWN, arguments, self.env, self.cwd, imports, table, self.seconds, self.fs)
-                self._python.given = interpreter["word"]
-        return super().python
+        if not self.words:
+            return None
+        self.program = _hedged(self.program)
+        interpreter = self.program.get("interpreter") or self.program
+        command = python_command(self)
+        is_unseen = interpreter.get("kind") == "unknown"
+        if is_unseen and (arguments := self._python_arguments()) is not None:
+            command = (UNKNOWN, arguments)
+        if command is None:
+            return None
+        table, imports = self.request["frameworks"], self.request["imports"]
+        job = ReadJob(*command, self.env, self.cwd, imports, table, self.seconds, self.fs)
+        if is_unseen:
+            job.given = interpreter["word"]
+        return ReadPlan(job)
 
     def _python_arguments(self) -> list[str] | None:
         if self.request["runner"] or NAME.match(os.path.basename(self.words[0])):

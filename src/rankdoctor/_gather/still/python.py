@@ -11,6 +11,7 @@ from rankdoctor._model.station import UNKNOWN
 from rankdoctor._probe import Env, Json
 from rankdoctor._probe.python.conditions import Atom
 from rankdoctor._probe.python.job import PythonJob
+from rankdoctor._probe.python.loads import LoadPlan
 from rankdoctor._probe.python.walk import Walk
 
 # Lines of `.pth` files that supply no module but `distutils`.
@@ -72,18 +73,26 @@ class ReadJob(PythonJob):
         ]
         return facts
 
-    def loads(self, env: Env) -> list[Json]:
-        if not self.is_seen:
-            return []
-        loads = super().loads(env)
-        # The job may get its packages from a folder that comes before the image's.
+    def mounted_ahead(self) -> list[str]:
+        """Return the unseen directories that come before the image's, from which the job may get its packages."""
         path, files = self._walk.path, cast(RankFiles, self.finder.fs)
         ahead = path[: path.index(self._python.stdlib[0])]
-        mounted = [each for each in ahead if files.is_open(each) and not self._holds_the_job(each)]
-        if not mounted:
-            return loads
-        why = f"what `{mounted[0]}` holds is not known before the job runs"
-        return loads[:1] + [each | {"faults": [], "unknown": why} if each["faults"] else each for each in loads[1:]]
+        return [each for each in ahead if files.is_open(each) and not self._holds_the_job(each)]
 
     def _holds_the_job(self, folder: str) -> bool:
         return folder in (self._python.cwd, os.path.dirname(self._walk.script or ""))
+
+
+class ReadPlan(LoadPlan):
+    def __init__(self, job: ReadJob) -> None:
+        super().__init__(job.plan(), job.finder.fs)
+        self.job = job
+
+    def loads(self, env: Env) -> list[Json]:
+        if not self.job.is_seen:
+            return []
+        loads = super().loads(env)
+        if not (mounted := self.job.mounted_ahead()):
+            return loads
+        why = f"what `{mounted[0]}` holds is not known before the job runs"
+        return loads[:1] + [each | {"faults": [], "unknown": why} if each["faults"] else each for each in loads[1:]]

@@ -42,3 +42,18 @@ class Loaded:
         asker = self.asker.path or None if self.asker else None
         soname = self.elf.soname
         return {"name": self.name, "path": self.path, "via": self.via, "soname": soname, "needed_by": asker}
+
+
+class Outcome:
+    """What one load did. `root` leads to its tree, even when the load was undone."""
+
+    def __init__(self, unknown: Optional[str] = None) -> None:
+        self.libraries: List[Json] = []
+        self.faults: List[Json] = []
+        self.path: Optional[str] = None
+        self.unknown = unknown
+        self.root: Optional[Edge] = None
+
+    @property
+    def ok(self) -> bool:
+        return all(fault["kind"] == "preload" or fault["lazy"] for fault in self.faults)

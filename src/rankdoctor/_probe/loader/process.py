@@ -16,27 +16,12 @@ from ..files import HOST, FileSystem, contents, status, tidy
 from . import glibc
 from .binding import Blame, undefined
 from .elf import ET_EXEC, Elf, ElfError, read_elf
-from .objects import Edge, Loaded
+from .objects import Edge, Loaded, Outcome
 from .search import Search
 
 _GLIBC_LOADER = re.compile(r"(ld-linux.*|ld64)\.so\.\d$")
 # A file built against another release can lack thousands of symbols; a few tell as much as all.
 _SYMBOLS_EXAMINED, _SYMBOLS_REPORTED = 64, 8
-
-
-class Outcome:
-    """What one load did. `root` leads to its tree, even when the load was undone."""
-
-    def __init__(self, unknown: Optional[str] = None) -> None:
-        self.libraries: List[Json] = []
-        self.faults: List[Json] = []
-        self.path: Optional[str] = None
-        self.unknown = unknown
-        self.root: Optional[Edge] = None
-
-    @property
-    def ok(self) -> bool:
-        return all(fault["kind"] == "preload" or fault["lazy"] for fault in self.faults)
 
 
 class Process:

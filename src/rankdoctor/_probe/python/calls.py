@@ -10,7 +10,7 @@ from .conditions import FALSE, PERHAPS, TRUE
 from .gpu import gpu_use
 from .imports import Imports
 from .options import Parser
-from .plan import Planned
+from .planned import Planned
 from .values import (
     ABSENT,
     OPEN,

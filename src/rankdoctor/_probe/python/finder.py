@@ -14,6 +14,12 @@ _SITE = re.compile(r"/(site|dist)-packages(/|$)|\.egg$")
 _LARGEST = 2 << 20
 # Python has these before the script's folder is on the path.
 _STARTED = ("abc", "codecs", "encodings", "genericpath", "io", "os", "posixpath", "site", "stat", "zipimport")
+_COMPUTES_NAMES = rb"import +\*|__getattr__|__dict__|__path__|setattr|(globals|locals|vars|exec)\(|"
+
+
+def may_define(source: bytes, name: str) -> bool:
+    """False if a module's text neither has this word, other than as an attribute, nor a way to compute names."""
+    return bool(re.search(_COMPUTES_NAMES + rb"(?<![.\w])" + name.encode() + rb"(?!\w)", source))
 
 
 class Finder:

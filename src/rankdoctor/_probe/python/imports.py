@@ -9,8 +9,9 @@ from typing import Dict, List, Optional, Set, Tuple
 from .. import Json
 from .conditions import EITHER
 from .environ import Environ
-from .finder import Found
-from .plan import Planned, extension_step, is_small, plan_framework
+from .finder import Found, may_define
+from .plan import extension_step, is_small, plan_framework
+from .planned import Planned
 from .syntax import Source, kind
 from .values import OPEN, UNKNOWN, Module, Ref, Scope, Value
 
@@ -19,13 +20,7 @@ _MOST_INSTALLED, _MOST_OWN = 600, 1500
 _WORTH_PARSING = (b"CDLL", b"LoadLibrary", b"load_library", b"sys.path", b"addsitedir", b"setdlopenflags")
 _SETS = re.compile(rb"""environ(?:\[|\.setdefault\()["'](\w+)["'](?:,|\] *=[^=])""")
 _MAGIC = re.compile(rb"sys\.modules|__path__|meta_path")
-_COMPUTES_NAMES = rb"import +\*|__getattr__|__dict__|__path__|setattr|(globals|locals|vars|exec)\(|"
 _ERRORS = ("ImportError", "OSError", "RuntimeError")
-
-
-def may_define(source: bytes, name: str) -> bool:
-    """False if a module's text neither has this word, other than as an attribute, nor a way to compute names."""
-    return bool(re.search(_COMPUTES_NAMES + rb"(?<![.\w])" + name.encode() + rb"(?!\w)", source))
 
 
 class Imports(Environ):

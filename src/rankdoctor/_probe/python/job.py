@@ -1,24 +1,25 @@
-"""A Python program as a rank would run it."""
+"""Reads a Python program as a rank would run it, and plans its loads and trials."""
 
 import os
 import re
 import time
-from typing import TYPE_CHECKING, Dict, List, Optional, Tuple
+from typing import Dict, List, Optional, Set, Tuple
 
 from .. import Env, Json
-from ..loader import HOST, FileSystem, Process
+from ..files import HOST, FileSystem
 from .command import read_command
 from .finder import Finder
 from .interpreter import Interpreter
-from .loads import Replay
-from .plan import Planned
+from .planned import Planned
 from .syntax import Source, Syntax
-from .trial import Action, last_line, run_trial
-
-if TYPE_CHECKING:
-    from .walk import Walk
+from .walk import Walk
 
 _ACTS = re.compile("__main__|^antigravity")
+# Code that patches a module, or sets a variable, for the imports after it.
+_PREPARES = (
+    rb"(?!self\.)(\w+(\.\w+)+ *=[^=]|[\w.]*(environ|sys\.modules)(\[.*\] *=[^=]|\.(setdefault|update|pop))"
+    rb"|[\w.]*(sys\.path|load_dotenv|setattr|putenv|patch\w*|addsitedir)[.(])"
+)
 _UNMASKS = re.compile(rb"(pop\(|del [\w.]*\[|unsetenv\().CUDA_VISIBLE_DEVICES")
 
 
@@ -47,10 +48,13 @@ class PythonJob:
         self._syntax = Syntax(self._python, self._deadline)
         self._walk = self.new_walk()
         self._planned: List[Planned] = []
-        self._replayed: Optional[Tuple[Env, List[Json], Process]] = None
         self._syntax_error = None
+        self._prepares: Optional[Tuple[Dict[str, int], Set[str]]] = None
         if self._python.version:
             self._walk.run(self._command, imports)
+            for position, planned in enumerate(self._walk.loads.values()):
+                planned.position = position
+                planned.prepared = planned.kind == "dlopen" and not planned.modules and self._is_prepared(planned.place)
             self._planned = sorted(self._walk.loads.values(), key=lambda planned: planned.order)
             self._planned += self._unreached()
             self._syntax_error = self._syntax.error(self._walk.compiled, self._walk.by_path)
@@ -85,65 +89,65 @@ class PythonJob:
             "gaps": walk.gaps[:20],
         }
 
-    def loads(self, env: Env) -> List[Json]:
-        """Each `Load`, in the job's order, starting with the interpreter."""
-        return self._replay(env)[1]
+    def plan(self) -> Json:
+        """Return what the loader model and the trials need of the analysis, as plain data."""
+        python, walk = self._python, self._walk
+        importers = {name: list(filter(walk.is_importable, walk.importers.get(name, []))) for name in walk.missing}
+        tops = {name.partition(".")[0] for name in walk.missing}
+        own = {name: module for name, module in walk.modules.items() if module.own and "." not in name}
+        return {
+            "given": self.given,
+            "executable": python.executable,
+            "flags": self._command.flags,
+            "prefix": python.prefix,
+            "cwd": python.cwd,
+            "ctypes": self._ctypes,
+            "path": self.finder.path,
+            "loads": [planned.to_json() for planned in self._planned],
+            "missing": importers,
+            "own": sorted(name for name, module in own.items() if module.found.folders or name in tops),
+        }
 
-    def process(self, env: Env) -> Process:
-        """The loader model after the job's loads."""
-        return self._replay(env)[2]
-
-    def trial(self, key: str, env: Env, seconds: float) -> Json:
-        """A `Trial` of the load `key`, after those before it; or of "find:MODULE"."""
-        if key == "program":
-            ran = self._python.query(env, seconds)
-            outcome = "unknown" if ran.status is None else "failed" if ran.status else "passed"
-            message = "no answer in {:.0f} s".format(seconds) if ran.status is None else last_line(ran.err)
-            return {"outcome": outcome, "action": "start " + self.given, "message": message}
-        if key.startswith("find:"):
-            return self._find(key[5:], env, seconds)
-        wanted = next((planned for planned in self._planned if planned.key == key), None)
-        if wanted is None:
-            return {"outcome": "unknown", "action": key, "message": "the job makes no such load here"}
-        replay = self._start(env)
-        before: List[Action] = []
-        for planned in (p for p in self._planned if p.process == wanted.process):
-            replay.load(planned)
-            imports: List[Action] = [["load", module] for module in planned.modules]
-            opens: List[Action] = [["dlopen", *opened] for opened in replay.opened if planned.direct]
-            if planned is wanted:
-                break
-            before += [action for action in imports + opens if action not in before]
-        # An import that has failed once can pass, or fail in other words, the second time.
-        before = [action for action in before if action not in imports]
-        before, actions = (before + imports, opens) if wanted.direct else (before, imports)
-        trial = run_trial(self.finder, before, actions, env, seconds)
-        if trial["outcome"] == "failed" and wanted.doubtful:
-            trial = {"outcome": "unknown", "message": "the job first opens a library that could not be told"}
-        name = wanted.target if wanted.kind == "dlopen" else wanted.steps[-1]["targets"][0]
-        return dict(trial, action="dlopen " + name if wanted.direct else "import " + wanted.modules[0])
-
-    def statements(self, env: Env, origins: Tuple[str, ...] = ("installed",)) -> List[Json]:
-        """Each `Statement` that a trial may make, with its `actions`, in the job's order; the uncertain ones last."""
-        walk, replay, found = self._walk, self._start(env), []
-        for at, planned in enumerate(walk.loads.values()):
-            if planned.when == "always":
-                replay.load(planned)
-                if planned.kind == "dlopen" and planned.direct and not planned.caught and not planned.modules:
-                    opens = [["dlopen", *opened] for opened in replay.opened]
-                    load = {"action": "dlopen " + planned.target, "target": planned.target, "actions": opens}
-                    found.append(dict(load, place=planned.place, certain=True, after=at + 0.5))
+    def imports(self, origins: Tuple[str, ...] = ("installed",)) -> List[Json]:
+        """Return the job's own imports that a trial may make, of modules with one of these origins."""
+        walk, found = self._walk, []
+        names = {module.partition(".")[0] for module, _ in walk.imported}
+        tops = [walk.modules[name] for name in names if name in walk.modules]
+        usual = {top.name for top in tops if top.found.origin in origins and top.found == self.finder.top(top.name)}
         for (module, name), record in walk.imported.items():
-            top = walk.modules.get(module.partition(".")[0])
-            usual = top and top.found.origin in origins and top.found == self.finder.top(top.name)
-            if usual and walk.is_importable(module) and module not in walk.missing and not _ACTS.search(module):
-                text = "from {} import {}".format(module, name) if name else "import " + module
-                actions = [["hook", "", text] if name else ["load", module]]
-                found.append(dict(record, action=text, target=module, actions=actions, doubtful=walk.doubtful))
-        return sorted(found, key=lambda each: (not each["certain"], each["after"]))
+            is_tried = module.partition(".")[0] in usual and module not in walk.missing and not _ACTS.search(module)
+            if is_tried and walk.is_importable(module):
+                prepared = record["prepared"] or walk.doubtful or self._is_prepared(record["place"])
+                found.append(dict(record, target=module, name=name, prepared=prepared))
+        return found
+
+    def _is_prepared(self, place: Optional[Json]) -> bool:
+        """Tell whether the job may change a module or a variable before it reaches `place`."""
+        if self._prepares is None:
+            self._prepares = self._preparations()
+        first_lines, at_import = self._prepares
+        if place is None:
+            return bool(at_import)
+        return bool(at_import - {place["path"]}) or place["line"] > first_lines.get(place["path"], place["line"])
+
+    def _preparations(self) -> Tuple[Dict[str, int], Set[str]]:
+        """Find the job's code that may change a module or a variable, which a trial of its imports does not do.
+
+        Return the first such line of each file, and the files that have one at their top level.
+        """
+        first_lines, at_import = {}, set()
+        for source in {each.path: each for each in self.own_sources()}.values():
+            first = re.search(rb"(?m)(^|;)[ \t]*" + _PREPARES, source.data)
+            if first:
+                first_lines[source.path] = source.data.count(b"\n", 0, first.start()) + 1
+                if re.search(rb"(?m)^" + _PREPARES, source.data):
+                    at_import.add(source.path)
+            if len(at_import) > 1:
+                break  # Every import is then prepared by a file other than its own.
+        return first_lines, at_import
 
     @property
-    def walk(self) -> "Walk":
+    def walk(self) -> Walk:
         return self._walk
 
     def own_sources(self) -> List[Source]:
@@ -157,38 +161,8 @@ class PythonJob:
         known = {name: [each for record in walk.records(name) for each in record["distributions"]] for name in names}
         return {name: known[name] or [name] for name in names}
 
-    def _find(self, module: str, env: Env, seconds: float) -> Json:
-        importers = [name for name in self._walk.importers.get(module, []) if self._walk.is_importable(name)]
-        actions: List[Action] = [["find", module, *importers]]
-        package = self._walk.modules.get(module.partition(".")[0])
-        if module not in self._walk.missing and self.finder.dotted(module):
-            trial = {"outcome": "passed", "message": ""}
-        elif "." in module and package and package.own:
-            # Only the job's own code could supply it, and the walk has read that.
-            trial = {"outcome": "failed", "message": "No module named '{}'".format(module)}
-        else:
-            trial = run_trial(self.finder, [], actions, env, seconds)
-        return dict(trial, action="import " + (importers or [module])[0])
-
-    def new_walk(self) -> "Walk":
-        # Most of this package, which a native program has no use for.
-        from .walk import Walk
-
+    def new_walk(self) -> Walk:
         return Walk(self.finder, self._syntax, self._table, self._deadline)
-
-    def _start(self, env: Env) -> Replay:
-        return Replay(self._python.executable, self._ctypes, env, self._python.cwd, self._python.fs)
-
-    def _replay(self, env: Env) -> Tuple[Env, List[Json], Process]:
-        if self._replayed is None or self._replayed[0] != env:
-            replays = {"": self._start(env)}
-            loads = [replays[""].program]
-            for planned in self._planned:
-                if planned.process not in replays:
-                    replays[planned.process] = self._start(env)
-                loads.append(replays[planned.process].load(planned))
-            self._replayed = (dict(env), loads, replays[""].process)
-        return self._replayed
 
     def _unreached(self) -> List[Planned]:
         """The loads of installed frameworks that the job may use unseen, each in a process of its own."""

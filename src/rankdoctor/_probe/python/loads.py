@@ -4,8 +4,42 @@ import os
 from typing import List, Optional, Set, Tuple
 
 from .. import Env, Json
-from ..loader import FileSystem, Outcome, Process
-from .plan import Planned
+from ..loader import FileSystem, Outcome
+from ..loader.process import Process
+from .planned import Planned
+
+
+class LoadPlan:
+    """What a Python job loads. `fields` is the result of `PythonJob.plan`, made here or in an earlier launch."""
+
+    def __init__(self, fields: Json, fs: FileSystem) -> None:
+        self.fields, self.fs = fields, fs
+        self.prefix: str = fields["prefix"]
+        self.planned = [Planned.from_json(each) for each in fields["loads"]]
+        self._replayed: Optional[Tuple[Env, List[Json], Process]] = None
+
+    def loads(self, env: Env) -> List[Json]:
+        """Return each `Load`, in the job's order, starting with the interpreter."""
+        return self._replay(env)[1]
+
+    def process(self, env: Env) -> Process:
+        """Return the loader model after the job's loads."""
+        return self._replay(env)[2]
+
+    def start(self, env: Env) -> "Replay":
+        """Start the interpreter in the loader model."""
+        return Replay(self.fields["executable"], self.fields["ctypes"], env, self.fields["cwd"], self.fs)
+
+    def _replay(self, env: Env) -> Tuple[Env, List[Json], Process]:
+        if self._replayed is None or self._replayed[0] != env:
+            replays = {"": self.start(env)}
+            loads = [replays[""].program]
+            for planned in self.planned:
+                if planned.process not in replays:
+                    replays[planned.process] = self.start(env)
+                loads.append(replays[planned.process].load(planned))
+            self._replayed = (dict(env), loads, replays[""].process)
+        return self._replayed
 
 
 class Replay:

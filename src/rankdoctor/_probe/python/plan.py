@@ -8,35 +8,11 @@ import itertools
 import os
 import re
 from fnmatch import fnmatchcase
-from typing import List, Optional, Set
+from typing import List, Optional
 
 from .. import Json
 from .finder import Finder, Found
-
-
-class Planned:
-    """One load, and how a trial makes it: by importing `modules`, then taking the steps if `direct`."""
-
-    def __init__(self, kind: str, target: str, steps: List[Json], when: str = "always") -> None:
-        self.key = kind + ":" + target
-        self.kind = kind
-        self.target = target
-        self.steps = steps
-        self.when = when
-        self.place: Optional[Json] = None
-        self.framework: Optional[str] = None
-        #: The exceptions that the code around it carries on after.
-        self.caught: Set[str] = set()
-        self.modules: List[str] = []
-        self.direct = True
-        #: The job's own code has made a load before it that no trial can repeat.
-        self.doubtful = False
-        self.order = 0
-        #: Loads with the same value share a process.
-        self.process = ""
-
-    def strength(self) -> int:
-        return 0 if self.when == "optional" else 1 if self.caught else 3 if self.when == "always" else 2
+from .planned import Planned
 
 
 def extension_step(path: str) -> Json:

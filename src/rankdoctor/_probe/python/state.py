@@ -13,7 +13,7 @@ from typing import Callable, Dict, List, NamedTuple, Optional, Set, Tuple
 from .. import Json
 from .conditions import ALWAYS, MAYBE, PERHAPS, Atom, Test, Ways, both, either
 from .finder import Finder, Found
-from .plan import Planned
+from .planned import Planned
 from .syntax import Node, Syntax
 from .values import ABSENT, UNKNOWN, Call, Function, Module, Names, Scope, Value, merge
 

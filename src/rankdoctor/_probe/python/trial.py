@@ -2,10 +2,13 @@
 
 import re
 import signal
+import time
 from typing import List, Optional, Tuple
 
 from .. import Env, Json, child
 from .finder import Finder
+from .interpreter import Interpreter
+from .loads import LoadPlan
 
 _PROGRAM = """\
 plan = eval(sys.argv[1])
@@ -67,6 +70,85 @@ _LOADER_ERROR = re.compile(r"cannot open shared|undefined symbol|version .* not 
 _EXCEPTION = r"([\w.]*(Error|Exception)|Original error was): "
 
 Action = List[object]
+
+
+class Trials:
+    """The trials of one job, which follow its plan."""
+
+    def __init__(self, plan: LoadPlan, env: Env, seconds: float) -> None:
+        self._plan, self._env, self._deadline = plan, env, time.monotonic() + seconds
+        fields = plan.fields
+        self._python = Interpreter(fields["executable"], fields["flags"], env, fields["cwd"], seconds)
+        self.finder = Finder(self._python)
+        self.finder.path = fields["path"]
+
+    @property
+    def seconds(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def load(self, key: str) -> Json:
+        """Return a `Trial` of the load `key`, after those before it; or of "find:MODULE"."""
+        if key == "program":
+            return self._start()
+        if key.startswith("find:"):
+            return self._find(key[5:])
+        wanted = next((planned for planned in self._plan.planned if planned.key == key), None)
+        if wanted is None:
+            return {"outcome": "unknown", "action": key, "message": "the job makes no such load here"}
+        replay = self._plan.start(self._env)
+        before: List[Action] = []
+        for planned in (p for p in self._plan.planned if p.process == wanted.process):
+            replay.load(planned)
+            imports: List[Action] = [["load", module] for module in planned.modules]
+            opens: List[Action] = [["dlopen", *opened] for opened in replay.opened if planned.direct]
+            if planned is wanted:
+                break
+            before += [action for action in imports + opens if action not in before]
+        # An import that has failed once can pass, or fail in other words, the second time.
+        before = [action for action in before if action not in imports]
+        before, actions = (before + imports, opens) if wanted.direct else (before, imports)
+        trial = run_trial(self.finder, before, actions, self._env, self.seconds)
+        if trial["outcome"] == "failed" and wanted.doubtful:
+            trial = {"outcome": "unknown", "message": "the job first opens a library that could not be told"}
+        name = wanted.target if wanted.kind == "dlopen" else wanted.steps[-1]["targets"][0]
+        return dict(trial, action="dlopen " + name if wanted.direct else "import " + wanted.modules[0])
+
+    def statements(self) -> List[Json]:
+        """Return each `Statement` that a trial may make, with its `actions`, in order; the uncertain ones last."""
+        replay, found = self._plan.start(self._env), []
+        for planned in sorted(self._plan.planned, key=lambda each: each.position):
+            if planned.when == "always":
+                replay.load(planned)
+                if planned.kind == "dlopen" and planned.direct and not planned.caught and not planned.modules:
+                    opens = [["dlopen", *opened] for opened in replay.opened]
+                    load = {"action": "dlopen " + planned.target, "target": planned.target, "actions": opens}
+                    found.append(dict(load, place=planned.place, certain=True, after=planned.position + 0.5))
+                    found[-1]["prepared"] = planned.prepared
+        for each in self._plan.fields["imports"]:
+            module, name = each["target"], each["name"]
+            text = "from {} import {}".format(module, name) if name else "import " + module
+            found.append(dict(each, action=text, actions=[["hook", "", text] if name else ["load", module]]))
+        return sorted(found, key=lambda each: (not each["certain"], each["after"]))
+
+    def _start(self) -> Json:
+        action = "start " + self._plan.fields["given"]
+        if self._python.error:
+            return {"outcome": "failed", "action": action, "message": last_line(self._python.error)}
+        if not self._python.version:
+            return {"outcome": "unknown", "action": action, "message": "it gave no answer"}
+        return {"outcome": "passed", "action": action, "message": ""}
+
+    def _find(self, module: str) -> Json:
+        missing = self._plan.fields["missing"]
+        importers = missing.get(module, [])
+        if module not in missing and self.finder.dotted(module):
+            trial = {"outcome": "passed", "message": ""}
+        elif "." in module and module.partition(".")[0] in self._plan.fields["own"]:
+            # Only the job's own code could supply it, and the walk has read that.
+            trial = {"outcome": "failed", "message": "No module named '{}'".format(module)}
+        else:
+            trial = run_trial(self.finder, [], [["find", module, *importers]], self._env, self.seconds)
+        return dict(trial, action="import " + (importers or [module])[0])
 
 
 def trial_command(finder: Finder, before: List[Action], actions: List[Action], env: Env) -> Tuple[List[str], Env]:

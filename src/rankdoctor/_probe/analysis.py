@@ -1,0 +1,27 @@
+"""Reads a Python job once, and gives the result as data: its facts, and the plan that later questions follow."""
+
+from typing import Optional
+
+from . import Json, program
+from .context import Context
+from .python.job import PythonJob
+from .python.requirements import misfits
+from .python.suspicions import shadows, suspicions
+
+
+def analyse(context: Context) -> Optional[Json]:
+    """Return the job's `PythonFacts` and its plan, or None if it is not a Python job."""
+    command = program.python_command(context)
+    if command is None:
+        return None
+    request = context.request
+    job = PythonJob(
+        *command, context.env, context.cwd, request["imports"], request["frameworks"], context.seconds, context.fs
+    )
+    suspected = suspicions(job.walk)
+    facts = dict(job.facts(), misfits=misfits(job.finder, job.distributions()) + suspected)
+    # Standard modules are worth a trial only where something is already suspected.
+    imports = job.imports(("installed", "stdlib") if suspected else ("installed",))
+    hiding = {name: [found.path, found.folders] for name, found in shadows(job.walk).items()}
+    context.plan = dict(job.plan(), imports=imports, shadows=hiding)
+    return {"facts": facts, "plan": context.plan}
