@@ -104,7 +104,7 @@ def read_job(
     work = [group for group in groups if not _is_errand(group)]
     for group in (each for each in groups if work and each not in work):
         hop, branch = next((hop, branch) for hop, branch in group.each(TextHop) if hop.path)
-        hop.others += [Skipped(line.text, "nothing", line.path, line.line) for line in hop.launches[branch:][:1]]
+        hop.others += [Skipped(line.program, line.path, line.line) for line in hop.launches[branch:][:1]]
     return Job(root, tuple(work or groups), site.edits)
 
 

@@ -5,11 +5,13 @@ import re
 import shlex
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from rankdoctor._launch.credentials import withheld
 from rankdoctor._launch.hop import Hop, Path, Program, Site, Step
 from rankdoctor._launch.shell.trace import Origin, Statement, origins, statement_at
 from rankdoctor._launch.words import Argv, Expanded, name_of, replayed, written
-from rankdoctor._model.skipped import Skipped
+from rankdoctor._model.skipped import FAILURES, Skipped
 from rankdoctor._model.station import UNKNOWN, Note
 
 if TYPE_CHECKING:
@@ -56,8 +58,8 @@ class TextHop(Hop):
         """For the branches that were traced, what set the variables on the way."""
         self.stops: dict[int, Statement] = {}
         """For those whose replay ends early, the statement at which it does."""
-        self.bypassed: list[Statement] = []
-        """The launch lines of a file that are no branch, since its tests lead elsewhere."""
+        self.bypassed: dict[Statement, set[str]] = {}
+        """The launch lines of a file that the replay does not reach, each with the set-up that failed on the way."""
         self.idle = False
         """The text has no launch in it."""
         self.unparsed: int | None = None
@@ -75,7 +77,7 @@ class TextHop(Hop):
         # The parser takes longer to import than most checks take to run, and most have no shell text.
         from rankdoctor._launch.shell.lines import as_one, launch_lines
         from rankdoctor._launch.shell.replay import Replay
-        from rankdoctor._launch.shell.syntax import as_read, walk
+        from rankdoctor._launch.shell.syntax import as_read, program_of, walk
         from rankdoctor._launch.shell.writer import Manner
 
         script = as_read(text[: MAX_TEXT + 1], self.path)
@@ -90,7 +92,9 @@ class TextHop(Hop):
             return self.give_up("is not understood" + f" at line {self.unparsed}" * bool(self.path))
         outer = [hop.exported.get(branch, {}) for hop, branch in site.path if isinstance(hop, TextHop)]
         inherited = {} if self.login_shell else {name: text for each in outer for name, text in each.items()}
-        self._manner = Manner(not self.login_shell, bool(site.unallocated), inherited="\n".join(inherited.values()))
+        self._manner = Manner(
+            not self.login_shell, bool(site.unallocated), inherited="\n".join(inherited.values()), level=len(site.path)
+        )
         sourced: list[Note] = []
         foreign = self._foreign_functions(script, site, sourced)
         lines = launch_lines(script, self.may_submit and not any(hop.queues for hop, _ in site.path), foreign)
@@ -98,11 +102,11 @@ class TextHop(Hop):
             return self.give_up(f"has more than {MAX_LAUNCHES} launch lines")
         if any(hop.convention for hop, _ in site.path) and (line := as_one(script, lines)):
             lines, self._manner = [line], self._manner._replace(hands_on=True)
-        taken = []
+        taken: set[tuple[int, str]] = set()
         for at, line in enumerate(lines):
             is_last_hope = not self.inner and at == len(lines) - 1
             if self._read_line(script, line, site, arguments or [], sourced, is_last_hope):
-                taken += [script.text(each) for each in line.route]
+                taken.update((script.line(call), program_of(script, call)) for call in line.route[::2])
         self.sourced = {note.subject: note for note in sourced}
         self.optional &= set(range(len(self.inner))) if len(self.inner) > 1 else set()
         skipped = Replay(script, (), sourced, self._manner._replace(hands_on=False)).skipped
@@ -110,7 +114,7 @@ class TextHop(Hop):
         self.others = [
             each
             for each in dict.fromkeys([*skipped, *in_functions])
-            if each.text not in ("true", "exec") and not any(launch in each.text for launch in taken)
+            if each.program not in ("true", "exec") and (each.line, each.program) not in taken
         ]
         if not self.inner:
             self.idle = True
@@ -186,7 +190,7 @@ class TextHop(Hop):
         self._replays[branch] = replay = Replay(script, line.route, sourced, manner._replace(expands=bool(stop)))
         gives_up = any(note.kind == "stopped" for note in ends) or (stop and re.match(r"exit +-?[1-9]", stop.text))
         if self.path and ends and not gives_up and not is_last_hope:
-            self.bypassed.append(statement)
+            self.bypassed[statement] = {note.subject for note in notes if note.kind in FAILURES}
             return False
         spans, inner = self._expand(script, line, site, path, arguments, reached=not ends)
         if not (is_last_hope or not line.tentative or (isinstance(inner, list) and is_launch(inner))):
@@ -221,17 +225,17 @@ class TextHop(Hop):
     ) -> tuple[list[Skipped], list[Note]]:
         """Replay until the sourced files are known. Returns the skipped lines that were met, and the last notes."""
         from rankdoctor._launch.shell import harmless
-        from rankdoctor._launch.shell.replay import Replay
+        from rankdoctor._launch.shell.replay import Replay, unread
 
         for level in range(MAX_NESTING + 1):
             self._replays[len(self.inner)] = replay = Replay(script, line.route, sourced, manner)
             if not (replay.sources or (replay.unsure and manner.reports) or manner.traced):
                 break
             notes = site.surveyor.notes(path)
-            met = list(dict.fromkeys(replay.unsure[n.subject] for n in notes if n.subject in replay.unsure))
+            met = _met(notes, replay.unsure)
             new = [note for note in notes if note.kind == "source"]
             if new and (level == MAX_NESTING or (self.login_shell and new[0].shell.endswith("csh"))):
-                return met + [Skipped(f"source {each}", "variables") for each in {n.subject for n in new}], notes
+                return met + [unread(each) for each in {n.subject for n in new}], notes
             sourced += new
             if not new or (not manner.traced and all(harmless.is_activation(n.subject, n.activates) for n in new)):
                 return met, notes
@@ -282,12 +286,29 @@ class TextHop(Hop):
 
 
 def rewriter(path: Path, word: str) -> Skipped | None:
-    """The skipped line on the way here that writes the file which `word` names, so that what is there is stale."""
-    names = [re.escape(name_of(word))]
-    names += [rf"\$\{{?{name}" for name in re.findall(r"\$\{?(\w+)", getattr(word, "written", ""))[-1:]]
-    pattern = r"(>|\btee (-a )?)\s*[^\s;|&]*(" + "|".join(names) + r")\b"
-    skipped = (line for hop, branch in path if isinstance(hop, TextHop) for line in hop.skipped[branch])
-    return next((line for line in skipped if re.search(pattern, line.text)), None)
+    """Return the skipped line on the way here that writes the file which `word` names, so that it is stale."""
+    variables = re.findall(r"\$\{?(\w+)", getattr(word, "written", ""))[-1:]
+    for line in (line for hop, branch in path if isinstance(hop, TextHop) for line in hop.skipped[branch]):
+        for name in (name_of(each.pattern) for each in line.outputs if each.kind == "text"):
+            parts = re.split(r"\*|\$\{\w+\??\}", name)
+            if any(parts) and re.fullmatch(".*".join(map(re.escape, parts)), name_of(word)):
+                return line
+            if any(name.strip("${?}") == variable for variable in variables):
+                return line
+    return None
+
+
+def _met(notes: list[Note], unsure: dict[str, list[Skipped]]) -> list[Skipped]:
+    """Return the skipped lines of functions and sourced files that a replay has met."""
+    met: dict[str, list[Skipped]] = {}
+    failed: dict[str, dict[str, None]] = {}
+    for note in notes:
+        if note.kind in FAILURES:
+            failed.setdefault(note.host, {})[note.subject] = None
+        elif note.subject in unsure and note.subject not in met:
+            follows = tuple(failed.get(note.host, ()))
+            met[note.subject] = [replace(line, follows=follows) for line in unsure[note.subject]]
+    return list(dict.fromkeys(line for lines in met.values() for line in lines))
 
 
 def _valued(word: str, fields: Argv) -> Argv:

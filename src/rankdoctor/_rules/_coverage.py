@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from rankdoctor._launch.job import Group
 from rankdoctor._launch.mpi import MpiHop
+from rankdoctor._launch.shell.trace import Statement
 from rankdoctor._launch.slurm import Request
 from rankdoctor._launch.text import TextHop
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.needs import Basics
 from rankdoctor._model.report import Unchecked
+from rankdoctor._model.skipped import Skipped
 from rankdoctor._rules._scene import Scene, Sight, brief, listed
 from rankdoctor._rules._wrappers import wrapper_reason
 
+_MOST_LISTED = 5
 _EXPLAINING = {"no-folder", "no-file", "no-script", "other-script", "failed"}
 
 
@@ -30,8 +33,7 @@ def _of_group(scene: Scene, group: Group) -> Iterator[Unchecked]:
     for at, hop in enumerate(group.hops):
         yield from (Unchecked(each.what, "a check leaves it out") for each in hop.omits)
         if hop.shut and not hop.unknown:
-            queues = hop.convention == "slurm" and hop.shut != hop.modelled
-            yield Unchecked(f"the container behind {hop.label}", hop.shut, required=not queues)
+            yield Unchecked(f"the container behind {hop.label}", hop.shut, required=True)
         elif hop.unknown:
             why = f"nothing was launched through it, since what {listed(hop.unknown)} would do is not known"
             why = "it would turn down its options" if isinstance(hop, MpiHop) and hop.foreign else why
@@ -43,22 +45,7 @@ def _of_group(scene: Scene, group: Group) -> Iterator[Unchecked]:
         elif hop.modelled and at < unqueued:
             why = f"{hop.modelled}; its model and this host answered instead"
             yield Unchecked(f"the hosts behind {hop.label}", why, required=hop.convention != "slurm")
-    # A script that calls itself takes some lines in one run, and others in the next.
-    taken = [line for hop, _ in group.each(TextHop) if hop.path for line in hop.launches]
-    for hop, branch in group.each(TextHop):
-        if branch in hop.looped:
-            yield Unchecked(
-                "the later turns of the shell's loop", "only the first is replayed", required=hop.looped[branch]
-            )
-        elsewhere = {line.text for line in taken if line.path == hop.path and line not in hop.launches}
-        if texts := [each.text for each in hop.others if each.text not in elsewhere]:
-            others = listed(brief(text, 40) for text in sorted(texts, key=lambda text: text.startswith("echo")))
-            yield Unchecked(f"{others} in {hop.path}" if hop.path else f"the shell's {others}", "only set-up is run")
-        for line in (each for each in hop.bypassed if each.text not in elsewhere):
-            yield Unchecked(f"`{brief(line.text)}` at {line.path}:{line.line}", "the script does not come to that line")
-        for path in dict.fromkeys(each.path for each in hop.skipped[branch] if each.path not in (None, hop.path)):
-            lines = [brief(each.text, 40) for each in hop.skipped[branch] if each.path == path]
-            yield Unchecked(f"{listed(lines)} in {path}", "only set-up is run")
+    yield from _of_shell_text(scene, group)
     for note in dict.fromkeys(note for note in sighting.notes if note.kind == "other-script"):
         yield Unchecked(f"`{note.subject}`", "it is not the file that was read on the first host", (note.host,), True)
     stop = next((hop.stops[branch] for hop, branch in group.each(TextHop) if branch in hop.stops), None)
@@ -68,16 +55,70 @@ def _of_group(scene: Scene, group: Group) -> Iterator[Unchecked]:
     said = "".join(f" ({brief(line, 200)})" for line in sighting.said.splitlines()[-1:])
     if any(hop.shut for hop in group.hops):
         return
+    what = _launch_label(group)
     if stop and not sighting.views and not explained:
         where = f" at {stop.path}:{stop.line}" if stop.path else ""
-        why = f"the replay ends before it, with `{brief(stop.text)}`{where}{said}"
-        yield Unchecked(f"`{brief(' '.join(group.program.words))}`", why, required=True)
+        yield Unchecked(what, f"the replay ends before it, with `{stop.program}`{where}{said}", required=True)
     elif group.program.opaque and not explained:
         idle = any(hop.idle for hop, _ in group.each(TextHop))
         yield Unchecked("the program", group.program.opaque, required=not (idle and others_seen))
     elif not sighting.views and not explained:
-        what = f"`{brief(' '.join(group.program.words))}`"
         yield Unchecked(what, f"the replay of the shell text does not reach that line{said}", required=not others_seen)
+    elif not sighting.views and not scene.errors:
+        # What stopped the launch may be only a warning, as it is where a model answers.
+        yield Unchecked(what, "the launch does not get as far as the program", required=True)
+
+
+def _launch_label(group: Group) -> str:
+    """Name a launch by its program and its line. Its arguments may hold credentials."""
+    program = name_of("".join(" ".join(group.program.words[:1]).split()[:1]))
+    lines = [hop.launches[at] for hop, at in group.each(TextHop) if hop.path and at < len(hop.launches)]
+    if lines:
+        return f"the launch of `{lines[-1].program}` at {lines[-1].path}:{lines[-1].line}"
+    return f"`{program}`" if program and "=" not in program else "the program"
+
+
+def _of_shell_text(scene: Scene, group: Group) -> Iterator[Unchecked]:
+    # A script that calls itself takes some lines in one run, and others in the next.
+    taken = [line for hop, _ in group.each(TextHop) if hop.path for line in hop.launches]
+    for hop, branch in group.each(TextHop):
+        if branch in hop.looped:
+            yield Unchecked(
+                "the later turns of the shell's loop", "only the first is replayed", required=hop.looped[branch]
+            )
+        elsewhere = {line.line for line in taken if line.path == hop.path and line not in hop.launches}
+        if others := [each for each in hop.others if each.line not in elsewhere]:
+            yield Unchecked(f"{_programs(others)} in {hop.path or 'the shell text'}", "only set-up is run")
+        for line, failures in hop.bypassed.items():
+            if line.line not in elsewhere:
+                yield _bypassed(scene, line, failures)
+        for path in dict.fromkeys(each.path for each in hop.skipped[branch] if each.path not in (None, hop.path)):
+            lines = [each for each in hop.skipped[branch] if each.path == path]
+            yield Unchecked(f"{_programs(lines)} in {path}", "only set-up is run")
+
+
+def _bypassed(scene: Scene, line: Statement, failures: set[str]) -> Unchecked:
+    what = f"`{line.program}` at {line.path}:{line.line}"
+    reported = {note.subject for sighting in scene.sightings.values() for note in sighting.notes}
+    if failures - reported:
+        return Unchecked(
+            what, f"the replay does not reach it, after {listed(sorted(failures - reported))} fails", required=True
+        )
+    return Unchecked(what, "the script does not come to that line")
+
+
+def _programs(lines: list[Skipped]) -> str:
+    """Name skipped commands by their programs and line numbers, those that only print last."""
+    numbers: dict[str, set[int]] = {}
+    for each in sorted(lines, key=lambda each: each.program in ("echo", "printf")):
+        numbers.setdefault(each.program, set()).add(each.line)
+    names = []
+    for program, found in list(numbers.items())[:_MOST_LISTED]:
+        shown = ", ".join(map(str, sorted(found)[:3])) + (", ..." if len(found) > 3 else "")
+        names.append(f"`{program}` ({'lines' if len(found) > 1 else 'line'} {shown})")
+    if len(numbers) > _MOST_LISTED:
+        names.append(f"{len(numbers) - _MOST_LISTED} more")
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _of_view(sight: Sight) -> Iterator[Unchecked]:

@@ -16,7 +16,8 @@ from rankdoctor._launch.text import TextHop
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.report import Evidence, Finding, Fix, Location
 from rankdoctor._model.skipped import Thing
-from rankdoctor._model.views import Sighting
+from rankdoctor._model.station import Note
+from rankdoctor._model.views import Sighting, View
 from rankdoctor._rules._image_paths import is_cached, listing_file
 from rankdoctor._rules._scene import Scene, Shell, listed
 
@@ -73,7 +74,9 @@ class FileScene(Scene):
             fixes=fixes,
         )
 
-    def doubt(self, group: Group, thing: Thing, name: str) -> str | None:
+    def doubt(
+        self, group: Group, thing: Thing, name: str, at: View | Note | None = None, paths: Sequence[str] = ()
+    ) -> str | None:
         ground = self.model.ground(group.path)
         if name_of(name) in ("srun", "sbatch", "salloc") and not ground.role:
             return "it is the cluster's, and need not be in the image"
@@ -104,9 +107,9 @@ class FileScene(Scene):
                 return f"`{entry}` is searched, and lies in a mount"
             if ground.env.open and (not ground.image or not ground.image.configured or ground.role):
                 if ground.role and _is_nowhere(ground, name, [group.program, *group.hops[1:]]):
-                    return super().doubt(group, thing, name)
+                    return super().doubt(group, thing, name, at, paths)
                 return "the ranks may have variables that the files do not show"
-        return super().doubt(group, thing, name)
+        return super().doubt(group, thing, name, at, paths)
 
     def _indexed_at_start(self, group: Group, finding: Finding) -> str | None:
         """For a library that only a stale `ld.so.cache` hides from a container with GPUs: the file that lists it."""

@@ -11,6 +11,7 @@ from rankdoctor._launch.launchers.sbatch import Sbatch
 from rankdoctor._launch.shell.trace import SEARCH_PATHS, Origin, Statement
 from rankdoctor._launch.text import TextHop
 from rankdoctor._model.report import Evidence, Finding, Location
+from rankdoctor._rules._excuses import could_be
 
 _MOST = 3
 _SAME_KIND = {"LD_LIBRARY_PATH": r".*\.so(\.[\d.]+)?", "PATH": r"(?!.*\.so\b).*", "PYTHONPATH": r".*"}
@@ -29,8 +30,10 @@ def bringer(group: Group, library: str) -> Origin | None:
 
 def installs_only(group: Group, origin: Origin) -> bool:
     """Whether the skipped lines leave alone the folder that this line brings: it is a module's, or they run pip."""
-    skipped = (each for hop, branch in group.each(TextHop) for each in hop.skipped[branch] if each.makes == "software")
-    return bool(origin.modules) or all(re.search(r"\bpip3? install\b", each.text) for each in skipped)
+    skipped = [each for hop, branch in group.each(TextHop) for each in hop.skipped[branch]]
+    files = [entry if origin.name == "LD_PRELOAD" else f"{entry}/lib.so" for entry in origin.added]
+    writes_there = any(could_be(output, path) for each in skipped for output in each.outputs for path in files)
+    return bool(origin.modules) or not (writes_there or any(each.makes == "software" for each in skipped))
 
 
 def place(statement: Statement) -> Location | None:

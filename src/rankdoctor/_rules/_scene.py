@@ -1,7 +1,7 @@
 """What a rule is given: the Job, the shell that it is launched from, and what each group of ranks saw."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
@@ -16,8 +16,9 @@ from rankdoctor._model.loads import Place
 from rankdoctor._model.needs import Need
 from rankdoctor._model.report import Evidence, Finding, Fix, Location, Passed, Unchecked
 from rankdoctor._model.skipped import Thing
-from rankdoctor._model.station import UNKNOWN
+from rankdoctor._model.station import UNKNOWN, Note
 from rankdoctor._model.views import Sighting, View
+from rankdoctor._rules._excuses import MAY_SUPPLY, Excuses
 from rankdoctor._rules._origins import traced
 
 if TYPE_CHECKING:
@@ -74,6 +75,8 @@ class Scene:
         self.sights = [Sight(self, group, view) for group in job.groups for view in sightings[group].views]
         self.errors: list[Finding] = []
         """What the rules before `Stage.TRIAL` have found, once they have run."""
+        self.fatal_if_real: set[str] = set()
+        """The titles of the errors that became warnings only because a model answered in a launcher's place."""
         self._shared: dict[Callable[[Scene], Any], Any] = {}
 
     def shared(self, derive: Callable[["Scene"], T]) -> T:
@@ -102,8 +105,10 @@ class Scene:
                 f"{hop.label} was not run, so this rests on its model and on this host; the ranks' hosts may differ"
             )
             certain = by_model and not any(each.unknown for each in group.hops)
-            severity = "warning" if finding.severity == "error" and not certain else finding.severity
-            finding = replace(finding, severity=severity, ranks=())
+            if finding.severity == "error" and not certain:
+                self.fatal_if_real.add(finding.title)
+                finding = replace(finding, severity="warning")
+            finding = replace(finding, ranks=())
         elif breakdown and breakdown.over_ssh:
             remark = "the launcher did not start the probe, so this was seen over plain ssh"
         else:
@@ -111,20 +116,22 @@ class Scene:
         confidence = "likely" if finding.confidence == "confirmed" else finding.confidence
         return replace(finding, confidence=confidence, evidence=(*finding.evidence, Evidence(remark, host)))
 
-    def doubt(self, group: Group, thing: Thing, name: str) -> str | None:
-        """Why a thing that was not found may yet be there when the job runs."""
+    def doubt(
+        self, group: Group, thing: Thing, name: str, at: View | Note | None = None, paths: Sequence[str] = ()
+    ) -> str | None:
+        """Say why a thing that was not found may yet be there when the job runs.
+
+        `at` is where it was missed: by some ranks, or by a line of set-up. `paths` are the variables that are searched.
+        """
         if UNKNOWN in name:
             return "its name depends on a value that the replay of the shell text does not have"
         if thing == "file" and (copier := next((hop for hop in group.hops if hop.copies_files), None)):
             return f"{copier.label} is told to copy files to the hosts, which a check does not do"
         if omitted := next((each for hop in group.hops for each in hop.omits if thing in each.makes), None):
             return f"a check leaves out {omitted.what}, which may supply it"
-        for hop, branch in group.each(TextHop):
-            for line in hop.skipped[branch]:
-                if line.could_make(thing, name):
-                    where = f" at {line.path}:{line.line}" if line.path else ""
-                    return f"`{brief(line.text)}`{where} was not run, and may supply it"
-        return None
+        sighting = self.sightings.get(group) or Sighting()
+        line = Excuses(group, sighting, self.shell.cwd, self.shell.env, at).supplier(thing, name, paths)
+        return f"{line.label} {MAY_SUPPLY}" if line else None
 
 
 class Sight(NamedTuple):
@@ -163,11 +170,12 @@ class Sight(NamedTuple):
 
     def unless_made(self, finding: Finding, thing: Thing, name: str, *paths: str) -> Finding | Unchecked:
         """The finding that something is missing, unless a skipped line, or what it put in `paths`, may supply it."""
-        why = self.scene.doubt(self.group, thing, name)
+        why = self.scene.doubt(self.group, thing, name, self.view, paths)
         for variable in paths:
             if UNKNOWN in self.view.env.get(variable, ""):
                 why = f"{variable} depends on a command that was not run"
-        return self.unchecked(f"`{name}`, which was not found", why, finding.severity == "error") if why else finding
+        is_needed = finding.severity == "error" or finding.title in self.scene.fatal_if_real
+        return self.unchecked(f"`{name}`, which was not found", why, is_needed) if why else finding
 
 
 def per_group(function: Callable[Concatenate[Sight, P], T]) -> Callable[Concatenate[Sight, P], T]:

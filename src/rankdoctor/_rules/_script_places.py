@@ -16,12 +16,12 @@ from rankdoctor._launch.text import TextHop
 from rankdoctor._launch.words import is_python, name_of
 from rankdoctor._model.report import Evidence, Finding, Fix, Severity
 from rankdoctor._model.station import UNKNOWN
+from rankdoctor._rules._excuses import could_be
 from rankdoctor._rules._scene import Scene, listed
 from rankdoctor._rules._written import commands, directives_of, fault, model_of, on_line, readings
 
 _WORKING_FOLDER = re.compile(r"\$\{?(PWD|SLURM_SUBMIT_DIR)\}?|\$\(pwd\)|`pwd`")
 _OWN_FOLDER = re.compile(r"""\$\((cd (-- )?"?\$\()?\s*dirname (-- )?[^/]*(\$\{?0|BASH_SOURCE)(?!.*(\.\.|/[^dn]))""")
-_BRINGS_FILES = ("git", "tar", "unzip", "cp", "ln", "rsync", "wget", "curl")
 _RUNS_FILES = re.compile(r"python[\d.]*|(ba|da|z)?sh")
 
 
@@ -32,10 +32,12 @@ def missing_scripts(scene: Scene) -> Iterator[Finding]:
             yield on_line(scene, group, finding, group.program.words[0])
         word, ground = _script_of(group), model.ground(group.path)
         name = posixpath.basename(word)
-        skipped = (each for hop, branch in group.each(TextHop) for each in hop.skipped[branch])
-        if not name or not is_known(name) or any(name in each.text for each in skipped):
+        if not name or not is_known(name):
             continue
         path = posixpath.normpath(posixpath.join(ground.cwd, word))
+        outputs = (each for hop, at in group.each(TextHop) for line in hop.skipped[at] for each in line.outputs)
+        if any(could_be(each, path) for each in outputs):
+            continue
         if path.startswith("/") and is_known(path) and ground.contents:
             finding = (_in_mount if ground.is_supplied(path) else _in_image)(scene, group, word, path)
         else:
@@ -126,7 +128,7 @@ def _beside(scene: Scene, ground: Ground, word: Traced) -> Finding | None:
         return None
     # A job file in a folder of its own is often started from further up.
     is_above = any(name in (listing(source, posixpath.join("../" * up, folder)) or ()) for up in (1, 2, 3))
-    if is_above or any(each.words[0] in _BRINGS_FILES for each in commands(scene)):
+    if is_above:
         return None
     return _finding("warning", f"the script `{name}` is not beside the job file, and `{near}` is", word, near, [])
 

@@ -15,7 +15,6 @@ lines, a line in a loop, a `torchrun` that is not told to be the first node, and
 a batch script starts.
 """
 
-import re
 from collections.abc import Iterator
 
 from rankdoctor._launch.hop import Hop
@@ -29,9 +28,6 @@ from rankdoctor._rules._scene import Outcome, Scene, Sight, Stage
 
 STAGE = Stage.CONNECT
 
-_FANS_OUT = re.compile(r"\b(torchrun|torch\.distributed|ssh|pdsh|pssh|clush|parallel)\b|\.sh\b")
-"""In a line that was skipped: it may start the other nodes."""
-
 
 def judge(scene: Scene) -> Iterator[Outcome]:
     if len(scene.job.groups) != 1 or not scene.sights:
@@ -40,7 +36,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
     starters = [hop for hop in group.hops if hop.convention or isinstance(hop, Sbatch)]
     is_looped = any(branch in hop.looped for hop, branch in group.each(TextHop))
     others = [line for hop, _ in group.each(TextHop) for line in hop.others]
-    if len(starters) < 2 or is_looped or any(_FANS_OUT.search(line.text) for line in others):
+    if len(starters) < 2 or is_looped or any(line.fans_out for line in others):
         return
     outer, inner = starters[-2:]
     if not isinstance(inner, Torchrun) or scene.sightings[group].breakdown:

@@ -16,11 +16,13 @@ that refuses the probe, make the check incomplete instead.
 import re
 from collections.abc import Iterator
 
+from rankdoctor._launch.hop import Hop
 from rankdoctor._launch.job import Group
 from rankdoctor._launch.launchers.sudo import Sudo
 from rankdoctor._launch.mpi import MpiHop
 from rankdoctor._launch.text import TextHop
 from rankdoctor._model.report import Category, Evidence, Finding, Fix, Passed, Severity, Unchecked
+from rankdoctor._model.skipped import Thing
 from rankdoctor._model.views import Breakdown, Ran
 from rankdoctor._rules._complaints import complaint
 from rankdoctor._rules._mpi_builds import described, differences, ended
@@ -35,7 +37,7 @@ _STALE = r"(?i)no such|not exist|n't exist|not ?found|out of range"
 def judge(scene: Scene) -> Iterator[Outcome]:
     for group, sighting in scene.sightings.items():
         # A skipped line may have made the file or folder that the launcher wants.
-        for hop in (each for each in group.hops if each.refusal and not scene.doubt(group, "folder", "")):
+        for hop in (each for each in group.hops if each.refusal and not _unmade(scene, group, [each])):
             yield Finding(
                 category="job-file",
                 severity="warning",
@@ -57,6 +59,19 @@ def judge(scene: Scene) -> Iterator[Outcome]:
         needs_folder = any(hop.needs_folder(branch) for hop, branch in group.path)
         if not notes and not (needs_folder and any(view.facts.workdir_missing for view in sighting.views)):
             yield from _judge(scene, group, breakdown)
+
+
+def _unmade(scene: Scene, group: Group, hops: list[Hop]) -> str | None:
+    """Say why a launcher, or a file or directory that its options name, may be there only when the job runs."""
+    wanted: list[tuple[Thing, str]] = []
+    for hop in (each for each in hops if each.words and not isinstance(each, TextHop)):
+        inner = {word for child in hop.children for word in child.words}
+        parts = (part for word in hop.words if word not in inner for part in re.split("[=,:]", word))
+        for name in (part for part in parts if part and not part.startswith("-") and not part.isdecimal()):
+            wanted += [("file", name), ("folder", name)]
+        if hop.station and hop.station.executable.kind == "absent":
+            wanted.append(("software", hop.words[0]))
+    return next(filter(None, (scene.doubt(group, *each) for each in wanted or [("file", "")])), None)
 
 
 def _large_launch(group: Group, hosts: tuple[str, ...]) -> Iterator[Passed]:
@@ -100,7 +115,7 @@ def _judge(scene: Scene, group: Group, breakdown: Breakdown) -> Iterator[Outcome
             yield Unchecked(what, "not every rank of the probe answered" + _quoted(ran), silent, required=True)
     elif any(group.each(Sudo)) and re.search(r"^(sudo:|Sorry, user)", small.said, re.M):
         yield Unchecked(what, "`sudo` does not run the probe without a prompt" + _quoted(small), required=True)
-    elif why := scene.doubt(group, "file", "what the launcher needs"):
+    elif why := _unmade(scene, group, group.hops):
         yield Unchecked(what, f"the launch failed, but {why}" + _quoted(small), required=True)
     elif blamed and group.modelled:
         finding = _finding(group, "error", f"{label} fails to launch", small, "a launch on this host", [])

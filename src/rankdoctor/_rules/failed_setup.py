@@ -86,8 +86,8 @@ def _unset(scene: Scene, group: Group, hop: TextHop, branch: int) -> Iterator[Fi
 def _failed(scene: Scene, group: Group, note: Note) -> Outcome:
     sighting, line = scene.sightings[group], brief(note.subject)
     goes_on = any(view.host == note.host for view in sighting.views)
-    if why := scene.doubt(group, "software", note.subject):
-        return Unchecked(f"`{line}`, which failed", why, (note.host,), required=not goes_on)
+    if why := scene.doubt(group, "software", note.subject, note):
+        return Unchecked(f"`{line}`, which failed", why, (note.host,), required=True)
     said = [
         each for each in dict.fromkeys(sighting.said.splitlines()) if re.search("error|not found|unable", each, re.I)
     ]

@@ -48,7 +48,7 @@ def _in_shell_text(scene: Scene, group: Group) -> Iterator[Outcome]:
         if any(note.subject.rstrip("/.") == dirname(hop.copy) for hop, _ in group.each(Sbatch)):
             yield scene.placed(_in_spool(note.subject), group, note.host)
             continue
-        if why := scene.doubt(group, "folder", note.subject):
+        if why := scene.doubt(group, "folder", note.subject, note):
             yield Unchecked(f"`{note.subject}`, which was not found", why, (note.host,), required=fails)
             continue
         then = f"the job starts in `{there[0].view.cwd}`" if there else "the launch line is not reached"

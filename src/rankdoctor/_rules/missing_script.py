@@ -36,8 +36,8 @@ def judge(scene: Scene) -> Iterator[Outcome]:
     for group, sighting in scene.sightings.items():
         for note in dict.fromkeys(note for note in sighting.notes if note.kind in ("no-file", "no-script")):
             goes_on = any(view.host == note.host for view in sighting.views)
-            if why := scene.doubt(group, "file", note.subject):
-                yield Unchecked(f"`{note.subject}`, which was not found", why, (note.host,), required=not goes_on)
+            if why := scene.doubt(group, "file", note.subject, note):
+                yield Unchecked(f"`{note.subject}`, which was not found", why, (note.host,), required=True)
                 continue
             then = "goes on without it" if goes_on else "does not reach the launch line"
             is_sourced, missing = note.kind == "no-file", f"the script `{note.subject}` does not exist"

@@ -118,9 +118,7 @@ def _of_tasks(group: Group, hop: Srun, env: Mapping[str, str]) -> tuple[Severity
     program = hop.options.rest[0] if hop.options.rest else "/"
     if "/" not in program and is_known(program) and not hop.container:
         sourced = any(
-            each.text.startswith(("source", ". "))
-            for text, branch in group.each(TextHop)
-            for each in text.skipped[branch]
+            each.program in ("source", ".") for text, branch in group.each(TextHop) for each in text.skipped[branch]
         )
         return "warning" if sourced else "error", f"has `srun` look for `{program}`, with no PATH to find it by"
     own = [name for name, value in env.items() if extent(value) and not name.startswith("SLURM") and hop.drops(name)]

@@ -1,6 +1,8 @@
 """Runs simple commands: builtins and functions for their effects, and any other as a record."""
 
+import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tree_sitter import Node
@@ -12,10 +14,13 @@ from rankdoctor._jobfiles.shell.state import ARGUMENTS, State, meet
 from rankdoctor._jobfiles.shell.text import Text
 from rankdoctor._jobfiles.shell.words import DECLARATIONS, Assignment, Simple, Substitution
 from rankdoctor._jobfiles.source import Span
-from rankdoctor._jobfiles.traced import Traced, extent, is_known, joined, spans, standing_for
+from rankdoctor._jobfiles.traced import Traced, extent, joined, spans, standing_for
 from rankdoctor._jobfiles.workload import Command, Line
+from rankdoctor._launch.shell import harmless
+from rankdoctor._launch.shell.outputs import redirected_to
+from rankdoctor._launch.shell.syntax import reportable
 from rankdoctor._launch.words import Argv, name_of
-from rankdoctor._model.skipped import Makes, Skipped
+from rankdoctor._model.skipped import Makes, Output, Skipped
 from rankdoctor._model.station import UNKNOWN
 
 MAX_CALLS = 16
@@ -120,17 +125,28 @@ class Runner(Expander):
         self._restore(hidden)
         return status
 
-    def skip(self, text: str, span: Span | None, makes: Makes) -> None:
-        if makes != "nothing":
-            self.skipped.append(Skipped(str(text), makes, None, span.location.line if span else 1))
+    def skip(self, program: str, span: Span | None, makes: Makes, outputs: Iterable[Output] = ()) -> None:
+        """Note a command that is not interpreted, if it can create something."""
+        if makes == "nothing":
+            return
+        cwd = self.state.get("PWD")
+        directory = launches.pattern(cwd) if isinstance(cwd, str) else "*"
+        placed = tuple(
+            each if each.pattern.startswith(("*", "$")) else Output(posixpath.join(directory, each.pattern), each.kind)
+            for each in outputs
+        )
+        path, line = (span.source.path, span.location.line) if span else (None, 1)
+        self.skipped.append(Skipped(reportable(str(program)), path, line, makes, placed))
 
     def _record(self, words: Argv, span: Span | None) -> None:
         if span and self.printed is None:
             self.reading.commands.setdefault(span, Command(words, span))
 
     def _note_outputs(self, command: Simple, span: Span | None) -> None:
-        if any(not (isinstance(each, str) and each.startswith("/dev/")) for each in command.outputs):
-            self.skip(command.written, span, "named")
+        targets = (launches.pattern(self.string(each)) for each in command.outputs)
+        if outputs := [each for target in targets for each in redirected_to(target)]:
+            program = command.words[0] if command.words and isinstance(command.words[0], str) else ">"
+            self.skip(program, span, "named", outputs)
 
     def _restore(self, hidden: builtins.Frame) -> None:
         for name, variable in hidden.items():
@@ -168,7 +184,7 @@ class Runner(Expander):
             return self.run_text(joined(words[1:], " "))
         if name == "eval" or launches.sets_up(words):
             self.state.unsettle(command.written)
-            self.skip(command.written, span, "variables")
+            self.skip(name, span, "variables")
             return Status.WORKS
         status = self._external(words, command, span, fed)
         self.state.live &= not ends
@@ -190,10 +206,10 @@ class Runner(Expander):
             state, before = self.state, tuple(self.skipped)
             line = Line(words, span, state.environment(), cwd, self.doubts > 0, before, state.unexported())
             self.candidates.append((line, is_launch))
-        made = launches.makes(words)
-        text = " ".join(words)
-        self.skip(text if made == "named" and is_known(text) else command.written, span, made)
-        return Status.MAYBE if made == "nothing" and not _ACTIONS.fullmatch(words[0]) else Status.WORKS
+        made, outputs = launches.effect(words)
+        self.skip(words[0], span, made, outputs)
+        is_question = made == "nothing" and harmless.makes(words[0]) in (None, "nothing")
+        return Status.MAYBE if is_question and not _ACTIONS.fullmatch(words[0]) else Status.WORKS
 
     def _call(self, function: tuple[Text, Node] | None, words: Argv) -> Status:
         if function is None or len(self.calls) >= MAX_CALLS:

@@ -17,6 +17,7 @@ from rankdoctor._jobfiles.shell.tokens import parsed
 from rankdoctor._jobfiles.shell.words import Reader, Simple, parts_of
 from rankdoctor._jobfiles.source import Span
 from rankdoctor._jobfiles.traced import Loose, is_known, standing_for
+from rankdoctor._launch.shell.outputs import redirected_to
 from rankdoctor._launch.shell.syntax import statements
 from rankdoctor._model.report import Unchecked
 from rankdoctor._model.station import UNKNOWN
@@ -101,7 +102,7 @@ class Interpreter(Runner):
         for name in re.findall(r"\b([A-Za-z_]\w*)\+?=", text):
             self.state.set(name, standing_for(UNKNOWN, text))
         self.state.unsettle(text)
-        self.skip(text, span, "variables")
+        self.skip("...", span, "variables")
         if self.printed is not None:
             self.printed.append(UNKNOWN)
         elif span and span not in self._unread:
@@ -194,7 +195,9 @@ class Interpreter(Runner):
             else:
                 status = self._branch(status.truth, way, lambda: Status.NO)
         if node.type == "redirected_statement" and pipelines[-1][1] and pipelines[-1][1][-1].type not in _SIMPLE:
-            self.skip(self.text.of(node.children[-1]), self.text.span(node.start_byte, node.end_byte), "named")
+            target = re.sub(r"""^[\d&]*[<>]+ *|["']""", "", str(self.text.of(node.children[-1])))
+            outputs = redirected_to(re.sub(r"\$\w+|\$\{.*\}|\$\(.*\)|`.*`|~", "*", target))
+            self.skip(">", self.text.span(node.start_byte, node.end_byte), "named", outputs)
             if self.printed is not None:
                 self.printed.append(UNKNOWN)
         return status

@@ -7,9 +7,10 @@ from rankdoctor._jobfiles.traced import is_known
 from rankdoctor._jobfiles.workload import Line
 from rankdoctor._launch.known import lacks_verb, starts_ranks
 from rankdoctor._launch.shell import harmless
-from rankdoctor._launch.shell.effects import MANAGERS, STARTS
+from rankdoctor._launch.shell.effects import MANAGERS
+from rankdoctor._launch.shell.outputs import Effect, effect_of
 from rankdoctor._launch.words import Argv, name_of
-from rankdoctor._model.skipped import Makes
+from rankdoctor._model.station import UNKNOWN
 
 MAX_ROUNDS = 4
 """Of a line that is run again and again with other words."""
@@ -62,10 +63,16 @@ def sets_up(words: Argv) -> bool:
     return name in ("source", ".", "deactivate", "workon", "pyenv")
 
 
-def makes(words: Argv) -> Makes:
+def effect(words: Argv) -> Effect:
+    """Return what a command could create, apart from its redirections."""
     name = name_of(words[0])
-    if STARTS.match(name):
-        return "software" if re.search(r"\b(pip|install|setup|build)", " ".join(words[1:])) else "files"
     if name in harmless.table().setup and name not in ("conda", "mamba", "micromamba", "spack"):
-        return "nothing"
-    return harmless.makes(name) or ("nothing" if name in harmless.table().substitutions else "software")
+        return Effect()
+    if name in harmless.table().substitutions and not harmless.makes(name):
+        return Effect()
+    return effect_of([pattern(word) for word in words])
+
+
+def pattern(word: str) -> str:
+    """Return an expanded word as a pattern of paths."""
+    return str(word).replace(UNKNOWN, "*")

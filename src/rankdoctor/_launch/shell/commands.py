@@ -3,10 +3,11 @@
 import re
 import shlex
 
+from msgspec.structs import replace
 from tree_sitter import Node
 
 from rankdoctor._launch.shell import harmless, inputs
-from rankdoctor._launch.shell.effects import MANAGERS, assigned_by
+from rankdoctor._launch.shell.effects import MANAGERS, assigned_by, inert
 from rankdoctor._launch.shell.lines import hands_on
 from rankdoctor._launch.shell.notes import NOTE_COMMAND
 from rankdoctor._launch.shell.syntax import may_fail, words_of
@@ -28,26 +29,27 @@ class Commands(Writer):
             return self._enter(words, settings) if self._route else self._launch(node, settings)
         name = self._script.literal(words[0]) if words else None
         if self._manner.hands_on and not self._depth and hands_on(self._script, node):
-            self._record(node, "nothing")
+            self._pass_over(node)
             return self._launch(node, settings)
         arguments = self._words(words[1:])
         if name in self.definitions:
-            return " ".join([*settings, f"__rd_user_{name}", arguments])
+            return " ".join([*settings, self._placed(node, f"__rd_user_{name}"), arguments])
         if name in ("cd", "pushd") and UNKNOWN not in arguments:
             if len(words) == 1 or arguments.endswith("-") or self._depth:
                 return f"{name} {arguments}"
-            return "eval " + shlex.quote(f"{self._note} cd {self._words(words[-1:])}; {name} {arguments}")
+            note = f"{self._placed(node, self._note)} cd {self._words(words[-1:])}"
+            return "eval " + shlex.quote(f"{note}; {name} {arguments}")
         if name == "source" and re.fullmatch(r"\S*/bin/activate\.csh", arguments):
             return f"source {arguments}"
         if name in ("source", ".") and arguments and UNKNOWN not in arguments:
             self.sources = True
-            text = f"{self._source} {arguments}"
+            text = f"{self._placed(node, self._source)} {arguments}"
             if name == "source" and self._manner.posix:  # dash has only `.`
                 return f"if command -v source >/dev/null; then {text}; else source || {self._failed(node)}; fi"
             return text
         if name == "exit" or (name == "exec" and len(words) > 1 and self._manner.posix):
             if name == "exec":
-                self._record(node, "nothing")
+                self._pass_over(node)
             return f"exec {NOTE_COMMAND} unreached" + ' "$__rd_here"' * self._manner.traced
         if name == "set" and (options := harmless.shell_options(arguments)) is not None:
             return f"set {options}" if options else "true"
@@ -83,7 +85,7 @@ class Commands(Writer):
         if redirect and given and is_safe and is_portable and UNKNOWN not in text + given:
             self._names.unknown.update(names * self._names.doubts(self._script, redirect))
             return f"{text} {given}"
-        return f"{{ {self._record(node, 'nothing')}; {self._forgotten(names)}; }}"
+        return f"{{ {self._pass_over(node)}; {self._forgotten(names)}; }}"
 
     def _launch(self, node: Node, settings: list[str]) -> str:
         # Its words are expanded, which under `set -u` may be where the shell stops.
@@ -116,7 +118,7 @@ class Commands(Writer):
             self.exported += texts[1:] * (keyword.type == "export" or "x" in texts[0])
             return "true"
         if any(UNKNOWN in self._words([each]).partition("=")[0] for each in rest):
-            return self._skip(node, "variables")
+            return self._record([replace(inert(self._script, node), makes="variables")])
         self.assigned += [self._script.text(each) for each in rest if each.type == "variable_name"]
         if keyword.type in ("declare", "typeset") and self._depth and not self._in_function:
             return f"{keyword.type} -g {self._words(rest)}"  # A sourced file is replayed as a function.

@@ -7,7 +7,8 @@ from tree_sitter import Node
 
 from rankdoctor._launch.shell import harmless
 from rankdoctor._launch.shell.commands import READERS, Commands
-from rankdoctor._launch.shell.effects import STARTS, WRITES, assigned_by
+from rankdoctor._launch.shell.effects import WRITES, assigned_by
+from rankdoctor._launch.shell.outputs import STARTS
 from rankdoctor._launch.shell.syntax import statements, walk, words_of
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.station import UNKNOWN
@@ -110,19 +111,20 @@ class Flow(Commands):
         return harmless.makes(name) in (None, "nothing")
 
     def _redirected(self, node: Node, last: Emit | None = None) -> str:
-        body = node.child_by_field_name("body")
+        body, written = node.child_by_field_name("body"), []
         for redirect in node.children_by_field_name("redirect"):
             if self._holds_target(redirect):  # What follows a here-document's marker is parsed as part of it.
-                self._skip(node, "files")
+                self._skip(node, before=self._target)
                 return self._block(redirect, [next(each for each in redirect.children if self._holds_target(each))])
             if redirect.type == "heredoc_redirect" and not self._holds_target(node):
                 return self._with_document(node, redirect)
             if WRITES.match(self._script.text(redirect)) and not self._holds_target(node):
-                self._record(redirect, "named")
-        if body is None:
-            return ":"
+                written.append(self._skip(redirect))
         last = last or self._statement
-        return self._list(body, last) if body.type == "list" else last(body)
+        text = ":" if body is None else self._list(body, last) if body.type == "list" else last(body)
+        # In a function or a sourced file, the redirection has to report that it was met.
+        reports = [each for each in written if each != ":"]
+        return f"{{ {'; '.join(reports)}; {text}; }}" if reports else text
 
     def _with_document(self, node: Node, heredoc: Node) -> str:
         body, after = node.child_by_field_name("body"), heredoc.child_by_field_name("right")
@@ -179,7 +181,14 @@ class Flow(Commands):
         head = self._words(node.children_by_field_name("variable")) + f" in {self._words(values)}" * bool(values)
         for value in values:
             self._learn(head.partition(" ")[0], value, head)
-        return f"for {head}; do {self._block(node.children_by_field_name('body')[0])}; done"
+        body = node.children_by_field_name("body")[0]
+        text = f"for {head}; do {self._block(body)}; done"
+        holder = next((each for each in statements(body) if self._holds_target(each)), None)
+        if holder is not None and holder.type in ("if_statement", "case_statement"):
+            # The first turns may pass the launch by, and run what follows it.
+            for each in statements(body)[statements(body).index(holder) + 1 :]:
+                self._skip(each)
+        return text
 
     def _while(self, node: Node) -> str:
         """Only a loop over the shell's arguments is made. It is cut off, in case a skipped line is what ends it."""

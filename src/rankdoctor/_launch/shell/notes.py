@@ -8,12 +8,14 @@ MAX_SOURCED = 65536
 
 _FIND = 'f=$2; [ -f "$f" ] || f=$(IFS=:; for d in $PATH; do [ -f "$d/$2" ] && echo "$d/$2" && break; done); '
 _NOTE = (
-    f"{SH_SAY}case $1 in "
-    'cd) (cd "$2") 2>/dev/null || printf "%s\\0" "$2" | say no-folder;; '
-    f'source) {_FIND}PATH=/usr/bin:/bin:$PATH; [ -r "$f" ] || {{ printf "%s\\0" "$2" | say no-file; exit 1; }}; '
+    f"{SH_SAY}"
+    'tell() { printf "%s\\0\\0\\0%s\\0%s" "$2" "$SHELL" "$__rd_place $PWD" | say "$1"; }; case $1 in '
+    'cd) (cd "$2") 2>/dev/null || tell no-folder "$2";; '
+    f'source) {_FIND}PATH=/usr/bin:/bin:$PATH; [ -r "$f" ] || {{ tell no-file "$2"; exit 1; }}; '
     'case $f in /*) ;; *) f=$PWD/${f#./};; esac; e=; [ -e "${f%/*}/../pyvenv.cfg" -o -e "${f%/*}/../conda-meta" ] '
     f'&& e=1; {{ printf "%s\\0" "$f" "$(cksum <"$f")" "$e" "$SHELL"; head -c {MAX_SOURCED + 1} "$f"; }} | say source;; '
-    '*) printf "%s\\0" "$2" "" "" "$SHELL" "" | say "$1"; [ "$1" = failed ] && exit 1; exit 0;; esac'
+    'failed) tell failed "$2"; exit 1;; '
+    '*) printf "%s\\0" "$2" "" "" "$SHELL" "" | say "$1"; exit 0;; esac'
 )
 NOTE_COMMAND = f"/bin/sh -c {shlex.quote(_NOTE)} sh"
 """Takes the note's kind and subject."""

@@ -19,6 +19,11 @@ from rankdoctor._model.skipped import Skipped
 from rankdoctor._model.station import Note
 
 
+def unread(path: str) -> Skipped:
+    """Describe a sourced file that is not replayed at all, and so may do anything."""
+    return Skipped("source", path, makes="variables")
+
+
 class Replay(Flow):
     """The replay of `main` up to the launch line at the end of `route`, given the sourced files known so far."""
 
@@ -69,11 +74,7 @@ class Replay(Flow):
         if harmless.is_activation(note.subject, note.activates):
             return "", f'{pattern}) __rd_file=$1; shift; . "$__rd_file" "$@";; '
         if script is None or script.root.has_error:
-            why = "too large" if script is None else "not understood"
-            return (
-                "",
-                f"{pattern}) {self._met(Skipped(f'source {note.subject} # {why}', 'variables'))};; ",
-            )
+            return "", f"{pattern}) {self._met([unread(note.subject)])};; "
         renamed = {"BASH_SOURCE": f"__rd_path{number}", "0": f"__rd_zero{number}"}
         self._turn_to(script, harmless.Names(renamed, set()), 1)
         zero = f'__rd_zero{number}=$0; [ -z "${{ZSH_VERSION-}}" ] || __rd_zero{number}=$1'

@@ -19,6 +19,7 @@ _ESCAPED_BLANK = re.compile(rb"(?<!\\)\\[ \t]")
 _BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
 _EXIT = re.compile(rb"(?m)^exit\b.*\n")
 _MAX_EXITS = 8
+_PROGRAM = re.compile(r"[\w.+-]{1,32}|\$\w+|\$\{\w+\}|[\[({!:<>&]+")
 
 
 class Script:
@@ -45,7 +46,7 @@ class Script:
 
     def statement(self, node: Node) -> Statement:
         column = len(self.between(self.source.rfind(b"\n", 0, node.start_byte) + 1, node.start_byte)) + 1
-        return Statement(self.text(node), self.path, self.line(node), column)
+        return Statement(self.text(node), self.path, self.line(node), column, program_of(self, node))
 
     def literal(self, word: Node) -> str | None:
         """The word's value, if it is the same wherever it is read."""
@@ -116,6 +117,21 @@ def statements(node: Node) -> list[Node]:
 def words_of(command: Node) -> list[Node]:
     """A simple command's name and arguments."""
     return [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
+
+
+def program_of(script: Script, statement: Node) -> str:
+    """Return the word by which a report names a statement: its program or keyword, and none of its arguments."""
+    if statement.type == "command" and (words := words_of(statement)):
+        return reportable(script.text(words[0]))
+    if statement.type == "variable_assignment":
+        return script.text(statement.children[0]).partition("[")[0] + "="
+    return program_of(script, statement.children[0]) if statement.child_count else reportable(script.text(statement))
+
+
+def reportable(program: str) -> str:
+    """Return a command word without its directory, or `...` if it does not look like a program's name."""
+    name = program.replace('"', "").rpartition("/")[2]
+    return name if _PROGRAM.fullmatch(name) else "..."
 
 
 @cache

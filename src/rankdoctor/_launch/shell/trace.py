@@ -19,6 +19,8 @@ class Statement(NamedTuple):
     """None for text from the command line."""
     line: int
     column: int
+    program: str
+    """Its first word, which names it where its arguments are not shown."""
 
 
 class Origin(NamedTuple):

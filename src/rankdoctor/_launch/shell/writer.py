@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from tree_sitter import Node
 
 from rankdoctor._launch.shell import harmless, trace
-from rankdoctor._launch.shell.effects import most_made
-from rankdoctor._launch.shell.syntax import Script, within, words_of
-from rankdoctor._model.skipped import Makes, Skipped
+from rankdoctor._launch.shell.effects import inert, skipped_in
+from rankdoctor._launch.shell.syntax import Script, in_loop, within, words_of
+from rankdoctor._model.skipped import Skipped
 from rankdoctor._model.station import UNKNOWN
 
 _OWN_PATH = {"BASH_SOURCE": "__rd_main"}
@@ -31,6 +32,8 @@ class Manner(NamedTuple):
     """It logs what each statement changes, and where it stops: see `trace`."""
     inherited: str = ""
     """The definitions of the functions that a shell further out exports."""
+    level: int = 0
+    """How many launchers stand before this shell."""
 
 
 class Writer:
@@ -48,7 +51,7 @@ class Writer:
         """Of `main`."""
         self.skipped: list[Skipped] = []
         """The lines of `main` that are left out before the launch."""
-        self.unsure: dict[str, Skipped] = {}
+        self.unsure: dict[str, list[Skipped]] = {}
         """The lines left out of functions and sourced files, by the name under which each reports being met."""
         self.sources = False
         self.doubtful = False
@@ -114,21 +117,38 @@ class Writer:
         return f"{{ __rd_at {len(self.statements) - 1} '{' '.join(assigned)}' && :; {text}; }}"
 
     def _failed(self, node: Node) -> str:
-        return f"{self._note} failed {shlex.quote(self._script.text(node))}"
+        return f"{self._placed(node, self._note)} failed {shlex.quote(self._script.text(node))}"
 
-    def _skip(self, node: Node, least: Makes = "nothing") -> str:
-        return self._record(node, most_made(self._script, node, least))
+    def _placed(self, node: Node, command: str) -> str:
+        """Return the command, told how many skipped statements come before it, for any note that it sends."""
+        # In a loop, a value may fail in a later turn, after all of the loop's lines.
+        if self._depth or (in_loop(node) and "$" in self._script.text(node)):
+            return command
+        setting = f"__rd_place={self._manner.level}.{len(self.skipped)}"
+        # The csh family has no assignments before a command.
+        return f"/usr/bin/env {setting} {command}" if command.startswith("/") else f"{setting} {command}"
 
-    def _record(self, node: Node, made: Makes) -> str:
-        line = Skipped(self._script.text(node), made, self._script.path, self._script.line(node))
-        self.skipped += [line] * (not self._depth)
-        text = self._met(line) if self._depth else ":"
+    def _skip(self, node: Node, before: Node | None = None) -> str:
+        """Leave a statement out. With `before`, only the part of it that precedes that command counts."""
+        return self._record(skipped_in(self._script, node, before))
+
+    def _pass_over(self, node: Node) -> str:
+        """Leave out a statement that creates nothing on the way to the launch."""
+        return self._record([inert(self._script, node)])
+
+    def _record(self, lines: list[Skipped]) -> str:
+        if self._depth:
+            text = self._met(lines)
+        else:
+            text, order = ":", len(self.skipped)
+            self.skipped += [replace(line, order=order) for line in lines]
         # It may set a variable at which the replay would otherwise stop.
-        return f"{{ {text}; set +u; }}" if made == "variables" and self._manner.posix else text
+        sets_variables = any(line.makes == "variables" for line in lines)
+        return f"{{ {text}; set +u; }}" if sets_variables and self._manner.posix else text
 
-    def _met(self, line: Skipped) -> str:
+    def _met(self, lines: list[Skipped]) -> str:
         name = f"line-{len(self.unsure)}"
-        self.unsure[name] = line
+        self.unsure[name] = lines
         # Once only, since a note takes several processes and the line may stand in a loop.
         met = f"__rd_met{len(self.unsure)}"
         return f'{{ [ "${{{met}-}}" ] || __rd_note skipped {name}; {met}=1; }}' if self._manner.reports else ":"

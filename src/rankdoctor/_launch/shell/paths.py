@@ -1,0 +1,125 @@
+"""Turns a script's words into patterns of the paths that they could expand to, as in `Output.pattern`."""
+
+import posixpath
+import re
+from collections import Counter
+from functools import lru_cache
+
+from msgspec.structs import replace
+from tree_sitter import Node
+
+from rankdoctor._launch.shell.syntax import Script, in_loop, walk, words_of
+from rankdoctor._model.skipped import Output
+
+_VARIABLE = re.compile(r"\$(?:([a-zA-Z_]\w*)|\{([a-zA-Z_]\w*)\})")
+_SET_OTHERWISE = re.compile(r"\b(?:read|mapfile|readarray|getopts|printf -v|let|unset)\b([^\n;<|]*)|\$\{(\w+):?=")
+_CHANGING = ("OLDPWD", "RANDOM", "SECONDS", "REPLY", "OPTARG", "BASHPID")
+_MAX_PATTERN = 1024
+_MAX_DIRECTORIES = 16
+
+
+class Paths:
+    """What the text of one script shows of its variables and working directories."""
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._values: dict[str, tuple[int, str]] = {}
+        """For a variable that is assigned once and for certain: where that ends, and its value."""
+        self._directories: list[tuple[int, str]] = []
+        """Each directory that a `cd` may lead to, with the place of that `cd`."""
+        nodes = list(walk(script.root))
+        assignments = [node for node in nodes if node.type == "variable_assignment"]
+        self._counts = Counter(script.text(node.children[0]).partition("[")[0] for node in assignments)
+        self._counts.update(script.text(node.children[1]) for node in nodes if node.type == "for_statement")
+        for operands, defaulted in _SET_OTHERWISE.findall(script.between(0, None)):
+            self._counts.update(re.findall(r"\w+", operands or defaulted))
+        self._counts.update(_CHANGING)
+        for node in nodes:
+            if node.type == "variable_assignment":
+                self._learn(node)
+            elif node.type == "command" and (words := words_of(node)) and script.text(words[0]) in ("cd", "pushd"):
+                self._enter(node, self.pattern(words[-1]) if words[1:] else "${HOME}")
+
+    def pattern(self, word: Node) -> str:
+        """Return the pattern of all that a word could expand to."""
+        text = self._script.text(word)
+        if (literal := self._script.literal(word)) is not None:
+            return literal
+        if word.type == "word":
+            text = re.sub(r"\[.*\]|[?{}]", "*", text)
+            return re.sub(r"^~(?=/|$)", "${HOME}", text) if not re.match(r"~[^/]", text) else "*"
+        if word.type == "string_content":
+            return text
+        if variable := _VARIABLE.fullmatch(text):
+            return self._value(variable[1] or variable[2], word)
+        if text in ("$0", "${0}") and self._script.path:
+            return "*/" + posixpath.basename(self._script.path)
+        if text in ("$(pwd)", "`pwd`"):
+            return self._value("PWD", word)
+        if word.type not in ("string", "concatenation", "command_name"):
+            return "*"
+        if any(self._script.text(part) == "{" for part in word.children):
+            # Brace expansion: only the part before it is common to all its words.
+            first = next(part for part in word.children if self._script.text(part) == "{")
+            parts = [part for part in word.named_children if part.end_byte <= first.start_byte]
+            return "".join(map(self.pattern, parts)) + "*"
+        return "".join(map(self.pattern, word.named_children))
+
+    def placed(self, output: Output, command: Node) -> list[Output]:
+        """Return the output, once for each directory that the command may run in."""
+        if variable := re.fullmatch(r"\$\{(\w+)\}/?", output.pattern):
+            return [replace(output, if_unset=self._built_from(variable[1]))]
+        if output.pattern.startswith(("/", "$", "*")):
+            return [output]
+        is_repeated = in_loop(command) or _in_function(command)
+        entered = (each for at, each in self._directories if is_repeated or at < command.start_byte)
+        directories = dict.fromkeys(["", *entered])
+        return [replace(output, pattern=posixpath.join(each, output.pattern)) for each in directories]
+
+    def _value(self, name: str, use: Node) -> str:
+        if name == "PWD":
+            return "${PWD?}" if self._directories else "."
+        end, value = self._values.get(name, (0, None))
+        if value is not None and end <= use.start_byte:
+            return value
+        return f"${{{name}?}}" if self._counts[name] else f"${{{name}}}"
+
+    def _learn(self, assignment: Node) -> None:
+        name, value = self._script.text(assignment.children[0]), assignment.child_by_field_name("value")
+        statement = assignment.parent
+        if statement is not None and statement.type == "declaration_command":
+            statement = statement.parent
+        is_certain = statement is not None and statement.type == "program" and assignment.children[1].type == "="
+        if value is not None and is_certain and self._counts[name] == 1:
+            pattern = self.pattern(value)
+            # A value with a blank may be several words.
+            if pattern != "*" and len(pattern) < _MAX_PATTERN and " " not in pattern:
+                self._values[name] = (assignment.end_byte, pattern)
+
+    def _enter(self, command: Node, target: str) -> None:
+        at = 0 if _in_function(command) else command.start_byte
+        found = [target]
+        if not target.startswith(("/", "$", "*")):
+            found += [posixpath.join(earlier, target) for _, earlier in self._directories]
+        if len(self._directories) + len(found) > _MAX_DIRECTORIES:
+            found = ["*"]
+        self._directories += [(at, each) for each in found]
+
+    def _built_from(self, name: str) -> tuple[str, ...]:
+        """Return the paths that the script makes of an empty variable, or `*` if it hands the variable itself on."""
+        text, use = self._script.between(0, None), rf"\$(?:{name}\b|\{{{name}\}})"
+        handed_on = rf'(\bcd |\bpushd |dir[ =]|-D ?|(?<![\w-])\w+=\S*)"?{use}"?/?(?![\w/".])'
+        has_default, is_extended = rf"\$\{{{name}[^\w}}]", rf'{use}"?/"?\$'
+        if re.search(f"{handed_on}|{has_default}|{is_extended}", text):
+            return ("*",)
+        return tuple(dict.fromkeys(re.findall(rf'{use}"?(/[\w.+-]+)', text)))
+
+
+@lru_cache(16)
+def paths_of(script: Script) -> Paths:
+    """Return the Paths of a script, which is replayed once for each of its launch lines."""
+    return Paths(script)
+
+
+def _in_function(node: Node) -> bool:
+    return node.parent is not None and (node.parent.type == "function_definition" or _in_function(node.parent))
