@@ -26,7 +26,7 @@ class Folder:
 
     def lint(self, *arguments, status=None):
         done = self.run("--format", "json", *arguments)
-        assert status in (None, done.exit_code), done.output
+        assert done.exit_code != 70 if status is None else done.exit_code == status, done.output
         return json.loads(done.stdout)
 
     def line(self, name, text):

@@ -228,9 +228,9 @@ def test_a_near_miss_is_quiet(folder, job, changes):
     ids=["windows", "json"],
 )
 def test_safe_edits_keep_the_rest_of_the_file(folder, saved):
-    broken = changed(TORCH, {'"3"': "3", "name: pytorch": "name: main", RUN: "[torchrun, train.py, $EPOCHS]"})
+    broken = changed(TORCH, {'"3"': "3", "name: pytorch": "name: main", RUN: "[torchrun, --nnodes=$PET_NNODES, a.py]"})
     folder.lint("--fix", folder.write("job", saved(broken).encode()), status=0)
-    assert folder.read("job") == saved(changed(TORCH, {RUN: "[torchrun, train.py, $(EPOCHS)]"}))
+    assert folder.read("job") == saved(changed(TORCH, {RUN: "[torchrun, --nnodes=$(PET_NNODES), a.py]"}))
 
 
 def test_a_runtime_is_mended_in_its_own_file_and_a_trainjob_may_not_set_its_variables(folder):

@@ -165,7 +165,6 @@ SOUND = [
     batch("--gres=gpu:<count>", "torchrun --nproc_per_node=8 a.py"),
     batch("-N 1", "#PBS -l nodes=2\nsrun -N 2 ./a"),
     batch("-N 2; --ignore-pbs", "#PBS -l nodes=1 -P project\nsrun -N 2 ./a"),
-    batch("", "#PBS -l select=1 -P project\nmpirun -np 8 ./a"),
     batch("-N 1; -n 1; --gres=gpu:1", f"sbatch -N4 --gres=gpu:8 --wrap 'srun -N4 torchrun --nnodes=4 --nproc_per_node=8 {C10D} a.py'"),
     batch("", "sbatch -N $1 --wrap 'srun -N4 ./a'"),
     batch("--nodes=2 # two; --mem=0; --time=1-12:00; -o %x.out; --container-image=i; -p <PARTITION>", "srun ./a"),

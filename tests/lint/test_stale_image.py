@@ -210,3 +210,22 @@ def test_one_architecture_is_in_order_for_pods_that_are_held_to_it(folder, image
     rules = {rule for rule, *_ in found(folder.lint("job.yaml", "--image", image.layout))}
 
     assert rules == {"literal-variable", "stale-path", "needless-entry"}
+
+
+def test_a_question_about_a_value_from_the_file_is_answered(folder, image):
+    """The rule on plugins asks where else the name is found, and that name is traced to the job file."""
+    text = JOB.replace(f"{OLD}/libnccl-ofi-tuner.so", "libnccl-other.so").replace(":$LD_LIBRARY_PATH", "")
+
+    report = folder.lint(folder.write("job.yaml", text), "--image", image.roots["linux/amd64"], status=0)
+
+    assert ("unusable-nccl-plugin", "warning", "NCCL_TUNER_PLUGIN") in found(report)
+
+
+def test_a_root_directory_serves_as_the_image(folder, image):
+    folder.write("job.yaml", JOB.replace("$PATH:/usr/bin", "/usr/bin"))
+    arguments = "job.yaml", "--image", image.roots["linux/amd64"]
+
+    before = folder.run(*arguments).stdout
+
+    assert "literal-variable" in before and "--image" not in before and "not known before the job runs" not in before
+    assert folder.lint(*arguments, "--fix", status=0)["findings"] == []

@@ -36,7 +36,7 @@ QUICK = [("fix", SIGTERM), ("image", SIGKILL)]
 )
 def test_a_file_is_whole_or_as_it_was(here, command, number):
     here.write("snapshot", "an earlier one")
-    here.write("job.sh", "#!/bin/bash\nmpirun -n 2 \\ \n  python train.py\n")
+    here.write("job.sh", "#!/bin/bash\nmpirun -n 2 python train.py \\ \n  --resume\n")
     here.write("job.yaml", MPI_JOB)
     if command == "image":
         images.build(here.path / "image", {"linux/amd64": here.write("root/etc/hostname", "a").parents[1]})

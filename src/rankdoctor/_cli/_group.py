@@ -1,16 +1,33 @@
 """The `rankdoctor` command, which loads each subcommand when it is named."""
 
 import importlib
+import io
 import os
 import re
 import sys
+from typing import Any
 
 import click
 
 from rankdoctor import __version__
+from rankdoctor._cli._reporting import OWN_FAILURE, BadInput
 
 _COMMANDS = sorted(name[:-3] for name in os.listdir(os.path.dirname(__file__)) if re.fullmatch(r"[a-z]+\.py", name))
-_OWN_FAILURE = 70
+
+
+class _StandardOutput(io.FileIO):
+    """Turns a failed write into a message, whichever command writes."""
+
+    _has_failed = False
+
+    def write(self, data: Any, /) -> int:
+        if self._has_failed:
+            return len(data)  # Python flushes once more as it exits.
+        try:
+            return super().write(data)
+        except OSError as error:
+            self._has_failed = True
+            raise BadInput(f"cannot write to standard output: {error.strerror}") from None
 
 
 class _Commands(click.Group):
@@ -39,6 +56,9 @@ def _rankdoctor() -> None:
 
 def run() -> None:
     """Run the command line and exit."""
+    if sys.stdout is not None:
+        buffer = io.BufferedWriter(_StandardOutput(1, "w", closefd=False))
+        sys.stdout = io.TextIOWrapper(buffer, sys.stdout.encoding, sys.stdout.errors, line_buffering=True)
     try:
         _rankdoctor(prog_name="rankdoctor")
     except Exception:
@@ -46,4 +66,4 @@ def run() -> None:
 
         traceback.print_exc()
         click.echo("rankdoctor: this is a fault in rankdoctor itself, and says nothing about the job", err=True)
-        sys.exit(_OWN_FAILURE)
+        sys.exit(OWN_FAILURE)

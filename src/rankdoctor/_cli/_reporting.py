@@ -3,17 +3,20 @@
 import os
 import signal
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
 
+from rankdoctor._cli._destination import Destination
+
 if TYPE_CHECKING:
     from rankdoctor._model.report import Report
 
 BAD_INPUT = 2
+OWN_FAILURE = 70
 _FORMATS = ("text", "json", "markdown", "sarif", "html")
 
 
@@ -30,7 +33,7 @@ class BadInput(click.ClickException):
 
 class Reporting(NamedTuple):
     form: str
-    output: str | None
+    output: Destination | None
     ignored: tuple[str, ...]
     strict: bool
     anonymize: bool = False
@@ -39,10 +42,10 @@ class Reporting(NamedTuple):
         if unknown := [name for name in self.ignored if name not in rules]:
             raise click.BadParameter(f"there is no rule {unknown[0]!r}; see `rankdoctor rules`", param_hint="--ignore")
 
-    def require_apart(self, *paths: str | None) -> None:
-        """The report must not take the place of these files."""
-        if self.output and any(path and os.path.realpath(path) == os.path.realpath(self.output) for path in paths):
-            raise click.BadParameter(f"{self.output!r} is the snapshot's file", param_hint="--output")
+    def require_apart(self, inputs: Iterable[str | None]) -> None:
+        """Refuse to go on if the report would take the place of one of these files."""
+        if self.output:
+            self.output.require_apart(inputs)
 
     @property
     def is_shared(self) -> bool:
@@ -73,20 +76,30 @@ class Reporting(NamedTuple):
         self.emit(self.render(report, manuals))
 
     def emit(self, text: str) -> None:
-        try:
-            with click.open_file(self.output or "-", "w", errors="backslashreplace") as file:
+        if self.output is None:
+            require_standard_output()
+            with click.open_file("-", "w", errors="backslashreplace") as file:
                 click.echo(text, file, color=False if os.environ.get("NO_COLOR") else None)
+            return
+        try:
+            self.output.write(f"{click.unstyle(text)}\n".encode(errors="backslashreplace"))
         except OSError as error:
-            if not self.output:
-                raise
-            raise BadInput(f"cannot write `{self.output}`: {error.strerror}") from None
+            raise BadInput(f"cannot write `{self.output.path}`: {error.strerror}") from None
 
     def finish(self, report: "Report", unreadable: bool = False, manuals: Mapping[str, str] | None = None) -> NoReturn:
         """Write the report and exit. `unreadable`: one of the inputs could not be read."""
+        from rankdoctor._model.own_faults import own_faults
         from rankdoctor._model.report import EXIT_STATUS
 
         self.write(report, manuals)
+        if own_faults(report.unchecked):
+            sys.exit(OWN_FAILURE)
         sys.exit(BAD_INPUT if unreadable else EXIT_STATUS[report.verdict])
+
+
+def require_standard_output() -> None:
+    if sys.stdout is None:
+        raise BadInput("cannot write to standard output: it is closed")
 
 
 def rule_ids(_ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
@@ -119,7 +132,10 @@ def reporting_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--strict", is_flag=True, help="Count warnings as errors.")
     @wraps(command)
     def gathered(**arguments: Any) -> None:
-        with _unwinding():
+        with _unwinding(), ExitStack() as stack:
+            path, arguments["output"] = arguments["output"], None
+            if path and path != "-":
+                arguments["output"] = stack.enter_context(closing(Destination(path, "--output")))
             command(reporting=Reporting(*map(arguments.pop, Reporting._fields)), **arguments)
 
     return gathered

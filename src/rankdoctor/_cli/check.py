@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rankdoctor._cli._destination import Destination, files_named_in
 from rankdoctor._cli._reporting import BadInput, Reporting, creatable, reporting_options
 
 if TYPE_CHECKING:
@@ -72,7 +73,9 @@ def check(
     from rankdoctor._workflows import check as workflow
 
     reporting.require_known(rules())
-    reporting.require_apart(save, against)
+    reporting.require_apart([save, against, *files_named_in(command)])
+    if save and reporting.output and os.path.realpath(save) == os.path.realpath(reporting.output.path):
+        raise click.BadParameter(f"{save!r} is the snapshot's file", param_hint="--output")
     if os.readlink("/proc/self/cwd").endswith(" (deleted)"):
         raise click.UsageError("the current folder has been removed")
     options = workflow.Options(
@@ -84,13 +87,18 @@ def check(
         against=None if against is None else _earlier(against),
         keep=kept.append if save else None,
     )
+    # The earlier snapshot has been read by now, so the new one may take its place.
+    saved = Destination(save, "--save") if save else None
+    if saved:
+        click.get_current_context().call_on_close(saved.close)
+        saved.require_apart(files_named_in(command))
     try:
         with Progress() as progress:
             report = workflow.check(command, options, progress.show)
     except UsageError as error:
         raise click.UsageError(str(error)) from None
-    if save:
-        report = _save(kept[0], save, report, reporting)
+    if saved:
+        report = _save(kept[0], saved, report, reporting)
     reporting.finish(report)
 
 
@@ -106,7 +114,7 @@ def _earlier(path: str) -> "Snapshot":
     return snapshot
 
 
-def _save(snapshot: "Snapshot", path: str, report: "Report", reporting: Reporting) -> "Report":
+def _save(snapshot: "Snapshot", destination: Destination, report: "Report", reporting: Reporting) -> "Report":
     """Gives the report with the names that the snapshot has. If it cannot be saved, the report is still written."""
     from msgspec.structs import replace
 
@@ -117,8 +125,9 @@ def _save(snapshot: "Snapshot", path: str, report: "Report", reporting: Reportin
         report, snapshot = anonymized(masked(report, shared=True), snapshot)
         snapshot = replace(snapshot, report=replace(snapshot.report, anonymized=True))
     try:
-        file.save(snapshot, path)
-    except file.SnapshotError as error:
+        destination.require_apart(())
+        file.save(snapshot, destination.path)
+    except (file.SnapshotError, click.BadParameter) as error:
         reporting.write(report)
         raise BadInput(str(error)) from None
     return report

@@ -34,6 +34,7 @@ def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str,
     from rankdoctor._render.safe import printable
     from rankdoctor._workflows.explain import Explainer
 
+    reporting.require_apart([*paths, job])
     try:
         explainer = Explainer(reporting.ignored, reporting.strict)
     except BadSignatures as error:

@@ -34,6 +34,7 @@ def libs(target: str | None, module: str | None, reporting: Reporting) -> None:
 
     if unknown := [name for name in reporting.ignored if name not in MANUALS]:
         raise click.BadParameter(f"`libs` has no rule {unknown[0]!r}, only {', '.join(MANUALS)}", param_hint="--ignore")
+    reporting.require_apart([target])
     try:
         tree = judged(trace(target, module, dict(os.environ), os.getcwd()), reporting.ignored, reporting.strict)
     except UnreadableInput as error:

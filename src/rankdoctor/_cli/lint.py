@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from rankdoctor._cli._reporting import Reporting, reporting_options
+from rankdoctor._cli._reporting import Reporting, reporting_options, require_standard_output
 
 
 def _platforms(_ctx: click.Context, _param: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -28,7 +28,7 @@ def _platforms(_ctx: click.Context, _param: click.Parameter, names: tuple[str, .
 )
 @click.option("--pull", is_flag=True, help="Fetch the images that the files name.")
 @click.option("--diff", is_flag=True, help="Show the edits that --fix would make.")
-@click.option("--fix", is_flag=True, help="Make the edits that need no judgement.")
+@click.option("--fix", is_flag=True, help="Correct what cannot have been working as it is written.")
 @reporting_options
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
 def lint(
@@ -59,7 +59,15 @@ def lint(
     from rankdoctor._workflows import lint as workflow
 
     reporting.require_known(rules())
-    options = workflow.Options(images, platforms, pull, diff, fix, reporting.ignored, reporting.strict)
+    reporting.require_apart([*paths, *images])
+
+    def found(files: list[str]) -> None:
+        if reporting.output:
+            # The search has opened every file under the directories, an earlier report among them.
+            reporting.output.watch()
+            reporting.output.require_apart(files)
+
+    options = workflow.Options(images, platforms, pull, diff, fix, reporting.ignored, reporting.strict, found)
     try:
         with Progress() as progress:
             progress.show("reading the job files")
@@ -67,6 +75,7 @@ def lint(
     except UsageError as error:
         raise click.UsageError(str(error)) from None
     if diff:
+        require_standard_output()
         # Standard output holds one document, unless that is text for people.
         stream = sys.stdout if reporting.form == "text" or reporting.output else sys.stderr
         text = "\n".join(map(printable, linted.diff.split("\n"))) if stream.isatty() else linted.diff

@@ -20,7 +20,7 @@ def report(reporting: Reporting, file: str) -> None:
     from rankdoctor._workflows import report as workflow
 
     reporting.require_known(rules())
-    reporting.require_apart(file)
+    reporting.require_apart([file])
     try:
         judged = workflow.report(file, reporting.ignored, reporting.strict)
     except SnapshotError as error:

@@ -1,9 +1,16 @@
 """`rankdoctor run`."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 import click
 
+from rankdoctor._cli._destination import files_named_in
 from rankdoctor._cli._reporting import Reporting, reporting_options
 from rankdoctor._cli.check import check
+
+if TYPE_CHECKING:
+    from rankdoctor._model.report import Report
 
 _AS_IN_CHECK = [each for each in check.params if each.name in ("imports", "deep", "timeout")]
 
@@ -22,6 +29,7 @@ def run(
     Exit status: the job's own, or 125 if it was not launched.
     """
     from rankdoctor._workflows import run as workflow
+    from rankdoctor._workflows.run.aside import say
     from rankdoctor._workflows.run.decision import Wishes
 
     if reporting.ignored:
@@ -30,8 +38,19 @@ def run(
 
         if any(name not in rules() for name in reporting.ignored):
             reporting.require_known([*rules(), *catalog().by_id()])
+    reporting.require_apart(files_named_in(command))
+
+    def write(report: "Report", manuals: Mapping[str, str] | None) -> None:
+        """Fall back on standard error, so that what becomes of the job does not depend on `--output`."""
+        try:
+            reporting.write(report, manuals)
+        except click.ClickException as error:
+            say(error.format_message())
+            reporting._replace(output=None).write(report, manuals)
+
     wishes = Wishes(
-        write=reporting.write,
+        write=write,
+        descriptors=reporting.output.descriptors if reporting.output else (),
         brief=reporting.form == "text" and not reporting.output,
         discreet=reporting.is_shared,
         describe=reporting.describes,

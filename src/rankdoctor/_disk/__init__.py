@@ -1,15 +1,41 @@
 """Writes a file whole or not at all."""
 
 import contextlib
+import errno
 import os
+import signal
 import stat
 from collections.abc import Iterator
 from typing import IO
 
+_NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV, errno.EINVAL, errno.ENOTSUP)
+"""Why a writable file may not be replaced: it is another user's or a bind mount, or its directory is read-only."""
+
+
+def write_whole(path: str, data: bytes) -> None:
+    """Give one of the user's files this content, and keep its links, owner, mode and extended attributes.
+
+    A new file takes its place if one can have all of these. Otherwise the file is overwritten in place.
+    """
+    exists = os.path.exists(path)
+    if not exists or os.stat(path).st_nlink == 1:
+        try:
+            with replacing(path) as file:
+                if exists:
+                    _copy_metadata(path, file.fileno())
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            return
+        except OSError as error:
+            if not exists or error.errno not in _NOT_ALLOWED:
+                raise
+    _overwrite(path, data)
+
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that gets its name only once it is whole. One that it replaces keeps its mode, and links to it.
+    """Open a file that gets its name only once it is whole. Symbolic links to the one that it replaces stay.
 
     Until then it has no name at all, so that even SIGKILL leaves nothing. NFS and Lustre have no such files, and
     there it is `.partial-*` meanwhile.
@@ -22,9 +48,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         except OSError:
             number = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         with open(number, "wb", 1 << 20) as file:
-            with contextlib.suppress(FileNotFoundError, PermissionError):
-                os.chmod(number, stat.S_IMODE((old := os.stat(path)).st_mode))
-                os.chown(number, old.st_uid, old.st_gid)
             yield file
             file.flush()
             if not os.path.exists(partial):
@@ -34,3 +57,50 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(partial)
+
+
+def _copy_metadata(path: str, file: int) -> None:
+    """Copy what `shutil.copystat` would, less the times, and raise where that would silently leave something out."""
+    old = os.stat(path)
+    os.chown(file, old.st_uid, old.st_gid)
+    wanted, inherited = _attributes(path), _attributes(file)
+    for name in inherited.keys() - wanted.keys():
+        os.removexattr(file, name)
+    for name, value in wanted.items() - inherited.items():
+        os.setxattr(file, name, value)
+    os.chmod(file, stat.S_IMODE(old.st_mode))
+
+
+def _attributes(file: str | int) -> dict[str, bytes]:
+    """Read the extended attributes, which hold the access control list too."""
+    try:
+        return {name: os.getxattr(file, name) for name in os.listxattr(file)}
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return {}
+
+
+def _overwrite(path: str, data: bytes) -> None:
+    """Write in place. The file grows first, so that a full disk is met before any old byte has changed."""
+    with open(path, "r+b", buffering=0) as file:
+        old = file.read()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            _write_at(file.fileno(), data[len(old) :], len(old))
+            _write_at(file.fileno(), data[: len(old)], 0)
+            file.truncate(len(data))
+        except OSError:
+            file.truncate(len(old))
+            _write_at(file.fileno(), old, 0)
+            raise
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _write_at(file: int, data: bytes, offset: int) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(file, data[done:], offset + done)
+    # NFS reports a full disk or quota only now.
+    os.fsync(file)

@@ -5,6 +5,8 @@ import posixpath
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from rankdoctor._data.conventions import roles
 from rankdoctor._jobfiles.ground import Ground
 from rankdoctor._jobfiles.model import Model
@@ -69,9 +71,15 @@ class Modelled:
                 mounts=[*(str(each.target) for each in self._ground.mounts), SOMEWHERE],
             )
             try:
-                view.answers[need] = self._still.answer(need)
+                view.answers[need] = self._still.answer(_untraced(need))
             except Unanswerable as why:
                 view.refusals[need] = str(why)
+
+
+def _untraced(need: Need[Any]) -> Need[Any]:
+    """Copy a Need with ordinary strings. A rule builds it from a job file's values, which remember their places."""
+    copy: Need[Any] = msgspec.convert(msgspec.to_builtins(need, enc_hook=str.__str__), type(need))
+    return copy
 
 
 def _has_several(group: Group, ground: Ground) -> bool:

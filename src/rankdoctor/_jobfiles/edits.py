@@ -1,13 +1,24 @@
 """Minimal changes to a job file: of a word, of an entry of a search path, of a launch line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
+
+from msgspec.structs import replace
 
 from rankdoctor._jobfiles.source import Source, Span
 from rankdoctor._jobfiles.traced import Traced, verbatim
 from rankdoctor._launch.words import Argv, written
 from rankdoctor._model.report import Edit
+
+
+def safe_if(cannot_work: bool, edits: Iterable[Edit]) -> tuple[Edit, ...]:
+    """Let `--fix` apply the edits if the text cannot have been doing what its author wanted.
+
+    That it is probably a mistake is not enough. Either Slurm, Kubernetes, the shell or the launcher rejects the text,
+    or the job's image shows that it has no effect there; and the correction has only one reading.
+    """
+    return tuple(replace(edit, safe=cannot_work) for edit in edits)
 
 
 def applied(source: Source, edits: Sequence[Edit]) -> Source | None:
@@ -29,20 +40,20 @@ def is_bare(text: str) -> bool:
     return bool(re.fullmatch(r"[\w@%+=:,./^-]*", text))
 
 
-def replaced(old: str, new: str, safe: bool) -> tuple[Edit, ...]:
+def replaced(old: str, new: str, safe: bool = False) -> tuple[Edit, ...]:
     """Nothing where the text is not written in one piece, or the new text would need quotes."""
     span = verbatim(old)
     return (span.edit(new, safe),) if span and is_bare(new) else ()
 
 
-def without_entry(value: str, start: int, end: int, safe: bool) -> tuple[Edit, ...]:
+def without_entry(value: str, start: int, end: int) -> tuple[Edit, ...]:
     """Takes `value[start:end]` out of a search path, with one of its colons."""
     pieces = (Traced(value).cut(start, end + 1), Traced(value).cut(max(start - 1, 0), end))
     span = next(filter(None, (verbatim(piece) for piece in pieces if len(piece) > end - start)), None)
-    return (span.edit("", safe),) if span else ()
+    return (span.edit(""),) if span else ()
 
 
-def without_export(name: str, value: str, safe: bool) -> tuple[Edit, ...]:
+def without_export(name: str, value: str) -> tuple[Edit, ...]:
     """Takes `-x NAME=value` out of shell text, or its two lines out of a YAML list."""
     span = verbatim(value)
     if span is None:
@@ -53,11 +64,11 @@ def without_export(name: str, value: str, safe: bool) -> tuple[Edit, ...]:
         rf"-x +{name}={re.escape(value)} +",
     )
     found = (match for form in forms for match in re.compile(form, re.M).finditer(text, start, span.end + 8))
-    return tuple(Span(span.source, *m.span()).edit("", safe) for m in found if m.start() < span.start < m.end())
+    return tuple(Span(span.source, *m.span()).edit("") for m in found if m.start() < span.start < m.end())
 
 
 def respelt(old: Argv, new: Argv) -> tuple[Edit, ...]:
-    """The edits that give a launch line other words, in shell text or in a YAML list. Each needs judgement."""
+    """The edits that give a launch line other words, in shell text or in a YAML list."""
     edits = []
     for tag, start, end, first, last in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if tag == "equal":
@@ -65,7 +76,7 @@ def respelt(old: Argv, new: Argv) -> tuple[Edit, ...]:
         if tag == "insert":
             edit = _inserted(old, start, new[first:last])
         elif end - start == last - first == 1:
-            edit = next(iter(replaced(old[start], new[first], False)), None)
+            edit = next(iter(replaced(old[start], new[first])), None)
         else:
             edit = None
         if edit is None:
@@ -93,6 +104,6 @@ def _inserted(old: Argv, at: int, words: Argv) -> Edit | None:
         else:
             parts, between = [written(words)], " "
         if index == at:
-            return Span(span.source, start, start).edit("".join(part + between for part in parts), False)
-        return Span(span.source, end, end).edit("".join(between + part for part in parts), False)
+            return Span(span.source, start, start).edit("".join(part + between for part in parts))
+        return Span(span.source, end, end).edit("".join(between + part for part in parts))
     return None

@@ -24,10 +24,14 @@ _COMMENT = re.compile(r"^[ \t]*#.*", re.M)
 def claims(source: Source) -> bool:
     """Whether it is a batch script, or a shell script that may start ranks."""
     text = source.text
-    is_shell = bool(_SHEBANG.match(text) or (_ENDING.search(source.path) and not text.startswith("#!")))
     if "#SBATCH" in text and (first := _DIRECTIVE.search(text)):
-        return is_shell or not _COMMENT.sub("", text[: first.start()]).strip()
-    return is_shell and bool(_launches().search(_COMMENT.sub("", text)))
+        return is_shell(source) or not _COMMENT.sub("", text[: first.start()]).strip()
+    return is_shell(source) and bool(_launches().search(_COMMENT.sub("", text)))
+
+
+def is_shell(source: Source) -> bool:
+    """Tell whether its `#!` line, or else its name, is that of a shell script."""
+    return bool(_SHEBANG.match(source.text) or (_ENDING.search(source.path) and not source.text.startswith("#!")))
 
 
 @cache

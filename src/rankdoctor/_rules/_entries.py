@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankdoctor._jobfiles.edits import without_entry, without_export
+from rankdoctor._jobfiles.edits import safe_if, without_entry, without_export
 from rankdoctor._jobfiles.traced import extent, location, spans
 from rankdoctor._jobfiles.workload import SEARCH_PATHS
 from rankdoctor._model.report import Edit, Location
@@ -35,6 +35,11 @@ class Variable(NamedTuple):
         assert contents is not None
         return contents
 
+    @property
+    def is_in_pod(self) -> bool:
+        """Tell whether only pods get it. What a script exports may also serve the host, whose files are not known."""
+        return all(ground.role for ground in self.grounds)
+
 
 class Entry(NamedTuple):
     variable: Variable
@@ -55,10 +60,12 @@ class Entry(NamedTuple):
         """The same path for each other architecture."""
         return [path for path in map(self.for_architecture, ARCHITECTURES) if path != self.text]
 
-    def removal(self, scene: Scene, safe: bool) -> tuple[Edit, ...]:
+    def removal(self, scene: Scene, safe: bool = False) -> tuple[Edit, ...]:
+        if safe:
+            return safe_if(True, self.removal(scene))
         if len(self.variable.parts) == 1:
-            return unsetting(scene, self.variable, safe)
-        return without_entry(self.variable.value, self.start, self.start + len(self.text), safe)
+            return unsetting(scene, self.variable)
+        return without_entry(self.variable.value, self.start, self.start + len(self.text))
 
 
 def variables(scene: Scene) -> list[Variable]:
@@ -89,14 +96,14 @@ def launch_of(scene: Scene, variable: Variable) -> int | None:
     return None
 
 
-def unsetting(scene: Scene, variable: Variable, safe: bool) -> tuple[Edit, ...]:
+def unsetting(scene: Scene, variable: Variable) -> tuple[Edit, ...]:
     """The edit that takes the whole setting out."""
     assert scene.model is not None
     settings = [setting for pod in scene.model.pods if pod.role for setting in pod.role.settings]
     settings += [setting for reading in scene.model.readings for setting in reading.settings]
     own = (each for each in settings if each.name == variable.name and extent(each.value) == extent(variable.value))
     span = next((each.entry for each in own), None)
-    return (span.edit("", safe),) if span else without_export(variable.name, variable.value, safe)
+    return (span.edit(""),) if span else without_export(variable.name, variable.value)
 
 
 @lru_cache(maxsize=1024)

@@ -97,7 +97,10 @@ def short_names(variable: str, old: str, images: Sequence["Image"], places: Sequ
         siblings = files.glob(f"{dirname(place)}/libnccl-{kind}-*.so")
         same = [p for p in siblings if files.realpath(p) == files.realpath(place) or words(basename(p)) == words(last)]
         each_has.append({basename(p).removeprefix(f"libnccl-{kind}-").removesuffix(".so") for p in same})
-    return [*sorted(set.intersection(*each_has)), last]
+    # `ldconfig` lists a library under its soname, and passes over the other links to it.
+    real_names = {basename(image.files.realpath(place)) for image, place in zip(images, places, strict=True)}
+    own_name = real_names - {last} if len(real_names) == 1 else ()
+    return [*sorted(set.intersection(*each_has)), last, *own_name]
 
 
 def platforms(images: Sequence["Image"]) -> str:

@@ -1,14 +1,16 @@
 """Runs every rule over a Scene, and makes one finding of each cause."""
 
-from collections.abc import Collection, Hashable
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from rankdoctor._launch.text import TextHop
+from rankdoctor._model.needs import Need
+from rankdoctor._model.own_faults import own_fault
 from rankdoctor._model.report import Finding, Passed, Unchecked
 from rankdoctor._model.station import UNKNOWN
-from rankdoctor._rules import rules
+from rankdoctor._rules import Rule, rules
 from rankdoctor._rules._coverage import coverage
 from rankdoctor._rules._scene import Ask, Outcome, Scene, Stage
 from rankdoctor._rules._setup_failures import causes_first
@@ -24,11 +26,14 @@ class Judgement(NamedTuple):
     asks: list[Ask]
 
 
-def judge(scene: Scene, ignored: Collection[str] = ()) -> Judgement:
+def judge(
+    scene: Scene, ignored: Collection[str] = (), failures: Mapping[Need[Any], Exception] | None = None
+) -> Judgement:
+    """Run the rules. `failures` has the Needs whose answering raised an exception, which costs the rules that ask."""
     outcomes: list[Outcome] = []
     fitting = ("files" if scene.model else "ranks", "both")
     for rule in (each for each in rules().values() if each.reads in fitting and each.id not in ignored):
-        own = [replace(each, rule=rule.id) if isinstance(each, Finding) else each for each in rule.judge(scene)]
+        own = _outcomes_of(rule, scene, failures or {})
         if rule.stage < Stage.TRIAL:
             scene.errors += [each for each in own if isinstance(each, Finding) and each.severity == "error"]
         outcomes += own
@@ -51,6 +56,18 @@ def judge(scene: Scene, ignored: Collection[str] = ()) -> Judgement:
         sorted(_merged([each for each in outcomes if isinstance(each, Unchecked)]), key=lambda e: not e.required),
         asks,
     )
+
+
+def _outcomes_of(rule: Rule, scene: Scene, failures: Mapping[Need[Any], Exception]) -> list[Outcome]:
+    """Run one rule. If it fails, an entry that says so takes the place of all that it has yielded."""
+    try:
+        outcomes = list(rule.judge(scene))
+        for each in outcomes:
+            if isinstance(each, Ask) and each.need in failures:
+                return [own_fault(f"the rule `{rule.id}`", failures[each.need])]
+    except Exception as error:
+        return [own_fault(f"the rule `{rule.id}`", error)]
+    return [replace(each, rule=rule.id) if isinstance(each, Finding) else each for each in outcomes]
 
 
 def most_severe_first(findings: list[Finding]) -> list[Finding]:

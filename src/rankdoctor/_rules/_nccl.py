@@ -80,7 +80,7 @@ class Rank:
 
         written = next((each for each in self.env if each == old.name), "")
         changes = [(before, after) for before, after in ((written, name), (old.value, value)) if before != after]
-        return tuple(edit for before, after in changes for edit in replaced(before, after, False))
+        return tuple(edit for before, after in changes for edit in replaced(before, after))
 
 
 @dataclass

@@ -43,7 +43,7 @@ class Crowd(NamedTuple):
 
 def renumbered(title: str, word: str, value: int) -> Fix:
     span = verbatim(word)
-    return Fix(title, edits=(span.edit(str(value), False),) if span else ())
+    return Fix(title, edits=(span.edit(str(value)),) if span else ())
 
 
 def _torch_value(hop: Torchrun, name: str) -> str | None:

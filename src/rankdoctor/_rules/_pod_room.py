@@ -45,7 +45,7 @@ def without_shared_memory(scene: Scene) -> Iterator[Finding]:
             title, place = f"the `/dev/shm` of {role.name} is on disk", directory.label
             why, fix = "an `emptyDir` is in memory only with `medium: Memory`", Fix("add `medium: Memory`")
             if directory.span.text == "{}":
-                fix = Fix(fix.title, edits=(directory.span.edit('{"medium": "Memory"}', False),))
+                fix = Fix(fix.title, edits=(directory.span.edit('{"medium": "Memory"}'),))
         elif directory and (most := _bytes(directory["sizeLimit"].value)) and most < wanted:
             title, place = f"the `/dev/shm` of {role.name} is small", directory["sizeLimit"].span
             why, fix = f"it holds {size(int(most))}; {need}", Fix("raise `sizeLimit`, or leave it out")

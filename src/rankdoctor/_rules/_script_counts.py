@@ -54,7 +54,7 @@ def miscounted_gpus(scene: Scene) -> Iterator[Finding]:
             [
                 Fix(
                     "start one rank for each GPU, or ask for more GPUs",
-                    edits=replaced(count, gpus, False) * (whole(count) == ranks),
+                    edits=replaced(count, gpus) * (whole(count) == ranks),
                 )
             ],
             category="gpu-assignment",
@@ -82,7 +82,7 @@ def beyond_allocation(scene: Scene) -> Iterator[Finding]:
             if asked and room and (whole(asked) or 0) > room:
                 given = request.value("--ntasks") or request.value("--ntasks-per-node") or request.value("--nodes")
                 evidence = [*seen(given, "sets the size of the allocation"), Evidence("Open MPI refuses such a launch")]
-                fix = Fix("start fewer ranks, or ask for more tasks", edits=replaced(asked, str(room), False))
+                fix = Fix("start fewer ranks, or ask for more tasks", edits=replaced(asked, str(room)))
                 title = f"{hop.label} is asked for {asked} {what}, and has room for {room}"
                 # Other MPIs start as many as they are asked for.
                 severity: Severity = "warning" if isinstance(hop, Guessed) else "error"
@@ -107,7 +107,7 @@ def beyond_hosts(scene: Scene) -> Iterator[Finding]:
                 title = f"{hop.label} is asked for {size} ranks, and its hosts have {counted(slots, 'slot')}"
                 why = f"it is given `{names}`" + "; a host with no `:COUNT` has one slot" * (not is_counted)
                 fixes = [Fix("give each host its slots, as `HOST:COUNT`")] * (not is_counted)
-                fixes += [Fix("start one rank for each slot", edits=replaced(size, str(slots), False))] * is_counted
+                fixes += [Fix("start one rank for each slot", edits=replaced(size, str(slots)))] * is_counted
                 finding = fault(severity, title, size, [why], fixes, category="mpi")
                 yield on_line(scene, group, finding, size, names)
 
@@ -137,7 +137,7 @@ def counted_for_one_node(scene: Scene) -> Iterator[Finding]:
         # One rank on each node may well use all its GPUs.
         if total and nodes and total == gpus and 1 < nodes < int(total):
             title = f"`--num_processes` counts the ranks of all {nodes} nodes, and is one node's {total} GPUs"
-            fix = Fix("start one rank for each GPU", edits=replaced(total, str(int(total) * nodes), False))
+            fix = Fix("start one rank for each GPU", edits=replaced(total, str(int(total) * nodes)))
             evidence = seen(gpus, f"gives each node {gpus} GPUs")
             finding = fault(
                 "warning", title, total, evidence, [fix], subject="--num_processes", category="gpu-assignment"

@@ -53,7 +53,7 @@ def unmatched_in_pods(scene: Scene) -> Iterator[Finding]:
             span = verbatim(value)
             fix = Fix("name the interface by which the pods reach each other")
             if span and not on_host:
-                fix = Fix("name the pod's own interface", edits=(span.edit("eth0", False),))
+                fix = Fix("name the pod's own interface", edits=(span.edit("eth0"),))
             title = f"{name} matches no interface by which pods reach each other"
             finding = fault(
                 severity, title, place, [f"its value is `{value}`", has], [fix], subject=name, category="network"

@@ -22,6 +22,7 @@ from itertools import islice, pairwise
 
 from msgspec.structs import replace
 
+from rankdoctor._jobfiles.edits import safe_if
 from rankdoctor._jobfiles.source import Span
 from rankdoctor._jobfiles.traced import shown, spans
 from rankdoctor._jobfiles.workload import Command, Reading
@@ -37,6 +38,7 @@ _MOST = 100
 _TRAILING = re.compile(r"(?<!\\)\\[ \t]+(#[^\r\n]*)?(?=\r?$)", re.M)
 _ASSIGNMENT = re.compile(r"""^[ \t]*(?:\w+ +(?:-\w+ +)*)?\w+\+?=([("'])""", re.M)
 _FOLDED = re.compile(r"\\(?=\r?\n)")
+_OPTION_BELOW = re.compile(r"\r?\n[ \t]*--?[A-Za-z]")
 _APART = re.compile(r"(?:[ \t]*(?:#.*|\r)?\n)+[ \t]*")
 _PASSED_OVER = re.compile(r"[ \t]*(\\\r?\n)((?:[ \t]*(?:#.*|\r)?\n)+)[ \t]*")
 
@@ -80,15 +82,20 @@ def _escaped_spaces(command: Command) -> Iterator[tuple[str, Span, Fix]]:
     if trailing:
         has_comment = any("#" in each.text for each in trailing)
         in_array = _is_in_array(command, trailing[0])
-        edits = tuple(each.edit(each.text[1:].lstrip() if in_array else "\\", not has_comment) for each in trailing)
+        # Only an option is sure to belong to this command. Any other line may run well as a command of its own.
+        cuts_off_option = all(_OPTION_BELOW.match(each.source.text, each.end) for each in trailing)
+        edits = safe_if(
+            cuts_off_option and not has_comment and not in_array,
+            (each.edit(each.text[1:].lstrip() if in_array else "\\") for each in trailing),
+        )
         what, advice = ("a comment", "move the comment elsewhere") if has_comment else ("a space", "take it out")
         then = "so it is taken for words of the array" if in_array else "so the command does not go on to the next line"
         fix = Fix("leave the backslash out, which an array has no need of" if in_array else advice, edits=edits)
         yield f"{what} follows the backslash, {then}", trailing[0], fix
     if folded:
-        edits = tuple(
-            each._replace(start=each.start - (each.source.text[each.start - 1] == " ")).edit("", True)
-            for each in folded
+        edits = safe_if(
+            any(_OPTION_BELOW.match(each.source.text, each.end) for each in folded),
+            (each._replace(start=each.start - (each.source.text[each.start - 1] == " ")).edit("") for each in folded),
         )
         title = "YAML joins these lines with a space, which the backslash makes the start of a word"
         yield title, folded[0], Fix("leave the backslashes out", edits=edits)
@@ -99,7 +106,7 @@ def _glued(command: Command) -> Iterator[tuple[str, Span, Fix]]:
         for left, right in pairwise(spans(word)):
             gap = Span(left.source, left.end, right.start)
             if right.source is left.source and gap.text in ("\\\n", "\\\r\n") and re.match(r"--[a-z]", right.text):
-                fix = Fix("put a space before it", edits=(gap._replace(end=gap.start).edit(" ", False),))
+                fix = Fix("put a space before it", edits=(gap._replace(end=gap.start).edit(" "),))
                 yield f"the backslash joins two lines with no space, which makes `{shown(word)}` one word", gap, fix
 
 
@@ -120,11 +127,11 @@ def _cut_off(before: Span, rest: Command) -> Iterator[tuple[str, Span, Fix]]:
     if found := _PASSED_OVER.fullmatch(source.text, end, start):
         lines = Span(source, *found.span(2))
         what = "comment" if "#" in lines.text else "blank line"
-        fix = Fix(f"take the {what} out of the command", edits=(lines.edit("", what != "comment"),))
+        fix = Fix(f"take the {what} out of the command", edits=(lines.edit(""),))
         yield f"a {what} ends the command, so `{name}` is run as a command of its own", lines, fix
     elif re.fullmatch(r"[ \t]*(#.*)?\r?\n[ \t]*", gap := source.text[end:start]):
         place = Span(source, end, end + len(gap.splitlines()[0]))
-        fix = Fix("end the line with a backslash", edits=(place.edit(" \\", "#" not in gap),))
+        fix = Fix("end the line with a backslash", edits=(place.edit(" \\"),))
         yield f"a backslash is missing, so `{name}` is run as a command of its own", place, fix
     elif name.startswith("--") and _APART.fullmatch(gap):
         fix = Fix("join it to the command above, or comment it out")

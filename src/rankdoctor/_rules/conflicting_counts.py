@@ -59,7 +59,7 @@ def _of_request(request: Request) -> Iterator[Finding]:
     if nodes and tasks and each and tasks > nodes * each:
         asked = request.value("--ntasks") or ""
         title = f"{tasks} tasks do not fit on {nodes} node{'s' * (nodes > 1)} with {each} on each"
-        fix = Fix(f"ask for {nodes * each} tasks", edits=replaced(asked, str(nodes * each), False))
+        fix = Fix(f"ask for {nodes * each} tasks", edits=replaced(asked, str(nodes * each)))
         yield fault("error", title, asked, ["`sbatch` refuses the job"], [fix], subject="--ntasks")
 
 
@@ -94,9 +94,9 @@ def _crowded(agent: Agent) -> Finding | None:
     if unknown and whole(agent.value("nproc_per_node") or "1") == 1:
         return None
     sure = agent.counts_nodes or (wanted and (spread.copies or spread.each or 0) > wanted[1])
-    edits = replaced(spread.origin or "", "1", False) if whole(spread.origin) == spread.each else ()
+    edits = replaced(spread.origin or "", "1") if whole(spread.origin) == spread.each else ()
     if not edits and spread.nodes and whole(spread.origin) == spread.copies:
-        edits = replaced(spread.origin or "", str(spread.nodes), False)
+        edits = replaced(spread.origin or "", str(spread.nodes))
     return fault(
         "error" if sure or (agent.value("nnodes") is None and agent.is_whole and agent.is_static) else "warning",
         f"{hop.label} is started {spread.each} times on a node, and each starts that node's ranks",
@@ -119,7 +119,7 @@ def _miscounted(scene: Scene, agent: Agent) -> Finding | None:
     if not copies or not wanted or any(wanted[0] <= each <= wanted[1] for each in (copies, _in_own_job(scene, agent))):
         return None
     times = "once" if copies == 1 else f"{copies} times"
-    fixes = [Fix(f"give `{flag}={copies}`", edits=replaced(told or "", str(copies), False))]
+    fixes = [Fix(f"give `{flag}={copies}`", edits=replaced(told or "", str(copies)))]
     severity: Severity = "error"
     if copies < wanted[0]:
         if agent.spread.picked or not _is_only_start(scene, agent):
@@ -181,7 +181,7 @@ def _of_step(scene: Scene, group: Group) -> Iterator[Finding]:
         ):
             title = f"`srun` asks for {asked} nodes, and the job has {request.nodes}"
             evidence = seen(request.value("--nodes"), f"asks for {request.nodes}")
-            fix = Fix(f"use {request.nodes}", edits=replaced(asked, str(request.nodes), False))
+            fix = Fix(f"use {request.nodes}", edits=replaced(asked, str(request.nodes)))
             yield on_line(scene, group, fault("error", title, asked, evidence, [fix], subject="--nodes"), asked)
     size = model_of(scene).ground(group.path).env.values.get("WORLD_SIZE", "")
     if isinstance(group.numbering, Srun) and whole(size) and extent(size) and runs_python(group):

@@ -35,11 +35,11 @@ def judge(scene: Scene) -> Iterator[Outcome]:
         fix = Fix("merge the two, or remove one")
         text, start = key.source.text, later.parent.span.start
         if is_same and (entry := later.entry):
-            fix = Fix("remove the second", edits=(entry.edit("", True),))
+            fix = Fix("remove the second", edits=(entry.edit(""),))
         elif earlier.label.start == start and text.endswith("- ", 0, start) and text.endswith("  ", 0, key.start):
             # The keys that follow are then repeated for the same reason.
             seen.add(later.parent.composed)
-            dash = key._replace(start=key.start - 2, end=key.start).edit("- ", False)
+            dash = key._replace(start=key.start - 2, end=key.start).edit("- ")
             fix = Fix("start a new item here", edits=(dash,))
         evidence = earlier.label.evidence("says the same" if is_same else f"has `{brief(lost, 40)}`, which is dropped")
         yield fault("note" if is_same else "warning", f"`{name}` is given twice", key, [evidence], [fix], subject=name)

@@ -112,7 +112,7 @@ def _of_agent(scene: Scene, agent: Agent) -> Finding | None:
         where, name = early
         title = f"`${name}` is expanded by the batch script's shell, so every node gets `{flag}` 0"
         if where.text in (f"${name}", f"${{{name}}}") and _is_in_shell_text(scene, agent, where):
-            fixes.insert(0, Fix("leave it to each node's shell", edits=(where.edit(f"\\{where.text}", False),)))
+            fixes.insert(0, Fix("leave it to each node's shell", edits=(where.edit(f"\\{where.text}"),)))
     elif value and whole(value) is not None and verbatim(value):
         where, title = value, f"every node gets `{flag}` {value}"
     elif agent.value("node_rank") is None and agent.is_whole:

@@ -31,5 +31,5 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             if span and _ALONE.match(span.source.text, span.start):
                 title = f"`$$` reaches the shell of {container.name} as `$`"
                 why = "Kubernetes takes it for an escaped dollar, and not for the process id"
-                fix = Fix("double it", edits=(span.edit("$$$$", False),))
+                fix = Fix("double it", edits=(span.edit("$$$$"),))
                 yield fault("warning", title, span, [why], [fix], subject="$$")

@@ -41,11 +41,11 @@ def judge(scene: Scene) -> Iterator[Outcome]:
     read = {line.strip() for line in source.text[:end].split("\n") if line.startswith("#SBATCH")}
     ignored = [each for each in ignored if each.text not in read]
     for span in (each for each in ignored if each.start < end):
-        fix = Fix("start the line with it", edits=(Span(source, span.lines.start, span.start).edit("", False),))
+        fix = Fix("start the line with it", edits=(Span(source, span.lines.start, span.start).edit(""),))
         yield fault("warning", f"`{brief(span.text)}` is indented, so `sbatch` ignores it", span, fixes=[fix])
     for found in _MISSPELT.finditer(source.text, 0, end):
         span = Span(source, *found.span(1))
-        fix = Fix("write `#SBATCH`", edits=(span.edit("SBATCH", False),))
+        fix = Fix("write `#SBATCH`", edits=(span.edit("SBATCH"),))
         yield fault("warning", f"`sbatch` ignores a line that starts with `#{span.text}`", span, fixes=[fix])
     late = [each for each in ignored if each.start >= end]
     if late and not is_template(scene, Span(source, end, end)):
@@ -72,7 +72,7 @@ def _submitted(scene: Scene) -> Iterator[Finding]:
 
 def _late(directives: Directives, late: list[Span], command: Span) -> Finding:
     moved = "".join(each.text + directives.source.newline for each in late)
-    edits = (command.edit(moved, False), *(each.lines.edit("", False) for each in late))
+    edits = (command.edit(moved), *(each.lines.edit("") for each in late))
     which = f"`{brief(late[0].text)}` comes" if len(late) == 1 else f"{len(late)} `#SBATCH` lines come"
     return fault(
         "warning",

@@ -24,13 +24,14 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor._jobfiles.batch import Directives
+from rankdoctor._jobfiles.edits import safe_if
 from rankdoctor._jobfiles.source import Span
 from rankdoctor._jobfiles.traced import Traced, verbatim
 from rankdoctor._launch.directives import Directive, Problem
 from rankdoctor._launch.grammar import grammar
 from rankdoctor._model.report import Finding, Fix
 from rankdoctor._rules._scene import Outcome, Scene, Stage
-from rankdoctor._rules._spelling import dashed, is_typographic, nearest
+from rankdoctor._rules._spelling import DASHES, dashed, is_typographic, nearest
 from rankdoctor._rules._written import directives_of, fault, is_template
 
 STAGE = Stage.REACH
@@ -89,13 +90,14 @@ def _of_value(directives: Directives, directive: Directive, span: Span) -> Findi
     if len(directive.words) == 2 and value.startswith("=") and directive.words[0].text.startswith("--"):
         option = directives.span(directive.words[0])
         gap = re.compile(r"[ \t]*=[ \t]*").match(span.source.text, option.end)
-        closed = (Span(span.source, *gap.span()).edit("=", True),) if gap else ()
+        # Where any text will do, `sbatch` accepts a value that starts with `=`.
+        closed = safe_if(bool(wanted), [Span(span.source, *gap.span()).edit("=")] if gap else [])
         title = f"`{name}` has a space before its `=`, and takes `{value}` for its value"
         return fault("error", title, option, fixes=[Fix("take the spaces out", edits=closed)], subject=name)
     if variables := list(_VARIABLE.finditer(value)):
         first = variables[0][0]
         places = [(verbatim(value.cut(*each.span())), _PATTERNS.get(each[1] or each[2])) for each in variables]
-        edits = tuple(place.edit(new, True) for place, new in places if place and new and name in _FILES)
+        edits = tuple(place.edit(new) for place, new in places if place and new and name in _FILES)
         fix = Fix("use Slurm's own pattern for file names", edits=edits)
         if len(edits) < len(variables):
             fix = Fix(f"write the value out, or give `{name}` on the `sbatch` command line")
@@ -126,12 +128,14 @@ def _of_word(problem: Problem, span: Span) -> Finding:
     refuses = ["`sbatch` refuses the script"]
     if problem.kind in ("stray", "unknown") and span.text.startswith(name) and (right := dashed(table, name)):
         what = "a typographic dash" if is_typographic(name) else "the wrong number of dashes"
-        fix = Fix(f"write `{right}`", edits=(start.edit(right, True),))
+        # A bare word may be the rest of a value or of a remark.
+        is_option = "=" in text or name.startswith(("-", *DASHES))
+        fix = Fix(f"write `{right}`", edits=safe_if(is_option, [start.edit(right)]))
         return fault("error", f"`{name}` has {what}", span, refuses, [fix], subject=name)
     if problem.kind == "unknown":
         title = f"`sbatch` has no option `{name}`"
         if right := nearest(table, name):
-            fix = Fix(f"write `{right}`", edits=(start.edit(right, right == name.replace("_", "-")),))
+            fix = Fix(f"write `{right}`", edits=safe_if(right == name.replace("_", "-"), [start.edit(right)]))
             return fault("error", title, span, refuses, [fix], subject=name)
         why = "it refuses the script, unless one of the site's plugins adds the option"
         return fault("warning", title, span, [why], [Fix("look for it in `sbatch --help`")], subject=name)

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
-from rankdoctor._jobfiles.edits import replaced
+from rankdoctor._jobfiles.edits import replaced, safe_if
 from rankdoctor._model.report import Finding, Fix
 from rankdoctor._rules._pods import resource_of
 from rankdoctor._rules._scene import Outcome, Scene, Stage
@@ -54,7 +54,9 @@ def judge(scene: Scene) -> Iterator[Outcome]:
     slots = resource.node["spec.slotsPerWorker"]
     for count in filter(None, (slots, *(each.counted_by for each in resource.containers))):
         if count.composed.id == "scalar" and count.composed.style and count.value.isdigit():
-            fix = Fix("leave the quotes out", edits=(count.span.edit(count.value, True),))
+            is_octal = len(count.value) > 1 and count.value.startswith("0")
+            edits = safe_if(not is_octal and not count.is_aliased, [count.span.edit(count.value)])
+            fix = Fix("leave the quotes out", edits=edits)
             title = f"`{count.name}` is a string, not a number"
             yield fault("error", title, count.span, [_REFUSED], [fix], subject=count.name)
 
@@ -71,7 +73,7 @@ def _of_fields(node: "Node", what: str, own: set[str], foreign: set[str]) -> Ite
             )
             continue
         elif name not in own and name not in _OTHERS and (near := _nearest(name, own)):
-            fix = Fix(f"write `{near}`", edits=replaced(value.name, near, False) * (near not in node.fields))
+            fix = Fix(f"write `{near}`", edits=replaced(value.name, near) * (near not in node.fields))
         else:
             continue
         why = "Kubernetes drops it, or turns the object down"
@@ -87,7 +89,9 @@ def _of_media(container: "Container") -> Iterator[Finding]:
     volumes = filter(None, (container.volumes.get(each["name"].value) for each in container.mounted))
     for medium in (each["emptyDir.medium"] for each in volumes):
         if medium.text.isalpha() and medium.value not in ("Memory", "HugePages"):
-            fix = Fix("write `Memory`", edits=replaced(medium.text, "Memory", medium.value.lower() == "memory"))
+            fix = Fix(
+                "write `Memory`", edits=safe_if(medium.value.lower() == "memory", replaced(medium.text, "Memory"))
+            )
             why = "the kubelet cannot set the volume up, and the pod never starts"
             yield fault(
                 "error", f"`{medium.value}` is no medium of an `emptyDir`", medium.span, [why], [fix], subject="medium"

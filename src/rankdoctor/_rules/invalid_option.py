@@ -55,7 +55,7 @@ def _refused(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
         is_backend = name == "rdzv_backend"
         # `--standalone` picks its own backend.
         if is_known(value) and re.fullmatch(wrong, value) and not (is_backend and agent.is_alone):
-            fix = Fix(f"give it {wanted}", edits=replaced(value, "c10d", False) * is_backend)
+            fix = Fix(f"give it {wanted}", edits=replaced(value, "c10d") * is_backend)
             title = f"{agent.hop.label} does not accept `{value}` for `{flag}`"
             yield fault("error", title, value, fixes=[fix], subject=flag), [value]
 

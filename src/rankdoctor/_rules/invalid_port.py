@@ -96,7 +96,7 @@ def _of_range(scene: Scene, port: Told) -> Finding | None:
         f"the rendezvous port `{span.text}` {'is' if share == 1 else 'can be'} {wrong}",
         span,
         [f"it lies between {least} and {most}, and {share:.0%} of those numbers will not do"],
-        [Fix("draw it from 20000 to 29999", edits=(span.edit("$((20000 + RANDOM % 10000))", "RANDOM" in span.text),))],
+        [Fix("draw it from 20000 to 29999", edits=(span.edit("$((20000 + RANDOM % 10000))"),))],
         subject=PORT,
         category="rendezvous",
     )
@@ -112,7 +112,7 @@ def _of_batch_job(scene: Scene, port: Told) -> Finding | None:
         title = f"the rendezvous port `{port.value}` is below 1024, where only root may listen"
     else:
         return None
-    edits = (span.edit("$((20000 + SLURM_JOB_ID % 10000))", False),)
+    edits = (span.edit("$((20000 + SLURM_JOB_ID % 10000))"),)
     fix = Fix("work out one from 20000 to 29999", edits=edits)
     return fault("warning", title, span, fixes=[fix], subject=PORT, category="rendezvous")
 

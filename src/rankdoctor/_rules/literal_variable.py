@@ -18,7 +18,7 @@ import re
 from collections.abc import Iterator
 from posixpath import normpath
 
-from rankdoctor._jobfiles.edits import replaced
+from rankdoctor._jobfiles.edits import replaced, safe_if
 from rankdoctor._jobfiles.traced import verbatim
 from rankdoctor._jobfiles.workload import SEARCH_PATHS, Script
 from rankdoctor._model.report import Evidence, Finding, Fix
@@ -95,12 +95,21 @@ def _fixes(scene: Scene, entry: Entry, folders: list[str]) -> list[Fix]:
     fixes = []
     if _adds_nothing(variable, entry):
         title = f"remove the setting: the image's own {variable.name} has all of its entries"
-        fixes.append(Fix(title, edits=unsetting(scene, variable, is_read)))
+        fixes.append(Fix(title, edits=safe_if(is_read, unsetting(scene, variable))))
+    advice = f"write the image's entries out, or extend {variable.name} in a shell"
+    if not variable.contents.image:
+        return [*fixes, Fix(f"{advice}; --image lists them")]
     if not is_read:
-        return [*fixes, Fix(f"write the image's entries out, or extend {variable.name} in a shell; --image lists them")]
+        # The job runs as before without the entry. But every image has a PATH, whose loss must stay in sight.
+        loses_nothing_known = variable.name != "PATH" and not folders
+        removal = Fix("remove the entry, which has no effect", edits=safe_if(loses_nothing_known, entry.removal(scene)))
+        return [*fixes, removal, Fix(f"{advice}, if it sets any: an image's root directory does not record them")]
     if folders:
-        return [*fixes, Fix("write the image's entries out", edits=replaced(entry.text, ":".join(folders), True))]
-    return [*fixes, Fix("remove the entry: the image's value adds nothing", edits=entry.removal(scene, True))]
+        return [
+            *fixes,
+            Fix("write the image's entries out", edits=safe_if(True, replaced(entry.text, ":".join(folders)))),
+        ]
+    return [*fixes, Fix("remove the entry: the image's value adds nothing", edits=safe_if(True, entry.removal(scene)))]
 
 
 def _adds_nothing(variable: Variable, entry: Entry) -> bool:

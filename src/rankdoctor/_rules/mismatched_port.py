@@ -111,7 +111,7 @@ def _finding(
 def _in_files(scene: Scene) -> Iterator[Outcome]:
     for told, span, evidence in unshared(scene, "port"):
         title = "the rendezvous port is drawn at random by each task, so it differs from one to the next"
-        fix = Fix("use a fixed port, or draw it once before the launch", edits=(span.edit("29500", False),))
+        fix = Fix("use a fixed port, or draw it once before the launch", edits=(span.edit("29500"),))
         severity: Severity = "error" if told.binding else "warning"
         finding = fault(severity, title, span, evidence, [fix], subject=PORT, category="rendezvous")
         yield on_line(scene, told.group, finding, told.value)

@@ -27,7 +27,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
     for told, span, evidence in unshared(scene, "id"):
         fix = Fix("give every node the same id")
         if request_of(scene, told.group):
-            fix = Fix("use the job's id", edits=(span.edit("${SLURM_JOB_ID}", False),))
+            fix = Fix("use the job's id", edits=(span.edit("${SLURM_JOB_ID}"),))
         title = f"`{told.name}` is drawn at random on each node, so the agents never meet"
         severity: Severity = "error" if told.binding else "warning"
         finding = fault(severity, title, span, evidence, [fix], subject=told.name, category="rendezvous")

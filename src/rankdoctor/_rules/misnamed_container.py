@@ -13,6 +13,7 @@ The operator finds the job's container, its port and its exit status by that nam
 
 from collections.abc import Iterator
 
+from rankdoctor._jobfiles.edits import safe_if
 from rankdoctor._jobfiles.traced import verbatim
 from rankdoctor._model.report import Fix
 from rankdoctor._rules._pods import containers
@@ -31,7 +32,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
         if "pytorch" not in names and not set("".join(names)) & set("${"):
             name = container.node["name"]
             span = verbatim(name.text) if name else None
-            edits = (span.edit("pytorch", len(names) == 1 and not name.is_aliased),) if span else ()
+            edits = safe_if(len(names) == 1 and not name.is_aliased, [span.edit("pytorch")] if span else [])
             title = f"{container.name} has no container named `pytorch`"
             why = "the operator turns down a PyTorchJob with such a pod"
             yield fault(

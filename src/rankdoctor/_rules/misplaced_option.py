@@ -116,6 +116,4 @@ def _moved(words: list[str], script: str) -> tuple[Edit, ...]:
     gap = re.compile(r"[ \t]+(\\\r?\n[ \t]*)?").match(text, last.end)
     if not gap or text[target.end : target.end + 1].strip():
         return ()
-    return Span(first.source, first.start, gap.end()).edit("", False), target._replace(start=target.end).edit(
-        f" {moved}", False
-    )
+    return Span(first.source, first.start, gap.end()).edit(""), target._replace(start=target.end).edit(f" {moved}")

@@ -36,7 +36,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             own = [key for key, volume in container.volumes.items() if volume]
             used = {m["name"].value for each in resource.containers if each.pod is container.pod for m in each.mounted}
             spare = [each for each in own if each not in used]
-            fixes = [Fix(f"mount `{each}`", edits=(name.span.edit(f'"{each}"', False),)) for each in spare[:1]]
+            fixes = [Fix(f"mount `{each}`", edits=(name.span.edit(f'"{each}"'),)) for each in spare[:1]]
             yield fault(
                 "error",
                 f"{container.name} mounts `{name.value}`, which is not among its pod's volumes",

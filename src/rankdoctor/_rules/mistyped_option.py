@@ -21,7 +21,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rankdoctor._jobfiles.edits import replaced, respelt
+from rankdoctor._jobfiles.edits import replaced, respelt, safe_if
 from rankdoctor._jobfiles.traced import Traced, is_known, shown, verbatim
 from rankdoctor._launch.grammar import Grammar, grammar
 from rankdoctor._launch.hop import Hop
@@ -52,7 +52,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
         for word in group.program.words if not findings else ():
             if _STARTS_LONG.fullmatch(name := Traced(word).partition("=")[0]):
                 right = "-" * (1 + (len(plain(name)) > 1)) + plain(name)
-                fix = Fix(f"write `{right}`", edits=replaced(name, right, False))
+                fix = Fix(f"write `{right}`", edits=replaced(name, right))
                 findings.append(fault("warning", f"`{name}` has a typographic dash", name, fixes=[fix], subject=name))
         yield from (replace(each, launch=group.launch) for each in findings)
 
@@ -65,7 +65,7 @@ def _hard_spaces(group: Group) -> Iterator[Finding]:
         if "\xa0" in each and re.match(r"\xa0|(\S*\.py|--?[\w-]+|python3?|\w*run)\xa0", each)
     ):
         if place := verbatim(word.cut(word.index("\xa0"), word.index("\xa0") + 1)):
-            fix = Fix("write a plain space", edits=(place.edit(" ", False),))
+            fix = Fix("write a plain space", edits=(place.edit(" "),))
             yield fault(
                 "warning", f"`{shown(word)}` is one word, since its space is a no-break space", place, (), [fix]
             )
@@ -87,7 +87,8 @@ def _of_launcher(hop: Hop, branch: int) -> Iterator[Finding]:
         near = nearest(table, name) if isinstance(hop, Srun | Torchrun) and is_known(name) else None
         right = dashed(table, name) if table.style != "mpi" or is_typographic(name) else None
         if (right := right or near) and right != name:
-            fix = Fix(f"write `{right}`", edits=replaced(name, right, plain(right) == plain(name).replace("_", "-")))
+            differs_in_dashes = plain(right) == plain(name).replace("_", "-")
+            fix = Fix(f"write `{right}`", edits=safe_if(differs_in_dashes, replaced(name, right)))
             yield fault("error", f"{hop.label} has no option `{name}`", name, fixes=[fix], subject=name)
     # Launchers differ in how many words their options for variables take.
     is_sure = not isinstance(hop, PythonLauncher) and not hop.unknown and not any("env" in each for each in own[-2:])
@@ -99,9 +100,11 @@ def _of_launcher(hop: Hop, branch: int) -> Iterator[Finding]:
     elif pairs := list(_undashed(table, rest)):
         name = Traced(pairs[0][0])
         what = "has a typographic dash" if is_typographic(name) else "has no dash"
-        edits = [edit for old, new in pairs for edit in replaced(old, new, True)]
+        # A plain word may be a program that is named like an option, as `timeout` is.
+        is_no_program = is_typographic(name) or name == "np" or "=" in rest[0]
+        edits = safe_if(is_no_program, (edit for old, new in pairs for edit in replaced(old, new)))
         fix = Fix(
-            f"write {' and '.join(f'`{new}`' for _, new in pairs)}", edits=tuple(edits) * (len(edits) == len(pairs))
+            f"write {' and '.join(f'`{new}`' for _, new in pairs)}", edits=edits if len(edits) == len(pairs) else ()
         )
         yield fault(
             "error", f"`{name}` {what}, so {hop.label} takes it for the program", name, fixes=[fix], subject=name

@@ -13,6 +13,7 @@ no other file has the name of one. With only a Dockerfile, it is reported if tha
 from collections.abc import Iterator
 from posixpath import normpath
 
+from rankdoctor._jobfiles.edits import safe_if
 from rankdoctor._jobfiles.traced import extent
 from rankdoctor._model.report import Evidence, Finding, Fix
 from rankdoctor._rules._entries import Entry, entries
@@ -35,7 +36,9 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                 title=f"LD_LIBRARY_PATH has no need of `{entry.text}`",
                 location=entry.location,
                 evidence=(evidence,),
-                fixes=(Fix("remove the entry", edits=entry.removal(scene, is_read)),),
+                fixes=(
+                    Fix("remove the entry", edits=safe_if(is_read and entry.variable.is_in_pod, entry.removal(scene))),
+                ),
             )
 
 

@@ -50,7 +50,7 @@ def _repeated(entries: "list[Node]", name: str, keeps_first: bool) -> Iterator[F
     when, which = ("first", "first") if keeps_first else ("again", "last")
     evidence = kept.span.evidence(f"sets it {when}, to {'the same' if is_same else 'another'} value")
     title = f"{name} is set twice, and only the {which} counts"
-    yield fault("note" if is_same else "warning", title, lost.span, [evidence], [_removal(lost, is_same)], subject=name)
+    yield fault("note" if is_same else "warning", title, lost.span, [evidence], [_removal(lost)], subject=name)
 
 
 def _by_operator(resource: "Resource", container: "Container", entry: "Node", name: str) -> Iterator[Finding]:
@@ -61,12 +61,12 @@ def _by_operator(resource: "Resource", container: "Container", entry: "Node", na
         severity: Severity = "error" if is_refused else "note"
         why = "its webhook turns down a TrainJob that sets it" if is_refused else "its value wins over this entry's"
         title = f"{name} is set by the {resource.kind}'s operator"
-        yield fault(severity, title, entry.span, [why], [_removal(entry, False)], subject=name)
+        yield fault(severity, title, entry.span, [why], [_removal(entry)], subject=name)
 
 
 def _content(entry: "Node") -> tuple[str, list[str]]:
     return entry["value"].value, entry["valueFrom"].span.text.split() if entry["valueFrom"] else []
 
 
-def _removal(entry: "Node", safe: bool) -> Fix:
-    return Fix("remove this entry", edits=(entry.entry.edit("", safe),) if entry.entry else ())
+def _removal(entry: "Node") -> Fix:
+    return Fix("remove this entry", edits=(entry.entry.edit(""),) if entry.entry else ())

@@ -13,7 +13,7 @@ a module that it imports, and a warning for NCCL's net plugin. A folder that `ld
 import re
 from collections.abc import Iterator
 
-from rankdoctor._jobfiles.edits import replaced
+from rankdoctor._jobfiles.edits import replaced, safe_if
 from rankdoctor._jobfiles.workload import SEARCH_PATHS
 from rankdoctor._model.report import Evidence, Finding, Fix
 from rankdoctor._model.station import UNKNOWN
@@ -43,5 +43,5 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                 launch=launch_of(scene, variable),
                 location=own[0].location,
                 evidence=(Evidence(f"the image's value also has {listed(folders)}"), needed),
-                fixes=(Fix("add the image's entries", edits=replaced(own[-1].text, longer, True)),),
+                fixes=(Fix("add the image's entries", edits=safe_if(is_fatal, replaced(own[-1].text, longer))),),
             )

@@ -12,7 +12,7 @@ Nothing is reported if the variable lists the other folder too, or a node select
 from collections.abc import Iterator
 from posixpath import basename, dirname, normpath
 
-from rankdoctor._jobfiles.edits import replaced
+from rankdoctor._jobfiles.edits import replaced, safe_if
 from rankdoctor._jobfiles.traced import extent
 from rankdoctor._model.report import Evidence, Finding, Fix
 from rankdoctor._rules._entries import LISTS, Entry, entries
@@ -46,14 +46,19 @@ def _by_image(scene: Scene, entry: Entry, twins: list[str]) -> Finding | None:
     if name.endswith("_PLUGIN") and all(places):
         for short in short_names(name, entry.text, images, places):
             title = f"write `{short}`, which NCCL looks up on every platform"
-            fixes.append(Fix(title, edits=replaced(entry.text, short, True)))
+            fixes.append(Fix(title, edits=safe_if(True, replaced(entry.text, short))))
     elif name == "LD_LIBRARY_PATH" and all(places) and all(map(is_needless, images, places)):
         listing = listing_file(images[0], places[0]) or "/etc/ld.so.cache"
         evidence.append(Evidence(f"its `{listing}` lists the folder on each platform, so the loader needs no entry"))
-        fixes.append(Fix("remove the entry", edits=entry.removal(scene, True)))
+        fixes.append(Fix("remove the entry", edits=safe_if(entry.variable.is_in_pod, entry.removal(scene))))
     elif name in LISTS and name != "LD_PRELOAD" and others:
         both = ":".join([entry.text, *others])
-        fixes.append(Fix("list the folder of each architecture", edits=replaced(entry.text, both, True)))
+        fixes.append(
+            Fix(
+                "list the folder of each architecture",
+                edits=safe_if(entry.variable.is_in_pod, replaced(entry.text, both)),
+            )
+        )
     return _finding(entry, True, evidence, fixes)
 
 
@@ -62,7 +67,7 @@ def _by_recipe(scene: Scene, entry: Entry, twins: list[str]) -> Finding | None:
     folders = {normpath(dirname(each) if "." in basename(each) else each) for each in twins}
     for mention in recipe.mentions if recipe else ():
         if normpath(mention) in folders and (span := extent(mention)):
-            edits = replaced(entry.text, f"{entry.text}:{mention}", False) if variable.name in LISTS else ()
+            edits = replaced(entry.text, f"{entry.text}:{mention}") if variable.name in LISTS else ()
             fixes = [Fix("list the folder of each architecture", edits=edits)] if edits else []
             return _finding(entry, True, [span.evidence(f"also provides for `{mention}`")], fixes)
     if not any(ground.role for ground in variable.grounds):

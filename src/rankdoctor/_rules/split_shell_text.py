@@ -52,7 +52,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             f"the shell of {container.name} runs only `{brief(text, 40)}`",
             rest[0].span,
             [f"`-c` takes one item; `{brief(rest[0].value, 40)}` and what follows it only become `$0`, `$1`, ..."],
-            [Fix("join the items into one", edits=as_items([script, *rest], [whole], False))],
+            [Fix("join the items into one", edits=as_items([script, *rest], [whole]))],
         )
         groups = groups_of(scene, container)
         yield replace(finding, launch=groups[0].launch if groups else None)

@@ -36,6 +36,6 @@ def judge(scene: Scene) -> Iterator[Outcome]:
     rest = _ENDS_AT_ONCE.match(source.text, found.end())
     if group and rest and rest.end() == len(source.text) and not re.search(r"(?m)^[^#\n]*\bwait\b(?!-)", source.text):
         line = source.newline * (not source.text.endswith("\n")) + f"wait{source.newline}"
-        fix = Fix("end the script with `wait`", edits=(Span(source, rest.end(), rest.end()).edit(line, False),))
+        fix = Fix("end the script with `wait`", edits=(Span(source, rest.end(), rest.end()).edit(line),))
         title = "the script ends while its launch is still in the background, and Slurm then ends the job"
         yield on_line(scene, group, fault("error", title, Span(source, *found.span(1)), fixes=[fix]))

@@ -17,6 +17,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from rankdoctor._jobfiles.edits import safe_if
 from rankdoctor._jobfiles.traced import extent, verbatim
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.report import Edit, Evidence, Finding, Fix, Severity
@@ -65,13 +66,13 @@ def _bracketed(scene: Scene, resource: "Resource", container: "Container", refer
     if reference.in_shell:
         if not name.isupper() or re.search(rf"\b{name}\s*\(\)|function\s+{name}\b|\\\$\({name}\)|<<", text):
             return None
-        fix = Fix("let the shell expand it", edits=_respelt(reference, f"${{{name}}}", from_image))
+        fix = Fix("let the shell expand it", edits=_respelt(reference, f"${{{name}}}"))
         why = f"the pod's `env` does not set {name}, so the shell is left to run `{name}` as a command"
         return _finding(scene, container, reference, why, fix)
     if later and name != reference.variable:
         own, moved = (reference.node.parent or later).entry, later.entry
         is_block = own and moved and own == own.lines and moved.text.endswith("\n") and own.source is moved.source
-        edits = (own._replace(end=own.start).edit(moved.text, False), moved.edit("", False)) if own and moved else ()
+        edits = (own._replace(end=own.start).edit(moved.text), moved.edit("")) if own and moved else ()
         fix = Fix(f"move {name} above {reference.variable}", edits=edits if is_block else ())
         return _finding(scene, container, reference, later.span.evidence(f"sets {name}, which is too late"), fix)
     if from_image:
@@ -101,8 +102,9 @@ def _bare(scene: Scene, resource: "Resource", container: "Container", reference:
         # Beside names that the pod does not set, this may be a placeholder after all.
         known = {*names, *container.injected, ""}
         sure = all(each.kept or each.name in known for each in container.references)
-        sure = sure and (variable is not None or container.command is not None)
-        fix = Fix("let Kubernetes expand it", edits=_respelt(reference, f"$({name})", sure) if is_plain else ())
+        edits = _respelt(reference, f"$({name})") if is_plain else ()
+        # A launcher rejects the reference. The job's own program may expand it.
+        fix = Fix("let Kubernetes expand it", edits=safe_if(sure and _is_fatal(scene, container, reference), edits))
     return _finding(scene, container, reference, why, fix)
 
 
@@ -123,9 +125,9 @@ def _is_handed_on(container: "Container", reference: "Reference") -> bool:
     return container.script is not None or before[-1:] == ["-c"] or any(name_of(word) in _EXPANDS for word in before)
 
 
-def _respelt(reference: "Reference", new: str, safe: bool) -> tuple[Edit, ...]:
+def _respelt(reference: "Reference", new: str) -> tuple[Edit, ...]:
     span = verbatim(reference.text)
-    return (span.edit(new, safe),) if span else ()
+    return (span.edit(new),) if span else ()
 
 
 def _is_fatal(scene: Scene, container: "Container", reference: "Reference") -> bool:

@@ -54,7 +54,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                     f"`{name}` is set and never exported, so no rank gets it",
                     place,
                     [model.span_of(group).evidence("launches without it")],
-                    [Fix("export it", edits=(start.edit("export ", False),) * plain)],
+                    [Fix("export it", edits=(start.edit("export "),) * plain)],
                     subject=name,
                     category="rank-env",
                 )

@@ -15,6 +15,7 @@ Kubernetes reads YAML 1.1, in which `1e-4` and `0x10` are numbers, `y`, `no` and
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from rankdoctor._jobfiles.edits import safe_if
 from rankdoctor._model.report import Fix
 from rankdoctor._rules._pods import resource_of
 from rankdoctor._rules._scene import Outcome, Scene, Stage, brief
@@ -35,8 +36,8 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             from rankdoctor._jobfiles.kubernetes.edits import in_quotes
 
             span = node.span
-            is_scalar = node.type in ("number", "boolean")
-            edits = (span.edit(in_quotes(span.text), is_scalar),) if "\n" not in span.text else ()
+            is_plain = node.type in ("number", "boolean") and span.text == node.value and not node.is_aliased
+            edits = safe_if(is_plain, [] if "\n" in span.text else [span.edit(in_quotes(span.text))])
             title = f"{what} is a {node.type.replace('sequence', 'list')}, not a string"
             why = f"YAML reads `{brief(span.text)}` so, and Kubernetes turns the whole object down"
             yield fault("error", title, span, [why], [Fix("put it in quotes", edits=edits)], subject=subject)

@@ -107,7 +107,7 @@ def _by_slip(scene: Scene, name: str, span: Span) -> tuple[str, Fix] | None:
     assigned = {str(each.name) for each in readings(scene)[0].settings}
     unused = [each for each in assigned if not re.search(rf"\$\{{?{each}\b|\(\(.*\b{each}\b", text)]
     if near := get_close_matches(name, sorted(unused), 1, 0.84):
-        edit = span.edit(span.text.replace(name, near[0]), False)
+        edit = span.edit(span.text.replace(name, near[0]))
         return f"the script sets `{near[0]}`, and never uses that", Fix(f"write `{near[0]}`", edits=(edit,))
     is_own = name.islower() and directives_of(scene)
     return ("the script never assigns it", Fix("set it above the launch")) if is_own else None

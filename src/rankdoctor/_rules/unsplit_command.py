@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from rankdoctor._jobfiles.edits import safe_if
 from rankdoctor._launch.known import starts_ranks
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.report import Fix, Severity
@@ -90,7 +91,7 @@ def _fix(container: "Container", item: "Node", at: int) -> Fix:
     except ValueError:
         return Fix("give each word an item of its own")
     if not _SHELL_SYNTAX.search(text):
-        return Fix("give each word an item of its own", edits=as_items([item], words, safe=at == 0))
+        return Fix("give each word an item of its own", edits=safe_if(at == 0, as_items([item], words)))
     ahead = [["/bin/sh", "-c"], ["-c"]][at] if at < 2 and len(container.items) == at + 1 else []
     fits = ahead and (at == 0 or container.items[0].value.endswith("sh"))
-    return Fix("give it to a shell, with `-c`", edits=as_items([item], [*ahead, text], False) if fits else ())
+    return Fix("give it to a shell, with `-c`", edits=as_items([item], [*ahead, text]) if fits else ())

@@ -154,9 +154,7 @@ def _of_c10d(meeting: Meeting, known: list[Route]) -> Iterator[Outcome]:
 def _in_files(scene: Scene) -> Iterator[Outcome]:
     for told, span in whole_lists(scene):
         title = f"the ranks are to meet at `{span.text}`, which is the list of all the job's nodes"
-        fix = Fix(
-            "take the first", edits=(span.edit('$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)', False),)
-        )
+        fix = Fix("take the first", edits=(span.edit('$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'),))
         finding = fault(
             "error" if told.binding else "warning", title, span, (), [fix], subject=told.name, category="rendezvous"
         )

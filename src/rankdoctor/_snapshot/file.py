@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rankdoctor import __version__
-from rankdoctor._disk import replacing
+from rankdoctor._disk import write_whole
 from rankdoctor._model.installed import Describe
 from rankdoctor._model.needs import Need
 from rankdoctor._model.views import View
@@ -63,10 +62,7 @@ def save(snapshot: Snapshot, path: str) -> None:
     if len(data) > MAX_BYTES:
         raise SnapshotError(f"`{path}` was not written: the snapshot is larger than {MAX_BYTES >> 20} MB")
     try:
-        with replacing(path) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        write_whole(path, data)
     except OSError as error:
         raise SnapshotError(f"`{path}` was not written: {error.strerror}") from None
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rankdoctor import __version__
 from rankdoctor._fixes.prover import Checked, Prover
+from rankdoctor._model.own_faults import own_faults
 from rankdoctor._model.report import Evidence, Finding, Report, Unchecked, verdict_of
 from rankdoctor._render.hosts import excluded
 from rankdoctor._rules import rules
@@ -38,7 +39,7 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
         for each in untried
     ]
     # A finding does not go away because this release would have asked for more.
-    is_whole = scene and not (judgement.asks or replayer.missed or unread)
+    is_whole = scene and not (judgement.asks or replayer.missed or unread or own_faults(judgement.unchecked))
     now = {(each.rule, each.subject, each.launch) for each in findings}
     remark = Evidence(f"rankdoctor {saved.version} found this when the snapshot was taken; it was not judged again")
     findings += [

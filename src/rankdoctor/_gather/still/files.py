@@ -20,6 +20,9 @@ from rankdoctor._probe import Env, Json
 from rankdoctor._probe.loader import Outcome
 from rankdoctor._probe.loader import cache as loader_cache
 
+_NO_REAL_PATH = re.compile(r"\$[{(]?\w|libnccl-(net|tuner)-/")
+"""Relative paths that no working directory has: an unexpanded variable, and a plugin's path inside NCCL's prefix."""
+
 
 class RankFiles(ImageFiles):
     """With no image, all that is not `beside` is unknown."""
@@ -99,7 +102,7 @@ class RankFiles(ImageFiles):
             ]
         if fault["kind"] == "symbol":  # any library of the process may be another
             places += filter(None, re.split("[:;]", self._env.get("LD_LIBRARY_PATH", "")))
-        for place in places:
+        for place in (each for each in places if not _NO_REAL_PATH.match(each)):
             path = os.path.join(self._cwd, place)
             if (self.is_open(path) and not self.isfile(path)) or self.realpath(path) in self.unread:
                 return place

@@ -12,7 +12,7 @@ from rankdoctor._jobfiles.kubernetes.shapes import Resource
 from rankdoctor._jobfiles.source import Source
 from rankdoctor._jobfiles.workload import Manifest
 
-__all__ = ["Document", "Unrendered", "claims", "documents", "manifests", "why_unclaimed"]
+__all__ = ["Document", "Unrendered", "claims", "documents", "manifests", "reads", "why_unclaimed"]
 
 _READERS: dict[str, Callable[[Node, Library], Resource]] = {
     "MPIJob": mpi.mpi_job,
@@ -51,6 +51,11 @@ def claims(source: Source) -> bool:
         return bool(re.fullmatch(_KINDS, str(json.loads(text).get("kind"))))
     except (ValueError, RecursionError):
         return bool(re.search(rf"\bkind[\"']?\s*:\s*[\"']?(?:{_KINDS})\b", text))
+
+
+def reads(kind: str) -> bool:
+    """Tell whether objects of this kind are read."""
+    return bool(re.fullmatch(_KINDS, kind))
 
 
 def why_unclaimed(source: Source) -> str | None:

@@ -13,7 +13,7 @@ def in_quotes(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def as_items(old: Sequence[Node], words: Sequence[str], safe: bool) -> tuple[Edit, ...]:
+def as_items(old: Sequence[Node], words: Sequence[str]) -> tuple[Edit, ...]:
     """Puts these words in the place of items that follow one another in a sequence."""
     first, parent = old[0].span, old[0].parent
     span = first._replace(end=old[-1].span.end)
@@ -22,12 +22,12 @@ def as_items(old: Sequence[Node], words: Sequence[str], safe: bool) -> tuple[Edi
         return ()
     lead = span.source.text[span.lines.start : span.start]
     if parent.composed.flow_style:
-        return (span.edit(", ".join(map(in_quotes, words)), safe),)
+        return (span.edit(", ".join(map(in_quotes, words))),)
     if lead.strip() != "-":
         return ()
     # A block scalar's span holds its last line ends.
     span = span._replace(end=span.start + len(span.text.rstrip()))
-    return (span.edit((span.source.newline + lead).join(map(in_quotes, words)), safe),)
+    return (span.edit((span.source.newline + lead).join(map(in_quotes, words))),)
 
 
 def with_item(owner: Node, key: str, item: Mapping[str, object]) -> tuple[Edit, ...]:
@@ -43,7 +43,7 @@ def with_item(owner: Node, key: str, item: Mapping[str, object]) -> tuple[Edit, 
     start = beside.label.start
     if holder.composed.flow_style:
         new = json.dumps(item) if sequence else f'"{key}": [{json.dumps(item)}]'
-        return (Span(source, start, start).edit(f"{new}, ", False),)
+        return (Span(source, start, start).edit(f"{new}, "),)
     line = Span(source, start, start).lines.start
     lead = source.text[line:start]
     if lead.strip() != ("-" if sequence else ""):
@@ -51,7 +51,7 @@ def with_item(owner: Node, key: str, item: Mapping[str, object]) -> tuple[Edit, 
     dash = lead if sequence else f"{lead}- "
     lines = [f"{' ' * len(dash) if at else dash}{text}" for at, text in enumerate(_block(item))]
     lines = lines if sequence else [f"{lead}{key}:", *lines]
-    return (Span(source, line, line).edit("".join(each + source.newline for each in lines), False),)
+    return (Span(source, line, line).edit("".join(each + source.newline for each in lines)),)
 
 
 def _block(mapping: Mapping[str, object]) -> list[str]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rankdoctor._launch.grammar import UsageError
 from rankdoctor._launch.words import quoted
 from rankdoctor._logs.ledger import Event, Ledger
+from rankdoctor._model.own_faults import own_faults
 from rankdoctor._model.report import Evidence, Finding, Unchecked
 from rankdoctor._workflows import check
 from rankdoctor._workflows.explain.leads import Command, commands, interpreter
@@ -38,6 +39,7 @@ def tried_here(
     def reproduced(command: Command) -> Finding | None:
         with suppress(UsageError):
             report = check.check(command, check.Options(seconds=_SECONDS, ignored=ignored), progress)
+            unchecked.extend(each for each in own_faults(report.unchecked) if each not in unchecked)
             return next((each for each in report.findings if _is_same_fault(finding, each)), None)
         return None
 

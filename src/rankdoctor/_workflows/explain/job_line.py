@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rankdoctor._jobfiles.source import Source, Span
 from rankdoctor._launch.job import starts_ranks
+from rankdoctor._model.own_faults import own_faults
 from rankdoctor._model.report import Finding, Unchecked
 from rankdoctor._workflows import lint
 from rankdoctor._workflows.lint.inputs import MAX_BYTES
@@ -27,6 +28,7 @@ class JobFile:
     def tie(self, finding: Finding, ignored: Collection[str]) -> tuple[Finding, list[Unchecked]]:
         linted = lint.lint([self._source.path], lint.Options(ignored=ignored))
         unchecked = [each for each in linted.report.unchecked if linted.unreadable and each.required]
+        unchecked += own_faults(linted.report.unchecked)
         if found := _same_fault(finding, linted.report.findings):
             place = found.location
             assert place

@@ -1,17 +1,18 @@
 """`lint`: read job files, model what their ranks get, judge, and try the edits."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from rankdoctor._disk import replacing
+from rankdoctor._disk import write_whole
 from rankdoctor._images import Progress
 from rankdoctor._jobfiles.source import Source
 from rankdoctor._launch.grammar import UsageError
+from rankdoctor._model.own_faults import own_faults
 from rankdoctor._model.report import Finding, Passed, Report, Severity, Unchecked, verdict_of
 from rankdoctor._rules import rules
 from rankdoctor._rules._scene import listed
@@ -31,6 +32,8 @@ class Options(NamedTuple):
     fix: bool = False
     ignored: Collection[str] = ()
     strict: bool = False
+    found: Callable[[list[str]], None] = lambda _: None
+    """Is given the job files and settings files once they are found, before any is judged or changed."""
 
 
 class Linted(NamedTuple):
@@ -47,26 +50,36 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         raise UsageError("--fix cannot change standard input; --diff shows the edits")
     project = Project(rules())
     inputs = Inputs(paths, project.excludes)
+    options.found([*inputs.job_files, *project.files])
     images = Images(options.images, options.platforms, options.pull, progress)
     unreadable = inputs.unreadable or not all(images.given.values())
     pairing = Pairing(inputs.recipes, inputs.named)
 
-    def relint(source: Source, ignored: Collection[str]) -> list[Finding]:
-        return _unique([f for each in inputs.reread(source) for f in examine(each, images, pairing, ignored).findings])
+    unchecked = list(inputs.unchecked)
 
-    findings, passed, unchecked, unread, diffs, files = [], [], list(inputs.unchecked), list[str](), [], []
+    def relint(source: Source, ignored: Collection[str], known: list[Unchecked]) -> list[Finding] | None:
+        """Return None if a further rule fails on this text, since its findings are then not seen to be gone."""
+        examined = [examine(each, images, pairing, ignored) for each in inputs.reread(source)]
+        lost = {gap.what for gap in known}
+        if faults := [gap for each in examined for gap in own_faults(each.unchecked) if gap.what not in lost]:
+            unchecked.extend(replace(gap, what=f"{gap.what}, after an edit") for gap in faults)
+            return None
+        return _unique([finding for each in examined for finding in each.findings])
+
+    findings, passed, unread, diffs, files = [], [], list[str](), [], []
     for source, workloads in groupby(inputs.workloads(), lambda each: each.source):
         ignored = {*options.ignored, *project.ignored(source.path)}
         examined = [examine(each, images, pairing, ignored) for each in workloads]
         files.append(source.path)
         is_named = source.path in (STDIN, *inputs.named)
-        gaps = (gap for each in examined for gap in each.unchecked)
-        unchecked += [replace(gap, required=gap.required and is_named) for gap in gaps]
+        gaps = [gap for each in examined for gap in each.unchecked]
+        faults = own_faults(gaps)
+        unchecked += [gap if is_named or gap in faults else replace(gap, required=False) for gap in gaps]
         unread += [name for each in examined for name in each.unread]
         own = _unique([finding for each in examined for finding in each.findings])
-        shown = mender = Mender(source, own, partial(relint, ignored=ignored))
+        shown = mender = Mender(source, own, partial(relint, ignored=ignored, known=faults))
         if options.fix or options.diff:
-            mender = Mender(source, own, partial(relint, ignored=ignored))
+            mender = Mender(source, own, partial(relint, ignored=ignored, known=faults))
             mender.mend()
             diffs.append(diff(source, mender.source))
         if options.fix and mender.mended:
@@ -103,7 +116,7 @@ def _unique(findings: list[Finding]) -> list[Finding]:
 
 
 def _written(old: Source, new: Source) -> str | None:
-    """Replaces the file at once or not at all. Gives the reason if it does not."""
+    """Write the file whole, or leave it as it is and return the reason."""
     before, after = (("\ufeff" * each.bom + each.text).encode(errors="surrogateescape") for each in (old, new))
     try:
         with open(old.path, "rb") as file:
@@ -111,8 +124,7 @@ def _written(old: Source, new: Source) -> str | None:
                 return "the file has changed since it was read"
         if not os.access(old.path, os.W_OK):
             return "the file is read-only"
-        with replacing(old.path) as copy:
-            copy.write(after)
+        write_whole(old.path, after)
     except OSError as error:
         return error.strerror
     return None

@@ -14,6 +14,7 @@ from rankdoctor._jobfiles.traced import shown
 from rankdoctor._jobfiles.workload import Workload
 from rankdoctor._launch.job import Group
 from rankdoctor._model.needs import Need
+from rankdoctor._model.own_faults import own_faults
 from rankdoctor._model.report import Evidence, Finding, Fix, Location, Unchecked
 from rankdoctor._model.station import UNKNOWN
 from rankdoctor._rules._file_scene import FileScene
@@ -52,23 +53,31 @@ def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Colle
     path = workload.source.path
     gaps = [*workload.unchecked, *(each for reading in first.readings for each in reading.unchecked)]
     gaps += [Unchecked(f"`{shown(words[0])}` in {path}", why) for words, why in first.misread]
-    gaps += [
-        replace(each, what=f"{each.what} in {path}", required=False) for each in judged[0].unchecked if around.platforms
-    ]
+    faults = own_faults(each for judgement in judged for each in judgement.unchecked)
+    gaps += [replace(each, what=f"{each.what} in {path}") for each in faults]
+    if around.platforms:
+        others = (each for each in judged[0].unchecked if each not in faults)
+        gaps += [replace(each, what=f"{each.what} in {path}", required=False) for each in others]
     return Examined(findings, [_plain(replace(each, hosts=())) for each in gaps], list(around.unread))
 
 
 def _judged(model: Model, ignored: Collection[str]) -> Judgement:
     groups = {group: Modelled(model, group) for group in model.job.groups}
+    failures: dict[Need[Any], Exception] = {}
     for _ in range(MAX_ROUNDS):
-        judgement = judge(FileScene(model, {group: each.sighting for group, each in groups.items()}), ignored)
+        scene = FileScene(model, {group: each.sighting for group, each in groups.items()})
+        judgement = judge(scene, ignored, failures)
         asked: dict[Group, dict[Need[Any], None]] = {}
         for group, _view, need in judgement.asks:
             asked.setdefault(group, {})[need] = None
         if not asked:
             break
         for group, needs in asked.items():
-            groups[group].ask(needs)
+            for need in needs:
+                try:
+                    groups[group].ask([need])
+                except Exception as error:
+                    failures[need] = error
     beside = [pair for each in groups.values() for pair in each.beside.items()]
     return judgement._replace(findings=[_in_file(each, model, beside) for each in judgement.findings])
 

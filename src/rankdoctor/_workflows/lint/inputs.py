@@ -11,8 +11,9 @@ from typing import Any
 
 from rankdoctor._jobfiles import dockerfile, kubernetes, script
 from rankdoctor._jobfiles.source import Source, Unreadable
-from rankdoctor._jobfiles.workload import Recipe, Workload
+from rankdoctor._jobfiles.workload import Recipe, Script, Workload
 from rankdoctor._model.report import Unchecked
+from rankdoctor._workflows.lint.unread import why_partly_read, why_unread
 
 MAX_BYTES = 4 << 20
 STDIN = "<stdin>"
@@ -30,6 +31,8 @@ class Inputs:
     def __init__(self, paths: Sequence[str], excluded: Callable[[str], bool]) -> None:
         self.sources: dict[str, Source] = {}
         """The job files and Dockerfiles."""
+        self.job_files: list[str] = []
+        """Those files too that hold a job and could not be read."""
         self.unchecked: list[Unchecked] = []
         self.unreadable = False
         self.named = {os.path.normpath(path) for path in paths}
@@ -106,15 +109,21 @@ class Inputs:
         if reader is None:
             if why := _why_unclaimed(source):
                 self._refuse(path, why)
+            else:
+                self._leave_unread(path, why_unread(source))
             return
+        self.job_files.append(path)
         if too_long:
             self._refuse(path, f"it is longer than {MAX_BYTES >> 20} MB, the limit for a job file")
             return
         try:
             if reader is kubernetes:
                 self._documents[path] = kubernetes.documents(source)
+                self._leave_unread(path, why_unread(source))
             else:
-                self._others[path] = reader.read(source)
+                self._others[path] = workload = reader.read(source)
+                if isinstance(workload, Script):
+                    self._leave_unread(path, why_partly_read(workload))
             self.sources[path] = source
         except kubernetes.Unrendered as error:
             self.unchecked.append(Unchecked(path, error.why, required=path in (STDIN, *self.named)))
@@ -125,7 +134,14 @@ class Inputs:
             else:
                 self._refuse(f"{path}:{error.location.line}", error.why)
 
+    def _leave_unread(self, path: str, why: str | None) -> None:
+        """List a job that is not read. It makes the check incomplete only if the file was named."""
+        if why:
+            self.job_files.append(path)
+            self.unchecked.append(Unchecked(path, why, required=path in (STDIN, *self.named)))
+
     def _refuse(self, what: str, why: str | None) -> None:
+        self.job_files.append(what)
         self.unreadable = True
         self.unchecked.append(Unchecked(what, why or "it cannot be read", required=True))
 

@@ -19,7 +19,7 @@ _PER_FINDING = 300
 
 
 class Mender:
-    def __init__(self, source: Source, findings: list[Finding], lint: Callable[[Source], list[Finding]]) -> None:
+    def __init__(self, source: Source, findings: list[Finding], lint: Callable[[Source], list[Finding] | None]) -> None:
         self.source, self.findings, self._lint = source, findings, lint
         self.mended: list[Finding] = []
         self._trials = 0

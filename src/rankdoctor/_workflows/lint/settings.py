@@ -27,6 +27,8 @@ class Project:
 
     def __init__(self, rules: Collection[str]) -> None:
         self._rules = rules
+        self.files: list[str] = []
+        """The settings files that were read."""
         self._found: dict[str, tuple[str, Settings]] = {}
 
     def excludes(self, path: str) -> bool:
@@ -58,6 +60,7 @@ class Project:
     def _read(self, path: str) -> Settings | None:
         if not os.path.isfile(path):
             return None
+        self.files.append(path)
         try:
             with open(path, encoding="utf-8-sig", errors="replace") as file:
                 text = file.read()

@@ -43,7 +43,7 @@ class Aftermath:
         with contextlib.suppress(OSError):
             told, self._tells = os.pipe()
             self._done, does = os.pipe()
-            keep = [*pipes, *files, told, does]
+            keep = [*pipes, *files, told, does, *wishes.descriptors]
             self._pid = aside(lambda: _explain(pipes, files, told, wishes), keep, "the explanation")
             close(told, does)
         close(*pipes, *files)

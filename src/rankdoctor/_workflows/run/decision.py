@@ -23,6 +23,8 @@ class Wishes(NamedTuple):
     """What the command line asks of `run`."""
 
     write: Callable[["Report", Mapping[str, str] | None], None]
+    descriptors: tuple[int, ...] = ()
+    """The open files that `write` needs."""
     brief: bool = True
     """A check with nothing to report takes one line."""
     discreet: bool = False
@@ -52,7 +54,7 @@ def decide(command: Argv, added: Mapping[str, str], wishes: Wishes) -> Argv | No
             json.dump(_checked(command, wishes), pipe)
 
     try:
-        pid = aside(work, [writer], "the check")
+        pid = aside(work, [writer, *wishes.descriptors], "the check")
     except OSError as error:
         say(f"the check could not be started ({error.strerror}); launching unchecked")
         close(reader, writer)

@@ -1,0 +1,56 @@
+"""A named file that holds a job which is not read is incomplete. One that holds no job passes."""
+
+import pytest
+
+POD = "template: {spec: {containers: [{name: a, image: a}]}}"
+WRAPPED = f"""\
+apiVersion: example.org/v1
+kind: AppWrapper
+spec:
+  components:
+  - template:
+      apiVersion: batch/v1
+      kind: Job
+      spec: {{{POD}}}
+"""
+JOBS = {
+    "wrapped.yaml": WRAPPED,
+    "second.yaml": f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\n---\n{WRAPPED}",
+    "argo.yaml": "apiVersion: a/v1\nkind: Workflow\nspec:\n  command:\n  - torchrun\n  - --nnodes=2\n",
+    "sky.yaml": "resources: {accelerators: A100}\nrun: python a.py\n",
+    "compose.yaml": "services:\n  a:\n    command: torchrun --nnodes 2 a.py\n",
+    "azure.yml": "command: python a.py\ndistribution: {type: pytorch}\n",
+    "a.pbs": "#!/bin/bash\n#PBS -l select=2 -P project\nmpirun -n 2 ./a\n",
+    "a.lsf": "#BSUB -nnodes 2\njsrun -n 12 ./a\n",
+    "a.sge": "#!/bin/sh\n#$ -pe mpi 8\n./a\n",
+    "cray.sh": "#!/bin/bash\naprun -n 8 ./a\n",
+    "a.csh": "#!/bin/tcsh\n#SBATCH -N 2\nsrun ./a\n",
+    "b.csh": "#!/bin/csh\nmpirun -np 2 ./a\n",
+    "a.submit": "executable = a.sh\nqueue 4\n",
+}  # fmt: skip
+NO_JOBS = {
+    "service.yaml": "apiVersion: v1\nkind: Service\nspec: {ports: []}\n",
+    "plugin.yaml": f"apiVersion: apps/v1\nkind: DaemonSet\nspec: {{{POD}}}\n",
+    "crd.yaml": "apiVersion: a/v1\nkind: CustomResourceDefinition\nspec:\n  names:\n    kind: MPIJob\n  image: {}\n",
+    "kustomization.yaml": "apiVersion: a/v1\nkind: Kustomization\npatches:\n- target:\n    kind: Job\n  image: a\n",
+    "environment.yml": "dependencies:\n- deepspeed\n- pip\n",
+    "config.yaml": "# torchrun --nnodes 2 a.py\nlauncher: torchrun\ncommand: train\n",
+    ".golangci.yml": "run:\n  timeout: 5m\n",
+    ".github/workflows/ci.yml": "jobs:\n  a:\n    command: mpirun -n 2 pytest\n",
+    "report.json": '{\n  "command": [\n    "mpirun",\n    "-n",\n    "2"\n  ]\n}\n',
+    "Makefile": "test:\n\tmpirun -n 2 ./a\n",
+    "install.sh": "#!/bin/bash\n# aprun -n 8 ./a\ncat >a <<END\n#PBS -l nodes=1\nEND\n",
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_named_job_that_is_not_read_is_incomplete(folder, name):
+    folder.write(name, JOBS[name])
+
+    assert [each["what"] for each in folder.lint(name, status=3)["unchecked"] if each["required"]] == [name]
+    assert name in [each["what"] for each in folder.lint(".", status=0)["unchecked"]]
+
+
+@pytest.mark.parametrize("name", NO_JOBS)
+def test_a_named_file_with_no_job_passes(folder, name):
+    assert folder.lint(folder.write(name, NO_JOBS[name]), status=0)["verdict"] == "pass"
