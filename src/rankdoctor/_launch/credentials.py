@@ -5,13 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 from rankdoctor._data.variables import is_allowed
-from rankdoctor._probe.secrets import MASK, is_secret, masked
+from rankdoctor._launch.arguments import is_ordinary, masked_argument
+from rankdoctor._probe.secrets import MASK, is_secret
 
-_ALSO_SECRET = re.compile(
-    r"(^|[-_.])(JWT|PAT|PASS|PASSPHRASE|AUTH|AUTHORIZATION|BEARER|DSN|SIG|SIGNATURE|WEBHOOK(_URL)?|CREDS?)$"
-    r"|\w_PWD$|(?<!BY)(?-i:PASS)$|(API|ACCESS|ACCOUNT|AUTH)[-_]?KEY(?!S)|_KEY_ID$|precondition_transports",
-    re.I,
-)
 HARMLESS = re.compile(
     r"(?i:true|false|yes|no|on|off|none|null|unset|prompt)$|-?\d{1,5}$|[$`{<(]|~/|\.\.?/|/[a-z][a-z\d_-]*(/|$)|\*+$"
     rf"|{MASK}|__rankdoctor"
@@ -38,13 +34,19 @@ _NAMED = [
         rf"""\bname: *["']?{_NAME}["']?[\s,]+value: *""",
     )
 ]
+_KEY_THEN_VALUE = re.compile(
+    rf"""{_START}(?P<name>[a-z_.]{{0,80}}(?:key|token|secret|pass|password|passwd|pwd?))(?:{_GAP}|["'], )(?!["']?-)"""
+)
+"""A key and its value as two words: `--opts wandb.api_key VALUE`, or `password VALUE` in a `.netrc` file."""
 _GIVEN = re.compile(
     rf"\b(?:(?:docker|podman|registry){_GAP}login\b[^\n;&|]{{0,200}}?{_GAP}-p|sshpass{_GAP}-p"
     rf"|wandb{_GAP}login(?:{_GAP}--relogin)?|curl\b[^\n;&|]{{0,200}}?{_GAP}(?:-u|--user)){_GAP}(?!-)"
 )
 _SHAPED = re.compile(
     r"(?<=://)(?P<user>[\w.~%-]{20,2000}(?::[^\s\0/$]{1,2000})?)@"
-    r"|(?<=://)[^\s\0/@:]{0,200}:(?P<password>[^\s\0/]{1,2000})@"
+    # A password may hold slashes, unless what precedes the first one is a port. An image's digest follows no password.
+    r"""|(?<=://)[^\s\0/@:]{0,200}:(?P<password>(?:(?!\d{1,5}/)[^\s\0@"'`,]{0,200}/)?[^\s\0/]{0,2000})"""
+    r"(?<!:)@(?!sha256:)"
     r"|(?i:[?&](?:[\w-]{0,40}(?:token|signature|credential|secret|password)|(?:api_?)?key|sig))=(?P<query>[\w.~%+/=-]+)"
     r"|\bBearer +(?P<bearer>[\w.~+/=-]{12,})"
     r"|hooks\.slack\.com/services/(?P<hook>[\w/]+)"
@@ -62,9 +64,7 @@ _LEAST_OWN = 12
 """The length from which a credential of this process is looked for in a script's arguments."""
 
 
-@cache
-def is_secret_name(name: str) -> bool:
-    return is_secret(name) or _ALSO_SECRET.search(name) is not None
+is_secret_name = cache(is_secret)
 
 
 def holds_secret(name: str, value: str) -> bool:
@@ -85,6 +85,10 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
                 read_to = value.end()
                 if _is_credential(name, value, is_prose="prose" in pattern.groupindex):
                     yield value.span(value.lastgroup or 0)
+    for lead in _KEY_THEN_VALUE.finditer(text):
+        value = _VALUE.match(text, lead.end())
+        if value and _follows_key(lead["name"], value[value.lastgroup or 0]):
+            yield value.span(value.lastgroup or 0)
     for found in _RANDOM.finditer(text):
         if re.search(r"(\d\D*){3}", found[2]) and not HARMLESS.match(found[2]) and not is_allowed(found[1]):
             yield found.span(2)
@@ -107,6 +111,11 @@ def _is_credential(name: str, found: re.Match[str], is_prose: bool) -> bool:
     return name.isupper() or not is_a_word or (len(value) >= 8 and not re.fullmatch(r"[A-Za-z][a-z_.]*", value))
 
 
+def _follows_key(name: str, value: str) -> bool:
+    """Tell a key's value from the next word of a sentence, as in "no password given"."""
+    return holds_secret(name, value) and (not is_ordinary(value) or ("." in name and len(value) > 5))
+
+
 def without(text: str, places: Iterable[tuple[int, int]]) -> str:
     kept, at = [], 0
     for start, end in sorted(places):
@@ -116,11 +125,38 @@ def without(text: str, places: Iterable[tuple[int, int]]) -> str:
     return "".join([*kept, text[at:]])
 
 
+def masked_by_name(words: list[str]) -> list[str]:
+    """Mask the values of the options, settings and dotted keys whose names are those of secrets."""
+    result = []
+    for before, word in zip(["", *words], words, strict=False):
+        name, _, value = word.partition("=")
+        if re.fullmatch(r"[-+\w.]+", name) and holds_secret(name, value):
+            word = f"{name}={MASK}"
+        elif names_next_word(before) and not word.startswith("-") and holds_secret(before, word):
+            word = MASK
+        result.append(word)
+    return result
+
+
+def names_next_word(word: str) -> bool:
+    """Tell whether a word is an option or a dotted key whose value, the next word, is a secret."""
+    if re.fullmatch(r"--[-\w.]+", word):
+        return is_secret_name(word)
+    return bool(re.fullmatch(r"\w+(\.\w+)+", word)) and is_secret_name(word.rpartition(".")[2])
+
+
 def withheld(arguments: list[str], env: Mapping[str, str]) -> list[str]:
-    """The words, less the credentials that their names or shapes, or the variables in `env`, give away."""
+    """Mask a shell script's arguments for its replay, which may need any that is not known to be a credential.
+
+    Names, shapes and the variables in `env` give credentials away. What follows a Python script is that script's own.
+    """
     own = [value for name, value in env.items() if len(value) >= _LEAST_OWN and holds_secret(name, value)]
     kept = []
-    for word in masked(arguments):
+    follows_script = False
+    for word in masked_by_name(arguments):
+        if follows_script and "$" not in getattr(word, "replayed", ""):
+            word = masked_argument(word, is_ordinary)
+        follows_script = follows_script or word.endswith(".py")
         met = [(at, at + len(value)) for value in own if (at := word.find(value)) >= 0]
         found = [*shaped(word), *met]
         kept.append(without(word, found) if found else word)

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from rankdoctor._launch.credentials import holds_secret, withheld
-from rankdoctor._probe.secrets import MASK, is_secret
+from rankdoctor._probe.secrets import MASK
 
 Argv = list[str]
 
@@ -67,7 +67,7 @@ def less_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
     """A hop's launch of `inner`, less the secret values that it sets, unless a later hop may log in with them."""
 
     def is_withheld(name: str, value: str) -> bool:
-        is_credential = is_secret(name) or holds_secret(name, value) or withheld([value], os.environ) != [value]
+        is_credential = holds_secret(name, value) or withheld([value], os.environ) != [value]
         return is_credential and (is_last or not _FOR_LAUNCHERS.match(name))
 
     own, result = set(words) - set(inner), []

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 
 from rankdoctor._data.variables import is_allowed
-from rankdoctor._launch.credentials import HARMLESS, holds_secret, shaped, spans, without
+from rankdoctor._launch.arguments import first_own_argument, is_ordinary, masked_argument, unusual_strings
+from rankdoctor._launch.credentials import HARMLESS, holds_secret, masked_by_name, shaped, spans, without
 from rankdoctor._privacy.rewriting import Rewriter, parts
-from rankdoctor._probe.secrets import MASK, masked
+from rankdoctor._probe.secrets import MASK
 
 _HEAD = 6
 """The least length of a value that is looked for wherever else it occurs."""
@@ -85,9 +86,20 @@ class Masker(Rewriter):
 
 
 def as_arguments(words: list[str]) -> list[str]:
-    """A program's words as the probe may be given them. Python code stays valid, and a script keeps its name."""
-    own, named = Masker(os.environ), Masker({}).words(masked(words))
-    return [
-        word if word.endswith(".py") and "://" not in word else own.unmistakable(word if before == "-c" else safe)
-        for before, word, safe in zip(["", *words], words, named, strict=False)
-    ]
+    """Mask a program's words for the probe, whose arguments `ps` shows.
+
+    Only ordinary values stay. Python code stays valid, and a script keeps its name.
+    """
+    known = Masker(os.environ)
+    first = first_own_argument(words)
+    result = []
+    for at, (word, safe) in enumerate(zip(words, Masker({}).words(masked_by_name(words)), strict=True)):
+        if word.endswith(".py") and "://" not in word:
+            result.append(word)
+        elif at >= first:
+            result.append(masked_argument(known.unmistakable(safe), is_ordinary))
+        elif at > 0 and re.fullmatch("-[A-Za-z]*c", words[at - 1]):
+            result.append(known.unmistakable(without(word, unusual_strings(word))))
+        else:
+            result.append(known.unmistakable(safe))
+    return result

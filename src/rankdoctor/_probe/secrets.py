@@ -1,25 +1,20 @@
-"""Keeps credentials out of the probe's arguments, which `ps` shows, and out of its answers."""
+"""Defines which names are those of secrets, for the probe and for the launching host alike."""
 
 import re
-from typing import List
 
 MASK = "__masked__"
-_SECRET = re.compile(r"TOKEN(?!IZER|S)|SECRET|PASSW|CREDENTIAL|(^|[-_])(API|ACCESS|PRIVATE)?_?KEY$|COOKIE", re.I)
+_SECRET = re.compile(
+    r"""
+    TOKEN(?!I[SZ]|S) | SECRET | PASSW | PASSPHRASE | CREDENTIAL | COOKIE | CONNECTION_?STRING
+    | (API|ACCESS|ACCOUNT|AUTH|LICEN[CS]E|PRIVATE)[-_]?KEY(?!S) | _KEY_ID$ | precondition_transports
+    # These count only as the last part of a name, as in `wandb.key` or `DB_PW`.
+    | (^|[-_.]) (KEY|PW|PASS|PAT|JWT|AUTH|AUTHORIZATION|BEARER|DSN|SIG|SIGNATURE|WEBHOOK(_URL)?|CREDS?) $
+    | [-_.]PWD$ | (?-i: ^pwd$ | (?<!BY)PASS$ | [a-z](Key|Pw|Pwd|Pass)$ )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def is_secret(name: str) -> bool:
-    """Whether a variable or option of this name is likely to hold a credential."""
+    """Tell whether a variable, an option or a dotted configuration key of this name is likely to hold a credential."""
     return _SECRET.search(name) is not None
-
-
-def masked(words: List[str]) -> List[str]:
-    """Command words, less the values of options and settings with such names."""
-    result = []
-    for before, word in zip(["", *words], words):
-        name, equals, _ = word.partition("=")
-        if equals and re.fullmatch(r"[-\w.]+", name) and is_secret(name):
-            word = name + "=" + MASK
-        elif re.fullmatch(r"--[-\w]+", before) and is_secret(before) and not word.startswith("-"):
-            word = MASK
-        result.append(word)
-    return result
