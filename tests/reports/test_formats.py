@@ -68,7 +68,7 @@ def test_sarif_has_rules_regions_relative_uris_fixes_and_notifications(tmp_path,
     monkeypatch.chdir(tmp_path)
     path, lines = str(tmp_path / "jobs/my job.sh"), ["é=1\n", "srun  é \\\n", "  old tail\n"]
     edit = Edit(path, None, 2, 7, "é \\\n  old", "new", True)
-    secret = Edit(path, None, 1, 1, "TOKEN=Zq81xPlanted7w", "export TOKEN=Zq81xPlanted7w", True)
+    secret = Edit(path, None, 1, 1, "TOKEN=Zq81xPlanted7w", "TOKEN='Zq81xPlanted7w'", True)
     findings = [
         finding(location=Location(path, 2, 7), fixes=(Fix("mend", edits=(edit,)), Fix("export", edits=(secret,)))),
         finding(rule="a-signature", severity="note", evidence=(Evidence("says", path="/var/log/job.out", line=9),)),

@@ -5,10 +5,12 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from rankdoctor._launch.arguments import is_harmless, is_ordinary
 from rankdoctor._launch.words import less_credentials
 from rankdoctor._model.report import Evidence, Finding, Report
 from rankdoctor._privacy.masking import Masker, as_arguments
 from rankdoctor._privacy.names import Anonymizer
+from rankdoctor._probe.secrets import is_secret
 
 TOKEN = "Zq81xPlanted7w"
 
@@ -39,6 +41,13 @@ TOKEN = "Zq81xPlanted7w"
         "wandb login @",
         "curl -s -u me:@ https://example.org",
         "SLURM_JWT=@",
+        "DB_PW=@",
+        "overrides: logger.wandb.key=@ db.pwd=@",
+        "solver --pw @",
+        "solver --opts wandb.api_key @",
+        "aws configure set aws_secret_access_key @",
+        "machine example.org login al password @",
+        "postgresql://u:b/@\x40db/x",
         "using hf_@AbCdEf now",
         "OPAQUE=@0123456789abcd",
         "-----BEGIN RSA PRIVATE KEY-----\n@AAAA\n-----END",
@@ -61,6 +70,9 @@ def test_a_credential_is_masked_by_what_marks_it(text):
         "Permission denied (publickey,password).",
         "SyntaxError: unexpected token: newline",
         "KeyError: 'RANK'",
+        "--tokenizer meta-llama/Llama-3-8B max_tokens=512 PWD=work",
+        "no password given, and the key is absent",
+        "docker://registry.example:5000/team/image:24.01@sha256:0f3a and docker://ubuntu:22.04@sha256:0f3a",
         "sorted(names, key=len)",
         'token=os.environ["HF_TOKEN"]',
         "HF_TOKEN=$HF_TOKEN HF_TOKEN_PATH=/home/alice/token",
@@ -72,6 +84,33 @@ def test_a_credential_is_masked_by_what_marks_it(text):
 )
 def test_other_text_is_left_alone(text):
     assert Masker({}).rewrite(text) == text
+
+
+@pytest.mark.parametrize("password", ["a/b", "a@b", "a:b", "ab/", "/ab"])
+def test_the_password_in_a_url_is_masked_whole(password):
+    assert Masker({}).rewrite(f"postgresql://u:{password}@db/x") == "postgresql://u:__masked__@db/x"
+
+
+def test_one_definition_says_which_names_are_secret():
+    secret = "DB_PW GITHUB_PAT DB_PASS SLURM_JWT MYSQL_PWD PGPASSWORD wandb.key db.pwd --pw --hf-token apiKey dbPass"
+    harmless = "PWD OLDPWD --tokenizer --tokeniser max_tokens NCCL_IB_PKEY PATH PROXY_BYPASS --keys --compass --spatial"
+
+    assert [name for name in secret.split() if not is_secret(name)] == []
+    assert [name for name in harmless.split() if is_secret(name)] == []
+
+
+@pytest.mark.parametrize(
+    ("values", "harmless", "ordinary"),
+    [
+        ("3 1e-4 0.9,0.95 -1 1000000 4G true nccl /data/set ./out conf/a.yaml /opt/py310torch2/bin", True, True),
+        ("resnet50 meta-llama/Llama-3-8B gpu01:29500 hunter2 DistributedSampler nid001234 ^docker0,lo", False, True),
+        ("Xk29fQ7b P@ssw0rd 4111111111111111 0f3a9c1e7b wJalrXUtnFEMI/K7MDENG /Xk29fQ7b/a summer24!", False, False),
+    ],
+)
+def test_a_value_is_judged_by_its_shape(values, harmless, ordinary):
+    judged = {value: (is_harmless(value), is_ordinary(value)) for value in values.split()}
+
+    assert judged == dict.fromkeys(judged, (harmless, ordinary))
 
 
 def test_a_known_credential_is_masked_where_nothing_marks_it():

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rankdoctor._probe.secrets import MASK
 
-_NUMBER = r"[-+]?(\d{1,6}|\d{1,3}0{4,}|\d{1,3}(_\d{3})+|\d{0,6}\.\d{1,10}|\d\.)([eE][-+]?\d{1,2})?(?i:[kmgt]i?b?|[sh%])?"
+_NUMBER = (
+    r"[-+]?(\d{1,6}|\d{1,3}0{4,}|\d{1,3}(_\d{3})+|\d{0,6}\.\d{1,10}|\d\.)([eE][-+]?\d{1,2})?(?i:[kmgt]i?b?|[sh%])?"
+)
 _NUMBERS = re.compile(rf"[\[(]?{_NUMBER}([,:x ] ?{_NUMBER})*[\])]?")
 _EXTENSIONS = (
     "bash|bin|cfg|ckpt|conf|csv|dat|env|exe|gz|h5|in|ini|inp|json|jsonl|log|nc|npy|npz|out|parquet|pem|pkl|pt|pth|py"

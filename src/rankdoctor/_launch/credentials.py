@@ -154,7 +154,7 @@ def withheld(arguments: list[str], env: Mapping[str, str]) -> list[str]:
     kept = []
     follows_script = False
     for word in masked_by_name(arguments):
-        if follows_script and "$" not in getattr(word, "replayed", ""):
+        if follows_script:
             word = masked_argument(word, is_ordinary)
         follows_script = follows_script or word.endswith(".py")
         met = [(at, at + len(value)) for value in own if (at := word.find(value)) >= 0]

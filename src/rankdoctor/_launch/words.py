@@ -6,7 +6,10 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
+from rankdoctor._data.variables import is_allowed
+from rankdoctor._launch.arguments import is_ordinary
 from rankdoctor._launch.credentials import holds_secret, withheld
+from rankdoctor._launch.shell.withholding import may_read_any_variable, variables_read
 from rankdoctor._probe.secrets import MASK
 
 Argv = list[str]
@@ -14,6 +17,7 @@ Argv = list[str]
 _PYTHON = re.compile(r"(python|pypy)[\d.]*\w?$")
 _SETTING = re.compile(r"(?<![^,=])([A-Z][A-Z\d_]*)=(?![/~.])([^,]+)")
 _FOR_LAUNCHERS = re.compile("SLURM_|APPTAINER_|SINGULARITY_|ENROOT_|DOCKER_|REGISTRY_|KUBE|AWS_|AZURE_|SSH|UV_|CONDA_")
+_FOR_MANAGERS = re.compile("LMOD_|MODULE|SPACK_|MAMBA_")
 
 
 class Expanded(str):
@@ -34,6 +38,10 @@ class Expanded(str):
         word = super().__new__(cls, value)
         word.written, word.replayed = written, replayed
         return word
+
+
+class Operator(str):
+    """Shell syntax among the words of a launch, such as `|`. A replay does not quote it."""
 
 
 def frozen(words: Iterable[str]) -> Argv:
@@ -60,7 +68,19 @@ def written(words: Iterable[str]) -> str:
 
 def replayed(words: Iterable[str]) -> str:
     """Shell text for the probe's launch."""
-    return " ".join(word.replayed if isinstance(word, Expanded) else shlex.quote(word) for word in words)
+    texts = []
+    for word in words:
+        if isinstance(word, Expanded):
+            texts.append(word.replayed)
+        else:
+            texts.append(word if isinstance(word, Operator) else shlex.quote(word))
+    return " ".join(texts)
+
+
+def may_be_password(name: str, value: str) -> bool:
+    """Tell whether a variable has a value that looks like a password, and steers no launcher or library."""
+    steers = is_allowed(name) or _FOR_LAUNCHERS.match(name) or _FOR_MANAGERS.match(name)
+    return not steers and not is_ordinary(value)
 
 
 def less_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
@@ -68,12 +88,17 @@ def less_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
 
     def is_withheld(name: str, value: str) -> bool:
         is_credential = holds_secret(name, value) or withheld([value], os.environ) != [value]
-        return is_credential and (is_last or not _FOR_LAUNCHERS.match(name))
+        if is_credential:
+            return is_last or not _FOR_LAUNCHERS.match(name)
+        if not may_be_password(name, value):
+            return False
+        text = " ".join(inner)
+        return name not in variables_read(text) and not may_read_any_variable(text)
 
     own, result = set(words) - set(inner), []
     for flag, before, word in zip(["", "", *words], ["", *words], words, strict=False):
         safe = word
-        if word in own and " " not in word and not (isinstance(word, Expanded) and "$" in word.replayed):
+        if word in own and " " not in word:
             safe = _SETTING.sub(lambda found: f"{found[1]}={MASK}" if is_withheld(*found.groups()) else found[0], word)
             safe = MASK if flag in ("-env", "-genv") and before.isidentifier() and is_withheld(before, word) else safe
         result.append(word if safe == word else safe)

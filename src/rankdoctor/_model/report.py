@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from rankdoctor import __version__
 
@@ -136,6 +136,14 @@ class Setup(Struct, frozen=True):
     libraries: tuple[LoadedFile, ...] = ()
 
 
+class Private(Struct, frozen=True):
+    """A value from a job's command or script that reports leave out, although no name marks it as a credential."""
+
+    value: str
+    after: str = ""
+    """If there is such a word, the value is left out only where it follows that word, and only of shared reports."""
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """The answer of a command. `command` combines the proven fixes, and is null unless it checks clean."""
 
@@ -165,6 +173,8 @@ class Report(Struct, frozen=True, kw_only=True):
     setups: tuple[Setup, ...] = ()
     """Gathered only for a snapshot, a comparison, Markdown and HTML."""
     anonymized: bool = False
+    private: tuple[Private, ...] | UnsetType = UNSET
+    """The masking step takes these values out of the report and unsets this field, so it is never written."""
 
 
 def verdict_of(findings: list[Finding], unchecked: list[Unchecked], strict: bool) -> Verdict:

@@ -8,11 +8,14 @@ from itertools import takewhile
 from rankdoctor._data.variables import is_allowed
 from rankdoctor._launch.arguments import first_own_argument, is_ordinary, masked_argument, unusual_strings
 from rankdoctor._launch.credentials import HARMLESS, holds_secret, masked_by_name, shaped, spans, without
+from rankdoctor._model.report import Private
 from rankdoctor._privacy.rewriting import Rewriter, parts
 from rankdoctor._probe.secrets import MASK
 
 _HEAD = 6
 """The least length of a value that is looked for wherever else it occurs."""
+_BETWEEN_WORDS = r"""[\s\0"',\\]*(?:- ["']?)?"""
+"""What parts an option from its value in shell text, in a list of words, and in YAML."""
 
 
 class Masker(Rewriter):
@@ -27,6 +30,9 @@ class Masker(Rewriter):
         self._private = [
             (f"{name}=", value) for name, value in private.items() if len(value) >= 8 and not HARMLESS.match(value)
         ]
+        self._shared = shared
+        self._arguments: dict[Private, None] = {}
+        self._guessed: set[str] = set()
         self._known: dict[str, set[str]] = {}
         self._heads: re.Pattern[str] | None = None
         self.learn(dict(env))
@@ -40,6 +46,16 @@ class Masker(Rewriter):
                 self._know(part[start:end] for start, end in spans(part))
                 self._know([part] if name.isupper() and holds_secret(name, part) else [])
 
+    def withhold(self, values: Iterable[Private]) -> None:
+        """Note values that may be credentials. Since they may also be names, paths that hold them are left alone."""
+        for each in values:
+            if not each.after:
+                if each.value not in self._known.get(each.value[:_HEAD], ()):
+                    self._guessed.add(each.value)
+                    self._know([each.value])
+            elif self._shared:
+                self._arguments[each] = None
+
     def _know(self, values: Iterable[str]) -> None:
         for value in values:
             # A short plain word would take innocent text with it.
@@ -48,7 +64,7 @@ class Masker(Rewriter):
                 self._heads = None
 
     def text(self, text: str) -> str:
-        return without(text, [*spans(text), *self._met(text), *self._assigned(text)])
+        return without(text, [*spans(text), *self._met(text), *self._assigned(text), *self._given(text)])
 
     def words(self, words: list[str]) -> list[str]:
         safe = self.text("\0".join(words)).split("\0")
@@ -72,6 +88,19 @@ class Masker(Rewriter):
             if value in text:
                 yield from (each.span(1) for each in re.finditer(f"{re.escape(start)}[\"']?({re.escape(value)})", text))
 
+    def _given(self, text: str) -> Iterator[tuple[int, int]]:
+        for each in self._arguments:
+            if each.value[:3] in text and each.after in text:
+                for lead in re.finditer(rf"(?<![\w-]){re.escape(each.after)}{_BETWEEN_WORDS}", text):
+                    start = lead.end()
+                    # The value may itself start with what can part two words.
+                    start = next(
+                        (at for at in range(lead.start() + len(each.after), start) if text.startswith(each.value, at)),
+                        start,
+                    )
+                    if (end := _end_of(each.value, text, start)) and not re.match(r"\w", text[end : end + 1]):
+                        yield start, end
+
     def _met(self, text: str) -> Iterator[tuple[int, int]]:
         if not self._known:
             return
@@ -79,10 +108,19 @@ class Masker(Rewriter):
         for found in self._heads.finditer(text):
             start = found.start()
             for value in self._known[found[1]]:
-                end = start + sum(takewhile(bool, map(str.__eq__, value, text[start : start + len(value)])))
-                # A quotation may have been cut short in the middle of it.
-                if end - start == len(value) or text.startswith(("...", "…"), end):
+                end = _end_of(value, text, start)
+                if end and not (
+                    value in self._guessed and re.search(r"[\w/]", text[start - 1 : start] + text[end : end + 1])
+                ):
                     yield start, end
+
+
+def _end_of(value: str, text: str, start: int) -> int | None:
+    """Return where a value that starts here ends. A quotation may have been cut short in the middle of it."""
+    end = start + sum(takewhile(bool, map(str.__eq__, value, text[start : start + len(value)])))
+    if end - start == len(value) or (end > start and text.startswith(("...", "…"), end)):
+        return end
+    return None
 
 
 def as_arguments(words: list[str]) -> list[str]:

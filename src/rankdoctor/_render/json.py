@@ -15,6 +15,7 @@ def to_json(report: msgspec.Struct) -> str:
 def schema() -> str:
     """The text of `report.schema.json`. Every field is always written, so every one is required."""
     document = msgspec.json.schema(Report)
+    del document["$defs"]["Private"], document["$defs"]["Report"]["properties"]["private"]
     for definition in document["$defs"].values():
         definition["required"] = list(definition["properties"])
         for field in definition["properties"].values():

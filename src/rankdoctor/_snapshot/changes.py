@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rankdoctor._model.report import Change, Kind
+from rankdoctor._probe.secrets import MASK
 from rankdoctor._snapshot.facts import Table, Tabulator, Value, are_equal, steady
 from rankdoctor._snapshot.model import Seen, Snapshot
 
@@ -84,11 +85,17 @@ def _of_the_whole(old: Snapshot, new: Snapshot) -> Iterator[Change]:
         yield Change("host", "number of hosts that answer", str(len(before.hosts)), str(len(after.hosts)), named)
     if before.ranks != after.ranks:
         yield Change("host", "number of ranks", str(before.ranks), str(after.ranks))
-    if _steady_command(old) != _steady_command(new):
+    if not _are_alike(_steady_command(old), _steady_command(new)):
         yield Change("program", "command", shlex.join(old.command), shlex.join(new.command))
 
 
-def _steady_command(snapshot: Snapshot) -> list[str]:
+def _are_alike(before: str, after: str) -> bool:
+    """Compare two commands. A value that is masked in one may be spelt out in the other, if a finding was about it."""
+    pairs = ((before, after), (after, before))
+    return before == after or any(re.fullmatch(re.escape(one).replace(MASK, r"\S+"), other) for one, other in pairs)
+
+
+def _steady_command(snapshot: Snapshot) -> str:
     """Less the names of hosts, ports and the job's id."""
     fleeting = {
         *snapshot.report.hosts,
@@ -96,4 +103,4 @@ def _steady_command(snapshot: Snapshot) -> list[str]:
         snapshot.env.get("SLURM_JOB_ID"),
     }
     text = _PORTS.sub("*", " ".join(snapshot.command))
-    return [word for word in re.split(r"([\s,:=/.@]|\[[\d,-]+\])", steady(text)) if word not in fleeting]
+    return "".join(word for word in re.split(r"([\s,:=/.@]|\[[\d,-]+\])", steady(text)) if word not in fleeting)

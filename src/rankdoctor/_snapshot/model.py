@@ -9,6 +9,7 @@ from msgspec import Struct
 from rankdoctor._launch.hop import Path
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.report import Report, Unchecked
+from rankdoctor._model.skipped import Skipped
 from rankdoctor._model.station import Note, Station
 from rankdoctor._model.views import Sighting
 
@@ -32,6 +33,14 @@ class Expansion(Struct, frozen=True):
 class Replayed(Struct, frozen=True):
     place: str
     notes: tuple[Note, ...]
+
+
+class SkippedLines(Struct, frozen=True):
+    """The lines that a check left out of one shell text. The stored text lacks the arguments that they follow from."""
+
+    place: str
+    before_launches: tuple[tuple[Skipped, ...], ...]
+    others: tuple[Skipped, ...]
 
 
 class Seen(Struct, frozen=True):
@@ -60,6 +69,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     stations: tuple[Looked, ...] = ()
     expansions: tuple[Expansion, ...] = ()
     replays: tuple[Replayed, ...] = ()
+    skipped: tuple[SkippedLines, ...] = ()
     groups: tuple[Seen, ...]
     report: Report
     """As it was then, with the fixes that were tried."""

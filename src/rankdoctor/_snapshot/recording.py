@@ -1,20 +1,20 @@
 """Keeps what a check learns, and makes a snapshot of it that holds no credential."""
 
-import os
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
 from rankdoctor._launch.hop import Hop, Path, Surveyor
 from rankdoctor._launch.hostlist import HostList
+from rankdoctor._launch.text import TextHop
 from rankdoctor._launch.words import Argv, frozen, name_of
 from rankdoctor._model.report import Report
 from rankdoctor._model.station import Note, Station
-from rankdoctor._privacy.masking import Masker
+from rankdoctor._privacy.private import nodes_of
 from rankdoctor._privacy.rewriting import Sharer
-from rankdoctor._privacy.variables import VariableFilter
 from rankdoctor._rules._judge import Judgement
 from rankdoctor._rules._scene import Scene
-from rankdoctor._snapshot.model import Expansion, Looked, Replayed, Seen, Snapshot, place_of
+from rankdoctor._snapshot.model import Expansion, Looked, Replayed, Seen, SkippedLines, Snapshot, place_of
+from rankdoctor._snapshot.reducing import reduced
 
 _LAUNCHERS = {"openmpi4": "Open MPI", "openmpi5": "Open MPI", "mpich": "MPICH", "intelmpi": "Intel MPI"}
 
@@ -69,14 +69,16 @@ class Recorder:
             stations=tuple(self._stations),
             expansions=tuple(self._expansions),
             replays=tuple(self._replays),
+            skipped=tuple(
+                SkippedLines(place_of(path), tuple(map(tuple, hop.skipped)), tuple(hop.others))
+                for path, hop in nodes_of(scene.job)
+                if isinstance(hop, TextHop)
+            ),
             groups=groups,
             report=report,
             asides=tuple(each for each in report.unchecked if each not in judgement.unchecked),
         )
-        masker = Masker(os.environ, shared=True)
-        masker.learn(snapshot)
-        snapshot = masker.rewrite(snapshot)
-        return VariableFilter(snapshot).rewrite(snapshot)
+        return reduced(snapshot, scene.job)
 
 
 def _launcher(hop: Hop) -> str:

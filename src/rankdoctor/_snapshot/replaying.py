@@ -7,9 +7,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from rankdoctor._launch.grammar import UsageError
-from rankdoctor._launch.hop import Path
+from rankdoctor._launch.hop import Hop, Path, Site
 from rankdoctor._launch.hostlist import HostList
 from rankdoctor._launch.job import read_job
+from rankdoctor._launch.text import TextHop
 from rankdoctor._launch.words import Argv, name_of
 from rankdoctor._model.station import Note, Station
 from rankdoctor._rules._scene import Scene, Shell
@@ -31,7 +32,7 @@ class Replayer:
         snapshot = self._snapshot
         listed = partial(HostList, hosts=list(snapshot.listed), folder=snapshot.cwd, seconds=0)
         try:
-            job = read_job(list(snapshot.command), self, listed if snapshot.listed else None)
+            job = read_job(list(snapshot.command), self, listed if snapshot.listed else None, self._build)
         except UsageError:
             return None
         if [place_of(group.path) for group in job.groups] != [seen.place for seen in snapshot.groups]:
@@ -77,6 +78,14 @@ class Replayer:
             self.missed.append("the files that the shell text sources")
             return []
         return list(there[self._turn(place, "", len(there))].notes)
+
+    def _build(self, kind: type[Hop], words: Argv, site: Site) -> Hop:
+        """Make a hop. What its skipped lines could make is as it was judged while their arguments were known."""
+        hop = kind(words, site)
+        stored = next((each for each in self._snapshot.skipped if each.place == place_of(site.path)), None)
+        if isinstance(hop, TextHop) and stored and len(stored.before_launches) == len(hop.skipped):
+            hop.skipped, hop.others = [list(lines) for lines in stored.before_launches], list(stored.others)
+        return hop
 
     def _turn(self, place: str, word: str, answers: int) -> int:
         """A question that was put several times gets its answers in order, and then the last again."""

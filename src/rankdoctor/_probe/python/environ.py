@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from typing import Dict, List, Optional, Set
 
 from .. import Json
+from ..secrets import is_withheld
 from .conditions import (
     ABSENT_PASSES,
     ALWAYS,
@@ -148,7 +149,9 @@ class Environ(State):
         """`value` as it is under this rank's environment."""
         while isinstance(value, Variable) and not value.numeric:
             value = self.python.env.get(value.name, value.default)
-        return str(value) if isinstance(value, PurePosixPath) else UNKNOWN if value is ABSENT else value
+        if value is ABSENT or is_withheld(value):
+            return UNKNOWN
+        return str(value) if isinstance(value, PurePosixPath) else value
 
     def init_process_group(self, call: Call) -> None:
         """See `_env_rendezvous_handler` in torch/distributed/rendezvous.py."""

@@ -8,6 +8,7 @@ import re
 from pathlib import PurePosixPath
 from typing import Callable, Dict, List, Optional
 
+from ..secrets import is_withheld
 from .calls import Calls
 from .conditions import PERHAPS, TRUE, Test, both
 from .options import Parser
@@ -183,7 +184,7 @@ class Expressions(Calls):
             return self.arguments
         if (isinstance(of, str) or items_of(of) is not None) and (is_plain(key) or isinstance(key, slice)):
             try:
-                return of[key]
+                return UNKNOWN if is_withheld(of[key]) else of[key]
             except (LookupError, TypeError, ValueError):
                 pass
         return UNKNOWN

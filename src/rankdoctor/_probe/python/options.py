@@ -4,7 +4,7 @@ import re
 from typing import Any, List, Optional
 
 from .. import Json
-from ..secrets import MASK
+from ..secrets import is_withheld
 from .values import OPEN, UNKNOWN, Call, Class, Instance, Names, Value, argument, is_plain, items_of
 
 _ACTIONS = (None, "store", "store_true", "store_false", "store_const", "count")
@@ -66,7 +66,7 @@ class Parser:
             except (ValueError, TypeError, argparse.ArgumentError):
                 pass
         # The probe is not given an argument that may be a credential, so its value is not known.
-        values = {name: UNKNOWN if MASK in str(value) else value for name, value in values.items()}
+        values = {name: UNKNOWN if is_withheld(str(value)) else value for name, value in values.items()}
         # A launcher may add it.
         values.pop("local_rank", None)
         return Instance(Class("Namespace", {}, [UNKNOWN]), values)

@@ -1,0 +1,73 @@
+"""Takes out of a snapshot whatever a job's author may not want to show and no rule needs."""
+
+import os
+from typing import Any
+
+from msgspec.structs import replace
+
+from rankdoctor._launch.arguments import split_argument
+from rankdoctor._launch.job import Job
+from rankdoctor._launch.launchers.shell import ShellScript
+from rankdoctor._launch.script import Submitter
+from rankdoctor._model.station import Note, Station
+from rankdoctor._privacy.jobs import JobTexts
+from rankdoctor._privacy.masking import Masker
+from rankdoctor._privacy.private import nodes_of, unless_at_fault
+from rankdoctor._privacy.reports import masked
+from rankdoctor._privacy.rewriting import Rewriter
+from rankdoctor._privacy.variables import VariableFilter
+from rankdoctor._probe.secrets import MASK
+from rankdoctor._snapshot.model import Expansion, Snapshot
+
+
+def reduced(snapshot: Snapshot, job: Job) -> Snapshot:
+    """Reduce the scripts in a snapshot, mask its credentials and the job's arguments, and filter its variables."""
+    texts, report = JobTexts(job), snapshot.report
+    snapshot = replace(snapshot, report=masked(report, shared=True))
+    values = unless_at_fault(texts.values(), report.findings, report.hosts)
+    masker = Masker(os.environ, shared=True)
+    masker.learn(snapshot)
+    masker.withhold(values)
+    arguments = {each.value for each in values if each.after}
+    snapshot = masker.rewrite(_Scripts(job, texts, arguments).rewrite(snapshot))
+    return VariableFilter(snapshot).rewrite(snapshot)
+
+
+class _Scripts(Rewriter):
+    """Reduces the files and the shell text in a snapshot, and masks `arguments` where a shell has expanded them."""
+
+    def __init__(self, job: Job, texts: JobTexts, arguments: set[str]) -> None:
+        super().__init__()
+        self._job_texts, self._arguments = texts, arguments
+        nodes = [node for _, node in nodes_of(job)]
+        self._shell_scripts = {node.source.text for node in nodes if isinstance(node, ShellScript) and node.source}
+        self._submitted = {node.source.text for node in nodes if isinstance(node, Submitter) and node.source}
+
+    def field(self, owner: object, name: str, value: Any) -> Any:
+        if isinstance(owner, Snapshot) and name == "report":
+            return value
+        if isinstance(owner, Snapshot) and name == "command":
+            return self._words(value)
+        if isinstance(owner, Expansion) and name == "fields" and value:
+            return tuple(tuple(map(self._argument, self._words(fields))) for fields in value)
+        if isinstance(owner, Station) and name == "texts":
+            return {path: self._file(path, text) for path, text in value.items()}
+        if isinstance(owner, Note) and name == "text" and value:
+            return self._job_texts.reducer.text(value)
+        return value if name in ("views", "env") else self.rewrite(value)
+
+    def _words(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(self._job_texts.reducer.words(words)) if self._job_texts.hops else words
+
+    def _argument(self, word: str) -> str:
+        name, value = split_argument(word)
+        return name + MASK if value in self._arguments else word
+
+    def _file(self, path: str, text: str) -> str:
+        if text in self._shell_scripts:
+            return self._job_texts.reducer.text(text)
+        if text in self._submitted or text.startswith("#!") or path.endswith((".py", ".pyw")):
+            from rankdoctor._privacy.scripts import directives_of
+
+            return directives_of(text)
+        return text
