@@ -19,7 +19,7 @@ from rankdoctor._launch.hop import Login, spell_probe
 from rankdoctor._launch.hostlist import HostList
 from rankdoctor._launch.job import Group
 from rankdoctor._launch.text import TextHop
-from rankdoctor._launch.words import Argv, Expanded
+from rankdoctor._launch.words import Argv
 from rankdoctor._model.needs import Basics, Facts, Need
 from rankdoctor._model.python import PythonFacts
 from rankdoctor._model.station import Executable
@@ -312,5 +312,5 @@ def _for_probe(words: Argv) -> Argv:
     for word, safe in zip(words, as_arguments(words), strict=True):
         if len(kept) > 3 and sum(map(len, kept)) + len(word) > _MAX_WORDS:
             break
-        kept.append(word if safe == word or (isinstance(word, Expanded) and "$" in word.replayed) else safe)
+        kept.append(word if safe == word else safe)
     return kept

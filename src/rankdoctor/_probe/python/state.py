@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Callable, Dict, List, NamedTuple, Optional, Set, Tuple
 
 from .. import Json
+from ..secrets import is_withheld
 from .conditions import ALWAYS, MAYBE, PERHAPS, Atom, Test, Ways, both, either
 from .finder import Finder, Found
 from .planned import Planned
@@ -106,6 +107,8 @@ class State(abc.ABC):
         value = self.python.env.get(name)
         # The atom may stand for a test of truth.
         if value == "" and test in ("set", "unset"):
+            return None
+        if is_withheld(value) and test in ("==", "!="):
             return None
         return {"set": bool(value), "unset": not value, "==": value == operand, "!=": value != operand}[test]
 
