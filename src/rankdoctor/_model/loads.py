@@ -51,7 +51,7 @@ class Library(Struct, frozen=True):
 class Fault(Struct, frozen=True):
     """One reason for which a load fails."""
 
-    kind: Literal["missing", "unusable", "version", "symbol", "preload"]
+    kind: Literal["missing", "unusable", "version", "symbol", "preload", "isa"]
     name: str
     """The library as it was asked for. For `symbol`: the one that should define it, or "" if none is known."""
     chain: tuple[str, ...] = ()
@@ -61,7 +61,7 @@ class Fault(Struct, frozen=True):
     via: Stage | None = None
     """The stage that chose `path` when it was first loaded."""
     detail: str = ""
-    """The version or symbol that is lacking, or why the file is unusable."""
+    """The version, symbol or ISA level that is lacking, or why the file is unusable."""
     loaded_for: str | None = None
     """When `path` was in the process before this request: the file that had asked for it."""
     lazy: bool = False

@@ -92,6 +92,8 @@ class Spare(Struct, frozen=True):
     symbols: tuple[str, ...] = ()
     on_path: bool = False
     """The loader finds it by its file name alone."""
+    build: str = ""
+    """A text that identical copies share."""
 
 
 class FindSpares(Need[tuple[Spare, ...]], frozen=True):

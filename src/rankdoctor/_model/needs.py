@@ -39,6 +39,13 @@ class MpiLibrary(Struct, frozen=True):
     version: str = ""
 
 
+class Cpu(Struct, frozen=True):
+    machine: str
+    vendor: str
+    flags: str
+    """Its instruction sets as the kernel lists them, with spaces between."""
+
+
 class Entry(Struct, frozen=True):
     """An entry of a search path that is not a plain folder."""
 
@@ -68,6 +75,9 @@ class Facts(Struct, frozen=True):
     cuda_paths: dict[str, str] = {}
     """The files that `libcuda.so.1` and the names of cuDNN's parts lead to, where they lead to one."""
     room: Room | None = None
+    mpis: tuple[MpiLibrary, ...] = ()
+    """Every MPI library in the process. `mpi` is the first."""
+    cpu: Cpu | None = None
 
 
 class Basics(Need[Facts], frozen=True):
@@ -102,9 +112,21 @@ class Copy(Struct, frozen=True):
     cure: Cure | None = None
     """What makes the load pass with this file, by the loader model."""
     then: Fault | None = None
-    """Without a cure: what goes wrong with it."""
+    """What goes wrong with it. Beside a cure, this is a missing library of which there are several builds."""
     on_path: bool = False
     """The loader's search would come to it, were it not for an earlier file."""
+    tried: bool = True
+    """False when there were too many copies, or too little time, to try this one on the model."""
+    build: str = ""
+    """A text that copies share if they, and the files that they bring into the process, are identical."""
+    replaces: str | None = None
+    """The file that the job loads now under that name."""
+    files: tuple[str, ...] = ()
+    """The real paths of this copy and of the files that are loaded only for it."""
+    needs: tuple[str, ...] = ()
+    """The names that those files ask for."""
+    mpis: tuple[MpiLibrary, ...] = ()
+    """The MPI libraries that the process has with this copy."""
 
 
 class Search(Struct, frozen=True):
@@ -128,6 +150,18 @@ class Repairs(Need[dict[str, Search]], frozen=True):
     searches = True
 
     hints: tuple[str, ...]
+
+
+class Replacements(Need[Search], frozen=True):
+    by = "repair:replacements"
+    of_program = True
+    answer = Search
+    about = "other builds of a library"
+    searches = True
+
+    hints: tuple[str, ...]
+    chain: tuple[str, ...]
+    """The libraries that load, and of which one should give way to another build."""
 
 
 class Programs(Need[tuple[Executable, ...]], frozen=True):

@@ -27,6 +27,8 @@ class Executable(Struct, frozen=True):
     mpi_launcher: MpiLauncher | None = None
     interpreter: "Executable | None" = None
     """For a script: what its first line names."""
+    build: str = ""
+    """In a search for other copies: a text that identical copies share."""
 
 
 class Station(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Optional
+from typing import List, Optional
 
 from . import Json
 from .loader import HOST, Elf, ElfError, FileSystem, read_elf
@@ -10,6 +10,13 @@ from .loader.glibc import MACHINES
 
 _LARGEST_LAUNCHER = 64 << 20
 _INTEL_VERSION = rb"\x00(20[1-9]\d\.\d+(?:\.\d+)?)\x00"
+
+
+def libraries(loads: List[Json], fs: FileSystem = HOST) -> List[Json]:
+    """Describe each MPI library that these loads map, in their order."""
+    paths = [each["path"] for load in loads if load.get("when") != "unreached" for each in load.get("libraries", ())]
+    named = [path for path in paths if os.path.basename(path).startswith("libmpi")]
+    return list(filter(None, (describe(path, fs) for path in sorted(set(named), key=named.index))))
 
 
 def describe(path: str, fs: FileSystem = HOST) -> Optional[Json]:

@@ -14,7 +14,7 @@ import sys
 import time
 from typing import Any, Dict, List, Optional, Tuple
 
-from . import Env, Json, child, sections, verbs
+from . import Env, Json, builds, child, sections, verbs
 from .context import Context
 from .loader import ElfError, FileSystem, Loaded, Outcome, read_elf
 from .loader.process import Process
@@ -79,7 +79,8 @@ def spares(context: Context, mapped: List[Any], folders: List[str], names: List[
         if outcome.path and (outcome.ok or os.path.basename(path) in names):
             copies = process.copies(os.path.basename(path), opener)
             on_path = bool(copies) and context.fs.stat(copies[0][0]) == context.fs.stat(path)
-            found.append({"path": path, "symbols": _symbols(outcome) if outcome.ok else [], "on_path": on_path})
+            symbols, build = _symbols(outcome) if outcome.ok else [], builds.fingerprint(path, context.fs)
+            found.append({"path": path, "symbols": symbols, "on_path": on_path, "build": build})
     return found
 
 

@@ -6,7 +6,7 @@ import re
 import time
 from typing import Dict, Iterator, List, Set
 
-from . import Json, executables, startup
+from . import Json, builds, executables, startup
 from .context import Context
 from .searchpaths import expanded
 
@@ -82,7 +82,11 @@ def programs(context: Context, where: Json, hints: List[str], pattern: str) -> L
     for folder in Places(context, where, hints).folders("PATH", ["bin"], [context.cwd]):
         for path in context.fs.glob(os.path.join(glob.escape(folder), pattern)):
             found.append(executables.describe(path, context.env, context.cwd, fs=context.fs))
-    return [each for each in found if each.get("kind", "absent") not in ("absent", "denied")][:64]
+    usable = [each for each in found if each.get("kind", "absent") not in ("absent", "denied")][:64]
+    for each in usable:
+        if "path" in each:
+            each["build"] = builds.fingerprint(each["path"], context.fs)
+    return usable
 
 
 def packages(context: Context, where: Json, hints: List[str], module: str) -> List[str]:

@@ -1,6 +1,5 @@
 """The job's program as this rank would run it, and the collectors that ask about it."""
 
-import os
 from typing import List, Optional
 
 from . import Env, Json, executables, mpi, searchpaths
@@ -58,10 +57,12 @@ class Subject(Context):
 def of_files(subject: Subject) -> Json:
     """Return the `Facts` that need no live host, but for `python`."""
     loads = subject.loads(subject.env)
+    mpis = mpi.libraries(loads, subject.fs)
     facts: Json = {
         "program": subject.program or None,
         "loads": loads,
-        "mpi": mpi_library(loads, subject.fs),
+        "mpi": mpis[0] if mpis else None,
+        "mpis": mpis,
         "search_paths": searchpaths.entries(subject.env, subject.cwd, subject.fs),
     }
     facts["cuda_paths"] = opened_late(subject.process() if loads and not loads[0]["unknown"] else _plain(subject))
@@ -100,13 +101,7 @@ def program_loads(path: str, env: Env, cwd: str, fs: FileSystem = HOST) -> List[
 
 def mpi_library(loads: List[Json], fs: FileSystem = HOST) -> Optional[Json]:
     """The first MPI library that the job loads."""
-    for load in loads:
-        for library in load.get("libraries", ()):
-            if os.path.basename(library["path"]).startswith("libmpi") and load.get("when") != "unreached":
-                described = mpi.describe(library["path"], fs)
-                if described:
-                    return described
-    return None
+    return next(iter(mpi.libraries(loads, fs)), None)
 
 
 def _imports_mpi_init(path: str, fs: FileSystem) -> bool:

@@ -104,6 +104,8 @@ def title_of(faults: list[Fault]) -> str:
         return f"`{name}` cannot be preloaded, and is ignored: {printable(fault.detail)}"
     if fault.kind == "unusable":
         return f"`{path}` cannot be loaded: {printable(fault.detail)}"
+    if fault.kind == "isa":
+        return f"`{path}` needs an {printable(fault.detail)} CPU, which this host does not have"
     if fault.kind == "version":
         return f"`{path}` lacks version {details}"
     return f"no loaded file defines {details}"

@@ -1,7 +1,7 @@
 """Turns the loader model's faults into cases that are confirmed or dropped, for the library rules to word."""
 
-from collections.abc import Iterator
-from posixpath import basename, dirname
+from collections.abc import Iterator, Sequence
+from posixpath import basename
 from typing import Literal, NamedTuple
 
 from rankdoctor._data.runtimes import runtime_of
@@ -10,11 +10,13 @@ from rankdoctor._model.needs import Copy, Repairs, Search, Startup, TryLoad
 from rankdoctor._model.report import Category, Evidence, Finding, Fix, Severity, Unchecked
 from rankdoctor._model.skipped import Thing
 from rankdoctor._rules._amend import cured
+from rankdoctor._rules._choice import Choice
+from rankdoctor._rules._library_choice import choose_copy
 from rankdoctor._rules._origins import bringer, installs_only
 from rankdoctor._rules._scene import Ask, Scene, Sight, brief, listed
 from rankdoctor._rules._variables import shell_entries
 
-Cause = Literal["unreachable", "link", "runtime", "absent", "shadowed", "incompatible", "unusable"]
+Cause = Literal["unreachable", "link", "runtime", "absent", "shadowed", "incompatible", "unusable", "cpu"]
 _STAGES = {"rpath": "RPATH", "runpath": "RUNPATH", "cache": "ld.so.cache", "default": "the default folders"}
 
 
@@ -51,7 +53,7 @@ class Case(NamedTuple):
     @property
     def unseen(self) -> Copy | None:
         """For a missing library: a copy that the loader would take, if it looked there."""
-        usable = (c for c in self.search.copies if c.then and c.then.name != self.fault.name)
+        usable = (c for c in self.search.copies if c.then and (c.then.name != self.fault.name or c.then.kind == "isa"))
         return self.good or next(usable, None)
 
     @property
@@ -60,8 +62,24 @@ class Case(NamedTuple):
         relatives = self.search.relatives
         return next((c for c in relatives if c.soname == self.name or self.name.endswith(".so")), None)
 
+    def choose(self, copies: Sequence[Copy]) -> tuple[Choice, Copy | None]:
+        """Choose among these copies by their fit. Return the choice, and the copy if one build is left."""
+        return choose_copy(self.sight, copies, self.fault.chain[-1] if self.fault.chain else None)
+
+    def choose_other_copy(self) -> tuple[Choice, Copy | None]:
+        """Choose among the other files of the library's name. A copy that was not tried may be as good as any."""
+        copies = [each for each in self.search.copies if each.soname is not None]
+        usable = [each for each in copies if each.cure or not each.tried or (each.then and each.then.kind == "isa")]
+        choice, copy = self.choose(usable)
+        if choice.remaining or self.fault.kind != "missing":
+            return choice, copy
+        hindered = [each for each in copies if each.then and each.then.name != self.fault.name and each not in usable]
+        return self.choose(usable + hindered)
+
     @property
     def cause(self) -> Cause:
+        if self.fault.kind == "isa":
+            return "cpu"
         if self.fault.kind == "unusable":
             return "unusable"
         if self.fault.kind != "missing":
@@ -86,6 +104,8 @@ class Case(NamedTuple):
         said = self.trial.message if self.trial and self.trial.outcome == "failed" else ""
         faults = (each for each in self.load.faults if not each.lazy)
         confirmed = any(word and word in said for each in faults for word in (basename(each.name), each.detail))
+        # The loader itself has told which ISA levels it accepts.
+        confirmed = confirmed or self.fault.kind == "isa"
         after = (
             [self.sight.evidence(f"tried, and it fails ({self.trial.action}): {brief(said, 200)}")]
             if self.trial and said
@@ -119,9 +139,19 @@ class Case(NamedTuple):
         passed_over = [f"the loader passes over `{path}`: {why}" for s in self.fault.trail for path, why in s.rejected]
         return [self.sight.evidence(text) for text in [f"searched {stages}"] * bool(stages) + passed_over]
 
-    def other_parents(self) -> list[Fix]:
-        """Fixes by another copy of a library that asks for this one."""
-        return [fix for copy in self.search.parents[:2] if copy.cure for fix in cured(self.sight, copy.cure)]
+    def other_parents(self) -> tuple[list[Evidence], list[Fix]]:
+        """Offer another build of a library that asks for this one, trying the innermost library first."""
+        evidence: list[Evidence] = []
+        for replaced in dict.fromkeys(copy.replaces for copy in self.search.parents):
+            askers = self.fault.chain[: self.fault.chain.index(replaced)] if replaced in self.fault.chain else ()
+            copies = [copy for copy in self.search.parents if copy.replaces == replaced]
+            choice, copy = choose_copy(self.sight, copies, askers[-1] if askers else None)
+            evidence += choice.evidence(self.sight)
+            if copy and copy.cure:
+                return evidence, cured(self.sight, copy.cure)
+            if choice.remaining:
+                return evidence, choice.advice("put its directory first in LD_LIBRARY_PATH")
+        return evidence, []
 
     def _origin(self) -> list[Evidence]:
         sight, load = self.sight, self.load
@@ -185,13 +215,17 @@ def _cases(sight: Sight) -> list[Case] | list[Ask]:
     found: dict[object, Case] = {}
     for load, fault in sorted(failing, key=lambda pair: (pair[0].when != "always", pair[1].lazy)):
         trial = sight.view.answer(TryLoad(load.key))
-        if trial and trial.outcome == "passed" and not fault.lazy:
+        # The loader's trace of a program leaves out the test of ISA levels.
+        untested = fault.lazy or (fault.kind == "isa" and load.kind == "program")
+        if trial and trial.outcome == "passed" and not untested:
             continue
         case = Case(sight, load, fault, searches.get(fault.name, Search(complete=False)), trial, [])
         # Libraries that are out of reach in one folder, or are missing parts of one runtime, have one cause.
         runtime = runtime_of(case.name) if case.cause in ("runtime", "absent") else None
-        unseen = case.unseen if case.cause == "unreachable" else None
-        key = dirname(unseen.path) if unseen else runtime.name if runtime else fault.name or fault.chain[-1:]
+        key: object = runtime.name if runtime else fault.name or fault.chain[-1:]
+        if case.cause == "unreachable":
+            choice, _ = case.choose_other_copy()
+            key = frozenset(each.directory for each in choice.remaining or choice.rejected) or key
         if key in found:
             found[key].others.append(fault)
         else:

@@ -13,7 +13,7 @@ from rankdoctor._model.mpi_builds import Build, Install, MpiBuilds, Survey
 from rankdoctor._model.needs import Facts
 from rankdoctor._model.report import Evidence, Fix
 from rankdoctor._model.views import Breakdown, Ran
-from rankdoctor._rules._scene import Scene, Sight, brief
+from rankdoctor._rules._scene import Scene, Sight, brief, listed
 
 _SUPPORT = re.compile(r"lib(open-rte|open-pal|hwloc|pmix)[-.]")
 _TRAITS: tuple[Trait, ...] = ("vendor", "series", "version", "zlib", "hwloc", "pmix")
@@ -123,7 +123,12 @@ def one_build(launch: Broken, survey: Survey) -> Iterator[Fix]:
     # What the other hosts start now is likelier to be what the job was built with than anything else that they have.
     started = {host.daemon.build.prefix for host in survey.remotes if host.daemon and host.daemon.build}
     shared = [each for each in survey.launcher.installs if each.launcher and everywhere(each.prefix, each.build)]
-    for each in sorted(shared, key=lambda each: each.build.prefix not in started)[:2]:
+    likeliest = [each for each in shared if each.build.prefix in started] or shared
+    if len({each.build.build_id or each.prefix for each in likeliest}) > 1:
+        launchers = listed((each.launcher or "" for each in likeliest), last="or")
+        yield Fix(f"launch with the MPI that the job was built with; every host has {launchers}")
+        return
+    for each in likeliest[:2]:
         words = hop.with_options([], ["--prefix", "--noprefix"], each.launcher)
         if words != hop.words:
             yield launch.fix(f"launch with `{each.launcher}`, a build that every host has", words)

@@ -143,5 +143,7 @@ def why_broken(fault: Fault) -> str:
         return f"needs `{fault.name}`, which is not found"
     if fault.kind == "unusable":
         return f"needs `{fault.path}`, but {fault.detail}" if fault.chain[1:] else f"does not load: {fault.detail}"
+    if fault.kind == "isa":
+        return f"does not load: `{fault.path}` needs an {fault.detail} CPU"
     lacking = f"`{fault.path}` lacks" if fault.path else "nothing defines"
     return f"needs `{fault.detail}`, which {lacking}"

@@ -3,9 +3,18 @@
 from posixpath import basename, dirname
 
 from rankdoctor._data.nccl import nccl
-from rankdoctor._model.nccl import FindSpares
+from rankdoctor._model.nccl import FindSpares, Spare
 from rankdoctor._model.report import Evidence, Fix
 from rankdoctor._rules._amend import extended
+from rankdoctor._rules._choice import (
+    Candidate,
+    Choice,
+    Preference,
+    choose,
+    in_active_prefix,
+    installed_with,
+    named_by_user,
+)
 from rankdoctor._rules._nccl import NcclRank
 from rankdoctor._rules._nccl_network import PROVIDERS, devices_of
 from rankdoctor._rules._nccl_plugins import Kind, Plugin, agreed, plugin_names
@@ -27,18 +36,41 @@ def with_spares(rank: NcclRank, kind: Kind) -> tuple[list[Evidence], list[Fix]]:
     spares = sight.view.answer(spares_need(rank, kind)) or ()
     fault = plugin.file.fault
     if plugin.state == "broken" and fault and fault.kind != "unusable":
-        copies = [each.path for each in spares if basename(each.path) == fault.name and each.path != fault.path]
+        copies = [each for each in spares if basename(each.path) == fault.name and each.path != fault.path]
         if copies:
-            seen = sight.evidence(f"a copy of `{fault.name}` is in `{dirname(copies[0])}`")
-            return [seen], [fix for path in copies[:2] for fix in _searching(rank, dirname(path))]
+            choice = _choose(rank, copies, fault.chain[-1] if fault.chain else None)
+            if choice.chosen is None:
+                return choice.evidence(sight), choice.advice("put its directory first in LD_LIBRARY_PATH")
+            seen = sight.evidence(f"a copy of `{fault.name}` is in `{choice.chosen.directory}`")
+            return [*choice.evidence(sight), seen], _searching(rank, choice.chosen.directory)
     good = [each for each in spares if agreed(kind, each.symbols, rank.accepts)]
     # Another vendor's plugin is no stand-in, so a spare must go by a name that was asked for.
     meant = [each for each in good if _stem(each.path) in map(_stem, plugin.tried)]
     if not rank.value(f"NCCL_{kind.upper()}_PLUGIN") and devices_of(rank, *PROVIDERS):
         meant = [each for each in good if "ofi" in each.path.lower()] or meant
     meant.sort(key=lambda each: (not each.on_path, basename(each.path) not in plugin.tried))
-    evidence = [sight.evidence(f"`{each.path}` would load, and be accepted") for each in (meant or good)[:1]]
-    return evidence, [fix for each in meant[:2] for fix in _taking(rank, kind, plugin, each.path, each.on_path)]
+    if not meant:
+        return [sight.evidence(f"`{each.path}` would load, and be accepted") for each in good[:1]], []
+    choice = _choose(rank, meant, None)
+    if choice.chosen is None:
+        return choice.evidence(sight), choice.advice(f"name it in NCCL_{kind.upper()}_PLUGIN")
+    evidence = [*choice.evidence(sight), sight.evidence(f"`{choice.chosen.path}` would load, and be accepted")]
+    # One directory may have the build under several names, and not every version of NCCL can be told each of them.
+    beside = [each for each in meant if dirname(each.path) == choice.chosen.directory]
+    same = [each for each in beside if (each.build or each.path) == choice.chosen.build]
+    return evidence, [fix for each in same[:2] for fix in _taking(rank, kind, plugin, each.path, each.on_path)]
+
+
+def _choose(rank: NcclRank, spares: list[Spare], asker: str | None) -> Choice:
+    candidates = [Candidate(each.path, each.build or each.path) for each in spares]
+    on_path = {each.path for each in spares if each.on_path}
+    preferences = [
+        Preference("it is on the loader's path", lambda each: each.path in on_path),
+        *named_by_user(rank.sight, "LD_LIBRARY_PATH", candidates),
+    ]
+    if asker:
+        preferences.append(installed_with(rank.sight, asker))
+    return choose(rank.sight, candidates, [*preferences, in_active_prefix(rank.sight)])
 
 
 def _stem(name: str) -> frozenset[str]:

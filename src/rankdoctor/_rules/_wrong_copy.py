@@ -1,9 +1,12 @@
 """Words for a library that loads, and is not what its user was built against."""
 
-from posixpath import basename
+from posixpath import basename, dirname
 
-from rankdoctor._model.report import Evidence
+from rankdoctor._model.report import Evidence, Fix
+from rankdoctor._rules._amend import cured
 from rankdoctor._rules._libraries import Case
+from rankdoctor._rules._library_choice import obstacle
+from rankdoctor._rules._variables import why_lacking
 
 _VIA = {
     "preload": "it is preloaded",
@@ -27,3 +30,22 @@ def chosen(case: Case) -> Evidence:
     if fault.loaded_for and fault.via != "preload":
         reasons.insert(0, f"`{basename(fault.loaded_for)}` has loaded it already")
     return case.sight.evidence(f"the loader takes `{fault.path}`" + ": " * bool(reasons) + ", and ".join(reasons))
+
+
+def replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
+    """Say which other copies the host has, and offer the one that fits."""
+    sight = case.sight
+    choice, copy = case.choose_other_copy()
+    evidence, action = choice.evidence(sight), "put its directory first in LD_LIBRARY_PATH"
+    if copy is None:
+        return evidence, choice.advice(action)
+    if copy.cure is None:
+        return evidence, [Fix(f"try `{copy.path}`: {action}")]
+    if copy.then:
+        evidence.append(sight.evidence(f"another copy is `{copy.path}`, which in its turn {obstacle(copy.then)}"))
+    else:
+        later = "; the search would come to it later" if copy.on_path else ""
+        evidence.append(sight.evidence(f"the load passes with `{copy.path}`{later}"))
+    if not copy.on_path:
+        evidence += why_lacking(sight, "LD_LIBRARY_PATH", dirname(copy.path))
+    return evidence, cured(sight, copy.cure)

@@ -51,7 +51,8 @@ def _finding(case: Case) -> Outcome:
     else:
         advice = f"install `{case.name}`, and add its folder to LD_LIBRARY_PATH unless it is a standard one"
     title = f"`{case.name}` is needed by `{case.requester}`, and was not found"
-    return case.finding("library-missing", title, evidence, [*case.other_parents(), Fix(advice)])
+    seen, fixes = case.other_parents()
+    return case.finding("library-missing", title, evidence + seen, [*fixes, Fix(advice)])
 
 
 @per_group

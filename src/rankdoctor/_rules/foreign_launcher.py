@@ -22,8 +22,17 @@ from rankdoctor._launch.mpi import MpiHop
 from rankdoctor._launch.relaunch import relaunch
 from rankdoctor._model.needs import MpiLibrary, Programs, StartMpi, World
 from rankdoctor._model.report import Evidence, Finding, Fix
-from rankdoctor._model.station import Executable
+from rankdoctor._model.station import Executable, MpiLauncher
 from rankdoctor._rules._amend import changed
+from rankdoctor._rules._choice import (
+    Candidate,
+    Choice,
+    Preference,
+    choose,
+    installed_with,
+    named_by_user,
+    program_candidate,
+)
 from rankdoctor._rules._mpi_fit import fits, mixed, release, speaks, triable
 from rankdoctor._rules._reads import convention_of
 from rankdoctor._rules._scene import Outcome, Scene, Sight, Stage, brief
@@ -66,6 +75,8 @@ def _judge(sight: Sight, hop: MpiHop | Srun, library: MpiLibrary) -> Iterator[Ou
     evidence = [sight.evidence(f"the job loads `{library.path}`, which is {release(sight)}")]
     evidence += [sight.evidence("starts MPI", start[0])] if start[0] else []
     evidence += _launcher(sight, hop, speaks(library)) + _trial(sight, world, size)
+    choice = _choose_launcher(sight, library)
+    evidence += choice.evidence(sight)
     finding = Finding(
         category="mpi",
         severity="error" if start[1] and (tried or isinstance(hop, MpiHop)) else "warning",
@@ -75,7 +86,7 @@ def _judge(sight: Sight, hop: MpiHop | Srun, library: MpiLibrary) -> Iterator[Ou
         if world.outcome == "aborted"
         else f"the job uses {library.vendor}, so under {hop.label} every process is rank 0 of 1",
         evidence=tuple(evidence),
-        fixes=tuple(_fixes(sight, hop, library)),
+        fixes=tuple(_fixes(sight, hop, library, choice.chosen)),
     )
     yield sight.found(finding)
 
@@ -102,16 +113,16 @@ def _trial(sight: Sight, world: World, size: int) -> list[Evidence]:
     )
 
 
-def _fixes(sight: Sight, hop: MpiHop | Srun, library: MpiLibrary) -> Iterator[Fix]:
+def _fixes(sight: Sight, hop: MpiHop | Srun, library: MpiLibrary, chosen: Candidate | None) -> Iterator[Fix]:
     if isinstance(hop, Srun):
         kind = "pmix" if library.family == "openmpi" else "pmi2"
         if kind in hop.mpi_types or not hop.mpi_types:
             yield from changed(sight, f"have {hop.label} speak {kind}", hop, hop.with_mpi(kind))
         else:
             yield Fix(f"have Slurm's {kind} plugin installed: `srun --mpi=list` does not offer it")
-    else:
+    elif chosen:
         found = sight.view.answer(_launchers(sight, library)) or ()
-        fitting = [each for each in found if each.mpi_launcher and _FAMILIES[each.mpi_launcher.kind] == library.family]
+        fitting = [each for each in found if each.mpi_launcher and _installation(each) == chosen.build]
         placement = [
             [(each.view.host, len(each.view.ranks)) for each in sight.scene.sights if (hop, branch) in each.group.path]
             for branch in range(len(hop.children))
@@ -125,6 +136,29 @@ def _fixes(sight: Sight, hop: MpiHop | Srun, library: MpiLibrary) -> Iterator[Fi
             words = relaunch(hop, word, each.mpi_launcher.kind, placement)
             yield from changed(sight, f"launch with {library.vendor}'s own `{word}`", hop, words)
     yield Fix(f"launch with the `mpiexec` of the {library.vendor} that the job loads, or build it for this launcher")
+
+
+def _choose_launcher(sight: Sight, library: MpiLibrary) -> Choice:
+    found = sight.view.answer(_launchers(sight, library)) or ()
+    fitting = {
+        each.path: each.mpi_launcher
+        for each in found
+        if each.mpi_launcher and _FAMILIES[each.mpi_launcher.kind] == library.family
+    }
+    candidates = [program_candidate(each)._replace(build=_installation(each)) for each in found if each.path in fitting]
+    is_intel = library.vendor == "Intel MPI"
+    preferences = [
+        installed_with(sight, library.path),
+        Preference("it is of the library's vendor", lambda each: (fitting[each.path].kind == "intelmpi") == is_intel),
+        Preference("it has the library's version", lambda each: fitting[each.path].version == library.version),
+        *named_by_user(sight, "PATH", candidates),
+    ]
+    return choose(sight, candidates, preferences)
+
+
+def _installation(launcher: Executable) -> tuple[str, MpiLauncher | None]:
+    """Return what the launchers of one installation share: `mpirun` and `mpiexec` need not be one file."""
+    return dirname(launcher.real_path or ""), launcher.mpi_launcher
 
 
 def _kinship(launcher: Executable, library: MpiLibrary) -> tuple[int, bool, bool]:

@@ -46,4 +46,5 @@ def _finding(case: Case) -> Outcome:
     else:
         title = f"`{case.requester}` needs {lacking(case)}, which no loaded library defines"
         advice = f"rebuild `{case.requester}` against the libraries that are installed"
-    return case.finding("library-mismatch", title, evidence, [*case.other_parents(), Fix(advice)])
+    seen, fixes = case.other_parents()
+    return case.finding("library-mismatch", title, evidence + seen, [*fixes, Fix(advice)])

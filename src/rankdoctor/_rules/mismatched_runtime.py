@@ -38,10 +38,10 @@ def _finding(case: Case) -> Outcome:
     evidence = [*case.searched(), case.sight.evidence(f"installed instead: {versions}")]
     if make := runtime.sonames.get(case.name):
         evidence.append(case.sight.evidence(f"`{case.name}` belongs to {make}"))
-    fixes = [
-        *case.other_parents(),
+    seen, fixes = case.other_parents()
+    fixes += [
         Fix(f"use a build of `{case.requester}` for {listed(sorted(installed), last='or')}"),
         Fix(f"or install the {runtime.name} that has `{case.name}`; without root, from {runtime.get}"),
     ]
     title = f"`{case.requester}` was built for another {runtime.name}: it needs `{case.name}`, which was not found"
-    return case.finding("library-missing", title, evidence, fixes)
+    return case.finding("library-missing", title, evidence + seen, fixes)

@@ -30,13 +30,14 @@ def judge(scene: Scene) -> Iterator[Outcome]:
 
 
 def _finding(case: Case) -> Outcome:
-    file = case.unlinked
-    assert file is not None
-    evidence = [
-        *case.searched(),
-        case.sight.evidence(f"`{file.path}` is there, with the soname `{file.soname}`"),
-    ]
-    link = f"mkdir -p ~/lib && ln -s {shlex.quote(file.path)} ~/lib/{shlex.quote(case.name)}"
-    fixes = cured(case.sight, file.cure) if file.cure else []
-    fixes.append(Fix(f"make the link in a folder of yours (`{link}`), and add that folder to LD_LIBRARY_PATH"))
+    files = [each for each in case.search.relatives if each.soname == case.name or case.name.endswith(".so")]
+    choice, file = case.choose([each for each in files if each.cure or not each.tried] or files)
+    evidence = [*case.searched(), *choice.evidence(case.sight)]
+    if file:
+        evidence.append(case.sight.evidence(f"`{file.path}` is there, with the soname `{file.soname}`"))
+        link = f"mkdir -p ~/lib && ln -s {shlex.quote(file.path)} ~/lib/{shlex.quote(case.name)}"
+        fixes = cured(case.sight, file.cure) if file.cure else []
+        fixes.append(Fix(f"make the link in a directory of yours (`{link}`), and add that to LD_LIBRARY_PATH"))
+    else:
+        fixes = choice.advice(f"link to it as `{case.name}` from a directory in LD_LIBRARY_PATH")
     return case.finding("library-missing", f"`{case.name}` is installed, but has no link of that name", evidence, fixes)

@@ -23,6 +23,7 @@ from rankdoctor._model.python import Import, PythonFacts
 from rankdoctor._model.report import Category, Evidence, Finding, Fix
 from rankdoctor._rules import _misfits
 from rankdoctor._rules._amend import extended, reworded
+from rankdoctor._rules._choice import Candidate, Choice, Preference, choose, named_by_user, program_candidate
 from rankdoctor._rules._folders import displaced, elsewhere
 from rankdoctor._rules._scene import Outcome, Scene, Sight, Stage, listed, location
 from rankdoctor._rules._variables import loss, shell_entries, why_lacking
@@ -97,7 +98,7 @@ def _finding(sight: Sight, python: PythonFacts, missing: list[Import], confirmed
 
 def _of_whole(sight: Sight, python: PythonFacts, missing: Import) -> _Remedy:
     found = sight.view.answer(_copies(sight, missing)) or ()
-    seen, fixes = _out_of_reach(sight, python, found)
+    seen, fixes = _out_of_reach(sight, python, missing.module.partition(".")[0], found)
     if not fixes and not missing.place:
         seen, fixes = elsewhere(sight)
     if fixes:
@@ -124,11 +125,23 @@ def _of_part(sight: Sight, missing: Import) -> _Remedy:
     if not (others := [each for each in copies if not parent.startswith(f"{each}/{top}")]):
         return "application", seen, []
     seen.append(sight.evidence(f"another `{top}` is in {listed(others, 3)}"))
-    fixes = [
-        *extended(sight, f"put `{others[0]}` first in PYTHONPATH", {"PYTHONPATH": ([others[0]], ())}),
-        Fix(f"if the one in `{others[0]}` is meant, give it an `__init__.py` and put it first, or rename it"),
-    ]
+    choice = _choose_package(sight, top, others)
+    seen += choice.evidence(sight)
+    fixes = choice.advice("put its directory first in PYTHONPATH")
+    if choice.chosen:
+        folder = choice.chosen.directory
+        fixes = [
+            *extended(sight, f"put `{folder}` first in PYTHONPATH", {"PYTHONPATH": ([folder], ())}),
+            Fix(f"if the one in `{folder}` is meant, give it an `__init__.py` and put it first, or rename it"),
+        ]
     return "application" if sight.view.cwd in (*others, dirname(parent)) else "rank-env", seen, fixes
+
+
+def _choose_package(sight: Sight, top: str, folders: list[str]) -> Choice:
+    """Choose among the directories that hold a top-level module. Their contents are not compared."""
+    candidates = [Candidate(f"{folder}/{top}", folder) for folder in folders]
+    in_cwd = Preference("it is in the working directory", lambda each: each.directory == sight.view.cwd)
+    return choose(sight, candidates, [*named_by_user(sight, "PYTHONPATH", candidates), in_cwd])
 
 
 def _does(missing: Import) -> str:
@@ -137,9 +150,12 @@ def _does(missing: Import) -> str:
     return f"imports `{missing.module}`"
 
 
-def _out_of_reach(sight: Sight, python: PythonFacts, found: tuple[str, ...]) -> tuple[list[Evidence], list[Fix]]:
+def _out_of_reach(
+    sight: Sight, python: PythonFacts, top: str, found: tuple[str, ...]
+) -> tuple[list[Evidence], list[Fix]]:
     """When the user's own Python or PYTHONPATH has the module, and the ranks have lost it."""
     meant = {normpath(each.meant): each.text for each in sight.view.facts.search_paths if each.meant}
+    reasons = {}
     for folder in found:
         why = why_lacking(sight, "PYTHONPATH", folder)
         if folder in meant:
@@ -147,14 +163,28 @@ def _out_of_reach(sight: Sight, python: PythonFacts, found: tuple[str, ...]) -> 
         elif folder == sight.view.cwd and not why:
             why = [sight.evidence("that is the working folder; for a script, Python looks in the script's own")]
         if why:
-            fixes = extended(sight, f"add `{folder}` to PYTHONPATH", {"PYTHONPATH": ([folder], ())})
-            return [sight.evidence(f"it is in `{folder}`"), *why], fixes
-    lost = loss(sight, "PATH")
+            reasons[folder] = why
+    if not reasons:
+        return _other_python(sight, python, found)
+    choice = _choose_package(sight, top, list(reasons))
+    if choice.chosen is None:
+        return choice.evidence(sight), choice.advice("add its directory to PYTHONPATH")
+    folder = choice.chosen.directory
+    fixes = extended(sight, f"add `{folder}` to PYTHONPATH", {"PYTHONPATH": ([folder], ())})
+    return [*choice.evidence(sight), sight.evidence(f"it is in `{folder}`"), *reasons[folder]], fixes
+
+
+def _other_python(sight: Sight, python: PythonFacts, found: tuple[str, ...]) -> tuple[list[Evidence], list[Fix]]:
+    lost, candidates = loss(sight, "PATH"), []
     for other in sight.view.answer(_pythons(sight, python)) or ():
         folder = dirname(other.path or "")
-        why = why_lacking(sight, "PATH", folder)
         has_it = any(each.startswith(f"{dirname(folder)}/") for each in found) or (lost and folder in lost.entries)
-        if why and has_it and other.path != python.executable:
-            fixes = extended(sight, f"put `{folder}` first on the ranks' PATH", {"PATH": ([folder], ())})
-            return [sight.evidence(f"another Python is in `{folder}`"), *why], fixes
-    return [], []
+        if other.path and other.path != python.executable and has_it and why_lacking(sight, "PATH", folder):
+            candidates.append(program_candidate(other))
+    choice = choose(sight, candidates, named_by_user(sight, "PATH", candidates))
+    if choice.chosen is None:
+        return choice.evidence(sight), choice.advice("put its directory first on the ranks' PATH")
+    folder = choice.chosen.directory
+    seen = [*choice.evidence(sight), sight.evidence(f"another Python is in `{folder}`")]
+    fixes = extended(sight, f"put `{folder}` first on the ranks' PATH", {"PATH": ([folder], ())})
+    return seen + why_lacking(sight, "PATH", folder), fixes

@@ -13,17 +13,15 @@ copy wins, and why.
     python train.py                                          # before
     env LD_LIBRARY_PATH=/opt/new/lib:... python train.py     # after
 
-Against an RPATH or an earlier load, the fix is to preload the right copy.
+Against an RPATH or an earlier load, the fix is to preload the right copy. Among several builds, it is chosen as for
+`unreachable-library`.
 """
 
 from collections.abc import Iterator
-from posixpath import dirname
 
-from rankdoctor._rules._amend import cured
 from rankdoctor._rules._libraries import Case, cases
 from rankdoctor._rules._scene import Ask, Outcome, Scene, Stage
-from rankdoctor._rules._variables import why_lacking
-from rankdoctor._rules._wrong_copy import chosen, lacking
+from rankdoctor._rules._wrong_copy import chosen, lacking, replacement
 
 STAGE = Stage.LOAD
 READS = "both"
@@ -35,13 +33,8 @@ def judge(scene: Scene) -> Iterator[Outcome]:
 
 
 def _finding(case: Case) -> Outcome:
-    good = case.good
-    assert good is not None and good.cure is not None
-    later = "; the search would come to it later" * good.on_path
-    evidence = [chosen(case), case.sight.evidence(f"the load passes with `{good.path}`{later}")]
-    if not good.on_path:
-        evidence += why_lacking(case.sight, "LD_LIBRARY_PATH", dirname(good.path))
+    seen, fixes = replacement(case)
     earlier = case.fault.loaded_for and case.fault.via not in ("LD_LIBRARY_PATH", "preload")
     how = "is fixed by an earlier load to" if earlier else "resolves to"
     title = f"`{case.name}` {how} a copy that lacks {lacking(case)}"
-    return case.finding("library-mismatch", title, evidence, cured(case.sight, good.cure))
+    return case.finding("library-mismatch", title, [chosen(case), *seen], fixes)

@@ -15,14 +15,19 @@ A 32-bit copy on the path is passed over in the same way, and the loader then sa
 
 A copy counts only if the loader model passes the load with it. The folders that are searched for one are in
 `places.toml`. The finding is a warning when the job was not seen to make the load.
+
+A fix names a build only if it fits the MPI and the CUDA of the rest of the process, and every host's CPU. If several
+different builds fit and nothing shows which one is meant, they are listed and none is proven.
 """
 
 from collections.abc import Iterator
 from posixpath import basename, dirname, normpath
 
+from rankdoctor._model.needs import Copy
 from rankdoctor._model.report import Evidence, Fix
 from rankdoctor._rules._amend import cured, start_up_advice
 from rankdoctor._rules._libraries import Case, cases, cases_of
+from rankdoctor._rules._library_choice import obstacle
 from rankdoctor._rules._scene import Ask, Outcome, Scene, Stage, listed
 from rankdoctor._rules._variables import why_lacking
 
@@ -40,31 +45,45 @@ def judge(scene: Scene) -> Iterator[Outcome]:
 
 
 def _finding(case: Case) -> Outcome:
-    sight, copy = case.sight, case.unseen
-    assert copy is not None
-    folder = dirname(copy.path)
-    also = {basename(fault.name) for fault in case.others} - {case.name}
-    evidence = case.searched()
-    if copy.then:
-        problem = f"needs `{copy.then.name}`" if copy.then.kind == "missing" else f"lacks `{copy.then.detail}`"
-        evidence.append(sight.evidence(f"a copy is in `{folder}`, but the load then fails again: it {problem}"))
+    choice, copy = case.choose_other_copy()
+    evidence = case.searched() + choice.evidence(case.sight)
+    if copy:
+        evidence += _whereabouts(case, copy)
+        fixes = _fixes(case, copy)
+    elif "/" in case.fault.name:
+        fixes = choice.advice(f"put it at `{case.fault.name}`, the path that is asked for")
     else:
-        evidence.append(
-            sight.evidence(f"a copy that loads is in `{folder}`" + f", with {listed(sorted(also))}" * bool(also))
-        )
-    evidence += _misspelt(case, copy.path) or why_lacking(sight, "LD_LIBRARY_PATH", folder)
-    if "/" in case.fault.name:
-        fixes = [Fix(f"it is asked for by its path, `{case.fault.name}`: put it there, or name `{copy.path}`")]
-    elif copy.cure:
-        fixes = cured(sight, copy.cure) + start_up_advice(sight, "LD_LIBRARY_PATH", folder)
-    else:
-        fixes = [Fix(f"add `{folder}` to LD_LIBRARY_PATH, and check again for what that copy needs")]
+        fixes = choice.advice("add its directory to LD_LIBRARY_PATH")
     if any(why.endswith("-bit file") for stage in case.fault.trail for _, why in stage.rejected):
         title = f"the loader finds only a copy of `{case.name}` with the wrong ELF class"
         return case.finding("library-mismatch", title, evidence, fixes)
     return case.finding(
         "library-missing", f"`{case.name}` is installed, but the loader cannot find it", evidence, fixes
     )
+
+
+def _whereabouts(case: Case, copy: Copy) -> list[Evidence]:
+    """Say where the copy is, and why the ranks do not look there."""
+    folder = dirname(copy.path)
+    text = f"a copy that loads is in `{folder}`" if copy.cure else f"a copy is in `{folder}`"
+    if copy.then:
+        text = f"a copy is in `{folder}`, but the load then fails again: it {obstacle(copy.then)}"
+    elif also := {basename(fault.name) for fault in case.others} - {case.name}:
+        text += f", with {listed(sorted(also))}"
+    why = _misspelt(case, copy.path) or why_lacking(case.sight, "LD_LIBRARY_PATH", folder)
+    return [case.sight.evidence(text), *why]
+
+
+def _fixes(case: Case, copy: Copy) -> list[Fix]:
+    folder = dirname(copy.path)
+    if "/" in case.fault.name:
+        return [Fix(f"it is asked for by its path, `{case.fault.name}`: put it there, or name `{copy.path}`")]
+    fixes = []
+    if copy.cure:
+        fixes += cured(case.sight, copy.cure) + start_up_advice(case.sight, "LD_LIBRARY_PATH", folder)
+    if copy.then or not copy.cure:
+        fixes.append(Fix(f"add `{folder}` to LD_LIBRARY_PATH, and check again for what that copy needs"))
+    return fixes
 
 
 def _misspelt(case: Case, path: str) -> list[Evidence]:

@@ -12,10 +12,9 @@ was saved as text. The loader does not search on after such a file, so it also h
 from collections.abc import Iterator
 
 from rankdoctor._model.report import Fix
-from rankdoctor._rules._amend import cured
 from rankdoctor._rules._libraries import Case, cases
 from rankdoctor._rules._scene import Ask, Outcome, Scene, Stage
-from rankdoctor._rules._wrong_copy import chosen
+from rankdoctor._rules._wrong_copy import chosen, replacement
 
 STAGE = Stage.LOAD
 READS = "both"
@@ -27,9 +26,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
 
 
 def _finding(case: Case) -> Outcome:
-    evidence, fixes = [chosen(case)], []
-    if case.good and case.good.cure:
-        evidence.append(case.sight.evidence(f"the load passes with `{case.good.path}`"))
-        fixes = cured(case.sight, case.good.cure)
+    seen, fixes = replacement(case)
+    evidence = [chosen(case), *seen]
     fixes.append(Fix(f"install `{case.fault.path}` again"))
     return case.finding("library-mismatch", f"`{case.name}` cannot be loaded: {case.fault.detail}", evidence, fixes)

@@ -5,6 +5,7 @@ and whatever is wrong with the contents is an `ElfError`.
 """
 
 import os
+import re
 import stat
 import struct
 from typing import IO, Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
@@ -17,6 +18,8 @@ _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_NOTE, _PT_GNU_STACK = 1, 2, 3, 4, 0x6474E
 _NEEDED, _STRTAB, _SONAME, _RPATH, _BIND_NOW, _RUNPATH, _FLAGS = 1, 5, 14, 15, 24, 29, 30
 _FLAGS_1, _VERDEF, _VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 _AUXILIARY, _FILTER = 0x7FFFFFFD, 0x7FFFFFFF
+_NT_ABI_TAG, _NT_BUILD_ID, _NT_PROPERTIES = 1, 3, 5
+_X86_ISA_NEEDED = struct.pack("<II", 0xC0008002, 4)  # the property's type and size
 
 # Far above any real file; they keep a corrupt size from costing time or memory.
 _MOST_BYTES, _MOST_ENTRIES, _LONGEST_STRING = 1 << 28, 4096, 1 << 18
@@ -48,6 +51,7 @@ class Elf:
         self._segments: List[Tuple[int, int, int]] = []
         self._notes: List[Tuple[int, int]] = []
         self._symbols: Optional[Symbols] = None
+        self._isa_levels: Optional[int] = None
         if not stat.S_ISREG(status.mode):
             raise ElfError("it is a directory" if stat.S_ISDIR(status.mode) else "it is not a regular file")
         with fs.open(path) as file:
@@ -161,14 +165,30 @@ class Elf:
                 return self._at(file, offset + address - start, min(size, left))
         raise self.corrupt("dynamic section")
 
+    def _note(self, kind: int) -> bytes:
+        """Return the contents of the GNU note of this type, or nothing."""
+        with self.fs.open(self.path) as file:
+            for offset, length in self._notes:
+                notes = self._at(file, offset, length) if offset + length <= self.status.size else b""
+                found = re.search(b"(?s)\4\0\0\0(.)\0\0\0%c\0\0\0GNU\0" % kind, notes)
+                if found:
+                    return notes[found.end() :][: found.group(1)[0]]
+        return b""
+
     def kernel(self) -> Tuple[int, ...]:
         """What `.note.ABI-tag` asks for, if there is one: the system, 0 for Linux, and its least release."""
-        with self.fs.open(self.path) as file:
-            for place in self._notes:
-                tag = self._at(file, *place).partition(b"\4\0\0\0\20\0\0\0\1\0\0\0GNU\0")[2]
-                if tag[15:]:
-                    return struct.unpack_from("<4I", tag)
-        return ()
+        tag = self._note(_NT_ABI_TAG)
+        return struct.unpack("<4I", tag) if len(tag) == 16 else ()
+
+    def build_id(self) -> str:
+        return self._note(_NT_BUILD_ID).hex()
+
+    def isa_levels(self) -> int:
+        """Return the x86-64 levels that the file is marked as needing, one bit each, from the baseline up."""
+        if self._isa_levels is None:
+            marked = self._note(_NT_PROPERTIES).partition(_X86_ISA_NEEDED)[2]
+            self._isa_levels = int.from_bytes(marked[:4], "little")
+        return self._isa_levels
 
     def corrupt(self, part: str) -> ElfError:
         return ElfError(f"its {part} is corrupt")

@@ -5,7 +5,7 @@ A live loader from 2.33 on is asked. Any other is read: an older one, another ma
 
 import os
 import re
-from typing import Dict, List, NamedTuple, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from .. import Env
 from ..files import contents
@@ -53,6 +53,8 @@ class Glibc:
         release = re.findall(r"\d+", os.uname().release)[:3]
         self.kernel = (0, *map(int, release)) if loader.fs.live and self.version < (2, 36) else ()
         self._answers = self._native and b"--list-diagnostics" in image
+        self._checks_isa = self._answers and b"CPU ISA level is lower than required" in image
+        self._diagnostics: Optional[str] = None
         self._tokens: Dict[str, str] = {}
         self.levels: List[str] = []
         usage = self._ask("--help")
@@ -86,6 +88,23 @@ class Glibc:
 
         return run([self.loader.path, option], self._tuning, 5).out
 
+    def _list_diagnostics(self) -> str:
+        if self._diagnostics is None:
+            self._diagnostics = self._ask("--list-diagnostics")
+        return self._diagnostics
+
+    def refused_level(self, elf: Elf) -> str:
+        """Return the ISA level for which this loader refuses the file, or "" if it does not.
+
+        The loader skips this test in its trace mode, so it is asked for the levels that it compares with.
+        """
+        needed = elf.isa_levels() if self._checks_isa else 0
+        # Every CPU has the baseline, and nearly every file asks for no more.
+        told = re.search(r"cpu_features\.isa_1=(\w+)", self._list_diagnostics()) if needed > 1 else None
+        if told and needed & ~int(told.group(1), 16):
+            return "x86-64-v{}".format(needed.bit_length())
+        return ""
+
     def capabilities(self) -> List[str]:
         """The platform, then the capabilities that name legacy subfolders (sysdeps/x86/cpu-features.c)."""
         cpu = set()
@@ -105,7 +124,7 @@ class Glibc:
     def token(self, name: str) -> str:
         """The value of `$LIB` or `$PLATFORM`."""
         if not self._tokens:
-            told = dict(re.findall(r'^(dl_\w+)="(.*)"$', self._ask("--list-diagnostics"), re.M))
+            told = dict(re.findall(r'^(dl_\w+)="(.*)"$', self._list_diagnostics(), re.M))
             first = self.folders[0]
             self._tokens = {
                 "LIB": told.get("dl_dst_lib") or first[first.rfind("/lib") + 1 :],

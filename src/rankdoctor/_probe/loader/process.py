@@ -259,7 +259,7 @@ class Process:
                     scope.append(dependency)
         new = [each for each in scope if each not in old and each.path]
         for item in new:
-            outcome.faults += self._version_faults(item)
+            outcome.faults += self._version_faults(item) + self._isa_faults(item)
         visible = self._global + [each for each in scope if each not in self._global]
         if not any(each.is_broken for each in visible):
             now = now or bool(self._env.get("LD_BIND_NOW"))
@@ -280,6 +280,15 @@ class Process:
                 item.is_broken = True
                 faults.append(self._mismatch("version", item, edge, need.name))
         return faults
+
+    def _isa_faults(self, item: Loaded) -> List[Json]:
+        level = ""
+        with contextlib.suppress(OSError, ElfError):
+            level = self._glibc.refused_level(item.elf)
+        if not level:
+            return []
+        chain = item.asker.chain() if item.asker else []
+        return [_fault("isa", item.name, chain, path=item.path, via=item.via, detail=level)]
 
     def _symbol_faults(self, item: Loaded, scope: List[Loaded], now: bool) -> List[Json]:
         lacking = undefined(item, scope, self._glibc, now, self._supplied)
