@@ -198,3 +198,27 @@ def test_on_a_terminal_the_job_has_one_with_its_size_and_keys():
         os.kill(int(job), signal.SIGTERM)
 
         assert tty.readline() == b"ended 7\r\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        """python3 <(echo 'print("ran")')""",
+        "bash <(echo echo ran)",
+        "bash /dev/stdin <<<'echo ran'",
+        "/dev/fd/7 ran 7</bin/echo",
+    ],
+)
+def test_a_script_that_the_job_inherits_is_left_for_it_to_read(command, tmp_path):
+    done = finished(["bash", "-c", f'"$0" -m rankdoctor run -- {command}', sys.executable], cwd=tmp_path, text=True)
+
+    assert (done.returncode, done.stdout) == (0, "ran\n"), done.stderr
+    assert "an open file of the calling shell" in done.stderr
+
+
+def test_the_job_keeps_a_home_that_rankdoctor_s_python_is_told_to_ignore(tmp_path):
+    command = [sys.executable, "-E", "-m", "rankdoctor", "run", "--", "printenv", "PYTHONHOME"]
+
+    done = finished(command, env={**os.environ, "PYTHONHOME": str(tmp_path)}, text=True)
+
+    assert (done.returncode, done.stdout) == (0, f"{tmp_path}\n"), done.stderr

@@ -44,6 +44,7 @@ def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str,
 
         reporting.require_known({*catalog().by_id(), *rules()})
     explainer.read(paths)
+    reporting.require_apart(explainer.ledger.paths)
     for each in explainer.unreadable:
         click.echo(f"rankdoctor: cannot read {printable(each.what)}: {printable(each.why)}", err=True)
     if not explainer.ledger.paths:

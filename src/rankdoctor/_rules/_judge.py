@@ -1,5 +1,6 @@
 """Runs every rule over a Scene, and makes one finding of each cause."""
 
+import re
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ from rankdoctor._rules._scene import Ask, Outcome, Scene, Stage
 from rankdoctor._rules._setup_failures import causes_first
 
 T = TypeVar("T", Finding, Passed, Unchecked)
+_STREAM = re.compile(r"(?<![\w/.])/(?:dev/stdin|(?:dev|proc/self)/fd/\d+)\b")
 _SEVERITIES = ("error", "warning", "note")
 
 
@@ -34,6 +36,8 @@ def judge(
     fitting = ("files" if scene.model else "ranks", "both")
     for rule in (each for each in rules().values() if each.reads in fitting and each.id not in ignored):
         own = _outcomes_of(rule, scene, failures or {})
+        if not scene.model:
+            own = [_unless_about_a_stream(each, rule) for each in own]
         if rule.stage < Stage.TRIAL:
             scene.errors += [each for each in own if isinstance(each, Finding) and each.severity == "error"]
         outcomes += own
@@ -68,6 +72,19 @@ def _outcomes_of(rule: Rule, scene: Scene, failures: Mapping[Need[Any], Exceptio
     except Exception as error:
         return [own_fault(f"the rule `{rule.id}`", error)]
     return [replace(each, rule=rule.id) if isinstance(each, Finding) else each for each in outcomes]
+
+
+def _unless_about_a_stream(outcome: Outcome, rule: Rule) -> Outcome:
+    """Withdraw a finding about a file such as `<(...)`, which the job inherits and the check is not given."""
+    if not isinstance(outcome, Finding):
+        return outcome
+    texts = [outcome.subject or ""]
+    if rule.stage <= Stage.LAUNCH:
+        texts += [each.text for each in outcome.evidence]  # A launcher names its hostfile only in its complaint.
+    if stream := _STREAM.search("\n".join(texts)):
+        why = "it is an open file of the calling shell, and to read it would take its content from the job"
+        return Unchecked(f"`{stream[0]}`", why, outcome.hosts, required=True)
+    return outcome
 
 
 def most_severe_first(findings: list[Finding]) -> list[Finding]:
