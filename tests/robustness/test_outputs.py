@@ -142,6 +142,7 @@ def test_a_full_disk_loses_nothing(here, link):
         "lint a.sh --diff >/dev/full",
         "lint a.sh --diff >&-",
         "rules >/dev/full",
+        "rules >&-",
         "--help >/dev/full",
     ],
 )
@@ -152,6 +153,12 @@ def test_a_full_or_closed_standard_output_gets_a_message(here, command):
 
     assert done.returncode == 2
     assert done.stderr.startswith("Error: cannot write to standard output") and done.stderr.count("\n") == 1
+
+
+def test_the_exit_status_tells_where_the_message_cannot_be_written_either(here):
+    here.write("a.sh", CORRECTED)
+
+    assert shell(here, "rankdoctor lint a.sh >/dev/full 2>&1").returncode == 2
 
 
 def test_a_pipe_with_no_reader_is_not_taken_for_a_verdict(here):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
 
@@ -29,6 +29,13 @@ class BadInput(click.ClickException):
         from rankdoctor._render.safe import printable
 
         return printable(self.message)
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        """Keep the exit status where standard error lies on the same full disk."""
+        try:
+            super().show(file)
+        except OSError:
+            sys.stderr = None
 
 
 class Reporting(NamedTuple):

@@ -2,7 +2,7 @@
 
 import click
 
-from rankdoctor._cli._reporting import rule_ids
+from rankdoctor._cli._reporting import require_standard_output, rule_ids
 
 
 @click.command()
@@ -16,6 +16,7 @@ def rules(rule_id: str | None) -> None:
     from rankdoctor._logs.catalog import catalog
     from rankdoctor._logs.manual import manual
 
+    require_standard_output()
     try:
         signatures = {name: manual(each) for name, each in sorted(catalog().by_id().items())}
     except BadSignatures as error:
