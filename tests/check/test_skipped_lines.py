@@ -91,6 +91,7 @@ def test_the_outputs_cover_what_the_real_command_creates_and_no_more(project, co
         ('tar xf store.tar -C "$SLURM_TMPDIR" 2>/dev/null\npython needs.py --data $SLURM_TMPDIR/x', "missing-package"),
         ('OUT=$SCRATCH/run_$(date +%s)\nmkdir -p $OUT\ncp -r store "$0" $OUT\npython fti.py', "missing-script"),
         slow("cp store/tool out/\ntool", "missing-program"),
+        slow('cd out\ncp -r ../store "$HOME"\npython fti.py', "missing-script"),
         slow("cp store/staged.py out/\npython staged.py", "missing-script"),
         slow('mkdir -p "$RESULTS"\npython absent.py', "missing-script"),
         slow("env > $SCRATCH/env.$$.txt\npython absent.py", "missing-script"),
@@ -125,6 +126,8 @@ def test_a_line_that_could_not_create_it_excuses_nothing(project, text, rule):
         slow("set -e\nup() { echo 'export PYTHONPATH=store' > env.sh; . ./env.sh; }\nup\npython needs.py"),
         slow("echo 'export PYTHONPATH=store' > notes.txt\n. ./notes.txt\npython needs.py"),
         slow("cat > made.py <<END\npass\nEND\npython made.py"),
+        slow("python fit.py\ntouch ready\nif [ -f ready ]; then python fit.py 2; fi"),
+        slow("python -m venv --without-pip $SCRATCH/env\nsource $SCRATCH/env/bin/activate\npython fit.py"),
         slow("chmod +x locked\n./locked"),
         slow("cp fit.py needs.py\npython needs.py"),
         slow("ln -s store lib\nPYTHONPATH=$PWD/lib python needs.py"),
@@ -140,6 +143,12 @@ def test_a_healthy_job_that_needs_a_skipped_line_is_incomplete(project, text):
 
     assert (report.verdict, report.findings) == ("incomplete", [])
     assert project.run("bash", "job.sh").returncode == 0
+
+
+def test_a_test_that_no_skipped_line_can_change_leaves_no_gap(project):
+    report = check_script(project, "cp notes.txt out\nif [ -f out/model.pt ]; then python absent.py; fi\npython fit.py")
+
+    assert (report.verdict, report.findings) == ("pass", [])
 
 
 @pytest.mark.parametrize(("text", "verdict"), [("cd run && mkdir ../run", "fail"), ("mkdir run; cd run", "incomplete")])

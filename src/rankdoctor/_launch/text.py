@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -28,6 +28,15 @@ MAX_NESTING = 5
 
 _SETS_UP = re.compile(r"\b(module|ml|activate|source|spack)\b")
 _ALL_ARGUMENTS = re.compile(r'"\$@"|"\$\{@(:\d+)?\}"|\$[@*]')
+
+
+class Bypass(NamedTuple):
+    """What may have kept a replay from a launch line."""
+
+    failures: frozenset[str]
+    """The subjects of the set-up that failed on the way."""
+    awaited: tuple[str, ...]
+    """The patterns of the paths that have to exist for the line to run."""
 
 
 class TextHop(Hop):
@@ -58,8 +67,8 @@ class TextHop(Hop):
         """For the branches that were traced, what set the variables on the way."""
         self.stops: dict[int, Statement] = {}
         """For those whose replay ends early, the statement at which it does."""
-        self.bypassed: dict[Statement, set[str]] = {}
-        """The launch lines of a file that the replay does not reach, each with the set-up that failed on the way."""
+        self.bypassed: dict[Statement, Bypass] = {}
+        """The launch lines of a file that the replay does not reach."""
         self.idle = False
         """The text has no launch in it."""
         self.unparsed: int | None = None
@@ -173,6 +182,7 @@ class TextHop(Hop):
     ) -> bool:
         """Make the line a branch, unless it turns out to be no launch or not to be reached."""
         from rankdoctor._launch.shell.lines import is_launch
+        from rankdoctor._launch.shell.paths import awaited_files
         from rankdoctor._launch.shell.replay import Replay
         from rankdoctor._launch.shell.syntax import in_loop, may_fail
 
@@ -190,7 +200,8 @@ class TextHop(Hop):
         self._replays[branch] = replay = Replay(script, line.route, sourced, manner._replace(expands=bool(stop)))
         gives_up = any(note.kind == "stopped" for note in ends) or (stop and re.match(r"exit +-?[1-9]", stop.text))
         if self.path and ends and not gives_up and not is_last_hope:
-            self.bypassed[statement] = {note.subject for note in notes if note.kind in FAILURES}
+            failures = frozenset(note.subject for note in notes if note.kind in FAILURES)
+            self.bypassed[statement] = Bypass(failures, awaited_files(script, line.route))
             return False
         spans, inner = self._expand(script, line, site, path, arguments, reached=not ends)
         if not (is_last_hope or not line.tentative or (isinstance(inner, list) and is_launch(inner))):

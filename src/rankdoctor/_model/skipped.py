@@ -32,6 +32,8 @@ class Output(Struct, frozen=True):
     mode: nothing is created, and the permissions change."""
     if_unset: tuple[str, ...] = ("*",)
     """Where the pattern is one inherited variable: the paths that the script builds from it, if it is empty."""
+    if_new: bool = False
+    """It is written only if no directory has that name yet, like the target of `cp -r`."""
 
 
 class Skipped(Struct, frozen=True):

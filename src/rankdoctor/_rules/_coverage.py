@@ -6,11 +6,12 @@ from rankdoctor._launch.job import Group
 from rankdoctor._launch.mpi import MpiHop
 from rankdoctor._launch.shell.trace import Statement
 from rankdoctor._launch.slurm import Request
-from rankdoctor._launch.text import TextHop
+from rankdoctor._launch.text import Bypass, TextHop
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.needs import Basics
 from rankdoctor._model.report import Unchecked
 from rankdoctor._model.skipped import Skipped
+from rankdoctor._rules._excuses import MAY_SUPPLY, could_meet
 from rankdoctor._rules._scene import Scene, Sight, brief, listed
 from rankdoctor._rules._wrappers import wrapper_reason
 
@@ -89,21 +90,24 @@ def _of_shell_text(scene: Scene, group: Group) -> Iterator[Unchecked]:
         elsewhere = {line.line for line in taken if line.path == hop.path and line not in hop.launches}
         if others := [each for each in hop.others if each.line not in elsewhere]:
             yield Unchecked(f"{_programs(others)} in {hop.path or 'the shell text'}", "only set-up is run")
-        for line, failures in hop.bypassed.items():
+        for line, bypass in hop.bypassed.items():
             if line.line not in elsewhere:
-                yield _bypassed(scene, line, failures)
+                yield _bypassed(scene, hop, line, bypass)
         for path in dict.fromkeys(each.path for each in hop.skipped[branch] if each.path not in (None, hop.path)):
             lines = [each for each in hop.skipped[branch] if each.path == path]
             yield Unchecked(f"{_programs(lines)} in {path}", "only set-up is run")
 
 
-def _bypassed(scene: Scene, line: Statement, failures: set[str]) -> Unchecked:
+def _bypassed(scene: Scene, hop: TextHop, line: Statement, bypass: Bypass) -> Unchecked:
+    """Describe a launch line that the replay does not reach. That leaves a gap if the real job may reach it."""
     what = f"`{line.program}` at {line.path}:{line.line}"
     reported = {note.subject for sighting in scene.sightings.values() for note in sighting.notes}
-    if failures - reported:
-        return Unchecked(
-            what, f"the replay does not reach it, after {listed(sorted(failures - reported))} fails", required=True
-        )
+    if failures := sorted(bypass.failures - reported):
+        return Unchecked(what, f"the replay does not reach it, after {listed(failures)} fails", required=True)
+    launches = [Skipped(each.program, each.path, each.line, "files") for each in hop.launches]
+    earlier = (each for each in (*hop.others, *launches) if each.line < line.line)
+    if maker := next((each for each in earlier for path in bypass.awaited if could_meet(each, path)), None):
+        return Unchecked(what, f"it runs only if a file exists; {maker.label} {MAY_SUPPLY}", required=True)
     return Unchecked(what, "the script does not come to that line")
 
 

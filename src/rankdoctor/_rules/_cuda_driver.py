@@ -64,7 +64,7 @@ def unless_mended(job: GpuJob, finding: Finding, least: Version = ()) -> Finding
         why = f"a check leaves out {omitted.what}, which may supply it"
     if fitting and why:
         why = f"{finding.title}, unless it loads `{fitting.path}`: {why}"
-        return sight.unchecked("which GPU driver the job loads", why, finding.severity == "error")
+        return sight.unchecked("which GPU driver the job loads", why, sight.scene.is_fatal(finding))
     return sight.found(finding)
 
 

@@ -27,6 +27,14 @@ def could_be(output: Output, path: str, thing: Thing = "file") -> bool:
     return output.kind != "mode" and _matches(pattern, output.kind, normpath(path), thing)
 
 
+def could_meet(line: Skipped, pattern: str) -> bool:
+    """Tell whether a line could create a path of which only the pattern is known."""
+    path = join("/", _VARIABLE.sub("*", pattern))
+    things: tuple[Thing, ...] = ("file", "folder")
+    is_named = any(could_be(each, path, thing) for each in line.outputs for thing in things)
+    return is_named or line.makes in ("files", "software")
+
+
 def _matches(pattern: str, kind: str, path: str, thing: Thing) -> bool:
     # The unknown start of a pattern may be empty, as it is in a replay that lacks the variable.
     glob = re.sub(r"([\[?])", r"[\1]", pattern)
@@ -37,9 +45,8 @@ def _matches(pattern: str, kind: str, path: str, thing: Thing) -> bool:
     # The directories above an output are there too, as after `mkdir -p`.
     parts = glob.split("/")
     last = len(parts) if kind == "directory" else len(parts) - 1
-    return any(
-        fnmatchcase(path, "/".join(parts[:count])) for count in range(1, last + 1) if parts[:count] != ["*"]
-    ) or (kind == "directory" and glob == "*")
+    first = 2 if parts[0] == "*" and len(parts) > 1 else 1
+    return any(fnmatchcase(path, "/".join(parts[:count])) for count in range(first, last + 1))
 
 
 class Excuses:
@@ -213,6 +220,9 @@ class Excuses:
         if whole and not whole[2] and self._env and not self._env.get(whole[1]) and output.kind == "tree":
             return list(output.if_unset)
         pattern = _VARIABLE.sub(self._value, output.pattern)
+        in_use = (*self._here, *self._starts)
+        if output.if_new and any(f"{each}/".startswith(f"{normpath(pattern)}/") for each in in_use):
+            return []
         if any(hop.container for hop in self._group.hops):
             # A mount can show the file at any other path.
             return ["*" if output.kind == "tree" else f"*/{basename(pattern)}"]

@@ -75,7 +75,7 @@ class Scene:
         self.sights = [Sight(self, group, view) for group in job.groups for view in sightings[group].views]
         self.errors: list[Finding] = []
         """What the rules before `Stage.TRIAL` have found, once they have run."""
-        self.fatal_if_real: set[str] = set()
+        self._fatal_if_real: set[str] = set()
         """The titles of the errors that became warnings only because a model answered in a launcher's place."""
         self._shared: dict[Callable[[Scene], Any], Any] = {}
 
@@ -106,7 +106,7 @@ class Scene:
             )
             certain = by_model and not any(each.unknown for each in group.hops)
             if finding.severity == "error" and not certain:
-                self.fatal_if_real.add(finding.title)
+                self._fatal_if_real.add(finding.title)
                 finding = replace(finding, severity="warning")
             finding = replace(finding, ranks=())
         elif breakdown and breakdown.over_ssh:
@@ -115,6 +115,10 @@ class Scene:
             return finding
         confidence = "likely" if finding.confidence == "confirmed" else finding.confidence
         return replace(finding, confidence=confidence, evidence=(*finding.evidence, Evidence(remark, host)))
+
+    def is_fatal(self, finding: Finding) -> bool:
+        """Tell whether a placed finding stops the job, if the ranks' hosts are as it was seen."""
+        return finding.severity == "error" or finding.title in self._fatal_if_real
 
     def doubt(
         self, group: Group, thing: Thing, name: str, at: View | Note | None = None, paths: Sequence[str] = ()
@@ -174,8 +178,7 @@ class Sight(NamedTuple):
         for variable in paths:
             if UNKNOWN in self.view.env.get(variable, ""):
                 why = f"{variable} depends on a command that was not run"
-        is_needed = finding.severity == "error" or finding.title in self.scene.fatal_if_real
-        return self.unchecked(f"`{name}`, which was not found", why, is_needed) if why else finding
+        return self.unchecked(f"`{name}`, which was not found", why, self.scene.is_fatal(finding)) if why else finding
 
 
 def per_group(function: Callable[Concatenate[Sight, P], T]) -> Callable[Concatenate[Sight, P], T]:

@@ -14,9 +14,10 @@ from rankdoctor._launch.job import Group
 from rankdoctor._launch.python.base import PythonLauncher
 from rankdoctor._launch.text import TextHop
 from rankdoctor._launch.words import is_python, name_of
-from rankdoctor._model.report import Evidence, Finding, Fix, Severity
+from rankdoctor._model.report import Evidence, Finding, Fix, Severity, Unchecked
+from rankdoctor._model.skipped import Skipped, Thing
 from rankdoctor._model.station import UNKNOWN
-from rankdoctor._rules._excuses import could_be
+from rankdoctor._rules._excuses import MAY_SUPPLY, could_be
 from rankdoctor._rules._scene import Scene, listed
 from rankdoctor._rules._written import commands, directives_of, fault, model_of, on_line, readings
 
@@ -25,7 +26,7 @@ _OWN_FOLDER = re.compile(r"""\$\((cd (-- )?"?\$\()?\s*dirname (-- )?[^/]*(\$\{?0
 _RUNS_FILES = re.compile(r"python[\d.]*|(ba|da|z)?sh")
 
 
-def missing_scripts(scene: Scene) -> Iterator[Finding]:
+def missing_scripts(scene: Scene) -> Iterator[Finding | Unchecked]:
     model = model_of(scene)
     for group in scene.job.groups:
         if finding := _not_a_script(group):
@@ -35,15 +36,31 @@ def missing_scripts(scene: Scene) -> Iterator[Finding]:
         if not name or not is_known(name):
             continue
         path = posixpath.normpath(posixpath.join(ground.cwd, word))
-        outputs = (each for hop, at in group.each(TextHop) for line in hop.skipped[at] for each in line.outputs)
-        if any(could_be(each, path) for each in outputs):
-            continue
         if path.startswith("/") and is_known(path) and ground.contents:
             finding = (_in_mount if ground.is_supplied(path) else _in_image)(scene, group, word, path)
         else:
             finding = _beside(scene, ground, word) if isinstance(model.workload, Script) else None
-        if finding:
+        if finding is None:
+            continue
+        lines = (line for hop, branch in group.each(TextHop) for line in hop.skipped[branch])
+        # Against an image, any line that can write files counts. Elsewhere the finding is a guess from a like name.
+        why = scene.doubt(group, "file", path) if ground.image else None
+        if line := next((each for each in lines if may_create(scene, each, path, name)), None):
+            why = f"{line.label} {MAY_SUPPLY}"
+        if why:
+            yield Unchecked(f"`{path}`, which was not found", why, required=finding.severity == "error")
+        else:
             yield on_line(scene, group, finding, word)
+
+
+def may_create(scene: Scene, line: Skipped, path: str, name: str, thing: Thing = "file") -> bool:
+    """Tell whether a line writes to a path, or gives `name` to a program that can write anywhere."""
+    if any(could_be(each, path, thing) for each in line.outputs):
+        return True
+    if line.makes == "named":
+        return False
+    spans = (each.span for each in commands(scene))
+    return any(name in span.text for span in spans if (span.source.path, span.location.line) == (line.path, line.line))
 
 
 def _not_a_script(group: Group) -> Finding | None:
@@ -88,7 +105,7 @@ def _in_image(scene: Scene, group: Group, word: Traced, path: str) -> Finding | 
             return None
         # An entrypoint's script may change the folder before it starts its arguments.
         may_move = ground.role and ground.role.command is None and ground.image.entrypoint and word[0] != "/"
-        if may_move or scene.doubt(group, "file", path):
+        if may_move:
             return None
         near = _nearest(name, ground.image.files.listdir(folder) if ground.image.files.isdir(folder) else ())
         return _finding("error", f"the script `{word}` does not exist", word, near, [f"the image has no `{path}`"])

@@ -24,10 +24,10 @@ from rankdoctor._jobfiles.traced import extent
 from rankdoctor._model.report import Confidence, Evidence, Finding, Fix, Severity
 from rankdoctor._model.station import UNKNOWN
 from rankdoctor._rules._entries import ARCHITECTURES, LISTS, Entry, Variable, entries, parts_of
-from rankdoctor._rules._excuses import could_be
 from rankdoctor._rules._image_paths import is_cached, listing_file, moved, nearest, platforms, short_names, words
 from rankdoctor._rules._scene import Outcome, Scene, Stage, listed
-from rankdoctor._rules._written import commands, model_of
+from rankdoctor._rules._script_places import may_create
+from rankdoctor._rules._written import model_of
 
 if TYPE_CHECKING:
     from rankdoctor._images.image import Image
@@ -71,12 +71,7 @@ def _is_made(scene: Scene, entry: Entry) -> bool:
     assert scene.model is not None
     before = {each for reading in scene.model.readings for line in reading.lines for each in line.before}
     folder = re.sub(r"(/(lib|lib64|bin|install|build|[^/]*\.so[^/]*))*/?$", "", entry.text)
-    if any(could_be(each, entry.text, "folder") for line in before for each in line.outputs):
-        return True
-    # An installer or a build that names the directory may create it.
-    installers = {each.line for each in before if each.makes not in ("named", "packages")}
-    texts = (each.span.text for each in commands(scene) if each.span.location.line in installers)
-    return any(basename(folder) in text for text in texts)
+    return any(may_create(scene, line, entry.text, basename(folder), "folder") for line in before)
 
 
 def _by_image(scene: Scene, entry: Entry, images: "tuple[Image, ...]") -> Finding:

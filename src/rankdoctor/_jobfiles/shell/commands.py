@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
 from tree_sitter import Node
 
 from rankdoctor._jobfiles.shell import builtins, launches, printing
@@ -132,7 +133,9 @@ class Runner(Expander):
         cwd = self.state.get("PWD")
         directory = launches.pattern(cwd) if isinstance(cwd, str) else "*"
         placed = tuple(
-            each if each.pattern.startswith(("*", "$")) else Output(posixpath.join(directory, each.pattern), each.kind)
+            each
+            if each.pattern.startswith(("*", "$"))
+            else replace(each, pattern=posixpath.join(directory, each.pattern))
             for each in outputs
         )
         path, line = (span.source.path, span.location.line) if span else (None, 1)

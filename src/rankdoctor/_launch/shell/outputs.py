@@ -125,7 +125,7 @@ def _copies(sources: Argv, target: str, recursive: bool, into_directory: bool = 
     # Unless the target is a directory that is already there, it is the copy's own name.
     if len(sources) == 1 and not into_directory and posixpath.basename(target) not in (".", ".."):
         if recursive:
-            outputs.append(Output(target, "tree"))
+            outputs.append(Output(target, "tree", if_new=True))
         elif not target.endswith("/"):
             outputs.append(Output(target, "file"))
     return Effect("named", tuple(outputs))
@@ -133,7 +133,7 @@ def _copies(sources: Argv, target: str, recursive: bool, into_directory: bool = 
 
 def _copy(words: Sequence[str], recursive: bool = False, valued: str = "") -> Effect:
     given = _Arguments(words, f"-t --target-directory -S --suffix {valued}")
-    if given.has("--parents"):
+    if given.has("--parents -T --no-target-directory"):
         return _named("tree", given.value("-t --target-directory") or "".join(given.operands[-1:]))
     recursive = recursive or given.has("-r -R -a --recursive --archive")
     if directory := given.value("-t --target-directory"):
@@ -255,10 +255,12 @@ def _downloads(urls: Argv) -> Argv:
 
 def _bucket(words: Sequence[str]) -> Effect:
     """Describe `aws`, `gsutil` and their like, which write here only when they download."""
-    operands = _Arguments(words, "--profile --region --endpoint-url --exclude --include").operands
+    operands = _Arguments(words, "--profile --region --endpoint-url --exclude --include --sse-c-key").operands
     if not {"cp", "sync", "rsync", "mv"} & {*operands}:
         return Effect() if {"configure", "login", "ls", "sts", "ecr"} & {*operands} else Effect("files")
-    return Effect() if "://" in operands[-1] else _named("tree", operands[-1])
+    # The destination follows the last URL. An upload ends in its URL.
+    urls = [at for at, word in enumerate(operands) if "://" in word]
+    return _named("tree", *(operands[urls[-1] + 1 :][:1] if urls else operands[-1:]))
 
 
 def _hub(words: Sequence[str]) -> Effect:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -119,6 +120,22 @@ class Paths:
 def paths_of(script: Script) -> Paths:
     """Return the Paths of a script, which is replayed once for each of its launch lines."""
     return Paths(script)
+
+
+def awaited_files(script: Script, route: Sequence[Node]) -> tuple[str, ...]:
+    """Return the paths whose existence a launch line depends on, as in `if [ -f PATH ]` with no `else`."""
+    tests = []
+    for node in route:
+        while (parent := node.parent) is not None:
+            has_else = any(each.type in ("else_clause", "elif_clause") for each in parent.children)
+            if parent.type == "if_statement" and not has_else:
+                tests += parent.children_by_field_name("condition")
+            elif parent.type == "list" and parent.children[1].type == "&&" and node == parent.children[-1]:
+                tests.append(parent.children[0])
+            node = parent
+    operators = (each for test in tests if "!" not in script.text(test) for each in walk(test))
+    operands = (each.next_sibling for each in operators if re.fullmatch("-[defrsx]", script.text(each)))
+    return tuple(paths_of(script).pattern(each) for each in operands if each is not None)
 
 
 def _in_function(node: Node) -> bool:

@@ -17,6 +17,7 @@ from rankdoctor._model.needs import Need
 from rankdoctor._model.own_faults import own_faults
 from rankdoctor._model.report import Evidence, Finding, Fix, Location, Unchecked
 from rankdoctor._model.station import UNKNOWN
+from rankdoctor._rules._excuses import MAY_SUPPLY
 from rankdoctor._rules._file_scene import FileScene
 from rankdoctor._rules._judge import Judgement, judge
 from rankdoctor._workflows.lint.pairing import Pairing
@@ -57,7 +58,10 @@ def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Colle
     gaps += [replace(each, what=f"{each.what} in {path}") for each in faults]
     if around.platforms:
         others = (each for each in judged[0].unchecked if each not in faults)
-        gaps += [replace(each, what=f"{each.what} in {path}", required=False) for each in others]
+        for gap in others:
+            # A job file always leaves much unknown. It is incomplete only where a skipped line hides an error.
+            is_required = gap.required and gap.why.endswith(MAY_SUPPLY)
+            gaps.append(replace(gap, what=f"{gap.what} in {path}", required=is_required))
     return Examined(findings, [_plain(replace(each, hosts=())) for each in gaps], list(around.unread))
 
 
