@@ -38,6 +38,7 @@ NO_JOBS = {
     ".golangci.yml": "run:\n  timeout: 5m\n",
     ".github/workflows/ci.yml": "jobs:\n  a:\n    command: mpirun -n 2 pytest\n",
     "report.json": '{\n  "command": [\n    "mpirun",\n    "-n",\n    "2"\n  ]\n}\n',
+    "recipe/meta.yaml": "test:\n  commands:\n  - mpirun -n 2 ./a\n",
     "Makefile": "test:\n\tmpirun -n 2 ./a\n",
     "install.sh": "#!/bin/bash\n# aprun -n 8 ./a\ncat >a <<END\n#PBS -l nodes=1\nEND\n",
 }

@@ -29,7 +29,11 @@ _LAUNCHERS = (
 _COMMAND = re.compile(rf"(?m)^ *(?:(?:exec|time) +)?(?:\S*/)?(?:{_LAUNCHERS} +-\w|{_LAUNCHERS} +--\w|ibrun +\S)")
 _COMMAND_IN_YAML = re.compile(rf"""(?<![\w-]){_LAUNCHERS}(?: +|["']?(?:,\s*|\s+- +)["']?| *\\\s+)--?[A-Za-z]""")
 _COMMAND_KEY = re.compile(r"""(?m)^[ -]*"?(?:commands?|entrypoint|args|arguments)"? *:""")
-_CI_FILE = re.compile(r"(?:^|/)\.(?:github|gitlab|circleci|buildkite|travis|ci|azure)|pipelines?\.ya?ml$|pre-commit")
+_BUILD_FILE = re.compile(
+    r"(?:^|/)\.(?:github|gitlab|circleci|buildkite|travis|ci|azure|pre-commit)|(?:azure-pipelines|\bmeta|\brecipe)\.ya?ml$"
+)
+"""CI settings and conda recipes, which may start ranks in a test."""
+_NO_JOBS = ("CustomResourceDefinition", "Kustomization", "Component")
 _JOB_KIND = re.compile(r"""(?m)^[ -]*"?kind"? *: *["']?\w*(?:Job|JobSet|RayCluster|LeaderWorkerSet|Workload)\b""")
 _SCRIPT_NAME = re.compile(r"\.(t?csh|fish|[kz]sh|pbs|lsf|sge|qsub|cmd)$")
 _KIND = re.compile(r"""(?m)^(?:kind|\s{0,4}"kind") *: *["']?(\w+)""")
@@ -68,20 +72,23 @@ def _scheduler_of(text: str) -> str | None:
 
 
 def _jobs_in_yaml(source: Source) -> Iterator[str]:
-    if _CI_FILE.search(source.path):
+    if _BUILD_FILE.search(source.path):
         return
     is_claimed = kubernetes.claims(source)
     for document in re.split(r"(?m)^---.*\n", source.text):
-        text = _COMMENT.sub("", document)
-        keys = set(re.findall(r"(?m)^(\w+):", text))  # JSON has none, so a report that quotes a command is no job.
-        launches = bool(_COMMAND_KEY.search(text) and _COMMAND_IN_YAML.search(text))
-        if "apiVersion" in text and (kind := _KIND.search(text)):
-            if is_claimed and kubernetes.reads(kind[1]):
+        if "apiVersion" in document and (kind := _KIND.search(document)):
+            if kind[1] in _NO_JOBS or (kubernetes.reads(kind[1]) and is_claimed):
                 continue
-            runs_pods = _JOB_KIND.search(text) and re.search(r"\bimage\"? *:", text)
-            if kind[1] not in ("CustomResourceDefinition", "Kustomization", "Component") and (runs_pods or launches):
+            text = _COMMENT.sub("", document)
+            if (_JOB_KIND.search(text) and re.search(r"\bimage\"? *:", text)) or _has_launch(text):
                 yield f"it holds a job, in an object that `lint` does not read (`{kind[1]}`)"
-        elif "run" in keys and keys & {"resources", "num_nodes"}:
+            continue
+        keys = set(re.findall(r"(?m)^(\w+):", document))  # JSON has none, so a report that quotes a command is no job.
+        if "run" in keys and keys & {"resources", "num_nodes"}:
             yield "it is a SkyPilot task, which `lint` does not read"
-        elif (launches and keys) or {"command", "distribution"} <= keys:
+        elif {"command", "distribution"} <= keys or (keys and _has_launch(_COMMENT.sub("", document))):
             yield "it holds a launch command, in a format that `lint` does not read"
+
+
+def _has_launch(text: str) -> bool:
+    return bool(_COMMAND_KEY.search(text) and _COMMAND_IN_YAML.search(text))
