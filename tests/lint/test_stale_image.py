@@ -1,6 +1,7 @@
 """An MPIJob that has outlived its image's layout, against the image itself and against its Dockerfile."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -229,3 +230,35 @@ def test_a_root_directory_serves_as_the_image(folder, image):
 
     assert "literal-variable" in before and "--image" not in before and "not known before the job runs" not in before
     assert folder.lint(*arguments, "--fix", status=0)["findings"] == []
+
+
+def test_a_plugin_is_named_as_ldconfig_lists_it(folder, image):
+    """The tuner's names are links to the net plugin here, and `ldconfig` passes over such links."""
+    root = shutil.copytree(image.roots["linux/amd64"], folder.path / "root")
+    for name in ("libnccl-tuner-ofi.so", "libnccl-ofi-tuner.so"):
+        os.unlink(f"{root}{ONE}/{name}")
+        os.symlink("libnccl-net.so", f"{root}{ONE}/{name}")
+    subprocess.run(["/sbin/ldconfig", "-r", root], check=True)
+    folder.write("job.yaml", JOB.replace("$PATH:/usr/bin", "/usr/bin").replace(f":{ONE}", ""))
+
+    assert folder.lint("job.yaml", "--image", root, "--fix", status=0)["findings"] == []
+    assert "NCCL_TUNER_PLUGIN=libnccl-net.so\n" in folder.read("job.yaml")
+
+
+def test_a_directory_that_the_image_has_nowhere_may_be_made_as_the_pod_starts(folder, image):
+    folder.write("job.yaml", JOB.replace(f":{OLD}:", ":/scratch/build/lib64:"))
+
+    report = folder.lint("job.yaml", "--image", image.layout, "--platform", "linux/amd64", "--fix", status=0)
+
+    assert ("stale-path", "warning", "/scratch/build/lib64") in found(report)
+    assert ":/scratch/build/lib64" in folder.read("job.yaml")
+
+
+def test_a_question_that_cannot_be_answered_costs_the_rule_that_asks(folder, image, monkeypatch):
+    monkeypatch.setattr("rankdoctor._probe.nccl.spares", lambda *_, **__: 1 / 0)
+    folder.write("job.yaml", JOB.replace(f"{OLD}/libnccl-ofi-tuner.so", "libnccl-other.so"))
+
+    report = folder.lint("job.yaml", "--image", image.roots["linux/amd64"], status=70)
+
+    assert ("stale-path", "warning", OLD) in found(report)
+    assert "the rule `unusable-nccl-plugin` in job.yaml" in [each["what"] for each in report["unchecked"]]

@@ -40,10 +40,10 @@ def is_bare(text: str) -> bool:
     return bool(re.fullmatch(r"[\w@%+=:,./^-]*", text))
 
 
-def replaced(old: str, new: str, safe: bool = False) -> tuple[Edit, ...]:
+def replaced(old: str, new: str) -> tuple[Edit, ...]:
     """Nothing where the text is not written in one piece, or the new text would need quotes."""
     span = verbatim(old)
-    return (span.edit(new, safe),) if span and is_bare(new) else ()
+    return (span.edit(new),) if span and is_bare(new) else ()
 
 
 def without_entry(value: str, start: int, end: int) -> tuple[Edit, ...]:

@@ -66,7 +66,7 @@ class Span(NamedTuple):
     def evidence(self, text: str) -> Evidence:
         return Evidence(text, path=self.source.path, line=self.location.line)
 
-    def edit(self, new: str, safe: bool = False) -> Edit:
+    def edit(self, new: str) -> Edit:
         """Replace this text. The edit is shown and never applied, unless a rule passes it through `safe_if`."""
         place = self.location
-        return Edit(place.path, None, place.line, place.column, self.text, new, safe)
+        return Edit(place.path, None, place.line, place.column, self.text, new, safe=False)

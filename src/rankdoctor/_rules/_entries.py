@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankdoctor._jobfiles.edits import safe_if, without_entry, without_export
+from rankdoctor._jobfiles.edits import without_entry, without_export
 from rankdoctor._jobfiles.traced import extent, location, spans
 from rankdoctor._jobfiles.workload import SEARCH_PATHS
 from rankdoctor._model.report import Edit, Location
@@ -60,9 +60,7 @@ class Entry(NamedTuple):
         """The same path for each other architecture."""
         return [path for path in map(self.for_architecture, ARCHITECTURES) if path != self.text]
 
-    def removal(self, scene: Scene, safe: bool = False) -> tuple[Edit, ...]:
-        if safe:
-            return safe_if(True, self.removal(scene))
+    def removal(self, scene: Scene) -> tuple[Edit, ...]:
         if len(self.variable.parts) == 1:
             return unsetting(scene, self.variable)
         return without_entry(self.variable.value, self.start, self.start + len(self.text))

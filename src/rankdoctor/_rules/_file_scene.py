@@ -50,7 +50,7 @@ class FileScene(Scene):
             word = next(each for each in group.program.words if each == finding.subject)
             copies = [each for each in image.files.named(name_of(word)) if each != word and image.files.isfile(each)]
             evidence += (Evidence(f"the image has {listed(copies, 3)}"),) * (bool(copies) and "/" in word)
-            fixes = (*(Fix(f"name `{each}`", edits=replaced(word, each, False)) for each in copies[:1]), *fixes)
+            fixes = (*(Fix(f"name `{each}`", edits=replaced(word, each)) for each in copies[:1]), *fixes)
         severity = finding.severity
         if severity == "error" and any(branch in hop.optional for hop, branch in group.each(TextHop)):
             severity = "warning"

@@ -70,7 +70,7 @@ def _not_a_script(group: Group) -> Finding | None:
         return None
     first, second = (verbatim(each) for each in [*words, ""][:2])
     is_plain = first and second and re.fullmatch(r"""[\s\\,'"-]+""", first.source.text[first.end : second.start])
-    edits = (first._replace(end=second.start).edit("", False),) if first and second and is_plain else ()
+    edits = (first._replace(end=second.start).edit(""),) if first and second and is_plain else ()
     fix = Fix(f"leave `{shown(words[0])}` out, or give the launcher `--no_python`", edits=edits)
     title = f"{hop.label} takes `{shown(words[0])}` for the script"
     return fault("error", title, words[0], ["it starts a Python by itself"], [fix], subject=name_of(words[0]))
@@ -168,5 +168,5 @@ def _nearest(name: str, names: Iterable[str]) -> str | None:
 
 def _finding(severity: Severity, title: str, word: Traced, near: str | None, evidence: list[Evidence | str]) -> Finding:
     name = word.cut(word.rfind("/") + 1)
-    fix = Fix(f"write `{near}`", edits=replaced(name, near, False)) if near else Fix("correct its path")
+    fix = Fix(f"write `{near}`", edits=replaced(name, near)) if near else Fix("correct its path")
     return fault(severity, title, name, evidence, [fix], subject=str(word if severity == "error" else name))

@@ -81,7 +81,7 @@ def _in_image(word: str, copies: list[str]) -> Finding:
     from rankdoctor._jobfiles.edits import replaced
     from rankdoctor._jobfiles.traced import location
 
-    fixes = [Fix(f"call it as `{each}`", edits=replaced(word, each, False)) for each in copies[:1]]
+    fixes = [Fix(f"call it as `{each}`", edits=replaced(word, each)) for each in copies[:1]]
     return Finding(
         category="job-file",
         severity="error",

@@ -19,7 +19,7 @@ from functools import lru_cache
 from posixpath import basename, dirname, normpath
 from typing import TYPE_CHECKING
 
-from rankdoctor._jobfiles.edits import replaced
+from rankdoctor._jobfiles.edits import replaced, safe_if
 from rankdoctor._jobfiles.traced import extent
 from rankdoctor._model.report import Confidence, Evidence, Finding, Fix, Severity
 from rankdoctor._model.station import UNKNOWN
@@ -88,17 +88,20 @@ def _by_image(scene: Scene, entry: Entry, images: "tuple[Image, ...]") -> Findin
     fixes = []
     if name.endswith("_PLUGIN") and all(places):
         fixes += [
-            Fix(f"write `{short}`, which NCCL looks up on every platform", edits=replaced(text, short, True))
+            Fix(f"write `{short}`, which NCCL looks up on every platform", edits=safe_if(True, replaced(text, short)))
             for short in short_names(name, text, images, [str(each) for each in places])
         ]
     if name == "LD_LIBRARY_PATH" and is_listed:
         listing = listing_file(images[0], new[0]) or "/etc/ld.so.cache"
         evidence.append(Evidence(f"its `{listing}` lists that folder, so the loader needs no entry for it"))
     if name in LISTS and (is_listed or not new or set(new) <= {normpath(each) for each in entry.variable.parts}):
-        fixes.append(Fix("remove the entry", edits=entry.removal(scene, safe=name != "LD_PRELOAD")))
+        # Unless the image has the directory elsewhere, the job or the cluster may create it as the pod starts.
+        has_moved = all(places) and entry.variable.is_in_pod and name != "LD_PRELOAD"
+        fixes.append(Fix("remove the entry", edits=safe_if(has_moved, entry.removal(scene))))
     elif new and (name in LISTS or len(new) == 1):
         is_same_file = basename(new[0]) == basename(text) and "." in basename(text) and all(places)
-        fixes.append(Fix(f"write `{':'.join(new)}`", edits=replaced(text, ":".join(new), is_same_file)))
+        is_sure = is_same_file and (entry.variable.is_in_pod or name.startswith("NCCL_"))
+        fixes.append(Fix(f"write `{':'.join(new)}`", edits=safe_if(is_sure, replaced(text, ":".join(new)))))
     return _finding(entry, "warning", "confirmed", "which the image does not have", evidence, fixes)
 
 
@@ -128,9 +131,9 @@ def _by_recipe(scene: Scene, entry: Entry, recipe: "Recipe") -> Finding | None:
         new = [each for each in dict.fromkeys(twins) if each in mentions]
         evidence.append((extent(mentions[new[0]]) or span).evidence(f"has {listed(new)}"))
         if near in map(normpath, recipe.loader_folders) and entry.variable.name == "LD_LIBRARY_PATH":
-            fixes.append(Fix("remove the entry: `ld.so.conf.d` lists that folder", edits=entry.removal(scene, False)))
+            fixes.append(Fix("remove the entry: `ld.so.conf.d` lists that folder", edits=entry.removal(scene)))
         elif not is_file:
-            fixes.append(Fix(f"write `{':'.join(new)}`", edits=replaced(entry.text, ":".join(new), False)))
+            fixes.append(Fix(f"write `{':'.join(new)}`", edits=replaced(entry.text, ":".join(new))))
     confidence: Confidence = "likely" if _BARE.match(recipe.base) else "possible"
     return _finding(entry, "warning", confidence, "which the Dockerfile does not seem to make", evidence, fixes[::-1])
 

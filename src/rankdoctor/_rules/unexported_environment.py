@@ -74,7 +74,7 @@ def _in_files(scene: Scene) -> Iterator[Outcome]:
         group, (severity, text) = min(losses, key=lambda each: each[1][0])
         first = directives.source.offset(directives.header.end)
         line = f"export {_NAME}=ALL{directives.source.newline}"
-        fix = Fix(f"set `{_NAME}=ALL` in the script", edits=(Span(directives.source, first, first).edit(line, False),))
+        fix = Fix(f"set `{_NAME}=ALL` in the script", edits=(Span(directives.source, first, first).edit(line),))
         title = f"`--export={export}` also holds for every `srun` in the job, whose tasks get no environment"
         evidence = [model_of(scene).span_of(group).evidence(text)]
         finding = fault(severity, title, export, evidence, [fix], subject=_NAME, category="rank-env")
@@ -91,7 +91,7 @@ def _of_steps(scene: Scene) -> Iterator[Finding]:
             if loss := _of_tasks(group, hop, model_of(scene).ground(group.path[:at]).env.values):
                 title = f"`srun --export={export}` gives its tasks none of the script's other variables"
                 old, new = (export, "ALL") if export.upper() in ("NONE", "NIL") else (export[:1], f"ALL,{export[0]}")
-                fix = Fix("have it hand on `ALL`", edits=replaced(old, new, False))
+                fix = Fix("have it hand on `ALL`", edits=replaced(old, new))
                 evidence = [model_of(scene).span_of(group).evidence(loss[1])]
                 finding = fault(loss[0], title, export, evidence, [fix], subject="--export", category="rank-env")
                 yield on_line(scene, group, finding)
