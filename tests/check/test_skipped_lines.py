@@ -90,6 +90,7 @@ def test_the_outputs_cover_what_the_real_command_creates_and_no_more(project, co
         ("cp store/helper.py $SCRATCH\npython needs.py", "missing-package"),
         ('tar xf store.tar -C "$SLURM_TMPDIR" 2>/dev/null\npython needs.py --data $SLURM_TMPDIR/x', "missing-package"),
         ('OUT=$SCRATCH/run_$(date +%s)\nmkdir -p $OUT\ncp -r store "$0" $OUT\npython fti.py', "missing-script"),
+        ('cp notes.txt "$SCRATCH/al\'s $$ notes"\npython absent.py', "missing-script"),
         slow("cp store/tool out/\ntool", "missing-program"),
         slow('cd out\ncp -r ../store "$HOME"\npython fti.py', "missing-script"),
         slow("cp store/staged.py out/\npython staged.py", "missing-script"),

@@ -19,6 +19,7 @@ _COMPILERS = re.compile(
     r"(cc|CC|ftn|gcc|g\+\+|c\+\+|gfortran|clang|clang\+\+|flang|icc|icpc|icx|icpx|ifort|ifx|nvcc|nvc|nvc\+\+|nvfortran"
     r"|hipcc|mpii?(cc|CC|cxx|c\+\+|cpc|cx|cpx|f77|f90|fort|fx))(-\d+)?"
 )
+_MAX_WRAPPERS = 16
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
 _RSYNC_VALUED = "-e -f --rsh --filter --exclude --include --exclude-from --include-from --files-from --bwlimit --chmod"
 
@@ -57,13 +58,13 @@ class _Arguments:
         return next((self._options[name] for name in names.split() if name in self._options), None)
 
 
-def effect_of(words: Sequence[str]) -> Effect:
-    """Return what a command could create, apart from its redirections."""
+def effect_of(words: Sequence[str], depth: int = 0) -> Effect:
+    """Return what a command could create, apart from its redirections. `depth` counts the wrappers around it."""
     name, arguments = name_of(words[0]), words[1:]
     if harmless.is_inquiry(name, " ".join(arguments)):
         return Effect()
-    if _PREFIXES.fullmatch(name) and (inner := _wrapped(arguments)):
-        effect = effect_of(inner)
+    if _PREFIXES.fullmatch(name) and depth < _MAX_WRAPPERS and (inner := _wrapped(arguments)):
+        effect = effect_of(inner, depth + 1)
         if name in ("srun", "mpirun", "mpiexec") and effect.makes == "software" and harmless.makes(inner[0]) is None:
             return _of_job(arguments)
         return effect

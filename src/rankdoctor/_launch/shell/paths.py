@@ -44,10 +44,10 @@ class Paths:
     def pattern(self, word: Node) -> str:
         """Return the pattern of all that a word could expand to."""
         text = self._script.text(word)
-        if (literal := self._script.literal(word)) is not None:
-            return literal
-        if word.type == "word":
-            text = re.sub(r"\[.*\]|[?{}]", "*", text)
+        if word.type == "raw_string":
+            return text[1:-1]
+        if word.type in ("word", "number"):
+            text = re.sub(r"\\(.)", r"\1", re.sub(r"\[.*\]|[?{}]", "*", text))
             return re.sub(r"^~(?=/|$)", "${HOME}", text) if not re.match(r"~[^/]", text) else "*"
         if word.type == "string_content":
             return text
