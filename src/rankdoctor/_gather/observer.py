@@ -32,7 +32,10 @@ _MAX_WORDS = 8192
 
 
 class Observer:
-    def __init__(self, session: Session, group: Group, imports: tuple[str, ...], command_size: int) -> None:
+    def __init__(
+        self, session: Session, group: Group, imports: tuple[str, ...], command_size: int, deep: bool = False
+    ) -> None:
+        self._deep = deep
         self.sighting = Sighting()
         self.launch = [self]
         """The observers of all the groups of its launch."""
@@ -213,6 +216,7 @@ class Observer:
             "frameworks": frameworks.table() if analyses else None,
             "analyse": analyses and Analysis() not in asked,
             "plans": plans or [],
+            "deep": self._deep,
             "also_in": [*last.hop.program_folders(last.branch), *["."] * last.hop.finds_in_cwd] if last else [],
             "workdir": group.folder[1] if group.folder else None,
             "linger": 0.5 * ((self._expected() or 0) > 16 and not self._listed),

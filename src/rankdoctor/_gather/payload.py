@@ -21,7 +21,9 @@ under 100 KB. Linux allows 128 KB for one argument, and ssh makes one of them al
 _ROOT = Path(_probe.__file__).parent
 _SIGNATURE = re.compile(r"(?<=def )\w+\((?:[^\n]*|\n.*?\n *)\) -> [^\n]*(?=:$)", re.M | re.S)
 _ANNOTATION = re.compile(r"""(?: ->|(?<=\w)(?<!lambda):) [\w."]+(\[(?:[^][]|\[(?:[^][]|\[[^][]*\])*\])*\])?"?""")
-_IMPORT = re.compile(r"^[ \t]*from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.M)
+_TEXT = re.compile(r"""(#.*|"{3}[\s\S]*?"{3}|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*')""")
+_SPACED = (", ", ": ", " = ", " == ", " != ", " + ", " += ", ") ", "] ", " (", " [", " {")
+_IMPORT = re.compile(r"^[ \t]*from (\.+)([\w.]*) import ?(\([^)]*\)|.*)", re.M)
 
 # Runs under any Python 3.6 or later. Modules are compiled only when they are imported.
 _IMPORTER = """
@@ -104,11 +106,16 @@ def _packed_code(modules: frozenset[str]) -> str:
 
 @cache
 def _lean(source: str) -> str:
-    """Without comment lines, docstrings and the annotations of functions, which are a third of the packed size."""
+    """Remove comments, docstrings, the annotations of functions and needless spaces: a third of the packed size."""
     source = _SIGNATURE.sub(lambda found: _ANNOTATION.sub("", found[0]), source)
     source = re.sub(r'(?ms)(\A|:\n +)""".*?"""$', r'\1""', source)
-    source = re.sub(r"(?m)^ *(#.*)?\n", "", source)
-    return re.sub(r"(?m)^(?:    )+", lambda found: "\t" * (len(found[0]) // 4), source)
+    parts = _TEXT.split(source)
+    code = "\0".join(parts[::2]).replace("    ", "\t")
+    for spaced in _SPACED:
+        code = code.replace(spaced, spaced.strip())
+    parts[::2] = code.split("\0")
+    source = "".join(part for part in parts if not part.startswith("#"))
+    return re.sub(r"\n\s*\n", "\n", source)
 
 
 def _pack(text: str) -> str:

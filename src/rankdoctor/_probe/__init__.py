@@ -2,7 +2,7 @@
 
 It travels compressed in the launcher's arguments, so it uses the standard library alone, imports its
 siblings relatively, and runs on Python 3.6. Its answers are JSON in the shapes of `rankdoctor._model`.
-It writes no file and runs none of the user's code.
+It runs none of the user's code, and writes only in the temporary directory of a trial.
 """
 
 from typing import Any, Dict

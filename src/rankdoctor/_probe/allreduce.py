@@ -11,7 +11,8 @@ import sys
 import time
 from typing import Any, Iterator, List, Optional, Tuple
 
-from . import Env, Json
+from . import Env, Json, sandbox
+from .child import start_guard
 from .python.trial import Trials, trial_command
 from .subject import Subject, mpi_library
 
@@ -132,8 +133,9 @@ def attempt(
 ) -> Iterator[Json]:
     """`Event`s: `began`, `arrived`, `met` (torch's store), `joined` and `reduced`; or `failed`, or `waiting`.
 
-    `said` has a line of the stack's own output, and `network` the transport that NCCL names. The result is sent
-    before the stack is shut down, since MPICH can hang in MPI_Finalize after a collective that has worked.
+    `said` has a line of the stack's own output, `network` the transport that NCCL names, and `hindered` what the
+    trial's confinement refused. The result is sent before the stack is shut down, since MPICH can hang in
+    MPI_Finalize after a collective that has worked.
     """
     start, rank = time.monotonic(), int(subject.env[rank_variable])
 
@@ -147,25 +149,37 @@ def attempt(
     env = {name: value for name, value in env.items() if not _WITHHELD.match(name)}
     env.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE="/dev/stdout", CUDA_CACHE_DISABLE="1")
     argv, env = _command(subject, dict(job, id=subject.request["nonce"]), env)
+    box = sandbox.for_rank(env, subject.cwd)
+    start_guard(box.scratch)
     prctl = ctypes.CDLL(None).prctl
+
+    def prepare() -> None:
+        box.confinement.enter()
+        prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
     # It stays in the rank's process group and keeps the launcher's PMI connection. It ends when the probe does.
     child = subprocess.Popen(
         argv,
-        env=env,
+        env=box.env,
+        cwd=box.cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         close_fds=False,
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)),
+        preexec_fn=prepare,
     )
     deadline = start + min(subject.seconds, _LONGEST + size / 10)
-    quoted, next_word, outcome = 0, 2.0, ""
+    quoted, next_word, outcome, hindrance = 0, 2.0, "", ""
     for line in _lines(child):
         if time.monotonic() > deadline:
             break
         network = re.search(r"NCCL INFO Using network (.*)", line)
         if outcome:
             continue
+        # It is reported at once, since a launcher may end this rank as soon as another fails.
+        if not hindrance and box.confinement.hindrance("" if "NCCL INFO" in line else line):
+            hindrance = box.confinement.hindrance(line)
+            yield event("hindered", hindrance)
         if line.startswith("@event "):
             told = json.loads(line[7:])
             outcome = told["kind"] if told["kind"] in ("reduced", "raised") else ""
@@ -185,6 +199,8 @@ def attempt(
             yield event("waiting")
     status = child.poll()
     child.kill()
+    if not hindrance and box.confinement.refused:
+        yield event("hindered", box.confinement.hindrance(""))
     if not outcome and status is None:
         yield event("waiting", last=True)
     elif not outcome and status is not None:
@@ -206,7 +222,7 @@ def _command(subject: Subject, job: Json, env: Env) -> Tuple[List[str], Env]:
         job["needed"] = needed[:0:-1] * 2
     if not subject.python:
         return [sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, json.dumps(job)], env
-    trials = Trials(subject.python, subject.env, subject.seconds)
+    trials = Trials(subject.python, subject.env, subject.seconds, deep=True)
     statements = trials.statements()
     opens = [each for one in statements if one["certain"] for each in one["actions"] if each[0] == "dlopen"]
     line = "exec({!a}, dict(given={!a}))".format(_PROGRAM, json.dumps(job))

@@ -3,12 +3,17 @@
 import contextlib
 import os
 import subprocess
-from typing import List, NamedTuple, Optional
+from typing import Any, List, NamedTuple, Optional
 
 from . import Env
 
-# `status` is None after a time-out, and 127 when the program could not be started.
-Ran = NamedTuple("Ran", [("status", Optional[int]), ("out", str), ("err", str)])
+
+class Ran(NamedTuple):
+    status: Optional[int]  # None after a time-out, and 127 when the program could not be started
+    out: str
+    err: str
+    hindrance: str = ""  # how its confinement got in its way, in which case a failure says nothing of the job
+
 
 # Acts when its input ends, as it also does when the probe is killed. Slurm signals all of a step's processes.
 _GUARD = (
@@ -18,12 +23,48 @@ _guards: List["subprocess.Popen[bytes]"] = []
 
 
 def run(
-    argv: List[str], env: Env, seconds: float, cwd: Optional[str] = None, keep_fds: bool = False, scratch: str = ""
+    argv: List[str],
+    env: Env,
+    seconds: float,
+    cwd: Optional[str] = None,
+    keep_fds: bool = False,
+    scratch: str = "",
+    confinement: Any = None,
 ) -> Ran:
-    """Run `argv` with no input, and then remove the folder `scratch`.
+    """Run `argv` with no input, under a `Confinement` if one is given, and then remove the directory `scratch`.
 
     `keep_fds` hands on the launcher's PMI connection, for collectives.
     """
+    guard = start_guard(scratch)
+    assert guard.stdin
+    try:
+        child = subprocess.Popen(
+            argv,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            close_fds=not keep_fds,
+            start_new_session=True,
+            preexec_fn=confinement.enter if confinement else None,
+        )
+        os.write(guard.stdin.fileno(), b"%d\n" % child.pid)
+        out, err = child.communicate(timeout=max(seconds, 0.1))
+        status: Optional[int] = child.returncode
+    except OSError as error:
+        return Ran(127, "", "{}: {}".format(argv[0], error.strerror))
+    except subprocess.TimeoutExpired as late:
+        status, out, err = None, late.output or b"", b""
+    finally:
+        _end(guard)
+        _guards.remove(guard)
+    ran = Ran(status, out.decode("utf-8", "replace"), err.decode("utf-8", "replace"))
+    return ran._replace(hindrance=confinement.hindrance(ran.out + ran.err)) if confinement else ran
+
+
+def start_guard(scratch: str) -> "subprocess.Popen[bytes]":
+    """Start a process that removes `scratch` when the probe ends, however it ends."""
     nothing = subprocess.DEVNULL
     guard = subprocess.Popen(
         ["/bin/sh", "-c", _GUARD, "sh", scratch],
@@ -35,28 +76,7 @@ def run(
         start_new_session=True,
     )
     _guards.append(guard)
-    assert guard.stdin
-    try:
-        child = subprocess.Popen(
-            argv,
-            env=env,
-            cwd=cwd,
-            stdin=nothing,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            close_fds=not keep_fds,
-            start_new_session=True,
-        )
-        os.write(guard.stdin.fileno(), b"%d\n" % child.pid)
-        out, err = child.communicate(timeout=max(seconds, 0.1))
-    except OSError as error:
-        return Ran(127, "", "{}: {}".format(argv[0], error.strerror))
-    except subprocess.TimeoutExpired as late:
-        return Ran(None, (late.output or b"").decode("utf-8", "replace"), "")
-    finally:
-        _end(guard)
-        _guards.remove(guard)
-    return Ran(child.returncode, out.decode("utf-8", "replace"), err.decode("utf-8", "replace"))
+    return guard
 
 
 def end_all() -> None:

@@ -15,6 +15,10 @@ class NoPlan(Exception):
     """A question about a Python job came without the job's plan."""
 
 
+class Inconclusive(Exception):
+    """A trial says nothing about the job. The message tells why."""
+
+
 class Context:
     """A rank's environment as it got it, its folder, and its program's words."""
 

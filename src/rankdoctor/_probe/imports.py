@@ -5,7 +5,7 @@ from typing import List
 
 from . import Json
 from .python.finder import Finder, may_define
-from .python.trial import CONNECTION, Action, Trials, run_trial
+from .python.trial import CONNECTION, NEEDS_DEEP, Action, Trials, run_trial
 from .subject import Subject
 
 # The trial has a temporary home, and does not start MPI.
@@ -30,22 +30,28 @@ def every(subject: Subject) -> Json:
     """An `Imported`."""
     if not subject.python:
         return {"outcome": "passed"}
-    trials = Trials(subject.python, subject.env, subject.seconds)
-    statements = trials.statements()
+    trials = Trials(subject.python, subject.env, subject.seconds, subject.request["deep"])
+    planned = trials.statements()
+    statements = [each for each in planned if each["allowed"]]
+    left_out = next((each for each in planned if not each["allowed"]), None)
+    done: Json = {"outcome": "passed"}
+    if left_out:
+        done = {"outcome": "unknown", "stopped_at": left_out, "message": NEEDS_DEEP}
     if not statements:
-        return {"outcome": "passed"}
+        return done
     actions = [action for at, each in enumerate(statements) for action in (["mark", at], *each["actions"])]
     trial = _with_shadows(trials.finder, subject.python.fields["shadows"], actions, subject) or run_trial(
         trials.finder, [], actions, subject.env, subject.seconds * 0.7
     )
     if trial["outcome"] == "passed":
-        return {"outcome": "passed", "passed": len(statements)}
+        return dict(done, passed=len(statements))
     at = trial.get("at", 0)
     stopped = statements[at]
     withheld = [name for name in subject.env if CONNECTION.match(name) and name in trial["message"]]
     if trial["outcome"] == "failed" and (withheld or _OWN_DOING.search(trial["message"])):
         trial.update(outcome="unknown", message="it needs what a trial withholds: " + trial["message"])
-    prepared = stopped["prepared"] or trial.get("prepared", False)
+    is_after_gap = left_out in planned[: planned.index(stopped)]
+    prepared = is_after_gap or stopped["prepared"] or trial.get("prepared", False)
     return dict(trial, passed=at, stopped_at=stopped, prepared=prepared)
 
 

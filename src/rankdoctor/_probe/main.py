@@ -16,7 +16,7 @@ import zlib
 from typing import Any, List, Optional
 
 from . import Env, Json, frames
-from .context import Context, NoPlan
+from .context import Context, Inconclusive, NoPlan
 from .secrets import MASK, is_secret
 
 SEPARATOR = "@rankdoctor-next-word@"
@@ -71,6 +71,8 @@ def _answer(request: Json, words: List[str], env: Env, here: Json, leads: bool) 
             value = getattr(_module(module), function)(context, **need["arguments"])
             for each in value if need.get("streams") else [value]:
                 frames.send(dict(reply, value=each))
+        except Inconclusive as why:
+            frames.send(dict(reply, error=str(why)))
         except NoPlan:
             frames.send(dict(reply, error="the ranks' environment has changed since it was read", no_plan=True))
         except Exception as error:

@@ -2,7 +2,8 @@
 
 import sys
 
-from . import Json, child
+from . import Json, sandbox
+from .context import Inconclusive
 from .loader import read_elf
 from .subject import Subject, mpi_library
 
@@ -37,10 +38,12 @@ def meet(subject: Subject) -> Json:
     if library is None:
         return {}
     argv = [sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, library["path"]]
-    ran = child.run(argv, subject.env, min(SECONDS, subject.seconds), keep_fds=True)
+    ran = sandbox.for_rank(subject.env, subject.cwd).run(argv, min(SECONDS, subject.seconds), keep_fds=True)
     steps = [line.split()[1] for line in ran.out.splitlines() if line.startswith("rankdoctor: ")]
     if not steps or steps[-1] == "met":
         return {}
+    if ran.hindrance:
+        raise Inconclusive(ran.hindrance)
     native = read_elf(subject.program["path"]) if subject.program["kind"] == "native" else None
     calls = ["MPI_" + call for call in _CALLS if native and native.imports("MPI_" + call)]
     calls += ["MPI_" + call for call in _CALLS if native and native.imports("mpi_" + call.lower() + "_")]

@@ -5,6 +5,7 @@ import re
 
 from . import Env, Json
 from .child import run
+from .confine import Confinement
 from .loader import HOST, ElfError, read_elf
 from .loader.glibc import MACHINES, is_glibc
 
@@ -47,9 +48,12 @@ def trial(path: str, env: Env, cwd: str, seconds: float) -> Json:
     tracing = {name: value for name, value in env.items() if name not in _DROPPED}
     # LD_WARN adds the relocations that a start makes; lazily bound functions stay unbound, as they would.
     tracing.update(LD_TRACE_LOADED_OBJECTS="1", LD_WARN="1")
-    ran = run([loader, program], tracing, seconds, cwd)
+    # It stays in the job's directory, since a RUNPATH may be relative.
+    ran = run([loader, program], tracing, seconds, cwd, confinement=Confinement([]))
     if ran.status is None:
         return answer("unknown", f"no answer in {seconds:g} s")
+    if ran.status and ran.hindrance:
+        return answer("unknown", ran.hindrance)
     errors = [line.strip() for line in ran.err.splitlines() if not _HARMLESS.search(line)]
     missing = [line.strip() for line in ran.out.splitlines() if line.endswith("=> not found")]
     fatal = missing + [line for line in errors if ran.status or re.search("not found|undefined symbol", line)]

@@ -8,7 +8,7 @@ from .subject import Subject
 def load(subject: Subject, key: str) -> Json:
     """Return a `Trial` of the load `key`."""
     if subject.python:
-        return Trials(subject.python, subject.env, subject.seconds).load(key)
+        return Trials(subject.python, subject.env, subject.seconds, subject.request["deep"]).load(key)
     if subject.program.get("kind") == "native":
         return native.trial(subject.program["path"], subject.env, subject.cwd, subject.seconds)
     return {"outcome": "unknown", "action": key, "message": "there is no program to try"}

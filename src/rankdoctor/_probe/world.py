@@ -3,7 +3,7 @@
 import re
 import sys
 
-from . import Json, child
+from . import Json, sandbox
 from .subject import Subject, mpi_library
 
 SECONDS = 20
@@ -29,10 +29,12 @@ def size(subject: Subject) -> Json:
     if library is None:
         return {"outcome": "unknown", "message": "no MPI library loads"}
     argv = [sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, library["path"], library["family"]]
-    ran = child.run(argv, subject.env, min(SECONDS, subject.seconds), keep_fds=True)
+    ran = sandbox.for_rank(subject.env, subject.cwd).run(argv, min(SECONDS, subject.seconds), keep_fds=True)
     found = re.search(r"rankdoctor: size (\d+)", ran.out)
     if found:
         return {"outcome": "started", "size": int(found.group(1))}
+    if ran.hindrance:
+        return {"outcome": "unknown", "message": ran.hindrance}
     if ran.status is None or "rankdoctor: loaded" not in ran.out:
         return {
             "outcome": "unknown",

@@ -94,6 +94,8 @@ class _Reports:
             return wrong
         if len(self.at["reduced"]) == self.world.size:
             return self._is("passed", *self._transport())
+        if hindered := self._of("hindered"):
+            return self._is("unknown", f"on rank {hindered[0].rank}, {hindered[0].text}")
         if failures := self._of("failed"):
             return self._failed(failures)
         if any(each.last for each in self._of("waiting")):

@@ -129,7 +129,7 @@ def _examine(
     listed = partial(HostList, hosts=hosts, folder=os.getcwd(), seconds=session.left * 0.45)
     job = read_job(list(command), recorder or session, listed if hosts else None)
     size = sum(len(word) + 1 for word in command)
-    observers = {group: Observer(session, group, options.imports, size) for group in job.groups}
+    observers = {group: Observer(session, group, options.imports, size, options.deep) for group in job.groups}
     for group, observer in observers.items():
         observer.launch = [observers[each] for each in job.groups if each.launch == group.launch]
         observer.begin(need for need in trials if not need.collective)

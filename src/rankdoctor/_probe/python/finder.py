@@ -22,11 +22,25 @@ def may_define(source: bytes, name: str) -> bool:
     return bool(re.search(_COMPUTES_NAMES + rb"(?<![.\w])" + name.encode() + rb"(?!\w)", source))
 
 
-class Finder:
-    """The job's `sys.path`, with the finders that editable installs add to it."""
+def _outermost(path: str, files: Set[str]) -> str:
+    """Return the outermost regular package that holds the file `path`, or else its own module."""
+    parts = path.split("/")
+    packages = ("/".join(parts[:count]) for count in range(1, len(parts)))
+    module = path if path.endswith(".pth") else os.path.join(*parts[:-1], parts[-1].partition(".")[0])
+    return next((each for each in packages if each + "/__init__.py" in files), module)
 
-    def __init__(self, python: Interpreter) -> None:
-        self.python, self.fs = python, python.fs
+
+class Finder:
+    """The job's `sys.path`, with the finders that editable installs add to it.
+
+    A package that was installed from a directory or a repository is the user's own, unless it is among `frameworks`.
+    """
+
+    def __init__(self, python: Interpreter, frameworks: List[str]) -> None:
+        self.python, self.fs, self.frameworks = python, python.fs, frameworks
+        self._projects: Dict[str, Set[str]] = {}
+        #: One of the user's own packages runs a line of a `.pth` file, which no trial repeats.
+        self.has_own_hook = False
         self._listings: Dict[str, Set[str]] = {}
         self._archives: Dict[str, Any] = {}
         self.mapped: Dict[str, str] = {}
@@ -113,7 +127,9 @@ class Finder:
         """Modules in these folders that are the user's all the same: links to a project, or neighbours."""
         pairs = ((f, re.sub(r"\.py$", "", name)) for f in folders for name in self.listing(f))
         names = [name for folder, name in pairs if name.isidentifier() and self._origin(folder, name) == "own"]
-        return [name for name in names if getattr(self.top(name), "origin", "") == "own"]
+        # A namespace package may hold the user's modules beside those of others.
+        inner = [path.replace("/", ".") for folder in folders for path in self._from_source(folder) if "/" in path]
+        return [name for name in names + inner if getattr(self.dotted(name), "origin", "") == "own"]
 
     def version(self, distributions: List[str]) -> Optional[str]:
         """The version of the first installed distribution with one of these names."""
@@ -134,6 +150,9 @@ class Finder:
     def _origin(self, folder: str, name: str) -> str:
         if folder in self.python.stdlib:
             return "stdlib"
+        site = max((each for each in self.path if (folder + "/").startswith(each + "/")), key=len, default=folder)
+        if (folder + "/" + name)[len(site) + 1 :] in self._from_source(site):
+            return "own"
         if folder in self.python.sites or _SITE.search(folder):
             for path in (folder + "/" + name, folder + "/" + name + ".py"):
                 if self.fs.is_link(path) and not re.search(r"-packages/|/archive-v\d", self.fs.realpath(path)):
@@ -147,6 +166,29 @@ class Finder:
                 if entry.lower().startswith(name.lower() + "-") or listed.search(record):
                     return "installed"
         return "own"
+
+    def _from_source(self, site: str) -> Set[str]:
+        """Return the modules, packages and `.pth` files in `site` that were built from a directory or a repository.
+
+        Each is a path relative to `site`; a module's has no suffix.
+        """
+        if site not in self._projects:
+            found = self._projects.setdefault(site, set())
+            for info in (site + "/" + name for name in self.listing(site) if name.endswith(".dist-info")):
+                if self._is_from_source(info):
+                    files = set(re.findall(r"(?m)^[\w/.-]+(?=,)", os.fsdecode(self.read(info + "/RECORD") or b"")))
+                    found.update(_outermost(path, files) for path in files if re.search(r"\.(py|so|pth)$", path))
+            found.difference_update([path for path in found if path.partition("/")[0] in ("..", *self.frameworks)])
+        return self._projects[site]
+
+    def _is_from_source(self, info: str) -> bool:
+        # https://packaging.python.org/en/latest/specifications/direct-url/
+        if not re.search(rb'"(dir|vcs)_info"', self.read(info + "/direct_url.json") or b""):
+            return False
+        # Package managers build everything from a directory, and leave that record behind.
+        prefix = re.sub(r"/lib(64)?/python.*", "", info)
+        is_managed = prefix.startswith("/nix/store/") or bool(self.listing(prefix) & {".spack", "easybuild"})
+        return not is_managed and not re.match(rb"conda|rpm|debian", self.read(info + "/INSTALLER") or b"")
 
     def _editable(self, name: str) -> Optional[Found]:
         if name not in self.mapped:
@@ -164,6 +206,8 @@ class Finder:
                     self.path.append(os.path.normpath(os.path.join(folder, line.rstrip())))
             elif "editable" in os.path.basename(path) + line:
                 self._read_finder(folder + "/" + re.split(r"[\s;]+", line)[1] + ".py")
+            elif os.path.basename(path) in self._from_source(folder):
+                self.has_own_hook = self.has_own_hook or "has_mfs" not in line
             elif "__egginsert" not in line and "__plen" not in line:
                 self.hooks.append([folder, line])
 

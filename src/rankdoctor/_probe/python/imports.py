@@ -26,7 +26,7 @@ _ERRORS = ("ImportError", "OSError", "RuntimeError")
 class Imports(Environ):
     def start_imports(self, path: List[str]) -> None:
         self.path = path
-        self.path_is_known = True
+        self.path_is_known = not self.finder.has_own_hook
         #: The job's own code has changed the path; and the order of its folders is still certain.
         self.path_is_changed, self.order_is_known = False, True
         #: The job's own code has changed a module that is not its own.

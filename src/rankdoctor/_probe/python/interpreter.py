@@ -6,6 +6,7 @@ import re
 from typing import List, Optional, Tuple
 
 from .. import Env, child
+from ..confine import Confinement
 from ..files import HOST, FileSystem
 from .command import behind_shim, head
 
@@ -58,12 +59,16 @@ class Interpreter:
         self.suffixes: List[str] = []
         self.builtin: Tuple[str, ...] = ()
         self.error: Optional[str] = None
+        #: Why nothing is known, when there is neither a version nor an error.
+        self.silence = "the interpreter gave no answer"
         self.learn(seconds)
 
     def learn(self, seconds: float) -> None:
         ran = self.query(self.env, seconds)
         if ran.status == 0:
             self._take(ran.out.rpartition("\n")[2])
+        elif ran.hindrance:
+            self.silence = "the interpreter did not start, but " + ran.hindrance
         elif ran.status is not None:
             self.error = ran.err.strip()[-2000:] or "it ended with status {}".format(ran.status)
 
@@ -78,7 +83,8 @@ class Interpreter:
         return self.run(_QUERY, ["0" if "S" in self.flags else "1"], env, seconds)
 
     def run(self, program: str, args: List[str], env: Env, seconds: float) -> child.Ran:
-        return child.run(*self.command(program, args, env), seconds, self.cwd)
+        argv, env = self.command(program, args, env)
+        return child.run(argv, env, seconds, self.cwd, confinement=Confinement(["/dev/null"]))
 
     def command(self, program: str, args: List[str], env: Env) -> Tuple[List[str], Env]:
         """What runs one of our own programs, with none of the user's folders on the path."""

@@ -44,7 +44,9 @@ class PythonJob:
         self.given = interpreter
         self._table = frameworks
         self._python = self.interpreter_kind(interpreter, self._command.flags, env, cwd, seconds, fs)
-        self.finder = Finder(self._python)
+        self.finder = Finder(
+            self._python, [record["modules"][0].partition(".")[0] for record in frameworks["frameworks"]]
+        )
         self._syntax = Syntax(self._python, self._deadline)
         self._walk = self.new_walk()
         self._planned: List[Planned] = []
@@ -65,7 +67,7 @@ class PythonJob:
         """A `PythonFacts`."""
         python, walk = self._python, self._walk
         if not python.version:
-            gaps = [] if python.error else ["everything: the interpreter gave no answer"]
+            gaps = [] if python.error else ["everything: " + python.silence]
             return {"executable": self.given, "start_error": python.error, "gaps": gaps}
         versions = {r["name"]: self.finder.version(r["distributions"]) for r in self._table["frameworks"]}
         return {
@@ -103,6 +105,7 @@ class PythonJob:
             "cwd": python.cwd,
             "ctypes": self._ctypes,
             "path": self.finder.path,
+            "frameworks": self.finder.frameworks,
             "loads": [planned.to_json() for planned in self._planned],
             "missing": importers,
             "own": sorted(name for name, module in own.items() if module.found.folders or name in tops),

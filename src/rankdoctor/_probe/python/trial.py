@@ -3,12 +3,15 @@
 import re
 import signal
 import time
-from typing import List, Optional, Tuple
+from typing import Any, List, Optional, Tuple
 
 from .. import Env, Json, child
+from ..confine import landlock_abi
+from ..sandbox import Sandbox
 from .finder import Finder
 from .interpreter import Interpreter
 from .loads import LoadPlan
+from .planned import Planned
 
 _PROGRAM = """\
 plan = eval(sys.argv[1])
@@ -42,6 +45,7 @@ def dlopen(names, is_global, now):
     libc.dlopen.restype, libc.dlerror.restype = ctypes.c_void_p, ctypes.c_char_p
     opener, explain = libc.dlopen, libc.dlerror
     for name in names:
+        name = plan["cwd"] + "/" + name if name.find("/") > 0 and name[0] != "$" else name
         name = name if str is bytes else name.encode(sys.getfilesystemencoding(), "surrogateescape")
         if opener(name, (2 if now else 1) | (256 if is_global else 0)):
             return
@@ -69,18 +73,38 @@ CONNECTION = re.compile(r"PMI|OMPI_|PRTE_|ORTE_|HYDI_|HYDRA_|MPIR_|PALS_|FLUX_|S
 _LOADER_ERROR = re.compile(r"cannot open shared|undefined symbol|version .* not found|ELF|file too short")
 _EXCEPTION = r"([\w.]*(Error|Exception)|Original error was): "
 
-Action = List[object]
+# What Python's locks and Intel's OpenMP make as they start, and remove again.
+_RUNTIME_SHARED_MEMORY = re.compile(r"`(/dev|/run)/shm/(sem\.|__KMP_)")
+_RELATIVE_FILE = re.compile(r"No such file or directory: '[^/]|(^| )[^/ ]+/\S*: cannot open")
+# Lines of `.pth` files that setuptools and virtualenv write.
+_KNOWN_HOOK = re.compile(r"_distutils_hack|import _virtualenv$|import sys, types, os;.*has_mfs")
+NEEDS_DEEP = "this kernel cannot confine a trial, so only known frameworks are imported; --deep tries the rest"
+
+Action = List[Any]
 
 
 class Trials:
-    """The trials of one job, which follow its plan."""
+    """The trials of one job, which follow its plan. `deep` says that the user has asked for them."""
 
-    def __init__(self, plan: LoadPlan, env: Env, seconds: float) -> None:
+    def __init__(self, plan: LoadPlan, env: Env, seconds: float, deep: bool = False) -> None:
         self._plan, self._env, self._deadline = plan, env, time.monotonic() + seconds
         fields = plan.fields
         self._python = Interpreter(fields["executable"], fields["flags"], env, fields["cwd"], seconds)
-        self.finder = Finder(self._python)
+        self.finder = Finder(self._python, fields["frameworks"])
         self.finder.path = fields["path"]
+        self._is_restricted = not deep and not landlock_abi()
+        known = [hook for hook in self.finder.hooks if _KNOWN_HOOK.search(hook[1])]
+        self._lacks_hooks = self._is_restricted and known != self.finder.hooks
+        if self._is_restricted:
+            self.finder.hooks = known
+
+    def may_import(self, module: str) -> bool:
+        """Tell whether a trial may run this module's code."""
+        if not self._is_restricted:
+            return True
+        top = module.partition(".")[0]
+        found = self.finder.top(top)
+        return bool(found and (found.origin == "stdlib" or (top in self.finder.frameworks and found.origin != "own")))
 
     @property
     def seconds(self) -> float:
@@ -98,16 +122,20 @@ class Trials:
         replay = self._plan.start(self._env)
         before: List[Action] = []
         for planned in (p for p in self._plan.planned if p.process == wanted.process):
-            replay.load(planned)
+            is_predicted = bool(replay.load(planned)["faults"])
+            is_allowed = self._may_load(planned)
             imports: List[Action] = [["load", module] for module in planned.modules]
             opens: List[Action] = [["dlopen", *opened] for opened in replay.opened if planned.direct]
             if planned is wanted:
                 break
-            before += [action for action in imports + opens if action not in before]
+            if is_allowed:
+                before += [action for action in imports + opens if action not in before]
         # An import that has failed once can pass, or fail in other words, the second time.
         before = [action for action in before if action not in imports]
         before, actions = (before + imports, opens) if wanted.direct else (before, imports)
-        trial = run_trial(self.finder, before, actions, self._env, self.seconds)
+        trial = {"outcome": "unknown", "message": NEEDS_DEEP}
+        if is_allowed:
+            trial = run_trial(self.finder, before, actions, self._env, self.seconds, is_predicted)
         if trial["outcome"] == "failed" and wanted.doubtful:
             trial = {"outcome": "unknown", "message": "the job first opens a library that could not be told"}
         name = wanted.target if wanted.kind == "dlopen" else wanted.steps[-1]["targets"][0]
@@ -123,29 +151,39 @@ class Trials:
                     opens = [["dlopen", *opened] for opened in replay.opened]
                     load = {"action": "dlopen " + planned.target, "target": planned.target, "actions": opens}
                     found.append(dict(load, place=planned.place, certain=True, after=planned.position + 0.5))
-                    found[-1]["prepared"] = planned.prepared
+                    found[-1].update(prepared=planned.prepared, allowed=self._may_load(planned))
         for each in self._plan.fields["imports"]:
             module, name = each["target"], each["name"]
             text = "from {} import {}".format(module, name) if name else "import " + module
             found.append(dict(each, action=text, actions=[["hook", "", text] if name else ["load", module]]))
+            found[-1]["allowed"] = self.may_import(module)
         return sorted(found, key=lambda each: (not each["certain"], each["after"]))
+
+    def _may_load(self, planned: Planned) -> bool:
+        if planned.modules:
+            return all(map(self.may_import, planned.modules))
+        return not self._is_restricted
 
     def _start(self) -> Json:
         action = "start " + self._plan.fields["given"]
         if self._python.error:
             return {"outcome": "failed", "action": action, "message": last_line(self._python.error)}
         if not self._python.version:
-            return {"outcome": "unknown", "action": action, "message": "it gave no answer"}
+            return {"outcome": "unknown", "action": action, "message": self._python.silence}
         return {"outcome": "passed", "action": action, "message": ""}
 
     def _find(self, module: str) -> Json:
         missing = self._plan.fields["missing"]
         importers = missing.get(module, [])
+        # Looking for a module runs the one that imports it, or else its parents.
+        runs = importers or ([module] if "." in module else [])
         if module not in missing and self.finder.dotted(module):
             trial = {"outcome": "passed", "message": ""}
         elif "." in module and module.partition(".")[0] in self._plan.fields["own"]:
             # Only the job's own code could supply it, and the walk has read that.
             trial = {"outcome": "failed", "message": "No module named '{}'".format(module)}
+        elif self._lacks_hooks or not all(self.may_import(each) for each in runs):
+            trial = {"outcome": "unknown", "message": NEEDS_DEEP}
         else:
             trial = run_trial(self.finder, [], [["find", module, *importers]], self._env, self.seconds)
         return dict(trial, action="import " + (importers or [module])[0])
@@ -156,26 +194,49 @@ def trial_command(finder: Finder, before: List[Action], actions: List[Action], e
     python = finder.python
     path = [entry for entry in finder.path if entry in python.stdlib or finder.holds_installed(entry)]
     hooks: List[Action] = [["hook", *hook] for hook in finder.hooks]
-    plan = {"prefix": python.prefix, "path": path, "before": hooks + before, "actions": actions}
+    plan = {"prefix": python.prefix, "cwd": python.cwd, "path": path, "before": hooks + before, "actions": actions}
     plan["blocked"] = ["sitecustomize", "usercustomize", *finder.own_among(path)]
     env = dict(env, MPI4PY_RC_INITIALIZE="false", PYTHONDONTWRITEBYTECODE="1", PYTHONUSERBASE=python.user_base())
     return python.command(_PROGRAM, [ascii(plan)], env)
 
 
-def run_trial(finder: Finder, before: List[Action], actions: List[Action], env: Env, seconds: float) -> Json:
-    """The outcome and message of `actions`, and in `at` the last `mark` among them that was reached."""
-    import tempfile
+def run_trial(
+    finder: Finder, before: List[Action], actions: List[Action], env: Env, seconds: float, is_predicted: bool = False
+) -> Json:
+    """Return the outcome and message of `actions`, and in `at` the last `mark` among them that was reached.
 
+    They are made in an empty directory. A failure that the loader model has not predicted may come from just
+    that, so it counts only if it recurs in the job's own directory.
+    """
+    deadline = time.monotonic() + seconds
     env = {name: value for name, value in env.items() if not (CONNECTION.match(name) or re.match("XDG_.*_HOME", name))}
-    try:
-        # Some packages make folders and settings under the home folder as they are imported.
-        home = tempfile.mkdtemp(prefix="rankdoctor-")
-    except OSError as error:
-        return {"outcome": "unknown", "message": "no temporary folder: {}".format(error)}
-    argv, env = trial_command(finder, before, actions, dict(env, HOME=home, TMPDIR=home))
-    ran = child.run(argv, env, seconds, finder.python.cwd, scratch=home)
-    marks = re.findall(r"\n@at (\d+)\n", ran.out)
-    return dict(_judge(ran, finder, seconds, actions), **({"at": int(marks[-1])} if marks else {}))
+    argv, env = trial_command(finder, before, actions, env)
+
+    def attempt(in_place: bool, shared_memory: bool) -> Json:
+        try:
+            box = Sandbox(env, finder.python.cwd, in_place, shared_memory)
+        except OSError as error:
+            return {"outcome": "unknown", "message": "no temporary directory: {}".format(error)}
+        # Some packages make directories and settings under the home directory as they are imported.
+        box.env["HOME"] = box.scratch
+        ran = box.run(argv, deadline - time.monotonic())
+        trial = _judge(ran, finder, seconds, actions)
+        if trial["outcome"] != "passed" and ran.hindrance:
+            trial = {"outcome": "unknown", "message": ran.hindrance}
+        marks = re.findall(r"\n@at (\d+)\n", ran.out)
+        return dict(trial, at=int(marks[-1])) if marks else trial
+
+    trial = attempt(False, False)
+    shared_memory = bool(_RUNTIME_SHARED_MEMORY.search(trial["message"]))
+    if shared_memory:
+        trial = attempt(False, True)
+    if trial["outcome"] != "failed" or is_predicted:
+        return trial
+    if landlock_abi():
+        return attempt(True, shared_memory)
+    if _RELATIVE_FILE.search(trial["message"]):
+        trial.update(outcome="unknown", message="it needs the job's directory: " + trial["message"])
+    return trial
 
 
 def last_line(text: str, otherwise: str = "") -> str:
