@@ -52,10 +52,20 @@ def test_the_largest_launch_is_under_100_kb_and_holds_no_credential():
         assert "planted" not in " ".join(probe)
 
 
+class WithoutVariableAnnotations(ast.NodeTransformer):
+    def visit_ClassDef(self, node):
+        # The fields of a NamedTuple must keep theirs.
+        node.body = [each if isinstance(each, ast.AnnAssign) else self.visit(each) for each in node.body]
+        return node
+
+    def visit_AnnAssign(self, node):
+        return ast.Assign([node.target], node.value)
+
+
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.stem)
 def test_stripping_a_module_changes_only_its_docstrings_and_annotations(path):
     def code(source):
-        tree = ast.parse(source)
+        tree = WithoutVariableAnnotations().visit(ast.parse(source))
         for node in ast.walk(tree):
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
                 node.value.value = ""

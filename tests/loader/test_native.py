@@ -9,7 +9,7 @@ import pytest
 
 import rankdoctor
 from rankdoctor._model.loads import Load, Trial
-from rankdoctor._probe import native
+from rankdoctor._probe import native, subject
 from tests.loader.workshop import call
 from tests.support.envs import env_path
 
@@ -27,7 +27,7 @@ def trial(shop, program="bin/main", **settings):
 def test_a_missing_library_is_predicted_and_confirmed(shop):
     shop.library("lib/liba.so")
     shop.program(needs=["liba.so"])
-    (load,) = msgspec.convert(native.program_loads("bin/main", {}, str(shop.folder)), list[Load])
+    (load,) = msgspec.convert(subject.program_loads("bin/main", {}, str(shop.folder)), list[Load])
     assert (load.key, [(fault.kind, fault.name) for fault in load.faults]) == (
         "program",
         [("missing", "liba.so")],
@@ -95,10 +95,10 @@ def test_python_3_6_gives_the_same_answers(shop):
     program = str(shop.program(needs=["liba.so"], runpath="$ORIGIN/../lib"))
     script = f"""import json, sys
 sys.path.insert(0, {str(Path(rankdoctor.__file__).parents[1])!r})
-from rankdoctor._probe import mpi, native
-print(json.dumps([native.program_loads({program!r}, {{}}, "/"), native.trial({program!r}, {{}}, "/", 20)]))"""
+from rankdoctor._probe import mpi, native, subject
+print(json.dumps([subject.program_loads({program!r}, {{}}, "/"), native.trial({program!r}, {{}}, "/", 20)]))"""
     printed = subprocess.check_output([env_path("python36") / "bin/python", "-IB", "-c", script])
     assert msgspec.json.decode(printed) == [
-        native.program_loads(program, {}, "/"),
+        subject.program_loads(program, {}, "/"),
         native.trial(program, {}, "/", 20),
     ]

@@ -22,6 +22,9 @@ _ROOT = Path(_probe.__file__).parent
 _SIGNATURE = re.compile(r"(?<=def )\w+\((?:[^\n]*|\n.*?\n *)\) -> [^\n]*(?=:$)", re.M | re.S)
 _ANNOTATION = re.compile(r"""(?: ->|(?<=\w)(?<!lambda):) [\w."]+(\[(?:[^][]|\[(?:[^][]|\[[^][]*\])*\])*\])?"?""")
 _TEXT = re.compile(r"""(#.*|"{3}[\s\S]*?"{3}|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*')""")
+# A field of a NamedTuple needs its annotation, and is indented only once.
+_VARIABLE_ANNOTATION = re.compile(r"(\n\t\t+[\w.]+): [A-Z][^=\n\0]* = ")
+_CONTINUED = re.compile(r"([(\[{,])\n\t*")
 _SPACED = (", ", ": ", " = ", " == ", " != ", " + ", " += ", ") ", "] ", " (", " [", " {")
 _IMPORT = re.compile(r"^[ \t]*from (\.+)([\w.]*) import ?(\([^)]*\)|.*)", re.M)
 
@@ -106,11 +109,12 @@ def _packed_code(modules: frozenset[str]) -> str:
 
 @cache
 def _lean(source: str) -> str:
-    """Remove comments, docstrings, the annotations of functions and needless spaces: a third of the packed size."""
+    """Remove comments, docstrings, annotations and needless spaces: a third of the packed size."""
     source = _SIGNATURE.sub(lambda found: _ANNOTATION.sub("", found[0]), source)
     source = re.sub(r'(?ms)(\A|:\n +)""".*?"""$', r'\1""', source)
     parts = _TEXT.split(source)
-    code = "\0".join(parts[::2]).replace("    ", "\t")
+    code = _VARIABLE_ANNOTATION.sub(r"\1 = ", "\0".join(parts[::2]).replace("    ", "\t"))
+    code = _CONTINUED.sub(r"\1", code)
     for spaced in _SPACED:
         code = code.replace(spaced, spaced.strip())
     parts[::2] = code.split("\0")

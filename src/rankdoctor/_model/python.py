@@ -167,3 +167,5 @@ class PythonFacts(Struct, frozen=True):
     """The job assigns CUDA_VISIBLE_DEVICES: the value, or True if that cannot be evaluated."""
     gaps: tuple[str, ...] = ()
     """What the walk could not follow, for people: a dynamic import, a file past the limit."""
+    cut_off: tuple[str, ...] = ()
+    """The gaps in which the job's own code was left unread at a limit. They make a check incomplete."""

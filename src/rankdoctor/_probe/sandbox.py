@@ -54,8 +54,18 @@ class Sandbox:
 
 def for_rank(env: Env, cwd: str) -> Sandbox:
     """Return the sandbox of a trial in which ranks communicate. Their settings may name files by relative paths."""
-    settings = _NO_DIRECT_COPIES if landlock_abi() else {}
-    return Sandbox(dict(env, **settings), cwd, in_place=True, shared_memory=True)
+    if landlock_abi():
+        env = dict(env, UCX_TLS=_without_cma(env.get("UCX_TLS") or "all"), **_NO_DIRECT_COPIES)
+    return Sandbox(env, cwd, in_place=True, shared_memory=True)
+
+
+def _without_cma(transports: str) -> str:
+    """Return a value of UCX_TLS that allows the same transports, but for cross-memory attach."""
+    if transports == "all":
+        return "^cma"
+    if transports.startswith("^"):
+        return transports + ",cma"
+    return ",".join("mm" if name in ("sm", "shm", "cma") else name for name in transports.split(","))
 
 
 def _anchored(env: Env, cwd: str) -> Env:

@@ -134,5 +134,6 @@ def _of_view(sight: Sight) -> Iterator[Unchecked]:
     for load in facts.loads:
         if load.unknown:
             yield sight.unchecked("shared libraries", load.unknown, required=False)
-    for gap in facts.python.gaps if facts.python else ():
-        yield sight.unchecked("part of the Python code", gap, required=False)
+    if python := facts.python:
+        for gap in python.gaps:
+            yield sight.unchecked("part of the Python code", gap, required=gap in python.cut_off)

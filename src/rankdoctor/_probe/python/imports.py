@@ -20,6 +20,7 @@ _MOST_INSTALLED, _MOST_OWN = 600, 1500
 _WORTH_PARSING = (b"CDLL", b"LoadLibrary", b"load_library", b"sys.path", b"addsitedir", b"setdlopenflags")
 _SETS = re.compile(rb"""environ(?:\[|\.setdefault\()["'](\w+)["'](?:,|\] *=[^=])""")
 _MAGIC = re.compile(rb"sys\.modules|__path__|meta_path")
+_CHANGES_PATH = rb"sys\.(path|modules|meta_path)|from sys import|addsitedir|\bpip3?\b|\bexec\(|chdir"
 _ERRORS = ("ImportError", "OSError", "RuntimeError")
 
 
@@ -57,7 +58,12 @@ class Imports(Environ):
         self._counts = {True: 0, False: 0}
         self._framework: Optional[str] = None
         self._settled: Set[str] = set()
-        self.halfway = (time.monotonic() + self.deadline) / 2
+        #: The gaps that a limit has left in the job's own code.
+        self.cut_off: List[str] = []
+        # Each kind of module has its share of the time, so that some is always left for the script itself.
+        now = time.monotonic()
+        shares = {"installed": 0.5, "own": 0.6, "skimmed": 0.8}
+        self._ends = {name: now + share * (self.deadline - now) for name, share in shares.items()}
 
     def import_module(self, name: str, may_be_attribute: bool = False) -> Value:
         """Import the dotted `name` and its parents, and return it."""
@@ -190,7 +196,8 @@ class Imports(Environ):
         # Code that has had a package in hand may have added to its `__path__`.
         certain = needed and self.path_is_known and not any(OPEN in m.names for m in ancestors)
         importer = self.scope.module
-        if importer.name and not importer.own and not (certain and self.depth == 0 and self._really_imports(name)):
+        is_skimmed = importer.skimmed or (importer.name and not importer.own)
+        if is_skimmed and not (certain and self.depth == 0 and self._really_imports(name)):
             return
         if certain > self.missing.get(name, {"certain": -1})["certain"]:
             self.missing[name] = {"module": name, "place": self.place(), "certain": certain}
@@ -250,18 +257,20 @@ class Imports(Environ):
     def _read(self, module: Module) -> bool:
         if not module.own and self.stage != "main":
             return False
-        if self._counts[module.own] >= (_MOST_OWN if module.own else _MOST_INSTALLED) or self.is_late(module.own):
-            text = "some of the job's own modules" if module.own else "the rest of some installed packages"
-            if text + ", past the limit" not in self.gaps:
-                self.gaps.append(text + ", past the limit")
+        is_past_limit = self._counts[module.own] >= (_MOST_OWN if module.own else _MOST_INSTALLED)
+        is_past_limit = is_past_limit or time.monotonic() > self._ends["own" if module.own else "installed"]
+        if is_past_limit:
             self.blind, self.has_group = True, UNKNOWN
-            if module.own:
-                self.lose_sight()
-            return False
+            if not module.own:
+                self.note_limit("the rest of some installed packages", is_own=False)
+                return False
+            if not self._may_skim(module):
+                return False
         self._counts[module.own] += 1
         data = module.source.data or self.finder.read(module.found.path)
         module.source = Source(module.found.path, data or b"")
-        if data is not None and (module.own or any(word in data for word in _WORTH_PARSING)):
+        is_read_whole = module.own and not is_past_limit
+        if data is not None and (is_read_whole or any(word in data for word in _WORTH_PARSING)):
             module.tree = self.syntax.parse(module.source)
         elif data is not None:
             module.tree, module.skimmed = self.syntax.skim(module.source), True
@@ -277,9 +286,32 @@ class Imports(Environ):
                 self.lose_sight()
         return module.tree is not None
 
-    def is_late(self, own: bool) -> bool:
-        """Whether time is up. Installed packages stop early, to leave some for the job's own code."""
-        return time.monotonic() > (self.deadline if own else self.halfway)
+    def _may_skim(self, module: Module) -> bool:
+        """Tell whether a module of the job's own that is past the limit can still be followed by its imports alone.
+
+        That shows whether it leaves the path as it is, so that the script's later imports can be judged.
+        """
+        if not self.cut_off:
+            # A function that changes the path may be called by a statement that skimming leaves out.
+            read = (each.source.data for each in self.modules.values() if each.own)
+            if any(re.search(rb"\n[ \t].*(?:" + _CHANGES_PATH + b")", data) for data in read):
+                self.lose_sight()
+        self.note_limit("some of the job's own modules", is_own=True)
+        self.maybe_set.add("*")
+        self.patches = True
+        if self.path_is_known and time.monotonic() < self._ends["skimmed"]:
+            module.source = Source(module.found.path, self.finder.read(module.found.path) or b"")
+            if not re.search(_CHANGES_PATH, module.source.data):
+                return True
+        self.lose_sight()
+        return False
+
+    def note_limit(self, what: str, is_own: bool) -> None:
+        gap = what + ", past the limit"
+        if gap not in self.gaps:
+            self.gaps.insert(0, gap)
+            if is_own:
+                self.cut_off.append(gap)
 
     def lose_sight(self) -> None:
         """Code of the job's own runs that the walk cannot see."""

@@ -68,7 +68,7 @@ class PythonJob:
         python, walk = self._python, self._walk
         if not python.version:
             gaps = [] if python.error else ["everything: " + python.silence]
-            return {"executable": self.given, "start_error": python.error, "gaps": gaps}
+            return {"executable": self.given, "start_error": python.error, "gaps": gaps, "cut_off": gaps}
         versions = {r["name"]: self.finder.version(r["distributions"]) for r in self._table["frameworks"]}
         return {
             "executable": self.given,
@@ -89,6 +89,7 @@ class PythonJob:
             "sets_visible": any(_UNMASKS.search(each.data) for each in self.own_sources())
             or walk.settings.get("CUDA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES" in walk.set_when),
             "gaps": walk.gaps[:20],
+            "cut_off": walk.cut_off,
         }
 
     def plan(self) -> Json:

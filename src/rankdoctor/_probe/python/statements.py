@@ -2,6 +2,7 @@
 
 import ast
 import re
+import time
 from typing import List, Set
 
 from .conditions import ALWAYS, EITHER, PERHAPS, Test, Ways, both, either
@@ -44,7 +45,7 @@ class OutOfTime(Exception):
 class Statements(Expressions):
     def block(self, statements: List[Node]) -> None:
         module = self.scope.module
-        if self.is_late(own=True):
+        if time.monotonic() > self.deadline:
             raise OutOfTime
         for statement in statements:
             if not self.ways:

@@ -55,7 +55,8 @@ class Walk(Statements):
         try:
             work()
         except (OutOfTime, RecursionError):
-            self.gap("the rest of the job's code, past the limit")
+            self.note_limit("the rest of the job's code", is_own=True)
+            self.blind = True
             self.write_off()
         finally:
             sys.setrecursionlimit(limit)
