@@ -91,6 +91,10 @@ def test_the_password_in_a_url_is_masked_whole(password):
     assert Masker({}).rewrite(f"postgresql://u:{password}@db/x") == "postgresql://u:__masked__@db/x"
 
 
+def test_a_short_number_is_masked_only_as_a_password():
+    assert Masker({}).rewrite("--password 4711 --eos-token 4711") == "--password __masked__ --eos-token 4711"
+
+
 def test_one_definition_says_which_names_are_secret():
     secret = "DB_PW GITHUB_PAT DB_PASS SLURM_JWT MYSQL_PWD PGPASSWORD wandb.key db.pwd --pw --hf-token apiKey dbPass"
     harmless = "PWD OLDPWD --tokenizer --tokeniser max_tokens NCCL_IB_PKEY PATH PROXY_BYPASS --keys --compass --spatial"

@@ -14,11 +14,11 @@ from rankdoctor._gather.children import Child
 from rankdoctor._gather.inbox import Inbox
 from rankdoctor._gather.payload import probe_command
 from rankdoctor._launch.hop import Allocation, Path, spell_probe
-from rankdoctor._launch.words import Argv
+from rankdoctor._launch.shell.withholding import Placeholders
+from rankdoctor._launch.words import Argv, ShellText, replayed
 from rankdoctor._model.station import Note, Station
 from rankdoctor._model.views import Ran
-from rankdoctor._probe import Json
-from rankdoctor._probe.main import SEPARATOR
+from rankdoctor._probe.frames import SH_SAY
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,6 +26,9 @@ R = TypeVar("R")
 _FAN_OUT = 32
 NOOP = ["/bin/sh", "-c", "true"]
 """Not `:`, at which an MPI launcher would begin another program."""
+_NEXT_WORD = "@rankdoctor-next-word@"
+_END_OF_FIELD = "@rankdoctor-end-of-field@"
+_SEND_WORDS = ["/bin/sh", "-c", f'{SH_SAY}{{ command -p cat; printf "%s\\0" ""; }} | say words']
 _GRACE = 3.0
 """For a launcher to end once every rank has answered. Open MPI 4 can hang when many ranks exit at once."""
 
@@ -128,36 +131,36 @@ class Session:
 
     def station(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> Station | None:
         request = {"task": "station", "word": word, "files": list(files), "queries": list(queries)}
-        answer = self._ask(path, request, [], "station")
+        try:
+            _, inbox = self.launch(
+                path, lambda seconds: probe_command({**request, "seconds": seconds}, [], ["station"], travels(path))
+            )
+        except NoAllocation:
+            return None
+        answers = (each for each in inbox.messages if each["type"] == "station")
+        answer = min(answers, key=lambda each: each["host"], default=None)
         return None if answer is None else msgspec.convert(answer, Station)
 
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:
-        answer = self._ask(path, {"task": "expand"}, [each for word in words for each in (SEPARATOR, word)])
-        if answer is None:
+        """Have the shell print the words into a pipe. As a process's arguments, `ps` would show their values."""
+        placeholders = Placeholders()
+        marked = [each for word in words for each in (_NEXT_WORD, ShellText(placeholders.hide(replayed([word]))))]
+        printing = ["printf", f"%s{_END_OF_FIELD}", *marked, ShellText("|"), *_SEND_WORDS, ShellText("&& exit")]
+        try:
+            notes = self.launch(path, lambda _: printing)[1].notes
+        except NoAllocation:
             return None
-        fields: list[Argv] = []
-        for field in answer["words"]:
-            fields.append([]) if field == SEPARATOR else fields[-1].append(field)
-        return fields
+        answer = min((note for note in notes if note.kind == "words"), key=lambda note: note.host, default=None)
+        if answer is None or not answer.subject:
+            return None
+        printed = placeholders.restore(answer.subject).split(_NEXT_WORD + _END_OF_FIELD)[1:]
+        return [fields.split(_END_OF_FIELD)[:-1] for fields in printed]
 
     def notes(self, path: Path) -> list[Note]:
         try:
             return self.launch(path, lambda _: NOOP)[1].notes
         except NoAllocation:
             return []
-
-    def _ask(self, path: Path, request: Json, words: Argv, *modules: str) -> Json | None:
-        try:
-            _, inbox = self.launch(
-                path, lambda seconds: probe_command({**request, "seconds": seconds}, words, modules, travels(path))
-            )
-        except NoAllocation:
-            return None
-        return min(
-            (each for each in inbox.messages if each["type"] in ("station", "words")),
-            key=lambda m: m["host"],
-            default=None,
-        )
 
     def _allocate(self, path: Path) -> None:
         for at, (hop, _) in enumerate(path):

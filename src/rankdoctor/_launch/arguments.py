@@ -29,6 +29,8 @@ _COMMON_WORDS = frozenset(
 )
 _ORDINARY_PART = re.compile(
     r"\d{1,8}|[A-Za-z\d]{1,6}|[a-z]{1,12}\d{0,3}|[a-z]{1,4}\d{1,6}|[A-Z]{1,12}|[A-Z]{0,5}([A-Z][a-z]{2,11}){1,4}"
+    r"|(?=.*[^\x00-\x7f])\D{1,24}"  # A word of another language.
+    r"|(en|ib)[a-zP]?\d{1,5}([a-z]{1,2}\d{1,3})+"  # A network interface, such as enp134s0f0np0.
 )
 _PASSWORD_PUNCTUATION = re.compile(r"\w[!#%^&*?]+\w|\d[!#?]|\w@[a-z]*\d[a-z]")
 _TOKEN = re.compile(r"""[^\s\0"'`$(){}\[\]<>;|\\,=]+""")

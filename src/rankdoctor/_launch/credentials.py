@@ -69,7 +69,10 @@ is_secret_name = cache(is_secret)
 
 def holds_secret(name: str, value: str) -> bool:
     """Whether a variable of this name and value is likely to be a credential."""
-    return bool(value) and is_secret_name(name) and not HARMLESS.match(value)
+    if not value or not is_secret_name(name):
+        return False
+    is_pin = value.isdecimal() and len(value) >= 4 and re.search("(?i)passw|pwd?$", name)
+    return bool(is_pin) or not HARMLESS.match(value)
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:

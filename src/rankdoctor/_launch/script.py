@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rankdoctor._launch.credentials import withheld
 from rankdoctor._launch.hop import Hop, Site
 from rankdoctor._launch.text import TextHop
-from rankdoctor._launch.words import Argv, Expanded, name_of
+from rankdoctor._launch.words import Argv, Expanded, ShellText, name_of
 from rankdoctor._model.station import Station
 
 BOURNE_SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
@@ -65,7 +65,7 @@ class ShellHop(TextHop):
         words: Argv = []
         for word in inner:
             is_apart = (len(word) > _LONG_WORD or isinstance(word, Expanded)) and id(word) not in own
-            if is_apart and not self.login_shell:
+            if is_apart and not self.login_shell and not isinstance(word, ShellText):
                 variable = f'"$__rd_word{len(apart)}"'
                 apart.append(word)
                 words.append(Expanded(word, variable, variable))

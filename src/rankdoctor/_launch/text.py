@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rankdoctor._launch.credentials import withheld
 from rankdoctor._launch.hop import Hop, Path, Program, Site, Step
 from rankdoctor._launch.shell.trace import Origin, Statement, origins, statement_at
-from rankdoctor._launch.words import Argv, Expanded, name_of, replayed, written
+from rankdoctor._launch.words import Argv, Expanded, ShellText, name_of, replayed, written
 from rankdoctor._model.skipped import FAILURES, Skipped
 from rankdoctor._model.station import UNKNOWN, Note
 
@@ -145,7 +145,8 @@ class TextHop(Hop):
         """The text that sets up for this branch and then runs `inner`."""
         if branch not in self._replays:
             return replayed(inner)
-        return self._replays[branch].around("exec " * (inner[:1] != ["eval"]) + replayed(inner))
+        is_builtin = inner[:1] == ["eval"] or any(isinstance(word, ShellText) for word in inner)
+        return self._replays[branch].around(replayed(inner) if is_builtin else f"exec {replayed(inner)}")
 
     @property
     def text(self) -> str:

@@ -40,8 +40,8 @@ class Expanded(str):
         return word
 
 
-class Operator(str):
-    """Shell syntax among the words of a launch, such as `|`. A replay does not quote it."""
+class ShellText(str):
+    """Text among the words of a launch that a replay takes as it is, without quoting it, such as `|`."""
 
 
 def frozen(words: Iterable[str]) -> Argv:
@@ -73,7 +73,7 @@ def replayed(words: Iterable[str]) -> str:
         if isinstance(word, Expanded):
             texts.append(word.replayed)
         else:
-            texts.append(word if isinstance(word, Operator) else shlex.quote(word))
+            texts.append(word if isinstance(word, ShellText) else shlex.quote(word))
     return " ".join(texts)
 
 

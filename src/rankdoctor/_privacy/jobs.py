@@ -1,11 +1,15 @@
 """Gathers what must be kept private from a job that a check has read."""
 
+import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from rankdoctor._data.variables import is_compared
 from rankdoctor._launch.job import Job
 from rankdoctor._launch.text import TextHop
 from rankdoctor._model.report import Private
+from rankdoctor._model.views import Sighting
 from rankdoctor._privacy import private
 
 if TYPE_CHECKING:
@@ -13,10 +17,11 @@ if TYPE_CHECKING:
 
 
 class JobTexts:
-    """The shell texts of a job: its scripts, the files that they source, and the texts in its commands."""
+    """The arguments and shell texts of a job. `sightings` are what its ranks saw."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, sightings: Iterable[Sighting] = ()) -> None:
+        self.job = job
+        self._views = [view for sighting in sightings for view in sighting.views]
         self.hops = [node for _, node in private.nodes_of(job) if isinstance(node, TextHop)]
 
     @cached_property
@@ -35,8 +40,13 @@ class JobTexts:
         return reducer
 
     def values(self) -> list[Private]:
-        """List the private values in the job's arguments and shell texts."""
-        return [*private.of_job(self._job), *(self.reducer.private if self.hops else ())]
+        """List the job's private values. One that ends up in a library's setting, such as a GPU's id, is none."""
+        values = [*private.of_job(self.job), *(self.reducer.private if self.hops else ())]
+        if not values:
+            return []
+        settings = {value for view in self._views for name, value in view.env.items() if is_compared(name)}
+        entries = {entry for value in settings for entry in (value, *re.split("[,:]", value))}
+        return [each for each in values if each.value not in entries]
 
     def for_report(self) -> tuple[Private, ...]:
         """List those values, and the arguments of the skipped lines that the command itself spells out."""

@@ -20,6 +20,7 @@ from rankdoctor._launch.script import ShellHop
 from rankdoctor._launch.text import TextHop
 from rankdoctor._launch.words import Expanded
 from rankdoctor._model.report import Finding, Private
+from rankdoctor._privacy.rewriting import parts
 
 _SETTING = re.compile(r"(?<![^,=])([A-Za-z_]\w*)=([^,]+)")
 _PYTHON_COMMAND = re.compile(r"""(?:\w\.py|-m["',\s\0]{1,4}[\w.]+)["']?,?[ \0]((?:[^`;|&\n\\]|\\\n?){1,4000})""")
@@ -40,7 +41,10 @@ def of_job(job: Job) -> Iterator[Private]:
     found: list[Private] = []
     needed: set[str] = set()
     for _, node in nodes_of(job):
-        if isinstance(node, Program):
+        if isinstance(node, Program) and node.opaque:
+            # Its words may be a launcher's or a shell's, so only what looks like a password can be told.
+            found += [*of_quoted_commands(" ".join(node.words)), *unusual(" ".join(node.words))]
+        elif isinstance(node, Program):
             found += of_program(node.words)
             needed.update(node.words[: first_own_argument(node.words)])
         elif isinstance(node, ShellHop):
@@ -55,6 +59,8 @@ def of_job(job: Job) -> Iterator[Private]:
 
 def of_program(words: Sequence[str]) -> Iterator[Private]:
     """Find the values in a program's own arguments, and in the code after `python -c`."""
+    if words and " " in words[0]:  # A manifest's command that was not split into words.
+        words = [*words[0].split(), *words[1:]]
     first = first_own_argument(words)
     if 2 <= first <= len(words) and words[first - 2] == "-c":
         code = words[first - 1]
@@ -92,11 +98,21 @@ def unusual(text: str) -> Iterator[Private]:
     return (Private(token[0]) for token in unusual_tokens(text))
 
 
+def quoted_in(findings: Sequence[Finding], values: Iterable[Private]) -> list[Private]:
+    """Keep the values of which the findings hold at least the start, so that a large report is masked quickly."""
+    text = "\0".join(part for _, part in parts(findings) if isinstance(part, str))
+    return [Private(str(each.value), str(each.after)) for each in values if each.value[:3] in text]
+
+
 def unless_at_fault(values: Iterable[Private], findings: Sequence[Finding], hosts: Iterable[str]) -> list[Private]:
     """Leave out the values that a finding is about, and the names of hosts."""
     named = set(hosts)
     for finding in findings:
-        named.update(finding.hosts, re.findall("`([^`]+)`", finding.title), [finding.subject or ""])
+        # A quotation with blanks in it is a whole line, and not the value that is at fault.
+        for quoted in re.findall("`([^`]*)`", finding.title):
+            if " " not in quoted:
+                named.update([quoted, *re.split("[=,]", quoted)])
+        named.update(finding.hosts, [finding.subject or ""])
     return [
         each for each in dict.fromkeys(values) if each.value not in named and f"{each.after}{each.value}" not in named
     ]

@@ -168,8 +168,8 @@ class Reducer:
         if re.match(r"\$\(\s*cat\s*<<", text):
             yield node.start_byte, node.end_byte, f"$(echo {MASK}{_line_ends(text)})"
             return
-        program = re.match(r"[$<>(`\s]*([\w.-]*)", text)
-        instead = f"{program[1]} | {MASK}" if program and program[1] else MASK
+        program = next((script.text(each) for each in walk(node) if each.type == "command_name"), "")
+        instead = f"{program} | {MASK}" if re.fullmatch(r"[\w.-]+", program) else MASK
         yield node.children[0].end_byte, node.children[-1].start_byte, instead + _line_ends(text)
 
     def _learn(self, script: Script, node: Node) -> None:

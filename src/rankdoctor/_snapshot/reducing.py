@@ -22,24 +22,25 @@ from rankdoctor._snapshot.model import Expansion, Snapshot
 
 def reduced(snapshot: Snapshot, job: Job) -> Snapshot:
     """Reduce the scripts in a snapshot, mask its credentials and the job's arguments, and filter its variables."""
-    texts, report = JobTexts(job), snapshot.report
+    contents = JobTexts(job, (seen.sighting for seen in snapshot.groups))
+    report = snapshot.report
     snapshot = replace(snapshot, report=masked(report, shared=True))
-    values = unless_at_fault(texts.values(), report.findings, report.hosts)
+    values = unless_at_fault(contents.values(), report.findings, report.hosts)
     masker = Masker(os.environ, shared=True)
     masker.learn(snapshot)
     masker.withhold(values)
     arguments = {each.value for each in values if each.after}
-    snapshot = masker.rewrite(_Scripts(job, texts, arguments).rewrite(snapshot))
+    snapshot = masker.rewrite(_Scripts(contents, arguments).rewrite(snapshot))
     return VariableFilter(snapshot).rewrite(snapshot)
 
 
 class _Scripts(Rewriter):
     """Reduces the files and the shell text in a snapshot, and masks `arguments` where a shell has expanded them."""
 
-    def __init__(self, job: Job, texts: JobTexts, arguments: set[str]) -> None:
+    def __init__(self, contents: JobTexts, arguments: set[str]) -> None:
         super().__init__()
-        self._job_texts, self._arguments = texts, arguments
-        nodes = [node for _, node in nodes_of(job)]
+        self._contents, self._arguments = contents, arguments
+        nodes = [node for _, node in nodes_of(contents.job)]
         self._shell_scripts = {node.source.text for node in nodes if isinstance(node, ShellScript) and node.source}
         self._submitted = {node.source.text for node in nodes if isinstance(node, Submitter) and node.source}
 
@@ -52,12 +53,12 @@ class _Scripts(Rewriter):
             return tuple(tuple(map(self._argument, self._words(fields))) for fields in value)
         if isinstance(owner, Station) and name == "texts":
             return {path: self._file(path, text) for path, text in value.items()}
-        if isinstance(owner, Note) and name == "text" and value:
-            return self._job_texts.reducer.text(value)
+        if isinstance(owner, Note) and owner.kind == "source" and name == "text":
+            return self._contents.reducer.text(value)
         return value if name in ("views", "env") else self.rewrite(value)
 
     def _words(self, words: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(self._job_texts.reducer.words(words)) if self._job_texts.hops else words
+        return tuple(self._contents.reducer.words(words)) if self._contents.hops else words
 
     def _argument(self, word: str) -> str:
         name, value = split_argument(word)
@@ -65,7 +66,7 @@ class _Scripts(Rewriter):
 
     def _file(self, path: str, text: str) -> str:
         if text in self._shell_scripts:
-            return self._job_texts.reducer.text(text)
+            return self._contents.reducer.text(text)
         if text in self._submitted or text.startswith("#!") or path.endswith((".py", ".pyw")):
             from rankdoctor._privacy.scripts import directives_of
 

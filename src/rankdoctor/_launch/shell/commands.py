@@ -11,6 +11,7 @@ from rankdoctor._launch.shell.effects import MANAGERS, assigned_by, inert
 from rankdoctor._launch.shell.lines import hands_on
 from rankdoctor._launch.shell.notes import NOTE_COMMAND
 from rankdoctor._launch.shell.syntax import may_fail, words_of
+from rankdoctor._launch.shell.withholding import Placeholders, reads_arguments, without_passwords
 from rankdoctor._launch.shell.writer import Writer
 from rankdoctor._model.station import UNKNOWN
 from rankdoctor._probe.secrets import is_secret
@@ -33,6 +34,8 @@ class Commands(Writer):
             return self._launch(node, settings)
         arguments = self._words(words[1:])
         if name in self.definitions:
+            if name in self._ignore_arguments:
+                arguments = without_passwords(arguments)
             return " ".join([*settings, self._placed(node, f"__rd_user_{name}"), arguments])
         if name in ("cd", "pushd") and UNKNOWN not in arguments:
             if len(words) == 1 or arguments.endswith("-") or self._depth:
@@ -89,7 +92,11 @@ class Commands(Writer):
 
     def _launch(self, node: Node, settings: list[str]) -> str:
         # Its words are expanded, which under `set -u` may be where the shell stops.
-        expanded = f": {self._words([word for word in words_of(node) if self._script.literal(word) is None])}"
+        open_words = [word for word in words_of(node) if self._script.literal(word) is None]
+        expanded = f": {without_passwords(self._words(open_words, Placeholders().hide))}"
+        self._launch_words = [self._script.text(word) for word in words_of(node)]
+        if self._manner.traced or self._manner.expands:
+            self._expansion = expanded
         if not self._manner.traced:
             launch = " ".join([*settings, "\0"])
             return f"{{ {expanded}; {launch}; }}" if self._manner.expands else launch
@@ -104,6 +111,8 @@ class Commands(Writer):
         body, self._target = self._route.pop(0), self._route.pop(0)
         text = self._statement(body)
         self._target = call
+        if not reads_arguments(text):
+            self._calls_on_route.append(f"{name} {arguments}")
         return f"{{ {name}() {{ {text}; }}; {' '.join([*settings, name, arguments])}; exec {NOTE_COMMAND} unreached; }}"
 
     def _assignment(self, node: Node) -> str:

@@ -10,6 +10,7 @@ from rankdoctor._launch.shell.commands import READERS, Commands
 from rankdoctor._launch.shell.effects import WRITES, assigned_by
 from rankdoctor._launch.shell.outputs import STARTS
 from rankdoctor._launch.shell.syntax import statements, walk, words_of
+from rankdoctor._launch.shell.withholding import reads_arguments
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.station import UNKNOWN
 
@@ -208,6 +209,10 @@ class Flow(Commands):
         body = self._block(node, node.children_by_field_name("body"))
         self._depth -= 1
         self._in_function = outer
+        if reads_arguments(body):
+            self._ignore_arguments.discard(name)
+        else:
+            self._ignore_arguments.add(name)
         return f"__rd_user_{name}() {{ {body}; }}"
 
     def _undecided(self, node: Node) -> str:

@@ -11,6 +11,7 @@ from rankdoctor._data import load
 from rankdoctor._launch import credentials
 from rankdoctor._launch.shell import inputs
 from rankdoctor._launch.shell.syntax import Script, statements, walk, words_of
+from rankdoctor._launch.shell.withholding import xargs_by_builtins
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.skipped import Makes
 from rankdoctor._model.station import UNKNOWN
@@ -98,8 +99,10 @@ def shell_options(arguments: str) -> str | None:
 def sets_credential(name: str, assignment: str) -> bool:
     """Whether it spells one out, or reads one from a file. A path or another variable's value is none."""
     if read := re.search(r"(\$\(|`)(<|cat )(.*)", assignment):
-        return credentials.is_secret_name(name) or is_secret(name_of(read[3]).rstrip("\"')`"))
-    return is_secret(name) and not re.match(r"\w+=[\"']?[$/~.]", assignment)
+        return is_secret(name) or is_secret(name_of(read[3]).rstrip("\"')`"))
+    value = assignment.partition("=")[2].strip("\"'")
+    is_switch = re.fullmatch(r"(?i)\d{0,3}|true|false|yes|no|on|off", value)
+    return is_secret(name) and not is_switch and not value.startswith(("$", "/", "~", "."))
 
 
 def without_credentials(text: str) -> str:
@@ -123,6 +126,9 @@ def defused(script: Script, node: Node, names: Names, quoted: bool = False) -> s
     is_derived = node.type in _SUBSTITUTIONS or (node.type == "expansion" and script.text(node).startswith("${#"))
     if is_derived and names.doubts(script, node):
         return UNKNOWN
+    # A login shell of the csh family gets backquotes, and could not read the text that takes the place of `xargs`.
+    if node.type == "command" and script.text(node).startswith("xargs") and (script.path or b"`" not in script.source):
+        return xargs_by_builtins(script.text(node))
     if node.type == "comment":
         return ""
     if node.type == "expansion" and (default := _DEFAULT.fullmatch(script.text(node))) and is_secret(default[1]):

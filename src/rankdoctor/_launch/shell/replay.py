@@ -14,6 +14,12 @@ from rankdoctor._launch.shell import harmless, trace
 from rankdoctor._launch.shell.flow import Flow
 from rankdoctor._launch.shell.notes import MAX_SOURCED, NOTE_COMMAND, SUM_COMMAND
 from rankdoctor._launch.shell.syntax import Script, functions_of
+from rankdoctor._launch.shell.withholding import (
+    may_read_any_variable,
+    reads_arguments,
+    variables_read,
+    without_passwords,
+)
 from rankdoctor._launch.shell.writer import Manner
 from rankdoctor._model.skipped import Skipped
 from rankdoctor._model.station import Note
@@ -65,8 +71,29 @@ class Replay(Flow):
         self._parts = text.split("\0")
 
     def around(self, launch: str) -> str:
-        """The replay, with this text as its launch line."""
-        return launch.join(self._parts)
+        """Return the replay with this text as its launch line, less the likely passwords that nothing in it needs."""
+        parts = self._parts
+        for assignment in self._needless_passwords(launch):
+            name, equals, value = assignment.partition("=")
+            pattern = re.compile(rf"(?<![^\s;]){re.escape(assignment)}(?![^\s;])")
+            parts = [(name + equals + without_passwords(value)).join(pattern.split(part)) for part in parts]
+        if self._calls_on_route and not reads_arguments(launch):
+            for call in self._calls_on_route:
+                parts = [part.replace(call, without_passwords(call)) for part in parts]
+        return launch.join(parts)
+
+    def _needless_passwords(self, launch: str) -> list[str]:
+        """List the assignments of likely passwords to variables that only a Python script's arguments read, if any."""
+        set_up = " ".join(self._parts)
+        if not self._passwords or may_read_any_variable(set_up + launch):
+            return []
+        words = self._launch_words
+        first_own = next((at + 1 for at, word in enumerate(words) if word.strip("\"'").endswith(".py")), len(words))
+        needed = variables_read(set_up.replace(f"{self._expansion};", ";", 1)) | variables_read(
+            " ".join(words[:first_own])
+        )
+        needed |= variables_read(launch) - variables_read(" ".join(words[first_own:]))
+        return [assignment for assignment, name in self._passwords.items() if name not in needed]
 
     def _arm(self, number: int, note: Note, script: Script | None) -> tuple[str, str]:
         """The function that replays a sourced file, and the `case` arm that calls it."""

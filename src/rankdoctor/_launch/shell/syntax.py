@@ -60,7 +60,10 @@ class Script:
                 return None
         lexer = shlex.shlex(self.text(word), posix=True)
         lexer.whitespace, lexer.whitespace_split, lexer.commenters = "", True, ""
-        return "".join(lexer)
+        try:
+            return "".join(lexer)
+        except ValueError:  # The grammar has cut the word inside its quotes.
+            return None
 
     def arguments(self, words: list[Node]) -> str:
         """The words as the patterns in `shell.toml` see them."""

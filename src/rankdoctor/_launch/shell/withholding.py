@@ -2,6 +2,9 @@
 
 import re
 
+from rankdoctor._launch.arguments import unusual_tokens
+from rankdoctor._model.station import UNKNOWN
+
 _READ = re.compile(r"\$\{?#?(\w+)|\(\(([^()]*)\)\)|\bprintenv +(\w+)")
 _READS_ANY = re.compile(r"\$\{!\w+[}:-]|\bprintenv *[|)`]")
 _PIECE = re.compile(r"(?s)\\.|`[^`]*`|\$[({]|\$\w+|[(){}]|(?P<literal>\w[\w./@:+-]*)")
@@ -16,6 +19,24 @@ def variables_read(text: str) -> set[str]:
 def may_read_any_variable(text: str) -> bool:
     """Tell whether shell text reads variables whose names it does not spell out."""
     return _READS_ANY.search(text) is not None
+
+
+def reads_arguments(text: str) -> bool:
+    """Tell whether replayed text may read its positional parameters."""
+    return re.search(r"\$\{?!?[\d@*]|getopts|\bfor \w+;|__rd_source", text) is not None
+
+
+def without_passwords(text: str) -> str:
+    """Put the marker of an unknown value in the place of whatever looks like a password in shell words.
+
+    Words that hold a substitution stay as they are, and so do the names of variables.
+    """
+    if re.search(r"\$\(|`", text):
+        return text
+    for token in reversed(list(unusual_tokens(text))):
+        if not text[: token.start()].endswith(("$", "${", "\\")):
+            text = text[: token.start()] + UNKNOWN + text[token.end() :]
+    return text
 
 
 def xargs_by_builtins(arguments: str) -> str:
@@ -34,6 +55,8 @@ class Placeholders:
         """Hide the literal parts of a shell word, if it is quoted text with blanks in it, such as a `-c` argument."""
         if not re.fullmatch(r"""(?s)(--wrap=)?["'].*\s.*["']""", word):
             return word
+        if word.count("(") != word.count(")") or word.count("{") != word.count("}"):
+            return word  # Counting would not find the end of a substitution.
         depth = 0
 
         def hidden(piece: re.Match[str]) -> str:

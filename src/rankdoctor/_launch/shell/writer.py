@@ -1,7 +1,7 @@
 """What a replay knows while it is written, and how it spells words, tests and the lines that it leaves out."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from tree_sitter import Node
 from rankdoctor._launch.shell import harmless, trace
 from rankdoctor._launch.shell.effects import inert, skipped_in
 from rankdoctor._launch.shell.syntax import Script, in_loop, within, words_of
+from rankdoctor._launch.words import may_be_password
 from rankdoctor._model.skipped import Skipped
 from rankdoctor._model.station import UNKNOWN
 
@@ -61,6 +62,16 @@ class Writer:
         """The functions that it exports."""
         self.definitions: dict[str, str] = {}
         """The text of each function that the shell may have."""
+        self._passwords: dict[str, str] = {}
+        """The assignments whose values look like passwords, each with its variable."""
+        self._launch_words: list[str] = []
+        """The words of the launch line, as they are written."""
+        self._expansion = ""
+        """The command that only expands those words."""
+        self._calls_on_route: list[str] = []
+        """The calls of functions on the way to the launch whose arguments only the launch line may read."""
+        self._ignore_arguments: set[str] = set()
+        """The functions whose replay reads none of their arguments."""
         self._turn_to(main, self.names, 0)
 
     def _turn_to(self, script: Script, names: harmless.Names, depth: int) -> None:
@@ -70,10 +81,11 @@ class Writer:
     def _holds_target(self, node: Node) -> bool:
         return self._depth == 0 and within(self._target, node)
 
-    def _words(self, nodes: list[Node]) -> str:
+    def _words(self, nodes: list[Node], change: Callable[[str], str] = str) -> str:
         """The grammar can cut a word in two before a backquote, so parts that touch stay joined."""
         gaps = ["", *(" " * (left.end_byte != right.start_byte) for left, right in pairwise(nodes))]
-        return harmless.without_credentials("".join(gap + self._word(n) for gap, n in zip(gaps, nodes, strict=False)))
+        text = "".join(gap + change(self._word(node)) for gap, node in zip(gaps, nodes, strict=False))
+        return harmless.without_credentials(text)
 
     def _word(self, node: Node) -> str:
         if node.type == "variable_assignment":
@@ -83,6 +95,8 @@ class Writer:
                 return self._forgotten([name])
             text = harmless.without_credentials(harmless.defused(self._script, node, self._names))
             self._learn(name, node, text)
+            if may_be_password(name, text.partition("=")[2]):
+                self._passwords[text] = name
             return text
         return harmless.defused(self._script, node, self._names)
 

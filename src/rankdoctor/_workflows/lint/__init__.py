@@ -13,7 +13,7 @@ from rankdoctor._images import Progress
 from rankdoctor._jobfiles.source import Source
 from rankdoctor._launch.grammar import UsageError
 from rankdoctor._model.own_faults import own_faults
-from rankdoctor._model.report import Finding, Passed, Report, Severity, Unchecked, verdict_of
+from rankdoctor._model.report import Finding, Passed, Private, Report, Severity, Unchecked, verdict_of
 from rankdoctor._rules import rules
 from rankdoctor._rules._scene import listed
 from rankdoctor._workflows.lint.examine import examine
@@ -67,6 +67,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         return _unique([finding for each in examined for finding in each.findings])
 
     findings, passed, unread, diffs, files = [], [], list[str](), [], []
+    private: list[Private] = []
     for source, workloads in groupby(inputs.workloads(), lambda each: each.source):
         ignored = {*options.ignored, *project.ignored(source.path)}
         examined = [examine(each, images, pairing, ignored) for each in workloads]
@@ -76,6 +77,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         faults = own_faults(gaps)
         unchecked += [gap if is_named or gap in faults else replace(gap, required=False) for gap in gaps]
         unread += [name for each in examined for name in each.unread]
+        private += [value for each in examined for value in each.private]
         own = _unique([finding for each in examined for finding in each.findings])
         shown = mender = Mender(source, own, partial(relint, ignored=ignored, known=faults))
         if options.fix or options.diff:
@@ -106,6 +108,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         unchecked=list(dict.fromkeys(unchecked)),
         files=tuple(files),
         made_by="lint",
+        private=tuple(private),
     )
     return Linted(report, unreadable, "".join(diffs))
 

@@ -15,8 +15,9 @@ from rankdoctor._jobfiles.workload import Workload
 from rankdoctor._launch.job import Group
 from rankdoctor._model.needs import Need
 from rankdoctor._model.own_faults import own_faults
-from rankdoctor._model.report import Evidence, Finding, Fix, Location, Unchecked
+from rankdoctor._model.report import Evidence, Finding, Fix, Location, Private, Unchecked
 from rankdoctor._model.station import UNKNOWN
+from rankdoctor._privacy.private import of_job, quoted_in
 from rankdoctor._rules._excuses import MAY_SUPPLY
 from rankdoctor._rules._file_scene import FileScene
 from rankdoctor._rules._judge import Judgement, judge
@@ -33,6 +34,8 @@ class Examined(NamedTuple):
     unchecked: list[Unchecked]
     unread: list[str]
     """The images that were not looked into."""
+    private: list[Private]
+    """The values of the job's own arguments that these findings quote."""
 
 
 def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Collection[str]) -> Examined:
@@ -62,7 +65,8 @@ def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Colle
             # A job file always leaves much unknown. It is incomplete only where a skipped line hides an error.
             is_required = gap.required and gap.why.endswith(MAY_SUPPLY)
             gaps.append(replace(gap, what=f"{gap.what} in {path}", required=is_required))
-    return Examined(findings, [_plain(replace(each, hosts=())) for each in gaps], list(around.unread))
+    private = quoted_in(findings, of_job(first.job)) if findings else []
+    return Examined(findings, [_plain(replace(each, hosts=())) for each in gaps], list(around.unread), private)
 
 
 def _judged(model: Model, ignored: Collection[str]) -> Judgement:
