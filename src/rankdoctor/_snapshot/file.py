@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,11 +10,10 @@ from msgspec.structs import replace
 
 from rankdoctor import __version__
 from rankdoctor._disk import write_whole
-from rankdoctor._model.installed import Describe
 from rankdoctor._model.needs import Need
 from rankdoctor._model.views import View
-from rankdoctor._rules import rules
 from rankdoctor._snapshot.model import Snapshot
+from rankdoctor._snapshot.stored_names import NAME_BY_TYPE, TYPE_BY_NAME
 
 FORMAT = 1
 MAX_BYTES = 128 << 20
@@ -38,7 +36,7 @@ class _Body(msgspec.Struct):
     """With its Views' answers taken out."""
     views: list[_Answered]
     needs: list[tuple[str, Any]]
-    """The name of each one's class, and its fields."""
+    """The stored name of each, and its fields."""
     values: list[Any]
 
 
@@ -125,19 +123,17 @@ def _packed(snapshot: Snapshot) -> dict[str, Any]:
         )
         for seen in snapshot.groups
     )
-    named = [(type(need).__name__, need) for need in needs.items]
+    named = [(NAME_BY_TYPE[type(need)], need) for need in needs.items]
     body = _Body(replace(snapshot, groups=groups), answered, named, values.items)
     packed: dict[str, Any] = msgspec.to_builtins(body, str_keys=True)
     return packed
 
 
 def _unpacked(body: _Body) -> tuple[Snapshot, list[str]]:
-    rules()  # They bring in the Needs' classes.
-    kinds = {kind.__name__: kind for kind in _kinds(Need)} | {"Describe": Describe}
     needs: dict[int, Need[Any]] = {}
     for at, (name, fields) in enumerate(body.needs):
         with suppress(KeyError, msgspec.ValidationError):
-            needs[at] = msgspec.convert(fields, kinds[name])
+            needs[at] = msgspec.convert(fields, TYPE_BY_NAME[name])
     values: dict[tuple[int, int], Any] = {}
     unread = {name for at, (name, _) in enumerate(body.needs) if at not in needs}
     for need, value in {pair for each in body.views for pair in each.answers if pair[0] in needs}:
@@ -149,9 +145,3 @@ def _unpacked(body: _Body) -> tuple[Snapshot, list[str]]:
         view.answers = {needs[pair[0]]: values[pair] for pair in answered.answers if pair in values}
         view.refusals = {needs[at]: why for at, why in answered.refusals if at in needs}
     return body.snapshot, sorted(unread)
-
-
-def _kinds(kind: type[Need[Any]]) -> Iterator[type[Need[Any]]]:
-    for each in kind.__subclasses__():
-        yield each
-        yield from _kinds(each)
