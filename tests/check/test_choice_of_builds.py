@@ -219,3 +219,15 @@ def test_copies_of_a_package_are_listed(here):
 
     assert rules_of(report) == [("missing-package", "error")]
     assert_listed(report, "several different builds", "/a/lib", "/b/lib")
+
+
+def test_programs_that_a_start_up_file_names_in_turn_are_listed(here):
+    for status in (0, 1):
+        here.compile(f"tool/{status}/bin/tool", f"int main(void) {{ return {status}; }}")
+    lines = [f"export PATH={here.path}/tool/{status}/bin:$PATH\n" for status in (1, 0)]
+    here.write(".bashrc", 'if [ "$SITE" = a ]; then\n{}else\n{}fi\n'.format(*lines))
+    assert_listed(here.check("env", "tool"), "tool/0/bin", "tool/1/bin")
+
+    here.write(".bashrc", lines[1])
+
+    assert_proven(here, here.check("env", "tool"), "tool/0/bin")

@@ -81,6 +81,27 @@ def test_a_build_for_another_cpu_is_not_proven_even_if_the_user_names_it(here):
     assert_listed(here.check("env", "-i", f"HOME={here.path}", "bin/app", LD_LIBRARY_PATH=wrong), wrong, "lacks")
 
 
+def test_a_tree_for_another_cpu_that_the_job_already_uses_is_a_warning(here):
+    wrong, right = install_illegal(here, "kernel/{}"), install(here, "kernel/x86_64_v2")
+    link_app(here, right)
+    assert here.run("app", LD_LIBRARY_PATH=wrong).returncode == -signal.SIGILL
+
+    assert rules_of(here.check("app", LD_LIBRARY_PATH=wrong)) == [("unsupported-cpu", "warning")]
+    assert rules_of(here.check("app", LD_LIBRARY_PATH=right)) == []
+
+
+def test_no_other_fix_is_proven_by_leading_to_such_a_tree(here):
+    wrong = install_illegal(here, "kernel/{}")
+    link_app(here, install(here, "works"))
+    path = f"{wrong.replace(str(here.path), '~')}:{here.path}/works/lib"
+    assert here.run("app", LD_LIBRARY_PATH=path).returncode == 0
+
+    report = here.check("app", LD_LIBRARY_PATH=path)
+
+    assert rules_of(report) == [("broken-search-path", "warning")]
+    assert (report["command"], [fix["proof"] for fix in report["findings"][0]["fixes"]]) == (None, ["untested"])
+
+
 def test_a_link_does_not_hide_the_name_of_a_tree(here):
     wrong = install_illegal(here, "deep/down/here/{}")
     (here.path / "current").symlink_to(Path(wrong).parent)

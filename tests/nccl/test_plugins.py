@@ -63,6 +63,17 @@ def test_a_tuner_that_the_image_has_moved_is_found_by_its_short_name(host, tmp_p
     assert real == [[None, None], [None, "libnccl-tuner-ofi.so:ncclTunerPlugin_v3"]]
 
 
+def test_two_builds_of_a_plugin_are_listed_and_neither_is_proven(host, tmp_path):
+    install_plugin(host, tmp_path, f"{AWS}/libnccl-net-ofi.so", "Net8")
+    install_plugin(host, tmp_path, "/opt/aws-ofi-nccl/lib/libnccl-net-ofi.so", "Net7", "Net8")
+
+    report = Job(host, "./job", env={"NCCL_NET_PLUGIN": "ofi"}).check()
+
+    finding = assert_finding(report, "unusable-nccl-plugin", hosts=["gpu01"], severity="warning")
+    assert_mentions(finding, "several different builds", AWS, "/opt/aws-ofi-nccl/lib")
+    assert [fix for fix in finding["fixes"] if fix["proof"] == "proven"] == []
+
+
 def test_a_path_names_a_plugin_to_one_release_and_not_to_the_next(host, tmp_path):
     install_plugin(host, tmp_path, f"{AWS}/libnccl-net-ofi.so", "Net8")
     job = Job(host, "./job", env={"NCCL_NET_PLUGIN": f"{AWS}/libnccl-net-ofi.so"})

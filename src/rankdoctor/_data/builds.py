@@ -11,6 +11,7 @@ class BuildNames(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     cuda_stems: tuple[str, ...]
     mpi_shims: tuple[str, ...]
+    cpu_hint: str
     cpu_aliases: dict[str, str]
 
 

@@ -39,7 +39,8 @@ def judge(scene: Scene) -> Iterator[Outcome]:
 def _finding(sight: Sight, entry: Entry) -> Finding | None:
     name, text = entry.variable, entry.text
     better = entry.meant or (dirname(text) if entry.state == "file" else "")
-    explained = {dirname(case.unseen.path) for case in cases_of(sight) if case.cause == "unreachable" and case.unseen}
+    unreachable = (case for case in cases_of(sight) if case.cause == "unreachable")
+    explained = {dirname(copy.path) for case in unreachable for copy in case.search.copies}
     if UNKNOWN in text or (name == "LD_LIBRARY_PATH" and normpath(better) in explained):
         return None
     if entry.state == "stubs":

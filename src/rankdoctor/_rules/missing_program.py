@@ -18,7 +18,6 @@ its interpreter's name.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from posixpath import dirname
 
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.needs import Programs, Startup
@@ -26,6 +25,7 @@ from rankdoctor._model.report import Evidence, Finding, Fix
 from rankdoctor._model.skipped import Thing
 from rankdoctor._model.station import Executable
 from rankdoctor._rules._amend import extended, prefixed
+from rankdoctor._rules._choice import choose, named_by_user, program_candidate
 from rankdoctor._rules._folders import displaced, elsewhere, lacks_relative_file
 from rankdoctor._rules._scene import Outcome, Scene, Sight, Stage, brief, listed
 from rankdoctor._rules._variables import entries, shell_entries, why_lacking
@@ -72,7 +72,9 @@ def _launchers(scene: Scene) -> Iterator[Finding]:
                 and seen.kind == "absent"
                 and not scene.doubt(replace(group, path=group.path[:at]), thing, word)
             ):
-                copies = [each for each in ground.image.files.named(name_of(word)) if ground.image.files.isfile(each)]
+                files = ground.image.files
+                named = [each for each in files.named(name_of(word)) if files.isfile(each)]
+                copies = list({files.realpath(each): each for each in reversed(named)}.values())[::-1]
                 yield scene.placed(_in_image(word, copies), group, "")
                 break
 
@@ -81,7 +83,9 @@ def _in_image(word: str, copies: list[str]) -> Finding:
     from rankdoctor._jobfiles.edits import replaced
     from rankdoctor._jobfiles.traced import location
 
-    fixes = [Fix(f"call it as `{each}`", edits=replaced(word, each)) for each in copies[:1]]
+    fixes = [Fix(f"call it as `{each}`", edits=replaced(word, each)) for each in copies]
+    if len(copies) > 1:
+        fixes = [Fix("call the one that is meant by its path")]
     return Finding(
         category="job-file",
         severity="error",
@@ -145,17 +149,24 @@ def _missing(sight: Sight, program: Executable) -> Iterator[Outcome]:
 def _off_path(sight: Sight, copies: Programs) -> tuple[list[Evidence], list[Fix]]:
     path = sight.view.env.get("PATH")
     evidence = [sight.evidence(f"their PATH is `{brief(path, 200)}`" if path else "they have no PATH")]
-    found = [each.path for each in sight.view.answer(copies) or () if each.path]
-    for each in found:
-        # Only a copy that the user has chosen is offered: any other may be a different Python.
-        why = why_lacking(sight, "PATH", dirname(each))
-        if why or dirname(each) in (*copies.hints, sight.view.cwd):
-            title = f"put `{dirname(each)}` on the ranks' PATH"
-            fixes = extended(sight, title, {"PATH": ([dirname(each)], ())})
-            if not entries(path or ""):
-                fixes += prefixed(sight, title, ["/usr/bin/env", f"PATH={':'.join(copies.hints)}"])
-            return [*evidence, sight.evidence(f"it is in `{dirname(each)}`"), *why], fixes
-    return evidence + [sight.evidence(f"the host has {listed(found, 3)}")] * bool(found), []
+    found = [program_candidate(each) for each in sight.view.answer(copies) or () if each.path]
+    # Only a copy that the user has chosen is offered: any other may be a different Python.
+    known = (*copies.hints, sight.view.cwd)
+    named = [each for each in found if each.directory in known or why_lacking(sight, "PATH", each.directory)]
+    if not named:
+        if found:
+            evidence.append(sight.evidence(f"the host has {listed((each.path for each in found), 3)}"))
+        return evidence, []
+    choice = choose(sight, named, named_by_user(sight, "PATH", named))
+    evidence += choice.evidence(sight)
+    if choice.chosen is None:
+        return evidence, choice.advice("put its directory on the ranks' PATH")
+    directory = choice.chosen.directory
+    title = f"put `{directory}` on the ranks' PATH"
+    fixes = extended(sight, title, {"PATH": ([directory], ())})
+    if not entries(path or ""):
+        fixes += prefixed(sight, title, ["/usr/bin/env", f"PATH={':'.join(copies.hints)}"])
+    return [*evidence, sight.evidence(f"it is in `{directory}`"), *why_lacking(sight, "PATH", directory)], fixes
 
 
 def _broken(sight: Sight, interpreter: str, said: str) -> Finding:

@@ -18,7 +18,8 @@ _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_NOTE, _PT_GNU_STACK = 1, 2, 3, 4, 0x6474E
 _NEEDED, _STRTAB, _SONAME, _RPATH, _BIND_NOW, _RUNPATH, _FLAGS = 1, 5, 14, 15, 24, 29, 30
 _FLAGS_1, _VERDEF, _VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 _AUXILIARY, _FILTER = 0x7FFFFFFD, 0x7FFFFFFF
-_NT_ABI_TAG, _NT_BUILD_ID, _NT_PROPERTIES = 1, 3, 5
+_PT_GNU_PROPERTY = 0x6474E553
+_NT_ABI_TAG, _NT_BUILD_ID = 1, 3
 _X86_ISA_NEEDED = struct.pack("<II", 0xC0008002, 4)  # the property's type and size
 
 # Far above any real file; they keep a corrupt size from costing time or memory.
@@ -43,6 +44,7 @@ class Elf:
         self.fs, self.path, self.status = fs, path, status
         self.interpreter: Optional[str] = None
         self.stack_flags: Optional[int] = None
+        self.isa_levels = 0  # the x86-64 levels that it is marked as needing, one bit each from the baseline up
         self.tags: Dict[int, int] = {}
         self.needed: List[str] = []
         self.requests: List[Tuple[str, bool]] = []  # needed and filter names, and whether each is optional
@@ -51,7 +53,6 @@ class Elf:
         self._segments: List[Tuple[int, int, int]] = []
         self._notes: List[Tuple[int, int]] = []
         self._symbols: Optional[Symbols] = None
-        self._isa_levels: Optional[int] = None
         if not stat.S_ISREG(status.mode):
             raise ElfError("it is a directory" if stat.S_ISDIR(status.mode) else "it is not a regular file")
         with fs.open(path) as file:
@@ -91,6 +92,9 @@ class Elf:
                 self._notes.append((offset, min(length, 4096)))
             elif kind == _PT_GNU_STACK:
                 self.stack_flags = flags
+            elif kind == _PT_GNU_PROPERTY and offset + length <= self.status.size:
+                marked = self._at(file, offset, min(length, 4096)).partition(_X86_ISA_NEEDED)[2]
+                self.isa_levels = int.from_bytes(marked[:4], "little")
         return self.read(file, dynamic[0], dynamic[1] - dynamic[1] % (self.bits // 4))
 
     def _read_dynamic(self, file: IO[bytes], section: bytes) -> None:
@@ -182,13 +186,6 @@ class Elf:
 
     def build_id(self) -> str:
         return self._note(_NT_BUILD_ID).hex()
-
-    def isa_levels(self) -> int:
-        """Return the x86-64 levels that the file is marked as needing, one bit each, from the baseline up."""
-        if self._isa_levels is None:
-            marked = self._note(_NT_PROPERTIES).partition(_X86_ISA_NEEDED)[2]
-            self._isa_levels = int.from_bytes(marked[:4], "little")
-        return self._isa_levels
 
     def corrupt(self, part: str) -> ElfError:
         return ElfError(f"its {part} is corrupt")

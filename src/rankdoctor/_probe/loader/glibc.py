@@ -98,7 +98,7 @@ class Glibc:
 
         The loader skips this test in its trace mode, so it is asked for the levels that it compares with.
         """
-        needed = elf.isa_levels() if self._checks_isa else 0
+        needed = elf.isa_levels if self._checks_isa else 0
         # Every CPU has the baseline, and nearly every file asks for no more.
         told = re.search(r"cpu_features\.isa_1=(\w+)", self._list_diagnostics()) if needed > 1 else None
         if told and needed & ~int(told.group(1), 16):

@@ -282,9 +282,7 @@ class Process:
         return faults
 
     def _isa_faults(self, item: Loaded) -> List[Json]:
-        level = ""
-        with contextlib.suppress(OSError, ElfError):
-            level = self._glibc.refused_level(item.elf)
+        level = self._glibc.refused_level(item.elf)
         if not level:
             return []
         chain = item.asker.chain() if item.asker else []
