@@ -10,6 +10,7 @@ from rankdoctor._probe import confine
 from rankdoctor._probe.sandbox import Sandbox
 from tests.check.local import rules_of
 from tests.support import require
+from tests.support.envs import env_path
 
 # Starts a command as on a kernel without Landlock, where `landlock_create_ruleset` fails with ENOSYS.
 WITHOUT_LANDLOCK = """
@@ -118,6 +119,21 @@ def test_a_refused_write_is_no_finding_even_when_it_ends_in_a_crash(here):
     assert (rules_of(report), report["verdict"]) == ([], "incomplete")
     assert not (here.path / "trace").exists()
     assert here.run("python", "run.py").returncode == 0
+
+
+def test_an_all_reduce_works_and_changes_nothing(here):
+    mpich = env_path("mpich")
+    (packages,) = mpich.glob("lib/python3*/site-packages")
+    log = here.write("train.log", "three days of results")
+    here.write(site_of(here) / "hook.pth", f"{packages}\nimport os; open({str(log)!r}, 'w')\n")
+    here.write("run.py", "from mpi4py import MPI\n")
+    before = state(here.path)
+
+    command = [f"{mpich}/bin/mpiexec", "-n", "2", "python", "run.py"]
+    report = here.check(*command, options=["--deep"], LD_LIBRARY_PATH=f"{mpich}/lib")
+
+    assert [each for each in report["passed"] if each["what"].startswith("an all-reduce of 2 ranks")], report
+    assert state(here.path) == before
 
 
 def test_a_real_failure_after_harmless_writes_is_still_found(here):

@@ -5,6 +5,7 @@ import json
 import zlib
 
 from rankdoctor._gather.inbox import Inbox
+from rankdoctor._gather.plans import Analysis
 from rankdoctor._gather.session import Session
 from rankdoctor._launch.hop import spell_probe
 from rankdoctor._model.needs import Basics
@@ -49,15 +50,18 @@ class Imagined(Session):
             here = {"host": host, "cwd": "/work", "key": "0"}
             facts = {"program": {"word": "solver", "path": "/work/solver", "kind": "native"}}
             inbox.messages.append({**here, "type": "hello", "env": self.env})
-            inbox.messages += [{**here, "type": "answer", "need": 0, "value": facts}] * _asks_for_basics(inner(10))
+            values = {Analysis.by: None, Basics.by: facts}
+            for need in (each for each in _needs(inner(10)) if each["by"] in values):
+                answer = {"type": "answer", "need": need["id"], "view": f"{host} 0", "value": values[need["by"]]}
+                inbox.messages.append(here | answer)
         return Ran(0), inbox
 
     def _allocate(self, path):
         pass
 
 
-def _asks_for_basics(probe):
-    return len(probe) > 8 and Basics.by.encode() in zlib.decompress(base64.b64decode(probe[7]))
+def _needs(probe):
+    return json.loads(zlib.decompress(base64.b64decode(probe[7]))).get("needs", []) if len(probe) > 8 else []
 
 
 class Replayed(Session):

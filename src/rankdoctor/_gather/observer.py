@@ -21,7 +21,6 @@ from rankdoctor._launch.job import Group
 from rankdoctor._launch.text import TextHop
 from rankdoctor._launch.words import Argv
 from rankdoctor._model.needs import Basics, Facts, Need
-from rankdoctor._model.python import PythonFacts
 from rankdoctor._model.station import Executable
 from rankdoctor._model.views import Breakdown, Ran, Reach, Sighting
 from rankdoctor._privacy.masking import as_arguments
@@ -51,7 +50,8 @@ class Observer:
         """The first round: who the ranks are, and the basic facts."""
         if any(hop.shut for hop in self._group.hops):
             return
-        asked, *later = self._batches({need: set() for need in (Analysis(), Basics(), *also)}, in_order=True)
+        needs: list[Need[Any]] = [Analysis(), Basics(), *also]
+        asked, *later = self._batches({need: set() for need in needs}, in_order=True)
         try:
             ran, inbox = self._session.launch(self._group.path, self._probe(asked), self._done(asked))
         except NoAllocation as refusal:
@@ -143,25 +143,22 @@ class Observer:
         return [each for each in messages if each["type"] == "answer"]
 
     def _file(self, batch: Asked, messages: list[Json]) -> None:
-        number = next((at for at, need in enumerate(batch) if isinstance(need, Analysis)), None)
-        for each in (each for each in messages if each["type"] == "answer"):
-            if each["need"] != number:
-                self._plans.restore(each)
-            elif each.get("value"):
-                self._plans.keep(each["view"], each["value"].pop("plan"))
-                self._view_names.setdefault(each["host"], set()).add(each["view"])
-        file_answers(self.sighting.views, batch, messages)
+        answers = [each for each in messages if each["type"] == "answer"]
+        for each in answers:
+            self._plans.restore(each)
+        file_answers(self.sighting.views, batch, answers)
+        names = {(each["host"], each["key"]): each["view"] for each in answers}
+        for view in self.sighting.views if Analysis() in batch else ():
+            if (analysed := view.answer(Analysis())) and (name := names.get((view.host, view.key))):
+                self._plans.keep(name, analysed.plan)
+                self._view_names.setdefault(view.host, set()).add(name)
 
     def _join_analysis(self) -> None:
         """Make the analysis part of each View's `Basics`, which is all that rules and snapshots see of it."""
         for view in self.sighting.views:
             analysis, refusal = view.answers.pop(Analysis(), None), view.refusals.pop(Analysis(), None)
             if analysis and (facts := view.answer(Basics())):
-                try:
-                    python = msgspec.convert(analysis["facts"], PythonFacts)
-                    view.answers[Basics()] = msgspec.structs.replace(facts, python=python)
-                except (msgspec.ValidationError, UnicodeError) as error:
-                    refusal = f"the probe's answer cannot be read: {error}"
+                view.answers[Basics()] = msgspec.structs.replace(facts, python=analysis.facts)
             if refusal:
                 view.answers.pop(Basics(), None)
                 view.refusals[Basics()] = refusal

@@ -2,21 +2,30 @@
 
 import json
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
+
+from msgspec import Struct
 
 from rankdoctor._gather.payload import packed_size
 from rankdoctor._model.needs import Need
+from rankdoctor._model.python import PythonFacts
 from rankdoctor._probe import Json
 
 Parcel = list[tuple[list[str], Json]]
 """The plans of one launch, each with the views that it is for."""
 
 
-class Analysis(Need[Any], frozen=True):
+class Analysed(Struct, frozen=True):
+    facts: PythonFacts
+    plan: Json
+
+
+class Analysis(Need[Analysed | None], frozen=True):
     """Its answer is not stored: the facts join those of `Basics`, and the plan stays in `Plans`."""
 
     by = "analysis:analyse"
-    answer = Any
+    answer = Analysed | None
     about = "the job's Python code"
 
 
@@ -29,16 +38,14 @@ class Plans:
 
     def keep(self, view: str, plan: Json) -> None:
         # A plan travels in arguments, which other users can read, so the lines of the job's code stay here.
-        for place in _places([*plan["loads"], *plan["imports"]]):
-            self._texts[view, place["path"], place["line"]] = place.pop("text")
+        for place in _places(plan):
+            self._texts[view, place["path"], place["line"]] = place.pop("text", "")
         self._views.setdefault(json.dumps(plan), []).append(view)
 
     def restore(self, message: Json) -> None:
         """Put the lines of the job's code back into an answer that was made from a plan."""
-        value = message.get("value")
-        if isinstance(value, dict):
-            for place in _places([*value.get("loads", ()), value.get("stopped_at")]):
-                place.setdefault("text", self._texts.get((message["view"], place["path"], place["line"]), ""))
+        for place in _places(message.get("value")):
+            place.setdefault("text", self._texts.get((message["view"], place["path"], place["line"]), ""))
 
     def parcels(self, room: int, views: set[str] | None = None) -> list[Parcel]:
         """Pack the plans of these views into as few launches as `room` allows. One that is too large is left out."""
@@ -58,5 +65,12 @@ class Plans:
         return len(self._views)
 
 
-def _places(records: list[Any]) -> Iterator[Json]:
-    return (each["place"] for each in records if isinstance(each, dict) and each.get("place"))
+def _places(value: Any) -> Iterator[Json]:
+    """Yield the place of each load and import in a plan or an answer."""
+    if not isinstance(value, dict):
+        return
+    lists = [each for each in (value.get("loads"), value.get("imports")) if isinstance(each, list)]
+    for record in chain([value.get("stopped_at")], *lists):
+        match record:
+            case {"place": {"path": str(), "line": int()} as place}:
+                yield place
