@@ -92,6 +92,7 @@ def test_the_outputs_cover_what_the_real_command_creates_and_no_more(project, co
         ('OUT=$SCRATCH/run_$(date +%s)\nmkdir -p $OUT\ncp -r store "$0" $OUT\npython fti.py', "missing-script"),
         ('cp notes.txt "$SCRATCH/al\'s $$ notes"\npython absent.py', "missing-script"),
         slow("cp store/tool out/\ntool", "missing-program"),
+        slow("absent-registry login -u al\npython needs.py", "missing-package"),
         slow('cd out\ncp -r ../store "$HOME"\npython fti.py', "missing-script"),
         slow("cp store/staged.py out/\npython staged.py", "missing-script"),
         slow('mkdir -p "$RESULTS"\npython absent.py', "missing-script"),
@@ -129,6 +130,8 @@ def test_a_line_that_could_not_create_it_excuses_nothing(project, text, rule):
         slow("cat > made.py <<END\npass\nEND\npython made.py"),
         slow("python fit.py\ntouch ready\nif [ -f ready ]; then python fit.py 2; fi"),
         slow("python -m venv --without-pip $SCRATCH/env\nsource $SCRATCH/env/bin/activate\npython fit.py"),
+        "N=new\nmkdir -p $SCRATCH/$N/src\ncp store/staged.py $SCRATCH/$N/src\npython out/new/src/staged.py",
+        slow("N=new\nexport W=$SCRATCH/$N/src\nmkdir -p $W\necho > $W/made.py\npython $W/made.py"),
         slow("chmod +x locked\n./locked"),
         slow("cp fit.py needs.py\npython needs.py"),
         slow("ln -s store lib\nPYTHONPATH=$PWD/lib python needs.py"),
@@ -181,6 +184,6 @@ python absent.py
     assert "planted" not in result.stdout + result.stderr
     if form == "json":
         said = [f"{each['what']}: {each['why']}" for each in json.loads(result.stdout)["unchecked"]]
-        assert any(f"`docker` at {project.path}/job.sh:3 was not run" in each for each in said)
+        assert any(f"`mysql` at {project.path}/job.sh:4 was not run" in each for each in said)
         assert any(f"`aws` (line 1) in {project.path}/login.sh" in each for each in said)
         assert any("`mysql` (line 4)" in each and "`cat` (line 5)" in each for each in said)

@@ -39,8 +39,8 @@ def _described(script: Script, statement: Node, before: Node | None) -> Iterator
         if node == before:
             return
         if node.type == "file_redirect" and WRITES.match(script.text(node)):
-            targets = node.children_by_field_name("destination")[:1]
-            outputs = tuple(each for word in targets for each in redirected_to(paths_of(script).pattern(word)))
+            targets = paths_of(script).patterns(node.children_by_field_name("destination"))[:1]
+            outputs = tuple(each for target in targets for each in redirected_to(target))
             owner = _owner(node)
             yield Skipped(
                 program_of(script, owner), script.path, script.line(owner), "named", _placed(script, node, outputs)
@@ -86,4 +86,4 @@ def _effect(script: Script, words: list[Node]) -> Effect:
         return Effect()
     if name in ("echo", "printf"):
         return Effect()  # Most skipped lines are these, and need no patterns.
-    return effect_of([paths_of(script).pattern(word) for word in words])
+    return effect_of(paths_of(script).patterns(words))

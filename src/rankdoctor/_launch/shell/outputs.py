@@ -63,6 +63,8 @@ def effect_of(words: Sequence[str], depth: int = 0) -> Effect:
     name, arguments = name_of(words[0]), words[1:]
     if harmless.is_inquiry(name, " ".join(arguments)):
         return Effect()
+    if [*arguments[:1]] in (["login"], ["logout"]):
+        return Effect()  # As in `docker login`.
     if _PREFIXES.fullmatch(name) and depth < _MAX_WRAPPERS and (inner := _wrapped(arguments)):
         effect = effect_of(inner, depth + 1)
         if name in ("srun", "mpirun", "mpiexec") and effect.makes == "software" and harmless.makes(inner[0]) is None:

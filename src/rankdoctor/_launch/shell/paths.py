@@ -39,32 +39,54 @@ class Paths:
             if node.type == "variable_assignment":
                 self._learn(node)
             elif node.type == "command" and (words := words_of(node)) and script.text(words[0]) in ("cd", "pushd"):
-                self._enter(node, self.pattern(words[-1]) if words[1:] else "${HOME}")
+                self._enter(node, self.patterns(words)[-1] if words[1:] else "${HOME}")
+
+    def patterns(self, words: Sequence[Node]) -> list[str]:
+        """Return the pattern of each word. The grammar can cut a word in two, so parts that touch are joined."""
+        runs: list[list[Node]] = []
+        for node in words:
+            if not runs or runs[-1][-1].end_byte != node.start_byte:
+                runs.append([])
+            runs[-1] += node.children if node.type == "concatenation" else [node]
+        return [self._joined(run) for run in runs]
 
     def pattern(self, word: Node) -> str:
         """Return the pattern of all that a word could expand to."""
-        text = self._script.text(word)
-        if word.type == "raw_string":
+        return self.patterns([word])[0]
+
+    def _joined(self, parts: list[Node]) -> str:
+        pattern = ""
+        for part in parts:
+            text = self._script.text(part)
+            if text == "{":
+                return pattern + "*"  # Only what precedes a brace expansion is common to all its words.
+            if part.type in ("word", "number"):
+                is_name = self._script.between(part.start_byte - 1, part.start_byte) == "$"
+                pattern += self._unquoted(f"${text}" if is_name else text, part)
+            elif part.is_named:
+                pattern += self._part(part)
+        return pattern
+
+    def _unquoted(self, text: str, use: Node) -> str:
+        if re.match(r"~[^/]", text):
+            return "*"
+        text = re.sub(r"\[.*\]|[?{}]|\$[\d@*#$!]", "*", text)
+        text = re.sub(r"^~", "$HOME", re.sub(r"\\(.)", r"\1", text))
+        return _VARIABLE.sub(lambda variable: self._value(variable[1], use), text)
+
+    def _part(self, part: Node) -> str:
+        text = self._script.text(part)
+        if part.type == "raw_string":
             return text[1:-1]
-        if word.type in ("word", "number"):
-            text = re.sub(r"\\(.)", r"\1", re.sub(r"\[.*\]|[?{}]", "*", text))
-            return re.sub(r"^~(?=/|$)", "${HOME}", text) if not re.match(r"~[^/]", text) else "*"
-        if word.type == "string_content":
+        if part.type == "string_content":
             return text
+        if part.type in ("string", "concatenation", "command_name"):
+            return self._joined(part.children)
         if variable := _VARIABLE.fullmatch(text):
-            return self._value(variable[1] or variable[2], word)
+            return self._value(variable[1] or variable[2], part)
         if text in ("$0", "${0}") and self._script.path:
             return "*/" + posixpath.basename(self._script.path)
-        if text in ("$(pwd)", "`pwd`"):
-            return self._value("PWD", word)
-        if word.type not in ("string", "concatenation", "command_name"):
-            return "*"
-        if any(self._script.text(part) == "{" for part in word.children):
-            # Brace expansion: only the part before it is common to all its words.
-            first = next(part for part in word.children if self._script.text(part) == "{")
-            parts = [part for part in word.named_children if part.end_byte <= first.start_byte]
-            return "".join(map(self.pattern, parts)) + "*"
-        return "".join(map(self.pattern, word.named_children))
+        return self._value("PWD", part) if text in ("$(pwd)", "`pwd`") else "*"
 
     def placed(self, output: Output, command: Node) -> list[Output]:
         """Return the output, once for each directory that the command may run in."""
@@ -91,7 +113,8 @@ class Paths:
         if statement is not None and statement.type == "declaration_command":
             statement = statement.parent
         is_certain = statement is not None and statement.type == "program" and assignment.children[1].type == "="
-        if value is not None and is_certain and self._counts[name] == 1:
+        is_whole = not self._script.between(assignment.end_byte, assignment.end_byte + 1).strip(" \t\n;")
+        if value is not None and is_certain and is_whole and self._counts[name] == 1:
             pattern = self.pattern(value)
             # A value with a blank may be several words.
             if pattern != "*" and len(pattern) < _MAX_PATTERN and " " not in pattern:
