@@ -55,6 +55,7 @@ PORTABLE = [
     ". ./outer.sh; python show.py",
     ". ./guarded.sh; python show.py",
     "{ cd sub; python show.py; }",
+    "B=sub; C=$HOME/$B/; A=$C/$B-x$B.y/$B/z; export A; cd $HOME/$B/. && python show.py",
 ]
 BASH = [
     "source ./self.sh; python show.py",

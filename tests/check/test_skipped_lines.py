@@ -132,6 +132,7 @@ def test_a_line_that_could_not_create_it_excuses_nothing(project, text, rule):
         slow("python -m venv --without-pip $SCRATCH/env\nsource $SCRATCH/env/bin/activate\npython fit.py"),
         "N=new\nmkdir -p $SCRATCH/$N/src\ncp store/staged.py $SCRATCH/$N/src\npython out/new/src/staged.py",
         slow("N=new\nexport W=$SCRATCH/$N/src\nmkdir -p $W\necho > $W/made.py\npython $W/made.py"),
+        slow("python fit.py\n[[ -s $SCRATCH/model.pt ]] && python fit.py eval\ntrue"),
         slow("chmod +x locked\n./locked"),
         slow("cp fit.py needs.py\npython needs.py"),
         slow("ln -s store lib\nPYTHONPATH=$PWD/lib python needs.py"),
@@ -147,6 +148,14 @@ def test_a_healthy_job_that_needs_a_skipped_line_is_incomplete(project, text):
 
     assert (report.verdict, report.findings) == ("incomplete", [])
     assert project.run("bash", "job.sh").returncode == 0
+
+
+def test_a_path_of_several_variables_is_one_word(project):
+    report = check_script(project, "D=store\nS=$HOME/$D/staged.py\npython $HOME/$D/absent.py\npython $S")
+
+    assert [(each.rule, each.subject) for each in report.findings] == [
+        ("missing-script", f"{project.path}/store/absent.py")
+    ]
 
 
 def test_a_test_that_no_skipped_line_can_change_leaves_no_gap(project):

@@ -102,7 +102,8 @@ class Commands(Writer):
             return f"{{ {expanded}; {launch}; }}" if self._manner.expands else launch
         statement = self._script.statement(node)
         marked = self._marked(statement, "; ".join([expanded, *settings]), assigned_by(self._script, node))
-        return "; ".join([marked, "__rd_at - && :", '__rd_note traced "$__rd_log"', "\0"])
+        # As one command, so that a test before `&&` governs all of it.
+        return f'{{ {marked}; __rd_at - && :; __rd_note traced "$__rd_log"; \0; }}'
 
     def _enter(self, words: list[Node], settings: list[str]) -> str:
         """The call of a function that leads to the launch. It gets a copy of the function, with the launch in it."""

@@ -61,8 +61,7 @@ class Paths:
             if text == "{":
                 return pattern + "*"  # Only what precedes a brace expansion is common to all its words.
             if part.type in ("word", "number"):
-                is_name = self._script.between(part.start_byte - 1, part.start_byte) == "$"
-                pattern += self._unquoted(f"${text}" if is_name else text, part)
+                pattern += self._unquoted(text, part)
             elif part.is_named:
                 pattern += self._part(part)
         return pattern
@@ -113,8 +112,7 @@ class Paths:
         if statement is not None and statement.type == "declaration_command":
             statement = statement.parent
         is_certain = statement is not None and statement.type == "program" and assignment.children[1].type == "="
-        is_whole = not self._script.between(assignment.end_byte, assignment.end_byte + 1).strip(" \t\n;")
-        if value is not None and is_certain and is_whole and self._counts[name] == 1:
+        if value is not None and is_certain and self._counts[name] == 1:
             pattern = self.pattern(value)
             # A value with a blank may be several words.
             if pattern != "*" and len(pattern) < _MAX_PATTERN and " " not in pattern:

@@ -18,6 +18,7 @@ _INVISIBLE = re.compile(rb"\r|\A\xef\xbb\xbf")
 _ESCAPED_BLANK = re.compile(rb"(?<!\\)\\[ \t]")
 _BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
 _EXIT = re.compile(rb"(?m)^exit\b.*\n")
+_LATER_VARIABLE = re.compile(rb"""(?<=[^\s"=])\$(?=\w)""")
 _MAX_EXITS = 8
 _PROGRAM = re.compile(r"[\w.+-]{1,32}|\$\w+|\$\{\w+\}|[\[({!:<>&]+")
 
@@ -152,10 +153,30 @@ def _over_lines(root: Node, source: bytes) -> Iterator[Node]:
         )
 
 
+def _cut_variables(root: Node, source: bytes) -> list[int]:
+    """Find each `$` after which the grammar has ended a word, as it does at the second one of `$A/$B/c`.
+
+    With another character in its place, the variable is parsed as part of a plain word, and its text stays whole.
+    """
+    places = (found.start() for found in _LATER_VARIABLE.finditer(source))
+    nodes = ((at, root.descendant_for_byte_range(at, at + 1)) for at in places)
+    return [
+        at
+        for at, node in nodes
+        if node and node.type == "$" and node.parent and node.parent.type == "concatenation" and not node.next_sibling
+    ]
+
+
 def _parse(source: bytes) -> Node:
     """The grammar can join the lines after a long pipeline into one command; a `;` in the gap parts them."""
     while True:
         root = _parser().parse(source).root_node
+        if cuts := _cut_variables(root, source):
+            mended = bytearray(source)
+            for at in cuts:
+                mended[at] = ord("%")
+            source = bytes(mended)
+            continue
         gaps = (
             _BARE_NEWLINE.search(source, left.end_byte, right.start_byte)
             for node in _over_lines(root, source)
