@@ -94,6 +94,12 @@ def judgement(report):
     return report["verdict"], findings
 
 
+def assert_judged_alike(again, report):
+    assert judgement(again) == judgement(report)
+    assert "not judged again" not in str(again)
+    assert [each for each in again["unchecked"] if "snapshot" in each["why"] or "differently" in each["why"]] == []
+
+
 @pytest.fixture
 def here(tmp_path):
     folder = Folder(tmp_path)
@@ -112,9 +118,7 @@ def test_a_check_shows_and_stores_no_secret_and_its_snapshot_is_judged_alike(her
     assert planted_in(json.dumps(without_runnable_commands(report))) == []
     assert planted_in((here.path / "snapshot").read_text()) == []
     again = json.loads(rankdoctor("report", here.path / "snapshot", "--format", "json").stdout)
-    assert judgement(again) == judgement(report)
-    assert "not judged again" not in str(again)
-    assert [each for each in again["unchecked"] if "snapshot" in each["why"] or "differently" in each["why"]] == []
+    assert_judged_alike(again, report)
 
 
 @pytest.mark.parametrize(
@@ -207,6 +211,43 @@ def test_explain_shows_no_secret_from_a_log(tmp_path, line):
         shown = rankdoctor("explain", tmp_path / "job.log", "--format", form).stdout
         assert "__masked__" in shown
         assert planted_in(shown) == [], form
+
+
+def test_explain_shows_no_secret_from_the_job_file(tmp_path):
+    (tmp_path / "job.log").write_text("srun: error: gpu01: task 0: Segmentation fault\n")
+    (tmp_path / "job.sh").write_text(f"#!/bin/bash\nsrun ./solver {ARGUMENTS}\n")
+
+    shown = rankdoctor("explain", tmp_path / "job.log", "--job", tmp_path / "job.sh").stdout
+
+    assert "srun ./solver" in shown
+    assert planted_in(shown) == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["sbatch", "job.sh", "Zq59xPlanted"],
+        ["ssh", "gpu02", "cd", "/shared;", "mytool", "zqplanted;", "python3", "train.py", *ARGUMENTS.split()],
+        *(
+            pytest.param(command, marks=pytest.mark.thorough)
+            for command in (
+                ["sbatch", "--wrap", f"mytool zqplanted; srun python3 train.py {ARGUMENTS}"],
+                ["mpirun", "-H", "gpu01,gpu02", "-x", "OWN=Zq54xPlanted", "bash", "job.sh"],
+            )
+        ),
+    ],
+)
+def test_a_snapshot_from_a_cluster_holds_no_secret_and_is_judged_alike(slurm_cluster, command):
+    files = {"job.sh": SCRIPT, "job.env": ENV_FILE, "more.env": MORE, "train.py": 'import os\nos.environ["RANK"]\n'}
+    for name, text in files.items():
+        slurm_cluster.write(name, text.replace("python ", "python3 "))
+
+    _, report = slurm_cluster.check(*command, options=["--save", "snapshot"])
+
+    assert report["verdict"] == "fail"
+    assert planted_in(slurm_cluster.path("snapshot").read_text()) == []
+    again = json.loads(rankdoctor("report", slurm_cluster.path("snapshot"), "--format", "json").stdout)
+    assert_judged_alike(again, report)
 
 
 def test_harmless_arguments_and_those_that_a_finding_is_about_stay(here):

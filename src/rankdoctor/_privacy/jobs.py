@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from rankdoctor._privacy.scripts import Reducer
 
 
-class JobTexts:
+class JobContents:
     """The arguments and shell texts of a job. `sightings` are what its ranks saw."""
 
-    def __init__(self, job: Job, sightings: Iterable[Sighting] = ()) -> None:
+    def __init__(self, job: Job, sightings: Iterable[Sighting]) -> None:
         self.job = job
         self._views = [view for sighting in sightings for view in sighting.views]
         self.hops = [node for _, node in private.nodes_of(job) if isinstance(node, TextHop)]

@@ -19,7 +19,6 @@ from . import Env, Json, frames
 from .context import Context, Inconclusive, NoPlan
 from .secrets import MASK, is_secret
 
-SEPARATOR = "@rankdoctor-next-word@"
 _SHAPES_FILES = (
     "PATH", "HOME", "LD_", "PYTHON", "PYENV", "VIRTUAL_ENV", "CONDA_", "FLAGS_", "MPI4PY_", "GLIBC_", "NCCL_", "FI_",
     "UCX_",
@@ -37,9 +36,7 @@ def main(shell: str, request: Json, words: List[str]) -> None:
     cwd = _cwd()
     here = {"host": os.uname().nodename, "cwd": cwd}
     shown = {name: MASK if is_secret(name) else value for name, value in env.items()}
-    if request["task"] == "expand":
-        frames.send(dict(here, type="words", words=words))
-    elif request["task"] == "station":
+    if request["task"] == "station":
         frames.send(dict(here, type="station", env=shown, **_module("station").describe(request, env, cwd)))
     else:
         shape = [cwd, words[:1], sorted(pair for pair in env.items() if pair[0].startswith(_SHAPES_FILES))]

@@ -10,7 +10,7 @@ from rankdoctor._launch.job import Job
 from rankdoctor._launch.launchers.shell import ShellScript
 from rankdoctor._launch.script import Submitter
 from rankdoctor._model.station import Note, Station
-from rankdoctor._privacy.jobs import JobTexts
+from rankdoctor._privacy.jobs import JobContents
 from rankdoctor._privacy.masking import Masker
 from rankdoctor._privacy.private import nodes_of, unless_at_fault
 from rankdoctor._privacy.reports import masked
@@ -22,7 +22,7 @@ from rankdoctor._snapshot.model import Expansion, Snapshot
 
 def reduced(snapshot: Snapshot, job: Job) -> Snapshot:
     """Reduce the scripts in a snapshot, mask its credentials and the job's arguments, and filter its variables."""
-    contents = JobTexts(job, (seen.sighting for seen in snapshot.groups))
+    contents = JobContents(job, (seen.sighting for seen in snapshot.groups))
     report = snapshot.report
     snapshot = replace(snapshot, report=masked(report, shared=True))
     values = unless_at_fault(contents.values(), report.findings, report.hosts)
@@ -37,7 +37,7 @@ def reduced(snapshot: Snapshot, job: Job) -> Snapshot:
 class _Scripts(Rewriter):
     """Reduces the files and the shell text in a snapshot, and masks `arguments` where a shell has expanded them."""
 
-    def __init__(self, contents: JobTexts, arguments: set[str]) -> None:
+    def __init__(self, contents: JobContents, arguments: set[str]) -> None:
         super().__init__()
         self._contents, self._arguments = contents, arguments
         nodes = [node for _, node in nodes_of(contents.job)]

@@ -22,7 +22,7 @@ from rankdoctor._model.installed import description_of
 from rankdoctor._model.inventory import Inventory
 from rankdoctor._model.needs import Need
 from rankdoctor._model.report import Report, Unchecked, verdict_of
-from rankdoctor._privacy.jobs import JobTexts
+from rankdoctor._privacy.jobs import JobContents
 from rankdoctor._probe.secrets import MASK, is_secret
 from rankdoctor._render.hosts import excluded
 from rankdoctor._rules import rules
@@ -93,7 +93,7 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
         hosts=tuple(dict.fromkeys(sight.view.host for sight in scene.sights)),
         ranks=0 if hosts else _ranks(scene),
         checked=command,
-        private=JobTexts(scene.job).for_report(),
+        private=JobContents(scene.job, scene.sightings.values()).for_report(),
     )
     return _described(report, recorder.snapshot(scene, hosts, report, judgement), options) if recorder else report
 

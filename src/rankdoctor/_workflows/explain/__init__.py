@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Collection, Iterable
 
+from msgspec.structs import replace
+
 from rankdoctor._logs.catalog import catalog
 from rankdoctor._logs.findings import Diagnosis, diagnose
 from rankdoctor._logs.manual import manual
@@ -61,8 +63,9 @@ class Explainer:
         if findings and job:
             from rankdoctor._workflows.explain.job_line import JobFile
 
-            findings[0], more = JobFile(job).tie(findings[0], self._ignored)
-            unchecked += more
+            job_file = JobFile(job)
+            findings[0], more = job_file.tie(findings[0], self._ignored)
+            return replace(self._report(diagnosis, [*unchecked, *more]), private=tuple(job_file.private))
         return self._report(diagnosis, unchecked)
 
     def _report(self, diagnosis: Diagnosis, more: Iterable[Unchecked] = ()) -> Report:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from rankdoctor._jobfiles.source import Source, Span
 from rankdoctor._launch.job import starts_ranks
 from rankdoctor._model.own_faults import own_faults
-from rankdoctor._model.report import Finding, Unchecked
+from rankdoctor._model.report import Finding, Private, Unchecked
+from rankdoctor._privacy.private import unusual
 from rankdoctor._workflows import lint
 from rankdoctor._workflows.lint.inputs import MAX_BYTES
 
@@ -24,6 +25,8 @@ class JobFile:
         with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
             self._source = Source(path, file.read(MAX_BYTES))
         self._code = _COMMENT.sub(lambda found: " " * len(found[0]), self._source.text)
+        self.private: list[Private] = []
+        """The values from the file that `tie` has quoted, and that the report must mask."""
 
     def tie(self, finding: Finding, ignored: Collection[str]) -> tuple[Finding, list[Unchecked]]:
         linted = lint.lint([self._source.path], lint.Options(ignored=ignored))
@@ -32,10 +35,12 @@ class JobFile:
         if found := _same_fault(finding, linted.report.findings):
             place = found.location
             assert place
+            self.private += linted.report.private or ()
             line = Span(self._source, at := self._source.offset(place.line), at)
             evidence = (*finding.evidence, line.evidence(f"is at fault by `{found.rule}`: {found.title}"))
             return replace(finding, location=place, evidence=evidence, fixes=found.fixes or finding.fixes), unchecked
         for span, text in self._places(finding):
+            self.private += unusual(span.lines.text)
             evidence = (*finding.evidence, span.evidence(f"{text}: `{span.lines.text.strip()[:160]}`"))
             return replace(finding, location=finding.location or span.location, evidence=evidence), unchecked
         why = "no line in it names the cause's subject or starts a launch"
