@@ -242,7 +242,7 @@ def test_a_snapshot_from_a_cluster_holds_no_secret_and_is_judged_alike(slurm_clu
     for name, text in files.items():
         slurm_cluster.write(name, text.replace("python ", "python3 "))
 
-    _, report = slurm_cluster.check(*command, options=["--save", "snapshot"])
+    report, _ = slurm_cluster.check(*command, options=["--save", "snapshot"])
 
     assert report["verdict"] == "fail"
     assert planted_in(slurm_cluster.path("snapshot").read_text()) == []

@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rankdoctor._probe.secrets import MASK
 
-_NUMBER = (
+_NUMBER = re.compile(
     r"[-+]?(\d{1,6}|\d{1,3}0{4,}|\d{1,3}(_\d{3})+|\d{0,6}\.\d{1,10}|\d\.)([eE][-+]?\d{1,2})?(?i:[kmgt]i?b?|[sh%])?"
 )
-_NUMBERS = re.compile(rf"[\[(]?{_NUMBER}([,:x ] ?{_NUMBER})*[\])]?")
 _EXTENSIONS = (
     "bash|bin|cfg|ckpt|conf|csv|dat|env|exe|gz|h5|in|ini|inp|json|jsonl|log|nc|npy|npz|out|parquet|pem|pkl|pt|pth|py"
     "|safetensors|sbatch|sh|sif|slurm|sqsh|tar|tgz|toml|tpr|tsv|txt|whl|xml|yaml|yml|zip|so[.\\d]*"
@@ -43,7 +42,8 @@ def is_harmless(value: str) -> bool:
     """Tell whether a value is a number, a path, a common word of the field, or only punctuation."""
     if value.lower() in _COMMON_WORDS or value == MASK or value.startswith("__rankdoctor"):
         return True
-    return bool(_NUMBERS.fullmatch(value) or _PATH.fullmatch(value) or not re.search(r"\w", value))
+    is_numbers = all(map(_NUMBER.fullmatch, re.split("[,:x ] ?", value.strip("[]()"))))
+    return bool(is_numbers or _PATH.fullmatch(value) or not re.search(r"\w", value))
 
 
 def is_ordinary(value: str) -> bool:

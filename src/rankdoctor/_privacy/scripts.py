@@ -26,6 +26,7 @@ from rankdoctor._probe.secrets import MASK
 
 _DIRECTIVE = re.compile(r"#(SBATCH|SLURM|PBS|BSUB|PJM|COBALT|FLUX|flux:|\$ -)|# ?rankdoctor:|# /// script")
 _REMARK = re.compile(r"""[ \t]+#[^"'\r]*(?=\r?$)""")
+_MORE_ON_LINE = re.compile(rb"[ \t]*\S")
 _NAMES_PLACES = ("cd", "pushd", "source", ".", "module", "ml", "conda", "mamba", "micromamba", "spack")
 _REPLAYED = ("cd", "pushd", "source", ".", "exit", "set", "let", *READERS)
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
@@ -220,7 +221,7 @@ def _without(script: Script, start: int, end: int) -> Change:
     continuations = " \\\n" * len(earlier)
     if last.endswith("\r"):
         return start, end, f"{continuations} \r"
-    is_followed = script.between(end, None).partition("\n")[0].strip()
+    is_followed = _MORE_ON_LINE.match(script.source, end)
     return start, end, continuations + (" " * len(last) if is_followed else "")
 
 
