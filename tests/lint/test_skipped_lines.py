@@ -19,6 +19,9 @@ from tests.lint.test_image_rules import pod
         ("cd /opt/src; mpicc -DKEY=planted -o bench bench.c; ./bench", "incomplete"),
         ("ln -s /opt/nccl/lib/libnccl.so.2 /usr/lib/; /opt/bench/all_reduce", "incomplete"),
         ("git clone https://al:planted@git.invalid/a/src.git /opt/src; bash /opt/src/run.sh", "incomplete"),
+        ("ln -s /mnt/mpi/bin/mpirun /tmp/; /opt/mpi/bin/mpirun fused", "fail"),
+        ("tar xf /mpi.tar -C /opt/mpi; /opt/mpi/bin/mpirun fused", "incomplete"),
+        ("cp /mnt/numactl /usr/bin/; numactl -N 0 fused", "incomplete"),
         ("cp /etc/hosts /tmp/hosts; fused", "pass"),
     ],
 )

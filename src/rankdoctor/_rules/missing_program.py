@@ -21,9 +21,10 @@ from dataclasses import replace
 
 from rankdoctor._launch.words import name_of
 from rankdoctor._model.needs import Programs, Startup
-from rankdoctor._model.report import Evidence, Finding, Fix
+from rankdoctor._model.report import Evidence, Finding, Fix, Unchecked
 from rankdoctor._model.skipped import Thing
 from rankdoctor._model.station import Executable
+from rankdoctor._model.views import Rank, View
 from rankdoctor._rules._amend import extended, prefixed
 from rankdoctor._rules._choice import choose, named_by_user, program_candidate
 from rankdoctor._rules._folders import displaced, elsewhere, lacks_relative_file
@@ -57,7 +58,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             yield sight.passed("the program")
 
 
-def _launchers(scene: Scene) -> Iterator[Finding]:
+def _launchers(scene: Scene) -> Iterator[Finding | Unchecked]:
     """In a job file, no launch shows that a launcher is missing, so its image is asked."""
     model = scene.model
     for group in scene.job.groups if model else ():
@@ -66,17 +67,17 @@ def _launchers(scene: Scene) -> Iterator[Finding]:
             ground, word = model.ground(group.path[:at]), hop.words[0]
             seen = model.describe(ground, word)
             thing: Thing = "file" if "/" in word else "software"
-            if (
-                ground.image
-                and seen
-                and seen.kind == "absent"
-                and not scene.doubt(replace(group, path=group.path[:at]), thing, word)
-            ):
-                files = ground.image.files
-                named = [each for each in files.named(name_of(word)) if files.isfile(each)]
-                copies = list({files.realpath(each): each for each in reversed(named)}.values())[::-1]
-                yield scene.placed(_in_image(word, copies), group, "")
-                break
+            if not (ground.image and seen and seen.kind == "absent"):
+                continue
+            start = View("", "modelled", ground.cwd, dict(ground.env.values), [Rank(None, {})])
+            if why := scene.doubt(replace(group, path=group.path[:at]), thing, word, start):
+                yield Unchecked(f"`{word}`, which was not found", why, required=True)
+                continue
+            files = ground.image.files
+            named = [each for each in files.named(name_of(word)) if files.isfile(each)]
+            copies = list({files.realpath(each): each for each in reversed(named)}.values())[::-1]
+            yield scene.placed(_in_image(word, copies), group, "")
+            break
 
 
 def _in_image(word: str, copies: list[str]) -> Finding:
