@@ -154,6 +154,12 @@ def test_a_launcher_is_given_only_the_credentials_that_a_later_one_logs_in_with(
     ]  # fmt: skip
 
 
+def test_a_launch_keeps_its_size_when_a_long_value_is_withheld():
+    (setting,) = less_credentials([f"BIG={TOKEN * 400}"], [], is_last=True)
+
+    assert TOKEN not in setting and len(setting) == len(f"BIG={TOKEN * 400}")
+
+
 def renamed(*texts, hosts=("gpu01", "gpu02"), user="alice", home="/lustre/people/alice"):
     anonymizer = Anonymizer(hosts, {"USER": user, "HOME": home})
     anonymizer.learn(list(texts))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from rankdoctor._data.variables import is_allowed
 from rankdoctor._launch.arguments import is_ordinary
 from rankdoctor._launch.credentials import holds_secret, withheld
-from rankdoctor._launch.shell.withholding import may_read_any_variable, variables_read
+from rankdoctor._launch.shell.withholding import may_read_any_variable, padded, variables_read
 from rankdoctor._probe.secrets import MASK
 
 Argv = list[str]
@@ -95,12 +95,17 @@ def less_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
         text = " ".join(inner)
         return name not in variables_read(text) and not may_read_any_variable(text)
 
+    def masked_setting(setting: re.Match[str]) -> str:
+        name, value = setting.groups()
+        return f"{name}={padded(MASK, value)}" if is_withheld(name, value) else setting[0]
+
     own, result = set(words) - set(inner), []
     for flag, before, word in zip(["", "", *words], ["", *words], words, strict=False):
         safe = word
         if word in own and " " not in word:
-            safe = _SETTING.sub(lambda found: f"{found[1]}={MASK}" if is_withheld(*found.groups()) else found[0], word)
-            safe = MASK if flag in ("-env", "-genv") and before.isidentifier() and is_withheld(before, word) else safe
+            safe = _SETTING.sub(masked_setting, word)
+            if flag in ("-env", "-genv") and before.isidentifier() and is_withheld(before, word):
+                safe = padded(MASK, word)
         result.append(word if safe == word else safe)
     return result
 

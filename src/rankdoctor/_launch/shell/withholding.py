@@ -5,6 +5,7 @@ import re
 from rankdoctor._launch.arguments import unusual_tokens
 from rankdoctor._model.station import UNKNOWN
 
+_LONG_VALUE = 256
 _READ = re.compile(r"\$\{?#?(\w+)|\(\(([^()]*)\)\)|\bprintenv +(\w+)")
 _READS_ANY = re.compile(r"\$\{!\w+[}:-]|\bprintenv *[|)`]")
 _PIECE = re.compile(r"(?s)\\.|`[^`]*`|\$[({]|\$\w+|[(){}]|(?P<literal>\w[\w./@:+-]*)")
@@ -26,6 +27,11 @@ def reads_arguments(text: str) -> bool:
     return re.search(r"\$\{?!?[\d@*]|getopts|\bfor \w+;|__rd_source", text) is not None
 
 
+def padded(marker: str, value: str) -> str:
+    """Make a marker as long as the long value that it replaces. Some launchers fail only on a large environment."""
+    return marker.ljust(len(value), "_") if len(value) >= _LONG_VALUE else marker
+
+
 def without_passwords(text: str) -> str:
     """Put the marker of an unknown value in the place of whatever looks like a password in shell words.
 
@@ -35,7 +41,7 @@ def without_passwords(text: str) -> str:
         return text
     for token in reversed(list(unusual_tokens(text))):
         if not text[: token.start()].endswith(("$", "${", "\\")):
-            text = text[: token.start()] + UNKNOWN + text[token.end() :]
+            text = text[: token.start()] + padded(UNKNOWN, token[0]) + text[token.end() :]
     return text
 
 
