@@ -55,7 +55,7 @@ lock: $(BIN)/pip
 
 schema: .venv/.runtime
 	$(BIN)/python -m tests.support.reference >docs/rules.md
-	$(BIN)/python -c 'from rankdoctor._render.json import schema; print(schema(), end="")' >src/rankdoctor/report.schema.json
+	$(BIN)/python -c 'from rankdoctor.render.json import schema; print(schema(), end="")' >src/rankdoctor/report.schema.json
 
 clean:
 	rm -rf .venv .build $(EXAMPLE)/lib

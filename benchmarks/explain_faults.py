@@ -8,9 +8,9 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from rankdoctor._workflows.explain import Explainer
+from rankdoctor.commands.explain import Explainer
 from tests.cluster.boot import running_cluster
-from tests.explain import faults
+from tests.logs import faults
 
 
 def outcome(case, log):

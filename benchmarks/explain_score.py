@@ -12,7 +12,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from rankdoctor._workflows.explain import Explainer
+from rankdoctor.commands.explain import Explainer
 
 
 def judge(case):

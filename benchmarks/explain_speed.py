@@ -18,7 +18,7 @@ import tempfile
 from pathlib import Path
 
 import rankdoctor
-from rankdoctor._logs.catalog import catalog
+from rankdoctor.logs.catalog import catalog
 
 MB = 1_000_000
 PATIENCE = 30

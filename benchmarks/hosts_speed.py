@@ -27,7 +27,7 @@ def main():
         cluster.kill_sshd(DEAD)
         # The hosts' `rankdoctor` starts the only Python there that has ClusterShell.
         launcher = cluster.must('cat "$(command -v rankdoctor)"')
-        cluster.write("clush", launcher.replace("rankdoctor._cli", "ClusterShell.CLI.Clush"), mode=0o755)
+        cluster.write("clush", launcher.replace("rankdoctor.cli", "ClusterShell.CLI.Clush"), mode=0o755)
         checks, peers = [], []
         for _ in range(ROUNDS):
             seconds, result = timed(cluster, ["rankdoctor", "check", "--format", "json", "--hosts", HOSTS])

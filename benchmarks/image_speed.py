@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.support import images
 from tests.support.envs import ROOT
 
-READ = "import sys; from rankdoctor._images import open_image; open_image(sys.argv[1])"
+READ = "import sys; from rankdoctor.images import open_image; open_image(sys.argv[1])"
 FIRST, AGAIN, MEMORY = 0.5, 0.05, 500
 
 

@@ -17,11 +17,11 @@ import zlib
 from base64 import b64decode, b64encode
 from pathlib import Path
 
-from rankdoctor._gather.inbox import Inbox
-from rankdoctor._gather.session import Session
-from rankdoctor._model.views import Ran
-from rankdoctor._render.text import to_text
-from rankdoctor._workflows import check as workflow
+from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.session import Session
+from rankdoctor.commands import check as workflow
+from rankdoctor.model.views import Ran
+from rankdoctor.render.text import to_text
 from tests.support import envs
 
 RANKS_PER_HOST = 8

@@ -14,9 +14,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tests.loader.agreement import compare_installed, dynamic_programs
-from tests.loader.layouts import compare_layout
-from tests.loader.workshop import NATIVE, Toolchain, Workshop
+from tests.probe.loader.agreement import compare_installed, dynamic_programs
+from tests.probe.loader.layouts import compare_layout
+from tests.probe.loader.workshop import NATIVE, Toolchain, Workshop
 
 
 def compare_layouts(options):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.require import in_ci
 
-pytest_plugins = ["tests.cluster.fixtures"]
+pytest_plugins = ["tests.cluster.fixtures", "tests.support.local", "tests.support.lint_fixtures"]
 
 
 def pytest_configure():

@@ -1,5 +1,5 @@
 """`python -m rankdoctor`."""
 
-from rankdoctor._cli import main
+from rankdoctor.cli import main
 
 main()

@@ -5,13 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.acceptance import scenarios
-from tests.acceptance.expect import (
-    assert_diagnosed,
-    assert_finding,
-    assert_healthy,
-    assert_mentions,
-    assert_works,
-)
+from tests.acceptance.expect import assert_diagnosed, assert_finding, assert_healthy, assert_mentions, assert_works
 from tests.acceptance.job import Job, started
 from tests.acceptance.launchers import BOTH, mpich
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rankdoctor._launch.foreign import foreign_to
+from rankdoctor.launch.mpi.foreign_options import foreign_to
 from tests.acceptance.expect import assert_fails, assert_finding, assert_works
 from tests.acceptance.job import Job, Report, started
 from tests.support import require

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from tests.acceptance import scenarios
-from tests.containers.conftest import desk, engine, podman, skeleton  # noqa: F401
 from tests.docs.pages import commands
+from tests.launch.containers.conftest import desk, engine, podman, skeleton  # noqa: F401
 from tests.support.envs import env_path
 
 EXAMPLES = commands("docs/containers.md")

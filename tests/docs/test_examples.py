@@ -9,7 +9,7 @@ import pytest
 from tests.acceptance import scenarios
 from tests.cluster.hosts import wait_until
 from tests.docs.pages import CHECKOUT, PAGES, commands
-from tests.lint import efa_image
+from tests.rules.images import efa_image
 from tests.support import images, require
 
 # test_containers.py starts real engines on images of its own, and tests/cluster starts clusters by hand.
@@ -78,7 +78,7 @@ def furnish(cluster):
     cluster.write(
         "/home/alice/.config/clustershell/groups.conf", "[Main]\ndefault: site\n[site]\nmap: echo gpu[01-02]\n"
     )
-    log = (CHECKOUT / "tests/explain/recorded/srun-torchrun_exception_1.log").read_text()
+    log = (CHECKOUT / "tests/logs/recorded/srun-torchrun_exception_1.log").read_text()
     for name in ("slurm-4711.out", "slurm-1234.out", "logs/job.log"):
         cluster.write(name, log)
     cluster.write("slurm-1234.err", "srun: error: gpu01: task 0: Exited with exit code 1\n")

@@ -5,7 +5,7 @@ import re
 import click
 import pytest
 
-from rankdoctor._cli._group import _rankdoctor
+from rankdoctor.cli.group import _rankdoctor
 from tests.docs.pages import CHECKOUT, PAGES, prose
 from tests.support import reference
 

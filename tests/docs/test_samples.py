@@ -36,7 +36,7 @@ def test_the_tree_of_libraries(cluster):
 
 
 def test_the_silent_rank(tmp_path):
-    shutil.copy(CHECKOUT / "tests/explain/recorded/torchrun_hang_2.log", tmp_path / "job.log")
+    shutil.copy(CHECKOUT / "tests/logs/recorded/torchrun_hang_2.log", tmp_path / "job.log")
 
     command = [sys.executable, "-m", "rankdoctor", "explain", "job.log"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

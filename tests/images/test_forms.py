@@ -10,9 +10,9 @@ import tarfile
 
 import pytest
 
-from rankdoctor._images import ImageError, on_disk, open_image
-from rankdoctor._model.station import UNKNOWN
-from rankdoctor._probe.loader import read_elf
+from rankdoctor.images import ImageError, on_disk, open_image
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.probe.loader import read_elf
 from tests.images.roots import SETTINGS, archive, layout_of, listing, text, write
 from tests.support import images, require
 

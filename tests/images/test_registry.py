@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from rankdoctor._images import ImageError, open_image, registry
-from rankdoctor._images.reference import DOCKER_HUB, parse, same_registry
+from rankdoctor.images import ImageError, open_image, registry
+from rankdoctor.images.reference import DOCKER_HUB, parse, same_registry
 from tests.images.roots import SETTINGS, archive, layout_of, listing, text, write
 from tests.support import images
 

@@ -11,7 +11,7 @@ import tarfile
 
 import pytest
 
-from rankdoctor._images import ImageError, NotKept, open_image
+from rankdoctor.images import ImageError, NotKept, open_image
 from tests.images.roots import archive, layout_of, listing, text
 from tests.support import images, require
 

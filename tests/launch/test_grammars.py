@@ -7,11 +7,11 @@ from importlib.resources import files
 
 import pytest
 
-from rankdoctor._launch.grammar import UsageError, grammar
+from rankdoctor.launch.grammar import UsageError, grammar
 from tests.support import require
 from tests.support.envs import env_path
 
-TABLES = sorted(path.name.removesuffix(".toml") for path in (files("rankdoctor._data") / "launchers").iterdir())
+TABLES = sorted(path.name.removesuffix(".toml") for path in (files("rankdoctor.data") / "launchers").iterdir())
 LAUNCHERS = ["srun", "openmpi4", "openmpi5", "mpich", "intelmpi"]
 
 

@@ -3,7 +3,7 @@
 import json
 
 from tests.acceptance.job import VERDICTS
-from tests.reports.support import rankdoctor
+from tests.snapshot.support import rankdoctor
 
 FORMATS = ["json", "json", "text", "text", "markdown", "sarif", "html"]
 

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.check.conftest import here  # noqa: F401
 from tests.robustness.properties import Property
 
 

@@ -4,20 +4,20 @@ import base64
 import json
 import zlib
 
-from rankdoctor._gather.inbox import Inbox
-from rankdoctor._gather.plans import Analysis
-from rankdoctor._gather.session import Session
-from rankdoctor._launch.hop import spell_probe
-from rankdoctor._model.needs import Basics
-from rankdoctor._model.station import Executable, MpiLauncher, Station
-from rankdoctor._model.views import Ran
+from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.plans import Analysis
+from rankdoctor.collect.live.session import Session
+from rankdoctor.launch.launcher import spell_probe
+from rankdoctor.model.launcher_env import Executable, MpiLauncher, Station
+from rankdoctor.model.questions import Basics
+from rankdoctor.model.views import Ran
 
 MPI_KINDS = {"mpirun": "openmpi4", "prterun": "openmpi5", "mpiexec": "mpich", "mpiexec.hydra": "intelmpi"}
 
 
 def use(monkeypatch, kind, **attributes):
     """Make the next checks use a session of this kind."""
-    monkeypatch.setattr("rankdoctor._workflows.check.Session", type(kind.__name__, (kind,), attributes))
+    monkeypatch.setattr("rankdoctor.commands.check.Session", type(kind.__name__, (kind,), attributes))
 
 
 class Imagined(Session):

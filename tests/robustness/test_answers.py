@@ -6,13 +6,13 @@ import os
 
 import pytest
 
-from rankdoctor._gather.inbox import Inbox
-from rankdoctor._gather.session import Session
-from rankdoctor._snapshot import file
-from tests.check.local import Folder
-from tests.reports.support import rankdoctor
+from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.session import Session
+from rankdoctor.snapshot import file
 from tests.robustness import mutations, sessions
 from tests.robustness.commands import FORMATS, answered
+from tests.snapshot.support import rankdoctor
+from tests.support.local import Folder
 
 SCRIPT = 'import ctypes, os\n\nos.environ["RANK"]\nctypes.CDLL("libkernels.so.1")\nimport absent\n'
 COMMAND = ["env", "MASTER_PORT=29500", "sh", "-c", "cd . && python train.py"]

@@ -4,9 +4,11 @@ import subprocess
 
 import pytest
 
-from rankdoctor._probe import mpi, mpi_builds, nccl
-from rankdoctor._probe.loader import HOST, ElfError, cache, read_elf
-from tests.loader.conftest import shop, tools  # noqa: F401
+from rankdoctor.probe.gpu import nccl
+from rankdoctor.probe.loader import HOST, ElfError, cache, read_elf
+from rankdoctor.probe.mpi import builds
+from rankdoctor.probe.mpi import identify as mpi
+from tests.probe.loader.conftest import shop, tools  # noqa: F401
 from tests.robustness import mutations
 from tests.robustness.commands import answered
 from tests.support import require
@@ -27,7 +29,7 @@ def test_a_mutated_elf_file_is_judged_or_refused(for_all, shop, damaged):  # noq
         HOST.parsed.clear()
         mpi.describe(str(path)), mpi.launcher(str(path)), nccl.identify(HOST, [str(path)], None)
         try:
-            mpi_builds.build_id(read_elf(str(path)))
+            builds.build_id(read_elf(str(path)))
         except ElfError as error:
             assert str(error).startswith(("it ", "its "))
         return answered("libs", "json" if len(data) % 2 else "text", program)

@@ -7,14 +7,14 @@ import pytest
 
 WITH_A_BROKEN_RULE = """\
 import importlib, sys
-from rankdoctor._cli import main
+from rankdoctor.cli import main
 
 def judge(scene):
     yield from ()
     raise KeyError("planted")
 
 for name in ("low_memlock", "unawaited_launch"):
-    importlib.import_module(f"rankdoctor._rules.{name}").judge = judge
+    importlib.import_module(f"rankdoctor.engine.discovery.{name}").judge = judge
 main()
 """
 

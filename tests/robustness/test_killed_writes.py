@@ -6,13 +6,13 @@ from signal import SIGHUP, SIGINT, SIGKILL, SIGTERM
 
 import pytest
 
-from rankdoctor._disk import replacing
+from rankdoctor.text.atomic_write import replacing
 from tests.robustness.job_files import MPI_JOB
 from tests.support import images
 
 KILLED = """\
 import os, sys
-from rankdoctor._cli import main
+from rankdoctor.cli import main
 
 number = int(sys.argv.pop(1))
 sys.addaudithook(lambda event, _: event in ("os.link", "os.rename") and os.kill(os.getpid(), number))

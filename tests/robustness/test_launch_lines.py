@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from rankdoctor._launch.grammar import grammar
+from rankdoctor.launch.grammar import grammar
 from tests.robustness import job_files, mutations, sessions
 from tests.robustness.commands import FORMATS, answered
 
@@ -65,7 +65,7 @@ def mutated(chance, table):
 
 @pytest.mark.parametrize("table", LINES)
 def test_a_mutated_launch_is_judged_or_refused(for_all, monkeypatch, table):
-    monkeypatch.setattr("rankdoctor._gather.session.Child", None)
+    monkeypatch.setattr("rankdoctor.collect.live.session.Child", None)
 
     def holds(case):
         form, words, env, files, answers = case
@@ -80,7 +80,7 @@ def test_a_mutated_launch_is_judged_or_refused(for_all, monkeypatch, table):
 
 @pytest.mark.parametrize("name", ["job.sh", "job.sbatch"])
 def test_a_mutated_script_is_replayed_or_refused(for_all, monkeypatch, name):
-    monkeypatch.setattr("rankdoctor._gather.session.Child", None)
+    monkeypatch.setattr("rankdoctor.collect.live.session.Child", None)
 
     def holds(text):
         with monkeypatch.context() as patch:
@@ -95,7 +95,7 @@ def test_a_mutated_script_is_replayed_or_refused(for_all, monkeypatch, name):
 @pytest.mark.parametrize("launcher", ["srun", "sbatch"])
 @pytest.mark.parametrize("option", ["--ntasks=", "--nodes=", "--mem=", "--gres=gpu:", "--time="])
 def test_a_number_with_more_digits_than_python_converts(monkeypatch, launcher, option):
-    monkeypatch.setattr("rankdoctor._gather.session.Child", None)
+    monkeypatch.setattr("rankdoctor.collect.live.session.Child", None)
     sessions.use(monkeypatch, sessions.Imagined, env={"PATH": "/usr/bin"}, files={}, answers=True)
     rest = ["solver"] if launcher == "srun" else ["--array=" + "9" * 5000, "--wrap=srun solver"]
 
@@ -107,7 +107,7 @@ def test_a_number_with_more_digits_than_python_converts(monkeypatch, launcher, o
     ["mpiexec -n 2 -hosts a,b{} solver", "horovodrun -np 2 -H a:{} python a.py", "deepspeed --hostfile hosts a.py"],
 )
 def test_so_in_a_list_of_hosts(monkeypatch, line):
-    monkeypatch.setattr("rankdoctor._gather.session.Child", None)
+    monkeypatch.setattr("rankdoctor.collect.live.session.Child", None)
     digits = "9" * 5000
     sessions.use(
         monkeypatch, sessions.Imagined, env={"PATH": "/a"}, files={"hosts": f"a slots={digits}"}, answers=False

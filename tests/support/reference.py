@@ -1,6 +1,6 @@
 """Prints docs/rules.md, the rule reference, from the rules' own manual pages."""
 
-from rankdoctor._rules import rules
+from rankdoctor.engine.discovery import rules
 
 _COMMANDS = {"ranks": "check", "files": "lint", "both": "check, lint"}
 _HEAD = """\

@@ -1,1 +1,0 @@
-"""Tries fixes, by repeating the check with them."""

@@ -1,1 +1,0 @@
-"""What the launchers written in Python share. In a check, shell stand-ins start their ranks."""

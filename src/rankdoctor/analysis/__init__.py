@@ -1,0 +1,1 @@
+"""What several rules work out from the same facts, by subject."""

@@ -1,0 +1,1 @@
+"""Chooses among the installed builds of a library, program or package."""

@@ -1,0 +1,1 @@
+"""A job's use of GPUs, and what its driver answers."""

@@ -1,0 +1,232 @@
+"""What the CUDA rules share: how far a job depends on a GPU, and the questions that they put to its host."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from posixpath import basename
+from typing import Literal
+
+from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call, taken_by
+from rankdoctor.data.cuda import cuda
+from rankdoctor.engine.context import Ask, Scene, Sight
+from rankdoctor.model.cuda import AskDriver, Code, DeviceCode, Driver, Release, Releases, Version
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.loads import Library, Load
+from rankdoctor.model.python import GpuUse
+from rankdoctor.model.report import Evidence, Severity
+from rankdoctor.model.views import Rank
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+UNREAD_VERSION = "one of the two versions could not be read"
+_MOST_FILES = 150
+
+Reliance = Literal["certain", "machine", "maybe", "cpu"]
+"""certain: the job fails without a GPU. machine: the program does nothing, so the host is what is being checked.
+maybe: it has CUDA libraries. cpu: it has none, or is kept off the GPU."""
+
+
+class GpuJob:
+    """One View's job, as far as GPUs go."""
+
+    def __init__(self, sight: Sight) -> None:
+        self.sight, self.facts = sight, sight.view.facts
+        self.libcuda = self.facts.cuda_paths.get("libcuda.so.1")
+        self.uses = self.facts.python.gpu_uses if self.facts.python else ()
+        loaded = [(load, each) for load in self.facts.loads for each in load.libraries]
+        self.loaded = sorted(loaded, key=lambda pair: pair[0].when in ("optional", "unreached"))
+
+    def library(self, pattern: str) -> tuple[Load, Library] | None:
+        """The first loaded library whose file name matches."""
+        matches = re.compile(pattern).match
+        return next((pair for pair in self.loaded if matches(pair[1].path.rpartition("/")[2])), None)
+
+    @cached_property
+    def cudart(self) -> tuple[Load, Library] | None:
+        return self.library(r"libcudart[.-]")
+
+    @cached_property
+    def framework(self) -> tuple[Load, Library] | None:
+        """A library of a GPU build that records which CUDA it was built for."""
+        tensorflow = any(load.framework == "tensorflow" and load.when == "gpu" for load in self.facts.loads)
+        return self.library(r"libtorch_cuda\.so" + "|libtensorflow_framework" * tensorflow)
+
+    @cached_property
+    def links_cuda(self) -> bool:
+        late = any(load.when == "gpu" for load in self.facts.loads)
+        return bool(late or self.cudart or self.library(r"libcuda\.so"))
+
+    @property
+    def has_cuda(self) -> bool:
+        """A static runtime shows only in the second round, by its device code."""
+        return self.links_cuda or bool(self.code)
+
+    @cached_property
+    def own_files(self) -> list[str]:
+        """The native program, and the libraries that the job's own code always opens."""
+        loads = [load for load in self.facts.loads if load.when == "always" and not load.framework]
+        if not self.facts.python:
+            return [load.target for load in loads]
+        return [each.path for load in loads if load.place for each in load.libraries if each.name == load.target]
+
+    @cached_property
+    def call(self) -> GroupCall | None:
+        return group_call(self.sight.view, self.env)
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        return self.sight.view.env_of(self.sight.view.ranks[0])
+
+    @cached_property
+    def demand(self) -> Evidence | None:
+        """The line of Python that fails without a GPU."""
+        if use := next((each for each in self.uses if each.kind == "uses" and self.reaches(each, self.env)), None):
+            return self.sight.evidence(f"uses a GPU: `{use.place.text.strip()}`", use.place)
+        if self.call and self.call.certain and self.call.call.backends == ("nccl",):
+            return self.sight.evidence("starts NCCL, which needs a GPU", self.call.call.place)
+        return None
+
+    @staticmethod
+    def reaches(use: GpuUse, env: dict[str, str]) -> bool:
+        return bool(taken_by(use.ways, env))
+
+    @cached_property
+    def is_kept_off(self) -> bool:
+        hidden = all(mask is not None and not entries(mask) for mask in self.masks)
+        gloo = self.call is not None and self.call.call.backends == ("gloo",) and not self.uses
+        return not self.demand and (hidden or gloo or self.env.get("JAX_PLATFORMS") == "cpu")
+
+    @cached_property
+    def reliance(self) -> Reliance:
+        if self.demand and self.has_cuda:
+            return "certain"
+        if self.is_kept_off:
+            return "cpu"
+        links = (each for _, each in self.loaded if each.needed_by in self.own_files or each.path in self.own_files)
+        if self.code.keys() & self.own_files or any(re.match(r"libcuda(rt)?\.so", basename(e.name)) for e in links):
+            return "certain"
+        imports_cuda = self.has_cuda and any(load.framework and load.when == "always" for load in self.facts.loads)
+        nothing = self.sight.group.program.words[-1:] in ([], ["pass"], ["true"]) and not self.sight.group.numbering
+        return "machine" if self.sight.is_idle and (nothing or imports_cuda) else "maybe" if self.has_cuda else "cpu"
+
+    @property
+    def severity(self) -> Severity:
+        """The harm of having no driver that works."""
+        return "error" if self.reliance in ("certain", "machine") else "warning"
+
+    @property
+    def stake(self) -> list[Evidence]:
+        if self.reliance == "maybe":
+            return [self.sight.evidence("the job may not need a GPU, or may fall back to the CPU")]
+        if self.reliance == "machine":
+            return [self.sight.evidence("the command does no work of its own, so the machine is what is judged")]
+        return [self.demand] if self.demand else []
+
+    def mask(self, rank: Rank) -> str | None:
+        """The rank's CUDA_VISIBLE_DEVICES, once the job's code has set it."""
+        own = self.facts.python.sets_visible if self.facts.python else False
+        if own is not False:
+            return UNKNOWN if own is True else own
+        if self.is_prepared_unseen:
+            return UNKNOWN
+        return rank.own.get(VISIBLE, self.sight.view.env.get(VISIBLE))
+
+    @cached_property
+    def is_prepared_unseen(self) -> bool:
+        """The launch runs something that a check leaves out and that may set variables, such as a task prolog."""
+        return any("variable" in each.makes for hop in self.sight.group.hops for each in hop.omits)
+
+    @cached_property
+    def masks(self) -> set[str | None]:
+        return set(map(self.mask, self.sight.view.ranks))
+
+    @cached_property
+    def visible(self) -> str | None:
+        """One mask for all the ranks, since one of them asks the driver for all."""
+        known = [mask for mask in self.masks if mask is not None and UNKNOWN not in mask]
+        if len(known) < len(self.masks):
+            return None
+        if len(known) == 1:
+            return known[0]
+        # The driver stops at the first entry that it lacks. So low indices lead, and UUIDs are not joined at all:
+        # a cgroup may keep the rank that asks from the devices of the others.
+        union = {each for mask in known for each in entries(mask)}
+        return ",".join(sorted(union, key=int)) if all(map(str.isdecimal, union)) else None
+
+    @cached_property
+    def code_need(self) -> DeviceCode:
+        vendor = re.compile(cuda().vendor.pattern).match
+        paths = (each.path for load, each in self.loaded if load.kind != "program" or not self.facts.python)
+        others = [path for path in paths if not vendor(basename(path)) and "/lib-dynload/" not in path]
+        return DeviceCode(tuple(dict.fromkeys([*self.own_files, *others]))[:_MOST_FILES])
+
+    @cached_property
+    def code(self) -> dict[str, Code]:
+        return (self.sight.view.answer(self.code_need) or {}) if self.libcuda else {}
+
+    @cached_property
+    def releases_need(self) -> Releases:
+        found = (self.cudart, self.framework, self.library(r"libcudnn\.so"))
+        return Releases(tuple(pair[1].path for pair in found if pair))
+
+    def release(self, pair: tuple[Load, Library] | None) -> Release:
+        return (self.sight.view.answer(self.releases_need) or {}).get(pair[1].path if pair else "", Release())
+
+    @cached_property
+    def driver(self) -> Driver | None:
+        """The driver's answer, where the job may use it."""
+        if not self.libcuda or self.reliance == "cpu":
+            return None
+        return self.sight.view.answer(self.driver_need)
+
+    @cached_property
+    def driver_need(self) -> AskDriver:
+        only_for = () if self.links_cuda or self.sight.is_idle else self.code_need.paths
+        return AskDriver(self.libcuda or "", self.visible, only_for)
+
+    def asks(self) -> list[Ask]:
+        """The second round, which only a host with a driver's library gets."""
+        if not self.libcuda or not (self.links_cuda or self.sight.is_idle or self.own_files) or self.is_kept_off:
+            return []
+        return self.sight.pending(self.code_need, self.releases_need, self.driver_need)
+
+
+def gpu_jobs(scene: Scene) -> list[GpuJob]:
+    return scene.shared(_gpu_jobs)
+
+
+def _gpu_jobs(scene: Scene) -> list[GpuJob]:
+    return [GpuJob(sight) for sight in scene.sights]
+
+
+def on_hardware(scene: Scene) -> list[GpuJob]:
+    """The jobs that were seen on the hosts where they would run."""
+    return [job for job in gpu_jobs(scene) if not job.sight.group.modelled]
+
+
+def drivers(scene: Scene) -> Iterator[tuple[GpuJob, Driver]]:
+    """Each driver that has answered. The rule `failed-driver` asks them."""
+    return ((job, job.driver) for job in on_hardware(scene) if job.driver and job.driver.result is not None)
+
+
+def entries(mask: str) -> list[str]:
+    """The devices that a mask names, up to the first entry that is none.
+
+    An index is read as by `strtoul`, so `01` and `1gpu` are 1: see `_parse_visible_devices` in torch/cuda.
+    """
+    names = []
+    for name in map(str.strip, mask.split(",")):
+        if name.startswith(("GPU-", "MIG-")) or UNKNOWN in name:
+            names.append(name)
+        elif index := re.match(r"\+?0*([0-9]{1,9})", name):
+            names.append(index[1])
+        else:
+            break
+    return names
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,1 @@
+"""What the rules on job files share: their text, paths and interfaces."""

@@ -1,0 +1,34 @@
+"""Which of a launcher's options a mistyped word was meant to be."""
+
+from difflib import get_close_matches
+
+from rankdoctor.launch.grammar import Grammar
+
+DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
+
+
+def is_typographic(word: str) -> bool:
+    return any(each in DASHES for each in word)
+
+
+def plain(word: str) -> str:
+    """Without its leading dashes of any kind, and with plain ones inside."""
+    return str(word).lstrip(f"-{DASHES}").translate(dict.fromkeys(map(ord, DASHES), "-"))
+
+
+def dashed(table: Grammar, word: str) -> str | None:
+    """The option that differs from the word only in its dashes."""
+    bare = plain(word)
+    names = (name for each in table.options if bare in each.names for name in each.names.split())
+    right = next((name for name in names if name.lstrip("-") == bare), None)
+    return right if right != word else None
+
+
+def nearest(table: Grammar, word: str) -> str | None:
+    names = [name for name in _names(table) if len(name) > 3]
+    exact = next((name for name in names if name.replace("_", "-") == word.replace("_", "-").lower()), None)
+    return exact or next(iter(get_close_matches(str(word), names, 1, 0.88)), None)
+
+
+def _names(table: Grammar) -> list[str]:
+    return [name for option in table.options for name in option.names.split()]

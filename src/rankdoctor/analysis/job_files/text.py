@@ -1,0 +1,99 @@
+"""What the rules on scripts and launch lines share: the text that was read, and findings that point into it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from rankdoctor.engine.context import Scene
+from rankdoctor.jobfiles.batch import Batch, Directives
+from rankdoctor.jobfiles.workload import Command, Reading
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.slurm.job_request import Request
+from rankdoctor.model.report import Category, Evidence, Finding, Fix, Severity
+from rankdoctor.text.source import Span
+from rankdoctor.text.traced import extent, spans
+
+if TYPE_CHECKING:
+    from rankdoctor.jobfiles.model import Model
+
+_TEMPLATE = re.compile(r"[._-](template|tmpl|tpl|in|j2|jinja2?)(\.\w+)?$|(^|/)template[^/]*$")
+_PLACEHOLDER = re.compile(r"\{\{.*\}\}|\{%.*%\}")
+
+
+def model_of(scene: Scene) -> "Model":
+    assert scene.model
+    return scene.model
+
+
+def directives_of(scene: Scene) -> Directives | None:
+    workload = model_of(scene).workload
+    return workload.directives if isinstance(workload, Batch) else None
+
+
+def request_of(scene: Scene, group: Group) -> Request | None:
+    """That of the Slurm job in which the group runs: the script's own, or one that a line of it asks for."""
+    return model_of(scene).ground(group.path).request
+
+
+def readings(scene: Scene) -> list[Reading]:
+    return model_of(scene).readings
+
+
+def commands(scene: Scene) -> Iterator[Command]:
+    return (command for reading in readings(scene) for command in reading.commands.values())
+
+
+def is_template(scene: Scene, span: Span | None = None) -> bool:
+    """Whether the file, or these lines of it, are to be filled in before a shell or Slurm sees them."""
+    source = model_of(scene).workload.source
+    return bool(_TEMPLATE.search(source.path) or _PLACEHOLDER.search(span.lines.text if span else source.text))
+
+
+def seen(value: str | None, text: str) -> list[Evidence]:
+    """Evidence at the line that holds the value, if one does."""
+    span = extent(value or "")
+    return [span.evidence(text) if span else Evidence(text)]
+
+
+def fault(
+    severity: Severity,
+    title: str,
+    where: Span | str | None,
+    evidence: Iterable[Evidence | str] = (),
+    fixes: Iterable[Fix] = (),
+    *,
+    subject: str | None = None,
+    category: Category = "job-file",
+) -> Finding:
+    span = extent(where) if isinstance(where, str) else where
+    return Finding(
+        category=category,
+        severity=severity,
+        confidence="confirmed" if severity == "error" else "likely",
+        subject=subject,
+        title=title,
+        location=span.location if span else None,
+        evidence=tuple(Evidence(each) if isinstance(each, str) else each for each in evidence),
+        fixes=tuple(fixes),
+    )
+
+
+def on_line(scene: Scene, group: Group, finding: Finding, *values: str | None) -> Finding:
+    """The finding on a launch line. It is no error if the caller can override one of the values that it rests on."""
+    defaults = (reading.assumes(value) for reading in readings(scene) for value in values if value)
+    if default := next(filter(None, defaults), None):
+        remark = default.evidence("gives a default, which holds unless the caller sets the variable")
+        severity = "warning" if finding.severity == "error" else finding.severity
+        finding = replace(finding, severity=severity, evidence=(*finding.evidence, remark))
+    return scene.placed(finding, group, "", by_model=True)
+
+
+def launch_at(scene: Scene, span: Span) -> Group | None:
+    """A group whose launch line has a word that is written within the span."""
+    for group in scene.job.groups:
+        for word in (*(word for hop in group.hops[1:] for word in hop.words), *group.program.words):
+            if any(span.start <= each.start < span.end and each.source is span.source for each in spans(word)):
+                return group
+    return None

@@ -1,0 +1,51 @@
+"""Words for a library that loads, and is not what its user was built against."""
+
+from posixpath import basename, dirname
+
+from rankdoctor.analysis.builds.libraries import obstacle
+from rankdoctor.analysis.fixes import cured
+from rankdoctor.analysis.libraries.faults import Case
+from rankdoctor.analysis.variables.forwarding import why_lacking
+from rankdoctor.model.report import Evidence, Fix
+
+_VIA = {
+    "preload": "it is preloaded",
+    "path": "it is asked for by its path",
+    "rpath": "an RPATH leads there",
+    "LD_LIBRARY_PATH": "LD_LIBRARY_PATH leads there",
+    "runpath": "a RUNPATH leads there",
+    "cache": "ld.so.cache names it",
+    "default": "it is in a default folder",
+}
+
+
+def lacking(case: Case) -> str:
+    return f"{'version ' * (case.fault.kind == 'version')}`{case.fault.detail}`"
+
+
+def chosen(case: Case) -> Evidence:
+    """Which file the loader takes, and why."""
+    fault = case.fault
+    reasons = [_VIA[fault.via]] if fault.via in _VIA else []
+    if fault.loaded_for and fault.via != "preload":
+        reasons.insert(0, f"`{basename(fault.loaded_for)}` has loaded it already")
+    return case.sight.evidence(f"the loader takes `{fault.path}`" + ": " * bool(reasons) + ", and ".join(reasons))
+
+
+def replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
+    """Say which other copies the host has, and offer the one that fits."""
+    sight = case.sight
+    choice, copy = case.choose_other_copy()
+    evidence, action = choice.evidence(sight), "put its directory first in LD_LIBRARY_PATH"
+    if copy is None:
+        return evidence, choice.advice(action)
+    if copy.cure is None:
+        return evidence, [Fix(f"try `{copy.path}`: {action}")]
+    if copy.then:
+        evidence.append(sight.evidence(f"another copy is `{copy.path}`, which in its turn {obstacle(copy.then)}"))
+    else:
+        later = "; the search would come to it later" if copy.on_path else ""
+        evidence.append(sight.evidence(f"the load passes with `{copy.path}`{later}"))
+    if not copy.on_path:
+        evidence += why_lacking(sight, "LD_LIBRARY_PATH", dirname(copy.path))
+    return evidence, cured(sight, copy.cure)

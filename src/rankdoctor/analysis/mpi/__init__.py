@@ -1,0 +1,1 @@
+"""MPI builds, their parameters, and whether they fit their launcher."""

@@ -1,0 +1,138 @@
+"""Compares MPI builds, words their differences, and spells launches that use one build on every host."""
+
+import re
+from collections.abc import Iterator
+from posixpath import basename
+from typing import NamedTuple
+
+from rankdoctor.data.mpi_faults import Trait
+from rankdoctor.engine.context import Scene, Sight, brief, listed
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.model.mpi_builds import Build, Install, MpiBuilds, Survey
+from rankdoctor.model.questions import Facts
+from rankdoctor.model.report import Evidence, Fix
+from rankdoctor.model.views import Breakdown, Ran
+from rankdoctor.text.words import Argv
+
+_SUPPORT = re.compile(r"lib(open-rte|open-pal|hwloc|pmix)[-.]")
+_TRAITS: tuple[Trait, ...] = ("vendor", "series", "version", "zlib", "hwloc", "pmix")
+
+
+class Broken(NamedTuple):
+    """An MPI launcher whose launch of the probe has failed."""
+
+    scene: Scene
+    group: Group
+    hop: MpiHop
+    breakdown: Breakdown
+
+    @property
+    def said(self) -> str:
+        return "\n".join(ran.said for ran in (self.breakdown.noop, self.breakdown.launch) if ran)
+
+    @property
+    def starts_small(self) -> bool:
+        """A launch of the size of the user's own has passed."""
+        return self.breakdown.noop is not None and self.breakdown.noop.status == 0
+
+    def quote(self, pattern: str) -> list[Evidence]:
+        """The first lines of the launcher's output that hold a match."""
+        found = re.search(f"(?m)^.*(?:{pattern}).*", self.said)
+        return [Evidence(f"in a trial, the launch said: {brief(found[0], 200)}")] if found else []
+
+    def fix(self, title: str, words: Argv) -> Fix:
+        return self.scene.fix(title, self.hop, words)
+
+
+def broken(scene: Scene) -> Iterator[Broken]:
+    for group, sighting in scene.sightings.items():
+        hop = next((hop for hop, _ in group.each(MpiHop)), None)
+        if hop and not hop.modelled and sighting.breakdown:
+            yield Broken(scene, group, hop, sighting.breakdown)
+
+
+def ended(ran: Ran) -> str:
+    return "did not end" if ran.status is None else f"ended with status {ran.status}"
+
+
+def trait(build: Build, name: Trait) -> str:
+    """As a phrase; empty where it is not known."""
+    version = build.version and f"{build.vendor} {build.version}"
+    return {
+        "vendor": build.vendor,
+        "series": version.partition(".")[0] if build.vendor == "Open MPI" else "",
+        "version": version,
+        "zlib": {True: "zlib", False: "no zlib", None: ""}[build.zlib],
+        "hwloc": build.hwloc.replace("external", "external hwloc"),
+        "pmix": build.pmix and f"PMIx {build.pmix}",
+    }[name]
+
+
+def differences(one: Build, other: Build) -> list[Trait]:
+    """Only in what is known of both."""
+    return [name for name in _TRAITS if len({trait(one, name), trait(other, name)} - {""}) == 2]
+
+
+def described(build: Build) -> str:
+    parts = [trait(build, "version") or build.vendor, *(trait(build, name) for name in ("zlib", "hwloc", "pmix"))]
+    parts += [build.prefix and f"prefix {build.prefix}", build.build_id and f"build id {build.build_id[:12]}"]
+    return f"`{build.path}` ({', '.join(filter(None, parts))})"
+
+
+def builds_need(sight: Sight) -> MpiBuilds:
+    return sight.scene.shared(_needs)[id(sight.view)]
+
+
+def _needs(scene: Scene) -> dict[int, MpiBuilds]:
+    return {id(sight.view): _need(sight.view.facts) for sight in scene.sights}
+
+
+def _need(facts: Facts) -> MpiBuilds:
+    if facts.mpi is None:
+        return MpiBuilds(())
+    paths = (each.path for load in facts.loads if load.when != "unreached" for each in load.libraries)
+    return MpiBuilds((facts.mpi.path, *dict.fromkeys(path for path in paths if _SUPPORT.match(basename(path)))))
+
+
+def spans_hosts(sight: Sight) -> bool:
+    """Whether the ranks were really started, on several hosts or on another than their launcher's."""
+    group = sight.group
+    return not group.modelled and (
+        group.launch in sight.scene.shared(_on_several_hosts) or any(hop.crosses for hop, _ in group.each(MpiHop))
+    )
+
+
+def _on_several_hosts(scene: Scene) -> set[int]:
+    numbered = {group.launch for group in scene.job.groups if group.numbering}
+    return {number for number in numbered if len({sight.view.host for sight in scene.launch(number)}) > 1}
+
+
+def one_build(launch: Broken, survey: Survey) -> Iterator[Fix]:
+    """Launches in which every host uses the same build: the launcher's own if possible."""
+    hop, own = launch.hop, survey.launcher.daemon.build if survey.launcher.daemon else None
+
+    def everywhere(prefix: str, build: Build) -> bool:
+        return all(any(_is(each, prefix, build) for each in host.installs) for host in survey.remotes)
+
+    if own and own.vendor and hop.family == "openmpi":
+        prefixes = (each.prefix for each in survey.remotes[0].installs)
+        if prefix := next((each for each in prefixes if everywhere(each, own)), None):
+            title = f"start the daemons from `{prefix}`, where the other hosts have the launcher's build"
+            yield launch.fix(title, hop.with_options(["--prefix", prefix], ["--prefix", "--noprefix"]))
+    # What the other hosts start now is likelier to be what the job was built with than anything else that they have.
+    started = {host.daemon.build.prefix for host in survey.remotes if host.daemon and host.daemon.build}
+    shared = [each for each in survey.launcher.installs if each.launcher and everywhere(each.prefix, each.build)]
+    likeliest = [each for each in shared if each.build.prefix in started] or shared
+    if len({each.build.build_id or each.prefix for each in likeliest}) > 1:
+        launchers = listed((each.launcher or "" for each in likeliest), last="or")
+        yield Fix(f"launch with the MPI that the job was built with; every host has {launchers}")
+        return
+    for each in likeliest[:2]:
+        words = hop.with_options([], ["--prefix", "--noprefix"], each.launcher)
+        if words != hop.words:
+            yield launch.fix(f"launch with `{each.launcher}`, a build that every host has", words)
+
+
+def _is(install: Install, prefix: str, build: Build) -> bool:
+    return install.prefix == prefix and install.build.vendor == build.vendor and not differences(install.build, build)

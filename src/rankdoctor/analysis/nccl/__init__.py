@@ -1,0 +1,1 @@
+"""NCCL's settings, plugins and choice of network."""

@@ -1,0 +1,105 @@
+"""Other copies of a plugin, or of a library that it lacks, and the fixes that have NCCL take them."""
+
+from posixpath import basename, dirname
+
+from rankdoctor.analysis.builds.choice import (
+    Candidate,
+    Choice,
+    Preference,
+    choose,
+    in_active_prefix,
+    installed_with,
+    named_by_user,
+)
+from rankdoctor.analysis.fixes import extended
+from rankdoctor.analysis.nccl.network import PROVIDERS, devices_of
+from rankdoctor.analysis.nccl.plugins import Kind, Plugin, agreed, plugin_names
+from rankdoctor.analysis.nccl.rank import NcclRank
+from rankdoctor.analysis.variables.forwarding import shell_entries
+from rankdoctor.data.nccl import nccl
+from rankdoctor.model.nccl import FindSpares, Spare
+from rankdoctor.model.report import Evidence, Fix
+
+
+def spares_need(rank: NcclRank, kind: Kind) -> FindSpares:
+    plugin = rank.plugin(kind)
+    named = [name for name in plugin.tried if name.endswith(".so") or ".so." in name]
+    lacking = [plugin.file.fault.name] if plugin.state == "broken" and plugin.file.fault else []
+    folders = (*shell_entries(rank.sight, "LD_LIBRARY_PATH"), *nccl().files.folders)
+    names = (basename(name) for name in (*named, *lacking) if name)
+    return FindSpares(rank.mapped, folders, tuple(dict.fromkeys(names)))
+
+
+def with_spares(rank: NcclRank, kind: Kind) -> tuple[list[Evidence], list[Fix]]:
+    """What else the host has, and the fixes that use it. It needs the answer to `spares_need`."""
+    sight, plugin = rank.sight, rank.plugin(kind)
+    spares = sight.view.answer(spares_need(rank, kind)) or ()
+    fault = plugin.file.fault
+    if plugin.state == "broken" and fault and fault.kind != "unusable":
+        copies = [each for each in spares if basename(each.path) == fault.name and each.path != fault.path]
+        if copies:
+            choice = _choose(rank, copies, fault.chain[-1] if fault.chain else None)
+            if choice.chosen is None:
+                return choice.evidence(sight), choice.advice("put its directory first in LD_LIBRARY_PATH")
+            seen = sight.evidence(f"a copy of `{fault.name}` is in `{choice.chosen.directory}`")
+            return [*choice.evidence(sight), seen], _searching(rank, choice.chosen.directory)
+    good = [each for each in spares if agreed(kind, each.symbols, rank.accepts)]
+    # Another vendor's plugin is no stand-in, so a spare must go by a name that was asked for.
+    meant = [each for each in good if _stem(each.path) in map(_stem, plugin.tried)]
+    if not rank.value(f"NCCL_{kind.upper()}_PLUGIN") and devices_of(rank, *PROVIDERS):
+        meant = [each for each in good if "ofi" in each.path.lower()] or meant
+    meant.sort(key=lambda each: (not each.on_path, basename(each.path) not in plugin.tried))
+    if not meant:
+        return [sight.evidence(f"`{each.path}` would load, and be accepted") for each in good[:1]], []
+    choice = _choose(rank, meant, None)
+    if choice.chosen is None:
+        return choice.evidence(sight), choice.advice(f"name it in NCCL_{kind.upper()}_PLUGIN")
+    evidence = [*choice.evidence(sight), sight.evidence(f"`{choice.chosen.path}` would load, and be accepted")]
+    # One directory may have the build under several names, and not every version of NCCL can be told each of them.
+    beside = [each for each in meant if dirname(each.path) == choice.chosen.directory]
+    same = [each for each in beside if (each.build or each.path) == choice.chosen.build]
+    return evidence, [fix for each in same[:2] for fix in _taking(rank, kind, plugin, each.path, each.on_path)]
+
+
+def _choose(rank: NcclRank, spares: list[Spare], asker: str | None) -> Choice:
+    candidates = [Candidate(each.path, each.build or each.path) for each in spares]
+    on_path = {each.path for each in spares if each.on_path}
+    preferences = [
+        Preference("it is on the loader's path", lambda each: each.path in on_path),
+        *named_by_user(rank.sight, "LD_LIBRARY_PATH", candidates),
+    ]
+    if asker:
+        preferences.append(installed_with(rank.sight, asker))
+    return choose(rank.sight, candidates, [*preferences, in_active_prefix(rank.sight)])
+
+
+def _stem(name: str) -> frozenset[str]:
+    """aws-ofi-nccl has named one file `libnccl-ofi-tuner.so` and `libnccl-tuner-ofi.so`."""
+    return frozenset(basename(name).partition(".so")[0].split("-"))
+
+
+def _searching(rank: NcclRank, folder: str) -> list[Fix]:
+    return extended(rank.sight, f"put `{folder}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((folder,), ())})
+
+
+def _taking(rank: NcclRank, kind: Kind, plugin: Plugin, path: str, on_path: bool) -> list[Fix]:
+    """The fixes that have this version of NCCL open this file."""
+    variable, name = f"NCCL_{kind.upper()}_PLUGIN", basename(path)
+    if name in plugin.tried:
+        return _searching(rank, dirname(path))
+
+    def leads_to(value: str, target: str) -> bool:
+        return any(target in names for names in plugin_names(kind, rank.version, value))
+
+    short = name.removeprefix(f"libnccl-{kind}-").removesuffix(".so")
+    by_name = next((value for value in (short, name) if leads_to(value, name)), None)
+    if by_name and on_path:
+        values = {variable: by_name}
+    elif leads_to(path, path):
+        values = {variable: path}
+    elif by_name:
+        searched = ":".join(filter(None, (dirname(path), rank.sight.view.env.get("LD_LIBRARY_PATH"))))
+        values = {variable: by_name, "LD_LIBRARY_PATH": searched}
+    else:
+        return []
+    return rank.setting_to(rank.settings.get(variable), f"have NCCL open `{path}`", values)

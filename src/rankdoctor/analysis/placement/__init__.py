@@ -1,0 +1,1 @@
+"""Where ranks are placed: on hosts, CPUs and GPUs."""

@@ -1,0 +1,173 @@
+"""The ranks that a script starts, against its GPUs and its allocation. `_pod_counts` is its twin for manifests."""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.gpu.job import VISIBLE, counted
+from rankdoctor.analysis.job_files.text import fault, model_of, on_line, request_of, seen
+from rankdoctor.analysis.placement.launch_counts import Spread, agents, may_oversubscribe, per_node, runs_python, spread
+from rankdoctor.engine.context import Scene
+from rankdoctor.jobfiles.edits import replaced
+from rankdoctor.jobfiles.launchers import Guessed
+from rankdoctor.jobfiles.workload import Manifest
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.hosts import total_slots
+from rankdoctor.launch.mpi.openmpi import OpenMpi
+from rankdoctor.launch.python.accelerate import Accelerate
+from rankdoctor.launch.python.base import PythonLauncher
+from rankdoctor.launch.python.deepspeed import Deepspeed
+from rankdoctor.launch.python.torchrun import Torchrun
+from rankdoctor.launch.slurm.job_request import whole
+from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.text.traced import extent, is_known, standing_for
+
+_COMMENT = re.compile(r"(?m)^[ \t]*#.*")
+_REACHES_NODES = re.compile(
+    r"(?i)run\b(?<!torchrun)(?<!distributed\.run)|mpi|ssh|pdsh|\bray\b|dask|spark|host|node_?list|\.sh\b(?<!conda\.sh)"
+)
+
+
+def miscounted_gpus(scene: Scene) -> Iterator[Finding]:
+    """For `too-few-gpus`."""
+    model = model_of(scene)
+    for group in (each for each in scene.job.groups if each.numbering):
+        hop, env = group.numbering, model.ground(group.path).env.values
+        assert hop
+        if isinstance(hop, MpiHop | Torchrun) and isinstance(model.workload, Manifest):
+            continue
+        own = _own_count(group)
+        outer = spread(scene, group, group.hops.index(hop) + (not isinstance(hop, PythonLauncher)))
+        ranks = whole(own) if isinstance(hop, PythonLauncher) else outer.each if _wants_gpus(group) else None
+        gpus = _gpus(outer, env.get(VISIBLE), isinstance(hop, PythonLauncher))
+        words = " ".join(group.program.words)
+        if not ranks or not gpus or ranks <= int(gpus) or "gloo" in words or any(n.startswith("CUDA_MPS") for n in env):
+            continue
+        uses_nccl = any(name.startswith("NCCL_") for name in env) or "nccl" in words
+        severity: Severity = "error" if uses_nccl and (own or "nccl" in words) else "warning"
+        count = own or outer.origin or ""
+        finding = fault(
+            severity,
+            f"{hop.label} starts {ranks} ranks on a node that has {counted(int(gpus), 'GPU')}",
+            count if extent(count) else hop.words[0],
+            [*seen(gpus, f"gives it {counted(int(gpus), 'GPU')}"), "NCCL refuses two ranks on one GPU"],
+            [
+                Fix(
+                    "start one rank for each GPU, or ask for more GPUs",
+                    edits=replaced(count, gpus) * (whole(count) == ranks),
+                )
+            ],
+            category="gpu-assignment",
+        )
+        yield on_line(scene, group, finding, count, gpus)
+
+
+def beyond_allocation(scene: Scene) -> Iterator[Finding]:
+    """For `too-few-slots`. In an allocation, Open MPI has one slot for each task."""
+    for group in scene.job.groups:
+        request = request_of(scene, group)
+        hop = next((each for each in group.hops if each.convention), None)
+        if not request or not isinstance(hop, OpenMpi) or len(hop.branches) > 1 or hop.unknown:
+            continue
+        if hop.options.has("--host", "--hostfile") or may_oversubscribe(hop):
+            continue
+        size, each = hop.options.value("--np"), per_node(hop)
+        limits = [
+            (size, request.tasks, "ranks"),
+            (None if size else each, request.tasks_per_node, "ranks on each node"),
+        ]
+        if whole(each) and request.nodes:
+            limits.append((size, int(each or 0) * request.nodes, "ranks"))
+        for asked, room, what in limits:
+            if asked and room and (whole(asked) or 0) > room:
+                given = request.value("--ntasks") or request.value("--ntasks-per-node") or request.value("--nodes")
+                evidence = [*seen(given, "sets the size of the allocation"), Evidence("Open MPI refuses such a launch")]
+                fix = Fix("start fewer ranks, or ask for more tasks", edits=replaced(asked, str(room)))
+                title = f"{hop.label} is asked for {asked} {what}, and has room for {room}"
+                # Other MPIs start as many as they are asked for.
+                severity: Severity = "warning" if isinstance(hop, Guessed) else "error"
+                yield on_line(scene, group, fault(severity, title, asked, evidence, [fix], category="mpi"), asked)
+                break
+
+
+def beyond_hosts(scene: Scene) -> Iterator[Finding]:
+    """For `too-few-slots`, where the line itself lists the hosts."""
+    for group in scene.job.groups:
+        for hop, _ in group.each(OpenMpi):
+            names, size = hop.options.value("--host"), hop.options.value("--np")
+            if not names or not size or len(hop.branches) > 1 or hop.unknown or may_oversubscribe(hop):
+                continue
+            is_counted = all(":" in each for each in names.split(","))
+            # In an allocation, a host with no count has the slots that it was granted.
+            if not is_known(" ".join(hop.branches[0].own)) or (not is_counted and hop.managed):
+                continue
+            slots = total_slots(hop.hosts(0))
+            if slots and (whole(size) or 0) > slots and not hop.options.has("--hostfile"):
+                severity: Severity = "error" if is_counted and not isinstance(hop, Guessed) else "warning"
+                title = f"{hop.label} is asked for {size} ranks, and its hosts have {counted(slots, 'slot')}"
+                why = f"it is given `{names}`" + "; a host with no `:COUNT` has one slot" * (not is_counted)
+                fixes = [Fix("give each host its slots, as `HOST:COUNT`")] * (not is_counted)
+                fixes += [Fix("start one rank for each slot", edits=replaced(size, str(slots)))] * is_counted
+                finding = fault(severity, title, size, [why], fixes, category="mpi")
+                yield on_line(scene, group, finding, size, names)
+
+
+def idle_nodes(scene: Scene) -> Iterator[Finding]:
+    """For `unused-gpus`. A batch script runs on its first node, and only a launcher reaches the others."""
+    group = scene.job.groups[-1] if scene.job.groups else None
+    request, text = group and request_of(scene, group), model_of(scene).workload.source.text
+    if not group or not request or (request.nodes or 0) < 2 or _REACHES_NODES.search(_COMMENT.sub("", text)):
+        return
+    agent = next((each for each in agents(scene) if each.group is group), None)
+    if not runs_python(group) or not is_known(group.program.words[0]):
+        return
+    is_plain = not group.numbering and request.gpus and "python" in group.program.words[0]
+    if (agent.value("nnodes") in (None, "1") and agent.is_whole) if agent else is_plain:
+        title = f"the job has {request.nodes} nodes, and nothing in the script starts a rank on any but the first"
+        evidence = seen(request.value("--nodes") or request.value("--ntasks"), f"asks for {request.nodes} nodes")
+        fix = Fix("start it with `srun`, or ask for one node")
+        finding = fault("warning", title, model_of(scene).span_of(group), evidence, [fix], category="gpu-assignment")
+        yield on_line(scene, group, finding)
+
+
+def counted_for_one_node(scene: Scene) -> Iterator[Finding]:
+    """For `unused-gpus`."""
+    for agent in (each for each in agents(scene) if isinstance(each.hop, Accelerate) and each.wanted):
+        total, gpus, nodes = agent.hop.options.value("--num_processes"), agent.spread.gpus, whole(agent.value("nnodes"))
+        # One rank on each node may well use all its GPUs.
+        if total and nodes and total == gpus and 1 < nodes < int(total):
+            title = f"`--num_processes` counts the ranks of all {nodes} nodes, and is one node's {total} GPUs"
+            fix = Fix("start one rank for each GPU", edits=replaced(total, str(int(total) * nodes)))
+            evidence = seen(gpus, f"gives each node {gpus} GPUs")
+            finding = fault(
+                "warning", title, total, evidence, [fix], subject="--num_processes", category="gpu-assignment"
+            )
+            yield on_line(scene, agent.group, finding)
+
+
+def _own_count(group: Group) -> str | None:
+    """The number of ranks that a Python launcher is told to start on its node."""
+    hop = group.numbering
+    if isinstance(hop, Torchrun):
+        return hop.options.value("--nproc_per_node") or hop.env.get("PET_NPROC_PER_NODE")
+    if isinstance(hop, Deepspeed):
+        return hop.options.value("--num_gpus")
+    if isinstance(hop, Accelerate) and (total := hop.options.value("--num_processes")):
+        machines = whole(hop.options.value("--num_machines") or ("" if hop.options.has("--config_file") else "1"))
+        if machines == 1 or not machines or not whole(total):
+            return total if machines == 1 else None
+        return standing_for(str(int(total) // machines), total)
+    return None
+
+
+def _wants_gpus(group: Group) -> bool:
+    """An MPI program may well have ranks that use none."""
+    return runs_python(group) or any(word.endswith("_perf") for word in group.program.words[:1])
+
+
+def _gpus(outer: Spread, visible: str | None, by_agent: bool) -> str | None:
+    """The fewer of those that are asked for and those that are made visible."""
+    counts = [outer.gpus] if outer.gpus else []
+    if by_agent and visible and is_known(visible) and extent(visible) and visible[0].isdigit() and "$" not in visible:
+        counts.append(standing_for(str(visible.count(",") + 1), visible))
+    return min(counts, key=int, default=None)

@@ -1,0 +1,1 @@
+"""The address and port at which ranks find each other, and who listens there."""

@@ -1,0 +1,45 @@
+"""The calls of `init_process_group` that each rank may make."""
+
+from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call
+from rankdoctor.engine.context import Scene, Sight
+from rankdoctor.launch.python.base import number
+from rankdoctor.model.loads import Place
+from rankdoctor.model.python import Rendezvous
+from rankdoctor.model.views import Rank
+
+_JOINERS = {"accelerate", "deepspeed", "lightning", "pytorch_lightning", "lightning_fabric", "transformers"}
+"""Packages that call `init_process_group` for the job."""
+
+
+def calls(sight: Sight) -> list[tuple[Rank, GroupCall]]:
+    """Each rank that may start a process group, with the call that does it."""
+    return sight.scene.shared(_calls)[id(sight.view)]
+
+
+def world_size(call: GroupCall) -> int | None:
+    return number(call.env.get("WORLD_SIZE")) if call.call.size == -1 else call.call.size
+
+
+def uses_gloo(sight: Sight, call: GroupCall) -> bool | None:
+    """None when that cannot be told. Where there is a GPU, a job that can use NCCL is taken to."""
+    backends, gpus = call.call.backends, sight.view.facts.gpus
+    if backends is None:
+        return False if gpus else None
+    gloo = ["gloo" in each or (not each and not gpus) for each in backends]
+    if all(gloo) or not any(gloo):
+        return all(gloo)
+    if gpus:
+        return False
+    return True if backends == ("gloo", "nccl") else None
+
+
+def _calls(scene: Scene) -> dict[int, list[tuple[Rank, GroupCall]]]:
+    found: dict[int, list[tuple[Rank, GroupCall]]] = {}
+    for view in (sight.view for sight in scene.sights):
+        python, pairs = view.facts.python, found.setdefault(id(view), [])
+        if python and python.rendezvous:
+            pairs += [(rank, call) for rank in view.ranks if (call := group_call(view, view.env_of(rank)))]
+        elif python and _JOINERS & python.packages.keys():
+            unseen = Rendezvous(Place("", 0), method="env://")
+            pairs += [(rank, GroupCall(unseen, False, view.env_of(rank), {}, False)) for rank in view.ranks]
+    return found

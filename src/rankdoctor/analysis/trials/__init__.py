@@ -1,0 +1,1 @@
+"""The real trials of `--deep`, and what their results mean."""

@@ -1,0 +1,227 @@
+"""The launches whose ranks `--deep` can bring together, with the stack, backend and addresses that each would use."""
+
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from rankdoctor.analysis.gpu.job import gpu_jobs
+from rankdoctor.analysis.nccl.selection import Bound, gloo_interfaces, nccl_interfaces
+from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call
+from rankdoctor.data.conventions import Convention, conventions
+from rankdoctor.engine.context import Ask, Scene, Sight
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.python.base import PythonLauncher
+from rankdoctor.launch.slurm.srun import Srun
+from rankdoctor.model.interfaces import Interface, Interfaces, is_local
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.report import Unchecked
+from rankdoctor.model.trials import Endpoint, Endpoints
+from rankdoctor.probe.secrets import MASK
+
+WHAT = "connections and an all-reduce between the ranks"
+_TORCHS_OWN = ("torch", "deepspeed")
+
+
+class Stack(NamedTuple):
+    kind: Literal["torch", "mpi4py", "mpi"]
+    name: str
+    """In a sentence."""
+    doubt: str = ""
+    """Why the job may get by although this stack's trial fails."""
+    backend: str = ""
+    stands_for: str = ""
+    """The job's own backend, where that is not the trial's."""
+
+
+class Master(NamedTuple):
+    """The job's own rendezvous. None stands for the value in each rank's environment."""
+
+    address: str | None
+    port: str | None
+    certain: bool
+    any_host: bool = False
+    """Whichever host has the address serves it, and not that of rank 0."""
+
+
+class World(NamedTuple):
+    group: Group
+    hosts: list[Sight]
+    """Of each host, the Sight with its lowest rank; rank 0's is the first."""
+    host_of: dict[int, str]
+    convention: Convention
+    stacks: list[Stack]
+    master: Master | None
+    settings: dict[str, str]
+    """What the job's own code sets for its backend."""
+
+    @property
+    def size(self) -> int:
+        return len(self.host_of)
+
+    @property
+    def endpoints(self) -> Endpoints:
+        return Endpoints(self.master.address if self.master else None)
+
+    def endpoint(self, sight: Sight) -> Endpoint | None:
+        return sight.view.answer(self.endpoints)
+
+    def preparations(self) -> list[Ask]:
+        """What must be known before the ranks meet."""
+        if len(self.hosts) == 1:
+            return self.hosts[0].pending(self.endpoints) if any(each.kind == "torch" for each in self.stacks) else []
+        return [ask for sight in self.hosts for ask in sight.pending(self.endpoints, Interfaces())]
+
+    def addresses(self, sight: Sight) -> dict[str, str]:
+        """The addresses at which the job's other hosts would call this one, each with what gives it."""
+        env, devices, found = sight.view.env | self.settings, sight.view.answer(Interfaces()), {}
+        interfaces = devices.interfaces if devices else ()
+        # JAX, TensorFlow and Paddle have no Stack, and use NCCL between GPUs.
+        for backend in [name for each in self.stacks for name in (each.backend, each.stands_for)] or ["nccl"]:
+            variable = {"gloo": "GLOO_SOCKET_IFNAME", "nccl": "NCCL_SOCKET_IFNAME"}.get(backend, "")
+            for each in _chosen(interfaces, variable, env[variable]) if env.get(variable) else ():
+                found[each.address.text] = f"on `{each.interface.name}`, by {variable}"
+        if not found and (endpoint := self.endpoint(sight)) and endpoint.named and not is_local(endpoint.named):
+            found[endpoint.named] = "by its host name"
+        # With no all-reduce to come, these connections are the only trial of the network.
+        for each in () if found or self.stacks else _chosen(interfaces, "NCCL_SOCKET_IFNAME", ""):
+            found[each.address.text] = f"on `{each.interface.name}`, which NCCL would take"
+        return {address: why for address, why in found.items() if not is_local(address)}
+
+    def unchecked(self, what: str, why: str, required: bool = True) -> Unchecked:
+        return Unchecked(what, why, tuple(sight.view.host for sight in self.hosts), required)
+
+
+def first_rank(sight: Sight) -> int:
+    return sight.view.ranks[0].number or 0
+
+
+def worlds(scene: Scene) -> list[World | Unchecked]:
+    """For each launch: its World, or why it has none."""
+    if not scene.deep:
+        return []
+    launches: dict[int, list[Group]] = {}
+    for group in scene.job.groups:
+        launches.setdefault(group.launch, []).append(group)
+    return [_world(scene, groups) for number, groups in launches.items() if scene.launch(number)]
+
+
+def _world(scene: Scene, groups: list[Group]) -> World | Unchecked:
+    group, sights = groups[0], scene.launch(groups[0].launch)
+    hosts: dict[str, Sight] = {}
+    for sight in sorted(sights, key=first_rank):
+        hosts.setdefault(sight.view.host, sight)
+    first, hop = next(iter(hosts.values())), group.numbering
+    env = first.view.env_of(first.view.ranks[0])
+    call = group_call(first.view, env)
+
+    def untried(why: str, required: bool = True) -> Unchecked:
+        return Unchecked(WHAT, why, tuple(hosts), required)
+
+    if hop is None or hop.convention is None:
+        size = call.call.size if call and call.call.size != -1 else (call.env if call else env).get("WORLD_SIZE", 1)
+        if str(size) == "1":
+            return untried("no launcher in the command joins several ranks", required=False)
+        return untried("the job's ranks are not started by a launcher in this command")
+    if group.modelled:
+        return untried(f"{group.modelled.label} was not run")
+    if any(each.launch in (group.launch, None) for each in scene.errors):
+        return untried("the error above would stop them")
+    if any(scene.sightings[each].breakdown for each in groups):
+        return untried("the launcher did not start the probe on every rank")
+    if len(groups) > 1 and not (isinstance(hop, MpiHop) and all(each.numbering is hop for each in groups)):
+        return untried("the launch has several programs, which a trial can start together only under `mpirun`")
+    convention = conventions()[hop.convention]
+    numbers = [(rank.number, sight.view.host) for sight in sights for rank in sight.view.ranks]
+    host_of = {number: host for number, host in numbers if number is not None}
+    size = convention.number("size", env) or len(numbers)
+    if len(numbers) < size:
+        return untried(f"this command starts only {len(numbers)} of the job's {size} ranks")
+    if len(numbers) > size or host_of.keys() != set(range(size)):
+        return untried(f"the {len(numbers)} processes that it starts are not numbered as one job of {size} ranks")
+    if any(not sight.view.facts.program for sight in sights):
+        return untried("the program could not be examined on every host")
+    changed = {name: call.env[name] for name in call.set_at if name.startswith(("GLOO_", "NCCL_"))} if call else {}
+    settings = {name: value for name, value in changed.items() if UNKNOWN not in value}
+    unset = next(iter(changed.keys() - settings.keys()), None)
+    programs = list({sight.group: sight for sight in sights}.values())
+    stacks = [*_torch(sights, call, unset), *_common([_mpi(each) for each in programs], first)]
+    if not all(any(load.framework == "torch" for load in each.view.facts.loads) for each in programs):
+        stacks = [each for each in stacks if each.kind != "torch"]
+    if len(stacks) > 1 and (call is None or stacks[0].backend == "mpi"):
+        stacks = stacks[1:] if call is None else stacks[:1]
+    return World(group, list(hosts.values()), host_of, convention, stacks, _master(group, env, call), settings)
+
+
+def _torch(sights: list[Sight], call: GroupCall | None, unset: str | None) -> list[Stack]:
+    facts, hop = sights[0].view.facts, sights[0].group.numbering
+    loads = [load for load in facts.loads if load.framework == "torch" and load.when != "unreached"]
+    own_launcher = hop is not None and hop.convention in _TORCHS_OWN
+    if not loads or (hop and hop.convention == "horovod"):
+        return []
+    named = call.call.backends if call else None
+    # A backend such as `cpu:gloo,cuda:nccl`, and a choice between the two, come to torch's default.
+    wanted = named[0] if named and len(named) == 1 and ":" not in named[0] else ""
+    # A step that was given no GPU still sees the device files, and WSL has none, so the driver has the last word.
+    jobs = [job for job in gpu_jobs(sights[0].scene) if job.sight.group is sights[0].group]
+    counts = [len(job.driver.gpus) if job.driver else job.facts.gpus for job in jobs]
+    on_gpus = all(counts) and not any(job.is_kept_off for job in jobs) and any(load.when == "gpu" for load in loads)
+    # NCCL refuses ranks that share a GPU, so a job that has such ranks may well use another backend.
+    crowded = any(len(job.sight.view.ranks) > count for job, count in zip(jobs, counts, strict=True))
+    backend = wanted if wanted in ("gloo", "mpi") else "nccl" if on_gpus and wanted in ("", "nccl") else "gloo"
+    doubts = [
+        (wanted not in ("", backend), f"gloo stood in for the job's {wanted}"),
+        (named is None and backend == "nccl" and (call is not None or crowded), "the job's backend could not be read"),
+        (unset is not None, f"the job sets {unset} to a value that could not be read"),
+        (not own_launcher and not (call and call.certain), "the job may not start torch.distributed"),
+    ]
+    doubt = next((text for holds, text in doubts if holds), "")
+    return [Stack("torch", f"torch.distributed ({backend})", doubt, backend, wanted if wanted != backend else "")]
+
+
+def _mpi(sight: Sight) -> list[Stack]:
+    facts, hop = sight.view.facts, sight.group.numbering
+    start = facts.python.mpi_start if facts.python else (None, facts.starts_mpi)
+    if facts.mpi is None or start is None or not isinstance(hop, MpiHop | Srun):
+        return []
+    connected = {"PMI_RANK", "PMIX_RANK"} & sight.view.env_of(sight.view.ranks[0]).keys()
+    if not (start[1] or connected):
+        return []
+    library, doubt = f"{facts.mpi.vendor} {facts.mpi.version}".strip(), "" if start[1] else "the job may not start MPI"
+    if any(load.framework == "mpi4py" and load.when == "always" for load in facts.loads):
+        return [Stack("mpi4py", f"mpi4py ({library})", doubt)]
+    return [Stack("mpi", library, doubt)]
+
+
+def _common(of_programs: list[list[Stack]], first: Sight) -> list[Stack]:
+    """Programs that reach MPI in different ways meet in its library."""
+    if not all(of_programs) or first.view.facts.mpi is None:
+        return []
+    stacks = [each[0] for each in of_programs]
+    if len({each.kind for each in stacks}) > 1:
+        stacks = [each._replace(kind="mpi", name=first.view.facts.mpi.vendor) for each in stacks]
+    return [max(stacks, key=lambda each: each.doubt)]
+
+
+def _master(group: Group, env: dict[str, str], call: GroupCall | None) -> Master | None:
+    hop, method = group.numbering, call.call.method or "" if call else ""
+    if isinstance(hop, PythonLauncher) and hop.convention in _TORCHS_OWN:
+        kind = hop.options.value("--rdzv_backend") or env.get("PET_RDZV_BACKEND", "static")
+        master = Master(None, None, True, kind != "static")
+    elif call and method == "env://" and call.call.backends != ("mpi",):
+        address, port = (call.env[name] if name in call.set_at else None for name in ("MASTER_ADDR", "MASTER_PORT"))
+        master = Master(address, port, call.certain and not call.open)
+    elif call and method.startswith("tcp://"):
+        address, _, port = urlsplit(method.replace("[", "").replace("]", "")).netloc.rpartition(":")
+        master = Master(address or UNKNOWN, port, call.certain)
+    else:
+        return None
+    address, port = master.address or env.get("MASTER_ADDR", ""), master.port or env.get("MASTER_PORT", "")
+    known = address and UNKNOWN not in address and MASK not in address and port.isdecimal() and 0 < int(port) < 65536
+    return master if known else None
+
+
+def _chosen(interfaces: tuple[Interface, ...], variable: str, value: str) -> list[Bound]:
+    """Gloo takes every interface that is named. NCCL finds its peers by the first that it takes."""
+    if variable.startswith("GLOO"):
+        return [each for each in gloo_interfaces(value, interfaces).values() if each]
+    return nccl_interfaces((), value, None, interfaces)[:1]

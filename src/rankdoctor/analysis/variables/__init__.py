@@ -1,0 +1,1 @@
+"""Which variables a job reads, and which of them reach its ranks."""

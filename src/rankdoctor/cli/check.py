@@ -1,0 +1,133 @@
+"""`rankdoctor check`."""
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+import click
+
+from rankdoctor.cli.destination import Destination, files_named_in
+from rankdoctor.cli.reporting import BadInput, Reporting, creatable, reporting_options
+
+if TYPE_CHECKING:
+    from rankdoctor.model.report import Report
+    from rankdoctor.snapshot.model import Snapshot
+
+
+def _modules(_ctx: click.Context, _param: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not re.fullmatch(r"\w+(\.\w+)*", name):
+            raise click.BadParameter(f"{name!r} is not a module's name")
+    return names
+
+
+def _replaceable(ctx: click.Context, param: click.Parameter, path: str | None) -> str | None:
+    if path is not None and (path in ("", "-") or (os.path.exists(path) and not os.path.isfile(path))):
+        raise click.BadParameter(f"{path!r} is not a plain file")
+    return creatable(ctx, param, path)
+
+
+_SECONDS = click.FloatRange(0, 86400, min_open=True)
+
+
+@click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --")
+@click.option(
+    "--import",
+    "imports",
+    metavar="MODULE",
+    multiple=True,
+    callback=_modules,
+    help="The job imports MODULE, in a way that cannot be seen.",
+)
+@click.option("--deep", is_flag=True, help="Go on to real trials: imports, connections and an all-reduce.")
+@click.option("--hosts", metavar="NODESET", help="Compare these hosts, as in 'gpu[01-64]', and check COMMAND on each.")
+@click.option("--submit", is_flag=True, help="Let srun take one short allocation.")
+@click.option("--timeout", type=_SECONDS, default=120, metavar="S", help="Bound for the whole check [120].")
+@click.option("--queue-timeout", type=_SECONDS, default=600, metavar="S", help="Bound for a wait in the queue [600].")
+@click.option("--save", metavar="FILE", callback=_replaceable, help="Keep a snapshot, for --against and `report`.")
+@click.option("--against", metavar="FILE", help="Show what has changed since that snapshot.")
+@reporting_options
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def check(
+    imports: tuple[str, ...],
+    deep: bool,
+    hosts: str | None,
+    submit: bool,
+    timeout: float,
+    queue_timeout: float,
+    save: str | None,
+    against: str | None,
+    reporting: Reporting,
+    command: tuple[str, ...],
+) -> None:
+    """Say whether COMMAND will start on every rank and, if not, why.
+
+    A probe takes the program's place behind your own launchers; your program and shell lines are not run. With no
+    command, this shell and its Python are checked.
+
+    Exit status: 0 pass, 1 an error was found, 2 bad usage, 3 incomplete, 70 a fault in rankdoctor.
+    """
+    from rankdoctor.commands import check as workflow
+    from rankdoctor.engine.discovery import rules
+    from rankdoctor.launch.grammar import UsageError
+    from rankdoctor.render.progress import Progress
+
+    reporting.require_known(rules())
+    reporting.require_apart([save, against, *files_named_in(command)])
+    if save and reporting.output and os.path.realpath(save) == os.path.realpath(reporting.output.path):
+        raise click.BadParameter(f"{save!r} is the snapshot's file", param_hint="--output")
+    if os.readlink("/proc/self/cwd").endswith(" (deleted)"):
+        raise click.UsageError("the current folder has been removed")
+    options = workflow.Options(
+        imports, deep, hosts, submit, timeout, queue_timeout, reporting.ignored, reporting.strict
+    )
+    kept: list[Snapshot] = []
+    options = options._replace(
+        describe=reporting.describes,
+        against=None if against is None else _earlier(against),
+        keep=kept.append if save else None,
+    )
+    # The earlier snapshot has been read by now, so the new one may take its place.
+    saved = Destination(save, "--save") if save else None
+    if saved:
+        click.get_current_context().call_on_close(saved.close)
+        saved.require_apart(files_named_in(command))
+    try:
+        with Progress() as progress:
+            report = workflow.check(command, options, progress.show)
+    except UsageError as error:
+        raise click.UsageError(str(error)) from None
+    if saved:
+        report = _save(kept[0], saved, report, reporting)
+    reporting.finish(report)
+
+
+def _earlier(path: str) -> "Snapshot":
+    from rankdoctor.snapshot import file
+
+    try:
+        snapshot, _ = file.load(path)
+    except file.SnapshotError as error:
+        raise BadInput(str(error)) from None
+    if snapshot.report.anonymized:
+        raise BadInput(f"`{path}` is anonymized, so its paths and hosts cannot be compared with real ones")
+    return snapshot
+
+
+def _save(snapshot: "Snapshot", destination: Destination, report: "Report", reporting: Reporting) -> "Report":
+    """Gives the report with the names that the snapshot has. If it cannot be saved, the report is still written."""
+    from msgspec.structs import replace
+
+    from rankdoctor.redact.reports import anonymized, masked
+    from rankdoctor.snapshot import file
+
+    if reporting.anonymize:
+        report, snapshot = anonymized(masked(report, shared=True), snapshot)
+        snapshot = replace(snapshot, report=replace(snapshot.report, anonymized=True))
+    try:
+        destination.require_apart(())
+        file.save(snapshot, destination.path)
+    except (file.SnapshotError, click.BadParameter) as error:
+        reporting.write(report)
+        raise BadInput(str(error)) from None
+    return report

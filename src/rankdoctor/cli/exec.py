@@ -1,0 +1,44 @@
+"""`rankdoctor exec`."""
+
+import sys
+
+import click
+
+_CONVENTIONS = ("pmi", "ompi", "slurm")
+
+
+def _conventions(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    choice = click.Choice(_CONVENTIONS)
+    return [choice.convert(name, param, ctx) for value in values for name in value.split(",")]
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--as",
+    "also",
+    metavar=",".join(_CONVENTIONS),
+    multiple=True,
+    callback=_conventions,
+    help="Set these launchers' rank variables as well.",
+)
+@click.option(
+    "--wait",
+    metavar="SECONDS",
+    type=click.IntRange(0, 86400),
+    default=300,
+    show_default=True,
+    help="How long to wait for other ranks, where they must be asked for MASTER_ADDR. 0 does not ask.",
+)
+@click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED)
+def exec_command(also: list[str], wait: int, program: tuple[str, ...]) -> None:
+    """Inside a launcher: set torch's rank variables, then become PROGRAM.
+
+    RANK, WORLD_SIZE, LOCAL_RANK and their kin come from the innermost launcher. MASTER_ADDR and MASTER_PORT
+    name rank 0's host, unless they are set already.
+
+    \b
+      mpirun -H a:2,b:2 rankdoctor exec -- python train.py
+    """
+    from rankdoctor.commands.exec.program import become
+
+    sys.exit(become(program, also, wait))

@@ -1,0 +1,59 @@
+"""`rankdoctor explain`."""
+
+import sys
+
+import click
+
+from rankdoctor.cli.reporting import BAD_INPUT, Reporting, reporting_options
+
+
+@click.command(short_help="Name the root cause, and the rank at fault, in a job's logs.")
+@click.option("--here", is_flag=True, help="Test what the log names on this machine, and try a fix.")
+@click.option(
+    "--job",
+    type=click.Path(exists=True, dir_okay=False),
+    metavar="FILE",
+    help="Tie the cause to a line of this job file.",
+)
+@reporting_options
+@click.argument("paths", metavar="PATH...|-", nargs=-1, required=True)
+def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str, ...]) -> None:
+    """Name the root cause, and the rank at fault, in a job's logs.
+
+    A PATH is a log, plain or packed with gzip or zstd, or a folder of logs; - is standard input.
+
+    \b
+      rankdoctor explain slurm-1234.out
+      kubectl logs job/train --all-containers | rankdoctor explain -
+      rankdoctor explain --here --job train.sbatch logs/
+
+    Exit status: 0 no failure, 1 a failure, 2 an input cannot be read, 3 it cannot tell, 70 a fault in rankdoctor.
+    """
+    from rankdoctor.commands.explain import Explainer
+    from rankdoctor.data.signatures import BadSignatures
+    from rankdoctor.logs.catalog import catalog
+    from rankdoctor.render.safe import printable
+
+    reporting.require_apart([*paths, job])
+    try:
+        explainer = Explainer(reporting.ignored, reporting.strict)
+    except BadSignatures as error:
+        raise click.UsageError(printable(str(error))) from None
+    if not catalog().by_id().keys() >= {*reporting.ignored}:
+        from rankdoctor.engine.discovery import rules
+
+        reporting.require_known({*catalog().by_id(), *rules()})
+    explainer.read(paths)
+    reporting.require_apart(explainer.ledger.paths)
+    for each in explainer.unreadable:
+        click.echo(f"rankdoctor: cannot read {printable(each.what)}: {printable(each.why)}", err=True)
+    if not explainer.ledger.paths:
+        sys.exit(BAD_INPUT)
+    if here or job:
+        from rankdoctor.render.progress import Progress
+
+        with Progress() as progress:
+            report = explainer.investigate(here, job, progress.show)
+    else:
+        report = explainer.report()
+    reporting.finish(report, bool(explainer.unreadable), explainer.manuals(report))

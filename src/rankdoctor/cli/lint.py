@@ -1,0 +1,84 @@
+"""`rankdoctor lint`."""
+
+import re
+import sys
+
+import click
+
+from rankdoctor.cli.reporting import Reporting, reporting_options, require_standard_output
+
+
+def _platforms(_ctx: click.Context, _param: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+    platforms = tuple(each for name in names for each in name.split(","))
+    if odd := [each for each in platforms if not re.fullmatch(r"\w+/\w+(/\w+)?", each)]:
+        raise click.BadParameter(f"{odd[0]!r} is not of the form linux/arm64")
+    return platforms
+
+
+@click.command(short_help="Find launch faults in job files and their images, with no cluster.")
+@click.option(
+    "--image",
+    "images",
+    metavar="REF",
+    multiple=True,
+    help="The jobs' image: a root folder, OCI layout, docker archive, .sqsh, .sif or registry reference.",
+)
+@click.option(
+    "--platform", "platforms", metavar="OS/ARCH", multiple=True, callback=_platforms, help="Only this one [all]."
+)
+@click.option("--pull", is_flag=True, help="Fetch the images that the files name.")
+@click.option("--diff", is_flag=True, help="Show the edits that --fix would make.")
+@click.option("--fix", is_flag=True, help="Correct what cannot have been working as it is written.")
+@reporting_options
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+def lint(
+    images: tuple[str, ...],
+    platforms: tuple[str, ...],
+    pull: bool,
+    diff: bool,
+    fix: bool,
+    reporting: Reporting,
+    paths: tuple[str, ...],
+) -> None:
+    """Find launch faults in Kubernetes manifests, Slurm batch scripts and shell scripts. Nothing in them is run.
+
+    A PATH is a file, a folder, or - for standard input. A Dockerfile that is given, or lies beside a job file, is
+    evidence about the job's image.
+
+    \b
+      rankdoctor lint jobs/
+      rankdoctor lint mpijob.yaml --image image.tar --fix
+      helm template . | rankdoctor lint -
+
+    Exit status: 0 pass, 1 an error was found, 2 bad usage or input, 3 incomplete, 70 a fault in rankdoctor.
+    """
+    from rankdoctor.commands import lint as workflow
+    from rankdoctor.engine.discovery import rules
+    from rankdoctor.launch.grammar import UsageError
+    from rankdoctor.render.progress import Progress
+    from rankdoctor.render.safe import printable
+
+    reporting.require_known(rules())
+    reporting.require_apart([*paths, *images])
+
+    def found(files: list[str]) -> None:
+        if reporting.output:
+            # The search has opened every file under the directories, an earlier report among them.
+            reporting.output.watch()
+            reporting.output.require_apart(files)
+
+    options = workflow.Options(images, platforms, pull, diff, fix, reporting.ignored, reporting.strict, found)
+    try:
+        with Progress() as progress:
+            progress.show("reading the job files")
+            linted = workflow.lint(paths, options, progress.measure)
+    except UsageError as error:
+        raise click.UsageError(str(error)) from None
+    if diff:
+        require_standard_output()
+        # Standard output holds one document, unless that is text for people.
+        stream = sys.stdout if reporting.form == "text" or reporting.output else sys.stderr
+        text = "\n".join(map(printable, linted.diff.split("\n"))) if stream.isatty() else linted.diff
+        stream.buffer.write(text.encode(errors="surrogateescape"))
+        stream.flush()
+    reporting.finish(linted.report, linted.unreadable)

@@ -1,0 +1,64 @@
+"""`rankdoctor run`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import click
+
+from rankdoctor.cli.check import check
+from rankdoctor.cli.destination import files_named_in
+from rankdoctor.cli.reporting import Reporting, reporting_options
+
+if TYPE_CHECKING:
+    from rankdoctor.model.report import Report
+
+_AS_IN_CHECK = [each for each in check.params if each.name in ("imports", "deep", "timeout")]
+
+
+@click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --", params=_AS_IN_CHECK)
+@click.option("--fix", is_flag=True, help="Launch the proven corrected command, and print it.")
+@reporting_options
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    imports: tuple[str, ...], deep: bool, timeout: float, fix: bool, reporting: Reporting, command: tuple[str, ...]
+) -> None:
+    """Check COMMAND, launch it unless an error is found, and explain its output if it fails.
+
+    Its input, output, signals and exit status pass through unchanged. Reports go to standard error.
+
+    Exit status: the job's own, or 125 if it was not launched.
+    """
+    from rankdoctor.commands import run as workflow
+    from rankdoctor.commands.run.decision import Wishes
+    from rankdoctor.commands.run.subprocesses import say
+
+    if reporting.ignored:
+        from rankdoctor.engine.discovery import rules
+        from rankdoctor.logs.catalog import catalog
+
+        if any(name not in rules() for name in reporting.ignored):
+            reporting.require_known([*rules(), *catalog().by_id()])
+    reporting.require_apart(files_named_in(command))
+
+    def write(report: "Report", manuals: Mapping[str, str] | None) -> None:
+        """Fall back on standard error, so that what becomes of the job does not depend on `--output`."""
+        try:
+            reporting.write(report, manuals)
+        except click.ClickException as error:
+            say(error.format_message())
+            reporting._replace(output=None).write(report, manuals)
+
+    wishes = Wishes(
+        write=write,
+        descriptors=reporting.output.descriptors if reporting.output else (),
+        brief=reporting.form == "text" and not reporting.output,
+        discreet=reporting.is_shared,
+        describe=reporting.describes,
+        fix=fix,
+        imports=imports,
+        deep=deep,
+        seconds=timeout,
+        ignored=reporting.ignored,
+        strict=reporting.strict,
+    )
+    workflow.run(list(command), wishes)

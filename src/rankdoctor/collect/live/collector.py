@@ -1,0 +1,317 @@
+"""Puts Needs to one group of ranks, and keeps the Views that come back."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from rankdoctor.collect.live.daemons import surveyed
+from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.payload import MAX_CODE, code_size, probe_command
+from rankdoctor.collect.live.plans import Analysis, Parcel, Plans
+from rankdoctor.collect.live.session import NOOP, NoAllocation, Session, nonce, travels
+from rankdoctor.collect.live.streams import Probe, follow
+from rankdoctor.collect.live.views import Asked, file_answers, views_of
+from rankdoctor.data import frameworks
+from rankdoctor.data.search_locations import places
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.launcher import Login, spell_probe
+from rankdoctor.launch.remote.hostlist import HostList
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.model.launcher_env import Executable
+from rankdoctor.model.questions import Basics, Facts, Need
+from rankdoctor.model.views import Breakdown, Ran, Reach, Sighting
+from rankdoctor.probe import Json
+from rankdoctor.redact.masking import as_arguments
+from rankdoctor.text.words import Argv
+
+_MAX_NAMED_HOSTS = 64
+_MAX_WORDS = 8192
+
+
+class Observer:
+    def __init__(
+        self, session: Session, group: Group, imports: tuple[str, ...], command_size: int, deep: bool = False
+    ) -> None:
+        self._deep = deep
+        self.sighting = Sighting()
+        self.launch = [self]
+        """The observers of all the groups of its launch."""
+        self._listed = next((hop for hop, _ in group.each(HostList)), None)
+        self._session, self._group, self._imports, self._command_size = session, group, imports, command_size
+        self._plans = Plans()
+        self._view_names: dict[str, set[str]] = {}
+        """For each host, what its views call themselves."""
+        self._plans_expire = False
+        """The ranks' search paths differ from launch to launch, so each launch analyses the job again."""
+
+    def begin(self, also: Iterable[Need[Any]]) -> None:
+        """The first round: who the ranks are, and the basic facts."""
+        if any(hop.shut for hop in self._group.hops):
+            return
+        needs: list[Need[Any]] = [Analysis(), Basics(), *also]
+        asked, *later = self._batches({need: set() for need in needs}, in_order=True)
+        try:
+            ran, inbox = self._session.launch(self._group.path, self._probe(asked), self._done(asked))
+        except NoAllocation as refusal:
+            self.sighting.breakdown = Breakdown(refusal.ran, "allocation")
+            return
+        self.sighting.notes, self.sighting.said = inbox.notes, ran.said
+        messages = inbox.messages
+        answered = sum(each["type"] == "hello" for each in messages)
+        if self._listed:
+            self.sighting.breakdown = _absentees(self._listed.hosts, ran, messages)
+        elif not answered and any(branch in hop.stops for hop, branch in self._group.each(TextHop)):
+            pass  # A script has ended in its set-up, and no launcher has failed.
+        elif ran.status != 0 or (answered < (self._expected() or 1) and not inbox.notes):
+            logins = self._log_in()
+            reached = all(each.ran.status == 0 for each in logins)
+            noop = None
+            if reached and ran.status is not None:
+                padded = [*NOOP, "x" * self._command_size]
+                noop = self._session.launch(self._group.path, lambda _: padded)[0]
+            self.sighting.breakdown = Breakdown(ran, logins=logins, noop=noop)
+            if fallback := self._over_ssh(self._probe(asked)):
+                messages = fallback
+                self.sighting.breakdown = Breakdown(ran, logins=logins, noop=noop, over_ssh=True)
+            prefixes = places()["prefixes"]
+            self.sighting.breakdown = surveyed(self._session, self._group.path, self.sighting.breakdown, prefixes)
+        self.sighting.views = views_of(self._group, messages)
+        self._file(asked, messages)
+        self.ask({need: hosts for batch in later for need, hosts in batch.items()})
+        self._join_analysis()
+        absent = {each["host"]: each["word"] for each in messages if each["type"] == "absent"}
+        for view in (each for each in self.sighting.views if each.host in absent and not each.key):
+            # This much plain `sh` can tell, and there is no more to know of a program that is not there.
+            view.answers[Basics()] = Facts(program=Executable(absent[view.host]))
+            view.refusals.pop(Basics(), None)
+
+    def ask(self, asked: Asked) -> None:
+        """A later round. A collective has a launch of its own."""
+        if not self.sighting.views:
+            return
+        for batch in self._batches(asked):
+            if (first := next(iter(batch))).streams:
+                self._follow(first)
+                continue
+            if self._listed:
+                seen = [view.host for view in self.sighting.views]
+                self._listed.hosts = [host for host in seen if any(not each or host in each for each in batch.values())]
+            self._file(batch, self._launch_with_plans(batch))
+
+    def _launch_with_plans(self, batch: Asked) -> list[Json]:
+        """Launch once for each parcel of plans, and once more with the analyser if some ranks were left without."""
+        answers: dict[tuple[str, str, int], Json] = {}
+        for parcel in self._parcels(batch):
+            for each in self._launch(batch, parcel):
+                key = (each["host"], each["key"], each["need"])
+                if key not in answers or answers[key].get("no_plan"):
+                    answers[key] = each
+        messages = [*answers.values()]
+        wanted = [*batch.values()]
+        lacking = [(each["host"], wanted[each["need"]]) for each in messages if each.get("no_plan")]
+        if any(not hosts or host in hosts for host, hosts in lacking):
+            self._plans_expire = True
+            return self._launch(batch, None)
+        return messages
+
+    def _parcels(self, batch: Asked) -> list[Parcel | None]:
+        """Return the plans for each launch of `batch`. None stands for a launch that analyses the job itself."""
+        if not any(need.of_program for need in batch):
+            return [[]]
+        room = MAX_CODE - (code_size(_modules(batch)) if travels(self._group.path) else 0)
+        is_collective = any(need.collective for need in batch)
+        views = None
+        if all(batch.values()) and not is_collective:
+            views = {name for hosts in batch.values() for host in hosts for name in self._view_names.get(host, ())}
+        parcels = self._plans.parcels(room, views)
+        if self._plans_expire or (is_collective and len(parcels[0]) < len(self._plans)):
+            return [None]
+        return [*parcels]
+
+    def _launch(self, batch: Asked, plans: Parcel | None) -> list[Json]:
+        """Return the answers of one launch."""
+        breakdown, probe, messages = self.sighting.breakdown, self._probe(batch, plans=plans), []
+        if breakdown and any(need.collective for need in batch):
+            return []
+        if breakdown and breakdown.over_ssh:
+            messages = self._over_ssh(probe)
+        else:
+            with contextlib.suppress(NoAllocation):
+                messages = self._session.launch(self._group.path, probe, self._done(batch))[1].messages
+        return [each for each in messages if each["type"] == "answer"]
+
+    def _file(self, batch: Asked, messages: list[Json]) -> None:
+        answers = [each for each in messages if each["type"] == "answer"]
+        for each in answers:
+            self._plans.restore(each)
+        file_answers(self.sighting.views, batch, answers)
+        names = {(each["host"], each["key"]): each["view"] for each in answers}
+        for view in self.sighting.views if Analysis() in batch else ():
+            if (analysed := view.answer(Analysis())) and (name := names.get((view.host, view.key))):
+                self._plans.keep(name, analysed.plan)
+                self._view_names.setdefault(view.host, set()).add(name)
+
+    def _join_analysis(self) -> None:
+        """Make the analysis part of each View's `Basics`, which is all that rules and snapshots see of it."""
+        for view in self.sighting.views:
+            analysis, refusal = view.answers.pop(Analysis(), None), view.refusals.pop(Analysis(), None)
+            if analysis and (facts := view.answer(Basics())):
+                view.answers[Basics()] = msgspec.structs.replace(facts, python=analysis.facts)
+            if refusal:
+                view.answers.pop(Basics(), None)
+                view.refusals[Basics()] = refusal
+
+    def _follow(self, need: Need[Any]) -> None:
+        """One launch serves all the groups of an MPMD launch, whichever of them is asked first."""
+        views = [view for each in self.launch for view in each.sighting.views]
+        if need not in views[0].answers:
+            shared = nonce()
+            asked: Asked = {need: set()}
+            probes = {each._group.path: each._probe(asked, shared, each._parcels(asked)[0]) for each in self.launch}
+            course = follow(self._session, probes, sum(len(view.ranks) for view in views))
+            for view in views:
+                view.answers[need] = course
+
+    def _batches(self, asked: Asked, in_order: bool = False) -> list[Asked]:
+        """Divide the Needs among as few launches as the limit on the probe's size allows.
+
+        With `in_order`, no Need is answered in an earlier launch than the one before it.
+        """
+        batches: list[dict[Need[Any], set[str]]] = []
+        for need, hosts in asked.items():
+            roomy = (
+                batch
+                for batch in (batches[-1:] if in_order else batches)
+                if not any(each.collective for each in (need, *batch))
+                if not travels(self._group.path) or code_size(_modules([need, *batch])) <= MAX_CODE
+            )
+            if (batch := next(roomy, None)) is None:
+                batches.append(batch := {})
+            batch[need] = hosts
+        return [*batches]
+
+    def _probe(self, asked: Asked, shared: str = "", plans: Parcel | None = None) -> Probe:
+        """Spell the probe for these Needs. Without `plans`, it analyses the job itself if it has to."""
+        analyses = Analysis() in asked or (plans is None and any(need.of_program for need in asked))
+        modules = _modules([*asked, Analysis()] if analyses else asked)
+        group, program = self._group, self._group.program
+        last = group.path[-1] if group.path else None
+        words = [] if program.opaque else [*([program.runner] if program.runner else []), *program.words]
+        request = {
+            "task": "view",
+            "nonce": shared or nonce(),
+            "introduce": not self.sighting.views,
+            "needs": [
+                # A listed host goes by the name that the user gave, which it may not know as its own.
+                self._worded(number, need, set() if self._listed else hosts)
+                for number, (need, hosts) in enumerate(asked.items())
+            ],
+            "runner": program.runner is not None,
+            "imports": [*program.imports, *self._imports],
+            "frameworks": frameworks.table() if analyses else None,
+            "analyse": analyses and Analysis() not in asked,
+            "plans": plans or [],
+            "deep": self._deep,
+            "also_in": [*last.hop.program_folders(last.branch), *["."] * last.hop.finds_in_cwd] if last else [],
+            "workdir": group.folder[1] if group.folder else None,
+            "linger": 0.5 * ((self._expected() or 0) > 16 and not self._listed),
+        }
+        return lambda seconds: probe_command(
+            {**request, "seconds": seconds}, _for_probe(words), modules, travels(group.path)
+        )
+
+    @staticmethod
+    def _worded(number: int, need: Need[Any], hosts: set[str]) -> Json:
+        return {
+            "id": number,
+            "by": need.by,
+            "arguments": msgspec.structs.asdict(need) | ({"where": places()} if need.searches else {}),
+            "of_program": need.of_program,
+            "collective": need.collective,
+            "streams": need.streams,
+            "hosts": [] if need.collective or len(hosts) > _MAX_NAMED_HOSTS else sorted(hosts),
+        }
+
+    def _expected(self) -> int | None:
+        total = 1
+        for hop, branch in self._group.path:
+            if (count := hop.count(branch)) is None:
+                return None
+            total *= count
+        return total
+
+    def _done(self, asked: Asked) -> Callable[[Inbox], bool]:
+        """Whether every rank has spoken, and every equal group on every host has answered."""
+        expected = self._expected()
+        seen, hellos, owed = 0, 0, set[tuple[str, str, int]]()
+        paid = set[tuple[str, str, int]]()
+
+        def done(inbox: Inbox) -> bool:
+            nonlocal seen, hellos
+            for each in inbox.messages[seen:]:
+                hellos += each["type"] == "hello"
+                if each["type"] == "answer":
+                    paid.add((each["host"], each["key"], each["need"]))
+                elif each["key"]:
+                    put = [n for n, hosts in enumerate(asked.values()) if not hosts or each["host"] in hosts]
+                    owed.update((each["host"], each["key"], number) for number in put)
+            seen = len(inbox.messages)
+            return expected is not None and hellos >= expected and owed <= paid
+
+        return done
+
+    def _log_in(self) -> tuple[Reach, ...]:
+        """Try each hop's logins, from where it would make them, as far as the first that fails."""
+        reaches: list[Reach] = []
+        for at, (hop, _) in enumerate(self._group.path):
+            seconds = min(self._session.left * 0.4, 30)
+
+            def attempt(login: Login, at: int = at, seconds: float = seconds) -> Reach:
+                argv = spell_probe(self._group.path[:at], [*login.ssh, "true"])
+                return Reach(login.host, self._session.run(argv, min(seconds, self._session.left))[0])
+
+            reaches += self._session.each(attempt, list(dict.fromkeys(hop.logins())))
+            if any(each.ran.status != 0 for each in reaches):
+                break
+        return tuple(reaches)
+
+    def _over_ssh(self, probe: Probe) -> list[Json]:
+        """The messages from the hosts that can be logged in to, without the outermost launcher that allows it."""
+        path, breakdown = self._group.path, self.sighting.breakdown
+        lost = {each.host for each in breakdown.logins if each.ran.status != 0} if breakdown else set()
+        seconds = self._session.left * 0.8
+        for at, (hop, branch) in enumerate(path):
+            if commands := hop.over_ssh(branch, spell_probe(path[at + 1 :], probe(seconds))):
+                argvs = [spell_probe(path[:at], argv) for host, argv in commands if host not in lost]
+                inboxes = self._session.each(
+                    lambda argv: self._session.run(argv, min(seconds, self._session.left))[1], argvs
+                )
+                return [message for inbox in inboxes for message in inbox.messages]
+        return []
+
+
+def _absentees(hosts: list[str], ran: Ran, messages: list[Json]) -> Breakdown | None:
+    """The logins of the listed hosts from which no probe has answered."""
+    ended = {each["host"]: Ran(each["status"], each["said"]) for each in messages if each["type"] == "login"}
+    seen = {each["host"] for each in messages if each["type"] == "hello"}
+    silent = Ran(None, seconds=ran.seconds)
+    if ran.status and not messages:
+        return Breakdown(ran)
+    logins = tuple(Reach(host, ended.get(host, silent)) for host in hosts if host not in seen)
+    return Breakdown(ran, logins=logins) if logins else None
+
+
+def _modules(needs: Iterable[Need[Any]]) -> set[str]:
+    return {name for need in needs for name in (need.by.partition(":")[0], *["subject"] * need.of_program)}
+
+
+def _for_probe(words: Argv) -> Argv:
+    """The start of the program's words, with no credential in them. The probe needs little past the script."""
+    kept: Argv = []
+    for word, safe in zip(words, as_arguments(words), strict=True):
+        if len(kept) > 3 and sum(map(len, kept)) + len(word) > _MAX_WORDS:
+            break
+        kept.append(word if safe == word else safe)
+    return kept

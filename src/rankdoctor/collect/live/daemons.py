@@ -1,0 +1,76 @@
+"""After an MPI launch has failed: reads the launcher's build, and what each other host would start as its daemon.
+
+A daemon is not in a rank's place. It gets neither `-x PATH` nor what a wrapper sets up, and the launcher's host
+may run no rank at all, so these questions go to those places directly.
+"""
+
+import glob
+import posixpath
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from rankdoctor.collect.live.payload import probe_command
+from rankdoctor.collect.live.session import NOOP, Session, nonce
+from rankdoctor.launch.launcher import Path, spell_probe
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.model.mpi_builds import DaemonHost, Survey
+from rankdoctor.model.views import Breakdown
+from rankdoctor.probe import Json
+from rankdoctor.text.words import Argv
+
+_MOST_SECONDS = 20
+_MODULES = ("mpi.builds", "mpi.daemons")
+
+
+def surveyed(session: Session, path: Path, breakdown: Breakdown, prefixes: Sequence[str]) -> Breakdown:
+    """The breakdown with a Survey, if an MPI launcher in `path` starts daemons. `prefixes` are patterns."""
+    at, hop = next(((at, hop) for at, (hop, _) in enumerate(path) if isinstance(hop, MpiHop)), (0, None))
+    if hop is None or hop.modelled or not hop.crosses or any(each.ran.status != 0 for each in breakdown.logins):
+        return breakdown
+    query = hop.prefix_query()
+    station = session.station(path[:at], hop.words[0], [], [query]) if query else None
+    start = hop.daemon_start("".join(station.outputs.values()) if station else "")
+    names = ["orted", "prted"] if hop.family == "openmpi" else ["hydra_pmi_proxy"]
+    seconds = min(session.left * 0.3, _MOST_SECONDS)
+
+    def probe(word: str, likeliest: Sequence[str]) -> Argv:
+        needs: dict[str, tuple[str, Json]] = {
+            "daemon": ("mpi.daemons:daemon", {"word": word}),
+            "hwlocs": ("mpi.builds:old_hwlocs", {}),
+            # Last, since it is the one that a slow file system can hold up.
+            "installs": ("mpi.daemons:installs", {"names": names, "prefixes": [*likeliest, *prefixes]}),
+        }
+        return probe_command(_request(needs, seconds), [], _MODULES, travels=True)
+
+    def visit(command: tuple[str, Argv]) -> DaemonHost:
+        host, argv = command
+        messages = session.run(spell_probe(path[:at], argv), min(seconds, session.left))[1].messages
+        answers = {each["need"]: each["value"] for each in messages if "value" in each}
+        return msgspec.convert({"host": host, **answers}, DaemonHost)
+
+    own = hop.station.executable
+    homes = [glob.escape(posixpath.dirname(posixpath.dirname(each))) for each in (own.path, own.real_path) if each]
+    remotes = tuple(session.each(visit, hop.at_daemons(start, probe(start.word, homes))))
+    if not remotes:
+        return breakdown
+    offered = [glob.escape(each.prefix) for each in remotes[0].installs]
+    launcher = visit((hop.station.host, probe(hop.own_program(), [*homes, *offered])))
+    breakdown = replace(breakdown, daemons=Survey(at, launcher, remotes))
+    if breakdown.noop and breakdown.noop.status != 0 and _compresses(launcher) and False in map(_compresses, remotes):
+        # Here the outcome turns on the size, so neither the launcher's options nor stand-ins may add to it.
+        size = sum(len(word) + 1 for child in hop.children for word in child.words)
+        padded = [*NOOP, "x" * max(size - sum(len(word) + 1 for word in NOOP), 1)]
+        breakdown = replace(breakdown, noop=session.launch(path[: at + 1], lambda _: padded)[0])
+    return breakdown
+
+
+def _request(needs: Mapping[str, tuple[str, Json]], seconds: float) -> Json:
+    plain = {"of_program": False, "collective": False, "hosts": ()}
+    worded = [{"id": name, "by": by, "arguments": arguments, **plain} for name, (by, arguments) in needs.items()]
+    return {"task": "view", "nonce": nonce(), "needs": worded, "seconds": seconds, "introduce": False}
+
+
+def _compresses(host: DaemonHost) -> bool | None:
+    return host.daemon.build.zlib if host.daemon and host.daemon.build else None

@@ -1,0 +1,64 @@
+"""Picks the probe's messages out of a launcher's output. The format is in `probe/frames.py`."""
+
+import binascii
+import json
+import os
+import re
+import zlib
+from collections import defaultdict
+
+from rankdoctor.model.launcher_env import Note
+from rankdoctor.probe import Json
+
+_FRAME = re.compile(rb"@rankdoctor:([js]\w*):(\d{1,9}):([\w+/=]*)@ *")
+_LISTED = re.compile(rb"@host:(\S+) ")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_MAX_SAID = 200
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self.messages: list[Json] = []
+        self.notes: list[Note] = []
+        self._chunks: defaultdict[bytes, dict[int, bytes]] = defaultdict(dict)
+        self._said: list[str] = []
+
+    @property
+    def said(self) -> str:
+        """The start of the output that is not the probe's."""
+        return "\n".join(self._said)
+
+    def take(self, line: bytes) -> None:
+        frames = _FRAME.findall(line)
+        listed = _LISTED.match(line)
+        for name, number, chunk in frames:
+            self._chunks[name][int(number)] = chunk
+            if not chunk:
+                count = len(self.messages)
+                self._open(name, self._chunks.pop(name))
+                for message in self.messages[count:]:
+                    message["host"] = os.fsdecode(listed[1]) if listed else message["host"]
+        if not frames and line.strip() and len(self._said) < _MAX_SAID:
+            # A launcher's complaint may quote the probe's arguments.
+            text = re.sub(r"[\w+/=]{200,}", "...", os.fsdecode(line).rstrip())
+            self._said.append(_COLOUR.sub("", text)[:500])
+
+    def _open(self, name: bytes, chunks: dict[int, bytes]) -> None:
+        """A damaged message is dropped. Its rank then counts as silent, which is reported."""
+        try:
+            data = binascii.a2b_base64(b"".join(chunks[number] for number in range(len(chunks))))
+            if name.startswith(b"j"):
+                self.messages.append(json.loads(zlib.decompress(data)))
+                return
+            kind, host, rest = os.fsdecode(data).split("\0", 2)
+            if kind == "bare":
+                cwd, word, found, *entries = rest.split("\0")
+                env = dict(entry.split("=", 1) for entry in entries if "=" in entry)
+                self.messages.append({"type": "hello", "host": host, "cwd": cwd, "key": "", "env": env})
+                if word and not found:
+                    self.messages.append({"type": "absent", "host": host, "key": "", "word": word})
+            else:
+                subject, checksum, activates, shell, text = [*rest.split("\0", 4), "", "", ""][:5]
+                self.notes.append(Note(kind, host, subject, checksum, bool(activates), shell, text))
+        except (KeyError, ValueError, zlib.error):
+            return

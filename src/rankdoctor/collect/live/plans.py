@@ -1,0 +1,76 @@
+"""Keeps the plans that the analysis of a Python job gave, and passes them to later questions."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct
+
+from rankdoctor.collect.live.payload import packed_size
+from rankdoctor.model.python import PythonFacts
+from rankdoctor.model.questions import Need
+from rankdoctor.probe import Json
+
+Parcel = list[tuple[list[str], Json]]
+"""The plans of one launch, each with the views that it is for."""
+
+
+class Analysed(Struct, frozen=True):
+    facts: PythonFacts
+    plan: Json
+
+
+class Analysis(Need[Analysed | None], frozen=True):
+    """Its answer is not stored: the facts join those of `Basics`, and the plan stays in `Plans`."""
+
+    by = "analysis:analyse"
+    answer = Analysed | None
+    about = "the job's Python code"
+
+
+class Plans:
+    """The distinct plans of one group of ranks. Equal hosts have equal plans."""
+
+    def __init__(self) -> None:
+        self._views: dict[str, list[str]] = {}
+        self._texts: dict[tuple[str, str, int], str] = {}
+
+    def keep(self, view: str, plan: Json) -> None:
+        # A plan travels in arguments, which other users can read, so the lines of the job's code stay here.
+        for place in _places(plan):
+            self._texts[view, place["path"], place["line"]] = place.pop("text", "")
+        self._views.setdefault(json.dumps(plan), []).append(view)
+
+    def restore(self, message: Json) -> None:
+        """Put the lines of the job's code back into an answer that was made from a plan."""
+        for place in _places(message.get("value")):
+            place.setdefault("text", self._texts.get((message["view"], place["path"], place["line"]), ""))
+
+    def parcels(self, room: int, views: set[str] | None = None) -> list[Parcel]:
+        """Pack the plans of these views into as few launches as `room` allows. One that is too large is left out."""
+        parcels: list[Parcel] = [[]]
+        for text, holders in self._views.items():
+            wanted = [each for each in holders if views is None or each in views]
+            entry = (wanted, json.loads(text))
+            if not wanted:
+                continue
+            if packed_size([*parcels[-1], entry]) <= room:
+                parcels[-1].append(entry)
+            elif packed_size([entry]) <= room:
+                parcels.append([entry])
+        return parcels
+
+    def __len__(self) -> int:
+        return len(self._views)
+
+
+def _places(value: Any) -> Iterator[Json]:
+    """Yield the place of each load and import in a plan or an answer."""
+    if not isinstance(value, dict):
+        return
+    lists = [each for each in (value.get("loads"), value.get("imports")) if isinstance(each, list)]
+    for record in chain([value.get("stopped_at")], *lists):
+        match record:
+            case {"place": {"path": str(), "line": int()} as place}:
+                yield place

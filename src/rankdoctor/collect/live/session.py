@@ -1,0 +1,221 @@
+"""The launches of one check: their common deadline, and the one allocation that they may hold."""
+
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from rankdoctor.collect.live.children import Child
+from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.payload import probe_command
+from rankdoctor.launch.launcher import Allocation, Path, spell_probe
+from rankdoctor.model.launcher_env import Note, Station
+from rankdoctor.model.views import Ran
+from rankdoctor.probe.frames import SH_SAY
+from rankdoctor.redact.detect.withholding import Placeholders
+from rankdoctor.text.words import Argv, ShellText, replayed
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_FAN_OUT = 32
+NOOP = ["/bin/sh", "-c", "true"]
+"""Not `:`, at which an MPI launcher would begin another program."""
+_NEXT_WORD = "@rankdoctor-next-word@"
+_END_OF_FIELD = "@rankdoctor-end-of-field@"
+_SEND_WORDS = ["/bin/sh", "-c", f'{SH_SAY}{{ command -p cat; printf "%s\\0" ""; }} | say words']
+_GRACE = 3.0
+"""For a launcher to end once every rank has answered. Open MPI 4 can hang when many ranks exit at once."""
+
+
+class NoAllocation(Exception):
+    def __init__(self, ran: Ran) -> None:
+        self.ran = ran
+
+
+class _Held(NamedTuple):
+    command: Argv
+    job: str
+    holder: Child
+    cancel: Argv
+
+
+class Session:
+    """Runs commands at places in a launch line. It is the Surveyor with which the line is read."""
+
+    def __init__(self, seconds: float, submit: bool, queue_seconds: float, progress: Callable[[str], None]) -> None:
+        self.submit = submit
+        self.progress = progress
+        self.meanwhile: Callable[[], object] = lambda: None
+        """Work to get done while a command runs."""
+        self._seconds, self._queue_seconds = seconds, queue_seconds
+        # What is held back is for ending children and printing the report.
+        self._deadline = time.monotonic() + seconds - min(2.0, seconds / 4)
+        self._hung: dict[Path, Ran] = {}
+        self._held: _Held | None = None
+        self._grant = ""
+        self._refused: dict[tuple[str, ...], Ran] = {}
+
+    @property
+    def left(self) -> float:
+        return max(0.0, self._deadline - time.monotonic())
+
+    def share(self, path: Path) -> float:
+        """The time for one launch. Behind ssh, half is kept for finding out which host is silent."""
+        return self.left * (0.5 if any(step.hop.logins() for step in path) else 0.9)
+
+    def close(self) -> None:
+        if self._held:
+            held, self._held = self._held, None
+            held.holder.close()
+            # A holder that waits for a silent node has to be killed, and then gives nothing back.
+            if not held.holder.succeeded:
+                self.run(held.cancel, 10)
+
+    def run(
+        self, argv: Argv, seconds: float, done: Callable[[Inbox], bool] = lambda _: False, hopeless: Sequence[str] = ()
+    ) -> tuple[Ran, Inbox]:
+        """Run a command here. It has succeeded once `done` holds, however it then ends.
+
+        It is not waited for once its output matches a pattern in `hopeless`.
+        """
+        inbox, start = Inbox(), time.monotonic()
+        if seconds <= 0:
+            return Ran(None), inbox
+        try:
+            child = Child(argv, inbox.take)
+        except OSError as error:
+            return Ran(127, f"{argv[0]}: {error.strerror}"), inbox
+        with child:
+            self.meanwhile()
+            status = child.wait(
+                seconds, lambda: done(inbox) or not self._deadline or any(re.search(p, inbox.said) for p in hopeless)
+            )
+            if status is None and done(inbox):
+                child.wait(min(_GRACE, self.left))
+            ran = Ran(0 if done(inbox) else status, inbox.said, time.monotonic() - start)
+        return ran, inbox
+
+    def each(self, function: Callable[[T], R], items: list[T]) -> list[R]:
+        """Map a function that runs commands over many items at once."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_FAN_OUT) as pool:
+            try:
+                return list(pool.map(function, items))
+            except BaseException:
+                # A signal reaches this thread alone. With no time left, the others end their children.
+                self._deadline = 0
+                raise
+
+    def launch(
+        self, path: Path, inner: Callable[[float], Argv], done: Callable[[Inbox], bool] = lambda _: False
+    ) -> tuple[Ran, Inbox]:
+        """Run `inner(seconds)` at the end of `path`. Raises NoAllocation."""
+        if any(step.hop.shut for step in path):
+            return Ran(0), Inbox()
+        if hung := next((ran for start, ran in self._hung.items() if path[: len(start)] == start), None):
+            return hung, Inbox()
+        self._allocate(path)
+        seconds = self.share(path)
+        hopeless = [hop.hopeless for hop, _ in path if hop.hopeless]
+        ran, inbox = self.run(spell_probe(path, inner(seconds)), seconds, done, hopeless)
+        if ran.status is None and not inbox.messages:
+            self._hung[path] = ran
+        return ran, inbox
+
+    def station(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> Station | None:
+        request = {"task": "station", "word": word, "files": list(files), "queries": list(queries)}
+        try:
+            _, inbox = self.launch(
+                path, lambda seconds: probe_command({**request, "seconds": seconds}, [], ["station"], travels(path))
+            )
+        except NoAllocation:
+            return None
+        answers = (each for each in inbox.messages if each["type"] == "station")
+        answer = min(answers, key=lambda each: each["host"], default=None)
+        return None if answer is None else msgspec.convert(answer, Station)
+
+    def expand(self, path: Path, words: Argv) -> list[Argv] | None:
+        """Have the shell print the words into a pipe. As a process's arguments, `ps` would show their values."""
+        placeholders = Placeholders()
+        marked = [each for word in words for each in (_NEXT_WORD, ShellText(placeholders.hide(replayed([word]))))]
+        printing = ["printf", f"%s{_END_OF_FIELD}", *marked, ShellText("|"), *_SEND_WORDS, ShellText("&& exit")]
+        try:
+            notes = self.launch(path, lambda _: printing)[1].notes
+        except NoAllocation:
+            return None
+        answer = min((note for note in notes if note.kind == "words"), key=lambda note: note.host, default=None)
+        if answer is None or not answer.subject:
+            return None
+        printed = placeholders.restore(answer.subject).split(_NEXT_WORD + _END_OF_FIELD)[1:]
+        return [fields.split(_END_OF_FIELD)[:-1] for fields in printed]
+
+    def notes(self, path: Path) -> list[Note]:
+        try:
+            return self.launch(path, lambda _: NOOP)[1].notes
+        except NoAllocation:
+            return []
+
+    def _allocate(self, path: Path) -> None:
+        for at, (hop, _) in enumerate(path):
+            if (wanted := hop.allocation(math.ceil(self._seconds / 60) + 1)) is None:
+                continue
+            if refused := self._refused.get(tuple(wanted.hold)):
+                raise NoAllocation(refused)
+            if self._held is None or self._held.command != wanted.hold:
+                self.close()
+                with self._off_the_clock():
+                    self._hold(path[:at], wanted)
+            assert self._held is not None
+            hop.granted, hop.grant = self._held.job, self._grant
+
+    def _hold(self, path: Path, wanted: Allocation) -> None:
+        inbox, start = Inbox(), time.monotonic()
+        self.progress("waiting for an allocation")
+        child = Child(spell_probe(path, wanted.hold), inbox.take, holds_input=True)
+        status = granted = None
+
+        def is_granted() -> bool:
+            if queued := re.search(wanted.queued, inbox.said):
+                why = "".join(f": {each}" for each in re.findall(wanted.waiting, inbox.said)[-1:])
+                self.progress(f"waiting for job {queued[1]} to start{why}")
+            return bool(re.search(wanted.granted, inbox.said))
+
+        try:
+            status = child.wait(self._queue_seconds, is_granted)
+            granted = re.search(wanted.granted, inbox.said) if status is None else None
+        finally:
+            if granted is None:
+                if queued := re.search(wanted.queued, inbox.said):
+                    self.run(spell_probe(path, [*wanted.cancel, queued[1]]), 10)
+                child.close()
+        if granted is None:
+            self._refused[tuple(wanted.hold)] = ran = Ran(status, inbox.said, time.monotonic() - start)
+            raise NoAllocation(ran)
+        self._held = _Held(wanted.hold, granted[1], child, spell_probe(path, [*wanted.cancel, granted[1]]))
+        reported = (note.subject for note in inbox.notes if note.kind == "granted")
+        self._grant = next(reported, "".join(granted.groups()[1:]))
+        self.progress(f"looking at what the ranks see, in job {granted[1]}")
+
+    @contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self._deadline += time.monotonic() - start
+
+
+def travels(path: Path) -> bool:
+    """Whether the probe may land where rankdoctor's own files cannot be read."""
+    return any(step.hop.crosses for step in path)
+
+
+def nonce() -> str:
+    return os.urandom(6).hex()

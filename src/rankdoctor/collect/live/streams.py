@@ -1,0 +1,48 @@
+"""Follows a collective whose ranks report as they go, so that a hang or an abort still tells how far each got."""
+
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.session import NoAllocation, Session
+from rankdoctor.launch.launcher import Path, spell_probe
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.model.streams import Course, Event
+from rankdoctor.text.words import Argv
+
+Probe = Callable[[float], Argv]
+
+
+def follow(session: Session, probes: Mapping[Path, Probe], ranks: int) -> Course:
+    """The launch is ended once every rank has made its last report, or one has made a fatal one.
+
+    Several probes are those of an MPI launcher's branches, in their order.
+    """
+    path, probe = _together(probes) if len(probes) > 1 else next(iter(probes.items()))
+    events: list[Event] = []
+    seen = ended = 0
+
+    def done(inbox: Inbox) -> bool:
+        nonlocal seen, ended
+        for message in (each for each in inbox.messages[seen:] if each["type"] == "answer"):
+            value = message.get("value") or {"kind": "error", "text": message["error"], "fatal": True}
+            events.append(event := msgspec.convert({**value, "host": message["host"]}, Event))
+            ended += ranks if event.fatal else event.last
+        seen = len(inbox.messages)
+        return ended >= ranks
+
+    try:
+        ran, inbox = session.launch(path, probe, done)
+        done(inbox)
+    except NoAllocation as refusal:
+        ran = refusal.ran
+    return Course(tuple(events), ran.status, ran.said)
+
+
+def _together(probes: Mapping[Path, Probe]) -> tuple[Path, Probe]:
+    first = next(iter(probes))
+    at, hop = next((at, hop) for at, (hop, _) in enumerate(first) if isinstance(hop, MpiHop) and len(hop.children) > 1)
+    return first[:at], lambda seconds: hop.probe_all(
+        [spell_probe(path[at + 1 :], probe(seconds)) for path, probe in probes.items()]
+    )

@@ -1,0 +1,62 @@
+"""Makes Views of the probe's messages, and gives each the answers that are its own."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from rankdoctor.data.conventions import conventions
+from rankdoctor.launch.job import Group
+from rankdoctor.model.questions import Need
+from rankdoctor.model.views import Rank, View
+from rankdoctor.probe import Json
+from rankdoctor.probe.secrets import MASK, is_secret
+
+Asked = Mapping[Need[Any], set[str]]
+"""The hosts that each Need is put to; none means all."""
+
+
+def views_of(group: Group, messages: list[Json]) -> list[View]:
+    numbering = group.numbering
+    convention = conventions()[numbering.convention] if numbering and numbering.convention else None
+    equal: defaultdict[tuple[str, str, str], list[dict[str, str]]] = defaultdict(list)
+    for each in messages:
+        if each["type"] == "hello":
+            # Plain `sh` sends the environment as it is.
+            env = each["env"] if each["key"] else {k: MASK if is_secret(k) else v for k, v in each["env"].items()}
+            equal[each["host"], each["key"], each["cwd"]].append(env)
+    views = []
+    for (host, key, cwd), envs in equal.items():
+        common = dict(set.intersection(*(set(env.items()) for env in envs)))
+        ranks = [
+            Rank(
+                convention.number("rank", env) if convention else None,
+                {k: v for k, v in env.items() if k not in common},
+            )
+            for env in envs
+        ]
+        views.append(View(host, key, cwd, common, sorted(ranks, key=lambda rank: rank.number or 0)))
+    return sorted(views, key=lambda view: (view.ranks[0].number or 0, view.host))
+
+
+def file_answers(views: list[View], asked: Asked, messages: list[Json]) -> None:
+    answers = {(m["host"], m["key"], m["need"]): m for m in messages if m["type"] == "answer"}
+    # A search path that holds a step's number or a temporary folder changes the key from round to round.
+    by_host = {(host, number): message for (host, _, number), message in answers.items()}
+    keys = {(view.host, view.key) for view in views}
+    for number, (need, hosts) in enumerate(asked.items()):
+        for view in (each for each in views if not hosts or each.host in hosts):
+            message = answers.get((view.host, view.key, number))
+            if (other := by_host.get((view.host, number))) and (view.host, other["key"]) not in keys:
+                message = message or other
+            if message is None:
+                silent = "no answer came in time" if view.key else "the host has no Python 3.6 or later"
+                view.refusals[need] = silent
+            elif "error" in message:
+                view.refusals[need] = message["error"]
+            else:
+                try:
+                    view.answers[need] = msgspec.convert(message["value"], need.answer)
+                except (msgspec.ValidationError, UnicodeError) as error:
+                    view.refusals[need] = f"the probe's answer cannot be read: {error}"

@@ -1,0 +1,1 @@
+"""Answers questions from images and job files. Nothing is executed."""

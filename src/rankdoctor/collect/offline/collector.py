@@ -1,0 +1,156 @@
+"""Answers Needs from files alone, with the probe's own code. Nothing is executed."""
+
+import glob
+import importlib
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from rankdoctor.collect.offline.files import RankFiles, is_in_driver_folder, is_of_driver
+from rankdoctor.collect.offline.python import ReadJob, ReadPlan
+from rankdoctor.data import frameworks
+from rankdoctor.data.search_locations import places
+from rankdoctor.images import platforms
+from rankdoctor.images.tree import ImageFiles
+from rankdoctor.model.cuda import Releases
+from rankdoctor.model.launcher_env import UNKNOWN, Executable
+from rankdoctor.model.nccl import FindSpares, ReadNccl
+from rankdoctor.model.questions import Basics, Listing, Need, Packages, Programs, Repairs, Startup
+from rankdoctor.probe import Json, executables, subject
+from rankdoctor.probe.program import python_command
+from rankdoctor.probe.python.command import NAME, interpreter_of
+
+T = TypeVar("T")
+
+SECONDS = 60
+"""For each Need."""
+_ANYWHERE = (Basics, ReadNccl)
+_IN_AN_IMAGE = (Repairs, Programs, Packages, Listing, Startup, FindSpares, Releases)
+_NO_IMAGE = "the image was not given"
+_NOTHING: Mapping[str, str] = MappingProxyType({})
+
+
+class Unanswerable(Exception):
+    """Files alone do not tell. The message says why."""
+
+
+class Still:
+    """One group's ranks, before they run.
+
+    `files` is their image, if it is at hand. With `runner`, the first word is a Python program such as `torchrun`,
+    whose interpreter runs the rest. `beside` maps paths as the ranks see them to real files and folders, which are
+    laid over the image. What else `mounts` hold is unknown.
+    """
+
+    def __init__(
+        self,
+        files: ImageFiles | None,
+        words: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str,
+        runner: bool = False,
+        imports: Sequence[str] = (),
+        beside: Mapping[str, str] = _NOTHING,
+        mounts: Sequence[str] = (),
+    ) -> None:
+        self._image, self._words, self._env, self._cwd = files, [*words], dict(env), os.path.join("/", cwd)
+        self._files = RankFiles(files, self._env, self._cwd, beside, mounts)
+        self._request = {"seconds": SECONDS, "runner": runner, "imports": [*imports], "also_in": []}
+
+    def answer(self, need: Need[T]) -> T:
+        if not isinstance(need, _ANYWHERE + _IN_AN_IMAGE):
+            raise Unanswerable("it takes the job's hosts, which `rankdoctor check` reaches")
+        if not self._image and not isinstance(need, _ANYWHERE):
+            raise Unanswerable(_NO_IMAGE)
+        self._subject.restart()
+        if isinstance(need, Basics):
+            return cast(T, msgspec.convert(self._basics, need.answer))
+        module, function = need.by.split(":")
+        arguments = msgspec.json.decode(msgspec.json.encode(need)) | ({"where": places()} if need.searches else {})
+        if isinstance(need, Repairs | Programs | FindSpares):
+            key = "folders" if isinstance(need, FindSpares) else "hints"
+            arguments[key] = [*arguments[key], *self._holders(need)]
+        collect = getattr(importlib.import_module(f"rankdoctor.probe.{module}"), function)
+        value = collect(self._subject, **arguments)
+        if not self._image:
+            value["opened"] = {name: {"unknown": _NO_IMAGE} for name in value["opened"]}
+        return cast(T, msgspec.convert(value, need.answer))
+
+    @cached_property
+    def _subject(self) -> "_Subject":
+        machine = platforms.machine(self._files) if self._image else 0
+        request = self._request | {"frameworks": frameworks.table(), "machine": machine}
+        return _Subject(request, self._words, self._env, self._cwd, self._files)
+
+    @cached_property
+    def _basics(self) -> Json:
+        facts = subject.of_files(self._subject)
+        facts["python"] = self._subject.python.job.facts() if self._subject.python else None
+        entries = [each for each in facts["search_paths"] if not is_in_driver_folder(each["text"])]
+        late = {name: path for name, path in facts["cuda_paths"].items() if not is_of_driver(name)}
+        return facts | {"search_paths": entries, "cuda_paths": late} | ({} if self._image else {"program": None})
+
+    def _holders(self, need: Need[Any]) -> list[str]:
+        """A host is searched in the likely places. An image is known whole."""
+        assert self._image
+        if isinstance(need, Programs):
+            names = [need.pattern]
+        elif isinstance(need, FindSpares):
+            names = [*need.names, *self._image.names("libnccl-*.so")]
+        else:
+            names = [os.path.basename(fault["name"]) for load in self._basics["loads"] for fault in load["faults"]]
+        folders = dict.fromkeys(os.path.dirname(path) for name in names for path in self._image.named(name))
+        return [*map(glob.escape, folders)] if isinstance(need, FindSpares) else [*folders]
+
+
+def describe(
+    files: ImageFiles | None,
+    word: str,
+    env: Mapping[str, str],
+    cwd: str,
+    beside: Mapping[str, str] = _NOTHING,
+    mounts: Sequence[str] = (),
+) -> Executable:
+    """What a command word names. Its kind is `unknown` where that depends on what cannot be seen."""
+    env, cwd = dict(env), os.path.join("/", cwd)
+    found = executables.describe(word, env, cwd, fs=RankFiles(files, env, cwd, beside, mounts))
+    return msgspec.convert(_hedged(found), Executable)
+
+
+def _hedged(program: Json) -> Json:
+    if "kind" not in program and is_in_driver_folder(program["word"]):
+        return program | {"kind": "unknown"}
+    return program
+
+
+class _Subject(subject.Subject):
+    @cached_property
+    def python(self) -> ReadPlan | None:
+        """An interpreter that cannot be seen is known by its name, or by the script that it is given."""
+        if not self.words:
+            return None
+        self.program = _hedged(self.program)
+        interpreter = self.program.get("interpreter") or self.program
+        command = python_command(self)
+        is_unseen = interpreter.get("kind") == "unknown"
+        if is_unseen and (arguments := self._python_arguments()) is not None:
+            command = (UNKNOWN, arguments)
+        if command is None:
+            return None
+        table, imports = self.request["frameworks"], self.request["imports"]
+        job = ReadJob(*command, self.env, self.cwd, imports, table, self.seconds, self.fs)
+        if is_unseen:
+            job.given = interpreter["word"]
+        return ReadPlan(job)
+
+    def _python_arguments(self) -> list[str] | None:
+        if self.request["runner"] or NAME.match(os.path.basename(self.words[0])):
+            return self.words[1:]
+        if self.program["kind"] == "python-script":
+            options = (interpreter_of(self.program["path"], self.env, self.cwd, self.fs) or [])[1:]
+            return [*options, self.program["path"], *self.words[1:]]
+        return None

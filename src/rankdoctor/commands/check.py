@@ -1,0 +1,180 @@
+"""`check`: read the command, see what its ranks see, judge, and try the fixes."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Collection
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec.structs import replace
+
+from rankdoctor.collect.live.collector import Observer
+from rankdoctor.collect.live.session import Session
+from rankdoctor.engine.context import Scene, Shell, Stage
+from rankdoctor.engine.discovery import rules
+from rankdoctor.engine.judge import Judgement, judge
+from rankdoctor.engine.prover import Checked, Command, Prover
+from rankdoctor.launch.discovery import reaches_hosts
+from rankdoctor.launch.grammar import UsageError
+from rankdoctor.launch.job import Group, read_job
+from rankdoctor.launch.remote.hostlist import HostList, read_nodeset
+from rankdoctor.model.installed import description_of
+from rankdoctor.model.inventory import Inventory
+from rankdoctor.model.questions import Need
+from rankdoctor.model.report import Report, Unchecked, verdict_of
+from rankdoctor.probe.secrets import MASK, is_secret
+from rankdoctor.redact.jobs import JobContents
+from rankdoctor.render.hosts import excluded
+from rankdoctor.text.words import as_typed
+
+if TYPE_CHECKING:
+    from rankdoctor.snapshot.model import Snapshot
+    from rankdoctor.snapshot.recording import Recorder
+
+MAX_ROUNDS = 3
+_LEAST_TIME_TO_PROVE = 2.0
+
+
+class Options(NamedTuple):
+    imports: tuple[str, ...] = ()
+    deep: bool = False
+    hosts: str | None = None
+    submit: bool = False
+    seconds: float = 120
+    queue_seconds: float = 600
+    ignored: Collection[str] = ()
+    strict: bool = False
+    describe: bool = False
+    """Fill in `Report.setups`, which takes one more launch. The next two imply it."""
+    against: "Snapshot | None" = None
+    keep: "Callable[[Snapshot], None] | None" = None
+    """Is given the check's snapshot."""
+
+
+def check(command: Command, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
+    """With no command, check this shell and its Python. Raises UsageError."""
+    command = tuple(as_typed(command))
+    if len(command) == 1 and " " in command[0] and not os.path.exists(command[0]):
+        raise UsageError("the command is one quoted word: give it without the quotes, or after `bash -c`")
+    hosts = [] if options.hosts is None else read_nodeset(options.hosts)
+    if hosts and command and reaches_hosts(command[0]):
+        raise UsageError(f"`{command[0]}` chooses its own hosts; --hosts is for a program with no launcher, or none")
+    if not command and (options.imports or not hosts):
+        command = _this_python(options.imports)
+    with closing(Session(options.seconds, options.submit, options.queue_seconds, progress)) as session:
+        session.meanwhile = rules
+        progress("looking at what the ranks see")
+        recorder = _recorder(session) if options.describe or options.against or options.keep else None
+        scene, judgement = _examine(command, hosts, session, options, [Inventory()] if hosts else [], recorder)
+        trials = list({need: None for sight in scene.sights for need in sight.view.answers if need.confirms})
+        cut_short = []
+
+        def recheck(fixed: Command) -> Checked | None:
+            if session.left < _LEAST_TIME_TO_PROVE:
+                cut_short.append(Unchecked("some of the fixes", "the time ran out; --timeout allows more"))
+                return None
+            progress("trying a fix")
+            try:
+                return _summary(*_examine(fixed, hosts, session, options, trials))
+            except UsageError:
+                return None
+
+        findings, combined = Prover(_summary(scene, judgement), recheck).settle()
+    unchecked = judgement.unchecked + cut_short[:1]
+    report = Report(
+        verdict=verdict_of(findings, unchecked, options.strict),
+        findings=findings,
+        command=combined,
+        passed=judgement.passed,
+        unchecked=unchecked,
+        exclude=excluded(findings),
+        hosts=tuple(dict.fromkeys(sight.view.host for sight in scene.sights)),
+        ranks=0 if hosts else _ranks(scene),
+        checked=command,
+        private=JobContents(scene.job, scene.sightings.values()).for_report(),
+    )
+    return _described(report, recorder.snapshot(scene, hosts, report, judgement), options) if recorder else report
+
+
+def _recorder(session: Session) -> "Recorder":
+    from rankdoctor.snapshot.recording import Recorder
+
+    return Recorder(session)
+
+
+def _described(report: Report, snapshot: "Snapshot", options: Options) -> Report:
+    from rankdoctor.snapshot.changes import changes_between
+    from rankdoctor.snapshot.setups import setups_of, undescribed
+
+    if options.keep:
+        options.keep(snapshot)
+    if options.against:
+        report = replace(report, against=options.against.taken, changes=changes_between(options.against, snapshot))
+    unchecked = report.unchecked + undescribed(snapshot, options.against)
+    verdict = verdict_of(report.findings, unchecked, options.strict)
+    return replace(report, verdict=verdict, unchecked=unchecked, setups=setups_of(snapshot))
+
+
+def _examine(
+    command: Command,
+    hosts: list[str],
+    session: Session,
+    options: Options,
+    trials: list[Need[Any]],
+    recorder: "Recorder | None" = None,
+) -> tuple[Scene, Judgement]:
+    """`trials` are made whether or not a rule asks for them, so that a fix meets the test that the fault failed."""
+    listed = partial(HostList, hosts=hosts, folder=os.getcwd(), seconds=session.left * 0.45)
+    job = read_job(list(command), recorder or session, listed if hosts else None)
+    size = sum(len(word) + 1 for word in command)
+    observers = {group: Observer(session, group, options.imports, size, options.deep) for group in job.groups}
+    for group, observer in observers.items():
+        observer.launch = [observers[each] for each in job.groups if each.launch == group.launch]
+        observer.begin(need for need in trials if not need.collective)
+        if len(observer.launch) == 1:
+            observer.ask({need: set() for need in trials if need.collective})
+    env = {name: MASK if is_secret(name) else value for name, value in os.environ.items()}
+    shell = Shell(os.uname().nodename, os.getcwd(), env)
+    # An all-reduce waits for the connections' result. Each has a launch of its own anyway, so the round is free.
+    rounds = MAX_ROUNDS + options.deep
+    for round_number in range(1, rounds + 1):
+        scene = Scene(job, shell, {group: observer.sighting for group, observer in observers.items()}, options.deep)
+        judgement = judge(scene, options.ignored)
+        if not judgement.asks or round_number == rounds:
+            break
+        session.progress("making real trials" if options.deep else "confirming what it found")
+        asked: dict[Group, dict[Need[Any], set[str]]] = {}
+        for group, view, need in judgement.asks:
+            asked.setdefault(group, {}).setdefault(need, set()).add(view.host)
+        for group, needs in asked.items():
+            observers[group].ask(needs)
+    for observer in observers.values():
+        if recorder and observer.sighting.views:
+            session.progress("reading builds and versions")
+            observer.ask({description_of(observer.sighting): set()})
+    return scene, judgement
+
+
+def _ranks(scene: Scene) -> int:
+    """Of the largest launch, counting only those that the real launcher has started."""
+    started: Counter[int] = Counter()
+    for group, sighting in scene.sightings.items():
+        if not group.modelled and not (sighting.breakdown and sighting.breakdown.over_ssh):
+            started[group.launch] += sum(len(view.ranks) for view in sighting.views)
+    return max(started.values(), default=0)
+
+
+def _summary(scene: Scene, judgement: Judgement) -> Checked:
+    real = not any(group.modelled or scene.sightings[group].breakdown for group in scene.job.groups)
+    hosts = {sight.view.host for sight in scene.sights if not sight.group.modelled}
+    stops = frozenset(rule.id for rule in rules().values() if rule.stage == Stage.LAUNCH)
+    return Checked(judgement.findings, judgement.unchecked, hosts, real, stops, tuple(scene.job.root.words))
+
+
+def _this_python(imports: tuple[str, ...]) -> Command:
+    python = next((name for name in ("python", "python3") if shutil.which(name)), None)
+    if python is None and not imports:
+        return ("true",)
+    return (python or "python3", "-c", f"import {', '.join(imports)}" if imports else "pass")

@@ -1,0 +1,91 @@
+"""A process's place in its job, by the innermost launcher.
+
+Outer launchers leave their variables behind, with values that are wrong for this process. The nearest
+ancestor that is a launcher's own process settles whose count. Where none can be seen, as in a container, the
+usual order of nesting does.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from rankdoctor.data.conventions import ROLES, Role, conventions
+from rankdoctor.launch.slurm.values import is_step, per_node
+
+Env = dict[str, str]
+
+
+class Place(NamedTuple):
+    launcher: str | None
+    """Its convention. None if no launcher numbered this process."""
+    numbers: dict[Role, int]
+    daemon: int | None = None
+    """The launcher's process on this host."""
+
+    @property
+    def on_one_host(self) -> bool:
+        return self.numbers.get("local_size") == self.numbers.get("size", 0)
+
+
+def find_place(env: Env, ancestors: Iterator[tuple[int, str]]) -> Place:
+    """`ancestors` gives each one's id with its name and arguments, nearest first."""
+    present = [name for name, each in conventions().items() if each.starter and _is_present(name, env)]
+    for pid, command in ancestors if present else ():
+        for name in present:
+            if re.match(conventions()[name].starter or "", command):
+                return Place(name, _numbers(name, env), pid)
+    # Slurm's own PMI plugins set these names too, but only Hydra numbers the local ranks in its way.
+    if "pmi" in present and "MPI_LOCALRANKID" not in env and present[-1] != "pmi":
+        present.remove("pmi")
+    if "pals" in present and "slurm" in present:
+        present.remove("pals")
+    if present:
+        return Place(present[0], _numbers(present[0], env))
+    if "PMIX_RANK" in env:
+        return Place("pmix", _numbers("pmix", env))
+    by_hand = _numbers("torch", env)
+    if "rank" in by_hand and "size" in by_hand:
+        return Place("torch", by_hand)
+    return Place(None, {"rank": 0, "size": 1, "local_rank": 0, "local_size": 1, "node_rank": 0})
+
+
+def own_ancestors() -> Iterator[tuple[int, str]]:
+    pid = "self"
+    try:
+        while (pid := Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[1].decode()) != "0":
+            name = Path("/proc", pid, "comm").read_text(errors="replace").strip()
+            words = Path("/proc", pid, "cmdline").read_text(errors="replace").split("\0")
+            yield int(pid), " ".join([name, *words[1:5]])
+    except OSError:
+        # A site may hide other users' processes, such as Slurm's.
+        return
+
+
+def _is_present(name: str, env: Env) -> bool:
+    step = env.get("SLURM_STEP_ID", "")
+    if name == "slurm" and step.isdecimal() and not is_step(step):
+        return False
+    if (mark := conventions()[name].mark) and mark not in env:
+        return False
+    return "rank" in _numbers(name, env)
+
+
+def _numbers(name: str, env: Env) -> dict[Role, int]:
+    found = {role: conventions()[name].number(role, env) for role in ROLES if not role.startswith("master")}
+    if name == "slurm":
+        # The allocation's own counts reach a step that has others.
+        size = env.get("SLURM_STEP_NUM_TASKS", "")
+        found["size"] = int(size) if size.isdecimal() else None
+        counts = list(per_node(env.get("SLURM_STEP_TASKS_PER_NODE", "")))
+        node = found["node_rank"]
+        found["local_size"] = counts[node] if node is not None and node < len(counts) else None
+    elif name == "horovod":
+        # Its cross rank counts only the hosts that have this local rank.
+        found["node_rank"] = None
+    elif name == "pmi" and found["rank"] is None and env.get("PMI_ID", "").isdecimal():
+        found["rank"] = int(env["PMI_ID"])
+    numbers = {role: value for role, value in found.items() if value is not None}
+    if numbers.get("local_size") == numbers.get("size", 0):
+        numbers["node_rank"] = 0
+    return numbers

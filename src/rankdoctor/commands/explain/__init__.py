@@ -1,0 +1,107 @@
+"""`explain`: read logs, and name the root cause and the rank at fault."""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+
+from msgspec.structs import replace
+
+from rankdoctor.logs.catalog import catalog
+from rankdoctor.logs.findings import Diagnosis, diagnose
+from rankdoctor.logs.manual import manual
+from rankdoctor.logs.reader import Reader
+from rankdoctor.logs.sources import STANDARD_INPUT, NotALog, Unreadable, blocks, files_under
+from rankdoctor.model.report import Passed, Report, Unchecked, verdict_of
+from rankdoctor.render.hosts import folded
+
+
+class Explainer:
+    """Explains output as it streams by, in constant memory. Raises BadSignatures."""
+
+    def __init__(self, ignored: Collection[str] = (), strict: bool = False) -> None:
+        self._catalog = catalog()
+        self._reader = Reader(self._catalog)
+        self._ignored, self._strict = ignored, strict
+        self.ledger = self._reader.ledger
+        self.unreadable: list[Unchecked] = []
+        self._left_out: list[str] = []
+
+    def feed(self, stream_name: str, data: bytes) -> None:
+        """The next bytes of a stream, cut anywhere. Streams may take turns."""
+        self._reader.feed(stream_name, data)
+
+    def read(self, paths: Iterable[str]) -> None:
+        """Files, folders and `-`. What cannot be read is added to `unreadable`."""
+        for path in dict.fromkeys(paths):
+            if path == "-" or not os.path.isdir(path):
+                self._read(path, asked_for=True)
+                continue
+            before = len(self.ledger.paths), len(self.unreadable)
+            for file, may_be_log in files_under(path):
+                if may_be_log:
+                    self._read(file, asked_for=False)
+                else:
+                    self._left_out.append(file)
+            if before == (len(self.ledger.paths), len(self.unreadable)):
+                self.unreadable.append(Unchecked(path, "the folder holds no log", required=True))
+
+    def _diagnose(self, failed: bool | None) -> Diagnosis:
+        self._reader.close()
+        return diagnose(self.ledger, self._catalog, self._ignored, failed)
+
+    def report(self, failed: bool | None = None) -> Report:
+        """Ends the streams. With `failed` true there is an error, and with false none; without it the log decides."""
+        return self._report(self._diagnose(failed))
+
+    def investigate(self, here: bool, job: str | None, progress: Callable[[str], None] = lambda _: None) -> Report:
+        """The report, with its first finding tested on this machine, tied to a job file, or both."""
+        diagnosis, unchecked = self._diagnose(None), list[Unchecked]()
+        findings = diagnosis.findings
+        if findings and here:
+            from rankdoctor.commands.explain.here import tried_here
+
+            findings[0], unchecked = tried_here(findings[0], diagnosis.root, self.ledger, self._ignored, progress)
+        if findings and job:
+            from rankdoctor.commands.explain.job_line import JobFile
+
+            job_file = JobFile(job)
+            findings[0], more = job_file.tie(findings[0], self._ignored)
+            return replace(self._report(diagnosis, [*unchecked, *more]), private=tuple(job_file.private))
+        return self._report(diagnosis, unchecked)
+
+    def _report(self, diagnosis: Diagnosis, more: Iterable[Unchecked] = ()) -> Report:
+        findings, unchecked = diagnosis.findings, [*self.unreadable, *more]
+        if diagnosis.doubt:
+            unchecked.append(Unchecked("whether the job failed", "the log does not show its end", required=True))
+        if self._left_out:
+            what = self._left_out[0] + f" and {len(self._left_out) - 1} more" * (len(self._left_out) > 1)
+            unchecked.append(Unchecked(what, "binary, or code or settings by its name"))
+        verdict = verdict_of(findings, unchecked, self._strict)
+        passed = [Passed(f"no sign of failure in {self.ledger.lines:,} line{'s' * (self.ledger.lines != 1)}")]
+        if harmless := ", ".join(sorted(self.ledger.harmless)):
+            passed.append(Passed(f"lines that healthy jobs print too ({harmless})"))
+        return Report(
+            verdict=verdict,
+            findings=findings,
+            passed=passed[verdict != "pass" :],
+            unchecked=unchecked,
+            exclude=folded(host for each in findings if each.retry == "without-hosts" for host in each.hosts) or None,
+            files=tuple(self.ledger.paths),
+            made_by="explain",
+        )
+
+    def manuals(self, report: Report) -> dict[str, str]:
+        """Of the signatures that the report's findings name."""
+        known = self._catalog.by_id()
+        return {each.rule: manual(known[each.rule]) for each in report.findings if each.rule in known}
+
+    def _read(self, path: str, asked_for: bool) -> None:
+        name = STANDARD_INPUT if path == "-" else path
+        try:
+            for block in blocks(path):
+                self.feed(name, block)
+        except Unreadable as error:
+            if asked_for or not isinstance(error, NotALog):
+                self.unreadable.append(Unchecked(name, str(error), required=True))
+            elif os.path.getsize(path):
+                self._left_out.append(path)
+        self._reader.close()

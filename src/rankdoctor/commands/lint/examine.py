@@ -1,0 +1,127 @@
+"""Judges one job of a file, on every platform of its images."""
+
+import os
+from collections.abc import Collection
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from rankdoctor.collect.offline.modelled import SOMEWHERE, Modelled
+from rankdoctor.commands.lint.pairing import Pairing
+from rankdoctor.commands.lint.settings import is_silenced
+from rankdoctor.commands.lint.surroundings import Around, Images
+from rankdoctor.engine.excuses import MAY_SUPPLY
+from rankdoctor.engine.file_context import FileScene
+from rankdoctor.engine.judge import Judgement, judge
+from rankdoctor.jobfiles.edits import respelt
+from rankdoctor.jobfiles.model import Model
+from rankdoctor.jobfiles.workload import Workload
+from rankdoctor.launch.job import Group
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.own_faults import own_faults
+from rankdoctor.model.questions import Need
+from rankdoctor.model.report import Evidence, Finding, Fix, Location, Private, Unchecked
+from rankdoctor.redact.private import of_job, quoted_in
+from rankdoctor.text.traced import shown
+
+P = TypeVar("P", Location, Evidence)
+MAX_ROUNDS = 4
+
+
+class Examined(NamedTuple):
+    findings: list[Finding]
+    unchecked: list[Unchecked]
+    unread: list[str]
+    """The images that were not looked into."""
+    private: list[Private]
+    """The values of the job's own arguments that these findings quote."""
+
+
+def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Collection[str]) -> Examined:
+    around = Around(workload, images, pairing, None)
+    first = Model(workload, around)
+    judged = [_judged(first, ignored)]
+    platforms = list(around.platforms)
+    judged += [_judged(Model(workload, Around(workload, images, pairing, each)), ignored) for each in platforms[1:]]
+    seen: dict[object, tuple[Finding, set[int]]] = {}
+    for at, judgement in enumerate(judged):
+        for each in judgement.findings:
+            seen.setdefault((each.rule, each.title, each.location), (each, set()))[1].add(at)
+    findings = []
+    for finding, where in seen.values():
+        if len(where) < len(judged):
+            only = Evidence(f"this holds on {' and '.join(platforms[at] for at in sorted(where))} alone")
+            finding = replace(finding, evidence=(*finding.evidence, only))
+        findings += [finding] * (not is_silenced(finding, workload.source))
+    path = workload.source.path
+    gaps = [*workload.unchecked, *(each for reading in first.readings for each in reading.unchecked)]
+    gaps += [Unchecked(f"`{shown(words[0])}` in {path}", why) for words, why in first.misread]
+    faults = own_faults(each for judgement in judged for each in judgement.unchecked)
+    gaps += [replace(each, what=f"{each.what} in {path}") for each in faults]
+    if around.platforms:
+        others = (each for each in judged[0].unchecked if each not in faults)
+        for gap in others:
+            # A job file always leaves much unknown. It is incomplete only where a skipped line hides an error.
+            is_required = gap.required and gap.why.endswith(MAY_SUPPLY)
+            gaps.append(replace(gap, what=f"{gap.what} in {path}", required=is_required))
+    private = quoted_in(findings, of_job(first.job)) if findings else []
+    return Examined(findings, [_plain(replace(each, hosts=())) for each in gaps], list(around.unread), private)
+
+
+def _judged(model: Model, ignored: Collection[str]) -> Judgement:
+    groups = {group: Modelled(model, group) for group in model.job.groups}
+    failures: dict[Need[Any], Exception] = {}
+    for _ in range(MAX_ROUNDS):
+        scene = FileScene(model, {group: each.sighting for group, each in groups.items()})
+        judgement = judge(scene, ignored, failures)
+        asked: dict[Group, dict[Need[Any], None]] = {}
+        for group, _view, need in judgement.asks:
+            asked.setdefault(group, {})[need] = None
+        if not asked:
+            break
+        for group, needs in asked.items():
+            for need in needs:
+                try:
+                    groups[group].ask([need])
+                except Exception as error:
+                    failures[need] = error
+    beside = [pair for each in groups.values() for pair in each.beside.items()]
+    return judgement._replace(findings=[_in_file(each, model, beside) for each in judgement.findings])
+
+
+def _in_file(finding: Finding, model: Model, beside: list[tuple[str, str]]) -> Finding:
+    """A rule's corrected launch becomes edits, its paths become those of the files here, and its hosts go."""
+
+    def edited(fix: Fix) -> Fix:
+        change = model.job.change(fix.command) if fix.command else None
+        return replace(fix, command=None, edits=fix.edits or (respelt(*change) if change else ()))
+
+    def here(place: P) -> P:
+        path = place.path or ""
+        found = next((real + path.removeprefix(seen) for seen, real in beside if path.startswith(f"{seen}/")), None)
+        return replace(place, path=os.path.relpath(found)) if found else place
+
+    placed: Finding = _plain(
+        replace(
+            finding,
+            hosts=(),
+            location=here(finding.location or model.workload.span.location),
+            evidence=tuple(
+                here(replace(each, host=None)) for each in finding.evidence if f"`{SOMEWHERE}`" not in each.text
+            ),
+            fixes=tuple(dict.fromkeys(map(edited, finding.fixes))),
+        )
+    )
+    return placed
+
+
+def _plain(value: Any) -> Any:
+    """With ordinary strings, and no marker of an unknown value in them."""
+    if value is None or type(value) in (int, bool):
+        return value
+    if isinstance(value, str):
+        return (shown(value) if UNKNOWN in value else str(value)).replace(SOMEWHERE, ".")
+    if isinstance(value, msgspec.Struct):
+        return replace(value, **dict(zip(value.__struct_fields__, map(_plain, astuple(value)), strict=True)))
+    return tuple(map(_plain, value)) if isinstance(value, tuple) else value

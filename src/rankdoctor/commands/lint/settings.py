@@ -1,0 +1,107 @@
+"""What a repository says about its own files: `rankdoctor.toml`, `pyproject.toml`, and comments in a job file."""
+
+import os
+import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+import msgspec
+import msgspec.toml
+
+from rankdoctor.launch.grammar import UsageError
+from rankdoctor.model.report import Finding
+from rankdoctor.text.source import Source
+
+_COMMENT = re.compile(r"#\s*rankdoctor:\s*ignore(-file)?(?:\[([^\]\n]*)\])?")
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    ignore: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    per_file_ignores: dict[str, tuple[str, ...]] = {}
+    strict: bool = False
+
+
+class Project:
+    """Each file goes by the settings nearest above it."""
+
+    def __init__(self, rules: Collection[str]) -> None:
+        self._rules = rules
+        self.files: list[str] = []
+        """The settings files that were read."""
+        self._found: dict[str, tuple[str, Settings]] = {}
+
+    def excludes(self, path: str) -> bool:
+        relative, settings = self._of(path)
+        return any(_matches(relative, pattern) for pattern in settings.exclude)
+
+    def ignored(self, path: str) -> set[str]:
+        relative, settings = self._of(path)
+        by_file = (rules for pattern, rules in settings.per_file_ignores.items() if _matches(relative, pattern))
+        return set(settings.ignore).union(*by_file)
+
+    def is_strict(self, path: str) -> bool:
+        return self._of(path)[1].strict
+
+    def _of(self, path: str) -> tuple[str, Settings]:
+        path = os.path.abspath(path)
+        root, settings = self._nearest(os.path.dirname(path))
+        return path.removeprefix(root).lstrip("/"), settings
+
+    def _nearest(self, folder: str) -> tuple[str, Settings]:
+        if folder not in self._found:
+            own = self._read(f"{folder}/rankdoctor.toml") or self._read(f"{folder}/pyproject.toml")
+            is_top = folder == "/" or os.path.exists(f"{folder}/.git")
+            self._found[folder] = (
+                (folder, own or Settings()) if own or is_top else self._nearest(os.path.dirname(folder))
+            )
+        return self._found[folder]
+
+    def _read(self, path: str) -> Settings | None:
+        if not os.path.isfile(path):
+            return None
+        self.files.append(path)
+        try:
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                text = file.read()
+            is_shared = path.endswith("pyproject.toml")
+            if is_shared and "rankdoctor" not in text:
+                return None
+            table = msgspec.toml.decode(text)
+            table = table.get("tool", {}).get("rankdoctor", None if is_shared else table)
+            settings = msgspec.convert(table, Settings | None)
+        except (OSError, msgspec.MsgspecError) as error:
+            raise UsageError(f"{path}: {error}") from None
+        named = [*settings.ignore, *(r for rs in settings.per_file_ignores.values() for r in rs)] if settings else []
+        if unknown := [name for name in named if name not in self._rules]:
+            raise UsageError(f"{path}: there is no rule {unknown[0]!r}; see `rankdoctor rules`")
+        return settings
+
+
+def is_silenced(finding: Finding, source: Source) -> bool:
+    """By a comment on one of its lines in this file, on the line above, or for the whole file."""
+    if "rankdoctor:" not in source.text:
+        return False
+    is_elsewhere = finding.location is None or finding.location.path != source.path
+    places = finding.evidence if is_elsewhere else [finding.location]
+    lines = {each.line for each in places if each and each.path == source.path}
+    comments = (c for c in _COMMENT.finditer(source.text) if c[2] is None or finding.rule in re.split(r"[\s,]+", c[2]))
+    return any(each[1] or lines & _reach(source, each.start()) for each in comments)
+
+
+def _reach(source: Source, offset: int) -> set[int]:
+    """A comment alone on its line is for the next. No comment can stand inside a continued line, so it covers that."""
+    lines, place = source.text.split("\n"), source.locate(offset)
+    first = last = place.line + (not lines[place.line - 1][: place.column - 1].strip())
+    while first > 1 and lines[first - 2].rstrip().endswith("\\"):
+        first -= 1
+    while last < len(lines) and lines[last - 1].rstrip().endswith("\\"):
+        last += 1
+    return set(range(first, last + 1))
+
+
+def _matches(path: str, pattern: str) -> bool:
+    """A pattern names a file or a folder, from the settings' folder; one with no slash may lie at any depth."""
+    parts, pattern = path.split("/"), pattern.removeprefix("./").rstrip("/")
+    starts = ("/".join(parts[:end]) for end in range(1, len(parts) + 1))
+    return any(fnmatchcase(each, pattern.lstrip("/")) for each in (starts if "/" in pattern else parts))

@@ -1,0 +1,74 @@
+"""`report`: judge a snapshot again, with no launch and no look at this machine."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from rankdoctor import __version__
+from rankdoctor.engine.discovery import rules
+from rankdoctor.engine.judge import Judgement, judge, most_severe_first
+from rankdoctor.engine.prover import Checked, Prover
+from rankdoctor.model.own_faults import own_faults
+from rankdoctor.model.report import Evidence, Finding, Report, Unchecked, verdict_of
+from rankdoctor.render.hosts import excluded
+from rankdoctor.snapshot import file
+from rankdoctor.snapshot.replaying import Replayer
+from rankdoctor.snapshot.setups import setups_of
+
+_NOT_HELD = "the snapshot does not hold it"
+
+
+def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Report:
+    """Raises SnapshotError."""
+    snapshot, unread = file.load(path)
+    saved, replayer = snapshot.report, Replayer(snapshot)
+    scene = None if "Basics" in unread else replayer.scene()
+    if scene:
+        judgement = judge(scene, ignored)
+        gaps = [Unchecked(what, _NOT_HELD) for what in dict.fromkeys(replayer.missed)] + list(snapshot.asides)
+    else:
+        judgement = Judgement([], saved.passed, saved.unchecked, [])
+        gaps = [Unchecked("this release's rules", "it reads the command differently, so the saved verdict is shown")]
+    gaps += [Unchecked(f"the answers to `{name}`", "this release cannot read them") for name in unread]
+    gaps.append(Unchecked("the hosts as they are now", f"they were seen, and the fixes tried, at {snapshot.taken}"))
+
+    then = {_identity(each): each for each in saved.findings if each.rule not in ignored}
+    untried, _ = Prover(Checked(judgement.findings, [], set(), real=False), lambda _: None).settle()
+    findings = [
+        replace(each, fixes=then[_identity(each)].fixes) if _identity(each) in then else _new(each, replayer.missed)
+        for each in untried
+    ]
+    # A finding does not go away because this release would have asked for more.
+    is_whole = scene and not (judgement.asks or replayer.missed or unread or own_faults(judgement.unchecked))
+    now = {(each.rule, each.subject, each.launch) for each in findings}
+    remark = Evidence(f"rankdoctor {saved.version} found this when the snapshot was taken; it was not judged again")
+    findings += [
+        replace(each, evidence=(*each.evidence, remark))
+        for each in then.values()
+        if (each.rule, each.subject, each.launch) not in now and not (is_whole and each.rule in rules())
+    ]
+    unchecked = judgement.unchecked + gaps
+    return replace(
+        saved,
+        version=__version__,
+        made_by="report",
+        verdict=verdict_of(findings, unchecked, strict),
+        findings=most_severe_first(findings),
+        command=saved.command if all(_identity(e) in then for e in findings if e.severity == "error") else None,
+        passed=judgement.passed,
+        unchecked=unchecked,
+        exclude=excluded(findings),
+        setups=setups_of(snapshot),
+    )
+
+
+def _identity(finding: Finding) -> tuple[object, ...]:
+    return finding.rule, finding.subject, finding.launch, finding.hosts
+
+
+def _new(finding: Finding, missed: list[str]) -> Finding:
+    """One that rests on a command which was read with answers lacking may be an effect of that."""
+    if not missed:
+        return finding
+    severity = "warning" if finding.severity == "error" else finding.severity
+    return replace(finding, severity=severity, confidence="possible")

@@ -1,0 +1,117 @@
+"""`run`: check, launch, and explain a failure.
+
+This process only waits and hands signals on. The check, the relays of the job's output and the explainer each have
+their own, and the job goes on without any of them.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from rankdoctor.commands.execve import NOT_EXECUTABLE, NOT_FOUND, NOT_LAUNCHED, execute, given_environment
+from rankdoctor.commands.run.allocation import Allocation, Withdrawn
+from rankdoctor.commands.run.decision import Wishes, decide
+from rankdoctor.commands.run.explain_output import Aftermath
+from rankdoctor.commands.run.job import ENDING, Job, end_as, hold_signals
+from rankdoctor.commands.run.subprocesses import say
+from rankdoctor.text.words import Argv, as_typed
+
+_TIME_TO_DRAIN = 2.0
+"""After a signal to end. Otherwise a slow reader is waited for, as the job would have waited."""
+
+
+class _Signalled(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def run(command: Argv, wishes: Wishes) -> NoReturn:
+    """End as the job ends."""
+    streams = _open_streams()
+    command = as_typed(command)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    env, allocation = given_environment(), Allocation()
+    caught = [number for number in ENDING if signal.getsignal(number) != signal.SIG_IGN]
+    try:
+        for number in caught:
+            signal.signal(number, _interrupt)
+        chosen = _prepare(command, env, allocation, wishes)
+        mask = hold_signals()
+    except _Signalled as signalled:
+        hold_signals()
+        allocation.release(-signalled.number)
+        end_as(-signalled.number)
+    for number in caught:
+        signal.signal(number, signal.SIG_DFL)
+    if chosen is None:
+        allocation.release(NOT_LAUNCHED)
+        end_as(_refusal(command[0]))
+    end_as(_launch(chosen, env, mask, Aftermath(streams, wishes), allocation.release))
+
+
+def _interrupt(number: int, _: object) -> None:
+    hold_signals()
+    raise _Signalled(number)
+
+
+def _open_streams() -> list[int]:
+    """The output streams that are open. The number of a closed one is taken, by a file that the job does not get."""
+    while (taken := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(taken)
+    return [number for number, stream in ((1, sys.stdout), (2, sys.stderr)) if stream is not None]
+
+
+def _prepare(command: Argv, env: dict[str, str], allocation: Allocation, wishes: Wishes) -> Argv | None:
+    """What to launch, if anything. The variables of an allocation are added to `env`."""
+    try:
+        from rankdoctor.launch.slurm.split import as_step, split
+
+        parts = split(command, env)
+        added = allocation.take(parts.salloc, parts.env) if parts else None
+        if not (parts and added):
+            return decide(command, {}, wishes)
+        env |= added
+        command = parts.command
+        chosen = decide(command, added, wishes)
+        return as_step(chosen) if chosen and parts.is_step else chosen
+    except Withdrawn as why:
+        say(f"the job left the queue before it started: {why}")
+        return None
+    except Exception as error:
+        say(f"the check failed ({type(error).__name__}: {error}); launching unchecked")
+        return command
+
+
+def _refusal(program: str) -> int:
+    """A program that cannot be started has the status that a shell would give it."""
+    if shutil.which(program):
+        return NOT_LAUNCHED
+    is_there = os.path.exists(program) if "/" in program else shutil.which(program, os.F_OK)
+    return NOT_EXECUTABLE if is_there else NOT_FOUND
+
+
+def _launch(
+    command: Argv, env: dict[str, str], mask: set[int], aftermath: Aftermath, release: Callable[[int], None]
+) -> int:
+    try:
+        job = Job(command, env, mask, aftermath)
+    except OSError:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return execute(command, env, say)
+    status = job.wait()
+    with contextlib.suppress(Exception):
+        release(status)
+        for relay in aftermath.relays:
+            relay.watch()
+            relay.end()
+        for relay in aftermath.relays:
+            job.until(relay.drained, _TIME_TO_DRAIN if job.interrupted or not relay.pid else float("inf"))
+        if status not in (0, -signal.SIGPIPE, 128 + signal.SIGPIPE) and job.started and not job.interrupted:
+            aftermath.explain(status, job.until)
+    aftermath.dismiss()
+    return status

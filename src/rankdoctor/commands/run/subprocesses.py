@@ -1,0 +1,77 @@
+"""Processes for rankdoctor's own work, so that no fault or hang in it reaches the one that stands for the job."""
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+import sys
+from collections.abc import Callable, Collection
+
+from rankdoctor.render.safe import printable
+
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+def say(text: str) -> None:
+    """A line on standard error, if that can be written."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"rankdoctor: {printable(text)}\n".encode(errors="backslashreplace"))
+
+
+def close(*files: int) -> None:
+    for file in files:
+        os.close(file)
+
+
+def blank(file: int) -> None:
+    """Let go of a standard stream. Its number stays taken."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, file)
+    os.close(nothing)
+
+
+def is_readable(file: int, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(file, select.POLLIN)
+    return bool(poll.poll(max(seconds, 0) * 1000))
+
+
+def end_with(parent: int, number: int) -> None:
+    """Have the kernel send this process a signal when its parent ends, in whatever way."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, number, 0, 0, 0)
+    if os.getppid() != parent:
+        signal.raise_signal(number)
+
+
+def aside(work: Callable[[], None], keep: Collection[int], what: str | None = None) -> int:
+    """Do `work` in a new process, and return its id. Of the open files it has only `keep`.
+
+    With `what`, the name of the work in a sentence, it also has standard error, and all that it prints goes there.
+    """
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        blank(0)
+        if not what:
+            blank(2)
+        os.dup2(2, 1)
+        for file in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, *keep}:
+            with contextlib.suppress(OSError):
+                os.close(file)
+        sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
+        work()
+        sys.stdout.flush()
+        status = 0
+    except Exception as error:
+        say(f"{what} failed, which says nothing about the job: {type(error).__name__}: {error}")
+    finally:
+        os._exit(status)
+
+
+def dismiss(pid: int) -> None:
+    """End a process without waiting for it, since one that hangs in a file system cannot even be killed."""
+    with contextlib.suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, os.WNOHANG)

@@ -1,0 +1,105 @@
+"""How NCCL's releases differ in what they read, and the variables that they know."""
+
+from functools import cache
+from typing import Literal
+
+from msgspec import Struct
+
+from rankdoctor.data import load
+
+Version = tuple[int, ...]
+
+
+class Since(Struct, frozen=True, forbid_unknown_fields=True):
+    """The first release with each behaviour."""
+
+    source: str
+    net_variable: Version
+    """NCCL_NET is read."""
+    net_any_case: Version
+    """Its value may be in any letter case."""
+    tuner_in_net: Version
+    """With no tuner file, the net plugin is searched for a tuner."""
+    static_plugin: Version
+    """Any prefix of `STATIC_PLUGIN` names the program itself."""
+    conf_variable: Version
+    """NCCL_CONF_FILE is read."""
+    eager_tuner: Version
+    """The tuner is opened with RTLD_NOW, and the net plugin is not opened again for it."""
+    plugin_list: Version
+    """NCCL_NET_PLUGIN is a comma list."""
+    plugin_none: Version
+    """`none` switches a plugin off."""
+    running_only: Version
+    """An interface needs a link, and `virbr*` comes last."""
+    home_variable: Version
+    """The user's file is in $HOME, and not in the account's home."""
+    strips_return: Version
+    """A file's lines may end with a carriage return."""
+    verbs_variable: Version
+    """NCCL_IBVERBS_LIB is read."""
+
+
+class Era(Struct, frozen=True, forbid_unknown_fields=True):
+    since: Version
+    form: Literal["absent", "fixed", "suffix", "value", "both", "either", "both-if-short"]
+    """What is opened for a value V.
+
+    absent: nothing. fixed: the default name. suffix: `libnccl-KIND-V.so`. value: V, with no default. both: V, then
+    the suffix form. either: V if it is `lib*.so`, else the suffix form. both-if-short: both, but V alone if it is
+    `lib*.so` or a path.
+    """
+
+
+class Naming(Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+    net: list[Era]
+    tuner: list[Era]
+
+
+class Files(Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+    holders: str
+    """A pattern for the start of the names of files that NCCL may be linked into."""
+    folders: tuple[str, ...]
+    """Where plugins, and the libraries that they need, get installed."""
+
+
+class Choice(Struct, frozen=True, forbid_unknown_fields=True):
+    words: list[str]
+    any_case: bool
+    otherwise: str
+
+
+class Variables(Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+    newest: Version
+    """The latest series whose names are listed."""
+    foreign: str
+    """A pattern for the names that frameworks and installations have for themselves."""
+    integers: str
+    """Those read with `strtoll`: without `NCCL_`, with spaces between."""
+    others: str
+    choices: dict[str, Choice]
+
+
+class Knowledge(Struct, frozen=True, forbid_unknown_fields=True):
+    since: Since
+    naming: Naming
+    files: Files
+    variables: Variables
+
+
+@cache
+def nccl() -> Knowledge:
+    return load("nccl", Knowledge)
+
+
+@cache
+def integer_names() -> frozenset[str]:
+    return frozenset(f"NCCL_{name}" for name in nccl().variables.integers.split())
+
+
+@cache
+def known_names() -> frozenset[str]:
+    return integer_names() | {f"NCCL_{name}" for name in nccl().variables.others.split()}

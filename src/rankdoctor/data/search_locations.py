@@ -1,0 +1,22 @@
+"""Where to look for other copies of a library, program or Python package."""
+
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from rankdoctor.data import load
+
+
+class Places(msgspec.Struct, forbid_unknown_fields=True):
+    source: str
+    variables: str
+    prefixes: list[str]
+    libraries: list[str]
+    packages: list[str]
+
+
+@cache
+def places() -> dict[str, Any]:
+    """In the shape in which it travels to the probe."""
+    return msgspec.structs.asdict(load("search_locations", Places))

@@ -1,0 +1,223 @@
+"""What a rule is given: the Job, the shell that it is launched from, and what each group of ranks saw."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from msgspec.structs import replace
+
+from rankdoctor.engine.excuses import MAY_SUPPLY, Excuses
+from rankdoctor.engine.origins import traced
+from rankdoctor.launch.job import Group, Job
+from rankdoctor.launch.launcher import Hop
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.model.launcher_env import UNKNOWN, Note
+from rankdoctor.model.loads import Place
+from rankdoctor.model.questions import Need
+from rankdoctor.model.report import Evidence, Finding, Fix, Location, Passed, Unchecked
+from rankdoctor.model.skipped import Thing
+from rankdoctor.model.views import Sighting, View
+from rankdoctor.text.words import Argv
+
+if TYPE_CHECKING:
+    from rankdoctor.jobfiles.model import Model
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_ONLY_IMPORTS = re.compile(r"(?:pass\b|import [\w., ]+(?![\w., ])|[;\s])+")
+
+
+class Stage(IntEnum):
+    """When a job meets a fault. Of two equally severe findings, the earlier one comes first."""
+
+    REACH = 0
+    ENTER = 1
+    LAUNCH = 2
+    START = 3
+    LOAD = 4
+    CONNECT = 5
+    INITIALISE = 6
+    RUN = 7
+    TRIAL = 8
+    """Not a stage of the job: these rules come last, and see the others' errors in `Scene.errors`."""
+
+
+class Ask(NamedTuple):
+    """A Need, put to one View."""
+
+    group: Group
+    view: View
+    need: Need[Any]
+
+
+Outcome = Finding | Passed | Unchecked | Ask
+
+
+class Shell(NamedTuple):
+    """Where rankdoctor was started."""
+
+    host: str
+    cwd: str
+    env: dict[str, str]
+
+
+class Scene:
+    model: "Model | None" = None
+    """For a job file: the Views then come from this model of it, and nothing was observed."""
+
+    def __init__(self, job: Job, shell: Shell, sightings: dict[Group, Sighting], deep: bool = False) -> None:
+        self.deep = deep
+        """The user has asked for real trials of what is not predicted to fail."""
+        self.job, self.shell, self.sightings = job, shell, sightings
+        self.sights = [Sight(self, group, view) for group in job.groups for view in sightings[group].views]
+        self.errors: list[Finding] = []
+        """What the rules before `Stage.TRIAL` have found, once they have run."""
+        self._fatal_if_real: set[str] = set()
+        """The titles of the errors that became warnings only because a model answered in a launcher's place."""
+        self._shared: dict[Callable[[Scene], Any], Any] = {}
+
+    def shared(self, derive: Callable[["Scene"], T]) -> T:
+        """What several rules work out alike, worked out once."""
+        if derive not in self._shared:
+            self._shared[derive] = derive(self)
+        result: T = self._shared[derive]
+        return result
+
+    def launch(self, number: int) -> list["Sight"]:
+        return self.shared(_by_launch).get(number, [])
+
+    def fix(self, title: str, hop: Hop, words: Argv) -> Fix:
+        """The fix that gives one hop other words."""
+        return Fix(title, command=tuple(self.job.amended({hop: words})))
+
+    def placed(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
+        """The finding on this host, claiming no more than the way in which it was seen allows."""
+        finding = replace(traced(finding, group), launch=group.launch, hosts=(host,))
+        if finding.severity == "error" and any(branch in hop.optional for hop, branch in group.each(TextHop)):
+            goes_on = Evidence("the shell text may not come to this line, or goes on when it fails")
+            finding = replace(finding, severity="warning", evidence=(*finding.evidence, goes_on))
+        breakdown = self.sightings[group].breakdown
+        if hop := group.modelled:
+            remark = (
+                f"{hop.label} was not run, so this rests on its model and on this host; the ranks' hosts may differ"
+            )
+            certain = by_model and not any(each.unknown for each in group.hops)
+            if finding.severity == "error" and not certain:
+                self._fatal_if_real.add(finding.title)
+                finding = replace(finding, severity="warning")
+            finding = replace(finding, ranks=())
+        elif breakdown and breakdown.over_ssh:
+            remark = "the launcher did not start the probe, so this was seen over plain ssh"
+        else:
+            return finding
+        confidence = "likely" if finding.confidence == "confirmed" else finding.confidence
+        return replace(finding, confidence=confidence, evidence=(*finding.evidence, Evidence(remark, host)))
+
+    def is_fatal(self, finding: Finding) -> bool:
+        """Tell whether a placed finding stops the job, if the ranks' hosts are as it was seen."""
+        return finding.severity == "error" or finding.title in self._fatal_if_real
+
+    def doubt(
+        self, group: Group, thing: Thing, name: str, at: View | Note | None = None, paths: Sequence[str] = ()
+    ) -> str | None:
+        """Say why a thing that was not found may yet be there when the job runs.
+
+        `at` is where it was missed: by some ranks, or by a line of set-up. `paths` are the variables that are searched.
+        """
+        if UNKNOWN in name:
+            return "its name depends on a value that the replay of the shell text does not have"
+        if thing == "file" and (copier := next((hop for hop in group.hops if hop.copies_files), None)):
+            return f"{copier.label} is told to copy files to the hosts, which a check does not do"
+        if omitted := next((each for hop in group.hops for each in hop.omits if thing in each.makes), None):
+            return f"a check leaves out {omitted.what}, which may supply it"
+        sighting = self.sightings.get(group) or Sighting()
+        line = Excuses(group, sighting, self.shell.cwd, self.shell.env, at).supplier(thing, name, paths)
+        return f"{line.label} {MAY_SUPPLY}" if line else None
+
+
+class Sight(NamedTuple):
+    """One View, with the group whose it is."""
+
+    scene: Scene
+    group: Group
+    view: View
+
+    @property
+    def is_idle(self) -> bool:
+        """The program does nothing but import, or there is none: the machine itself is in question."""
+        words = self.group.program.words
+        if self.view.facts.python:
+            return len(words) == 3 and words[1] == "-c" and bool(_ONLY_IMPORTS.fullmatch(words[2]))
+        return words in ([], ["true"])
+
+    def pending(self, *needs: Need[Any]) -> list[Ask]:
+        """The Asks for those of these Needs that have not been put yet."""
+        put = (self.view.answers, self.view.refusals)
+        return [Ask(self.group, self.view, need) for need in needs if not any(need in each for each in put)]
+
+    def evidence(self, text: str, place: Place | None = None) -> Evidence:
+        return Evidence(text, self.view.host, place.path, place.line) if place else Evidence(text, self.view.host)
+
+    def passed(self, what: str) -> Passed:
+        return Passed(what, (self.view.host,))
+
+    def unchecked(self, what: str, why: str, required: bool = True) -> Unchecked:
+        return Unchecked(what, why, (self.view.host,), required)
+
+    def found(self, finding: Finding, by_model: bool = False) -> Finding:
+        """The finding, placed on these ranks. `by_model`: the launcher's model suffices to establish it."""
+        ranks = tuple(rank.number for rank in self.view.ranks if rank.number is not None)
+        return self.scene.placed(replace(finding, ranks=ranks), self.group, self.view.host, by_model)
+
+    def unless_made(self, finding: Finding, thing: Thing, name: str, *paths: str) -> Finding | Unchecked:
+        """The finding that something is missing, unless a skipped line, or what it put in `paths`, may supply it."""
+        why = self.scene.doubt(self.group, thing, name, self.view, paths)
+        for variable in paths:
+            if UNKNOWN in self.view.env.get(variable, ""):
+                why = f"{variable} depends on a command that was not run"
+        return self.unchecked(f"`{name}`, which was not found", why, self.scene.is_fatal(finding)) if why else finding
+
+
+def per_group(function: Callable[Concatenate[Sight, P], T]) -> Callable[Concatenate[Sight, P], T]:
+    """For a function that gives the same for every Sight of a group: on 1,000 hosts it then runs once."""
+
+    @wraps(function)
+    def once(sight: Sight, /, *arguments: P.args, **named: P.kwargs) -> T:
+        known, key = sight.scene.shared(_memory), (function, sight.group, arguments, *named.items())
+        if key not in known:
+            known[key] = function(sight, *arguments, **named)
+        result: T = known[key]
+        return result
+
+    return once
+
+
+def _memory(_: Scene) -> dict[object, Any]:
+    return {}
+
+
+def _by_launch(scene: Scene) -> dict[int, list[Sight]]:
+    launches: dict[int, list[Sight]] = {}
+    for sight in scene.sights:
+        launches.setdefault(sight.group.launch, []).append(sight)
+    return launches
+
+
+def location(place: Place | None) -> Location | None:
+    return Location(place.path, place.line, place.column) if place else None
+
+
+def brief(text: str, width: int = 60) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def listed(names: Iterable[str], most: int = 5, last: str = "and") -> str:
+    """`a`, `b` and `c`."""
+    quoted = [f"`{name}`" for name in dict.fromkeys(names)]
+    if len(quoted) > most:
+        quoted[most - 1 :] = [f"{len(quoted) - most + 1} more"]
+    return f" {last} ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))

@@ -1,0 +1,45 @@
+"""Finds the rules. The docstring of `rankdoctor.rules` says what a rule's module holds."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Literal, NamedTuple
+
+from rankdoctor.engine.context import Outcome, Scene, Stage
+
+
+class Rule(NamedTuple):
+    id: str
+    manual: str
+    stage: Stage
+    judge: Callable[[Scene], Iterator[Outcome]]
+    explains: tuple[str, ...]
+    reads: Literal["ranks", "files", "both"]
+
+    @property
+    def summary(self) -> str:
+        return self.manual.partition("\n")[0]
+
+
+@cache
+def rules() -> dict[str, Rule]:
+    """Every rule by its id, in the order in which a job meets their faults."""
+    found_modules = pkgutil.walk_packages(importlib.import_module("rankdoctor.rules").__path__, "rankdoctor.rules.")
+    modules = {
+        found.name.rpartition(".")[2].replace("_", "-"): importlib.import_module(found.name)
+        for found in found_modules
+        if not found.ispkg
+    }
+    found = [
+        Rule(
+            name,
+            module.__doc__ or "",
+            module.STAGE,
+            module.judge,
+            getattr(module, "EXPLAINS", ()),
+            getattr(module, "READS", "ranks"),
+        )
+        for name, module in modules.items()
+    ]
+    return {rule.id: rule for rule in sorted(found, key=lambda rule: (rule.stage, rule.id))}

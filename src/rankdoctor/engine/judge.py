@@ -1,0 +1,117 @@
+"""Runs every rule over a Scene, and makes one finding of each cause."""
+
+import re
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from rankdoctor.engine.context import Ask, Outcome, Scene, Stage
+from rankdoctor.engine.coverage import coverage
+from rankdoctor.engine.discovery import Rule, rules
+from rankdoctor.engine.setup_failures import causes_first
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.own_faults import own_fault
+from rankdoctor.model.questions import Need
+from rankdoctor.model.report import Finding, Passed, Unchecked
+
+T = TypeVar("T", Finding, Passed, Unchecked)
+_STREAM = re.compile(r"(?<![\w/.])/(?:dev/stdin|(?:dev|proc/self)/fd/\d+)\b")
+_SEVERITIES = ("error", "warning", "note")
+
+
+class Judgement(NamedTuple):
+    findings: list[Finding]
+    passed: list[Passed]
+    unchecked: list[Unchecked]
+    asks: list[Ask]
+
+
+def judge(
+    scene: Scene, ignored: Collection[str] = (), failures: Mapping[Need[Any], Exception] | None = None
+) -> Judgement:
+    """Run the rules. `failures` has the Needs whose answering raised an exception, which costs the rules that ask."""
+    outcomes: list[Outcome] = []
+    fitting = ("files" if scene.model else "ranks", "both")
+    for rule in (each for each in rules().values() if each.reads in fitting and each.id not in ignored):
+        own = _outcomes_of(rule, scene, failures or {})
+        if not scene.model:
+            own = [_unless_about_a_stream(each, rule) for each in own]
+        if rule.stage < Stage.TRIAL:
+            scene.errors += [each for each in own if isinstance(each, Finding) and each.severity == "error"]
+        outcomes += own
+    outcomes += () if scene.model else coverage(scene)
+    # When no round is left to answer them, this is what becomes of the Asks.
+    asks = [each for each in outcomes if isinstance(each, Ask)]
+    outcomes += [Unchecked(ask.need.about, "it was not gathered", (ask.view.host,), required=True) for ask in asks]
+    outcomes = [
+        replace(each, what=each.what.replace(UNKNOWN, "...")) if isinstance(each, Unchecked) else each
+        for each in outcomes
+    ]
+    findings = _merged([each for each in outcomes if isinstance(each, Finding)])
+    findings = [each for each in findings if not any(_explains(cause, each) for cause in findings)]
+    if any(hop.path for group in scene.job.groups for hop, _ in group.each(TextHop)):
+        # A fault in a script's set-up is met again by each of its launch lines.
+        findings = [*{(e.rule, e.title, e.severity, e.hosts, e.location): e for e in reversed(findings)}.values()][::-1]
+    return Judgement(
+        most_severe_first(findings if scene.model else causes_first(findings)),
+        _merged([each for each in outcomes if isinstance(each, Passed)]),
+        sorted(_merged([each for each in outcomes if isinstance(each, Unchecked)]), key=lambda e: not e.required),
+        asks,
+    )
+
+
+def _outcomes_of(rule: Rule, scene: Scene, failures: Mapping[Need[Any], Exception]) -> list[Outcome]:
+    """Run one rule. If it fails, an entry that says so takes the place of all that it has yielded."""
+    try:
+        outcomes = list(rule.judge(scene))
+        for each in outcomes:
+            if isinstance(each, Ask) and each.need in failures:
+                return [own_fault(f"the rule `{rule.id}`", failures[each.need])]
+    except Exception as error:
+        return [own_fault(f"the rule `{rule.id}`", error)]
+    return [replace(each, rule=rule.id) if isinstance(each, Finding) else each for each in outcomes]
+
+
+def _unless_about_a_stream(outcome: Outcome, rule: Rule) -> Outcome:
+    """Withdraw a finding about a file such as `<(...)`, which the job inherits and the check is not given."""
+    if not isinstance(outcome, Finding):
+        return outcome
+    texts = [outcome.subject or ""]
+    if rule.stage <= Stage.LAUNCH:
+        texts += [each.text for each in outcome.evidence]  # A launcher names its hostfile only in its complaint.
+    if stream := _STREAM.search("\n".join(texts)):
+        why = "it is an open file of the calling shell, and to read it would take its content from the job"
+        return Unchecked(f"`{stream[0]}`", why, outcome.hosts, required=True)
+    return outcome
+
+
+def most_severe_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda each: (_SEVERITIES.index(each.severity), each.launch or 0))
+
+
+def _explains(cause: Finding, fallout: Finding) -> bool:
+    as_severe = _SEVERITIES.index(cause.severity) <= _SEVERITIES.index(fallout.severity)
+    return fallout.rule in rules()[cause.rule].explains and cause.launch == fallout.launch and as_severe
+
+
+def _merged(items: list[T]) -> list[T]:
+    """Entries that differ only in where they were seen become one, with the fullest evidence."""
+    equal: dict[Hashable, list[T]] = {}
+    for each in items:
+        key = (
+            (each.rule, each.title, each.severity, each.launch, None if each.hosts else each.location)
+            if isinstance(each, Finding)
+            else replace(each, hosts=())
+        )
+        equal.setdefault(key, []).append(each)
+    merged = []
+    for same in equal.values():
+        best = max(same, key=lambda each: len(each.evidence) if isinstance(each, Finding) else 0)
+        one = replace(best, hosts=tuple(dict.fromkeys(host for each in same for host in each.hosts)))
+        if isinstance(one, Finding):
+            ranks = {rank for each in same if isinstance(each, Finding) for rank in each.ranks}
+            one = replace(one, ranks=tuple(sorted(ranks)))
+        merged.append(one)
+    return merged

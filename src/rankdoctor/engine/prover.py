@@ -1,0 +1,155 @@
+"""Marks a fix proven only when the whole check, repeated with it, shows the finding gone and nothing new."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rankdoctor.launch.revision import parted
+from rankdoctor.model.report import Finding, Fix, Unchecked
+
+Command = tuple[str, ...]
+
+MAX_TRIES = 4
+"""Of one finding's candidates."""
+MAX_STEPS = 12
+"""Of fixes that are applied on top of each other."""
+
+
+class Checked(NamedTuple):
+    """The result of a check of one command."""
+
+    findings: list[Finding]
+    unchecked: list[Unchecked]
+    hosts: set[str]
+    real: bool
+    """Every launcher ran, or is one that is always modelled."""
+    stopping: frozenset[str] = frozenset()
+    """The rules whose faults keep a launcher from running. Their fixes are tried even though it did not."""
+    command: Command = ()
+
+
+class Prover:
+    """`recheck` gives None when there is no time left, or the command cannot be read."""
+
+    def __init__(self, original: Checked, recheck: Callable[[Command], Checked | None]) -> None:
+        self._original, self._recheck = _spellable(original), recheck
+        self._checked: dict[Command, Checked | None] = {}
+
+    def settle(self) -> tuple[list[Finding], Command | None]:
+        """The findings with their fixes tried, and the command that combines the proven ones if it checks clean.
+
+        A command that works only together with edits to a script is not a corrected launch.
+        """
+        findings, command = self._settled()
+        published = [replace(each, fixes=tuple(map(self._published, each.fixes))) for each in findings]
+        return published, None if command is None or parted(command)[1] else command
+
+    def _published(self, fix: Fix) -> Fix:
+        words, edits = parted(fix.command or ())
+        if not edits:
+            return fix
+        return replace(fix, edits=edits, command=None if self._original.command in ((), (*words,)) else (*words,))
+
+    def _settled(self) -> tuple[list[Finding], Command | None]:
+        findings = [replace(each, fixes=self._fixes(each)) for each in self._original.findings]
+        proven = [(each, fix.command) for each in findings for fix in each.fixes if fix.proof == "proven"]
+        command = proven[0][1] if proven else None
+        wanted = {_identity(each) for each, _ in proven}
+        for _ in range(MAX_STEPS):
+            if command is None or (now := self._check(command)) is None:
+                return findings, None
+            left = [each for each in now.findings if each.severity == "error" or _identity(each) in wanted]
+            if not left:
+                return findings, None if any(each.required for each in now.unchecked) else command
+            command = next(filter(None, (self._mend(now, each, MAX_STEPS) for each in left)), None)
+        return findings, None
+
+    def _fixes(self, finding: Finding) -> tuple[Fix, ...]:
+        candidates = [fix for fix in finding.fixes if fix.command]
+        advice = [fix for fix in finding.fixes if not fix.command]
+        if finding.severity == "note":
+            # A note is not worth a launch of its own.
+            candidates = [fix for fix in candidates[:1] if fix.command in self._checked] or candidates
+        is_free = finding.severity != "note" or all(fix.command in self._checked for fix in candidates)
+        if not (is_free and (self._original.real or finding.rule in self._original.stopping)):
+            return (*candidates[:1], *advice)
+        for steps in (0, MAX_STEPS):
+            for fix in candidates[:MAX_TRIES]:
+                assert fix.command is not None
+                if command := self._complete(self._original, finding, fix.command, steps):
+                    title = fix.title if command == fix.command else f"{fix.title}, and mend what that uncovers"
+                    return (Fix(title, "proven", fix.edits, command), *advice)
+        # What was tried and failed is not offered. What could not be tried still is.
+        untried = [fix for fix in candidates[:MAX_TRIES] if fix.command and not self._refuted(finding, fix.command)]
+        return (*untried[:1], *advice)
+
+    def _mend(self, before: Checked, finding: Finding, steps: int) -> Command | None:
+        commands = [fix.command for fix in finding.fixes if fix.command][:MAX_TRIES]
+        tries = (self._complete(before, finding, command, depth) for depth in (0, steps) for command in commands)
+        return next(filter(None, tries), None)
+
+    def _complete(self, before: Checked, finding: Finding, command: Command, steps: int) -> Command | None:
+        """The command if it ends the finding, with up to `steps` further fixes for faults that it had hidden."""
+        met = {(finding.title, finding.hosts)}
+        for step in range(steps + 1):
+            after = self._check(command)
+            if after is None:
+                return None
+            if not (comparable := _comparable(before, after)) and not any(
+                each.rule in after.stopping for each in after.findings
+            ):
+                return None
+            known = {_identity(each): each.severity for each in before.findings}
+            grave = ("error", finding.severity)
+            left = [
+                each
+                for each in after.findings
+                if _identity(each) == _identity(finding)
+                or (each.severity in grave and known.get(_identity(each)) != each.severity)
+            ]
+            if not left:
+                return command if comparable else None
+            further = next((fix.command for fix in left[0].fixes if fix.command), None)
+            if step == steps or further is None or (left[0].title, left[0].hosts) in met:
+                return None
+            met.add((left[0].title, left[0].hosts))
+            command = further
+        return None
+
+    def _refuted(self, finding: Finding, command: Command) -> bool:
+        after = self._check(command)
+        if after is None:
+            return False
+        if not _comparable(self._original, after):
+            return any(each.rule in after.stopping and each.severity == "error" for each in after.findings)
+        known = {_identity(each) for each in self._original.findings}
+        errors = (_identity(each) for each in after.findings if each.severity == "error")
+        return any(_identity(each) == _identity(finding) for each in after.findings) or not known.issuperset(errors)
+
+    def _check(self, command: Command) -> Checked | None:
+        if command not in self._checked:
+            checked = self._recheck(command)
+            self._checked[command] = checked and _spellable(checked)
+        return self._checked[command]
+
+
+def _spellable(checked: Checked) -> Checked:
+    """A fix that cannot be written into its script is left out, or is advice if there is no other."""
+    findings = []
+    for finding in checked.findings:
+        lost = [fix for fix in finding.fixes if parted(fix.command or ())[1] is None]
+        kept = [fix for fix in finding.fixes if fix not in lost]
+        advice = [] if any(fix.command for fix in kept) else [Fix(fix.title) for fix in lost[:1]]
+        findings.append(replace(finding, fixes=(*advice, *kept)))
+    return checked._replace(findings=findings)
+
+
+def _identity(finding: Finding) -> tuple[str, str | None, int | None]:
+    return finding.rule, finding.subject, finding.launch
+
+
+def _comparable(before: Checked, after: Checked) -> bool:
+    """A finding that is gone because less was seen is not mended."""
+    gaps = {each.what for each in before.unchecked if each.required}
+    return after.real and before.hosts <= after.hosts and all(e.what in gaps for e in after.unchecked if e.required)

@@ -1,0 +1,91 @@
+"""Tells the forms of an image apart, by content."""
+
+import contextlib
+import hashlib
+import io
+import os
+import re
+import shutil
+import tarfile
+from collections.abc import Sequence
+from functools import partial
+from typing import IO
+
+from rankdoctor.images import cache, embedded, layouts, manifests, platforms, reference, squashfs
+from rankdoctor.images.directory import FolderFiles
+from rankdoctor.images.errors import ImageError
+from rankdoctor.images.image import Image, ImageFiles
+from rankdoctor.images.layer import Layer
+from rankdoctor.images.progress import Progress
+from rankdoctor.images.stack import stacked
+from rankdoctor.images.streams import Metered, decompressed, is_compressed
+
+_OF_A_LAYOUT = re.compile(r"blobs|oci-layout|(index|manifest)\.json|repositories|(sha256:)?[0-9a-f]{64}.*")
+
+
+def open_remote(name: str, wanted: Sequence[str], progress: Progress) -> list[Image]:
+    from rankdoctor.images.registry import Registry
+
+    registry = Registry(reference.parse(name))
+    return manifests.images(name, registry, registry.top(), wanted, progress)
+
+
+def open_local(name: str, path: str, tag: str, wanted: Sequence[str], progress: Progress) -> list[Image]:
+    if os.path.isdir(path):
+        os.listdir(path)  # for its error
+        files: ImageFiles = FolderFiles(path)
+        if layouts.is_layout(files):
+            return layouts.images(name, files, tag, wanted, progress)
+        # What `umoci unpack` makes.
+        if files.isfile("/config.json") and files.isdir("/rootfs") and not files.is_link("/rootfs"):
+            files = FolderFiles(os.path.join(path, "rootfs"))
+        return _rooted(name, files, wanted)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ImageError("it is neither a file nor a folder")
+    with open(path, "rb") as file:
+        head, status = os.pread(file.fileno(), 64, 0), os.fstat(file.fileno())
+        # To hash a file that has no digest would take as long as to read it.
+        identity = f"{os.path.realpath(path)} {status.st_ino} {status.st_size} {status.st_ctime_ns} {head.hex()}"
+        if head.startswith(squashfs.MAGIC) or head.startswith(squashfs.SIF_MAGIC, 32):
+            offset = 0 if head.startswith(squashfs.MAGIC) else squashfs.sif_offset(file)
+            return _rooted(name, squashfs.SquashedFiles(path, offset, identity), wanted)
+        if not _holds_layout(path):
+            key = "sha256:" + hashlib.sha256(os.fsencode(identity)).hexdigest()
+            layer = Layer(key, status.st_size, partial(open, path, "rb"), hashed="")
+            return _rooted(name, stacked([layer], name, progress), wanted)
+        with contextlib.ExitStack() as stack:
+            plain: IO[bytes] = file
+            if is_compressed(head):
+                plain = stack.enter_context(cache.scratch())
+                _expand(Metered(file, count=lambda _: progress(name, file.tell(), status.st_size)), plain)
+            return layouts.images(name, layouts.ArchiveFiles(plain), tag, wanted, progress)
+
+
+def _rooted(name: str, files: ImageFiles, wanted: Sequence[str]) -> list[Image]:
+    if not any(map(files.isdir, ("/bin", "/etc", "/lib", "/opt", "/usr"))):
+        raise ImageError("it is neither an OCI layout nor a root folder: it has no `index.json`, `bin`, `etc` or `usr`")
+    image = embedded.image_of(name, files)
+    platforms.chosen([image.platform], wanted)
+    return [image]
+
+
+def _holds_layout(path: str) -> bool:
+    """Whether an archive's first member is a layout's, and not a root folder's."""
+    with open(path, "rb") as file:
+        content, damage = decompressed(file)
+        try:
+            with tarfile.open(fileobj=content, mode="r|") as archive:
+                tops = (os.path.normpath("/" + each.name.lstrip("/")).split("/")[1] for each in archive)
+                return bool(_OF_A_LAYOUT.fullmatch(next(filter(None, tops), "")))
+        except damage as error:
+            raise ImageError("it is not a tar archive (plain, gzip or zstd), a squashfs or a SIF file") from error
+
+
+def _expand(source: Metered, plain: IO[bytes]) -> None:
+    """The list of layers comes last in the archive, and they must be reached by seeking."""
+    content, damage = decompressed(io.BufferedReader(source))
+    try:
+        shutil.copyfileobj(content, plain, 1 << 20)
+    except damage as error:
+        raise ImageError(f"it is cut short or damaged ({error})") from error
+    plain.seek(0)

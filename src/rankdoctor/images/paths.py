@@ -1,0 +1,107 @@
+"""What an image, or its Dockerfile, says about a path: where the thing has moved to, and whether it is needed."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from posixpath import basename, dirname, join
+from typing import TYPE_CHECKING
+
+from rankdoctor.probe.files import contents
+
+if TYPE_CHECKING:
+    from rankdoctor.images.image import Image
+
+_COMMON = re.compile(r"opt|usr|local|lib(64)?|s?bin|install|build|share|linux|gnu|x86|64|aarch64|so|home|root|src")
+_LIBRARY = re.compile(r"lib.*\.so(\.\d+)*$")
+
+
+@lru_cache(maxsize=4096)
+def words(path: str) -> set[str]:
+    """Those that tell it from other paths."""
+    return {word.removeprefix("lib") for word in re.findall(r"[a-z0-9]+", path.lower()) if not _COMMON.fullmatch(word)}
+
+
+def nearest(path: str, others: Iterable[str]) -> str | None:
+    """The one that has most of its words, if that is at least half of them and no other folder does as well."""
+    own = {word for word in words(path) if not word.isdigit()}
+    kind = "bin" if basename(path.rstrip("/")) in ("bin", "sbin") else ""
+    alike = [each for each in others if (basename(each.rstrip("/")) in ("bin", "sbin")) == bool(kind)]
+    scores = {each: (len(own & words(each)), -len(words(each) - own)) for each in alike}
+    best = max(scores.values(), default=(0, 0))
+    winners = [each for each, score in scores.items() if score == best]
+    is_one = len({frozenset(words(each)) for each in winners}) == 1
+    return max(winners, key=len) if best[0] and 2 * best[0] >= len(own) and is_one else None
+
+
+def libraries(image: "Image", folder: str) -> list[str]:
+    return list(filter(_LIBRARY.match, image.files.listdir(folder))) if image.files.isdir(folder) else []
+
+
+def moved(image: "Image", name: str, path: str) -> str | None:
+    """Where the image has what this entry of the variable seems to mean."""
+    files, last = image.files, basename(path.rstrip("/"))
+    if name not in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "FI_PROVIDER_PATH") and "." in last:
+        same = [each for each in files.named(last) if files.exists(each)]
+        return same[0] if len({files.realpath(each) for each in same}) == 1 else nearest(path, same)
+    if name in ("LD_LIBRARY_PATH", "FI_PROVIDER_PATH"):
+        if "library folders" not in files.parsed:
+            files.parsed["library folders"] = {dirname(p) for p in files.paths() if _LIBRARY.match(basename(p))}
+        return nearest(path, sorted(files.parsed["library folders"]))
+    return nearest(path, filter(files.isdir, files.named(last)))
+
+
+def listing_file(image: "Image", folder: str) -> str | None:
+    """The file of `ld.so.conf` that lists the folder."""
+    files = image.files
+    for path in ("/etc/ld.so.conf", *files.glob("/etc/ld.so.conf.d/*.conf")):
+        lines = (line.partition("#")[0].strip() for line in os.fsdecode(contents(files, path)).splitlines())
+        if any(line.startswith("/") and files.realpath(line) == files.realpath(folder) for line in lines):
+            return path
+    return None
+
+
+def is_cached(image: "Image", folder: str) -> bool:
+    """Whether the loader finds each of the folder's libraries with no search path, under each of its names."""
+    from rankdoctor.probe.loader import cache
+
+    files, names = image.files, libraries(image, folder)
+    if "listed" not in files.parsed:
+        files.parsed["listed"] = cache.parse(contents(files, cache.PATH))
+    linked = {files.realpath(join(folder, name)) for name in names if files.is_link(join(folder, name))}
+    for name in names:
+        path = join(folder, name)
+        listed = [files.realpath(os.fsdecode(each.path)) for each in files.parsed["listed"].get(os.fsencode(name), ())]
+        is_only_a_target = not files.is_link(path) and files.realpath(path) in linked
+        if listed[:1] != [files.realpath(path)] and not is_only_a_target:
+            return False
+    return bool(names)
+
+
+def is_needless(image: "Image", folder: str) -> bool:
+    """Whether every load gives the same file without this entry. A second copy anywhere could win through a RUNPATH."""
+    files = image.files
+    return is_cached(image, folder) and all(
+        files.realpath(other) == files.realpath(join(folder, name))
+        for name in libraries(image, folder)
+        for other in files.named(name)
+    )
+
+
+def short_names(variable: str, old: str, images: Sequence["Image"], places: Sequence[str]) -> list[str]:
+    """Values that name the NCCL plugin at `places` with no folder. The edit's trial shows if NCCL takes one."""
+    kind, last = variable.split("_")[1].lower(), basename(old)
+    each_has = []
+    for image, place in zip(images, places, strict=True):
+        files = image.files
+        siblings = files.glob(f"{dirname(place)}/libnccl-{kind}-*.so")
+        same = [p for p in siblings if files.realpath(p) == files.realpath(place) or words(basename(p)) == words(last)]
+        each_has.append({basename(p).removeprefix(f"libnccl-{kind}-").removesuffix(".so") for p in same})
+    # `ldconfig` lists a library under its soname, and passes over the other links to it.
+    real_names = {basename(image.files.realpath(place)) for image, place in zip(images, places, strict=True)}
+    own_name = real_names - {last} if len(real_names) == 1 else ()
+    return [*sorted(set.intersection(*each_has)), last, *own_name]
+
+
+def platforms(images: Sequence["Image"]) -> str:
+    return " and ".join(each.platform for each in images)

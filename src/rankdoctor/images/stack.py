@@ -1,0 +1,101 @@
+"""Lays layers over each other, by the rules of the OCI image specification's layer.md."""
+
+import contextlib
+import os
+import stat
+import threading
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from typing import IO
+
+from rankdoctor.images import layer, pack
+from rankdoctor.images.layer import Layer
+from rankdoctor.images.pack import Member
+from rankdoctor.images.progress import Progress
+from rankdoctor.images.tree import ImageFiles, Node, new_folder
+
+_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_MOST_AT_ONCE = 4
+
+
+class StackedFiles(ImageFiles):
+    def content(self, node: Node, path: str) -> IO[bytes]:
+        where, member = node.source
+        return pack.content(where, member, path)
+
+    def lay(self, where: object, members: list[Member]) -> None:
+        entries = [(*os.fsdecode(member.path).rpartition("/")[::2], member) for member in members]
+        # Whiteouts hide only what is below, wherever in the layer they come.
+        for folder, name, _ in entries:
+            if name.startswith(_WHITEOUT):
+                self._hide(folder, name)
+        last, children = None, {}
+        for folder, name, member in entries:
+            if not name or name.startswith(_WHITEOUT) or "/" + _WHITEOUT in folder:
+                continue
+            if folder != last:
+                last, children = folder, self._made(folder)
+            old = children.get(name)
+            if not member.mode:
+                with contextlib.suppress(OSError):
+                    target = self.resolve(os.fsdecode(member.link), follow=False)[0]
+                    if target.children is None:
+                        children[name] = target
+            elif not stat.S_ISDIR(member.mode):
+                children[name] = Node(member.mode, member.size, os.fsdecode(member.link), (where, member))
+            elif old and old.children is not None:
+                old.mode = member.mode
+            else:
+                children[name] = Node(member.mode, children={})
+
+    def _hide(self, folder: str, name: str) -> None:
+        children = self.children(self.root)
+        for part in folder.split("/")[1:]:
+            children = (children[part].children or {}) if part in children else {}
+        if name == _OPAQUE:
+            children.clear()
+        else:
+            children.pop(name.removeprefix(_WHITEOUT), None)
+
+    def _made(self, folder: str) -> dict[str, Node]:
+        """An archive need not list a file's folders."""
+        children = self.children(self.root)
+        for part in filter(None, self.realpath(folder).split("/")):
+            if part not in children or children[part].children is None:
+                children[part] = new_folder()
+            children = self.children(children[part])
+        return children
+
+
+def stacked(layers: Sequence[Layer], label: str, progress: Progress) -> StackedFiles:
+    known = {each.digest: pack.members(each.pack) for each in layers}
+    unread = {each.digest: each for each in layers if known[each.digest] is None}
+    if unread:
+        known.update(zip(unread, _read([*unread.values()], label, progress), strict=True))
+    files = StackedFiles()
+    for each in layers:
+        files.lay(each.pack, known[each.digest] or [])
+    return files
+
+
+def _read(layers: list[Layer], label: str, progress: Progress) -> list[list[Member]]:
+    done, total = 0, sum(each.size for each in layers)
+    lock, stop = threading.Lock(), threading.Event()
+
+    def count(size: int) -> None:
+        nonlocal done
+        if stop.is_set():
+            raise CancelledError
+        with lock:
+            done += size
+            progress(label, min(done, total), total)
+
+    with ThreadPoolExecutor(min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
+        try:
+            futures = [pool.submit(layer.read, each, count) for each in layers]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+            return [future.result() for future in futures]
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,169 @@
+"""An image's files, as a tree in memory. A link leads nowhere but into the same tree."""
+
+import errno
+import fnmatch
+import glob
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import IO, Any
+
+from msgspec import Struct
+
+from rankdoctor.images.errors import NotKept
+from rankdoctor.probe.files import FileSystem, Status
+
+OF_THE_KERNEL = ("/dev", "/proc", "/sys")
+"""What an image has in these is hidden when a container starts."""
+_MOST_LINKS = 40  # the kernel's MAXSYMLINKS
+
+
+class Node(Struct, eq=False, gc=False):
+    """A file, folder or link. Hard links share one."""
+
+    mode: int
+    size: int = 0
+    link: str = ""
+    source: Any = None
+    """Where its content is, in the terms of the `ImageFiles` that holds it."""
+    children: "dict[str, Node] | None" = None
+
+
+def new_folder() -> Node:
+    return Node(stat.S_IFDIR | 0o755, children={})
+
+
+def refusal(number: int, path: str) -> OSError:
+    return OSError(number, os.strerror(number), path)
+
+
+class ImageFiles(FileSystem):
+    """Every path has its true status. Opening a file whose content is not known raises `NotKept`."""
+
+    live = False
+
+    def __init__(self, root: Node | None = None) -> None:
+        super().__init__()
+        self.root = root or new_folder()
+
+    def children(self, folder: Node) -> dict[str, Node]:
+        assert folder.children is not None
+        return folder.children
+
+    def content(self, node: Node, path: str) -> IO[bytes]:
+        """A regular file's. `path` has no links in it."""
+        raise NotKept(path)
+
+    def child(self, folder: Node, name: str) -> Node | None:
+        return self.children(folder).get(name)
+
+    def resolve(self, path: str, follow: bool = True, lenient: bool = False) -> tuple[Node, str]:
+        """The node at `path`, and its path without links. If `lenient`, what is not there counts as a folder."""
+        nodes, names, links = [self.root], list[str](), 0
+        rest = path.split("/")[::-1]
+        while rest:
+            name = rest.pop()
+            is_folder = stat.S_ISDIR(nodes[-1].mode)
+            if not is_folder and not lenient:
+                raise refusal(errno.ENOTDIR, path)
+            if name == ".." and names:
+                del nodes[-1], names[-1]
+            if name in ("", ".", ".."):
+                continue
+            node = self.child(nodes[-1], name) if is_folder else None
+            if node is None and not lenient:
+                raise refusal(errno.ENOENT, path)
+            if node and stat.S_ISLNK(node.mode) and (rest or follow):
+                links += 1
+                if links <= _MOST_LINKS:
+                    if node.link.startswith("/"):
+                        del nodes[1:], names[:]
+                    rest += node.link.split("/")[::-1]
+                    continue
+                if not lenient:
+                    raise refusal(errno.ELOOP, path)
+            nodes.append(node or new_folder())
+            names.append(name)
+        return nodes[-1], "/" + "/".join(names)
+
+    def stat(self, path: str) -> Status:
+        if not path:
+            raise refusal(errno.ENOENT, path)
+        node = self.resolve(path)[0]
+        return Status(node.mode, node.size, (0, id(node)), 0)
+
+    def open(self, path: str) -> IO[bytes]:
+        node, real = self.resolve(path)
+        if stat.S_ISDIR(node.mode):
+            raise refusal(errno.EISDIR, path)
+        if not stat.S_ISREG(node.mode):
+            raise NotKept(path)
+        return self.content(node, real)
+
+    def realpath(self, path: str) -> str:
+        return self.resolve(path, lenient=True)[1]
+
+    def is_link(self, path: str) -> bool:
+        try:
+            return stat.S_ISLNK(self.resolve(path, follow=False)[0].mode)
+        except OSError:
+            return False
+
+    def is_secure(self, path: str) -> bool:
+        """A container runs as root, or with no new privileges."""
+        return False
+
+    def home(self, user: str = "") -> str:
+        return "/root"
+
+    def allows(self, path: str, access: int) -> bool:
+        """For root, since the user may be any."""
+        return self.exists(path) and (not access & os.X_OK or bool(self.stat(path).mode & 0o111))
+
+    def listdir(self, path: str) -> list[str]:
+        node = self.resolve(path)[0]
+        if not stat.S_ISDIR(node.mode):
+            raise refusal(errno.ENOTDIR, path)
+        return sorted(self.children(node))
+
+    def glob(self, pattern: str) -> list[str]:
+        paths = [""]
+        for part in pattern.lstrip("/").split("/"):
+            if not glob.has_magic(part):
+                paths = [f"{path}/{part}" for path in paths]
+                continue
+            paths = [
+                f"{path}/{name}"
+                for path in paths
+                if self.isdir(path + "/")
+                for name in self.listdir(path + "/")
+                if fnmatch.fnmatchcase(name, part) and (name[0] != "." or part[0] == ".")
+            ]
+        return [path for path in paths if self.exists(path) or self.is_link(path)]
+
+    def paths(self) -> Iterator[str]:
+        """Every file, folder and link, each once: links to folders are not followed."""
+        waiting = [("", self.root)]
+        while waiting:
+            path, folder = waiting.pop()
+            for name, node in self.children(folder).items():
+                yield f"{path}/{name}"
+                if stat.S_ISDIR(node.mode):
+                    waiting.append((f"{path}/{name}", node))
+
+    def named(self, basename: str) -> list[str]:
+        """All the paths with this last part."""
+        return sorted(self._by_name.get(basename, ()))
+
+    def names(self, pattern: str) -> list[str]:
+        """The last parts of paths that match a shell's pattern."""
+        return sorted(fnmatch.filter(self._by_name, pattern))
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in self.paths():
+            found[path.rpartition("/")[2]].append(path)
+        return found

@@ -1,0 +1,35 @@
+"""A batch script, and the request that its directives make."""
+
+from dataclasses import dataclass
+
+from rankdoctor.jobfiles.workload import Script
+from rankdoctor.launch.slurm.directives import Directive, Header, Word
+from rankdoctor.launch.slurm.foreign_directives import Translation, translated
+from rankdoctor.launch.slurm.job_request import Request
+from rankdoctor.text.source import Source, Span
+from rankdoctor.text.traced import Traced, standing_for, written
+
+
+class Directives(Request):
+    def __init__(self, source: Source, text: Traced, header: Header) -> None:
+        self.source, self.header = source, header
+        options = {each.name: self.traced(each) for each in header.directives}
+        self.foreign = Translation({}) if "--ignore-pbs" in options else translated(text)
+        super().__init__(options | self.foreign.options, header.components > 1)
+
+    def span(self, word: Word) -> Span:
+        start = self.source.offset(word.line, word.column)
+        return Span(self.source, start, start + len(word.written))
+
+    def traced(self, directive: Directive) -> str | None:
+        value, span = directive.value, self.span(directive.words[-1])
+        if value is None:
+            return None
+        if (at := span.text.rfind(value)) < 0:
+            return standing_for(value, span)
+        return written(self.source, span.start + at, span.start + at + len(value))
+
+
+@dataclass(eq=False, kw_only=True)
+class Batch(Script):
+    directives: Directives

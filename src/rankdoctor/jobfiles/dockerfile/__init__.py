@@ -1,0 +1,23 @@
+"""Reads a Dockerfile for what it says of the image that it builds."""
+
+import re
+
+from rankdoctor.jobfiles.workload import Recipe
+from rankdoctor.text.source import Source
+
+_OPENING = 20_000
+_SKIPPED = re.compile(r"^[ \t]*#.*\n|[\\`][ \t]*\r?\n", re.M)
+_FROM = re.compile(r"FROM(?:\s+--\S+)*\s+\S+(?:\s+AS\s+\S+)?", re.I)
+
+
+def claims(source: Source) -> bool:
+    """Whether its first instruction, after any ARG, is a FROM."""
+    lines = (line.strip() for line in _SKIPPED.sub("", source.text[:_OPENING]).split("\n"))
+    return bool(_FROM.fullmatch(next((line for line in lines if line.upper().split()[:1] not in ([], ["ARG"])), "")))
+
+
+def read(source: Source) -> Recipe:
+    """Raises `Unreadable`."""
+    from rankdoctor.jobfiles.dockerfile.stages import last_stage
+
+    return last_stage(source)

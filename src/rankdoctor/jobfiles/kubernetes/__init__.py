@@ -1,0 +1,89 @@
+"""Reads Kubernetes manifests: the pods that each object runs, and what its operator adds to them."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+from rankdoctor.jobfiles.kubernetes import kinds, mpi, pytorch, ray, trainer
+from rankdoctor.jobfiles.kubernetes.library import Library
+from rankdoctor.jobfiles.kubernetes.nodes import Document, Node, Unrendered
+from rankdoctor.jobfiles.kubernetes.shapes import Resource
+from rankdoctor.jobfiles.workload import Manifest
+from rankdoctor.text.source import Source
+
+__all__ = ["Document", "Unrendered", "claims", "documents", "manifests", "reads", "why_unclaimed"]
+
+_READERS: dict[str, Callable[[Node, Library], Resource]] = {
+    "MPIJob": mpi.mpi_job,
+    "PyTorchJob": pytorch.pytorch_job,
+    **dict.fromkeys(("TFJob", "JAXJob", "PaddleJob", "XGBoostJob"), kinds.replica_job),
+    "TrainJob": trainer.train_job,
+    "TrainingRuntime": trainer.training_runtime,
+    "ClusterTrainingRuntime": trainer.training_runtime,
+    "JobSet": kinds.job_set,
+    "LeaderWorkerSet": kinds.leader_worker_set,
+    "RayJob": ray.ray,
+    "RayCluster": ray.ray,
+    "Job": kinds.job,
+    "CronJob": kinds.job,
+    "Pod": kinds.pod,
+    "Deployment": kinds.pod_set,
+    "StatefulSet": kinds.pod_set,
+}
+_KINDS = "|".join([*_READERS, "ConfigMap", r"\w*List"])
+# The first line that is neither a comment nor a document's start: a key, a template's action, or a brace.
+_OPENING = re.compile(r"(?:[ \t]*(?:#.*|---.*|%YAML.*)?\r?\n)*( *)(?:[\"']?[\w./-]+[\"']? *:\s|\{[{%]|\s*(\{))")
+
+
+def claims(source: Source) -> bool:
+    """Whether it holds an object that runs pods, or a ConfigMap. A script or a page that quotes one does not."""
+    text = source.text
+    opening = "apiVersion" in text and not text.startswith("#!") and _OPENING.match(text)
+    if not opening or "\n```" in text:
+        return False
+    if not opening[2]:
+        key = rf"^{opening[1]}[\"']?%s[\"']? *:\s+[\"']?"
+        return all(
+            re.search(each, text, re.M) for each in (key % "apiVersion", key % "kind" + rf"(?:{_KINDS})(?![\w.])")
+        )
+    try:
+        return bool(re.fullmatch(_KINDS, str(json.loads(text).get("kind"))))
+    except (ValueError, RecursionError):
+        return bool(re.search(rf"\bkind[\"']?\s*:\s*[\"']?(?:{_KINDS})\b", text))
+
+
+def reads(kind: str) -> bool:
+    """Tell whether objects of this kind are read."""
+    return bool(re.fullmatch(_KINDS, kind))
+
+
+def why_unclaimed(source: Source) -> str | None:
+    """For a file that is named as a manifest and seems to hold a job, and that Kubernetes would not take either."""
+    text = source.text
+    if "apiVersion" not in text or "containers" not in text:
+        return None
+    if opening := re.match(r"\s*(```|//)", text):
+        what = "a `//` comment" if opening[1] == "//" else "a Markdown fence"
+        return f"it starts with {what}, which is neither YAML nor JSON"
+    found = re.search(r"""(?m)^(?:kind|[\s{]{0,5}"kind") *: *["']?([^"'#\r\n]*)""", text)
+    letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", found[1])).lower() if found else None
+    meant = next((kind for kind in _READERS if kind.lower() == letters), None)
+    if found and meant and meant != found[1]:
+        return f"its kind is `{found[1]}`, which Kubernetes does not take for `{meant}`"
+    return None
+
+
+def documents(source: Source) -> list[Document]:
+    """Raises `Unreadable`, which for a template is `Unrendered`."""
+    from rankdoctor.jobfiles.kubernetes.loading import load
+
+    return load(source)
+
+
+def manifests(documents: Sequence[Document], only: Source | None = None) -> list[Manifest]:
+    """Of all the files together, or of the `only` one with the others to refer to."""
+    library = Library(documents)
+    objects = [each for each in library.objects if only in (None, each.document.source)]
+    made = (_READERS[each["kind"].value](each, library) for each in objects if each["kind"].value in _READERS)
+    return [each for each in made if each.containers or each.unchecked]

@@ -1,0 +1,40 @@
+"""The objects of all the files, in which one finds another by name."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from rankdoctor.jobfiles.kubernetes.nodes import Document, Node
+
+
+class Library:
+    def __init__(self, documents: Sequence[Document]) -> None:
+        self.objects = [each for document in documents for each in _objects(document.root)]
+        self._named: dict[tuple[str, str], list[Node]] = {}
+        for each in self.objects:
+            self._named.setdefault((each["kind"].value, each["metadata.name"].value), []).append(each)
+
+    def find(self, kind: str, name: Node) -> Node | None:
+        """The only one in the file that names it, or else in that file's folder, or else anywhere."""
+        source, space = name.document.source, _namespace(name.document.root)
+        found = [
+            each for each in self._named.get((kind, name.value), []) if not space or _namespace(each) in ("", space)
+        ]
+        folder = os.path.dirname(source.path)
+        nearest = (
+            [each for each in found if each.document.source is source]
+            or [each for each in found if os.path.dirname(each.document.source.path) == folder]
+            or found
+        )
+        return nearest[0] if len(nearest) == 1 else None
+
+
+def _namespace(node: Node) -> str:
+    return node["metadata.namespace"].value
+
+
+def _objects(node: Node) -> Iterator[Node]:
+    if node["kind"].value.endswith("List"):
+        for item in node["items"]:
+            yield from _objects(item)
+    elif node["kind"]:
+        yield node

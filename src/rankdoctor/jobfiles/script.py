@@ -1,0 +1,83 @@
+"""Reads a Slurm batch script or a plain shell script."""
+
+import re
+from functools import cache
+
+from rankdoctor.jobfiles.batch import Batch, Directives
+from rankdoctor.jobfiles.workload import Script
+from rankdoctor.launch.discovery import numbering_names
+from rankdoctor.launch.slurm.directives import Word, read_directives
+from rankdoctor.text.source import Source, Span
+from rankdoctor.text.traced import joined, written
+
+_SHEBANG = re.compile(r"\s*#!.*\b(ba|da|z|k|a)?sh\b")
+_ENDING = re.compile(r"\.(sh|bash|sbatch|slurm|sl|job|sub|run|batch|srun)([.-](template|tmpl|in))?$")
+_DIRECTIVE = re.compile(r"^[ \t]*#SBATCH\b", re.M)
+_FOREIGN_HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\n)*?#(?:PBS|BSUB)\b")
+_OTHER_SIGNS = (
+    r"\b(?:mpirun|mpiexec|orterun|prterun|accelerate\s+launch|(?<=--)wrap[= ]|"
+    r"(?:torch|paddle)\.distributed\.(?:run|launch)|MASTER_(?:ADDR|PORT)|NCCL_[A-Z_]+=)"
+)
+_COMMENT = re.compile(r"^[ \t]*#.*", re.M)
+
+
+def claims(source: Source) -> bool:
+    """Whether it is a batch script, or a shell script that may start ranks."""
+    text = source.text
+    if "#SBATCH" in text and (first := _DIRECTIVE.search(text)):
+        return is_shell(source) or not _COMMENT.sub("", text[: first.start()]).strip()
+    return is_shell(source) and bool(_launches().search(_COMMENT.sub("", text)))
+
+
+def is_shell(source: Source) -> bool:
+    """Tell whether its `#!` line, or else its name, is that of a shell script."""
+    return bool(_SHEBANG.match(source.text) or (_ENDING.search(source.path) and not source.text.startswith("#!")))
+
+
+@cache
+def _launches() -> re.Pattern[str]:
+    """A launcher's name counts as a word of its own, and not as a variable's, an option's or a file's ending."""
+    names = "|".join(map(re.escape, numbering_names()))
+    return re.compile(rf"""(?<![\w$.])(?<!\w-)(?<!--)(?<!for )(?:{names})[\s"')}};]|{_OTHER_SIGNS}""")
+
+
+def read(source: Source) -> Script:
+    whole = written(source)
+    text = joined(_lines(source)) if "\r\n" in whole else whole
+    span = Span(source, 0, 0).lines
+    header = read_directives(str(text))
+    # A script that only writes batch scripts has `#SBATCH` lines in a here-document or a string.
+    ignored = _comments(text, header.ignored) if header.ignored else []
+    if not (header.directives or header.problems or ignored or _is_foreign_batch(text)):
+        return Script(source=source, span=span, text=text)
+    directives = Directives(source, text, header._replace(ignored=ignored))
+    if text.startswith("#!") and not _SHEBANG.match(text):
+        text = whole.cut(0, 0)
+    return Batch(source=source, span=span, text=text, directives=directives)
+
+
+def _is_foreign_batch(text: str) -> bool:
+    """Whether it is for Slurm, and has only another scheduler's directives."""
+    if not _FOREIGN_HEADER.match(text):
+        return False
+    commands = _COMMENT.sub("", text)
+    return bool(re.search(r"\bsrun\b", commands)) and not re.search(r"\b(PBS|LSB)_", commands)
+
+
+def _lines(source: Source) -> list[str]:
+    """The text between the carriage returns of DOS line ends."""
+    cuts = [found.start() for found in re.finditer("\r\n", source.text)]
+    return [written(source, start + 1, end) for start, end in zip([-1, *cuts], [*cuts, None], strict=True)]
+
+
+def _comments(text: str, lines: list[Word]) -> list[Word]:
+    """Those that the shell takes for comments."""
+    from rankdoctor.shell.interpret import MAX_TEXT
+    from rankdoctor.shell.interpret.tokens import parsed
+
+    if len(text) > MAX_TEXT:
+        return []
+    root = parsed(text).root
+    starts = map(Source("", text).offset, (each.line for each in lines), (each.column for each in lines))
+    nodes = (root.descendant_for_byte_range(at, at + 1) for at in starts)
+    return [each for each, node in zip(lines, nodes, strict=True) if node and node.type == "comment"]

@@ -1,0 +1,1 @@
+"""Launchers that start or enter a container."""

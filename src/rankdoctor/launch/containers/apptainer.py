@@ -1,0 +1,109 @@
+"""Apptainer and Singularity, with `exec` or `run`. The probe's launch is always an `exec`."""
+
+import re
+import shlex
+from typing import Literal
+
+from rankdoctor.launch.container import Container, bind_of, mount_of
+from rankdoctor.launch.containers.base import ContainerHop
+from rankdoctor.launch.grammar import grammar
+from rankdoctor.launch.launcher import Site, without
+from rankdoctor.text.words import Argv, frozen, name_of
+
+_CLEANS = ("--cleanenv", "--containall", "--compat")
+_ITS_OWN = ("PATH", "LD_LIBRARY_PATH")
+_FETCHED = re.compile(r"(docker|library|oras|shub|https?|ipfs)://|(docker-daemon|docker-archive|oci|oci-archive):")
+_SETTING = re.compile(r"(?:APPTAINER|SINGULARITY)ENV_(?!(?:PRE|AP)PEND_PATH$)(\w+)")
+_FROM_OCI = re.compile(r"^OCI_ENTRYPOINT=(.*)\nOCI_CMD=(.*)$", re.M)
+
+
+class Apptainer(ContainerHop):
+    names = ("apptainer", "singularity")
+    verbs = ("exec", "run")
+    common = "apptainer"
+    complains = r"(?m)^(FATAL: +|ERROR +: |Error for command)"
+    by_name = False
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        self.read("apptainer-exec", site)
+        self._common = grammar("apptainer").read(words[1:])
+        self.refuse(self._common.unknown)
+        image = next(iter(self.target), None)
+        if image and _FETCHED.match(image):
+            self.close(f"a check pulls and converts no image: make a file of it with `{name_of(words[0])} pull`")
+        self.survey(site)
+        binds = [each for value in self.values("--bind") for each in _items(value)]
+        lines = [line for value in self.values("--mount") for line in value.splitlines()]
+        settings = {found[1]: value for name, value in self.env.items() if (found := _SETTING.fullmatch(name))}
+        for value in self.values("--env"):
+            entries = [value] if value.count("=") == 1 else re.findall(r'"[^"]*"|[^,]+', value)
+            settings |= dict(each.strip('"').split("=", 1) for each in entries if "=" in each)
+        self._cleans = next((name for name in _CLEANS if self.value(name)), None)
+        self.container = Container(
+            image=None if image and image.startswith("instance://") else image,
+            mounts=(*map(bind_of, binds), *filter(None, map(mount_of, lines))),
+            settings=settings,
+            passes=(),
+            inherits="none" if self._cleans else "unless-image-sets",
+            keeps_out=_ITS_OWN,
+            workdir=self.value("--pwd"),
+            gpus=any(map(self.value, ("--nv", "--nvccli", "--rocm"))),
+        )
+        self.start(*self._runscript(site) if self.head[-1] == "run" else ())
+
+    def _runscript(self, site: Site) -> tuple[Argv, Argv]:
+        """What `run` puts in front of the arguments, and what stands for them."""
+        app = self.value("--app")
+        path = f"/scif/apps/{app}/scif/runscript" if app else "/.singularity.d/runscript"
+        text = self.inside(site, path).get(path)
+        if text is None:
+            return [], [path]
+        if found := _FROM_OCI.search(text):
+            try:
+                # Each is one shell word, which holds a quoted list.
+                entry, default = (shlex.split(" ".join(shlex.split(each))) for each in found.groups())
+            except ValueError:
+                return [path], []
+            return entry, default
+        return [path], []
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        layers = [each for value in self.values("--overlay") for each in value.split(",")]
+        read_only = [f"--overlay={each.removesuffix(':ro').removesuffix(':rw')}:ro" for each in layers]
+        words = [*frozen(self.words[:1]), *self._common.kept(), "exec", *self.kept(), *read_only, *self.target, *inner]
+        return without(self.table.harmful_twins(self.env), words)
+
+    def without_entry(self, command: Argv) -> Argv:
+        return [*self.head[:-1], "exec", *self.options.own, *self.target, *command]
+
+    def drops(self, name: str) -> str | None:
+        if name in self.sets:
+            return None
+        if self._cleans:
+            return f"is given `{self._cleans}`, and starts with the image's environment alone"
+        return f"gives a container the image's {name}" if name in _ITS_OWN else "lets the image's own value win"
+
+    def setting(self, name: str, value: str) -> Argv | None:
+        """The value is read as shell text, and as a list if it has a second `=`."""
+        plain = not re.search(r'[$`"\\]', value) and not ("=" in value and "," in value)
+        return super().setting(name, value) if plain else None
+
+    def supplying(self, names: set[str]) -> list[Argv]:
+        """It has no flag that hands on each rank's own value."""
+        cleaning = self.options.all("--cleanenv", "--containall")
+        keep = ["--contain", "--ipc", "--pid"] * self.options.has("--containall")
+        return [self.respelled(keep, cleaning)] * bool(cleaning)
+
+    def binding(self, folder: str | None, start: str | None) -> Argv | None:
+        if folder and (re.search("[:,]", folder) or (self.container and not self.container.image)):
+            return None
+        add = [*(["--bind", folder] if folder else ()), *(["--pwd", start] if start else ())]
+        return self.respelled(add, self.options.all("--pwd") if start else ())
+
+    def granting(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
+        return self.respelled(["--nv"]) if what == "gpus" and self.container and not self.container.gpus else None
+
+
+def _items(binds: str) -> Argv:
+    return [each for each in binds.split(",") if each] if "," in binds else [binds]

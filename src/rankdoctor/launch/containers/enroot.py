@@ -1,0 +1,65 @@
+"""`enroot start` and `enroot exec`."""
+
+import re
+import shlex
+
+from rankdoctor.launch.container import Container, bind_of
+from rankdoctor.launch.containers.base import ContainerHop
+from rankdoctor.launch.launcher import ANYTHING, Omission, Site, without
+from rankdoctor.text.words import Argv, frozen
+
+# In the place of the image's /etc/rc, which goes to its working folder and then starts its entrypoint.
+_RC = (
+    '[ -r /etc/rc ] && while read -r l; do case $l in \'cd "\'*) l=${l#*\\"}; cd "${l%%\\"*}"; break;; esac; '
+    'done </etc/rc; exec "$@"'
+)
+_WITH_RC = 'e=$1; rc=$2; shift 2; exec "$e" start --rc <(printf "%s\\n" "$rc") "$@"'
+_IMPORTED = re.compile(r'^ +exec (.*?) ?"\$@"\nelse\n +exec (.*)\nfi\s*\Z', re.M)
+
+
+class Enroot(ContainerHop):
+    names = ("enroot",)
+    verbs = ("start", "exec")
+    complains = r"(?m)^(\[ERROR\] |enroot-\w+: )"
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        self.read("enroot", site)
+        self._starts = self.head[-1] == "start"
+        self.survey(site)
+        image = next(iter(self.target), None) if self._starts else None
+        mounts = tuple(map(bind_of, self.values("--mount")))
+        self.container = Container(image, mounts, *self.flagged(), "none", (), None, None)
+        if script := self.value("--rc"):
+            self.omits = [Omission(f"the command script `{script}`", ANYTHING)]
+        self.start(*self._entrypoint(site) if self._starts and not script else ())
+
+    def _entrypoint(self, site: Site) -> tuple[Argv, Argv]:
+        """As `enroot import` has written it down."""
+        texts = self.inside(site, "/etc/rc", "/etc/rc.local")
+        if re.search(r"(?m)^\s*(?!#|exec \"\$@\"$)\S", texts.get("/etc/rc.local", "")):
+            self.omits = [Omission("the container's `/etc/rc.local`", ANYTHING)]
+        if found := _IMPORTED.search(texts.get("/etc/rc", "")):
+            try:
+                entry, whole = map(shlex.split, found.groups())
+            except ValueError:
+                return ["/etc/rc"], []
+            return entry, whole[len(entry) :]
+        if "/etc/rc" in texts:
+            self.omits = [Omission("the container's `/etc/rc`", ANYTHING)]
+        return [], []
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        program = frozen(self.words[:1])
+        head = ["bash", "-c", _WITH_RC, "bash", *program, _RC] if self._starts else [*program, "exec"]
+        return without(self.table.harmful_twins(self.env), [*head, *self.kept(), *self.target, *inner])
+
+    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
+        """No flag sets an entrypoint aside, so nothing can be put in front of one."""
+        return self.as_flags(prefix) if self.entry else super().prefixing(prefix, branches)
+
+    def binding(self, folder: str | None, start: str | None) -> Argv | None:
+        if (start and self.entry) or (folder and (not self._starts or re.search(r"[:\s]", folder))):
+            return None
+        own = self.own(["--mount", f"{folder}:{folder}"] if folder else ())
+        return [*own, *self.target, *(["env", "-C", start] if start else ()), *self.arguments]

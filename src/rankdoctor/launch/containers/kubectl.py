@@ -1,0 +1,50 @@
+"""`kubectl exec`, into a pod that is running."""
+
+from rankdoctor.launch.container import Container
+from rankdoctor.launch.grammar import Options, grammar
+from rankdoctor.launch.launcher import Site
+from rankdoctor.launch.wrappers.base import Wrapper
+from rankdoctor.text.words import Argv, frozen
+
+
+class Kubectl(Wrapper):
+    names = ("kubectl", "oc")
+    verbs = ("exec",)
+    crosses = True
+    complains = r"(?m)^(error: |Error from server|The connection to the server|Unable to connect)"
+    container = Container(None, (), {}, (), "none", (), None, None)
+
+    @classmethod
+    def head_of(cls, words: Argv) -> Argv | None:
+        """Options may stand on both sides of the verb and of the pod."""
+        return words[:1] if "--" in words and _read(words)[1][:1] == ["exec"] else None
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        self.read("kubectl-exec", site)
+        self.options, self._named = _read(words)
+        self.refuse([name for name in self.options.unknown if name not in self.unknown])
+        self.inner = [self.options.rest] * bool(self.options.rest)
+
+    @property
+    def label(self) -> str:
+        return f"{super().label[:-1]} exec`"
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        return [*frozen(self.words[:1]), *self._named, *self.kept(), "--", *inner]
+
+    def drops(self, name: str) -> str | None:
+        return "starts the command with the pod's environment, and none of the caller's variables"
+
+
+def _read(words: Argv) -> tuple[Options, Argv]:
+    """The options in front of `--`, and the other words there."""
+    end = words.index("--")
+    whole, rest = Options([], words[1 : end + 1], words[end + 1 :], []), words[1:end]
+    named: Argv = []
+    while rest:
+        part = grammar("kubectl-exec").read(rest)
+        whole.given.extend(part.given)
+        whole.unknown.extend(part.unknown)
+        named, rest = [*named, *part.rest[:1]], part.rest[1:]
+    return whole, named

@@ -1,0 +1,281 @@
+"""What the launchers of every MPI have in common: the probe's launch through them, and the ways around a broken one."""
+
+import posixpath
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Literal, NamedTuple
+
+from rankdoctor.launch.grammar import Given, UsageError, grammar, joined
+from rankdoctor.launch.launcher import Login, Site, entering, stand_ins, without
+from rankdoctor.launch.mpi import direct
+from rankdoctor.launch.mpi.command_line import Line
+from rankdoctor.launch.mpi.foreign_options import Flag, respelled, with_foreign
+from rankdoctor.launch.mpi.hosts import Host, Rank
+from rankdoctor.launch.mpi.placement import Placing
+from rankdoctor.launch.shell.text import rewriter
+from rankdoctor.launch.slurm.steps import Nesting, nesting
+from rankdoctor.model.launcher_env import UNKNOWN, Executable
+from rankdoctor.probe.secrets import is_secret
+from rankdoctor.text.words import Argv, frozen, name_of
+
+MAX_PER_HOST = 4
+# With these srun would start the launcher's daemons in a container, which the Job would not know of.
+_CONTAINERS = {"--container-image": "PYXIS_CONTAINER_IMAGE", "--container-name": "PYXIS_CONTAINER_NAME"}
+# Open MPI 4 hangs when many ranks end as soon as they have begun.
+NO_OP = ("/bin/sleep", "1")
+
+Starter = Literal["ssh", "slurm", "manager", "fork"]
+
+
+class DaemonStart(NamedTuple):
+    """How a launcher starts its daemon on another host."""
+
+    word: str
+    in_front: dict[str, str]
+    """The folders that it puts ahead of the daemon's search paths."""
+
+
+class MpiHop(Placing):
+    """An MPI launcher, which is known by what its file is and never by its name."""
+
+    family: ClassVar[Literal["openmpi", "mpich"]]
+    kinds: ClassVar[tuple[str, ...]] = ()
+
+    starter: Starter = "ssh"
+    """What starts its daemons on other hosts. `manager` is a resource manager other than Slurm."""
+    agent: Sequence[str] = ("ssh",)
+    """The command by which it logs in."""
+    nesting: Nesting | None = None
+    """Where it has srun start its daemons from inside a step."""
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        found = site.look(words[0])
+        if found is None or found.executable.mpi_launcher is None:
+            raise UsageError(f"`{words[0]}` is not an MPI launcher")
+        self.station = found
+        self.kind = found.executable.mpi_launcher.kind
+        self.grammar = with_foreign(self.kind)
+        self.line = Line(self.grammar, words)
+        self.segments = self.line.segments
+        self.branches = [segment.options for segment in self.segments if segment.program]
+        self.inner = [*self.line.programs]
+        self.options = joined(segment.options for segment in self.segments)
+        """Those of all segments."""
+        self.refused = [*self.options.unknown, *self.grammar.refused_twins(found.env)]
+        self._unset = self.grammar.harmful_twins(found.env)
+        self._overrides: dict[str, str] = {}
+        self._asked: list[str] = []
+        self._overlaps = False
+        if self.inner:
+            self._configure(site)
+            self.modelled = self.modelled or site.unallocated or self._stale_hostfile(site)
+            if self.starter == "slurm":
+                # Hydra does without Slurm on one host, and Open MPI never does.
+                self.modelled = self.modelled or (site.in_modelled_step if self.family == "openmpi" else None)
+                self.nesting = None if self._overlaps else nesting(site, words[0], "srun", found.env)
+            self._conclude()
+
+    @classmethod
+    def claims(cls, words: Argv, executable: Executable | None) -> bool:
+        return bool(executable and executable.mpi_launcher and executable.mpi_launcher.kind in cls.kinds)
+
+    def variables(self, branch: int) -> dict[str, str | None]:
+        """The variables that it is told by name to give the ranks. None stands for its own value."""
+        raise NotImplementedError
+
+    def passes(self, branch: int, name: str) -> bool:
+        """Whether a variable of its own reaches ranks over ssh without being named."""
+        raise NotImplementedError
+
+    def folder_option(self, branch: int) -> str | None:
+        """The working folder that an option asks for, as written."""
+        raise NotImplementedError
+
+    def needs_folder(self, branch: int) -> bool:
+        """Whether the job fails on a host that lacks the working folder. If not, ranks start at home."""
+        raise NotImplementedError
+
+    def daemon_start(self, said: str) -> DaemonStart:
+        """`said` is the output of `prefix_query`."""
+        raise NotImplementedError
+
+    def own_program(self) -> str:
+        """The program that talks to the daemons, which the launcher's own file may only be a front for."""
+        raise NotImplementedError
+
+    def prefix_query(self) -> Argv | None:
+        """A read-only command that tells whether it was built to hand its own prefix to its daemons."""
+        return None
+
+    def _configure(self, site: Site) -> None:
+        """Read its files and settings: the hosts, the starter, and what the probe's launch must not have."""
+        raise NotImplementedError
+
+    def _kept(self, segment: int) -> Argv:
+        """The segment's options in the probe's launch."""
+        raise NotImplementedError
+
+    def _in_front(self, branch: int, local: bool) -> dict[str, str]:
+        """The folders that it puts ahead of the ranks' search paths."""
+        return {}
+
+    def folder(self, branch: int) -> str | None:
+        return posixpath.normpath(posixpath.join(self.station.cwd, self.folder_option(branch) or "."))
+
+    def program_folders(self, branch: int) -> list[str]:
+        options = self.branches[branch] if self.family == "openmpi" else self.options
+        return [folder for folder in (options.value("--path", "-path") or "").split(":") if folder]
+
+    def spell(self, inner: list[Argv]) -> Argv:
+        return self.line.spell([segment.options.own for segment in self.segments], inner)
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        if self.modelled:
+            given = direct.assignable(self._explicit(branch))
+            models = [{**given, **self._rank_variables(rank)} for rank in self._stand_ins(branch)]
+            return stand_ins(models, entering(self.folder_option(branch), inner))
+        return self.probe_all([inner if at == branch else list(NO_OP) for at in range(len(self.branches))])
+
+    def probe_all(self, programs: list[Argv]) -> Argv:
+        """A harmless command that runs these in its branches, one each, as one job."""
+        launcher, *rest = self.line.spell([self._kept(at) for at in range(len(self.segments))], programs)
+        return self._harmless([str(launcher), *rest])
+
+    def count(self, branch: int) -> int | None:
+        return len(self._stand_ins(branch)) if self.modelled else self._size(branch)
+
+    def logins(self) -> list[Login]:
+        if self.starter != "ssh" or self.modelled:
+            return []
+        remote = {host.name: host for host in self._reached() if not self.is_local(host.name)}
+        return [Login(name, self._ssh(host)) for name, host in remote.items()]
+
+    def over_ssh(self, branch: int, inner: Argv) -> list[tuple[str, Argv]]:
+        """Where Slurm starts the daemons it starts these too, since ssh would give other variables."""
+        by_host: dict[str, list[Rank]] = {}
+        for rank in () if self.modelled else self.ranks[branch]:
+            by_host.setdefault(rank.host, []).append(rank)
+        logins = dict(self.logins())
+        commands: list[tuple[str, Argv]] = []
+        for host, ranks in by_host.items():
+            local = self.is_local(host) or self.starter == "fork"
+            given = self._remote_variables(branch) if host in logins else self._explicit(branch)
+            each = [self._rank_variables(rank) for rank in ranks[:MAX_PER_HOST]]
+            words = direct.starting(each, inner, self.folder(branch), given, self._in_front(branch, local))
+            if local:
+                commands.append((host, words))
+            elif host in logins:
+                commands.append((host, [*logins[host], direct.for_login_shell(words)]))
+            elif self.starter == "slurm":
+                commands.append((host, self._step(host, words)))
+        return commands
+
+    def at_daemons(self, start: DaemonStart, inner: Argv) -> list[tuple[str, Argv]]:
+        """For each other host, a command that runs `inner` in its daemon's place and environment."""
+        words = direct.starting([{}], inner, None, {}, start.in_front)
+        if self.starter != "slurm":
+            return [(host, [*ssh, direct.for_login_shell(words)]) for host, ssh in self.logins()]
+        remote = dict.fromkeys(host.name for host in self._reached() if not self.is_local(host.name))
+        return [(host, self._step(host, words)) for host in remote]
+
+    @property
+    def foreign(self) -> list[Given]:
+        """The options on its command line that belong to another MPI."""
+        return [each for segment in self.segments for each in segment.options.given if isinstance(each.option, Flag)]
+
+    def respelled(self) -> Argv | None:
+        """The command with its own words for those options, if it has words for all."""
+        if any(respelled(each) is None for each in self.foreign):
+            return None
+        return self.line.edited(lambda given: respelled(given) or [], lambda _: [])
+
+    def with_options(self, add: Argv, remove: Sequence[str] = (), launcher: str | None = None) -> Argv:
+        """The command with more options and less some, and perhaps under another launcher."""
+        words = self.line.edited(
+            lambda given: given.words * (given.option.name not in remove), lambda at: add * (at == 0)
+        )
+        return [launcher or words[0], *words[1:]]
+
+    def _step(self, host: str, words: Argv) -> Argv:
+        step = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", f"--nodelist={host}", "--cpu-bind=none"]
+        return self._harmless(["srun", *step, *words])
+
+    def _fetch(self, site: Site, paths: Iterable[str]) -> None:
+        """Have these files in `station.texts`, if they can be read. Each new request may cost a launch."""
+        new = [path for path in dict.fromkeys(frozen(paths)) if path not in self._asked]
+        if not new:
+            return
+        self._asked += new
+        if station := site.look(self.words[0], files=self._asked):
+            self.station = station
+        else:
+            self.modelled = "its configuration files could not be read"
+
+    def _stale_hostfile(self, site: Site) -> str | None:
+        given = self.options.all("--hostfile", "-hostfile", "-machinefile", "--rankfile")
+        stale = next((each.values[0] for each in given if rewriter(site.path, each.values[0])), None)
+        return stale and f"`{stale}` is written by a line that was not run"
+
+    def _prefix(self) -> str | None:
+        """The folder in which this MPI is installed."""
+        path = self.station.executable.real_path or self.station.executable.path
+        return posixpath.dirname(posixpath.dirname(path)) if path else None
+
+    def _srun_arguments(self, text: str) -> str:
+        """The harmless part of the extra arguments that it would give to srun."""
+        try:
+            options = grammar("srun").read(text.split())
+        except UsageError:
+            self.refused.append(text)
+            return text
+        self._overlaps |= options.has("--overlap", "--external-launcher")
+        containers = [each.option.name for each in options.given if each.option.name in _CONTAINERS]
+        self.refused += [*options.unknown, *options.rest[:1], *containers]
+        return " ".join(options.kept("--exclusive"))
+
+    def _conclude(self) -> None:
+        env, srun = self.station.env, grammar("srun") if self.starter == "slurm" else None
+        if srun:
+            self.refused += [*srun.refused_twins(env), *filter(env.get, _CONTAINERS.values())]
+            self._unset += [*srun.harmful_twins(env), *({"SLURM_EXCLUSIVE"} & env.keys())]
+            self._overrides["SLURM_OVERLAP"] = "1"
+        self.unknown = list(dict.fromkeys(self.refused))
+        branches = range(len(self.branches))
+        self.sets = list(dict.fromkeys(name for branch in branches for name in self._explicit(branch)))
+        unknowable = (
+            each.words[0]
+            for each in self.options.given
+            if each.option.probe == "keep" and each.option.name not in ("-x", "-genv", "-env")
+            if any(UNKNOWN in value for value in each.values)
+        )
+        if self.unknown:
+            self.modelled = f"`{self.unknown[0]}` is not known, or cannot be probed"
+        elif option := next(unknowable, None):
+            self.modelled = f"the value of `{option}` comes from a substitution that was not run"
+        elif srun and not self.in_slurm:
+            self.modelled = "it would have srun queue a job"
+        if not self.modelled:
+            reached = self._reached()
+            self.crosses = not reached or not all(self.is_local(host.name) for host in reached)
+            folders = {self.folder(branch) for branch in branches}
+            self.workdir = folders.pop() if len(folders) == 1 else None
+
+    def _harmless(self, words: Argv) -> Argv:
+        unset = [name for name in dict.fromkeys(self._unset) if name not in self._overrides]
+        return without(unset, words, **self._overrides)
+
+    def _explicit(self, branch: int) -> dict[str, str]:
+        return {name: value for name, value in self.variables(branch).items() if value is not None}
+
+    def _remote_variables(self, branch: int) -> dict[str, str]:
+        named = self.variables(branch)
+        own = (item for item in self.station.env.items() if item[0] in named or self.passes(branch, item[0]))
+        shown = {name: value for name, value in own if direct.may_show(name)}
+        return shown | {name: value for name, value in self._explicit(branch).items() if not is_secret(name)}
+
+    def _ssh(self, host: Host) -> tuple[str, ...]:
+        program, *arguments = frozen(self.agent)
+        # ssh goes by the first value that it is given for a setting.
+        batch = ["-o", "BatchMode=yes"] if name_of(program) == "ssh" else []
+        port = ["-p", host.port] if host.port else []
+        return (program, *batch, *arguments, *port, f"{host.user}@{host.name}" if host.user else host.name)

@@ -1,0 +1,54 @@
+"""The options of other MPIs that a launcher is known to turn down, and how it spells the same."""
+
+from functools import cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rankdoctor.data import load
+from rankdoctor.launch.grammar import Given, Grammar, Option, grammar
+from rankdoctor.text.words import Argv
+
+
+class Flag(Option, frozen=True, forbid_unknown_fields=True):
+    instead: tuple[str, ...] | None = None
+    each: bool = False
+    """Its value is a list, and `instead` is repeated for each entry."""
+
+
+class Foreign(Struct, frozen=True, forbid_unknown_fields=True):
+    kinds: tuple[str, ...]
+    owner: str
+    flags: tuple[Flag, ...]
+
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+    launchers: tuple[Foreign, ...]
+
+
+@cache
+def foreign_to(kind: str) -> Foreign:
+    return next(each for each in load("mpi_flags", _Table).launchers if kind in each.kinds)
+
+
+@cache
+def with_foreign(kind: str) -> Grammar:
+    """The launcher's grammar, in which those options are refused. Their values are then not taken for the program."""
+    own = grammar(kind)
+    return replace(own, options=(*own.options, *(replace(flag, probe="refuse") for flag in foreign_to(kind).flags)))
+
+
+def respelled(given: Given) -> Argv | None:
+    """The words that do the same as this option for the launcher at hand; None if there are none."""
+    flag = given.option
+    if not isinstance(flag, Flag):
+        return given.words
+    if flag.instead is None:
+        return None
+    value = "=".join(given.values)
+    name, equals, setting = value.partition("=")
+    if "{setting}" in flag.instead and not equals:
+        return []  # Hydra hands on every variable unasked
+    values = value.split(",") if flag.each else [value]
+    return [word.format(value=each, name=name, setting=setting) for each in values for word in flag.instead]

@@ -1,0 +1,107 @@
+"""The model of where an MPI launcher puts its ranks."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from rankdoctor.data.conventions import Role, conventions
+from rankdoctor.launch.grammar import Options
+from rankdoctor.launch.launcher import Hop, Site
+from rankdoctor.launch.mpi.hosts import MOST_RANKS, Host, HostfileError, Rank, number, numbered, slurm_hosts
+from rankdoctor.model.launcher_env import Station
+from rankdoctor.text.words import Argv
+
+MAX_STAND_INS = 8
+MAX_MODELLED_RANKS = 1 << 18
+OTHER_MANAGERS = ("PBS_ENVIRONMENT", "LSB_JOBID", "PE_HOSTFILE", "LOADL_STEP_ID", "COBALT_JOBID")
+
+
+class BadHostfile(NamedTuple):
+    path: str
+    line: int | None
+    why: str
+    """To follow the path in a sentence."""
+
+
+class Placing(Hop):
+    station: Station
+    branches: list[Options]
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        self.named_hosts: list[list[Host]] = []
+        """For each branch, the hosts that an option, a variable or a file names."""
+        self.bad_hostfiles: list[BadHostfile] = []
+
+    def hosts(self, branch: int) -> list[Host]:
+        """The hosts that the branch may use; none if they cannot be known."""
+        if self.bad_hostfiles:
+            return []
+        if self.named_hosts[branch] or self.in_slurm:
+            return self.named_hosts[branch] or slurm_hosts(self.station.env)
+        return [] if self.managed else [Host(self.station.host)]
+
+    @property
+    def in_slurm(self) -> bool:
+        return bool(self.station.env.get("SLURM_JOBID") or self.station.env.get("SLURM_JOB_ID"))
+
+    @property
+    def managed(self) -> bool:
+        """Whether it runs in an allocation."""
+        return self.in_slurm or any(name in self.station.env for name in OTHER_MANAGERS)
+
+    def is_local(self, host: str) -> bool:
+        own = {self.station.host, *self.station.addresses, "localhost", "::1"}
+        if host in own or re.fullmatch(r"[\d.]+", host):
+            return host in own or host.startswith("127.")
+        return host.partition(".")[0] == self.station.host.partition(".")[0]
+
+    @cached_property
+    def ranks(self) -> list[list[Rank]]:
+        """Each branch's ranks, by the model. Where the launcher goes by cores, they are spread evenly."""
+        return numbered(self._place())
+
+    def _place(self) -> list[list[str]]:
+        """For each branch, the host of each rank."""
+        raise NotImplementedError
+
+    def _size(self, branch: int) -> int | None:
+        """The number of ranks, if it is certain."""
+        return number(self.branches[branch].value("--np", "-np"))
+
+    def _reached(self) -> list[Host]:
+        """The hosts on which it starts a daemon."""
+        return [host for branch in range(len(self.branches)) for host in self.hosts(branch)]
+
+    def _hostfile(self, path: str, read: Callable[[str], list[Host]]) -> list[Host]:
+        try:
+            if path not in self.station.texts:
+                raise HostfileError("cannot be read")
+            return read(self.station.texts[path])
+        except HostfileError as error:
+            if (bad := BadHostfile(path, error.line, error.why)) not in self.bad_hostfiles:
+                self.bad_hostfiles.append(bad)
+            return []
+
+    def _wanted(self, branch: int) -> int:
+        """How many ranks the model starts."""
+        size = self._size(branch) or sum(host.slots or 1 for host in self.hosts(branch))
+        return min(size or 1, MAX_MODELLED_RANKS)
+
+    def _stand_ins(self, branch: int) -> list[Rank]:
+        placed = self.ranks
+        if not all(placed):
+            counts = (min(self._wanted(at), MOST_RANKS) for at in range(len(self.branches)))
+            placed = numbered([[self.station.host] * count for count in counts])
+        return placed[branch][:MAX_STAND_INS]
+
+    def _rank_variables(self, rank: Rank) -> dict[str, str]:
+        names = conventions()[self.convention or ""].names
+        values: dict[Role, int] = {
+            "rank": rank.number,
+            "size": rank.size,
+            "local_rank": rank.local_rank,
+            "local_size": rank.local_size,
+        }
+        return {names(role)[0]: str(value) for role, value in values.items()}

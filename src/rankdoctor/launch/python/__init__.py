@@ -1,0 +1,1 @@
+"""Launchers written in Python, such as torchrun. In a check, shell stand-ins start their ranks."""

@@ -1,0 +1,288 @@
+"""`deepspeed`: on this host, over pdsh's ssh, or through the `mpirun` or `srun` that it would start."""
+
+import re
+import shlex
+from itertools import accumulate
+
+from rankdoctor.launch.grammar import grammar
+from rankdoctor.launch.launcher import Login, Program, Site, without
+from rankdoctor.launch.python import deepspeed_hosts as hosts
+from rankdoctor.launch.python import queries, stand_in
+from rankdoctor.launch.python.base import PythonLauncher, module_run, number, split
+from rankdoctor.launch.python.delegation import Delegation
+from rankdoctor.launch.python.stand_in import MOST_RANKS, Node, Value
+from rankdoctor.model.launcher_env import Executable, Station
+from rankdoctor.text.words import Argv, frozen, name_of
+
+_PREFIXES = ("MLFLOW", "MV2", "PYTHON", "UCX")
+_MARKS = r"EXPORT_ENVS = .*NCCL|processed_args"
+"""In its source: that it hands on NCCL_* even with no GPU, and that it quotes as `protect` expects."""
+_HYDRA_RANKS = ["sh", "-c", 'export RANK=$PMI_RANK LOCAL_RANK=$MPI_LOCALRANKID; exec "$@"', "sh"]
+_EXPORT = re.compile(r"export (\w+)=('[^']*'|[\w@%+=:,./-]*);\s*")
+_RANKS = "RANK=$((rd_first + rd_at)) LOCAL_RANK=$(((rd_first + rd_at) % rd_count))"
+
+
+class Deepspeed(PythonLauncher):
+    """Without `--master_addr`, the first host's name stands in for its answer to `hostname -I`."""
+
+    names = ("deepspeed", "ds")
+    chooses_hosts = True
+    convention: str | None = "deepspeed"
+
+    @classmethod
+    def claims(cls, words: Argv, executable: Executable | None) -> bool:
+        return super().claims(words, executable) or module_run(words)[0] == "deepspeed.launcher.runner"
+
+    def __init__(self, words: Argv, site: Site, written_out: dict[str, str] | None = None) -> None:
+        """`written_out` is what `accelerate` adds to `.deepspeed_env`, beside its whole environment."""
+        super().__init__(words, site)
+        self.read("deepspeed", site)
+        self._written_out = written_out
+        self._hostfile = str(self.options.value("--hostfile") or "/job/hostfile")
+        self._slots: hosts.Slots = {"localhost": [0]}
+        self._master = "127.0.0.1"
+        self._logins: list[Login] = []
+        self._delegation: Delegation | None = None
+        self._extra: dict[str, str] = {}
+        """What `--launcher_args` exports."""
+        self._pdsh = False
+        given = stand_in.value_of(self.options, "--node_rank")
+        self.node_rank = given if given and self.options.has("--no_ssh") else Value("0")
+        self._seen = self._look(site)
+
+        self.run_script(words[0], module=self.options.has("--module"), no_python=self._no_python)
+        self.appends = () if self.options.has("--no_local_rank") else ("--local_rank",)
+        if self._no_python and self.appends and re.match(r"python|(ba)?sh$|env$", name_of(self.options.rest[0])):
+            self.refuse(f"`--local_rank` would be given to `{self.options.rest[0]}` itself")
+        try:
+            self._plan()
+        except hosts.Refused as why:
+            self.refuse(str(why))
+
+    @property
+    def _no_python(self) -> bool:
+        return self.options.has("--no_python")
+
+    @property
+    def _env_files(self) -> list[str]:
+        name = self.env.get("DS_ENV_FILE", ".deepspeed_env")
+        return [name] if name.startswith("/") else [f"~/{name}", f"./{name}"]
+
+    @property
+    def _venv(self) -> str:
+        """The file which shows that `--venv_script` activates a virtual environment."""
+        script = self.options.value("--venv_script") or ""
+        return script.removesuffix("bin/activate") + "pyvenv.cfg" if script.endswith("bin/activate") else ""
+
+    def _look(self, site: Site) -> Station | None:
+        files = [self._hostfile, *self._env_files, *filter(None, [self._venv])]
+        source = queries.search(self.python, "deepspeed/launcher/*runner.py", _MARKS)
+        return site.look("pdsh", files, [queries.GPUS, source]) if self.station else None
+
+    def _plan(self) -> None:
+        if self._seen is None:
+            self.modelled = self.modelled or "its hostfile could not be looked for"
+            return
+        if self._hostfile not in self._seen.texts:
+            if (number(self.options.value("--num_nodes")) or 0) > 1:
+                raise hosts.Refused(f"`--num_nodes` needs a hostfile, and `{self._hostfile}` is not there")
+            pool = {"localhost": hosts.slots(queries.gpus(self._seen) or number(self.env.get("LOCAL_SIZE")) or 1)}
+            self._slots = hosts.choose(pool, self.options, self.env.get("CUDA_VISIBLE_DEVICES", ""))
+            if not self.options.has("--force_multi"):
+                return
+        else:
+            pool = hosts.read_hostfile(self._seen.texts[self._hostfile])
+            self._slots = hosts.choose(pool, self.options)
+            hosts.require_slots(pool, self.options)
+            self._master = self.options.value("--master_addr") or next(iter(self._slots)).rpartition("@")[2]
+        if self.options.has("--no_ssh"):
+            if not self.options.has("--node_rank"):
+                raise hosts.Refused("`--no_ssh` needs `--node_rank`")
+        elif (len(self._slots) > 1 or self.options.has("--force_multi")) and not self.modelled:
+            self._plan_others(self._seen, (self.options.value("--launcher") or "pdsh").lower())
+
+    def _plan_others(self, seen: Station, launcher: str) -> None:
+        self._file_settings = hosts.read_settings(seen.texts.get(name, "") for name in self._env_files)
+        self._pythonpath = ":".join([seen.cwd, *filter(None, [self.env.get("PYTHONPATH")])])
+        # Only its CUDA accelerator asks for NCCL_*, so a login node with no GPU keeps those back.
+        cuda = queries.gpus(seen) or self.env.get("DS_ACCELERATOR") == "cuda" or "NCCL" in queries.printed(seen)
+        self._prefixes = ("NCCL", *_PREFIXES) if cuda else _PREFIXES
+        everything = self._written_out is not None
+        self._carried = [
+            name
+            for name, value in {**self.env, **(self._written_out or {}), "PYTHONPATH": seen.cwd}.items()
+            if name.startswith(self._prefixes) or (everything and re.fullmatch(r"[^;\n<> ]+", value))
+        ]
+        if launcher == "pdsh":
+            self._plan_pdsh(seen)
+        else:
+            self._delegate(launcher)
+
+    def _plan_pdsh(self, seen: Station) -> None:
+        if seen.executable.kind in ("absent", "denied"):
+            raise hosts.Refused("it needs `pdsh` to reach other hosts, and none is on its PATH")
+        pdsh = grammar("pdsh").read(split(self.options.value("--launcher_args")))
+        text = " ".join(pdsh.rest)
+        if pdsh.unknown or _EXPORT.sub("", text):
+            self.modelled = "its `--launcher_args` cannot be modelled"
+            return
+        if self.options.has("--venv_script") and self._venv not in seen.texts:
+            self.modelled = "its `--venv_script` is not known to be harmless"
+            return
+        self._extra = {name: value.strip("'") for name, value in _EXPORT.findall(text)}
+        self.sets = [*self._extra, *self._file_settings]
+        own = split(f"{self.env.get('PDSH_SSH_ARGS', '')} {self.env.get('PDSH_SSH_ARGS_APPEND', '')}")
+        options = grammar("ssh").read([word for word in own if not re.fullmatch(r"%h|-l%u|-2", word)]).kept()
+        for flag, value in (("-p", self.options.value("--ssh_port")), ("-l", pdsh.value("-l"))):
+            options += [flag, value] if value else []
+        self._logins = [stand_in.login(host, options) for host in self._slots]
+        self._pdsh = self.crosses = True
+        self.workdir = seen.cwd
+
+        # The other hosts need the same interpreter at the same path, but not the `deepspeed` script.
+        arrived = [self._arrives(word) for word in self.options.rest]
+        program = self.inner[0]
+        if isinstance(program, Program):
+            program.runner, program.words = self.python, [*program.words[: -len(arrived)], *arrived]
+        else:
+            self.inner = [arrived]
+
+    @property
+    def _quotes_known(self) -> bool:
+        return "processed_args" in queries.printed(self._seen)
+
+    def _arrives(self, word: str) -> str:
+        arrived = hosts.arrives(word) if self._quotes_known else word
+        return word if arrived == word else arrived
+
+    def _delegate(self, launcher: str) -> None:
+        counts = [len(devices) for devices in self._slots.values()]
+        total, each, names = str(sum(counts)), str(counts[0]), ",".join(self._slots)
+        extra = split(self.options.value("--launcher_args"))
+        if launcher != "slurm" and self.options.has("--include", "--exclude", "--num_nodes", "--num_gpus"):
+            raise hosts.Refused(f"its `{launcher}` launcher cannot leave out hosts or devices")
+        settings = {"PYTHONPATH": self._pythonpath, **self._file_settings}
+        command = self.explicit([], [self.python, "-u"])
+        if launcher == "openmpi":
+            settings = {"UCX_TLS": self.env.get("UCX_TLS", "tcp"), **settings}
+            head = ["mpirun", "-n", total, "-hostfile", self._hostfile, "--mca", "btl", "^openib"]
+            head += ["--mca", "btl_tcp_if_include", "eth0"] * ("btl_tcp_if_include" not in extra) + extra
+            head += [word for name in dict.fromkeys([*self._carried, *settings]) for word in ("-x", name)]
+        elif launcher == "slurm":
+            head = ["srun", "-n", total, *extra]
+            if self.options.has("--include", "--exclude"):
+                head += ["--nodelist", names]
+            if self.options.has("--include", "--exclude", "--num_nodes"):
+                head += ["--nodes", str(len(counts))]
+            head += ["--gpus-per-node", each] * self.options.has("--num_gpus") + ["--export=ALL"]
+        elif launcher in ("mpich", "impi", "mvapich"):
+            if len(set(counts)) > 1:
+                raise hosts.Refused(f"its `{launcher}` launcher needs as many slots on every host")
+            head = ["mpirun", "-n", total, "-ppn", each, *extra, "-hosts", names]
+            if launcher != "mvapich":
+                settings |= {**self._rendezvous, "WORLD_SIZE": total, "LOCAL_SIZE": each}
+                command = [*_HYDRA_RANKS, *command]
+        else:
+            raise hosts.Refused(f"it has no launcher called `{launcher}`")
+        self._delegation = Delegation(head, command, stand_in.public(settings))
+        self.inner, self.convention, self.appends = [self._delegation.words], None, ()
+        self.sets = list(settings)
+
+    @property
+    def _rendezvous(self) -> dict[str, str]:
+        return {"MASTER_ADDR": self._master, "MASTER_PORT": self.options.value("--master_port") or "29500"}
+
+    def counts_gpus(self) -> bool:
+        return not (self.crosses or self.options.has("--num_gpus", "--include", "--hostfile"))
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        if self._delegation:
+            return without((), inner, **self._delegation.settings)
+        firsts = list(accumulate(map(len, self._slots.values()), initial=0))
+        setups = [
+            f"rd_node={node}; rd_first={firsts[node]}; rd_count={len(devices)}; "
+            f"export CUDA_VISIBLE_DEVICES={','.join(map(str, devices))};"
+            for node, devices in enumerate(self._slots.values())
+        ]
+        script = stand_in.exports({**self._rendezvous, "WORLD_SIZE": str(firsts[-1])})
+        script += f"export CROSS_RANK=$rd_node CROSS_SIZE={len(setups)} LOCAL_SIZE=$rd_count; "
+        script += stand_in.each_rank(_RANKS)
+        if self._pdsh:
+            nodes = [Node(*pair) for pair in zip(setups, self._logins, strict=True)]
+            launch = stand_in.fan_out(nodes, self._carried, self._remote_setup(), script, inner)
+            return without((), launch, PYTHONPATH=self._pythonpath)
+        choice = "".join(f"{node}) {setup}; " for node, setup in enumerate(setups))
+        # The default is for a rank that came from a substitution which was not run.
+        script = f"{stand_in.whole('node', '0')}case $rd_node in {choice}*) {setups[0]}; esac; {script}"
+        return stand_in.command(script, {"node": self.node_rank}, inner)
+
+    def _remote_setup(self) -> str:
+        text = stand_in.exports(self._extra)
+        if self._venv:
+            text += f"[ -f {shlex.quote(self._venv)} ] && . {shlex.quote(self._venv[:-10] + 'bin/activate')}; "
+        text += "rd_carry; "
+        ours = [name for name in self._file_settings if self._written_out is None or name not in self._carried]
+        text += "".join(hosts.export(name, self._file_settings[name]) for name in ours)
+        # csh knows no `export`: it complains of each, and goes on.
+        return f"case $SHELL in *csh) ;; *) {text}esac; cd {shlex.quote(self.workdir or '.')}"
+
+    def count(self, branch: int) -> int | None:
+        counts = [min(len(devices), MOST_RANKS) for devices in self._slots.values()]
+        if self._delegation:
+            return 1
+        if self._pdsh:
+            return sum(counts)
+        return counts[0] if len(set(counts)) == 1 else None
+
+    def logins(self) -> list[Login]:
+        return self._logins
+
+    def drops(self, name: str) -> str | None:
+        if not self._pdsh or name in (*self._carried, *self._file_settings, *self._extra):
+            return None
+        starts = ", ".join(f"`{prefix}*`" for prefix in self._prefixes)
+        also = "; it adds `NCCL*` only where it sees a GPU itself" * name.startswith("NCCL")
+        return f"hands other hosts only {starts} and the lines of `.deepspeed_env`{also}"
+
+    def forwarding(self, name: str, value: str | None) -> Argv | None:
+        # pdsh takes what follows its options as the start of the remote command. Unlike a prefix, this also
+        # reaches deepspeed's own process on each host, which imports torch before any rank does.
+        if not self._pdsh or name in (*self._carried, *self._file_settings):
+            return None
+        value = self.env.get(name) if value is None else value
+        if value is None or re.search(r"['\"\\%\n]", value):
+            return None
+        own = grammar("pdsh").read(split(self.options.value("--launcher_args"))).own
+        lines = [f"export {key}={shlex.quote(each)};" for key, each in {**self._extra, name: value}.items()]
+        text = " ".join([*map(shlex.quote, own), *(f'"{line}"' if "'" in line else line for line in lines)])
+        return self.respelled([f"--launcher_args={text}"], ["--launcher_args"])
+
+    def supplying(self, names: set[str]) -> list[Argv]:
+        return [self.respelled(["--no_local_rank"])] if names.intersection(self.appends) else []
+
+    def spell(self, inner: list[Argv]) -> Argv:
+        if self._delegation is None:
+            before = dict(zip(self.children[0].words[::-1], self.options.rest[::-1], strict=False))
+            words = [before.get(word) or hosts.protect(word) for word in inner[0]] if self._pdsh else inner[0]
+            return super().spell([words])
+        match self._delegation.changes(inner[0]):
+            case (added, command) if command == self._delegation.command:
+                extra = shlex.join([*split(self.options.value("--launcher_args")), *frozen(added)])
+                return self.respelled([f"--launcher_args={extra}"], ["--launcher_args"])
+        return self._delegation.direct(inner[0])
+
+    def rank_command(self, prefix: Argv, option: str | None) -> Argv | None:
+        """What to give it with `--no_python`, so that each rank runs the program behind `prefix`."""
+        if self._delegation:
+            return None
+        if not self._pdsh:
+            return self.explicit(prefix, [self.short_python(self.python), "-u"], option)
+        words = self.explicit(prefix, [self.python, "-u"], option)
+        new = len(words) - len(self.options.rest) + (option is not None)
+        protected = [hosts.protect(word) for word in words[:new]]
+        return [*protected, *words[new:]] if self._quotes_known or protected == words[:new] else None
+
+    def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:
+        command = self.rank_command(prefix, option)
+        add = ["--no_python"] * (not self._no_python) + ["--no_local_rank"] * bool(self.appends)
+        return command and self.respelled(add, ["--module"], command)

@@ -1,0 +1,51 @@
+"""Read-only questions about the place at which a Python launcher starts. None imports a framework."""
+
+import re
+
+from rankdoctor.model.launcher_env import Station
+from rankdoctor.text.words import Argv
+
+COUNT_GPUS = (
+    "rd_gpus() { set -- /dev/nvidia[0-9]*; "
+    '[ -e "$1" ] || { [ -e /dev/kfd ] && set -- /dev/dri/renderD*; }; '
+    '[ -e "$1" ] || set -- /dev/accel/accel[0-9]*; '
+    '[ -e "$1" ] || set -- /dev/davinci[0-9]*; '
+    '[ -e "$1" ] || set -- /dev/dxg; '
+    '[ -e "$1" ] || set --; '
+    'if [ $# -gt 0 ] && [ "${CUDA_VISIBLE_DEVICES+set}" ]; '
+    "then IFS=,; set -- ${CUDA_VISIBLE_DEVICES%%-1*}; fi; "
+    "echo $#; }; "
+)
+"""Defines a shell function that prints how many accelerators a process here would see."""
+
+GPUS: Argv = ["/bin/sh", "-c", f"{COUNT_GPUS}echo gpus=$(rd_gpus)"]
+
+# It runs no `.pth` line, `sitecustomize` or file of the user's. Python 2's `site` cannot be held back in that
+# way, so there the usual folders are taken.
+_SEARCH = (
+    "import sys;sys.path[:]=[p for p in sys.path if p];import glob,os,re;"
+    "site=sys.version_info[0]>2 and __import__('site');"
+    "idle=dict.fromkeys(['exec','execsitecustomize','execusercustomize'],lambda *_:None);"
+    "user=False if os.environ.get('PYTHONNOUSERSITE') else None;"
+    "site and (vars(site).update(idle,ENABLE_USER_SITE=user),site.main());"
+    "usual=[] if site else [p+'/lib/python2.7/*-packages' for p in (sys.prefix,'/usr/local')];"
+    "places=[p for p in os.environ.get('PYTHONPATH','').split(':')+sys.path+usual if p];"
+    "files=next((f for f in (glob.glob(os.path.join(p,sys.argv[1])) for p in places) if f),[]);"
+    "hits=set(h for f in files for h in re.findall(sys.argv[2].encode(),open(f,'rb').read(1<<24)));"
+    "os.write(1,b'\\n'.join([b'installed']*len(files[:1])+sorted(hits)+[b'']))"
+)
+
+
+def search(python: str, files: str, pattern: str) -> Argv:
+    """Prints `installed` if this Python has such files, and then what matches `pattern` in them."""
+    return [python, "-BES", "-c", _SEARCH, files, pattern]
+
+
+def printed(station: Station | None) -> str:
+    return "\n".join(station.outputs.values()) if station else ""
+
+
+def gpus(station: Station | None) -> int | None:
+    """The answer to GPUS."""
+    match = re.search(r"^gpus=(\d+)$", printed(station), re.M)
+    return int(match[1]) if match else None

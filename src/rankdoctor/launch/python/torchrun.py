@@ -1,0 +1,98 @@
+"""`torchrun`, and the modules `torch.distributed.run` and `torch.distributed.launch`."""
+
+import re
+
+from rankdoctor.launch.launcher import Program, Site
+from rankdoctor.launch.python import elastic, queries
+from rankdoctor.launch.python.base import PythonLauncher, module_run, number
+from rankdoctor.launch.python.stand_in import MOST_RANKS, Value, value_of
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.model.launcher_env import UNKNOWN, Executable
+from rankdoctor.text.words import Argv
+
+_LEGACY = "torch.distributed.launch"
+_FLAGS = ("standalone", "virtual_local_rank")
+_NEWEST = (99, 0)
+_WHOLE = r"\s*[-+]?\d[\d_]*\s*"
+# `--nproc_per_node` also takes a kind of device, and a plug-in may add one.
+_FORMS = {"nnodes": f"{_WHOLE}(:{_WHOLE})?", "nproc_per_node": rf"{_WHOLE}|[a-z]+", "node_rank": _WHOLE}
+
+
+class Torchrun(PythonLauncher):
+    """Fixes spell its options with `_`, which every release accepts."""
+
+    names = ("torchrun",)
+    convention = "torch"
+
+    @classmethod
+    def claims(cls, words: Argv, executable: Executable | None) -> bool:
+        return super().claims(words, executable) or module_run(words)[0] in ("torch.distributed.run", _LEGACY)
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        self.read("torchrun", site)
+        self._path = site.path
+        self._version = self._torch_version(site) if self.module == _LEGACY else _NEWEST
+        self._values = {
+            name: Value("1") if name in _FLAGS else value_of(self.options, f"--{name}") or Value("")
+            for name in elastic.DEFAULTS
+            if self.options.has(f"--{name}")
+        }
+
+        in_process = self._is_on("run_path")
+        no_python = self._is_on("no_python") and not in_process
+        chosen = self.env.get("PYTHON_EXEC") if self._version >= (1, 9) else None
+        self._python = chosen or self.short_python(self.python)
+        runner = chosen if chosen and not in_process else words[0]
+        self.run_script(runner, module=self._is_on("module") and not in_process, no_python=no_python)
+
+        self._read_counts(site)
+        if self.module != _LEGACY:
+            if self.options.has("--use_env"):
+                self.refuse(f"`--use_env` is an option of `{_LEGACY}` alone")
+        elif not self.options.has("--use_env"):
+            self.appends = ("--local-rank" if self._version >= (2, 0) else "--local_rank",)
+            if no_python:
+                self.refuse("`--no_python` needs `--use_env`")
+
+    def _read_counts(self, site: Site) -> None:
+        # A model does not have all of a launcher's variables, and a line that was skipped may set any.
+        skipped = (line for hop, branch in site.path if isinstance(hop, TextHop) for line in hop.skipped[branch])
+        in_doubt = any(hop.modelled for hop, _ in site.path) or any(line.makes == "variables" for line in skipped)
+        for name, form in _FORMS.items():
+            value = self._values.get(name, Value("1"))
+            if not (re.fullmatch(form, value.text) or UNKNOWN in value.text or (in_doubt and value.varies)):
+                self.refuse(
+                    f"`--{name}` needs a number, and is " + (f"given `{value.text}`" if value.text else "empty")
+                )
+
+    def _is_on(self, flag: str) -> bool:
+        return self.options.has(f"--{flag}") or bool(number(self.env.get(f"PET_{flag.upper()}")))
+
+    def _torch_version(self, site: Site) -> tuple[int, int]:
+        query = queries.search(self.python, "torch/version.py", r"__version__\b.*")
+        match = re.search(r"(\d+)\.(\d+)", queries.printed(site.look(self.words[0], queries=[query])))
+        return (int(match[1]), int(match[2])) if match else _NEWEST
+
+    def counts_gpus(self) -> bool:
+        return (self.options.value("--nproc_per_node") or self.env.get("PET_NPROC_PER_NODE")) in ("gpu", "auto")
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        return elastic.start(self._values, self._path, inner, agent=self._version >= (1, 9))
+
+    def count(self, branch: int) -> int | None:
+        value = self._values.get("nproc_per_node")
+        if value is None:
+            # Each node has a twin of its own, and only the first was seen.
+            return 1 if self.station and "PET_NPROC_PER_NODE" not in self.env else None
+        count = None if value.varies else number(value.text)
+        return min(count, MOST_RANKS) if count else None
+
+    def supplying(self, names: set[str]) -> list[Argv]:
+        return [self.respelled(["--use_env"])] if names.intersection(self.appends) else []
+
+    def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:
+        if any(number(self.env.get(twin)) for twin in ("PET_MODULE", "PET_RUN_PATH")):
+            return None
+        add = ["--no_python"] * isinstance(self.inner[0], Program) + ["--use_env"] * bool(self.appends)
+        return self.respelled(add, ["--module", "--run_path"], self.explicit(prefix, [self._python, "-u"], option))

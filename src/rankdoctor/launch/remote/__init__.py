@@ -1,0 +1,1 @@
+"""ssh, and the host list of `--hosts`."""

@@ -1,0 +1,54 @@
+"""The launcher behind `--hosts`: a child of the check that runs one shell command on many hosts.
+
+It prints each line of theirs behind the host's name as it was given, and then how the login ended.
+"""
+
+import sys
+from typing import Any
+
+from ClusterShell.CLI.Config import ClushConfig
+from ClusterShell.Event import EventHandler
+from ClusterShell.Task import task_self
+
+from rankdoctor.probe import frames
+
+_SSH_SETTINGS = ("ssh_user", "ssh_path", "ssh_options")
+
+
+class _NoOptions:
+    """ClushConfig wants the `clush` command's options, to override its files with."""
+
+    def __getattr__(self, name: str) -> tuple[()]:
+        return ()
+
+
+class _Relay(EventHandler):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self._said: dict[str, list[str]] = {}
+
+    def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
+        if b"@rankdoctor:" in msg:
+            sys.stdout.buffer.write(b"@host:%s %s\n" % (node.encode(), msg.rstrip()))
+        else:
+            self._said[node] = [*self._said.get(node, [])[-20:], msg.decode(errors="replace")[:500]]
+
+    def ev_hup(self, worker: Any, node: str, rc: int) -> None:
+        sys.stdout.flush()
+        frames.send(
+            {"type": "login", "host": node, "key": "", "status": rc, "said": "\n".join(self._said.pop(node, []))}
+        )
+
+
+def main(nodeset: str, seconds: str, command: str) -> None:
+    config, task = ClushConfig(_NoOptions()), task_self()
+    for name in _SSH_SETTINGS:
+        if value := getattr(config, name):
+            task.set_info(name, value)
+    task.set_info("fanout", config.fanout)
+    task.set_info("connect_timeout", max(1, min(config.connect_timeout, float(seconds) / 2)))
+    # The tree mode needs ClusterShell on the gateways, and nothing is to be needed on the nodes.
+    task.set_default("auto_tree", False)
+    task.set_default("stdout_msgtree", False)
+    task.shell(command, nodes=nodeset, handler=_Relay(), timeout=float(seconds), stdin=False, stderr=False)
+    task.resume()
+    sys.stdout.flush()

@@ -1,0 +1,48 @@
+"""`ssh HOST COMMAND`."""
+
+import shlex
+
+from rankdoctor.launch.grammar import UsageError, grammar
+from rankdoctor.launch.launcher import QUIET_SSH, Login, Site
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.text.words import Argv, frozen
+
+
+class Ssh(TextHop):
+    names = ("ssh",)
+    chooses_hosts = True
+    crosses = True
+    login_shell = True
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        before = grammar("ssh").read(words[1:])
+        if not before.rest:
+            raise UsageError("`ssh` is given no host")
+        # Options may also follow the destination.
+        after = grammar("ssh").read(before.rest[1:])
+        self._command = after.rest
+        destination = str(before.rest[0])
+        self.host = destination.removeprefix("ssh://").rpartition("@")[2]
+        self._ssh = (*frozen(words[:1]), "-nT", *QUIET_SSH, *before.kept(), *after.kept(), "--", destination)
+        self.modelled = site.unallocated
+        self.meet_unknown(before.unknown + after.unknown)
+        self.station = site.look(words[0]) if site.path else None
+        if self._command:
+            self.read(" ".join(self._command), site)
+
+    def spell(self, inner: list[Argv]) -> Argv:
+        return self.with_text(self.respell(inner))
+
+    def with_text(self, text: str) -> Argv:
+        plain = len(self._command) > 1 and all(shlex.quote(word) == word for word in text.split(" "))
+        return [*self.words[: -len(self._command)], *(text.split(" ") if plain else [text])]
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        return [*(("/bin/sh", "-c") if self.modelled else self._ssh), self.replay(branch, inner)]
+
+    def logins(self) -> list[Login]:
+        return [] if self.modelled else [Login(self.host, self._ssh)]
+
+    def drops(self, name: str) -> str | None:
+        return "starts the command in a new login, with none of the caller's variables"

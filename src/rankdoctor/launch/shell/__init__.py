@@ -1,0 +1,1 @@
+"""Shells as launchers, and the launch lines in their text."""

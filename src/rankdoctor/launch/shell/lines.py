@@ -1,0 +1,189 @@
+"""Finds the launch lines in shell text."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from tree_sitter import Node
+
+from rankdoctor.launch.discovery import is_mpi_launcher, lacks_verb, starts_ranks
+from rankdoctor.shell.replay import harmless, inputs
+from rankdoctor.shell.syntax import Script, functions_of, may_fail, words_of
+from rankdoctor.text.words import name_of
+
+Route = tuple[Node, ...]
+"""The way to a command: for each function on it, the call and then the function's body; last the command itself."""
+
+_MAX_COMMANDS = 4096
+_NOT_RUN_HERE = ("command_substitution", "process_substitution", "function_definition", "heredoc_body")
+_BUILTINS = ("cd", "pushd", "exit", "exec")
+_HOUSEKEEPING = re.compile(r"-m (pip|venv|ensurepip|compileall|rankdoctor (?!exec))\b|(-V|--version)$|setup\.py\b")
+
+
+class Line(NamedTuple):
+    route: Route
+    tentative: bool = False
+    """Its name is in a variable, and only its expansion tells whether it is a launch."""
+    definitions: str = ""
+    """Where it calls a function of another text that launches: the functions which that needs."""
+
+    @property
+    def command(self) -> Node:
+        return self.route[-1]
+
+
+def launch_words(script: Script, command: Node) -> list[Node]:
+    """The command's words, less the shell's own in front of them, and less `rankdoctor run --`."""
+    words = words_of(command)
+    while len(words) > 1 and script.text(words[0]) in ("exec", "time", "command"):
+        if script.text(words[1]).startswith("-"):
+            break
+        words = words[1:]
+    texts = [script.text(word) for word in words]
+    if texts[1:2] == ["run"] and name_of(texts[0]) == "rankdoctor" and "--" in texts[:-1]:
+        return words[texts.index("--") + 1 :]
+    return words
+
+
+def strangers(script: Script) -> list[Line]:
+    """The commands whose names are not known, and so may be functions of a file that the text sources."""
+    named = ((route, script.literal(launch_words(script, route[-1])[0]) or "") for route in _all_routes(script))
+    table = harmless.table()
+    return [
+        Line(route)
+        for route, name in named
+        if re.fullmatch(r"\w+", name) and not (harmless.makes(name) or starts_ranks(name))
+        if name not in (*_BUILTINS, *table.setup, *table.substitutions)
+    ]
+
+
+def launch_lines(script: Script, submits: bool = True, foreign: Mapping[str, str] = {}) -> list[Line]:
+    """The commands that start a Python or a launcher, and the last other one if it may be the program.
+
+    Without `submits`, a line that queues a further job is none. `foreign` are the definitions of functions from
+    other texts, by name.
+    """
+    routes = _all_routes(script)
+    lines: list[Line] = []
+    last: tuple[Route, str] | None = None
+    follows = False
+    for route in routes:
+        words = launch_words(script, route[-1])
+        literal = script.literal(words[0])
+        name, arguments = literal or script.text(words[0]).strip("\"'"), script.arguments(words[1:])
+        if name in _BUILTINS or harmless.is_setup(script, words) or (name in ("sbatch", "salloc") and not submits):
+            continue
+        if name in foreign:
+            definitions = _needed(name, foreign)
+            if _launches(Script(f"{definitions}\n{' '.join(map(script.text, words))}"), arguments):
+                lines.append(Line(route, definitions=definitions))
+                follows = False
+        elif name == "eval":
+            if not re.match(r"\"?(\$\(|`)", arguments):
+                lines.append(Line(route, tentative=len(routes) > 1))
+        elif name in ("bash", "sh") and re.match(r"\S+\.sh\b", arguments):
+            last, follows = (route, arguments.split()[0]), True
+        elif starts_ranks(name) or name.endswith(".py"):
+            is_test = arguments.startswith("-c ") and may_fail(script, route[-1]) and route != routes[-1]
+            if not is_test and not _is_housekeeping(name, arguments, alone=len(routes) == 1):
+                lines.append(Line(route))
+                follows = False
+        elif harmless.makes(name) is None or len(routes) == 1:
+            last, follows = (route, name), True
+            lines += [Line(route, tentative=True)] * (literal is None and "/" not in name)
+    if last is None:
+        return lines
+    # A shell script among other lines is more often set-up or tidying than the job.
+    is_program = follows and (re.search(r"[/$].*(?<!\.sh)$", last[1]) or (script.path and last[1].endswith(".sh")))
+    if is_program or not lines:
+        lines = [each for each in lines if each.route != last[0]] + [Line(last[0])]
+    return sorted(lines, key=lambda each: routes.index(each.route))
+
+
+def hands_on(script: Script, command: Node) -> bool:
+    """Whether a wrapper's line runs its arguments, perhaps under a profiler or a binding."""
+    words = launch_words(script, command)
+    if not words or script.text(words[-1]) != '"$@"' or harmless.is_setup(script, words):
+        return False
+    return len(words) == 1 or not (harmless.makes(script.text(words[0])) or ".py" in script.text(command))
+
+
+def as_one(script: Script, lines: list[Line]) -> Line | None:
+    """Where a wrapper has several lines that each run its arguments: the one that does no more."""
+    if len(lines) < 2 or not all(len(each.route) == 1 and hands_on(script, each.command) for each in lines):
+        return None
+    return next((Line(each.route) for each in reversed(lines) if len(launch_words(script, each.command)) == 1), None)
+
+
+def script_on_input(script: Script, command: Node) -> tuple[list[str], Node] | None:
+    """Where a launch hands a here-document to a shell: the words that give it as an argument instead, and the document.
+
+    `ssh` would join such words again, and an MPI launcher gives its input to one rank.
+    """
+    heredoc, words = inputs.input_of(command), list(map(script.text, launch_words(script, command)))
+    if heredoc is None or heredoc.type != "heredoc_redirect" or any(map(is_mpi_launcher, words)):
+        return None
+    if "ssh" in words:
+        return ([], heredoc) if re.fullmatch(r"ssh( -[46ATqtx]+| -[iop] ?\S+)* [^-\s]\S*", " ".join(words)) else None
+    return (["-c"], heredoc) if re.search(r" (\S*/)?(ba|z)?sh( -[elux]+| --login)*$", " ".join(words)) else None
+
+
+def is_launch(words: Sequence[str]) -> bool:
+    """For the expanded words of a tentative line."""
+    if words[:1] == ["eval"]:
+        return any(map(starts_ranks, " ".join(words[1:]).split()))
+    starts = bool(words) and (starts_ranks(words[0]) or words[0].endswith(".py"))
+    return starts and not _is_housekeeping(words[0], " ".join(words[1:]), alone=False)
+
+
+def _is_housekeeping(name: str, arguments: str, alone: bool) -> bool:
+    """`python -m pip ...`, `sudo apt-get ...`, `docker pull`, `rankdoctor check`, and a bare `env`."""
+    if name_of(name) == "rankdoctor":
+        return not arguments.startswith("exec ")
+    if lacks_verb(name, arguments.split()):
+        return True
+    if alone or name.endswith(".py"):
+        return False
+    if not arguments or _HOUSEKEEPING.match(arguments):
+        return True
+    return name == "sudo" and harmless.makes(arguments.partition(" ")[0]) is not None
+
+
+def _needed(name: str, definitions: Mapping[str, str]) -> str:
+    """The definition of a function, and of those that it may call."""
+    names = [name]
+    for each in names:
+        names += sorted((definitions.keys() - names) & {*re.findall(r"\w+", definitions[each])})
+    return "\n".join(definitions[each] for each in names)
+
+
+def _launches(call: Script, arguments: str) -> bool:
+    """Whether a function launches: by a line of its own, or by running its arguments."""
+    for line in launch_lines(call):
+        name = call.text(launch_words(call, line.command)[0]).strip("\"'")
+        if re.fullmatch(r"\$\{?[@*]\}?", name):
+            name = arguments.partition(" ")[0]
+        if starts_ranks(name) or re.search(r"[/$]|\.py$", name):
+            return True
+    return False
+
+
+def _all_routes(script: Script) -> list[Route]:
+    bodies = {name: node.child_by_field_name("body") for name, node in functions_of(script).items()}
+    functions = {name: body for name, body in bodies.items() if body}
+    return list(islice(_routes(script, script.root, functions, ()), _MAX_COMMANDS))
+
+
+def _routes(script: Script, node: Node, functions: dict[str, Node], way: Route) -> Iterator[Route]:
+    """Each command, in the order of the text, with a function's commands in the place of each call."""
+    if node.type == "command":
+        words = launch_words(script, node)
+        body = functions.get(script.text(words[0])) if words else None
+        if body is None:
+            yield from [(*way, node)] * bool(words)
+        elif body not in way:
+            yield from _routes(script, body, functions, (*way, node, body))
+    elif node.type not in _NOT_RUN_HERE:
+        for child in node.named_children:
+            yield from _routes(script, child, functions, way)

@@ -1,0 +1,101 @@
+"""What `bash -c TEXT` and a shell script have in common, and how a script's file is found and read."""
+
+import os
+import posixpath
+import re
+from typing import NamedTuple
+
+from rankdoctor.launch.launcher import Hop, Site
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.model.launcher_env import Station
+from rankdoctor.redact.detect.credentials import withheld
+from rankdoctor.text.words import Argv, Expanded, ShellText, name_of
+
+BOURNE_SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
+_LONG_WORD = 1024
+
+
+class Source(NamedTuple):
+    """A script's file, as the first host has it."""
+
+    path: str
+    host: str
+    text: str
+    checksum: str = ""
+    """As `cksum` prints it. It is empty for a batch script, of which Slurm hands out copies."""
+
+
+class Submitter(Hop):
+    """A hop that reads a script where it starts, and has a copy of it run somewhere else."""
+
+    source: Source | None = None
+
+    @property
+    def copy(self) -> str:
+        """The copy's path, which is the script's `$0`."""
+        raise NotImplementedError
+
+
+class ShellHop(TextHop):
+    """A shell that is started for the text, and has positional parameters."""
+
+    arguments: Argv
+
+    def spell(self, inner: list[Argv]) -> Argv:
+        """A change to what `"$@"` stands for is made in the arguments, and any other in the text."""
+        for spans, new, child in zip(self._spans, inner, self.children, strict=False):
+            passed = spans[-1].fields if spans and self.arguments else []
+            if new != child.words and passed and passed[-1] is self.arguments[-1]:
+                head = child.words[: -len(passed)]
+                if new[: len(head)] == head:
+                    return [*self.words[: -len(passed)], *new[len(head) :]]
+        return self._respelled(inner)
+
+    def _respelled(self, inner: list[Argv]) -> Argv:
+        return self.with_text(self.respell(inner))
+
+    def _started(self, branch: int, inner: Argv, name: str, first: str = "") -> Argv:
+        """What follows `-c`: the replay, `$0` and the arguments. The text `first` runs before the replay.
+
+        Some of `inner` travels in arguments of its own: the probe's code, so that it does not count towards the size
+        of the text, and what a shell further out must expand for each rank.
+        """
+        own = set(map(id, self._own))
+        apart: Argv = []
+        words: Argv = []
+        for word in inner:
+            is_apart = (len(word) > _LONG_WORD or isinstance(word, Expanded)) and id(word) not in own
+            if is_apart and not self.login_shell and not isinstance(word, ShellText):
+                variable = f'"$__rd_word{len(apart)}"'
+                apart.append(word)
+                words.append(Expanded(word, variable, variable))
+            else:
+                words.append(word)
+        taken = "".join(f"__rd_word{at}=$1; shift; " for at in range(len(apart)))
+        return [taken + first + self.replay(branch, words), name, *apart, *withheld(self.arguments, os.environ)]
+
+
+def interpreter_line(text: str) -> Argv:
+    """The words after `#!`, less an `env` in front; none if there is no such line."""
+    words = text.partition("\n")[0][2:].split() if text.startswith("#!") else []
+    if words and name_of(words[0]) == "env" and (rest := [each for each in words[1:] if each != "-S"]):
+        return words if re.match(r"-|\w+=", rest[0]) else rest
+    return words
+
+
+def find_program(word: str, site: Site) -> Station | None:
+    """The station here, with the file that the launcher in front would take for `word`."""
+    station = site.look(word)
+    if station and station.executable.path is None and "/" not in word and site.path and site.path[-1].hop.finds_in_cwd:
+        return site.look(f"./{word}") or station
+    return station
+
+
+def read_source(word: str, site: Site) -> Source | None:
+    """None if the file cannot be read, or the place cannot be reached."""
+    name = str(word)
+    station = site.look(name, files=[name], queries=[["cksum", name]])
+    if station is None or name not in station.texts:
+        return None
+    checksum = " ".join(station.outputs.get(f"cksum {name}", "").split()[:2])
+    return Source(posixpath.normpath(posixpath.join(station.cwd, name)), station.host, station.texts[name], checksum)

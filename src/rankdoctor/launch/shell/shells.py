@@ -1,0 +1,201 @@
+"""`bash -c`, `sh -lc` and their kin, `eval`, and shell scripts."""
+
+import re
+import shlex
+
+from rankdoctor.launch.grammar import grammar
+from rankdoctor.launch.launcher import Declined, Site
+from rankdoctor.launch.revision import carrying, differences, edited
+from rankdoctor.launch.shell.script import (
+    BOURNE_SHELLS,
+    ShellHop,
+    Submitter,
+    find_program,
+    interpreter_line,
+    read_source,
+)
+from rankdoctor.launch.shell.text import TextHop, rewriter
+from rankdoctor.model.launcher_env import UNKNOWN, Executable
+from rankdoctor.shell.replay.notes import unless_same
+from rankdoctor.text.words import Argv, Expanded, name_of, quoted
+
+_START_UP = "reads start-up files, which can set it anew"
+
+
+class Shell(ShellHop):
+    names = (*BOURNE_SHELLS, "tcsh", "csh")
+
+    @classmethod
+    def claims(cls, words: Argv, executable: Executable | None) -> bool:
+        if not super().claims(words, executable):
+            return False
+        options = grammar("shell").read(words[1:])
+        return options.has("-c") and bool(options.rest)
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        self._options = grammar("shell").read(words[1:])
+        self.meet_unknown(self._options.unknown)
+        self.login_shell = name_of(words[0]).endswith("csh")
+        text, *self._parameters = self._options.rest
+        self.arguments = self._parameters[1:]
+        self.read(text, site, self.arguments)
+
+    @property
+    def label(self) -> str:
+        return f"`{name_of(self.words[0])} -{'l' * self._options.has('--login')}c`"
+
+    def with_text(self, text: str) -> Argv:
+        return [self.words[0], *self._options.own, _extended(self._options.rest[0], text), *self._parameters]
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        name = self._parameters[0] if self._parameters else self.words[0]
+        return [self.words[0], *self._options.kept(), *self._started(branch, inner, name)]
+
+    def drops(self, name: str) -> str | None:
+        return _START_UP if self._options.has("--login", "-i") else None
+
+
+class Eval(TextHop):
+    """Its text is replayed in the shell that it stands in, whose unexported variables it sees."""
+
+    names = ("eval",)
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        outer = site.path[-1].hop if site.path else None
+        if not isinstance(outer, TextHop):
+            raise Declined
+        self.login_shell = outer.login_shell
+        self.read(" ".join(words[1:]), site)
+
+    def spell(self, inner: list[Argv]) -> Argv:
+        return self.with_text(self.respell(inner))
+
+    def with_text(self, text: str) -> Argv:
+        return [self.words[0], _extended(self.words[1], text) if len(self.words) == 2 else text]
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        return ["eval", self.replay(branch, inner)]
+
+
+class ShellScript(ShellHop):
+    """`bash job.sh` and `./job.sh`. The file is read, and only its replay runs."""
+
+    @classmethod
+    def claims(cls, words: Argv, executable: Executable | None) -> bool:
+        if name_of(words[0]) in BOURNE_SHELLS:
+            options = grammar("shell").read(words[1:])
+            return bool(options.rest) and not options.has("-c") and not options.unknown
+        if executable is None or executable.kind != "script" or executable.mpi_launcher:
+            return False
+        named = executable.interpreter
+        return named is None or (named.kind == "native" and name_of(named.word) in (*BOURNE_SHELLS, "env"))
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        outer = site.path[-1].hop if site.path else None
+        self.submitter = outer if isinstance(outer, Submitter) else None
+        if name_of(words[0]) in BOURNE_SHELLS:
+            self._shell, self._options = str(words[0]), grammar("shell").read(words[1:])
+            self.name, *self.arguments = self._options.rest
+            self.source = self.submitter.source if self.submitter else read_source(self.name, site)
+        else:
+            self._read_executable(site)
+        named = self.name if self.name in words[1:] else words[0]
+        self.path = self.source.path if self.source else str(self.name)
+        self._elsewhere = any(hop.crosses for hop, _ in site.path) and not self.submitter
+        env = site.found.env if site.found else {}
+        self.may_submit = "SLURM_JOB_ID" not in env
+        earlier = [hop for hop, _ in site.path if isinstance(hop, ShellScript)]
+        if UNKNOWN in self.name or any((hop.path, hop.arguments) == (self.path, self.arguments) for hop in earlier):
+            raise Declined
+        self._is_stale = not self.submitter and rewriter(site.path, named) is not None
+        if self._is_stale:
+            self.give_up("is written by a line that was not run")
+        elif self.source is None:
+            if site.found and site.found.executable.path:
+                raise Declined
+            self.give_up("could not be read")
+        else:
+            self.read(edited(self.path, self.source.text, site.edits), site, self.arguments)
+        self.syntax_error = self._syntax_error(site) if self.unparsed else None
+        """What the shell itself says of a text that is not understood, and at which line."""
+
+    def _read_executable(self, site: Site) -> None:
+        station = find_program(self.words[0], site)
+        found = station.executable if station else None
+        if found is None or found.path is None:
+            raise Declined
+        self.name = found.word if "/" in found.word else found.path
+        self.arguments = self.words[1:]
+        self.source = read_source(self.name, site)
+        if self.source is None:
+            raise Declined
+        self._shell, *options = interpreter_line(edited(self.source.path, self.source.text, site.edits)) or ["/bin/sh"]
+        self._options = grammar("shell").read(options)
+        if name_of(self._shell) not in BOURNE_SHELLS or self._options.unknown:
+            raise Declined
+
+    def _syntax_error(self, site: Site) -> tuple[str, int | None] | None:
+        # With extglob, which a script may turn on as it runs, patterns such as `!(a)` parse.
+        shell = [self._shell, *["-O", "extglob"] * (name_of(self._shell) == "bash"), "-n"]
+        query = ["/bin/sh", "-c", '"$@" 2>&1; :', "sh", *shell, str(self.path)]
+        station = site.look(self._shell, queries=[query])
+        said = station.outputs.get(" ".join(query), "") if station else ""
+        error = next((line for line in said.splitlines() if re.search("syntax error|unexpected EOF", line, re.I)), None)
+        line = int(found[1]) if (found := re.search(r": (?:line )?(\d+):", error or "")) else None
+        # What follows an `exit` is never read, and may be data.
+        before = self.text.split("\n")[:line]
+        return None if error is None or any(row.startswith("exit") for row in before) else (error, line)
+
+    @property
+    def label(self) -> str:
+        return f"`{name_of(self.name)}`"
+
+    def with_text(self, text: str) -> Argv:
+        assert self.source is not None
+        host = self.source.host if self._elsewhere else None
+        return carrying(self.words, differences(self.source.path, host, self.source.text, text))
+
+    def _respelled(self, inner: list[Argv]) -> Argv:
+        bakes = any(each.bakes or UNKNOWN in each.text for each in self._splices(inner))
+        return carrying(self.words, None) if bakes or not self._spans else super()._respelled(inner)
+
+    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
+        """Variables get an `export` line of their own, above a launch that starts its line."""
+        if prefix[0] == "env" and all(re.match(r"\w+=", each) for each in prefix[1:]):
+            settings = (each.partition("=") for each in prefix[1:])
+            export = "export " + " ".join(f"{name}={quoted(value)}" for name, _, value in settings)
+        elif prefix[:2] == ["sh", "-c"] and (found := re.fullmatch(r'(export .*); exec "\$@"', prefix[2])):
+            export = found[1]
+        else:
+            return super().prefixing(prefix, branches)
+        if not self.launches:
+            return super().prefixing(prefix, branches)
+        rows = self.text.split("\n")
+        for line in sorted({self.launches[at] for at in branches}, key=lambda each: -each.line):
+            indent = rows[line.line - 1][: line.column - 1]
+            continues = line.line > 1 and rows[line.line - 2].rstrip().endswith(("\\", "&&", "|"))
+            if indent.strip() or continues or re.match(r'\w+=|(exec )?"\$@"$', line.text):
+                return super().prefixing(prefix, branches)
+            rows.insert(line.line - 1, indent + export)
+        return self.with_text("\n".join(rows))
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        guard = ""
+        if not self._is_stale and (self.source is None or (self._elsewhere and self.source.checksum)):
+            guard = unless_same(str(self.name), self.source.checksum if self.source else "none")
+        name = self.submitter.copy if self.submitter else str(self.name)
+        return [self._shell, *self._options.kept(), "-c", *self._started(branch, inner, name, guard)]
+
+    def drops(self, name: str) -> str | None:
+        return _START_UP if self._options.has("--login", "-i") else None
+
+
+def _extended(word: str, text: str) -> str:
+    """`text` in the place of `word`. What is only put in front of a variable leaves it a variable."""
+    if isinstance(word, Expanded) and not word.run and "$" in word.written and text.endswith(word):
+        front = shlex.quote(text.removesuffix(word))
+        return Expanded(text, front + word.written, front + word.replayed)
+    return text

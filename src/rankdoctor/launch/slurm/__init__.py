@@ -1,0 +1,1 @@
+"""Slurm: `srun`, `sbatch`, `salloc`, their directives and the job's request."""

@@ -1,0 +1,103 @@
+"""The `#BSUB` or `#PBS` lines of a script, which `sbatch` takes for options of its own (src/sbatch/xlate.c)."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rankdoctor.launch.grammar import Grammar, Option, UsageError
+from rankdoctor.launch.slurm.job_request import whole
+from rankdoctor.text.traced import Traced, joined, standing_for
+
+_MOST_OTHER_LINES = 100
+# For each mark, in the order in which `sbatch` looks for them: the options with a value, and those with none.
+_LETTERS = {
+    "#BSUB": ("-cwd -c -e -J -m -M -n -o -q -W", "-x"),
+    "#PBS": ("-a -A -c -C -d -e -j -J -k -l -m -M -N -o -p -q -r -S -t -u -v -w -W", "-h -I -V -z"),
+}
+_ALIKE = {
+    "#BSUB": {"-J": "--job-name", "-o": "--output", "-e": "--error", "-n": "--ntasks", "-x": "--exclusive"},
+    "#PBS": {"-N": "--job-name", "-o": "--output", "-e": "--error", "-J": "--array", "-t": "--array"},
+}
+_RESOURCE = re.compile(r"(?<![a-z])(nodes)=([^,]*)|(select|mpiprocs)=([^:]*)|(naccelerators)=([^,]*)")
+
+
+class Translation(NamedTuple):
+    options: dict[str, str | None]
+    """Those that bear on a launch. They override the `#SBATCH` lines."""
+    refused: str | None = None
+    """The first word that `sbatch` has no meaning for, and at which it refuses the script."""
+
+
+def translated(text: Traced) -> Translation:
+    """Only one kind is read: `#PBS` lines are comments in a script that has a `#BSUB` line."""
+    for mark, (valued, bare) in _LETTERS.items():
+        if mark in text and (lines := list(_lines(text, mark))):
+            options = [*(Option(name, 1) for name in valued.split()), *map(Option, bare.split())]
+            return _read(mark, Grammar(mark, "getopt", tuple(options)), [w for line in lines for w in _words(line)])
+    return Translation({})
+
+
+def _lines(text: Traced, mark: str) -> Iterator[Traced]:
+    """Unlike `#SBATCH` lines, they count after the first command too."""
+    others = 0
+    for line in re.finditer(r"(?m)^.*$", text):
+        if line[0].startswith(mark):
+            yield text.cut(line.start() + len(mark), line.end())
+        elif (others := others + (not line[0].startswith("#"))) > _MOST_OTHER_LINES:
+            return
+
+
+def _words(line: Traced) -> Iterator[str]:
+    try:
+        words = shlex.split(line, comments=True)
+    except ValueError:
+        words = str(line).split()
+    at = 0
+    for word in words:
+        start = line.find(word, at)
+        yield standing_for(word, line) if start < 0 else line.cut(start, at := start + len(word))
+
+
+def _read(mark: str, table: Grammar, words: list[str]) -> Translation:
+    try:
+        read = table.read(words)
+    except UsageError:
+        return Translation({}, words[-1])
+    options: dict[str, str | None] = {}
+    for option, values, _ in read.given:
+        value = Traced(values[0] if values else "")
+        if name := _ALIKE[mark].get(option.name):
+            # `-n LEAST,MOST` asks for the most.
+            options[name] = value.rpartition(",")[2] if name == "--ntasks" else value
+        elif option.name == "-l":
+            options |= _resources(value)
+        elif option.name == "-v":
+            options["--export"] = joined(filter(None, (options.get("--export"), value)), ",")
+    # Long names are known to `sbatch`, and not to these tables.
+    strange = [*(name for name in read.unknown if not name.startswith("--")), *read.rest]
+    return Translation(options, next(iter(strange), None))
+
+
+def _resources(listed: Traced) -> Iterator[tuple[str, str]]:
+    for found in _RESOURCE.finditer(listed):
+        at = found.lastindex or 0
+        name, value = found[at - 1], listed.cut(*found.span(at))
+        if name == "nodes":
+            yield from _nodes(value)
+        elif name == "naccelerators":
+            yield "--gres", "gpu:" + value
+        else:
+            yield "--nodes" if name == "select" else "--ntasks-per-node", value
+
+
+def _nodes(listed: Traced) -> Iterator[tuple[str, str]]:
+    """Such as `2:ppn=8:gpus=4`. The counts of parts that `+` joins are added up."""
+    parts = [listed.cut(*found.span()) for found in re.finditer(r"[^:+]+", listed)]
+    counts = [part for part in parts if whole(part)]
+    nodes = sum(map(int, counts))
+    if counts:
+        yield "--nodes", counts[0] if len(counts) == 1 else standing_for(str(nodes), listed)
+    if tasks := sum(whole(part.removeprefix("ppn=")) or 0 for part in parts if part.startswith("ppn=")):
+        yield "--ntasks", standing_for(str(tasks * (nodes or 1)), listed)
+    yield from (("--gpus-per-node", part.partition("=")[2]) for part in parts if part.startswith("gpus="))

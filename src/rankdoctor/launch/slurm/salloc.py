@@ -1,0 +1,45 @@
+"""Slurm's `salloc`, which runs its command on this host, with the variables of a new job."""
+
+import posixpath
+
+from rankdoctor.launch.launcher import Allocation, Site
+from rankdoctor.launch.slurm.base import Request, in_folder
+from rankdoctor.probe.frames import SH_SAY
+from rankdoctor.text.words import Argv, name_of
+
+ENDED_EARLY = (r"Slurm job \d+ has expired|Job/step already completing or completed", "the probing job ended early")
+# From 23.11 on, it also tells the MPI launchers how to start their daemons.
+_GIVEN = "^((SLURM|SRUN)_|(OMPI|PRTE)_MCA_plm_slurm_args=|(I_MPI_)?HYDRA_(BOOTSTRAP|LAUNCHER_EXTRA))"
+# The allocation lasts as long as this can read from us, so it ends even if rankdoctor is killed.
+_HOLD = (
+    f"{SH_SAY}{{ env | grep -E '{_GIVEN}' | grep -v ^SLURM_JWT=; printf '\\0'; }} | say granted; "
+    'echo "rankdoctor holds job $SLURM_JOB_ID." >&2; read line; exit 0'
+)
+
+
+class Salloc(Request):
+    names = ("salloc",)
+    excuses = (ENDED_EARLY,)
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        self.read(site)
+        self.settle(site)
+        self.inner = [self.rest] if self.rest else []
+
+    def allocation(self, minutes: int) -> Allocation | None:
+        if self.modelled:
+            return None
+        return Allocation(
+            hold=[*self.asking(minutes), "/bin/sh", "-c", _HOLD],
+            queued=r"job allocation (\d+)",
+            granted=r"rankdoctor holds job (\d+)\.",
+            cancel=[self.beside("scancel"), "--quiet"],
+        )
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        granted = dict(line.split("=", 1) for line in self.grant.splitlines() if "=" in line)
+        variables = self.model() if self.modelled else granted
+        variables["SLURM_JOB_NAME"] = str(self.options.value("--job-name") or name_of(self.rest[0]))
+        chdir = self.options.value("--chdir")
+        return in_folder(chdir and posixpath.join(self.station.cwd, chdir), variables, inner, self.of_other_job())

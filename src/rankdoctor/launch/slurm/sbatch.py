@@ -1,0 +1,293 @@
+"""Slurm's `sbatch`. The script is replayed in a model of its job, in a short job like it, or in the present one."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rankdoctor.launch.grammar import Given, grammar
+from rankdoctor.launch.launcher import Allocation, Program, Site, without
+from rankdoctor.launch.revision import carrying, edited
+from rankdoctor.launch.shell.script import BOURNE_SHELLS, Source, Submitter, interpreter_line
+from rankdoctor.launch.shell.text import rewriter
+from rankdoctor.launch.slurm.base import Request, in_folder
+from rankdoctor.launch.slurm.directives import Word, read_directives, refusal
+from rankdoctor.launch.slurm.salloc import ENDED_EARLY
+from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, per_node, release_in
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.text.words import Argv, name_of, written
+
+_COUNTS = ("--nodes", "--ntasks", "--ntasks-per-node", "--cpus-per-task", "--gpus", "--gpus-per-node", "--mem")
+_PROBLEMS = {
+    "stray": "has `{}`, which is neither an option nor an option's value",
+    "no-value": "gives `{}` no value",
+    "needless-value": "has `{}`, and that option takes no value",
+    "open-quote": "does not close the quote in `{}`",
+}
+# Submits a job that only sleeps, and cancels it when its own input ends, as it does even if rankdoctor is killed.
+_HOLD = r"""
+bin=$1 seconds=$2 all=; shift 2; unset "${!SQUEUE_@}" "${!SCANCEL_@}"
+ask() { "${bin}squeue" --noheader --jobs="$job" --format="$1" 2>/dev/null | head -n 1; }
+gpus() {
+  "${bin}scontrol" --details show job "$job" 2>/dev/null | grep -m 1 ' CPU_IDs=' | tr =, '\n\n' |
+    sed -n 's/^gpu:\([^:(]*:\)*\([0-9][0-9]*\)(.*/\2/p' | { while read -r n; do all=$((all + n)); done; echo $all; }
+}
+trap '' HUP INT PIPE TERM
+job=$(printf '#!/bin/sh\nsleep %s\nexit\n' "$seconds" | "$@") || exit
+job=$(echo "$job" | sed -n 's/^\([0-9][0-9]*\).*/\1/p' | tail -n 1)
+echo "rankdoctor queued job $job."
+end() {
+  trap '' HUP INT TERM; kill $! 2>/dev/null
+  "${bin}scancel" --quiet "$job"
+  for turn in $(seq 25); do [ "$(ask %T)" ] || break; sleep 0.1; done
+  exit 0
+}
+trap end HUP INT TERM
+(
+  trap 'kill $! 2>/dev/null; exit' TERM
+  for pause in 0.1 0.2 0.3 0.5 1 1 2 $(seq 9999 | sed s/.*/5/); do
+    sleep $pause >/dev/null 2>&1 & wait $!
+    now=$(ask '%T %B %r')
+    case $now in
+      RUNNING*) set -- $now; echo "rankdoctor holds job $job on $2/$(gpus)."; exit;;
+      PENDING* | CONFIGURING*) [ "$now" = "$was" ] || echo "rankdoctor waits for: ${now##* }";;
+      *) "${bin}squeue" --noheader --jobs=1,"$job" >/dev/null 2>&1 || continue
+         echo "job $job ended before it could be used"; kill $$; exit;;
+    esac
+    was=$now
+  done
+) &
+read -r line
+end
+"""
+# In a step on the batch host: swaps the step's variables for those that Slurm gave the sleeping batch script.
+# The probe's own processes have that script's path among their arguments too, but not as their name.
+_ENTER = r"""
+held=
+for turn in $(seq 200); do
+  for each in $(command -p grep -lsz "/job0*$SLURM_JOB_ID/slurm_script$" /proc/[0-9]*/cmdline); do
+    command -p grep -qsx slurm_script "${each%cmdline}comm" && held=${each%/cmdline} && break 2
+  done
+  sleep 0.1
+done
+[ "$held" ] || { echo "the probing job's batch script was not found on $HOSTNAME" >&2; exit 1; }
+all=$1; shift; functions=()
+unset "${!SLURM@}" "${!SRUN_@}" "${!PMI_@}" "${!PMIX_@}"
+while IFS= read -rd '' entry; do
+  case $all:$entry in
+    all:BASH_FUNC_*) functions+=("$entry");;
+    all:* | *:SLURM* | *:SRUN_* | *:CUDA_VISIBLE_DEVICES=* | *:GPU_DEVICE_ORDINAL=* | *:ROCR_VISIBLE_DEVICES=* | \
+    *:ENVIRONMENT=*)
+      export "$entry" 2>/dev/null;;
+  esac
+done <"$held/environ"
+exec /usr/bin/env "${functions[@]}" "$@"
+"""
+
+
+class Fault(NamedTuple):
+    """Why sbatch would turn the script down."""
+
+    text: str
+    """To follow the script's name in a sentence."""
+    line: int = 1
+    column: int = 1
+
+
+class Sbatch(Request, Submitter):
+    names = ("sbatch",)
+    excuses = (("probing job's batch script was not found", "the probing job could not be entered"), ENDED_EARLY)
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        self.read(site)
+        self._wrap = next(filter(None, (part.value("--wrap") for part in reversed(self.given))), None)
+        self.script = str(self.rest[0]) if self.rest and self._wrap is None else None
+        self.station = site.look(words[0], [self.script] if self.script else [], [SHOW_CONFIG]) or self.station
+        config = self.station.outputs.get(" ".join(SHOW_CONFIG), "")
+        self._config: dict[str, str] = dict(re.findall(r"(?m)^(\w+) *= *(\S+)", config))
+        self.faults: list[Fault] = []
+        self.ignored: list[Word] = []
+        """The `#SBATCH` lines that it takes for comments."""
+        self.settle(site, self._read_script(site))
+        self.borrows = not self.unknown and not site.surveyor.submit and self._fits_present_job()
+        """It is given in an allocation that has what it asks for, which then serves."""
+        if self.borrows:
+            self.modelled = None
+        elif self.faults:
+            self.modelled = "it would turn the script down"
+        elif "SLURM_JOB_ID" in self.station.env and not (self.unknown or self.is_wanted):
+            self.modelled = "it asks for more than the present allocation has, and another needs --submit"
+        self.crosses = not self.modelled and not self.borrows
+        self._export = Export(self.options.value("--export") or "ALL")
+        self.sets = list(self._export.settings)
+        self.workdir = posixpath.normpath(posixpath.join(self.station.cwd, self.options.value("--chdir") or "."))
+        self.lacking_folders = self._lacking_folders(site)
+        self._name = str(self.options.value("--job-name") or name_of(self.script or "wrap"))
+        if self._wrap is not None:
+            self.inner = [["/bin/sh", "-c", self._wrap]]
+        elif self.faults:
+            self.inner = [Program(self.rest, opaque="sbatch would turn the script down")]
+        elif self.source:
+            self.inner = [[*self._interpreter, self.source.path, *self.rest[1:]]]
+
+    def _read_script(self, site: Site) -> list[list[Given]]:
+        """The options of each component in its `#SBATCH` lines."""
+        if self.script is None or UNKNOWN in self.script:
+            return []
+        path = posixpath.normpath(posixpath.join(self.station.cwd, self.script))
+        if self.script not in self.station.texts or rewriter(site.path, self.rest[0]):
+            self.faults = [Fault("does not exist, or cannot be read")]
+            return []
+        self.source = Source(path, self.station.host, self.station.texts[self.script])
+        text = edited(path, self.source.text, site.edits)
+        if why := refusal(text):
+            self.faults = [Fault(why)]
+            return []
+        header = read_directives(text)
+        self.unknown = [word.text.partition("=")[0] for kind, word in header.problems if kind == "unknown"]
+        self.faults = [
+            Fault(_PROBLEMS[kind].format(word.written), word.line, word.column)
+            for kind, word in header.problems
+            if kind != "unknown"
+        ]
+        self.faults += [
+            Fault(f"gives `{each.name}` the text `{each.value}`, which no shell expands", each.line, each.column)
+            for each in header.directives
+            if each.name in _COUNTS and "$" in (each.value or "")
+        ]
+        # Those in a here-document are for another job.
+        self.ignored = [each for each in header.ignored if " -" in each.text] if "<<" not in text else []
+        self._interpreter = interpreter_line(text) or ["/bin/sh"]
+        if name_of(self._interpreter[0]) in BOURNE_SHELLS:
+            self._interpreter = [self._interpreter[0], *grammar("shell").read(self._interpreter[1:]).kept()]
+        return [[each.given for each in header.directives if each.component == at] for at in range(header.components)]
+
+    def _fits_present_job(self) -> bool:
+        env = self.station.env
+        if self.faults or len(self.components) > 1 or not env.get("SLURM_JOB_NUM_NODES", "").isdecimal():
+            return False
+        shape = self.shape()
+        cpus = list(per_node(env.get("SLURM_JOB_CPUS_PER_NODE", "")))
+        if self.options.has("--ntasks-per-node"):
+            roomy = all(each >= shape.tasks_per_node * shape.cpus_per_task for each in cpus)
+        else:
+            roomy = sum(each // shape.cpus_per_task for each in cpus) >= (shape.tasks or shape.nodes)
+        return len(cpus) >= shape.nodes and roomy and _gpus_per_node(env, len(cpus)) >= shape.gpus_per_node
+
+    @property
+    def spool(self) -> str:
+        """The folder in which Slurm keeps its copies of batch scripts."""
+        return self._config.get("SlurmdSpoolDir", "/var/spool/slurmd").rstrip("/")
+
+    @property
+    def copy(self) -> str:
+        job = self.station.env.get("SLURM_JOB_ID", "") if self.borrows else self.granted or ""
+        return f"{self.spool}/job{job.zfill(5)}/slurm_script"
+
+    def _lacking_folders(self, site: Site) -> list[str]:
+        """Those of its output files, if this Slurm is too old to make them (before 23.02)."""
+        release = release_in(self._config.get("SLURM_VERSION", ""))
+        named = filter(None, (self.options.value(option) for option in ("--output", "--error")))
+        folders = {posixpath.join(str(self.workdir), posixpath.dirname(each)) for each in named if "/" in each}
+        tests = [["test", "-d", each] for each in sorted(folders) if "%" not in each and UNKNOWN not in each]
+        station = site.look(self.words[0], queries=tests) if tests and release < (23, 2) else None
+        return [test[-1] for test in tests if station and " ".join(test) not in station.outputs]
+
+    def spell(self, inner: list[Argv]) -> Argv:
+        (words,) = inner
+        if self._wrap is not None:
+            return self.with_option("--wrap", words[2] if words[:2] == ["/bin/sh", "-c"] else written(words))
+        head = self.children[0].words[: len(self._interpreter) + 1]
+        if words[: len(head)] != head:
+            return carrying(self.words, None)
+        return [*self.words[: len(self.words) - len(self.rest) + 1], *words[len(head) :]]
+
+    def allocation(self, minutes: int) -> Allocation | None:
+        if self.modelled or self.borrows:
+            return None
+        own = ("--output=/dev/null", "--error=/dev/null", "--no-requeue", "--parsable")
+        holder = ["/bin/bash", "--norc", "-c", _HOLD, "bash", self.beside(""), str(minutes * 60)]
+        return Allocation(
+            hold=without(self.of_other_job(), [*holder, *self.asking(minutes, *own)]),
+            queued=r"rankdoctor queued job (\d+)\.",
+            granted=r"rankdoctor holds job (\d+) on (\S+)\.",
+            cancel=[self.beside("scancel"), "--quiet"],
+            waiting=r"rankdoctor waits for: (\w+)",
+        )
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        if self.borrows:
+            nodes = int(self.station.env["SLURM_JOB_NUM_NODES"])
+            own = self.task_variables(self.shape(nodes)) | self._array() | {"SLURM_SUBMIT_DIR": self.station.cwd}
+            if not self.options.has("--ntasks-per-node"):
+                own.pop("SLURM_TASKS_PER_NODE", None)  # Slurm knows better how the tasks fit
+            return self._in_job({k: v for k, v in own.items() if "ARRAY" not in k or k not in self.station.env}, inner)
+        own = self._array() | {"SLURM_JOB_NAME": self._name}
+        if self.modelled:
+            first = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0")
+            first |= {"SLURMD_NODENAME": self.station.host, "ENVIRONMENT": "BATCH"}
+            return without(self.of_other_job(), self._in_job(self.model() | first | own, inner))
+        host, _, gpus = self.grant.partition("/")
+        step = [self.beside("srun"), f"--jobid={self.granted}", f"--nodelist={host}", "--overlap", "--whole"]
+        # A batch script has all the job's GPUs on its host. A step that names none inherits the job's request, which
+        # may be for all nodes or for one task (`_copy_job_tres_to_step`).
+        step += [f"--gpus={gpus}"] * bool(gpus and self._config.get("SelectType") == "select/cons_tres")
+        step += ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--mpi=none", "--cpu-bind=none", "--input=none"]
+        step += [f"--chdir={self.workdir}", f"--export={'ALL' if self._export.is_all else 'NONE'}"]
+        step += ["--quiet", *["--het-group=0"] * (len(self.components) > 1)]
+        step += ["/bin/bash", "--norc", "-c", _ENTER, "bash", "slurm" if self._export.is_all else "all"]
+        twins = [twin for option in grammar("srun").options for twin in option.twins.split()]
+        misleading = [name for name in dict.fromkeys([*twins, *self.of_other_job()]) if name in self.station.env]
+        return without(misleading, [*step, *(f"{k}={v}" for k, v in (self._export.settings | own).items()), *inner])
+
+    def drops(self, name: str) -> str | None:
+        return None if self._export.hands_on(name) else f"is given {self._export.flag}"
+
+    def forwarding(self, name: str, value: str | None) -> Argv | None:
+        if self._export.is_all or "," in (value or ""):
+            return None
+        listed = [] if self._export.is_none else [self._export.text]
+        return self.with_option("--export", ",".join([*listed, name if value is None else f"{name}={value}"]))
+
+    def _array(self) -> dict[str, str]:
+        """The probing job is no array. It stands for the first task."""
+        numbers = [int(each) for each in re.findall(r"(?<![%:\d])\d{1,9}", self.options.value("--array") or "")]
+        if not numbers:
+            return {}
+        first, last = min(numbers), max(numbers)
+        values = {"TASK_ID": first, "TASK_MIN": first, "TASK_MAX": last, "TASK_COUNT": last - first + 1, "TASK_STEP": 1}
+        return {f"SLURM_ARRAY_{k}": str(v) for k, v in values.items()} | {"SLURM_ARRAY_JOB_ID": self.granted or "0"}
+
+    def _in_job(self, variables: dict[str, str], inner: Argv) -> Argv:
+        """`inner` on this host, with the environment that `--export` would give the job."""
+        variables = variables | self._export.settings
+        if self._export.text.upper() != "ALL":
+            variables["SLURM_EXPORT_ENV"] = str(self._export.text)
+        entered = in_folder(self.workdir if self.options.has("--chdir") else None, variables, inner)
+        if self._export.is_all:
+            return entered
+        # Unless it is NIL, Slurm fills in the environment of a fresh login.
+        named = [each for each in self._export.text.split(",") if each.isidentifier()]
+        kept = "|".join(["SLURM*", "HOME", "USER", "LOGNAME", "SHELL", *named])
+        clear = f"for n in $(compgen -e); do case $n in {kept}) ;; *) unset $n;; esac; done"
+        login = (
+            [] if self._export.text.upper() == "NIL" else ["/bin/bash", "-lc", 'cd "$0"; exec "$@"', self.station.cwd]
+        )
+        return [
+            "/bin/bash",
+            "--norc",
+            "-c",
+            f'{clear}; unset -f $(compgen -A function); exec "$@"',
+            "bash",
+            *login,
+            *entered,
+        ]
+
+
+def _gpus_per_node(env: Mapping[str, str], nodes: int) -> int:
+    """In the present allocation. The shell that `salloc` starts on a login node has only the request's variables."""
+    for name, sharers in (("SLURM_GPUS_ON_NODE", 1), ("SLURM_GPUS_PER_NODE", 1), ("SLURM_GPUS", nodes or 1)):
+        if count := re.search(r"\d{1,9}$", env.get(name, "")):
+            return int(count[0]) // sharers
+    return len(re.findall(r"[^,]+", env.get("SLURM_JOB_GPUS") or env.get("SLURM_STEP_GPUS", "")))

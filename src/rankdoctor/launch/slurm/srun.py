@@ -1,0 +1,263 @@
+"""Slurm's `srun`: a step in the allocation that it is in, in one taken for the check, or a model."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from posixpath import dirname
+
+from rankdoctor.launch.container import path_tests, paths_found
+from rankdoctor.launch.grammar import Options, grammar
+from rankdoctor.launch.launcher import ANYTHING, Allocation, Hop, Omission, Site, stand_ins, without
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.slurm.pyxis import COMPLAINS, Pyxis
+from rankdoctor.launch.slurm.steps import nesting
+from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, leading_number, release_in, repeated
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.text.words import Argv, frozen
+
+_STEP_ONLY = ("--mpi", "--export", "--chdir")
+_EXACT = ("--exact", "--exclusive", "--cpus-per-task", "--threads-per-core")
+_MODELLED_NODES, _MODELLED_PER_NODE = 2, 4
+# What the probe's launch drops although it prepares the tasks. A task prolog's output sets their variables.
+_PREPARING = {"--task-prolog": ANYTHING, "--prolog": ANYTHING[:3], "--bb": ANYTHING, "--bbf": ANYTHING}
+# The allocation lasts as long as its tasks can read from us, so it ends even if rankdoctor is killed.
+_HOLD = ["/bin/sh", "-c", 'echo "rankdoctor holds job $SLURM_JOB_ID."; read line; exit 0']
+
+
+class Srun(Hop):
+    names = ("srun",)
+    chooses_hosts = True
+    needs_file = True
+    convention = "slurm"
+    finds_in_cwd = True
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        table = grammar("srun")
+        self._parts = [table.read(list(part)) for colon, part in groupby(words[1:], ":".__eq__) if not colon]
+        self._parts = self._parts or [table.read([])]
+        self._options = self._parts[0]
+        self._env = station.env if (station := site.look(words[0])) else {}
+        self.job = self._options.value("--jobid") or self._env.get("SLURM_JOB_ID") or self._env.get("SLURM_JOBID")
+        self.unknown = [name for part in self._parts for name in part.unknown] + table.refused_twins(self._env)
+        if self.unknown:
+            self.modelled = "it has an option that is not known"
+        elif why := site.unallocated or site.in_modelled_step:
+            self.modelled = why
+        elif unknowable := next(
+            (word for part in self._parts for word in part.kept("--export") if UNKNOWN in word), ""
+        ):
+            self.modelled = f"`{unknowable.replace(UNKNOWN, '...')}` comes from a substitution that was not run"
+        elif not self.job and not site.surveyor.submit:
+            self.modelled = "it would queue a job, which needs --submit"
+        elif not self.job and any(hop.queues for hop, _ in site.path):
+            self.modelled = "it would queue a second job, and a check takes only one"
+        elif not self.job and re.fullmatch("all|.*,.*", self._setting("--clusters"), re.I):
+            self.modelled = "it would queue a job on any of several clusters, which a check cannot follow"
+        self._boxes = [Pyxis(part, self._env) for part in self._parts]
+        self._box = next(filter(None, self._boxes), None)
+        if self._box:
+            self._contain(self._box, site)
+        left_out = (
+            Omission(f"`srun {option}`", makes) for option, makes in _PREPARING.items() if self._setting(option)
+        )
+        self.omits = [*self.omits, *left_out]
+        version = [str(words[0]), "--version"]
+        listing = [str(words[0]), "--mpi=list"]
+        self.mpi_type = self._setting("--mpi")
+        """The type that it is told to use."""
+        queries = [SHOW_CONFIG if self.modelled else version, *[listing] * bool(self.mpi_type or not self.modelled)]
+        logs = (dirname(self._options.value(option) or "") for option in ("--output", "--error"))
+        folders = [["test", "-d", folder] for folder in logs if folder and "%" not in folder]
+        tests = path_tests(self._parts[-1].rest) if self._box else []
+        self.station = station = site.look(words[0], queries=queries + folders + tests)
+        self.outside = paths_found(station)
+        outputs = station.outputs if station else {}
+        configuration = outputs.get(" ".join(SHOW_CONFIG), "")
+        told = outputs.get(" ".join(version)) or configuration.partition("SLURM_VERSION")[2]
+        release = release_in(told)
+        # From 23.02 on, Slurm makes the folders of its output files.
+        for test in (each for each in folders if release < (23, 2) and " ".join(each) not in outputs):
+            self.refusal = f"`{test[-1]}`, the folder for its output, does not exist"
+        default = re.search(r"^MpiDefault\s*=\s*(\w+)", configuration, re.M)
+        self._mpi = self.mpi_type or (default[1] if default else "")
+        self.mpi_types = re.findall(r"(?m)(?:^\s+|available: |,)(\w+)(?=,|$)", outputs.get(" ".join(listing), ""))
+        """Those that it offers; none if it did not tell."""
+        # Steps shared resources unasked, and knew no --overlap, before 20.11.
+        self._overlap = ["--overlap"] * (release >= (20, 11))
+        self.overlaps = any(map(self._setting, ("--overlap", "--external-launcher")))
+        self.exact = any(map(self._setting, _EXACT))
+        is_apart = self.overlaps or self.unknown or len(self._parts) > 1 or self._options.has("--jobid", "--het-group")
+        self.nesting = None if is_apart else nesting(site, words[0], str(words[0]), self._env, self.exact)
+        self._export = Export(self._setting("--export") or "ALL")
+        self.sets = list(self._export.settings)
+        self.crosses = not self.modelled
+        self.copies_files = self._options.has("--bcast") or "SLURM_BCAST" in self._env
+        chdir = self._setting("--chdir")
+        if station:
+            self.workdir = chdir if chdir.startswith("/") else f"{station.cwd}/{chdir}".removesuffix("/") or "/"
+        if self.container:
+            self.workdir = self.container.workdir
+        if self._parts[-1].rest:
+            self.inner = [part.rest for part in self._parts if part.rest]
+
+    def _setting(self, option: str) -> str:
+        """From the command line, or else from the last of its variables that is set."""
+        return next(reversed(grammar("srun").values(self._options, self._env, option)), "")
+
+    def _contain(self, box: Pyxis, site: Site) -> None:
+        self.container, self.complains = box.container, COMPLAINS
+        self.omits = box.omits(in_script=any(isinstance(hop, TextHop) for hop, _ in site.path))
+        obstacle = next(filter(None, (each.obstacle for each in self._boxes)), None)
+        self.shut = f"{self.modelled}; `rankdoctor lint` reads the image without a job" if self.modelled else obstacle
+        self.modelled = self.modelled or obstacle
+
+    @property
+    def options(self) -> Options:
+        """Those of its first component."""
+        return self._options
+
+    def spell(self, inner: list[Argv]) -> Argv:
+        commands = iter(inner)
+        return self._joined([[*part.own, *(next(commands) if part.rest else ())] for part in self._parts])
+
+    def allocation(self, minutes: int) -> Allocation | None:
+        if self.modelled or (self.job and not self.granted):
+            return None
+        own = ["--job-name=rankdoctor", f"--time={minutes}", "--mpi=none", "--chdir=/"]
+        words = self._joined([[*part.kept(*_STEP_ONLY), *own, *_HOLD] for part in self._parts])
+        # Another cluster's job can have the id of one here.
+        cluster = [f"--clusters={self._setting('--clusters')}"] * bool(self._setting("--clusters"))
+        return Allocation(
+            hold=self._harmless(words),
+            queued=r"job (\d+) queued",
+            granted=r"rankdoctor holds job (\d+)\.",
+            cancel=[str(self.words[0]).removesuffix("srun") + "scancel", "--quiet", *cluster],
+        )
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        if self.modelled:
+            return self._model(inner)
+        job = self.granted or self._options.value("--jobid")
+        # A rank that has answered must not end the others, and --exclusive contradicts --overlap.
+        own = [
+            *self._overlap,
+            "--kill-on-bad-exit=0",
+            "--wait=0",
+            "--input=none",
+            *[f"--jobid={job}"] * bool(job),
+        ]
+        commands = iter(inner if at == branch else ["/bin/true"] for at in range(len(self.inner)))
+        parts = [
+            [*part.kept("--exclusive"), *own, *(box.flags() if box else ()), *(next(commands) if part.rest else ())]
+            for part, box in zip(self._parts, self._boxes, strict=True)
+        ]
+        return self._harmless(self._joined(parts), "SLURM_EXCLUSIVE")
+
+    def count(self, branch: int) -> int | None:
+        return len(self._modelled_ranks()) if self.modelled else None
+
+    def drops(self, name: str) -> str | None:
+        if self._exports(name):
+            return self._box.drops(name) if self._box else None
+        if self._options.has("--export"):
+            return f"is given {self._export.flag}"
+        return f"inherits `{'SRUN' if self._env.get('SRUN_EXPORT_ENV') else 'SLURM'}_EXPORT_ENV={self._export.text}`"
+
+    def forwarding(self, name: str, value: str | None) -> Argv | None:
+        if value is None and self._box and self._exports(name):
+            return self.passing([name])
+        if value is not None or self._export.is_all:
+            return None
+        return self._with("--export", "ALL" if self._export.is_none else f"{self._export.text},{name}")
+
+    def passing(self, names: Sequence[str]) -> Argv | None:
+        if self._box and all(map(self._exports, names)):
+            return self._with_all(self._box.passing([*names]))
+        return super().passing(names)
+
+    def binding(self, folder: str | None, start: str | None) -> Argv | None:
+        return self._with_all(self._box.binding(folder, start)) if self._box else None
+
+    def _with_all(self, options: dict[str, str]) -> Argv | None:
+        if len(self._parts) > 1 or not options:
+            return None
+        others = self._options.without(*options)
+        return [self.words[0], *others, *(f"{name}={value}" for name, value in options.items()), *self._options.rest]
+
+    def _exports(self, name: str) -> bool:
+        return name.startswith("SLURM") or self._export.hands_on(name)
+
+    def supplying(self, names: set[str]) -> list[Argv]:
+        types = {"pmi2": {"PMI_RANK", "PMI_SIZE"}, "pmix": {"PMIX_RANK"}}
+        return [self.with_mpi(kind) for kind, gives in types.items() if names <= gives and kind != self._mpi]
+
+    def overlapping(self) -> Argv:
+        """The command whose step shares CPUs with the others."""
+        return [self.words[0], "--overlap", *self._options.without("--exclusive"), *self._options.rest]
+
+    def with_mpi(self, kind: str) -> Argv:
+        """The command with this `--mpi` type."""
+        return self._with("--mpi", kind)
+
+    def _with(self, option: str, value: str) -> Argv:
+        return self._joined([[f"{option}={value}", *part.without(option), *part.rest] for part in self._parts])
+
+    def _joined(self, parts: list[Argv]) -> Argv:
+        return [self.words[0], *[word for part in parts for word in (":", *part)][1:]]
+
+    def _harmless(self, words: Argv, *also: str) -> Argv:
+        twins = grammar("srun").harmful_twins(self._env) + [name for name in also if name in self._env]
+        return without(twins, [*frozen(words[:1]), *words[1:]])
+
+    def _model(self, inner: Argv) -> Argv:
+        entries = [each for each in self._export.text.split(",") if re.match(r"\w+(=|$)", each)]
+        entries = [each for each in entries if each.upper() not in ("ALL", "NONE", "NIL")]
+        ranks = stand_ins(self._modelled_ranks(), inner)
+        if self._export.is_all:
+            # With ALL, the caller's own value wins.
+            return [
+                "/usr/bin/env",
+                *(each for each in entries if "=" in each and each.partition("=")[0] not in self._env),
+                *ranks,
+            ]
+        copied = " ".join(f'${{{name}+"{name}=${name}"}}' for name in entries if "=" not in name)
+        return [
+            "/bin/sh",
+            "-c",
+            f'exec /usr/bin/env -i {copied} "$@"',
+            "sh",
+            *(e for e in entries if "=" in e),
+            *ranks,
+        ]
+
+    def _modelled_ranks(self) -> list[dict[str, str]]:
+        """A small job of the same shape."""
+
+        def number(option: str, inherited: str = "") -> int:
+            return leading_number(self._options.value(option) or self._env.get(inherited))
+
+        nodes = number("--nodes", "SLURM_JOB_NUM_NODES") or 1
+        nodes = min(nodes, number("--ntasks", "SLURM_NTASKS") or nodes)
+        per_node = number("--ntasks-per-node") or -(-number("--ntasks") // nodes)
+        per_node = per_node or number("", "SLURM_NTASKS_PER_NODE") or -(-number("", "SLURM_NTASKS") // nodes) or 1
+        nodes, per_node = min(nodes, _MODELLED_NODES), min(per_node, _MODELLED_PER_NODE)
+        size = str(nodes * per_node)
+        host = self.station.host if self.station else "localhost"
+        common = dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), size)
+        common |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_STEP_NUM_NODES"), str(nodes))
+        common |= dict.fromkeys(("SLURM_NODELIST", "SLURM_JOB_NODELIST", "SLURM_STEP_NODELIST"), host)
+        common |= {"SLURM_JOB_ID": "0", "SLURM_JOBID": "0", "SLURM_STEP_ID": "0"}
+        common["SLURM_STEP_TASKS_PER_NODE"] = repeated(per_node, nodes)
+        if self._options.has("--ntasks-per-node"):
+            common["SLURM_NTASKS_PER_NODE"] = str(per_node)
+        ranks = []
+        for rank in range(nodes * per_node):
+            node, local = divmod(rank, per_node)
+            own = {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(local), "SLURM_NODEID": str(node)}
+            if self._mpi.startswith("pmix"):
+                own["PMIX_RANK"] = str(rank)
+            elif self._mpi in ("pmi2", "cray_shasta"):
+                own |= {"PMI_RANK": str(rank), "PMI_SIZE": size}
+            ranks.append(common | own)
+        return ranks

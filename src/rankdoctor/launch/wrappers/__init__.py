@@ -1,0 +1,1 @@
+"""Commands such as `env`, `sudo` and `conda run`, which start one program."""

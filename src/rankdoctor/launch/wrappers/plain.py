@@ -1,0 +1,20 @@
+"""Wrappers that change nothing that a check looks at. The probe's launch leaves them out."""
+
+from rankdoctor.launch.grammar import grammar
+from rankdoctor.launch.launcher import Hop, Site
+from rankdoctor.text.words import Argv, name_of
+
+
+class Plain(Hop):
+    names = ("nice", "nohup", "setsid", "stdbuf", "time", "timeout")
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        name = name_of(words[0])
+        options = grammar(name).read(words[1:])
+        self.meet_unknown(options.unknown)
+        if command := options.rest[1:] if name == "timeout" else options.rest:
+            self.inner = [command]
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        return inner

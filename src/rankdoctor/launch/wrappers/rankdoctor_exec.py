@@ -1,0 +1,46 @@
+"""`rankdoctor exec`, which runs for real, with the probe as its program."""
+
+from rankdoctor.data.conventions import ROLES, conventions
+from rankdoctor.launch.grammar import UsageError, grammar
+from rankdoctor.launch.launcher import Hop, Site
+from rankdoctor.launch.python.base import module_run
+from rankdoctor.model.launcher_env import UNKNOWN, Executable
+from rankdoctor.text.words import Argv, frozen, name_of
+
+_WAIT = "20"
+_ASSUMED = f'export MASTER_ADDR="${{MASTER_ADDR:-{UNKNOWN}}}" MASTER_PORT="${{MASTER_PORT:-29500}}"; exec "$@"'
+
+
+class RankdoctorExec(Hop):
+    names = ("rankdoctor",)
+
+    @classmethod
+    def claims(cls, words: Argv, executable: Executable | None) -> bool:
+        module, end = module_run(words)
+        return (module or name_of(words[0])) == "rankdoctor" and words[end or 1 :][:1] == ["exec"]
+
+    def __init__(self, words: Argv, site: Site) -> None:
+        super().__init__(words, site)
+        start = (module_run(words)[1] or 1) + 1
+        self._head = frozen(words[:start])
+        self._options = grammar("rankdoctor-exec").read(words[start:])
+        if not self._options.rest:
+            raise UsageError("`rankdoctor exec` is given no program to run")
+        also = [name for each in self._options.all("--as") for name in each.values[0].split(",")]
+        if strange := [*self._options.unknown, *(name for name in also if name not in conventions())]:
+            raise UsageError(f"`rankdoctor exec` does not know `{strange[0]}`")
+        self.inner = [self._options.rest]
+        self.sets = [name for role in ROLES for name in conventions()["torch"].names(role)]
+        self.sets += [name for each in also for role in ROLES for name in conventions()[each].names(role)[:1]]
+        # A model has no rank 0 to ask, and the probe is in only one branch of a launch that has several.
+        outer = [step.hop for step in site.path]
+        self._apart = any(hop.modelled or (hop.convention and len(hop.inner) > 1) for hop in outer)
+
+    @property
+    def label(self) -> str:
+        return "`rankdoctor exec`"
+
+    def probe(self, branch: int, inner: Argv) -> Argv:
+        wait = "0" if self._apart or self._options.value("--wait") == "0" else _WAIT
+        words = [*self._head, *self._options.kept("--wait"), "--wait", wait, "--", *inner]
+        return ["/bin/sh", "-c", _ASSUMED, "sh", *words] if self._apart else words

@@ -1,0 +1,103 @@
+"""Every pattern that `explain` looks for, ready to use.
+
+Reading the TOML files takes longer than answering a pasted error, so the result is kept in the user's cache folder.
+"""
+
+import os
+import re
+import zlib
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from rankdoctor.data import log_marks
+from rankdoctor.data import signatures as schema
+from rankdoctor.data.log_marks import Hint, Mark
+from rankdoctor.data.signatures import BadSignatures, Signature
+from rankdoctor.logs import sieve
+
+compiled = cache(re.compile)
+
+
+class Pattern(Struct, frozen=True, array_like=True):
+    text: str
+    words: tuple[str, ...]
+    owner: int
+    """Counts through the signatures, and on through the marks."""
+
+
+class Catalog(Struct, frozen=True):
+    stamp: str
+    signatures: list[Signature]
+    marks: tuple[Mark, ...]
+    hints: tuple[Hint, ...]
+    conclusions: dict[str, Signature]
+    patterns: list[Pattern]
+
+    def by_id(self) -> dict[str, Signature]:
+        return self.conclusions | {each.id: each for each in self.signatures}
+
+    def matching(self, text: str) -> set[int]:
+        """The numbers of the patterns that match a short text."""
+        lowered = text.lower()
+        found = {number for number, each in enumerate(self.patterns) for word in each.words if word in lowered}
+        return {number for number in found if compiled(self.patterns[number].text).search(text)}
+
+    def owner(self, pattern: Pattern) -> Signature | Mark:
+        beyond = pattern.owner - len(self.signatures)
+        return self.signatures[pattern.owner] if beyond < 0 else self.marks[beyond]
+
+
+def catalog() -> Catalog:
+    """Raises BadSignatures."""
+    files = tuple(schema.signature_files())
+    marks = Path(log_marks.__file__)
+    sources = [*files, marks, marks.with_suffix(".toml"), Path(schema.__file__), Path(sieve.__file__), Path(__file__)]
+    try:
+        stamp = " ".join(f"{zlib.crc32(path.read_bytes()):x}" for path in sources)
+    except OSError as error:
+        raise BadSignatures(f"{error.filename}: {error.strerror}") from None
+    return _cached(files, stamp)
+
+
+@lru_cache(1)
+def _cached(files: tuple[Path, ...], stamp: str) -> Catalog:
+    path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "rankdoctor", "signatures.msgpack")
+    with suppress(OSError, msgspec.DecodeError):
+        if (kept := msgspec.msgpack.decode(path.read_bytes(), type=Catalog)).stamp == stamp:
+            return kept
+    built = _build(files, stamp)
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(msgspec.msgpack.encode(built))
+        draft.replace(path)
+    return built
+
+
+def _build(files: tuple[Path, ...], stamp: str) -> Catalog:
+    by_id: dict[str, Signature] = {}
+    for path in files:
+        for signature in schema.read_signatures(path):
+            if path.parent != files[0].parent:
+                _verify(signature, path)
+            by_id[signature.id] = signature
+    signatures, marks = list(by_id.values()), log_marks.read_marks()
+    owners: list[Signature | Mark] = [*signatures, *marks.mark]
+    patterns = [Pattern(text, sieve.words(text), n) for n, owner in enumerate(owners) for text in owner.patterns]
+    return Catalog(stamp, signatures, marks.mark, marks.hint, {each.id: each for each in marks.conclusion}, patterns)
+
+
+def _verify(signature: Signature, path: Path) -> None:
+    """Of a site's record. Tests hold rankdoctor's own to the same."""
+    for text in (*signature.patterns, *signature.details):
+        try:
+            pattern = compiled(text)
+        except re.error as error:
+            raise BadSignatures(f"{path}: {signature.id}: {text!r} is not a regular expression: {error}") from None
+        lines = (line for example in signature.examples for line in example.splitlines())
+        if text in signature.patterns and not any(map(pattern.search, lines)):
+            raise BadSignatures(f"{path}: {signature.id}: {text!r} matches none of its examples")

@@ -1,0 +1,254 @@
+"""Which rank is at fault. Launchers name the first to exit, which is often a victim, so that alone names nobody."""
+
+import re
+import signal
+from collections import Counter, defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+from rankdoctor.data.log_marks import Kind
+from rankdoctor.logs.ledger import Event, Ledger, Note, Place
+from rankdoctor.logs.rank_resolver import Cast, Who, named_in, only
+
+_CRASHES = {4: "SIGILL", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV"}
+_SIGNALS = {
+    "killed": 9, "out of memory": 9, "segmentation": 11, "bus error": 7, "illegal": 4, "floating": 8, "abort": 6,
+    "terminated": 15, "interrupt": 2, "hangup": 1,
+}  # fmt: skip
+_A_LAUNCHERS_SIGNALS = (1, 2, 9, 15)
+_BLAMELESS = ("unknown", "network", "rendezvous", "ssh")
+ABOUT_A_DEATH = re.compile(r"(?i)signal|exit ?code|exited|\bkilled|sig[a-z]{3,4}\b|core dumped|bad termination")
+_SUFFERINGS: tuple[Kind, ...] = ("wait", "victim", "disagree")
+_NOBODY = Who(None, None)
+_SMALL_NODE, _FULL_NODE = 4, 8
+_COMMON_ENDS = ("0", "1", "255", "6", "-6", "134", "250", "Aborted")
+"""Unknown, an uncaught exception, or SIGABRT in each launcher's spelling."""
+
+
+class Death(NamedTuple):
+    who: Who
+    signal: int | None
+    place: Place
+    status: str
+
+    @property
+    def crash(self) -> str | None:
+        return _CRASHES.get(self.signal or 0)
+
+
+class Blame(NamedTuple):
+    culprits: frozenset[Who] = frozenset()
+    why: str = ""
+    """Where it is an inference."""
+    place: Place | None = None
+    silent: str = ""
+    """Who never came to the collective, in words."""
+
+
+class Culprits:
+    def __init__(self, ledger: Ledger, whole: bool) -> None:
+        """`whole`: the log reaches back to before the trouble. If not, a rank that says nothing may have said it."""
+        self._ledger, self._whole = ledger, whole
+        self.cast = Cast(ledger)
+        self._sufferers = [note for kind in _SUFFERINGS for note in ledger.of(kind)]
+        self.victims = {self.cast.who(note.speaker).rank for note in self._sufferers} - {None}
+
+    def blame(self, event: Event | None) -> Blame:
+        """For the first finding, which is about `event`, or about a failure that no message accounts for."""
+        if self._ledger.of("disagree") and (event is None or event.suffered or not self._blames_speaker(event)):
+            return self._odd_one() or Blame()
+        if event and not event.suffered and (own := self.named_by(event)).culprits:
+            return own
+        if event is None or event.suffered or not self._blames_speaker(event) or ABOUT_A_DEATH.search(event.place.text):
+            if self.fatal:
+                blame = Blame(frozenset(death.who for death in self.fatal), place=self.fatal[0].place)
+                told = event is not None and not event.suffered and self._blames_speaker(event)
+                return blame if told or self._whole or self._died_first(blame) else _withheld(blame)
+            if event and (own := self.named_by(event)).culprits:
+                return own
+            return self.absent or (Blame() if event else self._first_to_go())
+        return self._by_exit(event.count)
+
+    def named_by(self, event: Event) -> Blame:
+        """What the event's own lines say."""
+        if ABOUT_A_DEATH.search(event.place.text) and any(each.place[:2] == event.place[:2] for each in self.deaths):
+            return Blame()
+        speakers = event.accused or (event.speakers if self._blames_speaker(event) else ())
+        return Blame(frozenset(map(self.cast.who, speakers)) - {_NOBODY})
+
+    @cached_property
+    def absent(self) -> Blame | None:
+        """Who was not in the collective where the others waited."""
+        return self._odd_one() or self._silent()
+
+    @cached_property
+    def deaths(self) -> list[Death]:
+        """Those that were not a launcher's doing."""
+        stops = self._ledger.of("stop")
+        told = {int(note.fields["pid"]) for note in stops if "pid" in note.fields}
+        ends = {note.place.stream: note.place for note in reversed(stops) if "pid" not in note.fields}
+        deaths = []
+        for note in self._ledger.of("death"):
+            number, place = _signal_of(note), note.place
+            late = place.stream in ends and ends[place.stream] < place and "Out Of Memory" not in place.text
+            # The first worker that torchrun finds dead is one that it has not stopped.
+            own = "local" in note.fields and "rank" not in note.fields
+            for each in named_in(note):
+                if number in _CRASHES or not (late or each.pid in told or (number in (1, 2, 15) and not own)):
+                    deaths.append(Death(self.cast.who(each), number, place, _status_of(note)))
+        return deaths
+
+    @cached_property
+    def fatal(self) -> list[Death]:
+        """Deaths by a signal that no peer's failure accounts for."""
+        # Data of the wrong size can crash the rank that receives it.
+        deaths = [each for each in self.deaths if each.who.rank not in self.victims and not self._ledger.of("disagree")]
+        if crashed := [each for each in deaths if each.crash]:
+            return crashed
+        killed = [each for each in deaths if each.signal == signal.SIGKILL]
+        # Hydra ends the other ranks with SIGKILL, and reports them just as it does the first.
+        hydra = [each for each in self.deaths if "RUNNING AT" in each.place.text]
+        if hydra and (len(hydra) > 1 or self._ledger.of("wait")):
+            alone = all(each.signal == signal.SIGKILL for each in hydra) and not self._sufferers
+            return [hydra[0]._replace(who=_NOBODY)] * alone
+        waits = self._ledger.of("wait")
+        killed = [each for each in killed if not waits or each.place < waits[0].place]
+        # A launcher kills on all hosts at once.
+        if len({each.who.host for each in killed if each.who.rank is not None} - {None}) > 1:
+            return [killed[0]._replace(who=_NOBODY)]
+        return killed
+
+    def _died_first(self, blame: Blame) -> bool:
+        """Whether the tail of a log shows by itself that the rest of the job only followed these deaths."""
+        ranks, notes = {who.rank for who in blame.culprits}, self._ledger.of("death")
+        ends = [(self.cast.who(each).rank, _signal_of(note)) for note in notes for each in named_in(note)]
+        others = [(rank, number) for rank, number in ends if rank is not None and rank not in ranks]
+        if any(rank not in self.victims and number not in _A_LAUNCHERS_SIGNALS for rank, number in others):
+            return False
+        death = self.fatal[0]
+        # srun lists the tasks that it has killed itself, and the other launchers name the first to die.
+        if not death.crash and "srun: " not in death.place.text:
+            return True
+        dumped = any(named_in(note) == [note.speaker] and _signal_of(note) in _CRASHES for note in notes)
+        return bool(
+            dumped or others or self._sufferers or any("pid" in each.fields for each in self._ledger.of("stop"))
+        )
+
+    def _blames_speaker(self, event: Event) -> bool:
+        if event.signature is None:
+            return not event.suffered
+        if event.signature.blames:
+            return event.signature.blames == "speaker"
+        return event.signature.role == "cause" and event.signature.category not in _BLAMELESS and not event.suffered
+
+    def _by_exit(self, most: int) -> Blame:
+        """The ranks that failed, less the victims, if the victims' lines say who they are and at most `most` remain."""
+        if any(
+            self.cast.who(note.speaker).rank is None and not _repeats(note, self._sufferers) for note in self._sufferers
+        ):
+            return Blame()
+        failed = [each for each in self.deaths if each.who.rank not in self.victims and each.who != _NOBODY]
+        # An MPI rank that loses a peer may abort with no word of why.
+        kinds = {each.signal for each in failed if each.signal != signal.SIGKILL}
+        if len(kinds) != 1:
+            return Blame()
+        failed = [each for each in failed if each.signal in kinds]
+        ranks = {each.who.rank for each in failed} - {None}
+        if len(ranks) > most:
+            return Blame()
+        return Blame(frozenset(each.who for each in failed), place=failed[0].place)
+
+    def _first_to_go(self) -> Blame:
+        """With no message to go by. A victim exits with status 1 or aborts, and its words may have been cut off."""
+        blame = self._by_exit(1)
+        ranks = {who.rank for who in blame.culprits}
+        known = {self.cast.who(each).rank for each in self.cast.everyone} | ranks
+        size = max(self.cast.size, self._size_of_torchrun(), *(rank + 1 for rank in known if rank is not None))
+        unusual = all(each.status not in _COMMON_ENDS for each in self.deaths if each.who in blame.culprits)
+        if unusual:
+            return blame
+        if size > 2 and {*range(size)} - self.victims == ranks:
+            return blame if self._whole else _withheld(blame)
+        return Blame()
+
+    def _odd_one(self) -> Blame | None:
+        """The one rank that called another collective than the rest."""
+        pairs = {frozenset(map(int, note.fields.values())) for note in self._ledger.of("differs")}
+        if len(pairs) > 1 and (odd := only(frozenset.intersection(*pairs))) is not None:
+            return self._inferred({odd}, f"each report of a mismatch has rank {odd} on one side")
+        calls: dict[str, dict[int, str]] = defaultdict(dict)
+        for note in self._ledger.of("wait"):
+            if "call" in note.fields and (rank := self.cast.who(note.speaker).rank) is not None:
+                calls[note.fields["turn"]][rank] = note.fields["call"]
+        for turn, by_rank in calls.items() if len(calls) == 1 else ():
+            match Counter(by_rank.values()).most_common():
+                case [(usual, many), (unusual, 1)] if many > 1:
+                    odd = next(rank for rank, call in by_rank.items() if call == unusual)
+                    why = f"collective {turn} is {unusual} on rank {odd}, and {usual} on {many} other ranks"
+                    return self._inferred({odd}, why)
+        return None
+
+    def _silent(self) -> Blame | None:
+        """The one rank, or the one host, that never arrived where all the others waited."""
+        waits = self._ledger.of("wait")
+        if not waits or not self.victims or self._ledger.partial & {"wait", "victim"}:
+            return None
+        known = {who.rank: who for who in map(self.cast.who, self.cast.everyone) if who.rank is not None}
+        size = max(self.cast.size, self._size_of_torchrun(), max(known) + 1)
+        if not (self.cast.size or self._size_of_torchrun() or self.deaths) and size % _FULL_NODE:
+            return None
+        if size > 2 * len(self.victims) + _FULL_NODE:
+            return None
+        silent = set(range(size)) - self.victims
+        host = only(known.get(rank, _NOBODY).host or str(rank) for rank in silent)
+        whole_host = host is not None and silent == {rank for rank, who in known.items() if who.host == host}
+        # With half of the job silent, the other half's log may just be missing.
+        if len(silent) != 1 and not (whole_host and len(silent) * 2 < size):
+            return None
+        name = f"rank {min(silent)}" if len(silent) == 1 else f"the ranks of {host}"
+        why = f"{size - len(silent)} of {size} ranks timed out or lost a peer; {name} did not"
+        blame = self._inferred(silent, why)._replace(silent=name)
+        # Ranks that fill no whole nodes suggest an excerpt, unless the list of those that exited agrees with it.
+        is_complete = self._whole or not size % _SMALL_NODE or {each.who.rank for each in self.deaths} == self.victims
+        return blame if is_complete else _withheld(blame)
+
+    def _size_of_torchrun(self) -> int:
+        """torchrun names each of its workers as failed or as told to stop."""
+        notes = [*self._ledger.of("death"), *self._ledger.of("stop")]
+        summary = [note for note in notes if "rank" in note.fields and "local" in note.fields]
+        if not summary or any(note.fields["rank"] != note.fields["local"] for note in summary):
+            return 0
+        return len({note.fields["pid"] for note in notes if "pid" in note.fields})
+
+    def _inferred(self, ranks: set[int], why: str) -> Blame:
+        return Blame(frozenset(self.cast.who_is(rank) for rank in ranks), why)
+
+
+def _withheld(blame: Blame) -> Blame:
+    """For a suspect who may be a victim, in words that were cut off."""
+    ranks = sorted(who.rank for who in blame.culprits if who.rank is not None)
+    if not ranks:
+        return Blame(place=blame.place)
+    name = f"rank {ranks[0]}" if len(ranks) == 1 else f"each of {len(ranks)} ranks"
+    why = f"this may be only the end of the log, so {name} may be at fault or a victim; the whole output would tell"
+    return Blame(why=why, place=blame.place)
+
+
+def _repeats(note: Note, notes: list[Note]) -> bool:
+    """Whether a line with no label is a copy of one that has it, as in torchrun's summary."""
+    return any(each.place.text == note.place.text and each.speaker.rank is not None for each in notes[:100])
+
+
+def _status_of(note: Note) -> str:
+    return note.fields.get("signal") or note.fields.get("how") or note.fields.get("status") or "0"
+
+
+def _signal_of(note: Note) -> int | None:
+    how = _status_of(note)
+    if not re.fullmatch(r"-?\d{1,9}", how):
+        return next((number for word, number in _SIGNALS.items() if word in how.lower()), None)
+    number = int(how)
+    # Hydra gives a signal's bare number as the exit code.
+    if number < 0 or "signal" in note.fields or ("status" in note.fields and number in (6, 9, 11, 15)):
+        return abs(number)
+    return number - 128 if 128 < number < 160 else None

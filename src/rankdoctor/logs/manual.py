@@ -1,0 +1,38 @@
+"""A signature's manual page."""
+
+from rankdoctor.data.signatures import Signature
+from rankdoctor.logs.findings import filled
+
+_ROLES = {
+    "fallout": "It follows from another failure, or wraps one. It shows that the job failed, and is never the cause.",
+    "harmless": "Healthy jobs print it. No other signature may match its line.",
+}
+_EFFECTS = {
+    "stops": "It ends the job.",
+    "may-stop": "Jobs survive it, so it is an error only in a log that shows a failure and no better cause.",
+    "slows": "It is a warning, even if the job ran to its end.",
+}
+
+
+class _Names(dict[str, str]):
+    def get(self, name: str, _default: object = None) -> str:
+        return "" if name == "text" else name.upper()
+
+
+def summary(signature: Signature) -> str:
+    return filled(signature.title, _Names())
+
+
+def manual(signature: Signature) -> str:
+    """Its first line is the summary."""
+    cause = f"Its category is `{signature.category}` ({signature.confidence}). {_EFFECTS[signature.effect]}"
+    paragraphs = [
+        summary(signature),
+        "`rankdoctor explain` finds it in lines such as:",
+        "\n".join(f"    {line}" for example in signature.examples for line in example.splitlines() if line.strip()),
+        _ROLES.get(signature.role, cause),
+        "\n".join(f"- {each.title} (`{each.category}`). Check: {each.check}" for each in signature.candidates),
+        signature.fix and f"Fix: {signature.fix}.",
+        f"Source: {signature.source}",
+    ]
+    return "\n\n".join(each if each.startswith(" ") else filled(each, _Names()) for each in paragraphs if each) + "\n"

@@ -1,0 +1,104 @@
+"""Who is who in a job: turns local ranks, tasks and process ids into ranks and hosts, where the log allows it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
+
+from rankdoctor.logs.ledger import Ledger, Note
+from rankdoctor.logs.recorder import numbers_in
+from rankdoctor.logs.speakers import Speaker, speaker_of_file
+
+T = TypeVar("T")
+
+
+class Who(NamedTuple):
+    rank: int | None
+    host: str | None
+
+    def is_not(self, other: "Who") -> bool:
+        """Whether the two are known to be different processes."""
+        if self.rank is not None and other.rank is not None:
+            return self.rank != other.rank
+        return bool(self.host and other.host and self.host.partition(".")[0] != other.host.partition(".")[0])
+
+
+def named_in(note: Note) -> list[Speaker]:
+    """Those that a mark's fields name, or else its speaker."""
+    fields = note.fields
+    numbers = {name: int(fields[name]) for name in ("rank", "local", "pid") if name in fields}
+    if "task" in fields:
+        return [Speaker(task=task, host=fields.get("host"), **numbers) for task in numbers_in(fields["task"])]
+    if not numbers:
+        return [note.speaker]
+    # A launcher's label gives the host of its children, but is no child's name.
+    return [Speaker(host=fields.get("host", note.speaker.host), **numbers)]
+
+
+def only(values: Iterable[T | None]) -> T | None:
+    distinct = set(values) - {None}
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+class Cast:
+    def __init__(self, ledger: Ledger) -> None:
+        roster = ledger.of("roster")
+        sizes = [int(note.fields.get("size", 0)) or int(note.fields.get("peers", -1)) + 1 for note in roster]
+        self.size = max(sizes, default=0)
+        """0 if the log does not give it."""
+        self.everyone = {speaker for event in ledger.events.values() for speaker in event.speakers}
+        self.everyone |= {note.speaker for notes in ledger.notes.values() for note in notes.values()}
+        self.everyone |= {each for note in (*ledger.of("death"), *roster) for each in named_in(note)}
+        self.everyone |= {
+            Speaker(rank=int(note.fields["member"])).over(note.speaker)
+            for note, size in zip(roster, sizes, strict=True)
+            if "member" in note.fields and size == self.size
+        }
+        self.nested = bool(ledger.of("nested")) or any(
+            each.local is not None or (None not in (each.rank, each.task) and each.rank != each.task)
+            for each in self.everyone
+        )
+        self._hosts: dict[tuple[str, int | None], set[str | None]] = defaultdict(set)
+        self._ranks: dict[tuple[int | None, str | None], set[int | None]] = defaultdict(set)
+        for each in self.everyone:
+            self._hosts["rank", self._own_rank(each)].add(each.host)
+            self._hosts["task", each.task].add(each.host)
+            for host in {None, each.host}:
+                self._ranks[each.pid, host].add(each.rank)
+        self._first_rank = self._first_rank_of_only_node(ledger)
+
+    def who(self, speaker: Speaker) -> Who:
+        rank = self._own_rank(speaker)
+        if rank is None and speaker.pid:
+            rank = only(self._ranks.get((speaker.pid, speaker.host), ()))
+        if rank is None and speaker.local is not None and self._first_rank is not None:
+            rank = self._first_rank + speaker.local
+        host = speaker.host
+        for kind, number in (("rank", rank), ("task", speaker.task)):
+            if host is None and number is not None:
+                host = only(self._hosts.get((kind, number), ()))
+        return Who(rank, host)
+
+    def who_is(self, rank: int) -> Who:
+        return self.who(Speaker(rank=rank))
+
+    def _own_rank(self, speaker: Speaker) -> int | None:
+        return speaker.task if speaker.rank is None and not self.nested else speaker.rank
+
+    def _first_rank_of_only_node(self, ledger: Ledger) -> int | None:
+        """A local rank names a rank only if all the local ranks in the log are those of one launcher."""
+        local = [each for each in self.everyone if each.local is not None]
+        if len({each.host for each in local} - {None}) > 1 or len({each.task for each in local} - {None}) > 1:
+            return None
+        places = [event.place for event in ledger.events.values()]
+        trees = {_tree(path) for path in ledger.paths if speaker_of_file(path).local is not None}
+        offsets = {each.rank - (each.local or 0) for each in local if each.rank is not None}
+        if len(trees) > 1 or (not trees and len({place.stream for place in places}) > 2):
+            return None
+        if trees and not offsets and self.size <= len(ledger.paths):
+            return 0
+        return only(offsets)
+
+
+def _tree(path: str) -> str:
+    return path.rpartition("attempt_")[0] if "attempt_" in path else os.path.dirname(path)

@@ -1,0 +1,125 @@
+"""Takes logs in as they come, a block at a time, in constant memory."""
+
+from collections import Counter, defaultdict
+
+from rankdoctor.data.signatures import Signature
+from rankdoctor.logs.catalog import Catalog
+from rankdoctor.logs.finder import NUMERALS, SMALL, Finder
+from rankdoctor.logs.ledger import Ledger
+from rankdoctor.logs.paste import unpasted
+from rankdoctor.logs.recorder import Origin, Recorder
+from rankdoctor.logs.speakers import speaker_of_file
+from rankdoctor.logs.tidy import cleaned, whole_part
+from rankdoctor.logs.window import REACH, Window
+
+BLOCK = 1024 * 1024
+_CONTEXT = 128 * 1024
+"""How much is kept on each side of a block, for tracebacks and details."""
+_PASTED = 64 * 1024
+_PROGRESS_REACH = {False: 4096, True: _CONTEXT}
+"""How far back progress is looked for, from the end of a block and from the end of the log."""
+_PATIENCE = 1000
+"""After this many lines of a pattern in a row that tell nothing new, only lines of a new shape are read."""
+_MOST_SHAPES = 200
+
+
+class _Stream:
+    def __init__(self, number: int, path: str) -> None:
+        self.origin = Origin(number, path, speaker_of_file(path), 0)
+        self.pending: list[bytes] = []
+        self.pending_size = 0
+        self.kept = b""
+        self.done = 0
+        """How much of `kept` has been searched."""
+        self.first_line = 1
+
+
+class Reader:
+    def __init__(self, catalog: Catalog, small: int = SMALL) -> None:
+        self.ledger = Ledger()
+        self._catalog = catalog
+        self._finder = Finder(catalog.patterns, small)
+        self._recorder = Recorder(catalog, self.ledger)
+        self._streams: dict[str, _Stream] = {}
+        self._stale: Counter[int] = Counter()
+
+    def feed(self, path: str, data: bytes) -> None:
+        """The next bytes of a stream, cut anywhere."""
+        if path not in self._streams:
+            self._streams[path] = _Stream(len(self.ledger.paths), path)
+            self.ledger.paths.append(path)
+        stream = self._streams[path]
+        for at in range(0, len(data), BLOCK):
+            stream.pending.append(data[at : at + BLOCK])
+            stream.pending_size += len(stream.pending[-1])
+            if stream.pending_size >= BLOCK:
+                self._advance(stream, last=False)
+
+    def close(self) -> None:
+        """End every open stream."""
+        for stream in self._streams.values():
+            self._advance(stream, last=True)
+        self._streams.clear()
+
+    def _advance(self, stream: _Stream, last: bool) -> None:
+        data = b"".join(stream.pending)
+        cut = len(data) if last else whole_part(data)
+        stream.pending, stream.pending_size = [data[cut:]] * (cut < len(data)), len(data) - cut
+        data = cleaned(data[:cut])
+        if last and not stream.kept and len(data) <= _PASTED:
+            data = unpasted(data, self._catalog.matching)
+        data = stream.kept + data
+        if last and data and not data.endswith(b"\n"):
+            data += b"\n"
+        window = Window(data, stream.first_line)
+        if not stream.kept:
+            self._recorder.record_opening(window, stream.origin)
+        limit = len(data)
+        if not last:
+            limit = max(window.bounds(max(limit - _CONTEXT, 0))[0], stream.done)
+        self._search(window, stream.origin, stream.done, limit)
+        self._recorder.record_progress(window, stream.origin, max(limit - _PROGRESS_REACH[last], 0), limit)
+        if last:
+            self._recorder.record_ending(window, stream.origin)
+            self.ledger.lines += window.number(len(data)) - 1
+            return
+        keep = max(limit - _CONTEXT, 0)
+        stream.kept, stream.done, stream.first_line = data[keep:], limit - keep, window.number(keep)
+        stream.origin = stream.origin._replace(offset=stream.origin.offset + keep)
+
+    def _search(self, window: Window, origin: Origin, low: int, high: int) -> None:
+        # A line too long to be kept whole is searched with an overlap.
+        base = low if not low or window.data[low - 1] == ord("\n") else max(low - REACH, 0)
+        lines: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for number, ends in self._finder.find(window.data, base, high).items():
+            end = low - 1
+            for at in ends:
+                if at > end + 1:
+                    _, end = bounds = window.bounds(at - 1)
+                    lines[bounds].append(number)
+        # Until the finder takes it over with the next block, a flood is thinned here.
+        shapes: dict[int, set[bytes]] = defaultdict(set)
+        for (start, end), numbers in sorted(lines.items()):
+            shape = window.data[start:end].translate(None, NUMERALS)
+            numbers = [each for each in numbers if self._stale[each] < _PATIENCE or _admit(shapes[each], shape)]
+            news = self._recorder.record(window, origin, start, end, numbers) if numbers else {}
+            for number in numbers:
+                self._count(number, news.get(number))
+
+    def _count(self, number: int, news: bool | None) -> None:
+        """`news` is None where the pattern did not match."""
+        self._stale[number] = 0 if news else self._stale[number] + 1
+        if news is not None and number in self._recorder.harmless:
+            self._stale[number] = _PATIENCE
+            self._finder.drop(number)
+        elif self._stale[number] == _PATIENCE:
+            self._finder.thin(number)
+            owner = self._catalog.owner(self._catalog.patterns[number])
+            self.ledger.partial.add(owner.id if isinstance(owner, Signature) else owner.kind)
+
+
+def _admit(shapes: set[bytes], shape: bytes) -> bool:
+    if shape in shapes or len(shapes) >= _MOST_SHAPES:
+        return False
+    shapes.add(shape)
+    return True

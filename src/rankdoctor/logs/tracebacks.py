@@ -1,0 +1,125 @@
+"""Reads Python's tracebacks: the interpreter's own, and those of IPython, rich and pytest."""
+
+import re
+from itertools import islice
+from typing import NamedTuple
+
+from rankdoctor.logs.window import Window
+
+_NAME = r"(?:[A-Za-z_]\w{0,60}\.){0,9}[A-Z_a-z]\w{0,80}"
+_RAISED = re.compile(rf"(?<![\w.])(?P<name>{_NAME}(?:Error|\.?Exception)|Exception)(?::+ *(?P<text>.*)|$)")
+_ANY_RAISED = re.compile(rf"(?P<name>{_NAME})(?:: (?P<text>.*)|$)")
+_FRAME = re.compile(
+    r'File "(?P<path>[^"]{1,500})", line (?P<line>\d{1,9})(?:, in (?P<function>\S+))?'
+    r"|^\s*(?:File )?(?P<path_>[^\s:]{1,500}\.py):(?P<line_>\d{1,9})[,:]? +in (?P<function_>[^\s(]+)"
+    r"|^\s*(?:Input |Cell )(?P<path__>In ?\[\d+\]), (?:line |in <cell line: )(?P<line__>\d{1,9})"
+)
+_SOURCE = re.compile(
+    r"\s*(?:(?:-+>|❱) *\d+ |\d+ +│|raise [\w.]+\(|\++ (?:echo|grep) )| +\d+ {2,}[a-z\"'#]| {2,}\d+ (?:if|raise) "
+)
+_INSTALLED = re.compile(
+    r"(?:site|dist)-packages\b|\\[Ll]ib\\|/lib(?:64)?/python\d|^<frozen |\.pyx$|/bin/[\w-]+$|\.egg/"
+)
+_SURVIVABLE = re.compile(r"Exception ignored|--- Logging error|Error in atexit|Error processing line|(?i:\bretrying\b)")
+_PRINTS_AND_GOES_ON = re.compile(
+    r"(?:multiprocess(?:ing)?/util\.py _run_finalizers|resource_tracker\.py main|/weakref\.py _exitfunc"
+    r"|/socketserver\.py (?:process_request_thread|_handle_request_noblock))$"
+)
+"""The standard library's own handlers, as the outermost frame of a traceback."""
+
+
+class Frame(NamedTuple):
+    path: str
+    line: int
+    function: str
+    code: str
+
+    @property
+    def own(self) -> bool:
+        """Whether it is the user's code, and not an installed package's."""
+        return not _INSTALLED.search(self.path)
+
+
+class Raised(NamedTuple):
+    name: str
+    text: str
+
+
+class Trace(NamedTuple):
+    frames: tuple[Frame, ...] = ()
+    """Innermost first."""
+    ignored: bool = False
+    """Python reported it and went on."""
+    handled: Raised | None = None
+    """The exception whose handling raised this one."""
+
+    @property
+    def uncaught(self) -> bool:
+        """A traceback starts at the frame that caught its exception, and this one starts at the top."""
+        return bool(self.frames) and self.frames[-1].function in ("<module>", "_run_module_as_main")
+
+    @property
+    def caught(self) -> bool:
+        return bool(self.frames) and not self.uncaught
+
+
+def is_frame(message: str) -> bool:
+    return _FRAME.search(message) is not None
+
+
+def is_source(window: Window, start: int, end: int) -> bool:
+    """Whether the line quotes code, whose strings are messages that may never have been printed."""
+    message = window.line(start, end).message
+    if _SOURCE.match(message):
+        return True
+    if not message.startswith("    ") or _RAISED.match(message.lstrip()):
+        return False
+    return any(_FRAME.search(line.message) for _, _, line in islice(window.neighbours(start, end, False), 1))
+
+
+def raised_at(window: Window, start: int, end: int) -> Raised | None:
+    """The exception that this line reports, if it does. One that a sentence only mentions has no frames above it."""
+    message = window.line(start, end).message
+    if not (found := _RAISED.search(message)):
+        return None
+    lead = message[: found.start()].strip()
+    if lead and not lead.endswith(("it/s]", "s/it]")):
+        above = islice(window.neighbours(start, end, False), 3)
+        if not any((frame := _FRAME.search(line.message)) and frame.start() >= len(lead) for _, _, line in above):
+            return None
+    return Raised(found["name"], found["text"] or "")
+
+
+def end_of_traceback(window: Window, start: int, end: int) -> tuple[int, int, Raised] | None:
+    """The last line of the traceback that starts here, if its exception has a name of an unusual form."""
+    framed = False
+    for first, last, line in window.neighbours(start, end, True):
+        if framed and not line.message.startswith(" "):
+            found = None if _RAISED.search(line.message) else _ANY_RAISED.match(line.message)
+            if found and re.search(r"(?:^|\.)[A-Z][a-z]+[A-Z]\w+$|\w\.[A-Za-z]\w+$", found["name"]):
+                return first, last, Raised(found["name"], found["text"] or "")
+            return None
+        framed = framed or _FRAME.search(line.message) is not None
+    return None
+
+
+def trace_above(window: Window, start: int, end: int) -> Trace:
+    """The traceback that ends at this line, or a few lines before it."""
+    frames: list[Frame] = []
+    below, others = "", 0
+    above = window.neighbours(start, end, False)
+    for _, _, line in above:
+        if found := _FRAME.search(line.message):
+            fields = {name.rstrip("_"): value for name, value in found.groupdict().items() if value}
+            frames.append(Frame(fields["path"], int(fields["line"]), fields.get("function", ""), below))
+            others = 0
+        elif "Traceback (most recent call last)" in line.message:
+            before = [each.message.strip() for _, _, each in islice(above, 2)]
+            chained = len(before) == 2 and before[0].startswith("During handling") and _RAISED.match(before[1])
+            handled = Raised(chained["name"], chained["text"] or "") if chained else None
+            printed = any(_PRINTS_AND_GOES_ON.search(f"{each.path} {each.function}") for each in frames[-1:])
+            return Trace(tuple(frames), printed or any(map(_SURVIVABLE.search, before[:1])), handled)
+        elif (others := others + 1) > 25 or (frames and _RAISED.match(line.message)):
+            break
+        below = line.message.strip() if line.message.startswith("   ") and not found else ""
+    return Trace(tuple(frames))

@@ -1,0 +1,83 @@
+"""A stretch of a log in memory, read line by line only where something was found."""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.logs.speakers import NOBODY, Line, split
+
+REACH = 2000
+"""Of a longer line, this many bytes on each side of a hit are read."""
+_PIECE = 32 * 1024
+_MOST_PASSED = 150
+_APART = 128 * 1024
+"""The most that other speakers print between two lines of one message."""
+_GLUED = re.compile(
+    rb"""\[(?:(?<=[^\s:\]>"`|]\[)|(?<=it/s\]\[)|(?<=s/it\]\[))rank\d+\]:"""
+    rb"|[WEI](?<=[^\s:\[\]>\"`|A-Z].)\d{4} \d\d:\d\d:\d\d\."
+)
+"""The start of another process's line, after one that had not been ended."""
+_JSON_END = re.compile(r'"(?:, ?"\w+": ?(?:"[^"]{0,80}"|[\w.]+))*\}$')
+
+
+class Window:
+    def __init__(self, data: bytes, first_number: int) -> None:
+        self.data = data
+        self._counted = 0, first_number
+        self._lines: dict[int, Line] = {}
+        self._has_returns = b"\r" in data
+
+    def bounds(self, at: int) -> tuple[int, int]:
+        """Of the line that holds the byte `at`."""
+        low, high = max(at - REACH, 0), min(at + REACH, len(self.data))
+        start, end = self.data.rfind(b"\n", low, at) + 1 or low, self.data.find(b"\n", at, high)
+        end = high if end < 0 else end
+        if self._has_returns:
+            start, ret = self.data.rfind(b"\r", start, at) + 1 or start, self.data.find(b"\r", at, end)
+            end = end if ret < 0 else ret
+        for found in _GLUED.finditer(self.data, start + 1, end):
+            if found.start() > at:
+                return start, found.start()
+            start = found.start()
+        return start, end
+
+    def line(self, start: int, end: int) -> Line:
+        if start not in self._lines:
+            if len(self._lines) > 2000:
+                self._lines.clear()
+            text = self.data[start:end].decode(errors="replace").rstrip()
+            line = split(text)
+            if text.endswith("}") and (found := _JSON_END.search(line.message)):
+                line = line._replace(text=text[: -len(found[0])], message=line.message[: found.start()])
+            if start and self.data[start - 1] != ord("\n") and line.label == NOBODY:
+                head = self.data.rfind(b"\n", max(start - 32 * REACH, 0), start) + 1
+                if head or start < 32 * REACH:
+                    first = split(self.data[head : min(head + 200, start)].decode(errors="replace"))
+                    line = line._replace(label=first.label)
+            self._lines[start] = line
+        return self._lines[start]
+
+    def number(self, at: int) -> int:
+        counted, number = self._counted
+        number += self._newlines(counted, at) - self._newlines(at, counted)
+        self._counted = at, number
+        return number
+
+    def _newlines(self, low: int, high: int) -> int:
+        """`count` looks at each byte in turn, and takes three times as long. Small pieces need no new pages."""
+        pieces = (self.data[at : min(at + _PIECE, high)] for at in range(low, high, _PIECE))
+        return sum(len(piece) - len(piece.replace(b"\n", b"")) for piece in pieces)
+
+    def neighbours(self, start: int, end: int, forward: bool) -> Iterator[tuple[int, int, Line]]:
+        """The same speaker's other lines, nearest first, less the blank ones."""
+        own, data = self.line(start, end), self.data
+        tag = own.tag.encode()
+        for _ in range(_MOST_PASSED):
+            at = end + 1 if forward else start - 1
+            if tag and 0 <= at < len(data) and data[end if forward else at] == ord("\n"):
+                at = data.find(tag, at, at + _APART) if forward else data.rfind(tag, max(at - _APART, 0), at)
+            if not 0 <= at < len(data):
+                return
+            start, end = self.bounds(at)
+            line = self.line(start, end)
+            if line.label == own.label and line.message.strip():
+                yield start, end, line

@@ -1,0 +1,76 @@
+"""A host's network interfaces and RDMA devices, as a rank sees them."""
+
+from ipaddress import IPv4Interface, IPv6Interface, ip_interface
+from typing import Literal
+
+from msgspec import Struct
+
+from rankdoctor.model.questions import Need
+
+_LOOPBACK = ("127.", "::1")
+
+
+def is_local(address: str) -> bool:
+    """Loopback and link-local addresses name nothing on another host."""
+    return address.startswith((*_LOOPBACK, "169.254.", "fe80:"))
+
+
+class Address(Struct, frozen=True):
+    text: str
+    prefix: int
+
+    @property
+    def version(self) -> int:
+        return 6 if ":" in self.text else 4
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.text.startswith(_LOOPBACK)
+
+    @property
+    def parsed(self) -> IPv4Interface | IPv6Interface:
+        return ip_interface(str(self))
+
+    def __str__(self) -> str:
+        return f"{self.text}/{self.prefix}"
+
+
+class Interface(Struct, frozen=True):
+    name: str
+    flags: tuple[Literal["up", "loopback", "pointopoint", "running"], ...] = ()
+    """`up` is the administrator's switch; `running` means that it has a link too."""
+    addresses: tuple[Address, ...] = ()
+    """IPv4 before IPv6, each in the kernel's order."""
+    routed: bool = False
+    """An IPv4 route through a gateway leaves by it."""
+
+
+class Port(Struct, frozen=True):
+    number: int
+    state: str
+    """`ACTIVE`, `DOWN`, `INIT` and so on; empty when it cannot be read."""
+
+
+class RdmaDevice(Struct, frozen=True):
+    name: str
+    kind: Literal["InfiniBand", "RoCE", "EFA", "Slingshot", "other"]
+    ports: tuple[Port, ...] = ()
+    opens: bool | None = None
+    """Whether the rank may open its file in /dev, which a container often lacks. None when unknown."""
+
+    @property
+    def active(self) -> bool:
+        """A Slingshot card has no port to read, and is taken to work."""
+        return self.kind == "Slingshot" or any(port.state == "ACTIVE" for port in self.ports)
+
+
+class Devices(Struct, frozen=True):
+    interfaces: tuple[Interface, ...] = ()
+    """In the kernel's order, with those that are down or have no address."""
+    rdma: tuple[RdmaDevice, ...] = ()
+
+
+class Interfaces(Need[Devices], frozen=True):
+    by = "host.interfaces:devices"
+    answer = Devices
+    about = "the network interfaces and RDMA devices"

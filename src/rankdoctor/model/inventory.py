@@ -1,0 +1,21 @@
+"""The facts by which hosts are compared."""
+
+import re
+
+from rankdoctor.model.questions import Need
+
+_SIZES = ("memory", "size of /dev/shm", "limit of locked memory")
+
+
+class Inventory(Need[dict[str, str]], frozen=True):
+    """Each fact's value as short text. One that a host does not have is left out."""
+
+    by = "host.inventory:take"
+    answer = dict[str, str]
+    about = "how the host compares with the others"
+
+
+def alike(name: str, value: str, other: str) -> bool:
+    """Sizes within a tenth of each other count as equal."""
+    sizes = [int(found[0]) for each in (value, other) if name in _SIZES and (found := re.match(r"\d+", each))]
+    return value == other or (len(sizes) == 2 and min(sizes) >= 0.9 * max(sizes))

@@ -1,0 +1,1 @@
+"""Reads the GPU driver, CUDA libraries and NCCL."""

@@ -1,0 +1,100 @@
+"""Asks a GPU driver about itself, in a child, by documented calls that create no context."""
+
+import glob
+import json
+import os
+import re
+import sys
+from typing import List, Optional
+
+from .. import Env, Json, child
+from ..context import Context
+from .cuda_files import device_code
+
+SECONDS = 20
+_MOST_OTHERS = 3
+# These load the user's code, or name files that the driver and NVML would write.
+_WITHHELD = re.compile(r"LD_(PRELOAD|AUDIT|DEBUG|PROFILE)|\w+_INJECTION\d+_PATH|CUDA_(LOG_FILE|\w*COREDUMP)|__NVML_DBG")
+
+# Attributes 75 and 76 are the compute capability, and 20 is the compute mode, of which 3 is exclusive.
+_PROGRAM = """
+import ctypes, json, os, sys
+def say(**facts):
+    os.write(1, ("\\nrankdoctor:" + json.dumps(facts) + "\\n").encode())
+def call(function, *arguments):
+    return getattr(cuda, function)(*arguments) if hasattr(cuda, function) else 500  # CUDA_ERROR_NOT_FOUND
+def number(function, *arguments):
+    value = ctypes.c_int()
+    return 0 if call(function, ctypes.byref(value), *arguments) else value.value
+def mapped(stem):
+    with open("/proc/self/maps", errors="replace") as maps:
+        return next((line[line.index("/"):-1] for line in maps if "/" + stem + ".so" in line), "")
+cuda = ctypes.CDLL(sys.argv[1])
+result = cuda.cuInit(0)
+say(result=result, path=mapped("libcuda") or os.path.realpath(sys.argv[1]))
+version = number("cuDriverGetVersion")
+say(cuda=[version // 1000, version % 1000 // 10] if version else [])
+gpus = []
+for at in range(0 if result else number("cuDeviceGetCount")):
+    device, name = number("cuDeviceGet", at), ctypes.create_string_buffer(256)
+    call("cuDeviceGetName", name, 255, device)
+    major, minor, mode = (number("cuDeviceGetAttribute", each, device) for each in (75, 76, 20))
+    gpus.append({"name": name.value.decode("ascii", "replace"), "capability": [major, minor], "exclusive": mode == 3})
+say(gpus=gpus)
+nvml = ctypes.CDLL("libnvidia-ml.so.1")
+result = nvml.nvmlInit_v2()
+say(nvml=result, nvml_path=mapped("libnvidia-ml"))
+if not result:
+    nvml.nvmlShutdown()
+"""
+
+
+def ask(context: Context, path: str, visible: Optional[str], only_for: List[str]) -> Json:
+    """A `Driver`."""
+    if only_for and not device_code(context, only_for):
+        return {"path": path, "trouble": "the program has no GPU code"}
+    driver = _query(context, path, context.env, visible)
+    if driver.get("result") == 100 and visible is not None:
+        driver["unmasked"] = len(_query(context, path, context.env, None).get("gpus", ()))
+    try:
+        with open("/proc/driver/nvidia/version", errors="replace") as file:
+            found = re.search(r"\s(\d{3,}(\.\d+)+)\s", file.readline())
+    except OSError:
+        found = None
+    return dict(driver, module=found.group(1) if found else "")
+
+
+def others(context: Context, path: str, visible: Optional[str]) -> Json:
+    """The answer to `OtherDrivers`."""
+    env, found = context.env, {}
+    folders = [each for each in env.get("LD_LIBRARY_PATH", "").split(":") if each]
+    rest = [each for each in folders if os.path.normpath(os.path.join(context.cwd, each)) != os.path.dirname(path)]
+    if rest != folders:
+        found[""] = _query(context, "libcuda.so.1", dict(env, LD_LIBRARY_PATH=":".join(rest)), visible)
+    homes = [env[name] for name in ("CUDA_HOME", "CUDA_PATH") if env.get(name)]
+    homes += sorted(glob.glob("/usr/local/cuda*"), reverse=True)
+    places = [home + tail for home in homes for tail in ("/compat", "/compat/lib.real")]
+    places += [env["CONDA_PREFIX"] + "/cuda-compat"] if env.get("CONDA_PREFIX") else []
+    copies = {os.path.realpath(each + "/libcuda.so.1"): each for each in places}
+    usable = [each for real, each in copies.items() if os.path.isfile(real) and real != os.path.realpath(path)]
+    for folder in usable[:_MOST_OTHERS]:
+        first = dict(env, LD_LIBRARY_PATH=":".join([folder, *folders]))
+        found[folder] = _query(context, folder + "/libcuda.so.1", first, visible)
+    return {folder: driver for folder, driver in found.items() if driver.get("result") == 0}
+
+
+def _query(context: Context, path: str, env: Env, visible: Optional[str]) -> Json:
+    env = {name: value for name, value in env.items() if not _WITHHELD.match(name) and name != "CUDA_VISIBLE_DEVICES"}
+    env["CUDA_CACHE_DISABLE"] = "1"  # The cache is a folder that the driver would create.
+    if visible is not None:
+        env["CUDA_VISIBLE_DEVICES"] = visible
+    seconds = min(SECONDS, context.seconds / 2)
+    ran = child.run([sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, path], env, seconds, context.cwd)
+    driver: Json = {"path": os.path.realpath(path)}
+    for line in re.findall(r"(?m)^rankdoctor:(.*)", ran.out):
+        driver.update(json.loads(line))
+    if not driver.get("result") and "gpus" not in driver:
+        said = ran.err.strip().rpartition("\n")[2][:200] or "status {}".format(ran.status)
+        late = "no answer in {:.0f} s".format(seconds)
+        driver.update(result=None, trouble=late if ran.status is None else "the query failed: " + said)
+    return driver

@@ -1,0 +1,1 @@
+"""Reads a host's limits, network, search paths and start-up files."""

@@ -1,0 +1,58 @@
+"""The state of each entry in a rank's search paths."""
+
+import os
+import re
+from typing import List
+
+from .. import Env, Json
+from ..context import Context
+from ..files import HOST, FileSystem
+
+_SEPARATORS = {"LD_LIBRARY_PATH": "[:;]", "PATH": ":", "PYTHONPATH": ":"}
+# The loader expands these itself.
+_TOKEN = re.compile(r"\$\{?(ORIGIN|LIB|PLATFORM)\b")
+
+
+def entries(env: Env, cwd: str, fs: FileSystem = HOST) -> List[Json]:
+    """The `Entry` of each one that is not a plain folder."""
+    found = []
+    for variable, separator in _SEPARATORS.items():
+        for text in re.split(separator, env.get(variable, "")):
+            path = os.path.join(cwd, text)
+            if not text or fs.is_unknown(path) or (variable == "LD_LIBRARY_PATH" and _TOKEN.search(text)):
+                continue
+            entry: Json = {"variable": variable, "text": text, "state": "absent"}
+            if fs.isdir(path):
+                if variable != "LD_LIBRARY_PATH" or not is_stubs(path, fs):
+                    continue
+                entry.update(state="stubs", holds=sorted(n for n in _names(path, fs) if re.search(r"\.so\.\d", n)))
+            elif fs.exists(path):
+                entry["state"] = "file"
+            meant = expanded(text, env).rstrip("\r")
+            if meant != text and all(fs.isdir(os.path.join(cwd, part)) for part in meant.split(":")):
+                entry["meant"] = meant
+            found.append(entry)
+    return found
+
+
+def expanded(text: str, env: Env) -> str:
+    """With `~` and plain variables replaced as a shell would; one that is not set stays as it is."""
+    text = re.sub(r"(^|:)~(?=/|:|$)", lambda found: found.group(1) + env.get("HOME", "~"), text)
+    return re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda found: env.get(found.group(1) or found.group(2), found.group(0)), text)
+
+
+def is_stubs(folder: str, fs: FileSystem) -> bool:
+    """CUDA's link-time stand-ins for the driver's libraries."""
+    return os.path.basename(fs.realpath(folder)) == "stubs"
+
+
+def listing(context: Context, folders: List[str]) -> Json:
+    """The libraries and modules in each folder that exists."""
+    return {folder: sorted(_names(folder, context.fs))[:4000] for folder in folders if context.fs.isdir(folder)}
+
+
+def _names(folder: str, fs: FileSystem) -> List[str]:
+    try:
+        return fs.listdir(folder)
+    except OSError:
+        return []

@@ -1,0 +1,12 @@
+"""A model of glibc's dynamic loader that reads files and never loads them.
+
+`process.Process` answers for a program's start and its `dlopen`s, in the shapes of `rankdoctor.model.loads`.
+Parsed files are cached on the `FileSystem`, so further processes with other settings cost little.
+It is not imported here, so that a launch that only reads ELF files does not carry it.
+"""
+
+from ..files import HOST, FileSystem, Status
+from .elf import Elf, ElfError, read_elf
+from .objects import Edge, Loaded, Outcome
+
+__all__ = ["HOST", "Edge", "Elf", "ElfError", "FileSystem", "Loaded", "Outcome", "Status", "read_elf"]

@@ -1,0 +1,124 @@
+"""The probe's entry point: one request in, framed answers out.
+
+Every rank says `hello` with its environment. Of the ranks on a host that would see the same files, one goes on
+to do the reading.
+"""
+
+import _thread
+import gc
+import importlib
+import os
+import select
+import signal
+import socket
+import time
+import zlib
+from typing import Any, List, Optional
+
+from . import Env, Json, frames
+from .context import Context, Inconclusive, NoPlan
+from .secrets import MASK, is_secret
+
+_SHAPES_FILES = (
+    "PATH", "HOME", "LD_", "PYTHON", "PYENV", "VIRTUAL_ENV", "CONDA_", "FLAGS_", "MPI4PY_", "GLIBC_", "NCCL_", "FI_",
+    "UCX_",
+)  # fmt: skip
+
+
+def main(shell: str, request: Json, words: List[str]) -> None:
+    """`shell` is the process id of the `sh` that the launcher started, which has the environment untouched."""
+    gc.disable()
+    # The parent is read here, since the thread may first run after the probe has been orphaned.
+    _thread.start_new_thread(_watch, (request["seconds"], os.getppid()))
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1):
+        signal.signal(number, _stop)
+    env = _environment(shell)
+    cwd = _cwd()
+    here = {"host": os.uname().nodename, "cwd": cwd}
+    shown = {name: MASK if is_secret(name) else value for name, value in env.items()}
+    if request["task"] == "station":
+        frames.send(dict(here, type="station", env=shown, **_module("launcher_env").describe(request, env, cwd)))
+    else:
+        shape = [cwd, words[:1], sorted(pair for pair in env.items() if pair[0].startswith(_SHAPES_FILES))]
+        here["key"] = "{:08x}".format(zlib.crc32(ascii(shape).encode()))
+        claim = _claim(request["nonce"] + here["host"] + here["key"])
+        frames.send(dict(here, type="hello", env=shown if request["introduce"] else {}))
+        _answer(request, words, env, here, leads=claim is not None)
+        if request.get("linger"):
+            time.sleep(request["linger"])
+    _stop()
+
+
+def _answer(request: Json, words: List[str], env: Env, here: Json, leads: bool) -> None:
+    needs = [need for need in request["needs"] if need["collective"] or leads]
+    needs = [need for need in needs if not need["hosts"] or here["host"] in need["hosts"]]
+    if not needs:
+        return
+    # With `--hosts`, `host` is replaced on the way back by the name that the user gave.
+    view = here["host"] + " " + here["key"]
+    kind = _module("subject").Subject if any(need["of_program"] for need in needs) else Context
+    context = kind(request, words, env, here["cwd"])
+    context.plan = next((plan for views, plan in request.get("plans", ()) if view in views), None)
+    for need in needs:
+        module, function = need["by"].split(":")
+        reply = dict(here, type="answer", need=need["id"], view=view)
+        try:
+            if need["of_program"] and request.get("analyse") and context.plan is None:
+                _module("analysis").analyse(context)
+            value = getattr(_module(module), function)(context, **need["arguments"])
+            for each in value if need.get("streams") else [value]:
+                frames.send(dict(reply, value=each))
+        except Inconclusive as why:
+            frames.send(dict(reply, error=str(why)))
+        except NoPlan:
+            frames.send(dict(reply, error="the ranks' environment has changed since it was read", no_plan=True))
+        except Exception as error:
+            frames.send(dict(reply, error="the probe failed: {}: {}".format(type(error).__name__, error)))
+
+
+def _module(name: str) -> Any:
+    """A module that travels only when it is needed."""
+    return importlib.import_module("." + name, __package__)
+
+
+def _environment(shell: str) -> Env:
+    try:
+        with open("/proc/{}/environ".format(shell), "rb") as file:
+            pairs = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0") if entry]
+    except OSError:
+        return dict(os.environ)
+    # getenv() takes the first of two entries with one name.
+    return {name: value for name, _, value in reversed(pairs)}
+
+
+def _cwd() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        return os.readlink("/proc/self/cwd")
+
+
+def _claim(name: str) -> Optional[socket.socket]:
+    """Take a name that only one process on the host can hold. An abstract socket leaves no file behind."""
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind("\0rankdoctor-{:08x}".format(zlib.crc32(name.encode())))
+    except OSError as error:
+        return None if error.errno == 98 else claim  # EADDRINUSE
+    return claim
+
+
+def _watch(seconds: float, parent: int) -> None:
+    """End the probe when its time is up, when nobody listens any more, or when its `sh` has been killed."""
+    listener, end = select.poll(), time.monotonic() + seconds
+    listener.register(1, 0)
+    while time.monotonic() < end and os.getppid() == parent and not listener.poll(200):
+        pass
+    _stop()
+
+
+def _stop(*_: Any) -> None:
+    from . import child
+
+    child.end_all()
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Identifies MPI libraries, launchers and daemons."""

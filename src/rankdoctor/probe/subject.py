@@ -1,0 +1,114 @@
+"""The job's program as this rank would run it, and the collectors that ask about it."""
+
+from typing import List, Optional
+
+from . import Env, Json, executables
+from .context import Context, NoPlan
+from .gpu.cuda_paths import opened_late
+from .host import search_paths as searchpaths
+from .loader import HOST, ElfError, FileSystem, read_elf
+from .loader.process import Process
+from .mpi import identify
+from .python.loads import LoadPlan
+
+_MPI_INIT = (
+    "MPI_Init",
+    "MPI_Init_thread",
+    "mpi_init_",
+    "mpi_init_thread_",
+    "mpi_init_f08_",
+    "mpi_init_thread_f08_",
+)
+
+
+class Subject(Context):
+    """The Context of a Need that is `of_program`. It brings the loader model along."""
+
+    def __init__(self, request: Json, words: List[str], env: Env, cwd: str, fs: FileSystem = HOST) -> None:
+        super().__init__(request, words, env, cwd, fs)
+        self.program: Json = executables.describe(words[0], env, cwd, request["also_in"], fs=fs) if words else {}
+        self._python: Optional[LoadPlan] = None
+
+    @property
+    def python(self) -> Optional[LoadPlan]:
+        """The plan of a Python job; None for any other program."""
+        interpreter = self.program.get("interpreter") or self.program
+        if self._python is None and interpreter.get("kind") == "python":
+            if self.plan is None:
+                raise NoPlan
+            self._python = LoadPlan(self.plan, self.fs)
+        return self._python
+
+    def loads(self, env: Env) -> List[Json]:
+        """What the program would load in this environment."""
+        if self.python:
+            return self.python.loads(env)
+        if self.program.get("kind") == "native":
+            return program_loads(self.program["path"], env, self.cwd, self.fs)
+        return []
+
+    def process(self) -> Process:
+        """The loader model, after all that the program loads."""
+        if self.python:
+            return self.python.process(self.env)
+        process = Process(self.env, self.cwd, self.fs)
+        process.start(self.program["path"])
+        return process
+
+
+def of_files(subject: Subject) -> Json:
+    """Return the `Facts` that need no live host, but for `python`."""
+    loads = subject.loads(subject.env)
+    mpis = identify.libraries(loads, subject.fs)
+    facts: Json = {
+        "program": subject.program or None,
+        "loads": loads,
+        "mpi": mpis[0] if mpis else None,
+        "mpis": mpis,
+        "search_paths": searchpaths.entries(subject.env, subject.cwd, subject.fs),
+    }
+    facts["cuda_paths"] = opened_late(subject.process() if loads and not loads[0]["unknown"] else _plain(subject))
+    if subject.program.get("kind") == "native":
+        facts["starts_mpi"] = _imports_mpi_init(subject.program["path"], subject.fs)
+    if (
+        subject.program.get("kind") in ("native", "python-script")
+        and not facts["mpi"]
+        and not subject.request["runner"]
+    ):
+        facts["wrapped"] = executables.wrapped(subject.words[1:], subject.env, subject.cwd, subject.fs)
+    return facts
+
+
+def _plain(subject: Subject) -> Process:
+    """A process with no search paths of its own, for when there is no program to model."""
+    process = Process(subject.env, subject.cwd, subject.fs)
+    process.start("/bin/sh")
+    return process
+
+
+def program_loads(path: str, env: Env, cwd: str, fs: FileSystem = HOST) -> List[Json]:
+    """The one `Load` of a program's start."""
+    outcome = Process(env, cwd, fs).start(path)
+    return [
+        {
+            "key": "program",
+            "kind": "program",
+            "target": path,
+            "libraries": outcome.libraries,
+            "faults": outcome.faults,
+            "unknown": outcome.unknown,
+        }
+    ]
+
+
+def mpi_library(loads: List[Json], fs: FileSystem = HOST) -> Optional[Json]:
+    """The first MPI library that the job loads."""
+    return next(iter(identify.libraries(loads, fs)), None)
+
+
+def _imports_mpi_init(path: str, fs: FileSystem) -> bool:
+    try:
+        program = read_elf(path, fs)
+        return any(program.imports(name) for name in _MPI_INIT)
+    except (ElfError, OSError):
+        return False

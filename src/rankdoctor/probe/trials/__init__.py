@@ -1,0 +1,1 @@
+"""Real trials: imports, connections and an all-reduce."""

@@ -1,0 +1,1 @@
+"""Recognises secrets in words and text. Launchers use this too, so it knows nothing of jobs."""

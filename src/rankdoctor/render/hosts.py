@@ -1,0 +1,28 @@
+"""Folds hosts and ranks into ranges."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+
+from rankdoctor.model.report import Finding
+
+
+def folded(hosts: Iterable[str]) -> str:
+    """`gpu[02-04]`, as Slurm and ClusterShell read it."""
+    names = list(dict.fromkeys(hosts))
+    if len(names) < 2 or not all(re.fullmatch(r"[a-zA-Z][\w.-]{0,254}", name) for name in names):
+        return ",".join(names)
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+
+    return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP))
+
+
+def excluded(findings: Iterable[Finding]) -> str | None:
+    """The hosts without which a retry may work."""
+    return folded(host for each in findings if each.retry == "without-hosts" for host in each.hosts) or None
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """`0-3,8`."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda p: p[1] - p[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

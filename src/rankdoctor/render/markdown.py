@@ -1,0 +1,155 @@
+"""The report for a bug tracker. Text from hosts and files stands in code spans and blocks, where it stays text."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from rankdoctor.model.report import Fact, Finding, Report, Setup
+from rankdoctor.render import wording
+from rankdoctor.render.hosts import folded
+from rankdoctor.render.library_tree import indented
+from rankdoctor.render.safe import printable
+
+T = TypeVar("T")
+
+MAX_SIZE = 60_000
+"""GitHub takes 65,536 characters in an issue."""
+_WIDEST = 600
+_ASKED = ("CUDA runtime", "NVIDIA driver", "NCCL", "MPI", "hwloc", "libfabric")
+_OF_THE_HOST = ("system", "architecture", "kernel", "C library", "GPUs", "RDMA ports")
+
+
+def to_markdown(report: Report) -> str:
+    """Lists are cut to fewer and fewer entries until it fits."""
+    pages = ("\n\n".join(filter(None, _Page(report, most).blocks())) for most in (12, 6, 3, 1))
+    return next((page for page in pages if len(page) <= MAX_SIZE), "") or _Page(report, 1).heading()
+
+
+class _Page:
+    def __init__(self, report: Report, most: int) -> None:
+        self._report, self._most = report, most
+
+    def heading(self) -> str:
+        report = self._report
+        return f"**rankdoctor {_prose(report.version)}: {report.verdict}** ({_prose(wording.tally(report))})"
+
+    def blocks(self) -> Iterator[str]:
+        report = self._report
+        yield self.heading()
+        yield _fenced([_cut(wording.command(report.checked), 3000)], "sh") if report.checked else ""
+        if report.against:
+            yield f"#### {_prose(wording.changes(report))}"
+            yield self._list(
+                f"{_prose(wording.change(report, each))}: was {_code(each.before)}, now {_code(each.after)}"
+                for each in report.changes
+            )
+        for finding in report.findings[: self._most]:
+            yield from self._finding(finding)
+        yield _more(report.findings, self._most, "findings")
+        if report.command and wording.has_own_command(report):
+            yield "With all the fixes together, this launch checks clean:"
+            yield _fenced([wording.command(report.command)], "sh")
+        yield from self._setups()
+        if report.unchecked:
+            yield "#### Not checked"
+            gaps = (wording.gap(report, each) for each in report.unchecked)
+            yield self._list(f"**{label}**: " * (label != "not checked") + _prose(text) for label, text in gaps)
+        if report.passed:
+            yield "Passed: " + _prose("; ".join(dict.fromkeys(each.what for each in report.passed)))
+
+    def _list(self, items: Iterable[str]) -> str:
+        every = list(items)
+        return "\n".join(f"- {each}" for each in [*every[: self._most], _more(every, self._most)] if each)
+
+    def _finding(self, finding: Finding) -> Iterator[str]:
+        yield f"#### {finding.severity}: {_prose(finding.title)}"
+        place = [_code(wording.location(finding.location))] if finding.location else []
+        yield ", ".join(filter(None, [_code(finding.rule), *place, _prose(wording.where(self._report, finding))]))
+        remarks = wording.remarks(self._report, finding)
+        yield self._list(f"{label}: " * (label != "note") + _prose(text) for label, text in remarks)
+        for fix in finding.fixes[:3]:
+            yield f"Fix ({fix.proof}): {_prose(fix.title)}"
+            yield _fenced([wording.command(fix.command)], "sh") if fix.command else ""
+            yield _fenced([line for each in fix.edits for line in wording.edit(each)], "diff") if fix.edits else ""
+
+    def _setups(self) -> Iterator[str]:
+        programs: dict[str, list[Setup]] = {}
+        for setup in self._report.setups:
+            programs.setdefault(setup.program, []).append(setup)
+        for usual, *others in list(programs.values())[: (self._most + 3) // 4]:
+            if not usual.facts:
+                yield _fenced(["  " * at + f"{e.name}  {e.path or 'not found'}" for at, e in indented(usual.libraries)])
+                continue
+            of = f" of {_code(usual.program)}" * (len(programs) > 1)
+            yield f"#### Environment{of} on {_prose(folded(usual.hosts))}"
+            yield _fenced(list(_environment(usual.facts))[: 5 * self._most])
+            if odd := [each for each in others if any(fact.odd for fact in each.facts)]:
+                yield "Hosts that differ:"
+                yield self._list(f"{_prose(folded(each.hosts))}: {_differences(each, usual)}" for each in odd)
+
+
+def _environment(facts: tuple[Fact, ...]) -> Iterator[str]:
+    known = [each for each in facts if each.value is not None]
+    versions = {each.what: each.value for each in known if each.kind == "version"}
+    rows = [*versions.items(), *((each.what, each.value) for each in known if each.what == "launcher")]
+    host = {each.what: each.value for each in known if each.kind == "host"}
+    rows.append(
+        ("host", ", ".join(f"{name} " * (name == "kernel") + f"{host[name]}" for name in _OF_THE_HOST if name in host))
+    )
+    rows.append(("not seen", ", ".join(name for name in _ASKED if name not in versions)))
+    width = max(len(name) for name, _ in rows)
+    yield from (_cut(f"{name:<{width}}  {value}") for name, value in rows if value)
+    variables = {each.what: each.value for each in known if each.kind == "variable"}
+    for name in sorted(variables.keys() | {"LD_LIBRARY_PATH"}, key=lambda name: ("PATH" not in name, name)):
+        yield _cut(f"{name}={variables[name]}" if name in variables else f"{name} is not set", 2 * _WIDEST)
+
+
+def _differences(setup: Setup, usual: Setup) -> str:
+    odd = [each for each in setup.facts if each.odd and each not in usual.facts]
+    odd.sort(key=lambda each: (each.kind != "version", "_PATH" not in each.what, each.value is None))
+    told = [
+        f"{_code(each.what)} is {_code(each.value)}" if each.value is not None else f"no {_code(each.what)}"
+        for each in odd[:4]
+    ]
+    return "; ".join(filter(None, [*told, _more(odd, 4)]))
+
+
+def _more(items: Sequence[T], shown: int, noun: str = "") -> str:
+    return f"and {len(items) - shown} more {noun}".strip() if len(items) > shown else ""
+
+
+def _cut(text: str, width: int = _WIDEST) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _fenced(lines: list[str], language: str = "text") -> str:
+    body = "\n".join(map(printable, lines))
+    return f"{_ticks(body, 3)}{language}\n{body}\n{_ticks(body, 3)}"
+
+
+def _code(text: str | None) -> str:
+    if text is None:
+        return "none"
+    text = _cut(printable(text)) or " "
+    pad = " " * ("`" in text)
+    return f"{_ticks(text, 1)}{pad}{text}{pad}{_ticks(text, 1)}"
+
+
+_PLAIN = re.compile(r"[(\"']?(?:[A-Za-z\d]+(?:[-_',][A-Za-z\d]+)*|[\d.]*\d|\d\d:\d\d|--?[a-z][a-z-]*)?[)\"',.;:]*")
+
+
+def _prose(text: str) -> str:
+    """Escapes do not stop a tracker from linking `@name`, `#12` or an address, so any such word becomes code too."""
+    parts: list[tuple[bool, str]] = []
+    for at, piece in enumerate(re.split(r"`([^`]+)`", _cut(printable(text)))):
+        for word in [piece] if at % 2 else filter(None, re.split(r"( +|\)?[,.;:](?= |$))", piece)):
+            is_code = bool(at % 2) or not (word.isspace() or _PLAIN.fullmatch(word))
+            # Two spans that touch would read as one with a longer delimiter.
+            if is_code and parts and parts[-1][0]:
+                word = parts.pop()[1] + word
+            parts.append((is_code, word))
+    return "".join(_code(word) if is_code else word for is_code, word in parts).strip()

@@ -1,0 +1,153 @@
+"""A setting that your shell has does not reach a rank.
+
+Nothing need fail: the job runs on the wrong network interface, without its plugin, or with another copy of a
+library, and only on some hosts. Open MPI gives the ranks on its own host your whole environment and remote ranks
+only `OMPI_*`, so a test on one host hides it. `ssh`, `sudo`, `srun --export=NONE`, Hydra's `-genvnone` and
+DeepSpeed's runner drop variables too.
+
+    mpirun -H a,b python train.py                          # before
+    mpirun -x NCCL_SOCKET_IFNAME -H a,b python train.py    # after
+
+- `NCCL_*`, `FI_*` and `UCX_*` give a warning.
+- A search path gives a warning when its lost folders hold something that the job uses, and otherwise a note (PATH:
+  nothing). Where the loss is why something is not found at all, it is evidence in that finding instead.
+- Any variable that the job reads with no fallback gives an error.
+
+In an MPIJob, sshd gives ranks none of the worker's `env` and none of the image's ENV, and Open MPI hands on the
+launcher's only with `-x`. The manifest's settings give a warning, and the image's a note.
+
+A script's own `export` gives a warning in front of `ssh`, of Open MPI with a list of hosts, or of a Pyxis image that
+sets the variable itself.
+"""
+
+import re
+from collections.abc import Iterator
+from posixpath import basename, dirname
+
+from rankdoctor.analysis.fixes import forwarded, start_up_advice
+from rankdoctor.analysis.libraries.faults import cases_of
+from rankdoctor.analysis.pods.settings import dropped_in_pods, dropped_in_scripts
+from rankdoctor.analysis.variables.forwarding import SEARCH_PATHS, Loss, loss, upstream, why_lacking
+from rankdoctor.analysis.variables.reads import failing_reads, is_dropped
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed, per_group
+from rankdoctor.model.questions import Listing, Startup
+from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+
+STAGE = Stage.RUN
+READS = "both"
+
+_TUNING = ("NCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_")
+# Images and modules describe their NCCL in variables that NCCL does not read.
+_DESCRIPTIVE = re.compile(r"_(VERSION|HOME|ROOT|DIR|PREFIX|COMMIT(ISH)?|BRANCH|URL)$")
+_PLUGINS = ("libnccl", "libfabric", "libuc")
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    if scene.model:
+        yield from dropped_in_pods(scene, _is_tuning)
+        yield from dropped_in_scripts(scene, _is_tuning)
+        return
+    for sight in scene.sights:
+        outcomes = [
+            *_read_by_job(sight),
+            *_tuning(sight),
+            *(o for name in SEARCH_PATHS for o in _search_path(sight, name)),
+        ]
+        yield from outcomes
+        if not outcomes and any(hop.drops("NCCL_DEBUG") for hop in sight.group.hops):
+            yield sight.passed("that the shell's NCCL, libfabric and UCX settings reach the ranks")
+
+
+def _is_tuning(name: str) -> bool:
+    return name.startswith(_TUNING) and not _DESCRIPTIVE.search(name)
+
+
+def _read_by_job(sight: Sight) -> Iterator[Outcome]:
+    reads = [read for read in failing_reads(sight) if is_dropped(sight, read)]
+    if reads:
+        evidence = [sight.evidence(f"reads {read.name}, with no fallback", read.place) for read in reads]
+        yield from _report(sight, list(dict.fromkeys(read.name for read in reads)), "error", evidence)
+
+
+def _tuning(sight: Sight) -> Iterator[Outcome]:
+    names = {name for _, env in upstream(sight) for name in env if _is_tuning(name)}
+    required = {read.name for read in failing_reads(sight) if read.certain}
+    lost = [name for name in sorted(names - required) if loss(sight, name)]
+    if lost:
+        yield from _report(sight, lost, "warning", [])
+
+
+def _search_path(sight: Sight, name: str) -> Iterator[Outcome]:
+    lost = loss(sight, name)
+    if lost is None or not lost.entries or _explains_another(sight, lost):
+        return
+    listing = Listing(lost.entries)
+    if name == "PATH" and not _program_varies(sight):
+        return
+    if asks := sight.pending(listing, Startup()):
+        yield from asks
+        return
+    used = _used(sight, name)
+    held = {
+        f"{folder}/{each}": used.get(each)
+        for folder, names in (sight.view.answer(listing) or {}).items()
+        for each in names
+        if each in used or (name == "LD_LIBRARY_PATH" and each.startswith(_PLUGINS))
+    }
+    if not held and (name == "PATH" or not sight.view.answer(listing)):
+        return
+    evidence = [
+        sight.evidence(f"the ranks use `{instead}`, and not `{path}`" if instead else f"the ranks do not see `{path}`")
+        for path, instead in list(held.items())[:3]
+    ] or [sight.evidence(f"nothing that the job was seen to use is in {listed(lost.entries)}")]
+    yield from _report(sight, [name], "warning" if held else "note", evidence)
+
+
+def _report(sight: Sight, names: list[str], severity: Severity, evidence: list[Evidence]) -> Iterator[Outcome]:
+    if asks := sight.pending(Startup()):
+        yield from asks
+        return
+    partly = names[0] in sight.view.env and names[0] in SEARCH_PATHS
+    if names[0] in sight.view.env and not partly:
+        evidence = [sight.evidence(f"the ranks have the image's `{sight.view.env[names[0]]}` instead"), *evidence]
+    finding = Finding(
+        category="rank-env",
+        severity=severity,
+        confidence="confirmed",
+        subject=names[0],
+        title=f"{'part of ' * partly}{listed(names)} {'does' if len(names) == 1 else 'do'} not reach the ranks",
+        evidence=(*why_lacking(sight, names[0]), *evidence),
+        fixes=(
+            *(forwarded(sight, *names) or [Fix(f"set {listed(names)} on the ranks' side")]),
+            *start_up_advice(sight, names[0]),
+        ),
+    )
+    yield sight.found(finding, by_model=True)
+
+
+def _used(sight: Sight, name: str) -> dict[str, str]:
+    """What the job finds by this search path's means, by file name, with the file that the ranks get."""
+    facts = sight.view.facts
+    if name == "PATH":
+        program = facts.program and (facts.program.interpreter or facts.program)
+        return {program.word: program.path} if program and program.path else {}
+    if name == "PYTHONPATH":
+        packages = facts.python.packages if facts.python else {}
+        return {module + end: f"{folder}/{module}" for module, folder in packages.items() for end in ("", ".py")}
+    later = ("LD_LIBRARY_PATH", "runpath", "cache", "default")
+    return {basename(each.name): each.path for load in facts.loads for each in load.libraries if each.via in later}
+
+
+@per_group
+def _program_varies(sight: Sight) -> bool:
+    """PATH differs behind every login. It matters when it makes ranks of one job run different programs."""
+    programs = (each.view.facts.program for each in sight.scene.launch(sight.group.launch) if each.group is sight.group)
+    return len({(each.interpreter or each).real_path for each in programs if each}) > 1
+
+
+def _explains_another(sight: Sight, lost: Loss) -> bool:
+    facts = sight.view.facts
+    if lost.name == "LD_LIBRARY_PATH":
+        copies = (copy for case in cases_of(sight) if case.severity != "note" for copy in case.search.copies)
+        return any(dirname(copy.path) in lost.entries for copy in copies)
+    return bool(facts.python and any(each.certain for each in facts.python.missing))

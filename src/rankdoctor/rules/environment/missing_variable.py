@@ -1,0 +1,44 @@
+"""The job reads a variable, with no fallback, that neither your shell nor the rank has.
+
+You will have seen:
+
+    KeyError: 'DATA_DIR'
+
+Rank variables have a rule of their own, and so has a variable that your shell has and a launcher drops. Only a
+read that the job certainly comes to is reported.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.variables.forwarding import loss, why_lacking
+from rankdoctor.analysis.variables.reads import failing_reads, is_rank_variable
+from rankdoctor.engine.context import Outcome, Scene, Stage, listed, location
+from rankdoctor.model.questions import Startup
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.RUN
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for sight in scene.sights:
+        reads = [
+            r for r in failing_reads(sight) if r.certain and not is_rank_variable(r.name) and not loss(sight, r.name)
+        ]
+        if not reads:
+            continue
+        if asks := sight.pending(Startup()):
+            yield from asks
+            continue
+        names = listed(read.name for read in reads)
+        evidence = [sight.evidence(f"reads {read.name} with no fallback", read.place) for read in reads[:12]]
+        finding = Finding(
+            category="rank-env",
+            severity="error",
+            confidence="confirmed",
+            subject=reads[0].name,
+            title=f"the job reads {names}, which the ranks do not have",
+            location=location(reads[0].place),
+            evidence=(*evidence, *why_lacking(sight, reads[0].name)),
+            fixes=(Fix(f"set {names} for the ranks"),),
+        )
+        yield sight.unless_made(sight.found(finding), "variable", reads[0].name)

@@ -1,0 +1,73 @@
+"""A script sets one of the ranks' settings, and never exports it.
+
+Nothing is said. A plain assignment makes a variable of the shell alone, so NCCL, libfabric or torch never sees it.
+
+    NCCL_SOCKET_IFNAME=eth0           # before
+    export NCCL_SOCKET_IFNAME=eth0    # after
+    srun python train.py
+
+It is reported only for names that a library reads, and only if the script has no other use for the variable than to
+print it. It is a warning, since the caller may have exported that name, which then carries the new value.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.job_files.text import fault, model_of, on_line, readings
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.jobfiles.launchers import Interpreted
+from rankdoctor.launch.python.base import PythonLauncher
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.report import Fix
+from rankdoctor.text.source import Span
+from rankdoctor.text.traced import verbatim
+
+STAGE = Stage.LAUNCH
+READS = "files"
+
+_SETTING = re.compile(
+    r"(NCCL|OFI_NCCL|TORCH_NCCL|TORCH_DISTRIBUTED|FI_EFA|FI_OFI|FI_CXI|FI_LOG|UCX|GLOO|OMPI_MCA|PMIX_MCA|I_MPI|NVSHMEM)_\w+|"
+    r"FI_PROVIDER|CUDA_(VISIBLE_DEVICES|LAUNCH_BLOCKING|DEVICE_MAX_CONNECTIONS|DEVICE_ORDER)|(OMP|MKL)_NUM_THREADS|"
+    r"PYTORCH_(CUDA_)?ALLOC_CONF|XLA_FLAGS|MASTER_(ADDR|PORT)"
+)
+_SCRIPTS_OWN = re.compile(r"_(VERSION|VER|HOME|ROOT|DIR|PATH|TESTS?|ARGS|OPTS|IMAGE|BRANCH|TAG|BIN|LIB)(_|$)")
+_ONLY_SHOWN = re.compile(r"^[ \t]*(#|(echo|printf)\b[^>|\n]*$).*", re.M)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    model = model_of(scene)
+    reported: set[str] = set()
+    has_launcher = any(isinstance(hop, PythonLauncher) for group in scene.job.groups for hop in group.hops)
+    for group in reversed(scene.job.groups):
+        given = model.ground(group.path).env.values
+        for line in (hop.lines[branch] for hop, branch in group.each(Interpreted)):
+            for name in sorted(filter(_SETTING.fullmatch, line.unexported.keys() - reported)):
+                if given.get(name, UNKNOWN) != UNKNOWN or _SCRIPTS_OWN.search(name):
+                    continue
+                if (has_launcher and name.startswith("MASTER_")) or not (place := _idle(scene, name)):
+                    continue
+                reported.add(name)
+                start = Span(place.source, place.start, place.start)
+                plain = not place.source.text[place.lines.start : place.start].strip()
+                finding = fault(
+                    "warning",
+                    f"`{name}` is set and never exported, so no rank gets it",
+                    place,
+                    [model.span_of(group).evidence("launches without it")],
+                    [Fix("export it", edits=(start.edit("export "),) * plain)],
+                    subject=name,
+                    category="rank-env",
+                )
+                yield on_line(scene, group, finding)
+
+
+def _idle(scene: Scene, name: str) -> Span | None:
+    """Where the variable is set, if nothing exports or uses it, and no line has it as a prefix."""
+    if any(name in line.env.values for reading in readings(scene)[:1] for line in reading.lines):
+        return None
+    text = _ONLY_SHOWN.sub("", model_of(scene).workload.source.text)
+    rest = re.sub(rf"\b{name}=\S*|\$\{{{name}:?=|-x[ =]{name}\b", "", text)
+    if re.search(rf"\b{name}\b", rest) or re.search(rf"export\b.*\b{name}=|\bcompgen\b|\$\{{!", text):
+        return None
+    places = [verbatim(each.name) for reading in readings(scene) for each in reading.settings if each.name == name]
+    return places[-1] if places else None

@@ -1,0 +1,53 @@
+"""The job reads a rank variable that an outer launcher has set, and that is wrong for its ranks.
+
+Nothing fails at once. Under `mpirun` inside `sbatch`, `SLURM_LOCALID` is 0 on every rank, because it describes
+the daemon that Slurm started and not the ranks that the daemon starts. Every rank on a node then takes GPU 0. The
+same holds for `SLURM_PROCID` under `srun torchrun`.
+
+    mpirun python train.py                                                                      # before
+    mpirun sh -c 'export SLURM_LOCALID=$OMPI_COMM_WORLD_LOCAL_RANK; exec "$@"' sh python train.py
+
+A read with a fallback, or one that the job may not come to, gives a warning or a note. Nothing is reported when
+the job also reads its own launcher's rank, since it may then want the outer number as that of the node. A variable
+that the command sets itself is reported only if every rank gets the same value.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.variables.reads import convention_of, mappings, values, wrong_reads
+from rankdoctor.data.conventions import roles
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed, location
+from rankdoctor.model.report import Finding
+
+STAGE = Stage.INITIALISE
+READS = "both"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for sight in scene.sights:
+        reads, hop, own = wrong_reads(sight), sight.group.numbering, convention_of(sight)
+        if not (reads and hop and own):
+            continue
+        reads = [read for read in reads if read.certain] or reads
+        evidence = []
+        for read in reads[:12]:
+            right = own.names(roles()[read.name])[0]
+            seen = f"reads {read.name}, which is {_row(sight, read.name)}; {right} is {_row(sight, right)}"
+            evidence.append(sight.evidence(seen, read.place))
+        certain, required = reads[0].certain, any(read.required for read in reads)
+        finding = Finding(
+            category="rank-env",
+            severity="note" if not certain else "error" if required else "warning",
+            confidence="confirmed" if certain else "possible",
+            subject=reads[0].name,
+            title=f"the job reads {listed(read.name for read in reads)}, wrong for the ranks that {hop.label} starts",
+            location=location(reads[0].place),
+            evidence=tuple(evidence),
+            fixes=tuple(mappings(sight)) if certain else (),
+        )
+        yield sight.found(finding, by_model=True)
+
+
+def _row(sight: Sight, name: str) -> str:
+    row = values(sight, name)
+    return " ".join(row[:8]) + " ..." * (len(row) > 8)

@@ -1,0 +1,1 @@
+"""Rules on GPUs, their driver and their runtime."""

@@ -1,0 +1,66 @@
+"""The driver's library and its kernel module are of different releases.
+
+You will have seen:
+
+    Error 803: system has unsupported display driver / cuda driver combination
+    Error 804: forward compatibility was attempted on non supported HW
+    Failed to initialize NVML: Driver/library version mismatch
+
+Either the driver's packages were upgraded and the old module is still loaded, or the job finds another `libcuda`
+than the host's: one baked into an image, or a `compat` folder that is older than the module or is used on a GPU
+without forward compatibility.
+
+A library that differs from the module and starts is forward compatibility at work, and is not reported. Where only
+NVML differs it is a warning: CUDA works, and NCCL and `nvidia-smi` do not.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.gpu.driver import (
+    MISMATCH,
+    NO_FORWARD,
+    ask_for_others,
+    fixes_by_others,
+    is_mismatched,
+    is_stub,
+    unless_mended,
+)
+from rankdoctor.analysis.gpu.job import drivers
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.INITIALISE
+_NVML_MISMATCH = 18
+_MEANINGS: dict[int | None, str] = {
+    MISMATCH: ": the two do not match",
+    NO_FORWARD: ": the library is newer than the module, and this GPU has no forward compatibility",
+}
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for job, driver in drivers(scene):
+        sight = job.sight
+        if is_mismatched(driver) and not is_stub(driver):
+            if asks := ask_for_others(job):
+                yield from asks
+                continue
+            name, severity, fixes = "libcuda.so.1", job.severity, fixes_by_others(job)
+            seen = f"`cuInit` in `{driver.path}` returns error {driver.result}{_MEANINGS.get(driver.result, '')}"
+        elif driver.result == 0 and driver.nvml == _NVML_MISMATCH:
+            name, severity, fixes = "libnvidia-ml.so.1", "warning", []
+            seen = f"`nvmlInit` in `{driver.nvml_path}` returns error 18: the two do not match; NCCL needs NVML"
+        else:
+            continue
+        module = [sight.evidence(f"the loaded kernel module is {driver.module}")] * bool(driver.module)
+        advice = Fix("after a driver upgrade, reboot the host; in a container, use the host's driver libraries")
+        finding = Finding(
+            category="cuda",
+            severity=severity,
+            confidence="confirmed" if driver.result in (0, *_MEANINGS) else "likely",
+            subject=name,
+            title=f"`{name}` does not match the NVIDIA kernel module",
+            evidence=(sight.evidence(seen), *module, *job.stake),
+            retry="no" if fixes or severity != "error" else "without-hosts",
+            fixes=tuple(fixes or [advice]),
+        )
+        yield unless_mended(job, finding)

@@ -1,0 +1,66 @@
+"""The job compiles CUDA extensions, and `nvcc` is missing or is not of torch's CUDA.
+
+You will have seen:
+
+    The detected CUDA version (11.8) mismatches the version that was used to compile PyTorch (12.1)
+
+torch takes the toolkit from CUDA_HOME, CUDA_PATH, the `nvcc` on PATH or /usr/local/cuda, in that order. Its wheels
+bring no compiler. Only the major version must agree.
+
+    python setup.py build_ext                                   # before
+    CUDA_HOME=/usr/local/cuda-12.1 python setup.py build_ext    # after
+
+It is an error for a `CUDAExtension`, which torch refuses to build. It is a warning for `cpp_extension.load`, which
+makes no such test, and for DeepSpeed, which compiles only the operators that a job uses. A job that compiles nothing
+is not examined.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.fixes import assigned
+from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, dotted, gpu_jobs
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.model.cuda import AskCompiler
+from rankdoctor.model.report import Evidence, Finding, Fix
+
+STAGE = Stage.RUN
+_WHAT = "`nvcc` against torch's CUDA"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for job in gpu_jobs(scene):
+        use = next((each for each in job.uses if each.kind in ("builds", "compiles")), None)
+        if use and job.framework:
+            certain = use.kind == "builds" and job.reaches(use, job.env)
+            yield from _judge(job, job.sight.evidence("compiles a CUDA extension", use.place), certain)
+        elif job.driver and job.driver.gpus and job.facts.python and "deepspeed" in job.facts.python.packages:
+            why = job.sight.evidence("the job imports DeepSpeed, which compiles operators as they are first used")
+            yield from _judge(job, why, False) if job.framework and job.env.get("DS_SKIP_CUDA_CHECK") != "1" else ()
+
+
+def _judge(job: GpuJob, why: Evidence, certain: bool) -> Iterator[Outcome]:
+    sight = job.sight
+    yield from sight.pending(AskCompiler(), job.releases_need)
+    compiler, built = sight.view.answer(AskCompiler()), job.release(job.framework).version
+    if compiler is None:
+        return
+    if not built or not (compiler.version or compiler.absent):
+        yield sight.unchecked(_WHAT, UNREAD_VERSION, required=False)
+        return
+    if compiler.version[:1] == built[:1]:
+        yield sight.passed(_WHAT)
+        return
+    state = "does not exist" if compiler.absent else f"is of CUDA {dotted(compiler.version)}"
+    seen = f"`{compiler.home}/bin/nvcc`, chosen by {compiler.chosen_by}, {state}"
+    fitting = [home for home, version in compiler.others.items() if version[:1] == built[:1]]
+    fixes = [fix for home in fitting[:1] for fix in assigned(sight, f"compile with `{home}`", {"CUDA_HOME": home})]
+    finding = Finding(
+        category="cuda",
+        severity="error" if certain else "warning",
+        confidence="confirmed" if certain else "likely",
+        subject="nvcc",
+        title=f"torch is built for CUDA {dotted(built)}, and `nvcc` {'is not found' if compiler.absent else state}",
+        evidence=(why, sight.evidence(seen if compiler.home else "CUDA_HOME is not set, and PATH has no `nvcc`")),
+        fixes=(*fixes, Fix(f"point CUDA_HOME at a CUDA {built[0]} toolkit; conda-forge's `cuda-nvcc` needs no root")),
+    )
+    yield sight.unless_made(sight.found(finding), "software", "nvcc", "PATH", "CUDA_HOME")

@@ -1,0 +1,82 @@
+"""Parts of cuDNN or cuBLAS come from different releases, or cuDNN is older than the one that torch was built with.
+
+You will have seen:
+
+    Could not load library libcudnn_cnn_train.so.8. Error: ... undefined symbol
+    cuDNN version incompatibility: PyTorch was compiled against (9, 10, 2) but found runtime version (9, 1, 0)
+
+`libcudnn` opens its parts by name when they are first used, and `libcublas` needs `libcublasLt`. Every release of a
+major version has the same names, so a folder in LD_LIBRARY_PATH can supply some parts and the wheel the rest.
+
+    LD_LIBRARY_PATH=/usr/local/cuda/lib64 python train.py    # before
+    python train.py                                          # after
+
+These are warnings, since a job may never call the library. Copies of one release in two folders are in order. A mix
+that lacks a symbol at load time, as an old `libnvJitLink` does, is reported by `shadowed-library`.
+"""
+
+from collections.abc import Iterator
+from posixpath import basename, dirname
+
+from rankdoctor.analysis.fixes import extended
+from rankdoctor.analysis.gpu.job import GpuJob, dotted, gpu_jobs
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.model.cuda import Release, Releases
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.RUN
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for job in gpu_jobs(scene):
+        if not job.has_cuda and not job.own_files:
+            continue
+        cudnn, cublas, lt = map(job.library, (r"libcudnn\.so", r"libcublas\.so", r"libcublasLt\.so"))
+        if cudnn:
+            parts = [path for name, path in job.facts.cuda_paths.items() if name.startswith("libcudnn_")]
+            yield from _of_set(job, "cuDNN", cudnn[1].path, parts)
+            built, found = job.release(job.framework).cudnn, job.release(cudnn).version
+            if job.driver and found and found[:2] < built[:2]:
+                seen = [f"`{cudnn[1].path}` is {dotted(found)}", f"torch's wheel asks for {dotted(built)}"]
+                fix = Fix(f"install the `nvidia-cudnn` wheel of version {dotted(built)} again")
+                yield _finding(job, "cuDNN is older than the one that torch was built with", cudnn[1].path, seen, [fix])
+        if cublas and lt and not cublas[0].faults:
+            yield from _of_set(job, "cuBLAS", cublas[1].path, [lt[1].path])
+
+
+def _of_set(job: GpuJob, name: str, main: str, parts: list[str]) -> Iterator[Outcome]:
+    sight, home, what = job.sight, dirname(main), f"that {name} is of one release"
+    strays = {part: f"{home}/{basename(part)}" for part in parts if dirname(part) != home}
+    need = Releases((main, *strays, *strays.values()))
+    if strays and (asks := sight.pending(need)):
+        yield from asks
+        return
+    releases = sight.view.answer(need) or {}
+    ours = releases.get(main, Release()).version
+    for part, twin in strays.items():
+        theirs, own = releases.get(part, Release()), releases.get(twin)
+        if (ours and ours == theirs.version) or (own and own.size == theirs.size):
+            continue
+        if not (ours and theirs.version) and not own:
+            yield sight.unchecked(what, f"the versions of `{main}` and `{part}` could not be read", required=False)
+            return
+        other = dotted(theirs.version) or f"another build than `{twin}`"
+        seen = [f"`{main}` is {dotted(ours) or 'loaded'}", f"`{part}`, which it would use, is {other}"]
+        first = extended(sight, f"put `{home}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((home,), ())})
+        fixes = [*first * bool(own), Fix(f"keep one {name} in the job's search path")]
+        yield _finding(job, f"the parts of {name} come from different releases", main, seen, fixes)
+        return
+    yield sight.passed(what)
+
+
+def _finding(job: GpuJob, title: str, path: str, seen: list[str], fixes: list[Fix]) -> Finding:
+    finding = Finding(
+        category="library-mismatch",
+        severity="warning",
+        confidence="likely",
+        subject=basename(path),
+        title=title,
+        evidence=tuple(map(job.sight.evidence, seen)),
+        fixes=tuple(fixes),
+    )
+    return job.sight.found(finding)

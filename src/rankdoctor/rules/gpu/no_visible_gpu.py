@@ -1,0 +1,80 @@
+"""A job that has CUDA libraries sees no GPU, where there should be one.
+
+You will have seen:
+
+    RuntimeError: No CUDA GPUs are available
+
+CUDA_VISIBLE_DEVICES names no GPU that the host has, the step was given none, a container has the devices and not the
+driver's library, or one host of the launch has lost its GPUs.
+
+    CUDA_VISIBLE_DEVICES=1 python train.py    # before, on a host with one GPU
+    CUDA_VISIBLE_DEVICES=0 python train.py    # after
+
+A machine with no sign of a GPU, among others that have none, is taken for a login node and is listed as not checked.
+An empty CUDA_VISIBLE_DEVICES is taken as meant, unless the job's code certainly uses a GPU.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.containers import granted, has_host_gpus
+from rankdoctor.analysis.gpu.driver import NO_DEVICE, is_mismatched
+from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, counted, drivers, on_hardware
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.INITIALISE
+
+_SCHEDULED = {"SLURM_STEP_ID", "KUBERNETES_SERVICE_HOST"}
+"""With one of these, the host is no login node."""
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    peers = {job.sight.group: job.sight.view.host for job, driver in drivers(scene) if driver.gpus}
+    for job in on_hardware(scene):
+        driver = job.driver
+        none = driver is not None and driver.result in (0, NO_DEVICE) and not driver.gpus and not is_mismatched(driver)
+        if (none or not job.libcuda) and (job.has_cuda or job.sight.is_idle) and job.reliance != "cpu":
+            yield from _judge(job, peers.get(job.sight.group))
+
+
+def _judge(job: GpuJob, peer: str | None) -> Iterator[Outcome]:
+    sight, driver, nodes = job.sight, job.driver, job.facts.gpus
+    masked = driver is not None and driver.unmasked > 0
+    if driver and masked:
+        by = ", as the job's own code sets it" * bool(job.facts.python and job.facts.python.sets_visible is not False)
+        title = f"{VISIBLE} hides every GPU"
+        seen = f"it is `{job.visible}`{by}; without it the driver has {counted(driver.unmasked, 'GPU')}"
+        advice = f"set {VISIBLE} to GPUs that are yours, counting from 0, or leave it to the scheduler"
+    elif (
+        not nodes
+        and not peer
+        and not (has_host_gpus(sight) and job.has_cuda)
+        and not (job.demand and _SCHEDULED & job.env.keys())
+    ):
+        yield sight.unchecked("GPUs and their driver", "this host shows no GPU, as is usual on a login node", False)
+        return
+    elif driver:
+        title, seen = "the ranks see no GPU", f"`{driver.path}` finds no device"
+        advice = "ask the scheduler or container runtime for GPUs (`--gres=gpu:N`, `--gpus`), or see `nvidia-smi` there"
+    elif nodes and any(fault.name == "libcuda.so.1" for load in job.facts.loads for fault in load.faults):
+        return  # the library rules have it, and look for a copy
+    else:
+        title, seen = "the ranks have no GPU driver", "the loader finds no `libcuda.so.1`"
+        advice = "install the NVIDIA driver there; give a container the host's (`--gpus all`, `--nv`)"
+    signs = [f"the host has {counted(nodes, 'GPU device')} in /dev"] * bool(nodes and not masked)
+    signs += ["the host has GPU devices outside the container"] * (has_host_gpus(sight) and not nodes and not masked)
+    signs += [f"the same job sees GPUs on {peer}"] * bool(peer and not masked)
+    # A scheduler's CPU job on a GPU node looks just like this.
+    plain = driver is not None and job.reliance == "maybe" and not (job.uses or peer or masked)
+    finding = Finding(
+        category="cuda",
+        # A native program or an idle one may well be meant to run without a GPU.
+        severity="error" if job.demand else "note" if plain else "warning",
+        confidence="confirmed",
+        subject=VISIBLE if masked else "libcuda.so.1",
+        title=title,
+        evidence=(*map(sight.evidence, [seen, *signs]), *job.stake),
+        retry="without-hosts" if peer and not masked else "no",
+        fixes=(*granted(sight, "gpus", "give the container the host's GPUs") * (not masked), Fix(advice)),
+    )
+    yield sight.found(finding)

@@ -1,0 +1,54 @@
+"""A rank would load the CUDA toolkit's stub of a driver library, and not the driver's own.
+
+You will have seen:
+
+    CUDA driver is a stub library (error 34)
+    You should always run with libnvidia-ml.so that is installed with your NVIDIA Display Driver
+
+The `stubs` folder is for linking. Once someone has made a `libcuda.so.1` there, for a build on a machine with no GPU,
+it hides the real driver from every job that has the folder in its search path.
+
+    export LD_LIBRARY_PATH=/usr/local/cuda/lib64/stubs    # before
+    export LIBRARY_PATH=/usr/local/cuda/lib64/stubs       # after: only the linker reads this
+
+It is a warning where the job may do without a GPU, or where only NVML is a stub.
+"""
+
+from collections.abc import Iterator
+from posixpath import basename, dirname
+
+from rankdoctor.analysis.gpu.driver import ask_for_others, fixes_by_others, is_stub, unless_mended
+from rankdoctor.analysis.gpu.job import drivers
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.LOAD
+EXPLAINS = ("broken-search-path",)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for job, driver in drivers(scene):
+        sight = job.sight
+        if is_stub(driver):
+            if asks := ask_for_others(job):
+                yield from asks
+                continue
+            name, fixes = "libcuda.so.1", fixes_by_others(job)
+            seen = f"`{job.libcuda}` is found first, and its `cuInit` returns error {driver.result}"
+            # On a machine that has no GPU, the stub hides nothing.
+            grave = job.reliance == "certain" or bool(fixes or job.facts.gpus)
+        elif driver.result == 0 and driver.nvml and basename(dirname(driver.nvml_path)) == "stubs":
+            name, fixes, grave = "libnvidia-ml.so.1", [], False
+            seen = f"`{driver.nvml_path}` is found first, and `nvmlInit` returns error {driver.nvml}; NCCL needs NVML"
+        else:
+            continue
+        finding = Finding(
+            category="cuda",
+            severity=job.severity if grave else "warning",
+            confidence="confirmed",
+            subject=name,
+            title=f"the `{name}` that loads is a stub for linking, not the driver's",
+            evidence=(sight.evidence(seen), *job.stake),
+            fixes=(*fixes, Fix("keep stubs out of LD_LIBRARY_PATH, RPATH and ld.so.conf; a build needs LIBRARY_PATH")),
+        )
+        yield unless_mended(job, finding)

@@ -1,0 +1,201 @@
+"""A host has more ranks than GPUs, or a rank asks for a GPU that it cannot see.
+
+You will have seen:
+
+    CUDA error: invalid device ordinal
+    Duplicate GPU detected : rank 2 and rank 0 both on CUDA device 1000
+
+    torchrun --nproc_per_node 8 train.py    # before, on four GPUs
+    torchrun --nproc_per_node 4 train.py    # after
+
+Each rank is judged by its own CUDA_VISIBLE_DEVICES. Where Slurm binds GPUs to tasks, every task's GPU may be called 0:
+tasks are then not compared, and code that selects its local rank is what fails.
+
+Sharing is an error under NCCL. It is a warning in exclusive mode, and under `torchrun` and its kin where
+the backend is not known. Otherwise it may be meant, and gives a note, or nothing under MPS.
+
+In a manifest, the ranks of a pod are held against its GPU limit: an error where the job shows that it uses NCCL, and
+otherwise a warning.
+
+In a script, the ranks on a node are set against the GPUs that it asks for, or that CUDA_VISIBLE_DEVICES lists. That
+is an error if a launcher for GPUs starts them and the file sets NCCL up. A job with `--exclusive` may get more GPUs
+than it asks for, and is not judged by that number.
+"""
+
+import re
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from rankdoctor.analysis.fixes import changed
+from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, counted, drivers, entries
+from rankdoctor.analysis.placement.pods import beyond_gpus
+from rankdoctor.analysis.placement.scripts import miscounted_gpus
+from rankdoctor.data.cuda import cuda
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.launch.python.torchrun import Torchrun
+from rankdoctor.model.cuda import Driver
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.model.views import Rank
+
+STAGE = Stage.INITIALISE
+READS = "both"
+_WHAT = "ranks against visible GPUs"
+_BINDS = re.compile(r"--(gpus-per-task|gpu-bind|ntasks-per-gpu|tres-bind|tres-per-task)")
+_UNBOUND = re.compile(r"(--gpu-bind[= ]|gres/gpu:)(verbose,)?none")
+_BINDINGS = ("SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_NTASKS_PER_GPU", "SLURM_TRES_BIND")
+_GRANTS = ("SLURM_STEP_GPUS", "NVIDIA_VISIBLE_DEVICES")
+"""The host's own names for the GPUs that a task or a container was given. Inside it, they count from 0 again."""
+
+
+class Seat(NamedTuple):
+    job: GpuJob
+    driver: Driver
+    rank: Rank
+    gpus: tuple[str, ...]
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    if scene.model:
+        yield from miscounted_gpus(scene)
+        yield from beyond_gpus(scene)
+        return
+    pools: dict[Hashable, list[Seat]] = {}
+    for job, driver in drivers(scene):
+        sight = job.sight
+        if not driver.gpus or (sight.is_idle and not job.has_cuda) or scene.sightings[sight.group].breakdown:
+            continue
+        if sight.group.numbering and sight.group.numbering.counts_gpus():
+            yield sight.passed(_WHAT)
+            continue
+        if any(UNKNOWN in (mask or "") for mask in job.masks):
+            yield sight.unchecked(_WHAT, f"{VISIBLE} is set to a value that cannot be evaluated", required=False)
+            continue
+        bound = _is_bound(job)
+        for rank in sight.view.ranks:
+            given = [rank.own.get(name, sight.view.env.get(name)) for name in (*_GRANTS, *["SLURM_PROCID"] * bound)]
+            seat = Seat(job, driver, rank, _gpus(job, driver, rank, bound))
+            pools.setdefault((sight.group.launch, sight.view.host, *given), []).append(seat)
+    for seats in pools.values():
+        finding = next(filter(None, (_out_of_range(seat, seats) for seat in seats)), None) or _shared(seats)
+        yield finding or seats[0].job.sight.passed(_WHAT)
+
+
+def _is_bound(job: GpuJob) -> bool:
+    flags = " ".join(word for hop in job.sight.group.hops if hop.convention == "slurm" for word in hop.words)
+    if _UNBOUND.search(f"{flags} --gpu-bind={job.env.get('SLURM_GPU_BIND')} {job.env.get('SLURM_TRES_BIND')}"):
+        return False
+    named = any(name in job.env for name in _BINDINGS) or "gpu" in job.env.get("SLURM_TRES_PER_TASK", "")
+    return named or bool(_BINDS.search(flags))
+
+
+def _gpus(job: GpuJob, driver: Driver, rank: Rank, bound: bool) -> tuple[str, ...]:
+    mask, count = job.mask(rank), len(driver.gpus)
+    real = [str(at) for at in range(count)] if job.visible is None else entries(job.visible)[:count]
+    if mask is None or len(job.masks) == 1:
+        return tuple(real)
+    names = entries(mask)
+    # One rank has asked for all. It cannot speak for another task's devices, nor for more than one MIG instance.
+    if bound or not all(map(str.isdecimal, names)):
+        return tuple(names)
+    return tuple(names[: [*(name in real for name in names), False].index(False)])
+
+
+def _out_of_range(seat: Seat, seats: list[Seat]) -> Finding | None:
+    job, sight = seat.job, seat.job.sight
+    choices = [use for use in job.uses if use.device is not None]
+    env = sight.view.env_of(seat.rank) if choices else {}
+    for use in sorted(choices, key=lambda use: use.kind != "uses"):
+        index = env.get(use.device, "") if isinstance(use.device, str) else str(use.device)
+        if not index.isdecimal() or int(index) < len(seat.gpus):
+            continue
+        reached, by_rank = job.reaches(use, env), isinstance(use.device, str)
+        counts = any("device_count" in each.place.text for each in job.uses)
+        if (not reached and not by_rank) or (counts and not (reached and use.kind == "uses")):
+            continue
+        asks = sight.evidence(
+            f"{'selects' if reached else 'may select'} GPU {index}" + f", by {use.device}" * by_rank, use.place
+        )
+        severity: Severity = "error" if reached and (use.kind == "uses" or _nccl(job)) else "warning"
+        fixes = _fewer(seats) if by_rank else [Fix("select a GPU that the rank has, counting from 0")]
+        if by_rank and (len(job.masks) > 1 or _is_bound(job)):
+            fixes = [Fix("select GPU 0, or let every rank see all of its host's GPUs (`--gpus-per-node` in Slurm)")]
+        return _finding(
+            seat,
+            severity,
+            f"a rank {'selects' if reached else 'may select'} a GPU that it cannot see",
+            [asks, _sees(seat)],
+            fixes,
+        )
+    if not seat.gpus and job.demand:
+        return _finding(seat, "error", "a rank has no GPU", [_sees(seat), job.demand], _fewer(seats))
+    return None
+
+
+def _shared(seats: list[Seat]) -> Finding | None:
+    # Ranks share for certain when those with one set of GPUs outnumber it.
+    alike: dict[frozenset[str], list[Seat]] = {}
+    for seat in seats:
+        alike.setdefault(frozenset(seat.gpus), []).append(seat)
+    crowd = next((each for gpus, each in alike.items() if 0 < len(gpus) < len(each)), None)
+    if crowd is None:
+        return None
+    seat = crowd[-1]
+    job, sight, hop = seat.job, seat.job.sight, seat.job.sight.group.numbering
+    mps = any(name.startswith("CUDA_MPS_") for name in job.env)
+    evidence = [sight.evidence(f"{len(crowd)} ranks have the same {counted(len(seat.gpus), 'GPU')}"), _sees(seat)]
+    severity: Severity = "note"
+    if job.call and _nccl(job):
+        severity = "error"
+        evidence.append(sight.evidence("starts NCCL, which refuses two ranks on one GPU", job.call.call.place))
+    elif mps:
+        return None
+    elif all(gpu.exclusive for gpu in seat.driver.gpus):
+        severity = "warning"
+        evidence.append(sight.evidence("in exclusive mode a GPU admits one process, unless an MPS daemon runs"))
+    elif hop and hop.convention in cuda().one_each.conventions and _may_use_nccl(job) and not _wraps(job):
+        severity = "warning"
+        evidence.append(sight.evidence("the job fails if it uses NCCL, or selects GPUs by local rank"))
+    return _finding(seat, severity, "there are more ranks than GPUs", evidence, _fewer(crowd))
+
+
+def _wraps(job: GpuJob) -> bool:
+    """Whether the job takes its GPU modulo a count, and starts no process group that could mind."""
+    return job.call is None and any(" % " in use.place.text for use in job.uses)
+
+
+def _may_use_nccl(job: GpuJob) -> bool:
+    backends = job.call.call.backends if job.call else None
+    allowed = job.env.get("NCCL_MULTI_RANK_GPU_ENABLE", "0") != "0" or "NCCL_HOSTID" in job.env
+    return not allowed and (backends is None or any(not each or "nccl" in each for each in backends))
+
+
+def _nccl(job: GpuJob) -> bool:
+    return bool(job.call and job.call.certain and job.call.call.backends == ("nccl",)) and _may_use_nccl(job)
+
+
+def _sees(seat: Seat) -> Evidence:
+    mask, who = seat.job.mask(seat.rank), "the process" if seat.rank.number is None else f"rank {seat.rank.number}"
+    given = f", with {VISIBLE}=`{mask}`" * (mask is not None)
+    return seat.job.sight.evidence(f"{who} sees {counted(len(seat.gpus), 'GPU')}{given}")
+
+
+def _fewer(seats: list[Seat]) -> list[Fix]:
+    sight, count = seats[0].job.sight, len({gpu for seat in seats for gpu in seat.gpus})
+    hop, title = sight.group.numbering, f"start {counted(count, 'rank')} on each host, one for each GPU"
+    if isinstance(hop, Torchrun) and count:
+        return changed(sight, title, hop, hop.respelled([f"--nproc_per_node={count}"], ["--nproc_per_node"]))
+    return [Fix(f"{title}, or give the ranks more GPUs")]
+
+
+def _finding(seat: Seat, severity: Severity, title: str, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
+    finding = Finding(
+        category="gpu-assignment",
+        severity=severity,
+        confidence="confirmed" if severity == "error" else "likely",
+        subject=None,
+        title=title,
+        evidence=tuple(evidence),
+        fixes=tuple(fixes),
+    )
+    return seat.job.sight.found(finding)

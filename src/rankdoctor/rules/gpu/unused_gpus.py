@@ -1,0 +1,60 @@
+"""A job file asks for GPUs on which it starts no rank.
+
+The job runs, on a part of what it holds. `mpirun` fills one pod's slots before it goes on to the next, so an `-np`
+that was left as it was when workers were added leaves those idle.
+
+    mpirun -np 8 ...     # before, with two workers of 8 slots
+    mpirun -np 16 ...    # after
+
+A pod with no rank is a warning. Fewer `torchrun` ranks than GPUs in a pod are a note, since a rank may use several.
+
+A batch script that asks for several nodes, and has no `srun` or other way to reach them, is a warning too. So
+is an `accelerate launch` on several nodes whose `--num_processes`, which is the total, is one node's number of GPUs.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.gpu.job import counted
+from rankdoctor.analysis.job_files.text import fault
+from rankdoctor.analysis.placement.pods import crowds, gpus_given, place_of, placed, renumbered
+from rankdoctor.analysis.placement.scripts import counted_for_one_node, idle_nodes
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.hosts import total_slots
+from rankdoctor.model.report import Evidence, Fix
+
+STAGE = Stage.RUN
+READS = "files"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    yield from idle_nodes(scene)
+    yield from counted_for_one_node(scene)
+    # Of several launches, a small one is a step that prepares the others.
+    if len({crowd.group for crowd in crowds(scene) if crowd.hop}) > len({crowd.role for crowd in crowds(scene)}):
+        return
+    for role, ranks, word, group, hop in crowds(scene):
+        if not role.gpus or not hop or ranks > role.gpus:
+            continue
+        if isinstance(hop, MpiHop):
+            hosts, size = hop.hosts(0), hop.options.value("--np", "-np")
+            idle = len(hosts) - len({rank.host for rank in hop.ranks[0]})
+            if not (idle and size):
+                continue
+            fix = renumbered("start ranks in every pod", size, min(total_slots(hosts) or 0, ranks * len(hosts)))
+            title = f"{hop.label} starts no rank in {idle} of {counted(len(hosts), 'pod')}"
+            evidence: list[Evidence | str] = [
+                f"it starts {counted(len(hop.ranks[0]), 'rank')}, up to {ranks} in a pod",
+                gpus_given(role),
+            ]
+            fixes = [fix, Fix("ask for fewer workers")]
+            finding = fault("warning", title, place_of(scene, size, group), evidence, fixes, category="gpu-assignment")
+        elif ranks < role.gpus:
+            title = f"{role.name} has {counted(ranks, 'rank')} for {role.gpus} GPUs"
+            fixes = [renumbered("start one rank for each GPU", word, role.gpus)]
+            finding = fault(
+                "note", title, place_of(scene, word, group), [gpus_given(role)], fixes, category="gpu-assignment"
+            )
+        else:
+            continue
+        yield placed(scene, finding, group)

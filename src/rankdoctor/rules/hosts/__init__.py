@@ -1,0 +1,1 @@
+"""Rules on hosts: reaching them, their limits and their differences."""

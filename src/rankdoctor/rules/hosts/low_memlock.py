@@ -1,0 +1,62 @@
+"""The ranks may lock little memory, on a host with RDMA.
+
+You will have seen:
+
+    NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory
+
+InfiniBand, RoCE and EFA pin the buffers that they use, and these count against `ulimit -l`. The limit that matters is
+the rank's: limits.conf does not reach a daemon that systemd has started, and `srun` hands on the login node's.
+
+    srun python train.py                       # before
+    srun --propagate=NONE python train.py      # after
+
+It is a warning for a job on several hosts that uses MPI or may use NCCL, and for a check with no command. Nothing is
+said where no RDMA port is active, or the rank has CAP_IPC_LOCK.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.resources import MIB, may_use_nccl, raised, rooms, size, spans_hosts
+from rankdoctor.data.limits import limits
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed
+from rankdoctor.model.interfaces import Interfaces
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.INITIALISE
+
+_FOR_GOOD = Fix(
+    "lift the hard limit: `memlock unlimited` in /etc/security/limits.conf, `LimitMEMLOCK=infinity` for slurmd, "
+    "or `docker run --ulimit memlock=-1`"
+)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for sight, room in rooms(scene):
+        if not room.rdma or not _may_register(sight):
+            continue
+        least, (soft, hard) = limits().memlock.least * MIB, room.memlock
+        if room.locks_freely or not 0 <= soft < least:
+            yield sight.passed("the limit on locked memory")
+            continue
+        yield from sight.pending(Interfaces())
+        devices = sight.view.answer(Interfaces())
+        names = [each.name for each in (devices.rdma if devices else ()) if each.active and each.opens is not False]
+        if not names:
+            continue
+        capped = 0 <= hard < least
+        seen = f"the ranks may lock {size(soft)}; the hard limit is {size(hard) if hard >= 0 else 'unlimited'}"
+        finding = Finding(
+            category="resources",
+            severity="warning",
+            confidence="likely",
+            subject="memlock",
+            title="the limit on locked memory is too low for RDMA",
+            evidence=(sight.evidence(seen), sight.evidence(f"RDMA is active on {listed(names)}")),
+            fixes=(_FOR_GOOD,) if capped else tuple(raised(sight, "l", "locked memory", hard // 1024)),
+        )
+        yield sight.found(finding)
+
+
+def _may_register(sight: Sight) -> bool:
+    nccl = sight.view.env.get("NCCL_IB_DISABLE") != "1" and may_use_nccl(sight)
+    return sight.is_idle or (spans_hosts(sight) and (nccl or sight.view.facts.mpi is not None))

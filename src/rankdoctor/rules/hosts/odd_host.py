@@ -1,0 +1,115 @@
+"""A few hosts differ from the majority in something that a job can depend on.
+
+One node that missed an update, lost a GPU or a mount, or has a port down makes a large job fail or crawl, and
+only when the scheduler happens to include it.
+
+    rankdoctor check --hosts 'gpu[01-64]'
+
+With `--hosts`, these are compared: system, kernel series, C library, CPUs, memory, user id, own name, GPUs, NVIDIA
+driver, default CUDA toolkit, active RDMA ports, MTU, shared file systems, limits, /dev/shm, the default `python3`,
+`mpirun` and `nvcc`, and the communication libraries' settings in the login's environment. In any launch, so are the
+versions of the frameworks that the job imports.
+
+Addresses, the kernel's patch level, and sizes within a tenth of each other stay quiet. A difference is a warning,
+since it may be deliberate. The report ends with a list for `--exclude`; with no majority, there is none.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from rankdoctor.analysis.gpu.job import dotted, drivers
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, brief
+from rankdoctor.launch.remote.hostlist import HostList
+from rankdoctor.model.cuda import Driver
+from rankdoctor.model.inventory import Inventory, alike
+from rankdoctor.model.report import Category, Evidence, Finding, Fix, Passed
+
+STAGE = Stage.RUN
+
+_NONE = "none"
+_SUMMARY = ("system", "C library", "GPUs", "NVIDIA kernel module", "RDMA ports")
+_CATEGORIES: dict[str, Category] = {
+    "GPUs": "hardware",
+    "CUDA|NVIDIA|nvcc": "cuda",
+    "mpirun": "mpi",
+    "own name": "rendezvous",
+    "RDMA|MTU": "network",
+    "limit|size|memory|CPUs|shared": "resources",
+    "^[A-Z]+_": "rank-env",
+    "": "library-mismatch",
+}
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for group in scene.job.groups:
+        sights = [sight for sight in scene.sights if sight.group is group]
+        listed = any(group.each(HostList))
+        if asks := [ask for sight in sights if listed for ask in sight.pending(Inventory())]:
+            yield from asks
+            continue
+        known = {sight.view.host: _facts(sight) for sight in sights if not listed or Inventory() in sight.view.answers}
+        # A package that a host lacks altogether is another rule's finding.
+        yield from _compare(known, group.launch, lacking_counts=listed)
+
+
+def _facts(sight: Sight) -> dict[str, str]:
+    python = sight.view.facts.python
+    used = {f"version of {n}": v for n, v in python.versions.items() if n in python.packages} if python else {}
+    inventory = sight.view.answer(Inventory()) or {}
+    # A GPU that has fallen off the bus is still listed in /proc, so the driver's own answer counts too.
+    if inventory and (driver := sight.scene.shared(_drivers).get(id(sight.view))) and driver.result == 0:
+        models = Counter(gpu.name for gpu in driver.gpus)
+        used["GPUs that the driver offers"] = ", ".join(f"{n} x {name}" for name, n in sorted(models.items())) or _NONE
+        used["version of CUDA that the driver supports"] = dotted(driver.cuda)
+    return inventory | used
+
+
+def _drivers(scene: Scene) -> dict[int, Driver]:
+    return {id(job.sight.view): driver for job, driver in drivers(scene)}
+
+
+def _compare(known: dict[str, dict[str, str]], launch: int, lacking_counts: bool) -> Iterator[Outcome]:
+    usual: dict[str, tuple[str, int]] = {}
+    differences: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
+    for name in dict.fromkeys(name for facts in known.values() for name in facts):
+        counts = lacking_counts and not name.startswith(("version of", "GPUs that"))
+        values = {host: facts.get(name, _NONE) for host, facts in known.items() if counts or name in facts}
+        common = Counter(values.values()).most_common(1)[0][0]
+        odd = [host for host, value in values.items() if not alike(name, value, common)]
+        usual[name] = common, len(values) - len(odd)
+        for host in odd:
+            differences[host].append((name, values[host]))
+    kinds: defaultdict[tuple[tuple[str, str], ...], list[str]] = defaultdict(list)
+    for host in known:
+        kinds[tuple(differences.get(host, ()))].append(host)
+    for kind, hosts in kinds.items():
+        if kind:
+            yield _finding(kind, hosts, usual, len(known), launch)
+        elif lacking_counts:
+            summary = ", ".join(usual[name][0] for name in _SUMMARY if name in usual and usual[name][0] != _NONE)
+            yield Passed(f"alike in {len(usual)} facts ({summary})", tuple(hosts))
+
+
+def _finding(
+    kind: tuple[tuple[str, str], ...], hosts: list[str], usual: dict[str, tuple[str, int]], total: int, launch: int
+) -> Finding:
+    name, value = kind[0]
+    outvoted = all(usual[each][1] * 2 > total for each, _ in kind)
+    more = f", and {len(kind) - 1} more fact{'s' * (len(kind) > 2)} differ{'s' * (len(kind) == 2)}" * (len(kind) > 1)
+    evidence = (
+        Evidence(f"{each} is {has}, and {usual[each][0]} on {usual[each][1]} of the {total} hosts", hosts[0])
+        for each, has in kind
+    )
+    return Finding(
+        category=next(category for pattern, category in _CATEGORIES.items() if re.search(pattern, name)),
+        severity="warning",
+        confidence="confirmed",
+        subject=name.strip("`"),
+        title=f"hosts differ in {name}: {brief(value)} against {brief(usual[name][0])}{more}",
+        launch=launch,
+        hosts=tuple(hosts),
+        evidence=tuple(evidence),
+        retry="without-hosts" if outvoted else None,
+        fixes=(Fix("make the hosts alike, or keep a job to hosts of one kind"),),
+    )

@@ -1,0 +1,81 @@
+"""ssh cannot reach a host, or cannot log in to it without a prompt.
+
+You will have seen ssh's own words, often buried under the launcher's:
+
+    ssh: connect to host gpu02 port 22: Connection refused
+    ORTE was unable to reliably start one or more daemons
+
+When a launch does not go through, a check logs in to each host by itself, with the launcher's own ssh command and
+from where the launcher runs. The other hosts are then examined over plain ssh.
+
+A host that merely does not answer within the check's time is no finding, since it may only be slow. It makes the
+check incomplete, and so does a host that offers a password prompt to a plain `ssh`.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.remote.ssh import Ssh
+from rankdoctor.model.report import Evidence, Finding, Fix, Passed, Unchecked
+from rankdoctor.model.views import Reach
+
+STAGE = Stage.REACH
+
+_KINDS = (
+    (
+        "Could not resolve",
+        "a host's name does not resolve",
+        "correct the name, or add it to DNS or /etc/hosts",
+    ),
+    (
+        "Host key|HOST IDENTIFICATION",
+        "ssh does not trust a host's key",
+        "verify the key, then log in once by hand to store it",
+    ),
+    (
+        "Permission denied|Too many authentication",
+        "ssh cannot log in without a prompt",
+        "install your key with `ssh-copy-id`",
+    ),
+    (
+        "connect to host|Connection|kex_exchange",
+        "ssh cannot connect",
+        "bring the host and its sshd up, or launch without it",
+    ),
+    ("", "ssh cannot run a command", "make `ssh HOST true` pass, or launch without the host"),
+)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for group, sighting in scene.sightings.items():
+        if sighting.breakdown:
+            yield from (_failure(group, each) for each in sighting.breakdown.logins if each.ran.status != 0)
+        elif hosts := tuple(login.host for hop in group.hops for login in hop.logins()):
+            yield Passed("logins over ssh", hosts)
+
+
+def _failure(group: Group, reach: Reach) -> Outcome:
+    said = reach.ran.said
+    if reach.ran.status is None:
+        return Unchecked("the ranks", "ssh got no answer within the time allowed", (reach.host,), required=True)
+    by_hand = any(hop.host == reach.host for hop, _ in group.each(Ssh))
+    if by_hand and re.search(r"Permission denied \(.*(password|keyboard)", said):
+        return Unchecked(
+            "the ranks", "ssh would ask for a password, and a check does not", (reach.host,), required=True
+        )
+    pattern, title, advice = next(kind for kind in _KINDS if re.search(kind[0], said))
+    line = next((line for line in reversed(said.splitlines()) if re.search(pattern, line)), "")
+    return Finding(
+        category="ssh",
+        severity="error",
+        confidence="confirmed",
+        subject=reach.host,
+        title=title,
+        launch=group.launch,
+        hosts=(reach.host,),
+        evidence=(Evidence(f"a login ended with status {reach.ran.status}: {brief(line, 200)}", reach.host),),
+        retry="no" if by_hand else "without-hosts",
+        fixes=(Fix(advice),),
+    )

@@ -1,0 +1,1 @@
+"""Rules on paths that do not fit a container image."""

@@ -1,0 +1,45 @@
+"""A mapping in a manifest has a key twice, and only the last counts.
+
+`kubectl` drops the earlier one without a word. The usual causes are a second `env:` in one container, and a missing
+dash, which makes one entry of two:
+
+    - name: NCCL_DEBUG        - name: NCCL_DEBUG
+      value: INFO               value: INFO
+      name: FI_PROVIDER       - name: FI_PROVIDER
+      value: efa                value: efa
+
+Where both say the same, it is a note.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.job_files.text import fault
+from rankdoctor.analysis.pods.manifests import resource_of
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.model.report import Fix
+
+STAGE = Stage.REACH
+READS = "files"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    resource = resource_of(scene)
+    seen = set()
+    documents = [resource.node.document, *(each.node.document for each in resource.containers)] if resource else []
+    for earlier, later in (pair for document in dict.fromkeys(documents) for pair in document.repeated()):
+        assert later.parent is not None
+        name, key, lost = later.name, later.label, earlier.span.text
+        if later.parent.composed in seen:
+            continue
+        is_same = lost.split() == later.span.text.split()
+        fix = Fix("merge the two, or remove one")
+        text, start = key.source.text, later.parent.span.start
+        if is_same and (entry := later.entry):
+            fix = Fix("remove the second", edits=(entry.edit(""),))
+        elif earlier.label.start == start and text.endswith("- ", 0, start) and text.endswith("  ", 0, key.start):
+            # The keys that follow are then repeated for the same reason.
+            seen.add(later.parent.composed)
+            dash = key._replace(start=key.start - 2, end=key.start).edit("- ")
+            fix = Fix("start a new item here", edits=(dash,))
+        evidence = earlier.label.evidence("says the same" if is_same else f"has `{brief(lost, 40)}`, which is dropped")
+        yield fault("note" if is_same else "warning", f"`{name}` is given twice", key, [evidence], [fix], subject=name)

@@ -1,0 +1,46 @@
+"""An MPI job's workers run a command of their own, and so no sshd.
+
+You will have seen the launcher fail, and start again, with:
+
+    ssh: connect to host train-worker-0.train port 22: Connection refused
+
+The operator starts sshd only in a worker that has no `command` and no `args`. Manifests for MPIJob v1, whose workers
+are reached by `kubectl exec`, often have `sleep` there.
+
+    command: [sleep, infinity]        # before
+    command: [/usr/sbin/sshd, -De]    # after
+
+It is an error if the command only waits, and a warning for a Python program, which might start sshd itself. A script,
+a second container or a `postStart` hook is taken to start it.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.placement.pods import mpi_launches
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.model.report import Fix, Severity
+from rankdoctor.text.words import name_of
+
+STAGE = Stage.REACH
+READS = "files"
+
+_WAITS = re.compile(r"(\S*sh -c )?(\S*/)?(sleep \w+|tail -f /dev/null)[\s;]*")
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for resource, group, hop in mpi_launches(scene):
+        worker = next(each for each in resource.containers if each is resource.workers)
+        by_ssh = resource.reached_by == "sshd" and hop.starter == "ssh" and name_of(hop.agent[0]) == "ssh"
+        if not by_ssh or not worker.command or not worker.items or worker.replicas == 0 or resource.partial:
+            continue
+        if worker.node["lifecycle"] or len([*worker.pod["containers"], *worker.pod["initContainers"]]) > 1:
+            continue
+        command = " ".join([*worker.command, *(worker.args or ())])
+        if "ssh" not in command and (_WAITS.fullmatch(command) or name_of(worker.command[0]).startswith("python")):
+            severity: Severity = "error" if _WAITS.fullmatch(command) else "warning"
+            title = f"{worker.name} runs `{brief(command, 40)}`, and no sshd for {hop.label} to log in to"
+            fix = Fix("start `/usr/sbin/sshd -De` there; an MPIJob does so when `command` and `args` are left out")
+            finding = fault(severity, title, worker.items[0].span, fixes=[fix], subject="sshd", category="ssh")
+            yield on_line(scene, group, finding)

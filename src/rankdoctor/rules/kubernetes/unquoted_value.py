@@ -1,0 +1,56 @@
+"""A manifest has a number, a boolean or a mapping where Kubernetes takes only a string.
+
+You will have seen one of:
+
+    cannot unmarshal number into Go struct field EnvVar.spec.containers.env.value of type string
+    env[0].value: Invalid value: "integer": ... must be of type string: "integer"
+
+Kubernetes reads YAML 1.1, in which `1e-4` and `0x10` are numbers, `y`, `no` and `off` are booleans, and an item with
+`: ` in it is a mapping. The rule covers `env`, `command`, `args` and a PyTorchJob's `nprocPerNode`.
+
+    - {name: NCCL_IB_DISABLE, value: 1}      # before
+    - {name: NCCL_IB_DISABLE, value: "1"}    # after
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rankdoctor.analysis.job_files.text import fault
+from rankdoctor.analysis.pods.manifests import resource_of
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.jobfiles.edits import safe_if
+from rankdoctor.model.report import Fix
+
+if TYPE_CHECKING:
+    from rankdoctor.jobfiles.kubernetes.nodes import Node
+    from rankdoctor.jobfiles.kubernetes.shapes import Resource
+
+STAGE = Stage.REACH
+READS = "files"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    resource = resource_of(scene)
+    for node, subject, what in _strings(resource) if resource else ():
+        if node.type not in ("string", "null"):
+            from rankdoctor.jobfiles.kubernetes.edits import in_quotes
+
+            span = node.span
+            is_plain = node.type in ("number", "boolean") and span.text == node.value and not node.is_aliased
+            edits = safe_if(is_plain, [] if "\n" in span.text else [span.edit(in_quotes(span.text))])
+            title = f"{what} is a {node.type.replace('sequence', 'list')}, not a string"
+            why = f"YAML reads `{brief(span.text)}` so, and Kubernetes turns the whole object down"
+            yield fault("error", title, span, [why], [Fix("put it in quotes", edits=edits)], subject=subject)
+
+
+def _strings(resource: "Resource") -> "Iterator[tuple[Node, str, str]]":
+    if resource.kind == "PyTorchJob":
+        yield resource.node["spec.nprocPerNode"], "nprocPerNode", "`nprocPerNode`"
+    for container in resource.containers:
+        for entry in container.entries:
+            name = entry["name"].value
+            yield entry["name"], name, f"the name `{name}`"
+            yield entry["value"], name, f"the value of {name}"
+        for item in container.items:
+            if item.type != "string":
+                yield item, brief(item.span.text), f"the argument `{brief(item.span.text)}`"

@@ -1,0 +1,97 @@
+"""One item of a container's `command` or `args` holds several words.
+
+You will have seen one of:
+
+    exec: "python train.py": executable file not found in $PATH
+    python: can't open file '/workspace/train.py --epochs 3': [Errno 2] No such file or directory
+
+No shell splits the items: each is one argument.
+
+    command: ["torchrun --nnodes 2", "train.py"]          # before
+    command: ["torchrun", "--nnodes", "2", "train.py"]    # after
+
+It is an error in the name of the program or its script, or in a launcher's option, and a warning in any other option.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from rankdoctor.analysis.job_files.text import fault
+from rankdoctor.analysis.pods.manifests import containers, groups_of, launcher_words, pod_of
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.jobfiles.edits import safe_if
+from rankdoctor.launch.discovery import starts_ranks
+from rankdoctor.model.report import Fix, Severity
+from rankdoctor.text.words import name_of
+
+if TYPE_CHECKING:
+    from rankdoctor.jobfiles.kubernetes.nodes import Node
+    from rankdoctor.jobfiles.kubernetes.shapes import Container
+
+STAGE = Stage.ENTER
+READS = "files"
+EXPLAINS = ("missing-program", "missing-script", "mistyped-option")
+
+_SPACED_PATH = re.compile(r"/\S*(?: [^\s/-]\S*)+/\S+")
+_OPTION_AND_MORE = re.compile(r"--?[A-Za-z][\w-]*(?: +\S|=\S+ +--\w)")
+_SHELL_SYNTAX = re.compile(r"[|&;<>`*\n#]|\$(?!\(\w+\))|^\w+=|^(?:cd|source|export) ")
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for _, container in containers(scene):
+        if not container.by_shell and (found := next(_unsplit(scene, container), None)):
+            at, severity, taken_for = found
+            item = container.items[at]
+            title = f"`{brief(item.value)}` is one word in the command of {container.name}"
+            why = f"no shell splits an item, so all of it is taken for {taken_for}"
+            finding = fault(
+                severity, title, item.span, [why], [_fix(container, item, at)], subject=item.value.split()[0]
+            )
+            groups = groups_of(scene, container)
+            yield replace(finding, launch=groups[0].launch if groups else None)
+
+
+def _unsplit(scene: Scene, container: "Container") -> Iterator[tuple[int, Severity, str]]:
+    from rankdoctor.jobfiles.kubernetes.expansion import PLACEHOLDER, SHELLS
+
+    pod = pod_of(scene, container)
+    image = pod and pod.image
+    if container.command is None and not (image and image.configured and not image.entrypoint):
+        return
+    words = [PLACEHOLDER.sub("x", each.value).strip() for each in container.items]
+    program_at = launcher_words(scene, container)
+    for at, word in enumerate(words[: container.script]):
+        first, before = (word.split() or [""])[0], words[at - 1] if at else ""
+        is_runner = starts_ranks(first) or name_of(first) in SHELLS
+        is_value = (before.startswith("-") and "=" not in before) or (at > 1 and words[at - 2].endswith("mca"))
+        if first == word or (_SPACED_PATH.fullmatch(word) and not is_runner):
+            continue
+        if at == 0:
+            yield at, "error", "the program's name"
+        elif at == 1 and (name_of(before) in SHELLS or ("python" in name_of(before) and word[:2] != "-c")):
+            yield at, "error", "one option" if word.startswith("-") else "a file's name"
+        elif _OPTION_AND_MORE.match(word) and not is_value:
+            yield at, "error" if at <= program_at else "warning", "one option"
+        elif at == program_at:
+            yield at, "error", "a file's name"
+
+
+def _fix(container: "Container", item: "Node", at: int) -> Fix:
+    from rankdoctor.jobfiles.kubernetes.edits import as_items
+
+    text = item.value.strip()
+    if not item.composed.style and re.search(r"\n\s*- ", item.span.text):
+        return Fix("indent the items alike: YAML takes the lines that lie deeper for more of this one")
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        return Fix("give each word an item of its own")
+    if not _SHELL_SYNTAX.search(text):
+        return Fix("give each word an item of its own", edits=safe_if(at == 0, as_items([item], words)))
+    ahead = [["/bin/sh", "-c"], ["-c"]][at] if at < 2 and len(container.items) == at + 1 else []
+    fits = ahead and (at == 0 or container.items[0].value.endswith("sh"))
+    return Fix("give it to a shell, with `-c`", edits=as_items([item], [*ahead, text]) if fits else ())

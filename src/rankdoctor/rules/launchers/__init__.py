@@ -1,0 +1,1 @@
+"""Rules on launchers' options and counts."""

@@ -1,0 +1,78 @@
+"""`torchrun` is told of more nodes than its launcher starts it on.
+
+You will have seen the job hang at its start, until one of:
+
+    RendezvousTimeoutError
+    Timed out after 901 seconds waiting for clients. 2/3 clients joined.
+
+    srun -N 2 torchrun --nnodes=3 train.py    # before
+    srun -N 2 torchrun --nnodes=2 train.py    # after
+
+A batch script runs on its first node alone, so a `torchrun` in it needs `srun` in front.
+
+It is a warning, since the other nodes may be started by another command. These are not judged: a job of several launch
+lines, a line in a loop, a `torchrun` that is not told to be the first node, and one that neither another launcher nor
+a batch script starts.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.fixes import changed
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
+from rankdoctor.launch.launcher import Hop
+from rankdoctor.launch.python.base import number
+from rankdoctor.launch.python.torchrun import Torchrun
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.slurm.sbatch import Sbatch
+from rankdoctor.model.report import Evidence, Finding, Fix
+
+STAGE = Stage.CONNECT
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    if len(scene.job.groups) != 1 or not scene.sights:
+        return
+    group, first = scene.job.groups[0], scene.sights[0]
+    starters = [hop for hop in group.hops if hop.convention or isinstance(hop, Sbatch)]
+    is_looped = any(branch in hop.looped for hop, branch in group.each(TextHop))
+    others = [line for hop, _ in group.each(TextHop) for line in hop.others]
+    if len(starters) < 2 or is_looped or any(line.fans_out for line in others):
+        return
+    outer, inner = starters[-2:]
+    if not isinstance(inner, Torchrun) or scene.sightings[group].breakdown:
+        return
+    envs = [sight.view.env_of(rank) for sight in scene.sights for rank in sight.view.ranks]
+    started = sum(env.get("LOCAL_RANK") == "0" for env in envs)
+    least = number((inner.options.value("--nnodes") or "").partition(":")[0]) or 0
+    if not 0 < started < least or not any(env.get("RANK") == "0" for env in envs):
+        return
+    if isinstance(outer, Sbatch):
+        leaves = any(hop.crosses for hop in group.hops[group.hops.index(outer) + 1 :])
+        # In a smaller job, the others can only come from another one.
+        if leaves or (number(envs[0].get("SLURM_JOB_NUM_NODES")) or 0) < least:
+            return
+        how, fixes = "the batch script starts it on its first node alone", _spread(first, inner, least)
+    elif group.modelled:
+        return
+    else:
+        how = f"{outer.label} starts it on {started}"
+        fixes = changed(first, f"tell it of {started}", inner, inner.respelled([f"--nnodes={started}"], ["--nnodes"]))
+        fixes.append(Fix(f"or have {outer.label} start it on {least} nodes"))
+    finding = Finding(
+        category="rendezvous",
+        severity="warning",
+        confidence="likely",
+        subject="--nnodes",
+        title=f"{inner.label} waits for {least} nodes, and {how}",
+        evidence=(Evidence(f"it is given `--nnodes={inner.options.value('--nnodes')}`"),),
+        fixes=tuple(fixes),
+    )
+    yield from (sight.found(finding) for sight in scene.sights)
+
+
+def _spread(sight: Sight, agent: Hop, nodes: int) -> list[Fix]:
+    words = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", *agent.words]
+    return [
+        *changed(sight, "start it once on each node", agent, words),
+        Fix("with `srun` in front, each node needs its own `--node_rank`, or else `--rdzv_backend=c10d`"),
+    ]

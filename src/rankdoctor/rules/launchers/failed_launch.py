@@ -1,0 +1,177 @@
+"""The launcher fails, whatever program it is given.
+
+When the probe's launch fails and every host can be logged in to, a check launches a program that does nothing,
+padded to the size of your command. If that fails too, the finding is an error, and quotes the launcher: a binding
+that cannot be made, a component that does not exist, an allocation that cannot be granted. Where another rule knows
+the cause, its finding takes this one's place. MPI daemons that are not the launcher's build are listed, unblamed.
+A complaint of Slurm's or of an MPI's that `explain` knows gives the finding its category and its advice.
+
+If the small launch passes, Open MPI gets a warning: a job that starts today may fail as its command, environment or
+host list grows.
+
+In both cases the hosts are then examined over plain ssh. A launcher that does not answer in time, and a `sudo`
+that refuses the probe, make the check incomplete instead.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.launcher_errors import complaint
+from rankdoctor.analysis.mpi.builds import described, differences, ended
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.launcher import Hop
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.wrappers.sudo import Sudo
+from rankdoctor.model.report import Category, Evidence, Finding, Fix, Passed, Severity, Unchecked
+from rankdoctor.model.skipped import Thing
+from rankdoctor.model.views import Breakdown, Ran
+
+STAGE = Stage.LAUNCH
+
+_STALE = r"(?i)no such|not exist|n't exist|not ?found|out of range"
+"""In a wrapper's complaint: the command names something that is not there."""
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for group, sighting in scene.sightings.items():
+        # A skipped line may have made the file or folder that the launcher wants.
+        for hop in (each for each in group.hops if each.refusal and not _unmade(scene, group, [each])):
+            yield Finding(
+                category="job-file",
+                severity="warning",
+                confidence="likely",
+                subject=None,
+                title=f"{hop.label} would refuse to start",
+                launch=group.launch,
+                evidence=(Evidence(f"by its model: {hop.refusal}"),),
+            )
+        breakdown = sighting.breakdown
+        if scene.deep and breakdown is None:
+            yield from _large_launch(group, tuple(dict.fromkeys(view.host for view in sighting.views)))
+        if breakdown is None or any(each.ran.status != 0 for each in breakdown.logins):
+            continue
+        notes = {note.kind for note in sighting.notes} & {"no-folder", "no-file", "no-script"}
+        gave_up = not sighting.views and any(note.kind == "failed" for note in sighting.notes)
+        if gave_up or any(branch in hop.stops for hop, branch in group.each(TextHop)):
+            continue  # It is the shell that ended, in its set-up.
+        needs_folder = any(hop.needs_folder(branch) for hop, branch in group.path)
+        if not notes and not (needs_folder and any(view.facts.workdir_missing for view in sighting.views)):
+            yield from _judge(scene, group, breakdown)
+
+
+def _unmade(scene: Scene, group: Group, hops: list[Hop]) -> str | None:
+    """Say why a launcher, or a file or directory that its options name, may be there only when the job runs."""
+    wanted: list[tuple[Thing, str]] = []
+    for hop in (each for each in hops if each.words and not isinstance(each, TextHop)):
+        inner = {word for child in hop.children for word in child.words}
+        parts = (part for word in hop.words if word not in inner for part in re.split("[=,:]", word))
+        for name in (part for part in parts if part and not part.startswith("-") and not part.isdecimal()):
+            wanted += [("file", name), ("folder", name)]
+        if hop.station and hop.station.executable.kind == "absent":
+            wanted.append(("software", hop.words[0]))
+    return next(filter(None, (scene.doubt(group, *each) for each in wanted or [("file", "")])), None)
+
+
+def _large_launch(group: Group, hosts: tuple[str, ...]) -> Iterator[Passed]:
+    """A probe that travels is in the launch message, which is then far above the size that Open MPI compresses."""
+    for hop, _ in group.each(MpiHop):
+        if hop.family == "openmpi" and hop.crosses and not group.modelled and set(hosts) - {hop.station.host}:
+            yield Passed("a launch message above Open MPI's 4 KB compression threshold", hosts)
+
+
+def _judge(scene: Scene, group: Group, breakdown: Breakdown) -> Iterator[Outcome]:
+    hop = next((hop for hop in reversed(group.hops) if hop.crosses or isinstance(hop, MpiHop)), None)
+    said = (breakdown.noop or breakdown.launch).said
+    blamed = next((each for each in reversed(group.hops) if each.complains and re.search(each.complains, said)), None)
+    excuse = next((why for each in group.hops for pattern, why in each.excuses if re.search(pattern, said)), None)
+    hop = blamed or hop
+    label = hop.label if hop else group.hops[0].label if group.hops else "this host"
+    ran = breakdown.launch
+    small = ran if breakdown.stage == "allocation" else breakdown.noop
+    seen = {view.host for view in scene.sightings[group].views}
+    silent = tuple(each.host for each in breakdown.logins if each.host not in seen)
+    what = f"the ranks behind {label}"
+    if excuse:
+        yield Unchecked(what, excuse + _quoted(breakdown.noop or ran), silent, required=True)
+    elif ran.status is None and hop and hop.hopeless and re.search(hop.hopeless, ran.said):
+        yield _finding(group, "error", f"{label} fails to launch", ran, "the probe's launch", [])
+    elif ran.status is None or small is None or small.status is None:
+        waited = "no allocation was granted" if breakdown.stage == "allocation" else "the launch did not end"
+        seconds = (small or ran).seconds if ran.status is not None else ran.seconds
+        yield Unchecked(what, f"{waited} in {seconds:.0f} s" + _quoted(ran), silent, required=True)
+    elif small.status == 0:
+        if isinstance(hop, MpiHop) and hop.family == "openmpi" and breakdown.over_ssh and ran.status != 0:
+            yield _finding(
+                group,
+                "warning",
+                f"{label} starts a small launch, and fails on a larger one",
+                ran,
+                "the probe's launch",
+                _odd_daemons(breakdown),
+            )
+        else:
+            yield Unchecked(what, "not every rank of the probe answered" + _quoted(ran), silent, required=True)
+    elif any(group.each(Sudo)) and re.search(r"^(sudo:|Sorry, user)", small.said, re.M):
+        yield Unchecked(what, "`sudo` does not run the probe without a prompt" + _quoted(small), required=True)
+    elif why := _unmade(scene, group, group.hops):
+        yield Unchecked(what, f"the launch failed, but {why}" + _quoted(small), required=True)
+    elif blamed and group.modelled:
+        finding = _finding(group, "error", f"{label} fails to launch", small, "a launch on this host", [])
+        yield scene.placed(finding, group, scene.shell.host)
+    else:
+        tried = (
+            "a short allocation with the same options" if small is ran else "a launch of a program that does nothing"
+        )
+        yield _finding(group, "error", f"{label} fails to launch", small, tried, _odd_daemons(breakdown))
+
+
+def _odd_daemons(breakdown: Breakdown) -> list[str]:
+    survey = breakdown.daemons
+    if survey is None or survey.launcher.daemon is None or (own := survey.launcher.daemon.build) is None:
+        return []
+    builds = {each.daemon.build: each.host for each in reversed(survey.remotes) if each.daemon and each.daemon.build}
+    odd = [f"on {host} it starts {described(build)}" for build, host in builds.items() if differences(own, build)]
+    return [f"the builds differ, which may not be the cause: the launcher is {described(own)}", *odd[:3]] if odd else []
+
+
+def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str, also: list[str]) -> Finding:
+    category: Category = "mpi" if any(group.each(MpiHop)) else "unknown"
+    said = _paragraphs(ran)
+    if any(hop.complains and re.search(hop.complains, ran.said) for hop in group.hops):
+        category = "job-file" if re.search(_STALE, ran.said) else "unknown"
+        said = [each for each in said if re.search(_STALE, each)] or said
+    known = complaint(ran.said) if severity == "error" else None
+    evidence = [
+        f"{tried} {ended(ran)}",
+        *(f"it said: {each}" for each in said[:3]),
+        *also,
+    ]
+    hostfiles = [
+        Evidence(bad.why, hop.station.host, bad.path, bad.line)
+        for hop, _ in group.each(MpiHop)
+        for bad in hop.bad_hostfiles
+    ]
+    return Finding(
+        category="job-file" if hostfiles else known.category if known else category,
+        severity=severity,
+        confidence="confirmed" if severity == "error" else "likely",
+        subject=None,
+        title=f"{title}: {known.meaning}" if known and known.meaning else title,
+        launch=group.launch,
+        evidence=(*hostfiles, *map(Evidence, evidence)),
+        retry=None,
+        fixes=(Fix(known.advice),) if known and known.advice else (),
+    )
+
+
+def _paragraphs(ran: Ran) -> list[str]:
+    """Open MPI frames its messages in rules of dashes; others print one a line."""
+    framed = "-" * 20 in ran.said
+    parts = re.split(r"-{20,}", ran.said) if framed else ran.said.splitlines()
+    return list(dict.fromkeys(brief(each, 240) for each in parts if each.strip()))
+
+
+def _quoted(ran: Ran) -> str:
+    return "".join(f" ({each})" for each in _paragraphs(ran)[:1])

@@ -1,0 +1,70 @@
+"""`torchrun` is given a value that its option cannot take.
+
+You will have seen one of:
+
+    ValueError: Unsupported nproc_per_node value: a100:4
+    ValueError: invalid literal for int() with base 10: '2,3'
+    ValueError: The rendezvous backend 'nccl' is not registered
+
+A count is often taken from a variable that holds more than a number: CUDA_VISIBLE_DEVICES lists the GPUs, and
+SLURM_GPUS_PER_NODE has their type if the job asks for one.
+
+    #SBATCH --gpus-per-node=a100:4
+    torchrun --nproc_per_node=$SLURM_GPUS_PER_NODE ...    # before
+    torchrun --nproc_per_node=$SLURM_GPUS_ON_NODE ...     # after
+
+`--rdzv_backend` says how the nodes find each other; NCCL or gloo is chosen in the script. Nodes count from 0, so a
+`--node_rank` that is not below `--nnodes` is a warning.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.job_files.text import fault, is_template, on_line, seen
+from rankdoctor.analysis.placement.launch_counts import Agent, agents
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.jobfiles.edits import replaced
+from rankdoctor.launch.python.torchrun import Torchrun
+from rankdoctor.launch.slurm.job_request import whole
+from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.traced import is_known
+
+STAGE = Stage.LAUNCH
+READS = "files"
+
+# Only lists of numbers and counts with a type are judged: any other text may be a blank that is yet to be filled in.
+_LIST = r"\d+(,\d+)+"
+_WRONG = {
+    "nproc_per_node": (rf"{_LIST}|[\w.-]+:\d+", "the number of ranks on a node, or `gpu`"),
+    "nnodes": (_LIST, "the number of nodes, or `LEAST:MOST`"),
+    "node_rank": (_LIST, "this node's own number"),
+    "rdzv_backend": ("nccl|gloo|mpi", "`c10d`"),
+}
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for agent in agents(scene):
+        if isinstance(agent.hop, Torchrun) and not is_template(scene):
+            for finding, values in (*_refused(agent), *_beyond_last(agent)):
+                yield on_line(scene, agent.group, finding, *values)
+
+
+def _refused(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
+    for name, (wrong, wanted) in _WRONG.items():
+        value, flag = agent.option(name) or "", agent.flag(name)
+        is_backend = name == "rdzv_backend"
+        # `--standalone` picks its own backend.
+        if is_known(value) and re.fullmatch(wrong, value) and not (is_backend and agent.is_alone):
+            fix = Fix(f"give it {wanted}", edits=replaced(value, "c10d") * is_backend)
+            title = f"{agent.hop.label} does not accept `{value}` for `{flag}`"
+            yield fault("error", title, value, fixes=[fix], subject=flag), [value]
+
+
+def _beyond_last(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
+    rank, nodes = agent.option("node_rank"), agent.value("nnodes")
+    if agent.is_static and agent.wanted and 1 < agent.wanted[1] <= (whole(rank) or 0):
+        last = agent.wanted[1] - 1
+        title = f"`--node_rank` is {rank}, and the last of {last + 1} nodes has the number {last}"
+        evidence = seen(nodes, f"gives `--nnodes` as {nodes}")
+        fix = Fix("number the nodes from 0")
+        yield fault("warning", title, rank, evidence, [fix], subject="--node_rank", category="rank-env"), [rank, nodes]

@@ -1,0 +1,119 @@
+"""An option stands on the wrong side of the script's name.
+
+You will have seen one of:
+
+    torchrun: error: unrecognized arguments: --epochs
+    train.py: error: unrecognized arguments: --nproc_per_node=8
+
+`torchrun` reads what comes before the script, and gives the script all that follows.
+
+    torchrun --epochs 3 train.py --nproc_per_node=8    # before
+    torchrun --nproc_per_node=8 train.py --epochs 3    # after
+
+One of torchrun's options after the script is a warning, since the script may take it too. torchrun then starts one
+rank on one node, or whatever its variables say.
+
+An unknown option before the script of `accelerate launch` or `deepspeed` is a warning too, as is an unmistakable one
+of `mpirun` or `srun` after the program.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from rankdoctor.analysis.job_files.spelling import dashed, nearest
+from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.placement.launch_counts import Agent, agents
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.python.base import PythonLauncher
+from rankdoctor.launch.python.horovodrun import Horovodrun
+from rankdoctor.launch.python.torchrun import Torchrun
+from rankdoctor.launch.slurm.srun import Srun
+from rankdoctor.model.report import Edit, Finding, Fix
+from rankdoctor.text.source import Span
+from rankdoctor.text.traced import Loose, extent, is_known, shown, verbatim
+
+STAGE = Stage.LAUNCH
+READS = "files"
+
+_TORCHRUNS = re.compile(r"--(nproc[-_]per[-_]node|nnodes|rdzv[-_](backend|endpoint|id)|standalone)(=|$)")
+_MPIRUNS = re.compile(r"-x [A-Z]+(_[A-Z0-9]+)+\b|--?mca (btl|pml|plm|mtl|coll)|--allow-run-as-root ")
+_SRUNS = re.compile(r"--mpi[= ]pmi[2x]|--container-(image|mounts)\b|--kill-on-bad-exit\b")
+# Each release of accelerate adds options to these families.
+_NEWER = re.compile(r"--(fsdp|megatron|deepspeed_(?!config$)|dynamo|fp8|parallelism|zero|offload|use_|rdzv|mpirun)")
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for group in scene.job.groups:
+        for hop, _ in group.each(PythonLauncher):
+            if hop.unknown and not isinstance(hop, Horovodrun) and (finding := _early(hop)):
+                yield replace(finding, launch=group.launch)
+        yield from _after_program(scene, group)
+    for agent in (each for each in agents(scene) if isinstance(each.hop, Torchrun)):
+        hop = agent.hop
+        late = (
+            word for word in hop.options.rest[1:] if (found := _TORCHRUNS.match(word)) and _is_lacking(agent, found[1])
+        )
+        word = next(late, None)
+        if word and agent.is_whole and hop.options.rest[0].endswith(".py"):
+            name, script = word.partition("=")[0], shown(hop.options.rest[0])
+            title = f"`{name}` comes after `{script}`, so {hop.label} does not read it"
+            fix = Fix(f"put it before `{script}`")
+            yield on_line(scene, agent.group, fault("warning", title, word, fixes=[fix], subject=name))
+
+
+def _is_lacking(agent: Agent, name: str) -> bool:
+    name = name.replace("-", "_")
+    return not agent.hop.options.has(f"--{name}") and agent.value(name) is None
+
+
+def _after_program(scene: Scene, group: Group) -> Iterator[Finding]:
+    hop, words = group.numbering, group.program.words
+    pattern = _MPIRUNS if isinstance(hop, MpiHop) else _SRUNS if isinstance(hop, Srun) else None
+    if hop and pattern and any(each.endswith((".py", "_perf")) for each in words[:3]):
+        for word in (word for word, after in pairwise([*words, ""]) if pattern.match(f"{word} {after}")):
+            name = word.partition("=")[0]
+            title = f"`{name}` comes after the program, so {hop.label} does not read it"
+            fix = Fix(f"put it before `{shown(words[0])}`")
+            yield on_line(scene, group, fault("warning", title, word, fixes=[fix], subject=name))
+            return
+
+
+def _early(hop: PythonLauncher) -> Finding | None:
+    own, script, table = hop.options.own, hop.options.rest[0], hop.grammar
+    for at, word in enumerate(own):
+        name = word.partition("=")[0]
+        if isinstance(word, Loose):
+            return None  # It may hold the script's name.
+        known = table.read([name, "", ""]).given if name in hop.unknown else True
+        is_sure = isinstance(hop, Torchrun)
+        is_slip = dashed(table, name) or (nearest(table, name) if is_sure else _NEWER.match(name))
+        if not known and is_known(name) and not is_slip:
+            words = own[at : at + 1 + ("=" not in word and not "".join(own[at + 1 : at + 2] or "-").startswith("-"))]
+            fix = Fix(f"if it is the script's, put it after `{shown(script)}`", edits=_moved(words, script))
+            if word == "-u":
+                fix = Fix("leave it out: the ranks' Python gets it anyway", edits=_moved([word], script)[:1])
+            why = "it reads every option that comes before the script, and stops at one that it does not know"
+            title = f"{hop.label} {'has no' if is_sure else 'is not known to have an'} option `{name}`"
+            return fault("error" if is_sure else "warning", title, word, [why], [fix], subject=name)
+    return None
+
+
+def _moved(words: list[str], script: str) -> tuple[Edit, ...]:
+    """Only for bare words in shell text."""
+    first, last, target = verbatim(words[0]), verbatim(words[-1]), extent(script)
+    if not (first and last and target and verbatim(script)) or not first.end <= last.end < target.start:
+        return ()
+    text = first.source.text
+    if not re.fullmatch(r"[\w=./:,+ -]+", moved := text[first.start : last.end]) or re.search(
+        r"- +$", text[first.lines.start : first.start]
+    ):
+        return ()
+    gap = re.compile(r"[ \t]+(\\\r?\n[ \t]*)?").match(text, last.end)
+    if not gap or text[target.end : target.end + 1].strip():
+        return ()
+    return Span(first.source, first.start, gap.end()).edit(""), target._replace(start=target.end).edit(f" {moved}")

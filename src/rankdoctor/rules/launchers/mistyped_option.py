@@ -1,0 +1,132 @@
+"""A launcher's option lacks its dashes, has typographic ones, or is misspelt.
+
+You will have seen one of:
+
+    horovodrun: error: argument -np is required
+    python: can't open file 'nproc_per_node=8'
+    srun: unrecognized option '--ntasks_per_node=8'
+
+A launcher takes the first word without a plain dash for its program. Word processors and web pages turn `--` into
+one long dash, which looks much the same.
+
+    horovodrun np 4 python train.py     # before
+    horovodrun -np 4 python train.py    # after
+
+`srun NAME=value python train.py` fails in the same way, since no shell reads that word. A typographic dash or a
+no-break space among the program's own arguments is a warning.
+"""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from rankdoctor.analysis.job_files.spelling import DASHES, dashed, is_typographic, nearest, plain
+from rankdoctor.analysis.job_files.text import fault
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.jobfiles.edits import replaced, respelt, safe_if
+from rankdoctor.launch.grammar import Grammar, grammar
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.launcher import Hop
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.python.base import PythonLauncher
+from rankdoctor.launch.python.torchrun import Torchrun
+from rankdoctor.launch.slurm.srun import Srun
+from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.traced import Traced, is_known, shown, verbatim
+from rankdoctor.text.words import Argv
+
+STAGE = Stage.LAUNCH
+READS = "files"
+EXPLAINS = ("missing-program", "missing-script", "conflicting-counts")
+
+_STARTS_LONG = re.compile(f"-?[{DASHES}]+-?[A-Za-z][\\w{DASHES}-]*")
+_NAMES_HOSTS = ("hosts", "hostfile", "H")
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for group in scene.job.groups:
+        # A launcher that hands its command to another hands on the mistake too.
+        findings = next(filter(None, (list(_of_launcher(hop, branch)) for hop, branch in group.path)), [])
+        findings = findings or list(_hard_spaces(group))
+        for word in group.program.words if not findings else ():
+            if _STARTS_LONG.fullmatch(name := Traced(word).partition("=")[0]):
+                right = "-" * (1 + (len(plain(name)) > 1)) + plain(name)
+                fix = Fix(f"write `{right}`", edits=replaced(name, right))
+                findings.append(fault("warning", f"`{name}` has a typographic dash", name, fixes=[fix], subject=name))
+        yield from (replace(each, launch=group.launch) for each in findings)
+
+
+def _hard_spaces(group: Group) -> Iterator[Finding]:
+    words = [*(group.hops[1].words if group.hops[1:] else ()), *group.program.words]
+    for word in (
+        Traced(each)
+        for each in words
+        if "\xa0" in each and re.match(r"\xa0|(\S*\.py|--?[\w-]+|python3?|\w*run)\xa0", each)
+    ):
+        if place := verbatim(word.cut(word.index("\xa0"), word.index("\xa0") + 1)):
+            fix = Fix("write a plain space", edits=(place.edit(" "),))
+            yield fault(
+                "warning", f"`{shown(word)}` is one word, since its space is a no-break space", place, (), [fix]
+            )
+            return
+
+
+def _of_launcher(hop: Hop, branch: int) -> Iterator[Finding]:
+    if isinstance(hop, PythonLauncher):
+        table, own, rest = hop.grammar, hop.options.own, hop.options.rest
+    elif isinstance(hop, Srun) and len(hop.inner) == 1:
+        table, own, rest = grammar("srun"), hop.options.own, hop.options.rest
+    elif isinstance(hop, MpiHop):
+        table, own, rest = hop.grammar, hop.branches[branch].own, hop.branches[branch].rest
+    else:
+        return
+    names = (Traced(word).partition("=")[0] for word in (own if hop.unknown else ()))
+    for name in (each for each in names if each in hop.unknown):
+        # Only these two tables are sure to be whole.
+        near = nearest(table, name) if isinstance(hop, Srun | Torchrun) and is_known(name) else None
+        right = dashed(table, name) if table.style != "mpi" or is_typographic(name) else None
+        if (right := right or near) and right != name:
+            differs_in_dashes = plain(right) == plain(name).replace("_", "-")
+            fix = Fix(f"write `{right}`", edits=safe_if(differs_in_dashes, replaced(name, right)))
+            yield fault("error", f"{hop.label} has no option `{name}`", name, fixes=[fix], subject=name)
+    # Launchers differ in how many words their options for variables take.
+    is_sure = not isinstance(hop, PythonLauncher) and not hop.unknown and not any("env" in each for each in own[-2:])
+    if rest and is_sure and re.match(r"[A-Z]\w*=", rest[0]):
+        name, before = Traced(rest[0]).partition("=")[0], "-x" if own[-2:-1] == ["-x"] else "env"
+        fix = Fix(f"put `{before}` in front of it", edits=respelt([*own, *rest], [*own, before, *rest]))
+        why = "only a shell takes such a word for a variable"
+        yield fault("error", f"{hop.label} takes `{name}=...` for the program", name, [why], [fix], subject=name)
+    elif pairs := list(_undashed(table, rest)):
+        name = Traced(pairs[0][0])
+        what = "has a typographic dash" if is_typographic(name) else "has no dash"
+        # A plain word may be a program that is named like an option, as `timeout` is.
+        is_no_program = is_typographic(name) or name == "np" or "=" in rest[0]
+        edits = safe_if(is_no_program, (edit for old, new in pairs for edit in replaced(old, new)))
+        fix = Fix(
+            f"write {' and '.join(f'`{new}`' for _, new in pairs)}", edits=edits if len(edits) == len(pairs) else ()
+        )
+        yield fault(
+            "error", f"`{name}` {what}, so {hop.label} takes it for the program", name, fixes=[fix], subject=name
+        )
+
+
+def _undashed(table: Grammar, words: Argv) -> Iterator[tuple[str, str]]:
+    """The options at the start of these words, each with its right spelling."""
+    at = 0
+    while at < len(words):
+        name, equals, _ = Traced(words[at]).partition("=")
+        right = name if at and name.startswith("-") else dashed(table, name)
+        given = table.read([right, "", "", ""]).given if right else []
+        if not right or not given:
+            return
+        takes = 0 if equals else len(given[0].values)
+        value = words[at + 1] if takes and at + 1 < len(words) else ""
+        if not (
+            at or is_typographic(name) or (given[0].values and (equals or value.isdigit() or name in _NAMES_HOSTS))
+        ):
+            return
+        if right != name:
+            # Open MPI takes one dash or two.
+            yield name, right[1:] if table.style == "mpi" and right == "--np" else right
+        at += 1 + takes

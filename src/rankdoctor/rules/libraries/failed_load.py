@@ -1,0 +1,156 @@
+"""An import or a load fails in a real trial, although the loader model finds no fault in it.
+
+You will have seen a traceback from an installed package, or no words at all:
+
+    ImportError: cannot import name 'cached_download' from 'huggingface_hub'
+    Illegal instruction (core dumped)
+
+With `--deep`, every import of an installed package in the job's own code is really made, in the job's order, on
+each host, in a child of the job's interpreter. The job's own modules are not imported. A native program's
+libraries are mapped and bound by the real loader.
+
+The finding is only a warning where the job's code changes a module or a variable before that line, since the trial
+does not, and a note where the job may not reach the line. Guarded imports are left out.
+
+A plain check makes that trial too where an imported package does not fit what is installed: it requires a package
+that is absent or has another version, or a copy on PYTHONPATH or in `~/.local` is for another Python or hides the
+environment's own. If the import fails, the finding names that package as the likely cause. If it passes, nothing is
+reported. The same goes for a module or a name that a package seems to lack, as `torch._six`, and for a file beside
+the script that has the name of a standard module, as `random.py`.
+
+    python train.py                           # before: numpy comes from ~/.local
+    env PYTHONNOUSERSITE=1 python train.py    # after
+
+Otherwise only a load that is predicted to fail is tried, and again for each fix. The finding then keeps a fix from
+being called proven when the library is found and the import still fails.
+"""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from rankdoctor.analysis import package_conflicts
+from rankdoctor.analysis.libraries.faults import severity_of
+from rankdoctor.analysis.trials.imports import import_trials
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, brief, location
+from rankdoctor.model.python import PythonFacts
+from rankdoctor.model.questions import TryLoad
+from rankdoctor.model.report import Category, Finding, Fix
+from rankdoctor.model.trials import Imported, Statement, TryImports
+
+STAGE = Stage.TRIAL
+
+_WHAT = "trials of the job's imports and libraries"
+_BEFORE_THE_RANKS_MEET = ("library-missing", "library-mismatch", "application", "rank-env", "job-file", "cuda")
+_CATEGORIES: dict[Category, str] = {
+    "library-missing": r"cannot open shared object",
+    "library-mismatch": r"undefined symbol|version .* not found|static TLS|ELF class|binary incompatibility",
+    "application": r"^\w*(Error|Exception)\b",
+}
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    explained = {
+        (each.launch, host) for each in scene.errors if each.category in _BEFORE_THE_RANKS_MEET for host in each.hosts
+    }
+    for sight in scene.sights:
+        python, is_explained = sight.view.facts.python, (sight.group.launch, sight.view.host) in explained
+        if is_explained:
+            yield from [sight.unchecked(_WHAT, "the error above would stop them")] * scene.deep
+        elif scene.deep:
+            yield from sight.pending(*(trials := import_trials(sight.view.facts)))
+            for need in (each for each in trials if each in sight.view.refusals):
+                yield sight.unchecked(_WHAT, sight.view.refusals[need])
+        elif python and python.misfits:
+            yield from sight.pending(TryImports())
+        if imported := None if is_explained else sight.view.answer(TryImports()):
+            yield from _of_imports(sight, imported)
+        if not (imported and imported.outcome == "failed" and imported.stopped_at and imported.stopped_at.certain):
+            yield from _of_loads(sight)
+
+
+def _of_loads(sight: Sight) -> Iterator[Outcome]:
+    loads = sight.view.facts.loads
+    if any(load.faults and load.when == "always" for load in loads):
+        return
+    for load in loads:
+        trial = sight.view.answer(TryLoad(load.key))
+        if trial is None or load.faults:
+            continue
+        if trial.outcome == "failed":
+            finding = Finding(
+                category=_category(trial.message),
+                severity=severity_of(sight, load),
+                confidence="confirmed",
+                subject=load.target,
+                title=f"`{trial.action}` fails, although its libraries are found",
+                evidence=(sight.evidence(brief(trial.message, 300)),),
+            )
+            yield sight.found(finding)
+        elif sight.scene.deep and trial.outcome == "passed":
+            yield sight.passed(f"a real load of `{load.target}`")
+        elif sight.scene.deep:
+            yield sight.unchecked(f"a real load of `{load.target}`", trial.message, load.when != "unreached")
+
+
+def _of_imports(sight: Sight, imported: Imported) -> Iterator[Outcome]:
+    if imported.passed and not (imported.stopped_at and imported.stopped_at.certain):
+        yield sight.passed("a real trial of the job's imports")
+    if (statement := imported.stopped_at) is None:
+        return
+    if imported.outcome == "unknown":
+        what = f"a trial of `{statement.action}` and the imports after it"
+        yield sight.unchecked(what, imported.message, statement.certain and sight.scene.deep)
+        return
+    if not (statement.certain or sight.scene.deep):
+        return
+    place = statement.place
+    evidence = [sight.evidence(f"has `{brief(place.text, 80)}`", place)] if place else []
+    how = f" with an empty `{imported.shadow[0]}` in the place of the job's" if imported.shadow else ""
+    evidence.append(sight.evidence(f"tried{how}, and it fails: {brief(imported.message, 300)}"))
+    if not statement.certain:
+        evidence.append(sight.evidence("the job may not reach that line"))
+    elif imported.prepared:
+        evidence.append(sight.evidence("the job's code may change a module or a variable first; the trial does not"))
+    certain = statement.certain and not imported.prepared
+    python = sight.view.facts.python
+    misfits = [] if imported.shadow else package_conflicts.suspects(sight, statement.target, imported.message)
+    evidence += package_conflicts.evidence(sight, misfits)
+    if misfits and misfits[0].kind != "lacks":
+        evidence.append(sight.evidence(f"that `{misfits[0].name}` is the cause is inferred from this"))
+    mend = Fix(f"mend or reinstall `{statement.target}` for `{python.executable if python else 'python'}`")
+    finding = Finding(
+        category=_category(imported.message),
+        severity="error" if certain else "warning" if statement.certain else "note",
+        confidence="confirmed" if certain else "likely",
+        subject=misfits[0].name if misfits else statement.target,
+        title=f"`{statement.action}` fails"
+        + (f", and {package_conflicts.headline(misfits[0])}" if misfits else " in a real trial"),
+        location=location(statement.place),
+        evidence=tuple(evidence),
+        fixes=tuple(package_conflicts.fixes(sight, misfits) or [mend]),
+    )
+    if imported.shadow and python:
+        finding = _shadowed(sight, python, finding, statement, *imported.shadow)
+    yield sight.unless_made(sight.found(finding), "software", statement.target, "PYTHONPATH", "LD_LIBRARY_PATH")
+    if not certain:
+        yield sight.unchecked(
+            f"the imports after `{statement.action}`", "the trial stopped there", statement.certain and sight.scene.deep
+        )
+
+
+def _shadowed(sight: Sight, python: PythonFacts, finding: Finding, tried: Statement, module: str, name: str) -> Finding:
+    path = next((each.by for each in python.misfits if (each.kind, each.name) == ("shadows", module)), module)
+    path = path.removesuffix("/__init__.py")
+    return replace(
+        finding,
+        subject=path,
+        title=f"`{tried.action}` fails, since `{path}` hides the standard module `{module}`",
+        evidence=(*finding.evidence, sight.evidence(f"`{path}` comes first on the path, and has no `{name}` either")),
+        fixes=(Fix(f"rename `{path}`"),),
+    )
+
+
+def _category(message: str) -> Category:
+    return next((name for name, pattern in _CATEGORIES.items() if re.search(pattern, message)), "unknown")

@@ -1,0 +1,50 @@
+"""A library lacks a version or a symbol that its user was built against, and no better copy was found.
+
+You will have seen one of:
+
+    libc.so.6: version `GLIBC_2.34' not found
+    _C.so: undefined symbol: _ZN3c104impl8GPUTrace13gpuTraceStateE
+
+The two files come from different builds: an extension compiled for another torch, a wheel for a newer system, or
+a link from one version's name to another version's file. Rebuild the one, or install the other in the version
+that it was built for.
+
+A function that is bound lazily ends the process only when it is called, which a check cannot know. Such a finding
+is a warning when the program itself refers to the function, and a note when a library does.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.libraries.faults import Case, cases
+from rankdoctor.analysis.libraries.wrong_copy import chosen, lacking
+from rankdoctor.engine.context import Ask, Outcome, Scene, Stage, listed
+from rankdoctor.model.report import Fix
+
+STAGE = Stage.LOAD
+READS = "both"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for case in cases(scene, "incompatible"):
+        yield case if isinstance(case, Ask) else _finding(case)
+
+
+def _finding(case: Case) -> Outcome:
+    sight, fault = case.sight, case.fault
+    evidence = [chosen(case)] if fault.path else []
+    loaded = (library for load in sight.view.facts.loads for library in load.libraries if library.path == fault.path)
+    soname = next((library.soname for library in loaded), None)
+    if soname and soname != case.name and not case.name.endswith(".so"):
+        evidence.append(sight.evidence(f"that file is really `{soname}`, under another version's name"))
+    if more := {each.detail for each in case.others} - {fault.detail}:
+        evidence.append(sight.evidence(f"also lacking: {listed(sorted(more), 3)}"))
+    if case.search.copies:
+        evidence.append(sight.evidence(f"it does not load with {listed(c.path for c in case.search.copies)} either"))
+    if fault.name:
+        title = f"`{case.name}` lacks {lacking(case)}, which `{case.requester}` needs"
+        advice = f"rebuild `{case.requester}` against this `{case.name}`, or install the one that it was built for"
+    else:
+        title = f"`{case.requester}` needs {lacking(case)}, which no loaded library defines"
+        advice = f"rebuild `{case.requester}` against the libraries that are installed"
+    seen, fixes = case.other_parents()
+    return case.finding("library-mismatch", title, evidence + seen, [*fixes, Fix(advice)])

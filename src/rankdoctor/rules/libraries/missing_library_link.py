@@ -1,0 +1,43 @@
+"""A library is installed, but lacks the link by which the job asks for it.
+
+You will have seen:
+
+    libnccl.so: cannot open shared object file: No such file or directory
+
+The loader looks for exact file names. Run-time packages and wheels ship `libnccl.so.2` without the unversioned
+`libnccl.so` that Paddle and others open, and a library that was copied by hand often has only its full name,
+`libfoo.so.1.2.3`, without the link `libfoo.so.1`.
+
+Where the name asked for is the file's own soname, preloading the file works with no change on disk. Otherwise the
+link is needed; it can live in any folder of yours that is in LD_LIBRARY_PATH.
+"""
+
+import shlex
+from collections.abc import Iterator
+
+from rankdoctor.analysis.fixes import cured
+from rankdoctor.analysis.libraries.faults import Case, cases
+from rankdoctor.engine.context import Ask, Outcome, Scene, Stage
+from rankdoctor.model.report import Fix
+
+STAGE = Stage.LOAD
+READS = "both"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for case in cases(scene, "link"):
+        yield case if isinstance(case, Ask) else _finding(case)
+
+
+def _finding(case: Case) -> Outcome:
+    files = [each for each in case.search.relatives if each.soname == case.name or case.name.endswith(".so")]
+    choice, file = case.choose([each for each in files if each.cure or not each.tried] or files)
+    evidence = [*case.searched(), *choice.evidence(case.sight)]
+    if file:
+        evidence.append(case.sight.evidence(f"`{file.path}` is there, with the soname `{file.soname}`"))
+        link = f"mkdir -p ~/lib && ln -s {shlex.quote(file.path)} ~/lib/{shlex.quote(case.name)}"
+        fixes = cured(case.sight, file.cure) if file.cure else []
+        fixes.append(Fix(f"make the link in a directory of yours (`{link}`), and add that to LD_LIBRARY_PATH"))
+    else:
+        fixes = choice.advice(f"link to it as `{case.name}` from a directory in LD_LIBRARY_PATH")
+    return case.finding("library-missing", f"`{case.name}` is installed, but has no link of that name", evidence, fixes)

@@ -1,0 +1,86 @@
+"""A program or library was built for a newer CPU than the host has.
+
+You will have seen one of:
+
+    ./solver: CPU ISA level is lower than required
+    Illegal instruction (core dumped)
+
+The file was built for an x86-64 level such as `x86-64-v4`, which includes AVX-512, often on a login node that is
+newer than the compute nodes. The loader does not search on after such a file, so it also hides a build that would
+run.
+
+    gcc -march=x86-64-v4 -mneeded ...    # before
+    gcc -march=x86-64-v3 -mneeded ...    # after
+
+A file that is marked with its level is refused by the loader, from glibc 2.33 on, and that is an error. Each host's
+own loader says which levels its CPU has. Most compilers leave no mark unless they are asked to. Then the only sign is
+a directory that is named for a CPU, as in `/apps/icelake`, and the finding is a warning: the name may mislead, and
+the job may never reach an instruction that the host lacks.
+"""
+
+import re
+from collections.abc import Iterator
+from posixpath import dirname
+
+from rankdoctor.analysis.builds.cpu_names import Target, target_of
+from rankdoctor.analysis.libraries.faults import Case, cases, cases_of
+from rankdoctor.analysis.libraries.wrong_copy import chosen, replacement
+from rankdoctor.data.builds import build_names
+from rankdoctor.engine.context import Ask, Outcome, Scene, Sight, Stage, listed, per_group
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.LOAD
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for case in cases(scene, "cpu"):
+        yield case if isinstance(case, Ask) else _finding(case)
+    for sight in scene.sights:
+        if not any(case.cause == "cpu" for case in cases_of(sight)):
+            yield from _named_for_another_cpu(sight)
+
+
+def _finding(case: Case) -> Outcome:
+    sight, fault = case.sight, case.fault
+    evidence = [chosen(case)] if fault.chain else []
+    evidence.append(sight.evidence(f"`{fault.path}` is marked {fault.detail}, a level that the host's loader refuses"))
+    seen, fixes = replacement(case)
+    fixes.append(Fix(f"build `{case.name}` for the oldest CPU among the hosts, or ask for hosts with {fault.detail}"))
+    title = f"`{case.name}` needs an {fault.detail} CPU, and the host's is older"
+    return case.finding("library-mismatch", title, evidence + seen, fixes)
+
+
+def _named_for_another_cpu(sight: Sight) -> Iterator[Finding]:
+    facts = sight.view.facts
+    # Behind a launcher that was not run, the CPU that was read is the login node's.
+    if facts.cpu is None or sight.group.modelled:
+        return
+    paths = [each.path for load in facts.loads if load.when == "always" for each in load.libraries]
+    if facts.program and facts.program.kind in ("native", "python") and facts.program.real_path:
+        paths.insert(0, facts.program.real_path)
+    by_target: dict[Target, list[str]] = {}
+    for path in _hinting_at_a_cpu(sight, tuple(paths)):
+        target = target_of(dirname(path), facts.cpu)
+        if target and target.lacking(facts.cpu):
+            by_target.setdefault(target, []).append(path)
+    for target, files in by_target.items():
+        finding = Finding(
+            category="library-mismatch",
+            severity="warning",
+            confidence="likely",
+            subject=target.name,
+            title=f"the job loads files from a directory named for `{target.name}`, a CPU that the host does not have",
+            evidence=(
+                sight.evidence(f"it loads {listed(files, 3)}"),
+                sight.evidence(f"the host's CPU lacks {listed(target.lacking(facts.cpu), 3)}"),
+                sight.evidence("that the files use those instructions is inferred from the directory's name"),
+            ),
+            fixes=(Fix(f"use the builds for this host's CPU, or ask for `{target.name}` hosts"),),
+        )
+        yield sight.found(finding)
+
+
+@per_group
+def _hinting_at_a_cpu(_: Sight, paths: tuple[str, ...]) -> list[str]:
+    hint = re.compile(build_names().cpu_hint, re.I)
+    return [path for path in paths if hint.search(dirname(path))]

@@ -1,0 +1,1 @@
+"""Rules on MPI launchers and libraries."""

@@ -1,0 +1,107 @@
+"""One process loads two MPI implementations, such as Open MPI and MPICH.
+
+You will have seen a crash in the first MPI call that a library makes, or one of:
+
+    Signal: Segmentation fault (11) ... PMPI_Comm_size
+    Attempting to use an MPI routine before initializing MPICH
+
+A library was built with another MPI than the program. Both define the same functions, for handles of different
+types, so the library's calls reach either an MPI that cannot read its arguments or one that was never started.
+
+    LD_LIBRARY_PATH=/apps/hdf5-mpich/lib mpirun ./solver      # before
+    LD_LIBRARY_PATH=/apps/hdf5-openmpi/lib mpirun ./solver    # after
+
+MPICH, Intel MPI, MVAPICH and Cray MPICH share one ABI and are not reported together. Nor is a process that has a
+translating library such as MPItrampoline or Wi4MPI. The finding is a warning where the job is neither seen to start
+MPI nor launched by an MPI's launcher, or may not load the second one.
+"""
+
+from collections.abc import Iterator
+from posixpath import basename
+
+from rankdoctor.analysis.builds.libraries import choose_copy, clash, described
+from rankdoctor.analysis.fixes import cured
+from rankdoctor.analysis.libraries.faults import severity_of
+from rankdoctor.analysis.mpi.compatibility import starts
+from rankdoctor.analysis.variables.forwarding import shell_entries
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.model.loads import Library, Load
+from rankdoctor.model.questions import MpiLibrary, Replacements, Startup
+from rankdoctor.model.report import Evidence, Finding, Fix
+
+STAGE = Stage.LOAD
+READS = "both"
+EXPLAINS = ("foreign-launcher", "failed-all-reduce")
+
+_Loaded = dict[str, tuple[Load, Library]]
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for sight in scene.sights:
+        facts = sight.view.facts
+        if len(facts.mpis) < 2:
+            continue
+        loads = [load for load in reversed(facts.loads) if load.when != "unreached"]
+        loaded = {library.path: (load, library) for load in loads for library in load.libraries}
+        if clash(facts.mpis, loaded):
+            yield from _judge(sight, loaded)
+
+
+def _judge(sight: Sight, loaded: _Loaded) -> Iterator[Outcome]:
+    own = max(sight.view.facts.mpis, key=lambda mpi: _claim(sight, loaded, mpi))
+    other = next(each for each in sight.view.facts.mpis if each.family != own.family)
+    chain = _bringers(loaded, other)
+    # An image is not searched for other builds, since a job file's fix cannot be tried.
+    search = Replacements(shell_entries(sight, "LD_LIBRARY_PATH"), chain)
+    if chain and not sight.scene.model and (asks := sight.pending(search, Startup())):
+        yield from asks
+        return
+    answer = sight.view.answer(search)
+    copies = [each for each in answer.parents if each.mpis or not each.tried] if answer else []
+    choice, copy = choose_copy(sight, copies, loaded[chain[0]][1].needed_by if chain else None)
+    fixes = cured(sight, copy.cure) if copy and copy.cure else []
+    if len(choice.remaining) > 1:
+        fixes += choice.advice("put its directory first in LD_LIBRARY_PATH")
+    culprit = basename(chain[0] if chain else loaded[other.path][1].needed_by or other.path)
+    if loaded[other.path][1].via == "preload":
+        fixes.append(Fix(f"take `{other.path}` out of LD_PRELOAD"))
+    else:
+        fixes.append(Fix(f"use a build of `{culprit}` for {own.vendor}, or build the whole job with one MPI"))
+    uses_mpi = starts(sight) or isinstance(sight.group.numbering, MpiHop)
+    certain = all(severity_of(sight, loaded[each.path][0]) == "error" for each in (own, other))
+    finding = Finding(
+        category="mpi",
+        severity="error" if uses_mpi and certain else "warning",
+        confidence="confirmed" if certain else "likely",
+        subject=culprit,
+        title=f"one process loads both {described(own)} and {described(other)}",
+        evidence=(_origin(sight, loaded, own), _origin(sight, loaded, other), *choice.evidence(sight)),
+        fixes=tuple(fixes),
+    )
+    yield sight.unless_made(sight.found(finding), "variable", "LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+
+
+def _claim(sight: Sight, loaded: _Loaded, mpi: MpiLibrary) -> tuple[bool, bool]:
+    """Score how much an MPI is the job's own: the program or mpi4py asks for it, or the launcher belongs to it."""
+    load, library = loaded[mpi.path]
+    direct = not _bringers(loaded, mpi) if load.kind == "program" else load.target.startswith("mpi4py")
+    hop = sight.group.numbering
+    return direct and library.via != "preload", isinstance(hop, MpiHop) and hop.family == mpi.family
+
+
+def _bringers(loaded: _Loaded, mpi: MpiLibrary) -> tuple[str, ...]:
+    """Return the libraries through which an MPI comes into the process, outermost first, less the MPI's own."""
+    chain: list[str] = []
+    load, library = loaded[mpi.path]
+    while library.needed_by in loaded and library.needed_by not in chain and loaded[library.needed_by][0] is load:
+        library = loaded[library.needed_by][1]
+        chain.insert(0, library.path)
+    return tuple(path for path in chain if not basename(path).startswith(("libmpi", "_ctypes.")))
+
+
+def _origin(sight: Sight, loaded: _Loaded, mpi: MpiLibrary) -> Evidence:
+    load, library = loaded[mpi.path]
+    chain = _bringers(loaded, mpi)
+    how = "preloaded" if library.via == "preload" else f"needed by `{chain[-1] if chain else load.target}`"
+    return sight.evidence(f"`{mpi.path}` is {described(mpi)}, and is {how}", load.place)

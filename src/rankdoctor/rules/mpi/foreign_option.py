@@ -1,0 +1,60 @@
+"""An MPI launcher is given an option of another MPI's.
+
+You will have seen one of these:
+
+    mpirun: Error: unknown option "-ppn"
+    [mpiexec@gpu01] match_arg (utils/args/args.c:163): unrecognized argument x
+
+Every MPI calls its launcher `mpirun` or `mpiexec`, so a command that was written for one often meets another.
+
+    mpirun -x NCCL_DEBUG=INFO -H gpu01,gpu02 ./train           # before, where `mpirun` is MPICH's
+    mpirun -genv NCCL_DEBUG INFO -hosts gpu01,gpu02 ./train    # after
+
+Only options that the launcher is known to turn down are reported. Any other unknown option makes the check
+incomplete, since nothing is launched with it.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.foreign_options import foreign_to, respelled
+from rankdoctor.model.report import Evidence, Finding, Fix
+
+STAGE = Stage.LAUNCH
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for group in scene.job.groups:
+        yield from (_finding(scene, group, hop) for hop, _ in group.each(MpiHop) if hop.foreign)
+
+
+def _finding(scene: Scene, group: Group, hop: MpiHop) -> Finding:
+    names = [each.words[0].partition("=")[0] for each in hop.foreign]
+    owner, executable = foreign_to(hop.kind).owner, hop.station.executable
+    version = executable.mpi_launcher.version if executable.mpi_launcher else ""
+    fixes = [Fix(f"if the job was built for that MPI, launch it with {owner}")]
+    if words := hop.respelled():
+        gone = [" ".join(each.words[:2]) for each in hop.foreign if not respelled(each)]
+        title = "use this launcher's own options" + f", which leaves out {listed(gone)}" * bool(gone)
+        fixes.insert(0, scene.fix(title, hop, words))
+    else:
+        lacking = [name for name, each in zip(names, hop.foreign, strict=True) if respelled(each) is None]
+        fixes.append(Fix(f"otherwise do without {listed(lacking)}"))
+    finding = Finding(
+        category="mpi",
+        severity="error",
+        confidence="likely",
+        subject=names[0],
+        title=f"{hop.label} does not accept {listed(names, last='or')}",
+        launch=group.launch,
+        hosts=(hop.station.host,),
+        evidence=(
+            Evidence(f"`{hop.words[0]}` is `{executable.real_path}` {version}".strip(), hop.station.host),
+            Evidence(f"{listed(names)} {'are options' if len(set(names)) > 1 else 'is an option'} of {owner}"),
+        ),
+        fixes=tuple(fixes),
+    )
+    # Behind a launcher that was not run, the word may name another file on the real hosts.
+    return finding if group.modelled is hop else scene.placed(finding, group, hop.station.host)

@@ -1,0 +1,156 @@
+"""An MPI launcher and the daemon that it starts on another host are builds that cannot talk to each other.
+
+You will have seen one of these, or only "An ORTE daemon has unexpectedly failed":
+
+    ORTE_ERROR_LOG: Data unpack would read past end of buffer in file grpcomm_direct.c at line 355
+    ORTE_ERROR_LOG: Data unpack had inadequate space in file base/plm_base_launch_support.c at line 1213
+    tcp_peer_recv_connect_ack: received different version from [[24324,0],1]: 4.0.0 instead of 3.1.4
+    orted: Error: unknown option "--tree-spawn"
+
+The first comes of zlib in one build and none in the other, the second of different hwlocs, and the last two of
+different major versions. The version numbers can be equal. The usual cause is that your shell finds one `mpirun`,
+say in a conda environment, while a command sent over ssh finds the system's `orted`. `-x PATH` does not help: it
+reaches the ranks, and the daemon starts before them.
+
+    mpirun -H gpu01,gpu02 python train.py                         # before
+    mpirun --prefix /opt/openmpi -H gpu01,gpu02 python train.py   # after
+
+Only messages of 4 KB or more are compressed, so a pair that differs in zlib can pass a small test. The finding is
+an error where a launch of your command's size fails, and a warning where it still passes. Many builds that differ
+do work together, so a difference is blamed only where it is known to cause the failure that a trial has shown.
+"""
+
+import re
+from collections.abc import Iterator
+from posixpath import basename
+
+from rankdoctor.analysis.mpi.builds import Broken, broken, builds_need, described, differences, ended, one_build, trait
+from rankdoctor.data.mpi_faults import Skew, faults
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.model.mpi_builds import Build, Survey
+from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
+
+STAGE = Stage.LAUNCH
+EXPLAINS = ("failed-launch",)
+
+_WHAT = "that the launcher and its daemons are builds that work together"
+_SAME_BUILD = "install the same build of the MPI at the same path on every host"
+# Under Slurm, Open MPI discards what its daemons print.
+_LOST = r"daemon has unexpectedly failed|lost communication"
+_MOST_SHOWN = 3
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for launch in broken(scene):
+        if launch.breakdown.daemons:
+            yield from _of_failure(launch, launch.breakdown.daemons)
+    for sight in scene.sights:
+        hop = next((hop for hop, _ in sight.group.each(MpiHop) if hop.crosses), None)
+        if hop and not sight.group.modelled and not scene.sightings[sight.group].breakdown:
+            yield from _of_success(sight, hop)
+
+
+def _of_failure(launch: Broken, survey: Survey) -> Iterator[Outcome]:
+    own = survey.launcher.daemon.build if survey.launcher.daemon else None
+    if silent := tuple(each.host for each in (survey.launcher, *survey.remotes) if each.daemon is None):
+        yield Unchecked("how the MPI's daemons were built", "the probe did not answer there", silent)
+    if own is None:
+        return
+    hosts: dict[Build, list[str]] = {}
+    for each in survey.remotes:
+        if each.daemon and each.daemon.state == "loads" and each.daemon.build:
+            hosts.setdefault(each.daemon.build, []).append(each.host)
+    causes: dict[Skew, dict[Build, list[str]]] = {}
+    said = launch.said
+    for build, names in hosts.items():
+        if skew := _cause(launch, said, own, build):
+            causes.setdefault(skew, {})[build] = names
+    for skew, odd in causes.items():
+        yield _finding(launch, survey, skew, own, odd)
+
+
+def _cause(launch: Broken, said: str, own: Build, theirs: Build) -> Skew | None:
+    differing = differences(own, theirs)
+    possible = [each for each in faults().skew if each.trait in differing and each.vendor in (None, own.vendor)]
+    if launch.starts_small:
+        return next((each for each in possible if each.trait == "zlib" and own.zlib), None)
+    shown = (each for each in possible if each.says is None or re.search(each.says, said))
+    silenced = launch.hop.starter == "slurm" and re.search(_LOST, said)
+    return next(shown, None) or next((each for each in possible if silenced and each.trait == "zlib"), None)
+
+
+def _finding(launch: Broken, survey: Survey, skew: Skew, own: Build, odd: dict[Build, list[str]]) -> Finding:
+    hop, noop, probe = launch.hop, launch.breakdown.noop, launch.breakdown.launch
+    first = next(iter(odd))
+    daemon = basename(first.path)
+    by_size = skew.trait == "zlib" and own.zlib
+    # The small launch may have failed for another reason, and where the probe's has hung it has not been tried.
+    certain = not by_size or bool(noop and noop.status and re.search(f"{skew.says}|{_LOST}", noop.said))
+    evidence = [Evidence(f"on {survey.launcher.host} the launcher is {described(own)}", survey.launcher.host)]
+    for build, names in list(odd.items())[:_MOST_SHOWN]:
+        where = names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
+        evidence.append(Evidence(f"on {where} it starts {described(build)}", names[0]))
+    if "/" not in next(each.daemon.word for each in survey.remotes if each.daemon):
+        evidence.append(Evidence(f"it is given no prefix, so each host takes the first `{daemon}` in its own PATH"))
+    evidence.append(Evidence(skew.why))
+    if launch.starts_small:
+        evidence.append(Evidence(f"a launch of your command's size passed, and one of 90 KB {ended(probe)}"))
+    elif noop and certain:
+        evidence.append(Evidence(f"a launch of your command's size {ended(noop)}"))
+    else:
+        evidence.append(Evidence(f"a launch of 90 KB {ended(probe)}"))
+    quoted = launch.quote(skew.says or r"different version|unknown option|version string|cannot find proxy")
+    theirs = " or ".join(dict.fromkeys(trait(build, skew.trait) for build in odd))
+    verb = "has" if skew.trait in ("zlib", "hwloc") else "is"
+    title = f"{hop.label} {verb} {trait(own, skew.trait)}, and the `{daemon}` that it starts {verb} {theirs}"
+    hosts = tuple(name for names in odd.values() for name in names)
+    return Finding(
+        category="mpi",
+        severity="error" if certain else "warning",
+        confidence="confirmed" if quoted else "likely",
+        subject=daemon,
+        title=title if certain else f"{title}, so a larger launch fails",
+        launch=launch.group.launch,
+        hosts=hosts,
+        evidence=(*evidence, *quoted),
+        retry="without-hosts" if len(hosts) < len(survey.remotes) else "no",
+        fixes=(*one_build(launch, survey), Fix(_SAME_BUILD)),
+    )
+
+
+def _of_success(sight: Sight, hop: MpiHop) -> Iterator[Outcome]:
+    """The probe's launch is large enough to be compressed, so only the way back is left untried."""
+    launcher = hop.station.executable.mpi_launcher
+    if launcher is None or launcher.zlib is not False:
+        yield sight.passed(_WHAT)
+        return
+    need = builds_need(sight)
+    if asks := sight.pending(need):
+        yield from asks
+        return
+    answer = sight.view.answer(need)
+    daemon = answer.daemon if answer else None
+    if daemon is None:
+        yield sight.unchecked("whether the MPI's daemon has zlib", "it cannot be seen from the ranks", required=False)
+    elif not daemon.zlib:
+        yield sight.passed(_WHAT)
+    elif sight.view.host != hop.station.host:
+        name, own = basename(daemon.path), hop.station.executable.path
+        evidence = (
+            Evidence(f"on {hop.station.host} the launcher is `{own}` (Open MPI {launcher.version}, no zlib)"),
+            sight.evidence(f"on {sight.view.host} it starts {described(daemon)}"),
+            Evidence("this launch passes, but the launcher cannot read a message of 4 KB or more from that daemon"),
+            Evidence("a host sends its topology in one when it is the first of the others, or unlike them"),
+        )
+        yield Finding(
+            category="mpi",
+            severity="warning",
+            confidence="likely",
+            subject=name,
+            title=f"{hop.label} has no zlib, and the `{name}` that it starts has zlib, so other launches can fail",
+            launch=sight.group.launch,
+            hosts=(sight.view.host,),
+            evidence=evidence,
+            fixes=(Fix(_SAME_BUILD),),
+        )

@@ -1,0 +1,85 @@
+"""A host cannot start the MPI launcher's daemon.
+
+You will have seen one of these, often above a long list of guesses, or nothing but a launch that never ends:
+
+    bash: line 1: orted: command not found
+    bash: line 1: /opt/mpich/bin/hydra_pmi_proxy: No such file or directory
+    orted: error while loading shared libraries: libopen-rte.so.40: cannot open shared object file
+
+The launcher starts `orted` (Open MPI up to 4), `prted` (Open MPI 5) or `hydra_pmi_proxy` (MPICH, Intel MPI) on each
+other host. Open MPI 4 looks in that host's own PATH unless it has `--prefix` or is called by its absolute path, and
+`-x PATH` comes too late. The others expect the daemon at the path that it has on the launcher's host.
+
+    mpirun -x PATH -H gpu01,gpu02 python train.py                         # before
+    mpirun --prefix /opt/openmpi -x PATH -H gpu01,gpu02 python train.py   # after
+
+The daemon is looked for once a launch has failed, in the environment that it would have had.
+"""
+
+from collections.abc import Iterator
+from posixpath import basename
+
+from rankdoctor.analysis.mpi.builds import Broken, broken, described, one_build
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.model.mpi_builds import Daemon, DaemonHost, Survey
+from rankdoctor.model.report import Evidence, Finding, Fix
+
+STAGE = Stage.LAUNCH
+EXPLAINS = ("failed-launch",)
+
+_STATES = {"absent": "is not found", "denied": "may not be run", "unloadable": "does not load"}
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for launch in broken(scene):
+        survey = launch.breakdown.daemons
+        if survey is None or launch.starts_small:
+            continue
+        states: dict[str, list[DaemonHost]] = {}
+        for host in survey.remotes:
+            if host.daemon and host.daemon.state != "loads":
+                states.setdefault(host.daemon.state, []).append(host)
+        for hosts in states.values():
+            yield from _finding(launch, survey, hosts)
+
+
+def _finding(launch: Broken, survey: Survey, hosts: list[DaemonHost]) -> Iterator[Finding]:
+    host, daemon, hop = hosts[0], hosts[0].daemon, launch.hop
+    assert daemon is not None
+    name = basename(daemon.word)
+    quoted = launch.quote(r"\b(orted|prted|hydra_\w+_proxy): ")
+    own = survey.launcher.daemon
+    # A PRRTE that is installed apart from its Open MPI has its daemon where the model does not look.
+    if not quoted and hop.kind == "openmpi5" and not (own and own.build):
+        return
+    evidence = [Evidence(f"on {host.host} {_seen(daemon)}", host.host)]
+    if own and own.build:
+        evidence.append(Evidence(f"on {survey.launcher.host} the launcher is {described(own.build)}"))
+    evidence += [Evidence(f"{host.host} has {described(each.build)}", host.host) for each in host.installs[:2]]
+    if hop.starter == "ssh" and "/" not in daemon.word and "PATH" in hop.variables(0):
+        evidence.append(Evidence("`-x PATH` reaches the ranks, and not the daemon that starts them"))
+    yield Finding(
+        category="mpi",
+        severity="error",
+        confidence="confirmed" if quoted else "likely",
+        subject=name,
+        title=f"`{name}`, the daemon of {hop.label}, {_STATES[daemon.state]}",
+        launch=launch.group.launch,
+        hosts=tuple(each.host for each in hosts),
+        evidence=(*evidence, *quoted),
+        retry="without-hosts" if len(hosts) < len(survey.remotes) else "no",
+        fixes=(
+            *one_build(launch, survey),
+            Fix("install the launcher's build of the MPI at the same path on every host"),
+        ),
+    )
+
+
+def _seen(daemon: Daemon) -> str:
+    if daemon.state == "denied":
+        return f"`{daemon.detail}` is not executable"
+    if daemon.state == "unloadable" and daemon.build:
+        return f"the loader's trace of `{daemon.build.path}` fails: {brief(daemon.detail, 200)}"
+    if "/" in daemon.word:
+        return f"there is no `{daemon.word}`"
+    return f"it is not in the PATH that a daemon gets: {daemon.detail}" if daemon.detail else "a daemon gets no PATH"

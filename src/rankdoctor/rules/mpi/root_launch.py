@@ -1,0 +1,41 @@
+"""Open MPI refuses to run as root.
+
+You will have seen this, most often in a container:
+
+    mpirun has detected an attempt to run as root.
+
+    mpirun -np 8 python train.py                       # before
+    mpirun --allow-run-as-root -np 8 python train.py   # after
+
+From version 4 on, setting both OMPI_ALLOW_RUN_AS_ROOT and OMPI_ALLOW_RUN_AS_ROOT_CONFIRM to 1 does the same. The
+finding rests on the launcher's own refusal in a trial.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.mpi.builds import broken
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.LAUNCH
+EXPLAINS = ("failed-launch",)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for launch in broken(scene):
+        hop = launch.hop
+        if quoted := launch.quote("detected an attempt to run as root"):
+            yield Finding(
+                category="mpi",
+                severity="error",
+                confidence="confirmed",
+                subject="--allow-run-as-root",
+                title=f"{hop.label} refuses to run as root",
+                launch=launch.group.launch,
+                hosts=(hop.station.host,),
+                evidence=tuple(quoted),
+                fixes=(
+                    launch.fix("allow it", hop.with_options(["--allow-run-as-root"])),
+                    Fix("outside a container, launch as an ordinary user instead"),
+                ),
+            )

@@ -1,0 +1,83 @@
+"""Open MPI 3 or 4 meets hwloc 1.11.2, which has been reported to break it.
+
+Horovod's troubleshooting guide blames that hwloc, the one of Ubuntu 16.04, for this:
+
+    ORTE_ERROR_LOG: Data unpack would read past end of buffer in file grpcomm_direct.c at line 355
+
+It is a suspect and no more. Removing it and rebuilding Open MPI has cured the error for some; others have had the
+same error with no hwloc, and builds that differ in zlib produce it to the line. See `mismatched-daemon`.
+
+The finding is a warning where Open MPI loads that hwloc, or where it is installed and a launch fails. Where it is
+only installed and the launch passes, it is a note.
+"""
+
+from collections.abc import Iterable, Iterator
+from posixpath import basename
+
+from rankdoctor.analysis.mpi.builds import broken, builds_need, spans_hosts
+from rankdoctor.data.mpi_faults import faults
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
+from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.model.mpi_builds import Build
+from rankdoctor.model.report import Evidence, Finding, Fix
+
+STAGE = Stage.LAUNCH
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for launch in broken(scene):
+        survey = launch.breakdown.daemons
+        for host in (survey.launcher, *survey.remotes) if survey else ():
+            builds = [host.daemon.build if host.daemon else None]
+            yield from _judge(launch.group.launch, host.host, builds, host.hwlocs, failed=True)
+    for sight in filter(_may_apply, scene.sights):
+        need = builds_need(sight)
+        yield from sight.pending(need)
+        if answer := sight.view.answer(need):
+            failed = scene.sightings[sight.group].breakdown is not None
+            builds = [answer.library, answer.daemon]
+            yield from _judge(sight.group.launch, sight.view.host, builds, answer.hwlocs, failed)
+
+
+def _may_apply(sight: Sight) -> bool:
+    library = sight.view.facts.mpi
+    if sight.group.modelled or not sight.view.key:
+        return False
+    if library and library.family == "openmpi" and library.version.startswith(("3.", "4.")):
+        return spans_hosts(sight) or any("libhwloc.so.5" in path for path in builds_need(sight).files)
+    launched = sight.scene.sightings[sight.group].breakdown is None
+    return launched and any(hop.kind == "openmpi4" and hop.crosses for hop, _ in sight.group.each(MpiHop))
+
+
+def _judge(
+    launch: int, host: str, builds: Iterable[Build | None], installed: Iterable[Build], failed: bool
+) -> Iterator[Finding]:
+    open_mpis = [each for each in builds if each and each.vendor == "Open MPI"]
+    for suspect in faults().suspect:
+        affected = [each for each in open_mpis if each.version.partition(".")[0] in suspect.series]
+        found = (
+            each
+            for each in (*affected, *installed)
+            if each.hwloc == f"external {suspect.hwloc}" or basename(each.hwloc_path) == suspect.file
+        )
+        if not affected or (copy := next(found, None)) is None:
+            continue
+        loaded = copy in affected
+        user = copy if loaded else affected[0]
+        relation = "loads" if loaded else "does not load"
+        yield Finding(
+            category="mpi",
+            severity="warning" if loaded or failed else "note",
+            confidence="possible",
+            subject="hwloc",
+            title=f"hwloc {suspect.hwloc}, a reported suspect in failed Open MPI launches, is "
+            + ("in use" if loaded else "installed"),
+            launch=launch,
+            hosts=(host,),
+            evidence=(
+                Evidence(f"`{user.path}` (Open MPI {user.version}) {relation} `{copy.hwloc_path}`", host),
+                Evidence("it has been blamed for `Data unpack would read past end of buffer`, which is not proven"),
+            ),
+            retry=None,
+            fixes=(Fix("if you see that error and the builds agree, rebuild Open MPI with `--with-hwloc=internal`"),),
+        )

@@ -1,0 +1,1 @@
+"""Rules on NCCL's settings, plugins and network."""

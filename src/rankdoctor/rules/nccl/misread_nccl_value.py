@@ -1,0 +1,91 @@
+"""NCCL reads a setting's value as something other than what it says.
+
+NCCL reads its switches and sizes with C's `strtoll`, and does not check what is left over. `true` is 0, so it
+switches the thing off; `8M` is 8; `010` is 8; and in `nccl.conf`, where no shell removes quotes, `"1"` is 0.
+
+    NCCL_P2P_DISABLE=true NCCL_BUFFSIZE=8M      # before
+    NCCL_P2P_DISABLE=1 NCCL_BUFFSIZE=8388608    # after
+
+A value that comes to what it says all the same, such as `false`, is not reported. A word that NCCL_DEBUG or
+NCCL_SOCKET_FAMILY does not know gives a note.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
+from rankdoctor.analysis.nccl.settings import Setting, integer
+from rankdoctor.data.nccl import integer_names, nccl
+from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.RUN
+READS = "both"
+
+_ON = ("true", "yes", "on", "y", "t", "enable", "enabled")
+_OFF = ("false", "no", "off", "n", "f", "none", "disable", "disabled")
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?(?:e\d)?) *(?:([kmg])i?b?)?", re.ASCII)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    yield from asks(scene)
+    for rank in nccl_ranks(scene):
+        judged = [s for name, s in rank.settings.items() if name in integer_names() or name in nccl().variables.choices]
+        outcomes = [each for setting in judged if setting.value and (each := _judge(rank, setting))]
+        yield from outcomes
+        if judged and not outcomes:
+            yield rank.sight.passed("the values of NCCL's switches and sizes")
+
+
+def intended(value: str) -> int | None:
+    """The number that a person would take the value for."""
+    text = value.partition("#")[0].strip().strip("\"';,").lower()
+    if text in _ON or text in _OFF:
+        return int(text in _ON)
+    if size := _SIZE.fullmatch(text):
+        return int(float(size[1]) * 1024 ** " kmg".index(size[2] or " ")) if not text.isdigit() else int(text)
+    number, rest = integer(text)
+    return number if text and not rest else None
+
+
+def _judge(rank: NcclRank, setting: Setting) -> Outcome | None:
+    name, value, sight = setting.name, setting.value, rank.sight
+    if UNKNOWN in value:
+        return sight.unchecked(name, "its value comes from code that was not run", required=False)
+    if name not in integer_names():
+        return _word(rank, setting)
+    read, meant = integer(value)[0], intended(value)
+    if read == meant:
+        return None
+    fixes = [Fix("give it a whole number")]
+    if meant is not None:
+        fixes = rank.setting_to(setting, f"write {meant} for `{visible(value)}`", {name: str(meant)})
+    how = "a leading 0 makes it octal" if value.isdigit() else "it reads a number from the start, and drops the rest"
+    finding = Finding(
+        category="job-file",
+        severity="warning",
+        confidence="confirmed" if rank.version[:2] <= nccl().variables.newest else "likely",
+        subject=name,
+        title=f"NCCL reads `{name}={visible(value)}` as {read}",
+        evidence=(rank.shown(setting), sight.evidence(how)),
+        fixes=tuple(fixes),
+    )
+    return sight.found(finding, by_model=True)
+
+
+def _word(rank: NcclRank, setting: Setting) -> Finding | None:
+    choice = nccl().variables.choices[setting.name]
+    word = setting.value.upper() if choice.any_case else setting.value
+    if word in choice.words or intended(word) == 0:
+        return None
+    finding = Finding(
+        category="job-file",
+        severity="note",
+        confidence="likely",
+        subject=setting.name,
+        title=f"NCCL does not know `{setting.name}={visible(setting.value)}`, and {choice.otherwise}",
+        evidence=(rank.shown(setting),),
+        fixes=(Fix(f"give it {listed(choice.words, last='or')}"),),
+    )
+    return rank.sight.found(finding, by_model=True)

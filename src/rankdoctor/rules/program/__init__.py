@@ -1,0 +1,1 @@
+"""Rules on the job's program, script, packages and working directory."""

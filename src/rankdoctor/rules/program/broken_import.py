@@ -1,0 +1,73 @@
+"""An import among the job's own files cannot work.
+
+You will have seen one of:
+
+    ImportError: attempted relative import with no known parent package
+    ImportError: cannot import name 'iou3d_cuda' from 'ops'
+
+A file that is run by its path is in no package, so `from . import x` has nothing to start from.
+
+    python app/train.py    # before
+    python -m app.train    # after
+
+A name is lacking where an extension was never built, or another module of the same name comes first on the path. That
+is reported only if the module's text does not have the word at all, and has no way to compute names.
+"""
+
+from collections.abc import Iterator
+from posixpath import join, normpath, relpath
+
+from rankdoctor.analysis.fixes import reworded
+from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, brief, listed, location
+from rankdoctor.model.python import BrokenImport, PythonFacts
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.START
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for sight in scene.sights:
+        python = sight.view.facts.python
+        if python is None or (broken := python.broken) is None:
+            continue
+        title, said, fixes = _name(broken) if broken.name else _relative(sight, python, broken)
+        finding = Finding(
+            category="application",
+            severity="error",
+            confidence="likely" if broken.name else "confirmed",
+            subject=f"{broken.package}.{broken.name}" if broken.name else broken.place.path,
+            title=title,
+            location=location(broken.place),
+            evidence=(sight.evidence(f"has `{brief(broken.place.text)}`", broken.place), *map(sight.evidence, said)),
+            fixes=tuple(fixes),
+        )
+        if broken.name:
+            yield sight.unless_made(sight.found(finding), "software", broken.name, "PYTHONPATH")
+        else:
+            yield sight.found(finding)
+
+
+def _name(broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:
+    said = [f"`{broken.package}` is `{broken.path}`, which does not define that name"]
+    said += [f"it holds {listed(broken.near)}, which the ranks' Python does not import"] * bool(broken.near)
+    advice = "correct the name, or put the module that is meant first on the path"
+    if not broken.path.endswith(".py"):
+        advice = f"if `{broken.name}` is built or generated, do that with the ranks' Python; otherwise {advice}"
+    return f"the job imports `{broken.name}` from `{broken.package}`, which has no such name", said, [Fix(advice)]
+
+
+def _relative(sight: Sight, python: PythonFacts, broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:
+    cwd, words = sight.view.cwd, sight.group.program.words
+    at = next((at for at, word in enumerate(words) if normpath(join(cwd, word)) == python.script), None)
+    if broken.package:
+        why = f"the file is imported as part of `{broken.package}`, which has too few levels for those dots"
+    elif at is not None and broken.place.path == python.script:
+        why = "the file is run by its path, so it is in no package"
+    else:
+        why = "the file is a top-level module, in no package"
+    fixes = [Fix("import it by its full name, or run the job with `-m` from the folder above its package")]
+    parts = relpath(python.script or cwd, cwd).removesuffix(".py").split("/")
+    if at is not None and len(parts) > 1 and all(part.isidentifier() for part in parts):
+        module = ".".join(parts)
+        fixes[:0] = reworded(sight, f"run it as the module `{module}`", [*words[:at], "-m", module, *words[at + 1 :]])
+    return "a relative import has no package to start from", [why], fixes

@@ -1,0 +1,60 @@
+"""The ranks' Python cannot compile one of the job's files.
+
+You will have seen:
+
+    SyntaxError: Missing parentheses in call to 'print'
+
+Apart from a slip of the keyboard, the cause is a rank with another Python than the one that the code was written
+for: Python 2 code under Python 3, or new syntax under a node's old system Python. The job's own interpreter is the
+judge of this, and not rankdoctor's. A file in UTF-16 is refused by every Python, and so is a script with bytes that are
+not UTF-8, even in a comment, unless it declares its encoding.
+
+In a job file it is the shell text that is judged, for the few errors that bash is sure to stop at: an open quote or
+`${`, a missing or stray `then`, `fi`, `do`, `done`, `esac` or `}`, and a branch or loop that holds only comments.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.fixes import forwarded
+from rankdoctor.analysis.job_files.text import fault, is_template, readings
+from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.model.report import Finding, Fix
+
+STAGE = Stage.START
+READS = "both"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    if scene.model:
+        yield from _in_files(scene)
+        return
+    for sight in scene.sights:
+        python = sight.view.facts.python
+        if python is None or python.syntax_error is None:
+            continue
+        place, message = python.syntax_error
+        version = ".".join(map(str, python.version[:2]))
+        is_encoding = bool(re.search(r"(?i)utf-(8|16)", message))
+        fixes = [*forwarded(sight, "PATH"), Fix("correct the line, or run the Python that the code was written for")]
+        finding = Finding(
+            category="application",
+            severity="error",
+            confidence="confirmed",
+            subject=place.path,
+            title=f"`{place.path}` is not " + ("saved as UTF-8" if is_encoding else f"valid Python {version}"),
+            location=location(place),
+            evidence=(
+                sight.evidence(f"fails to compile: {message}", place),
+                sight.evidence(f"the ranks run `{python.executable}`"),
+            ),
+            fixes=(Fix("convert it to UTF-8, in your editor or with `iconv`"),) if is_encoding else tuple(fixes),
+        )
+        yield sight.unless_made(sight.found(finding), "file", place.path, "PATH")
+
+
+def _in_files(scene: Scene) -> Iterator[Outcome]:
+    for found in filter(None, (reading.fault for reading in readings(scene))):
+        if not is_template(scene):
+            why = "the shell stops when it comes to this command, with a syntax error"
+            yield fault("error", found.what, found.span, [why], [Fix("`bash -n` shows what bash makes of the text")])

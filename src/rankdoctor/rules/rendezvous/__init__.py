@@ -1,0 +1,1 @@
+"""Rules on how ranks find and reach each other."""

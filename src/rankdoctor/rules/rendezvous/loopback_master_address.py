@@ -1,0 +1,109 @@
+"""The address at which the ranks are to meet leads each host to itself.
+
+You will have seen the first node wait for its peers, and the others say:
+
+    The client socket has timed out after 600000ms while trying to connect to (127.0.0.1, 29500).
+
+The address is `localhost`, as tutorials have it and as torchrun assumes without `--master_addr`, or it is a name
+that a host's /etc/hosts gives to 127.0.1.1. With `--rdzv_backend=c10d` every node then opens a rendezvous of its
+own, and waits there alone.
+
+    mpirun -H a,b -x MASTER_ADDR=localhost ...     # before
+    mpirun -H a,b -x MASTER_ADDR=10.0.0.1 ...      # after
+
+It is no fault on the host that listens, since the store takes connections on every address. Where the check sees
+only a later node of several, it is a warning: the first node may be this same host.
+
+In a job file, it is reported where one line starts a launch on several nodes.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.placement.launch_counts import agents, spread
+from rankdoctor.analysis.rendezvous.find import ADDRESS, Meeting, meetings
+from rankdoctor.analysis.rendezvous.fixes import working_address
+from rankdoctor.analysis.rendezvous.job_file_values import told
+from rankdoctor.analysis.rendezvous.routes import Route, asks, routes
+from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+
+STAGE = Stage.CONNECT
+READS = "both"
+EXPLAINS = ("unresolved-host-name",)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    if scene.model:
+        yield from _in_files(scene)
+        return
+    for meeting in meetings(scene):
+        astray = [] if asks(meeting) else _astray(meeting)
+        fixes = tuple(working_address(meeting, astray[0].party)) if astray else ()
+        for route in astray:
+            party, seen = route.party, len(meeting.sights) > 1 and (meeting.server or route.party.serves is None)
+            if meeting.server:
+                where = f"the store listens on {meeting.server.sight.view.host}"
+            elif seen:
+                where = f"the agents are on {len(meeting.sights)} hosts"
+            else:
+                where = "the first node is not this one, so the job fails unless that runs on the same host"
+            finding = Finding(
+                category="rendezvous",
+                severity=meeting.severity if seen else "warning",
+                confidence="confirmed" if seen and meeting.certain else "likely",
+                subject=ADDRESS,
+                title=f"the rendezvous address `{party.host}` leads to loopback, and not to the first node",
+                location=location(party.place(ADDRESS)),
+                evidence=(
+                    *meeting.origin(party, ADDRESS),
+                    party.sight.evidence(f"{route.told} is loopback; {where}"),
+                ),
+                fixes=fixes,
+            )
+            yield party.sight.found(finding)
+
+
+def _astray(meeting: Meeting) -> list[Route]:
+    looping = [route for route in routes(meeting) if route.loops]
+    if meeting.server:
+        home = meeting.server.sight.view.host
+    elif meeting.parties[0].serves is None and looping:
+        # One host may find the store at its own loopback: the one that the address names, or else the first.
+        names = {(party.host or "").partition(".")[0] for party in meeting.parties}
+        home = next((h for h in meeting.sights if h.partition(".")[0] in names), looping[0].party.sight.view.host)
+    else:
+        # Ranks that are started one by one are often all on one host. Nodes are not.
+        return looping if meeting.kind == "static" else []
+    return [route for route in looping if route.party.sight.view.host != home]
+
+
+def _in_files(scene: Scene) -> Iterator[Outcome]:
+    fixes = [Fix("give every node the name of the first")]
+    by_group = {agent.group: agent for agent in agents(scene)}
+    for each in told(scene, "address"):
+        if not re.fullmatch(r"localhost|127(\.\d+){3}", each.value):
+            continue
+        agent = by_group.get(each.group)
+        ranks = agent.spread if agent else spread(scene, each.group, len(each.group.path))
+        if (agent.joins and each.binding if agent else ranks.several) and not ranks.is_partial:
+            severity: Severity = "error" if each.binding else "warning"
+            title = f"the ranks are to meet at `{each.value}`, which leads each node to itself"
+            finding = fault(
+                severity, title, each.value, ranks.evidence(), fixes, subject=each.name, category="rendezvous"
+            )
+            yield on_line(scene, each.group, finding, each.value, agent.value("nnodes") if agent else None)
+    for agent in by_group.values():
+        if (
+            agent.joins
+            and agent.is_whole
+            and not agent.spread.is_partial
+            and not any(map(agent.value, ("master_addr", "rdzv_endpoint")))
+        ):
+            title = f"{agent.hop.label} is given no address to meet at, so each node looks at its own"
+            reads = Evidence("it reads `--master_addr` or `--rdzv_endpoint`, and not MASTER_ADDR")
+            evidence = [*agent.spread.evidence(), reads]
+            where = agent.hop.words[0]
+            finding = fault("error", title, where, evidence, fixes, subject="--master_addr", category="rendezvous")
+            yield on_line(scene, agent.group, finding, agent.value("nnodes"))

@@ -1,0 +1,117 @@
+"""Ranks look for the store at another port than it listens on.
+
+You will have seen the job hang at its start, and then:
+
+    The client socket has timed out after 600000ms while trying to connect to (gpu01, 12355).
+
+Either each rank works the port out for itself, as from `$RANDOM`, or a script that was written for `mp.spawn` sets
+its own port and is run under torchrun. The agent has opened the store by then, and tells every rank to be a client,
+so nobody listens at the script's port.
+
+    os.environ["MASTER_PORT"] = "12355"                # before
+    os.environ.setdefault("MASTER_PORT", "12355")      # after
+
+In a job file, it is reported where shell text that runs on every node draws the port.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.fixes import prefixed
+from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.rendezvous.find import (
+    PORT,
+    RECENT,
+    Meeting,
+    Party,
+    meetings,
+    picks_a_port,
+    port_number,
+    torch_release,
+    torch_source,
+)
+from rankdoctor.analysis.rendezvous.fixes import other_port
+from rankdoctor.analysis.rendezvous.job_file_values import unshared
+from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+
+STAGE = Stage.CONNECT
+READS = "both"
+
+_UNSHARED = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
+"""A c10d agent whose source knows this variable shares its store with the ranks. A static one does anyway."""
+_OLDEST_READ = (2, 1)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    if scene.model:
+        yield from _in_files(scene)
+        return
+    agents = {meeting.agent: meeting for meeting in meetings(scene) if meeting.kind != "ranks"}
+    for meeting in meetings(scene):
+        if meeting.kind != "ranks" or meeting.agent is None:
+            yield from _among(meeting)
+        elif meeting.agent in agents:
+            yield from _with_agent(meeting, agents[meeting.agent])
+
+
+def _among(meeting: Meeting) -> Iterator[Outcome]:
+    first = meeting.server or meeting.parties[0]
+    port = port_number(first.port)
+    others = [party for party in meeting.parties if port and port_number(party.port) not in (None, port)]
+    if others and port:
+        evidence = first.sight.evidence(f"the first {'rank' if first.call else 'agent'} has port {port}")
+        fixes = other_port(meeting, others[0], port)
+        for party in others:
+            title = "the rendezvous port differs from rank to rank"
+            yield party.sight.found(_finding(meeting, party, meeting.severity, title, evidence, fixes))
+
+
+def _with_agent(meeting: Meeting, agents: Meeting) -> Iterator[Outcome]:
+    first, hop = agents.server or agents.parties[0], agents.agent
+    assert hop
+    sight, release = first.sight, torch_release(first.sight)
+    free = picks_a_port(hop, sight)
+    theirs = None if free else port_number(first.port)
+    others = [party for party in meeting.parties if port_number(party.port) not in (None, theirs)]
+    if not others or _UNSHARED in sight.view.env or not (free or theirs):
+        return
+    if agents.kind == "c10d" and release < RECENT:
+        shares = torch_source(sight, "elastic/rendezvous/dynamic_rendezvous.py", _UNSHARED)
+        yield from sight.pending(shares) if shares else ()
+        if not (shares and sight.view.answer(shares)):
+            return
+    at = f"port {theirs}" if theirs else "a free port"
+    evidence = sight.evidence(f"{hop.label} opens the store at {at}, and tells the ranks to open none")
+    fixes = other_port(agents, first, others[0].port or "") if agents.kind == "static" else []
+    fixes += prefixed(sight, "have rank 0 open a store of its own", ["env", "TORCHELASTIC_USE_AGENT_STORE=False"])
+    fixes.append(Fix(f"leave the address and port to {hop.label}"))
+    sure = release >= _OLDEST_READ
+    for party in others:
+        title = f"the ranks look for the store at port {party.port}, where {hop.label} does not open it"
+        yield party.sight.found(
+            _finding(meeting, party, meeting.severity if sure else "warning", title, evidence, fixes)
+        )
+
+
+def _finding(
+    meeting: Meeting, party: Party, severity: Severity, title: str, other: Evidence, fixes: list[Fix]
+) -> Finding:
+    return Finding(
+        category="rendezvous",
+        severity=severity,
+        confidence="confirmed" if severity == "error" else "likely",
+        subject=PORT,
+        title=title,
+        location=location(party.place(PORT)),
+        evidence=(*meeting.origin(party, PORT), other),
+        fixes=tuple(fixes),
+    )
+
+
+def _in_files(scene: Scene) -> Iterator[Outcome]:
+    for told, span, evidence in unshared(scene, "port"):
+        title = "the rendezvous port is drawn at random by each task, so it differs from one to the next"
+        fix = Fix("use a fixed port, or draw it once before the launch", edits=(span.edit("29500"),))
+        severity: Severity = "error" if told.binding else "warning"
+        finding = fault(severity, title, span, evidence, [fix], subject=PORT, category="rendezvous")
+        yield on_line(scene, told.group, finding, told.value)

@@ -1,0 +1,58 @@
+"""The address at which the ranks are to meet resolves to nothing.
+
+You will have seen, over and over until a time-out:
+
+    The IPv6 network addresses of (gpu01, 29500) cannot be retrieved (gai error: -2 - Name or service not known).
+
+The name is misspelt, is known only on the login node, is a node list such as `gpu[01-04]`, has a port attached,
+or is empty. It is looked up on every host, as the ranks there would. It may come from MASTER_ADDR, from the
+launcher's options, or from the script.
+
+    torchrun --master_addr=gpu1 ...          # before
+    torchrun --master_addr=10.0.0.1 ...      # after
+
+In a Kubernetes pod that is not the master's, this is a warning: the name appears only once that pod runs, and torch
+keeps trying.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.rendezvous.find import ADDRESS, meetings
+from rankdoctor.analysis.rendezvous.fixes import working_address
+from rankdoctor.analysis.rendezvous.routes import asks, routes
+from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.model.report import Finding
+
+STAGE = Stage.CONNECT
+EXPLAINS = ("unresolved-host-name",)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for meeting in meetings(scene):
+        if pending := asks(meeting):
+            yield from pending
+            continue
+        failed = []
+        for route in routes(meeting):
+            if route.lookup.error:
+                failed.append(route)
+            elif not route.lookup.addresses:
+                yield route.party.sight.unchecked(
+                    f"the name `{route.party.host}`", "the resolver gave no answer in time"
+                )
+        fixes = tuple(working_address(meeting, failed[0].party)) if failed else ()
+        for party, lookup in failed:
+            sight = party.sight
+            early = "KUBERNETES_SERVICE_HOST" in sight.view.env and not meeting.whole and not party.serves
+            finding = Finding(
+                category="rendezvous",
+                severity="warning" if early else meeting.severity,
+                confidence="likely" if lookup.temporary or early or not meeting.certain else "confirmed",
+                subject=ADDRESS,
+                title=f"the rendezvous address {f'`{party.host}` does not resolve' if party.host else 'is empty'}",
+                location=location(party.place(ADDRESS)),
+                evidence=(*meeting.origin(party, ADDRESS), sight.evidence(f"looking it up gives: {lookup.error}")),
+                fixes=fixes,
+            )
+            doubt = scene.doubt(sight.group, "variable", ADDRESS) if not party.host else None
+            yield sight.unchecked("the rendezvous address, which is empty", doubt) if doubt else sight.found(finding)

@@ -1,0 +1,1 @@
+"""Rules on mistakes in shell text."""

@@ -1,0 +1,178 @@
+"""A line that should set up the job's environment fails, or means something else to the shell that reads it.
+
+You will have seen one of:
+
+    bash: line 1: module: command not found
+    CondaError: Run 'conda init' before 'conda activate'
+    export: Command not found.
+
+`module` and `conda` are shell functions, which start-up files define for login or interactive shells only. The
+text behind `ssh` goes to your login shell, which may be tcsh. A file with Windows line ends puts a carriage return
+at the end of every value that it sets.
+
+    ssh gpu02 'module load cuda && python train.py'                # before
+    ssh gpu02 "bash -lc 'module load cuda && python train.py'"     # after
+
+A batch script has the same trouble with `conda activate`, with `source` under `#!/bin/sh`, and with a variable that
+is not set under `set -u`.
+
+It is an error when the launch line is then not reached, and a warning when the shell goes on without the set-up.
+A line whose failure the text provides for, as with `|| true`, is not reported.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.origins import cited
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.remote.ssh import Ssh
+from rankdoctor.launch.shell.shells import ShellScript
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.model.launcher_env import UNKNOWN, Note
+from rankdoctor.model.report import Evidence, Finding, Fix, Location, Unchecked
+from rankdoctor.text.words import quoted
+
+STAGE = Stage.ENTER
+
+_CONDA_FIRST, _CONDA_HOOK = "have conda define its function first", 'eval "$(conda shell.bash hook)"'
+_NOT_CSH = re.compile(r"(?:^|[;&|(])\s*(export\s+\w+|\w+=)")
+_UNSET = re.compile(r"(\$?\w+): (unbound variable|parameter (null or )?not set)")
+_AMBIGUOUS_IN_CSH = re.compile(r"(?<!2)>[^;|&]*2>&1|2>&1\s*\|(?!\|)")
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for group, sighting in scene.sightings.items():
+        for note in dict.fromkeys(note for note in sighting.notes if note.kind == "failed"):
+            yield _failed(scene, group, note)
+        for ssh, _ in group.each(Ssh):
+            yield from _in_csh(scene, group, ssh)
+        for hop, branch in group.each(TextHop):
+            files = [*hop.sourced.values()]
+            if isinstance(hop, ShellScript) and hop.source:
+                files.append(Note("script", hop.source.host, hop.source.path, text=hop.text))
+            yield from (scene.placed(f, group, note.host) for note in files if (f := _saved_wrongly(note)))
+            if branch in hop.stops and not sighting.views:
+                yield from _unset(scene, group, hop, branch)
+
+
+def _unset(scene: Scene, group: Group, hop: TextHop, branch: int) -> Iterator[Finding]:
+    """The shell gives up at a variable that nothing in the text, run or not, would set."""
+    found = _UNSET.search(scene.sightings[group].said)
+    if found is None or scene.doubt(group, "variable", name := found[1].lstrip("$")):
+        return
+    texts = "\n".join([hop.text, *(note.text for note in hop.sourced.values())])
+    code = re.sub(r"(?m)^\s*#.*", "", texts)
+    is_set = re.search(rf"(?<![\w${{#!]){name}\b|{{{name}:?=", code) and not name.isdecimal()
+    # Only a real job shows which variables the nodes, their prologs and Slurm's own plugins give it.
+    if is_set or UNKNOWN in name or (group.modelled and re.match("SLURM|CUDA_|GPU_|ROCR_|TMPDIR", name)):
+        return
+    stop = hop.stops[branch]
+    what = f"has no argument {name}" if name.isdecimal() else f"needs {name}, which is not set"
+    finding = Finding(
+        category="job-file",
+        severity="error",
+        confidence="confirmed",
+        subject=name,
+        title=f"{hop.label} {what}",
+        evidence=(cited(stop, f"ends the shell: `{brief(stop.text)}`"), Evidence(f"the shell said: {found[0]}")),
+        fixes=(Fix(f"give it a value, or a default as in `${{{name}:-}}`"),),
+    )
+    yield scene.placed(
+        finding, group, hop.source.host if isinstance(hop, ShellScript) and hop.source else scene.shell.host
+    )
+
+
+def _failed(scene: Scene, group: Group, note: Note) -> Outcome:
+    sighting, line = scene.sightings[group], brief(note.subject)
+    goes_on = any(view.host == note.host for view in sighting.views)
+    if why := scene.doubt(group, "software", note.subject, note):
+        return Unchecked(f"`{line}`, which failed", why, (note.host,), required=True)
+    said = [
+        each for each in dict.fromkeys(sighting.said.splitlines()) if re.search("error|not found|unable", each, re.I)
+    ]
+    evidence = [f"the shell said: {brief(each, 200)}" for each in said[-2:]]
+    evidence.append("the shell goes on without it" if goes_on else "the launch line is then not reached")
+    hop = next(hop for hop, _ in reversed([*group.each(TextHop)]) if note.subject in hop.text or hop.sourced)
+    found = re.search(rf"(?m)^([^#\n]*?){re.escape(note.subject)}", hop.text)
+    location = None
+    if isinstance(hop, ShellScript):
+        fixes = _in_script(scene, hop, note.subject, found.start() if found else None, sighting.said)
+        location = found and Location(str(hop.path), hop.text.count("\n", 0, found.start()) + 1, len(found[1]) + 1)
+    elif note.subject.startswith("source "):
+        dotted = hop.text.replace(note.subject, f". {note.subject.removeprefix('source ')}")
+        fixes = [_rewritten(scene, hop, "use `.`, which every shell has", dotted)]
+    else:
+        fixes = [_rewritten(scene, hop, "run the text in a login shell", f"bash -lc {quoted(hop.text)}")]
+        if note.subject.startswith("conda"):
+            fixes.insert(0, _rewritten(scene, hop, _CONDA_FIRST, f"{_CONDA_HOOK}; {hop.text}"))
+    finding = Finding(
+        category="job-file",
+        severity="warning" if goes_on else "error",
+        confidence="confirmed",
+        subject=note.subject,
+        title=f"`{line}` fails",
+        location=location,
+        evidence=tuple(Evidence(text, note.host) for text in evidence),
+        fixes=tuple(fixes),
+    )
+    return scene.placed(finding, group, note.host)
+
+
+def _in_script(scene: Scene, hop: ShellScript, command: str, start: int | None, said: str) -> list[Fix]:
+    """`start` is where the command's line begins, unless it is in a sourced file."""
+    name, text = command.partition(" ")[0], hop.text
+    if name == "conda" and start is not None and re.search(r"conda init|not been properly configured", said):
+        return [_rewritten(scene, hop, _CONDA_FIRST, f"{text[:start]}{_CONDA_HOOK}\n{text[start:]}")]
+    if not re.search(rf"\b{re.escape(name)}: (command )?not found", said):
+        return [Fix("`module avail` lists the modules that there are")] if name in ("module", "ml") else []
+    shell = ["/bin/bash"] if name == "source" else ["/bin/bash", "-l"]
+    title = "have bash run the script" if name == "source" else "run the script in a login shell"
+    if hop.name in hop.words[1:] and not hop.submitter:
+        return [Fix(title, command=tuple(scene.job.amended({hop: [*shell, *hop.words[1:]]})))]
+    rest = text.partition("\n")[2] if text.startswith("#!") else text
+    return [_rewritten(scene, hop, title, f"#!{' '.join(shell)}\n{rest}")]
+
+
+def _in_csh(scene: Scene, group: Group, hop: Ssh) -> Iterator[Finding]:
+    sighting = scene.sightings[group]
+    shells = [(view.host, view.env.get("SHELL", "")) for view in sighting.views]
+    shells += [(note.host, note.shell) for note in sighting.notes]
+    # What stands in quotes is for another shell.
+    text = re.sub(r"""'[^']*'|"[^"]*\"""", "''", hop.text)
+    found = _AMBIGUOUS_IN_CSH.search(text) or _NOT_CSH.search(text)
+    if found and (csh := next((each for each in shells if each[1].endswith("csh")), None)):
+        fails = found.re is _AMBIGUOUS_IN_CSH or not sighting.views
+        finding = Finding(
+            category="job-file",
+            severity="error" if fails else "warning",
+            confidence="confirmed",
+            subject=csh[1],
+            title=f"the text behind `ssh` is written for bash, and the login shell is `{csh[1]}`",
+            evidence=(Evidence(f"it has `{found[0].strip(';&|( ')}`, which that shell rejects", csh[0]),),
+            fixes=(_rewritten(scene, hop, "hand the text to bash", f"bash -c {quoted(hop.text)}"),),
+        )
+        yield scene.placed(finding, group, csh[0])
+
+
+def _saved_wrongly(note: Note) -> Finding | None:
+    if "\r\n" in note.text:
+        has, means = "Windows line ends", "ends in a carriage return, which becomes part of its last word"
+        line = note.text.count("\n", 0, note.text.index("\r\n")) + 1
+    elif note.text.startswith("\ufeff"):
+        has, means, line = "a byte-order mark", "starts with the mark, which becomes part of its first word", 1
+    else:
+        return None
+    return Finding(
+        category="job-file",
+        severity="warning",
+        confidence="confirmed",
+        subject=note.subject,
+        title=f"`{note.subject}` {'is sourced, and ' * (note.kind == 'source')}has {has}",
+        evidence=(Evidence(means, note.host, note.subject, line),),
+        fixes=(Fix("save it as plain UTF-8 with Unix line ends, as `dos2unix` does"),),
+    )
+
+
+def _rewritten(scene: Scene, hop: TextHop, title: str, text: str) -> Fix:
+    return Fix(title, command=tuple(scene.job.amended({hop: hop.with_text(text)})))

@@ -1,0 +1,129 @@
+"""An assignment or an expansion is one character away from what was meant.
+
+| Written | The shell | Meant |
+|---|---|---|
+| `${PORT:-=29500}` | gives `=29500` | `${PORT:=29500}` |
+| `${PORT:29500}` | cuts a piece out of the value | `${PORT:-29500}` |
+| `${PORT:=29500}`, alone on a line | runs `29500` as a command | `: "${PORT:=29500}"` |
+| `PORT = 29500` | runs `PORT` as a command | `PORT=29500` |
+| `export PORT= 29500` | sets nothing, or an empty value | `export PORT=29500` |
+| `export GPUS=0, 1` | sets it to `0,` | `export GPUS=0,1` |
+| `$(PORT)` | runs `PORT` as a command | `${PORT}` |
+| `mpirun -x $PATH` | gives the value, where the name belongs | `mpirun -x PATH` |
+| `DEBUG=“INFO”` | keeps typographic quotes in the value | `DEBUG="INFO"` |
+| `${ PORT}` | stops at a "bad substitution" | `${PORT}` |
+
+Each is a warning, since most scripts go on with a wrong or an empty value.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.job_files.text import fault, is_template, model_of, readings
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.jobfiles.edits import safe_if
+from rankdoctor.jobfiles.workload import Command, Expansion, Reading, Script
+from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.source import Span
+
+STAGE = Stage.REACH
+READS = "files"
+
+_SPACED = re.compile(r"(?:(?:export|local|readonly)[ \t]+)?([A-Za-z_]\w*)([ \t]+=[ \t]*)(?!=)\S", re.A)
+_DETACHED = re.compile(r"""export[ \t]+([A-Za-z_]\w*)(=[ \t]+)(?:[\d"'$/^.]|[a-z]+\d)""", re.A)
+_LISTED = re.compile(r"(?:export[ \t]+)?([A-Za-z_]\w*)=(\d+(?:,\d+)*,[ \t]+\d+(?:,[ \t]*\d+)*)(?!\S)", re.A)
+# `export` rejects a lone `=` and a number as names. With further words, where the value ends is a guess.
+_REJECTED_EXPORT = re.compile(r"export +[A-Za-z_]\w*(?: += +[\w.,:/-]+|= +\d+|=\d+(?:, *\d+)+)", re.A)
+_FORWARDED = re.compile(r"(?<!\S)-x +(\$\{?((?:LD_LIBRARY_|PYTHON)?PATH|LD_PRELOAD)\}?)(?!\S)")
+_CURLY = re.compile("export +(\\w+)=([\u201c\u2018\u201e](.*)[\u201d\u2019\u201c])")
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for reading in readings(scene):
+        found = [_of_expansion(span, each) for span, each in reading.expansions.items() if each.operator]
+        found += map(_of_command, reading.commands.values())
+        if isinstance(model_of(scene).workload, Script):
+            found += (_of_substitution(span, reading) for span in reading.substitutions)
+        yield from (finding for span, finding in filter(None, found) if not is_template(scene, span))
+
+
+def _slip(
+    span: Span, title: str, name: str, part: tuple[int, int], new: str, *, is_rejected: bool = False
+) -> tuple[Span, Finding]:
+    """Make the finding. Text that the shell does not reject may be meant, so its edit is only shown."""
+    start, end = part
+    meant = span.text[:start] + new + span.text[end:]
+    edit = Span(span.source, span.start + start, span.start + end).edit(new)
+    fix = Fix(f"write `{brief(meant)}`", edits=safe_if(is_rejected, [edit]))
+    return span, fault("warning", f"`{brief(span.text)}` {title}", span, fixes=[fix], subject=name)
+
+
+def _of_expansion(span: Span, expansion: Expansion) -> tuple[Span, Finding] | None:
+    text, name = span.text, expansion.name
+    if (found := re.match(r"\$\{\w+:(-=|==)[^}]", text)) and not _follows_word(span):
+        meant = "=" if found[1] == "==" or re.match(r"""\s*:\s+["']?$""", _ahead(span)) else "-"
+        return _slip(span, "has a default that starts with `=`", name, found.span(1), meant)
+    found = re.fullmatch(r"\$\{\w+:()(\d{3,}|/.*|\w+[./][\w./-]*)\}", text)
+    if found and not expansion.given:
+        return _slip(span, "takes a piece of the value, and gives no default", name, found.span(1), "-")
+    if expansion.operator == "bad" and (found := re.fullmatch(r"\$\{( +(\w+) *|(\w+) +)\}", text)):
+        name = found[2] or found[3]
+        return _slip(span, "is a bad substitution to the shell", name, found.span(1), name)
+    if expansion.operator == ":=" and span.lines.text.partition(" #")[0].strip() == text and _starts_command(span):
+        return _slip(span, "is run as a command", name, (0, len(text)), f': "{text}"') if _is_data(text) else None
+    return None
+
+
+def _ahead(span: Span) -> str:
+    return span.source.text[span.lines.start : span.start]
+
+
+def _follows_word(span: Span) -> bool:
+    """Tell whether it goes on from a word, as in `torch${PIN:-==2.4}`, where the `=` is meant."""
+    return bool(re.search(r"""[\w\]}]["']?$""", _ahead(span)))
+
+
+def _starts_command(span: Span) -> bool:
+    """It is no continued line, and lies in no array or string."""
+    before = span.source.text[: span.lines.start]
+    return not before.rstrip().endswith("\\") and before.count("(") == before.count(")") and before.count('"') % 2 == 0
+
+
+def _is_data(text: str) -> bool:
+    return bool(re.search(r":=[\d.]+\}", text))
+
+
+def _of_command(command: Command) -> tuple[Span, Finding] | None:
+    span = command.span
+    if "-x" in command.words and "mpi" in command.words[0] and (found := _FORWARDED.search(span.text)):
+        option = Span(span.source, span.start + found.start(), span.start + found.end())
+        start, end = (at - found.start() for at in found.span(1))
+        return _slip(option, "names the variable's value, and not the variable", found[2], (start, end), found[2])
+    if found := _CURLY.fullmatch(span.text):
+        return _slip(span, "has typographic quotes, which stay in the value", found[1], found.span(2), f'"{found[3]}"')
+    is_rejected = bool(_REJECTED_EXPORT.fullmatch(span.text))
+    if found := _LISTED.match(span.text):
+        whole_list = re.sub(r"\s", "", found[2])
+        return _slip(
+            span,
+            f"gives `{found[1]}` only what is before the space",
+            found[1],
+            found.span(2),
+            whole_list,
+            is_rejected=is_rejected,
+        )
+    found = _SPACED.match(command.span.text) or _DETACHED.match(command.span.text)
+    if found is None or not (found[1].isupper() or found.start(1) or (len(command.words) == 3 and "_" in found[1])):
+        return None
+    return _slip(
+        command.span, f"does not give `{found[1]}` that value", found[1], found.span(2), "=", is_rejected=is_rejected
+    )
+
+
+def _of_substitution(span: Span, reading: Reading) -> tuple[Span, Finding] | None:
+    found = re.fullmatch(r"\$(\(([A-Z][A-Z0-9_]*)\))", span.text)
+    if not found or re.search(rf"\b{found[2]}\s*\(\s*\)|\bfunction\s+{found[2]}\b", span.source.text):
+        return None
+    if found[2].startswith("SLURM_") or any(each.name == found[2] for each in reading.settings):
+        return _slip(span, f"runs `{found[2]}` as a command", found[2], found.span(1), f"{{{found[2]}}}")
+    return None

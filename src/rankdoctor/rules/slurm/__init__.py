@@ -1,0 +1,1 @@
+"""Rules on batch scripts and job steps."""

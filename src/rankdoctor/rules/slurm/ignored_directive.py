@@ -1,0 +1,84 @@
+"""`sbatch` takes an `#SBATCH` line for a comment.
+
+Nothing is said. The job runs with the cluster's defaults: on one node, with no GPU, or with another time limit.
+`sbatch` stops reading at the first line that is neither blank nor a comment, and reads only lines that start with
+`#SBATCH` exactly.
+
+    set -e                   # before
+    #SBATCH --nodes=2
+
+    #SBATCH --nodes=2        # after
+    set -e
+
+`##SBATCH` and `# SBATCH` are how people switch a line off, and are not reported. Nor is a line in a here-document.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.job_files.text import directives_of, fault, is_template
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.jobfiles.batch import Directives
+from rankdoctor.launch.slurm.sbatch import Sbatch
+from rankdoctor.model.report import Evidence, Finding, Fix, Location
+from rankdoctor.text.source import Span
+
+STAGE = Stage.REACH
+READS = "both"
+
+_MISSPELT = re.compile(r"^#((?!SBATCH\b)(?i:SBATCH|SBTACH|SBACTH|SBATH|SBACH|SBATC|SABTCH|BATCH))[ \t]+-", re.M)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    if scene.model is None:
+        yield from _submitted(scene)
+        return
+    if not (directives := directives_of(scene)):
+        return
+    source, header = directives.source, directives.header
+    end = source.offset(header.end) if header.end else len(source.text)
+    ignored = [directives.span(each) for each in header.ignored if each.text != "#SBATCH"]
+    read = {line.strip() for line in source.text[:end].split("\n") if line.startswith("#SBATCH")}
+    ignored = [each for each in ignored if each.text not in read]
+    for span in (each for each in ignored if each.start < end):
+        fix = Fix("start the line with it", edits=(Span(source, span.lines.start, span.start).edit(""),))
+        yield fault("warning", f"`{brief(span.text)}` is indented, so `sbatch` ignores it", span, fixes=[fix])
+    for found in _MISSPELT.finditer(source.text, 0, end):
+        span = Span(source, *found.span(1))
+        fix = Fix("write `#SBATCH`", edits=(span.edit("SBATCH"),))
+        yield fault("warning", f"`sbatch` ignores a line that starts with `#{span.text}`", span, fixes=[fix])
+    late = [each for each in ignored if each.start >= end]
+    if late and not is_template(scene, Span(source, end, end)):
+        yield _late(directives, late, Span(source, end, end))
+
+
+def _submitted(scene: Scene) -> Iterator[Finding]:
+    for hop in {hop: None for group in scene.job.groups for hop, _ in group.each(Sbatch)}:
+        if hop.source and hop.ignored:
+            first, path = hop.ignored[0], hop.source.path
+            yield Finding(
+                category="job-file",
+                severity="warning",
+                confidence="confirmed",
+                subject="#SBATCH",
+                title=f"`sbatch` ignores `{brief(first.text)}`",
+                location=Location(path, first.line, first.column),
+                evidence=tuple(
+                    Evidence("is indented, or follows a command", None, path, e.line) for e in hop.ignored[:5]
+                ),
+                fixes=(Fix("put each at the start of a line, above the first command"),),
+            )
+
+
+def _late(directives: Directives, late: list[Span], command: Span) -> Finding:
+    moved = "".join(each.text + directives.source.newline for each in late)
+    edits = (command.edit(moved), *(each.lines.edit("") for each in late))
+    which = f"`{brief(late[0].text)}` comes" if len(late) == 1 else f"{len(late)} `#SBATCH` lines come"
+    return fault(
+        "warning",
+        f"{which} after the first command, where `sbatch` has stopped reading",
+        late[0],
+        [command.evidence(f"has the first command, `{brief(command.lines.text)}`")],
+        [Fix(f"move {'it' if len(late) == 1 else 'them'} above that command", edits=edits)],
+        subject="#SBATCH",
+    )

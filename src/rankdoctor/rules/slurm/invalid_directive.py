@@ -1,0 +1,148 @@
+"""An `#SBATCH` line does not mean to `sbatch` what it seems to.
+
+You will have seen one of:
+
+    sbatch: error: "$NODES" is not a valid node count
+    sbatch: error: Invalid directive found in batch script: ...
+    sbatch: unrecognized option '--ntasks_per_node=8'
+    sbatch: error: Invalid --time specification
+    sbatch: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.
+
+No shell reads these lines, so `$NAME` and `~` stay as they are. That is an error in a number, and a warning in a
+name. Word processors and web pages turn `--` into a dash.
+
+    #SBATCH --output=logs/$SLURM_JOB_ID.out    # before
+    #SBATCH --output=logs/%j.out               # after
+
+An option that Slurm does not have is an error if it is close to one that it has. Otherwise it is a warning, since a
+site's plugin may add it. Variables are not reported in a file that is named as a template.
+
+`sbatch` also reads `#PBS` or `#BSUB` lines, and lets them override its own. A word in one that it refuses is a warning.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.job_files.spelling import DASHES, dashed, is_typographic, nearest
+from rankdoctor.analysis.job_files.text import directives_of, fault, is_template
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.jobfiles.batch import Directives
+from rankdoctor.jobfiles.edits import safe_if
+from rankdoctor.launch.grammar import grammar
+from rankdoctor.launch.slurm.directives import Directive, Problem
+from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.source import Span
+from rankdoctor.text.traced import Traced, verbatim
+
+STAGE = Stage.REACH
+READS = "files"
+
+_COUNT = (r"(?i) *\+?\d+[km]?", "a whole number")
+_SIZE = (r"(?i) *\+?\d+([kmgt]b?)?", "a whole number with K, M, G or T")
+_TIME = (r"(?i)(\d+-)?\d+(:\d+){0,2}|\d+-|-\d+|unlimited|infinite", "minutes, HH:MM:SS or DAYS-HH:MM:SS")
+_MEMORY = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
+_FORMS = {
+    "--nodes": (r"(?i) *[-+]?\d[\d,:km-]*(?<!-)", "a number or a range"),
+    "--array": (r"\[?\d[\d,:%\]-]*", "indexes such as 0-7"),
+    **dict.fromkeys(("--ntasks", "--ntasks-per-node", "--cpus-per-task", "--cpus-per-gpu", "--ntasks-per-gpu"), _COUNT),
+    **dict.fromkeys(("--gpus", "--gpus-per-node", "--gpus-per-task"), (r"[^$\s]+", "a number or TYPE:NUMBER")),
+    **dict.fromkeys(_MEMORY, _SIZE),
+    **dict.fromkeys(("--time", "--time-min"), _TIME),
+    "--gres": (r"[^$\s]*", "NAME:NUMBER"),
+}
+_FILES = ("--output", "--error", "--input")
+_PATTERNS = {
+    "SLURM_JOB_ID": "%j", "SLURM_JOBID": "%j", "SLURM_JOB_NAME": "%x", "USER": "%u",
+    "SLURM_ARRAY_JOB_ID": "%A", "SLURM_ARRAY_TASK_ID": "%a", "SLURMD_NODENAME": "%N",
+}  # fmt: skip
+_VARIABLE = re.compile(r"\$\{(\w+)[^}]*\}|\$(\w+)|\$\([^)]*\)*|^~(?=/)")
+_OF_PLUGINS = re.compile(r"--((no-)?container|auto-resume|uenv|view|image|module|volume|x11|environment)")
+_TO_FILL_IN = re.compile(r"<.*>|\{.*\}|@\w+@|%\(|__\w+__|^[A-Z_]+$")
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    if not (directives := directives_of(scene)):
+        return
+    reported = set()
+    for directive in directives.header.directives:
+        span = directives.span(directive.words[-1])
+        if not is_template(scene, span) and (finding := _of_value(directives, directive, span)):
+            reported.add(span.location.line)
+            yield finding
+    for problem in directives.header.problems:
+        span = directives.span(problem.word)
+        filled_in = is_template(scene, span) or re.search(r"<.*>", span.lines.text)
+        if problem.word.line not in reported and not filled_in and not _OF_PLUGINS.match(problem.word.text):
+            reported.add(problem.word.line)
+            yield _of_word(problem, span)
+    yield from _of_memory(directives)
+    if (word := directives.foreign.refused) and not is_template(scene):
+        title = f"`sbatch` reads `#PBS` and `#BSUB` lines too, and has no meaning for `{word}`"
+        why = "it refuses the script, unless it is given `--ignore-pbs` or SBATCH_IGNORE_PBS"
+        yield fault(
+            "warning", title, word, [why], [Fix("add `#SBATCH --ignore-pbs`, or remove the line")], subject=word
+        )
+
+
+def _of_value(directives: Directives, directive: Directive, span: Span) -> Finding | None:
+    name, value = directive.name, Traced(directives.traced(directive) or "")
+    form, wanted = _FORMS.get(name, (".*", ""))
+    if len(directive.words) == 2 and value.startswith("=") and directive.words[0].text.startswith("--"):
+        option = directives.span(directive.words[0])
+        gap = re.compile(r"[ \t]*=[ \t]*").match(span.source.text, option.end)
+        # Where any text will do, `sbatch` accepts a value that starts with `=`.
+        closed = safe_if(bool(wanted), [Span(span.source, *gap.span()).edit("=")] if gap else [])
+        title = f"`{name}` has a space before its `=`, and takes `{value}` for its value"
+        return fault("error", title, option, fixes=[Fix("take the spaces out", edits=closed)], subject=name)
+    if variables := list(_VARIABLE.finditer(value)):
+        first = variables[0][0]
+        places = [(verbatim(value.cut(*each.span())), _PATTERNS.get(each[1] or each[2])) for each in variables]
+        edits = tuple(place.edit(new) for place, new in places if place and new and name in _FILES)
+        fix = Fix("use Slurm's own pattern for file names", edits=edits)
+        if len(edits) < len(variables):
+            fix = Fix(f"write the value out, or give `{name}` on the `sbatch` command line")
+        then = f"`sbatch` wants {wanted} there, and refuses the script" if wanted else f"the value stays `{value}`"
+        title = f"`{first}` is not expanded in an `#SBATCH` line"
+        where = value.cut(*variables[0].span())
+        return fault("error" if wanted else "warning", title, where, [then], [fix], subject=first.strip("${}"))
+    if directive.value and not re.fullmatch(form, value) and not _TO_FILL_IN.search(value):
+        title = f"`sbatch` does not accept `{value}` for `{name}`"
+        return fault("error", title, span, fixes=[Fix(f"give it {wanted}")], subject=name)
+    return None
+
+
+def _of_memory(directives: Directives) -> Iterator[Finding]:
+    given = {each.name: each for each in directives.header.directives if each.name in _MEMORY}
+    if len(given) > 1 and not directives.is_heterogeneous:
+        first, second, *_ = given.values()
+        title = f"`{second.name}` cannot be given together with `{first.name}`"
+        evidence = [directives.span(first.words[0]).evidence(f"gives `{first.name}`, so `sbatch` refuses the script")]
+        where = directives.span(second.words[0])
+        yield fault("error", title, where, evidence, [Fix("keep one of them")], subject=second.name)
+
+
+def _of_word(problem: Problem, span: Span) -> Finding:
+    text, table = problem.word.text, grammar("sbatch")
+    name = text.partition("=")[0]
+    start = Span(span.source, span.start, span.start + len(name))
+    refuses = ["`sbatch` refuses the script"]
+    if problem.kind in ("stray", "unknown") and span.text.startswith(name) and (right := dashed(table, name)):
+        what = "a typographic dash" if is_typographic(name) else "the wrong number of dashes"
+        # A bare word may be the rest of a value or of a remark.
+        is_option = "=" in text or name.startswith(("-", *DASHES))
+        fix = Fix(f"write `{right}`", edits=safe_if(is_option, [start.edit(right)]))
+        return fault("error", f"`{name}` has {what}", span, refuses, [fix], subject=name)
+    if problem.kind == "unknown":
+        title = f"`sbatch` has no option `{name}`"
+        if right := nearest(table, name):
+            fix = Fix(f"write `{right}`", edits=safe_if(right == name.replace("_", "-"), [start.edit(right)]))
+            return fault("error", title, span, refuses, [fix], subject=name)
+        why = "it refuses the script, unless one of the site's plugins adds the option"
+        return fault("warning", title, span, [why], [Fix("look for it in `sbatch --help`")], subject=name)
+    title, advice = {
+        "stray": (f"`{text}` belongs to no option", "quote a value that has spaces, and start a remark with `#`"),
+        "no-value": (f"`{name}` lacks its value", "give it one"),
+        "needless-value": (f"`{name}` takes no value", "leave the value out"),
+        "open-quote": ("a quote in an `#SBATCH` line is not closed", "close it on the same line"),
+    }[problem.kind]
+    return fault("error", title, span, refuses, [Fix(advice)], subject=name)

@@ -1,0 +1,81 @@
+"""A script is saved in a form that `sbatch` or the shell turns down.
+
+You will have seen one of:
+
+    sbatch: error: Batch script contains DOS line breaks (\\r\\n)
+    sbatch: error: This does not look like a batch script.  The first line must start with #!
+    train.sh: line 2: $'\\r': command not found
+
+An editor on Windows, or git's `core.autocrlf`, ends each line with a carriage return or puts a byte-order mark in
+front. The rest of the file is judged as it would be without them.
+
+Where only some lines end so, `--fix` changes nothing. One in a here-document or in quotes is then taken for data,
+unless `sbatch` reads the script.
+
+A mark in a script that `sbatch` does not read is a warning: bash complains of the first line, and goes on.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rankdoctor.analysis.job_files.text import directives_of, fault, is_template, model_of
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.jobfiles.edits import safe_if
+from rankdoctor.jobfiles.workload import Script
+from rankdoctor.model.report import Edit, Fix
+from rankdoctor.text.source import Source, Span
+
+STAGE = Stage.REACH
+READS = "files"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    script, directives = model_of(scene).workload, directives_of(scene)
+    if not isinstance(script, Script):
+        return
+    source = script.source
+    start = Span(source, 0, 0)
+    returns = [Span(source, *found.span()) for found in re.finditer("\r(?=\n)", source.text)]
+    is_dos_file = len(returns) == source.text.count("\n")
+    if returns and not is_dos_file and not directives:
+        returns = _outside_data(source, returns)
+    # To a shell, one at the end of a comment is part of the comment.
+    harmful = [each for each in returns if directives or not re.match(r"\s*#(?!!)", each.lines.text)]
+    if harmful:
+        why = "`sbatch` refuses such a script" if directives else "the shell takes it for part of the line's last word"
+        count = f"{len(returns)} of its lines end" if len(returns) > 1 else "one of its lines ends"
+        fix = Fix("save it with Unix line ends", edits=safe_if(is_dos_file, (each.edit("") for each in returns)))
+        yield fault(
+            "error", "the script has DOS line ends", harmful[0], [f"{count} with a carriage return: {why}"], [fix]
+        )
+    if source.bom:
+        why = "`sbatch` finds no `#!`, and refuses it" if directives else "the first line is then run as a command"
+        removal = Edit(source.path, None, 1, 1, "\ufeff", "", safe=False)
+        fix = Fix("save it as UTF-8 without the mark", edits=safe_if(True, [removal]))
+        yield fault(
+            "error" if directives else "warning", "the script starts with a byte-order mark", start, [why], [fix]
+        )
+    if directives and directives.header.directives and not source.text.startswith("#!") and not is_template(scene):
+        late = re.match(r"\s+(?=#!)", source.text)
+        edit = Span(source, *late.span()).edit("") if late else start.edit(f"#!/bin/bash{source.newline}")
+        fix = Fix(
+            "make the `#!` line the first" if late else "start it with `#!/bin/bash`", edits=safe_if(bool(late), [edit])
+        )
+        yield fault("error", "the batch script does not start with `#!`", start, ["`sbatch` refuses it"], [fix])
+
+
+def _outside_data(source: Source, returns: list[Span]) -> list[Span]:
+    """Leave out the carriage returns that lie in a here-document or inside a quoted word."""
+    from rankdoctor.shell.interpret import MAX_TEXT
+    from rankdoctor.shell.interpret.text import NotUnderstood, Text
+    from rankdoctor.shell.interpret.tokens import tokens
+
+    in_data: set[int] = set()
+    with suppress(NotUnderstood, RecursionError):
+        for kind, start, end in tokens(Text(source.text[:MAX_TEXT])):
+            if kind == "marker" and source.text.startswith("\r", end):
+                break  # The here-document is itself among the lines from Windows.
+            if kind == "document" or (kind == "word" and source.text[end - 1] in "\"'"):
+                in_data.update(range(start, end))
+    return [each for each in returns if each.start not in in_data]

@@ -1,0 +1,41 @@
+"""A batch script starts its launch in the background, and ends without waiting for it.
+
+You will have seen the job complete within seconds, with an empty log or with:
+
+    srun: error: Slurm job 7 has expired
+
+Slurm ends the job, and all its steps, when the script ends.
+
+    srun python train.py &    # before
+
+    srun python train.py &    # after
+    wait
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.analysis.job_files.text import directives_of, fault, launch_at, on_line, readings
+from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.model.report import Fix
+from rankdoctor.text.source import Span
+
+STAGE = Stage.RUN
+READS = "files"
+
+_BACKGROUND = re.compile(r"(?:\s*\|[^&|\n]*)?(?:[ \t]|\\\n)*(&)(?![&>])")
+_ENDS_AT_ONCE = re.compile(r"(?:\s|;|#.*|done\b|fi\b|(?:echo|date)\b[^\n;&|`(]*(?![^\n;]))*")
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    directives = directives_of(scene)
+    last = readings(scene)[0].lines[-1].span if directives and readings(scene)[0].lines else None
+    if not directives or not last or not (found := _BACKGROUND.match(directives.source.text, last.end)):
+        return
+    source, group = directives.source, launch_at(scene, last)
+    rest = _ENDS_AT_ONCE.match(source.text, found.end())
+    if group and rest and rest.end() == len(source.text) and not re.search(r"(?m)^[^#\n]*\bwait\b(?!-)", source.text):
+        line = source.newline * (not source.text.endswith("\n")) + f"wait{source.newline}"
+        fix = Fix("end the script with `wait`", edits=(Span(source, rest.end(), rest.end()).edit(line),))
+        title = "the script ends while its launch is still in the background, and Slurm then ends the job"
+        yield on_line(scene, group, fault("error", title, Span(source, *found.span(1)), fixes=[fix]))

@@ -1,0 +1,67 @@
+"""`srun` is given an `--mpi` type for which this Slurm has no plugin.
+
+You will have seen:
+
+    srun: error: Couldn't find the specified plugin name for mpi/pmix_v3 looking at all files
+    srun: error: Invalid MPI type 'pmix_v3', --mpi=list for acceptable types
+
+The types depend on how Slurm was built, so a job file from another cluster often names one that is not there.
+SLURM_MPI_TYPE does the same as the option.
+
+    srun --mpi=pmix_v3 ./train   # before
+    srun --mpi=pmix ./train      # after
+
+Open MPI needs `pmix`. Where Slurm has none, launch it with its own `mpirun` inside the allocation.
+"""
+
+import re
+from collections.abc import Iterator
+
+from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.launch.job import Group
+from rankdoctor.launch.slurm.srun import Srun
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.report import Evidence, Finding, Fix, Passed, Unchecked
+
+STAGE = Stage.LAUNCH
+EXPLAINS = ("failed-launch", "foreign-launcher")
+
+# Slurm takes these without listing them.
+_UNLISTED = ("", "none", "openmpi", "list")
+_WHAT = "that Slurm has the `--mpi` type"
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for group in scene.job.groups:
+        for hop, _ in group.each(Srun):
+            if hop.station and hop.mpi_type not in _UNLISTED and UNKNOWN not in hop.mpi_type:
+                yield _judge(scene, group, hop, hop.station.host)
+
+
+def _judge(scene: Scene, group: Group, hop: Srun, host: str) -> Outcome:
+    breakdown = scene.sightings[group].breakdown
+    said = breakdown.launch.said if breakdown else ""
+    refusal = re.search(rf"(?m)^.*plugin (name )?for mpi/{re.escape(hop.mpi_type)}\b.*", said)
+    if not refusal and (hop.mpi_type in hop.mpi_types or not (group.modelled or breakdown)):
+        return Passed(_WHAT, (host,))
+    if not refusal and not hop.mpi_types:
+        return Unchecked(_WHAT, "`srun --mpi=list` gave no list", (host,))
+    evidence = [f"`srun --mpi=list` offers {listed(hop.mpi_types, 8)}"] * bool(hop.mpi_types)
+    evidence += [f"in a trial, the launch said: {refusal[0]}"] if refusal else []
+    families = {view.facts.mpi.family for view in scene.sightings[group].views if view.facts.mpi}
+    wanted = ["pmix", "pmi2"] if hop.mpi_type.startswith("pmix") else ["pmi2", "pmix"]
+    wanted = [{"openmpi": "pmix", "mpich": "pmi2"}[family] for family in families] or wanted
+    fixes = [
+        scene.fix(f"have {hop.label} speak {kind}", hop, hop.with_mpi(kind)) for kind in wanted if kind in hop.mpi_types
+    ]
+    return Finding(
+        category="mpi",
+        severity="error",
+        confidence="confirmed" if refusal else "likely",
+        subject=hop.mpi_type,
+        title=f"this Slurm has no `--mpi` type `{hop.mpi_type}`",
+        launch=group.launch,
+        hosts=(host,),
+        evidence=tuple(Evidence(text, host) for text in evidence),
+        fixes=(*fixes, Fix("launch with the MPI's own `mpirun` inside the allocation, or have the plugin installed")),
+    )

@@ -1,0 +1,96 @@
+"""sbatch or the shell turns the script down, or Slurm cannot open its log.
+
+You will have seen one of:
+
+    sbatch: error: Batch script contains DOS line breaks (\\r\\n)
+    sbatch: error: Invalid directive found in batch script: 8
+    job.sh: line 12: syntax error near unexpected token `newline'
+
+Or nothing at all: before Slurm 23.02, a job whose `--output` lies in a folder that does not exist fails at once, with
+nowhere to say so. A `mkdir` in the script comes too late.
+
+    #SBATCH --gpus-per-node = 8    # before
+    #SBATCH --gpus-per-node=8      # after
+
+A syntax error is reported only when the script's own shell, asked with `-n`, reports it too.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.launch.shell.shells import ShellScript
+from rankdoctor.launch.slurm.sbatch import Sbatch
+from rankdoctor.model.report import Evidence, Finding, Fix, Location, Unchecked
+
+STAGE = Stage.ENTER
+EXPLAINS = ("failed-launch",)
+
+
+def judge(scene: Scene) -> Iterator[Outcome]:
+    for group in scene.job.groups:
+        for hop, _ in group.each(Sbatch):
+            name = str(hop.script)
+            if hop.faults and hop.source is None and (why := scene.doubt(group, "file", name)):
+                yield Unchecked(f"`{name}`, which was not found", why, required=True)
+            elif hop.faults:
+                yield _turned_down(hop, group.launch)
+            for folder in hop.lacking_folders:
+                # Only what runs before sbatch can make it.
+                before = group.path[: group.hops.index(hop)]
+                if not scene.doubt(replace(group, path=before), "folder", folder):
+                    yield _no_log(hop, folder)
+        for script, _ in group.each(ShellScript):
+            if script.syntax_error and script.path:
+                yield _not_shell(script.path, *script.syntax_error, group.launch)
+
+
+def _turned_down(hop: Sbatch, launch: int) -> Finding:
+    first, path = hop.faults[0], hop.source.path if hop.source else None
+    advice = "save it as plain UTF-8 with Unix line ends" if re.search("DOS|byte-order", first.text) else None
+    return Finding(
+        category="job-file",
+        severity="error",
+        confidence="confirmed",
+        subject=hop.script,
+        title=f"`sbatch` would turn down `{hop.script}`, which {first.text}",
+        launch=launch,
+        location=Location(path, first.line, first.column) if path else None,
+        evidence=tuple(Evidence(each.text, None, path, each.line) for each in hop.faults[:5] if path)
+        or (Evidence(f"it is looked for in `{hop.station.cwd}`", hop.station.host),),
+        fixes=(Fix(advice or ("correct that line" if path else "correct its path")),),
+    )
+
+
+def _no_log(hop: Sbatch, folder: str) -> Finding:
+    said = ["before 23.02, Slurm does not make it: the job fails before its script starts"]
+    advice = f"run `mkdir -p {shlex.quote(folder)}` before `sbatch`"
+    if literal := re.search(r"(?<=/)~(?=/|$)|\$\{?\w+\}?", folder):
+        said.append(f"Slurm takes `{literal[0]}` as it stands")
+        advice = f"write out what `{literal[0]}` stands for, and make that folder before `sbatch`"
+    return Finding(
+        category="job-file",
+        severity="error" if folder.startswith(f"{hop.station.cwd}/") else "warning",
+        confidence="likely",
+        subject=folder,
+        title=f"`{folder}`, the folder for the job's output, does not exist",
+        hosts=(hop.station.host,),
+        evidence=tuple(map(Evidence, said)),
+        fixes=(Fix(advice),),
+    )
+
+
+def _not_shell(path: str, said: str, line: int | None, launch: int) -> Finding:
+    return Finding(
+        category="job-file",
+        severity="error",
+        confidence="confirmed",
+        subject=path,
+        title=f"`{path}` has a syntax error",
+        launch=launch,
+        location=Location(path, line, 1) if line else None,
+        evidence=(Evidence(f"its shell, asked with `-n`, says: {brief(said.removeprefix(f'{path}: '), 200)}"),),
+        fixes=(Fix("correct that line"),),
+    )

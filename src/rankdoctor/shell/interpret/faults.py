@@ -1,0 +1,74 @@
+"""Finds the syntax errors that bash is sure to stop at. The grammar's own errors prove nothing, since it has gaps."""
+
+import re
+
+from rankdoctor.jobfiles.workload import Fault
+from rankdoctor.shell.interpret.text import NotUnderstood, Text
+from rankdoctor.shell.interpret.tokens import tokens
+from rankdoctor.shell.interpret.words import Unclosed
+
+_LOOPS = ("for", "select", "while", "until")
+_NAMING = ("for", "select", "case")
+_CLOSES = {"if": "fi", "case": "esac", "{": "}", **dict.fromkeys(_LOOPS, "done")}
+_FOLLOWS = {
+    "then": ("if", "elif"), "elif": ("then",), "else": ("then",), "fi": ("then", "else"),
+    "do": _LOOPS, "done": ("do",), "esac": ("case",), "}": ("{",),
+}  # fmt: skip
+_AWAITS = {"if": "then", "elif": "then", "then": "fi", "else": "fi", "do": "done", "case": "esac", "{": "}"}
+
+KEYWORDS = tuple(_FOLLOWS)
+"""Those that the grammar takes for a command where they are stray."""
+
+_COMMENT = re.compile("#.*")
+_EMPTY = re.compile(r"\b(then|else|do)\s+(fi|elif|else|done)\b")
+
+
+def may_have_empty_body(text: Text) -> bool:
+    """The grammar takes one, as zsh does, and bash does not."""
+    return bool(_EMPTY.search(_COMMENT.sub("", text.plain)))
+
+
+def first_fault(text: Text) -> Fault | None:
+    try:
+        found = _unmatched(text)
+    except Unclosed as quote:
+        what = "`${`" if text.plain[quote.at] == "{" else f"quote `{text.plain[quote.at]}`"
+        found = quote.at, f"the {what} here, or one above it, is never closed"
+    except (NotUnderstood, RecursionError):
+        return None
+    span = text.span(found[0], found[0] + 1) if found else None
+    return Fault(span, found[1]) if found and span else None
+
+
+def _unmatched(text: Text) -> tuple[int, str] | None:
+    # For each compound command that is open: its first keyword, its latest, and where it starts.
+    stack: list[tuple[str, str, int]] = []
+    starts, in_pattern, recent = True, False, ("", "")
+    for kind, at, end in tokens(text):
+        word, keyword = text.plain[at:end], ""
+        if kind == "operator":
+            in_pattern = word in (";;", ";&", ";;&") or (in_pattern and word != ")")
+            starts = not {"<", ">"} & set(word)
+        elif kind in ("sum", "test"):
+            starts = True
+        elif kind == "word":
+            may_be = starts or recent[0] == "function" or (word == "do" and recent[0] in _NAMING)
+            keyword = word if (word == "esac" if in_pattern else may_be) else ""
+            if keyword in ("alias", "coproc") or (keyword == "{" and stack and stack[-1][1] in _NAMING):
+                return None  # The first two change what words mean, and bash takes braces for `do` and `done`.
+            if keyword in _CLOSES:
+                stack.append((word, word, at))
+            elif keyword in _FOLLOWS and not stack:
+                return at, f"`{word}` belongs to nothing that is open"
+            elif keyword in _FOLLOWS:
+                if stack[-1][1] not in _FOLLOWS[word]:
+                    break
+                if recent[1] in ("then", "else", "do") and not re.match(r"#!.*\bzsh", text.plain):
+                    return at, f"no command stands between `{recent[1]}` and `{word}`"
+                first, _, start = stack.pop()
+                stack += [(first, word, start)] * (word != _CLOSES[first])
+            in_pattern = (in_pattern and word != "esac") or (word == "in" and recent[0] == "case")
+            starts = keyword in (*_CLOSES, *_FOLLOWS, "!", "time") and keyword not in _NAMING
+        if word != "\n":
+            recent = (recent[1], keyword)
+    return (stack[-1][2], f"`{stack[-1][0]}` lacks its `{_AWAITS.get(stack[-1][1], 'do')}`") if stack else None

@@ -1,0 +1,52 @@
+"""What the few commands print whose output follows from their words."""
+
+import posixpath
+import re
+
+from rankdoctor.shell.interpret.arithmetic import apply, exact
+from rankdoctor.shell.interpret.patterns import MAX_SEQUENCE
+from rankdoctor.text.traced import Traced, is_known, joined
+from rankdoctor.text.words import Argv
+
+NAMES = ("echo", "printf", "cat", "pwd", "cd", "dirname", "basename", "seq", "expr")
+
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
+
+
+def printed(words: Argv, fed: str | None, cwd: str) -> str | None:
+    """None if that is not known."""
+    name, *rest = words
+    if name == "echo":
+        flags = rest.pop(0) if rest and re.fullmatch("-[neE]+", rest[0]) else ""
+        text = joined(rest, " ")
+        return None if "e" in flags and "\\" in text else text + "\n" * ("n" not in flags)
+    if name == "printf":
+        return _formatted(Traced(rest[0]), rest[1:]) if rest else None
+    if not rest:
+        return {"cat": fed, "pwd": Traced(cwd) + "\n"}.get(name)
+    if not all(map(is_known, rest)):
+        return None
+    if name in ("dirname", "basename") and len(rest) == 1 and re.fullmatch(r"[^-].*[^/]", rest[0]):
+        folder, file = posixpath.split(str(rest[0]))
+        return f"{file if name == 'basename' else folder or '.'}\n"
+    if name == "seq" and len(rest) < 3 and all(map(_INTEGER.fullmatch, rest)):
+        numbers = range(int(rest[0]) if rest[1:] else 1, int(rest[-1]) + 1)
+        return "".join(f"{each}\n" for each in numbers) if len(numbers) <= MAX_SEQUENCE else None
+    if name == "expr" and len(rest) == 3 and rest[1] in tuple("+-*/%") and all(map(_INTEGER.fullmatch, rest[::2])):
+        left, right = map(int, rest[::2])
+        result = exact(apply(rest[1], (left, left), (right, right)))
+        return None if result is None else f"{result}\n"
+    return None
+
+
+def _formatted(form: Traced, values: Argv) -> str | None:
+    """`printf`, for a format with nothing but `%s` and line breaks."""
+    if re.search(r"%(?!s)|\\(?!n)|^-", form) or not is_known(form):
+        return None
+    texts = [joined(each.split("\\n"), "\n") for each in form.split("%s")]
+    pieces: list[str] = []
+    while not pieces or (values and len(texts) > 1):
+        pieces.append(texts[0])
+        for text in texts[1:]:
+            pieces += [values.pop(0) if values else "", text]
+    return joined(pieces)

@@ -1,0 +1,135 @@
+"""Replays simple commands and assignments, and marks the place of the launch."""
+
+import re
+import shlex
+
+from msgspec.structs import replace
+from tree_sitter import Node
+
+from rankdoctor.launch.shell.lines import hands_on
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.probe.secrets import is_secret
+from rankdoctor.redact.detect.withholding import Placeholders, reads_arguments, without_passwords
+from rankdoctor.shell.replay import harmless, inputs
+from rankdoctor.shell.replay.effects import MANAGERS, assigned_by, inert
+from rankdoctor.shell.replay.notes import NOTE_COMMAND
+from rankdoctor.shell.replay.writer import Writer
+from rankdoctor.shell.syntax import may_fail, words_of
+
+READERS = ("read", "mapfile", "readarray")
+
+
+class Commands(Writer):
+    def _statement(self, node: Node) -> str:
+        raise NotImplementedError
+
+    def _command(self, node: Node) -> str:
+        words = words_of(node)
+        settings = [self._assignment(child) for child in node.children if child.type == "variable_assignment"]
+        if self._holds_target(node):
+            return self._enter(words, settings) if self._route else self._launch(node, settings)
+        name = self._script.literal(words[0]) if words else None
+        if self._manner.hands_on and not self._depth and hands_on(self._script, node):
+            self._pass_over(node)
+            return self._launch(node, settings)
+        arguments = self._words(words[1:])
+        if name in self.definitions:
+            if name in self._ignore_arguments:
+                arguments = without_passwords(arguments)
+            return " ".join([*settings, self._placed(node, f"__rd_user_{name}"), arguments])
+        if name in ("cd", "pushd") and UNKNOWN not in arguments:
+            if len(words) == 1 or arguments.endswith("-") or self._depth:
+                return f"{name} {arguments}"
+            note = f"{self._placed(node, self._note)} cd {self._words(words[-1:])}"
+            return "eval " + shlex.quote(f"{note}; {name} {arguments}")
+        if name == "source" and re.fullmatch(r"\S*/bin/activate\.csh", arguments):
+            return f"source {arguments}"
+        if name in ("source", ".") and arguments and UNKNOWN not in arguments:
+            self.sources = True
+            text = f"{self._placed(node, self._source)} {arguments}"
+            if name == "source" and self._manner.posix:  # dash has only `.`
+                return f"if command -v source >/dev/null; then {text}; else source || {self._failed(node)}; fi"
+            return text
+        if name == "exit" or (name == "exec" and len(words) > 1 and self._manner.posix):
+            if name == "exec":
+                self._pass_over(node)
+            return f"exec {NOTE_COMMAND} unreached" + ' "$__rd_here"' * self._manner.traced
+        if name == "set" and (options := harmless.shell_options(arguments)) is not None:
+            return f"set {options}" if options else "true"
+        if name in READERS and (read := re.findall(r"(?<![^ ])[a-zA-Z_]\w*(?![^ ])", arguments)):
+            return self._read(node, " ".join([*settings, name, arguments]), read)
+        if name == "printf" and (printed := re.match(r"-v (\w+) ", arguments)) and not is_secret(printed[1]):
+            self._learn(printed[1], node, arguments)
+            return f"printf {arguments}"
+        if name == "let" and UNKNOWN not in arguments and not self._names.unknown & {*re.findall(r"\w+", arguments)}:
+            return f"let {arguments}"
+        if words and harmless.is_setup(self._script, words) and (name == ":" or UNKNOWN not in arguments):
+            self.assigned += [arguments.partition(" ")[0]] * (name in ("setenv", "unsetenv"))
+            text = " ".join([*settings, self._words(words)])
+            if name not in MANAGERS or may_fail(self._script, node):
+                return text
+            if self._manner.traced and (several := re.fullmatch(r"(module (?:load|add)|ml) (\w[\w./+-]* ?){2,}", text)):
+                # One at a time, so that a change is put down to the module that made it.
+                each = (f"{several[1]} {module}" for module in text.removeprefix(several[1]).split())
+                if several[1] != "ml" or not re.match(r"ml (load|add|unload|rm|swap|switch|use|unuse|restore) ", text):
+                    return "; ".join(self._marked(self._script.statement(node), one) for one in each)
+            # `eval` makes one command of the two, in every kind of shell.
+            return "eval " + shlex.quote(f"{text} || {self._failed(node)}")
+        return self._skip(node)
+
+    def _read(self, node: Node, text: str, names: list[str]) -> str:
+        """`read` and its kin are made where the text itself gives them their input."""
+        redirect = inputs.input_of(node)
+        given = redirect and harmless.redirection(self._script, redirect, self._names)
+        # Any other option may run a callback or read elsewhere. Only bash has `<<<`, and these two options.
+        options = "".join(re.findall(r" -(\w+)", text))
+        is_safe = {*options} <= {*"adrt"} and not any(map(is_secret, names))
+        is_portable = redirect and (redirect.type != "heredoc_redirect" or {*options} & {*"ad"})
+        if redirect and given and is_safe and is_portable and UNKNOWN not in text + given:
+            self._names.unknown.update(names * self._names.doubts(self._script, redirect))
+            return f"{text} {given}"
+        return f"{{ {self._pass_over(node)}; {self._forgotten(names)}; }}"
+
+    def _launch(self, node: Node, settings: list[str]) -> str:
+        # Its words are expanded, which under `set -u` may be where the shell stops.
+        open_words = [word for word in words_of(node) if self._script.literal(word) is None]
+        expanded = f": {without_passwords(self._words(open_words, Placeholders().hide))}"
+        self._launch_words = [self._script.text(word) for word in words_of(node)]
+        if self._manner.traced or self._manner.expands:
+            self._expansion = expanded
+        if not self._manner.traced:
+            launch = " ".join([*settings, "\0"])
+            return f"{{ {expanded}; {launch}; }}" if self._manner.expands else launch
+        statement = self._script.statement(node)
+        marked = self._marked(statement, "; ".join([expanded, *settings]), assigned_by(self._script, node))
+        # As one command, so that a test before `&&` governs all of it.
+        return f'{{ {marked}; __rd_at - && :; __rd_note traced "$__rd_log"; \0; }}'
+
+    def _enter(self, words: list[Node], settings: list[str]) -> str:
+        """The call of a function that leads to the launch. It gets a copy of the function, with the launch in it."""
+        call, name = self._target, f"__rd_enter{len(self._route)}"
+        arguments = self._words(words[1 + (self._script.text(words[0]) == "time") :])
+        body, self._target = self._route.pop(0), self._route.pop(0)
+        text = self._statement(body)
+        self._target = call
+        if not reads_arguments(text):
+            self._calls_on_route.append(f"{name} {arguments}")
+        return f"{{ {name}() {{ {text}; }}; {' '.join([*settings, name, arguments])}; exec {NOTE_COMMAND} unreached; }}"
+
+    def _assignment(self, node: Node) -> str:
+        if any("redirect" in child.type for child in node.children):
+            return self._skip(node)
+        if node.type == "variable_assignment":
+            return self._word(node)
+        keyword, *rest = node.children
+        texts = [self._script.text(each) for each in rest]
+        if texts[:1] in (["-f"], ["-fx"], ["-xf"]) and self.definitions.keys() & texts:
+            # The replay's functions have other names. A shell further in is given these as `Manner.inherited`.
+            self.exported += texts[1:] * (keyword.type == "export" or "x" in texts[0])
+            return "true"
+        if any(UNKNOWN in self._words([each]).partition("=")[0] for each in rest):
+            return self._record([replace(inert(self._script, node), makes="variables")])
+        self.assigned += [self._script.text(each) for each in rest if each.type == "variable_name"]
+        if keyword.type in ("declare", "typeset") and self._depth and not self._in_function:
+            return f"{keyword.type} -g {self._words(rest)}"  # A sourced file is replayed as a function.
+        return self._words(node.children)

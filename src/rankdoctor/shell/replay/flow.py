@@ -1,0 +1,236 @@
+"""Replays lists, branches, loops and functions, as far as their course is known."""
+
+import re
+from collections.abc import Callable
+
+from tree_sitter import Node
+
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.redact.detect.withholding import reads_arguments
+from rankdoctor.shell.outputs import STARTS
+from rankdoctor.shell.replay import harmless
+from rankdoctor.shell.replay.commands import READERS, Commands
+from rankdoctor.shell.replay.effects import WRITES, assigned_by
+from rankdoctor.shell.syntax import statements, walk, words_of
+from rankdoctor.text.words import name_of
+
+Emit = Callable[[Node], str]
+
+_ACTIONS = (
+    ".", "cd", "date", "echo", "exit", "hostname", "printf", "pushd", "pwd", "rankdoctor", "rm", "rmdir", "sleep",
+    "source",
+)  # fmt: skip
+_PARSES_ARGUMENTS = re.compile(r"\$\{?[#1]|getopts")
+_COUNTS_HARDWARE = re.compile(r"""(\w+)="?(\$\(|`) *(nvidia-smi|nproc)\b""")
+_MAX_TURNS = 256
+_TRACED = ("command", "variable_assignment", "variable_assignments", "declaration_command", "unset_command")
+
+
+class Flow(Commands):
+    def _block(self, parent: Node, nodes: list[Node] | None = None) -> str:
+        parts: list[str] = []
+        for node in statements(parent) if nodes is None else nodes:
+            holds, text = self._holds_target(node), self._statement(node)
+            if holds:
+                return "; ".join([*parts, text])
+            background = node.next_sibling is not None and node.next_sibling.type == "&"
+            parts += [f"( {text} )" if background else text] * (text != ":")
+        return "; ".join(parts) or ":"
+
+    def _statement(self, node: Node) -> str:
+        text = self._untraced(node)
+        if node.type not in _TRACED or text == ":" or "\0" in text:
+            return text
+        assigned = assigned_by(self._script, node)
+        if self._manner.lenient and node.type == "variable_assignment" and assigned and re.search(r"\$\(|`", text):
+            text = f"{{ {text} || {assigned[0]}={UNKNOWN}; }}"
+        if self._manner.lenient and assigned and (counted := _COUNTS_HARDWARE.search(self._script.text(node))):
+            text = f"{{ {text}; {self._forgotten([counted[1]])}; }}"
+        return self._marked(self._script.statement(node), text, assigned)
+
+    def _untraced(self, node: Node) -> str:
+        match node.type:
+            case "command":
+                return self._command(node)
+            case "variable_assignment" | "variable_assignments" | "declaration_command" | "unset_command":
+                return self._assignment(node)
+            case "test_command":
+                return self._condition(node) or self._skip(node)
+            case "list":
+                return self._list(node, self._statement)
+            case "redirected_statement":
+                return self._redirected(node)
+            case "pipeline":
+                return self._pipeline(node)
+            case "subshell":
+                holds = self._holds_target(node)
+                return f"( {self._block(node)} )" + "; exit" * holds
+            case "compound_statement" if node.children[0].type == "{":
+                return f"{{ {self._block(node)}; }}"
+            case "compound_statement":
+                return self._words([node])
+            case "negated_command" if self._holds_target(node):
+                return self._statement(node.named_children[0])
+            case "negated_command":
+                return self._condition(node) or self._skip(node)
+            case "if_statement":
+                return self._if(node)
+            case "case_statement":
+                return self._case(node)
+            case "for_statement" if node.children[0].type == "for":
+                return self._for(node)
+            case "while_statement" if node.children[0].type == "while" and not self._holds_target(node):
+                return self._while(node)
+            case "function_definition":
+                return self._function(node)
+        return self._undecided(node)
+
+    def _list(self, node: Node, last: Emit) -> str:
+        left, right = statements(node)
+        if self._holds_target(left):
+            return self._statement(left)
+        operator = next(child.type for child in node.children if child.type in ("&&", "||"))
+        asks = self._is_question(left)
+        if self._holds_target(right) and (asks or (operator == "||" and self._condition(left) is None)):
+            # Whatever the skipped command would say, the launch is what was asked about.
+            self.doubtful = True
+            return f"{self._statement(left)} {'&&' if operator == '&&' else ';'} {last(right)}"
+        if asks:
+            return f"{self._statement(left)} && {self._undecided(right)}"
+        return f"{self._statement(left)} {operator} {last(right)}"
+
+    def _is_question(self, node: Node) -> bool:
+        """A skipped action is taken to succeed. The answer to a skipped question is not known."""
+        if node.type in ("list", "pipeline", "redirected_statement", "negated_command"):
+            return any(map(self._is_question, statements(node)))
+        if node.type == "test_command":
+            return self._condition(node) is None
+        words = words_of(node) if node.type == "command" else []
+        name = name_of(self._script.literal(words[0]) or "") if words else ":"
+        if name in (*_ACTIONS, *self.definitions) or STARTS.match(name) or name in harmless.table().setup:
+            return name in ("[", "test") and self._condition(node) is None
+        return harmless.makes(name) in (None, "nothing")
+
+    def _redirected(self, node: Node, last: Emit | None = None) -> str:
+        body, written = node.child_by_field_name("body"), []
+        for redirect in node.children_by_field_name("redirect"):
+            if self._holds_target(redirect):  # What follows a here-document's marker is parsed as part of it.
+                self._skip(node, before=self._target)
+                return self._block(redirect, [next(each for each in redirect.children if self._holds_target(each))])
+            if redirect.type == "heredoc_redirect" and not self._holds_target(node):
+                return self._with_document(node, redirect)
+            if WRITES.match(self._script.text(redirect)) and not self._holds_target(node):
+                written.append(self._skip(redirect))
+        last = last or self._statement
+        text = ":" if body is None else self._list(body, last) if body.type == "list" else last(body)
+        # In a function or a sourced file, the redirection has to report that it was met.
+        reports = [each for each in written if each != ":"]
+        return f"{{ {'; '.join(reports)}; {text}; }}" if reports else text
+
+    def _with_document(self, node: Node, heredoc: Node) -> str:
+        body, after = node.child_by_field_name("body"), heredoc.child_by_field_name("right")
+        words = words_of(body) if body is not None and body.type == "command" else []
+        if body is None or not words or self._script.literal(words[0]) not in READERS:
+            return self._undecided(node)
+        operator = next((each.type for each in heredoc.children if each.type in ("&&", "||")), None)
+        return self._statement(body) + (f" {operator} {self._statement(after)}" if operator and after else "")
+
+    def _pipeline(self, node: Node) -> str:
+        first, *rest = statements(node)
+        if self._holds_target(node):
+            return self._statement(next(each for each in (first, *rest) if self._holds_target(each)))
+        # The grammar reads `a && b >f | c` as `(a && b >f) | c`.
+        body = first.child_by_field_name("body")
+        if first.type == "redirected_statement" and body is not None and body.type == "list":
+            return self._redirected(first, lambda _: self._skip(node))
+        return self._skip(node)
+
+    def _if(self, node: Node) -> str:
+        clauses = [node, *(each for each in node.children if each.type in ("elif_clause", "else_clause"))]
+        parts = []
+        for clause in clauses:
+            then = next((each.start_byte for each in clause.children if each.type == "then"), 0)
+            own = [each for each in statements(clause) if each not in clauses]
+            tests = [self._condition(each) for each in own if each.start_byte < then]
+            if None in tests:
+                return self._undecided(node)
+            parts.append((clause.children[0].type, tests, [each for each in own if each.start_byte > then]))
+        return (
+            "".join(
+                f"{keyword} "
+                + "".join(f"{test}; " for test in tests)
+                + "then " * bool(tests)
+                + f"{self._block(node, body)}; "
+                for keyword, tests, body in parts
+            )
+            + "fi"
+        )
+
+    def _case(self, node: Node) -> str:
+        value = self._words(node.children_by_field_name("value"))
+        if UNKNOWN in value or any(self._names.doubts(self._script, v) for v in node.children_by_field_name("value")):
+            return self._undecided(node)
+        arms = []
+        for item in (each for each in node.children if each.type == "case_item"):
+            patterns = item.children_by_field_name("value")
+            body = self._block(item, [each for each in statements(item) if each not in patterns])
+            arms.append("|".join(self._words([each]) for each in patterns) + f") {body};; ")
+        return f"case {value} in {''.join(arms)}esac"
+
+    def _for(self, node: Node) -> str:
+        values = node.children_by_field_name("value")
+        head = self._words(node.children_by_field_name("variable")) + f" in {self._words(values)}" * bool(values)
+        for value in values:
+            self._learn(head.partition(" ")[0], value, head)
+        body = node.children_by_field_name("body")[0]
+        text = f"for {head}; do {self._block(body)}; done"
+        holder = next((each for each in statements(body) if self._holds_target(each)), None)
+        if holder is not None and holder.type in ("if_statement", "case_statement"):
+            # The first turns may pass the launch by, and run what follows it.
+            for each in statements(body)[statements(body).index(holder) + 1 :]:
+                self._skip(each)
+        return text
+
+    def _while(self, node: Node) -> str:
+        """Only a loop over the shell's arguments is made. It is cut off, in case a skipped line is what ends it."""
+        *tests, body = statements(node)
+        test = self._condition(tests[0]) if len(tests) == 1 else None
+        if test is None or not self._manner.posix or not _PARSES_ARGUMENTS.search(test):
+            return self._undecided(node)
+        counted = f"[ $((__rd_turn += 1)) -le {_MAX_TURNS} ]"
+        return f"{{ __rd_turn=0; while {counted} && {{ {test}; }}; do {self._block(body)}; done; }}"
+
+    def _function(self, node: Node) -> str:
+        name = self._script.text(node.children_by_field_name("name")[0])
+        if name not in self.definitions:
+            return ":"
+        outer, self._in_function = self._in_function, True
+        self._depth += 1
+        body = self._block(node, node.children_by_field_name("body"))
+        self._depth -= 1
+        self._in_function = outer
+        if reads_arguments(body):
+            self._ignore_arguments.discard(name)
+        else:
+            self._ignore_arguments.add(name)
+        return f"__rd_user_{name}() {{ {body}; }}"
+
+    def _undecided(self, node: Node) -> str:
+        """A statement whose course is not known. If it holds the launch, take the way that leads there."""
+        if self._holds_target(node):
+            self.doubtful = True
+            inside = next(each for each in node.children if self._holds_target(each))
+            counters = self._words(node.children_by_field_name("initializer"))
+            if inside.type in ("do_group", "else_clause", "elif_clause", "case_item"):
+                node = inside
+            start = max((each.end_byte for each in node.children if each.type in ("then", ")")), default=0)
+            first = [each for each in statements(node) if each.start_byte >= start or self._holds_target(each)]
+            return f"{{ (({counters})) || :; {self._block(node, first)}; }}" if counters else self._block(node, first)
+        doubts = []
+        for each in walk(node):
+            name = self._script.text(each.children[0]) if each.type == "variable_assignment" else ""
+            if re.fullmatch(r"\w+", name):
+                self._names.unknown.add(name)
+                exported = each.parent is not None and each.parent.type == "declaration_command"
+                doubts.append(f'{"export " * exported}{name}="${{{name}:+${name}:}}{UNKNOWN}"')
+        return f"{{ {'; '.join([self._skip(node), *doubts])}; }}" if doubts else self._skip(node)

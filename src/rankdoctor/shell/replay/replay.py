@@ -1,0 +1,110 @@
+"""Writes the shell text that sets up as the user's does, and does nothing else.
+
+The replay is built anew from the parts that are known to be harmless. Whatever is not recognised is left
+out and listed, so a construct that this module has never met cannot run.
+"""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+
+from tree_sitter import Node
+
+from rankdoctor.model.launcher_env import Note
+from rankdoctor.model.skipped import Skipped
+from rankdoctor.redact.detect.withholding import (
+    may_read_any_variable,
+    reads_arguments,
+    variables_read,
+    without_passwords,
+)
+from rankdoctor.shell.replay import harmless, trace
+from rankdoctor.shell.replay.flow import Flow
+from rankdoctor.shell.replay.notes import MAX_SOURCED, NOTE_COMMAND, SUM_COMMAND
+from rankdoctor.shell.replay.writer import Manner
+from rankdoctor.shell.syntax import Script, functions_of
+
+
+def unread(path: str) -> Skipped:
+    """Describe a sourced file that is not replayed at all, and so may do anything."""
+    return Skipped("source", path, makes="variables")
+
+
+class Replay(Flow):
+    """The replay of `main` up to the launch line at the end of `route`, given the sourced files known so far."""
+
+    def __init__(
+        self, main: Script, route: Sequence[Node], sourced: Iterable[Note], manner: Manner | None = None
+    ) -> None:
+        super().__init__(main, route, manner or Manner())
+        files = {note.checksum: note for note in sourced}
+        scripts = {
+            checksum: Script(note.text, note.subject)
+            for checksum, note in files.items()
+            if not harmless.is_activation(note.subject, note.activates) and len(note.text) <= MAX_SOURCED
+        }
+        inherited = Script(self._manner.inherited)
+        self.definitions = {
+            name: script.text(node)
+            for script in (inherited, *scripts.values(), main)
+            for name, node in functions_of(script).items()
+            if re.fullmatch(r"\w+", name) and name not in harmless.table().setup
+        }
+        # With no function in the text, it is also valid for a login shell of the csh family.
+        self._note = "__rd_note" if files or self.definitions or self._manner.posix else NOTE_COMMAND
+        self._source = "__rd_source" if files else f"{self._note} source"
+        prelude = [f'__rd_note() {{ {NOTE_COMMAND} "$@"; }}'] * (self._note != NOTE_COMMAND)
+        prelude += ["__rd_main=$0"] * bool(main.path)
+        prelude += trace.prelude(harmless.table().watched.split()) if self._manner.traced else []
+        if self._manner.inherited:
+            self._turn_to(inherited, self.names, 1)
+            prelude.append(self._block(inherited.root))
+        if files:
+            arms = [self._arm(number, note, scripts.get(note.checksum)) for number, note in enumerate(files.values())]
+            prelude += [function for function, _ in arms if function]
+            cases = "".join(arm for _, arm in arms)
+            prelude.append(
+                f'__rd_source() {{ case "$({SUM_COMMAND} "$1")" in {cases}*) __rd_note source "$1";; esac; }}'
+            )
+        self._turn_to(main, self.names, 0)
+        text = "; ".join([*prelude, self._block(main.root), f"exec {NOTE_COMMAND} unreached"])
+        self._parts = text.split("\0")
+
+    def around(self, launch: str) -> str:
+        """Return the replay with this text as its launch line, less the likely passwords that nothing in it needs."""
+        parts = self._parts
+        for assignment in self._needless_passwords(launch):
+            name, equals, value = assignment.partition("=")
+            pattern = re.compile(rf"(?<![^\s;]){re.escape(assignment)}(?![^\s;])")
+            parts = [(name + equals + without_passwords(value)).join(pattern.split(part)) for part in parts]
+        if self._calls_on_route and not reads_arguments(launch):
+            for call in self._calls_on_route:
+                parts = [part.replace(call, without_passwords(call)) for part in parts]
+        return launch.join(parts)
+
+    def _needless_passwords(self, launch: str) -> list[str]:
+        """List the assignments of likely passwords to variables that only a Python script's arguments read, if any."""
+        set_up = " ".join(self._parts)
+        if not self._passwords or may_read_any_variable(set_up + launch):
+            return []
+        words = self._launch_words
+        first_own = next((at + 1 for at, word in enumerate(words) if word.strip("\"'").endswith(".py")), len(words))
+        needed = variables_read(set_up.replace(f"{self._expansion};", ";", 1)) | variables_read(
+            " ".join(words[:first_own])
+        )
+        needed |= variables_read(launch) - variables_read(" ".join(words[first_own:]))
+        return [assignment for assignment, name in self._passwords.items() if name not in needed]
+
+    def _arm(self, number: int, note: Note, script: Script | None) -> tuple[str, str]:
+        """The function that replays a sourced file, and the `case` arm that calls it."""
+        pattern = shlex.quote(note.checksum)
+        if harmless.is_activation(note.subject, note.activates):
+            return "", f'{pattern}) __rd_file=$1; shift; . "$__rd_file" "$@";; '
+        if script is None or script.root.has_error:
+            return "", f"{pattern}) {self._met([unread(note.subject)])};; "
+        renamed = {"BASH_SOURCE": f"__rd_path{number}", "0": f"__rd_zero{number}"}
+        self._turn_to(script, harmless.Names(renamed, set()), 1)
+        zero = f'__rd_zero{number}=$0; [ -z "${{ZSH_VERSION-}}" ] || __rd_zero{number}=$1'
+        function = f"__rd_file{number}() {{ {self._block(script.root)}; }}"
+        self.names.unknown.update(self._names.unknown)
+        return function, f'{pattern}) __rd_path{number}=$1; {zero}; shift; __rd_file{number} "$@";; '

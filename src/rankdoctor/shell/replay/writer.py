@@ -1,0 +1,168 @@
+"""What a replay knows while it is written, and how it spells words, tests and the lines that it leaves out."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from tree_sitter import Node
+
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.skipped import Skipped
+from rankdoctor.shell.replay import harmless, trace
+from rankdoctor.shell.replay.effects import inert, skipped_in
+from rankdoctor.shell.syntax import Script, in_loop, within, words_of
+from rankdoctor.text.words import may_be_password
+
+_OWN_PATH = {"BASH_SOURCE": "__rd_main"}
+
+
+class Manner(NamedTuple):
+    posix: bool = False
+    """The shell is known not to be of the csh family."""
+    lenient: bool = False
+    """This host only stands in for the job's, so a substitution that fails or counts its GPUs is unknown."""
+    reports: bool = False
+    """Each skipped line in a function or a sourced file sends a note when it is met."""
+    expands: bool = False
+    """The launch line's own words are expanded, although something else takes their place."""
+    hands_on: bool = False
+    """Every line that ends in `"$@"` is the launch, so that ranks which take different ones all answer."""
+    traced: bool = False
+    """It logs what each statement changes, and where it stops: see `trace`."""
+    inherited: str = ""
+    """The definitions of the functions that a shell further out exports."""
+    level: int = 0
+    """How many launchers stand before this shell."""
+
+
+class Writer:
+    _note: str
+    """The command that sends a note."""
+    _source: str
+    """The command in the place of `source`."""
+
+    def __init__(self, main: Script, route: Sequence[Node], manner: Manner) -> None:
+        self._route, self._manner = list(route), manner
+        self._target = self._route.pop(0) if route else None
+        self.statements: list[trace.Statement] = []
+        """Those that a trace speaks of, by number."""
+        self.names = harmless.Names(_OWN_PATH if main.path else {}, set())
+        """Of `main`."""
+        self.skipped: list[Skipped] = []
+        """The lines of `main` that are left out before the launch."""
+        self.unsure: dict[str, list[Skipped]] = {}
+        """The lines left out of functions and sourced files, by the name under which each reports being met."""
+        self.sources = False
+        self.doubtful = False
+        """Whether the launch is reached depends on a skipped command."""
+        self.assigned: list[str] = []
+        self.exported: list[str] = []
+        """The functions that it exports."""
+        self.definitions: dict[str, str] = {}
+        """The text of each function that the shell may have."""
+        self._passwords: dict[str, str] = {}
+        """The assignments whose values look like passwords, each with its variable."""
+        self._launch_words: list[str] = []
+        """The words of the launch line, as they are written."""
+        self._expansion = ""
+        """The command that only expands those words."""
+        self._calls_on_route: list[str] = []
+        """The calls of functions on the way to the launch whose arguments only the launch line may read."""
+        self._ignore_arguments: set[str] = set()
+        """The functions whose replay reads none of their arguments."""
+        self._turn_to(main, self.names, 0)
+
+    def _turn_to(self, script: Script, names: harmless.Names, depth: int) -> None:
+        """Go on with another text. The depth is 0 outside all functions and sourced files."""
+        self._script, self._names, self._depth, self._in_function = script, names, depth, False
+
+    def _holds_target(self, node: Node) -> bool:
+        return self._depth == 0 and within(self._target, node)
+
+    def _words(self, nodes: list[Node], change: Callable[[str], str] = str) -> str:
+        """The grammar can cut a word in two before a backquote, so parts that touch stay joined."""
+        gaps = ["", *(" " * (left.end_byte != right.start_byte) for left, right in pairwise(nodes))]
+        text = "".join(gap + change(self._word(node)) for gap, node in zip(gaps, nodes, strict=False))
+        return harmless.without_credentials(text)
+
+    def _word(self, node: Node) -> str:
+        if node.type == "variable_assignment":
+            name = self._script.text(node.children[0])
+            self.assigned.append(name)
+            if harmless.sets_credential(name, self._script.text(node)):
+                return self._forgotten([name])
+            text = harmless.without_credentials(harmless.defused(self._script, node, self._names))
+            self._learn(name, node, text)
+            if may_be_password(name, text.partition("=")[2]):
+                self._passwords[text] = name
+            return text
+        return harmless.defused(self._script, node, self._names)
+
+    def _learn(self, name: str, node: Node, text: str) -> None:
+        """Note whether the value that `node`, replayed as `text`, gives a variable is known."""
+        if UNKNOWN in text or self._names.doubts(self._script, node):
+            self._names.unknown.add(name.partition("[")[0])
+
+    def _forgotten(self, names: list[str]) -> str:
+        self._names.unknown.update(names)
+        return " ".join(f"{name}={UNKNOWN}" for name in names)
+
+    def _condition(self, node: Node) -> str | None:
+        """The text of a test that can be made in full; None if any part of it would be left out."""
+        parts: list[str | None] = [None]
+        if node.type == "test_command" or (node.type == "compound_statement" and node.children[0].type == "(("):
+            parts = [self._words([node])]
+        elif node.type == "command" and (words := words_of(node)) and harmless.is_setup(self._script, words):
+            parts = [self._words(words)]
+        elif node.type == "redirected_statement" and (body := node.child_by_field_name("body")):
+            parts = [self._condition(body)]
+        elif node.type in ("list", "negated_command"):
+            parts = [self._condition(each) if each.is_named else each.type for each in node.children]
+        text = " ".join(part or UNKNOWN for part in parts)
+        return None if UNKNOWN in text or self._names.doubts(self._script, node) else text
+
+    def _marked(self, statement: trace.Statement, text: str, assigned: Sequence[str] = ()) -> str:
+        if not self._manner.traced:
+            return text
+        self.statements.append(statement)
+        # Before `&&`, the status that it hands on cannot end a shell under `set -e`.
+        return f"{{ __rd_at {len(self.statements) - 1} '{' '.join(assigned)}' && :; {text}; }}"
+
+    def _failed(self, node: Node) -> str:
+        return f"{self._placed(node, self._note)} failed {shlex.quote(self._script.text(node))}"
+
+    def _placed(self, node: Node, command: str) -> str:
+        """Return the command, told how many skipped statements come before it, for any note that it sends."""
+        # In a loop, a value may fail in a later turn, after all of the loop's lines.
+        if self._depth or (in_loop(node) and "$" in self._script.text(node)):
+            return command
+        setting = f"__rd_place={self._manner.level}.{len(self.skipped)}"
+        # The csh family has no assignments before a command.
+        return f"/usr/bin/env {setting} {command}" if command.startswith("/") else f"{setting} {command}"
+
+    def _skip(self, node: Node, before: Node | None = None) -> str:
+        """Leave a statement out. With `before`, only the part of it that precedes that command counts."""
+        return self._record(skipped_in(self._script, node, before))
+
+    def _pass_over(self, node: Node) -> str:
+        """Leave out a statement that creates nothing on the way to the launch."""
+        return self._record([inert(self._script, node)])
+
+    def _record(self, lines: list[Skipped]) -> str:
+        if self._depth:
+            text = self._met(lines)
+        else:
+            text, order = ":", len(self.skipped)
+            self.skipped += [replace(line, order=order) for line in lines]
+        # It may set a variable at which the replay would otherwise stop.
+        sets_variables = any(line.makes == "variables" for line in lines)
+        return f"{{ {text}; set +u; }}" if sets_variables and self._manner.posix else text
+
+    def _met(self, lines: list[Skipped]) -> str:
+        name = f"line-{len(self.unsure)}"
+        self.unsure[name] = lines
+        # Once only, since a note takes several processes and the line may stand in a loop.
+        met = f"__rd_met{len(self.unsure)}"
+        return f'{{ [ "${{{met}-}}" ] || __rd_note skipped {name}; {met}=1; }}' if self._manner.reports else ":"

@@ -1,0 +1,189 @@
+"""Shell text as a tree, and the questions that the replayer asks of its nodes."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice, pairwise
+
+import tree_sitter
+import tree_sitter_bash
+from tree_sitter import Node
+
+from rankdoctor.shell.replay.trace import Statement
+
+_LITERAL_PARTS = {"command_name", "concatenation", "number", "raw_string", "string", "string_content", "word"}
+_INVISIBLE = re.compile(rb"\r|\A\xef\xbb\xbf")
+_ESCAPED_BLANK = re.compile(rb"(?<!\\)\\[ \t]")
+_BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
+_EXIT = re.compile(rb"(?m)^exit\b.*\n")
+_LATER_VARIABLE = re.compile(rb"""(?<=[^\s"=])\$(?=\w)""")
+_MAX_EXITS = 8
+_PROGRAM = re.compile(r"[\w.+-]{1,32}|\$\w+|\$\{\w+\}|[\[({!:<>&]+")
+
+
+class Script:
+    """Parsed shell text, up to the byte `end`. `path` is None for text from the command line."""
+
+    def __init__(self, text: str, path: str | None = None, end: int | None = None) -> None:
+        self.path = path
+        self.source = os.fsencode(text)
+        # To a shell, a carriage return or a byte-order mark is part of a word; the grammar would pass over them.
+        visible = _INVISIBLE.sub(lambda found: b"%" * len(found[0]), self.source[:end])
+        # It takes an escaped blank at the start of a word for a gap.
+        visible = _ESCAPED_BLANK.sub(b"..", visible)
+        # It also wants a word after a last line that ends in a backslash.
+        self.root = _parse(re.sub(rb"(?<= )\\(?=\n\Z)", b" ", visible))
+
+    def text(self, node: Node) -> str:
+        return self.between(node.start_byte, node.end_byte)
+
+    def between(self, start: int, end: int | None) -> str:
+        return os.fsdecode(self.source[start:end])
+
+    def line(self, node: Node) -> int:
+        return self.source.count(b"\n", 0, node.start_byte) + 1
+
+    def statement(self, node: Node) -> Statement:
+        column = len(self.between(self.source.rfind(b"\n", 0, node.start_byte) + 1, node.start_byte)) + 1
+        return Statement(self.text(node), self.path, self.line(node), column, program_of(self, node))
+
+    def literal(self, word: Node) -> str | None:
+        """The word's value, if it is the same wherever it is read."""
+        for part in walk(word):
+            text = self.text(part)
+            if part.is_named and part.type not in _LITERAL_PARTS:
+                return None
+            if part.type == "word" and re.search(r"[*?{~$`]|\[.*\]", text):
+                return None
+            if part.type == "string" and re.search(r"[\\$`]", text):
+                return None
+        lexer = shlex.shlex(self.text(word), posix=True)
+        lexer.whitespace, lexer.whitespace_split, lexer.commenters = "", True, ""
+        try:
+            return "".join(lexer)
+        except ValueError:  # The grammar has cut the word inside its quotes.
+            return None
+
+    def arguments(self, words: list[Node]) -> str:
+        """The words as the patterns in `shell.toml` see them."""
+        return " ".join(self.text(word) if (value := self.literal(word)) is None else value for word in words)
+
+
+def as_read(text: str, path: str | None) -> Script:
+    """Where the whole is not understood, the part that a shell reads: what follows an `exit` may be notes or data."""
+    whole = Script(text, path)
+    exits = islice(_EXIT.finditer(whole.source), _MAX_EXITS) if whole.root.has_error else ()
+    parts = (Script(text, path, found.end()) for found in exits)
+    return next((part for part in parts if not part.root.has_error), whole)
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """The node and all below it, in the order of the text."""
+    stack = [node]
+    while stack:
+        yield (node := stack.pop())
+        stack.extend(reversed(node.children))
+
+
+def within(inner: Node | None, outer: Node) -> bool:
+    return inner is not None and outer.start_byte <= inner.start_byte and inner.end_byte <= outer.end_byte
+
+
+def may_fail(script: Script, node: Node) -> bool:
+    """Whether the text itself provides for this command's failing, and goes on."""
+    while (parent := node.parent) is not None:
+        if parent.type == "negated_command" or node in parent.children_by_field_name("condition"):
+            return True
+        if parent.type == "list" and node == parent.children[0] and parent.children[1].type == "||":
+            return not re.search(r"\b(exit|return|false)\b", script.text(parent.children[-1]))
+        if parent.type not in ("list", "redirected_statement"):
+            return False
+        node = parent
+    return False
+
+
+def in_loop(node: Node) -> bool:
+    return node.parent is not None and (node.parent.type == "do_group" or in_loop(node.parent))
+
+
+def functions_of(script: Script) -> dict[str, Node]:
+    """The last definition of each function."""
+    definitions = (each for each in walk(script.root) if each.type == "function_definition")
+    return {script.text(name): each for each in definitions if (name := each.child_by_field_name("name"))}
+
+
+def statements(node: Node) -> list[Node]:
+    return [child for child in node.named_children if child.type != "comment"]
+
+
+def words_of(command: Node) -> list[Node]:
+    """A simple command's name and arguments."""
+    return [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
+
+
+def program_of(script: Script, statement: Node) -> str:
+    """Return the word by which a report names a statement: its program or keyword, and none of its arguments."""
+    if statement.type == "command" and (words := words_of(statement)):
+        return reportable(script.text(words[0]))
+    if statement.type == "variable_assignment":
+        return script.text(statement.children[0]).partition("[")[0] + "="
+    return program_of(script, statement.children[0]) if statement.child_count else reportable(script.text(statement))
+
+
+def reportable(program: str) -> str:
+    """Return a command word without its directory, or `...` if it does not look like a program's name."""
+    name = program.replace('"', "").rpartition("/")[2]
+    return name if _PROGRAM.fullmatch(name) else "..."
+
+
+@cache
+def _parser() -> tree_sitter.Parser:
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+
+
+def _over_lines(root: Node, source: bytes) -> Iterator[Node]:
+    """The nodes that hold a line break, in the order of the text."""
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
+        stack.extend(
+            each for each in reversed(node.children) if source.find(b"\n", each.start_byte, each.end_byte) >= 0
+        )
+
+
+def _cut_variables(root: Node, source: bytes) -> list[int]:
+    """Find each `$` after which the grammar has ended a word, as it does at the second one of `$A/$B/c`.
+
+    With another character in its place, the variable is parsed as part of a plain word, and its text stays whole.
+    """
+    places = (found.start() for found in _LATER_VARIABLE.finditer(source))
+    nodes = ((at, root.descendant_for_byte_range(at, at + 1)) for at in places)
+    return [
+        at
+        for at, node in nodes
+        if node and node.type == "$" and node.parent and node.parent.type == "concatenation" and not node.next_sibling
+    ]
+
+
+def _parse(source: bytes) -> Node:
+    """The grammar can join the lines after a long pipeline into one command; a `;` in the gap parts them."""
+    while True:
+        root = _parser().parse(source).root_node
+        if cuts := _cut_variables(root, source):
+            mended = bytearray(source)
+            for at in cuts:
+                mended[at] = ord("%")
+            source = bytes(mended)
+            continue
+        gaps = (
+            _BARE_NEWLINE.search(source, left.end_byte, right.start_byte)
+            for node in _over_lines(root, source)
+            if node.type == "command"
+            for left, right in pairwise(node.children)
+        )
+        gap = next(filter(None, gaps), None)
+        if gap is None:
+            return root
+        source = source[: gap.start()] + b";" + source[gap.end() :]

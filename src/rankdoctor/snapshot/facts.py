@@ -1,0 +1,187 @@
+"""What a host runs a job on, as a table of short texts. Hosts and runs are compared by it."""
+
+import re
+from collections.abc import Iterator
+from posixpath import basename
+from typing import NamedTuple
+
+from rankdoctor.analysis.gpu.job import dotted
+from rankdoctor.data.variables import is_allowed, is_compared
+from rankdoctor.model.cuda import Driver
+from rankdoctor.model.installed import FileBuild, Installed
+from rankdoctor.model.inventory import alike
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.loads import Library
+from rankdoctor.model.nccl import Setup as NcclSetup
+from rankdoctor.model.questions import Facts
+from rankdoctor.model.report import Kind
+from rankdoctor.model.views import View
+from rankdoctor.snapshot.model import Seen
+
+_DRIVER = ("NVIDIA kernel module", "CUDA driver library")
+_NOT_OF_THE_HOST = re.compile(r"[A-Z]+_|`python3`")
+"""The inventory's variables, and a Python that the job need not use."""
+_COMPONENTS = {
+    "CUDA runtime": r"libcudart[.-]",
+    "cuDNN": r"libcudnn(-\w+)?\.so",
+    "NCCL": r"libnccl(-[\da-f]{8})?\.so",
+    "hwloc": r"libhwloc[.-]",
+    "libfabric": r"libfabric[.-]",
+}
+_TEMPORARY = re.compile(
+    r"(?<![\w.-])((?:/var)?/tmp|/dev/shm|/run/user)/(?:tmp[\w.-]{6,}|[^/:]*\d{3}[^/:]*|[^/:]+\.\w{6}\b)"
+)
+_NOTHING = Installed()
+_JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+
+
+class Value(NamedTuple):
+    shown: str
+    essence: str
+    """What is left of it without the job's id, the host's name and the like."""
+    build: str = ""
+    """Of a file. It counts only where both sides know it."""
+
+
+def are_equal(what: str, one: Value | None, other: Value | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    return alike(what, one.essence, other.essence) and (one.build == other.build or "" in (one.build, other.build))
+
+
+Table = dict[Kind, dict[str, Value]]
+"""A kind that could not be read is left out."""
+
+
+class Tabulator:
+    """Works once on what hosts have alike, which is one object in a snapshot."""
+
+    def __init__(self, seen: Seen) -> None:
+        self._seen = seen
+        self._parts: dict[tuple[int, ...], Table] = {}
+
+    def tables(self) -> dict[str, Table]:
+        """By host. The first View stands for a host that has several."""
+        firsts: dict[str, View] = {}
+        for view in self._seen.sighting.views:
+            firsts.setdefault(view.host, view)
+        return {host: self._table(view) for host, view in firsts.items()}
+
+    def _table(self, view: View) -> Table:
+        facts, answers = view.facts, list(view.answers.values())
+        installed = next((each for each in answers if isinstance(each, Installed)), None)
+        driver = next((each for each in answers if isinstance(each, Driver) and each.result is not None), None)
+        nccl = next((each for each in answers if isinstance(each, NcclSetup) and each.nccl), None)
+        known = installed or _NOTHING
+        key = tuple(
+            map(id, (facts.loads, facts.python, facts.program, known.files, known.packages, known.host, driver, nccl))
+        )
+        if key not in self._parts:
+            table: Table = {
+                "version": _plain(_versions(facts, known, driver, nccl)),
+                "program": _programs(self._seen, facts, known),
+            }
+            if facts.loads:
+                table["library"] = {each.name: _file(each.path, known) for each in libraries_of(facts)}
+            if installed:
+                table["package"] = _packages(facts, known)
+                table["driver"] = _plain({name: known.host[name] for name in _DRIVER if name in known.host})
+                others = {n: v for n, v in known.host.items() if n not in _DRIVER and not _NOT_OF_THE_HOST.match(n)}
+                table["host"] = _plain(others)
+                if libcuda := facts.cuda_paths.get("libcuda.so.1"):
+                    table["driver"]["libcuda.so.1"] = _file(libcuda, known)
+            self._parts[key] = table
+        return self._parts[key] | {"variable": dict(_variables(view))}
+
+
+def libraries_of(facts: Facts) -> list[Library]:
+    """Each under its file's name, in the order of loading."""
+    named = (
+        Library(basename(e.name), e.path, e.via, e.soname, e.needed_by) for load in facts.loads for e in load.libraries
+    )
+    program = facts.program and (facts.program.interpreter or facts.program)
+    own = (program.path, program.real_path) if program else ()
+    return [each for each in named if each.path not in own]
+
+
+def _plain(texts: dict[str, str]) -> dict[str, Value]:
+    return {name: Value(text, text) for name, text in texts.items()}
+
+
+def steady(text: str) -> str:
+    """Less the names of temporary folders."""
+    return _TEMPORARY.sub(r"\1/*", text)
+
+
+def _file(path: str, installed: Installed) -> Value:
+    if (file := installed.files.get(path)) is None:
+        return Value(path, steady(path))
+    target = basename(file.real_path) if basename(file.real_path) != basename(path) else ""
+    details = ", ".join(filter(None, [target, f"build {file.build[:8]}", f"{file.size} bytes"]))
+    return Value(f"{path} ({details})", steady(path), f"{file.build} {file.size}")
+
+
+def _programs(seen: Seen, facts: Facts, installed: Installed) -> dict[str, Value]:
+    files = {"program": facts.program and facts.program.path, "script": facts.python and facts.python.script}
+    table = {name: _file(path, installed) for name, path in files.items() if path and path != "-c"}
+    return table | _plain({"launcher": " > ".join(seen.launchers)} if seen.launchers else {})
+
+
+def _packages(facts: Facts, installed: Installed) -> dict[str, Value]:
+    versions = (facts.python.versions if facts.python else {}).items()
+    pins = [*(f"{name}=={version}" for name, version in versions), *installed.packages]
+    return {pin.partition("==")[0]: Value(pin, pin) for pin in pins}
+
+
+def _variables(view: View) -> Iterator[tuple[str, Value]]:
+    reads = {read.name for read in view.facts.python.reads} if view.facts.python else set()
+    job = next(filter(None, map(view.env.get, _JOB_IDS)), None)
+    fleeting = re.compile(
+        "|".join(rf"(?<![^\W_]){re.escape(each)}(?![^\W_])" for each in filter(None, [job, view.host]))
+    )
+    for name, value in (view.env_of(view.ranks[0]) if view.ranks else view.env).items():
+        if is_compared(name) or (name in reads and not is_allowed(name) and not name.endswith("_PORT")):
+            if name.endswith("_VISIBLE_DEVICES") and job:
+                # A scheduler hands out whichever are free.
+                essence = str(value.count(",") + bool(value))
+            else:
+                essence = steady(
+                    ":".join(fleeting.sub("*", e) if "/" in e or e == view.host else e for e in value.split(":"))
+                )
+            yield name, Value(value.replace(UNKNOWN, "..."), essence)
+
+
+def _versions(facts: Facts, installed: Installed, driver: Driver | None, nccl: NcclSetup | None) -> dict[str, str]:
+    """What maintainers ask for, read from the files that the job would load."""
+    loaded = [each.path for each in libraries_of(facts)]
+
+    def first(pattern: str, paths: list[str]) -> tuple[str, FileBuild] | None:
+        matching = (path for path in paths if re.match(pattern, basename(path)))
+        return next(((path, installed.files.get(path) or FileBuild(path, 0, "")) for path in matching), None)
+
+    versions = {}
+    if (python := facts.python) and python.version:
+        versions["Python"] = f"{dotted(python.version[:3])} in {python.prefix}"
+        versions |= {
+            name: version + " (not imported)" * (name not in python.packages)
+            for name, version in python.versions.items()
+        }
+    if (built := first(r"libtorch_cuda\.so|libtensorflow_framework", loaded)) and built[1].version:
+        versions["built for CUDA"] = built[1].version
+    release = (driver and driver.module) or installed.host.get(_DRIVER[0]) or installed.host.get(_DRIVER[1])
+    supports = f", up to CUDA {dotted(driver.cuda)}" if driver and driver.cuda else ""
+    if release or supports:
+        versions["NVIDIA driver"] = (release or "release unknown") + supports
+    if facts.mpi:
+        versions["MPI"] = f"{facts.mpi.vendor} {facts.mpi.version} at {facts.mpi.path}"
+    for name, pattern in _COMPONENTS.items():
+        found = first(pattern, loaded)
+        late = first(pattern, list(installed.late.values())) if facts.mpi or "NCCL" in versions or built else None
+        if chosen := found or late:
+            version = chosen[1].version or basename(chosen[1].real_path)
+            versions[name] = f"{version} at {chosen[0]}" + " (first on the path; not seen to load)" * (not found)
+    if nccl and nccl.nccl:
+        versions["NCCL"] = f"{dotted(nccl.nccl.version)} at {nccl.nccl.path}"
+    if (pal := first("libopen-pal", loaded)) and pal[1].version:
+        versions["hwloc"] = f"{pal[1].version}, built into {pal[0]}"
+    return versions

@@ -1,0 +1,147 @@
+"""A snapshot as a file: one JSON object, in which what several hosts have alike is stored once."""
+
+import hashlib
+import json
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from rankdoctor import __version__
+from rankdoctor.model.questions import Need
+from rankdoctor.model.views import View
+from rankdoctor.snapshot.model import Snapshot
+from rankdoctor.snapshot.stored_names import NAME_BY_TYPE, TYPE_BY_NAME
+from rankdoctor.text.atomic_write import write_whole
+
+FORMAT = 1
+MAX_BYTES = 128 << 20
+_MARK = "rankdoctor_snapshot"
+
+
+class SnapshotError(Exception):
+    """The message is for the user."""
+
+
+class _Answered(msgspec.Struct):
+    """A View's answers and refusals, as positions in `_Body.needs` and `_Body.values`."""
+
+    answers: list[tuple[int, int]]
+    refusals: list[tuple[int, str]]
+
+
+class _Body(msgspec.Struct):
+    snapshot: Snapshot
+    """With its Views' answers taken out."""
+    views: list[_Answered]
+    needs: list[tuple[str, Any]]
+    """The stored name of each, and its fields."""
+    values: list[Any]
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        self._positions: dict[int, int] = {}
+
+    def position(self, item: Any) -> int:
+        if id(item) not in self._positions:
+            self._positions[id(item)] = len(self.items)
+            self.items.append(item)
+        return self._positions[id(item)]
+
+
+def save(snapshot: Snapshot, path: str) -> None:
+    """The file is replaced whole or not at all."""
+    body = _packed(snapshot)
+    head = {_MARK: FORMAT, "version": __version__, "sha256": _digest(body)}
+    data = json.dumps(head | body, separators=(",", ":")).encode() + b"\n"
+    if len(data) > MAX_BYTES:
+        raise SnapshotError(f"`{path}` was not written: the snapshot is larger than {MAX_BYTES >> 20} MB")
+    try:
+        write_whole(path, data)
+    except OSError as error:
+        raise SnapshotError(f"`{path}` was not written: {error.strerror}") from None
+
+
+def load(path: str) -> tuple[Snapshot, list[str]]:
+    """The snapshot, and the names of the Needs in it that this release cannot read."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise SnapshotError(f"cannot read `{path}`: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise SnapshotError(f"`{path}` is larger than {MAX_BYTES >> 20} MB, which no snapshot is")
+    foreign = SnapshotError(f"`{path}` is not a snapshot; `rankdoctor check --save FILE` writes one")
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        cut = SnapshotError(f"`{path}` is damaged: it is cut short, or no longer JSON")
+        raise cut if _MARK.encode() in data[:100] else foreign from None
+    if not isinstance(document, dict) or _MARK not in document:
+        raise foreign
+    number, version, digest = (document.pop(name, None) for name in (_MARK, "version", "sha256"))
+    if isinstance(number, int) and number > FORMAT:
+        raise SnapshotError(
+            f"`{path}` is in format {number}, from a newer rankdoctor ({str(version)[:40]}); "
+            f"this one ({__version__}) reads format {FORMAT}, so upgrade it"
+        )
+    if number != FORMAT or digest != _digest(document):
+        raise SnapshotError(f"`{path}` is damaged: it has changed since it was written")
+    try:
+        return _unpacked(msgspec.convert(document, _Body))
+    except (ValueError, IndexError) as error:
+        raise SnapshotError(
+            f"`{path}`, from rankdoctor {str(version)[:40]}, cannot be read by {__version__}: {error}"
+        ) from None
+
+
+def _digest(body: dict[str, Any]) -> str:
+    """Of the content, whatever its layout and encoding."""
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+
+
+def _views(snapshot: Snapshot) -> list[View]:
+    return [view for seen in snapshot.groups for view in seen.sighting.views]
+
+
+def _packed(snapshot: Snapshot) -> dict[str, Any]:
+    needs, values = _Pool(), _Pool()
+    answered = [
+        _Answered(
+            [(needs.position(need), values.position(value)) for need, value in view.answers.items()],
+            [(needs.position(need), why) for need, why in view.refusals.items()],
+        )
+        for view in _views(snapshot)
+    ]
+    groups = tuple(
+        replace(
+            seen,
+            sighting=replace(seen.sighting, views=[replace(v, answers={}, refusals={}) for v in seen.sighting.views]),
+        )
+        for seen in snapshot.groups
+    )
+    named = [(NAME_BY_TYPE[type(need)], need) for need in needs.items]
+    body = _Body(replace(snapshot, groups=groups), answered, named, values.items)
+    packed: dict[str, Any] = msgspec.to_builtins(body, str_keys=True)
+    return packed
+
+
+def _unpacked(body: _Body) -> tuple[Snapshot, list[str]]:
+    needs: dict[int, Need[Any]] = {}
+    for at, (name, fields) in enumerate(body.needs):
+        with suppress(KeyError, msgspec.ValidationError):
+            needs[at] = msgspec.convert(fields, TYPE_BY_NAME[name])
+    values: dict[tuple[int, int], Any] = {}
+    unread = {name for at, (name, _) in enumerate(body.needs) if at not in needs}
+    for need, value in {pair for each in body.views for pair in each.answers if pair[0] in needs}:
+        try:
+            values[need, value] = msgspec.convert(body.values[value], needs[need].answer)
+        except msgspec.ValidationError:
+            unread.add(body.needs[need][0])
+    for view, answered in zip(_views(body.snapshot), body.views, strict=True):
+        view.answers = {needs[pair[0]]: values[pair] for pair in answered.answers if pair in values}
+        view.refusals = {needs[at]: why for at, why in answered.refusals if at in needs}
+    return body.snapshot, sorted(unread)

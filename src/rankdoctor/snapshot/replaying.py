@@ -1,0 +1,99 @@
+"""Reads a snapshot's command again, with its stored answers in the place of launches."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from rankdoctor.engine.context import Scene, Shell
+from rankdoctor.launch.grammar import UsageError
+from rankdoctor.launch.job import read_job
+from rankdoctor.launch.launcher import Hop, Path, Site
+from rankdoctor.launch.remote.hostlist import HostList
+from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.model.launcher_env import Note, Station
+from rankdoctor.snapshot.model import Expansion, Snapshot, place_of
+from rankdoctor.text.words import Argv, name_of
+
+
+class Replayer:
+    """A Surveyor that answers by place, so that a release which asks in another order gets the same."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.submit = snapshot.submit
+        self.missed: list[str] = []
+        """What was asked, and is not in the snapshot."""
+        self._snapshot = snapshot
+        self._turns: Counter[tuple[str, str]] = Counter()
+
+    def scene(self) -> Scene | None:
+        """None if this release finds other launches in the command."""
+        snapshot = self._snapshot
+        listed = partial(HostList, hosts=list(snapshot.listed), folder=snapshot.cwd, seconds=0)
+        try:
+            job = read_job(list(snapshot.command), self, listed if snapshot.listed else None, self._build)
+        except UsageError:
+            return None
+        if [place_of(group.path) for group in job.groups] != [seen.place for seen in snapshot.groups]:
+            return None
+        pairs = list(zip(job.groups, snapshot.groups, strict=True))
+        for group, seen in pairs:
+            for hop, granted in zip(group.hops, seen.granted, strict=False):
+                hop.granted = granted
+        shell = Shell(snapshot.host, snapshot.cwd, snapshot.env)
+        return Scene(job, shell, {group: seen.sighting for group, seen in pairs}, snapshot.deep)
+
+    def station(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> Station | None:
+        place, asked = place_of(path), [" ".join(query) for query in queries]
+        there = [each for each in self._snapshot.stations if each.place == place]
+        same = [each for each in there if each.word == word]
+        known = {name for each in there for name in (*each.files, *each.queries)}
+        self.missed += [f"what `{word}` names"] * (not same) + [f"`{each}`" for each in files if each not in known]
+        self.missed += [f"a question to `{name_of(word)}`" for each in asked if each not in known]
+        if not same or (station := same[self._turn(place, word, len(same))].station) is None:
+            return None
+        stations = [each.station for each in there if each.station]
+        return replace(
+            station,
+            texts={name: text for each in stations for name, text in each.texts.items() if name in files},
+            outputs={name: text for each in stations for name, text in each.outputs.items() if name in asked},
+        )
+
+    def expand(self, path: Path, words: Argv) -> list[Argv] | None:
+        place = place_of(path)
+        stored = [each for each in self._snapshot.expansions if each.place == place]
+        there = [each for each in (*map(_open_words, stored), *stored) if len(each.words) == len(words)]
+        if not there:
+            self.missed.append("the values of the shell's words")
+            return None
+        # Masking may have changed a word in one of the two places alone.
+        fields = next((each for each in there if list(each.words) == words), there[-1]).fields
+        return None if fields is None else [list(each) for each in fields]
+
+    def notes(self, path: Path) -> list[Note]:
+        place = place_of(path)
+        there = [each for each in self._snapshot.replays if each.place == place]
+        if not there:
+            self.missed.append("the files that the shell text sources")
+            return []
+        return list(there[self._turn(place, "", len(there))].notes)
+
+    def _build(self, kind: type[Hop], words: Argv, site: Site) -> Hop:
+        """Make a hop. What its skipped lines could make is as it was judged while their arguments were known."""
+        hop = kind(words, site)
+        stored = next((each for each in self._snapshot.skipped if each.place == place_of(site.path)), None)
+        if isinstance(hop, TextHop) and stored and len(stored.before_launches) == len(hop.skipped):
+            hop.skipped, hop.others = [list(lines) for lines in stored.before_launches], list(stored.others)
+        return hop
+
+    def _turn(self, place: str, word: str, answers: int) -> int:
+        """A question that was put several times gets its answers in order, and then the last again."""
+        self._turns[place, word] += 1
+        return min(self._turns[place, word], answers) - 1
+
+
+def _open_words(stored: Expansion) -> Expansion:
+    """A snapshot may hold a whole launch line, in which the words that had no value yet are empty."""
+    fields = stored.fields and tuple(each for word, each in zip(stored.words, stored.fields, strict=False) if not word)
+    return replace(stored, words=tuple(word for word in stored.words if not word), fields=fields)

@@ -1,0 +1,165 @@
+"""Strings whose characters remember where they were written, through YAML, `$(VAR)`, a shell and a launcher."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, SupportsIndex
+
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.report import Location
+from rankdoctor.text.source import Source, Span
+
+
+class _Run(NamedTuple):
+    length: int
+    span: Span | None
+    verbatim: bool
+    """The characters are those of the span. Otherwise they stand for it as a whole, as an escape's value does."""
+
+
+class Traced(str):
+    """Slices, `+`, `partition`, `split` and `strip` keep the places. Any other operation gives a plain string."""
+
+    _runs: tuple[_Run, ...]
+
+    def __new__(cls, text: str = "", runs: Iterable[_Run] | None = None) -> "Traced":
+        if runs is None and isinstance(text, Traced):
+            return text
+        self = super().__new__(cls, text)
+        self._runs = (_Run(len(text), None, False),) if runs is None else tuple(runs)
+        return self
+
+    def __getitem__(self, key: SupportsIndex | slice) -> str:
+        if not isinstance(key, slice) or key.step not in (None, 1):
+            return str.__getitem__(self, key)
+        return self.cut(*key.indices(len(self))[:2])
+
+    def __add__(self, other: str) -> "Traced":
+        return joined((self, other))
+
+    def __radd__(self, other: str) -> "Traced":
+        return joined((other, self))
+
+    def cut(self, start: int, end: int | None = None) -> "Traced":
+        size = len(self)
+        end = size if end is None else end if end > start else start
+        if start == 0 and end == size:
+            return self
+        if len(self._runs) == 1 and end <= size:  # Nearly every word is cut out of one piece of a file.
+            _, span, verbatim = self._runs[0]
+            part = _new(Span, (span[0], span[1] + start, span[1] + end)) if span and verbatim else span
+            return _of(str.__getitem__(self, slice(start, end)), _new(_Run, (end - start, part, verbatim)))
+        runs: list[_Run] = []
+        at = 0
+        for length, span, verbatim in self._runs:
+            first, last = max(start - at, 0), min(end - at, length)
+            # An empty string still has a place.
+            if first < last or (first == last and start == end and not runs):
+                part = Span(span.source, span.start + first, span.start + last) if span and verbatim else span
+                runs.append(_Run(last - first, part, verbatim))
+            if (at := at + length) > end:
+                break
+        return Traced(str.__getitem__(self, slice(start, end)), runs)
+
+    def partition(self, sep: str, /) -> tuple["Traced", "Traced", "Traced"]:
+        return self._around(at := self.find(sep), at + len(sep)) if sep in self else (self, _EMPTY, _EMPTY)
+
+    def rpartition(self, sep: str, /) -> tuple["Traced", "Traced", "Traced"]:
+        return self._around(at := self.rfind(sep), at + len(sep)) if sep in self else (_EMPTY, _EMPTY, self)
+
+    def split(self, sep: str | None = None, maxsplit: SupportsIndex = -1) -> list[str]:
+        parts: list[str] = []
+        at = 0
+        for part in str.split(self, sep, maxsplit):
+            at = self.index(part, at)
+            parts.append(self.cut(at, at + len(part)))
+            at += len(part) + len(sep or "")
+        return parts
+
+    def strip(self, chars: str | None = None, /) -> "Traced":
+        return self.cut(len(self) - len(self.lstrip(chars)), len(self.rstrip(chars)))
+
+    def _around(self, start: int, end: int) -> tuple["Traced", "Traced", "Traced"]:
+        return self.cut(0, start), self.cut(start, end), self.cut(end)
+
+
+class Loose(Traced):
+    """An unknown word that may as well be several, or none: `$EXTRA` without quotes, or `"$@"`."""
+
+    @classmethod
+    def of(cls, text: Traced) -> "Loose":
+        return cls(text, text._runs)
+
+
+_EMPTY = Traced()
+_new = tuple.__new__
+
+
+def _of(text: str, run: _Run) -> Traced:
+    """As the constructor does, at half its cost."""
+    result = str.__new__(Traced, text)
+    result._runs = (run,)
+    return result
+
+
+def written(source: Source, start: int = 0, end: int | None = None) -> Traced:
+    """A part of a file, as it stands there."""
+    span = Span(source, start, len(source.text) if end is None else end)
+    return Traced(span.text, [_Run(span.end - start, span, True)])
+
+
+def standing_for(value: str, origin: Span | str) -> Traced:
+    """A value that is written otherwise: an escape's character, a sum, or UNKNOWN for what a substitution prints."""
+    span = origin if isinstance(origin, Span) else extent(origin)
+    return _of(value, _new(_Run, (len(value), span, False)))
+
+
+def joined(parts: Iterable[str], between: str = "") -> Traced:
+    pieces = [Traced(each) for part in parts for each in (between, part)][1:]
+    runs: list[_Run] = []
+    for run in (run for piece in pieces for run in piece._runs if run.length):
+        last = runs[-1] if runs else run
+        adjoins = last.span and run.span and last.span.source is run.span.source and last.span.end == run.span.start
+        if runs and last.span and run.span and adjoins and last.verbatim and run.verbatim:
+            runs[-1] = _Run(last.length + run.length, last.span._replace(end=run.span.end), True)
+        else:
+            runs.append(run)
+    return Traced("".join(pieces), runs or [run for piece in pieces for run in piece._runs if run.span][:1])
+
+
+def spans(text: str) -> Iterator[Span]:
+    """The places that its characters come from, in its own order."""
+    return (run.span for run in (text._runs if isinstance(text, Traced) else ()) if run.span)
+
+
+def extent(text: str) -> Span | None:
+    """From its first character that a file holds, as far as the others follow on in that file."""
+    if isinstance(text, Traced) and len(text._runs) == 1:
+        return text._runs[0].span
+    whole = None
+    for span in spans(text):
+        if whole and (span.source is not whole.source or span.start < whole.start):
+            break
+        whole = whole._replace(end=max(whole.end, span.end)) if whole else span
+    return whole
+
+
+def verbatim(text: str) -> Span | None:
+    """The one place where it stands just as it is, which an edit may then replace."""
+    runs = text._runs if isinstance(text, Traced) else ()
+    return runs[0].span if len(runs) == 1 and runs[0].verbatim else None
+
+
+def location(text: str) -> Location | None:
+    return next((span.location for span in spans(text)), None)
+
+
+def is_known(text: str) -> bool:
+    return UNKNOWN not in text
+
+
+def shown(text: str) -> str:
+    """For people: each unknown part as it is written, or as `...`."""
+    before, found, after = text.partition(UNKNOWN)
+    if not found:
+        return str(text)
+    span = extent(found)
+    return "".join((before, span.text if span and len(span.text) < 60 else "...", shown(after)))

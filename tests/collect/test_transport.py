@@ -1,0 +1,127 @@
+"""The probe's way out and back: its size, the Pythons that it runs on, and its answers among other output."""
+
+import ast
+import random
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from rankdoctor import probe
+from rankdoctor.collect.live import payload
+from rankdoctor.collect.live.collector import Observer
+from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.plans import Analysis
+from rankdoctor.collect.live.session import Session
+from rankdoctor.engine.discovery import rules
+from rankdoctor.launch.job import read_job
+from rankdoctor.model.questions import Basics, Need, Repairs, Startup
+from rankdoctor.probe import frames
+from tests.support.envs import env_path
+
+SOURCES = sorted(Path(probe.__file__).parent.rglob("*.py"))
+
+
+def needs():
+    rules()
+    return Need.__subclasses__()
+
+
+def test_every_need_is_under_70_kb_and_its_collector_loads_under_python_36():
+    for need in needs():
+        module, function = need.by.split(":")
+        modules = [module, *["subject"] * need.of_program]
+        assert payload.code_size(modules) < 70_000, need
+        start, _, _, request, code = payload.probe_command({}, [], modules, travels=True)[4:]
+        load = f"import importlib; importlib.import_module('rankdoctor_probe.{module}').{function}"
+        argv = [env_path("python36") / "bin/python", "-I", "-S", "-c", start.rpartition("main(")[0] + load]
+        subprocess.run([*argv, "0", request, code], check=True)
+
+
+def test_the_largest_launch_is_under_100_kb_and_holds_no_credential():
+    session = Session(60, False, 1, lambda _: None)
+    words = ["python", "train.py", "--hf-token", "planted", "--api_key=planted", "x" * 50_000]
+    (group,) = read_job(["ssh", "nowhere", *words], session).groups
+
+    for asked in ([Analysis(), Basics()], [Repairs(("/opt/lib",)), Startup()]):
+        probe = Observer(session, group, (), 0)._probe({need: set() for need in asked}, plans=[])(60)
+
+        assert len(shlex.join(probe)) < 100_000
+        assert "planted" not in " ".join(probe)
+
+
+class WithoutVariableAnnotations(ast.NodeTransformer):
+    def visit_ClassDef(self, node):
+        # The fields of a NamedTuple must keep theirs.
+        node.body = [each if isinstance(each, ast.AnnAssign) else self.visit(each) for each in node.body]
+        return node
+
+    def visit_AnnAssign(self, node):
+        return ast.Assign([node.target], node.value)
+
+
+@pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.stem)
+def test_stripping_a_module_changes_only_its_docstrings_and_annotations(path):
+    def code(source):
+        tree = WithoutVariableAnnotations().visit(ast.parse(source))
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                node.value.value = ""
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                node.value = node.value.replace("\t", "    ")
+            elif isinstance(node, ast.arg):
+                node.annotation = None
+            elif isinstance(node, ast.FunctionDef):
+                node.returns = None
+        return ast.dump(tree)
+
+    assert code(payload._lean(path.read_text())) == code(path.read_text())
+
+
+def lines_of(message, capfdbinary):
+    frames.send(message)
+    return capfdbinary.readouterr().out.splitlines()
+
+
+def test_answers_survive_prefixes_banners_and_each_other(capfdbinary):
+    rng = random.Random(1)
+    sent = [{"host": str(rank), "text": rng.randbytes(3000).hex() + "\udcff"} for rank in range(5)]
+    streams = [lines_of(message, capfdbinary) for message in sent]
+    assert {len(line) for stream in streams for line in stream} == {511}
+    inbox = Inbox()
+
+    while streams := [stream for stream in streams if stream]:
+        inbox.take(rng.choice([b"", b"[1,0]<stderr>:", b"no newline"]) + rng.choice(streams).pop(0) + b"\r")
+        inbox.take(b"\x1b[1mWelcome\xff")
+
+    assert sorted(inbox.messages, key=lambda message: message["host"]) == sent
+    assert inbox.said.startswith("Welcome")
+
+
+def test_a_damaged_answer_is_dropped_whole(capfdbinary):
+    lines = lines_of({"host": "a", "text": random.Random(1).randbytes(3000).hex()}, capfdbinary)
+
+    for damaged in (lines[:1] + lines[2:], [lines[0][:100] + lines[0][104:], *lines[1:]], lines[:-1]):
+        inbox = Inbox()
+        for line in damaged:
+            inbox.take(line)
+        assert inbox.messages == []
+
+
+def test_a_probe_ends_when_its_shell_is_killed():
+    request = {"task": "survey", "seconds": 600, "nonce": "n", "introduce": False, "needs": [], "linger": 600}
+    command = payload.probe_command(request, ["true"], [], travels=True)
+
+    def status(_):
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as shell:
+            assert shell.stderr.readline()
+            shell.kill()
+            # The pipe ends only when the probe, which has its other end, is gone.
+            shell.communicate(timeout=60)
+        return shell.returncode
+
+    # On a busy host, the shell may be gone before the probe's watching thread first runs.
+    with ThreadPoolExecutor(12) as pool:
+        assert set(pool.map(status, range(48))) == {-9}
