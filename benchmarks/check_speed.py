@@ -69,17 +69,17 @@ def main(rounds):
         sys.exit("the torch-cuda environment is not built: run `make envs ENVS=torch-cuda`")
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     print(f"median of {rounds} rounds (range), and the whole process tree's peak resident memory\n")
-    with tempfile.TemporaryDirectory() as folder:
-        env = {"PATH": f"{envs.env_path('torch-cuda')}/bin:{os.defpath}", "HOME": folder}
+    with tempfile.TemporaryDirectory() as directory:
+        env = {"PATH": f"{envs.env_path('torch-cuda')}/bin:{os.defpath}", "HOME": directory}
         pair = {
             'rankdoctor check -- python -c "import torch"': [RANKDOCTOR, "check", "--", *IMPORT_TORCH],
             'python -c "import torch"': IMPORT_TORCH,
         }
-        check, real = side_by_side(pair, rounds, env=env, cwd=folder)
+        check, real = side_by_side(pair, rounds, env=env, cwd=directory)
         print(f"the check takes {check / real:.2f} of the import's time\n")
 
         pair = {"rankdoctor --help": [RANKDOCTOR, "--help"], "python -c pass": [sys.executable, "-c", "pass"]}
-        usage, bare = side_by_side(pair, rounds, env=env, cwd=folder)
+        usage, bare = side_by_side(pair, rounds, env=env, cwd=directory)
         print(f"--help takes {(usage - bare) * 1000:.0f} ms more than bare Python ({usage / bare:.1f} times)")
 
 

@@ -26,20 +26,20 @@ def outcome(case, log):
     return "WRONG" if wrong else "right rank" if named else "no rank", detail
 
 
-def fresh(folder):
+def fresh(directory):
     with running_cluster(2) as cluster:
         cluster.start_slurm()
         for case in faults.matrix():
             log = faults.run(cluster, case)
-            if folder:
-                (folder / f"{case}.log").write_text(log)
+            if directory:
+                (directory / f"{case}.log").write_text(log)
             yield case, log
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--record", type=Path, metavar="FOLDER", help="keep the logs in FOLDER")
-    parser.add_argument("--replay", type=Path, metavar="FOLDER", help="run nothing, and judge the logs in FOLDER")
+    parser.add_argument("--record", type=Path, metavar="DIRECTORY", help="keep the logs in DIRECTORY")
+    parser.add_argument("--replay", type=Path, metavar="DIRECTORY", help="run nothing, and judge the logs in DIRECTORY")
     arguments = parser.parse_args()
     if arguments.replay:
         logs = ((faults.Case.named(path.stem), path.read_text()) for path in sorted(arguments.replay.glob("*.log")))

@@ -2,7 +2,7 @@
 
     python -m benchmarks.explain_speed [MEGABYTES]
 
-The logs are written to a temporary folder, 1,000 MB each unless told otherwise. Times are CPU seconds.
+The logs are written to a temporary directory, 1,000 MB each unless told otherwise. Times are CPU seconds.
 """
 
 import compileall
@@ -93,9 +93,9 @@ def main():
     ordinary = lines(ORDINARY, 10 * MB)
     # One line in ten matches, which is a million in a gigabyte.
     flooded = lines([*ORDINARY * 3, FALLOUT, FALLOUT], 10 * MB)
-    with tempfile.TemporaryDirectory() as folder:
-        log, patterns = Path(folder, "job.log"), Path(folder, "patterns")
-        os.environ["XDG_CACHE_HOME"] = folder
+    with tempfile.TemporaryDirectory() as directory:
+        log, patterns = Path(directory, "job.log"), Path(directory, "patterns")
+        os.environ["XDG_CACHE_HOME"] = directory
         log.write_text(CAUSE)
         compileall.compile_dir(Path(rankdoctor.__file__).parent, quiet=2)
         first = explained(log)[0]

@@ -1,8 +1,8 @@
 """Times the reading of a large gzip image beside `tar -xz` on its layers.
 
-    python benchmarks/image_speed.py [--root FOLDER | --layout LAYOUT] [--scratch FOLDER]
+    python benchmarks/image_speed.py [--root DIRECTORY | --layout LAYOUT] [--scratch DIRECTORY]
 
-Without --layout, umoci makes an image of FOLDER, by default the `torch-cuda` environment. Each command is a whole
+Without --layout, umoci makes an image of DIRECTORY, by default the `torch-cuda` environment. Each command is a whole
 process, and the figures are CPU time, with that of children. The status is 1 if a target is missed.
 """
 

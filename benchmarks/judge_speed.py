@@ -1,7 +1,7 @@
 """How judging and printing grow with the job: `python -m benchmarks.judge_speed`.
 
 The probe's answers for one host of a real `srun` line are recorded, and then played back as those of many hosts:
-through the same reader of frames, rounds of Needs, rules and text output as in a check. The job imports the CUDA
+through the same reader of frames, rounds of Questions, rules and text output as in a check. The job imports the CUDA
 build of torch, lacks a library and reads the wrong rank variables, so that every host has findings.
 """
 
@@ -68,7 +68,7 @@ class Playback(Session):
 
 def collective(probe):
     request = json.loads(zlib.decompress(b64decode(probe[7])))
-    return any(need["collective"] for need in request.get("needs", ()))
+    return any(question["collective"] for question in request.get("questions", ()))
 
 
 def framed(name, message):
@@ -93,18 +93,18 @@ def measure(hosts):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text(SCRIPT)
-        Path(folder, "srun").write_text(SRUN)
-        Path(folder, "srun").chmod(0o755)
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "train.py").write_text(SCRIPT)
+        Path(directory, "srun").write_text(SRUN)
+        Path(directory, "srun").chmod(0o755)
         # About as many variables as a rank has under a site's modules.
         env = {f"SETTING_{number}": f"/opt/software/package-{number}/1.0" for number in range(120)}
-        env |= {"PATH": f"{folder}:{envs.env_path('torch-cuda')}/bin:{os.defpath}", "HOME": folder}
+        env |= {"PATH": f"{directory}:{envs.env_path('torch-cuda')}/bin:{os.defpath}", "HOME": directory}
         env |= {"SLURM_JOB_ID": "1", "NCCL_DEBUG": "WARN", "PYTHONPATH": str(Path(__file__).parents[1])}
         figures = {}
         for hosts in (102, 1024):
             argv = [sys.executable, "-m", "benchmarks.judge_speed", str(hosts)]
-            out = subprocess.run(argv, env=env, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
+            out = subprocess.run(argv, env=env, cwd=directory, check=True, stdout=subprocess.PIPE).stdout
             figures[hosts], megabytes = map(float, out.split())
             print(f"{hosts:5} hosts x {RANKS_PER_HOST} ranks: {figures[hosts]:5.2f} s, {megabytes:4.0f} MB")
     print(f"ten times the hosts take {figures[1024] / figures[102]:.1f} times the time")

@@ -1,9 +1,9 @@
 """Times `rankdoctor lint` on 200 job files, beside PyYAML's loading and `bash -n` of the same files.
 
-    python -m benchmarks.lint_speed [FOLDER]
+    python -m benchmarks.lint_speed [DIRECTORY]
 
-Without a folder, the files are made from the examples: half manifests and half batch scripts, one in ten with faults.
-Times are CPU seconds of whole processes. The status is 1 if `lint` takes more than 2 s.
+Without a directory, the files are made from the examples: half manifests and half batch scripts, one in ten with
+faults. Times are CPU seconds of whole processes. The status is 1 if `lint` takes more than 2 s.
 """
 
 import os
@@ -33,24 +33,24 @@ def seconds(argv):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def fill(folder):
+def fill(directory):
     for number in range(FILES):
         name = "stale/mpijob.yaml" if number % 10 == 0 else ("mpijob.yaml", "train.sbatch")[number % 2]
         text = (EXAMPLES / name).read_text().replace("bench", f"bench-{number}")
-        (folder / f"{number}-{Path(name).name}").write_text(text)
-    (folder / "Dockerfile").write_text((EXAMPLES / "Dockerfile").read_text())
+        (directory / f"{number}-{Path(name).name}").write_text(text)
+    (directory / "Dockerfile").write_text((EXAMPLES / "Dockerfile").read_text())
 
 
 def main():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as directory:
         if sys.argv[1:]:
-            folder = sys.argv[1]
+            directory = sys.argv[1]
         else:
-            fill(Path(folder))
+            fill(Path(directory))
         commands = [
-            [Path(sys.executable).with_name("rankdoctor"), "lint", folder],
-            [sys.executable, "-c", PEER, folder],
+            [Path(sys.executable).with_name("rankdoctor"), "lint", directory],
+            [sys.executable, "-c", PEER, directory],
         ]
         rounds = [[seconds(argv) for argv in commands] for _ in range(RUNS)]
     ours, peer = map(min, zip(*rounds, strict=True))

@@ -25,8 +25,8 @@ def compare_layouts(options):
         tools = Toolchain(scratch, options.machine, options.sysroot)
         private_etc = os.geteuid() == 0 and not tools.emulated
         for seed in range(options.first, options.first + options.layouts):
-            with tempfile.TemporaryDirectory() as folder:
-                outcomes, difference = compare_layout(Workshop(folder, tools), seed, private_etc)
+            with tempfile.TemporaryDirectory() as directory:
+                outcomes, difference = compare_layout(Workshop(directory, tools), seed, private_etc)
             for outcome in outcomes:
                 fatal = (each for each in outcome.faults if each["kind"] != "preload" and not each["lazy"])
                 loads[next(fatal, {"kind": "passed"})["kind"]] += 1

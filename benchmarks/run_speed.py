@@ -42,8 +42,8 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     size = options.megabytes
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+    with tempfile.TemporaryDirectory() as directory:
+        os.chdir(directory)
         Path("job.py").write_text(JOB)
         job = f"{sys.executable} job.py {{}}"
         pipelines = {

@@ -27,20 +27,20 @@ def call(*argv, **options):
     return done.stdout
 
 
-def repository(folder):
+def repository(directory):
     """Of the files as they are now, so that what is not yet committed is tested too."""
     require.programs("git")
-    shutil.copytree(CHECKOUT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(CHECKOUT / "src", directory / "src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(CHECKOUT / name, folder)
-    call("git", "init", "-q", folder)
-    call("git", "-C", folder, "add", ".")
-    call("git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "test")
-    return folder
+        shutil.copy(CHECKOUT / name, directory)
+    call("git", "init", "-q", directory)
+    call("git", "-C", directory, "add", ".")
+    call("git", "-C", directory, "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "test")
+    return directory
 
 
 @pytest.mark.parametrize(("python", "tool", "form"), ROUTES)
-def test_it_installs_from_a_folder_of_wheels_and_does_its_job(tmp_path, python, tool, form):
+def test_it_installs_from_a_directory_of_wheels_and_does_its_job(tmp_path, python, tool, form):
     interpreter, wheels = env_path(python) / "bin/python", env_path(python) / "wheels"
     env = {"PATH": os.defpath, "HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
     offline = ["--no-index", "--find-links", wheels]

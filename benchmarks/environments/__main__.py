@@ -110,7 +110,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(SETUPS)}")
     parser.add_argument("--only", choices=["healthy", "broken"])
     parser.add_argument("--fault", default="", metavar="TEXT", help="only the faults with TEXT in their name")
-    parser.add_argument("--record", type=Path, metavar="FOLDER", help="keep each report in FOLDER")
+    parser.add_argument("--record", type=Path, metavar="DIRECTORY", help="keep each report in DIRECTORY")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(SETUPS):
         parser.error(f"there is no set-up {', '.join(sorted(unknown))}")

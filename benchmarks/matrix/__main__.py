@@ -21,7 +21,7 @@ def arguments():
     parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="cells to run, as in 'sshd-*' or '*.srun'")
     parser.add_argument("--list", action="store_true", help="describe the cells, and run nothing")
     parser.add_argument("--truth-only", action="store_true", help="run the real jobs, and not rankdoctor")
-    parser.add_argument("--record", type=Path, metavar="FOLDER", help="keep each log and report in FOLDER")
+    parser.add_argument("--record", type=Path, metavar="DIRECTORY", help="keep each log and report in DIRECTORY")
     parser.add_argument("--jobs", type=int, default=2, metavar="N", help="cells to run at once (2)")
     chosen = parser.parse_args()
     for pattern in chosen.patterns:
@@ -34,11 +34,11 @@ def matches(cell, pattern):
     return fnmatch(cell.name, pattern) or fnmatch(cell.name, f"{pattern}.*")
 
 
-def record(outcome, folder):
-    folder.mkdir(parents=True, exist_ok=True)
+def record(outcome, directory):
+    directory.mkdir(parents=True, exist_ok=True)
     for suffix, content in outcome.files.items():
         text = content if isinstance(content, str) else json.dumps(content, indent=1)
-        (folder / f"{outcome.cell.name}.{suffix}").write_text(text)
+        (directory / f"{outcome.cell.name}.{suffix}").write_text(text)
 
 
 def main():

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from benchmarks.matrix.site import Site
+from benchmarks.matrix.site import LaunchPoint
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Cause:
 class Cell:
     """One set-up under one launcher. A healthy one has no cause."""
 
-    arrange: Callable[[Site], None]
+    arrange: Callable[[LaunchPoint], None]
     launcher: str
     cause: Cause | None
 

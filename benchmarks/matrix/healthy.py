@@ -108,7 +108,7 @@ def log_in_with(site, shell):
 
 @healthy("openmpi mpich sbatch ssh")
 def spaces_and_non_ascii(site):
-    """The folder, the environment and the script have spaces, a quote and other alphabets in their names."""
+    """The directory, the environment and the script have spaces, a quote and other alphabets in their names."""
     site.cwd = "/shared/Zoë's 実験 1"
     site.cluster.write(f"{site.cwd}/données test.py", "import fused\n" + STARTED)
     install_package(site, site.make_venv(f"{site.cwd}/my env"), "-Wl,-rpath,/opt/kernels")
@@ -117,7 +117,7 @@ def spaces_and_non_ascii(site):
 
 @healthy("openmpi sbatch")
 def read_only_home(site):
-    """Nothing can be written in the home folder."""
+    """Nothing can be written in the home directory."""
     site.cluster.as_root(["mount", "--bind", "-o", "ro", HOME, HOME])
     site.launch_mpi_program()
 
@@ -161,7 +161,7 @@ def static_program(site):
 
 @healthy("mpich sbatch")
 def untidy_library_path(site):
-    """LD_LIBRARY_PATH has empty entries, lost folders and a 32-bit copy ahead of the right one."""
+    """LD_LIBRARY_PATH has empty entries, lost directories and a 32-bit copy ahead of the right one."""
     install_kernels(site.cluster, "/shared/lib64")
     install_solver(site.cluster, "/shared/lib64")
     scenarios.build(site.cluster, f"lib/{KERNELS}", FUNCTION, *SHARED, "-m32", "-nostdlib")
@@ -202,7 +202,7 @@ def wrapper_sets_the_ranks_up(site):
 
 @healthy("sbatch")
 def job_builds_what_it_runs(site):
-    """The batch script compiles its program and makes its folder."""
+    """The batch script compiles its program and makes its directory."""
     site.cluster.write("main.c", '#include <stdio.h>\nint main(void) { puts("started()"); }')
     site.submit('out=run-$SLURM_JOB_ID\nmkdir -p "$out"\ncc main.c -o "$out/solver"\ncd "$out"\nsrun ./solver')
 

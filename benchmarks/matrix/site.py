@@ -25,7 +25,7 @@ MPI_WITH_TRAFFIC = scenarios.MPI_C.replace("    printf", "    MPI_Barrier(MPI_CO
 
 
 @dataclass
-class Site:
+class LaunchPoint:
     """`prints` holds the text of each `started(...)` that the ranks print when all is well."""
 
     cluster: Cluster
@@ -44,8 +44,8 @@ class Site:
         if self.launcher == "torchrun":
             self.put_on_path(f"{env_path('torch-cpu')}/bin")
 
-    def put_on_path(self, folder):
-        self.env["PATH"] = f"{folder}:{self.env.get('PATH', USER_PATH)}"
+    def put_on_path(self, directory):
+        self.env["PATH"] = f"{directory}:{self.env.get('PATH', USER_PATH)}"
 
     def type(self, text):
         """The whole command."""
@@ -91,10 +91,10 @@ class Site:
         """Say that the launcher will not hear from the worker, for which MPICH's waits without end."""
         self.hangs = self.launcher == "mpich"
 
-    def make_venv(self, folder, host=HEAD):
+    def make_venv(self, directory, host=HEAD):
         """An empty virtual environment. Returns its site-packages."""
-        self.cluster.must(["python3", "-m", "venv", "--without-pip", folder], host=host)
-        return f"{folder}/lib/{self.cluster.path('/usr/bin/python3').readlink().name}/site-packages"
+        self.cluster.must(["python3", "-m", "venv", "--without-pip", directory], host=host)
+        return f"{directory}/lib/{self.cluster.path('/usr/bin/python3').readlink().name}/site-packages"
 
     def shell(self, argv):
         """A command under the limits of the user's shell, and where to run it."""

@@ -44,7 +44,7 @@ def assert_healthy(job):
 
 
 def assert_cured_by(job, argv):
-    """The command really works from the same shell and folder, and a check of it passes."""
+    """The command really works from the same shell and directory, and a check of it passes."""
     assert_healthy(job.as_fixed(argv))
 
 

@@ -23,7 +23,7 @@ class Job:
     options: tuple = ()
 
     def as_fixed(self, argv):
-        """Another command, from the same shell and folder."""
+        """Another command, from the same shell and directory."""
         return replace(self, command=shlex.join(argv))
 
     def run(self):

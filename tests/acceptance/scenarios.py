@@ -77,7 +77,7 @@ PyMODINIT_FUNC PyInit_libpaddle(void) { return PyModule_Create(&module); }
 """
 
 MPIR = "libopen-orted-mpir.so"
-MPIR_FOLDER = "/opt/openmpi/lib"
+MPIR_DIRECTORY = "/opt/openmpi/lib"
 MPIR_NOT_FOUND = f"{MPIR}: cannot open shared object file"
 USES_LIBMPI = 'import ctypes\n\nctypes.CDLL("/opt/app/lib/libmpi.so.40")\n'
 
@@ -102,24 +102,24 @@ def install_mpi_program(cluster, mpi):
     build(cluster, "hello", MPI_C, compiler=f"mpicc.{mpi}")
 
 
-def install_kernels(cluster, folder, *, function="fused_step", name="libkernels.so.1", hosts=None):
+def install_kernels(cluster, directory, *, function="fused_step", name="libkernels.so.1", hosts=None):
     """A small library, whose soname is libkernels.so.1 whatever its file's name."""
     source = f"int {function}(void) {{ return 0; }}"
-    build(cluster, f"{folder}/{name}", source, "-shared", "-fPIC", "-Wl,-soname,libkernels.so.1", hosts=hosts)
+    build(cluster, f"{directory}/{name}", source, "-shared", "-fPIC", "-Wl,-soname,libkernels.so.1", hosts=hosts)
 
 
-def install_solver(cluster, folder, *flags):
-    """./solver, a program that calls the libkernels.so.1 that it was linked with in `folder`."""
+def install_solver(cluster, directory, *flags):
+    """./solver, a program that calls the libkernels.so.1 that it was linked with in `directory`."""
     source = '#include <stdio.h>\nint fused_step(void);\nint main(void) { fused_step(); puts("started()"); }'
-    build(cluster, "solver", source, f"{folder}/libkernels.so.1", *flags)
+    build(cluster, "solver", source, f"{directory}/libkernels.so.1", *flags)
 
 
 def install_split_openmpi(cluster):
-    """Open MPI 4.1.1's libraries in /opt/app/lib, but for one that is in MPIR_FOLDER."""
+    """Open MPI 4.1.1's libraries in /opt/app/lib, but for one that is in MPIR_DIRECTORY."""
     source = env_path("openmpi411") / "lib"
     for name in ("libmpi.so.40", "libopen-rte.so.40", "libopen-pal.so.40"):
         cluster.write(f"/opt/app/lib/{name}", (source / name).read_bytes())
-    cluster.write(f"{MPIR_FOLDER}/{MPIR}", (source / MPIR).read_bytes())
+    cluster.write(f"{MPIR_DIRECTORY}/{MPIR}", (source / MPIR).read_bytes())
 
 
 def link_torch_to_split_openmpi(cluster):

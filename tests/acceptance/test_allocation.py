@@ -60,7 +60,7 @@ def test_the_users_own_resource_options_are_no_obstacle(slurm_cluster, command):
 
 
 @pytest.mark.parametrize(("before", "rules"), [("", ["failed-launch"]), ("mkdir -p logs; ", [])])
-def test_a_log_in_a_folder_that_does_not_exist(slurm_cluster, before, rules):
+def test_a_log_in_a_directory_that_does_not_exist(slurm_cluster, before, rules):
     job = Job(slurm_cluster, f"bash -c '{before}srun -N1 -n1 -o logs/out python3 -c pass'", inside="salloc")
 
     assert [finding["rule"] for finding in job.check().problems] == rules

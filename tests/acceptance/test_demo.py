@@ -23,11 +23,13 @@ def run(tmp_path):
     mpi = CHECKOUT / ".build/mpich/bin"
     if not (mpi / "mpirun").exists():
         require.unavailable("the demo's mpirun is not installed: run `make setup`")
-    folder = shutil.copytree(CHECKOUT / "examples/broken-job", tmp_path / "job", ignore=shutil.ignore_patterns("lib"))
-    (folder / "lib").mkdir()
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", "lib/libkernels.so", "kernels.c"], cwd=folder, check=True)
+    directory = shutil.copytree(
+        CHECKOUT / "examples/broken-job", tmp_path / "job", ignore=shutil.ignore_patterns("lib")
+    )
+    (directory / "lib").mkdir()
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "lib/libkernels.so", "kernels.c"], cwd=directory, check=True)
     env = {"PATH": f"{sys.prefix}/bin:{mpi}:{os.defpath}", "HOME": str(tmp_path)}
-    return lambda argv: subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True, timeout=150)
+    return lambda argv: subprocess.run(argv, cwd=directory, env=env, capture_output=True, text=True, timeout=150)
 
 
 def test_the_example_has_two_faults_and_one_command_cures_both(run):

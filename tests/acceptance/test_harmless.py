@@ -23,11 +23,11 @@ def make_project(cluster, script=""):
 
 def files(cluster):
     """Everything in /shared and in the user's home on each host: when it was changed, and its bytes."""
-    folders = [cluster.path("/shared"), *(cluster.path(HOME, host) for host in cluster.hosts)]
+    directories = [cluster.path("/shared"), *(cluster.path(HOME, host) for host in cluster.hosts)]
     return {
         str(path): (path.lstat().st_mtime_ns, path.read_bytes() if path.is_file() else None)
-        for folder in folders
-        for path in [folder, *folder.rglob("*")]
+        for directory in directories
+        for path in [directory, *directory.rglob("*")]
     }
 
 
@@ -97,7 +97,7 @@ def test_sruns_output_files_are_left_alone(slurm_cluster, options, how):
 def test_confirming_a_fault_and_proving_its_fix_do_no_harm(cluster):
     scenarios.install_split_openmpi(cluster)
     make_project(cluster, scenarios.USES_LIBMPI)
-    job = Job(cluster, f"{openmpi()} python3 train.py", env={"LD_LIBRARY_PATH": scenarios.MPIR_FOLDER})
+    job = Job(cluster, f"{openmpi()} python3 train.py", env={"LD_LIBRARY_PATH": scenarios.MPIR_DIRECTORY})
 
     report = assert_only_the_real_job_does_harm(job, Job.check)
 

@@ -88,10 +88,12 @@ def test_mpi4py_under_openmpi_4(cluster):
 @pytest.mark.thorough
 def test_mpi4py_under_the_launcher_of_its_wheel(cluster, wheel, launcher):
     cluster.write("train.py", MPI4PY)
-    folder = env_path(wheel) / "bin"
+    directory = env_path(wheel) / "bin"
     # Intel's wheel does not find its own libfabric providers.
-    providers = {"FI_PROVIDER_PATH": f"{folder.parent}/lib/libfabric"} if wheel == "intelmpi" else {}
-    job = Job(cluster, f"{folder}/{launcher} {folder}/python train.py", world(4), env=activated(wheel) | providers)
+    providers = {"FI_PROVIDER_PATH": f"{directory.parent}/lib/libfabric"} if wheel == "intelmpi" else {}
+    job = Job(
+        cluster, f"{directory}/{launcher} {directory}/python train.py", world(4), env=activated(wheel) | providers
+    )
 
     assert_examined(assert_healthy(job), BOTH)
 

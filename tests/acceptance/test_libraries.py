@@ -10,7 +10,7 @@ from tests.cluster.seed import HOME
 
 KERNELS = "libkernels.so.1"
 NOT_FOUND = f"{KERNELS}: cannot open shared object file"
-FOLDER = "/opt/kernels/lib"
+DIRECTORY = "/opt/kernels/lib"
 
 
 def solver(cluster, path):
@@ -18,11 +18,11 @@ def solver(cluster, path):
 
 
 def test_absent_from_one_host(cluster):
-    install_kernels(cluster, FOLDER, hosts=["gpu01"])
-    install_solver(cluster, FOLDER)
+    install_kernels(cluster, DIRECTORY, hosts=["gpu01"])
+    install_solver(cluster, DIRECTORY)
 
     assert_diagnosed(
-        solver(cluster, FOLDER),
+        solver(cluster, DIRECTORY),
         fails_with=NOT_FOUND,
         rule="absent-library",
         subject=KERNELS,
@@ -32,9 +32,9 @@ def test_absent_from_one_host(cluster):
 
 
 def test_installed_without_its_soname_link(cluster):
-    install_kernels(cluster, FOLDER, name=f"{KERNELS}.4.2")
+    install_kernels(cluster, DIRECTORY, name=f"{KERNELS}.4.2")
     cluster.write("train.py", USES_KERNELS)
-    job = Job(cluster, "python3 train.py", env={"LD_LIBRARY_PATH": FOLDER})
+    job = Job(cluster, "python3 train.py", env={"LD_LIBRARY_PATH": DIRECTORY})
 
     finding = assert_diagnosed(
         job, fails_with=NOT_FOUND, rule="missing-library-link", subject=KERNELS, hosts=["gpu01"], proof=None
@@ -45,15 +45,15 @@ def test_installed_without_its_soname_link(cluster):
 
 @pytest.mark.thorough
 def test_shadowed_by_an_old_copy_on_one_host(cluster):
-    install_kernels(cluster, FOLDER)
+    install_kernels(cluster, DIRECTORY)
     install_kernels(cluster, "/opt/old/lib", function="step", hosts=["gpu02"])
     cluster.as_root("mkdir -p /opt/old/lib")
-    install_solver(cluster, FOLDER)
-    job = solver(cluster, f"/opt/old/lib:{FOLDER}")
+    install_solver(cluster, DIRECTORY)
+    job = solver(cluster, f"/opt/old/lib:{DIRECTORY}")
 
     finding = assert_diagnosed(job, fails_with="undefined symbol: fused_step", rule="shadowed-library", hosts=["gpu02"])
 
-    assert_mentions(finding, "/opt/old/lib", FOLDER, "fused_step")
+    assert_mentions(finding, "/opt/old/lib", DIRECTORY, "fused_step")
 
 
 @pytest.mark.parametrize(
@@ -62,12 +62,12 @@ def test_shadowed_by_an_old_copy_on_one_host(cluster):
 @pytest.mark.thorough_variants
 def test_the_only_copy_is_too_old(cluster, binding, severity):
     """A lazily bound function fails only if it is called, which a check cannot know."""
-    install_kernels(cluster, FOLDER)
-    install_solver(cluster, FOLDER)
-    install_kernels(cluster, FOLDER, function="step")
+    install_kernels(cluster, DIRECTORY)
+    install_solver(cluster, DIRECTORY)
+    install_kernels(cluster, DIRECTORY, function="step")
 
     assert_diagnosed(
-        Job(cluster, "./solver", started(1), env={"LD_LIBRARY_PATH": FOLDER, **binding}),
+        Job(cluster, "./solver", started(1), env={"LD_LIBRARY_PATH": DIRECTORY, **binding}),
         fails_with="undefined symbol: fused_step",
         rule="incompatible-library",
         hosts=["gpu01"],
@@ -88,16 +88,16 @@ DAMAGE = {
 @pytest.mark.thorough
 def test_a_corrupt_file(cluster, damage):
     spoil, words = DAMAGE[damage]
-    install_kernels(cluster, FOLDER)
-    install_solver(cluster, FOLDER)
-    library = cluster.path(f"{FOLDER}/{KERNELS}", "gpu02")
+    install_kernels(cluster, DIRECTORY)
+    install_solver(cluster, DIRECTORY)
+    library = cluster.path(f"{DIRECTORY}/{KERNELS}", "gpu02")
     library.write_bytes(spoil(library.read_bytes()))
-    job = Job(cluster, f"{openmpi()} -x LD_LIBRARY_PATH ./solver", started(4), env={"LD_LIBRARY_PATH": FOLDER})
+    job = Job(cluster, f"{openmpi()} -x LD_LIBRARY_PATH ./solver", started(4), env={"LD_LIBRARY_PATH": DIRECTORY})
 
     finding = assert_diagnosed(job, fails_with=words, rule="unusable-library", hosts=["gpu02"], proof=None)
 
-    assert_mentions(finding, f"{FOLDER}/{KERNELS}")
-    shown = cluster.run(["rankdoctor", "libs", f"{FOLDER}/{KERNELS}"], host="gpu02")
+    assert_mentions(finding, f"{DIRECTORY}/{KERNELS}")
+    shown = cluster.run(["rankdoctor", "libs", f"{DIRECTORY}/{KERNELS}"], host="gpu02")
     assert shown.status in (1, 2), str(shown)
     assert KERNELS in shown.output
     assert "Traceback" not in shown.output
@@ -111,7 +111,7 @@ def test_a_search_path_entry_that_the_loader_takes_literally(cluster, entry):
 
     finding = assert_diagnosed(solver(cluster, entry), fails_with=NOT_FOUND, rule="unreachable-library", hosts=BOTH)
 
-    assert_mentions(finding, f"`{entry}`", "literally" if "lib/" not in entry else "not its folder")
+    assert_mentions(finding, f"`{entry}`", "literally" if "lib/" not in entry else "not its directory")
 
 
 @pytest.mark.parametrize("name", ["NCCL_SOCKET_IFNAME", "FI_TCP_IFACE", "UCX_NET_DEVICES"])

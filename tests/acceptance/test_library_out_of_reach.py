@@ -1,4 +1,4 @@
-"""It works at the prompt and fails in the job: the folder is exported where the job's shell never looks."""
+"""It works at the prompt and fails in the job: the directory is exported where the job's shell never looks."""
 
 from dataclasses import replace
 
@@ -8,12 +8,12 @@ from tests.acceptance import scenarios
 from tests.acceptance.expect import assert_cites, assert_diagnosed, assert_healthy, assert_mentions
 from tests.acceptance.job import Job, started
 from tests.acceptance.launchers import BOTH, mpich, openmpi, srun
-from tests.acceptance.scenarios import MPIR, MPIR_FOLDER, MPIR_NOT_FOUND, STARTED, USES_LIBMPI
+from tests.acceptance.scenarios import MPIR, MPIR_DIRECTORY, MPIR_NOT_FOUND, STARTED, USES_LIBMPI
 from tests.cluster.seed import HOME
 from tests.support import require
 
-EXPORT = f"export LD_LIBRARY_PATH={MPIR_FOLDER}"
-PROMPT = {"LD_LIBRARY_PATH": MPIR_FOLDER}
+EXPORT = f"export LD_LIBRARY_PATH={MPIR_DIRECTORY}"
+PROMPT = {"LD_LIBRARY_PATH": MPIR_DIRECTORY}
 UNREACHABLE = {"fails_with": MPIR_NOT_FOUND, "rule": "unreachable-library", "subject": MPIR}
 
 
@@ -40,7 +40,7 @@ def test_torch_under_ssh(cluster, python):
     bashrc = cluster.path(f"{HOME}/.bashrc").read_text().splitlines()
     guard = next(number for number, text in enumerate(bashrc, 1) if "return" in text)
     assert_cites(finding, f"{HOME}/.bashrc", line)
-    assert_mentions(finding, "libmpi.so.40", MPIR_FOLDER, f"line {guard}")
+    assert_mentions(finding, "libmpi.so.40", MPIR_DIRECTORY, f"line {guard}")
 
 
 @pytest.mark.parametrize("sudo", ["sudo", "sudo -E"])
@@ -48,7 +48,7 @@ def test_torch_under_ssh(cluster, python):
 def test_under_sudo(cluster, sudo):
     job = Job(cluster, f"{sudo} python3 train.py", env=PROMPT)
 
-    assert_mentions(assert_diagnosed(job, hosts=["gpu01"], **UNREACHABLE), MPIR_FOLDER)
+    assert_mentions(assert_diagnosed(job, hosts=["gpu01"], **UNREACHABLE), MPIR_DIRECTORY)
 
 
 @pytest.mark.thorough
@@ -80,8 +80,8 @@ def test_torch_reached_only_by_a_dynamic_import(cluster, python, options, severi
     [
         ("bash", ".bashrc", EXPORT),
         ("zsh", ".zshrc", EXPORT),
-        ("tcsh", ".cshrc", f"if (! $?prompt) exit\nsetenv LD_LIBRARY_PATH {MPIR_FOLDER}"),
-        ("tcsh", ".login", f"setenv LD_LIBRARY_PATH {MPIR_FOLDER}"),
+        ("tcsh", ".cshrc", f"if (! $?prompt) exit\nsetenv LD_LIBRARY_PATH {MPIR_DIRECTORY}"),
+        ("tcsh", ".login", f"setenv LD_LIBRARY_PATH {MPIR_DIRECTORY}"),
     ],
     ids=["bashrc", "zshrc", "cshrc", "login"],
 )
@@ -95,7 +95,7 @@ def test_the_start_up_line_that_is_never_reached_is_cited(cluster, shell, name, 
 
 
 @pytest.mark.thorough
-def test_sourcing_bashrc_does_not_help_and_the_launching_shell_need_not_have_the_folder(cluster):
+def test_sourcing_bashrc_does_not_help_and_the_launching_shell_need_not_have_the_directory(cluster):
     scenarios.append_to_startup_file(cluster, ".bashrc", EXPORT)
     job = Job(cluster, "ssh gpu02 'source ~/.bashrc; cd /shared && python3 train.py'")
 

@@ -6,7 +6,7 @@ from tests.acceptance import scenarios
 from tests.acceptance.expect import assert_diagnosed, assert_finding, assert_healthy, assert_works
 from tests.acceptance.job import Job, started, world
 from tests.acceptance.launchers import BOTH, mpich, openmpi
-from tests.acceptance.scenarios import MPIR, MPIR_FOLDER, MPIR_NOT_FOUND, STARTED
+from tests.acceptance.scenarios import MPIR, MPIR_DIRECTORY, MPIR_NOT_FOUND, STARTED
 from tests.cluster.seed import HOME
 from tests.support import require
 from tests.support.envs import env_path
@@ -25,7 +25,7 @@ def test_a_node_with_only_python_36(cluster):
     assert cluster.must("ssh gpu02 python3 -V").startswith("Python 3.6.")
     scenarios.install_split_openmpi(cluster)
     cluster.write("train.py", scenarios.USES_LIBMPI + STARTED)
-    job = Job(cluster, f"{openmpi()} python3 train.py", started(4), env={"LD_LIBRARY_PATH": MPIR_FOLDER})
+    job = Job(cluster, f"{openmpi()} python3 train.py", started(4), env={"LD_LIBRARY_PATH": MPIR_DIRECTORY})
 
     assert_diagnosed(job, fails_with=MPIR_NOT_FOUND, rule="unreachable-library", subject=MPIR, hosts=["gpu02"])
 
@@ -115,7 +115,7 @@ def test_a_launch_that_fails_for_a_reason_of_its_own_is_quoted(cluster):
 
 
 @pytest.mark.thorough
-def test_a_folder_that_open_mpi_does_without_does_not_hide_a_failed_launch(cluster):
+def test_a_directory_that_open_mpi_does_without_does_not_hide_a_failed_launch(cluster):
     require.programs("mpirun.openmpi")
     cluster.write("/home/alice/run/train.py", "", hosts=["gpu01"])
     job = Job(cluster, "mpirun.openmpi --mca plm nonsense -H gpu01,gpu02 python3 -c pass", cwd="/home/alice/run")

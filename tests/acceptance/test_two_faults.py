@@ -6,7 +6,7 @@ from tests.acceptance import scenarios
 from tests.acceptance.expect import assert_cured_by, assert_fails
 from tests.acceptance.job import Job
 from tests.acceptance.launchers import BOTH, openmpi
-from tests.acceptance.scenarios import MPIR_FOLDER, MPIR_NOT_FOUND, ONE_GPU_EACH, READS_PMI, USES_LIBMPI
+from tests.acceptance.scenarios import MPIR_DIRECTORY, MPIR_NOT_FOUND, ONE_GPU_EACH, READS_PMI, USES_LIBMPI
 
 
 def faults(report):
@@ -17,7 +17,7 @@ def faults(report):
 def test_the_combined_command_works(cluster):
     scenarios.install_split_openmpi(cluster)
     cluster.write("train.py", USES_LIBMPI + READS_PMI)
-    job = Job(cluster, f"{openmpi()} python3 train.py", ONE_GPU_EACH, env={"LD_LIBRARY_PATH": MPIR_FOLDER})
+    job = Job(cluster, f"{openmpi()} python3 train.py", ONE_GPU_EACH, env={"LD_LIBRARY_PATH": MPIR_DIRECTORY})
     assert_fails(job, f"{MPIR_NOT_FOUND}|KeyError")
 
     report = job.check()

@@ -75,14 +75,14 @@ def boot_command(host, address):
     return [
         *("nsenter", f"--net=/run/netns/{host}"),
         *("unshare", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child"),
-        *("bash", HERE / "host.sh", host, address, *visible_folders()),
+        *("bash", HERE / "host.sh", host, address, *visible_directories()),
     ]
 
 
-def visible_folders():
+def visible_directories():
     """What the hosts see of the machine beside /etc, /usr and /var: rankdoctor and the environments."""
-    folders = {SOURCE, Path(sys.prefix), Path(sys.base_prefix), envs.ROOT}
-    return sorted(folder for folder in folders if folder.is_dir() and not folder.is_relative_to("/usr"))
+    directories = {SOURCE, Path(sys.prefix), Path(sys.base_prefix), envs.ROOT}
+    return sorted(directory for directory in directories if directory.is_dir() and not directory.is_relative_to("/usr"))
 
 
 def tethered(*argv):

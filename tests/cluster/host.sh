@@ -1,7 +1,7 @@
 #!/bin/bash
-# Process 1 of a host: host.sh NAME ADDRESS FOLDER...
+# Process 1 of a host: host.sh NAME ADDRESS DIRECTORY...
 #
-# Builds the host's file system, with each FOLDER of the machine read-only at its own path, starts
+# Builds the host's file system, with each DIRECTORY of the machine read-only at its own path, starts
 # sshd, and prints its process id as the machine knows it. It then lives until standard input closes;
 # when it ends, the kernel ends everything else on the host.
 set -euo pipefail
@@ -32,8 +32,8 @@ mount --rbind /dev dev
 mount -t tmpfs tmpfs dev/shm
 mount --bind /run/shared shared
 mount --bind /run/common run/cluster
-for folder; do
-  mount --bind -o ro,X-mount.mkdir "$folder" ".$folder"
+for directory; do
+  mount --bind -o ro,X-mount.mkdir "$directory" ".$directory"
 done
 pivot_root . .
 umount --lazy .

@@ -112,11 +112,11 @@ class Cluster:
         owner = UID if shared or path.is_relative_to(HOME) else 0
         for host in self.hosts[:1] if shared else hosts or self.hosts:
             target = self.path(path, host)
-            for folder in reversed(target.parents):
-                if not folder.exists():
-                    folder.mkdir()
-                    folder.chmod(0o755)
-                    os.chown(folder, owner, owner)
+            for directory in reversed(target.parents):
+                if not directory.exists():
+                    directory.mkdir()
+                    directory.chmod(0o755)
+                    os.chown(directory, owner, owner)
             if not target.exists():
                 target.touch()
                 target.chmod(0o644)

@@ -23,7 +23,7 @@ MaxStartups 256
 
 
 def write_seed(seed, addresses):
-    """Fill the folder `seed` with what is laid over each host's root."""
+    """Fill the directory `seed` with what is laid over each host's root."""
     files = {
         "etc/hosts": "127.0.0.1 localhost\n" + "".join(f"{ip} {host}\n" for host, ip in addresses.items()),
         "etc/nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files\n",

@@ -11,7 +11,7 @@ from tests.cluster.hosts import ClusterError, wait_until
 from tests.support import require
 
 
-def test_hosts_have_only_the_shared_folder_in_common(cluster):
+def test_hosts_have_only_the_shared_directory_in_common(cluster):
     own = ["/etc/mark", "/usr/mark", "/var/mark", "/opt/mark", "/tmp/mark", "/home/alice/mark"]
     for path in [*own, "/shared/mark"]:
         cluster.write(path, "x", hosts=["gpu01"])

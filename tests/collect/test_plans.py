@@ -7,8 +7,8 @@ import zlib
 
 import pytest
 
-from rankdoctor.collect.live import collector as observers
-from rankdoctor.collect.live.collector import Observer
+from rankdoctor.collect.live import collector as collectors
+from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.payload import code_size, packed_size
 from rankdoctor.collect.live.plans import Plans
 from rankdoctor.collect.live.session import Session
@@ -33,12 +33,12 @@ class Ranks:
             return run(argv, *rest)
 
         session.run = record
-        self.observer = Observer(session, group, (), 0)
-        self.observer.begin([])
-        (self.view,) = self.observer.sighting.views
+        self.collector = LiveCollector(session, group, (), 0)
+        self.collector.begin([])
+        (self.view,) = self.collector.probe_result.views
 
     def answers(self):
-        self.observer.ask({need: {self.view.host} for need in LATER})
+        self.collector.ask({question: {self.view.host} for question in LATER})
         assert self.view.refusals == {}
         facts = self.view.answer(Basics())
         return [facts.python, facts.loads, *map(self.view.answer, LATER)]
@@ -51,7 +51,7 @@ def job(here, monkeypatch):
     )
     monkeypatch.chdir(here.path)
     monkeypatch.setenv("PATH", here.env["PATH"])
-    monkeypatch.setattr(observers, "travels", lambda path: True)
+    monkeypatch.setattr(collectors, "travels", lambda path: True)
 
 
 def test_later_questions_follow_the_plan_and_do_not_read_the_job_again(job, here):
@@ -67,10 +67,10 @@ def test_later_questions_follow_the_plan_and_do_not_read_the_job_again(job, here
 
 
 def test_outgrowing_the_limit_costs_one_launch_and_changes_no_answer(job, monkeypatch):
-    monkeypatch.setattr(observers, "MAX_CODE", 120_000)
+    monkeypatch.setattr(collectors, "MAX_CODE", 120_000)
     whole = Ranks()
     expected = whole.answers()
-    monkeypatch.setattr(observers, "MAX_CODE", code_size(["analysis"]))
+    monkeypatch.setattr(collectors, "MAX_CODE", code_size(["analysis"]))
 
     split = Ranks()
 

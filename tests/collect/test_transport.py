@@ -11,13 +11,13 @@ import pytest
 
 from rankdoctor import probe
 from rankdoctor.collect.live import payload
-from rankdoctor.collect.live.collector import Observer
+from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.plans import Analysis
 from rankdoctor.collect.live.session import Session
 from rankdoctor.engine.discovery import rules
 from rankdoctor.launch.job import read_job
-from rankdoctor.model.questions import Basics, Need, Repairs, Startup
+from rankdoctor.model.questions import Basics, Question, Repairs, Startup
 from rankdoctor.probe import frames
 from tests.support.envs import env_path
 
@@ -26,14 +26,14 @@ SOURCES = sorted(Path(probe.__file__).parent.rglob("*.py"))
 
 def needs():
     rules()
-    return Need.__subclasses__()
+    return Question.__subclasses__()
 
 
 def test_every_need_is_under_70_kb_and_its_collector_loads_under_python_36():
-    for need in needs():
-        module, function = need.by.split(":")
-        modules = [module, *["subject"] * need.of_program]
-        assert payload.code_size(modules) < 70_000, need
+    for question in needs():
+        module, function = question.by.split(":")
+        modules = [module, *["subject"] * question.of_program]
+        assert payload.code_size(modules) < 70_000, question
         start, _, _, request, code = payload.probe_command({}, [], modules, travels=True)[4:]
         load = f"import importlib; importlib.import_module('rankdoctor_probe.{module}').{function}"
         argv = [env_path("python36") / "bin/python", "-I", "-S", "-c", start.rpartition("main(")[0] + load]
@@ -46,7 +46,7 @@ def test_the_largest_launch_is_under_100_kb_and_holds_no_credential():
     (group,) = read_job(["ssh", "nowhere", *words], session).groups
 
     for asked in ([Analysis(), Basics()], [Repairs(("/opt/lib",)), Startup()]):
-        probe = Observer(session, group, (), 0)._probe({need: set() for need in asked}, plans=[])(60)
+        probe = LiveCollector(session, group, (), 0)._probe({question: set() for question in asked}, plans=[])(60)
 
         assert len(shlex.join(probe)) < 100_000
         assert "planted" not in " ".join(probe)
@@ -111,7 +111,7 @@ def test_a_damaged_answer_is_dropped_whole(capfdbinary):
 
 
 def test_a_probe_ends_when_its_shell_is_killed():
-    request = {"task": "survey", "seconds": 600, "nonce": "n", "introduce": False, "needs": [], "linger": 600}
+    request = {"task": "view", "seconds": 600, "nonce": "n", "introduce": False, "questions": [], "linger": 600}
     command = payload.probe_command(request, ["true"], [], travels=True)
 
     def status(_):

@@ -58,15 +58,15 @@ spec:
 def image_files(tmp_path_factory):
     """One image as an archive, a squashfs and a registry's storage."""
     require.programs("mksquashfs")
-    folder = tmp_path_factory.mktemp("manual")
-    image = efa_image.build(folder)
-    with tarfile.open(folder / "image.tar", "w") as archive:
+    directory = tmp_path_factory.mktemp("manual")
+    image = efa_image.build(directory)
+    with tarfile.open(directory / "image.tar", "w") as archive:
         archive.add(image.layout, ".")
-    subprocess.run(["mksquashfs", image.roots["linux/amd64"], folder / "train.sqsh", "-quiet"], check=True)
-    with images.registry(folder / "registry") as registry:
+    subprocess.run(["mksquashfs", image.roots["linux/amd64"], directory / "train.sqsh", "-quiet"], check=True)
+    with images.registry(directory / "registry") as registry:
         registry.push(image.layout, "team/train:1.0")
-    paths = [folder / "image.tar", folder / "train.sqsh", *(folder / "registry/data").rglob("*")]
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths if path.is_file()}
+    paths = [directory / "image.tar", directory / "train.sqsh", *(directory / "registry/data").rglob("*")]
+    return {str(path.relative_to(directory)): path.read_bytes() for path in paths if path.is_file()}
 
 
 def furnish(cluster):

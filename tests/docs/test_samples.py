@@ -22,9 +22,9 @@ def test_the_diagnosis_in_the_readme(cluster):
 
 
 def test_the_tree_of_libraries(cluster):
-    for folder, function in (("app", "halo_exchange"), ("old", "halo_swap")):
+    for directory, function in (("app", "halo_exchange"), ("old", "halo_swap")):
         source = f"int {function}(void) {{ return 0; }}"
-        scenarios.build(cluster, f"/opt/{folder}/lib/libhalo.so.1", source, "-shared", "-Wl,-soname,libhalo.so.1")
+        scenarios.build(cluster, f"/opt/{directory}/lib/libhalo.so.1", source, "-shared", "-Wl,-soname,libhalo.so.1")
     source = "int halo_exchange(void); int main(void) { return halo_exchange(); }"
     scenarios.build(
         cluster, "/opt/app/bin/solver", source, "/opt/app/lib/libhalo.so.1", "-Wl,-z,now,-rpath,/opt/app/lib"

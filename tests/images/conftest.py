@@ -6,13 +6,13 @@ from tests.support import images
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    """The folder that the cache's files are in."""
+    """The directory that the cache's files are in."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
     monkeypatch.delenv("DOCKER_AUTH_CONFIG", raising=False)
-    from rankdoctor.images.cache import folder
+    from rankdoctor.images.cache import directory
 
-    return folder()
+    return directory()
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +23,6 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="session")
 def layout(root, tmp_path_factory):
     """Two platforms, each with real programs."""
-    folder = tmp_path_factory.mktemp("layout")
-    arm = roots.with_programs(folder / "arm", "arm64")
-    return images.build(folder / "oci", {"linux/amd64": root, "linux/arm64": arm}, **roots.SETTINGS)
+    directory = tmp_path_factory.mktemp("layout")
+    arm = roots.with_programs(directory / "arm", "arm64")
+    return images.build(directory / "oci", {"linux/amd64": root, "linux/arm64": arm}, **roots.SETTINGS)

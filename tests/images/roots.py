@@ -1,4 +1,4 @@
-"""Small root folders and layers."""
+"""Small root directories and layers."""
 
 import hashlib
 import io
@@ -34,7 +34,7 @@ def write(root, files):
 
 
 def with_programs(root, architecture):
-    """`train` needs NCCL and the driver. NCCL is large, and lies in a folder that no search reaches."""
+    """`train` needs NCCL and the driver. NCCL is large, and lies in a directory that no search reaches."""
     triple, loader = _TOOLS[architecture]
     compiler = f"{triple}-gcc"
     require.programs(compiler)
@@ -68,7 +68,7 @@ def with_programs(root, architecture):
 
 
 def archive(*members):
-    """A layer. A member is (name, text) for a file, (name,) for a folder, or (name, "->" or "=", target)."""
+    """A layer. A member is (name, text) for a file, (name,) for a directory, or (name, "->" or "=", target)."""
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w") as tar:
         for name, *rest in members:
@@ -84,26 +84,26 @@ def archive(*members):
     return data.getvalue()
 
 
-def layout_of(folder, *blobs):
+def layout_of(directory, *blobs):
     """An OCI layout of these layers, however they are made."""
-    layers = [images.add_blob(folder, each, "application/vnd.oci.image.layer.v1.tar") for each in blobs]
+    layers = [images.add_blob(directory, each, "application/vnd.oci.image.layer.v1.tar") for each in blobs]
     rootfs = {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(each).hexdigest() for each in blobs]}
     config = {"os": "linux", "architecture": "amd64", "rootfs": rootfs, "config": None}
-    config = images.add_blob(folder, json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json")
+    config = images.add_blob(directory, json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json")
     manifest = {"schemaVersion": 2, "config": config, "layers": layers}
-    images.set_top(folder, images.add_blob(folder, manifest, "application/vnd.oci.image.manifest.v1+json"))
-    return str(folder)
+    images.set_top(directory, images.add_blob(directory, manifest, "application/vnd.oci.image.manifest.v1+json"))
+    return str(directory)
 
 
 def listing(files):
-    """What each path of an image is: a folder, a link to some place, or a file of some size and mode."""
+    """What each path of an image is: a directory, a link to some place, or a file of some size and mode."""
     found = {}
     for path in files.paths():
         if files.is_link(path):
             found[path] = files.realpath(path)
         else:
             status = files.stat(path)
-            found[path] = "folder" if stat.S_ISDIR(status.mode) else (status.size, status.mode & 0o777)
+            found[path] = "directory" if stat.S_ISDIR(status.mode) else (status.size, status.mode & 0o777)
     return found
 
 

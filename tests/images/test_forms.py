@@ -203,7 +203,7 @@ def test_what_is_no_image_gets_a_message(layout, tmp_path, monkeypatch):
         "cut.tar": "cut short or damaged",
         "encrypted.sif": "no plain squashfs root",
         "bad": "`index.json` is damaged",
-        "project": "neither an OCI layout nor a root folder",
+        "project": "neither an OCI layout nor a root directory",
     }
     for name, message in expected.items():
         with pytest.raises(ImageError, match=f"^cannot read the image `{tmp_path / name}`: .*{message}"):

@@ -7,7 +7,7 @@ import subprocess
 import msgspec
 import pytest
 
-from rankdoctor.collect.offline.collector import Still, Unanswerable, describe
+from rankdoctor.collect.offline.collector import OfflineCollector, Unanswerable, describe
 from rankdoctor.data import frameworks
 from rankdoctor.images import open_image
 from rankdoctor.model.cuda import AskDriver, Releases
@@ -58,19 +58,19 @@ def faults(still):
 
 
 def test_a_library_out_of_reach_is_found_with_its_cure_and_the_driver_is_not_missed(files):
-    still = Still(files, ["train"], PATH | {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64:/opt/gone"}, "/work")
+    still = OfflineCollector(files, ["train"], PATH | {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64:/opt/gone"}, "/work")
     facts = still.answer(Basics())
     assert (facts.program.path, facts.program.kind) == ("/opt/app/bin/train", "native")
     assert faults(still) == [("missing", "libnccl.so.2")]
     assert [(each.text, each.state) for each in facts.search_paths] == [("/opt/gone", "absent")]
     (copy,) = still.answer(Repairs(()))["libnccl.so.2"].copies
     assert (copy.path, copy.cure.back) == (NCCL, ("/opt/nccl/lib",))
-    assert faults(Still(files, ["train"], PATH | {"LD_LIBRARY_PATH": "/opt/current/lib"}, "/")) == []
+    assert faults(OfflineCollector(files, ["train"], PATH | {"LD_LIBRARY_PATH": "/opt/current/lib"}, "/")) == []
     assert [each.path for each in still.answer(Programs((), "train"))] == ["/opt/app/bin/train"]
     assert still.answer(Listing(("/opt/ofi/lib", "/gone"))) == {"/opt/ofi/lib": ("libnccl-net.so",)}
-    for need in (TryLoad("program"), AskDriver("libcuda.so.1", None)):
+    for question in (TryLoad("program"), AskDriver("libcuda.so.1", None)):
         with pytest.raises(Unanswerable, match="takes the job's hosts"):
-            still.answer(need)
+            still.answer(question)
 
 
 def test_nccl_and_its_plugins(files):
@@ -78,7 +78,7 @@ def test_nccl_and_its_plugins(files):
 
     def setup(plugin, **options):
         env = {"LD_LIBRARY_PATH": "/opt/nccl/lib", "NCCL_NET_PLUGIN": plugin, "NCCL_CONF_FILE": "/mnt/nccl.conf"}
-        return Still(files, ["/opt/app/bin/train"], env, "/", **options).answer(ReadNccl(mapped, ()))
+        return OfflineCollector(files, ["/opt/app/bin/train"], env, "/", **options).answer(ReadNccl(mapped, ()))
 
     found = setup(plugin := "/opt/ofi/lib/libnccl-net.so")
     assert (found.nccl.version, found.nccl.accepts, found.nccl.called) == ((2, 27, 3), ("ncclNetPlugin_v10",), True)
@@ -89,17 +89,17 @@ def test_nccl_and_its_plugins(files):
     assert "`/mnt/libnccl-net.so`" in mounted.opened[plugin].unknown and not mounted.files["named"].problem
     plugin = "/usr/local/nvidia/lib64/libnccl-net.so"
     assert setup(plugin).opened[plugin].unknown
-    spares = Still(files, [], {"LD_LIBRARY_PATH": "/opt/nccl/lib"}, "/").answer(FindSpares(mapped, (), ()))
+    spares = OfflineCollector(files, [], {"LD_LIBRARY_PATH": "/opt/nccl/lib"}, "/").answer(FindSpares(mapped, (), ()))
     assert [(each.path, each.on_path) for each in spares] == [("/opt/ofi/lib/libnccl-net.so", False)]
 
 
 def test_what_a_mount_may_hold_is_unknown(files):
     for entry, mounts in (("/fsx/lib", ["/fsx"]), (f"{UNKNOWN}/lib", []), ("/opt/current/lib", ["/opt/nccl"])):
-        still = Still(files, ["train"], PATH | {"LD_LIBRARY_PATH": entry}, "/", mounts=mounts)
+        still = OfflineCollector(files, ["train"], PATH | {"LD_LIBRARY_PATH": entry}, "/", mounts=mounts)
         facts = still.answer(Basics())
         assert not faults(still) and not facts.search_paths
         assert "is not known before the job runs" in facts.loads[0].unknown
-    assert faults(Still(files, ["train"], PATH, "/", mounts=["/fsx"])) == [("missing", "libnccl.so.2")]
+    assert faults(OfflineCollector(files, ["train"], PATH, "/", mounts=["/fsx"])) == [("missing", "libnccl.so.2")]
 
     def kind(word, env=PATH, **options):
         return describe(files, word, env, "/", **options).kind
@@ -116,17 +116,24 @@ def test_a_library_that_cannot_be_read_is_unknown(root, tmp_path):
     os.truncate(copy / NCCL[1:], 64 << 20)
     subprocess.run(["tar", "-C", copy, "--sparse", "-cf", tmp_path / "root.tar", "."], check=True)
     (image,) = open_image(str(tmp_path / "root.tar"))
-    (load,) = Still(image.files, ["train"], PATH | {"LD_LIBRARY_PATH": "/opt/nccl/lib"}, "/").answer(Basics()).loads
+    (load,) = (
+        OfflineCollector(image.files, ["train"], PATH | {"LD_LIBRARY_PATH": "/opt/nccl/lib"}, "/")
+        .answer(Basics())
+        .loads
+    )
     assert not load.faults and NCCL in load.unknown
 
 
 def test_a_wheels_cuda_is_told_by_its_header(tmp_path):
-    folder = "opt/nvidia/cuda_runtime"
+    directory = "opt/nvidia/cuda_runtime"
     layer = archive(
-        (f"{folder}/lib/libcudart.so.12", "x"), (f"{folder}/include/cuda_runtime_api.h", "#define CUDART_VERSION 12040")
+        (f"{directory}/lib/libcudart.so.12", "x"),
+        (f"{directory}/include/cuda_runtime_api.h", "#define CUDART_VERSION 12040"),
     )
     (image,) = open_image(layout_of(tmp_path / "oci", layer))
-    (release,) = Still(image.files, [], {}, "/").answer(Releases((f"/{folder}/lib/libcudart.so.12",))).values()
+    (release,) = (
+        OfflineCollector(image.files, [], {}, "/").answer(Releases((f"/{directory}/lib/libcudart.so.12",))).values()
+    )
     assert release.version == (12, 4)
 
 
@@ -136,7 +143,7 @@ def test_the_images_own_cache_is_searched(root, tmp_path):
     subprocess.run(["/sbin/ldconfig", "-r", copy], check=True)
     write(copy, {"root/.bashrc": "export NCCL_DEBUG=INFO\n"})
     (image,) = open_image(str(images.build(tmp_path / "oci", {"linux/amd64": copy})))
-    still = Still(image.files, ["train"], PATH, "/")
+    still = OfflineCollector(image.files, ["train"], PATH, "/")
     assert (NCCL, "cache") in [(each.path, each.via) for each in still.answer(Basics()).loads[0].libraries]
     assert [(each.name, each.place.path) for each in still.answer(Startup())] == [("NCCL_DEBUG", "/root/.bashrc")]
 
@@ -153,7 +160,9 @@ def test_the_images_own_cache_is_searched(root, tmp_path):
 def test_with_no_image_the_script_is_still_read(tmp_path, nothing_runs, words, options):
     write(tmp_path / "job", {"train.py": "#!/usr/bin/env python3\n" + SCRIPT}).joinpath("train.py").chmod(0o644)
     nothing_runs()
-    still = Still(None, words, {"LD_LIBRARY_PATH": "/a"}, "/job", beside={"/job": str(tmp_path / "job")}, **options)
+    still = OfflineCollector(
+        None, words, {"LD_LIBRARY_PATH": "/a"}, "/job", beside={"/job": str(tmp_path / "job")}, **options
+    )
     facts = still.answer(Basics())
     python = facts.python
     assert (facts.program, facts.loads, facts.search_paths, python.missing, python.version) == (None, (), (), (), ())
@@ -172,7 +181,11 @@ def test_code_out_of_sight_may_set_the_variables(tmp_path):
     write(tmp_path, {"train.py": "import os, helpers\nhelpers.setup()\nos.environ['RANK']\n"})
 
     def python(script="train.py"):
-        return Still(None, ["python", script], {}, "/job", beside={"/job": str(tmp_path)}).answer(Basics()).python
+        return (
+            OfflineCollector(None, ["python", script], {}, "/job", beside={"/job": str(tmp_path)})
+            .answer(Basics())
+            .python
+        )
 
     assert not any(each.certain for each in python().reads)
     write(tmp_path, {"helpers.py": "def setup(): pass\n"})
@@ -204,7 +217,7 @@ def test_a_python_is_read_as_the_probe_finds_it_by_asking(machine, tmp_path, not
     python = analysis.analyse(rank)["facts"]
     live = msgspec.convert(subject.of_files(rank) | {"python": python}, Facts)
     nothing_runs()
-    read = Still(machine, words, env, str(tmp_path)).answer(Basics())
+    read = OfflineCollector(machine, words, env, str(tmp_path)).answer(Basics())
 
     def summary(facts):
         python = facts.python
@@ -216,12 +229,12 @@ def test_a_python_is_read_as_the_probe_finds_it_by_asking(machine, tmp_path, not
     assert "absent" in summary(read)[-1]
 
 
-def test_a_module_is_missing_only_where_every_folder_is_seen(machine, tmp_path):
+def test_a_module_is_missing_only_where_every_directory_is_seen(machine, tmp_path):
     write(tmp_path, {"job/train.py": "import extra\n", "elsewhere/extra.py": ""})
     python = f"{envs.env_path('python36')}/bin/python"
 
     def still(env=None, beside=None, **options):
-        return Still(
+        return OfflineCollector(
             machine, [python, "train.py"], env or {}, "/job", beside=beside or {"/job": f"{tmp_path}/job"}, **options
         )
 
@@ -236,10 +249,10 @@ def test_a_module_is_missing_only_where_every_folder_is_seen(machine, tmp_path):
     assert not missing(mounts=["/root"])  # `pip install --user`
     assert not missing(mounts=["/job"])
     assert not missing(beside={"/job/train.py": f"{tmp_path}/job/train.py"})
-    assert not Still(machine, [python, "-m", UNKNOWN], {}, "/").answer(Basics()).python.missing
+    assert not OfflineCollector(machine, [python, "-m", UNKNOWN], {}, "/").answer(Basics()).python.missing
     write(tmp_path, {"job/train.py": "import os\nif os.environ.get('MODE') != 'plain':\n    import extra\n"})
     assert (missing(env={"MODE": "other"}), missing(env={"MODE": UNKNOWN})) == ([("extra", True)], [("extra", False)])
-    assert Still(machine, [python, "/gone.py"], {}, "/").answer(Basics()).python.script_state == "absent"
+    assert OfflineCollector(machine, [python, "/gone.py"], {}, "/").answer(Basics()).python.script_state == "absent"
 
 
 def test_mpis_are_told_apart_by_the_parts_that_are_kept(tmp_path):

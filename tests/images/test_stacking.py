@@ -18,18 +18,18 @@ from tests.support import images, require
 LOWER = archive(
     ("etc",), ("etc/gone", "1"), ("etc/kept", "22"), ("etc/replaced", "333"), ("etc/twin", "=", "etc/replaced"),
     ("opt",), ("opt/old",), ("opt/old/a", "a"), ("opt/emptied",), ("opt/emptied/b", "b"), ("opt/becomes-file/c", "c"),
-    ("opt/becomes-folder", "d"), ("usr/lib/libx.so.1.2", "x"), ("lib", "->", "usr/lib"), ("opt/was-link", "->", "/etc"),
+    ("opt/becomes-directory", "d"), ("usr/lib/libx.so.1.2", "x"), ("lib", "->", "usr/lib"), ("opt/was-link", "->", "/etc"),
 )  # fmt: skip
 UPPER = archive(
     ("etc/.wh.gone", ""), ("etc/replaced", "4444"), ("opt/.wh.old", ""), ("opt/emptied/new", "new"),
-    ("opt/emptied/.wh..wh..opq", ""), ("opt/becomes-file", "file"), ("opt/becomes-folder",), ("opt/was-link",),
+    ("opt/emptied/.wh..wh..opq", ""), ("opt/becomes-file", "file"), ("opt/becomes-directory",), ("opt/was-link",),
     ("opt/was-link/.wh..wh..opq", ""), ("./lib/libx.so.1", "->", "libx.so.1.2"), ("etc/third", "=", "etc/kept"),
     ("opt/" + "long" * 50 + "/données", "é"),
 )  # fmt: skip
 
 
-def files_of(folder, *blobs):
-    (image,) = open_image(layout_of(folder, *blobs))
+def files_of(directory, *blobs):
+    (image,) = open_image(layout_of(directory, *blobs))
     return image.files
 
 
@@ -64,7 +64,7 @@ def test_paths_resolve_as_the_kernel_resolves_them(tmp_path):
     top = "/".join("t" * 30)
     members = [(f"{top}/{each}",) for each in ("a", "b", "a/a", "a/b")]
     members += [(f"{top}/{each}f", "text") for each in ("", "a/", "a/b/")]
-    members += [(f"{top}/{folder}{name}", "->", path(2)) for folder in ("", "a/", "b/", "a/a/") for name in "lm"]
+    members += [(f"{top}/{directory}{name}", "->", path(2)) for directory in ("", "a/", "b/", "a/a/") for name in "lm"]
     members += [(f"{top}/a/b/l", "->", "l"), (f"{top}/a/b/m", "->", "../../b")]
     files = files_of(tmp_path / "oci", archive(*members))
     subprocess.run(["tar", "-xC", tmp_path], input=archive(*members), check=True)
@@ -101,9 +101,9 @@ def test_no_name_or_link_leads_out_of_the_image(tmp_path, cache):
     (tmp_path / "root/etc").mkdir(parents=True)
     (tmp_path / "root/etc/absolute").symlink_to(outside)
     (tmp_path / "root/etc/relative").symlink_to("../../outside")
-    (folder,) = open_image(str(tmp_path / "root"))
-    assert folder.files.listdir("/etc") == ["absolute", "relative"]
-    assert not any(map(folder.files.exists, ("/etc/absolute", "/etc/relative")))
+    (directory,) = open_image(str(tmp_path / "root"))
+    assert directory.files.listdir("/etc") == ["absolute", "relative"]
+    assert not any(map(directory.files.exists, ("/etc/absolute", "/etc/relative")))
 
     images.set_top(tmp_path / "oci", {"digest": "sha256:../../../outside", "size": 13})
     with pytest.raises(ImageError, match="which is no SHA-256"):

@@ -71,7 +71,7 @@ def test_the_last_stage_and_those_under_it(saved):
     }
     assert (recipe.entrypoint, recipe.cmd) == (["/bin/sh", "-c", "exec python train.py"], [])
     assert recipe.workdir == "/srv/app"
-    assert recipe.loader_folders == ["/opt/first/lib", "/opt/b", "/opt/c", "/opt/mpi/lib", "/opt/d"]
+    assert recipe.loader_directories == ["/opt/first/lib", "/opt/b", "/opt/c", "/opt/mpi/lib", "/opt/d"]
     assert recipe.copies == {"/srv/app/train.py": "train.py", "/srv/app/a.yaml": "conf/a.yaml", "/opt/my src": "src"}
     lines = {each: location(each).line for each in recipe.mentions}
     assert lines["/srv/app/nccl/build"] == lines["/srv/app/nccl"] == 22

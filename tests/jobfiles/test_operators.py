@@ -54,10 +54,10 @@ SOUND = {
 }
 
 
-def test_sound_jobs_raise_nothing(folder):
-    names = [folder.write(f"{name}.yaml", text) for name, text in SOUND.items()]
+def test_sound_jobs_raise_nothing(directory):
+    names = [directory.write(f"{name}.yaml", text) for name, text in SOUND.items()]
 
-    report = folder.lint(*names)
+    report = directory.lint(*names)
 
     assert [(each["location"]["path"], each["title"]) for each in report["findings"]] == []
     assert len(report["files"]) == len(SOUND)
@@ -68,7 +68,7 @@ def test_a_container_may_name_its_gpus(value, gpus):
     assert container(f"env:\n- name: NVIDIA_VISIBLE_DEVICES\n  value: {value}").gpus == gpus
 
 
-def test_a_part_of_a_volume_is_a_file_or_a_folder_and_may_be_named_by_variables(folder):
+def test_a_part_of_a_volume_is_a_file_or_a_directory_and_may_be_named_by_variables(directory):
     mounts = "[{name: v, mountPath: /a, subPath: in}, {name: v, mountPath: /b, subPathExpr: $(PART)/c}]"
     items = "[{key: c, path: in/c}, {key: d, path: in/d}, {key: c, path: inner}]"
     pod = f"{POD}    volumeMounts: {mounts}\n    env: [{{name: PART, value: in}}]\n"
@@ -76,15 +76,15 @@ def test_a_part_of_a_volume_is_a_file_or_a_folder_and_may_be_named_by_variables(
     files = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: m}\ndata: {c: text}\nbinaryData: {d: AA==}"
 
     assert texts(read(pod, files)[0].roles[0]) == {"/a/c": "text", "/a/d": UNKNOWN, "/b": "text"}
-    report = folder.lint(folder.write("pod.yaml", pod.replace("name: PART", "name: OTHER")))
+    report = directory.lint(directory.write("pod.yaml", pod.replace("name: PART", "name: OTHER")))
     assert found(report) == [("unexpanded-reference", "warning", "PART")]
 
 
-def test_an_entrypoint_of_one_empty_word_is_none(folder):
-    folder.write("Dockerfile", 'FROM ubuntu\nENTRYPOINT [""]\n')
-    name = folder.write("pod.yaml", POD + "    args: [torchrun, --master_port=123456, a.py]\n")
+def test_an_entrypoint_of_one_empty_word_is_none(directory):
+    directory.write("Dockerfile", 'FROM ubuntu\nENTRYPOINT [""]\n')
+    name = directory.write("pod.yaml", POD + "    args: [torchrun, --master_port=123456, a.py]\n")
 
-    assert [rule for rule, *_ in found(folder.lint(name))] == ["invalid-port"]
+    assert [rule for rule, *_ in found(directory.lint(name))] == ["invalid-port"]
 
 
 def test_a_job_s_own_index_stays():
@@ -112,11 +112,11 @@ def test_a_trainjob_s_resources_are_merged_into_the_trainer_s():
     assert texts(launcher) == {"/etc/mpi/hostfile": "j-node-0-0.j slots=4\nj-node-0-1.j slots=4\n"}
 
 
-def test_a_leaderworkerset_keeps_the_first_of_two_entries(folder):
+def test_a_leaderworkerset_keeps_the_first_of_two_entries(directory):
     entries = "env: [{name: A, value: one}, {name: A, value: two}], args: [$(A)]"
     text = with_fields(an("LeaderWorkerSet", "{leaderWorkerTemplate: {workerTemplate: POD}}"), entries)
 
-    (finding,) = folder.lint(folder.write("job.yaml", text))["findings"]
+    (finding,) = directory.lint(directory.write("job.yaml", text))["findings"]
 
     assert read(text)[0].roles[0].args == ["one"]
     assert "only the first" in finding["title"] and "two" in finding["fixes"][0]["edits"][0]["old"]
@@ -139,9 +139,9 @@ def test_kuberay_leaves_a_command_that_starts_ray():
 
 
 @pytest.mark.parametrize(("more", "expected"), [("", ["missing-program"]), ("runtimeEnvYAML: 'pip: [a]',", [])])
-def test_a_rayjob_s_runtime_environment_may_bring_its_program(folder, image, more, expected):
+def test_a_rayjob_s_runtime_environment_may_bring_its_program(directory, image, more, expected):
     job = an("RayJob", f"{{entrypoint: /opt/fit, {more} rayClusterSpec: {{headGroupSpec: {{template: POD}}}}}}")
 
-    report = folder.lint(folder.write("job.yaml", job), "--image", image.layout, "--platform", "linux/amd64")
+    report = directory.lint(directory.write("job.yaml", job), "--image", image.layout, "--platform", "linux/amd64")
 
     assert [rule for rule, *_ in found(report)] == expected

@@ -1,4 +1,4 @@
-"""Files, folders, packing and bad input, through the command."""
+"""Files, directories, packing and bad input, through the command."""
 
 import gzip
 import json
@@ -32,14 +32,14 @@ examples = ["mount-guard: /scratch is offline"]
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
+def _in_a_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def write(folder, files):
+def write(directory, files):
     for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_bytes(data.encode() if isinstance(data, str) else data)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_file_and_standard_input_are_read_alike(tmp_path, data):
 @pytest.mark.parametrize(
     "layout", ["none_x/attempt_0/{}/stderr.log", "1/rank.0{}/stderr", "out.prterun-gpu01-7@1.{}.err", "rank_{}.log"]
 )
-def test_a_folder_names_the_rank(tmp_path, layout):
+def test_a_directory_names_the_rank(tmp_path, layout):
     write(tmp_path / "logs", {layout.format(rank): traceback(MEMORY if rank == 2 else PEER) for rank in range(4)})
     write(tmp_path / "logs", {"train.py": f"print('{MISSING}')", "model.bin": bytes(range(256)), "empty.out": ""})
 

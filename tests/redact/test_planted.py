@@ -12,7 +12,7 @@ import pytest
 
 from tests.snapshot.support import rankdoctor
 from tests.support import require
-from tests.support.local import Folder
+from tests.support.local import Directory
 
 FORMATS = ("text", "json", "markdown", "html", "sarif")
 NEEDS_RANK = 'import os\nos.environ["WORLD_SIZE"]\n'
@@ -102,12 +102,12 @@ def assert_judged_alike(again, report):
 
 @pytest.fixture
 def here(tmp_path):
-    folder = Folder(tmp_path)
-    folder.env["FROM_SHELL"] = "Zq70xPlanted"
+    directory = Directory(tmp_path)
+    directory.env["FROM_SHELL"] = "Zq70xPlanted"
     files = {"job.sh": SCRIPT, "nested.sh": NESTED, "job.env": ENV_FILE, "more.env": MORE, "train.py": NEEDS_RANK}
     for name, text in files.items():
-        folder.write(name, text)
-    return folder
+        directory.write(name, text)
+    return directory
 
 
 @pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)

@@ -8,7 +8,7 @@ from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.plans import Analysis
 from rankdoctor.collect.live.session import Session
 from rankdoctor.launch.launcher import spell_probe
-from rankdoctor.model.launcher_env import Executable, MpiLauncher, Station
+from rankdoctor.model.launcher_env import Executable, LauncherEnv, MpiLauncherInfo
 from rankdoctor.model.questions import Basics
 from rankdoctor.model.views import Ran
 
@@ -27,13 +27,13 @@ class Imagined(Session):
     files: dict
     answers: bool
 
-    def station(self, path, word, files, queries):
+    def launcher_env(self, path, word, files, queries):
         python = Executable("python", "/venv/bin/python", "python")
-        launcher = MpiLauncher(MPI_KINDS[word]) if word in MPI_KINDS else None
+        launcher = MpiLauncherInfo(MPI_KINDS[word]) if word in MPI_KINDS else None
         kind = "native" if launcher or word in ("srun", "ssh", "docker") else "python-script"
         executable = Executable(word, f"/venv/bin/{word}", kind, f"/venv/bin/{word}", launcher, python)
         texts = {name: self.files[name] for name in files if name in self.files}
-        return Station("gpu01", "/work", self.env, executable, ("10.0.0.1",), texts)
+        return LauncherEnv("gpu01", "/work", self.env, executable, ("10.0.0.1",), texts)
 
     def expand(self, path, words):
         return [[str(word)] for word in words]
@@ -51,8 +51,13 @@ class Imagined(Session):
             facts = {"program": {"word": "solver", "path": "/work/solver", "kind": "native"}}
             inbox.messages.append({**here, "type": "hello", "env": self.env})
             values = {Analysis.by: None, Basics.by: facts}
-            for need in (each for each in _needs(inner(10)) if each["by"] in values):
-                answer = {"type": "answer", "need": need["id"], "view": f"{host} 0", "value": values[need["by"]]}
+            for question in (each for each in _needs(inner(10)) if each["by"] in values):
+                answer = {
+                    "type": "answer",
+                    "question": question["id"],
+                    "view": f"{host} 0",
+                    "value": values[question["by"]],
+                }
                 inbox.messages.append(here | answer)
         return Ran(0), inbox
 
@@ -61,7 +66,7 @@ class Imagined(Session):
 
 
 def _needs(probe):
-    return json.loads(zlib.decompress(base64.b64decode(probe[7]))).get("needs", []) if len(probe) > 8 else []
+    return json.loads(zlib.decompress(base64.b64decode(probe[7]))).get("questions", []) if len(probe) > 8 else []
 
 
 class Replayed(Session):
@@ -69,7 +74,7 @@ class Replayed(Session):
 
     outputs: list
 
-    def run(self, argv, seconds, done=lambda _: False, hopeless=()):
+    def run(self, argv, seconds, done=lambda _: False, hang_pattern=()):
         inbox = Inbox()
         for line in self.outputs.pop(0) if self.outputs else []:
             inbox.take(line)

@@ -12,7 +12,7 @@ from rankdoctor.snapshot import file
 from tests.robustness import mutations, sessions
 from tests.robustness.commands import FORMATS, answered
 from tests.snapshot.support import rankdoctor
-from tests.support.local import Folder
+from tests.support.local import Directory
 
 SCRIPT = 'import ctypes, os\n\nos.environ["RANK"]\nctypes.CDLL("libkernels.so.1")\nimport absent\n'
 COMMAND = ["env", "MASTER_PORT=29500", "sh", "-c", "cd . && python train.py"]
@@ -21,7 +21,7 @@ COMMAND = ["env", "MASTER_PORT=29500", "sh", "-c", "cd . && python train.py"]
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     """What each launch of a check printed, and the check's snapshot."""
-    here = Folder(tmp_path_factory.mktemp("job"))
+    here = Directory(tmp_path_factory.mktemp("job"))
     here.write("train.py", SCRIPT)
     here.library("lib/libkernels.so.1", "int f;")
     outputs = []

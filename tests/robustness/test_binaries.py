@@ -42,13 +42,13 @@ def test_a_mutated_elf_file_is_judged_or_refused(for_all, shop, damaged):  # noq
 @pytest.mark.parametrize("layout", ["old", "compat", "new"])
 def test_a_mutated_cache_is_read_or_taken_as_empty(for_all, shop, layout):  # noqa: F811
     require.programs("ldconfig")
-    # ldconfig 2.36 cannot write these subfolders in an older layout.
-    for folder in ("lib", *["lib/tls", "lib/glibc-hwcaps/x86-64-v2"] * (layout == "new")):
-        shop.library(f"{folder}/liba.so")
+    # ldconfig 2.36 cannot write these subdirectories in an older layout.
+    for directory in ("lib", *["lib/tls", "lib/glibc-hwcaps/x86-64-v2"] * (layout == "new")):
+        shop.library(f"{directory}/liba.so")
     shop.program(needs=["liba.so"])
     path = shop.etc() / "ld.so.cache"
     # With a root of its own, the cache lists these libraries alone.
-    subprocess.run(["/sbin/ldconfig", "-Xi", "-r", shop.folder, "-c", layout, "-C", "/cache", "/lib"], check=True)
+    subprocess.run(["/sbin/ldconfig", "-Xi", "-r", shop.directory, "-c", layout, "-C", "/cache", "/lib"], check=True)
     whole = shop.path("cache").read_bytes()
     assert list(cache.parse(whole)) == [b"liba.so"]
 

@@ -66,8 +66,8 @@ class Check:
         return self.cluster.must("squeue --noheader --name=rankdoctor").split() if self.has_slurm else []
 
     def temporary_files(self, hosts):
-        folders = [self.cluster.path(folder, host) for folder in ("/tmp", "/dev/shm") for host in hosts]
-        return [each for folder in folders for each in folder.iterdir()]
+        directories = [self.cluster.path(directory, host) for directory in ("/tmp", "/dev/shm") for host in hosts]
+        return [each for directory in directories for each in directory.iterdir()]
 
     def leftovers(self, hosts):
         files = [each.name for each in self.temporary_files(hosts) if each not in self.at_start]
@@ -131,7 +131,7 @@ def test_the_launcher_is_killed(make_cluster, launcher):
         check.cluster.must(f"kill -KILL {victim}")
 
     check.assert_is_incomplete()
-    # Open MPI has had no chance to remove its own folder, and Slurm kills all of a dead srun's processes at once.
+    # Open MPI has had no chance to remove its own directory, and Slurm kills all of a dead srun's processes at once.
     check.cluster.must("rm -rf /tmp/ompi.*")
     if check.has_slurm:
         check.cluster.as_root("rm -rf /tmp/rankdoctor-*", ["gpu01", "gpu02"])

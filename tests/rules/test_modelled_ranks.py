@@ -31,19 +31,19 @@ MISSING, WRONG = "missing-rank-variable", "wrong-rank-variable"
         ("if [ -e go ]; then srun python train.py; fi\nsrun python -c pass", "RANK", [(MISSING, "warning")]),
     ],
 )
-def test_a_rank_variable_in_a_batch_script(folder, line, name, expected):
-    folder.write("train.py", f"import os\nprint(os.environ[{name!r}])\n")
+def test_a_rank_variable_in_a_batch_script(directory, line, name, expected):
+    directory.write("train.py", f"import os\nprint(os.environ[{name!r}])\n")
 
-    report = folder.lint(folder.write("job.sh", BATCH.format(4, line)))
+    report = directory.lint(directory.write("job.sh", BATCH.format(4, line)))
 
     assert found(report) == [(*each, name) for each in expected], report
 
 
-def test_the_finding_names_both_files_and_its_edit_is_tried(folder):
-    folder.write("train.py", "import os\nrank = os.environ['PMI_RANK']\n")
-    folder.write("job.sh", BATCH.format(4, "srun python train.py"))
+def test_the_finding_names_both_files_and_its_edit_is_tried(directory):
+    directory.write("train.py", "import os\nrank = os.environ['PMI_RANK']\n")
+    directory.write("job.sh", BATCH.format(4, "srun python train.py"))
 
-    (finding,) = folder.lint("job.sh")["findings"]
+    (finding,) = directory.lint("job.sh")["findings"]
 
     assert (finding["location"]["path"], finding["location"]["line"]) == ("train.py", 2)
     assert ("job.sh", 4) in [(each["path"], each["line"]) for each in finding["evidence"]]
@@ -52,26 +52,26 @@ def test_the_finding_names_both_files_and_its_edit_is_tried(folder):
 
 
 @pytest.mark.parametrize(("option", "severity"), [("--local_rank", "warning"), ("--epochs", "error")])
-def test_the_older_spelling_of_local_rank_may_suit_the_job_s_torch(folder, option, severity):
-    folder.write(
+def test_the_older_spelling_of_local_rank_may_suit_the_job_s_torch(directory, option, severity):
+    directory.write(
         "a.py", f"import argparse\np = argparse.ArgumentParser()\np.add_argument({option!r})\np.parse_args()\n"
     )
 
-    report = folder.lint(folder.write("job.sh", "python -m torch.distributed.launch --nproc_per_node=2 a.py\n"))
+    report = directory.lint(directory.write("job.sh", "python -m torch.distributed.launch --nproc_per_node=2 a.py\n"))
 
     assert found(report) == [("local-rank-argument", severity, "--local-rank")]
 
 
-def test_a_script_with_no_launcher_may_be_started_by_one(folder):
-    folder.write("train.py", "import os\nrank = os.environ['RANK']\n")
+def test_a_script_with_no_launcher_may_be_started_by_one(directory):
+    directory.write("train.py", "import os\nrank = os.environ['RANK']\n")
 
-    assert folder.lint(folder.write("rank.sh", "#!/bin/sh\npython train.py\n"))["findings"] == []
+    assert directory.lint(directory.write("rank.sh", "#!/bin/sh\npython train.py\n"))["findings"] == []
 
 
 @pytest.mark.parametrize(("name", "expected"), [("RANK", []), ("LOCAL_RANK", [(MISSING, "error", "LOCAL_RANK")])])
-def test_a_pytorchjob_numbers_pods_and_not_their_gpus(folder, name, expected):
-    folder.write("src/train.py", f"import os\nprint(os.environ[{name!r}])\n")
-    folder.write("Dockerfile", "FROM python:3.12\nCOPY src /app\nWORKDIR /app\n")
+def test_a_pytorchjob_numbers_pods_and_not_their_gpus(directory, name, expected):
+    directory.write("src/train.py", f"import os\nprint(os.environ[{name!r}])\n")
+    directory.write("Dockerfile", "FROM python:3.12\nCOPY src /app\nWORKDIR /app\n")
     manifest = """\
         apiVersion: kubeflow.org/v1
         kind: PyTorchJob
@@ -85,14 +85,14 @@ def test_a_pytorchjob_numbers_pods_and_not_their_gpus(folder, name, expected):
                   - {name: pytorch, image: team/train, command: [python, train.py]}
     """
 
-    assert found(folder.lint(folder.write("job.yaml", manifest))) == expected
+    assert found(directory.lint(directory.write("job.yaml", manifest))) == expected
 
 
-def test_nccl_settings_are_judged_at_their_lines(folder):
+def test_nccl_settings_are_judged_at_their_lines(directory):
     settings = "export NCCL_SOCKET_IFRAME=eth0\nexport NCCL_P2P_DISABLE=true\nexport NCCL_TREES_OF_MY_SITE=1\n"
-    folder.write("job.sh", BATCH.format(1, f"{settings}srun ./bench"))
+    directory.write("job.sh", BATCH.format(1, f"{settings}srun ./bench"))
 
-    report = folder.lint("job.sh", "--fix")
+    report = directory.lint("job.sh", "--fix")
 
     assert {(f["rule"], f["location"]["line"], f["fixes"][0]["edits"][0]["new"]) for f in report["findings"]} == {
         ("misspelt-nccl-setting", 4, "NCCL_SOCKET_IFNAME"),
@@ -100,12 +100,12 @@ def test_nccl_settings_are_judged_at_their_lines(folder):
     }
 
 
-def test_nothing_in_a_job_file_or_its_script_is_run(folder):
-    folder.write("train.py", "open('ran', 'w')\n")
-    folder.write("env.sh", "touch ran\n")
+def test_nothing_in_a_job_file_or_its_script_is_run(directory):
+    directory.write("train.py", "open('ran', 'w')\n")
+    directory.write("env.sh", "touch ran\n")
 
-    folder.lint(
-        folder.write("job.sh", BATCH.format(1, "source env.sh\nX=$(touch ran)\nsrun python train.py")), status=0
+    directory.lint(
+        directory.write("job.sh", BATCH.format(1, "source env.sh\nX=$(touch ran)\nsrun python train.py")), status=0
     )
 
-    assert not (folder.path / "ran").exists()
+    assert not (directory.path / "ran").exists()

@@ -33,7 +33,7 @@ def test_a_library_that_an_earlier_load_has_fixed(here):
     assert rules_of(here.check("python", "good.py")) == []
 
 
-def test_two_libraries_in_one_folder_are_one_cause(here):
+def test_two_libraries_in_one_directory_are_one_cause(here):
     here.library("lib/liba.so.1", "int a(void) { return 0; }")
     here.library("lib/libb.so.1", "int b(void) { return 0; }")
     here.compile("app", "int a(void), b(void); int main(void) { return a() + b(); }", "lib/liba.so.1", "lib/libb.so.1")
@@ -44,7 +44,7 @@ def test_two_libraries_in_one_folder_are_one_cause(here):
     assert_cured(here, report)
 
 
-def test_a_copy_brings_the_folders_that_it_needs_in_its_turn(here):
+def test_a_copy_brings_the_directories_that_it_needs_in_its_turn(here):
     here.library("two/lib/libb.so.1", "int b(void) { return 0; }")
     here.library("one/lib/liba.so.1", "int b(void); int a(void) { return b(); }", "two/lib/libb.so.1")
     here.compile("app", "int a(void); int main(void) { return a(); }", "one/lib/liba.so.1", "-Wl,-rpath-link,two/lib")

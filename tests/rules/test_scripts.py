@@ -230,11 +230,11 @@ SOUND = [
 
 
 @pytest.fixture
-def beside(folder):
-    folder.write("train.py", "")
+def beside(directory):
+    directory.write("train.py", "")
     for name in ("kept/old.out", "fit_model.py", "step.sh"):
-        folder.write(name, "")
-    return folder
+        directory.write(name, "")
+    return directory
 
 
 @pytest.mark.parametrize(("text", "rule", "severity", "edit"), FAULTS, ids=[each[1] for each in FAULTS])
@@ -257,51 +257,53 @@ def test_near_misses_raise_nothing(beside):
     assert len(report["files"]) == len(SOUND)
 
 
-def test_a_file_from_windows_has_the_findings_of_a_clean_one_and_is_mended(folder):
+def test_a_file_from_windows_has_the_findings_of_a_clean_one_and_is_mended(directory):
     clean = batch(EIGHT, f"# größe\nsrun torchrun --nnodes=2 \\\n  {C10D} a.py")
-    folder.write("clean.sh", clean.encode())
-    folder.write("saved.sh", clean.replace("\n", "\r\n").encode("utf-8-sig"))
+    directory.write("clean.sh", clean.encode())
+    directory.write("saved.sh", clean.replace("\n", "\r\n").encode("utf-8-sig"))
 
-    (expected,) = folder.lint("clean.sh")["findings"]
-    *refusals, same = folder.lint("saved.sh")["findings"]
+    (expected,) = directory.lint("clean.sh")["findings"]
+    *refusals, same = directory.lint("saved.sh")["findings"]
 
     assert [(each["rule"], each["severity"]) for each in refusals] == [("rejected-script", "error")] * 2
     assert (same["title"], same["location"]["line"]) == (expected["title"], expected["location"]["line"])
-    folder.run("--fix", "saved.sh")
-    assert folder.read("saved.sh") == clean
+    directory.run("--fix", "saved.sh")
+    assert directory.read("saved.sh") == clean
 
 
-def test_python_s_own_option_is_not_handed_to_the_script(folder):
-    (finding,) = folder.lint(folder.write("job.sh", batch("", "torchrun -u a.py")))["findings"]
+def test_python_s_own_option_is_not_handed_to_the_script(directory):
+    (finding,) = directory.lint(directory.write("job.sh", batch("", "torchrun -u a.py")))["findings"]
 
     assert [(each["old"], each["new"]) for each in finding["fixes"][0]["edits"]] == [("-u ", "")]
 
 
-def test_a_script_may_lie_above_the_job_file(folder):
-    folder.write("slurm/train_utils.py", "")
-    name = folder.write("slurm/job.sh", batch("", "srun python train.py"))
-    assert found(folder.lint(name)) == [("missing-script", "warning", "train.py")]
+def test_a_script_may_lie_above_the_job_file(directory):
+    directory.write("slurm/train_utils.py", "")
+    name = directory.write("slurm/job.sh", batch("", "srun python train.py"))
+    assert found(directory.lint(name)) == [("missing-script", "warning", "train.py")]
 
-    folder.write("train.py", "")
-    assert found(folder.lint(name)) == []
+    directory.write("train.py", "")
+    assert found(directory.lint(name)) == []
 
 
-def test_a_blank_that_is_left_to_fill_in_is_named(folder):
-    report = folder.lint(folder.write("job.sh", batch("", "DATA=<your data>\nsrun ./a $DATA")), status=3)
+def test_a_blank_that_is_left_to_fill_in_is_named(directory):
+    report = directory.lint(directory.write("job.sh", batch("", "DATA=<your data>\nsrun ./a $DATA")), status=3)
 
     assert "`<your data>`" in report["unchecked"][0]["why"]
 
 
-def test_pyxis_lets_the_image_s_setting_win(folder):
-    folder.write("Dockerfile", "FROM ubuntu:24.04\nENV NCCL_ALGO=Tree\n")
+def test_pyxis_lets_the_image_s_setting_win(directory):
+    directory.write("Dockerfile", "FROM ubuntu:24.04\nENV NCCL_ALGO=Tree\n")
     text = batch("-N 1", "export NCCL_ALGO=Ring\nsrun --container-image=i.sqsh {} ./a")
 
-    assert found(folder.lint(folder.write("a.sh", text.format("")))) == [("dropped-setting", "warning", "NCCL_ALGO")]
-    assert found(folder.lint(folder.write("b.sh", text.format("--container-env=NCCL_ALGO")))) == []
+    assert found(directory.lint(directory.write("a.sh", text.format("")))) == [
+        ("dropped-setting", "warning", "NCCL_ALGO")
+    ]
+    assert found(directory.lint(directory.write("b.sh", text.format("--container-env=NCCL_ALGO")))) == []
 
 
-def test_variables_in_a_template_are_placeholders(folder):
-    assert found(folder.lint(folder.write("job.sbatch.template", batch("--nodes=${NODES}", "srun ./a")))) == []
+def test_variables_in_a_template_are_placeholders(directory):
+    assert found(directory.lint(directory.write("job.sbatch.template", batch("--nodes=${NODES}", "srun ./a")))) == []
 
 
 JOB = """\
@@ -330,10 +332,10 @@ spec:
         ("\n        - bash\n        - -c\n        - >\n          python a.py \\\n          --epochs 3", "broken-continuation", "a.py\n"),
     ],
 )  # fmt: skip
-def test_launch_lines_in_a_manifest(folder, command, rule, mended):
-    name = folder.write("job.yaml", f"{JOB}        command: {command}\n".encode())
+def test_launch_lines_in_a_manifest(directory, command, rule, mended):
+    name = directory.write("job.yaml", f"{JOB}        command: {command}\n".encode())
 
-    assert [each[:2] for each in found(folder.lint(name))] == [(rule, "error")]
+    assert [each[:2] for each in found(directory.lint(name))] == [(rule, "error")]
     if mended:
-        assert folder.run("--fix", name).exit_code == 0
-        assert mended in folder.read(name)
+        assert directory.run("--fix", name).exit_code == 0
+        assert mended in directory.read(name)

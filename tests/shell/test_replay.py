@@ -26,7 +26,7 @@ def replay(here, monkeypatch):
         require.programs(shell)
         session = Session(60, False, 1, lambda _: None)
         job = read_job([shell, "-c", text], session)
-        return job, session.station(job.groups[-1].path, "python", (), ())
+        return job, session.launcher_env(job.groups[-1].path, "python", (), ())
 
     return replay
 
@@ -74,9 +74,9 @@ def test_the_replay_reaches_the_state_that_the_real_text_does(here, replay, shel
     here.write("self.sh", 'export A=$(cd "$(dirname "${BASH_SOURCE[0]}")/sub" && pwd)\n')
     here.write("declares.sh", "declare -x A=declared\n")
 
-    _, station = replay(text, shell)
+    _, launcher_env = replay(text, shell)
 
-    assert f"{station.cwd} {station.env.get('A')}" == here.run(shell, "-c", text).stdout.splitlines()[-1]
+    assert f"{launcher_env.cwd} {launcher_env.env.get('A')}" == here.run(shell, "-c", text).stdout.splitlines()[-1]
 
 
 HARMFUL = [
@@ -141,10 +141,10 @@ def test_no_other_line_runs(here, replay, line):
     text = f"{line}; python show.py"
     before = here.files()
 
-    job, station = replay(text)
+    job, launcher_env = replay(text)
 
     assert here.files() == before
-    assert station is not None
+    assert launcher_env is not None
     assert job.groups[-1].program.words == ["python", "show.py"]
     here.run("bash", "-c", text)
     assert here.files() != before, "the real text does no harm"
@@ -155,9 +155,9 @@ def test_no_other_line_runs(here, replay, line):
     ["export A=$(curl example)/lib", "if grep -q x victim; then export A=1; fi", "grep -q x victim && export A=1"],
 )
 def test_what_a_skipped_command_decides_is_unknown(replay, text):
-    _, station = replay(f"{text}; python show.py")
+    _, launcher_env = replay(f"{text}; python show.py")
 
-    assert UNKNOWN in station.env["A"]
+    assert UNKNOWN in launcher_env.env["A"]
 
 
 def test_each_launch_line_is_a_launch_and_housekeeping_is_none(replay):
@@ -180,17 +180,17 @@ def test_an_activation_script_runs_as_it_is(here, replay):
     here.write("venv/pyvenv.cfg", "")
     here.write("venv/bin/activate", "export A=$(printf active | rev)\n")
 
-    _, station = replay("source venv/bin/activate && python show.py")
+    _, launcher_env = replay("source venv/bin/activate && python show.py")
 
-    assert station.env["A"] == "evitca"
+    assert launcher_env.env["A"] == "evitca"
 
 
 def test_a_credential_in_a_sourced_file_stays_out_of_the_launchers_arguments(here, replay):
     here.write("secrets.sh", "export HF_TOKEN=hf_planted\nexport A=1\n")
 
-    job, station = replay(". ./secrets.sh; python show.py")
+    job, launcher_env = replay(". ./secrets.sh; python show.py")
 
-    assert station.env["A"] == "1"
+    assert launcher_env.env["A"] == "1"
     assert "hf_planted" not in " ".join(job.root.probe(0, ["true"]))
 
 

@@ -26,26 +26,26 @@ def with_views(snapshot, views):
     hosts = tuple(view.host for view in views)
     return replace(
         snapshot,
-        groups=(replace(seen, sighting=replace(seen.sighting, views=views)),),
+        groups=(replace(seen, probe_result=replace(seen.probe_result, views=views)),),
         report=replace(snapshot.report, hosts=hosts),
     )
 
 
 def views_of(snapshot):
-    return snapshot.groups[0].sighting.views
+    return snapshot.groups[0].probe_result.views
 
 
 def altered(view, host=None, env=None, facts=None, **installed):
-    """A copy of a View. Each of `installed` is a function from that field's value to its new one.
+    """A copy of a HostView. Each of `installed` is a function from that field's value to its new one.
 
     `facts` are added to its host's.
     """
     if facts:
         installed["host"] = lambda known: known | facts
     answers = {
-        need: replace(answer, **{name: change(getattr(answer, name)) for name, change in installed.items()})
+        question: replace(answer, **{name: change(getattr(answer, name)) for name, change in installed.items()})
         if installed and isinstance(answer, Installed)
         else answer
-        for need, answer in view.answers.items()
+        for question, answer in view.answers.items()
     }
     return replace(view, host=host or view.host, env=view.env | (env or {}), answers=answers)

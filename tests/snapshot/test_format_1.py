@@ -14,7 +14,7 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from rankdoctor.engine.discovery import rules
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 from rankdoctor.snapshot import file
 from rankdoctor.snapshot.stored_names import NAME_BY_TYPE, TYPE_BY_NAME
 from tests.snapshot.support import rankdoctor
@@ -64,7 +64,7 @@ def test_every_stored_name_is_kept_and_no_new_field_is_required():
 
 def test_every_question_of_the_model_has_a_stored_name():
     rules()
-    questions = [each for each in Need.__subclasses__() if "model." in each.__module__]
+    questions = [each for each in Question.__subclasses__() if "model." in each.__module__]
 
     assert [each for each in questions if each not in NAME_BY_TYPE] == []
 

@@ -26,9 +26,9 @@ def found(report):
     ]
 
 
-def saved(snapshot, folder):
-    file.save(snapshot, str(folder / "saved.json"))
-    return folder / "saved.json"
+def saved(snapshot, directory):
+    file.save(snapshot, str(directory / "saved.json"))
+    return directory / "saved.json"
 
 
 def test_version_1_opens_whole_and_is_judged_with_no_launch(monkeypatch, tmp_path):
@@ -56,7 +56,7 @@ def test_ignore_and_strict_apply():
 def test_an_answer_that_is_not_held_is_listed_and_loses_no_finding(tmp_path):
     snapshot = stored()
     for view in views_of(snapshot):
-        view.answers = {need: each for need, each in view.answers.items() if not isinstance(need, Repairs)}
+        view.answers = {question: each for question, each in view.answers.items() if not isinstance(question, Repairs)}
 
     report = judged(saved(snapshot, tmp_path))
 

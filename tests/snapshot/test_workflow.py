@@ -8,7 +8,7 @@ import pytest
 from tests.acceptance import scenarios
 from tests.snapshot.support import rankdoctor
 from tests.support.envs import env_path
-from tests.support.local import Folder
+from tests.support.local import Directory
 
 SHARED = ("markdown", "html", "sarif")
 
@@ -48,7 +48,7 @@ def test_a_library_swapped_on_one_host_is_named_first(cluster, tmp_path):
 
 
 def test_planted_tokens_reach_no_snapshot_shared_report_or_probe(tmp_path):
-    here = Folder(tmp_path)
+    here = Directory(tmp_path)
     env = {"HF_TOKEN": "Planted1InEnv", "UNLISTED": "Planted2 as a note"}
     # It notes the probe's arguments, as `ps` would show them.
     here.write("bin/bash", '#!/bin/sh\necho "$@" >>arguments\nexec /bin/bash "$@"\n', 0o755)
@@ -88,7 +88,7 @@ def test_planted_tokens_reach_no_snapshot_shared_report_or_probe(tmp_path):
 
 @pytest.mark.thorough
 def test_markdown_has_the_versions_when_import_torch_crashes(tmp_path):
-    here = Folder(tmp_path)
+    here = Directory(tmp_path)
     here.library("bad/libcublas.so.13", "int nothing;")
     environment = env_path("torch-cuda")
     env = {"PATH": f"{environment}/bin:/usr/bin:/bin", "LD_PRELOAD": f"{tmp_path}/bad/libcublas.so.13"}

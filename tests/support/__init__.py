@@ -1,1 +1,1 @@
-"""Helpers that several test folders share."""
+"""Helpers that several test directories share."""

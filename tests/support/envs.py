@@ -1,6 +1,6 @@
 """The real software that tests run: frameworks, MPIs, old Pythons and CUDA libraries.
 
-`python -m tests.support.envs [NAME...]` builds each environment in a folder of its own under
+`python -m tests.support.envs [NAME...]` builds each environment in a directory of its own under
 $RANKDOCTOR_TEST_ENVS. One that was already built from the same recipe is left alone.
 """
 
@@ -19,7 +19,7 @@ from tests.support.require import unavailable
 
 ROOT = Path(os.environ.get("RANKDOCTOR_TEST_ENVS", "/var/tmp/rankdoctor-envs")).resolve()
 
-# The cluster's user cannot reach an interpreter in somebody's home folder.
+# The cluster's user cannot reach an interpreter in somebody's home directory.
 SYSTEM_PYTHON = "/usr/bin/python3"
 PYTHON = "{env}/bin/python"
 MPI4PY = "mpi4py==4.1.2"
@@ -36,8 +36,8 @@ def conda(*arguments):
     return [["micromamba", "create", "-y", "-p", "{env}", "--override-channels", "-c", "conda-forge", *arguments]]
 
 
-def wheel_into(folder, requirement):
-    return [[sys.executable, "-m", "pip", "install", "--no-deps", "--target", f"{{env}}/{folder}", requirement]]
+def wheel_into(directory, requirement):
+    return [[sys.executable, "-m", "pip", "install", "--no-deps", "--target", f"{{env}}/{directory}", requirement]]
 
 
 def wheelhouse():
@@ -91,7 +91,7 @@ THOROUGH = ("horovod", "managers", "python310", "python313", "openmpi314")
 
 
 def env_path(name):
-    """The folder of a built environment. The calling test is skipped if it is not built."""
+    """The directory of a built environment. The calling test is skipped if it is not built."""
     __tracebackhide__ = True
     if not is_built(name):
         unavailable(f"an environment that `make envs ENVS=NAME` builds is missing: {name}")
@@ -116,16 +116,16 @@ def build(name, recipes=RECIPES):
 
     A benchmark passes recipes of its own for what the tests do not need.
     """
-    folder, log_path = ROOT / name, ROOT / f"{name}.log"
+    directory, log_path = ROOT / name, ROOT / f"{name}.log"
     with open(ROOT / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if is_built(name, recipes):
             print(f"{name}: up to date", flush=True)
             return True
         started = time.monotonic()
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)
         try:
-            run_steps([[word.format(env=folder) for word in step] for step in recipes[name]], log_path)
+            run_steps([[word.format(env=directory) for word in step] for step in recipes[name]], log_path)
         except (OSError, subprocess.CalledProcessError) as error:
             print(f"{name}: failed: {error}\n{log_path.read_text()[-2000:]}", file=sys.stderr, flush=True)
             return False

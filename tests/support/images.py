@@ -61,7 +61,7 @@ def set_top(layout, descriptor, tag="latest"):
 def build(layout, roots, env=None, entrypoint=(), cmd=(), workdir="", user=""):
     """An OCI layout with one index, tagged `latest`.
 
-    `roots` maps each platform to its root folder, or to a list of layers: folders and uncompressed archives.
+    `roots` maps each platform to its root directory, or to a list of layers: directories and uncompressed archives.
     `env` is a dictionary, or a function from a platform to one.
     """
     umoci("init", "--layout", layout)
@@ -116,23 +116,23 @@ class Registry:
 
 
 @contextlib.contextmanager
-def registry(folder, protected=False, settings=None):
-    """A registry that stores in `folder`. If `protected`, it takes only USER with PASSWORD."""
+def registry(directory, protected=False, settings=None):
+    """A registry that stores in `directory`. If `protected`, it takes only USER with PASSWORD."""
     require.programs("docker-registry")
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
+    directory = Path(directory)
+    directory.mkdir(parents=True, exist_ok=True)
     config = {
         "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
+        "storage": {"filesystem": {"rootdirectory": str(directory / "data")}},
         "http": {"addr": "127.0.0.1:0"},
     }
     if protected:
-        (folder / "htpasswd").write_text(_HTPASSWD)
-        config["auth"] = {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}}
-    (folder / "config.yml").write_text(json.dumps(config | (settings or {})))
-    log = folder / "log"
+        (directory / "htpasswd").write_text(_HTPASSWD)
+        config["auth"] = {"htpasswd": {"realm": "tests", "path": str(directory / "htpasswd")}}
+    (directory / "config.yml").write_text(json.dumps(config | (settings or {})))
+    log = directory / "log"
     with log.open("wb") as out:
-        server = subprocess.Popen(["docker-registry", "serve", folder / "config.yml"], stdout=out, stderr=out)
+        server = subprocess.Popen(["docker-registry", "serve", directory / "config.yml"], stdout=out, stderr=out)
     try:
         deadline = time.monotonic() + 30
         while not (found := re.search(r"listening on (127\.0\.0\.1:\d+)", log.read_text())):

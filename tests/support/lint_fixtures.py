@@ -1,15 +1,15 @@
 import pytest
 
 from tests.rules.images import efa_image
-from tests.support.linting import Folder
+from tests.support.linting import Directory
 
 
 @pytest.fixture
-def folder(tmp_path, tmp_path_factory, monkeypatch):
+def directory(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "lint-cache"))
     (tmp_path / ".git").mkdir()
-    return Folder(tmp_path)
+    return Directory(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""A folder of job files, and `rankdoctor lint` on it, in this process."""
+"""A directory of job files, and `rankdoctor lint` on it, in this process."""
 
 import json
 from textwrap import dedent
@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from rankdoctor.cli.lint import lint
 
 
-class Folder:
+class Directory:
     def __init__(self, path):
         self.path = path
 

@@ -1,4 +1,4 @@
-"""Runs `rankdoctor` on this machine, in a folder of the test's own."""
+"""Runs `rankdoctor` on this machine, in a directory of the test's own."""
 
 import json
 import subprocess
@@ -26,7 +26,7 @@ def make_empty_venv(path):
     return python
 
 
-class Folder:
+class Directory:
     def __init__(self, path):
         self.path = path
         self.python = make_empty_venv(path.with_name(f"{path.name}-venv"))
@@ -72,9 +72,9 @@ class Folder:
 
 @pytest.fixture
 def here(tmp_path):
-    # One level down, so that a search of the folders beside it meets no other test's files.
+    # One level down, so that a search of the directories beside it meets no other test's files.
     (tmp_path / "job").mkdir()
-    return Folder(tmp_path / "job")
+    return Directory(tmp_path / "job")
 
 
 def rules_of(report):

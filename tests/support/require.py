@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-# Daemons and `ip` live in folders that an ordinary user's PATH leaves out.
+# Daemons and `ip` live in directories that an ordinary user's PATH leaves out.
 ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 
 

@@ -18,8 +18,8 @@ def request(site, option):
 
 
 @fault("DataBiosphere/toil/issues/4633", "sbatch", "job-file", None, subject="logs")
-def no_folder_for_the_log(site):
-    """--output names a folder that does not exist, so the job dies without a word."""
+def no_directory_for_the_log(site):
+    """--output names a directory that does not exist, so the job dies without a word."""
     request(site, "--output=logs/%j.out")
 
 

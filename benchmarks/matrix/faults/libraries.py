@@ -19,12 +19,12 @@ PyMODINIT_FUNC PyInit__native(void) { fused_step(); return PyModule_Create(&modu
 """
 
 
-def install_package(site, folder, *flags, suffix=".abi3.so"):
+def install_package(site, directory, *flags, suffix=".abi3.so"):
     """The package `fused`, whose extension calls into /opt/kernels, and a train.py that imports it."""
     install_kernels(site.cluster, "/opt/kernels")
-    site.cluster.write(f"{folder}/fused/__init__.py", "from . import _native\n")
+    site.cluster.write(f"{directory}/fused/__init__.py", "from . import _native\n")
     flags = ("-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", f"/opt/kernels/{KERNELS}", *flags)
-    build(site.cluster, f"{folder}/fused/_native{suffix}", EXTENSION, *flags)
+    build(site.cluster, f"{directory}/fused/_native{suffix}", EXTENSION, *flags)
     site.cluster.write("train.py", "import fused\n" + STARTED)
 
 
@@ -68,9 +68,9 @@ def library_on_the_head_alone(site):
 )
 def older_runtime_first_on_the_path(site):
     """A compiler module puts an older copy of a runtime first, which lacks a symbol version."""
-    for folder, version in [("/opt/env/lib", "KERNELS_2"), ("/opt/gcc/lib64", "KERNELS_1")]:
+    for directory, version in [("/opt/env/lib", "KERNELS_2"), ("/opt/gcc/lib64", "KERNELS_1")]:
         site.cluster.write("versions", f"{version} {{ global: fused_step; }};\n")
-        build(site.cluster, f"{folder}/{KERNELS}", FUNCTION, *SHARED, "-Wl,--version-script=versions")
+        build(site.cluster, f"{directory}/{KERNELS}", FUNCTION, *SHARED, "-Wl,--version-script=versions")
     install_solver(site.cluster, "/opt/env/lib", "-Wl,-rpath,/opt/env/lib")
     site.launch("./solver", site.export(LD_LIBRARY_PATH="/opt/gcc/lib64"))
 

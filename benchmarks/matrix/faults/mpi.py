@@ -9,7 +9,7 @@ LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 
 @fault("open-mpi/ompi/issues/599", "openmpi", "mpi", "orted: .*(not found|No such)", subject="orted", host=WORKER)
 def orted_elsewhere(site):
-    """The worker's Open MPI is in a folder that its non-interactive PATH lacks."""
+    """The worker's Open MPI is in a directory that its non-interactive PATH lacks."""
     site.cluster.as_root("mkdir -p /opt/openmpi/bin && mv /usr/bin/orted /opt/openmpi/bin", [WORKER])
     site.launch_mpi_program()
 
@@ -106,8 +106,8 @@ def component_not_built(site):
 
 
 @fault("flux-framework/flux-core/issues/3551", "openmpi", "mpi resources", "mkdir was unable", subject="/opt/run")
-def unwritable_session_folder(site):
-    """The site points Open MPI's session files at a folder that the user cannot write to."""
+def unwritable_session_directory(site):
+    """The site points Open MPI's session files at a directory that the user cannot write to."""
     site.cluster.as_root("mkdir /opt/run")
     site.env["OMPI_MCA_orte_tmpdir_base"] = "/opt/run"
     site.launch_mpi_program()

@@ -29,7 +29,7 @@ def venv_active_on_the_head_alone(site):
     host=WORKER,
 )
 def environment_on_the_head_alone(site):
-    """The environment is in a home folder that the hosts do not share."""
+    """The environment is in a home directory that the hosts do not share."""
     site.make_venv("/home/alice/env")
     site.launch("/home/alice/env/bin/python train.py")
 
@@ -52,8 +52,8 @@ def script_on_the_head_alone(site):
     subject="project",
     host=WORKER,
 )
-def folder_on_the_head_alone(site):
-    """The working folder does not exist on the worker."""
+def directory_on_the_head_alone(site):
+    """The working directory does not exist on the worker."""
     site.cwd = "/home/alice/project"
     site.cluster.write(f"{site.cwd}/train.py", STARTED, hosts=[HEAD])
     site.launch()

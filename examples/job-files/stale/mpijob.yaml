@@ -1,4 +1,4 @@
-# This job has outlived its image's layout. `rankdoctor lint` finds that from the Dockerfile in the folder above.
+# This job has outlived its image's layout. `rankdoctor lint` finds that from the Dockerfile in the directory above.
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
 metadata:

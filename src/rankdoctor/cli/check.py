@@ -77,7 +77,7 @@ def check(
     if save and reporting.output and os.path.realpath(save) == os.path.realpath(reporting.output.path):
         raise click.BadParameter(f"{save!r} is the snapshot's file", param_hint="--output")
     if os.readlink("/proc/self/cwd").endswith(" (deleted)"):
-        raise click.UsageError("the current folder has been removed")
+        raise click.UsageError("the current directory has been removed")
     options = workflow.Options(
         imports, deep, hosts, submit, timeout, queue_timeout, reporting.ignored, reporting.strict
     )

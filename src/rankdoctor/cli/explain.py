@@ -20,7 +20,7 @@ from rankdoctor.cli.reporting import BAD_INPUT, Reporting, reporting_options
 def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str, ...]) -> None:
     """Name the root cause, and the rank at fault, in a job's logs.
 
-    A PATH is a log, plain or packed with gzip or zstd, or a folder of logs; - is standard input.
+    A PATH is a log, plain or packed with gzip or zstd, or a directory of logs; - is standard input.
 
     \b
       rankdoctor explain slurm-1234.out

@@ -21,7 +21,7 @@ def _platforms(_ctx: click.Context, _param: click.Parameter, names: tuple[str, .
     "images",
     metavar="REF",
     multiple=True,
-    help="The jobs' image: a root folder, OCI layout, docker archive, .sqsh, .sif or registry reference.",
+    help="The jobs' image: a root directory, OCI layout, docker archive, .sqsh, .sif or registry reference.",
 )
 @click.option(
     "--platform", "platforms", metavar="OS/ARCH", multiple=True, callback=_platforms, help="Only this one [all]."
@@ -42,7 +42,7 @@ def lint(
 ) -> None:
     """Find launch faults in Kubernetes manifests, Slurm batch scripts and shell scripts. Nothing in them is run.
 
-    A PATH is a file, a folder, or - for standard input. A Dockerfile that is given, or lies beside a job file, is
+    A PATH is a file, a directory, or - for standard input. A Dockerfile that is given, or lies beside a job file, is
     evidence about the job's image.
 
     \b

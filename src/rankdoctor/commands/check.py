@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
-from rankdoctor.collect.live.collector import Observer
+from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.session import Session
-from rankdoctor.engine.context import Scene, Shell, Stage
+from rankdoctor.engine.context import JobContext, Shell, Stage
 from rankdoctor.engine.discovery import rules
 from rankdoctor.engine.judge import Judgement, judge
 from rankdoctor.engine.prover import Checked, Command, Prover
@@ -22,7 +22,7 @@ from rankdoctor.launch.job import Group, read_job
 from rankdoctor.launch.remote.hostlist import HostList, read_nodeset
 from rankdoctor.model.installed import description_of
 from rankdoctor.model.inventory import Inventory
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 from rankdoctor.model.report import Report, Unchecked, verdict_of
 from rankdoctor.probe.secrets import MASK, is_secret
 from rankdoctor.redact.jobs import JobContents
@@ -67,8 +67,8 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
         session.meanwhile = rules
         progress("looking at what the ranks see")
         recorder = _recorder(session) if options.describe or options.against or options.keep else None
-        scene, judgement = _examine(command, hosts, session, options, [Inventory()] if hosts else [], recorder)
-        trials = list({need: None for sight in scene.sights for need in sight.view.answers if need.confirms})
+        context, judgement = _examine(command, hosts, session, options, [Inventory()] if hosts else [], recorder)
+        trials = list({question: None for host in context.hosts for question in host.view.answers if question.confirms})
         cut_short = []
 
         def recheck(fixed: Command) -> Checked | None:
@@ -81,7 +81,7 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
             except UsageError:
                 return None
 
-        findings, combined = Prover(_summary(scene, judgement), recheck).settle()
+        findings, combined = Prover(_summary(context, judgement), recheck).settle()
     unchecked = judgement.unchecked + cut_short[:1]
     report = Report(
         verdict=verdict_of(findings, unchecked, options.strict),
@@ -90,12 +90,12 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
         passed=judgement.passed,
         unchecked=unchecked,
         exclude=excluded(findings),
-        hosts=tuple(dict.fromkeys(sight.view.host for sight in scene.sights)),
-        ranks=0 if hosts else _ranks(scene),
+        hosts=tuple(dict.fromkeys(host.name for host in context.hosts)),
+        ranks=0 if hosts else _ranks(context),
         checked=command,
-        private=JobContents(scene.job, scene.sightings.values()).for_report(),
+        private=JobContents(context.job, context.probe_results.values()).for_report(),
     )
-    return _described(report, recorder.snapshot(scene, hosts, report, judgement), options) if recorder else report
+    return _described(report, recorder.snapshot(context, hosts, report, judgement), options) if recorder else report
 
 
 def _recorder(session: Session) -> "Recorder":
@@ -122,55 +122,57 @@ def _examine(
     hosts: list[str],
     session: Session,
     options: Options,
-    trials: list[Need[Any]],
+    trials: list[Question[Any]],
     recorder: "Recorder | None" = None,
-) -> tuple[Scene, Judgement]:
+) -> tuple[JobContext, Judgement]:
     """`trials` are made whether or not a rule asks for them, so that a fix meets the test that the fault failed."""
-    listed = partial(HostList, hosts=hosts, folder=os.getcwd(), seconds=session.left * 0.45)
+    listed = partial(HostList, hosts=hosts, directory=os.getcwd(), seconds=session.left * 0.45)
     job = read_job(list(command), recorder or session, listed if hosts else None)
     size = sum(len(word) + 1 for word in command)
-    observers = {group: Observer(session, group, options.imports, size, options.deep) for group in job.groups}
-    for group, observer in observers.items():
-        observer.launch = [observers[each] for each in job.groups if each.launch == group.launch]
-        observer.begin(need for need in trials if not need.collective)
-        if len(observer.launch) == 1:
-            observer.ask({need: set() for need in trials if need.collective})
+    collectors = {group: LiveCollector(session, group, options.imports, size, options.deep) for group in job.groups}
+    for group, collector in collectors.items():
+        collector.launch = [collectors[each] for each in job.groups if each.launch == group.launch]
+        collector.begin(question for question in trials if not question.collective)
+        if len(collector.launch) == 1:
+            collector.ask({question: set() for question in trials if question.collective})
     env = {name: MASK if is_secret(name) else value for name, value in os.environ.items()}
     shell = Shell(os.uname().nodename, os.getcwd(), env)
     # An all-reduce waits for the connections' result. Each has a launch of its own anyway, so the round is free.
     rounds = MAX_ROUNDS + options.deep
     for round_number in range(1, rounds + 1):
-        scene = Scene(job, shell, {group: observer.sighting for group, observer in observers.items()}, options.deep)
-        judgement = judge(scene, options.ignored)
+        context = JobContext(
+            job, shell, {group: collector.probe_result for group, collector in collectors.items()}, options.deep
+        )
+        judgement = judge(context, options.ignored)
         if not judgement.asks or round_number == rounds:
             break
         session.progress("making real trials" if options.deep else "confirming what it found")
-        asked: dict[Group, dict[Need[Any], set[str]]] = {}
-        for group, view, need in judgement.asks:
-            asked.setdefault(group, {}).setdefault(need, set()).add(view.host)
-        for group, needs in asked.items():
-            observers[group].ask(needs)
-    for observer in observers.values():
-        if recorder and observer.sighting.views:
+        asked: dict[Group, dict[Question[Any], set[str]]] = {}
+        for group, view, question in judgement.asks:
+            asked.setdefault(group, {}).setdefault(question, set()).add(view.host)
+        for group, questions in asked.items():
+            collectors[group].ask(questions)
+    for collector in collectors.values():
+        if recorder and collector.probe_result.views:
             session.progress("reading builds and versions")
-            observer.ask({description_of(observer.sighting): set()})
-    return scene, judgement
+            collector.ask({description_of(collector.probe_result): set()})
+    return context, judgement
 
 
-def _ranks(scene: Scene) -> int:
+def _ranks(context: JobContext) -> int:
     """Of the largest launch, counting only those that the real launcher has started."""
     started: Counter[int] = Counter()
-    for group, sighting in scene.sightings.items():
-        if not group.modelled and not (sighting.breakdown and sighting.breakdown.over_ssh):
-            started[group.launch] += sum(len(view.ranks) for view in sighting.views)
+    for group, probe_result in context.probe_results.items():
+        if not group.modelled and not (probe_result.breakdown and probe_result.breakdown.over_ssh):
+            started[group.launch] += sum(len(view.ranks) for view in probe_result.views)
     return max(started.values(), default=0)
 
 
-def _summary(scene: Scene, judgement: Judgement) -> Checked:
-    real = not any(group.modelled or scene.sightings[group].breakdown for group in scene.job.groups)
-    hosts = {sight.view.host for sight in scene.sights if not sight.group.modelled}
+def _summary(context: JobContext, judgement: Judgement) -> Checked:
+    real = not any(group.modelled or context.probe_results[group].breakdown for group in context.job.groups)
+    hosts = {host.name for host in context.hosts if not host.group.modelled}
     stops = frozenset(rule.id for rule in rules().values() if rule.stage == Stage.LAUNCH)
-    return Checked(judgement.findings, judgement.unchecked, hosts, real, stops, tuple(scene.job.root.words))
+    return Checked(judgement.findings, judgement.unchecked, hosts, real, stops, tuple(context.job.root.words))
 
 
 def _this_python(imports: tuple[str, ...]) -> Command:

@@ -53,7 +53,7 @@ def _locate(target: str, env: Env, cwd: str) -> str | None:
 
 
 def _on_path(name: str, env: Env, cwd: str) -> str | None:
-    paths = (os.path.join(cwd, folder, name) for folder in os.get_exec_path(env))
+    paths = (os.path.join(cwd, directory, name) for directory in os.get_exec_path(env))
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 

@@ -22,9 +22,9 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
     """Raises SnapshotError."""
     snapshot, unread = file.load(path)
     saved, replayer = snapshot.report, Replayer(snapshot)
-    scene = None if "Basics" in unread else replayer.scene()
-    if scene:
-        judgement = judge(scene, ignored)
+    context = None if "Basics" in unread else replayer.context()
+    if context:
+        judgement = judge(context, ignored)
         gaps = [Unchecked(what, _NOT_HELD) for what in dict.fromkeys(replayer.missed)] + list(snapshot.asides)
     else:
         judgement = Judgement([], saved.passed, saved.unchecked, [])
@@ -39,7 +39,7 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
         for each in untried
     ]
     # A finding does not go away because this release would have asked for more.
-    is_whole = scene and not (judgement.asks or replayer.missed or unread or own_faults(judgement.unchecked))
+    is_whole = context and not (judgement.asks or replayer.missed or unread or own_faults(judgement.unchecked))
     now = {(each.rule, each.subject, each.launch) for each in findings}
     remark = Evidence(f"rankdoctor {saved.version} found this when the snapshot was taken; it was not judged again")
     findings += [

@@ -13,7 +13,7 @@ Words = Annotated[list[str], Meta(min_length=1)]
 
 
 class Record(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """Paths are patterns, relative to the folder that holds the framework's package."""
+    """Paths are patterns, relative to the directory that holds the framework's package."""
 
 
 class Step(Record):
@@ -33,8 +33,8 @@ class Step(Record):
     only_if: tuple[str, str] | None = None
     """A file, and a pattern that it must hold."""
     variable: str | None = None
-    """Names a folder to search first."""
-    folders: list[str] = []
+    """Names a directory to search first."""
+    directories: list[str] = []
     openers: list[str] = []
     """The first of these files that exists calls `dlopen`, so its RUNPATH applies."""
 

@@ -61,7 +61,7 @@ class Files(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     holders: str
     """A pattern for the start of the names of files that NCCL may be linked into."""
-    folders: tuple[str, ...]
+    directories: tuple[str, ...]
     """Where plugins, and the libraries that they need, get installed."""
 
 

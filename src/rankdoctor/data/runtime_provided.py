@@ -10,7 +10,7 @@ from rankdoctor.data import load
 class Driver(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     names: tuple[str, ...]
-    folders: tuple[str, ...]
+    directories: tuple[str, ...]
 
 
 class Packages(Struct, frozen=True, forbid_unknown_fields=True):

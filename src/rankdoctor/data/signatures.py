@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from rankdoctor.model.report import Category, Confidence
 
-SITE_FOLDERS = "RANKDOCTOR_SIGNATURES"
-"""The variable that lists a site's own folders, with colons between them."""
+SITE_DIRECTORIES = "RANKDOCTOR_SIGNATURES"
+"""The variable that lists a site's own directories, with colons between them."""
 
 
 class BadSignatures(Exception):
@@ -74,11 +74,14 @@ class _File(Struct, forbid_unknown_fields=True):
 
 def signature_files() -> list[Path]:
     """rankdoctor's own files, then the site's."""
-    folders = [Path(__file__).with_suffix(""), *map(Path, filter(None, os.environ.get(SITE_FOLDERS, "").split(":")))]
+    directories = [
+        Path(__file__).with_suffix(""),
+        *map(Path, filter(None, os.environ.get(SITE_DIRECTORIES, "").split(":"))),
+    ]
     try:
-        return [path for folder in folders for path in sorted(folder.iterdir()) if path.match("[!.]*.toml")]
+        return [path for directory in directories for path in sorted(directory.iterdir()) if path.match("[!.]*.toml")]
     except OSError as error:
-        raise BadSignatures(f"{error.filename}, named in {SITE_FOLDERS}: {error.strerror}") from None
+        raise BadSignatures(f"{error.filename}, named in {SITE_DIRECTORIES}: {error.strerror}") from None
 
 
 def read_signatures(path: Path) -> list[Signature]:

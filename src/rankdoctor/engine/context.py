@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from rankdoctor.engine.excuses import MAY_SUPPLY, Excuses
 from rankdoctor.engine.origins import traced
 from rankdoctor.launch.job import Group, Job
-from rankdoctor.launch.launcher import Hop
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.launcher import Launcher
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.loads import Place
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 from rankdoctor.model.report import Evidence, Finding, Fix, Location, Passed, Unchecked
 from rankdoctor.model.skipped import Thing
-from rankdoctor.model.views import Sighting, View
+from rankdoctor.model.views import HostView, ProbeResult
 from rankdoctor.text.words import Argv
 
 if TYPE_CHECKING:
@@ -42,15 +42,15 @@ class Stage(IntEnum):
     INITIALISE = 6
     RUN = 7
     TRIAL = 8
-    """Not a stage of the job: these rules come last, and see the others' errors in `Scene.errors`."""
+    """Not a stage of the job: these rules come last, and see the others' errors in `JobContext.errors`."""
 
 
 class Ask(NamedTuple):
-    """A Need, put to one View."""
+    """A Need, put to one HostView."""
 
     group: Group
-    view: View
-    need: Need[Any]
+    view: HostView
+    question: Question[Any]
 
 
 Outcome = Finding | Passed | Unchecked | Ask
@@ -64,47 +64,50 @@ class Shell(NamedTuple):
     env: dict[str, str]
 
 
-class Scene:
+class JobContext:
     model: "Model | None" = None
-    """For a job file: the Views then come from this model of it, and nothing was observed."""
+    """For a job file: the HostViews then come from this model of it, and nothing was observed."""
 
-    def __init__(self, job: Job, shell: Shell, sightings: dict[Group, Sighting], deep: bool = False) -> None:
+    def __init__(self, job: Job, shell: Shell, probe_results: dict[Group, ProbeResult], deep: bool = False) -> None:
         self.deep = deep
         """The user has asked for real trials of what is not predicted to fail."""
-        self.job, self.shell, self.sightings = job, shell, sightings
-        self.sights = [Sight(self, group, view) for group in job.groups for view in sightings[group].views]
+        self.job, self.shell, self.probe_results = job, shell, probe_results
+        self.hosts = [HostContext(self, group, view) for group in job.groups for view in probe_results[group].views]
         self.errors: list[Finding] = []
         """What the rules before `Stage.TRIAL` have found, once they have run."""
         self._fatal_if_real: set[str] = set()
         """The titles of the errors that became warnings only because a model answered in a launcher's place."""
-        self._shared: dict[Callable[[Scene], Any], Any] = {}
+        self._shared: dict[Callable[[JobContext], Any], Any] = {}
 
-    def shared(self, derive: Callable[["Scene"], T]) -> T:
+    def shared(self, derive: Callable[["JobContext"], T]) -> T:
         """What several rules work out alike, worked out once."""
         if derive not in self._shared:
             self._shared[derive] = derive(self)
         result: T = self._shared[derive]
         return result
 
-    def launch(self, number: int) -> list["Sight"]:
+    def launch(self, number: int) -> list["HostContext"]:
         return self.shared(_by_launch).get(number, [])
 
-    def fix(self, title: str, hop: Hop, words: Argv) -> Fix:
-        """The fix that gives one hop other words."""
-        return Fix(title, command=tuple(self.job.amended({hop: words})))
+    def fix(self, title: str, launcher: Launcher, words: Argv) -> Fix:
+        """The fix that gives one launcher other words."""
+        return Fix(title, command=tuple(self.job.amended({launcher: words})))
 
     def placed(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
         """The finding on this host, claiming no more than the way in which it was seen allows."""
         finding = replace(traced(finding, group), launch=group.launch, hosts=(host,))
-        if finding.severity == "error" and any(branch in hop.optional for hop, branch in group.each(TextHop)):
+        if finding.severity == "error" and any(
+            branch in launcher.optional for launcher, branch in group.each(ShellTextLauncher)
+        ):
             goes_on = Evidence("the shell text may not come to this line, or goes on when it fails")
             finding = replace(finding, severity="warning", evidence=(*finding.evidence, goes_on))
-        breakdown = self.sightings[group].breakdown
-        if hop := group.modelled:
+        breakdown = self.probe_results[group].breakdown
+        if launcher := group.modelled:
             remark = (
-                f"{hop.label} was not run, so this rests on its model and on this host; the ranks' hosts may differ"
+                f"{launcher.label} was not run, so this rests on its model and "
+                "on this host; the ranks' hosts may differ"
             )
-            certain = by_model and not any(each.unknown for each in group.hops)
+            certain = by_model and not any(each.unknown for each in group.launchers)
             if finding.severity == "error" and not certain:
                 self._fatal_if_real.add(finding.title)
                 finding = replace(finding, severity="warning")
@@ -121,7 +124,7 @@ class Scene:
         return finding.severity == "error" or finding.title in self._fatal_if_real
 
     def doubt(
-        self, group: Group, thing: Thing, name: str, at: View | Note | None = None, paths: Sequence[str] = ()
+        self, group: Group, thing: Thing, name: str, at: HostView | Note | None = None, paths: Sequence[str] = ()
     ) -> str | None:
         """Say why a thing that was not found may yet be there when the job runs.
 
@@ -129,21 +132,29 @@ class Scene:
         """
         if UNKNOWN in name:
             return "its name depends on a value that the replay of the shell text does not have"
-        if thing == "file" and (copier := next((hop for hop in group.hops if hop.copies_files), None)):
+        if thing == "file" and (
+            copier := next((launcher for launcher in group.launchers if launcher.copies_files), None)
+        ):
             return f"{copier.label} is told to copy files to the hosts, which a check does not do"
-        if omitted := next((each for hop in group.hops for each in hop.omits if thing in each.makes), None):
+        if omitted := next(
+            (each for launcher in group.launchers for each in launcher.omits if thing in each.makes), None
+        ):
             return f"a check leaves out {omitted.what}, which may supply it"
-        sighting = self.sightings.get(group) or Sighting()
-        line = Excuses(group, sighting, self.shell.cwd, self.shell.env, at).supplier(thing, name, paths)
+        probe_result = self.probe_results.get(group) or ProbeResult()
+        line = Excuses(group, probe_result, self.shell.cwd, self.shell.env, at).supplier(thing, name, paths)
         return f"{line.label} {MAY_SUPPLY}" if line else None
 
 
-class Sight(NamedTuple):
-    """One View, with the group whose it is."""
+class HostContext(NamedTuple):
+    """One HostView, with the group whose it is."""
 
-    scene: Scene
+    context: JobContext
     group: Group
-    view: View
+    view: HostView
+
+    @property
+    def name(self) -> str:
+        return self.view.host
 
     @property
     def is_idle(self) -> bool:
@@ -153,10 +164,12 @@ class Sight(NamedTuple):
             return len(words) == 3 and words[1] == "-c" and bool(_ONLY_IMPORTS.fullmatch(words[2]))
         return words in ([], ["true"])
 
-    def pending(self, *needs: Need[Any]) -> list[Ask]:
-        """The Asks for those of these Needs that have not been put yet."""
+    def pending(self, *questions: Question[Any]) -> list[Ask]:
+        """The Asks for those of these Questions that have not been put yet."""
         put = (self.view.answers, self.view.refusals)
-        return [Ask(self.group, self.view, need) for need in needs if not any(need in each for each in put)]
+        return [
+            Ask(self.group, self.view, question) for question in questions if not any(question in each for each in put)
+        ]
 
     def evidence(self, text: str, place: Place | None = None) -> Evidence:
         return Evidence(text, self.view.host, place.path, place.line) if place else Evidence(text, self.view.host)
@@ -170,39 +183,39 @@ class Sight(NamedTuple):
     def found(self, finding: Finding, by_model: bool = False) -> Finding:
         """The finding, placed on these ranks. `by_model`: the launcher's model suffices to establish it."""
         ranks = tuple(rank.number for rank in self.view.ranks if rank.number is not None)
-        return self.scene.placed(replace(finding, ranks=ranks), self.group, self.view.host, by_model)
+        return self.context.placed(replace(finding, ranks=ranks), self.group, self.view.host, by_model)
 
     def unless_made(self, finding: Finding, thing: Thing, name: str, *paths: str) -> Finding | Unchecked:
         """The finding that something is missing, unless a skipped line, or what it put in `paths`, may supply it."""
-        why = self.scene.doubt(self.group, thing, name, self.view, paths)
+        why = self.context.doubt(self.group, thing, name, self.view, paths)
         for variable in paths:
             if UNKNOWN in self.view.env.get(variable, ""):
                 why = f"{variable} depends on a command that was not run"
-        return self.unchecked(f"`{name}`, which was not found", why, self.scene.is_fatal(finding)) if why else finding
+        return self.unchecked(f"`{name}`, which was not found", why, self.context.is_fatal(finding)) if why else finding
 
 
-def per_group(function: Callable[Concatenate[Sight, P], T]) -> Callable[Concatenate[Sight, P], T]:
-    """For a function that gives the same for every Sight of a group: on 1,000 hosts it then runs once."""
+def per_group(function: Callable[Concatenate[HostContext, P], T]) -> Callable[Concatenate[HostContext, P], T]:
+    """For a function that gives the same for every HostContext of a group: on 1,000 hosts it then runs once."""
 
     @wraps(function)
-    def once(sight: Sight, /, *arguments: P.args, **named: P.kwargs) -> T:
-        known, key = sight.scene.shared(_memory), (function, sight.group, arguments, *named.items())
+    def once(host: HostContext, /, *arguments: P.args, **named: P.kwargs) -> T:
+        known, key = host.context.shared(_memory), (function, host.group, arguments, *named.items())
         if key not in known:
-            known[key] = function(sight, *arguments, **named)
+            known[key] = function(host, *arguments, **named)
         result: T = known[key]
         return result
 
     return once
 
 
-def _memory(_: Scene) -> dict[object, Any]:
+def _memory(_: JobContext) -> dict[object, Any]:
     return {}
 
 
-def _by_launch(scene: Scene) -> dict[int, list[Sight]]:
-    launches: dict[int, list[Sight]] = {}
-    for sight in scene.sights:
-        launches.setdefault(sight.group.launch, []).append(sight)
+def _by_launch(context: JobContext) -> dict[int, list[HostContext]]:
+    launches: dict[int, list[HostContext]] = {}
+    for host in context.hosts:
+        launches.setdefault(host.group.launch, []).append(host)
     return launches
 
 

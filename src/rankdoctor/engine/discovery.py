@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Literal, NamedTuple
 
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 
 
 class Rule(NamedTuple):
     id: str
     manual: str
     stage: Stage
-    judge: Callable[[Scene], Iterator[Outcome]]
+    judge: Callable[[JobContext], Iterator[Outcome]]
     explains: tuple[str, ...]
     reads: Literal["ranks", "files", "both"]
 

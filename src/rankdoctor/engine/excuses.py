@@ -6,17 +6,17 @@ from fnmatch import fnmatchcase
 from posixpath import basename, join, normpath
 
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.skipped import FAILURES, Output, Skipped, Thing
-from rankdoctor.model.views import Sighting, View
+from rankdoctor.model.views import HostView, ProbeResult
 
 MAY_SUPPLY = "was not run, and may supply it"
 
 _VARIABLE = re.compile(r"\$\{(\w+)(\??)\}")
 _INSTALLED = re.compile(r"/(s?bin|lib(64|exec)?|(site|dist)-packages|share|include)(/|$)")
 """In a path at which a package can put a file."""
-_WANTED_BY: dict[str, Thing] = {"no-folder": "folder", "no-file": "file", "no-script": "file", "failed": "software"}
+_WANTED_BY: dict[str, Thing] = {"no-folder": "directory", "no-file": "file", "no-script": "file", "failed": "software"}
 
 
 def could_be(output: Output, path: str, thing: Thing = "file") -> bool:
@@ -30,7 +30,7 @@ def could_be(output: Output, path: str, thing: Thing = "file") -> bool:
 def could_meet(line: Skipped, pattern: str) -> bool:
     """Tell whether a line could create a path of which only the pattern is known."""
     path = join("/", _VARIABLE.sub("*", pattern))
-    things: tuple[Thing, ...] = ("file", "folder")
+    things: tuple[Thing, ...] = ("file", "directory")
     is_named = any(could_be(each, path, thing) for each in line.outputs for thing in things)
     return is_named or line.makes in ("files", "software")
 
@@ -40,7 +40,7 @@ def _matches(pattern: str, kind: str, path: str, thing: Thing) -> bool:
     glob = re.sub(r"([\[?])", r"[\1]", pattern)
     if kind == "tree" and (fnmatchcase(path, glob) or fnmatchcase(path, glob.rstrip("/") + "/*")):
         return True
-    if thing != "folder":
+    if thing != "directory":
         return kind != "directory" and fnmatchcase(path, glob)
     # The directories above an output are there too, as after `mkdir -p`.
     parts = glob.split("/")
@@ -53,13 +53,13 @@ class Excuses:
     """The skipped lines of one launch that come before the point `at`, or else before its program."""
 
     def __init__(
-        self, group: Group, sighting: Sighting, cwd: str, env: Mapping[str, str], at: View | Note | None
+        self, group: Group, probe_result: ProbeResult, cwd: str, env: Mapping[str, str], at: HostView | Note | None
     ) -> None:
-        self._group, self._sighting, self._start = group, sighting, (cwd, env)
+        self._group, self._probe_result, self._start = group, probe_result, (cwd, env)
         self._note = at if isinstance(at, Note) else None
-        views = (view for view in sighting.views if at is None or view.host == at.host)
-        self._view = at if isinstance(at, View) else next(views, None)
-        is_remote = any(hop.crosses and not hop.modelled for hop in group.hops)
+        views = (view for view in probe_result.views if at is None or view.host == at.host)
+        self._view = at if isinstance(at, HostView) else next(views, None)
+        is_remote = any(launcher.crosses and not launcher.modelled for launcher in group.launchers)
         self._env = self._view.env if self._view else {} if is_remote else env
         place, _, directory = self._note.text.partition(" ") if self._note else ("", "", "")
         self._lines = list(self._earlier_lines(place))
@@ -69,10 +69,10 @@ class Excuses:
             here = [self._view.cwd, self._view.env.get("PWD", self._view.cwd)]
         self._here = list(dict.fromkeys(here or [cwd]))
         """The names of the directory in which the thing is looked for."""
-        stations = (hop.station.cwd for hop in group.hops if hop.station)
-        folders = filter(None, (hop.folder(branch) for hop, branch in group.path))
+        launcher_envs = (launcher.launcher_env.cwd for launcher in group.launchers if launcher.launcher_env)
+        directories = filter(None, (launcher.directory(branch) for launcher, branch in group.path))
         home = [self._env.get("HOME", "*")] if is_remote else []
-        self._starts = list(dict.fromkeys([cwd, env.get("PWD", cwd), *stations, *folders, *home]))
+        self._starts = list(dict.fromkeys([cwd, env.get("PWD", cwd), *launcher_envs, *directories, *home]))
         """The directories in which a shell of this launch may have started."""
 
     def supplier(self, thing: Thing, name: str, paths: Sequence[str] = ()) -> Skipped | None:
@@ -84,10 +84,10 @@ class Excuses:
     def _earlier_lines(self, place: str) -> Iterator[Skipped]:
         note = self._note
         level, count = map(int, place.split(".")) if re.fullmatch(r"\d+\.\d+", place) else (None, 0)
-        for at, (hop, branch) in enumerate(self._group.path):
+        for at, (launcher, branch) in enumerate(self._group.path):
             if level is not None and at > level:
                 return
-            for line in hop.skipped[branch] if isinstance(hop, TextHop) else ():
+            for line in launcher.skipped[branch] if isinstance(launcher, ShellTextLauncher) else ():
                 is_later = (at == level and line.order >= count) or (note and note.subject in line.follows)
                 if line.makes != "nothing" and not is_later:
                     yield line
@@ -102,7 +102,7 @@ class Excuses:
     def _unseen_setup(self, thing: Thing) -> Skipped | None:
         """Return a line without which earlier set-up has failed, or has read a stale file. That may do anything."""
         host = self._note.host if self._note else self._view.host if self._view else None
-        for note in self._sighting.notes:
+        for note in self._probe_result.notes:
             if note == self._note:
                 break
             if (
@@ -110,10 +110,10 @@ class Excuses:
                 and host in (note.host, None)
                 and (thing != "variable" or note.kind != "no-folder")
             ):
-                earlier = Excuses(self._group, self._sighting, *self._start, note)
+                earlier = Excuses(self._group, self._probe_result, *self._start, note)
                 if line := earlier._creator(_WANTED_BY[note.kind], note.subject, ()):
                     return line
-        sourced = [path for hop, _ in self._group.each(TextHop) for path in hop.sourced]
+        sourced = [path for launcher, _ in self._group.each(ShellTextLauncher) for path in launcher.sourced]
         return next((line for line in self._lines if self._writes(line, sourced, kinds=("text", "file"))), None)
 
     def _could_create(self, line: Skipped, thing: Thing, name: str, paths: Sequence[str]) -> bool:
@@ -173,7 +173,7 @@ class Excuses:
         if "/" in name:
             return self._names_of(name)
         directories = self._entries("PATH")
-        if any(hop.finds_in_cwd for hop in self._group.hops):
+        if any(launcher.finds_in_cwd for launcher in self._group.launchers):
             directories += self._here
         return [join(each, name) for each in directories]
 
@@ -198,7 +198,7 @@ class Excuses:
     def _library_files(self, name: str) -> list[str]:
         faults = [fault for load in (self._view.facts.loads if self._view else ()) for fault in load.faults]
         directories = self._entries("LD_LIBRARY_PATH")
-        directories += [each for fault in faults for stage in fault.trail for each in stage.folders]
+        directories += [each for fault in faults for stage in fault.trail for each in stage.directories]
         names = {name, *(fault.name for fault in faults)}
         files = [join(each, library) for each in directories for library in names]
         # A new build of a library that asks for the missing one may not need it.
@@ -223,7 +223,7 @@ class Excuses:
         in_use = (*self._here, *self._starts)
         if output.if_new and any(f"{each}/".startswith(f"{normpath(pattern)}/") for each in in_use):
             return []
-        if any(hop.container for hop in self._group.hops):
+        if any(launcher.container for launcher in self._group.launchers):
             # A mount can show the file at any other path.
             return ["*" if output.kind == "tree" else f"*/{basename(pattern)}"]
         if pattern.startswith(("/", "*")):

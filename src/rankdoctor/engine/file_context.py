@@ -1,4 +1,4 @@
-"""The Scene of a job file, in which findings have a line in place of a host."""
+"""The JobContext of a job file, in which findings have a line in place of a host."""
 
 import glob
 from collections.abc import Sequence
@@ -6,18 +6,18 @@ from posixpath import dirname
 
 from msgspec.structs import replace
 
-from rankdoctor.engine.context import Scene, Shell, listed
+from rankdoctor.engine.context import JobContext, Shell, listed
 from rankdoctor.images.paths import is_cached, listing_file
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.model import Model
-from rankdoctor.jobfiles.modelled_env import Ground
+from rankdoctor.jobfiles.modelled_env import ModelledEnv
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.launcher import Hop, Program
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.launcher import Launcher, Program
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import Note
 from rankdoctor.model.report import Evidence, Finding, Fix, Location
 from rankdoctor.model.skipped import Thing
-from rankdoctor.model.views import Sighting, View
+from rankdoctor.model.views import HostView, ProbeResult
 from rankdoctor.text.traced import location
 from rankdoctor.text.words import name_of
 
@@ -25,18 +25,18 @@ _PACKAGE_LISTS = ("/var/lib/dpkg", "/var/lib/rpm", "/usr/lib/sysimage/rpm", "/li
 _SHELLS = ("/bin/sh", "/bin/bash", "/usr/bin/env", "sh", "bash")
 
 
-def _is_nowhere(ground: Ground, name: str, commands: Sequence[Hop | Program]) -> bool:
-    """No PATH leads to a program that no folder of the image has, unless a mount holds it."""
+def _is_nowhere(modelled_env: ModelledEnv, name: str, commands: Sequence[Launcher | Program]) -> bool:
+    """No PATH leads to a program that no directory of the image has, unless a mount holds it."""
     is_called = any(name in each.words[:1] for each in commands) and name not in _SHELLS
-    has_mounts = any(not each.in_memory and not each.texts and "ssh" not in each.target for each in ground.mounts)
-    return bool(is_called and not has_mounts and ground.image and not ground.image.files.named(name))
+    has_mounts = any(not each.in_memory and not each.texts and "ssh" not in each.target for each in modelled_env.mounts)
+    return bool(is_called and not has_mounts and modelled_env.image and not modelled_env.image.files.named(name))
 
 
-class FileScene(Scene):
+class FileContext(JobContext):
     model: Model
 
-    def __init__(self, model: Model, sightings: dict[Group, Sighting]) -> None:
-        super().__init__(model.job, Shell("", "", {}), sightings)
+    def __init__(self, model: Model, probe_results: dict[Group, ProbeResult]) -> None:
+        super().__init__(model.job, Shell("", "", {}), probe_results)
         self.model = model
 
     def placed(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
@@ -44,7 +44,7 @@ class FileScene(Scene):
         place = finding.location or self._written(finding.subject or "", group) or line.location
         if place.path != line.source.path:
             evidence += (line.evidence("launches it"),)
-        image, fixes = self.model.ground(group.path).image, finding.fixes
+        image, fixes = self.model.modelled_env(group.path).image, finding.fixes
         if image and finding.category == "job-file" and finding.subject in group.program.words[:6]:
             # A live host is searched in the likely places. An image is known whole.
             word = next(each for each in group.program.words if each == finding.subject)
@@ -52,16 +52,20 @@ class FileScene(Scene):
             evidence += (Evidence(f"the image has {listed(copies, 3)}"),) * (bool(copies) and "/" in word)
             fixes = (*(Fix(f"name `{each}`", edits=replaced(word, each)) for each in copies[:1]), *fixes)
         severity = finding.severity
-        if severity == "error" and any(branch in hop.optional for hop, branch in group.each(TextHop)):
+        if severity == "error" and any(
+            branch in launcher.optional for launcher, branch in group.each(ShellTextLauncher)
+        ):
             severity = "warning"
             evidence += (Evidence("the shell may not come to this line, or goes on when it fails"),)
-        elif severity == "error" and (hop := next((hop for hop in group.hops if hop.unknown), None)):
+        elif severity == "error" and (
+            launcher := next((launcher for launcher in group.launchers if launcher.unknown), None)
+        ):
             severity = "warning"
-            evidence += (Evidence(f"what `{hop.unknown[0]}` does to {hop.label} is not known"),)
+            evidence += (Evidence(f"what `{launcher.unknown[0]}` does to {launcher.label} is not known"),)
         elif severity == "error" and (listing := self._indexed_at_start(group, finding)):
             severity = "warning"
             why = "NVIDIA's container toolkit runs `ldconfig` as a container starts, where a cluster uses it"
-            evidence += (Evidence(f"the image's `{listing}` lists a folder that has the library, and {why}"),)
+            evidence += (Evidence(f"the image's `{listing}` lists a directory that has the library, and {why}"),)
         return replace(
             finding,
             severity=severity,
@@ -75,59 +79,68 @@ class FileScene(Scene):
         )
 
     def doubt(
-        self, group: Group, thing: Thing, name: str, at: View | Note | None = None, paths: Sequence[str] = ()
+        self, group: Group, thing: Thing, name: str, at: HostView | Note | None = None, paths: Sequence[str] = ()
     ) -> str | None:
-        ground = self.model.ground(group.path)
-        if name_of(name) in ("srun", "sbatch", "salloc") and not ground.role:
+        modelled_env = self.model.modelled_env(group.path)
+        if name_of(name) in ("srun", "sbatch", "salloc") and not modelled_env.role:
             return "it is the cluster's, and need not be in the image"
-        if thing == "variable" and group.numbering is None and ground.env.open:
+        if thing == "variable" and group.numbering is None and modelled_env.env.open:
             return "whatever starts this file may set it"
-        if thing in ("file", "folder"):
+        if thing in ("file", "directory"):
             is_default = name in group.program.words[:1] and location(group.program.words[0]) is None
-            is_shell = name in _SHELLS and ground.image and not ground.image.configured
-            if (is_default or is_shell) and ground.image and not any(map(ground.image.files.exists, _PACKAGE_LISTS)):
+            is_shell = name in _SHELLS and modelled_env.image and not modelled_env.image.configured
+            if (
+                (is_default or is_shell)
+                and modelled_env.image
+                and not any(map(modelled_env.image.files.exists, _PACKAGE_LISTS))
+            ):
                 return "nearly every system has it, and the image is not seen to be a whole system"
-            if not name.startswith("/") and not ground.cwd.startswith("/"):
-                return "the working folder is not known"
-            if ground.image is None or ground.is_supplied(name if name.startswith("/") else f"{ground.cwd}/{name}"):
+            if not name.startswith("/") and not modelled_env.cwd.startswith("/"):
+                return "the working directory is not known"
+            if modelled_env.image is None or modelled_env.is_supplied(
+                name if name.startswith("/") else f"{modelled_env.cwd}/{name}"
+            ):
                 return "it would lie outside the image"
         if thing == "software":
-            has_python = any(each.view.facts.python for each in self.sights if each.group is group)
+            has_python = any(each.view.facts.python for each in self.hosts if each.group is group)
             values = (
-                ground.env.values.get(each, "") for each in ("PATH", "LD_LIBRARY_PATH", *["PYTHONPATH"] * has_python)
+                modelled_env.env.values.get(each, "")
+                for each in ("PATH", "LD_LIBRARY_PATH", *["PYTHONPATH"] * has_python)
             )
             mounted = (
                 entry
                 for value in values
                 for entry in value.split(":")
-                for mount in ground.mounts
+                for mount in modelled_env.mounts
                 if f"{entry}/".startswith(mount.target.rstrip("/") + "/")
             )
             if entry := next(mounted, None):
                 return f"`{entry}` is searched, and lies in a mount"
-            if ground.env.open and (not ground.image or not ground.image.configured or ground.role):
-                if ground.role and _is_nowhere(ground, name, [group.program, *group.hops[1:]]):
+            if modelled_env.env.open and (
+                not modelled_env.image or not modelled_env.image.configured or modelled_env.role
+            ):
+                if modelled_env.role and _is_nowhere(modelled_env, name, [group.program, *group.launchers[1:]]):
                     return super().doubt(group, thing, name, at, paths)
                 return "the ranks may have variables that the files do not show"
         return super().doubt(group, thing, name, at, paths)
 
     def _indexed_at_start(self, group: Group, finding: Finding) -> str | None:
         """For a library that only a stale `ld.so.cache` hides from a container with GPUs: the file that lists it."""
-        ground = self.model.ground(group.path)
-        if finding.category != "library-missing" or not ground.image or not finding.subject:
+        modelled_env = self.model.modelled_env(group.path)
+        if finding.category != "library-missing" or not modelled_env.image or not finding.subject:
             return None
-        has_gpus = any(hop.container and hop.container.gpus for hop in group.hops) or (
-            ground.role and ground.role.gpus != 0
+        has_gpus = any(launcher.container and launcher.container.gpus for launcher in group.launchers) or (
+            modelled_env.role and modelled_env.role.gpus != 0
         )
-        if not has_gpus and ground.image.env.get("NVIDIA_VISIBLE_DEVICES", "") in ("", "void"):
+        if not has_gpus and modelled_env.image.env.get("NVIDIA_VISIBLE_DEVICES", "") in ("", "void"):
             return None
-        files = ground.image.files
+        files = modelled_env.image.files
         names = (finding.subject, *files.names(f"{glob.escape(finding.subject)}.*"))
         paths = (path for name in names for path in files.named(name) if files.isfile(path))
-        folders = (dirname(path) for path in paths if not is_cached(ground.image, dirname(path)))
-        return next(filter(None, (listing_file(ground.image, each) for each in folders)), None)
+        directories = (dirname(path) for path in paths if not is_cached(modelled_env.image, dirname(path)))
+        return next(filter(None, (listing_file(modelled_env.image, each) for each in directories)), None)
 
     def _written(self, subject: str, group: Group) -> Location | None:
         """Where the file has the variable or word of that name."""
-        words = [*self.model.ground(group.path).env.values, *group.program.words]
+        words = [*self.model.modelled_env(group.path).env.values, *group.program.words]
         return next(filter(None, (location(each) for each in words if each == subject)), None)

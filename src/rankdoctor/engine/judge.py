@@ -1,4 +1,4 @@
-"""Runs every rule over a Scene, and makes one finding of each cause."""
+"""Runs every rule over a JobContext, and makes one finding of each cause."""
 
 import re
 from collections.abc import Collection, Hashable, Mapping
@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.engine.coverage import coverage
 from rankdoctor.engine.discovery import Rule, rules
 from rankdoctor.engine.setup_failures import causes_first
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.own_faults import own_fault
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 from rankdoctor.model.report import Finding, Passed, Unchecked
 
 T = TypeVar("T", Finding, Passed, Unchecked)
@@ -29,46 +29,47 @@ class Judgement(NamedTuple):
 
 
 def judge(
-    scene: Scene, ignored: Collection[str] = (), failures: Mapping[Need[Any], Exception] | None = None
+    context: JobContext, ignored: Collection[str] = (), failures: Mapping[Question[Any], Exception] | None = None
 ) -> Judgement:
-    """Run the rules. `failures` has the Needs whose answering raised an exception, which costs the rules that ask."""
+    """Run the rules. `failures` has the Questions whose answering raised an exception, which costs the rules that
+    ask."""
     outcomes: list[Outcome] = []
-    fitting = ("files" if scene.model else "ranks", "both")
+    fitting = ("files" if context.model else "ranks", "both")
     for rule in (each for each in rules().values() if each.reads in fitting and each.id not in ignored):
-        own = _outcomes_of(rule, scene, failures or {})
-        if not scene.model:
+        own = _outcomes_of(rule, context, failures or {})
+        if not context.model:
             own = [_unless_about_a_stream(each, rule) for each in own]
         if rule.stage < Stage.TRIAL:
-            scene.errors += [each for each in own if isinstance(each, Finding) and each.severity == "error"]
+            context.errors += [each for each in own if isinstance(each, Finding) and each.severity == "error"]
         outcomes += own
-    outcomes += () if scene.model else coverage(scene)
+    outcomes += () if context.model else coverage(context)
     # When no round is left to answer them, this is what becomes of the Asks.
     asks = [each for each in outcomes if isinstance(each, Ask)]
-    outcomes += [Unchecked(ask.need.about, "it was not gathered", (ask.view.host,), required=True) for ask in asks]
+    outcomes += [Unchecked(ask.question.about, "it was not gathered", (ask.view.host,), required=True) for ask in asks]
     outcomes = [
         replace(each, what=each.what.replace(UNKNOWN, "...")) if isinstance(each, Unchecked) else each
         for each in outcomes
     ]
     findings = _merged([each for each in outcomes if isinstance(each, Finding)])
     findings = [each for each in findings if not any(_explains(cause, each) for cause in findings)]
-    if any(hop.path for group in scene.job.groups for hop, _ in group.each(TextHop)):
+    if any(launcher.path for group in context.job.groups for launcher, _ in group.each(ShellTextLauncher)):
         # A fault in a script's set-up is met again by each of its launch lines.
         findings = [*{(e.rule, e.title, e.severity, e.hosts, e.location): e for e in reversed(findings)}.values()][::-1]
     return Judgement(
-        most_severe_first(findings if scene.model else causes_first(findings)),
+        most_severe_first(findings if context.model else causes_first(findings)),
         _merged([each for each in outcomes if isinstance(each, Passed)]),
         sorted(_merged([each for each in outcomes if isinstance(each, Unchecked)]), key=lambda e: not e.required),
         asks,
     )
 
 
-def _outcomes_of(rule: Rule, scene: Scene, failures: Mapping[Need[Any], Exception]) -> list[Outcome]:
+def _outcomes_of(rule: Rule, context: JobContext, failures: Mapping[Question[Any], Exception]) -> list[Outcome]:
     """Run one rule. If it fails, an entry that says so takes the place of all that it has yielded."""
     try:
-        outcomes = list(rule.judge(scene))
+        outcomes = list(rule.judge(context))
         for each in outcomes:
-            if isinstance(each, Ask) and each.need in failures:
-                return [own_fault(f"the rule `{rule.id}`", failures[each.need])]
+            if isinstance(each, Ask) and each.question in failures:
+                return [own_fault(f"the rule `{rule.id}`", failures[each.question])]
     except Exception as error:
         return [own_fault(f"the rule `{rule.id}`", error)]
     return [replace(each, rule=rule.id) if isinstance(each, Finding) else each for each in outcomes]

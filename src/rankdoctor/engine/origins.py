@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rankdoctor.engine.excuses import could_be
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Finding, Location
 from rankdoctor.shell.replay.trace import SEARCH_PATHS, Origin, Statement
@@ -19,7 +19,7 @@ _SAME_KIND = {"LD_LIBRARY_PATH": r".*\.so(\.[\d.]+)?", "PATH": r"(?!.*\.so\b).*"
 
 def origins(group: Group) -> list[Origin]:
     """In the order in which they take effect."""
-    return [each for hop, branch in group.each(TextHop) for each in hop.origins.get(branch, ())]
+    return [each for launcher, branch in group.each(ShellTextLauncher) for each in launcher.origins.get(branch, ())]
 
 
 def bringer(group: Group, library: str) -> Origin | None:
@@ -29,8 +29,8 @@ def bringer(group: Group, library: str) -> Origin | None:
 
 
 def installs_only(group: Group, origin: Origin) -> bool:
-    """Whether the skipped lines leave alone the folder that this line brings: it is a module's, or they run pip."""
-    skipped = [each for hop, branch in group.each(TextHop) for each in hop.skipped[branch]]
+    """Whether the skipped lines leave alone the directory that this line brings: it is a module's, or they run pip."""
+    skipped = [each for launcher, branch in group.each(ShellTextLauncher) for each in launcher.skipped[branch]]
     files = [entry if origin.name == "LD_PRELOAD" else f"{entry}/lib.so" for entry in origin.added]
     writes_there = any(could_be(output, path) for each in skipped for output in each.outputs for path in files)
     return bool(origin.modules) or not (writes_there or any(each.makes == "software" for each in skipped))
@@ -48,17 +48,21 @@ def cited(statement: Statement, text: str, host: str | None = None) -> Evidence:
 
 
 def traced(finding: Finding, group: Group) -> Finding:
-    launches = [hop.launches[at] for hop, at in group.each(TextHop) if hop.path and at < len(hop.launches)]
+    launches = [
+        launcher.launches[at]
+        for launcher, at in group.each(ShellTextLauncher)
+        if launcher.path and at < len(launcher.launches)
+    ]
     known = origins(group)
     if not launches and not known:
         return finding
     said = "\n".join([finding.title, *(each.text for each in finding.evidence)])
     found = list(dict(_bearing(known, finding.title, said)).items())[:_MOST]
     evidence = [cited(origin.statement, text) for origin, text in found]
-    for hop, _ in group.each(Sbatch):
-        if dirname(hop.copy) in said:
-            copy = "sbatch runs a copy of the script from its spool folder, so `$0` and `BASH_SOURCE` lead there"
-            evidence.append(Evidence(f"{copy}; `$SLURM_SUBMIT_DIR` is the folder that it was submitted from"))
+    for launcher, _ in group.each(Sbatch):
+        if dirname(launcher.copy) in said:
+            copy = "sbatch runs a copy of the script from its spool directory, so `$0` and `BASH_SOURCE` lead there"
+            evidence.append(Evidence(f"{copy}; `$SLURM_SUBMIT_DIR` is the directory that it was submitted from"))
     # A line that only supplies something which the finding mentions is not where the fault lies.
     blame = "\n".join([finding.title, *re.findall(r"(?m)^the loader takes .*", said)])
     culprits = [
@@ -66,7 +70,7 @@ def traced(finding: Finding, group: Group) -> Finding:
         *(each for each, text in found if text.startswith("takes")),
     ]
     location = finding.location or next(filter(None, (place(each.statement) for each in culprits)), None)
-    stops = [hop.stops[at] for hop, at in group.each(TextHop) if at in hop.stops]
+    stops = [launcher.stops[at] for launcher, at in group.each(ShellTextLauncher) if at in launcher.stops]
     if stops:
         location = location or place(stops[0])
     elif launches and not (finding.location and finding.location.path == launches[-1].path):

@@ -41,7 +41,7 @@ def on_disk(reference: str) -> tuple[str, str] | None:
     path, _, tag = text.partition(":")
     if os.path.exists(text):
         return text, ""
-    # A folder that shares its name with an image, as `pytorch` may with `pytorch:24.01`, is not that image.
+    # A directory that shares its name with an image, as `pytorch` may with `pytorch:24.01`, is not that image.
     if os.path.isfile(os.path.join(path, "oci-layout")) or os.path.isfile(os.path.join(path, "manifest.json")):
         return path, tag
     if is_marked or path.startswith(("/", ".")) or path.endswith(_SUFFIXES):

@@ -11,7 +11,7 @@ _FORMAT = 1
 """Raise it when `pack` writes another layout, or `keep` makes other choices."""
 
 
-def folder() -> Path:
+def directory() -> Path:
     base = os.environ.get("XDG_CACHE_HOME", "")
     path = Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "rankdoctor", f"images-{_FORMAT}")
     try:
@@ -24,4 +24,4 @@ def folder() -> Path:
 
 def scratch() -> IO[bytes]:
     """A file with no name. It is not in /tmp, which is often small or held in memory."""
-    return tempfile.TemporaryFile(dir=folder())
+    return tempfile.TemporaryFile(dir=directory())

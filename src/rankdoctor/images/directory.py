@@ -1,4 +1,4 @@
-"""A root folder on this machine, read as it is asked about."""
+"""A root directory on this machine, read as it is asked about."""
 
 import contextlib
 import os
@@ -9,23 +9,23 @@ from rankdoctor.images.errors import NotKept
 from rankdoctor.images.tree import OF_THE_KERNEL, ImageFiles, Node
 
 
-class FolderFiles(ImageFiles):
-    """The kernel never follows a link for it, so an absolute one stays inside the folder."""
+class DirectoryFiles(ImageFiles):
+    """The kernel never follows a link for it, so an absolute one stays inside the directory."""
 
     def __init__(self, path: str) -> None:
         super().__init__(Node(os.stat(path).st_mode, source=os.path.realpath(path)))
         self._inodes: dict[tuple[int, int], Node] = {}
 
-    def children(self, folder: Node) -> dict[str, Node]:
-        if folder.children is None:
-            folder.children = {}
+    def children(self, directory: Node) -> dict[str, Node]:
+        if directory.children is None:
+            directory.children = {}
             with contextlib.suppress(OSError):
-                for name in os.listdir(folder.source):
+                for name in os.listdir(directory.source):
                     with contextlib.suppress(OSError):
-                        folder.children[name] = node = self._node(os.path.join(folder.source, name))
-                        if folder is self.root and f"/{name}" in OF_THE_KERNEL:
+                        directory.children[name] = node = self._node(os.path.join(directory.source, name))
+                        if directory is self.root and f"/{name}" in OF_THE_KERNEL:
                             node.children = {}
-        return folder.children
+        return directory.children
 
     def _node(self, path: str) -> Node:
         found = os.lstat(path)

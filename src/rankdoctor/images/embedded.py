@@ -31,13 +31,13 @@ def _enroot(image: Image) -> Image:
     script = _text(image.files, "/etc/rc")
     starts = [_words(each) for each in re.findall(r"(?ms)^\s*exec (.*?)\n(?=else$|fi$|\Z)", script)] or [()]
     entrypoint = starts[0][:-1]
-    folder = re.search(r'(?m)^cd "(.*)" &&', script)
+    directory = re.search(r'(?m)^cd "(.*)" &&', script)
     return dataclasses.replace(
         image,
         env=dict(re.findall(r"(?m)^([A-Za-z_]\w*)=(.*)$", _text(image.files, "/etc/environment"))),
         entrypoint=entrypoint,
         cmd=starts[-1][len(entrypoint) :] if len(starts) > 1 else (),
-        workdir=folder[1] if folder else "",
+        workdir=directory[1] if directory else "",
         configured=True,
     )
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import IO
 
 from rankdoctor.images import cache, embedded, layouts, manifests, platforms, reference, squashfs
-from rankdoctor.images.directory import FolderFiles
+from rankdoctor.images.directory import DirectoryFiles
 from rankdoctor.images.errors import ImageError
 from rankdoctor.images.image import Image, ImageFiles
 from rankdoctor.images.layer import Layer
@@ -33,15 +33,15 @@ def open_remote(name: str, wanted: Sequence[str], progress: Progress) -> list[Im
 def open_local(name: str, path: str, tag: str, wanted: Sequence[str], progress: Progress) -> list[Image]:
     if os.path.isdir(path):
         os.listdir(path)  # for its error
-        files: ImageFiles = FolderFiles(path)
+        files: ImageFiles = DirectoryFiles(path)
         if layouts.is_layout(files):
             return layouts.images(name, files, tag, wanted, progress)
         # What `umoci unpack` makes.
         if files.isfile("/config.json") and files.isdir("/rootfs") and not files.is_link("/rootfs"):
-            files = FolderFiles(os.path.join(path, "rootfs"))
+            files = DirectoryFiles(os.path.join(path, "rootfs"))
         return _rooted(name, files, wanted)
     if os.path.exists(path) and not os.path.isfile(path):
-        raise ImageError("it is neither a file nor a folder")
+        raise ImageError("it is neither a file nor a directory")
     with open(path, "rb") as file:
         head, status = os.pread(file.fileno(), 64, 0), os.fstat(file.fileno())
         # To hash a file that has no digest would take as long as to read it.
@@ -63,14 +63,16 @@ def open_local(name: str, path: str, tag: str, wanted: Sequence[str], progress: 
 
 def _rooted(name: str, files: ImageFiles, wanted: Sequence[str]) -> list[Image]:
     if not any(map(files.isdir, ("/bin", "/etc", "/lib", "/opt", "/usr"))):
-        raise ImageError("it is neither an OCI layout nor a root folder: it has no `index.json`, `bin`, `etc` or `usr`")
+        raise ImageError(
+            "it is neither an OCI layout nor a root directory: it has no `index.json`, `bin`, `etc` or `usr`"
+        )
     image = embedded.image_of(name, files)
     platforms.chosen([image.platform], wanted)
     return [image]
 
 
 def _holds_layout(path: str) -> bool:
-    """Whether an archive's first member is a layout's, and not a root folder's."""
+    """Whether an archive's first member is a layout's, and not a root directory's."""
     with open(path, "rb") as file:
         content, damage = decompressed(file)
         try:

@@ -35,7 +35,7 @@ class Layer(NamedTuple):
 
     @property
     def pack(self) -> Path:
-        return cache.folder() / (file_name(self.digest) + ".pack")
+        return cache.directory() / (file_name(self.digest) + ".pack")
 
 
 def read(layer: Layer, count: Callable[[int], None]) -> list[Member]:

@@ -1,4 +1,4 @@
-"""Images in a folder or an archive: an OCI layout, or what `docker save` wrote before it used one."""
+"""Images in a directory or an archive: an OCI layout, or what `docker save` wrote before it used one."""
 
 import contextlib
 import io
@@ -85,7 +85,7 @@ class _Layout:
 
 
 def is_layout(files: ImageFiles) -> bool:
-    """A root folder may have a `manifest.json` of its own."""
+    """A root directory may have a `manifest.json` of its own."""
     is_root = files.isdir("/etc") or files.isdir("/usr")
     return not is_root and any(map(files.isfile, ("/oci-layout", "/index.json", "/manifest.json")))
 

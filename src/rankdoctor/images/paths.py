@@ -23,7 +23,7 @@ def words(path: str) -> set[str]:
 
 
 def nearest(path: str, others: Iterable[str]) -> str | None:
-    """The one that has most of its words, if that is at least half of them and no other folder does as well."""
+    """The one that has most of its words, if that is at least half of them and no other directory does as well."""
     own = {word for word in words(path) if not word.isdigit()}
     kind = "bin" if basename(path.rstrip("/")) in ("bin", "sbin") else ""
     alike = [each for each in others if (basename(each.rstrip("/")) in ("bin", "sbin")) == bool(kind)]
@@ -34,8 +34,8 @@ def nearest(path: str, others: Iterable[str]) -> str | None:
     return max(winners, key=len) if best[0] and 2 * best[0] >= len(own) and is_one else None
 
 
-def libraries(image: "Image", folder: str) -> list[str]:
-    return list(filter(_LIBRARY.match, image.files.listdir(folder))) if image.files.isdir(folder) else []
+def libraries(image: "Image", directory: str) -> list[str]:
+    return list(filter(_LIBRARY.match, image.files.listdir(directory))) if image.files.isdir(directory) else []
 
 
 def moved(image: "Image", name: str, path: str) -> str | None:
@@ -45,32 +45,32 @@ def moved(image: "Image", name: str, path: str) -> str | None:
         same = [each for each in files.named(last) if files.exists(each)]
         return same[0] if len({files.realpath(each) for each in same}) == 1 else nearest(path, same)
     if name in ("LD_LIBRARY_PATH", "FI_PROVIDER_PATH"):
-        if "library folders" not in files.parsed:
-            files.parsed["library folders"] = {dirname(p) for p in files.paths() if _LIBRARY.match(basename(p))}
-        return nearest(path, sorted(files.parsed["library folders"]))
+        if "library directories" not in files.parsed:
+            files.parsed["library directories"] = {dirname(p) for p in files.paths() if _LIBRARY.match(basename(p))}
+        return nearest(path, sorted(files.parsed["library directories"]))
     return nearest(path, filter(files.isdir, files.named(last)))
 
 
-def listing_file(image: "Image", folder: str) -> str | None:
-    """The file of `ld.so.conf` that lists the folder."""
+def listing_file(image: "Image", directory: str) -> str | None:
+    """The file of `ld.so.conf` that lists the directory."""
     files = image.files
     for path in ("/etc/ld.so.conf", *files.glob("/etc/ld.so.conf.d/*.conf")):
         lines = (line.partition("#")[0].strip() for line in os.fsdecode(contents(files, path)).splitlines())
-        if any(line.startswith("/") and files.realpath(line) == files.realpath(folder) for line in lines):
+        if any(line.startswith("/") and files.realpath(line) == files.realpath(directory) for line in lines):
             return path
     return None
 
 
-def is_cached(image: "Image", folder: str) -> bool:
-    """Whether the loader finds each of the folder's libraries with no search path, under each of its names."""
+def is_cached(image: "Image", directory: str) -> bool:
+    """Whether the loader finds each of the directory's libraries with no search path, under each of its names."""
     from rankdoctor.probe.loader import cache
 
-    files, names = image.files, libraries(image, folder)
+    files, names = image.files, libraries(image, directory)
     if "listed" not in files.parsed:
         files.parsed["listed"] = cache.parse(contents(files, cache.PATH))
-    linked = {files.realpath(join(folder, name)) for name in names if files.is_link(join(folder, name))}
+    linked = {files.realpath(join(directory, name)) for name in names if files.is_link(join(directory, name))}
     for name in names:
-        path = join(folder, name)
+        path = join(directory, name)
         listed = [files.realpath(os.fsdecode(each.path)) for each in files.parsed["listed"].get(os.fsencode(name), ())]
         is_only_a_target = not files.is_link(path) and files.realpath(path) in linked
         if listed[:1] != [files.realpath(path)] and not is_only_a_target:
@@ -78,18 +78,18 @@ def is_cached(image: "Image", folder: str) -> bool:
     return bool(names)
 
 
-def is_needless(image: "Image", folder: str) -> bool:
+def is_needless(image: "Image", directory: str) -> bool:
     """Whether every load gives the same file without this entry. A second copy anywhere could win through a RUNPATH."""
     files = image.files
-    return is_cached(image, folder) and all(
-        files.realpath(other) == files.realpath(join(folder, name))
-        for name in libraries(image, folder)
+    return is_cached(image, directory) and all(
+        files.realpath(other) == files.realpath(join(directory, name))
+        for name in libraries(image, directory)
         for other in files.named(name)
     )
 
 
 def short_names(variable: str, old: str, images: Sequence["Image"], places: Sequence[str]) -> list[str]:
-    """Values that name the NCCL plugin at `places` with no folder. The edit's trial shows if NCCL takes one."""
+    """Values that name the NCCL plugin at `places` with no directory. The edit's trial shows if NCCL takes one."""
     kind, last = variable.split("_")[1].lower(), basename(old)
     each_has = []
     for image, place in zip(images, places, strict=True):

@@ -49,7 +49,7 @@ class Registry:
         return True
 
     def document(self, digest: str, is_manifest: bool) -> bytes:
-        path = cache.folder() / (file_name(digest) + ".json")
+        path = cache.directory() / (file_name(digest) + ".json")
         if path.exists() and matches(data := path.read_bytes(), digest):
             return data
         data = self._small(f"{'manifests' if is_manifest else 'blobs'}/{digest}")

@@ -51,7 +51,7 @@ class SquashedFiles(StackedFiles):
         return pack.content(where, members[0], path)
 
     def _pack(self, path: str) -> Path:
-        return cache.folder() / f"squashfs-{hashlib.sha256(os.fsencode(self._identity + path)).hexdigest()}.pack"
+        return cache.directory() / f"squashfs-{hashlib.sha256(os.fsencode(self._identity + path)).hexdigest()}.pack"
 
     def _list(self) -> list[Member]:
         members = []

@@ -12,7 +12,7 @@ from rankdoctor.images import layer, pack
 from rankdoctor.images.layer import Layer
 from rankdoctor.images.pack import Member
 from rankdoctor.images.progress import Progress
-from rankdoctor.images.tree import ImageFiles, Node, new_folder
+from rankdoctor.images.tree import ImageFiles, Node, new_directory
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _MOST_AT_ONCE = 4
@@ -26,15 +26,15 @@ class StackedFiles(ImageFiles):
     def lay(self, where: object, members: list[Member]) -> None:
         entries = [(*os.fsdecode(member.path).rpartition("/")[::2], member) for member in members]
         # Whiteouts hide only what is below, wherever in the layer they come.
-        for folder, name, _ in entries:
+        for directory, name, _ in entries:
             if name.startswith(_WHITEOUT):
-                self._hide(folder, name)
+                self._hide(directory, name)
         last, children = None, {}
-        for folder, name, member in entries:
-            if not name or name.startswith(_WHITEOUT) or "/" + _WHITEOUT in folder:
+        for directory, name, member in entries:
+            if not name or name.startswith(_WHITEOUT) or "/" + _WHITEOUT in directory:
                 continue
-            if folder != last:
-                last, children = folder, self._made(folder)
+            if directory != last:
+                last, children = directory, self._made(directory)
             old = children.get(name)
             if not member.mode:
                 with contextlib.suppress(OSError):
@@ -48,21 +48,21 @@ class StackedFiles(ImageFiles):
             else:
                 children[name] = Node(member.mode, children={})
 
-    def _hide(self, folder: str, name: str) -> None:
+    def _hide(self, directory: str, name: str) -> None:
         children = self.children(self.root)
-        for part in folder.split("/")[1:]:
+        for part in directory.split("/")[1:]:
             children = (children[part].children or {}) if part in children else {}
         if name == _OPAQUE:
             children.clear()
         else:
             children.pop(name.removeprefix(_WHITEOUT), None)
 
-    def _made(self, folder: str) -> dict[str, Node]:
-        """An archive need not list a file's folders."""
+    def _made(self, directory: str) -> dict[str, Node]:
+        """An archive need not list a file's directories."""
         children = self.children(self.root)
-        for part in filter(None, self.realpath(folder).split("/")):
+        for part in filter(None, self.realpath(directory).split("/")):
             if part not in children or children[part].children is None:
-                children[part] = new_folder()
+                children[part] = new_directory()
             children = self.children(children[part])
         return children
 

@@ -21,7 +21,7 @@ _MOST_LINKS = 40  # the kernel's MAXSYMLINKS
 
 
 class Node(Struct, eq=False, gc=False):
-    """A file, folder or link. Hard links share one."""
+    """A file, directory or link. Hard links share one."""
 
     mode: int
     size: int = 0
@@ -31,7 +31,7 @@ class Node(Struct, eq=False, gc=False):
     children: "dict[str, Node] | None" = None
 
 
-def new_folder() -> Node:
+def new_directory() -> Node:
     return Node(stat.S_IFDIR | 0o755, children={})
 
 
@@ -46,33 +46,33 @@ class ImageFiles(FileSystem):
 
     def __init__(self, root: Node | None = None) -> None:
         super().__init__()
-        self.root = root or new_folder()
+        self.root = root or new_directory()
 
-    def children(self, folder: Node) -> dict[str, Node]:
-        assert folder.children is not None
-        return folder.children
+    def children(self, directory: Node) -> dict[str, Node]:
+        assert directory.children is not None
+        return directory.children
 
     def content(self, node: Node, path: str) -> IO[bytes]:
         """A regular file's. `path` has no links in it."""
         raise NotKept(path)
 
-    def child(self, folder: Node, name: str) -> Node | None:
-        return self.children(folder).get(name)
+    def child(self, directory: Node, name: str) -> Node | None:
+        return self.children(directory).get(name)
 
     def resolve(self, path: str, follow: bool = True, lenient: bool = False) -> tuple[Node, str]:
-        """The node at `path`, and its path without links. If `lenient`, what is not there counts as a folder."""
+        """The node at `path`, and its path without links. If `lenient`, what is not there counts as a directory."""
         nodes, names, links = [self.root], list[str](), 0
         rest = path.split("/")[::-1]
         while rest:
             name = rest.pop()
-            is_folder = stat.S_ISDIR(nodes[-1].mode)
-            if not is_folder and not lenient:
+            is_directory = stat.S_ISDIR(nodes[-1].mode)
+            if not is_directory and not lenient:
                 raise refusal(errno.ENOTDIR, path)
             if name == ".." and names:
                 del nodes[-1], names[-1]
             if name in ("", ".", ".."):
                 continue
-            node = self.child(nodes[-1], name) if is_folder else None
+            node = self.child(nodes[-1], name) if is_directory else None
             if node is None and not lenient:
                 raise refusal(errno.ENOENT, path)
             if node and stat.S_ISLNK(node.mode) and (rest or follow):
@@ -84,7 +84,7 @@ class ImageFiles(FileSystem):
                     continue
                 if not lenient:
                     raise refusal(errno.ELOOP, path)
-            nodes.append(node or new_folder())
+            nodes.append(node or new_directory())
             names.append(name)
         return nodes[-1], "/" + "/".join(names)
 
@@ -144,11 +144,11 @@ class ImageFiles(FileSystem):
         return [path for path in paths if self.exists(path) or self.is_link(path)]
 
     def paths(self) -> Iterator[str]:
-        """Every file, folder and link, each once: links to folders are not followed."""
+        """Every file, directory and link, each once: links to directories are not followed."""
         waiting = [("", self.root)]
         while waiting:
-            path, folder = waiting.pop()
-            for name, node in self.children(folder).items():
+            path, directory = waiting.pop()
+            for name, node in self.children(directory).items():
                 yield f"{path}/{name}"
                 if stat.S_ISDIR(node.mode):
                     waiting.append((f"{path}/{name}", node))

@@ -1,30 +1,31 @@
-"""The hops that only a job file has: the file itself, a pod, and shell text that is interpreted and not replayed."""
+"""The launchers that only a job file has: the file itself, a pod, and shell text that is interpreted and not
+replayed."""
 
 from typing import Protocol, cast
 
 from rankdoctor.jobfiles.workload import Line, Manifest, Role
-from rankdoctor.launch.launcher import Declined, Hop, Path, Program, Site
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.launcher import Declined, Launcher, LaunchPoint, Path, Program
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.text.words import Argv, name_of
 
 BY_MODEL = "nothing in a job file is run"
 
 
 class Interpreter(Protocol):
-    """What the Surveyor of a job file can do besides."""
+    """What the EnvResolver of a job file can do besides."""
 
-    def interpret(self, hop: Hop, text: str, path: Path, arguments: Argv | None) -> list[Line]: ...
+    def interpret(self, launcher: Launcher, text: str, path: Path, arguments: Argv | None) -> list[Line]: ...
 
 
-class Forest(Hop):
+class Forest(Launcher):
     """The root of a Job whose launches start apart, as the pods of a manifest do."""
 
 
-class Pod(Hop):
+class Pod(Launcher):
     modelled = BY_MODEL
 
-    def __init__(self, words: Argv, site: Site, manifest: Manifest, role: Role) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint, manifest: Manifest, role: Role) -> None:
+        super().__init__(words, point)
         self.inner, self.role, self.convention, self._kind = [words], role, role.convention, manifest.kind
 
     @property
@@ -32,13 +33,13 @@ class Pod(Hop):
         return f"the {self._kind}"
 
 
-class Interpreted(TextHop):
+class Interpreted(ShellTextLauncher):
     """Takes the place of `TextHop.read`. Each launch line of the text is a branch, as there."""
 
     lines: list[Line]
 
-    def read(self, text: str, site: Site, arguments: Argv | None = None, *_: object, **__: object) -> None:
-        self.lines = cast(Interpreter, site.surveyor).interpret(self, text, site.path, arguments)
+    def read(self, text: str, point: LaunchPoint, arguments: Argv | None = None, *_: object, **__: object) -> None:
+        self.lines = cast(Interpreter, point.resolver).interpret(self, text, point.path, arguments)
         self.inner = [line.words for line in self.lines]
         self.skipped = [list(line.before) for line in self.lines]
         self.optional = {branch for branch, line in enumerate(self.lines) if line.optional}
@@ -55,16 +56,16 @@ class Interpreted(TextHop):
 class WholeScript(Interpreted):
     modelled = BY_MODEL
 
-    def __init__(self, words: Argv, site: Site, text: str) -> None:
-        super().__init__(words, site)
-        self.read(text, site)
+    def __init__(self, words: Argv, point: LaunchPoint, text: str) -> None:
+        super().__init__(words, point)
+        self.read(text, point)
 
     @property
     def label(self) -> str:
         return "the script"
 
 
-class Guessed(Hop):
+class Guessed(Launcher):
     """An MPI launcher whose kind nothing shows."""
 
     @property
@@ -72,15 +73,15 @@ class Guessed(Hop):
         return f"`{name_of(self.words[0])}`"
 
 
-_MIXED: dict[tuple[type[Hop], type[Hop]], type[Hop]] = {}
+_MIXED: dict[tuple[type[Launcher], type[Launcher]], type[Launcher]] = {}
 
 
-def mixed(first: type[Hop], kind: type[Hop], words: Argv, site: Site) -> Hop:
-    """A hop of `kind`, in which the methods of `first` take the place of its own."""
+def mixed(first: type[Launcher], kind: type[Launcher], words: Argv, point: LaunchPoint) -> Launcher:
+    """A launcher of `kind`, in which the methods of `first` take the place of its own."""
     if (first, kind) not in _MIXED:
         _MIXED[first, kind] = type(kind.__name__, (first, kind), {})
-    return _MIXED[first, kind](words, site)
+    return _MIXED[first, kind](words, point)
 
 
-def nodes(root: Hop | Program) -> list[Hop | Program]:
-    return [root, *(node for child in (root.children if isinstance(root, Hop) else ()) for node in nodes(child))]
+def nodes(root: Launcher | Program) -> list[Launcher | Program]:
+    return [root, *(node for child in (root.children if isinstance(root, Launcher) else ()) for node in nodes(child))]

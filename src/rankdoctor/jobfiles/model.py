@@ -8,16 +8,16 @@ from typing import Protocol
 from rankdoctor.jobfiles import inheritance, pods
 from rankdoctor.jobfiles.batch import Batch
 from rankdoctor.jobfiles.launchers import Forest, Guessed, Interpreted, Pod, WholeScript, mixed, nodes
-from rankdoctor.jobfiles.modelled_env import Contents, Ground
+from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
 from rankdoctor.jobfiles.mpi_kind import likeliest
 from rankdoctor.jobfiles.workload import SEARCH_PATHS, Environment, Line, Manifest, Reading, Script, Workload
 from rankdoctor.launch.discovery import is_mpi_launcher
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import Group, Job, read_job
-from rankdoctor.launch.launcher import Hop, Path, Program, Site
-from rankdoctor.launch.mpi.base import MpiHop
-from rankdoctor.launch.shell.text import TextHop
-from rankdoctor.model.launcher_env import UNKNOWN, Executable, Note, Station
+from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path, Program
+from rankdoctor.launch.mpi.base import MpiLauncher
+from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv, Note
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent
 from rankdoctor.text.words import Argv
@@ -31,7 +31,7 @@ class Surroundings(Protocol):
 
     def contents(self, reference: str | None) -> Contents: ...
 
-    def describe(self, ground: Ground, word: str) -> Executable | None:
+    def describe(self, modelled_env: ModelledEnv, word: str) -> Executable | None:
         """None where there is no image to look in."""
 
     def home(self) -> Contents | None:
@@ -39,7 +39,7 @@ class Surroundings(Protocol):
 
 
 class FileJob(Job):
-    def amended(self, changes: Mapping[Hop | Program, Argv]) -> Argv:
+    def amended(self, changes: Mapping[Launcher | Program, Argv]) -> Argv:
         """A file has no one command. This is the part that changes, after a word that says which."""
         node, words = next(iter(changes.items()))
         if isinstance(node, Interpreted):
@@ -54,7 +54,7 @@ class FileJob(Job):
 
 
 class Model:
-    """It is the Surveyor with which the launch lines are read, and answers from the files alone."""
+    """It is the EnvResolver with which the launch lines are read, and answers from the files alone."""
 
     submit = False
 
@@ -62,11 +62,11 @@ class Model:
         self.workload, self._around = workload, around
         self.readings: list[Reading] = []
         """Of all the shell text in it: the script, and what is given to `bash -c`."""
-        self.pods: list[Ground] = []
+        self.pods: list[ModelledEnv] = []
         """What each role's container starts with, whether or not it launches anything."""
         self.misread: list[tuple[Argv, str]] = []
         """The lines that their launcher would turn down, each with the reason."""
-        self._grounds: dict[Path, Ground] = {}
+        self._modelled_envs: dict[Path, ModelledEnv] = {}
         self._executables: dict[tuple[Path, str], Executable] = {}
         jobs: list[Job] = []
         if isinstance(workload, Script):
@@ -76,50 +76,54 @@ class Model:
             self.pods = [pods.started(role, around.contents(role.image)) for role in workload.roles]
             for pod, role in zip(self.pods, workload.roles, strict=True):
                 # Such a worker only waits for its ranks, and that it can do so only its image shows.
-                if role.waits and not pod.image and any(any(g.each(MpiHop)) for job in jobs for g in job.groups):
+                if role.waits and not pod.image and any(any(g.each(MpiLauncher)) for job in jobs for g in job.groups):
                     continue
                 if words := pods.command_of(role, around.contents(role.image)):
                     jobs.append(self._read(pod, words, partial(Pod, manifest=workload, role=role)))
-        self.job = _together(jobs, Site(self))
+        self.job = _together(jobs, LaunchPoint(self))
 
-    def ground(self, path: Path) -> Ground:
-        """What a program at the end of these hops gets."""
-        if path not in self._grounds:
-            self._grounds[path] = self._behind(*path[-1], self.ground(path[:-1]))
-        return self._grounds[path]
+    def modelled_env(self, path: Path) -> ModelledEnv:
+        """What a program at the end of these launchers gets."""
+        if path not in self._modelled_envs:
+            self._modelled_envs[path] = self._behind(*path[-1], self.modelled_env(path[:-1]))
+        return self._modelled_envs[path]
 
-    def grounds(self) -> Iterable[Ground]:
+    def modelled_envs(self) -> Iterable[ModelledEnv]:
         """Every place in it."""
         paths = (group.path[:end] for group in self.job.groups for end in range(1, len(group.path) + 1))
-        return [*self.pods, *map(self.ground, dict.fromkeys(paths))]
+        return [*self.pods, *map(self.modelled_env, dict.fromkeys(paths))]
 
     def span_of(self, group: Group) -> Span:
         """Where its innermost launch line is written."""
-        lines = [hop.lines[branch].span for hop, branch in group.each(Interpreted)]
-        pod = [extent(hop.words[0]) or hop.role.span for hop, _ in group.each(Pod)]
+        lines = [launcher.lines[branch].span for launcher, branch in group.each(Interpreted)]
+        pod = [extent(launcher.words[0]) or launcher.role.span for launcher, _ in group.each(Pod)]
         return next(filter(None, [*reversed(lines), *pod]), self.workload.span)
 
-    def describe(self, ground: Ground, word: str) -> Executable | None:
+    def describe(self, modelled_env: ModelledEnv, word: str) -> Executable | None:
         """What a command word names in a place's image, if that is at hand."""
-        return self._around.describe(ground, word)
+        return self._around.describe(modelled_env, word)
 
-    def interpret(self, hop: Hop, text: str, path: Path, arguments: Argv | None) -> list[Line]:
+    def interpret(self, launcher: Launcher, text: str, path: Path, arguments: Argv | None) -> list[Line]:
         from rankdoctor.shell.interpret import interpret
 
-        ground = self.ground(path)
-        if hop.crosses or any(word in ("-l", "-lc", "--login", "-i", "-ic") for word in hop.words[1:3]):
+        modelled_env = self.modelled_env(path)
+        if launcher.crosses or any(word in ("-l", "-lc", "--login", "-i", "-ic") for word in launcher.words[1:3]):
             # A login's start-up files are not at hand.
-            kept = {} if hop.crosses else {**ground.env.values, **dict.fromkeys(SEARCH_PATHS, UNKNOWN)}
-            ground = ground._replace(env=Environment(kept), cwd=UNKNOWN if hop.crosses else ground.cwd)
-        self.readings.append(reading := interpret(text, ground.env, ground.cwd, arguments))
+            kept = {} if launcher.crosses else {**modelled_env.env.values, **dict.fromkeys(SEARCH_PATHS, UNKNOWN)}
+            modelled_env = modelled_env._replace(
+                env=Environment(kept), cwd=UNKNOWN if launcher.crosses else modelled_env.cwd
+            )
+        self.readings.append(reading := interpret(text, modelled_env.env, modelled_env.cwd, arguments))
         return reading.lines
 
-    def station(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> Station:
-        ground = self.ground(path)
+    def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv:
+        modelled_env = self.modelled_env(path)
         if (path, word) not in self._executables:
             self._executables[path, word] = self._executable(path, word)
-        texts = {name: text for mount in ground.mounts for name, text in mount.texts.items() if name in files}
-        return Station("localhost", ground.cwd, dict(ground.env.values), self._executables[path, word], texts=texts)
+        texts = {name: text for mount in modelled_env.mounts for name, text in mount.texts.items() if name in files}
+        return LauncherEnv(
+            "localhost", modelled_env.cwd, dict(modelled_env.env.values), self._executables[path, word], texts=texts
+        )
 
     def expand(self, path: Path, words: Argv) -> None:
         """Shell text is interpreted, so nothing asks."""
@@ -128,58 +132,62 @@ class Model:
         return []
 
     def _executable(self, path: Path, word: str) -> Executable:
-        ground, launcher = self.ground(path), None
+        modelled_env, launcher = self.modelled_env(path), None
         if is_mpi_launcher(word):
-            if (seen := self._around.describe(ground, word)) and seen.mpi_launcher:
+            if (seen := self._around.describe(modelled_env, word)) and seen.mpi_launcher:
                 return seen
-            launcher = likeliest(_words_at(path), ground.env.values)[0]
+            launcher = likeliest(_words_at(path), modelled_env.env.values)[0]
         return Executable(word, word if "/" in word else f"/usr/bin/{word}", "native", mpi_launcher=launcher)
 
-    def _read(self, start: Ground, words: Argv, outermost: Callable[[Argv, Site], Hop]) -> Job:
-        self._grounds[()] = start
+    def _read(self, start: ModelledEnv, words: Argv, outermost: Callable[[Argv, LaunchPoint], Launcher]) -> Job:
+        self._modelled_envs[()] = start
         return read_job(words, self, outermost, self._build)
 
-    def _build(self, kind: type[Hop], words: Argv, site: Site) -> Hop:
+    def _build(self, kind: type[Launcher], words: Argv, point: LaunchPoint) -> Launcher:
         try:
-            if issubclass(kind, TextHop):
-                return mixed(Interpreted, kind, words, site)
-            if issubclass(kind, MpiHop) and not self._is_shown(words, self.ground(site.path)):
-                return mixed(Guessed, kind, words, site)
-            return kind(words, site)
+            if issubclass(kind, ShellTextLauncher):
+                return mixed(Interpreted, kind, words, point)
+            if issubclass(kind, MpiLauncher) and not self._is_shown(words, self.modelled_env(point.path)):
+                return mixed(Guessed, kind, words, point)
+            return kind(words, point)
         except UsageError as error:
             self.misread.append((words, str(error)))
-            return Hop(words, site)
+            return Launcher(words, point)
 
-    def _is_shown(self, words: Argv, ground: Ground) -> bool:
-        seen = self._around.describe(ground, words[0])
-        return bool(seen and seen.mpi_launcher) or likeliest(words, ground.env.values)[1]
+    def _is_shown(self, words: Argv, modelled_env: ModelledEnv) -> bool:
+        seen = self._around.describe(modelled_env, words[0])
+        return bool(seen and seen.mpi_launcher) or likeliest(words, modelled_env.env.values)[1]
 
-    def _outside(self, script: Script) -> Ground:
+    def _outside(self, script: Script) -> ModelledEnv:
         contents = self._around.home()
         request = script.directives if isinstance(script, Batch) else None
         values = {**(contents.env.values if contents else {}), **(request.variables() if request else {})}
-        return Ground(Environment(values), UNKNOWN, contents, request=request)
+        return ModelledEnv(Environment(values), UNKNOWN, contents, request=request)
 
-    def _behind(self, hop: Hop, branch: int, outer: Ground) -> Ground:
-        if isinstance(hop, Interpreted):
-            return outer._replace(env=hop.lines[branch].env, cwd=hop.lines[branch].cwd)
-        if isinstance(hop, Pod):
-            return next(each for each in self.pods if each.role is hop.role)
+    def _behind(self, launcher: Launcher, branch: int, outer: ModelledEnv) -> ModelledEnv:
+        if isinstance(launcher, Interpreted):
+            return outer._replace(env=launcher.lines[branch].env, cwd=launcher.lines[branch].cwd)
+        if isinstance(launcher, Pod):
+            return next(each for each in self.pods if each.role is launcher.role)
         manifest = self.workload
-        if isinstance(hop, MpiHop) and isinstance(manifest, Manifest) and manifest.workers not in (None, outer.role):
+        if (
+            isinstance(launcher, MpiLauncher)
+            and isinstance(manifest, Manifest)
+            and manifest.workers not in (None, outer.role)
+        ):
             worker = next(each for each in self.pods if each.role is manifest.workers)
             session = pods.logged_in(worker) if manifest.reached_by == "sshd" else worker
-            return inheritance.as_rank(hop, branch, outer, session)
-        return inheritance.through(hop, branch, outer, self._around.contents)
+            return inheritance.as_rank(launcher, branch, outer, session)
+        return inheritance.through(launcher, branch, outer, self._around.contents)
 
 
 def _words_at(path: Path) -> Argv:
-    inner = path[-1].hop.inner[path[-1].branch]
+    inner = path[-1].launcher.inner[path[-1].branch]
     return inner if isinstance(inner, list) else inner.words
 
 
-def _together(jobs: list[Job], site: Site) -> FileJob:
-    root, groups = Forest([], site), list[Group]()
+def _together(jobs: list[Job], point: LaunchPoint) -> FileJob:
+    root, groups = Forest([], point), list[Group]()
     for job in jobs:
         root.children.append(job.root)
         first = max((group.launch + 1 for group in groups), default=0)

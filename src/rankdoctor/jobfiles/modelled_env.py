@@ -1,4 +1,4 @@
-"""What the job files say of one place in a launch: the modelled twin of a Station."""
+"""What the job files say of one place in a launch: the modelled twin of a LauncherEnv."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,7 +10,7 @@ from rankdoctor.launch.slurm.job_request import Request
 if TYPE_CHECKING:
     from rankdoctor.images.image import Image
 
-_RUNTIME_FOLDERS = ("/run", "/var/run", "/dev", "/proc", "/sys")
+_RUNTIME_DIRECTORIES = ("/run", "/var/run", "/dev", "/proc", "/sys")
 """What a container's runtime fills when it starts."""
 
 
@@ -30,7 +30,7 @@ class Contents(NamedTuple):
         return Environment(self.recipe.env if self.recipe else {})
 
 
-class Ground(NamedTuple):
+class ModelledEnv(NamedTuple):
     env: Environment
     cwd: str
     contents: Contents | None = None
@@ -51,5 +51,5 @@ class Ground(NamedTuple):
         """Whether the path lies in a mount, or holds one, so that the image does not say what is there."""
         targets = (each.target.rstrip("/") + "/" for each in self.mounts)
         path = path.rstrip("/") + "/"
-        is_filled = any(path.startswith(f"{each}/") for each in (*_RUNTIME_FOLDERS, *unseen().driver.folders))
+        is_filled = any(path.startswith(f"{each}/") for each in (*_RUNTIME_DIRECTORIES, *unseen().driver.directories))
         return is_filled or any(path.startswith(target) or target.startswith(path) for target in targets)

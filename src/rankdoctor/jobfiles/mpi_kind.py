@@ -6,14 +6,19 @@ from functools import lru_cache
 
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.mpi.foreign_options import with_foreign
-from rankdoctor.model.launcher_env import MpiLauncher
+from rankdoctor.model.launcher_env import MpiLauncherInfo
 from rankdoctor.text.words import Argv, frozen
 
-_KINDS = (MpiLauncher("openmpi4"), MpiLauncher("openmpi5"), MpiLauncher("mpich"), MpiLauncher("intelmpi"))
+_KINDS = (
+    MpiLauncherInfo("openmpi4"),
+    MpiLauncherInfo("openmpi5"),
+    MpiLauncherInfo("mpich"),
+    MpiLauncherInfo("intelmpi"),
+)
 _SIGNS = {"openmpi": r"OMPI_MCA_|open-?mpi|hpcx", "mpich": r"^HYDRA_|mpich", "intelmpi": r"^I_MPI_|/intel/"}
 
 
-def likeliest(words: Argv, env: Mapping[str, str]) -> tuple[MpiLauncher, bool]:
+def likeliest(words: Argv, env: Mapping[str, str]) -> tuple[MpiLauncherInfo, bool]:
     """The kind, and whether the line's options, its path or its variables rule the other family out."""
     fitting = _fitting(tuple(frozen(words[1:])))
     shown = "\n".join([words[0], *env])
@@ -23,12 +28,12 @@ def likeliest(words: Argv, env: Mapping[str, str]) -> tuple[MpiLauncher, bool]:
 
 
 @lru_cache(maxsize=16)
-def _fitting(arguments: tuple[str, ...]) -> list[MpiLauncher]:
+def _fitting(arguments: tuple[str, ...]) -> list[MpiLauncherInfo]:
     strange = {each: _strange(each, list(arguments)) for each in _KINDS}
     return [each for each in _KINDS if strange[each] == min(strange.values())]
 
 
-def _strange(launcher: MpiLauncher, words: Argv) -> int:
+def _strange(launcher: MpiLauncherInfo, words: Argv) -> int:
     """How many of the options it does not have."""
     try:
         return len(with_foreign(launcher.kind).read(words).unknown)

@@ -5,9 +5,9 @@ import os
 from rankdoctor.text.source import Source
 
 
-def listing(source: Source, folder: str) -> list[str] | None:
-    """What a folder holds, by its path from the job file's own; None if it is not there."""
+def listing(source: Source, directory: str) -> list[str] | None:
+    """What a directory holds, by its path from the job file's own; None if it is not there."""
     try:
-        return os.listdir(os.path.join(os.path.dirname(source.path), folder) or ".")
+        return os.listdir(os.path.join(os.path.dirname(source.path), directory) or ".")
     except (OSError, ValueError):
         return None

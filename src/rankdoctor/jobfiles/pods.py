@@ -2,7 +2,7 @@
 
 import re
 
-from rankdoctor.jobfiles.modelled_env import Contents, Ground
+from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
 from rankdoctor.jobfiles.workload import SEARCH_PATHS, Environment, Role
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.probe.files import contents as read_bytes
@@ -16,7 +16,7 @@ _PREPARES_LOGINS = re.compile(r"environment|bashrc|profile|SetEnv|\.sh\b")
 _SOURCES = re.compile(rb"(?m)^\s*(?:\.|source)\s+(?!\S*(?:completion|aliases))")
 
 
-def started(role: Role, contents: Contents) -> Ground:
+def started(role: Role, contents: Contents) -> ModelledEnv:
     base = contents.env
     values = {**({} if base.open else {"PATH": _DEFAULT_PATH}), **base.values}
     for name, value, _ in role.settings:
@@ -30,7 +30,7 @@ def started(role: Role, contents: Contents) -> Ground:
         is_open = True
     known = contents.image if contents.image and contents.image.configured else None
     cwd = role.workdir or ((known.workdir or "/") if known else contents.recipe and contents.recipe.workdir)
-    return Ground(Environment(values, is_open), cwd or UNKNOWN, contents, tuple(role.mounts), role)
+    return ModelledEnv(Environment(values, is_open), cwd or UNKNOWN, contents, tuple(role.mounts), role)
 
 
 def command_of(role: Role, contents: Contents) -> Argv:
@@ -46,7 +46,7 @@ def command_of(role: Role, contents: Contents) -> Argv:
     return [*entrypoint, *arguments]
 
 
-def logged_in(pod: Ground) -> Ground:
+def logged_in(pod: ModelledEnv) -> ModelledEnv:
     """sshd builds a session's environment from nothing, so only the image's start-up files can add to it."""
     values = {"HOME": UNKNOWN, "USER": UNKNOWN, "PATH": _DEFAULT_PATH}
     role, image = pod.role, pod.image

@@ -184,5 +184,5 @@ class Recipe(Workload):
     """The text of those stages' RUN instructions, with the values put in."""
     copies: dict[str, str] = field(default_factory=dict)
     """For each target of a COPY or ADD from the build context, its source, relative to the context."""
-    loader_folders: list[str] = field(default_factory=list)
+    loader_directories: list[str] = field(default_factory=list)
     """Those that it writes into `/etc/ld.so.conf` or `ld.so.conf.d`."""

@@ -4,7 +4,7 @@ import re
 from posixpath import join, normpath
 from typing import Literal, NamedTuple
 
-from rankdoctor.model.launcher_env import Station
+from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.text.words import Argv
 
 GPU_DEVICE = "/dev/nvidiactl"
@@ -17,7 +17,7 @@ class Container(NamedTuple):
     """Read from flags and their environment twins alone. A string that is a whole word is the user's own object."""
 
     image: str | None
-    """As written: a reference, a file or a folder. None where the command names only a running container."""
+    """As written: a reference, a file or a directory. None where the command names only a running container."""
     mounts: tuple[tuple[str, str], ...]
     """Source and target, for those that the command asks for."""
     settings: dict[str, str]
@@ -53,7 +53,7 @@ def path_tests(command: Argv) -> list[Argv]:
     return [["test", "-e", name] for name in [GPU_DEVICE, *names][:_MAX_PATHS]]
 
 
-def paths_found(station: Station | None) -> set[str]:
+def paths_found(launcher_env: LauncherEnv | None) -> set[str]:
     """The answers to `path_tests`."""
-    tests = (each for each in (station.outputs if station else ()) if each.startswith("test -e "))
-    return {normpath(join(station.cwd, each.removeprefix("test -e "))) for each in tests if station}
+    tests = (each for each in (launcher_env.outputs if launcher_env else ()) if each.startswith("test -e "))
+    return {normpath(join(launcher_env.cwd, each.removeprefix("test -e "))) for each in tests if launcher_env}

@@ -6,7 +6,7 @@ import pkgutil
 import re
 from functools import cache
 
-from rankdoctor.launch.launcher import Hop
+from rankdoctor.launch.launcher import Launcher
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.text.words import Argv, is_python, name_of
 
@@ -15,7 +15,7 @@ _MPI_LAUNCHER = re.compile(r"mpirun|mpiexec|orterun|prterun|oshrun")
 
 
 @cache
-def _kinds() -> list[type[Hop]]:
+def _kinds() -> list[type[Launcher]]:
     """Return every launcher: the subclasses in the families' modules, apart from each family's `base`."""
     modules = [
         importlib.import_module(f"{__package__}.{family}.{found.name}")
@@ -27,12 +27,12 @@ def _kinds() -> list[type[Hop]]:
         value
         for module in sorted(modules, key=lambda module: module.__name__.rpartition(".")[2])
         for value in vars(module).values()
-        if isinstance(value, type) and issubclass(value, Hop) and value.__module__ == module.__name__
+        if isinstance(value, type) and issubclass(value, Launcher) and value.__module__ == module.__name__
         if not value.__name__.startswith("_")
     ]
 
 
-def claimant(words: Argv, executable: Executable | None) -> type[Hop] | None:
+def claimant(words: Argv, executable: Executable | None) -> type[Launcher] | None:
     return next((kind for kind in _kinds() if kind.claims(words, executable)), None)
 
 

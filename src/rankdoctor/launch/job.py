@@ -6,58 +6,62 @@ from typing import TypeVar
 
 from rankdoctor.launch.discovery import claimant, starts_ranks
 from rankdoctor.launch.grammar import UsageError
-from rankdoctor.launch.launcher import Build, Declined, Hop, Path, Program, Site, Step, Surveyor
+from rankdoctor.launch.launcher import Build, Declined, EnvResolver, Launcher, LaunchPoint, Path, Program, Step
 from rankdoctor.launch.revision import Edits, carrying, parted
 from rankdoctor.launch.shell.script import find_program
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.skipped import Skipped
 from rankdoctor.text.words import Argv, frozen, is_python, name_of
 
 __all__ = ["Group", "Job", "read_job", "starts_ranks"]
 
-H = TypeVar("H", bound=Hop)
+H = TypeVar("H", bound=Launcher)
 
 MAX_DEPTH = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """The ranks that run one program through one chain of hops."""
+    """The ranks that run one program through one chain of launchers."""
 
     launch: int
     path: Path
     program: Program
 
     @property
-    def hops(self) -> list[Hop]:
-        return [step.hop for step in self.path]
+    def launchers(self) -> list[Launcher]:
+        return [step.launcher for step in self.path]
 
     @property
-    def numbering(self) -> Hop | None:
+    def numbering(self) -> Launcher | None:
         """The innermost launcher that numbers ranks."""
-        return next((hop for hop in reversed(self.hops) if hop.convention), None)
+        return next((launcher for launcher in reversed(self.launchers) if launcher.convention), None)
 
     @property
-    def modelled(self) -> Hop | None:
-        """The first hop in whose place a model answers."""
-        return next((hop for hop in self.hops if hop.modelled), None)
+    def modelled(self) -> Launcher | None:
+        """The first launcher in whose place a model answers."""
+        return next((launcher for launcher in self.launchers if launcher.modelled), None)
 
     @property
-    def folder(self) -> tuple[Hop, str] | None:
-        """The innermost hop that carries a working folder to the ranks, and that folder."""
-        inside = max((at for at, hop in enumerate(self.hops) if hop.container), default=0)
-        folders = ((hop, hop.folder(branch)) for hop, branch in reversed(self.path[inside:]) if not hop.modelled)
-        return next(((hop, folder) for hop, folder in folders if folder), None)
+    def directory(self) -> tuple[Launcher, str] | None:
+        """The innermost launcher that carries a working directory to the ranks, and that directory."""
+        inside = max((at for at, launcher in enumerate(self.launchers) if launcher.container), default=0)
+        directories = (
+            (launcher, launcher.directory(branch))
+            for launcher, branch in reversed(self.path[inside:])
+            if not launcher.modelled
+        )
+        return next(((launcher, directory) for launcher, directory in directories if directory), None)
 
     def each(self, kind: type[H]) -> Iterator[tuple[H, int]]:
-        """Its hops of this kind, each with the branch taken."""
-        return ((hop, branch) for hop, branch in self.path if isinstance(hop, kind))
+        """Its launchers of this kind, each with the branch taken."""
+        return ((launcher, branch) for launcher, branch in self.path if isinstance(launcher, kind))
 
 
 @dataclass(frozen=True)
 class Job:
-    root: Hop | Program
+    root: Launcher | Program
     groups: tuple[Group, ...]
     edits: Edits = ()
     """The changes with which its scripts were read, for the trial of a fix."""
@@ -66,14 +70,14 @@ class Job:
     def command(self) -> Argv:
         return carrying(self.root.words, self.edits)
 
-    def amended(self, changes: Mapping[Hop | Program, Argv]) -> Argv:
+    def amended(self, changes: Mapping[Launcher | Program, Argv]) -> Argv:
         """The whole command, with other words for some of its parts, carrying any edits to scripts."""
         edits: Edits | None = self.edits
 
-        def spell(node: Hop | Program) -> Argv:
+        def spell(node: Launcher | Program) -> Argv:
             nonlocal edits
             words = changes.get(node, node.words)
-            if node not in changes and isinstance(node, Hop):
+            if node not in changes and isinstance(node, Launcher):
                 inner = [spell(child) for child in node.children]
                 if any(new != child.words for new, child in zip(inner, node.children, strict=True)):
                     words = node.spell(inner)
@@ -84,36 +88,43 @@ class Job:
 
 
 def read_job(
-    command: Argv, surveyor: Surveyor, outermost: Callable[[Argv, Site], Hop] | None = None, build: Build | None = None
+    command: Argv,
+    resolver: EnvResolver,
+    outermost: Callable[[Argv, LaunchPoint], Launcher] | None = None,
+    build: Build | None = None,
 ) -> Job:
     """Read a command, asking `surveyor` about the places in it. Raises UsageError.
 
-    `outermost` makes a hop that stands outside the command's own words. `build` makes each other hop in the place of
-    its constructor.
+    `outermost` makes a launcher that stands outside the command's own words. `build` makes each other launcher in the
+    place of its constructor.
     """
     command, edits = parted(command)
-    site = Site(surveyor, build=build, edits=edits or ())
-    root = _descend(outermost(command, site), site) if outermost else _read(command, site)
+    point = LaunchPoint(resolver, build=build, edits=edits or ())
+    root = _descend(outermost(command, point), point) if outermost else _read(command, point)
     groups: list[Group] = []
     launches: dict[Path, int] = {}
     for path, program in _ends(root, ()):
         # The branches of a launcher that numbers ranks are one launch; any other branch is its own.
-        line = tuple(step for step in path if len(step.hop.children) > 1 and not step.hop.convention)
+        line = tuple(step for step in path if len(step.launcher.children) > 1 and not step.launcher.convention)
         groups.append(Group(launches.setdefault(line, len(launches)), path, program))
     # A script's settings are meant for its work, and would be judged wrongly on the errands beside it.
-    work = [group for group in groups if not _is_errand(group)]
+    work = [group for group in groups if not _is_utility_command(group)]
     for group in (each for each in groups if work and each not in work):
-        hop, branch = next((hop, branch) for hop, branch in group.each(TextHop) if hop.path)
-        hop.others += [Skipped(line.program, line.path, line.line) for line in hop.launches[branch:][:1]]
-    return Job(root, tuple(work or groups), site.edits)
+        launcher, branch = next(
+            (launcher, branch) for launcher, branch in group.each(ShellTextLauncher) if launcher.path
+        )
+        launcher.others += [Skipped(line.program, line.path, line.line) for line in launcher.launches[branch:][:1]]
+    return Job(root, tuple(work or groups), point.edits)
 
 
-def _is_errand(group: Group) -> bool:
-    texts = [hop for hop, _ in group.each(TextHop)]
-    return any(hop.path for hop in texts) and (texts[-1].idle or any(hop.is_chore(group.program) for hop in texts))
+def _is_utility_command(group: Group) -> bool:
+    texts = [launcher for launcher, _ in group.each(ShellTextLauncher)]
+    return any(launcher.path for launcher in texts) and (
+        texts[-1].idle or any(launcher.is_chore(group.program) for launcher in texts)
+    )
 
 
-def _ends(node: Hop | Program, path: Path) -> Iterator[tuple[Path, Program]]:
+def _ends(node: Launcher | Program, path: Path) -> Iterator[tuple[Path, Program]]:
     if isinstance(node, Program):
         yield path, node
         return
@@ -121,46 +132,48 @@ def _ends(node: Hop | Program, path: Path) -> Iterator[tuple[Path, Program]]:
         yield from _ends(child, (*path, Step(node, branch)))
 
 
-def _read(words: Argv, site: Site) -> Hop | Program:
+def _read(words: Argv, point: LaunchPoint) -> Launcher | Program:
     if not words:
         return Program(words)
-    if len(site.path) >= MAX_DEPTH:
+    if len(point.path) >= MAX_DEPTH:
         return Program(words, opaque=f"launchers are nested more than {MAX_DEPTH} deep")
     if UNKNOWN in words[0]:
         return Program(words, opaque="its name comes from a substitution that was not run")
     kind = claimant(words, None)
-    if kind is None and _may_be_launcher(words, site) and (station := find_program(words[0], site)):
-        kind = claimant(words, station.executable)
+    if kind is None and _may_be_launcher(words, point) and (launcher_env := find_program(words[0], point)):
+        kind = claimant(words, launcher_env.executable)
     if kind is None:
         return Program(words)
     try:
-        hop = site.build(kind, words, site) if site.build else kind(words, site)
+        launcher = point.build(kind, words, point) if point.build else kind(words, point)
     except Declined:
         return Program(words)
     except UsageError as error:
-        if not any(isinstance(hop, TextHop) and hop.path for hop, _ in site.path):
+        if not any(isinstance(launcher, ShellTextLauncher) and launcher.path for launcher, _ in point.path):
             raise
         return Program(words, opaque=str(error))  # The fault is the script's, and not in how rankdoctor was called.
-    if not hop.inner:
-        return Program(words, opaque=f"{hop.label} is given no program that can be examined")
-    return _descend(hop, site)
+    if not launcher.inner:
+        return Program(words, opaque=f"{launcher.label} is given no program that can be examined")
+    return _descend(launcher, point)
 
 
-def _descend(hop: Hop, site: Site) -> Hop:
-    for branch, inner in enumerate(hop.inner):
-        deeper = replace(site, path=(*site.path, Step(hop, branch)), found=None)
-        hop.children.append(inner if isinstance(inner, Program) else _read(inner, deeper))
-    return hop
+def _descend(launcher: Launcher, point: LaunchPoint) -> Launcher:
+    for branch, inner in enumerate(launcher.inner):
+        deeper = replace(point, path=(*point.path, Step(launcher, branch)), found=None)
+        launcher.children.append(inner if isinstance(inner, Program) else _read(inner, deeper))
+    return launcher
 
 
-def _may_be_launcher(words: Argv, site: Site) -> bool:
+def _may_be_launcher(words: Argv, point: LaunchPoint) -> bool:
     """An MPI launcher or a script can go by any name. Behind a launcher that starts ranks, a look costs a launch."""
     name = name_of(words[0])
     if is_python(name) or name.endswith(".py"):
         return False
-    fans = [at for at, (hop, branch) in enumerate(site.path) if hop.count(branch) != 1 or hop.convention]
+    fans = [
+        at for at, (launcher, branch) in enumerate(point.path) if launcher.count(branch) != 1 or launcher.convention
+    ]
     if not fans or name.endswith(".sh") or any(starts_ranks(word) for word in words):
         return True
-    word = f"./{name}" if "/" not in words[0] and site.path[-1].hop.finds_in_cwd else words[0]
-    station = site.surveyor.station(site.path[: fans[0]], word, (), ())
-    return station is not None and station.executable.kind == "script"
+    word = f"./{name}" if "/" not in words[0] and point.path[-1].launcher.finds_in_cwd else words[0]
+    launcher_env = point.resolver.launcher_env(point.path[: fans[0]], word, (), ())
+    return launcher_env is not None and launcher_env.executable.kind == "script"

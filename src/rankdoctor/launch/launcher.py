@@ -1,4 +1,4 @@
-"""The parts of a launch line: hops that start something else, and the program at the end."""
+"""The parts of a launch line: launchers that start something else, and the program at the end."""
 
 import shlex
 from collections.abc import Callable, Collection, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from rankdoctor.launch.container import Container
-from rankdoctor.model.launcher_env import Executable, Note, Station
+from rankdoctor.model.launcher_env import Executable, LauncherEnv, Note
 from rankdoctor.model.report import Edit
 from rankdoctor.model.skipped import Thing
 from rankdoctor.text.words import Argv, less_credentials, name_of
@@ -59,7 +59,7 @@ class Allocation(NamedTuple):
 
 
 class Declined(Exception):
-    """From a hop's constructor: on a closer look, the command is a plain program."""
+    """From a launcher's constructor: on a closer look, the command is a plain program."""
 
 
 class Omission(NamedTuple):
@@ -69,10 +69,10 @@ class Omission(NamedTuple):
     makes: tuple[Thing, ...]
 
 
-ANYTHING: tuple[Thing, ...] = ("folder", "file", "software", "variable")
+ANYTHING: tuple[Thing, ...] = ("directory", "file", "software", "variable")
 
 
-class Hop:
+class Launcher:
     """One launcher in a command. Each is a subclass in a module of `launchers`, found by discovery.
 
     The constructor reads `words`, the whole command from the launcher's name on, and sets `inner`. It does no
@@ -97,24 +97,24 @@ class Hop:
     """Why the real launcher would stop before it starts a rank, where the probe's launch cannot show that."""
     unknown: Sequence[str] = ()
     """Its options that the table lacks or refuses. With any, it must be `modelled`."""
-    station: Station | None = None
+    launcher_env: LauncherEnv | None = None
     workdir: str | None = None
-    """The folder in which it means its ranks to start, where it carries one to other hosts."""
+    """The directory in which it means its ranks to start, where it carries one to other hosts."""
     appends: Sequence[str] = ()
     """The options that it adds to the script's arguments, such as `--local-rank`."""
     sets: Sequence[str] = ()
     """The variables that its options set or remove by name."""
     finds_in_cwd: bool = False
-    """It also looks for a bare program name in the working folder."""
+    """It also looks for a bare program name in the working directory."""
     copies_files: bool = False
     """It is told to copy the program or files to the hosts, which the probe's launch does not do."""
-    hopeless: str | None = None
+    hang_pattern: str | None = None
     """A pattern for output after which it neither goes on nor ends."""
     container: Container | None = None
     """The container that it starts or enters."""
     outside: Collection[str] = ()
     """Of the paths that the command names: those that exist outside its `container`, made absolute."""
-    shut: str | None = None
+    unprobeable_reason: str | None = None
     """Why nothing is launched through it, where this host cannot stand in for what lies behind. It is `modelled`."""
     omits: Sequence[Omission] = ()
     complains: str | None = None
@@ -128,11 +128,11 @@ class Hop:
     queues: bool = False
     """What it starts runs in a job of its own, which the scheduler must grant first."""
 
-    def __init__(self, words: Argv, site: "Site") -> None:
+    def __init__(self, words: Argv, point: "LaunchPoint") -> None:
         self.words = words
         self.inner: list[Argv | Program] = []
         """What it starts, one for each branch (MPMD has several). Words are read on as a command."""
-        self.children: list[Hop | Program] = []
+        self.children: list[Launcher | Program] = []
 
     @classmethod
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
@@ -167,15 +167,15 @@ class Hop:
         """How many copies of `inner` the probe's launch starts, if that is known beforehand."""
         return None if self.convention else 1
 
-    def folder(self, branch: int) -> str | None:
-        """The folder in which the branch is meant to start, if this hop carries one."""
+    def directory(self, branch: int) -> str | None:
+        """The directory in which the branch is meant to start, if this launcher carries one."""
         return self.workdir
 
-    def needs_folder(self, branch: int) -> bool:
-        """Whether the launch fails on a host that lacks that folder."""
+    def needs_directory(self, branch: int) -> bool:
+        """Whether the launch fails on a host that lacks that directory."""
         return False
 
-    def program_folders(self, branch: int) -> list[str]:
+    def program_directories(self, branch: int) -> list[str]:
         """Where an option has it look for a bare program name, besides PATH."""
         return []
 
@@ -206,8 +206,8 @@ class Hop:
         """The command with its own flags that hand all of these variables on."""
         return self.forwarding(names[0], None) if len(names) == 1 else None
 
-    def binding(self, folder: str | None, start: str | None) -> Argv | None:
-        """The command whose container has the host's `folder` at the same path, and starts in `start`."""
+    def binding(self, directory: str | None, start: str | None) -> Argv | None:
+        """The command whose container has the host's `directory` at the same path, and starts in `start`."""
         return None
 
     def granting(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
@@ -228,21 +228,23 @@ class Hop:
 
 
 class Step(NamedTuple):
-    hop: Hop
+    launcher: Launcher
     branch: int
 
 
 Path = tuple[Step, ...]
-"""The hops that lead to a place in a command, outermost first."""
+"""The launchers that lead to a place in a command, outermost first."""
 
 
-class Surveyor(Protocol):
+class EnvResolver(Protocol):
     """Answers for places in a command. None means that the place could not be reached."""
 
     submit: bool
     """The user allows a new allocation."""
 
-    def station(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> Station | None: ...
+    def launcher_env(
+        self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]
+    ) -> LauncherEnv | None: ...
 
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:
         """The fields that the shell at the end of `path` makes of each word."""
@@ -252,12 +254,12 @@ class Surveyor(Protocol):
 
 
 @dataclass
-class Site:
-    """The place in the command at which a hop is being read."""
+class LaunchPoint:
+    """The place in the command at which a launcher is being read."""
 
-    surveyor: Surveyor
+    resolver: EnvResolver
     path: Path = ()
-    found: Station | None = field(default=None, repr=False)
+    found: LauncherEnv | None = field(default=None, repr=False)
     build: "Build | None" = None
     edits: tuple[Edit, ...] = ()
     """Scripts are read as if these had been made."""
@@ -265,32 +267,34 @@ class Site:
     @property
     def unallocated(self) -> str | None:
         """Why no host may be reached from here: the job that this place is in is only a model."""
-        outer = next((hop for hop, _ in self.path if hop.queues and hop.modelled), None)
+        outer = next((launcher for launcher, _ in self.path if launcher.queues and launcher.modelled), None)
         return f"the job of {outer.label} was not queued" if outer else None
 
     @property
     def in_modelled_step(self) -> str | None:
         """Why no Slurm step may be started from here: the job's id is only that of a model."""
-        outer = next((hop for hop, _ in self.path if hop.convention == "slurm" and hop.modelled), None)
+        outer = next(
+            (launcher for launcher, _ in self.path if launcher.convention == "slurm" and launcher.modelled), None
+        )
         return f"{outer.label} in front of it was not run" if outer else None
 
-    def look(self, word: str, files: Sequence[str] = (), queries: Sequence[Argv] = ()) -> Station | None:
+    def look(self, word: str, files: Sequence[str] = (), queries: Sequence[Argv] = ()) -> LauncherEnv | None:
         """See the environment here, what `word` names, these files (`~` works), and read-only queries' output.
 
-        Behind a hop that crosses, each call costs a launch.
+        Behind a launcher that crosses, each call costs a launch.
         """
         if files or queries or self.found is None or self.found.executable.word != word:
-            self.found = self.surveyor.station(self.path, word, files, queries)
+            self.found = self.resolver.launcher_env(self.path, word, files, queries)
         return self.found
 
 
-Build = Callable[[type[Hop], Argv, Site], Hop]
+Build = Callable[[type[Launcher], Argv, LaunchPoint], Launcher]
 
 
 def spell_probe(path: Path, inner: Argv) -> Argv:
     """The command that runs `inner` at the end of `path`."""
-    for hop, branch in reversed(path):
-        inner = less_credentials(hop.probe(branch, inner), inner, hop is path[-1].hop)
+    for launcher, branch in reversed(path):
+        inner = less_credentials(launcher.probe(branch, inner), inner, launcher is path[-1].launcher)
     return inner
 
 
@@ -300,9 +304,9 @@ def without(names: Sequence[str], words: Argv, **settings: str) -> Argv:
     return ["/usr/bin/env", *changes, *words] if changes else words
 
 
-def entering(folder: str | None, words: Argv) -> Argv:
-    """`words`, run in this folder if it is there."""
-    return ["/bin/sh", "-c", 'cd "$0" 2>/dev/null; exec "$@"', str(folder), *words] if folder else words
+def entering(directory: str | None, words: Argv) -> Argv:
+    """`words`, run in this directory if it is there."""
+    return ["/bin/sh", "-c", 'cd "$0" 2>/dev/null; exec "$@"', str(directory), *words] if directory else words
 
 
 def stand_ins(ranks: Sequence[dict[str, str]], inner: Argv) -> Argv:

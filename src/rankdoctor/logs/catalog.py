@@ -1,6 +1,6 @@
 """Every pattern that `explain` looks for, ready to use.
 
-Reading the TOML files takes longer than answering a pasted error, so the result is kept in the user's cache folder.
+Reading the TOML files takes longer than answering a pasted error, so the result is kept in the user's cache directory.
 """
 
 import os

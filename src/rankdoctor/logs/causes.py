@@ -137,7 +137,7 @@ class Causes:
         if not (deaths := self._culprits.fatal[:10]):
             return False
         about_a_peer = event.signature.category != "mpi" and event.signature.confidence != "confirmed"
-        speakers = (self._culprits.cast.who(each) for each in event.speakers)
+        speakers = (self._culprits.rank_resolver.who(each) for each in event.speakers)
         others_died = all(death.who.is_not(speaker) for speaker in speakers for death in deaths)
         return any(
             event.suffered
@@ -176,7 +176,9 @@ class Causes:
                 self.tier[event] = Tier.FALLOUT
 
     def _may_follow(self, cause: Event, exception: Event) -> bool:
-        theirs, own = ({self._culprits.cast.who(each).rank for each in event.speakers} for event in (cause, exception))
+        theirs, own = (
+            {self._culprits.rank_resolver.who(each).rank for each in event.speakers} for event in (cause, exception)
+        )
         if None not in theirs | own:
             return not theirs & own
         assert exception.raised

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rankdoctor.data.log_marks import Kind
 from rankdoctor.logs.ledger import Event, Ledger, Note, Place
-from rankdoctor.logs.rank_resolver import Cast, Who, named_in, only
+from rankdoctor.logs.rank_resolver import RankResolver, Who, named_in, only
 
 _CRASHES = {4: "SIGILL", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV"}
 _SIGNALS = {
@@ -49,9 +49,9 @@ class Culprits:
     def __init__(self, ledger: Ledger, whole: bool) -> None:
         """`whole`: the log reaches back to before the trouble. If not, a rank that says nothing may have said it."""
         self._ledger, self._whole = ledger, whole
-        self.cast = Cast(ledger)
+        self.rank_resolver = RankResolver(ledger)
         self._sufferers = [note for kind in _SUFFERINGS for note in ledger.of(kind)]
-        self.victims = {self.cast.who(note.speaker).rank for note in self._sufferers} - {None}
+        self.victims = {self.rank_resolver.who(note.speaker).rank for note in self._sufferers} - {None}
 
     def blame(self, event: Event | None) -> Blame:
         """For the first finding, which is about `event`, or about a failure that no message accounts for."""
@@ -74,7 +74,7 @@ class Culprits:
         if ABOUT_A_DEATH.search(event.place.text) and any(each.place[:2] == event.place[:2] for each in self.deaths):
             return Blame()
         speakers = event.accused or (event.speakers if self._blames_speaker(event) else ())
-        return Blame(frozenset(map(self.cast.who, speakers)) - {_NOBODY})
+        return Blame(frozenset(map(self.rank_resolver.who, speakers)) - {_NOBODY})
 
     @cached_property
     def absent(self) -> Blame | None:
@@ -95,7 +95,7 @@ class Culprits:
             own = "local" in note.fields and "rank" not in note.fields
             for each in named_in(note):
                 if number in _CRASHES or not (late or each.pid in told or (number in (1, 2, 15) and not own)):
-                    deaths.append(Death(self.cast.who(each), number, place, _status_of(note)))
+                    deaths.append(Death(self.rank_resolver.who(each), number, place, _status_of(note)))
         return deaths
 
     @cached_property
@@ -121,7 +121,7 @@ class Culprits:
     def _died_first(self, blame: Blame) -> bool:
         """Whether the tail of a log shows by itself that the rest of the job only followed these deaths."""
         ranks, notes = {who.rank for who in blame.culprits}, self._ledger.of("death")
-        ends = [(self.cast.who(each).rank, _signal_of(note)) for note in notes for each in named_in(note)]
+        ends = [(self.rank_resolver.who(each).rank, _signal_of(note)) for note in notes for each in named_in(note)]
         others = [(rank, number) for rank, number in ends if rank is not None and rank not in ranks]
         if any(rank not in self.victims and number not in _A_LAUNCHERS_SIGNALS for rank, number in others):
             return False
@@ -144,7 +144,8 @@ class Culprits:
     def _by_exit(self, most: int) -> Blame:
         """The ranks that failed, less the victims, if the victims' lines say who they are and at most `most` remain."""
         if any(
-            self.cast.who(note.speaker).rank is None and not _repeats(note, self._sufferers) for note in self._sufferers
+            self.rank_resolver.who(note.speaker).rank is None and not _repeats(note, self._sufferers)
+            for note in self._sufferers
         ):
             return Blame()
         failed = [each for each in self.deaths if each.who.rank not in self.victims and each.who != _NOBODY]
@@ -162,8 +163,8 @@ class Culprits:
         """With no message to go by. A victim exits with status 1 or aborts, and its words may have been cut off."""
         blame = self._by_exit(1)
         ranks = {who.rank for who in blame.culprits}
-        known = {self.cast.who(each).rank for each in self.cast.everyone} | ranks
-        size = max(self.cast.size, self._size_of_torchrun(), *(rank + 1 for rank in known if rank is not None))
+        known = {self.rank_resolver.who(each).rank for each in self.rank_resolver.everyone} | ranks
+        size = max(self.rank_resolver.size, self._size_of_torchrun(), *(rank + 1 for rank in known if rank is not None))
         unusual = all(each.status not in _COMMON_ENDS for each in self.deaths if each.who in blame.culprits)
         if unusual:
             return blame
@@ -178,7 +179,7 @@ class Culprits:
             return self._inferred({odd}, f"each report of a mismatch has rank {odd} on one side")
         calls: dict[str, dict[int, str]] = defaultdict(dict)
         for note in self._ledger.of("wait"):
-            if "call" in note.fields and (rank := self.cast.who(note.speaker).rank) is not None:
+            if "call" in note.fields and (rank := self.rank_resolver.who(note.speaker).rank) is not None:
                 calls[note.fields["turn"]][rank] = note.fields["call"]
         for turn, by_rank in calls.items() if len(calls) == 1 else ():
             match Counter(by_rank.values()).most_common():
@@ -193,9 +194,11 @@ class Culprits:
         waits = self._ledger.of("wait")
         if not waits or not self.victims or self._ledger.partial & {"wait", "victim"}:
             return None
-        known = {who.rank: who for who in map(self.cast.who, self.cast.everyone) if who.rank is not None}
-        size = max(self.cast.size, self._size_of_torchrun(), max(known) + 1)
-        if not (self.cast.size or self._size_of_torchrun() or self.deaths) and size % _FULL_NODE:
+        known = {
+            who.rank: who for who in map(self.rank_resolver.who, self.rank_resolver.everyone) if who.rank is not None
+        }
+        size = max(self.rank_resolver.size, self._size_of_torchrun(), max(known) + 1)
+        if not (self.rank_resolver.size or self._size_of_torchrun() or self.deaths) and size % _FULL_NODE:
             return None
         if size > 2 * len(self.victims) + _FULL_NODE:
             return None
@@ -221,7 +224,7 @@ class Culprits:
         return len({note.fields["pid"] for note in notes if "pid" in note.fields})
 
     def _inferred(self, ranks: set[int], why: str) -> Blame:
-        return Blame(frozenset(self.cast.who_is(rank) for rank in ranks), why)
+        return Blame(frozenset(self.rank_resolver.who_is(rank) for rank in ranks), why)
 
 
 def _withheld(blame: Blame) -> Blame:

@@ -40,7 +40,7 @@ def only(values: Iterable[T | None]) -> T | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
-class Cast:
+class RankResolver:
     def __init__(self, ledger: Ledger) -> None:
         roster = ledger.of("roster")
         sizes = [int(note.fields.get("size", 0)) or int(note.fields.get("peers", -1)) + 1 for note in roster]

@@ -29,11 +29,11 @@ class NotALog(Unreadable):
     """It is empty, or not text."""
 
 
-def files_under(folder: str) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether its name allows it to be a log. A folder that cannot be listed stands for itself."""
+def files_under(directory: str) -> Iterator[tuple[str, bool]]:
+    """Each file, and whether its name allows it to be a log. A directory that cannot be listed stands for itself."""
     closed: list[OSError] = []
-    for parent, folders, names in os.walk(folder, onerror=closed.append):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "site-packages")
+    for parent, directories, names in os.walk(directory, onerror=closed.append):
+        directories[:] = sorted(name for name in directories if not name.startswith(".") and name != "site-packages")
         for path in sorted(os.path.join(parent, name) for name in names if not name.startswith(".")):
             yield path, os.path.isfile(path) and not _NOT_LOGS.search(path)
     yield from ((error.filename, True) for error in closed)

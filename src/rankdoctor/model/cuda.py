@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 
 Version = tuple[int, ...]
 Capability = tuple[int, int]
@@ -35,7 +35,7 @@ class Driver(Struct, frozen=True):
     nvml_path: str = ""
 
 
-class AskDriver(Need[Driver], frozen=True):
+class AskDriver(Question[Driver], frozen=True):
     by = "gpu.driver:ask"
     answer = Driver
     about = "the GPU driver"
@@ -47,8 +47,9 @@ class AskDriver(Need[Driver], frozen=True):
     """Leave the driver alone unless one of these files, if any are given, has device code."""
 
 
-class OtherDrivers(Need[dict[str, Driver]], frozen=True):
-    """The drivers that start, by the folder to put first; "" for what loads once `path`'s folder is off the path."""
+class OtherDrivers(Question[dict[str, Driver]], frozen=True):
+    """The drivers that start, by the directory to put first; "" for what loads once `path`'s directory is off the
+    path."""
 
     by = "gpu.driver:others"
     answer = dict[str, Driver]
@@ -71,7 +72,7 @@ class Code(Struct, frozen=True):
     """The release of the compiler, where the code names it."""
 
 
-class DeviceCode(Need[dict[str, Code]], frozen=True):
+class DeviceCode(Question[dict[str, Code]], frozen=True):
     by = "gpu.cuda_files:device_code"
     answer = dict[str, Code]
     about = "the GPU code in the job's libraries"
@@ -87,7 +88,7 @@ class Release(Struct, frozen=True):
     """For a framework's library: the cuDNN that its wheel pins."""
 
 
-class Releases(Need[dict[str, Release]], frozen=True):
+class Releases(Question[dict[str, Release]], frozen=True):
     by = "gpu.cuda_files:releases"
     answer = dict[str, Release]
     about = "the versions of the job's CUDA libraries"
@@ -102,10 +103,10 @@ class Compiler(Struct, frozen=True):
     version: Version = ()
     absent: bool = False
     others: dict[str, Version] = {}
-    """Other toolkits, by their folder."""
+    """Other toolkits, by their directory."""
 
 
-class AskCompiler(Need[Compiler], frozen=True):
+class AskCompiler(Question[Compiler], frozen=True):
     by = "gpu.cuda_files:compiler"
     answer = Compiler
     about = "the CUDA compiler"

@@ -1,9 +1,9 @@
 """What a job runs on, for snapshots and shared reports. No rule asks for it."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from rankdoctor.model.questions import Need
-from rankdoctor.model.views import Sighting
+from rankdoctor.model.questions import Question
+from rankdoctor.model.views import ProbeResult
 
 MAX_FILES = 600
 """Whose builds are read, in one group of ranks."""
@@ -28,27 +28,27 @@ class Installed(Struct, frozen=True):
     """The answer to `Inventory`."""
 
 
-class Describe(Need[Installed], frozen=True, cache_hash=True):
+class Describe(Question[Installed], frozen=True, cache_hash=True):
     by = "installed:describe"
     answer = Installed
     about = "the builds and versions of what the job loads"
 
     paths: tuple[str, ...]
     """Of every host's files. A host answers for those that it has."""
-    folders: tuple[str, ...]
+    directories: tuple[str, ...] = field(name="folders")
     """Those that hold Python packages."""
 
 
-def description_of(sighting: Sighting) -> Describe:
-    """The one Need that serves all of a group's hosts."""
+def description_of(probe_result: ProbeResult) -> Describe:
+    """The one Question that serves all of a group's hosts."""
     paths: dict[str | None, None] = {}
-    folders: dict[str, None] = {}
-    for facts in (view.facts for view in sighting.views):
+    directories: dict[str, None] = {}
+    for facts in (view.facts for view in probe_result.views):
         paths |= dict.fromkeys([facts.program.path if facts.program else None])
         paths |= dict.fromkeys([facts.python.script if facts.python else None])
         paths |= dict.fromkeys(facts.cuda_paths.values())
         paths |= dict.fromkeys(each.path for load in facts.loads for each in load.libraries)
         if python := facts.python:
             own = f"{python.prefix}/lib/python{'.'.join(map(str, python.version[:2]))}/site-packages"
-            folders |= dict.fromkeys([*python.packages.values(), own])
-    return Describe(tuple(filter(None, paths))[:MAX_FILES], tuple(folders)[:MAX_FILES])
+            directories |= dict.fromkeys([*python.packages.values(), own])
+    return Describe(tuple(filter(None, paths))[:MAX_FILES], tuple(directories)[:MAX_FILES])

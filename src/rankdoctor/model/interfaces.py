@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 
 _LOOPBACK = ("127.", "::1")
 
@@ -70,7 +70,7 @@ class Devices(Struct, frozen=True):
     rdma: tuple[RdmaDevice, ...] = ()
 
 
-class Interfaces(Need[Devices], frozen=True):
+class Interfaces(Question[Devices], frozen=True):
     by = "host.interfaces:devices"
     answer = Devices
     about = "the network interfaces and RDMA devices"

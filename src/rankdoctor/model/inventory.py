@@ -2,12 +2,12 @@
 
 import re
 
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 
 _SIZES = ("memory", "size of /dev/shm", "limit of locked memory")
 
 
-class Inventory(Need[dict[str, str]], frozen=True):
+class Inventory(Question[dict[str, str]], frozen=True):
     """Each fact's value as short text. One that a host does not have is left out."""
 
     by = "host.inventory:take"

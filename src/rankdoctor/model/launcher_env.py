@@ -8,7 +8,7 @@ UNKNOWN = "__rankdoctor_unknown__"
 """Stands in a replayed value for the output of a substitution that was not run."""
 
 
-class MpiLauncher(Struct, frozen=True):
+class MpiLauncherInfo(Struct, frozen=True):
     kind: Literal["openmpi4", "openmpi5", "mpich", "intelmpi"]
     version: str = ""
     zlib: bool | None = None
@@ -24,14 +24,14 @@ class Executable(Struct, frozen=True):
     """`denied`: there, but not executable. `headless`: a script that does not start with `#!`.
     `script`: of any other language. `unknown`: unreadable."""
     real_path: str | None = None
-    mpi_launcher: MpiLauncher | None = None
+    mpi_launcher: MpiLauncherInfo | None = None
     interpreter: "Executable | None" = None
     """For a script: what its first line names."""
     build: str = ""
     """In a search for other copies: a text that identical copies share."""
 
 
-class Station(Struct, frozen=True):
+class LauncherEnv(Struct, frozen=True):
     """The place in a chain of launchers at which one of them starts."""
 
     host: str

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Stage = Literal["loaded", "preload", "path", "rpath", "LD_LIBRARY_PATH", "runpath", "cache", "default"]
 
@@ -30,7 +30,7 @@ class Searched(Struct, frozen=True):
     stage: Stage
     owner: str | None = None
     """The file whose RPATH or RUNPATH this is."""
-    folders: tuple[str, ...] = ()
+    directories: tuple[str, ...] = field(default=(), name="folders")
     skipped: str | None = None
     """Why the stage did not apply, such as "the file has a RUNPATH"."""
     rejected: tuple[tuple[str, str], ...] = ()

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 
 
 class Build(Struct, frozen=True):
@@ -67,7 +67,7 @@ class RankBuilds(Struct, frozen=True):
     """The system's copies of hwloc 1, whether or not anything loads them."""
 
 
-class MpiBuilds(Need[RankBuilds], frozen=True):
+class MpiBuilds(Question[RankBuilds], frozen=True):
     by = "mpi.builds:of_rank"
     answer = RankBuilds
     about = "how the job's MPI was built"
@@ -84,7 +84,7 @@ class Meeting(Struct, frozen=True):
     """After a failure: the functions of communication that a native program imports."""
 
 
-class Meet(Need[Meeting], frozen=True):
+class Meet(Question[Meeting], frozen=True):
     by = "mpi.barrier:meet"
     of_program = True
     answer = Meeting

@@ -2,10 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rankdoctor.model.loads import Fault
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 
 Version = tuple[int, ...]
 ConfRole = Literal["named", "passwd", "home", "system"]
@@ -75,7 +75,7 @@ class Mapped(NamedTuple):
     """The files that may hold NCCL, likeliest first."""
 
 
-class ReadNccl(Need[Setup], frozen=True):
+class ReadNccl(Question[Setup], frozen=True):
     by = "gpu.nccl:setup"
     answer = Setup
     about = "NCCL's configuration files and plugins"
@@ -96,13 +96,13 @@ class Spare(Struct, frozen=True):
     """A text that identical copies share."""
 
 
-class FindSpares(Need[tuple[Spare, ...]], frozen=True):
+class FindSpares(Question[tuple[Spare, ...]], frozen=True):
     by = "gpu.nccl:spares"
     answer = tuple[Spare, ...]
     about = "other copies of NCCL's plugins"
 
     mapped: Mapped
-    folders: tuple[str, ...]
+    directories: tuple[str, ...] = field(name="folders")
     """Glob patterns."""
     names: tuple[str, ...]
     """File names to look for, beside `libnccl-*.so`."""

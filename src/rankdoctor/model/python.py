@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rankdoctor.model.loads import Place
 
@@ -18,7 +18,7 @@ class Import(Struct, frozen=True):
     by: str | None = None
     """The call that imports it for the job, since no launcher has set torch's rank variables."""
     parent: str | None = None
-    """For a dotted name: the file or folder that its package was found in."""
+    """For a dotted name: the file or directory that its package was found in."""
     may_come: bool = False
     """It would be certain, but the job has first run a command, written files or changed its path out of sight."""
 
@@ -125,17 +125,17 @@ class Misfit(Struct, frozen=True):
 
     kind: Literal["absent", "version", "python", "hides", "lacks", "shadows"]
     """absent, version: `by` requires `wanted`. python: it is built for the Python `wanted`.
-    hides: it comes before the version `wanted`, which is in the folder `by`.
+    hides: it comes before the version `wanted`, which is in the directory `by`.
     lacks: its module `by` seems to have no `wanted`. shadows: the job's file `by` is named like a standard module."""
     module: str
     """The job's import that leads to it."""
     name: str
     version: str
-    folder: str
+    directory: str = field(name="folder")
     wanted: str
     by: str = ""
     way: Literal["user", "PYTHONPATH"] | None = None
-    """How `folder` gets on the path, if it is not the environment's own."""
+    """How `directory` gets on the path, if it is not the environment's own."""
 
 
 class PythonFacts(Struct, frozen=True):
@@ -151,7 +151,7 @@ class PythonFacts(Struct, frozen=True):
     syntax_error: tuple[Place, str] | None = None
     """In a file of the job's own that it certainly compiles, in the words of the job's interpreter."""
     packages: dict[str, str] = {}
-    """Top-level modules outside the standard library that the job imports, and the folder that has each."""
+    """Top-level modules outside the standard library that the job imports, and the directory that has each."""
     versions: dict[str, str] = {}
     """Versions of the known frameworks that are installed."""
     missing: tuple[Import, ...] = ()

@@ -5,17 +5,17 @@ A Need's fields are the arguments of the probe's function that `by` names.
 
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.model.loads import Fault, Load, Place, Trial
 from rankdoctor.model.python import PythonFacts
-from rankdoctor.model.resources import Room
+from rankdoctor.model.resources import Resources
 
 T = TypeVar("T")
 
 
-class Need(Struct, Generic[T], frozen=True):
+class Question(Struct, Generic[T], frozen=True):
     by: ClassVar[str]
     answer: ClassVar[Any]
     about: ClassVar[str]
@@ -47,15 +47,15 @@ class Cpu(Struct, frozen=True):
 
 
 class Entry(Struct, frozen=True):
-    """An entry of a search path that is not a plain folder."""
+    """An entry of a search path that is not a plain directory."""
 
     variable: str
     text: str
     state: Literal["absent", "file", "stubs"]
     meant: str | None = None
-    """The folders that it names once `~` and variables are expanded, if they exist."""
+    """The directories that it names once `~` and variables are expanded, if they exist."""
     holds: tuple[str, ...] = ()
-    """In a stubs folder: the versioned names, which are the ones that programs ask for."""
+    """In a stubs directory: the versioned names, which are the ones that programs ask for."""
 
 
 class Facts(Struct, frozen=True):
@@ -74,20 +74,20 @@ class Facts(Struct, frozen=True):
     gpus: int = 0
     cuda_paths: dict[str, str] = {}
     """The files that `libcuda.so.1` and the names of cuDNN's parts lead to, where they lead to one."""
-    room: Room | None = None
+    room: Resources | None = None
     mpis: tuple[MpiLibrary, ...] = ()
     """Every MPI library in the process. `mpi` is the first."""
     cpu: Cpu | None = None
 
 
-class Basics(Need[Facts], frozen=True):
+class Basics(Question[Facts], frozen=True):
     by = "basics:facts"
     of_program = True
     answer = Facts
     about = "the program and its libraries"
 
 
-class TryLoad(Need[Trial], frozen=True):
+class TryLoad(Question[Trial], frozen=True):
     by = "trials.loads:load"
     of_program = True
     answer = Trial
@@ -142,7 +142,7 @@ class Search(Struct, frozen=True):
     """False when the time for looking ran out."""
 
 
-class Repairs(Need[dict[str, Search]], frozen=True):
+class Repairs(Question[dict[str, Search]], frozen=True):
     by = "repair:search"
     of_program = True
     answer = dict[str, Search]
@@ -152,7 +152,7 @@ class Repairs(Need[dict[str, Search]], frozen=True):
     hints: tuple[str, ...]
 
 
-class Replacements(Need[Search], frozen=True):
+class Replacements(Question[Search], frozen=True):
     by = "repair:replacements"
     of_program = True
     answer = Search
@@ -164,7 +164,7 @@ class Replacements(Need[Search], frozen=True):
     """The libraries that load, and of which one should give way to another build."""
 
 
-class Programs(Need[tuple[Executable, ...]], frozen=True):
+class Programs(Question[tuple[Executable, ...]], frozen=True):
     by = "search_locations:programs"
     answer = tuple[Executable, ...]
     about = "other copies of a program"
@@ -174,7 +174,7 @@ class Programs(Need[tuple[Executable, ...]], frozen=True):
     pattern: str
 
 
-class Packages(Need[tuple[str, ...]], frozen=True):
+class Packages(Question[tuple[str, ...]], frozen=True):
     by = "search_locations:packages"
     answer = tuple[str, ...]
     about = "other copies of a Python package"
@@ -184,12 +184,12 @@ class Packages(Need[tuple[str, ...]], frozen=True):
     module: str
 
 
-class Listing(Need[dict[str, tuple[str, ...]]], frozen=True):
+class Listing(Question[dict[str, tuple[str, ...]]], frozen=True):
     by = "host.search_paths:listing"
     answer = dict[str, tuple[str, ...]]
-    about = "the folders that the ranks' search paths lack"
+    about = "the directories that the ranks' search paths lack"
 
-    folders: tuple[str, ...]
+    directories: tuple[str, ...] = field(name="folders")
 
 
 class Guard(Struct, frozen=True):
@@ -211,7 +211,7 @@ class Setting(Struct, frozen=True):
     """The only kind of shell that reads the file."""
 
 
-class Startup(Need[tuple[Setting, ...]], frozen=True):
+class Startup(Question[tuple[Setting, ...]], frozen=True):
     by = "host.startup:settings"
     answer = tuple[Setting, ...]
     about = "the shells' start-up files"
@@ -223,7 +223,7 @@ class World(Struct, frozen=True):
     message: str = ""
 
 
-class StartMpi(Need[World], frozen=True):
+class StartMpi(Question[World], frozen=True):
     by = "mpi.world_size:size"
     of_program = True
     answer = World

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 
 
 class Lookup(Struct, frozen=True):
@@ -26,7 +26,7 @@ class Resolved(Struct, frozen=True):
     others: dict[str, Lookup] = {}
 
 
-class Names(Need[Resolved], frozen=True):
+class Names(Question[Resolved], frozen=True):
     by = "host.rendezvous:names"
     answer = Resolved
     about = "what the names of the job's hosts resolve to"
@@ -42,7 +42,7 @@ class Bound(Struct, frozen=True):
     """A free port to take its place."""
 
 
-class Bind(Need[Bound], frozen=True):
+class Bind(Question[Bound], frozen=True):
     by = "host.rendezvous:bind"
     answer = Bound
     about = "whether the rendezvous port is free"
@@ -50,7 +50,7 @@ class Bind(Need[Bound], frozen=True):
     port: int
 
 
-class Holds(Need[bool], frozen=True):
+class Holds(Question[bool], frozen=True):
     by = "host.rendezvous:holds"
     answer = bool
     about = "which port this release of torchrun takes"

@@ -56,7 +56,7 @@ class Edit(Struct, frozen=True):
 
 
 class Fix(Struct, frozen=True):
-    """A way out. `command` is the whole corrected launch, runnable from the same shell and folder."""
+    """A way out. `command` is the whole corrected launch, runnable from the same shell and directory."""
 
     title: str
     proof: Literal["proven", "untested"] = "untested"

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Space(Struct, frozen=True):
-    """A folder's file system, in bytes that the rank may use."""
+    """A directory's file system, in bytes that the rank may use."""
 
     path: str
     total: int = 0
@@ -17,7 +17,7 @@ class Space(Struct, frozen=True):
     absent: bool = False
 
 
-class Room(Struct, frozen=True):
+class Resources(Struct, frozen=True):
     """Limits are (soft, hard), where a negative number means none."""
 
     shared: Space

@@ -11,7 +11,7 @@ named: its outputs alone. packages: those, and programs, libraries and Python pa
 files: any file or directory, but no software. software: any of these. variables: it also changes the shell's variables.
 """
 
-Thing = Literal["folder", "file", "software", "variable"]
+Thing = Literal["directory", "file", "software", "variable"]
 
 FAILURES = ("no-folder", "no-file", "no-script", "failed")
 """The kinds of Note by which a replay says that a line of set-up did not work.

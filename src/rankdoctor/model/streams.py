@@ -22,7 +22,7 @@ class Event(Struct, frozen=True):
 
 
 class Course(Struct, frozen=True):
-    """The whole launch. Every View of the group has the same one."""
+    """The whole launch. Every HostView of the group has the same one."""
 
     events: tuple[Event, ...]
     status: int | None

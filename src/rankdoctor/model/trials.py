@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rankdoctor.model.loads import Place
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 from rankdoctor.model.streams import Course
 
 
@@ -33,7 +33,7 @@ class Imported(Struct, frozen=True):
     """A standard module that a file of the job's hides, and the name that the statement needs from it."""
 
 
-class TryImports(Need[Imported], frozen=True):
+class TryImports(Question[Imported], frozen=True):
     by = "trials.imports:every"
     of_program = True
     answer = Imported
@@ -52,7 +52,7 @@ class Endpoint(Struct, frozen=True):
     """The job's master address is one of this host's."""
 
 
-class Endpoints(Need[Endpoint], frozen=True):
+class Endpoints(Question[Endpoint], frozen=True):
     by = "trials.connections:endpoint"
     answer = Endpoint
     about = "the addresses for the trials between ranks"
@@ -61,7 +61,7 @@ class Endpoints(Need[Endpoint], frozen=True):
     """None stands for the rank's MASTER_ADDR."""
 
 
-class TryConnections(Need[Course], frozen=True, cache_hash=True):
+class TryConnections(Question[Course], frozen=True, cache_hash=True):
     by = "trials.connections:attempt"
     answer = Course
     about = "a trial of the connections between hosts"
@@ -74,7 +74,7 @@ class TryConnections(Need[Course], frozen=True, cache_hash=True):
     """The rank that listens on the job's own port, and the address and port; None stands for the rank's variable."""
 
 
-class TryAllReduce(Need[Course], frozen=True, cache_hash=True):
+class TryAllReduce(Question[Course], frozen=True, cache_hash=True):
     by = "trials.allreduce:attempt"
     of_program = True
     answer = Course

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from rankdoctor.model.launcher_env import Note
 from rankdoctor.model.mpi_builds import Survey
-from rankdoctor.model.questions import Basics, Facts, Need
+from rankdoctor.model.questions import Basics, Facts, Question
 
 T = TypeVar("T")
 
@@ -15,10 +15,10 @@ class Rank(Struct):
     number: int | None
     """None when no launcher numbers it."""
     own: dict[str, str]
-    """Its variables that differ from those of the other ranks in its View."""
+    """Its variables that differ from those of the other ranks in its HostView."""
 
 
-class View(Struct):
+class HostView(Struct):
     """What the equal ranks of one group see on one host."""
 
     host: str
@@ -26,12 +26,12 @@ class View(Struct):
     cwd: str
     env: dict[str, str]
     ranks: Annotated[list[Rank], Meta(min_length=1)]
-    answers: dict[Need[Any], Any] = field(default_factory=dict)
-    refusals: dict[Need[Any], str] = field(default_factory=dict)
-    """Why a Need that was asked has no answer."""
+    answers: dict[Question[Any], Any] = field(default_factory=dict)
+    refusals: dict[Question[Any], str] = field(default_factory=dict)
+    """Why a Question that was asked has no answer."""
 
-    def answer(self, need: Need[T]) -> T | None:
-        return cast(T | None, self.answers.get(need))
+    def answer(self, question: Question[T]) -> T | None:
+        return cast(T | None, self.answers.get(question))
 
     @property
     def facts(self) -> Facts:
@@ -68,14 +68,14 @@ class Breakdown(Struct, frozen=True):
     noop: Ran | None = None
     """The same launch of a program that does nothing, padded to the size of the real command."""
     over_ssh: bool = False
-    """The Views were gathered without the launcher."""
+    """The HostViews were gathered without the launcher."""
     daemons: Survey | None = None
 
 
-class Sighting(Struct):
+class ProbeResult(Struct):
     """All that is known of one group of ranks."""
 
-    views: list[View] = field(default_factory=list)
+    views: list[HostView] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     said: str = ""
     """What the launchers and shells printed."""

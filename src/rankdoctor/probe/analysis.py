@@ -22,6 +22,6 @@ def analyse(context: Context) -> Optional[Json]:
     facts = dict(job.facts(), misfits=misfits(job.finder, job.distributions()) + suspected)
     # Standard modules are worth a trial only where something is already suspected.
     imports = job.imports(("installed", "stdlib") if suspected else ("installed",))
-    hiding = {name: [found.path, found.folders] for name, found in shadows(job.walk).items()}
+    hiding = {name: [found.path, found.directories] for name, found in shadows(job.walk).items()}
     context.plan = dict(job.plan(), imports=imports, shadows=hiding)
     return {"facts": facts, "plan": context.plan}

@@ -1,6 +1,6 @@
 """What every collector is given.
 
-A collector is a function of a Context and a Need's fields. It returns JSON in the shape of the Need's answer.
+A collector is a function of a Context and a Question's fields. It returns JSON in the shape of the Question's answer.
 Only the modules that a round's collectors import travel with it.
 """
 
@@ -20,7 +20,7 @@ class Inconclusive(Exception):
 
 
 class Context:
-    """A rank's environment as it got it, its folder, and its program's words."""
+    """A rank's environment as it got it, its directory, and its program's words."""
 
     def __init__(self, request: Json, words: List[str], env: Env, cwd: str, fs: FileSystem = HOST) -> None:
         self.request, self.words, self.env, self.cwd, self.fs = request, words, env, cwd, fs

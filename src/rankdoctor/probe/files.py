@@ -103,11 +103,11 @@ def contents(fs: FileSystem, path: str) -> bytes:
         return b""
 
 
-def tidy(fs: FileSystem, folder: str) -> str:
-    """`folder` without `..` and doubled slashes, unless a link makes that another place."""
-    short = os.path.normpath(folder)
-    if ".." in folder:
-        found = status(fs, folder)
+def tidy(fs: FileSystem, directory: str) -> str:
+    """`directory` without `..` and doubled slashes, unless a link makes that another place."""
+    short = os.path.normpath(directory)
+    if ".." in directory:
+        found = status(fs, directory)
         if found != status(fs, short):
-            return fs.realpath(folder) if found else folder
+            return fs.realpath(directory) if found else directory
     return short

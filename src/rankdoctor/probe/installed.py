@@ -20,7 +20,7 @@ _MOST_READ = 4 << 20
 _OPENED_LATE = ("libnccl.so.2", "libfabric.so.1", "libhwloc.so.15", "libhwloc.so.5")
 
 
-def describe(context: Context, paths: List[str], folders: List[str]) -> Json:
+def describe(context: Context, paths: List[str], directories: List[str]) -> Json:
     """An `Installed`."""
     process = Process(context.env, context.cwd)
     process.start("/bin/sh")
@@ -29,7 +29,7 @@ def describe(context: Context, paths: List[str], folders: List[str]) -> Json:
     for path in filter(os.path.isfile, [*paths, *late.values()]):
         with contextlib.suppress(OSError):
             files[path] = _build(context, path)
-    return {"files": files, "late": late, "packages": _packages(folders), "host": inventory.take(context)}
+    return {"files": files, "late": late, "packages": _packages(directories), "host": inventory.take(context)}
 
 
 def _build(context: Context, path: str) -> Json:
@@ -69,12 +69,12 @@ def _libfabric(elf: Elf) -> str:
     return mpi.search(elf, rb"\0(" + re.escape(start).encode() + rb"\.\d[\w.-]*)\0") or start
 
 
-def _packages(folders: List[str]) -> List[str]:
+def _packages(directories: List[str]) -> List[str]:
     found: Dict[str, str] = {}
-    for folder in folders:
+    for directory in directories:
         with contextlib.suppress(OSError):
             for name, version in re.findall(
-                r"(?m)^([\w.]+)-([^-\n]+).*\.(?:dist|egg)-info$", "\n".join(os.listdir(folder))
+                r"(?m)^([\w.]+)-([^-\n]+).*\.(?:dist|egg)-info$", "\n".join(os.listdir(directory))
             ):
                 found.setdefault(name.lower(), version)
     return ["{}=={}".format(*each) for each in sorted(found.items())]

@@ -11,7 +11,7 @@ MAX_TEXT = 4 << 20
 
 
 def describe(request: Json, env: Env, cwd: str) -> Json:
-    """The rest of a `Station`."""
+    """The rest of a `LauncherEnv`."""
     texts: Dict[str, str] = {}
     for name in request["files"]:
         path = os.path.join(cwd, env.get("HOME", "~") + name[1:] if name.startswith("~/") else name)

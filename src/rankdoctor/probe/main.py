@@ -36,8 +36,8 @@ def main(shell: str, request: Json, words: List[str]) -> None:
     cwd = _cwd()
     here = {"host": os.uname().nodename, "cwd": cwd}
     shown = {name: MASK if is_secret(name) else value for name, value in env.items()}
-    if request["task"] == "station":
-        frames.send(dict(here, type="station", env=shown, **_module("launcher_env").describe(request, env, cwd)))
+    if request["task"] == "launcher_env":
+        frames.send(dict(here, type="launcher_env", env=shown, **_module("launcher_env").describe(request, env, cwd)))
     else:
         shape = [cwd, words[:1], sorted(pair for pair in env.items() if pair[0].startswith(_SHAPES_FILES))]
         here["key"] = "{:08x}".format(zlib.crc32(ascii(shape).encode()))
@@ -50,23 +50,23 @@ def main(shell: str, request: Json, words: List[str]) -> None:
 
 
 def _answer(request: Json, words: List[str], env: Env, here: Json, leads: bool) -> None:
-    needs = [need for need in request["needs"] if need["collective"] or leads]
-    needs = [need for need in needs if not need["hosts"] or here["host"] in need["hosts"]]
-    if not needs:
+    questions = [question for question in request["questions"] if question["collective"] or leads]
+    questions = [question for question in questions if not question["hosts"] or here["host"] in question["hosts"]]
+    if not questions:
         return
     # With `--hosts`, `host` is replaced on the way back by the name that the user gave.
     view = here["host"] + " " + here["key"]
-    kind = _module("subject").Subject if any(need["of_program"] for need in needs) else Context
+    kind = _module("subject").Subject if any(question["of_program"] for question in questions) else Context
     context = kind(request, words, env, here["cwd"])
     context.plan = next((plan for views, plan in request.get("plans", ()) if view in views), None)
-    for need in needs:
-        module, function = need["by"].split(":")
-        reply = dict(here, type="answer", need=need["id"], view=view)
+    for question in questions:
+        module, function = question["by"].split(":")
+        reply = dict(here, type="answer", question=question["id"], view=view)
         try:
-            if need["of_program"] and request.get("analyse") and context.plan is None:
+            if question["of_program"] and request.get("analyse") and context.plan is None:
                 _module("analysis").analyse(context)
-            value = getattr(_module(module), function)(context, **need["arguments"])
-            for each in value if need.get("streams") else [value]:
+            value = getattr(_module(module), function)(context, **question["arguments"])
+            for each in value if question.get("streams") else [value]:
                 frames.send(dict(reply, value=each))
         except Inconclusive as why:
             frames.send(dict(reply, error=str(why)))

@@ -16,8 +16,8 @@ def find(word: str, env: Env, cwd: str, also_in: Sequence[str] = (), fs: FileSys
     if "/" in word:
         candidates = [os.path.join(cwd, word)]
     else:
-        folders = [*env.get("PATH", "" if also_in else _DEFAULT_PATH).split(":"), *also_in]
-        candidates = [os.path.join(cwd, folder, word) for folder in folders]
+        directories = [*env.get("PATH", "" if also_in else _DEFAULT_PATH).split(":"), *also_in]
+        candidates = [os.path.join(cwd, directory, word) for directory in directories]
     files = [path.replace("/./", "/") for path in candidates if fs.isfile(path) or fs.is_unknown(path)]
     return next(
         (path for path in files if fs.allows(path, os.X_OK) or fs.is_unknown(path)), files[0] if files else None

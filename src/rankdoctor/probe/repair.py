@@ -107,8 +107,8 @@ class _Repair:
     def _copies(self, paths: List[str], absent: bool, replaced: Optional[str], mark: Optional[_Mark]) -> List[Json]:
         copies = []
         for number, path in enumerate(paths):
-            folder = os.path.dirname(path)
-            ideas = [{"back": [folder]}] if absent else [{"front": [folder]}, {"preload": [path]}]
+            directory = os.path.dirname(path)
+            ideas = [{"back": [directory]}] if absent else [{"front": [directory]}, {"preload": [path]}]
             copies.append(self._copy(path, ideas if number < MAX_TRIED else [], replaced, mark))
         return copies
 

@@ -12,11 +12,12 @@ from .host import startup
 from .host.search_paths import expanded
 
 SECONDS = 8
-MAX_FOLDERS = 20000
+MAX_DIRECTORIES = 20000
 
 
 class Places:
-    """Folders in order of likelihood. `where` is `places.toml`; `hints` are folders that the launch knows of."""
+    """Directories in order of likelihood. `where` is `places.toml`; `hints` are directories that the launch knows
+    of."""
 
     def __init__(self, context: Context, where: Json, hints: List[str]) -> None:
         self._context, self._where, self._hints = context, where, hints
@@ -24,17 +25,17 @@ class Places:
         self.fs = context.fs
         self.complete = True
 
-    def folders(self, variable: str, under: List[str], beside: List[str]) -> Iterator[str]:
+    def directories(self, variable: str, under: List[str], beside: List[str]) -> Iterator[str]:
         """Those that `variable` may be meant to hold: `under` each prefix, and `beside` the job's own files."""
         seen: Set[str] = set()
-        for folder in self._candidates(variable, under, beside):
-            if time.monotonic() > self._deadline or len(seen) > MAX_FOLDERS:
+        for directory in self._candidates(variable, under, beside):
+            if time.monotonic() > self._deadline or len(seen) > MAX_DIRECTORIES:
                 self.complete = False
                 return
-            real = self.fs.realpath(folder)
-            if real not in seen and os.path.isabs(folder) and self.fs.isdir(real):
+            real = self.fs.realpath(directory)
+            if real not in seen and os.path.isabs(directory) and self.fs.isdir(real):
                 seen.add(real)
-                yield os.path.normpath(folder)
+                yield os.path.normpath(directory)
 
     def _candidates(self, variable: str, under: List[str], beside: List[str]) -> Iterator[str]:
         env = self._context.env
@@ -66,22 +67,22 @@ class Places:
 def libraries(places: Places, where: Json, beside: List[str]) -> Dict[str, List[str]]:
     """The paths of every shared library in those places, by file name."""
     found: Dict[str, List[str]] = {}
-    for folder in places.folders("LD_LIBRARY_PATH", where["libraries"], beside):
+    for directory in places.directories("LD_LIBRARY_PATH", where["libraries"], beside):
         try:
-            names = places.fs.listdir(folder)
+            names = places.fs.listdir(directory)
         except OSError:
             continue
         for name in names:
             if ".so" in name:
-                found.setdefault(name, []).append(os.path.join(folder, name))
+                found.setdefault(name, []).append(os.path.join(directory, name))
     return found
 
 
 def programs(context: Context, where: Json, hints: List[str], pattern: str) -> List[Json]:
     """The `Executable` of each program in those places whose name matches."""
     found = []
-    for folder in Places(context, where, hints).folders("PATH", ["bin"], [context.cwd]):
-        for path in context.fs.glob(os.path.join(glob.escape(folder), pattern)):
+    for directory in Places(context, where, hints).directories("PATH", ["bin"], [context.cwd]):
+        for path in context.fs.glob(os.path.join(glob.escape(directory), pattern)):
             found.append(executables.describe(path, context.env, context.cwd, fs=context.fs))
     usable = [each for each in found if each.get("kind", "absent") not in ("absent", "denied")][:64]
     for each in usable:
@@ -91,9 +92,11 @@ def programs(context: Context, where: Json, hints: List[str], pattern: str) -> L
 
 
 def packages(context: Context, where: Json, hints: List[str], module: str) -> List[str]:
-    """The folders in those places that hold a top-level module."""
+    """The directories in those places that hold a top-level module."""
     return [
-        folder
-        for folder in Places(context, where, hints).folders("PYTHONPATH", where["packages"], [])
-        if any(context.fs.glob(os.path.join(glob.escape(folder), module + end)) for end in ("/", ".py", ".so", ".*.so"))
+        directory
+        for directory in Places(context, where, hints).directories("PYTHONPATH", where["packages"], [])
+        if any(
+            context.fs.glob(os.path.join(glob.escape(directory), module + end)) for end in ("/", ".py", ".so", ".*.so")
+        )
     ][:16]

@@ -22,7 +22,7 @@ _MPI_INIT = (
 
 
 class Subject(Context):
-    """The Context of a Need that is `of_program`. It brings the loader model along."""
+    """The Context of a Question that is `of_program`. It brings the loader model along."""
 
     def __init__(self, request: Json, words: List[str], env: Env, cwd: str, fs: FileSystem = HOST) -> None:
         super().__init__(request, words, env, cwd, fs)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from rankdoctor.data.variables import is_compared
 from rankdoctor.launch.job import Job
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.report import Private
-from rankdoctor.model.views import Sighting
+from rankdoctor.model.views import ProbeResult
 from rankdoctor.redact import private
 
 if TYPE_CHECKING:
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 class JobContents:
     """The arguments and shell texts of a job. `sightings` are what its ranks saw."""
 
-    def __init__(self, job: Job, sightings: Iterable[Sighting]) -> None:
+    def __init__(self, job: Job, probe_results: Iterable[ProbeResult]) -> None:
         self.job = job
-        self._views = [view for sighting in sightings for view in sighting.views]
-        self.hops = [node for _, node in private.nodes_of(job) if isinstance(node, TextHop)]
+        self._views = [view for probe_result in probe_results for view in probe_result.views]
+        self.launchers = [node for _, node in private.nodes_of(job) if isinstance(node, ShellTextLauncher)]
 
     @cached_property
     def reducer(self) -> "Reducer":
@@ -30,18 +30,18 @@ class JobContents:
         from rankdoctor.redact.scripts import Reducer
         from rankdoctor.shell.replay.harmless import is_activation
 
-        notes = (note for hop in self.hops for note in hop.sourced.values())
+        notes = (note for launcher in self.launchers for note in launcher.sourced.values())
         sourced = [note.text for note in notes if not is_activation(note.subject, note.activates)]
-        reducer = Reducer({hop.text for hop in self.hops if not hop.path}, sourced)
+        reducer = Reducer({launcher.text for launcher in self.launchers if not launcher.path}, sourced)
         for text in sourced:
             reducer.text(text)
-        for hop in self.hops:
-            reducer.text(hop.text, is_file=bool(hop.path))
+        for launcher in self.launchers:
+            reducer.text(launcher.text, is_file=bool(launcher.path))
         return reducer
 
     def values(self) -> list[Private]:
         """List the job's private values. One that ends up in a library's setting, such as a GPU's id, is none."""
-        values = [*private.of_job(self.job), *(self.reducer.private if self.hops else ())]
+        values = [*private.of_job(self.job), *(self.reducer.private if self.launchers else ())]
         if not values:
             return []
         settings = {value for view in self._views for name, value in view.env.items() if is_compared(name)}
@@ -50,4 +50,4 @@ class JobContents:
 
     def for_report(self) -> tuple[Private, ...]:
         """List those values, and the arguments of the skipped lines that the command itself spells out."""
-        return (*self.values(), *(self.reducer.dropped if self.hops else ()))
+        return (*self.values(), *(self.reducer.dropped if self.launchers else ()))

@@ -77,7 +77,7 @@ class Anonymizer(Rewriter):
             self._add_host(host)
         for user in sorted(text for name, text in found if name in _USER_FIELDS):
             self._add("user", user)
-        for home in sorted(text.rstrip("/") for name, text in found if name in ("HOME", "home folder")):
+        for home in sorted(text.rstrip("/") for name, text in found if name in ("HOME", "home directory")):
             if home.count("/") > 1 and not home.startswith("/home/") and home not in self._homes:
                 self._homes[home] = f"/home/{self._names.get(home.rpartition('/')[2]) or self._next('user')}"
         texts = sorted({text for _, text in found})

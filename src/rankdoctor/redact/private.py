@@ -7,9 +7,9 @@ from itertools import pairwise
 
 from rankdoctor.data.variables import is_allowed
 from rankdoctor.launch.job import Job, starts_ranks
-from rankdoctor.launch.launcher import Hop, Path, Program, Step
-from rankdoctor.launch.shell.script import ShellHop
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.launcher import Launcher, Path, Program, Step
+from rankdoctor.launch.shell.script import ShellLauncher
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.report import Finding, Private
 from rankdoctor.redact.detect.arguments import (
     first_own_argument,
@@ -27,11 +27,11 @@ _PYTHON_COMMAND = re.compile(r"""(?:\w\.py|-m["',\s\0]{1,4}[\w.]+)["']?,?[ \0]((
 _WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s\0"'\\,\[\]]+(?:,[^\s\0"'\\\[\]]+)*)""")
 
 
-def nodes_of(job: Job) -> list[tuple[Path, Hop | Program]]:
-    """List every hop and program of a job with its path, also those of errands, which belong to no group."""
-    nodes: list[tuple[Path, Hop | Program]] = [((), job.root)]
+def nodes_of(job: Job) -> list[tuple[Path, Launcher | Program]]:
+    """List every launcher and program of a job with its path, also those of errands, which belong to no group."""
+    nodes: list[tuple[Path, Launcher | Program]] = [((), job.root)]
     for path, node in nodes:
-        if isinstance(node, Hop):
+        if isinstance(node, Launcher):
             nodes += [((*path, Step(node, branch)), child) for branch, child in enumerate(node.children)]
     return nodes
 
@@ -47,9 +47,9 @@ def of_job(job: Job) -> Iterator[Private]:
         elif isinstance(node, Program):
             found += of_program(node.words)
             needed.update(node.words[: first_own_argument(node.words)])
-        elif isinstance(node, ShellHop):
+        elif isinstance(node, ShellLauncher):
             found += _of_arguments(node.words, len(node.words) - len(node.arguments))
-        elif not isinstance(node, TextHop):
+        elif not isinstance(node, ShellTextLauncher):
             own = Counter(node.words) - Counter(word for child in node.children for word in child.words)
             yield from of_settings(own)
             needed.update(own)

@@ -19,7 +19,7 @@ _NO_FILE = ("-", "-c", "<stdin>")
 
 
 def to_sarif(report: Report, manuals: Mapping[str, str], root: str) -> str:
-    """`manuals` has each rule's help. Files under the folder `root` are named relative to it."""
+    """`manuals` has each rule's help. Files under the directory `root` are named relative to it."""
     firsts = {each.rule: each for each in reversed(report.findings)}
     names = sorted(firsts)
     rules = [_rule(firsts[name], manuals.get(name) or firsts[name].title) for name in names]

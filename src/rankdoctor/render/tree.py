@@ -15,7 +15,7 @@ _STAGES = {
     "rpath": "RPATH",
     "runpath": "RUNPATH",
     "cache": "ld.so.cache",
-    "default": "default folders",
+    "default": "default directories",
     "loaded": "already loaded",
     "preload": "preloaded",
 }
@@ -138,11 +138,11 @@ def _searched(searched: Searched, stopped: str | None) -> str:
         return f"stopped at `{printable(stopped)}`"
     if searched.skipped:
         return f"skipped: {searched.skipped}"
-    if not searched.folders:
+    if not searched.directories:
         return "no usable file" if searched.rejected else "not listed" if searched.stage == "cache" else "no such file"
-    folders = ", ".join(f"`{printable(folder)}`" for folder in searched.folders)
+    directories = ", ".join(f"`{printable(directory)}`" for directory in searched.directories)
     owner = f" (set by `{_base(searched.owner)}`)" if searched.owner else ""
-    return f"{'no usable file' if searched.rejected else 'not'} in {folders}{owner}"
+    return f"{'no usable file' if searched.rejected else 'not'} in {directories}{owner}"
 
 
 def _summary(tree: LibraryTree) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rankdoctor.model.report import Change, Kind
 from rankdoctor.probe.secrets import MASK
 from rankdoctor.snapshot.facts import Table, Tabulator, Value, are_equal, steady
-from rankdoctor.snapshot.model import Seen, Snapshot
+from rankdoctor.snapshot.model import Snapshot, StoredGroup
 
 _KINDS: tuple[Kind, ...] = ("library", "driver", "package", "program", "variable", "host")
 _OF_THE_SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|util|pthread|resolv|z|gcc_s))\.so")
@@ -25,7 +25,7 @@ def changes_between(old: Snapshot, new: Snapshot) -> tuple[Change, ...]:
         name.lower()
         for snapshot in (old, new)
         for seen in snapshot.groups
-        for view in seen.sighting.views
+        for view in seen.probe_result.views
         for name in (view.facts.python.packages if view.facts.python else ())
     }
     blamed = _at_fault(new) - _at_fault(old)
@@ -53,7 +53,7 @@ def _at_fault(snapshot: Snapshot) -> set[str | None]:
     return {each.subject for each in snapshot.report.findings if each.severity == "error"}
 
 
-def _pairs(old: Snapshot, new: Snapshot) -> Iterator[tuple[Seen, Seen]]:
+def _pairs(old: Snapshot, new: Snapshot) -> Iterator[tuple[StoredGroup, StoredGroup]]:
     """Each group with the one that ran the same program, or else with the one in its position."""
     for at, after in enumerate(new.groups):
         in_position = old.groups[at : at + 1]

@@ -15,8 +15,8 @@ from rankdoctor.model.loads import Library
 from rankdoctor.model.nccl import Setup as NcclSetup
 from rankdoctor.model.questions import Facts
 from rankdoctor.model.report import Kind
-from rankdoctor.model.views import View
-from rankdoctor.snapshot.model import Seen
+from rankdoctor.model.views import HostView
+from rankdoctor.snapshot.model import StoredGroup
 
 _DRIVER = ("NVIDIA kernel module", "CUDA driver library")
 _NOT_OF_THE_HOST = re.compile(r"[A-Z]+_|`python3`")
@@ -56,18 +56,18 @@ Table = dict[Kind, dict[str, Value]]
 class Tabulator:
     """Works once on what hosts have alike, which is one object in a snapshot."""
 
-    def __init__(self, seen: Seen) -> None:
+    def __init__(self, seen: StoredGroup) -> None:
         self._seen = seen
         self._parts: dict[tuple[int, ...], Table] = {}
 
     def tables(self) -> dict[str, Table]:
-        """By host. The first View stands for a host that has several."""
-        firsts: dict[str, View] = {}
-        for view in self._seen.sighting.views:
+        """By host. The first HostView stands for a host that has several."""
+        firsts: dict[str, HostView] = {}
+        for view in self._seen.probe_result.views:
             firsts.setdefault(view.host, view)
         return {host: self._table(view) for host, view in firsts.items()}
 
-    def _table(self, view: View) -> Table:
+    def _table(self, view: HostView) -> Table:
         facts, answers = view.facts, list(view.answers.values())
         installed = next((each for each in answers if isinstance(each, Installed)), None)
         driver = next((each for each in answers if isinstance(each, Driver) and each.result is not None), None)
@@ -109,7 +109,7 @@ def _plain(texts: dict[str, str]) -> dict[str, Value]:
 
 
 def steady(text: str) -> str:
-    """Less the names of temporary folders."""
+    """Less the names of temporary directories."""
     return _TEMPORARY.sub(r"\1/*", text)
 
 
@@ -121,7 +121,7 @@ def _file(path: str, installed: Installed) -> Value:
     return Value(f"{path} ({details})", steady(path), f"{file.build} {file.size}")
 
 
-def _programs(seen: Seen, facts: Facts, installed: Installed) -> dict[str, Value]:
+def _programs(seen: StoredGroup, facts: Facts, installed: Installed) -> dict[str, Value]:
     files = {"program": facts.program and facts.program.path, "script": facts.python and facts.python.script}
     table = {name: _file(path, installed) for name, path in files.items() if path and path != "-c"}
     return table | _plain({"launcher": " > ".join(seen.launchers)} if seen.launchers else {})
@@ -133,7 +133,7 @@ def _packages(facts: Facts, installed: Installed) -> dict[str, Value]:
     return {pin.partition("==")[0]: Value(pin, pin) for pin in pins}
 
 
-def _variables(view: View) -> Iterator[tuple[str, Value]]:
+def _variables(view: HostView) -> Iterator[tuple[str, Value]]:
     reads = {read.name for read in view.facts.python.reads} if view.facts.python else set()
     job = next(filter(None, map(view.env.get, _JOB_IDS)), None)
     fleeting = re.compile(

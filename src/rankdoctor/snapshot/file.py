@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec import field
 from msgspec.structs import replace
 
 from rankdoctor import __version__
-from rankdoctor.model.questions import Need
-from rankdoctor.model.views import View
+from rankdoctor.model.questions import Question
+from rankdoctor.model.views import HostView
 from rankdoctor.snapshot.model import Snapshot
 from rankdoctor.snapshot.stored_names import NAME_BY_TYPE, TYPE_BY_NAME
 from rankdoctor.text.atomic_write import write_whole
@@ -25,7 +26,7 @@ class SnapshotError(Exception):
 
 
 class _Answered(msgspec.Struct):
-    """A View's answers and refusals, as positions in `_Body.needs` and `_Body.values`."""
+    """A HostView's answers and refusals, as positions in `_Body.needs` and `_Body.values`."""
 
     answers: list[tuple[int, int]]
     refusals: list[tuple[int, str]]
@@ -33,9 +34,9 @@ class _Answered(msgspec.Struct):
 
 class _Body(msgspec.Struct):
     snapshot: Snapshot
-    """With its Views' answers taken out."""
+    """With its HostViews' answers taken out."""
     views: list[_Answered]
-    needs: list[tuple[str, Any]]
+    questions: list[tuple[str, Any]] = field(name="needs")
     """The stored name of each, and its fields."""
     values: list[Any]
 
@@ -66,7 +67,7 @@ def save(snapshot: Snapshot, path: str) -> None:
 
 
 def load(path: str) -> tuple[Snapshot, list[str]]:
-    """The snapshot, and the names of the Needs in it that this release cannot read."""
+    """The snapshot, and the names of the Questions in it that this release cannot read."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -103,45 +104,47 @@ def _digest(body: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
 
 
-def _views(snapshot: Snapshot) -> list[View]:
-    return [view for seen in snapshot.groups for view in seen.sighting.views]
+def _views(snapshot: Snapshot) -> list[HostView]:
+    return [view for seen in snapshot.groups for view in seen.probe_result.views]
 
 
 def _packed(snapshot: Snapshot) -> dict[str, Any]:
-    needs, values = _Pool(), _Pool()
+    questions, values = _Pool(), _Pool()
     answered = [
         _Answered(
-            [(needs.position(need), values.position(value)) for need, value in view.answers.items()],
-            [(needs.position(need), why) for need, why in view.refusals.items()],
+            [(questions.position(question), values.position(value)) for question, value in view.answers.items()],
+            [(questions.position(question), why) for question, why in view.refusals.items()],
         )
         for view in _views(snapshot)
     ]
     groups = tuple(
         replace(
             seen,
-            sighting=replace(seen.sighting, views=[replace(v, answers={}, refusals={}) for v in seen.sighting.views]),
+            probe_result=replace(
+                seen.probe_result, views=[replace(v, answers={}, refusals={}) for v in seen.probe_result.views]
+            ),
         )
         for seen in snapshot.groups
     )
-    named = [(NAME_BY_TYPE[type(need)], need) for need in needs.items]
+    named = [(NAME_BY_TYPE[type(question)], question) for question in questions.items]
     body = _Body(replace(snapshot, groups=groups), answered, named, values.items)
     packed: dict[str, Any] = msgspec.to_builtins(body, str_keys=True)
     return packed
 
 
 def _unpacked(body: _Body) -> tuple[Snapshot, list[str]]:
-    needs: dict[int, Need[Any]] = {}
-    for at, (name, fields) in enumerate(body.needs):
+    questions: dict[int, Question[Any]] = {}
+    for at, (name, fields) in enumerate(body.questions):
         with suppress(KeyError, msgspec.ValidationError):
-            needs[at] = msgspec.convert(fields, TYPE_BY_NAME[name])
+            questions[at] = msgspec.convert(fields, TYPE_BY_NAME[name])
     values: dict[tuple[int, int], Any] = {}
-    unread = {name for at, (name, _) in enumerate(body.needs) if at not in needs}
-    for need, value in {pair for each in body.views for pair in each.answers if pair[0] in needs}:
+    unread = {name for at, (name, _) in enumerate(body.questions) if at not in questions}
+    for question, value in {pair for each in body.views for pair in each.answers if pair[0] in questions}:
         try:
-            values[need, value] = msgspec.convert(body.values[value], needs[need].answer)
+            values[question, value] = msgspec.convert(body.values[value], questions[question].answer)
         except msgspec.ValidationError:
-            unread.add(body.needs[need][0])
+            unread.add(body.questions[question][0])
     for view, answered in zip(_views(body.snapshot), body.views, strict=True):
-        view.answers = {needs[pair[0]]: values[pair] for pair in answered.answers if pair in values}
-        view.refusals = {needs[at]: why for at, why in answered.refusals if at in needs}
+        view.answers = {questions[pair[0]]: values[pair] for pair in answered.answers if pair in values}
+        view.refusals = {questions[at]: why for at, why in answered.refusals if at in questions}
     return body.snapshot, sorted(unread)

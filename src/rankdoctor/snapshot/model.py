@@ -1,27 +1,27 @@
 """What a snapshot holds.
 
-Hops are not stored. Reading a command is pure, so the command and the surveyor's answers give the Job again, in
+Launchers are not stored. Reading a command is pure, so the command and the surveyor's answers give the Job again, in
 whatever shape a later release has for it. Every field that is added here, or to a model that it holds, needs a default.
 """
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rankdoctor.launch.launcher import Path
-from rankdoctor.model.launcher_env import Note, Station
+from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.model.report import Report, Unchecked
 from rankdoctor.model.skipped import Skipped
-from rankdoctor.model.views import Sighting
+from rankdoctor.model.views import ProbeResult
 from rankdoctor.text.words import name_of
 
 
-class Looked(Struct, frozen=True):
+class StoredLookup(Struct, frozen=True):
     """A question about a station, and its answer."""
 
     place: str
     word: str
     files: tuple[str, ...]
     queries: tuple[str, ...]
-    station: Station | None
+    launcher_env: LauncherEnv | None = field(name="station")
 
 
 class Expansion(Struct, frozen=True):
@@ -43,16 +43,16 @@ class SkippedLines(Struct, frozen=True):
     others: tuple[Skipped, ...]
 
 
-class Seen(Struct, frozen=True):
+class StoredGroup(Struct, frozen=True):
     """One group of ranks."""
 
     place: str
     words: tuple[str, ...]
     launchers: tuple[str, ...]
-    """Its hops, for people."""
+    """Its launchers, for people."""
     granted: tuple[str | None, ...]
-    """Each hop's allocation."""
-    sighting: Sighting
+    """Each launcher's allocation."""
+    probe_result: ProbeResult = field(name="sighting")
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
@@ -66,11 +66,11 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     cwd: str
     env: dict[str, str]
     """These three are of the shell in which rankdoctor was started."""
-    stations: tuple[Looked, ...] = ()
+    launcher_envs: tuple[StoredLookup, ...] = field(default=(), name="stations")
     expansions: tuple[Expansion, ...] = ()
     replays: tuple[Replayed, ...] = ()
     skipped: tuple[SkippedLines, ...] = ()
-    groups: tuple[Seen, ...]
+    groups: tuple[StoredGroup, ...]
     report: Report
     """As it was then, with the fixes that were tried."""
     asides: tuple[Unchecked, ...] = ()
@@ -79,4 +79,4 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
 def place_of(path: Path) -> str:
     """Names a place in a command by the user's own words: `ssh:0 mpirun:1`."""
-    return " ".join(f"{name_of(hop.words[0]) if hop.words else ''}:{branch}" for hop, branch in path)
+    return " ".join(f"{name_of(launcher.words[0]) if launcher.words else ''}:{branch}" for launcher, branch in path)

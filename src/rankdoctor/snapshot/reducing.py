@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rankdoctor.launch.job import Job
 from rankdoctor.launch.shell.script import Submitter
 from rankdoctor.launch.shell.shells import ShellScript
-from rankdoctor.model.launcher_env import Note, Station
+from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.probe.secrets import MASK
 from rankdoctor.redact.detect.arguments import split_argument
 from rankdoctor.redact.jobs import JobContents
@@ -22,7 +22,7 @@ from rankdoctor.snapshot.model import Expansion, Snapshot
 
 def reduced(snapshot: Snapshot, job: Job) -> Snapshot:
     """Reduce the scripts in a snapshot, mask its credentials and the job's arguments, and filter its variables."""
-    contents = JobContents(job, (seen.sighting for seen in snapshot.groups))
+    contents = JobContents(job, (seen.probe_result for seen in snapshot.groups))
     report = snapshot.report
     snapshot = replace(snapshot, report=masked(report, shared=True))
     values = unless_at_fault(contents.values(), report.findings, report.hosts)
@@ -51,14 +51,14 @@ class _Scripts(Rewriter):
             return self._words(value)
         if isinstance(owner, Expansion) and name == "fields" and value:
             return tuple(tuple(map(self._argument, self._words(fields))) for fields in value)
-        if isinstance(owner, Station) and name == "texts":
+        if isinstance(owner, LauncherEnv) and name == "texts":
             return {path: self._file(path, text) for path, text in value.items()}
         if isinstance(owner, Note) and owner.kind == "source" and name == "text":
             return self._contents.reducer.text(value)
         return value if name in ("views", "env") else self.rewrite(value)
 
     def _words(self, words: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(self._contents.reducer.words(words)) if self._contents.hops else words
+        return tuple(self._contents.reducer.words(words)) if self._contents.launchers else words
 
     def _argument(self, word: str) -> str:
         name, value = split_argument(word)

@@ -6,19 +6,19 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rankdoctor.engine.context import Scene, Shell
+from rankdoctor.engine.context import JobContext, Shell
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import read_job
-from rankdoctor.launch.launcher import Hop, Path, Site
+from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path
 from rankdoctor.launch.remote.hostlist import HostList
-from rankdoctor.launch.shell.text import TextHop
-from rankdoctor.model.launcher_env import Note, Station
+from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.snapshot.model import Expansion, Snapshot, place_of
 from rankdoctor.text.words import Argv, name_of
 
 
 class Replayer:
-    """A Surveyor that answers by place, so that a release which asks in another order gets the same."""
+    """A EnvResolver that answers by place, so that a release which asks in another order gets the same."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.submit = snapshot.submit
@@ -27,10 +27,10 @@ class Replayer:
         self._snapshot = snapshot
         self._turns: Counter[tuple[str, str]] = Counter()
 
-    def scene(self) -> Scene | None:
+    def context(self) -> JobContext | None:
         """None if this release finds other launches in the command."""
         snapshot = self._snapshot
-        listed = partial(HostList, hosts=list(snapshot.listed), folder=snapshot.cwd, seconds=0)
+        listed = partial(HostList, hosts=list(snapshot.listed), directory=snapshot.cwd, seconds=0)
         try:
             job = read_job(list(snapshot.command), self, listed if snapshot.listed else None, self._build)
         except UsageError:
@@ -39,25 +39,25 @@ class Replayer:
             return None
         pairs = list(zip(job.groups, snapshot.groups, strict=True))
         for group, seen in pairs:
-            for hop, granted in zip(group.hops, seen.granted, strict=False):
-                hop.granted = granted
+            for launcher, granted in zip(group.launchers, seen.granted, strict=False):
+                launcher.granted = granted
         shell = Shell(snapshot.host, snapshot.cwd, snapshot.env)
-        return Scene(job, shell, {group: seen.sighting for group, seen in pairs}, snapshot.deep)
+        return JobContext(job, shell, {group: seen.probe_result for group, seen in pairs}, snapshot.deep)
 
-    def station(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> Station | None:
+    def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv | None:
         place, asked = place_of(path), [" ".join(query) for query in queries]
-        there = [each for each in self._snapshot.stations if each.place == place]
+        there = [each for each in self._snapshot.launcher_envs if each.place == place]
         same = [each for each in there if each.word == word]
         known = {name for each in there for name in (*each.files, *each.queries)}
         self.missed += [f"what `{word}` names"] * (not same) + [f"`{each}`" for each in files if each not in known]
         self.missed += [f"a question to `{name_of(word)}`" for each in asked if each not in known]
-        if not same or (station := same[self._turn(place, word, len(same))].station) is None:
+        if not same or (launcher_env := same[self._turn(place, word, len(same))].launcher_env) is None:
             return None
-        stations = [each.station for each in there if each.station]
+        launcher_envs = [each.launcher_env for each in there if each.launcher_env]
         return replace(
-            station,
-            texts={name: text for each in stations for name, text in each.texts.items() if name in files},
-            outputs={name: text for each in stations for name, text in each.outputs.items() if name in asked},
+            launcher_env,
+            texts={name: text for each in launcher_envs for name, text in each.texts.items() if name in files},
+            outputs={name: text for each in launcher_envs for name, text in each.outputs.items() if name in asked},
         )
 
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:
@@ -79,13 +79,13 @@ class Replayer:
             return []
         return list(there[self._turn(place, "", len(there))].notes)
 
-    def _build(self, kind: type[Hop], words: Argv, site: Site) -> Hop:
-        """Make a hop. What its skipped lines could make is as it was judged while their arguments were known."""
-        hop = kind(words, site)
+    def _build(self, kind: type[Launcher], words: Argv, site: LaunchPoint) -> Launcher:
+        """Make a launcher. What its skipped lines could make is as it was judged while their arguments were known."""
+        launcher = kind(words, site)
         stored = next((each for each in self._snapshot.skipped if each.place == place_of(site.path)), None)
-        if isinstance(hop, TextHop) and stored and len(stored.before_launches) == len(hop.skipped):
-            hop.skipped, hop.others = [list(lines) for lines in stored.before_launches], list(stored.others)
-        return hop
+        if isinstance(launcher, ShellTextLauncher) and stored and len(stored.before_launches) == len(launcher.skipped):
+            launcher.skipped, launcher.others = [list(lines) for lines in stored.before_launches], list(stored.others)
+        return launcher
 
     def _turn(self, place: str, word: str, answers: int) -> int:
         """A question that was put several times gets its answers in order, and then the last again."""

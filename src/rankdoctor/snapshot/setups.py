@@ -8,7 +8,7 @@ from rankdoctor.model.installed import Describe
 from rankdoctor.model.questions import Facts
 from rankdoctor.model.report import Fact, Kind, LoadedFile, Setup, Unchecked
 from rankdoctor.snapshot.facts import Table, Tabulator, Value, are_equal, libraries_of
-from rankdoctor.snapshot.model import Seen, Snapshot
+from rankdoctor.snapshot.model import Snapshot, StoredGroup
 
 _ORDER: tuple[Kind, ...] = ("version", "program", "driver", "library", "package", "variable", "host")
 _ONLY_WHERE_UNEVEN = ("library", "package")
@@ -21,17 +21,17 @@ def setups_of(snapshot: Snapshot) -> tuple[Setup, ...]:
 def undescribed(snapshot: Snapshot, earlier: Snapshot | None) -> list[Unchecked]:
     """The hosts whose builds are not known. A comparison is incomplete without them."""
     gaps: dict[str, dict[str, None]] = {}
-    for view in (view for seen in snapshot.groups for view in seen.sighting.views):
-        for why in (why for need, why in view.refusals.items() if isinstance(need, Describe)):
+    for view in (view for seen in snapshot.groups for view in seen.probe_result.views):
+        for why in (why for question, why in view.refusals.items() if isinstance(question, Describe)):
             gaps.setdefault(why, {})[view.host] = None
     unchecked = [Unchecked(Describe.about, why, tuple(hosts), earlier is not None) for why, hosts in gaps.items()]
     for which, each in (("the earlier", earlier), ("this", snapshot)) if earlier else ():
-        if each and not any(seen.sighting.views for seen in each.groups):
+        if each and not any(seen.probe_result.views for seen in each.groups):
             unchecked.append(Unchecked("what has changed on the hosts", f"no rank answered in {which} check", (), True))
     return unchecked
 
 
-def _of_group(seen: Seen) -> Iterator[Setup]:
+def _of_group(seen: StoredGroup) -> Iterator[Setup]:
     tables = Tabulator(seen).tables()
     equal: dict[object, list[str]] = {}
     for host, table in tables.items():
@@ -43,7 +43,7 @@ def _of_group(seen: Seen) -> Iterator[Setup]:
         for what in dict.fromkeys(what for table, _ in kinds for what in table.get(kind, ())):
             for row, fact in zip(rows, _column(kinds, kind, what), strict=False):
                 row += filter(None, [fact])
-    facts = {view.host: view.facts for view in reversed(seen.sighting.views)}
+    facts = {view.host: view.facts for view in reversed(seen.probe_result.views)}
     program = " ".join(map(basename, seen.words[:2]))
     for (_, hosts), row in zip(kinds, rows, strict=True):
         yield Setup(program, tuple(hosts), tuple(row), _loaded(facts[hosts[0]]))

@@ -7,13 +7,13 @@ spelling with `msgspec.field(name=...)`.
 from typing import Any
 
 from rankdoctor.model import cuda, installed, interfaces, inventory, mpi_builds, nccl, rendezvous, trials
-from rankdoctor.model import questions as needs
-from rankdoctor.model.questions import Need
+from rankdoctor.model import questions as questions
+from rankdoctor.model.questions import Question
 
-TYPE_BY_NAME: dict[str, type[Need[Any]]] = {
+TYPE_BY_NAME: dict[str, type[Question[Any]]] = {
     "AskCompiler": cuda.AskCompiler,
     "AskDriver": cuda.AskDriver,
-    "Basics": needs.Basics,
+    "Basics": questions.Basics,
     "Bind": rendezvous.Bind,
     "Describe": installed.Describe,
     "DeviceCode": cuda.DeviceCode,
@@ -22,22 +22,22 @@ TYPE_BY_NAME: dict[str, type[Need[Any]]] = {
     "Holds": rendezvous.Holds,
     "Interfaces": interfaces.Interfaces,
     "Inventory": inventory.Inventory,
-    "Listing": needs.Listing,
+    "Listing": questions.Listing,
     "Meet": mpi_builds.Meet,
     "MpiBuilds": mpi_builds.MpiBuilds,
     "Names": rendezvous.Names,
     "OtherDrivers": cuda.OtherDrivers,
-    "Packages": needs.Packages,
-    "Programs": needs.Programs,
+    "Packages": questions.Packages,
+    "Programs": questions.Programs,
     "ReadNccl": nccl.ReadNccl,
     "Releases": cuda.Releases,
-    "Repairs": needs.Repairs,
-    "Replacements": needs.Replacements,
-    "StartMpi": needs.StartMpi,
-    "Startup": needs.Startup,
+    "Repairs": questions.Repairs,
+    "Replacements": questions.Replacements,
+    "StartMpi": questions.StartMpi,
+    "Startup": questions.Startup,
     "TryAllReduce": trials.TryAllReduce,
     "TryConnections": trials.TryConnections,
     "TryImports": trials.TryImports,
-    "TryLoad": needs.TryLoad,
+    "TryLoad": questions.TryLoad,
 }
 NAME_BY_TYPE = {question_type: name for name, question_type in TYPE_BY_NAME.items()}

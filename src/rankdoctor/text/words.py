@@ -23,7 +23,7 @@ _FOR_MANAGERS = re.compile("LMOD_|MODULE|SPACK_|MAMBA_")
 class Expanded(str):
     """A word's value on the first rank, with the shell text that gives each rank its own.
 
-    A word that a hop hands on untouched keeps that text, so `--node_rank=$SLURM_NODEID` stays a variable in
+    A word that a launcher hands on untouched keeps that text, so `--node_rank=$SLURM_NODEID` stays a variable in
     the probe's launch and in a fix. Any string made from it is a plain value.
     """
 
@@ -84,7 +84,8 @@ def may_be_password(name: str, value: str) -> bool:
 
 
 def less_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
-    """A hop's launch of `inner`, less the secret values that it sets, unless a later hop may log in with them."""
+    """A launcher's launch of `inner`, less the secret values that it sets, unless a later launcher may log in with
+    them."""
 
     def is_withheld(name: str, value: str) -> bool:
         is_credential = holds_secret(name, value) or withheld([value], os.environ) != [value]
@@ -111,7 +112,7 @@ def less_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
 
 
 def name_of(word: str) -> str:
-    """The command's name without its folder."""
+    """The command's name without its directory."""
     return str.rpartition(word, "/")[2]
 
 

@@ -25,7 +25,7 @@ slow = partial(pytest.param, marks=pytest.mark.thorough)
 
 
 @pytest.fixture(autouse=True)
-def _from_the_folder(here, monkeypatch):
+def _from_the_directory(here, monkeypatch):
     monkeypatch.chdir(here.path)
     monkeypatch.setattr("os.environ", here.env)
     here.write("show.py", SHOW)
@@ -69,8 +69,8 @@ def test_each_launch_line_gets_what_the_real_script_gives_it(here, text):
     here.write("lib.sh", LIBRARY)
     job, session = read("./job.sh", "-a", "b")
 
-    stations = [session.station(group.path, "python", (), ()) for group in job.groups]
-    seen = [[s.cwd, str(s.env.get("A")), *g.program.words[2:]] for s, g in zip(stations, job.groups, strict=True)]
+    launcher_envs = [session.launcher_env(group.path, "python", (), ()) for group in job.groups]
+    seen = [[s.cwd, str(s.env.get("A")), *g.program.words[2:]] for s, g in zip(launcher_envs, job.groups, strict=True)]
 
     assert seen == [line.split() for line in here.run("./job.sh", "-a", "b").stdout.splitlines()]
 

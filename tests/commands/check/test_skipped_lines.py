@@ -75,7 +75,7 @@ def test_the_outputs_cover_what_the_real_command_creates_and_no_more(project, co
 
     assert makes == "named"
     for path in set(project.path.rglob("*")) - before:
-        assert any(could_be(each, str(path), "folder" if path.is_dir() else "file") for each in outputs), path
+        assert any(could_be(each, str(path), "directory" if path.is_dir() else "file") for each in outputs), path
     assert not any(could_be(each, "/usr/bin/pyhton3") for each in outputs)
 
 

@@ -50,18 +50,18 @@ WRAPPERS = ["%s", "if true; then\n%sfi\n", "for _ in 1 2; do\n%sdone\n", "step()
     ],
     ids=lambda body: body[:24],
 )
-def test_what_may_be_meant_is_left_alone(folder, body):
+def test_what_may_be_meant_is_left_alone(directory, body):
     text = HEAD + body.replace("{n}", "3") + LAUNCH
 
-    report = folder.lint(folder.write("job.sh", text.encode()), "--fix")
+    report = directory.lint(directory.write("job.sh", text.encode()), "--fix")
 
     assert report["files"] == ["job.sh"]
-    assert folder.read("job.sh") == text
+    assert directory.read("job.sh") == text
 
 
 @pytest.mark.parametrize("body", [WORKING[0], WORKING[1], WORKING[2], WORKING[4], WORKING[5]])
-def test_what_is_plainly_meant_is_no_finding(folder, body):
-    assert found(folder.lint(folder.write("job.sh", (HEAD + body.replace("{n}", "3") + LAUNCH).encode()))) == []
+def test_what_is_plainly_meant_is_no_finding(directory, body):
+    assert found(directory.lint(directory.write("job.sh", (HEAD + body.replace("{n}", "3") + LAUNCH).encode()))) == []
 
 
 @pytest.mark.parametrize(
@@ -74,13 +74,13 @@ def test_what_is_plainly_meant_is_no_finding(folder, body):
         ("#SBATCH --nodes = 2\n", "#SBATCH --nodes=2\n"),
     ],
 )
-def test_what_is_rejected_is_corrected(folder, before, after):
-    folder.lint(folder.write("job.sh", (HEAD + before + LAUNCH).encode()), "--fix", status=0)
+def test_what_is_rejected_is_corrected(directory, before, after):
+    directory.lint(directory.write("job.sh", (HEAD + before + LAUNCH).encode()), "--fix", status=0)
 
-    assert folder.read("job.sh") == HEAD + after + LAUNCH
+    assert directory.read("job.sh") == HEAD + after + LAUNCH
 
 
-def test_a_manifest_that_works_is_left_alone(folder):
+def test_a_manifest_that_works_is_left_alone(directory):
     text = """\
 apiVersion: v1
 kind: Pod
@@ -98,16 +98,16 @@ spec:
     image: a
     command: [sh, -c, "make 'PREFIX=$(HOME)' && python a.py"]
 """
-    report = folder.lint(folder.write("pod.yaml", text), "--fix")
+    report = directory.lint(directory.write("pod.yaml", text), "--fix")
 
     assert sum(bool(each["fixes"][0]["edits"]) for each in report["findings"]) == 4
-    assert folder.read("pod.yaml") == text
+    assert directory.read("pod.yaml") == text
 
 
-def test_a_script_that_works_does_the_same_after_the_fix(folder):
+def test_a_script_that_works_does_the_same_after_the_fix(directory):
     require.programs("bash")
     for name in LAUNCHERS:
-        os.chmod(folder.write(f"bin/{name}", f"#!/bin/sh\nprintf '[%s]' {name} \"$@\"\necho\n"), 0o755)
+        os.chmod(directory.write(f"bin/{name}", f"#!/bin/sh\nprintf '[%s]' {name} \"$@\"\necho\n"), 0o755)
     chance = random.Random(int(os.environ.get("RANKDOCTOR_TEST_SEED", "1")))
 
     def script():
@@ -120,11 +120,11 @@ def test_a_script_that_works_does_the_same_after_the_fix(folder):
         return done.returncode, done.stdout, done.stderr
 
     texts = {f"job{number}.sh": script() for number in range(int(os.environ.get("RANKDOCTOR_TEST_CASES", "40")))}
-    before = {folder.write(name, text.encode()): outcome(name) for name, text in texts.items()}
+    before = {directory.write(name, text.encode()): outcome(name) for name, text in texts.items()}
     assert {(status, errors) for status, _, errors in before.values()} == {(0, b"")}
 
-    folder.lint(*texts, "--fix")
+    directory.lint(*texts, "--fix")
 
-    assert any(folder.read(name) != text for name, text in texts.items())
+    assert any(directory.read(name) != text for name, text in texts.items())
     for name, text in texts.items():
         assert outcome(name) == before[name], text

@@ -25,8 +25,8 @@ from tests.support.linting import found
         ("cp /etc/hosts /tmp/hosts; fused", "pass"),
     ],
 )
-def test_against_an_image(folder, image, text, verdict):
-    report = folder.lint(folder.write("pod.json", pod(["bash", "-c", text])), "--image", image.layout)
+def test_against_an_image(directory, image, text, verdict):
+    report = directory.lint(directory.write("pod.json", pod(["bash", "-c", text])), "--image", image.layout)
 
     assert report["verdict"] == verdict, report
     assert "planted" not in str(report)
@@ -41,8 +41,8 @@ def test_against_an_image(folder, image, text, verdict):
         ("jupytext --output train_v2.py train.ipynb", False),
     ],
 )
-def test_a_script_beside_the_job_file(folder, before, is_found):
-    folder.write("train_v1.py", "")
-    folder.write("job.sh", f"#!/bin/bash\n#SBATCH -N1\n{before}\nsrun python train_v2.py\n")
+def test_a_script_beside_the_job_file(directory, before, is_found):
+    directory.write("train_v1.py", "")
+    directory.write("job.sh", f"#!/bin/bash\n#SBATCH -N1\n{before}\nsrun python train_v2.py\n")
 
-    assert (("missing-script", "warning", "train_v2.py") in found(folder.lint("job.sh"))) == is_found
+    assert (("missing-script", "warning", "train_v2.py") in found(directory.lint("job.sh"))) == is_found

@@ -45,13 +45,13 @@ NO_JOBS = {
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_a_named_job_that_is_not_read_is_incomplete(folder, name):
-    folder.write(name, JOBS[name])
+def test_a_named_job_that_is_not_read_is_incomplete(directory, name):
+    directory.write(name, JOBS[name])
 
-    assert [each["what"] for each in folder.lint(name, status=3)["unchecked"] if each["required"]] == [name]
-    assert name in [each["what"] for each in folder.lint(".", status=0)["unchecked"]]
+    assert [each["what"] for each in directory.lint(name, status=3)["unchecked"] if each["required"]] == [name]
+    assert name in [each["what"] for each in directory.lint(".", status=0)["unchecked"]]
 
 
 @pytest.mark.parametrize("name", NO_JOBS)
-def test_a_named_file_with_no_job_passes(folder, name):
-    assert folder.lint(folder.write(name, NO_JOBS[name]), status=0)["verdict"] == "pass"
+def test_a_named_file_with_no_job_passes(directory, name):
+    assert directory.lint(directory.write(name, NO_JOBS[name]), status=0)["verdict"] == "pass"

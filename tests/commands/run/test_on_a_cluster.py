@@ -49,7 +49,9 @@ def test_fix_carries_two_faults_through_to_an_all_reduce_and_sigterm_reaches_the
     command = f"mpirun.openmpi -H gpu01,gpu02 {python} train.py"
 
     result = cluster.run(
-        f"rankdoctor run --fix --timeout 250 -- {command}", env={"LD_LIBRARY_PATH": scenarios.MPIR_FOLDER}, timeout=300
+        f"rankdoctor run --fix --timeout 250 -- {command}",
+        env={"LD_LIBRARY_PATH": scenarios.MPIR_DIRECTORY},
+        timeout=300,
     )
 
     assert (result.status, sorted(result.stdout.splitlines())) == (0, ["started(0 of 2)", "started(1 of 2)"]), result

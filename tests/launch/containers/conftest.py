@@ -18,7 +18,7 @@ runtime = "runc"
 cgroup_manager = "cgroupfs"
 events_logger = "none"
 lock_type = "file"
-tmp_dir = "{folder}/tmp"
+tmp_dir = "{directory}/tmp"
 conmon_path = ["{env}/bin/conmon"]
 helper_binaries_dir = ["{env}/lib/podman", "{env}/libexec/podman", "{env}/bin"]
 [engine.runtimes]
@@ -26,24 +26,24 @@ runc = ["{env}/bin/runc"]
 """
 
 
-def skeleton(folder):
+def skeleton(directory):
     for name in ("usr", "etc", "tmp", "proc", "sys", "dev", "var/tmp", "root", "home"):
-        (folder / name).mkdir(parents=True)
+        (directory / name).mkdir(parents=True)
     for name in ("bin", "lib", "lib64"):
-        (folder / name).symlink_to(f"usr/{name}")
-    (folder / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
-    (folder / "etc/group").write_text("root:x:0:\n")
-    return folder
+        (directory / name).symlink_to(f"usr/{name}")
+    (directory / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
+    (directory / "etc/group").write_text("root:x:0:\n")
+    return directory
 
 
 class Desk:
-    """A folder to launch from, with the engines on the PATH."""
+    """A directory to launch from, with the engines on the PATH."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, directory):
+        self.directory = directory
 
     def write(self, name, text, mode=0o644):
-        path = self.folder / name
+        path = self.directory / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         path.chmod(mode)
@@ -77,20 +77,20 @@ def desk(tmp_path, monkeypatch):
 def engine(tmp_path_factory):
     """Podman's variables for a store of the tests' own, with `job` and `entered`, which has an entrypoint."""
     require.root()
-    folder, env = tmp_path_factory.mktemp("podman"), env_path("containers")
-    (folder / "engine.conf").write_text(ENGINE.format(folder=folder, env=env))
-    (folder / "storage.conf").write_text(
-        f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/g"\nrunroot = "{folder}/r"\n'
+    directory, env = tmp_path_factory.mktemp("podman"), env_path("containers")
+    (directory / "engine.conf").write_text(ENGINE.format(directory=directory, env=env))
+    (directory / "storage.conf").write_text(
+        f'[storage]\ndriver = "vfs"\ngraphroot = "{directory}/g"\nrunroot = "{directory}/r"\n'
     )
-    (folder / "policy.json").write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
-    variables = {"CONTAINERS_CONF": f"{folder}/engine.conf", "CONTAINERS_STORAGE_CONF": f"{folder}/storage.conf"}
-    root = skeleton(folder / "root")
+    (directory / "policy.json").write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
+    variables = {"CONTAINERS_CONF": f"{directory}/engine.conf", "CONTAINERS_STORAGE_CONF": f"{directory}/storage.conf"}
+    root = skeleton(directory / "root")
     (root / "enter.sh").write_text('#!/bin/sh\nexport ENTERED=1\ntouch /work/entered\nexec "$@"\n')
     (root / "enter.sh").chmod(0o755)
-    subprocess.run(["tar", "-cf", folder / "root.tar", "-C", root, "."], check=True)
+    subprocess.run(["tar", "-cf", directory / "root.tar", "-C", root, "."], check=True)
     for name, changes in (("job", []), ("entered", ["--change", 'ENTRYPOINT ["/enter.sh"]'])):
-        command = [env / "bin/podman", "import", f"--signature-policy={folder}/policy.json", *changes]
-        subprocess.run([*command, folder / "root.tar", f"localhost/{name}"], env=os.environ | variables, check=True)
+        command = [env / "bin/podman", "import", f"--signature-policy={directory}/policy.json", *changes]
+        subprocess.run([*command, directory / "root.tar", f"localhost/{name}"], env=os.environ | variables, check=True)
     return variables
 
 

@@ -10,7 +10,7 @@ OPTIONS = "--userns --bind /usr"
 
 @pytest.fixture
 def image(desk):
-    return skeleton(desk.folder.parent / "image")
+    return skeleton(desk.directory.parent / "image")
 
 
 @pytest.mark.thorough
@@ -40,15 +40,15 @@ def test_cleanenv_keeps_a_launcher_s_rank_variables_out(desk, image):
 
 @pytest.mark.thorough
 def test_run_reads_the_runscript_and_writes_to_no_overlay(desk, image):
-    script = f'#!/bin/sh\ntouch {desk.folder}/ran\nexec python3 "$@"\n'
+    script = f'#!/bin/sh\ntouch {desk.directory}/ran\nexec python3 "$@"\n'
     desk.write(image / ".singularity.d/runscript", script, 0o755)
-    (desk.folder / "overlay").mkdir()
+    (desk.directory / "overlay").mkdir()
     desk.write("train.py", "import absent\n")
 
     report = desk.check(f"apptainer run {OPTIONS} --overlay overlay {image} train.py")
 
     assert problems(report) == [("missing-package", "absent")], report
-    assert sorted(each.name for each in desk.folder.rglob("*")) == ["overlay", "train.py"]
+    assert sorted(each.name for each in desk.directory.rglob("*")) == ["overlay", "train.py"]
 
 
 def test_a_bind_whose_source_is_gone_is_an_error_and_a_registry_is_not_asked(desk, image):

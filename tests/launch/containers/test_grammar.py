@@ -10,7 +10,7 @@ from rankdoctor.launch.discovery import lacks_verb
 from rankdoctor.launch.grammar import grammar
 from rankdoctor.launch.job import read_job
 from rankdoctor.launch.launcher import spell_probe
-from rankdoctor.model.launcher_env import UNKNOWN, Executable, Station
+from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv
 from rankdoctor.text.words import Expanded
 from tests.support.envs import env_path
 
@@ -25,7 +25,7 @@ fi
 """
 
 
-class Still:
+class OfflineCollector:
     """A host that has every program, and these variables and files. `inspect` is what an engine says of an image."""
 
     submit = False
@@ -33,14 +33,14 @@ class Still:
     def __init__(self, env=None, files=None, inspect=None):
         self.env, self.files, self.inspect = env or {}, files or {}, inspect
 
-    def station(self, path, word, files, queries):
+    def launcher_env(self, path, word, files, queries):
         outputs = {" ".join(query): self.inspect for query in queries if self.inspect and "image" in query}
         texts = {name: self.files[name] for name in files if name in self.files}
-        return Station("host", "/job", self.env, Executable(word, f"/bin/{word}", "native"), (), texts, outputs)
+        return LauncherEnv("host", "/job", self.env, Executable(word, f"/bin/{word}", "native"), (), texts, outputs)
 
 
 def read(command, **host):
-    (group,) = read_job(shlex.split(command) if isinstance(command, str) else command, Still(**host)).groups
+    (group,) = read_job(shlex.split(command) if isinstance(command, str) else command, OfflineCollector(**host)).groups
     return group
 
 
@@ -101,7 +101,7 @@ def test_the_probe_s_launch_drops_what_would_do_harm(command, env, gone, kept):
     ],
 )
 def test_nothing_is_launched_where_that_is_not_safe(command, env, why):
-    assert why in read(f"{command} python train.py", env=env).hops[0].shut
+    assert why in read(f"{command} python train.py", env=env).launchers[0].unprobeable_reason
 
 
 @pytest.mark.parametrize(
@@ -120,16 +120,16 @@ def test_nothing_is_launched_where_that_is_not_safe(command, env, why):
     ],
 )
 def test_each_hop_spells_its_own_fixes(command, passed, bound, gpus):
-    hop = read(f"{command} python x.py", env=IN_JOB | {"A": "1", "B": "2"}).hops[0]
+    launcher = read(f"{command} python x.py", env=IN_JOB | {"A": "1", "B": "2"}).launchers[0]
 
-    assert hop.drops("A")
+    assert launcher.drops("A")
     for words, flags in (
-        (hop.passing(["A", "B"]), passed),
-        (hop.binding("/job", "/job"), bound),
-        (hop.granting("gpus"), gpus),
+        (launcher.passing(["A", "B"]), passed),
+        (launcher.binding("/job", "/job"), bound),
+        (launcher.granting("gpus"), gpus),
     ):
         assert " ".join(words).endswith(f" {flags} python x.py") if flags else words is None
-    assert read(hop.passing(["A", "B"]), env=IN_JOB).hops[0].drops("A") is None
+    assert read(launcher.passing(["A", "B"]), env=IN_JOB).launchers[0].drops("A") is None
 
 
 def test_the_container_is_described_with_the_user_s_own_words():
@@ -138,7 +138,7 @@ def test_the_container_is_described_with_the_user_s_own_words():
 
     group = read(["docker", "run", *flags.split(), "-e", rank, image, "python"], files={"vars": "# no\nB=1\nC\n"})
 
-    found = group.hops[0].container
+    found = group.launchers[0].container
     assert found == (image, (("/a", "/b"), ("/c", "/d")), {"B": "1", "RANK": "0"}, ("A", "C"), "none", (), "/b", False)
     assert found.image is image
     assert any(word is rank for word in spell_probe(group.path, ["PROBE"]))
@@ -179,7 +179,7 @@ def test_the_program_behind_an_entrypoint(command, host, program, prefixed):
     group = read(command, **host)
 
     assert " ".join(group.program.words) == program
-    assert " ".join(group.hops[0].prefixing(["nice"], {0}) or ()) == (prefixed or "")
+    assert " ".join(group.launchers[0].prefixing(["nice"], {0}) or ()) == (prefixed or "")
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_the_program_behind_an_entrypoint(command, host, program, prefixed):
 def test_another_use_of_the_program_is_no_hop(command):
     name, *arguments = command.split()
 
-    assert read(command).hops == []
+    assert read(command).launchers == []
     assert lacks_verb(name, arguments) == ("run" not in arguments)
 
 

@@ -23,14 +23,14 @@ def test_uv_neither_makes_nor_fills_an_environment(desk):
     assert sorted(os.listdir()) == ["inline.py", "pyproject.toml", "train.py"]
 
     desk.run("uv", "venv", "--offline", "--python", "/usr/bin/python3")
-    before = sorted(desk.folder.rglob("*"))
+    before = sorted(desk.directory.rglob("*"))
     would_sync, as_it_is = desk.check("uv run train.py"), desk.check("uv -q run --no-sync -m train")
 
     assert (would_sync.verdict, would_sync.findings) == ("incomplete", [])
     assert problems(as_it_is) == [("missing-package", "absent")]
-    assert f"{desk.folder}/.venv/bin/python" in str(as_it_is.findings[0])
+    assert f"{desk.directory}/.venv/bin/python" in str(as_it_is.findings[0])
     assert "environment of its own" in desk.check("uv run inline.py").unchecked[0].why
-    assert sorted(desk.folder.rglob("*")) == before
+    assert sorted(desk.directory.rglob("*")) == before
 
 
 def test_micromamba_s_environment_is_the_one_that_is_checked(desk, monkeypatch):

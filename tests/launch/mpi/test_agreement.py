@@ -74,54 +74,56 @@ class Launcher:
         lines = [line for each in commands for line in self.cluster.must(each, **self.where).splitlines()]
         return sorted((json.loads(line) for line in lines if line[:1] == "{"), key=lambda rank: rank["numbers"])
 
-    def without_launcher(self, hop):
-        return self.ranks(*(each for at, inner in enumerate(hop.inner) for _, each in hop.over_ssh(at, inner)))
+    def without_launcher(self, launcher):
+        return self.ranks(
+            *(each for at, inner in enumerate(launcher.inner) for _, each in launcher.over_ssh(at, inner))
+        )
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.thorough_variants
 def test_ranks_get_what_the_model_says(cluster, kind):
-    launcher = Launcher(cluster, kind)
+    mpirun = Launcher(cluster, kind)
     for words in LAUNCHES[kind]:
-        hop = launcher.read(words)
-        real = launcher.ranks(hop.words)
-        assert launcher.without_launcher(hop) == real, words
-        assert sum(map(hop.count, range(len(hop.inner)))) == len(real), words
-        assert {rank["cwd"] for rank in real} == {hop.workdir}, words
-        assert [login.host for login in hop.logins()] == ["gpu02"]
+        launcher = mpirun.read(words)
+        real = mpirun.ranks(launcher.words)
+        assert mpirun.without_launcher(launcher) == real, words
+        assert sum(map(launcher.count, range(len(launcher.inner)))) == len(real), words
+        assert {rank["cwd"] for rank in real} == {launcher.workdir}, words
+        assert [login.host for login in launcher.logins()] == ["gpu02"]
         for name in ENV:
-            assert bool(hop.drops(name)) == any(rank[name] is None for rank in real), (words, name)
-    assert cluster.must([*hop.logins()[0].ssh, "hostname"]) == "gpu02\n"
+            assert bool(launcher.drops(name)) == any(rank[name] is None for rank in real), (words, name)
+    assert cluster.must([*launcher.logins()[0].ssh, "hostname"]) == "gpu02\n"
 
-    last = len(hop.inner) - 1
-    assert launcher.ranks(hop.probe(last, ["./show"])) == real[-hop.count(last) :]
-    assert hop.drops("NCCL_DEBUG") or hop.drops("FI_PROVIDER")
-    for name in filter(hop.drops, ENV):
-        assert all(rank[name] for rank in launcher.ranks(hop.forwarding(name, None))), name
-    assert {rank["FI_PROVIDER"] for rank in launcher.ranks(hop.forwarding("FI_PROVIDER", "a b"))} == {"a b"}
+    last = len(launcher.inner) - 1
+    assert mpirun.ranks(launcher.probe(last, ["./show"])) == real[-launcher.count(last) :]
+    assert launcher.drops("NCCL_DEBUG") or launcher.drops("FI_PROVIDER")
+    for name in filter(launcher.drops, ENV):
+        assert all(rank[name] for rank in mpirun.ranks(launcher.forwarding(name, None))), name
+    assert {rank["FI_PROVIDER"] for rank in mpirun.ranks(launcher.forwarding("FI_PROVIDER", "a b"))} == {"a b"}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.thorough_variants
-def test_folders_are_treated_as_the_model_says(cluster, kind):
+def test_directories_are_treated_as_the_model_says(cluster, kind):
     cluster.write("/home/alice/here/bare", SHOW, hosts=["gpu01"], mode=0o755)
-    launcher = Launcher(cluster, kind, cwd="/home/alice/here")
-    hop = launcher.read("-n 1 bare")
-    assert (cluster.run(hop.words, **launcher.where).status == 0) == hop.finds_in_cwd
+    mpirun = Launcher(cluster, kind, cwd="/home/alice/here")
+    launcher = mpirun.read("-n 1 bare")
+    assert (cluster.run(launcher.words, **mpirun.where).status == 0) == launcher.finds_in_cwd
     for option in ("", "-wdir /home/alice/here"):
-        hop = launcher.read(f"{option} -n 1 -host gpu02 /shared/show")
-        assert (cluster.run(hop.words, **launcher.where).status != 0) == hop.needs_folder(0), option
-        assert [rank["cwd"] for rank in launcher.without_launcher(hop)] == ["/home/alice"]
+        launcher = mpirun.read(f"{option} -n 1 -host gpu02 /shared/show")
+        assert (cluster.run(launcher.words, **mpirun.where).status != 0) == launcher.needs_directory(0), option
+        assert [rank["cwd"] for rank in mpirun.without_launcher(launcher)] == ["/home/alice"]
 
 
 def test_a_large_argument_passes_through_tcsh(cluster):
     require.programs("tcsh")
     cluster.as_root("usermod --shell /usr/bin/tcsh alice", ["gpu02"])
-    launcher = Launcher(cluster, "mpich")
-    hop = launcher.read("-hosts gpu02:2 ./show")
+    mpirun = Launcher(cluster, "mpich")
+    launcher = mpirun.read("-hosts gpu02:2 ./show")
     for odd in (["a!b \\! 'c' $d `e`", ""], ["two\nlines!\n", ""]):
-        [(_, command)] = hop.over_ssh(0, ["./show", *odd, "x" * 92000])
-        ranks = launcher.ranks(command)
+        [(_, command)] = launcher.over_ssh(0, ["./show", *odd, "x" * 92000])
+        ranks = mpirun.ranks(command)
         assert [(rank["arguments"], rank["NCCL_DEBUG"]) for rank in ranks] == [([*odd, 92000], ENV["NCCL_DEBUG"])] * 2
 
 
@@ -132,10 +134,10 @@ def test_open_mpi_4_s_list_takes_the_place_of_x(cluster):
 
 
 def test_open_mpi_4_s_prefix_is_modelled(cluster):
-    launcher = Launcher(cluster, "openmpi4")
-    launcher.word = "/usr/bin/mpirun.openmpi"
-    hop = launcher.read("-H gpu01,gpu02 ./show")
-    assert launcher.without_launcher(hop) == launcher.ranks(hop.words)
+    mpirun = Launcher(cluster, "openmpi4")
+    mpirun.word = "/usr/bin/mpirun.openmpi"
+    launcher = mpirun.read("-H gpu01,gpu02 ./show")
+    assert mpirun.without_launcher(launcher) == mpirun.ranks(launcher.words)
 
 
 HARMS = {
@@ -155,14 +157,14 @@ HARMS = {
 }
 
 
-def assert_only_the_real_launch_overwrites(launcher, hop, ranks):
-    cluster = launcher.cluster
+def assert_only_the_real_launch_overwrites(mpirun, launcher, ranks):
+    cluster = mpirun.cluster
     cluster.write("log", "results\n")
     before = sorted(cluster.path(".").rglob("*"))
-    assert len(launcher.ranks(hop.probe(0, ["./show"]))) == ranks
+    assert len(mpirun.ranks(launcher.probe(0, ["./show"]))) == ranks
     assert (cluster.path("log").read_text(), sorted(cluster.path(".").rglob("*"))) == ("results\n", before)
-    cluster.run(hop.words, **launcher.where)
-    assert cluster.path("log").read_text() != "results\n", hop.words
+    cluster.run(launcher.words, **mpirun.where)
+    assert cluster.path("log").read_text() != "results\n", launcher.words
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -178,11 +180,11 @@ def test_the_probe_leaves_files_alone(cluster, kind):
 @pytest.mark.thorough
 def test_inside_an_allocation(slurm_cluster):
     for kind in ("openmpi4", "mpich"):
-        launcher = Launcher(slurm_cluster, kind, inside="salloc", env={"SLURM_STDOUTMODE": "/shared/log"})
-        hop = launcher.read("-n 4 ./show")
-        assert (hop.logins(), hop.drops("NCCL_DEBUG")) == ([], None)
-        assert_only_the_real_launch_overwrites(launcher, hop, 4)
-        assert launcher.without_launcher(hop) == launcher.ranks(hop.probe(0, ["./show"]))
+        mpirun = Launcher(slurm_cluster, kind, inside="salloc", env={"SLURM_STDOUTMODE": "/shared/log"})
+        launcher = mpirun.read("-n 4 ./show")
+        assert (launcher.logins(), launcher.drops("NCCL_DEBUG")) == ([], None)
+        assert_only_the_real_launch_overwrites(mpirun, launcher, 4)
+        assert mpirun.without_launcher(launcher) == mpirun.ranks(launcher.probe(0, ["./show"]))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -202,10 +204,10 @@ def test_a_relaunch_gives_the_same_ranks(cluster, kind):
             "-H gpu01:1,gpu02:1 -x FI_PROVIDER ./show a",
         ]
     for words in launches:
-        hop = old.read(words)
-        ranks = old.ranks(hop.words)
+        launcher = old.read(words)
+        ranks = old.ranks(launcher.words)
         placement = [
             [(host, len(list(run))) for host, run in groupby(rank["host"] for rank in branch)]
             for _, branch in groupby(ranks, lambda rank: rank["arguments"])
         ]
-        assert facts(new.ranks(relaunch(hop, new.word, kind, placement))) == facts(ranks)
+        assert facts(new.ranks(relaunch(launcher, new.word, kind, placement))) == facts(ranks)

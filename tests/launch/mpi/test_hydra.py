@@ -15,9 +15,9 @@ def mpiexec(words, env=None, files=None, kind="mpich"):
 
 
 def test_options_before_a_colon_are_no_branch():
-    hop = mpiexec("-genv SEP : -l : -n 2 app", kind="intelmpi")
-    assert (hop.inner, hop.label, hop.convention) == ([["app"]], "Intel MPI's `mpiexec`", "pmi")
-    assert shlex.join(hop.probe(0, ["p"])) == "mpiexec -genv SEP : : -n 2 p"
+    launcher = mpiexec("-genv SEP : -l : -n 2 app", kind="intelmpi")
+    assert (launcher.inner, launcher.label, launcher.convention) == ([["app"]], "Intel MPI's `mpiexec`", "pmi")
+    assert shlex.join(launcher.probe(0, ["p"])) == "mpiexec -genv SEP : : -n 2 p"
 
 
 def test_a_launch_from_a_file_is_not_examined():
@@ -68,10 +68,10 @@ def test_harm_is_kept_out_by_every_route(kind, words, env, files, expected):
     ],
 )
 def test_what_cannot_be_probed_is_not_launched(words, files, why):
-    hop = mpiexec(f"{words} -n 2 ./app", files=files)
-    assert why in hop.modelled
-    assert "mpiexec" not in hop.probe(0, PROBE)
-    assert "PMI_RANK=1 PMI_SIZE=2" in hop.probe(0, PROBE)[2]
+    launcher = mpiexec(f"{words} -n 2 ./app", files=files)
+    assert why in launcher.modelled
+    assert "mpiexec" not in launcher.probe(0, PROBE)
+    assert "PMI_RANK=1 PMI_SIZE=2" in launcher.probe(0, PROBE)[2]
 
 
 @pytest.mark.parametrize(
@@ -92,8 +92,8 @@ def test_what_cannot_be_probed_is_not_launched(words, files, why):
     ],
 )
 def test_logins(kind, words, env, logins):
-    hop = mpiexec(f"{words} app", env, {"h": "# all\r\n\r\ngpu01:2\r\ngpu02 user=bob\r\n"}, kind)
-    assert [shlex.join(login.ssh) for login in hop.logins()] == logins
+    launcher = mpiexec(f"{words} app", env, {"h": "# all\r\n\r\ngpu01:2\r\ngpu02 user=bob\r\n"}, kind)
+    assert [shlex.join(login.ssh) for login in launcher.logins()] == logins
 
 
 def test_open_mpi_s_hostfile_is_rejected():
@@ -111,20 +111,20 @@ def test_open_mpi_s_hostfile_is_rejected():
     ],
 )
 def test_a_variable_that_is_withheld_can_be_forwarded(words, env, means, fixed):
-    hop = mpiexec(f"{words} -hosts gpu02 app", env)
-    assert f"`{means}`" in hop.drops("A")
-    assert shlex.join(hop.forwarding("A", None)) == f"mpiexec {fixed} -hosts gpu02 app"
+    launcher = mpiexec(f"{words} -hosts gpu02 app", env)
+    assert f"`{means}`" in launcher.drops("A")
+    assert shlex.join(launcher.forwarding("A", None)) == f"mpiexec {fixed} -hosts gpu02 app"
 
 
 def test_it_forwards_everything_unasked():
-    hop = mpiexec("-hosts gpu02 app")
-    assert (hop.drops("A"), hop.forwarding("A", None)) == (None, None)
+    launcher = mpiexec("-hosts gpu02 app")
+    assert (launcher.drops("A"), launcher.forwarding("A", None)) == (None, None)
 
 
 def test_a_new_value_replaces_the_old():
-    hop = mpiexec("-genv A=1 -n 1 a : -env A 2 -env B 3 b")
-    assert hop.sets == ["A", "B"]
-    assert shlex.join(hop.forwarding("A", "4")) == "mpiexec -genv A 4 -n 1 a : -env B 3 b"
+    launcher = mpiexec("-genv A=1 -n 1 a : -env A 2 -env B 3 b")
+    assert launcher.sets == ["A", "B"]
+    assert shlex.join(launcher.forwarding("A", "4")) == "mpiexec -genv A 4 -n 1 a : -env B 3 b"
 
 
 def test_relaunch_under_open_mpi():

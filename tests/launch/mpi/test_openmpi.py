@@ -18,12 +18,12 @@ def mpirun(words, env=None, files=None, version=4):
     return told(f"openmpi{version}", f"mpirun {words}", env, files)
 
 
-def probe(hop, branch=0):
-    return shlex.join(hop.probe(branch, PROBE)).removesuffix(" /bin/probe payload")
+def probe(launcher, branch=0):
+    return shlex.join(launcher.probe(branch, PROBE)).removesuffix(" /bin/probe payload")
 
 
-def hosts(hop):
-    return [login.host for login in hop.logins()]
+def hosts(launcher):
+    return [login.host for login in launcher.logins()]
 
 
 def test_it_is_known_by_its_file_under_any_name():
@@ -32,17 +32,17 @@ def test_it_is_known_by_its_file_under_any_name():
 
 
 def test_one_further_request_reads_all_its_files():
-    surveyor = Told("openmpi4", {}, {"hosts": "gpu02\n", "t": "-x A\n"})
-    read_job(["mpirun", "--hostfile", "hosts", "--tune", "t", "python"], surveyor)
-    assert surveyor.requests == 2
+    resolver = Told("openmpi4", {}, {"hosts": "gpu02\n", "t": "-x A\n"})
+    read_job(["mpirun", "--hostfile", "hosts", "--tune", "t", "python"], resolver)
+    assert resolver.requests == 2
 
 
 def test_each_branch_is_probed_while_the_others_idle():
-    hop = mpirun("-np 1 --tag-output a -v : -x B -np 3 b")
-    assert hop.inner == [["a", "-v"], ["b"]]
-    assert probe(hop, 1) == "mpirun -np 1 /bin/sleep 1 : -x B -np 3"
-    assert (hop.count(0), hop.count(1)) == (1, 3)
-    assert shlex.join(hop.spell([["c"], ["d"]])) == "mpirun -np 1 --tag-output c : -x B -np 3 d"
+    launcher = mpirun("-np 1 --tag-output a -v : -x B -np 3 b")
+    assert launcher.inner == [["a", "-v"], ["b"]]
+    assert probe(launcher, 1) == "mpirun -np 1 /bin/sleep 1 : -x B -np 3"
+    assert (launcher.count(0), launcher.count(1)) == (1, 3)
+    assert shlex.join(launcher.spell([["c"], ["d"]])) == "mpirun -np 1 --tag-output c : -x B -np 3 d"
 
 
 @pytest.mark.parametrize(
@@ -89,11 +89,11 @@ def test_harm_is_kept_out_by_every_route(words, env, files, expected):
     ],
 )
 def test_what_cannot_be_probed_is_not_launched(version, words, env, files, unknown):
-    hop = mpirun(f"{words} -H gpu02 ./app", env, files, version)
-    assert hop.unknown == [unknown]
-    assert unknown in hop.modelled
-    assert "mpirun" not in hop.probe(0, PROBE)
-    assert (hop.crosses, hop.logins(), hop.over_ssh(0, PROBE)) == (False, [], [])
+    launcher = mpirun(f"{words} -H gpu02 ./app", env, files, version)
+    assert launcher.unknown == [unknown]
+    assert unknown in launcher.modelled
+    assert "mpirun" not in launcher.probe(0, PROBE)
+    assert (launcher.crosses, launcher.logins(), launcher.over_ssh(0, PROBE)) == (False, [], [])
 
 
 def test_a_count_that_was_not_worked_out_is_not_launched():
@@ -102,11 +102,11 @@ def test_a_count_that_was_not_worked_out_is_not_launched():
 
 
 def test_stand_ins_are_few_and_have_the_job_s_numbers():
-    hop = mpirun("--brand-new -x 'A=a b' -H gpu01:6,gpu02:6 ./app")
+    launcher = mpirun("--brand-new -x 'A=a b' -H gpu01:6,gpu02:6 ./app")
     show = "echo $OMPI_COMM_WORLD_RANK $OMPI_COMM_WORLD_LOCAL_RANK $OMPI_COMM_WORLD_SIZE $A"
-    lines = subprocess.check_output(hop.probe(0, ["sh", "-c", show]), text=True).splitlines()
+    lines = subprocess.check_output(launcher.probe(0, ["sh", "-c", show]), text=True).splitlines()
     assert sorted(lines) == [f"{rank} {rank % 6} 12 a b" for rank in range(8)]
-    assert hop.count(0) == 8
+    assert launcher.count(0) == 8
 
 
 @pytest.mark.parametrize(
@@ -152,9 +152,9 @@ def test_logins_use_its_agent(version, words, env, ssh):
 
 
 def test_a_hostfile_that_it_rejects_names_no_hosts():
-    hop = mpirun("-hostfile h app", files={"h": "# hosts\r\ngpu02\r\n"})
-    assert [(bad.path, bad.line) for bad in hop.bad_hostfiles] == [("h", 2)]
-    assert hop.logins() == []
+    launcher = mpirun("-hostfile h app", files={"h": "# hosts\r\ngpu02\r\n"})
+    assert [(bad.path, bad.line) for bad in launcher.bad_hostfiles] == [("h", 2)]
+    assert launcher.logins() == []
     assert "`host:N`" in mpirun("-hostfile h app", files={"h": "gpu02:2\n"}).bad_hostfiles[0].why
     assert mpirun("-hostfile h app").bad_hostfiles == [("h", None, "cannot be read")]
 
@@ -184,17 +184,17 @@ def test_forwarding(words, env, value, expected):
 
 def test_secrets_stay_out_of_the_arguments_of_ssh():
     env = {"HF_TOKEN": "hush", "DATABASE": "hush", "NCCL_DEBUG": "INFO"}
-    hop = mpirun("-x HF_TOKEN -x DATABASE -x NCCL_DEBUG -x WANDB_API_KEY=hush -H gpu02:64 app", env)
-    [(_, command)] = hop.over_ssh(0, PROBE)
+    launcher = mpirun("-x HF_TOKEN -x DATABASE -x NCCL_DEBUG -x WANDB_API_KEY=hush -H gpu02:64 app", env)
+    [(_, command)] = launcher.over_ssh(0, PROBE)
     assert "NCCL_DEBUG=INFO" in command[-1]
     assert "hush" not in command[-1]
     assert (command[-1].count("payload"), command[-1].count("WORLD_RANK")) == (1, 4)
 
 
 def test_relaunch_under_hydra():
-    hop = mpirun("-H gpu01:2,gpu02:2 -x A=1 -x PATH --bind-to none -wdir sub app -v")
+    launcher = mpirun("-H gpu01:2,gpu02:2 -x A=1 -x PATH --bind-to none -wdir sub app -v")
     placement = [[("gpu01", 2), ("gpu02", 2)]]
-    assert shlex.join(relaunch(hop, "mpiexec", "mpich", placement)) == (
+    assert shlex.join(relaunch(launcher, "mpiexec", "mpich", placement)) == (
         "mpiexec -hosts gpu01:2,gpu02:2 -n 4 -wdir sub -genv A 1 app -v"
     )
     assert shlex.join(relaunch(mpirun("app", SLURM), "mpiexec", "mpich", placement)) == "mpiexec -ppn 2 -n 4 app"

@@ -1,4 +1,4 @@
-"""Surveyors for the Python launchers, and a way to see what each rank gets from a launch or its stand-in."""
+"""EnvResolvers for the Python launchers, and a way to see what each rank gets from a launch or its stand-in."""
 
 import json
 import shlex
@@ -8,7 +8,7 @@ from pathlib import Path
 from rankdoctor.launch.grammar import grammar
 from rankdoctor.launch.job import read_job
 from rankdoctor.launch.launcher import spell_probe
-from rankdoctor.model.launcher_env import Executable, MpiLauncher, Station
+from rankdoctor.model.launcher_env import Executable, LauncherEnv, MpiLauncherInfo
 
 SHOW = """\
 import json, os, socket, sys
@@ -36,15 +36,15 @@ class Told:
         self.env = {"PATH": "/venv/bin:/usr/bin", **(env or {})}
         self.files, self.printed, self.mpi, self.absent = files or {}, printed, mpi, absent
 
-    def station(self, path, word, files, queries):
+    def launcher_env(self, path, word, files, queries):
         python = Executable("/venv/bin/python", "/venv/bin/python", "python")
         executable = Executable(word, f"/venv/bin/{word}", "python-script", interpreter=python)
         if word in self.absent:
             executable = Executable(word)
         elif word == "mpirun":
-            executable = Executable(word, "/usr/bin/mpirun", "native", "/usr/bin/mpirun", MpiLauncher(self.mpi))
+            executable = Executable(word, "/usr/bin/mpirun", "native", "/usr/bin/mpirun", MpiLauncherInfo(self.mpi))
         texts = {name: self.files[name] for name in files if name in self.files}
-        return Station("gpu01", "/work", self.env, executable, (), texts, {"": self.printed} if queries else {})
+        return LauncherEnv("gpu01", "/work", self.env, executable, (), texts, {"": self.printed} if queries else {})
 
     def expand(self, path, words):
         script = "".join(f"printf '%s\\n' {word.replayed};" for word in words)
@@ -56,11 +56,11 @@ class Told:
 
 
 class OnCluster(Told):
-    """A cluster's first host, with the environment `folder` first on PATH."""
+    """A cluster's first host, with the environment `directory` first on PATH."""
 
-    def __init__(self, cluster, folder, mpi="openmpi4", **env):
-        self.cluster, self.folder, self.mpi = cluster, folder, mpi
-        self.given = {"PATH": f"{folder}/bin:/usr/local/bin:/usr/bin:/bin", **env}
+    def __init__(self, cluster, directory, mpi="openmpi4", **env):
+        self.cluster, self.directory, self.mpi = cluster, directory, mpi
+        self.given = {"PATH": f"{directory}/bin:/usr/local/bin:/usr/bin:/bin", **env}
         listing = self.must(["env", "-0"])
         self.env = dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
         cluster.write("show.py", SHOW)
@@ -68,15 +68,15 @@ class OnCluster(Told):
     def must(self, command):
         return self.cluster.must(command, env=self.given)
 
-    def station(self, path, word, files, queries):
+    def launcher_env(self, path, word, files, queries):
         found = self.cluster.run(f"command -v {word}", env=self.given).stdout.strip()
-        python = Executable("python", f"{self.folder}/bin/python", "python")
-        mpi = MpiLauncher(self.mpi) if word == "mpirun" else None
+        python = Executable("python", f"{self.directory}/bin/python", "python")
+        mpi = MpiLauncherInfo(self.mpi) if word == "mpirun" else None
         executable = Executable(word, found, "python-script" if found else "absent", found, mpi, python)
         places = {name: self.cluster.path(name.replace("~", self.env["HOME"])) for name in files}
         texts = {name: place.read_text() for name, place in places.items() if place.is_file()}
         outputs = {shlex.join(query): self.must(query) for query in queries}
-        return Station(self.cluster.hosts[0], "/shared", self.env, executable, (), texts, outputs)
+        return LauncherEnv(self.cluster.hosts[0], "/shared", self.env, executable, (), texts, outputs)
 
     def ranks(self, command, by="RANK"):
         """Run a command whose ranks are show.py, and return what each saw, in order."""
@@ -107,9 +107,9 @@ def started(command, *names, on_node=None, **answers):
     return sorted(done.stdout.splitlines())
 
 
-def assert_table_covers(table, folder, statement):
+def assert_table_covers(table, directory, statement):
     """Every option of the parser that `statement` uses is in the table, and takes as many values."""
-    python = Path(folder, "bin/python")
+    python = Path(directory, "bin/python")
     shown = subprocess.run([python, "-c", PARSERS_OPTIONS + statement], capture_output=True, text=True, cwd="/")
     real = json.loads(shown.stdout.splitlines()[-1])
     ours = {name: option.values for option in grammar(table).options for name in option.names.split()}

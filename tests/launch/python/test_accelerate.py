@@ -54,10 +54,10 @@ def test_whether_it_numbers_ranks(tmp_path, options, config, gpus, ranks):
     path.write_text(config or "")
     answers = {"env": {"HF_HOME": str(tmp_path)}, "files": {str(path): config} if config else {}}
     command, answers["printed"] = f"accelerate launch {options} t.py", f"gpus={gpus}"
-    hop = told(command, **answers).root
+    launcher = told(command, **answers).root
 
     assert started(command, "RANK", **answers) == ranks
-    assert (hop.convention, hop.count(0)) == (None if ranks == ["unset"] else "torch", len(ranks))
+    assert (launcher.convention, launcher.count(0)) == (None if ranks == ["unset"] else "torch", len(ranks))
 
 
 def test_each_machine_has_the_rank_in_its_own_file(tmp_path):
@@ -77,11 +77,11 @@ def test_a_bad_config_file_is_a_refusal(files):
 
 def test_deepspeed_over_pdsh_takes_the_whole_environment():
     files = {DEFAULT: DEEPSPEED % "pdsh", "hosts": "a slots=8\nb slots=8\n"}
-    hop = told("accelerate launch t.py", files=files, env={"LD_LIBRARY_PATH": "/lib"}).root
+    launcher = told("accelerate launch t.py", files=files, env={"LD_LIBRARY_PATH": "/lib"}).root
 
-    assert (hop.convention, hop.count(0), hop.appends) == ("deepspeed", 4, ())
-    assert [login.host for login in hop.logins()] == ["a", "b"]
-    assert "rd_put LD_LIBRARY_PATH" in " ".join(hop.probe(0, ["payload"]))
+    assert (launcher.convention, launcher.count(0), launcher.appends) == ("deepspeed", 4, ())
+    assert [login.host for login in launcher.logins()] == ["a", "b"]
+    assert "rd_put LD_LIBRARY_PATH" in " ".join(launcher.probe(0, ["payload"]))
     assert told("accelerate launch t.py", files={DEFAULT: DEEPSPEED % "standard"}).root.convention == "torch"
 
 

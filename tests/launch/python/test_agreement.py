@@ -29,10 +29,10 @@ def assert_agreement(here, command, *, by="RANK", per_run=(), left_out="$^"):
     assert len(modelled) == len(real)
     for ours, theirs in zip(modelled, real, strict=True):
         assert compared(ours) == compared(theirs)
-        added = [f"{option}={ours['env']['LOCAL_RANK']}" for option in group.hops[-1].appends]
+        added = [f"{option}={ours['env']['LOCAL_RANK']}" for option in group.launchers[-1].appends]
         own = group.program.words
         assert [*added, *own[own.index("show.py") + 1 :]] == theirs["argv"]
-    return group.hops[-1]
+    return group.launchers[-1]
 
 
 @pytest.fixture
@@ -70,8 +70,10 @@ def test_torchrun_on_each_node_of_a_step(slurm_cluster, rendezvous, per_run):
 
 @pytest.mark.thorough
 def test_launch_and_its_fixes(here):
-    hop = assert_agreement(here, "python -m torch.distributed.launch --nproc_per_node 2 --master_port 29512 show.py a")
-    fixed = here.ranks(hop.prefixing(MAPPING, {0}))
+    launcher = assert_agreement(
+        here, "python -m torch.distributed.launch --nproc_per_node 2 --master_port 29512 show.py a"
+    )
+    fixed = here.ranks(launcher.prefixing(MAPPING, {0}))
 
     assert [(each["env"]["PMI_RANK"], each["argv"]) for each in fixed] == [
         ("0", ["--local-rank=0", "a"]),
@@ -90,9 +92,9 @@ def test_deepspeed_over_pdsh_and_its_fixes(here):
     here.cluster.write("hosts", "gpu02 slots=1\ngpu01 slots=3\n")
     here.cluster.write(".deepspeed_env", "PATH=/opt/bin:$PATH\nFI_PROVIDER=a b\n")
     command = "deepspeed -H hosts -e gpu01:1 --master_addr gpu02 show.py 'a b' c"
-    hop = assert_agreement(here, command)
+    launcher = assert_agreement(here, command)
 
-    forwarded = here.modelled(hop.forwarding("MINE", None))[0].numbering
+    forwarded = here.modelled(launcher.forwarding("MINE", None))[0].numbering
     fixed = here.ranks(forwarded.prefixing(MAPPING, {0}))
     assert [(each["env"]["PMI_RANK"], each["env"]["MINE"], each["argv"][1:]) for each in fixed] == [
         (rank, "1", ["a b", "c"]) for rank in "012"
@@ -126,7 +128,7 @@ def test_accelerate(here, config):
 def test_horovodrun_with_gloo(cluster):
     here = OnCluster(cluster, env_path("horovod"), MINE="it's", CUDA_VISIBLE_DEVICES="1")
     # This build has no Gloo for its ranks, but the launcher's side is plain Python and complete.
-    launcher = f"#!{here.folder}/bin/python\nfrom horovod.runner import launch\n"
+    launcher = f"#!{here.directory}/bin/python\nfrom horovod.runner import launch\n"
     launcher += "launch.gloo_built = lambda verbose: True\n"
     launcher += "if __name__ == '__main__': launch.run_commandline()\n"
     cluster.write("horovodrun", launcher, mode=0o755)
@@ -154,4 +156,4 @@ def test_exec_runs_for_real_with_the_probe_as_its_program(here):
         ("0", "10.42.0.1"),
         ("1", "10.42.0.1"),
     ]
-    assert {"RANK", "MASTER_ADDR", "PMI_RANK"} <= set(group.hops[-1].sets)
+    assert {"RANK", "MASTER_ADDR", "PMI_RANK"} <= set(group.launchers[-1].sets)

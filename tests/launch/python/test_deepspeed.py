@@ -47,13 +47,13 @@ def test_each_node_starts_its_own_ranks_without_ssh():
     assert ranks == ["2 1", "3 1", "4 1"]
 
 
-def test_other_hosts_need_the_interpreter_and_the_folder():
+def test_other_hosts_need_the_interpreter_and_the_directory():
     job = over_pdsh("--ssh_port 2222 --launcher_args='-l bob'")
-    hop = job.root
+    launcher = job.root
 
-    assert (hop.crosses, hop.workdir, hop.count(0)) == (True, "/work", 5)
+    assert (launcher.crosses, launcher.workdir, launcher.count(0)) == (True, "/work", 5)
     assert job.groups[0].program.runner == "/venv/bin/python"
-    assert [login.ssh[-6:] for login in hop.logins()] == [("-p", "2222", "-l", "bob", "--", h) for h in "ab"]
+    assert [login.ssh[-6:] for login in launcher.logins()] == [("-p", "2222", "-l", "bob", "--", h) for h in "ab"]
     assert not over_pdsh("--include b").root.crosses
 
 
@@ -87,19 +87,19 @@ def test_the_probe_holds_no_secret_no_substitution_and_one_payload():
     ],
 )
 def test_a_launch_that_would_be_refused_contacts_no_host(options, answers, why):
-    hop = over_pdsh(options, **answers).root
+    launcher = over_pdsh(options, **answers).root
 
-    assert why in hop.refusal
-    assert why in hop.modelled
-    assert "ssh" not in " ".join(hop.probe(0, ["payload"]))
+    assert why in launcher.refusal
+    assert why in launcher.modelled
+    assert "ssh" not in " ".join(launcher.probe(0, ["payload"]))
 
 
 @pytest.mark.parametrize("options", ["--autotuning run", "--venv_script setup.sh", "--launcher_args 'rm x;'"])
 def test_what_cannot_be_modelled_is_said(options):
-    hop = over_pdsh(options).root
+    launcher = over_pdsh(options).root
 
-    assert hop.modelled
-    assert (hop.refusal, hop.logins()) == (None, [])
+    assert launcher.modelled
+    assert (launcher.refusal, launcher.logins()) == (None, [])
 
 
 @pytest.mark.parametrize("word", ['export A=$B; exec "$@"', "a=$b;c", "100%n", "", "a\\b `c`"])
@@ -110,10 +110,10 @@ def test_protected_words_arrive_as_they_were(word):
 def test_a_forwarded_variable_is_read_back():
     first = over_pdsh("--launcher_args '-l bob'").root.forwarding("LD_LIBRARY_PATH", "/a b")
     second = read_job(first, Told(files=HOSTS)).root.forwarding("FI_PROVIDER", "efa")
-    hop = read_job(second, Told(files=HOSTS)).root
+    launcher = read_job(second, Told(files=HOSTS)).root
 
-    assert (hop.modelled, hop.drops("LD_LIBRARY_PATH"), hop.drops("FI_PROVIDER")) == (None, None, None)
-    assert "bob" in hop.logins()[0].ssh
+    assert (launcher.modelled, launcher.drops("LD_LIBRARY_PATH"), launcher.drops("FI_PROVIDER")) == (None, None, None)
+    assert "bob" in launcher.logins()[0].ssh
 
 
 def test_a_change_to_its_mpirun_is_spelled_as_its_own_option():

@@ -33,12 +33,12 @@ def test_its_build_and_options_choose_the_controller(options, printed, conventio
 
 def test_gloo_logs_in_only_to_other_hosts_that_get_ranks():
     files = {"hosts": "gpu01 slots=1\ngpu02 slots=2\ngpu03 slots=2\n"}
-    hop = told("horovodrun -np 2 --min-np 2 --max-np 2 -hostfile hosts -p 2222 python t.py", files=files).root
+    launcher = told("horovodrun -np 2 --min-np 2 --max-np 2 -hostfile hosts -p 2222 python t.py", files=files).root
 
-    assert [(login.host, "2222" in login.ssh) for login in hop.logins()] == [("gpu02", True)]
-    assert (hop.count(0), hop.workdir) == (2, "/work")
-    assert hop.drops("CUDA_VISIBLE_DEVICES")
-    assert hop.drops("LD_LIBRARY_PATH") is None
+    assert [(login.host, "2222" in login.ssh) for login in launcher.logins()] == [("gpu02", True)]
+    assert (launcher.count(0), launcher.workdir) == (2, "/work")
+    assert launcher.drops("CUDA_VISIBLE_DEVICES")
+    assert launcher.drops("LD_LIBRARY_PATH") is None
 
 
 def test_gloo_on_one_host():
@@ -51,8 +51,8 @@ def test_gloo_on_one_host():
 def test_values_stay_out_of_the_arguments(controller):
     job = told(f"{TWO} {controller} python t.py", env={"HF_TOKEN": "hunter2"})
     words = ["payload"]
-    for hop, branch in reversed(job.groups[0].path):
-        words = hop.probe(branch, words)
+    for launcher, branch in reversed(job.groups[0].path):
+        words = launcher.probe(branch, words)
 
     assert "HF_TOKEN" in " ".join(words)
     assert "hunter2" not in " ".join(words)
@@ -70,10 +70,10 @@ def test_values_stay_out_of_the_arguments(controller):
     ],
 )
 def test_a_launch_that_is_refused_or_unknown_contacts_no_host(options, why):
-    hop = told(f"horovodrun {options} python t.py").root
+    launcher = told(f"horovodrun {options} python t.py").root
 
-    assert why in hop.modelled
-    assert "ssh" not in " ".join(hop.probe(0, ["payload"]))
+    assert why in launcher.modelled
+    assert "ssh" not in " ".join(launcher.probe(0, ["payload"]))
 
 
 @pytest.mark.parametrize(("mpi", "flag"), [("openmpi4", "-x A=1"), ("mpich", "-genv A 1")])

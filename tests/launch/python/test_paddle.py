@@ -3,7 +3,7 @@
 import pytest
 
 from tests.launch.python.support import started, told
-from tests.support.local import Folder, rules_of
+from tests.support.local import Directory, rules_of
 
 LAUNCH = "python -m paddle.distributed.launch"
 
@@ -32,7 +32,7 @@ def test_another_mode_is_not_guessed_at():
 
 
 def test_the_script_behind_it_is_checked(tmp_path):
-    here = Folder(tmp_path)
+    here = Directory(tmp_path)
     here.write("paddle/__init__.py", "")
     here.write("train.py", 'import os\n\nos.environ["PADDLE_TRAINER_ID"], os.environ["RANK"]\n')
 

@@ -117,11 +117,11 @@ def test_virtual_local_ranks():
 )
 def test_the_release_decides_what_launch_gives(version, option, size):
     printed = f"installed\n__version__ = '{version}'\n"
-    hop = told(f"{LAUNCH} t.py", printed=printed).root
+    launcher = told(f"{LAUNCH} t.py", printed=printed).root
 
-    assert hop.appends == (option,)
-    assert hop.supplying({option}) == [f"{LAUNCH} --use_env t.py".split()]
-    assert hop.supplying({"PMI_RANK"}) == []
+    assert launcher.appends == (option,)
+    assert launcher.supplying({option}) == [f"{LAUNCH} --use_env t.py".split()]
+    assert launcher.supplying({"PMI_RANK"}) == []
     assert started(f"{LAUNCH} t.py", "LOCAL_WORLD_SIZE", printed=printed) == [size]
 
 
@@ -151,10 +151,10 @@ def test_a_prefix_names_the_interpreter():
 
 
 def test_the_local_rank_keeps_its_place_behind_a_prefix():
-    hop = told(f"{LAUNCH} t.py a").root
+    launcher = told(f"{LAUNCH} t.py a").root
 
-    assert shlex.join(hop.prefixing(MAPPING, {0})) == (
+    assert shlex.join(launcher.prefixing(MAPPING, {0})) == (
         f"{LAUNCH} --no_python --use_env sh -c "
         """'export PMI_RANK=$RANK; exec python -u t.py --local-rank=$LOCAL_RANK "$@"' sh a"""
     )
-    assert hop.appending("--local_rank")[-3] == 'exec python -u t.py --local_rank=$LOCAL_RANK "$@"'
+    assert launcher.appending("--local_rank")[-3] == 'exec python -u t.py --local_rank=$LOCAL_RANK "$@"'

@@ -4,27 +4,29 @@ import shlex
 
 import pytest
 
-from rankdoctor.engine.context import Scene, Shell
+from rankdoctor.engine.context import JobContext, Shell
 from rankdoctor.engine.discovery import rules
 from rankdoctor.launch.job import read_job
-from rankdoctor.launch.launcher import Site
+from rankdoctor.launch.launcher import LaunchPoint
 from rankdoctor.launch.slurm.sbatch import Sbatch
-from rankdoctor.model.launcher_env import Executable, Station
-from rankdoctor.model.views import Sighting
+from rankdoctor.model.launcher_env import Executable, LauncherEnv
+from rankdoctor.model.views import ProbeResult
 
 IN_JOB = {"SLURM_JOB_ID": "7"}
 
 
 class LoginNode:
-    """It has this release of Slurm, and no folder that a command asks about."""
+    """It has this release of Slurm, and no directory that a command asks about."""
 
     submit = True
 
     def __init__(self, env, release):
         self.env, self.outputs = env, {"srun --version": f"slurm {release}\n"}
 
-    def station(self, path, word, files, queries):
-        return Station("login", "/work", self.env, Executable(word, f"/usr/bin/{word}", "native"), outputs=self.outputs)
+    def launcher_env(self, path, word, files, queries):
+        return LauncherEnv(
+            "login", "/work", self.env, Executable(word, f"/usr/bin/{word}", "native"), outputs=self.outputs
+        )
 
 
 def srun(options, env=IN_JOB, release="24.11.5"):
@@ -32,7 +34,7 @@ def srun(options, env=IN_JOB, release="24.11.5"):
 
 
 @pytest.mark.parametrize(("release", "refuses"), [("22.05.8", True), ("23.02.0", False), ("25.11.1", False)])
-def test_later_releases_make_the_folder_of_a_log(release, refuses):
+def test_later_releases_make_the_directory_of_a_log(release, refuses):
     assert bool(srun("-o logs/out", release=release).refusal) == refuses
 
 
@@ -46,11 +48,11 @@ def test_later_releases_make_the_folder_of_a_log(release, refuses):
     ],
 )
 def test_which_variable_decides_the_export(options, env, why):
-    hop = srun(options, IN_JOB | env)
-    assert (hop.drops("DATA"), hop.drops("SLURM_MINE")) == (why, None)
+    launcher = srun(options, IN_JOB | env)
+    assert (launcher.drops("DATA"), launcher.drops("SLURM_MINE")) == (why, None)
 
 
-def test_a_working_folder_from_a_variable():
+def test_a_working_directory_from_a_variable():
     assert srun("", IN_JOB | {"SLURM_REMOTE_CWD": "/data"}).workdir == "/data"
 
 
@@ -70,17 +72,17 @@ def test_a_job_is_cancelled_on_the_cluster_that_has_it():
 )
 def test_the_model_of_a_batch_job(options, variables):
     """The values are those that Slurm 22.05 gives."""
-    hop = Sbatch(["sbatch", *options.split(), "--wrap=true"], Site(LoginNode({}, "22.05.8")))
-    assert {name: hop.model()[name] for name in variables} == variables
+    launcher = Sbatch(["sbatch", *options.split(), "--wrap=true"], LaunchPoint(LoginNode({}, "22.05.8")))
+    assert {name: launcher.model()[name] for name in variables} == variables
 
 
 class InSteps(LoginNode):
     """Behind a launcher it is in a step on both nodes of its job."""
 
-    def station(self, path, word, files, queries):
+    def launcher_env(self, path, word, files, queries):
         step = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_NODES": "2"} if path else {}
         outputs = {" ".join(query): self.outputs["srun --version"] for query in queries if "--version" in query}
-        return Station("gpu01", "/work", self.env | step, Executable(word, word, "native"), outputs=outputs)
+        return LauncherEnv("gpu01", "/work", self.env | step, Executable(word, word, "native"), outputs=outputs)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +98,6 @@ class InSteps(LoginNode):
 )
 def test_which_steps_wait_for_the_one_that_they_are_in(command, env, release, waits):
     job = read_job([*command.split(), "./train"], InSteps(IN_JOB | {"SLURM_JOB_NUM_NODES": "2"} | env, release))
-    scene = Scene(job, Shell("gpu01", "/work", {}), {group: Sighting() for group in job.groups})
+    context = JobContext(job, Shell("gpu01", "/work", {}), {group: ProbeResult() for group in job.groups})
 
-    assert len([*rules()["blocked-step"].judge(scene)]) == waits
+    assert len([*rules()["blocked-step"].judge(context)]) == waits

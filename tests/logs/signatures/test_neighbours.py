@@ -102,7 +102,7 @@ def test_only_a_launch_message_that_does_not_unpack_shows_two_builds(file, rules
         ("python3: can't open file '/opt/train.py': [Errno 2] No such file or directory", "/opt/train.py"),
     ],
 )
-def test_a_missing_working_folder_is_the_cause_only_of_what_was_sought_in_tmp(line, subject):
+def test_a_missing_working_directory_is_the_cause_only_of_what_was_sought_in_tmp(line, subject):
     moved = "slurmstepd: error: couldn't chdir to `/data/run': No such file or directory: going to /tmp instead"
 
     found = explained(f"{moved}\n{line}").findings[0]

@@ -40,7 +40,7 @@ def compare(shop, program="bin/main", steps=(), cwd=".", **settings):
         if step:
             outcome = process.dlopen(shop.spell(step.name), seen.opener, step.is_global, step.now)
         else:
-            outcome = process.start(str(shop.folder / program))
+            outcome = process.start(str(shop.directory / program))
         outcomes.append(outcome)
         files = [place(each.path) for each in process.objects[1:] if not SYSTEM.search(each.path)]
         problem = None
@@ -56,9 +56,9 @@ def compare(shop, program="bin/main", steps=(), cwd=".", **settings):
     return outcomes, None
 
 
-def dynamic_programs(folder="/usr/bin"):
-    for name in sorted(os.listdir(folder)):
-        path = os.path.join(folder, name)
+def dynamic_programs(directory="/usr/bin"):
+    for name in sorted(os.listdir(directory)):
+        path = os.path.join(directory, name)
         try:
             if read_elf(path).interpreter and not HOST.is_secure(path):
                 yield path

@@ -27,7 +27,7 @@ class Result:
 
     def __init__(self, shop, outcomes):
         def short(path):
-            return path and path.removeprefix(f"{shop.folder}/")
+            return path and path.removeprefix(f"{shop.directory}/")
 
         self.outcome, self.ok = outcomes[-1], outcomes[-1].ok
         own = [each for each in self.outcome.libraries if short(each["path"]) != each["path"]]

@@ -1,4 +1,4 @@
-"""Seeded random layouts: copies of a few libraries, scattered over folders and found in every way."""
+"""Seeded random layouts: copies of a few libraries, scattered over directories and found in every way."""
 
 import os
 import random
@@ -7,12 +7,12 @@ from tests.probe.loader.agreement import compare
 from tests.probe.loader.workshop import Step
 
 NAMES = [f"lib{letter}.so" for letter in "abdef"]
-FOLDERS = ["one", "two", "three", "deep/er"]
-SUBFOLDERS = [
+DIRECTORIES = ["one", "two", "three", "deep/er"]
+SUBDIRECTORIES = [
     *(f"glibc-hwcaps/x86-64-v{level}" for level in (2, 3, 4)),
     *("tls", "x86_64", "tls/x86_64", "x86_64/x86_64", "haswell", "avx512_1", "aarch64", "tls/aarch64"),
 ]
-TOKEN_FOLDERS = ["lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "x86_64", "aarch64", "haswell"]
+TOKEN_DIRECTORIES = ["lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "x86_64", "aarch64", "haswell"]
 ODD_ENTRIES = [
     *("$ORIGIN", "${ORIGIN}/../two", "$ORIGIN/../one/", "$ORIGIN/../../three", "$ORIGINAL", "$HOME/one"),
     *("@/t/$LIB", "@/t/${PLATFORM}", "@/absent", "@/file", "@/short", "@/short/../er", "@/two//"),
@@ -29,7 +29,7 @@ class Layout:
 
     def entries(self, most=4):
         def entry():
-            return self.random.choice(ODD_ENTRIES) if self.chance(0.3) else "@/" + self.random.choice(FOLDERS)
+            return self.random.choice(ODD_ENTRIES) if self.chance(0.3) else "@/" + self.random.choice(DIRECTORIES)
 
         return [entry() for _ in range(self.random.randint(1, most))]
 
@@ -72,15 +72,15 @@ class Layout:
         )
 
     def copy(self, name, made):
-        folder = self.random.choice(FOLDERS)
+        directory = self.random.choice(DIRECTORIES)
         if self.chance(0.15):
-            folder += "/" + self.random.choice(SUBFOLDERS)
+            directory += "/" + self.random.choice(SUBDIRECTORIES)
         elif self.chance(0.1):
-            folder = self.random.choice(["bin", ".", *("t/" + each for each in TOKEN_FOLDERS)])
-        path = self.shop.path(f"{folder}/{name}")
+            directory = self.random.choice(["bin", ".", *("t/" + each for each in TOKEN_DIRECTORIES)])
+        path = self.shop.path(f"{directory}/{name}")
         if os.path.lexists(path):
             return
-        kind = self.random.choice(["link", "link", "dangling", "loop", "text", "folder", "patched", "patched"])
+        kind = self.random.choice(["link", "link", "dangling", "loop", "text", "directory", "patched", "patched"])
         if not self.chance(0.16):
             self.library(path, name)
             made.append(path)
@@ -88,7 +88,7 @@ class Layout:
             path.symlink_to(self.random.choice(made) if kind == "link" and made else {"loop": name}.get(kind, "gone"))
         elif kind == "text":
             path.write_text("INPUT(-lother)\n" * self.random.choice([0, 1, 20]))
-        elif kind == "folder":
+        elif kind == "directory":
             path.mkdir()
         else:
             self.library(path, name)
@@ -101,9 +101,9 @@ class Layout:
     def build(self):
         """Make the files, and return the arguments of `compare`."""
         shop, made = self.shop, []
-        for folder in FOLDERS:
-            shop.path(f"{folder}/x")
-        shop.path("file").write_text("not a folder")
+        for directory in DIRECTORIES:
+            shop.path(f"{directory}/x")
+        shop.path("file").write_text("not a directory")
         shop.path("short").symlink_to("deep/er")
         for name in NAMES:
             for _ in range(self.random.randint(2, 4)):
@@ -130,11 +130,11 @@ class Layout:
         return {"program": program, "steps": steps, **settings}
 
     def system(self, made):
-        folders = self.random.sample(FOLDERS, self.random.randint(1, 4))
+        directories = self.random.sample(DIRECTORIES, self.random.randint(1, 4))
         form = self.random.choice(["new", "compat", "old"])
-        # ldconfig 2.36 can crash when it writes the older formats for a library in a hardware subfolder.
-        plain = all(str(path.parent.relative_to(self.shop.folder)) in FOLDERS for path in made)
-        self.shop.cache(*folders, form=form if plain else "new")
+        # ldconfig 2.36 can crash when it writes the older formats for a library in a hardware subdirectory.
+        plain = all(str(path.parent.relative_to(self.shop.directory)) in DIRECTORIES for path in made)
+        self.shop.cache(*directories, form=form if plain else "new")
         if made and self.chance(0.3):
             self.random.choice(made).unlink()
         if self.chance(0.15):

@@ -27,7 +27,7 @@ def assert_agrees_with_pyelftools(path):
             for library, versions in section.iter_versions()
             for version in versions
         ]
-        assert [(need.file, need.name) for need in elf.version_needs.values()] == needs
+        assert [(question.file, question.name) for question in elf.version_needs.values()] == needs
         symbols = [each for each in oracle.get_section_by_name(".dynsym").iter_symbols() if each.name]
     undefined = [each.name for each in symbols if each["st_shndx"] == "SHN_UNDEF"]
     defined = {each.name for each in symbols if each["st_shndx"] != "SHN_UNDEF"}

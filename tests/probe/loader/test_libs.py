@@ -17,9 +17,9 @@ def libs(shop):
     def libs(*words, stdout=subprocess.PIPE, **settings):
         argv = [sys.executable, "-m", "rankdoctor", "libs", *words]
         env = {"PATH": "/usr/bin:/bin", **shop.env(settings)}
-        done = subprocess.run(argv, env=env, cwd=shop.folder, stdout=stdout, stderr=subprocess.PIPE, text=True)
+        done = subprocess.run(argv, env=env, cwd=shop.directory, stdout=stdout, stderr=subprocess.PIPE, text=True)
         assert "Traceback" not in done.stderr
-        return done.returncode, ((done.stdout or "") + done.stderr).replace(str(shop.folder), "@")
+        return done.returncode, ((done.stdout or "") + done.stderr).replace(str(shop.directory), "@")
 
     return libs
 
@@ -63,7 +63,7 @@ error: `liba.so` is not found
                         passed over `@/foreign/liba.so`: it is a 32-bit file
     3. RUNPATH          not in `@/tag` (set by `main`)
     4. ld.so.cache      not listed
-    5. default folders  not in `"""
+    5. default directories  not in `"""
         in text
     )
 

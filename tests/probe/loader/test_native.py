@@ -21,13 +21,13 @@ int main(void) { return 0; }
 
 
 def trial(shop, program="bin/main", **settings):
-    return msgspec.convert(native.trial(program, shop.env(settings), str(shop.folder), 20), Trial)
+    return msgspec.convert(native.trial(program, shop.env(settings), str(shop.directory), 20), Trial)
 
 
 def test_a_missing_library_is_predicted_and_confirmed(shop):
     shop.library("lib/liba.so")
     shop.program(needs=["liba.so"])
-    (load,) = msgspec.convert(subject.program_loads("bin/main", {}, str(shop.folder)), list[Load])
+    (load,) = msgspec.convert(subject.program_loads("bin/main", {}, str(shop.directory)), list[Load])
     assert (load.key, [(fault.kind, fault.name) for fault in load.faults]) == (
         "program",
         [("missing", "liba.so")],
@@ -72,7 +72,7 @@ def test_no_code_of_the_users_runs(shop):
     call("gcc", source, "-static", "-o", shop.path("static"))
     call("gcc", source, f"-Wl,--audit,{library}", "-o", shop.path("audited"))
     call("gcc", source, f"-Wl,--dynamic-linker,{shop.path('static')}", "-o", shop.path("own-loader"))
-    before = set(shop.folder.iterdir())
+    before = set(shop.directory.iterdir())
     settings = {
         "LD_AUDIT": str(library),
         "LD_PRELOAD": str(library),
@@ -81,7 +81,7 @@ def test_no_code_of_the_users_runs(shop):
     }
     outcomes = [trial(shop, name, **settings).outcome for name in ("dynamic", "static", "audited", "own-loader")]
     assert outcomes == ["passed", "unknown", "unknown", "unknown"]
-    assert set(shop.folder.iterdir()) == before
+    assert set(shop.directory.iterdir()) == before
 
 
 def test_a_pipe_that_blocks_the_loader_gives_no_answer(shop):

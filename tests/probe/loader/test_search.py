@@ -9,9 +9,9 @@ from rankdoctor.probe.loader import glibc, read_elf
 from tests.probe.loader.workshop import NATIVE, Step
 
 
-def scatter(shop, name, *folders):
-    for folder in folders:
-        shop.library(f"{folder}/{name}")
+def scatter(shop, name, *directories):
+    for directory in directories:
+        shop.library(f"{directory}/{name}")
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_an_openers_rpath_finds_the_plugin_but_not_its_dependencies(shop, load):
     assert list(load(Step("libplugin.so", opener=1)).files) == ["plugins/libplugin.so", "lib/libx.so"]
 
 
-def test_nodefaultlib_rules_out_system_folders_even_through_the_cache(shop, load):
+def test_nodefaultlib_rules_out_system_directories_even_through_the_cache(shop, load):
     shop.library("lib/liba.so", ["libm.so.6"], flags=["-znodefaultlib"])
     shop.program(needs=["liba.so"], runpath="@/lib")
     result = load()
@@ -170,15 +170,15 @@ def test_build_tokens(shop, load, host, token):
     assert list(load().files) == [f"t/{host.token(token)}/liba.so"]
 
 
-def test_hardware_subfolders_in_their_whole_order(shop, load, host):
+def test_hardware_subdirectories_in_their_whole_order(shop, load, host):
     library = shop.library("spare/liba.so")
-    order = list(dict.fromkeys(host.subfolders))
-    for subfolder in [*order, "glibc-hwcaps/no-such-level/"]:
-        shutil.copy(library, shop.path(f"lib/{subfolder}liba.so"))
+    order = list(dict.fromkeys(host.subdirectories))
+    for subdirectory in [*order, "glibc-hwcaps/no-such-level/"]:
+        shutil.copy(library, shop.path(f"lib/{subdirectory}liba.so"))
     shop.program(needs=["liba.so"], runpath="@/lib")
-    for subfolder in order:
-        assert list(load().files) == [f"lib/{subfolder}liba.so"]
-        shop.path(f"lib/{subfolder}liba.so").unlink()
+    for subdirectory in order:
+        assert list(load().files) == [f"lib/{subdirectory}liba.so"]
+        shop.path(f"lib/{subdirectory}liba.so").unlink()
     assert not load().ok
 
 
@@ -189,7 +189,7 @@ def test_a_tunable_that_masks_a_cpu_feature_masks_its_level(shop, load):
     assert list(load(GLIBC_TUNABLES="glibc.cpu.hwcaps=-SSE4_2").files) == ["lib/liba.so"]
 
 
-def test_the_variable_is_read_once_and_a_missing_folder_is_remembered(shop):
+def test_the_variable_is_read_once_and_a_missing_directory_is_remembered(shop):
     process = shop.process(LD_LIBRARY_PATH="@/later")
     process.start(str(shop.program()))
     shop.library("later/liba.so")
@@ -209,7 +209,7 @@ def spoil(shop, how):
         "loop": lambda: path.symlink_to(path.name),
         "empty": path.touch,
         "script": lambda: path.write_text("/* GNU ld script */ GROUP ( libother.so )\n" * 3),
-        "folder": path.mkdir,
+        "directory": path.mkdir,
         "pie": lambda: shop.program("first/liba.so"),
     }[how]()
 
@@ -230,7 +230,7 @@ def test_candidates_that_are_passed_over(shop, load, how):
     [
         ("empty", "empty"),
         ("script", "not an ELF file"),
-        ("folder", "directory"),
+        ("directory", "directory"),
         ("pie", "a program"),
         ((5, 2), "byte order"),
         ((7, 9), "operating system"),

@@ -85,7 +85,7 @@ def test_a_variable_that_the_program_copies_must_still_exist(shop):
     shop.library("lib/liba.so", defines=["v_a"])
     source = shop.path("main.c")
     source.write_text("extern long v_a; int main(void) { return v_a != 7; }")
-    call("gcc", "-no-pie", "-fno-pic", source, "-L", shop.folder / "lib", "-la", "-o", shop.path("bin/main"))
+    call("gcc", "-no-pie", "-fno-pic", source, "-L", shop.directory / "lib", "-la", "-o", shop.path("bin/main"))
     assert shop.process(LD_LIBRARY_PATH="@/lib").start("bin/main").ok
     shop.library("lib/liba.so", defines=["f"])
     assert "undefined symbol: v_a" in shop.run(LD_LIBRARY_PATH="@/lib")[0].error

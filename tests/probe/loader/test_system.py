@@ -59,14 +59,14 @@ def test_ld_so_conf_plays_no_part(as_root, shop, load):
 
 def test_the_cache_prefers_the_best_supported_level(as_root, shop, load):
     levels = glibc.describe(read_elf(read_elf("/bin/sh").interpreter), {}).levels
-    for folder in ["", "glibc-hwcaps/unheard-of/", *(f"glibc-hwcaps/{level}/" for level in levels)]:
-        shop.library(f"lib/{folder}liba.so")
+    for directory in ["", "glibc-hwcaps/unheard-of/", *(f"glibc-hwcaps/{level}/" for level in levels)]:
+        shop.library(f"lib/{directory}liba.so")
     shop.cache("lib")
     shop.program(needs=["liba.so"])
     assert list(load().files) == [f"lib/glibc-hwcaps/{levels[0]}/liba.so" if levels else "lib/liba.so"]
 
 
-def test_a_corrupt_cache_leaves_the_default_folders(as_root, shop, load):
+def test_a_corrupt_cache_leaves_the_default_directories(as_root, shop, load):
     (shop.etc() / "ld.so.cache").write_bytes(b"glibc-ld.so.cache1.1" + b"\xff" * 99)
     shop.program()
     assert load().outcome.libraries[0]["via"] == "default"
@@ -122,7 +122,7 @@ class Image(FileSystem):
 def test_a_loader_that_is_read_tells_the_same_as_one_that_is_asked():
     path = read_elf("/bin/sh").interpreter
     asked, read = (glibc.describe(read_elf(path, fs), {}) for fs in (FileSystem(), Image()))
-    assert (read.folders, read.token("LIB"), read.levels) == (asked.folders, asked.token("LIB"), [])
+    assert (read.directories, read.token("LIB"), read.levels) == (asked.directories, asked.token("LIB"), [])
     assert "glibc {}.{}".format(*read.version) == os.confstr("CS_GNU_LIBC_VERSION")
 
 
@@ -143,7 +143,7 @@ def for_kernel(shop, name, tag):
 
 
 @pytest.mark.parametrize(
-    ("release", "files", "tag", "folder"),
+    ("release", "files", "tag", "directory"),
     [
         (35, FileSystem, "0, 99, 0, 0", "second"),
         (35, FileSystem, "3, 2, 0, 0", "second"),
@@ -152,12 +152,12 @@ def for_kernel(shop, name, tag):
         (35, Image, "0, 99, 0, 0", "first"),
     ],
 )
-def test_a_library_for_a_later_kernel_is_passed_over_until_2_36(shop, release, files, tag, folder):
+def test_a_library_for_a_later_kernel_is_passed_over_until_2_36(shop, release, files, tag, directory):
     for_kernel(shop, "first/liba.so", tag)
     shop.library("second/liba.so")
     loader = relabelled_loader(shop, release)
     program = shop.program(needs=["liba.so"], runpath="@/first:@/second", flags=["--dynamic-linker", loader])
-    assert Process({}, "/", files()).start(str(program)).libraries[0]["path"] == shop.spell(f"@/{folder}/liba.so")
+    assert Process({}, "/", files()).start(str(program)).libraries[0]["path"] == shop.spell(f"@/{directory}/liba.so")
 
 
 def test_the_cache_entry_for_a_later_kernel_is_skipped(as_root, shop):

@@ -129,7 +129,7 @@ class Step:
 
 
 @dataclass
-class Seen:
+class StoredGroup:
     """What the real loader did at the start or in one step."""
 
     error: str | None
@@ -138,21 +138,21 @@ class Seen:
 
 
 class Workshop:
-    """A folder of libraries. In paths, settings and names, `@` stands for the folder."""
+    """A directory of libraries. In paths, settings and names, `@` stands for the directory."""
 
-    def __init__(self, folder, tools):
-        self.folder, self.tools = Path(os.path.realpath(folder)), tools
-        self.root = self.folder / "root"
+    def __init__(self, directory, tools):
+        self.directory, self.tools = Path(os.path.realpath(directory)), tools
+        self.root = self.directory / "root"
         if tools.emulated:
             (self.etc().parent / "lib").symlink_to(f"/usr/{tools.machine}-linux-gnu/lib")
         if tools.sysroot:
             (self.etc().parent / "lib64").symlink_to(f"{tools.sysroot}/lib64")
 
     def spell(self, text):
-        return text.replace("@", str(self.folder))
+        return text.replace("@", str(self.directory))
 
     def path(self, name):
-        path = self.folder / name
+        path = self.directory / name
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
@@ -202,26 +202,26 @@ class Workshop:
             file.seek(offset)
             file.write(data)
 
-    def cache(self, *folders, form="new"):
-        """Write the private ld.so.cache, by the real ldconfig, for these folders alone."""
-        (self.etc() / "ld.so.conf").write_text("".join(f"{self.folder / each}\n" for each in folders))
-        # Inside its own root the folder has to answer to its outer name too.
-        outer = self.path(self.folder.relative_to("/"))
+    def cache(self, *directories, form="new"):
+        """Write the private ld.so.cache, by the real ldconfig, for these directories alone."""
+        (self.etc() / "ld.so.conf").write_text("".join(f"{self.directory / each}\n" for each in directories))
+        # Inside its own root the directory has to answer to its outer name too.
+        outer = self.path(self.directory.relative_to("/"))
         if not outer.is_symlink():
             outer.symlink_to("/")
         files = ["-f", "/root/etc/ld.so.conf", "-C", "/root/etc/ld.so.cache"]
-        call("/sbin/ldconfig", "-X", "-c", form, "-r", self.folder, *files)
+        call("/sbin/ldconfig", "-X", "-c", form, "-r", self.directory, *files)
 
     def env(self, settings):
         return {name: self.spell(value) for name, value in settings.items()}
 
     def process(self, cwd=".", **settings):
         fs = Overlay(self.root) if self.root.exists() else None
-        return Process(self.env(settings), os.path.normpath(self.folder / cwd), fs)
+        return Process(self.env(settings), os.path.normpath(self.directory / cwd), fs)
 
     def run(self, program="bin/main", steps=(), cwd=".", **settings):
         """Really start the program and take the steps. The list ends early if the process does."""
-        env, argv = self.env(settings), [str(self.folder / program)]
+        env, argv = self.env(settings), [str(self.directory / program)]
         for step in steps:
             flags = (os.RTLD_NOW if step.now else os.RTLD_LAZY) | (os.RTLD_GLOBAL * step.is_global)
             argv += [str(step.opener), str(flags), self.spell(step.name)]
@@ -236,7 +236,7 @@ class Workshop:
         done = subprocess.run(
             argv,
             env=env,
-            cwd=self.folder / cwd,
+            cwd=self.directory / cwd,
             capture_output=True,
             text=True,
             timeout=30,
@@ -245,14 +245,14 @@ class Workshop:
         seen, opener = [], None
         for word, _, rest in (line.partition(" ") for line in done.stdout.splitlines()):
             if word == "opener":
-                opener = os.path.join(self.folder / cwd, rest) if rest else None
+                opener = os.path.join(self.directory / cwd, rest) if rest else None
             elif word == "file":
-                seen[-1].files.append(os.path.join(self.folder / cwd, rest))
+                seen[-1].files.append(os.path.join(self.directory / cwd, rest))
             else:
-                seen.append(Seen(rest if word == "failed" else None, opener=opener))
+                seen.append(StoredGroup(rest if word == "failed" else None, opener=opener))
         if done.returncode:
             errors = [line for line in done.stderr.splitlines() if "no version information" not in line]
-            seen.append(Seen(errors[-1] if errors else "it crashed", opener=opener))
+            seen.append(StoredGroup(errors[-1] if errors else "it crashed", opener=opener))
         return seen
 
     def _enter_namespace(self):

@@ -1,4 +1,4 @@
-"""A project folder and an empty virtual environment, in which jobs are both read and really run."""
+"""A project directory and an empty virtual environment, in which jobs are both read and really run."""
 
 import json
 import os
@@ -51,8 +51,8 @@ class Bench:
         self.project = root / "project"
         self.python = root / "venv/bin/python"
         self.site = root / "venv/lib/python{}.{}/site-packages".format(*sys.version_info)
-        for folder in (self.project, self.site, self.python.parent, root / "home"):
-            folder.mkdir(parents=True)
+        for directory in (self.project, self.site, self.python.parent, root / "home"):
+            directory.mkdir(parents=True)
         base = Path(sys.executable).resolve()
         self.python.symlink_to(base)
         (root / "venv/pyvenv.cfg").write_text(f"home = {base.parent}\ninclude-system-site-packages = false\n")

@@ -5,14 +5,14 @@ import pytest
 from rankdoctor.analysis.rendezvous.process_group import group_call
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.questions import Basics, Facts
-from rankdoctor.model.views import View
+from rankdoctor.model.views import HostView
 
 HEAD = "import os, sys\nimport torch.distributed as dist\n"
 
 
 def called(bench, text, **env):
     facts = Facts(python=bench.script(HEAD + text, **env).facts)
-    return group_call(View("h", "", "", env, [], {Basics(): facts}), env)
+    return group_call(HostView("h", "", "", env, [], {Basics(): facts}), env)
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def filled(bench):
     bench.install("polite.py", "have = 0\ntry:\n    import absent\n    have = 1\nexcept ImportError:\n    pass")
     bench.install("aliasing/__init__.py", "import os, sys\nsys.modules['aliasing.path'] = os.path")
     bench.install("quoting.py", 'mark = \'"""\'\ntext = """\nimport absent\n"""\n')
-    bench.install("extender.py", "import sys\ndef extend(folder):\n    sys.path.append(folder)")
+    bench.install("extender.py", "import sys\ndef extend(directory):\n    sys.path.append(directory)")
     return bench
 
 
@@ -92,7 +92,7 @@ def test_relative_imports_under_dash_m(bench):
     assert job.trial("find:app.gone").outcome == "failed"
 
 
-def test_a_folder_without_init(bench):
+def test_a_directory_without_init(bench):
     bench.write("tools/setup.py", "import os\ndef run():\n    os.environ['A']")
     job = bench.script("import tools.setup\ntools.setup.run()\nimport tools.gone")
     assert [(read.name, read.certain) for read in job.facts.reads] == [("A", True)]
@@ -157,9 +157,9 @@ def test_a_sitecustomize_that_changes_the_path_leaves_doubt(bench):
 
 
 def test_script_states(bench):
-    bench.write("folder/__main__.py", "import beside, absent")
-    bench.write("folder/beside.py")
-    assert bench.job("folder").missing() == {"absent": True}
+    bench.write("directory/__main__.py", "import beside, absent")
+    bench.write("directory/beside.py")
+    assert bench.job("directory").missing() == {"absent": True}
     assert bench.job("gone.py").facts.script_state == "absent"
     assert bench.job(".").facts.script_state == "absent"
 

@@ -3,11 +3,11 @@
 import pytest
 
 from rankdoctor.probe.python import imports
-from tests.support.local import Folder, rules_of
+from tests.support.local import Directory, rules_of
 
 
 def test_a_missing_import_is_found_after_three_thousand_modules(bench):
-    here = Folder(bench.project)
+    here = Directory(bench.project)
     for number in range(3000):
         here.write(f"big/m{number}.py", f"VALUE = {number}\n")
     here.write("big/__init__.py", "".join(f"from . import m{number}\n" for number in range(3000)))

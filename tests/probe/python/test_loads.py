@@ -11,7 +11,7 @@ TORCH = """
 
 @pytest.fixture
 def hidden(bench):
-    """A library in a folder that is not searched."""
+    """A library in a directory that is not searched."""
     return bench.library("../hidden/libdep.so.1")
 
 
@@ -156,9 +156,9 @@ def test_a_classic_mpi4py_and_where_mpi_starts(bench, hidden):
 
 
 def test_a_second_choice_of_nccl_is_optional(bench):
-    folder = bench.library("../nccl/libnccl.so.2").parent
+    directory = bench.library("../nccl/libnccl.so.2").parent
     text = "from ctypes import CDLL\ntry:\n CDLL('libnccl.so.2')\nexcept OSError:\n CDLL('libnccl.so')"
-    assert {fault[0] for fault in bench.script(text).faults(LD_LIBRARY_PATH=str(folder))} <= {"optional"}
+    assert {fault[0] for fault in bench.script(text).faults(LD_LIBRARY_PATH=str(directory))} <= {"optional"}
 
 
 def test_a_framework_that_a_package_imports(bench, hidden):

@@ -10,30 +10,30 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from rankdoctor.probe.python.requirements import allows, misfits
-from tests.support.local import Folder, rules_of
+from tests.support.local import Directory, rules_of
 
 USER_SITE = ".local/lib/python{}.{}/site-packages".format(*sys.version_info)
 NEEDS_NEW = "from arrays import new\n"
 
 
-def install(folder, name, version, code="", requires=(), tag="py3-none-any"):
-    record = folder / f"{name}-{version}.dist-info"
+def install(directory, name, version, code="", requires=(), tag="py3-none-any"):
+    record = directory / f"{name}-{version}.dist-info"
     record.mkdir(parents=True)
     (record / "METADATA").write_text("".join(f"Requires-Dist: {each}\n" for each in requires) + "\nRequires-Dist: text")
     (record / "WHEEL").write_text(f"Tag: {tag}\n")
-    (folder / name).mkdir()
-    (folder / name / "__init__.py").write_text(code)
+    (directory / name).mkdir()
+    (directory / name / "__init__.py").write_text(code)
 
 
 @pytest.fixture
 def check(bench):
-    here = Folder(bench.project)
+    here = Directory(bench.project)
     here.write("train.py", "import trainer\n")
     return lambda **env: here.check(str(bench.python), "train.py", **env)
 
 
 def make_a_whole_python(bench):
-    """As in a conda environment, and unlike in a virtual one, the user's own site folder then comes first."""
+    """As in a conda environment, and unlike in a virtual one, the user's own site directory then comes first."""
     (bench.root / "venv/pyvenv.cfg").unlink()
     bench.python.unlink()
     shutil.copy(sys.executable, bench.python)
@@ -87,7 +87,7 @@ def test_another_version_is_reported_only_if_the_import_fails(bench, check, code
 @pytest.mark.parametrize(
     ("own", "proof"), [("new = 1", "proven"), pytest.param("old = 1", "untested", marks=pytest.mark.thorough)]
 )
-def test_a_copy_in_the_users_site_folder_is_left_out_if_that_helps(bench, check, own, proof):
+def test_a_copy_in_the_users_site_directory_is_left_out_if_that_helps(bench, check, own, proof):
     make_a_whole_python(bench)
     install(bench.site, "trainer", "1.0", NEEDS_NEW, ["arrays"])
     install(bench.site, "arrays", "2.0", own)

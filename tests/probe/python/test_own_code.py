@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from tests.support.local import Folder, rules_of
+from tests.support.local import Directory, rules_of
 
 MAKES = [
     "open('made.py', 'w').close()",
@@ -40,7 +40,7 @@ SOUND = [
     "import util\nsetattr(util, 'la' + 'te', 1)\nfrom util import late",
     "import sys, space\nsys.path.append('vendor')\nfrom space import other",
 ]
-# Both the script's folder and `vendor` have a `util`.
+# Both the script's directory and `vendor` have a `util`.
 REORDERS = {
     "if 'vendor' not in sys.path:\n sys.path.insert(0, 'vendor')": "vendored",
     "sys.path.insert(1, 'vendor')": "bound",
@@ -142,7 +142,7 @@ def test_a_trial_knows_what_the_job_has_done_before_an_import(bench, patch, prep
 
 
 def test_a_script_with_a_relative_import_is_run_as_a_module(filled):
-    here = Folder(filled.project)
+    here = Directory(filled.project)
     here.write("app/train.py", "from . import util\n")
 
     report = here.check("python", "app/train.py", "--epochs", "2")
@@ -162,7 +162,7 @@ def test_a_script_with_a_relative_import_is_run_as_a_module(filled):
     ],
 )
 def test_a_sign_of_trouble_leads_to_a_trial(tmp_path, files, title):
-    here = Folder(tmp_path)
+    here = Directory(tmp_path)
     for name, text in files.items():
         here.write(name, text)
 

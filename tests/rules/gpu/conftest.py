@@ -1,4 +1,4 @@
-"""A folder in which to build stand-in drivers, and to check jobs against them in this process."""
+"""A directory in which to build stand-in drivers, and to check jobs against them in this process."""
 
 import os
 import subprocess
@@ -11,11 +11,11 @@ from tests.support import envs, require
 
 
 class Bench:
-    def __init__(self, folder, monkeypatch):
-        self.folder, self._monkeypatch = folder, monkeypatch
+    def __init__(self, directory, monkeypatch):
+        self.directory, self._monkeypatch = directory, monkeypatch
 
     def compile(self, path, source, *flags):
-        path = self.folder / path
+        path = self.directory / path
         path.parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["gcc", "-xc", "-", "-xnone", "-o", path, *flags], input=source, text=True, check=True)
         return path
@@ -27,12 +27,12 @@ class Bench:
             (path.parent / soname).symlink_to(path.name)
         return path
 
-    def driver(self, folder="driver", cuda=13000, gpus=2, arch=90, result=0, nvml=0):
-        """The folder of a driver. `result` is that of cuInit; -1 hangs and -2 dies."""
+    def driver(self, directory="driver", cuda=13000, gpus=2, arch=90, result=0, nvml=0):
+        """The directory of a driver. `result` is that of cuInit; -1 hangs and -2 dies."""
         macros = {"CUDA": cuda, "GPUS": gpus, "ARCH": arch, "RESULT": result, "NVML": nvml}
         source, flags = Path(__file__).with_name("driver.c").read_text(), [f"-D{k}={v}" for k, v in macros.items()]
-        self.library(f"{folder}/libnvidia-ml.so.1", "libnvidia-ml.so.1", source, *flags) if nvml else None
-        return self.library(f"{folder}/libcuda.so.1", "libcuda.so.1", source, *flags).parent
+        self.library(f"{directory}/libnvidia-ml.so.1", "libnvidia-ml.so.1", source, *flags) if nvml else None
+        return self.library(f"{directory}/libcuda.so.1", "libcuda.so.1", source, *flags).parent
 
     def check(self, *command, path=(), seconds=120, deep=False, **env):
         with self._monkeypatch.context() as patch:
@@ -41,7 +41,7 @@ class Bench:
             return check(tuple(map(str, command)), Options(seconds=seconds, deep=deep))
 
     def script(self, *lines):
-        (self.folder / "train.py").write_text("\n".join(["import os, torch", *lines, ""]))
+        (self.directory / "train.py").write_text("\n".join(["import os, torch", *lines, ""]))
         return "train.py"
 
 

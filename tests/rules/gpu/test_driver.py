@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rankdoctor.collect.live.collector import Observer
+from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.probe.context import Context
 from rankdoctor.probe.gpu import driver as gpu_driver
 from tests.rules.gpu.conftest import found, passed, unchecked
@@ -18,22 +18,22 @@ COUNT = "int cudaGetDeviceCount(int *); int main(void) { int n; return cudaGetDe
 @pytest.fixture
 def app(bench):
     """A program on the real CUDA 12.9 runtime, which exits with that runtime's error."""
-    folder = envs.env_path("nccl") / "cuda12/nvidia/cuda_runtime/lib"
-    return bench.compile("app", COUNT, folder / "libcudart.so.12", f"-Wl,-rpath,{folder}")
+    directory = envs.env_path("nccl") / "cuda12/nvidia/cuda_runtime/lib"
+    return bench.compile("app", COUNT, directory / "libcudart.so.12", f"-Wl,-rpath,{directory}")
 
 
 def test_with_no_gpu_a_cuda_torch_is_healthy_and_costs_no_second_round(bench, python, monkeypatch):
     asked = []
-    monkeypatch.setattr(Observer, "ask", lambda _, needs: asked.extend(needs))
+    monkeypatch.setattr(LiveCollector, "ask", lambda _, needs: asked.extend(needs))
     report = bench.check(python, "-c", "import torch")
     assert (report.verdict, found(report), asked) == ("pass", [], [])
     assert unchecked(report, "shows no GPU")
 
 
-@pytest.mark.parametrize(("variable", "folder"), [("CUDA_HOME", "compat"), ("CONDA_PREFIX", "cuda-compat")])
+@pytest.mark.parametrize(("variable", "directory"), [("CUDA_HOME", "compat"), ("CONDA_PREFIX", "cuda-compat")])
 @pytest.mark.thorough_variants
-def test_an_old_driver_is_mended_by_a_compatibility_package(bench, app, variable, folder):
-    old, compat = bench.driver(cuda=11080), bench.driver(f"cuda/{folder}", cuda=12090)
+def test_an_old_driver_is_mended_by_a_compatibility_package(bench, app, variable, directory):
+    old, compat = bench.driver(cuda=11080), bench.driver(f"cuda/{directory}", cuda=12090)
     assert subprocess.run([app], env={"LD_LIBRARY_PATH": str(old)}).returncode == 35
     report = bench.check(app, path=[old], **{variable: compat.parent})
     assert found(report) == [("outdated-driver", "error")]
@@ -50,7 +50,7 @@ def test_a_compatibility_package_that_a_line_which_is_not_run_may_turn_on(bench,
 
 def test_the_driver_is_not_let_write_the_jobs_log(bench):
     assert passed(bench.check(path=[bench.driver()], CUDA_LOG_FILE="cuda.log"), "driver starts")
-    assert not (bench.folder / "cuda.log").exists()
+    assert not (bench.directory / "cuda.log").exists()
 
 
 @pytest.mark.parametrize(("cuda", "findings"), [(12020, [("outdated-driver", "note")]), (13000, [])])
@@ -137,19 +137,21 @@ def test_a_script_that_hides_the_only_gpu(bench, python):
 )
 def test_a_library_against_the_loaded_kernel_module(bench, release, result, rules):
     require.root()
-    folder = bench.driver(result=result)
-    (folder / "libcuda.so.1").rename(folder / f"libcuda.so.{release}")
-    (folder / "libcuda.so.1").symlink_to(f"libcuda.so.{release}")
-    (bench.folder / "proc/nvidia").mkdir(parents=True)
-    (bench.folder / "proc/nvidia/version").write_text("NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue")
-    text = f"mount --bind proc /proc/driver && LD_LIBRARY_PATH={folder} {sys.executable} -m rankdoctor check"
+    directory = bench.driver(result=result)
+    (directory / "libcuda.so.1").rename(directory / f"libcuda.so.{release}")
+    (directory / "libcuda.so.1").symlink_to(f"libcuda.so.{release}")
+    (bench.directory / "proc/nvidia").mkdir(parents=True)
+    (bench.directory / "proc/nvidia/version").write_text(
+        "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue"
+    )
+    text = f"mount --bind proc /proc/driver && LD_LIBRARY_PATH={directory} {sys.executable} -m rankdoctor check"
     ran = subprocess.run(["unshare", "-m", "sh", "-c", f"{text} --format json"], capture_output=True)
     assert [each["rule"] for each in json.loads(ran.stdout)["findings"]] == rules
 
 
 def install_framework(bench, name):
     """The packages are the bare layout of the real ones, around the real CUDA 12.9 runtime."""
-    site = bench.folder / "venv/lib/python3.11/site-packages"
+    site = bench.directory / "venv/lib/python3.11/site-packages"
     subprocess.run([envs.SYSTEM_PYTHON, "-m", "venv", "--without-pip", "venv"], check=True)
     for file in ("__init__", *"abcdefghi"):
         for package in (name, "jaxlib", "tensorflow/python", "tensorflow/python/platform"):

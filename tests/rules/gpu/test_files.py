@@ -102,8 +102,8 @@ def device_code_source(kind, arch, flags, code=b""):
 
 
 def toolkit(bench, name, says):
-    (bench.folder / name / "include").mkdir(parents=True)
-    (bench.folder / name / "include/cuda_runtime.h").touch()
+    (bench.directory / name / "include").mkdir(parents=True)
+    (bench.directory / name / "include/cuda_runtime.h").touch()
     return bench.compile(f"{name}/bin/nvcc", f'int puts(const char *); int main() {{ puts("{says}"); }}').parent.parent
 
 
@@ -129,7 +129,7 @@ def test_a_cudnn_engine_from_another_release(bench, python):
 
 
 @pytest.mark.parametrize(("tail", "outcome"), [(".4.5", "passed"), (".1.3", "found"), ("", "unchecked")])
-def test_cublas_and_its_other_half_in_two_folders(bench, tail, outcome):
+def test_cublas_and_its_other_half_in_two_directories(bench, tail, outcome):
     lt = bench.library(f"b/libcublasLt.so.12{tail}", "libcublasLt.so.12")
     blas = bench.library("a/libcublas.so.12.4.5", "libcublas.so.12", "", "-Wl,--no-as-needed", lt)
     app = bench.compile("app", "int main() {}", "-Wl,--no-as-needed", blas, f"-Wl,-rpath-link,{lt.parent}")
@@ -139,10 +139,10 @@ def test_cublas_and_its_other_half_in_two_folders(bench, tail, outcome):
 
 
 def test_an_old_nvjitlink_under_the_real_cusparse(bench, python):
-    folder = next(python.parent.parent.glob("lib/python*/site-packages/nvidia/cu13/lib"))
-    (bench.folder / "names").write_text("libnvJitLink.so.13 { global: *; };")
+    directory = next(python.parent.parent.glob("lib/python*/site-packages/nvidia/cu13/lib"))
+    (bench.directory / "names").write_text("libnvJitLink.so.13 { global: *; };")
     old = bench.library("old/libnvJitLink.so.13", "libnvJitLink.so.13", "int old;", "-Wl,--version-script=names")
-    opens = f"import ctypes; ctypes.CDLL('{folder}/libcusparse.so.12')"
+    opens = f"import ctypes; ctypes.CDLL('{directory}/libcusparse.so.12')"
     report = bench.check("/usr/bin/python3", "-c", opens, path=[old.parent])
     assert found(report)[0] == ("shadowed-library", "error")
     assert report.findings[0].subject == "libnvJitLink.so.13"
@@ -151,7 +151,7 @@ def test_an_old_nvjitlink_under_the_real_cusparse(bench, python):
 def test_device_code_in_a_library_that_the_program_links(bench):
     kernels = bench.library("libkernels.so", "libkernels.so", device_code_source(CUBIN, 80, 0))
     app = bench.compile("app", "int main() {}", "-Wl,--no-as-needed", kernels)
-    assert found(bench.check(app, path=[bench.folder, bench.driver(arch=90)])) == [("unsupported-gpu", "warning")]
+    assert found(bench.check(app, path=[bench.directory, bench.driver(arch=90)])) == [("unsupported-gpu", "warning")]
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,9 @@ TORCHRUN = "torchrun --nnodes 2 --node-rank $PMI_RANK --nproc-per-node {} --mast
 
 @pytest.fixture
 def assert_healthy(cluster, bench):
-    def check(gpus, arch, folder="/usr/lib", **env):
+    def check(gpus, arch, directory="/usr/lib", **env):
         driver = bench.driver(gpus=gpus, arch=arch) / "libcuda.so.1"
-        cluster.write(f"{folder}/libcuda.so.1", driver.read_bytes())
+        cluster.write(f"{directory}/libcuda.so.1", driver.read_bytes())
         add_device_files(cluster, "nvidiactl", "nvidia-uvm", *(f"nvidia{at}" for at in range(gpus)))
         cluster.write("train.py", TRAIN)
         command = f"mpiexec.mpich -hosts gpu01,gpu02 sh -c '{TORCHRUN.format(gpus)}'"
@@ -49,11 +49,11 @@ def test_a_dgx_with_infiniband_and_an_idle_ethernet_port(cluster, assert_healthy
 
 def test_an_aws_p5_with_efa(cluster, assert_healthy, tmp_path):
     set_rdma(cluster, {f"rdmap{bus}s0": ("EFA", "ACTIVE") for bus in (79, 80)})
-    folder = "/opt/amazon/ofi-nccl/lib"
+    directory = "/opt/amazon/ofi-nccl/lib"
     for name in ("net", "tuner-ofi"):
-        install_plugin(cluster, tmp_path, f"{folder}/libnccl-{name}.so", "Net10", "Tuner3")
+        install_plugin(cluster, tmp_path, f"{directory}/libnccl-{name}.so", "Net10", "Tuner3")
     settings = {"NCCL_TUNER_PLUGIN": "ofi", "NCCL_SOCKET_IFNAME": "^docker,lo,veth", "NCCL_BUFFSIZE": "8388608"}
-    assert_healthy(8, 90, LD_LIBRARY_PATH=folder, FI_PROVIDER="efa", FI_EFA_USE_DEVICE_RDMA="1", **settings)
+    assert_healthy(8, 90, LD_LIBRARY_PATH=directory, FI_PROVIDER="efa", FI_EFA_USE_DEVICE_RDMA="1", **settings)
 
 
 def test_a_gh200_with_slingshot(cluster, assert_healthy, tmp_path):
@@ -66,7 +66,7 @@ def test_a_gh200_with_slingshot(cluster, assert_healthy, tmp_path):
 
 
 def test_a_container_of_a_cuda_image_with_the_drivers_library_handed_in(assert_healthy):
-    """Of the image's search path, one folder is never there."""
+    """Of the image's search path, one directory is never there."""
     path = "/usr/local/nvidia/lib:/usr/local/nvidia/lib64"
     image = {"NVIDIA_VISIBLE_DEVICES": "all", "NCCL_VERSION": "2.27.7-1", "CUDA_VERSION": "13.0.0"}
     assert_healthy(2, 103, "/usr/local/nvidia/lib64", LD_LIBRARY_PATH=path, **image)

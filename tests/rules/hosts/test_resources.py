@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from rankdoctor.model.interfaces import Interfaces, Port, RdmaDevice
 from rankdoctor.model.questions import Facts
-from rankdoctor.model.resources import Room, Space
+from rankdoctor.model.resources import Resources, Space
 from tests.rules.rendezvous.contexts import Hosts
 from tests.rules.rendezvous.support import ALONE, check, found, passed, proven, script
 
@@ -20,7 +20,7 @@ def space(total=10_000, free=None, path="/x", **more):
 
 def hosts_with(count=2, **changes):
     hosts = Hosts(count)
-    hosts.facts = Facts(room=replace(Room(space(), space(), (space(),), (1024, 4096), (-1, -1)), **changes))
+    hosts.facts = Facts(room=replace(Resources(space(), space(), (space(),), (1024, 4096), (-1, -1)), **changes))
     hosts.rdma = (RdmaDevice("mlx5_0", "InfiniBand", (Port(1, "ACTIVE"),)),)
     return hosts
 
@@ -85,7 +85,7 @@ def test_shared_memory(shared, text, env, severity):
     ("working", "full"),
     [(space(free=10), True), (space(inodes=False), True), (space(32), False), (space(free=0, writable=False), False)],
 )
-def test_the_working_folder(working, full):
+def test_the_working_directory(working, full):
     assert hosts_with(1, working=working).found(text="pass") == [("full-disk", "warning", "n1")] * full
 
 
@@ -128,6 +128,8 @@ def test_what_cannot_be_read_is_neither_found_nor_passed():
     judgement = hosts.judged(text=NCCL, each=2, **ENV)
 
     assert judgement.findings == []
-    assert {"/dev/shm", "free space in the working folder", Interfaces.about} <= {e.what for e in judgement.unchecked}
+    assert {"/dev/shm", "free space in the working directory", Interfaces.about} <= {
+        e.what for e in judgement.unchecked
+    }
     hosts.facts = Facts()
     assert "the limit on open files" not in {each.what for each in hosts.judged(text="pass").passed}

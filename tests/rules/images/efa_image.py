@@ -1,4 +1,4 @@
-"""A real two-architecture image whose NCCL plugin has moved to a folder that `ld.so.conf.d` lists."""
+"""A real two-architecture image whose NCCL plugin has moved to a directory that `ld.so.conf.d` lists."""
 
 import shutil
 import struct
@@ -29,10 +29,10 @@ class Built(NamedTuple):
     roots: dict[str, Path]
 
 
-def build(folder):
+def build(directory):
     require.programs("ldconfig", *(f"{machine}-linux-gnu-gcc" for machine in MACHINES.values()))
-    roots = {platform: _root(folder / machine, machine) for platform, machine in MACHINES.items()}
-    return Built(images.build(folder / "layout", roots, env=ENV, workdir="/workspace"), roots)
+    roots = {platform: _root(directory / machine, machine) for platform, machine in MACHINES.items()}
+    return Built(images.build(directory / "layout", roots, env=ENV, workdir="/workspace"), roots)
 
 
 def _root(root, machine):
@@ -70,11 +70,11 @@ def _root(root, machine):
     return root
 
 
-def _index(root, machine, folders):
+def _index(root, machine, directories):
     """The real ldconfig, which indexes only this machine's files: it is shown such files under the image's names."""
     twin = root.with_suffix(".twin")
     shutil.copytree(root / "etc", twin / "etc")
-    for library in (path for folder in folders for path in (root / folder.lstrip("/")).iterdir()):
+    for library in (path for directory in directories for path in (root / directory.lstrip("/")).iterdir()):
         target = twin / library.relative_to(root)
         target.parent.mkdir(parents=True, exist_ok=True)
         command = ["cc", "-shared", "-nostdlib", "-xc", "/dev/null", f"-Wl,-soname,{library.name}", "-o", target]

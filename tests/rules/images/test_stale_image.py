@@ -74,10 +74,10 @@ ENV PATH=$FABRIC/mpi/bin:$PATH
 """
 
 
-def faults(folder):
-    paths, tuner = folder.line("job.yaml", "keep NCCL first"), folder.line("job.yaml", "TUNER")
+def faults(directory):
+    paths, tuner = directory.line("job.yaml", "keep NCCL first"), directory.line("job.yaml", "TUNER")
     return {
-        ("literal-variable", "PATH", folder.line("job.yaml", "$PATH")),
+        ("literal-variable", "PATH", directory.line("job.yaml", "$PATH")),
         ("literal-variable", "LD_LIBRARY_PATH", paths),
         ("stale-path", OLD, paths),
         ("stale-path", f"{OLD}/libnccl-ofi-tuner.so", tuner),
@@ -87,32 +87,32 @@ def faults(folder):
 
 
 @pytest.mark.parametrize(("mark", "newline"), [pytest.param("", "\n", marks=pytest.mark.thorough), ("\ufeff", "\r\n")])
-def test_each_fault_is_at_its_line_and_is_mended_for_both_platforms(folder, image, mark, newline):
-    folder.write("job.yaml", (mark + JOB.replace("\n", newline)).encode())
+def test_each_fault_is_at_its_line_and_is_mended_for_both_platforms(directory, image, mark, newline):
+    directory.write("job.yaml", (mark + JOB.replace("\n", newline)).encode())
     os.chmod("job.yaml", 0o640)
 
-    report = folder.lint("job.yaml", "--image", image.layout, status=0)
+    report = directory.lint("job.yaml", "--image", image.layout, status=0)
 
-    assert placed(report) == faults(folder)
+    assert placed(report) == faults(directory)
     assert all(each["fixes"][0]["proof"] == "proven" for each in report["findings"])
     stale = next(each for each in report["findings"] if each["subject"] == OLD)
     assert JOB.splitlines()[stale["location"]["line"] - 1][stale["location"]["column"] - 1 :].startswith(OLD)
     assert ONE in str(stale["evidence"])
-    assert folder.run("job.yaml", "--image", image.layout, "--strict").exit_code == 1
+    assert directory.run("job.yaml", "--image", image.layout, "--strict").exit_code == 1
 
-    assert folder.lint("job.yaml", "--image", image.layout, "--fix", status=0)["findings"] == []
+    assert directory.lint("job.yaml", "--image", image.layout, "--fix", status=0)["findings"] == []
 
     mended = (
         JOB.replace("            - name: PATH\n              value: $PATH:/usr/bin\n", "")
         .replace(f"/opt/fabric/efa/lib:{OLD}:{ONE}:$LD_LIBRARY_PATH", "/opt/kernels/lib:/usr/local/nvidia/lib64")
         .replace(f"{OLD}/libnccl-ofi-tuner.so", "ofi")
     )
-    assert folder.read("job.yaml") == mark + mended.replace("\n", newline)
+    assert directory.read("job.yaml") == mark + mended.replace("\n", newline)
     assert os.stat("job.yaml").st_mode & 0o777 == 0o640
     for platform in image.roots:
-        assert folder.lint("job.yaml", "--image", image.layout, "--platform", platform, "--strict")["findings"] == []
+        assert directory.lint("job.yaml", "--image", image.layout, "--platform", platform, "--strict")["findings"] == []
     before = os.stat("job.yaml")
-    folder.lint("job.yaml", "--image", image.layout, "--fix", status=0)
+    directory.lint("job.yaml", "--image", image.layout, "--fix", status=0)
     assert os.stat("job.yaml") == before or os.stat("job.yaml").st_ino == before.st_ino
     assert sorted(os.listdir()) == [".git", "job.yaml"]
 
@@ -127,59 +127,61 @@ def test_the_real_arm_loader_finds_the_tuner_with_no_entry_for_it(image):
     assert (done.returncode, done.stderr) == (0, b"")
 
 
-def test_the_diff_is_what_fix_writes_and_changes_nothing(folder, image):
-    folder.write("job.yaml", JOB)
-    folder.write("fixed/job.yaml", JOB)
+def test_the_diff_is_what_fix_writes_and_changes_nothing(directory, image):
+    directory.write("job.yaml", JOB)
+    directory.write("fixed/job.yaml", JOB)
 
-    shown = folder.run("job.yaml", "--image", image.layout, "--diff")
+    shown = directory.run("job.yaml", "--image", image.layout, "--diff")
 
-    assert folder.read("job.yaml") == JOB
+    assert directory.read("job.yaml") == JOB
     subprocess.run(["patch", "-p1"], input=shown.stdout, text=True, check=True, capture_output=True)
-    folder.run("fixed", "--image", image.layout, "--fix")
-    assert folder.read("job.yaml") == folder.read("fixed/job.yaml") != JOB
+    directory.run("fixed", "--image", image.layout, "--fix")
+    assert directory.read("job.yaml") == directory.read("fixed/job.yaml") != JOB
 
 
-def test_pull_fetches_the_image_that_the_file_names_and_nothing_is_fetched_without_it(folder, image, tmp_path_factory):
+def test_pull_fetches_the_image_that_the_file_names_and_nothing_is_fetched_without_it(
+    directory, image, tmp_path_factory
+):
     with images.registry(tmp_path_factory.mktemp("registry")) as served:
-        folder.write("job.yaml", JOB.replace("IMAGE", served.push(image.layout, "team/bench:3")))
-        quiet = folder.lint("job.yaml")
+        directory.write("job.yaml", JOB.replace("IMAGE", served.push(image.layout, "team/bench:3")))
+        quiet = directory.lint("job.yaml")
         assert '"GET /v2/team' not in served.log.read_text()
 
-        assert placed(folder.lint("job.yaml", "--pull")) == faults(folder)
+        assert placed(directory.lint("job.yaml", "--pull")) == faults(directory)
         assert '"GET /v2/team' in served.log.read_text()
 
     assert {rule for rule, *_ in found(quiet)} == {"literal-variable", "single-architecture-path"}
     assert "team/bench:3" in quiet["unchecked"][0]["what"]
-    assert folder.lint("job.yaml", "--pull", status=3)["verdict"] == "incomplete"
+    assert directory.lint("job.yaml", "--pull", status=3)["verdict"] == "incomplete"
 
 
 @pytest.mark.parametrize("arguments", [["k8s/job.yaml"], ["."], ["k8s/job.yaml", "bench.Dockerfile"]])
-def test_the_dockerfile_alone_shows_them_and_its_edits_are_not_applied(folder, arguments):
-    folder.write("job.yaml", JOB)
-    expected = faults(folder)
+def test_the_dockerfile_alone_shows_them_and_its_edits_are_not_applied(directory, arguments):
+    directory.write("job.yaml", JOB)
+    expected = faults(directory)
     os.unlink("job.yaml")
-    folder.write("k8s/job.yaml", JOB)
-    folder.write("bench.Dockerfile", DOCKERFILE)
+    directory.write("k8s/job.yaml", JOB)
+    directory.write("bench.Dockerfile", DOCKERFILE)
 
-    report = folder.lint(*arguments, "--fix", status=0)
+    report = directory.lint(*arguments, "--fix", status=0)
 
-    assert placed(report) == expected | {("needless-entry", ONE, folder.line("k8s/job.yaml", "keep NCCL first"))}
-    assert folder.read("k8s/job.yaml") == JOB
-
-
-def test_a_dockerfile_says_nothing_of_a_published_image_or_of_what_its_base_may_hold(folder):
-    folder.write("Dockerfile", DOCKERFILE)
-    folder.write("public.yaml", JOB.replace("IMAGE", "nvcr.io/nvidia/pytorch:25.01-py3"))
-    folder.write("rich/Dockerfile", "FROM nvcr.io/nvidia/pytorch:25.01-py3\nRUN pip install einops\n")
-    folder.write("rich/job.yaml", JOB)
-
-    assert "stale-path" not in {rule for rule, *_ in found(folder.lint("."))}
+    assert placed(report) == expected | {("needless-entry", ONE, directory.line("k8s/job.yaml", "keep NCCL first"))}
+    assert directory.read("k8s/job.yaml") == JOB
 
 
-def test_a_stale_path_s_evidence_has_the_new_folder_for_each_architecture(folder):
-    folder.write("Dockerfile", DOCKERFILE)
+def test_a_dockerfile_says_nothing_of_a_published_image_or_of_what_its_base_may_hold(directory):
+    directory.write("Dockerfile", DOCKERFILE)
+    directory.write("public.yaml", JOB.replace("IMAGE", "nvcr.io/nvidia/pytorch:25.01-py3"))
+    directory.write("rich/Dockerfile", "FROM nvcr.io/nvidia/pytorch:25.01-py3\nRUN pip install einops\n")
+    directory.write("rich/job.yaml", JOB)
 
-    findings = folder.lint(folder.write("job.yaml", JOB))["findings"]
+    assert "stale-path" not in {rule for rule, *_ in found(directory.lint("."))}
+
+
+def test_a_stale_path_s_evidence_has_the_new_directory_for_each_architecture(directory):
+    directory.write("Dockerfile", DOCKERFILE)
+
+    findings = directory.lint(directory.write("job.yaml", JOB))["findings"]
 
     (stale,) = (each for each in findings if (each["rule"], each["subject"]) == ("stale-path", OLD))
     assert stale["evidence"][1]["text"] == f"has `{ONE}` and `{ONE.replace('x86_64', 'aarch64')}`"
@@ -194,71 +196,71 @@ def test_a_stale_path_s_evidence_has_the_new_folder_for_each_architecture(folder
     ],
     ids=["another package of the vendor", "another job's", "bare"],
 )
-def test_a_dockerfile_that_shows_nothing_about_the_path(folder, recipe, expected):
-    folder.write("Dockerfile", recipe)
+def test_a_dockerfile_that_shows_nothing_about_the_path(directory, recipe, expected):
+    directory.write("Dockerfile", recipe)
     container = "{name: a, image: team/a, env: [{name: LD_LIBRARY_PATH, value: /opt/fabric/mpi/lib}], command: [a]}"
-    folder.write("pod.yaml", f"apiVersion: v1\nkind: Pod\nspec: {{containers: [{container}]}}\n")
+    directory.write("pod.yaml", f"apiVersion: v1\nkind: Pod\nspec: {{containers: [{container}]}}\n")
 
-    assert [subject for rule, _, subject in found(folder.lint("pod.yaml")) if rule == "stale-path"] == expected
+    assert [subject for rule, _, subject in found(directory.lint("pod.yaml")) if rule == "stale-path"] == expected
 
 
-def test_one_architecture_is_in_order_for_pods_that_are_held_to_it(folder, image):
+def test_one_architecture_is_in_order_for_pods_that_are_held_to_it(directory, image):
     held = JOB.replace(
         "          containers:", "          nodeSelector: {kubernetes.io/arch: amd64}\n          containers:"
     )
-    folder.write("job.yaml", held)
+    directory.write("job.yaml", held)
 
-    rules = {rule for rule, *_ in found(folder.lint("job.yaml", "--image", image.layout))}
+    rules = {rule for rule, *_ in found(directory.lint("job.yaml", "--image", image.layout))}
 
     assert rules == {"literal-variable", "stale-path", "needless-entry"}
 
 
-def test_a_question_about_a_value_from_the_file_is_answered(folder, image):
+def test_a_question_about_a_value_from_the_file_is_answered(directory, image):
     """The rule on plugins asks where else the name is found, and that name is traced to the job file."""
     text = JOB.replace(f"{OLD}/libnccl-ofi-tuner.so", "libnccl-other.so").replace(":$LD_LIBRARY_PATH", "")
 
-    report = folder.lint(folder.write("job.yaml", text), "--image", image.roots["linux/amd64"], status=0)
+    report = directory.lint(directory.write("job.yaml", text), "--image", image.roots["linux/amd64"], status=0)
 
     assert ("unusable-nccl-plugin", "warning", "NCCL_TUNER_PLUGIN") in found(report)
 
 
-def test_a_root_directory_serves_as_the_image(folder, image):
-    folder.write("job.yaml", JOB.replace("$PATH:/usr/bin", "/usr/bin"))
+def test_a_root_directory_serves_as_the_image(directory, image):
+    directory.write("job.yaml", JOB.replace("$PATH:/usr/bin", "/usr/bin"))
     arguments = "job.yaml", "--image", image.roots["linux/amd64"]
 
-    before = folder.run(*arguments).stdout
+    before = directory.run(*arguments).stdout
 
     assert "literal-variable" in before and "--image" not in before and "not known before the job runs" not in before
-    assert folder.lint(*arguments, "--fix", status=0)["findings"] == []
+    assert directory.lint(*arguments, "--fix", status=0)["findings"] == []
 
 
-def test_a_plugin_is_named_as_ldconfig_lists_it(folder, image):
+def test_a_plugin_is_named_as_ldconfig_lists_it(directory, image):
     """The tuner's names are links to the net plugin here, and `ldconfig` passes over such links."""
-    root = shutil.copytree(image.roots["linux/amd64"], folder.path / "root")
+    root = shutil.copytree(image.roots["linux/amd64"], directory.path / "root")
     for name in ("libnccl-tuner-ofi.so", "libnccl-ofi-tuner.so"):
         os.unlink(f"{root}{ONE}/{name}")
         os.symlink("libnccl-net.so", f"{root}{ONE}/{name}")
     subprocess.run(["/sbin/ldconfig", "-r", root], check=True)
-    folder.write("job.yaml", JOB.replace("$PATH:/usr/bin", "/usr/bin").replace(f":{ONE}", ""))
+    directory.write("job.yaml", JOB.replace("$PATH:/usr/bin", "/usr/bin").replace(f":{ONE}", ""))
 
-    assert folder.lint("job.yaml", "--image", root, "--fix", status=0)["findings"] == []
-    assert "NCCL_TUNER_PLUGIN=libnccl-net.so\n" in folder.read("job.yaml")
+    assert directory.lint("job.yaml", "--image", root, "--fix", status=0)["findings"] == []
+    assert "NCCL_TUNER_PLUGIN=libnccl-net.so\n" in directory.read("job.yaml")
 
 
-def test_a_directory_that_the_image_has_nowhere_may_be_made_as_the_pod_starts(folder, image):
-    folder.write("job.yaml", JOB.replace(f":{OLD}:", ":/scratch/build/lib64:"))
+def test_a_directory_that_the_image_has_nowhere_may_be_made_as_the_pod_starts(directory, image):
+    directory.write("job.yaml", JOB.replace(f":{OLD}:", ":/scratch/build/lib64:"))
 
-    report = folder.lint("job.yaml", "--image", image.layout, "--platform", "linux/amd64", "--fix", status=0)
+    report = directory.lint("job.yaml", "--image", image.layout, "--platform", "linux/amd64", "--fix", status=0)
 
     assert ("stale-path", "warning", "/scratch/build/lib64") in found(report)
-    assert ":/scratch/build/lib64" in folder.read("job.yaml")
+    assert ":/scratch/build/lib64" in directory.read("job.yaml")
 
 
-def test_a_question_that_cannot_be_answered_costs_the_rule_that_asks(folder, image, monkeypatch):
+def test_a_question_that_cannot_be_answered_costs_the_rule_that_asks(directory, image, monkeypatch):
     monkeypatch.setattr("rankdoctor.probe.gpu.nccl.spares", lambda *_, **__: 1 / 0)
-    folder.write("job.yaml", JOB.replace(f"{OLD}/libnccl-ofi-tuner.so", "libnccl-other.so"))
+    directory.write("job.yaml", JOB.replace(f"{OLD}/libnccl-ofi-tuner.so", "libnccl-other.so"))
 
-    report = folder.lint("job.yaml", "--image", image.roots["linux/amd64"], status=70)
+    report = directory.lint("job.yaml", "--image", image.roots["linux/amd64"], status=70)
 
     assert ("stale-path", "warning", OLD) in found(report)
     assert "the rule `unusable-nccl-plugin` in job.yaml" in [each["what"] for each in report["unchecked"]]

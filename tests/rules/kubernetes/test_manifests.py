@@ -199,10 +199,10 @@ HEALTHY = [
 @pytest.mark.parametrize(
     ("rule", "severity", "job", "changes", "at", "after"), FAULTS, ids=[each[0] for each in FAULTS]
 )
-def test_a_fault_is_found_at_its_line_and_its_edit_cures_it(folder, rule, severity, job, changes, at, after):
+def test_a_fault_is_found_at_its_line_and_its_edit_cures_it(directory, rule, severity, job, changes, at, after):
     text = changed(job, changes)
 
-    report = folder.lint(folder.write("job.yaml", text), status=int(severity == "error"))
+    report = directory.lint(directory.write("job.yaml", text), status=int(severity == "error"))
 
     assert [each[:2] for each in found(report)] == [(rule, severity)]
     finding = report["findings"][0]
@@ -211,12 +211,12 @@ def test_a_fault_is_found_at_its_line_and_its_edit_cures_it(folder, rule, severi
     assert fix["proof"] == ("proven" if after else "untested")
     if after:
         assert after in (cured := edited(text, fix))
-        assert yaml.safe_load(cured) and found(folder.lint(folder.write("job.yaml", cured))) == []
+        assert yaml.safe_load(cured) and found(directory.lint(directory.write("job.yaml", cured))) == []
 
 
 @pytest.mark.parametrize(("job", "changes"), HEALTHY, ids=range(len(HEALTHY)))
-def test_a_near_miss_is_quiet(folder, job, changes):
-    assert found(folder.lint(folder.write("job.yaml", changed(job, changes)), status=0)) == []
+def test_a_near_miss_is_quiet(directory, job, changes):
+    assert found(directory.lint(directory.write("job.yaml", changed(job, changes)), status=0)) == []
 
 
 @pytest.mark.parametrize(
@@ -227,21 +227,21 @@ def test_a_near_miss_is_quiet(folder, job, changes):
     ],
     ids=["windows", "json"],
 )
-def test_safe_edits_keep_the_rest_of_the_file(folder, saved):
+def test_safe_edits_keep_the_rest_of_the_file(directory, saved):
     broken = changed(TORCH, {'"3"': "3", "name: pytorch": "name: main", RUN: "[torchrun, --nnodes=$PET_NNODES, a.py]"})
-    folder.lint("--fix", folder.write("job", saved(broken).encode()), status=0)
-    assert folder.read("job") == saved(changed(TORCH, {RUN: "[torchrun, --nnodes=$(PET_NNODES), a.py]"}))
+    directory.lint("--fix", directory.write("job", saved(broken).encode()), status=0)
+    assert directory.read("job") == saved(changed(TORCH, {RUN: "[torchrun, --nnodes=$(PET_NNODES), a.py]"}))
 
 
-def test_a_runtime_is_mended_in_its_own_file_and_a_trainjob_may_not_set_its_variables(folder):
+def test_a_runtime_is_mended_in_its_own_file_and_a_trainjob_may_not_set_its_variables(directory):
     trainer = "{numNodes: 2, env: [{name: PET_NNODES, value: '2'}]}"
-    folder.write("job.yaml", an("TrainJob", f"{{runtimeRef: {{name: j}}, trainer: {trainer}}}"))
-    folder.write("runtime.yaml", runtime("{torch: {}}", "node").replace("image: a", "image: a, args: [1]"))
+    directory.write("job.yaml", an("TrainJob", f"{{runtimeRef: {{name: j}}, trainer: {trainer}}}"))
+    directory.write("runtime.yaml", runtime("{torch: {}}", "node").replace("image: a", "image: a, args: [1]"))
     assert (
-        found(folder.lint("--fix", "runtime.yaml", "job.yaml")).count(("overridden-variable", "error", "PET_NNODES"))
+        found(directory.lint("--fix", "runtime.yaml", "job.yaml")).count(("overridden-variable", "error", "PET_NNODES"))
         == 1
     )
-    assert 'args: ["1"]' in folder.read("runtime.yaml")
+    assert 'args: ["1"]' in directory.read("runtime.yaml")
 
 
 @pytest.mark.parametrize(
@@ -254,26 +254,26 @@ def test_a_runtime_is_mended_in_its_own_file_and_a_trainjob_may_not_set_its_vari
         ("--nnodes=1", []),
     ],
 )
-def test_the_pods_of_an_indexed_job_are_nodes_or_a_sweep(folder, options, expected):
+def test_the_pods_of_an_indexed_job_are_nodes_or_a_sweep(directory, options, expected):
     job = an("Job", "{parallelism: 2, completionMode: Indexed, template: POD}")
-    folder.write("job.yaml", job.replace("image: a", f"image: a, command: [torchrun, {options}, a.py]"))
-    assert [rule for rule, *_ in found(folder.lint("job.yaml"))] == expected
+    directory.write("job.yaml", job.replace("image: a", f"image: a, command: [torchrun, {options}, a.py]"))
+    assert [rule for rule, *_ in found(directory.lint("job.yaml"))] == expected
 
 
 @pytest.mark.parametrize(
     ("mode", "rank", "expected"),
     [("NonIndexed", "$JOB_COMPLETION_INDEX", ["unset-variable"]), ("Indexed", "$((JOB_COMPLETION_INDEX + 1))", [])],
 )
-def test_a_job_that_is_a_part_of_a_launch(folder, mode, rank, expected):
+def test_a_job_that_is_a_part_of_a_launch(directory, mode, rank, expected):
     job = an("Job", f"{{parallelism: 2, completionMode: {mode}, template: POD}}")
     command = f"command: [bash, -c, 'torchrun --nnodes=3 --node_rank={rank} --master_addr=first a.py']"
-    folder.write("job.yaml", job.replace("image: a", f"image: a, {command}"))
-    assert [rule for rule, *_ in found(folder.lint("job.yaml"))] == expected
+    directory.write("job.yaml", job.replace("image: a", f"image: a, {command}"))
+    assert [rule for rule, *_ in found(directory.lint("job.yaml"))] == expected
 
 
-def test_a_script_that_the_dockerfile_or_the_configmap_does_not_bring(folder):
-    folder.write("Dockerfile", "FROM ubuntu\nWORKDIR /app\nCOPY src .\n")
-    folder.write("src/train.py", "")
+def test_a_script_that_the_dockerfile_or_the_configmap_does_not_bring(directory):
+    directory.write("Dockerfile", "FROM ubuntu\nWORKDIR /app\nCOPY src .\n")
+    directory.write("src/train.py", "")
     mounted = {
         "Path: /dev/shm}": "Path: /dev/shm}\n            - {name: code, mountPath: /code}",
         "          volumes:": "          volumes:\n          - {name: code, configMap: {name: code}}",
@@ -282,50 +282,50 @@ def test_a_script_that_the_dockerfile_or_the_configmap_does_not_bring(folder):
 
     def missing(script):
         text = changed(TORCH, {"train.py": script, **mounted}) + code
-        return [subject for rule, _, subject in found(folder.lint(folder.write("job.yaml", text)))]
+        return [subject for rule, _, subject in found(directory.lint(directory.write("job.yaml", text)))]
 
     assert [missing(each) for each in ("train.py", "/code/fit.py", "/usr/share/trian.py")] == [[], [], []]
     assert [missing(each) for each in ("trian.py", "/code/main.py")] == [["trian.py"], ["main.py"]]
 
 
-def test_other_kinds_and_the_volumes_that_their_operators_add(folder):
-    folder.write("tf.yaml", changed(TORCH, {"PyTorchJob": "TFJob", "pytorchRep": "tfRep", '"3"': "3"}))
+def test_other_kinds_and_the_volumes_that_their_operators_add(directory):
+    directory.write("tf.yaml", changed(TORCH, {"PyTorchJob": "TFJob", "pytorchRep": "tfRep", '"3"': "3"}))
     ray = an("RayCluster", "{headGroupSpec: {template: POD}}")
-    folder.write("ray.yaml", ray.replace("image: a", "image: a, volumeMounts: [{name: ray-token, mountPath: /t}]"))
-    report = folder.lint(".")
+    directory.write("ray.yaml", ray.replace("image: a", "image: a, volumeMounts: [{name: ray-token, mountPath: /t}]"))
+    report = directory.lint(".")
     assert (len(report["files"]), found(report)) == (2, [("unquoted-value", "error", "EPOCHS")])
 
 
 @pytest.mark.parametrize(("command", "severity"), [("/opt/hold-reservation", "note"), ("vllm", "warning")])
-def test_a_plain_pod_needs_shared_memory_by_what_it_runs(folder, command, severity):
+def test_a_plain_pod_needs_shared_memory_by_what_it_runs(directory, command, severity):
     container = f"image: a, command: [{command}], resources: {{limits: {{nvidia.com/gpu: 4}}}}"
-    folder.write("job.yaml", an("Job", "{template: POD}").replace("image: a", container))
-    assert found(folder.lint("job.yaml")) == [("scarce-shared-memory", severity, "/dev/shm")]
+    directory.write("job.yaml", an("Job", "{template: POD}").replace("image: a", container))
+    assert found(directory.lint("job.yaml")) == [("scarce-shared-memory", severity, "/dev/shm")]
 
 
-def test_the_image_s_settings_stop_at_sshd_unless_it_saves_them(folder):
+def test_the_image_s_settings_stop_at_sshd_unless_it_saves_them(directory):
     recipe = "FROM ubuntu\nENV NCCL_PROTO=simple NCCL_VERSION=2 NCCL_TESTS_COMMITISH=v2\n"
-    folder.write("Dockerfile", recipe)
-    assert found(folder.lint(folder.write("job.yaml", MPI))) == [("dropped-setting", "note", "NCCL_PROTO")]
-    folder.write("Dockerfile", recipe + "RUN echo NCCL_PROTO=simple >> /etc/nccl.conf\n")
-    assert found(folder.lint("job.yaml")) == []
+    directory.write("Dockerfile", recipe)
+    assert found(directory.lint(directory.write("job.yaml", MPI))) == [("dropped-setting", "note", "NCCL_PROTO")]
+    directory.write("Dockerfile", recipe + "RUN echo NCCL_PROTO=simple >> /etc/nccl.conf\n")
+    assert found(directory.lint("job.yaml")) == []
 
 
 @pytest.mark.parametrize("options", ["-np 3", "-N 3", "-np 2 -N 1", "-np 2 -N 3", "-np 3 --map-by slot:OVERSUBSCRIBE"])
-def test_slots_are_counted_as_open_mpi_counts_them(folder, options):
+def test_slots_are_counted_as_open_mpi_counts_them(directory, options):
     require.programs("mpirun.openmpi")
     words = ["--allow-run-as-root", "--bind-to", "none", *options.split(), "true"]
     real = subprocess.run(
-        ["mpirun.openmpi", "--hostfile", folder.write("hosts", "localhost slots=2\n"), *words], capture_output=True
+        ["mpirun.openmpi", "--hostfile", directory.write("hosts", "localhost slots=2\n"), *words], capture_output=True
     )
     command = MPI[MPI.index("- --allow") : MPI.index("    Worker:")]
     own = "\n            ".join(f'- "{word}"' for word in words) + "\n"
     text = changed(MPI, {command: own, "Worker: 4": "Worker: 2", "replicas: 2": "replicas: 1"})
-    report = folder.lint(folder.write("job.yaml", text))
+    report = directory.lint(directory.write("job.yaml", text))
     assert [rule for rule, *_ in found(report)] == ["too-few-slots"] * (real.returncode != 0)
 
 
-def test_a_value_of_any_shape_in_any_place_is_survived(folder):
+def test_a_value_of_any_shape_in_any_place_is_survived(directory):
     chance = random.Random(4)
 
     def places(tree):
@@ -337,5 +337,5 @@ def test_a_value_of_any_shape_in_any_place_is_survived(folder):
         tree = yaml.safe_load(changed(*chance.choice(FAULTS)[2:4]))
         holder, key = chance.choice(list(places(tree["spec"])))
         holder[key] = chance.choice([None, "", " ", 0, -1, 10**12, "$A", [], {}, [None], [[1]], {"name": {"a": 1}}])
-        folder.write(f"{number}.yaml", yaml.dump(tree))
-    assert len(folder.lint(".", status=1)["files"]) > 40
+        directory.write(f"{number}.yaml", yaml.dump(tree))
+    assert len(directory.lint(".", status=1)["files"]) > 40

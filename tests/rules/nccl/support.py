@@ -74,14 +74,16 @@ def set_rdma(cluster, devices, hosts=None, closed=False):
         hosts,
     )
     for name, (kind, state) in devices.items():
-        folder = f"/sys/class/infiniband/{name}"
+        directory = f"/sys/class/infiniband/{name}"
         link = {"InfiniBand": "InfiniBand", "RoCE": "Ethernet", "EFA": "Unknown"}[kind]
-        cluster.write(f"{folder}/ports/1/state", f"{4 if state == 'ACTIVE' else 1}: {state}\n", hosts=hosts)
-        cluster.write(f"{folder}/ports/1/link_layer", f"{link}\n", hosts=hosts)
+        cluster.write(f"{directory}/ports/1/state", f"{4 if state == 'ACTIVE' else 1}: {state}\n", hosts=hosts)
+        cluster.write(f"{directory}/ports/1/link_layer", f"{link}\n", hosts=hosts)
         if kind == "EFA":
-            cluster.as_root(f"mkdir -p {folder}/device; ln -s /sys/bus/pci/drivers/efa {folder}/device/driver", hosts)
+            cluster.as_root(
+                f"mkdir -p {directory}/device; ln -s /sys/bus/pci/drivers/efa {directory}/device/driver", hosts
+            )
         if closed:
-            cluster.write(f"{folder}/device/infiniband_verbs/uverbs99/dev", "231:99\n", hosts=hosts)
+            cluster.write(f"{directory}/device/infiniband_verbs/uverbs99/dev", "231:99\n", hosts=hosts)
 
 
 def add_verbs_device(cluster, name):

@@ -45,7 +45,7 @@ def collect_on(cluster, version, cases=()):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def directory(tmp_path_factory):
     root = tmp_path_factory.mktemp("plugins")
     gone = plugin(root / "gone/libfabric.so.99", flags=["-Wl,-soname,libfabric.so.99"])
     usual = ("Net6", "Net8", "Net10", "Tuner2", "Tuner3")
@@ -64,12 +64,12 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_the_plugins_that_nccl_takes(folder, version):
-    values = ["ofi", "libfoo.so", "bare", f"{folder}/away/libx.so", "/stale/libx.so", "none", "", "new", "loose"]
+def test_the_plugins_that_nccl_takes(directory, version):
+    values = ["ofi", "libfoo.so", "bare", f"{directory}/away/libx.so", "/stale/libx.so", "none", "", "new", "loose"]
     cases = [{}, *({"NCCL_NET_PLUGIN": value, "NCCL_TUNER_PLUGIN": value} for value in values)]
     cases += [{"NCCL_TUNER_PLUGIN": value} for value in ("/stale/libx.so", "none", "new")]
     cases += [{"NCCL_NET_PLUGIN": value} for value in ("loose", "old", "needy", "thin", "text", "nope,old,ofi", "NONE")]
-    env = {"LD_LIBRARY_PATH": str(folder), "PATH": "/usr/bin"}
+    env = {"LD_LIBRARY_PATH": str(directory), "PATH": "/usr/bin"}
     command = support.oracle_command(support.ORACLE, version, "plugins", cases)
     real = json.loads(subprocess.check_output(command, env=env, timeout=120))
 

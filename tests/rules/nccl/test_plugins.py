@@ -267,8 +267,8 @@ def test_values_from_commands_that_are_not_run_are_unchecked(hosts):
 def test_efa_with_a_plugin_that_leads_elsewhere(hosts, tmp_path):
     set_rdma(hosts, {"rdmap16s27": ("EFA", "ACTIVE")})
     sharp = "/opt/hpcx/nccl_rdma_sharp_plugin/lib"
-    for folder in (AWS, sharp):
-        install_plugin(hosts, tmp_path, f"{folder}/libnccl-net.so", "Net8")
+    for directory in (AWS, sharp):
+        install_plugin(hosts, tmp_path, f"{directory}/libnccl-net.so", "Net8")
 
     assert rules_of(on_both(hosts, LD_LIBRARY_PATH=AWS).check()) == []
     assert rules_of(on_both(hosts, LD_LIBRARY_PATH=sharp).check()) == [

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from rankdoctor.collect.live.collector import Observer
+from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.session import Session
 from rankdoctor.data.nccl import known_names
-from rankdoctor.engine.context import Scene, Shell
+from rankdoctor.engine.context import JobContext, Shell
 from rankdoctor.engine.judge import judge
 from rankdoctor.launch.job import read_job
 from rankdoctor.model.nccl import ReadNccl
@@ -30,10 +30,12 @@ def host(make_cluster):
 def first_round(*command):
     with closing(Session(60, False, 1, lambda _: None)) as session:
         job = read_job(list(command), session)
-        observers = {group: Observer(session, group, (), 0) for group in job.groups}
-        for observer in observers.values():
-            observer.begin([])
-    return lambda: Scene(job, Shell("here", "/", {}), {group: each.sighting for group, each in observers.items()})
+        collectors = {group: LiveCollector(session, group, (), 0) for group in job.groups}
+        for collector in collectors.values():
+            collector.begin([])
+    return lambda: JobContext(
+        job, Shell("here", "/", {}), {group: each.probe_result for group, each in collectors.items()}
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,11 +128,11 @@ def test_a_named_file_takes_the_place_of_the_users(host):
 
 
 def test_with_no_answer_nothing_is_claimed():
-    scene = first_round("env", "NCCL_IB_TIMEOUTS=1", "NCCL_SOCKET_IFNAME=nowhere", sys.executable, "-c", "pass")
-    for ask in judge(scene()).asks:
-        ask.view.refusals[ask.need] = "no answer came in time"
+    context = first_round("env", "NCCL_IB_TIMEOUTS=1", "NCCL_SOCKET_IFNAME=nowhere", sys.executable, "-c", "pass")
+    for ask in judge(context()).asks:
+        ask.view.refusals[ask.question] = "no answer came in time"
 
-    judgement = judge(scene())
+    judgement = judge(context())
 
     assert judgement.findings == []
     unchecked = {each.what for each in judgement.unchecked}
@@ -138,9 +140,9 @@ def test_with_no_answer_nothing_is_claimed():
 
 
 def test_one_process_that_only_maps_nccl_is_asked_nothing_more():
-    scene = first_round(
+    context = first_round(
         "env", "-i", "NCCL_VERSION=2.30.7", str(env_path("torch-cuda") / "bin/python"), "-c", "import torch"
     )
 
-    assert [each for load in scene().sights[0].view.facts.loads for each in load.libraries if "libnccl" in each.path]
-    assert [ask.need for ask in judge(scene()).asks if isinstance(ask.need, ReadNccl)] == []
+    assert [each for load in context().hosts[0].view.facts.loads for each in load.libraries if "libnccl" in each.path]
+    assert [ask.question for ask in judge(context()).asks if isinstance(ask.question, ReadNccl)] == []

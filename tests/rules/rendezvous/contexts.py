@@ -1,4 +1,4 @@
-"""Scenes of several hosts, judged in this process.
+"""JobContexts of several hosts, judged in this process.
 
 The launch line is really read, its stand-in really run and the script really walked. Only the hosts' answers on
 their network are made up, in the shapes that `test_cluster.py` has from real ones.
@@ -12,16 +12,16 @@ import sys
 from msgspec.structs import replace
 
 from rankdoctor.data.frameworks import table
-from rankdoctor.engine.context import Scene, Shell
+from rankdoctor.engine.context import JobContext, Shell
 from rankdoctor.engine.discovery import rules
 from rankdoctor.engine.judge import judge
 from rankdoctor.launch.job import read_job
 from rankdoctor.model.interfaces import Address, Devices, Interface, Interfaces
-from rankdoctor.model.launcher_env import Executable, Station
+from rankdoctor.model.launcher_env import Executable, LauncherEnv
 from rankdoctor.model.python import PythonFacts
 from rankdoctor.model.questions import Basics, Facts
 from rankdoctor.model.rendezvous import Bind, Bound, Holds, Lookup, Names, Resolved
-from rankdoctor.model.views import Rank, Sighting, View
+from rankdoctor.model.views import HostView, ProbeResult, Rank
 from rankdoctor.probe.python.job import PythonJob
 from tests.probe.python.conftest import as_model
 from tests.rules.rendezvous.support import script
@@ -33,11 +33,11 @@ RULES = {
 }  # fmt: skip
 
 
-class Surveyor:
+class EnvResolver:
     submit = False
 
-    def station(self, path, word, files, queries):
-        return Station("login", "/job", {"SLURM_JOB_ID": "1"}, Executable(word, f"/bin/{word}", kind="native"))
+    def launcher_env(self, path, word, files, queries):
+        return LauncherEnv("login", "/job", {"SLURM_JOB_ID": "1"}, Executable(word, f"/bin/{word}", kind="native"))
 
 
 class Hosts:
@@ -49,20 +49,20 @@ class Hosts:
         """By (host, name): what differs from `addresses`. None for nothing."""
         self.busy = set()
         self.silent = ()
-        """The kinds of Need that get no answer."""
+        """The kinds of Question that get no answer."""
         self.torch, self.source_holds, self.rdma = "2.13.0", False, ()
         self.facts = Facts()
 
     def judged(self, command="python train.py", text=None, each=1, **env):
         """`$N` in a variable is the host's number, from 0."""
-        job = read_job(["srun", *shlex.split(command)], Surveyor())
+        job = read_job(["srun", *shlex.split(command)], EnvResolver())
         group, views, size = job.groups[0], [], len(self.addresses) * each
         for node, host in enumerate(self.addresses):
             given = {name: value.replace("$N", str(node)) for name, value in env.items()}
             numbers = range(node * each, (node + 1) * each)
             envs = [given | {"SLURM_PROCID": str(at), "SLURM_NTASKS": str(size)} for at in numbers]
-            if len(group.hops) > 1:
-                envs = _started(group.hops[1], envs[0])
+            if len(group.launchers) > 1:
+                envs = _started(group.launchers[1], envs[0])
             elif env.get("RANK") == "$R":
                 envs = [own | {"RANK": own["SLURM_PROCID"]} for own in envs]
             common = dict(set.intersection(*(set(own.items()) for own in envs)))
@@ -70,15 +70,15 @@ class Hosts:
                 Rank(int(own.get("RANK", own["SLURM_PROCID"])), dict(own.items() - common.items())) for own in envs
             ]
             python = views[0].facts.python if views else self._walked(text or script(), envs[0])
-            views.append(View(host, "key", "/job", common, ranks, {Basics(): replace(self.facts, python=python)}))
+            views.append(HostView(host, "key", "/job", common, ranks, {Basics(): replace(self.facts, python=python)}))
         for _ in range(3):
-            scene = Scene(job, Shell("login", "/job", {}), {group: Sighting(views)})
-            judgement = judge(scene, rules().keys() - RULES)
-            for _, view, need in judgement.asks:
-                if isinstance(need, self.silent):
-                    view.refusals[need] = "no answer came in time"
+            context = JobContext(job, Shell("login", "/job", {}), {group: ProbeResult(views)})
+            judgement = judge(context, rules().keys() - RULES)
+            for _, view, question in judgement.asks:
+                if isinstance(question, self.silent):
+                    view.refusals[question] = "no answer came in time"
                 else:
-                    view.answers[need] = self._answer(view.host, need)
+                    view.answers[question] = self._answer(view.host, question)
         assert not judgement.asks
         return judgement
 
@@ -95,25 +95,25 @@ class Hosts:
         )
         return Lookup((address,)) if address else Lookup(error="Name or service not known")
 
-    def _answer(self, host, need):
-        if isinstance(need, Names):
+    def _answer(self, host, question):
+        if isinstance(question, Names):
             own = self._look_up(host, host)
-            others = {name: self._look_up(host, name) for name in need.names}
+            others = {name: self._look_up(host, name) for name in question.names}
             return Resolved(own, next(iter(own.addresses), None), host, others)
-        if isinstance(need, Interfaces):
+        if isinstance(question, Interfaces):
             pairs = (("lo", "127.0.0.1"), ("docker0", "172.17.0.1"), ("eth0", self.addresses[host]))
             return Devices(
                 tuple(Interface(name, ("up", "running"), (Address(at, 16),)) for name, at in pairs), self.rdma
             )
-        if isinstance(need, Bind):
-            state = "denied" if need.port < 1024 else "busy" if (host, need.port) in self.busy else "free"
+        if isinstance(question, Bind):
+            state = "denied" if question.port < 1024 else "busy" if (host, question.port) in self.busy else "free"
             return Bound(state, spare=29501)
-        assert isinstance(need, Holds)
+        assert isinstance(question, Holds)
         return self.source_holds
 
 
-def _started(hop, env):
+def _started(launcher, env):
     """The environments of the ranks that an agent's stand-in starts."""
-    argv = hop.probe(0, ["/bin/sh", "-c", 'echo "$(env | tr "\\n" " ")"'])
+    argv = launcher.probe(0, ["/bin/sh", "-c", 'echo "$(env | tr "\\n" " ")"'])
     lines = subprocess.run(argv, env=env | {"PATH": os.defpath}, capture_output=True, text=True, check=True).stdout
     return [dict(word.split("=", 1) for word in line.split()) for line in sorted(lines.splitlines())]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rankdoctor.analysis.builds.cpu_names import target_of, without_target
 from rankdoctor.analysis.variables.forwarding import entries, shell_entries
 from rankdoctor.data.search_locations import places
-from rankdoctor.engine.context import Sight, listed, per_group
+from rankdoctor.engine.context import HostContext, listed, per_group
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.model.questions import Cpu, Startup
 from rankdoctor.model.report import Evidence, Fix
@@ -53,7 +53,7 @@ class Choice(NamedTuple):
     def chosen(self) -> Candidate | None:
         return self.remaining[0] if len(self.remaining) == 1 else None
 
-    def evidence(self, sight: Sight) -> list[Evidence]:
+    def evidence(self, host: HostContext) -> list[Evidence]:
         texts = [f"`{each.path}` {each.misfit}" for each in self.rejected[:3]]
         if self.rejected[3:]:
             texts.append(f"these do not fit either: {listed((each.path for each in self.rejected[3:]), 3)}")
@@ -62,7 +62,7 @@ class Choice(NamedTuple):
         if len(self.remaining) > 1:
             paths = listed((each.path for each in self.remaining), _MOST_SHOWN)
             texts.append(f"several different builds are installed, and nothing shows which one is meant: {paths}")
-        return [sight.evidence(text) for text in texts]
+        return [host.evidence(text) for text in texts]
 
     def advice(self, action: str) -> list[Fix]:
         """Say what to do where no build is chosen. `action` is what puts one in use."""
@@ -80,20 +80,20 @@ def program_candidate(program: Executable) -> Candidate:
     return Candidate(path, build, (program.real_path or path,))
 
 
-def choose(sight: Sight, candidates: Iterable[Candidate], preferences: Sequence[Preference] = ()) -> Choice:
+def choose(host: HostContext, candidates: Iterable[Candidate], preferences: Sequence[Preference] = ()) -> Choice:
     """Drop the candidates that do not fit, then apply the preferences in order until one build is left."""
-    judged = [each._replace(misfit=each.misfit or _cpu_misfit(sight, each)) for each in candidates]
+    judged = [each._replace(misfit=each.misfit or _cpu_misfit(host, each)) for each in candidates]
     fitting, reason = [each for each in judged if not each.misfit], ""
     for preference in preferences:
         if len(_distinct(fitting)) > 1:
             best = max(map(preference.score, fitting))
             fitting, reason = [each for each in fitting if preference.score(each) == best], preference.reason
-    if len(_distinct(fitting)) > 1 and (closest := _closest_to_cpu(sight, fitting)):
+    if len(_distinct(fitting)) > 1 and (closest := _closest_to_cpu(host, fitting)):
         fitting, reason = closest, "its directory is named for the CPU that is closest to the hosts'"
     return Choice(_distinct(fitting), [each for each in judged if each.misfit], reason)
 
 
-def named_by_user(sight: Sight, variable: str, candidates: Sequence[Candidate]) -> list[Preference]:
+def named_by_user(host: HostContext, variable: str, candidates: Sequence[Candidate]) -> list[Preference]:
     """Prefer the build that the user's shell or start-up files put in this search path.
 
     Of several in one value the first counts, as it would in that shell. It needs the answer to `Startup()`.
@@ -104,10 +104,10 @@ def named_by_user(sight: Sight, variable: str, candidates: Sequence[Candidate]) 
         firsts = {next((entry for entry in value if entry in directories), None) for value in values}
         return lambda each: each.directory in firsts
 
-    broken = [each for each in sight.view.facts.search_paths if each.variable == variable]
+    broken = [each for each in host.view.facts.search_paths if each.variable == variable]
     meant = [dirname(each.text) if each.state == "file" else each.meant or "" for each in broken]
-    settings = [entries(each.value) for each in sight.view.answer(Startup()) or () if each.name == variable]
-    searched = [*shell_entries(sight, variable), *entries(sight.view.env.get(variable, ""))]
+    settings = [entries(each.value) for each in host.view.answer(Startup()) or () if each.name == variable]
+    searched = [*shell_entries(host, variable), *entries(host.view.env.get(variable, ""))]
     return [
         Preference(f"your {variable} names it", first_in(searched)),
         Preference(f"a broken entry of {variable} was meant to name it", first_in(entries(":".join(meant)))),
@@ -115,23 +115,23 @@ def named_by_user(sight: Sight, variable: str, candidates: Sequence[Candidate]) 
     ]
 
 
-def installed_with(sight: Sight, path: str) -> Preference:
+def installed_with(host: HostContext, path: str) -> Preference:
     """Prefer the build that is in the same installation as this file."""
 
     def closeness(candidate: Candidate) -> int:
         if candidate.directory == dirname(normpath(path)):
             return len(path)
         prefix = _prefix(candidate.directory)
-        if prefix in (*_SYSTEM_PREFIXES, sight.view.env.get("HOME")) or not normpath(path).startswith(f"{prefix}/"):
+        if prefix in (*_SYSTEM_PREFIXES, host.view.env.get("HOME")) or not normpath(path).startswith(f"{prefix}/"):
             return 0
         return len(prefix)
 
     return Preference(f"it is installed with `{path}`", closeness)
 
 
-def in_active_prefix(sight: Sight) -> Preference:
+def in_active_prefix(host: HostContext) -> Preference:
     """Prefer the build under a prefix that a variable such as CONDA_PREFIX or EBROOTHDF5 names."""
-    envs = (sight.scene.shell.env, sight.view.env)
+    envs = (host.context.shell.env, host.view.env)
     pattern = re.compile(places()["variables"])
     prefixes = {normpath(value) for env in envs for name, value in env.items() if pattern.search(name)}
     prefixes -= set(_SYSTEM_PREFIXES)
@@ -152,34 +152,34 @@ def _distinct(candidates: list[Candidate]) -> list[Candidate]:
 
 
 @per_group
-def _cpus(sight: Sight) -> dict[Cpu, str]:
+def _cpus(host: HostContext) -> dict[Cpu, str]:
     """Return each kind of CPU in the launch, with a host that has it. One fix has to serve them all."""
     cpus: dict[Cpu, str] = {}
-    for other in sight.scene.launch(sight.group.launch):
+    for other in host.context.launch(host.group.launch):
         # Behind a launcher that was not run, the CPU that was read is the login node's.
         if other.view.facts.cpu and not other.group.modelled:
             cpus.setdefault(other.view.facts.cpu, other.view.host)
     return cpus
 
 
-def _cpu_misfit(sight: Sight, candidate: Candidate) -> str:
-    return _misfit_of_directories(sight, tuple(dict.fromkeys(map(dirname, (candidate.path, *candidate.files)))))
+def _cpu_misfit(host: HostContext, candidate: Candidate) -> str:
+    return _misfit_of_directories(host, tuple(dict.fromkeys(map(dirname, (candidate.path, *candidate.files)))))
 
 
 @per_group
-def _misfit_of_directories(sight: Sight, directories: tuple[str, ...]) -> str:
-    for cpu, host in _cpus(sight).items():
+def _misfit_of_directories(host: HostContext, directories: tuple[str, ...]) -> str:
+    for cpu, hostname in _cpus(host).items():
         for directory in directories:
             target = target_of(directory, cpu)
             if target and (lacking := target.lacking(cpu)):
                 where = "is in a directory" if directory == directories[0] else f"leads to `{directory}`, which is"
-                return f"{where} named for `{target.name}`, and the CPU of {host} lacks {listed(lacking, 3)}"
+                return f"{where} named for `{target.name}`, and the CPU of {hostname} lacks {listed(lacking, 3)}"
     return ""
 
 
-def _closest_to_cpu(sight: Sight, candidates: list[Candidate]) -> list[Candidate]:
+def _closest_to_cpu(host: HostContext, candidates: list[Candidate]) -> list[Candidate]:
     """Return the builds for the closest CPU, if the candidates are one package built for several."""
-    cpu = next(iter(_cpus(sight)), None)
+    cpu = next(iter(_cpus(host)), None)
     if cpu is None or len({without_target(each.directory, cpu) for each in candidates}) > 1:
         return []
     scores = {}

@@ -38,39 +38,41 @@ def is_mismatched(driver: Driver) -> bool:
 
 def ask_for_others(job: GpuJob) -> list[Ask]:
     """The two functions below need this answered."""
-    return job.sight.pending(_need(job))
+    return job.host.pending(_question(job))
 
 
 def fixes_by_others(job: GpuJob, least: Version = ()) -> list[Fix]:
     """Fixes by another `libcuda` that starts and supports this CUDA."""
-    sight, folder, fixes = job.sight, dirname(job.libcuda or ""), []
+    host, directory, fixes = job.host, dirname(job.libcuda or ""), []
     for first in _others(job, least):
         if first:
             title = f"use the forward-compatibility driver in `{first}`"
-            fixes += extended(sight, title, {"LD_LIBRARY_PATH": ((first,), ())})
+            fixes += extended(host, title, {"LD_LIBRARY_PATH": ((first,), ())})
         else:
             path = job.env.get("LD_LIBRARY_PATH", "").split(":")
-            kept = [each for each in path if normpath(join(sight.view.cwd, each)) != folder]
-            fixes += assigned(sight, f"take `{folder}` out of LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ":".join(kept)})
+            kept = [each for each in path if normpath(join(host.view.cwd, each)) != directory]
+            fixes += assigned(host, f"take `{directory}` out of LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ":".join(kept)})
     return fixes
 
 
 def unless_mended(job: GpuJob, finding: Finding, least: Version = ()) -> Finding | Unchecked:
     """A finding against the driver that loads, unless what was not run may choose another that will do."""
-    sight, fitting = job.sight, next(iter(_others(job, least).values()), None)
-    why = sight.scene.doubt(sight.group, "variable", "LD_LIBRARY_PATH")
+    host, fitting = job.host, next(iter(_others(job, least).values()), None)
+    why = host.context.doubt(host.group, "variable", "LD_LIBRARY_PATH")
     # The entrypoint of NVIDIA's framework images turns forward compatibility on where the host needs it.
-    for omitted in (each for hop in sight.group.hops for each in hop.omits if "nvidia_entrypoint" in each.what):
+    for omitted in (
+        each for launcher in host.group.launchers for each in launcher.omits if "nvidia_entrypoint" in each.what
+    ):
         why = f"a check leaves out {omitted.what}, which may supply it"
     if fitting and why:
         why = f"{finding.title}, unless it loads `{fitting.path}`: {why}"
-        return sight.unchecked("which GPU driver the job loads", why, sight.scene.is_fatal(finding))
-    return sight.found(finding)
+        return host.unchecked("which GPU driver the job loads", why, host.context.is_fatal(finding))
+    return host.found(finding)
 
 
-def _need(job: GpuJob) -> OtherDrivers:
+def _question(job: GpuJob) -> OtherDrivers:
     return OtherDrivers(job.libcuda or "", job.visible)
 
 
 def _others(job: GpuJob, least: Version) -> dict[str, Driver]:
-    return {first: each for first, each in (job.sight.view.answer(_need(job)) or {}).items() if each.cuda >= least}
+    return {first: each for first, each in (job.host.view.answer(_question(job)) or {}).items() if each.cuda >= least}

@@ -8,7 +8,7 @@ from typing import Literal
 
 from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call, taken_by
 from rankdoctor.data.cuda import cuda
-from rankdoctor.engine.context import Ask, Scene, Sight
+from rankdoctor.engine.context import Ask, HostContext, JobContext
 from rankdoctor.model.cuda import AskDriver, Code, DeviceCode, Driver, Release, Releases, Version
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Library, Load
@@ -26,10 +26,10 @@ maybe: it has CUDA libraries. cpu: it has none, or is kept off the GPU."""
 
 
 class GpuJob:
-    """One View's job, as far as GPUs go."""
+    """One HostView's job, as far as GPUs go."""
 
-    def __init__(self, sight: Sight) -> None:
-        self.sight, self.facts = sight, sight.view.facts
+    def __init__(self, host: HostContext) -> None:
+        self.host, self.facts = host, host.view.facts
         self.libcuda = self.facts.cuda_paths.get("libcuda.so.1")
         self.uses = self.facts.python.gpu_uses if self.facts.python else ()
         loaded = [(load, each) for load in self.facts.loads for each in load.libraries]
@@ -70,19 +70,19 @@ class GpuJob:
 
     @cached_property
     def call(self) -> GroupCall | None:
-        return group_call(self.sight.view, self.env)
+        return group_call(self.host.view, self.env)
 
     @cached_property
     def env(self) -> dict[str, str]:
-        return self.sight.view.env_of(self.sight.view.ranks[0])
+        return self.host.view.env_of(self.host.view.ranks[0])
 
     @cached_property
     def demand(self) -> Evidence | None:
         """The line of Python that fails without a GPU."""
         if use := next((each for each in self.uses if each.kind == "uses" and self.reaches(each, self.env)), None):
-            return self.sight.evidence(f"uses a GPU: `{use.place.text.strip()}`", use.place)
+            return self.host.evidence(f"uses a GPU: `{use.place.text.strip()}`", use.place)
         if self.call and self.call.certain and self.call.call.backends == ("nccl",):
-            return self.sight.evidence("starts NCCL, which needs a GPU", self.call.call.place)
+            return self.host.evidence("starts NCCL, which needs a GPU", self.call.call.place)
         return None
 
     @staticmethod
@@ -105,8 +105,8 @@ class GpuJob:
         if self.code.keys() & self.own_files or any(re.match(r"libcuda(rt)?\.so", basename(e.name)) for e in links):
             return "certain"
         imports_cuda = self.has_cuda and any(load.framework and load.when == "always" for load in self.facts.loads)
-        nothing = self.sight.group.program.words[-1:] in ([], ["pass"], ["true"]) and not self.sight.group.numbering
-        return "machine" if self.sight.is_idle and (nothing or imports_cuda) else "maybe" if self.has_cuda else "cpu"
+        nothing = self.host.group.program.words[-1:] in ([], ["pass"], ["true"]) and not self.host.group.numbering
+        return "machine" if self.host.is_idle and (nothing or imports_cuda) else "maybe" if self.has_cuda else "cpu"
 
     @property
     def severity(self) -> Severity:
@@ -116,9 +116,9 @@ class GpuJob:
     @property
     def stake(self) -> list[Evidence]:
         if self.reliance == "maybe":
-            return [self.sight.evidence("the job may not need a GPU, or may fall back to the CPU")]
+            return [self.host.evidence("the job may not need a GPU, or may fall back to the CPU")]
         if self.reliance == "machine":
-            return [self.sight.evidence("the command does no work of its own, so the machine is what is judged")]
+            return [self.host.evidence("the command does no work of its own, so the machine is what is judged")]
         return [self.demand] if self.demand else []
 
     def mask(self, rank: Rank) -> str | None:
@@ -128,16 +128,16 @@ class GpuJob:
             return UNKNOWN if own is True else own
         if self.is_prepared_unseen:
             return UNKNOWN
-        return rank.own.get(VISIBLE, self.sight.view.env.get(VISIBLE))
+        return rank.own.get(VISIBLE, self.host.view.env.get(VISIBLE))
 
     @cached_property
     def is_prepared_unseen(self) -> bool:
         """The launch runs something that a check leaves out and that may set variables, such as a task prolog."""
-        return any("variable" in each.makes for hop in self.sight.group.hops for each in hop.omits)
+        return any("variable" in each.makes for launcher in self.host.group.launchers for each in launcher.omits)
 
     @cached_property
     def masks(self) -> set[str | None]:
-        return set(map(self.mask, self.sight.view.ranks))
+        return set(map(self.mask, self.host.view.ranks))
 
     @cached_property
     def visible(self) -> str | None:
@@ -153,7 +153,7 @@ class GpuJob:
         return ",".join(sorted(union, key=int)) if all(map(str.isdecimal, union)) else None
 
     @cached_property
-    def code_need(self) -> DeviceCode:
+    def code_question(self) -> DeviceCode:
         vendor = re.compile(cuda().vendor.pattern).match
         paths = (each.path for load, each in self.loaded if load.kind != "program" or not self.facts.python)
         others = [path for path in paths if not vendor(basename(path)) and "/lib-dynload/" not in path]
@@ -161,51 +161,51 @@ class GpuJob:
 
     @cached_property
     def code(self) -> dict[str, Code]:
-        return (self.sight.view.answer(self.code_need) or {}) if self.libcuda else {}
+        return (self.host.view.answer(self.code_question) or {}) if self.libcuda else {}
 
     @cached_property
-    def releases_need(self) -> Releases:
+    def releases_question(self) -> Releases:
         found = (self.cudart, self.framework, self.library(r"libcudnn\.so"))
         return Releases(tuple(pair[1].path for pair in found if pair))
 
     def release(self, pair: tuple[Load, Library] | None) -> Release:
-        return (self.sight.view.answer(self.releases_need) or {}).get(pair[1].path if pair else "", Release())
+        return (self.host.view.answer(self.releases_question) or {}).get(pair[1].path if pair else "", Release())
 
     @cached_property
     def driver(self) -> Driver | None:
         """The driver's answer, where the job may use it."""
         if not self.libcuda or self.reliance == "cpu":
             return None
-        return self.sight.view.answer(self.driver_need)
+        return self.host.view.answer(self.driver_question)
 
     @cached_property
-    def driver_need(self) -> AskDriver:
-        only_for = () if self.links_cuda or self.sight.is_idle else self.code_need.paths
+    def driver_question(self) -> AskDriver:
+        only_for = () if self.links_cuda or self.host.is_idle else self.code_question.paths
         return AskDriver(self.libcuda or "", self.visible, only_for)
 
     def asks(self) -> list[Ask]:
         """The second round, which only a host with a driver's library gets."""
-        if not self.libcuda or not (self.links_cuda or self.sight.is_idle or self.own_files) or self.is_kept_off:
+        if not self.libcuda or not (self.links_cuda or self.host.is_idle or self.own_files) or self.is_kept_off:
             return []
-        return self.sight.pending(self.code_need, self.releases_need, self.driver_need)
+        return self.host.pending(self.code_question, self.releases_question, self.driver_question)
 
 
-def gpu_jobs(scene: Scene) -> list[GpuJob]:
-    return scene.shared(_gpu_jobs)
+def gpu_jobs(context: JobContext) -> list[GpuJob]:
+    return context.shared(_gpu_jobs)
 
 
-def _gpu_jobs(scene: Scene) -> list[GpuJob]:
-    return [GpuJob(sight) for sight in scene.sights]
+def _gpu_jobs(context: JobContext) -> list[GpuJob]:
+    return [GpuJob(host) for host in context.hosts]
 
 
-def on_hardware(scene: Scene) -> list[GpuJob]:
+def on_hardware(context: JobContext) -> list[GpuJob]:
     """The jobs that were seen on the hosts where they would run."""
-    return [job for job in gpu_jobs(scene) if not job.sight.group.modelled]
+    return [job for job in gpu_jobs(context) if not job.host.group.modelled]
 
 
-def drivers(scene: Scene) -> Iterator[tuple[GpuJob, Driver]]:
+def drivers(context: JobContext) -> Iterator[tuple[GpuJob, Driver]]:
     """Each driver that has answered. The rule `failed-driver` asks them."""
-    return ((job, job.driver) for job in on_hardware(scene) if job.driver and job.driver.result is not None)
+    return ((job, job.driver) for job in on_hardware(context) if job.driver and job.driver.result is not None)
 
 
 def entries(mask: str) -> list[str]:

@@ -10,7 +10,7 @@ from rankdoctor.analysis.job_files.text import fault, model_of, on_line
 from rankdoctor.analysis.nccl.selection import name_list, names_interfaces
 from rankdoctor.analysis.placement.launch_counts import spread
 from rankdoctor.analysis.pods.manifests import groups_of, resource_of, role_at
-from rankdoctor.engine.context import Scene
+from rankdoctor.engine.context import JobContext
 from rankdoctor.model.report import Finding, Fix, Severity
 from rankdoctor.text.traced import extent, is_known, verbatim
 
@@ -21,19 +21,19 @@ _NCCL, _GLOO = "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"
 _OF_HOSTS = ("eth0", "eno1", "ens5", "enp1s0", "ib0")
 
 
-def unmatched_in_pods(scene: Scene) -> Iterator[Finding]:
-    resource, model = resource_of(scene), scene.model
+def unmatched_in_pods(context: JobContext) -> Iterator[Finding]:
+    resource, model = resource_of(context), context.model
     if not resource or not model or resource.partial:
         return
-    grounds = [model.ground(group.path) for group in scene.job.groups]
+    modelled_envs = [model.modelled_env(group.path) for group in context.job.groups]
     if resource.workers is None:
-        grounds += [pod for pod in model.pods if not groups_of(scene, role_at(pod))]
+        modelled_envs += [pod for pod in model.pods if not groups_of(context, role_at(pod))]
     counts = [role.replicas for role in ([resource.workers] if resource.workers else resource.roles)]
     spans_pods = None in counts or sum(filter(None, counts)) > 1
-    for ground in grounds:
-        role = role_at(ground)
+    for modelled_env in modelled_envs:
+        role = role_at(modelled_env)
         for name in (_NCCL, _GLOO):
-            value = ground.env.values.get(name, "")
+            value = modelled_env.env.values.get(name, "")
             place = extent(value)
             if not (names_interfaces(value) and is_known(value) and place) or (name == _NCCL and role.gpus == 0):
                 continue
@@ -61,19 +61,19 @@ def unmatched_in_pods(scene: Scene) -> Iterator[Finding]:
             yield replace(finding, confidence="likely")
 
 
-def unmatched_in_scripts(scene: Scene) -> Iterator[Finding]:
-    for group in scene.job.groups if resource_of(scene) is None else ():
+def unmatched_in_scripts(context: JobContext) -> Iterator[Finding]:
+    for group in context.job.groups if resource_of(context) is None else ():
         for name in (_NCCL, _GLOO):
-            value = model_of(scene).ground(group.path).env.values.get(name, "")
+            value = model_of(context).modelled_env(group.path).env.values.get(name, "")
             if not (names_interfaces(value) and is_known(value) and extent(value)):
                 continue
-            starts = next((at + 1 for at, hop in enumerate(group.hops) if hop.convention), 0)
-            if why := _unfit(name, value, spread(scene, group, starts).several):
+            starts = next((at + 1 for at, launcher in enumerate(group.launchers) if launcher.convention), 0)
+            if why := _unfit(name, value, spread(context, group, starts).several):
                 title = f"{name} matches no interface by which hosts usually reach each other"
                 fix = Fix("name the interface by which the nodes reach each other; `ip -br address` lists them")
                 evidence = [f"its value is `{value}`", why]
                 finding = fault("warning", title, value, evidence, [fix], subject=name, category="network")
-                yield on_line(scene, group, finding)
+                yield on_line(context, group, finding)
 
 
 def _unfit(name: str, value: str, several: bool) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankdoctor.engine.context import Scene
+from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.edits import without_entry, without_export
 from rankdoctor.jobfiles.workload import SEARCH_PATHS
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -13,7 +13,7 @@ from rankdoctor.model.report import Edit, Location
 from rankdoctor.text.traced import extent, location, spans
 
 if TYPE_CHECKING:
-    from rankdoctor.jobfiles.modelled_env import Contents, Ground
+    from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
 
 LISTS = (*SEARCH_PATHS, "LD_PRELOAD", "FI_PROVIDER_PATH")
 _SINGLE = re.compile(r"NCCL_(\w+_PLUGIN|TOPO_FILE|CONF_FILE|GRAPH_FILE)|(CUDA|MPI|NCCL)_HOME|OPAL_PREFIX")
@@ -26,19 +26,19 @@ class Variable(NamedTuple):
 
     name: str
     value: str
-    grounds: "list[Ground]"
+    modelled_envs: "list[ModelledEnv]"
     parts: list[str]
 
     @property
     def contents(self) -> "Contents":
-        contents = self.grounds[-1].contents
+        contents = self.modelled_envs[-1].contents
         assert contents is not None
         return contents
 
     @property
     def is_in_pod(self) -> bool:
         """Tell whether only pods get it. What a script exports may also serve the host, whose files are not known."""
-        return all(ground.role for ground in self.grounds)
+        return all(modelled_env.role for modelled_env in self.modelled_envs)
 
 
 class Entry(NamedTuple):
@@ -60,19 +60,19 @@ class Entry(NamedTuple):
         """The same path for each other architecture."""
         return [path for path in map(self.for_architecture, ARCHITECTURES) if path != self.text]
 
-    def removal(self, scene: Scene) -> tuple[Edit, ...]:
+    def removal(self, context: JobContext) -> tuple[Edit, ...]:
         if len(self.variable.parts) == 1:
-            return unsetting(scene, self.variable)
+            return unsetting(context, self.variable)
         return without_entry(self.variable.value, self.start, self.start + len(self.text))
 
 
-def variables(scene: Scene) -> list[Variable]:
-    return scene.shared(_variables)
+def variables(context: JobContext) -> list[Variable]:
+    return context.shared(_variables)
 
 
-def entries(scene: Scene) -> list[Entry]:
+def entries(context: JobContext) -> list[Entry]:
     """The absolute paths that are wholly known, and lie in no mount."""
-    return scene.shared(_entries)
+    return context.shared(_entries)
 
 
 def parts_of(variable: Variable) -> Iterator[Entry]:
@@ -84,21 +84,21 @@ def parts_of(variable: Variable) -> Iterator[Entry]:
         start += len(part) + 1
 
 
-def launch_of(scene: Scene, variable: Variable) -> int | None:
+def launch_of(context: JobContext, variable: Variable) -> int | None:
     """The first launch that has it on its way."""
-    model = scene.model
+    model = context.model
     assert model is not None
-    for group in scene.job.groups:
-        if any(model.ground(group.path[: at + 1]) in variable.grounds for at in range(len(group.path))):
+    for group in context.job.groups:
+        if any(model.modelled_env(group.path[: at + 1]) in variable.modelled_envs for at in range(len(group.path))):
             return group.launch
     return None
 
 
-def unsetting(scene: Scene, variable: Variable) -> tuple[Edit, ...]:
+def unsetting(context: JobContext, variable: Variable) -> tuple[Edit, ...]:
     """The edit that takes the whole setting out."""
-    assert scene.model is not None
-    settings = [setting for pod in scene.model.pods if pod.role for setting in pod.role.settings]
-    settings += [setting for reading in scene.model.readings for setting in reading.settings]
+    assert context.model is not None
+    settings = [setting for pod in context.model.pods if pod.role for setting in pod.role.settings]
+    settings += [setting for reading in context.model.readings for setting in reading.settings]
     own = (each for each in settings if each.name == variable.name and extent(each.value) == extent(variable.value))
     span = next((each.entry for each in own), None)
     return (span.edit(""),) if span else without_export(variable.name, variable.value)
@@ -109,23 +109,23 @@ def _holds_paths(name: str) -> bool:
     return name in LISTS or bool(_SINGLE.fullmatch(name))
 
 
-def _variables(scene: Scene) -> list[Variable]:
-    assert scene.model is not None
+def _variables(context: JobContext) -> list[Variable]:
+    assert context.model is not None
     found: dict[object, Variable] = {}
-    for ground in (each for each in scene.model.grounds() if each.contents):
-        for name, value in ground.env.values.items():
+    for modelled_env in (each for each in context.model.modelled_envs() if each.contents):
+        for name, value in modelled_env.env.values.items():
             if _holds_paths(name) and (places := tuple(spans(value))):
                 if (name, places) not in found:
                     found[name, places] = Variable(name, value, [], value.split(":") if name in LISTS else [value])
-                found[name, places].grounds.append(ground)
+                found[name, places].modelled_envs.append(modelled_env)
     return list(found.values())
 
 
-def _entries(scene: Scene) -> list[Entry]:
+def _entries(context: JobContext) -> list[Entry]:
     found: dict[object, Entry] = {}
-    for variable in variables(scene):
+    for variable in variables(context):
         for entry in parts_of(variable):
             is_plain = entry.text.startswith("/") and UNKNOWN not in entry.text and not re.search(r"[$\s]", entry.text)
-            if is_plain and not any(ground.is_supplied(entry.text) for ground in variable.grounds):
+            if is_plain and not any(modelled_env.is_supplied(entry.text) for modelled_env in variable.modelled_envs):
                 found.setdefault((variable.name, entry.text, entry.location), entry)
     return list(found.values())

@@ -6,73 +6,73 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 from rankdoctor.analysis.job_files.text import commands, directives_of, fault, model_of, on_line, readings
-from rankdoctor.engine.context import Scene, listed
+from rankdoctor.engine.context import JobContext, listed
 from rankdoctor.engine.excuses import MAY_SUPPLY, could_be
 from rankdoctor.jobfiles.edits import replaced
-from rankdoctor.jobfiles.modelled_env import Ground
+from rankdoctor.jobfiles.modelled_env import ModelledEnv
 from rankdoctor.jobfiles.neighbours import listing
 from rankdoctor.jobfiles.workload import Script
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.python.base import PythonLauncher
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity, Unchecked
 from rankdoctor.model.skipped import Skipped, Thing
 from rankdoctor.text.traced import Traced, extent, is_known, shown, verbatim
 from rankdoctor.text.words import is_python, name_of
 
-_WORKING_FOLDER = re.compile(r"\$\{?(PWD|SLURM_SUBMIT_DIR)\}?|\$\(pwd\)|`pwd`")
-_OWN_FOLDER = re.compile(r"""\$\((cd (-- )?"?\$\()?\s*dirname (-- )?[^/]*(\$\{?0|BASH_SOURCE)(?!.*(\.\.|/[^dn]))""")
+_WORKING_DIRECTORY = re.compile(r"\$\{?(PWD|SLURM_SUBMIT_DIR)\}?|\$\(pwd\)|`pwd`")
+_OWN_DIRECTORY = re.compile(r"""\$\((cd (-- )?"?\$\()?\s*dirname (-- )?[^/]*(\$\{?0|BASH_SOURCE)(?!.*(\.\.|/[^dn]))""")
 _RUNS_FILES = re.compile(r"python[\d.]*|(ba|da|z)?sh")
 
 
-def missing_scripts(scene: Scene) -> Iterator[Finding | Unchecked]:
-    model = model_of(scene)
-    for group in scene.job.groups:
+def missing_scripts(context: JobContext) -> Iterator[Finding | Unchecked]:
+    model = model_of(context)
+    for group in context.job.groups:
         if finding := _not_a_script(group):
-            yield on_line(scene, group, finding, group.program.words[0])
-        word, ground = _script_of(group), model.ground(group.path)
+            yield on_line(context, group, finding, group.program.words[0])
+        word, modelled_env = _script_of(group), model.modelled_env(group.path)
         name = posixpath.basename(word)
         if not name or not is_known(name):
             continue
-        path = posixpath.normpath(posixpath.join(ground.cwd, word))
-        if path.startswith("/") and is_known(path) and ground.contents:
-            finding = (_in_mount if ground.is_supplied(path) else _in_image)(scene, group, word, path)
+        path = posixpath.normpath(posixpath.join(modelled_env.cwd, word))
+        if path.startswith("/") and is_known(path) and modelled_env.contents:
+            finding = (_in_mount if modelled_env.is_supplied(path) else _in_image)(context, group, word, path)
         else:
-            finding = _beside(scene, ground, word) if isinstance(model.workload, Script) else None
+            finding = _beside(context, modelled_env, word) if isinstance(model.workload, Script) else None
         if finding is None:
             continue
-        lines = (line for hop, branch in group.each(TextHop) for line in hop.skipped[branch])
+        lines = (line for launcher, branch in group.each(ShellTextLauncher) for line in launcher.skipped[branch])
         # Against an image, any line that can write files counts. Elsewhere the finding is a guess from a like name.
-        why = scene.doubt(group, "file", path) if ground.image else None
-        if line := next((each for each in lines if may_create(scene, each, path, name)), None):
+        why = context.doubt(group, "file", path) if modelled_env.image else None
+        if line := next((each for each in lines if may_create(context, each, path, name)), None):
             why = f"{line.label} {MAY_SUPPLY}"
         if why:
             yield Unchecked(f"`{path}`, which was not found", why, required=finding.severity == "error")
         else:
-            yield on_line(scene, group, finding, word)
+            yield on_line(context, group, finding, word)
 
 
-def may_create(scene: Scene, line: Skipped, path: str, name: str, thing: Thing = "file") -> bool:
+def may_create(context: JobContext, line: Skipped, path: str, name: str, thing: Thing = "file") -> bool:
     """Tell whether a line writes to a path, or gives `name` to a program that can write anywhere."""
     if any(could_be(each, path, thing) for each in line.outputs):
         return True
     if line.makes == "named":
         return False
-    spans = (each.span for each in commands(scene))
+    spans = (each.span for each in commands(context))
     return any(name in span.text for span in spans if (span.source.path, span.location.line) == (line.path, line.line))
 
 
 def _not_a_script(group: Group) -> Finding | None:
     """A Python launcher starts the interpreter by itself."""
-    hop, words = group.numbering, group.program.words
-    if not isinstance(hop, PythonLauncher) or group.program.runner is None or not is_python(words[0]):
+    launcher, words = group.numbering, group.program.words
+    if not isinstance(launcher, PythonLauncher) or group.program.runner is None or not is_python(words[0]):
         return None
     first, second = (verbatim(each) for each in [*words, ""][:2])
     is_plain = first and second and re.fullmatch(r"""[\s\\,'"-]+""", first.source.text[first.end : second.start])
     edits = (first._replace(end=second.start).edit(""),) if first and second and is_plain else ()
     fix = Fix(f"leave `{shown(words[0])}` out, or give the launcher `--no_python`", edits=edits)
-    title = f"{hop.label} takes `{shown(words[0])}` for the script"
+    title = f"{launcher.label} takes `{shown(words[0])}` for the script"
     return fault("error", title, words[0], ["it starts a Python by itself"], [fix], subject=name_of(words[0]))
 
 
@@ -84,75 +84,85 @@ def _script_of(group: Group) -> Traced:
     return Traced(word if is_path and word.endswith((".py", ".sh")) and not word.startswith("-") else "")
 
 
-def _in_mount(scene: Scene, group: Group, word: Traced, path: str) -> Finding | None:
-    mounts = model_of(scene).ground(group.path).mounts
-    folder, name = posixpath.split(path)
-    held = [file for mount in mounts for file in mount.texts if posixpath.dirname(file) == folder == mount.target]
+def _in_mount(context: JobContext, group: Group, word: Traced, path: str) -> Finding | None:
+    mounts = model_of(context).modelled_env(group.path).mounts
+    directory, name = posixpath.split(path)
+    held = [file for mount in mounts for file in mount.texts if posixpath.dirname(file) == directory == mount.target]
     if not held or path in held or any(mount.target == path for mount in mounts):
         return None
     names = [posixpath.basename(each) for each in held]
-    title = f"the script `{name}` is not in the ConfigMap that is mounted at `{folder}`"
+    title = f"the script `{name}` is not in the ConfigMap that is mounted at `{directory}`"
     return _finding("warning", title, word, _nearest(name, names), [f"it has {listed(names)}"])
 
 
-def _in_image(scene: Scene, group: Group, word: Traced, path: str) -> Finding | None:
-    ground = model_of(scene).ground(group.path)
-    folder, name = posixpath.split(path)
-    if ground.image:
+def _in_image(context: JobContext, group: Group, word: Traced, path: str) -> Finding | None:
+    modelled_env = model_of(context).modelled_env(group.path)
+    directory, name = posixpath.split(path)
+    if modelled_env.image:
         # A Python that can be read says so itself, and so does the search for a program.
-        is_told = any(each.view.facts.python for each in scene.sights if each.group is group)
-        if is_told or (word is group.program.words[0] and not group.program.runner) or ground.image.files.exists(path):
+        is_told = any(each.view.facts.python for each in context.hosts if each.group is group)
+        if (
+            is_told
+            or (word is group.program.words[0] and not group.program.runner)
+            or modelled_env.image.files.exists(path)
+        ):
             return None
-        # An entrypoint's script may change the folder before it starts its arguments.
-        may_move = ground.role and ground.role.command is None and ground.image.entrypoint and word[0] != "/"
+        # An entrypoint's script may change the directory before it starts its arguments.
+        may_move = (
+            modelled_env.role and modelled_env.role.command is None and modelled_env.image.entrypoint and word[0] != "/"
+        )
         if may_move:
             return None
-        near = _nearest(name, ground.image.files.listdir(folder) if ground.image.files.isdir(folder) else ())
+        near = _nearest(
+            name, modelled_env.image.files.listdir(directory) if modelled_env.image.files.isdir(directory) else ()
+        )
         return _finding("error", f"the script `{word}` does not exist", word, near, [f"the image has no `{path}`"])
-    recipe = ground.contents.recipe if ground.contents else None
+    recipe = modelled_env.contents.recipe if modelled_env.contents else None
     if recipe is None or any(name in run for run in recipe.runs) or path in recipe.mentions:
         return None
-    names = [posixpath.basename(target) for target in recipe.copies if posixpath.dirname(target) == folder]
+    names = [posixpath.basename(target) for target in recipe.copies if posixpath.dirname(target) == directory]
     for target, origin in recipe.copies.items():
-        if f"{folder}/".startswith(target.rstrip("/") + "/"):
-            names += listing(recipe.source, posixpath.join(origin, posixpath.relpath(folder, target))) or ()
+        if f"{directory}/".startswith(target.rstrip("/") + "/"):
+            names += listing(recipe.source, posixpath.join(origin, posixpath.relpath(directory, target))) or ()
     if name in names or not (near := _nearest(name, names)):
         return None
-    title = f"the Dockerfile does not seem to copy `{name}` into `{folder}`, and does copy `{near}`"
+    title = f"the Dockerfile does not seem to copy `{name}` into `{directory}`, and does copy `{near}`"
     return _finding("warning", title, word, near, [Evidence("is taken to build the image", path=recipe.source.path)])
 
 
-def _beside(scene: Scene, ground: Ground, word: Traced) -> Finding | None:
-    source = model_of(scene).workload.source
+def _beside(context: JobContext, modelled_env: ModelledEnv, word: Traced) -> Finding | None:
+    source = model_of(context).workload.source
     path = str(word)
     if word.startswith(f"{UNKNOWN}/"):
         start, path = extent(word.cut(0, len(UNKNOWN))), path.removeprefix(f"{UNKNOWN}/")
-        is_own = start and _OWN_FOLDER.match(start.text)
-        if start and is_own and directives_of(scene):
-            if readings(scene)[0].assumes(word) or re.search(r"^[^#\n]*\bsbatch\b", source.text, re.M):
-                return None  # The caller gives the folder, or the script submits itself.
+        is_own = start and _OWN_DIRECTORY.match(start.text)
+        if start and is_own and directives_of(context):
+            if readings(context)[0].assumes(word) or re.search(r"^[^#\n]*\bsbatch\b", source.text, re.M):
+                return None  # The caller gives the directory, or the script submits itself.
             title = f"`{posixpath.basename(path)}` is looked for beside Slurm's own copy of the batch script"
-            why = "under `sbatch`, `$0` is a file in the node's spool folder"
-            fix = Fix("start from `$SLURM_SUBMIT_DIR`, or write the folder out")
+            why = "under `sbatch`, `$0` is a file in the node's spool directory"
+            fix = Fix("start from `$SLURM_SUBMIT_DIR`, or write the directory out")
             return fault("warning", title, start, [why], [fix], subject=posixpath.basename(path))
-        if not (is_own or (start and _WORKING_FOLDER.fullmatch(start.text))):
+        if not (is_own or (start and _WORKING_DIRECTORY.fullmatch(start.text))):
             return None
-    elif ground.contents or _has_moved(scene):
+    elif modelled_env.contents or _has_moved(context):
         return None  # A relative name may then lead anywhere.
-    folder, name = posixpath.split(path)
-    names = listing(source, folder) or [] if is_known(path) and not path.startswith("/") else []
+    directory, name = posixpath.split(path)
+    names = listing(source, directory) or [] if is_known(path) and not path.startswith("/") else []
     if name in names or not (near := _nearest(name, set(names) - {posixpath.basename(source.path)})):
         return None
-    # A job file in a folder of its own is often started from further up.
-    is_above = any(name in (listing(source, posixpath.join("../" * up, folder)) or ()) for up in (1, 2, 3))
+    # A job file in a directory of its own is often started from further up.
+    is_above = any(name in (listing(source, posixpath.join("../" * up, directory)) or ()) for up in (1, 2, 3))
     if is_above:
         return None
     return _finding("warning", f"the script `{name}` is not beside the job file, and `{near}` is", word, near, [])
 
 
-def _has_moved(scene: Scene) -> bool:
-    targets = (extent(each.words[-1]) for each in commands(scene) if each.words[0] in ("cd", "pushd"))
-    return not all(each and (_WORKING_FOLDER.fullmatch(each.text) or _OWN_FOLDER.match(each.text)) for each in targets)
+def _has_moved(context: JobContext) -> bool:
+    targets = (extent(each.words[-1]) for each in commands(context) if each.words[0] in ("cd", "pushd"))
+    return not all(
+        each and (_WORKING_DIRECTORY.fullmatch(each.text) or _OWN_DIRECTORY.match(each.text)) for each in targets
+    )
 
 
 def _nearest(name: str, names: Iterable[str]) -> str | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rankdoctor.engine.context import Scene
+from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.batch import Batch, Directives
 from rankdoctor.jobfiles.workload import Command, Reading
 from rankdoctor.launch.job import Group
@@ -22,32 +22,32 @@ _TEMPLATE = re.compile(r"[._-](template|tmpl|tpl|in|j2|jinja2?)(\.\w+)?$|(^|/)te
 _PLACEHOLDER = re.compile(r"\{\{.*\}\}|\{%.*%\}")
 
 
-def model_of(scene: Scene) -> "Model":
-    assert scene.model
-    return scene.model
+def model_of(context: JobContext) -> "Model":
+    assert context.model
+    return context.model
 
 
-def directives_of(scene: Scene) -> Directives | None:
-    workload = model_of(scene).workload
+def directives_of(context: JobContext) -> Directives | None:
+    workload = model_of(context).workload
     return workload.directives if isinstance(workload, Batch) else None
 
 
-def request_of(scene: Scene, group: Group) -> Request | None:
+def request_of(context: JobContext, group: Group) -> Request | None:
     """That of the Slurm job in which the group runs: the script's own, or one that a line of it asks for."""
-    return model_of(scene).ground(group.path).request
+    return model_of(context).modelled_env(group.path).request
 
 
-def readings(scene: Scene) -> list[Reading]:
-    return model_of(scene).readings
+def readings(context: JobContext) -> list[Reading]:
+    return model_of(context).readings
 
 
-def commands(scene: Scene) -> Iterator[Command]:
-    return (command for reading in readings(scene) for command in reading.commands.values())
+def commands(context: JobContext) -> Iterator[Command]:
+    return (command for reading in readings(context) for command in reading.commands.values())
 
 
-def is_template(scene: Scene, span: Span | None = None) -> bool:
+def is_template(context: JobContext, span: Span | None = None) -> bool:
     """Whether the file, or these lines of it, are to be filled in before a shell or Slurm sees them."""
-    source = model_of(scene).workload.source
+    source = model_of(context).workload.source
     return bool(_TEMPLATE.search(source.path) or _PLACEHOLDER.search(span.lines.text if span else source.text))
 
 
@@ -80,20 +80,20 @@ def fault(
     )
 
 
-def on_line(scene: Scene, group: Group, finding: Finding, *values: str | None) -> Finding:
+def on_line(context: JobContext, group: Group, finding: Finding, *values: str | None) -> Finding:
     """The finding on a launch line. It is no error if the caller can override one of the values that it rests on."""
-    defaults = (reading.assumes(value) for reading in readings(scene) for value in values if value)
+    defaults = (reading.assumes(value) for reading in readings(context) for value in values if value)
     if default := next(filter(None, defaults), None):
         remark = default.evidence("gives a default, which holds unless the caller sets the variable")
         severity = "warning" if finding.severity == "error" else finding.severity
         finding = replace(finding, severity=severity, evidence=(*finding.evidence, remark))
-    return scene.placed(finding, group, "", by_model=True)
+    return context.placed(finding, group, "", by_model=True)
 
 
-def launch_at(scene: Scene, span: Span) -> Group | None:
+def launch_at(context: JobContext, span: Span) -> Group | None:
     """A group whose launch line has a word that is written within the span."""
-    for group in scene.job.groups:
-        for word in (*(word for hop in group.hops[1:] for word in hop.words), *group.program.words):
+    for group in context.job.groups:
+        for word in (*(word for launcher in group.launchers[1:] for word in launcher.words), *group.program.words):
             if any(span.start <= each.start < span.end and each.source is span.source for each in spans(word)):
                 return group
     return None

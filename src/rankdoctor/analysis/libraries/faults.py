@@ -9,7 +9,7 @@ from rankdoctor.analysis.builds.libraries import choose_copy
 from rankdoctor.analysis.fixes import cured
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.data.runtimes import runtime_of
-from rankdoctor.engine.context import Ask, Scene, Sight, brief, listed
+from rankdoctor.engine.context import Ask, HostContext, JobContext, brief, listed
 from rankdoctor.engine.origins import bringer, installs_only
 from rankdoctor.model.loads import Fault, Load, Searched, Trial
 from rankdoctor.model.questions import Copy, Repairs, Search, Startup, TryLoad
@@ -17,13 +17,13 @@ from rankdoctor.model.report import Category, Evidence, Finding, Fix, Severity, 
 from rankdoctor.model.skipped import Thing
 
 Cause = Literal["unreachable", "link", "runtime", "absent", "shadowed", "incompatible", "unusable", "cpu"]
-_STAGES = {"rpath": "RPATH", "runpath": "RUNPATH", "cache": "ld.so.cache", "default": "the default folders"}
+_STAGES = {"rpath": "RPATH", "runpath": "RUNPATH", "cache": "ld.so.cache", "default": "the default directories"}
 
 
 class Case(NamedTuple):
-    """One library's fault on one View. `others` are the faults that have the same cause."""
+    """One library's fault on one HostView. `others` are the faults that have the same cause."""
 
-    sight: Sight
+    host: HostContext
     load: Load
     fault: Fault
     search: Search
@@ -64,7 +64,7 @@ class Case(NamedTuple):
 
     def choose(self, copies: Sequence[Copy]) -> tuple[Choice, Copy | None]:
         """Choose among these copies by their fit. Return the choice, and the copy if one build is left."""
-        return choose_copy(self.sight, copies, self.fault.chain[-1] if self.fault.chain else None)
+        return choose_copy(self.host, copies, self.fault.chain[-1] if self.fault.chain else None)
 
     def choose_other_copy(self) -> tuple[Choice, Copy | None]:
         """Choose among the other files of the library's name. A copy that was not tried may be as good as any."""
@@ -92,7 +92,7 @@ class Case(NamedTuple):
 
     @property
     def severity(self) -> Severity:
-        severity = severity_of(self.sight, self.load)
+        severity = severity_of(self.host, self.load)
         if self.fault.lazy and severity == "error" and not (self.good and self.good.on_path):
             # The function may never be called. Libraries that are linked loosely are common, and harmless.
             return "warning" if self.good or len(self.fault.chain) == 1 else "note"
@@ -107,13 +107,13 @@ class Case(NamedTuple):
         # The loader itself has told which ISA levels it accepts.
         confirmed = confirmed or self.fault.kind == "isa"
         after = (
-            [self.sight.evidence(f"tried, and it fails ({self.trial.action}): {brief(said, 200)}")]
+            [self.host.evidence(f"tried, and it fails ({self.trial.action}): {brief(said, 200)}")]
             if self.trial and said
             else []
         )
         if self.fault.lazy:
             after = [
-                self.sight.evidence("the function is bound lazily: the job starts, and dies at the first call to it")
+                self.host.evidence("the function is bound lazily: the job starts, and dies at the first call to it")
             ]
         finding = Finding(
             category=category,
@@ -125,19 +125,17 @@ class Case(NamedTuple):
             fixes=tuple(fixes),
         )
         # A wrong copy that a script's own line puts first is there on any node, and no package takes its place.
-        origin = (
-            bringer(self.sight.group, self.fault.path) if self.fault.kind != "missing" and self.fault.path else None
-        )
-        stays = origin is not None and self.good is not None and installs_only(self.sight.group, origin)
-        found = self.sight.found(finding, by_model=origin is not None)
+        origin = bringer(self.host.group, self.fault.path) if self.fault.kind != "missing" and self.fault.path else None
+        stays = origin is not None and self.good is not None and installs_only(self.host.group, origin)
+        found = self.host.found(finding, by_model=origin is not None)
         thing: Thing = "variable" if stays else "software"
-        return self.sight.unless_made(found, thing, self.name, "LD_LIBRARY_PATH", "LD_PRELOAD")
+        return self.host.unless_made(found, thing, self.name, "LD_LIBRARY_PATH", "LD_PRELOAD")
 
     def searched(self) -> list[Evidence]:
         """Where the loader looked."""
         stages = "; ".join(filter(None, map(_stage, self.fault.trail)))
         passed_over = [f"the loader passes over `{path}`: {why}" for s in self.fault.trail for path, why in s.rejected]
-        return [self.sight.evidence(text) for text in [f"searched {stages}"] * bool(stages) + passed_over]
+        return [self.host.evidence(text) for text in [f"searched {stages}"] * bool(stages) + passed_over]
 
     def other_parents(self) -> tuple[list[Evidence], list[Fix]]:
         """Offer another build of a library that asks for this one, trying the innermost library first."""
@@ -145,23 +143,23 @@ class Case(NamedTuple):
         for replaced in dict.fromkeys(copy.replaces for copy in self.search.parents):
             askers = self.fault.chain[: self.fault.chain.index(replaced)] if replaced in self.fault.chain else ()
             copies = [copy for copy in self.search.parents if copy.replaces == replaced]
-            choice, copy = choose_copy(self.sight, copies, askers[-1] if askers else None)
-            evidence += choice.evidence(self.sight)
+            choice, copy = choose_copy(self.host, copies, askers[-1] if askers else None)
+            evidence += choice.evidence(self.host)
             if copy and copy.cure:
-                return evidence, cured(self.sight, copy.cure)
+                return evidence, cured(self.host, copy.cure)
             if choice.remaining:
                 return evidence, choice.advice("put its directory first in LD_LIBRARY_PATH")
         return evidence, []
 
     def _origin(self) -> list[Evidence]:
-        sight, load = self.sight, self.load
+        host, load = self.host, self.load
         does = {"program": "starts", "import": "imports", "dlopen": "opens"}[load.kind]
         what = f"uses {load.framework}, which opens" if load.framework and load.kind == "dlopen" else does
-        evidence = [sight.evidence(f"{what} `{load.target}`", load.place)] if load.place else []
+        evidence = [host.evidence(f"{what} `{load.target}`", load.place)] if load.place else []
         if self.fault.chain and (load.framework or not self.opened_by_script):
             *outer, inner = self.fault.chain
             through = "".join(f", which is loaded by `{basename(path)}`" for path in reversed(outer[-2:]))
-            evidence.append(sight.evidence(f"`{self.name}` is needed by `{inner}`{through}"))
+            evidence.append(host.evidence(f"`{self.name}` is needed by `{inner}`{through}"))
         when = {
             "distributed": f"`{load.target}` is opened late, and only for work on several GPUs or ranks",
             "gpu": f"`{load.target}` is opened only to use a GPU",
@@ -169,58 +167,58 @@ class Case(NamedTuple):
             "unreached": f"no import of `{load.framework}` was seen, but it is installed; "
             f"`--import {load.framework}` says that the job uses it",
         }
-        return [*evidence, sight.evidence(when[load.when])] if load.when in when else evidence
+        return [*evidence, host.evidence(when[load.when])] if load.when in when else evidence
 
 
-def severity_of(sight: Sight, load: Load) -> Severity:
+def severity_of(host: HostContext, load: Load) -> Severity:
     """The harm of this load's failing."""
     if load.when == "distributed":
-        several = len(sight.view.ranks) > 1 or len(sight.scene.launch(sight.group.launch)) > 1
-        several = several and sight.group.numbering is not None
-        several = several or "," in sight.view.env.get("CUDA_VISIBLE_DEVICES", "")
-        return "error" if several or sight.view.env.get("WORLD_SIZE", "1") != "1" else "warning"
+        several = len(host.view.ranks) > 1 or len(host.context.launch(host.group.launch)) > 1
+        several = several and host.group.numbering is not None
+        several = several or "," in host.view.env.get("CUDA_VISIBLE_DEVICES", "")
+        return "error" if several or host.view.env.get("WORLD_SIZE", "1") != "1" else "warning"
     return "error" if load.when == "always" else "note" if load.when == "optional" else "warning"
 
 
-def cases(scene: Scene, cause: Cause) -> Iterator[Case | Ask]:
-    return (each for each in scene.shared(_all) if isinstance(each, Ask) or each.cause == cause)
+def cases(context: JobContext, cause: Cause) -> Iterator[Case | Ask]:
+    return (each for each in context.shared(_all) if isinstance(each, Ask) or each.cause == cause)
 
 
-def cases_of(sight: Sight) -> list[Case]:
-    return sight.scene.shared(_by_view).get(id(sight.view), [])
+def cases_of(host: HostContext) -> list[Case]:
+    return host.context.shared(_by_view).get(id(host.view), [])
 
 
-def _by_view(scene: Scene) -> dict[int, list[Case]]:
+def _by_view(context: JobContext) -> dict[int, list[Case]]:
     found: dict[int, list[Case]] = {}
-    for each in scene.shared(_all):
+    for each in context.shared(_all):
         if isinstance(each, Case):
-            found.setdefault(id(each.sight.view), []).append(each)
+            found.setdefault(id(each.host.view), []).append(each)
     return found
 
 
-def _all(scene: Scene) -> list[Case | Ask]:
-    return [each for sight in scene.sights for each in _cases(sight)]
+def _all(context: JobContext) -> list[Case | Ask]:
+    return [each for host in context.hosts for each in _cases(host)]
 
 
-def _cases(sight: Sight) -> list[Case] | list[Ask]:
-    facts = sight.view.facts
+def _cases(host: HostContext) -> list[Case] | list[Ask]:
+    facts = host.view.facts
     failing = [(load, fault) for load in facts.loads for fault in load.faults if _matters(load, fault, facts.gpus)]
     if not failing:
         return []
-    repairs = Repairs(shell_entries(sight, "LD_LIBRARY_PATH"))
+    repairs = Repairs(shell_entries(host, "LD_LIBRARY_PATH"))
     trials = dict.fromkeys(TryLoad(load.key) for load, fault in failing if not fault.lazy)
-    if asks := sight.pending(Startup(), repairs, *trials):
+    if asks := host.pending(Startup(), repairs, *trials):
         return asks
-    searches = sight.view.answer(repairs) or {}
+    searches = host.view.answer(repairs) or {}
     found: dict[object, Case] = {}
     for load, fault in sorted(failing, key=lambda pair: (pair[0].when != "always", pair[1].lazy)):
-        trial = sight.view.answer(TryLoad(load.key))
+        trial = host.view.answer(TryLoad(load.key))
         # The loader's trace of a program leaves out the test of ISA levels.
         untested = fault.lazy or (fault.kind == "isa" and load.kind == "program")
         if trial and trial.outcome == "passed" and not untested:
             continue
-        case = Case(sight, load, fault, searches.get(fault.name, Search(complete=False)), trial, [])
-        # Libraries that are out of reach in one folder, or are missing parts of one runtime, have one cause.
+        case = Case(host, load, fault, searches.get(fault.name, Search(complete=False)), trial, [])
+        # Libraries that are out of reach in one directory, or are missing parts of one runtime, have one cause.
         runtime = runtime_of(case.name) if case.cause in ("runtime", "absent") else None
         key: object = runtime.name if runtime else fault.name or fault.chain[-1:]
         if case.cause == "unreachable":
@@ -247,4 +245,4 @@ def _stage(stage: Searched) -> str:
         return ""
     if stage.stage in ("cache", "default"):
         return name
-    return f"{name} ({listed(stage.folders, 3) if stage.folders else 'not set'})"
+    return f"{name} ({listed(stage.directories, 3) if stage.directories else 'not set'})"

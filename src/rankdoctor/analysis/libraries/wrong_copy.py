@@ -15,7 +15,7 @@ _VIA = {
     "LD_LIBRARY_PATH": "LD_LIBRARY_PATH leads there",
     "runpath": "a RUNPATH leads there",
     "cache": "ld.so.cache names it",
-    "default": "it is in a default folder",
+    "default": "it is in a default directory",
 }
 
 
@@ -29,23 +29,23 @@ def chosen(case: Case) -> Evidence:
     reasons = [_VIA[fault.via]] if fault.via in _VIA else []
     if fault.loaded_for and fault.via != "preload":
         reasons.insert(0, f"`{basename(fault.loaded_for)}` has loaded it already")
-    return case.sight.evidence(f"the loader takes `{fault.path}`" + ": " * bool(reasons) + ", and ".join(reasons))
+    return case.host.evidence(f"the loader takes `{fault.path}`" + ": " * bool(reasons) + ", and ".join(reasons))
 
 
 def replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
     """Say which other copies the host has, and offer the one that fits."""
-    sight = case.sight
+    host = case.host
     choice, copy = case.choose_other_copy()
-    evidence, action = choice.evidence(sight), "put its directory first in LD_LIBRARY_PATH"
+    evidence, action = choice.evidence(host), "put its directory first in LD_LIBRARY_PATH"
     if copy is None:
         return evidence, choice.advice(action)
     if copy.cure is None:
         return evidence, [Fix(f"try `{copy.path}`: {action}")]
     if copy.then:
-        evidence.append(sight.evidence(f"another copy is `{copy.path}`, which in its turn {obstacle(copy.then)}"))
+        evidence.append(host.evidence(f"another copy is `{copy.path}`, which in its turn {obstacle(copy.then)}"))
     else:
         later = "; the search would come to it later" if copy.on_path else ""
-        evidence.append(sight.evidence(f"the load passes with `{copy.path}`{later}"))
+        evidence.append(host.evidence(f"the load passes with `{copy.path}`{later}"))
     if not copy.on_path:
-        evidence += why_lacking(sight, "LD_LIBRARY_PATH", dirname(copy.path))
-    return evidence, cured(sight, copy.cure)
+        evidence += why_lacking(host, "LD_LIBRARY_PATH", dirname(copy.path))
+    return evidence, cured(host, copy.cure)

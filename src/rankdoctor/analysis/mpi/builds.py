@@ -6,9 +6,9 @@ from posixpath import basename
 from typing import NamedTuple
 
 from rankdoctor.data.mpi_faults import Trait
-from rankdoctor.engine.context import Scene, Sight, brief, listed
+from rankdoctor.engine.context import HostContext, JobContext, brief, listed
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import Build, Install, MpiBuilds, Survey
 from rankdoctor.model.questions import Facts
 from rankdoctor.model.report import Evidence, Fix
@@ -22,9 +22,9 @@ _TRAITS: tuple[Trait, ...] = ("vendor", "series", "version", "zlib", "hwloc", "p
 class Broken(NamedTuple):
     """An MPI launcher whose launch of the probe has failed."""
 
-    scene: Scene
+    context: JobContext
     group: Group
-    hop: MpiHop
+    launcher: MpiLauncher
     breakdown: Breakdown
 
     @property
@@ -42,14 +42,14 @@ class Broken(NamedTuple):
         return [Evidence(f"in a trial, the launch said: {brief(found[0], 200)}")] if found else []
 
     def fix(self, title: str, words: Argv) -> Fix:
-        return self.scene.fix(title, self.hop, words)
+        return self.context.fix(title, self.launcher, words)
 
 
-def broken(scene: Scene) -> Iterator[Broken]:
-    for group, sighting in scene.sightings.items():
-        hop = next((hop for hop, _ in group.each(MpiHop)), None)
-        if hop and not hop.modelled and sighting.breakdown:
-            yield Broken(scene, group, hop, sighting.breakdown)
+def broken(context: JobContext) -> Iterator[Broken]:
+    for group, probe_result in context.probe_results.items():
+        launcher = next((launcher for launcher, _ in group.each(MpiLauncher)), None)
+        if launcher and not launcher.modelled and probe_result.breakdown:
+            yield Broken(context, group, launcher, probe_result.breakdown)
 
 
 def ended(ran: Ran) -> str:
@@ -80,46 +80,47 @@ def described(build: Build) -> str:
     return f"`{build.path}` ({', '.join(filter(None, parts))})"
 
 
-def builds_need(sight: Sight) -> MpiBuilds:
-    return sight.scene.shared(_needs)[id(sight.view)]
+def builds_question(host: HostContext) -> MpiBuilds:
+    return host.context.shared(_questions)[id(host.view)]
 
 
-def _needs(scene: Scene) -> dict[int, MpiBuilds]:
-    return {id(sight.view): _need(sight.view.facts) for sight in scene.sights}
+def _questions(context: JobContext) -> dict[int, MpiBuilds]:
+    return {id(host.view): _question(host.view.facts) for host in context.hosts}
 
 
-def _need(facts: Facts) -> MpiBuilds:
+def _question(facts: Facts) -> MpiBuilds:
     if facts.mpi is None:
         return MpiBuilds(())
     paths = (each.path for load in facts.loads if load.when != "unreached" for each in load.libraries)
     return MpiBuilds((facts.mpi.path, *dict.fromkeys(path for path in paths if _SUPPORT.match(basename(path)))))
 
 
-def spans_hosts(sight: Sight) -> bool:
+def spans_hosts(host: HostContext) -> bool:
     """Whether the ranks were really started, on several hosts or on another than their launcher's."""
-    group = sight.group
+    group = host.group
     return not group.modelled and (
-        group.launch in sight.scene.shared(_on_several_hosts) or any(hop.crosses for hop, _ in group.each(MpiHop))
+        group.launch in host.context.shared(_on_several_hosts)
+        or any(launcher.crosses for launcher, _ in group.each(MpiLauncher))
     )
 
 
-def _on_several_hosts(scene: Scene) -> set[int]:
-    numbered = {group.launch for group in scene.job.groups if group.numbering}
-    return {number for number in numbered if len({sight.view.host for sight in scene.launch(number)}) > 1}
+def _on_several_hosts(context: JobContext) -> set[int]:
+    numbered = {group.launch for group in context.job.groups if group.numbering}
+    return {number for number in numbered if len({host.name for host in context.launch(number)}) > 1}
 
 
 def one_build(launch: Broken, survey: Survey) -> Iterator[Fix]:
     """Launches in which every host uses the same build: the launcher's own if possible."""
-    hop, own = launch.hop, survey.launcher.daemon.build if survey.launcher.daemon else None
+    launcher, own = launch.launcher, survey.launcher.daemon.build if survey.launcher.daemon else None
 
     def everywhere(prefix: str, build: Build) -> bool:
         return all(any(_is(each, prefix, build) for each in host.installs) for host in survey.remotes)
 
-    if own and own.vendor and hop.family == "openmpi":
+    if own and own.vendor and launcher.family == "openmpi":
         prefixes = (each.prefix for each in survey.remotes[0].installs)
         if prefix := next((each for each in prefixes if everywhere(each, own)), None):
             title = f"start the daemons from `{prefix}`, where the other hosts have the launcher's build"
-            yield launch.fix(title, hop.with_options(["--prefix", prefix], ["--prefix", "--noprefix"]))
+            yield launch.fix(title, launcher.with_options(["--prefix", prefix], ["--prefix", "--noprefix"]))
     # What the other hosts start now is likelier to be what the job was built with than anything else that they have.
     started = {host.daemon.build.prefix for host in survey.remotes if host.daemon and host.daemon.build}
     shared = [each for each in survey.launcher.installs if each.launcher and everywhere(each.prefix, each.build)]
@@ -129,8 +130,8 @@ def one_build(launch: Broken, survey: Survey) -> Iterator[Fix]:
         yield Fix(f"launch with the MPI that the job was built with; every host has {launchers}")
         return
     for each in likeliest[:2]:
-        words = hop.with_options([], ["--prefix", "--noprefix"], each.launcher)
-        if words != hop.words:
+        words = launcher.with_options([], ["--prefix", "--noprefix"], each.launcher)
+        if words != launcher.words:
             yield launch.fix(f"launch with `{each.launcher}`, a build that every host has", words)
 
 

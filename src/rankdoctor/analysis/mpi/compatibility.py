@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from rankdoctor.engine.context import Scene, Sight
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.engine.context import HostContext, JobContext
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.questions import MpiLibrary
 
@@ -13,47 +13,47 @@ def speaks(library: MpiLibrary) -> str:
     return "PMIX_RANK" if library.family == "openmpi" else "PMI_RANK"
 
 
-def fits(sight: Sight) -> bool:
-    hop, library = sight.group.numbering, sight.view.facts.mpi
-    if library is None or not isinstance(hop, MpiHop | Srun):
+def fits(host: HostContext) -> bool:
+    launcher, library = host.group.numbering, host.view.facts.mpi
+    if library is None or not isinstance(launcher, MpiLauncher | Srun):
         return False
-    if isinstance(hop, MpiHop):
-        return hop.family == library.family
-    return speaks(library) in sight.view.env_of(sight.view.ranks[0])
+    if isinstance(launcher, MpiLauncher):
+        return launcher.family == library.family
+    return speaks(library) in host.view.env_of(host.view.ranks[0])
 
 
-def starts(sight: Sight) -> bool:
+def starts(host: HostContext) -> bool:
     """The job starts MPI on every run, and does not merely link it."""
-    facts = sight.view.facts
+    facts = host.view.facts
     start = facts.python.mpi_start if facts.python else (None, facts.starts_mpi)
     return start is not None and start[1]
 
 
-def triable(sight: Sight) -> bool:
+def triable(host: HostContext) -> bool:
     """A branch of an MPMD launch cannot start MPI without the others, and a library that does not load not at all."""
-    hop = sight.group.numbering
-    blocked = any(load.faults for load in sight.view.facts.loads if load.when == "always")
-    return hop is not None and len(hop.children) == 1 and not sight.group.modelled and not blocked
+    launcher = host.group.numbering
+    blocked = any(load.faults for load in host.view.facts.loads if load.when == "always")
+    return launcher is not None and len(launcher.children) == 1 and not host.group.modelled and not blocked
 
 
-def release(sight: Sight) -> str:
-    library = sight.view.facts.mpi
+def release(host: HostContext) -> str:
+    library = host.view.facts.mpi
     return f"{library.vendor} {library.version}".strip() if library else ""
 
 
-def mixed(scene: Scene) -> dict[int, Sight]:
+def mixed(context: JobContext) -> dict[int, HostContext]:
     """For each launch whose ranks load several releases: ranks that load the one which the others ought to."""
     standards = {}
-    for number in {group.launch for group in scene.job.groups if group.numbering and not group.modelled}:
-        users = [sight for sight in scene.launch(number) if sight.view.facts.mpi]
+    for number in {group.launch for group in context.job.groups if group.numbering and not group.modelled}:
+        users = [host for host in context.launch(number) if host.view.facts.mpi]
         counts = Counter(map(release, users))
         if len(counts) > 1:
-            standards[number] = max(users, key=lambda sight: (fits(sight), counts[release(sight)], _native(sight)))
+            standards[number] = max(users, key=lambda host: (fits(host), counts[release(host)], _native(host)))
     return standards
 
 
-def _native(sight: Sight) -> bool:
+def _native(host: HostContext) -> bool:
     """The library has its launcher's version."""
-    hop, library = sight.group.numbering, sight.view.facts.mpi
-    launcher = hop.station.executable.mpi_launcher if isinstance(hop, MpiHop) else None
-    return bool(launcher and library and launcher.version == library.version)
+    launcher, library = host.group.numbering, host.view.facts.mpi
+    build = launcher.launcher_env.executable.mpi_launcher if isinstance(launcher, MpiLauncher) else None
+    return bool(build and library and build.version == library.version)

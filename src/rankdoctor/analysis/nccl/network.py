@@ -100,14 +100,14 @@ def closed(rank: NcclRank, devices: list[RdmaDevice]) -> Obstacle | None:
     if any(each.opens is not False for each in devices):
         return None
     files = f"/dev/{devices[0].name}" if devices[0].kind == "Slingshot" else "/dev/infiniband"
-    seen = rank.sight.evidence(f"the ranks cannot open the device files of {listed(each.name for each in devices)}")
+    seen = rank.host.evidence(f"the ranks cannot open the device files of {listed(each.name for each in devices)}")
     advice = f"give them to the ranks: for Docker, `--device {files}`; on a host, check their permissions"
     return Obstacle("closed", files, "the ranks cannot open the devices", [seen], [Fix(advice)])
 
 
 def _verbs(rank: NcclRank, adapters: list[str]) -> Obstacle | None:
-    sight, name = rank.sight, "libibverbs.so.1"
-    if rank.setup is None or UNKNOWN in sight.view.env.get("LD_LIBRARY_PATH", ""):
+    host, name = rank.host, "libibverbs.so.1"
+    if rank.setup is None or UNKNOWN in host.view.env.get("LD_LIBRARY_PATH", ""):
         return None
     own = rank.value("NCCL_IBVERBS_LIB") if rank.version >= nccl().since.verbs_variable else None
     files = [rank.setup.opened.get(each, Opened()) for each in (own, "libibverbs.so", name) if each]
@@ -116,10 +116,10 @@ def _verbs(rank: NcclRank, adapters: list[str]) -> Obstacle | None:
         if taken.served is None or set(adapters) & set(taken.served):
             return None
         seen = f"`{taken.path}` does not list {listed(adapters)}, and says: no userspace device-specific driver found"
-        return Obstacle("provider", name, "`libibverbs` has no provider for the adapter", [sight.evidence(seen)], fixes)
+        return Obstacle("provider", name, "`libibverbs` has no provider for the adapter", [host.evidence(seen)], fixes)
     broken = (f"`{each.path}` {why_broken(each.fault)}" for each in files if each.path and each.fault)
     seen = f"{next(broken, f'`{name}` is not found')}, and NCCL needs it"
-    return Obstacle("verbs", name, "`libibverbs` does not load", [sight.evidence(seen)], fixes)
+    return Obstacle("verbs", name, "`libibverbs` does not load", [host.evidence(seen)], fixes)
 
 
 def uses_sockets(rank: NcclRank) -> bool:
@@ -133,7 +133,7 @@ def ports_seen(rank: NcclRank) -> Evidence:
     devices = devices_of(rank, "InfiniBand", "RoCE")
     ports = [f"`{d.name}:{port.number}` {port.state or 'unread'}" for d in devices for port in d.ports]
     has = ", ".join(ports[:8] + [f"{len(ports) - 8} more"] * (len(ports) > 8))
-    return rank.sight.evidence(
+    return rank.host.evidence(
         f"the host has {has}" if has else "/sys/class/infiniband has no InfiniBand or RoCE device"
     )
 

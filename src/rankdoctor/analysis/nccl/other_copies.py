@@ -21,28 +21,28 @@ from rankdoctor.model.nccl import FindSpares, Spare
 from rankdoctor.model.report import Evidence, Fix
 
 
-def spares_need(rank: NcclRank, kind: Kind) -> FindSpares:
+def spares_question(rank: NcclRank, kind: Kind) -> FindSpares:
     plugin = rank.plugin(kind)
     named = [name for name in plugin.tried if name.endswith(".so") or ".so." in name]
     lacking = [plugin.file.fault.name] if plugin.state == "broken" and plugin.file.fault else []
-    folders = (*shell_entries(rank.sight, "LD_LIBRARY_PATH"), *nccl().files.folders)
+    directories = (*shell_entries(rank.host, "LD_LIBRARY_PATH"), *nccl().files.directories)
     names = (basename(name) for name in (*named, *lacking) if name)
-    return FindSpares(rank.mapped, folders, tuple(dict.fromkeys(names)))
+    return FindSpares(rank.mapped, directories, tuple(dict.fromkeys(names)))
 
 
 def with_spares(rank: NcclRank, kind: Kind) -> tuple[list[Evidence], list[Fix]]:
     """What else the host has, and the fixes that use it. It needs the answer to `spares_need`."""
-    sight, plugin = rank.sight, rank.plugin(kind)
-    spares = sight.view.answer(spares_need(rank, kind)) or ()
+    host, plugin = rank.host, rank.plugin(kind)
+    spares = host.view.answer(spares_question(rank, kind)) or ()
     fault = plugin.file.fault
     if plugin.state == "broken" and fault and fault.kind != "unusable":
         copies = [each for each in spares if basename(each.path) == fault.name and each.path != fault.path]
         if copies:
             choice = _choose(rank, copies, fault.chain[-1] if fault.chain else None)
             if choice.chosen is None:
-                return choice.evidence(sight), choice.advice("put its directory first in LD_LIBRARY_PATH")
-            seen = sight.evidence(f"a copy of `{fault.name}` is in `{choice.chosen.directory}`")
-            return [*choice.evidence(sight), seen], _searching(rank, choice.chosen.directory)
+                return choice.evidence(host), choice.advice("put its directory first in LD_LIBRARY_PATH")
+            seen = host.evidence(f"a copy of `{fault.name}` is in `{choice.chosen.directory}`")
+            return [*choice.evidence(host), seen], _searching(rank, choice.chosen.directory)
     good = [each for each in spares if agreed(kind, each.symbols, rank.accepts)]
     # Another vendor's plugin is no stand-in, so a spare must go by a name that was asked for.
     meant = [each for each in good if _stem(each.path) in map(_stem, plugin.tried)]
@@ -50,11 +50,11 @@ def with_spares(rank: NcclRank, kind: Kind) -> tuple[list[Evidence], list[Fix]]:
         meant = [each for each in good if "ofi" in each.path.lower()] or meant
     meant.sort(key=lambda each: (not each.on_path, basename(each.path) not in plugin.tried))
     if not meant:
-        return [sight.evidence(f"`{each.path}` would load, and be accepted") for each in good[:1]], []
+        return [host.evidence(f"`{each.path}` would load, and be accepted") for each in good[:1]], []
     choice = _choose(rank, meant, None)
     if choice.chosen is None:
-        return choice.evidence(sight), choice.advice(f"name it in NCCL_{kind.upper()}_PLUGIN")
-    evidence = [*choice.evidence(sight), sight.evidence(f"`{choice.chosen.path}` would load, and be accepted")]
+        return choice.evidence(host), choice.advice(f"name it in NCCL_{kind.upper()}_PLUGIN")
+    evidence = [*choice.evidence(host), host.evidence(f"`{choice.chosen.path}` would load, and be accepted")]
     # One directory may have the build under several names, and not every version of NCCL can be told each of them.
     beside = [each for each in meant if dirname(each.path) == choice.chosen.directory]
     same = [each for each in beside if (each.build or each.path) == choice.chosen.build]
@@ -66,11 +66,11 @@ def _choose(rank: NcclRank, spares: list[Spare], asker: str | None) -> Choice:
     on_path = {each.path for each in spares if each.on_path}
     preferences = [
         Preference("it is on the loader's path", lambda each: each.path in on_path),
-        *named_by_user(rank.sight, "LD_LIBRARY_PATH", candidates),
+        *named_by_user(rank.host, "LD_LIBRARY_PATH", candidates),
     ]
     if asker:
-        preferences.append(installed_with(rank.sight, asker))
-    return choose(rank.sight, candidates, [*preferences, in_active_prefix(rank.sight)])
+        preferences.append(installed_with(rank.host, asker))
+    return choose(rank.host, candidates, [*preferences, in_active_prefix(rank.host)])
 
 
 def _stem(name: str) -> frozenset[str]:
@@ -78,8 +78,8 @@ def _stem(name: str) -> frozenset[str]:
     return frozenset(basename(name).partition(".so")[0].split("-"))
 
 
-def _searching(rank: NcclRank, folder: str) -> list[Fix]:
-    return extended(rank.sight, f"put `{folder}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((folder,), ())})
+def _searching(rank: NcclRank, directory: str) -> list[Fix]:
+    return extended(rank.host, f"put `{directory}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((directory,), ())})
 
 
 def _taking(rank: NcclRank, kind: Kind, plugin: Plugin, path: str, on_path: bool) -> list[Fix]:
@@ -98,7 +98,7 @@ def _taking(rank: NcclRank, kind: Kind, plugin: Plugin, path: str, on_path: bool
     elif leads_to(path, path):
         values = {variable: path}
     elif by_name:
-        searched = ":".join(filter(None, (dirname(path), rank.sight.view.env.get("LD_LIBRARY_PATH"))))
+        searched = ":".join(filter(None, (dirname(path), rank.host.view.env.get("LD_LIBRARY_PATH"))))
         values = {variable: by_name, "LD_LIBRARY_PATH": searched}
     else:
         return []

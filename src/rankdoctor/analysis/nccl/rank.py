@@ -11,7 +11,7 @@ from rankdoctor.analysis.nccl.plugins import Kind, Plugin, choose_plugin
 from rankdoctor.analysis.nccl.settings import Setting, conf_settings, integer
 from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call
 from rankdoctor.data.nccl import nccl
-from rankdoctor.engine.context import Ask, Scene, Sight, per_group
+from rankdoctor.engine.context import Ask, HostContext, JobContext, per_group
 from rankdoctor.model.interfaces import Devices, Interfaces
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Load
@@ -26,9 +26,9 @@ _LIBNCCL = re.compile(r"libnccl(-[0-9a-f]{8})?\.so")
 
 @dataclass
 class Rank:
-    """A View's first rank, as far as round 1 shows it."""
+    """A HostView's first rank, as far as round 1 shows it."""
 
-    sight: Sight
+    host: HostContext
     call: GroupCall | None
     env: dict[str, str]
     """By the time that the job starts its process group."""
@@ -53,26 +53,26 @@ class Rank:
     @cached_property
     def world(self) -> int:
         """The number of ranks, some of which may be started by other commands."""
-        return max(_size(self.sight)[1], integer(self.env.get("WORLD_SIZE", ""))[0])
+        return max(_size(self.host)[1], integer(self.env.get("WORLD_SIZE", ""))[0])
 
     @cached_property
     def spans_hosts(self) -> bool:
         size, local = (integer(self.env.get(name, ""))[0] for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
-        return size > local if size and local else _size(self.sight)[0] > 1
+        return size > local if size and local else _size(self.host)[0] > 1
 
     def shown(self, setting: Setting) -> Evidence:
         text = f"`{setting.name}={visible(setting.value)}`"
-        return self.sight.evidence(f"sets {text}" if setting.place else f"the ranks have {text}", setting.place)
+        return self.host.evidence(f"sets {text}" if setting.place else f"the ranks have {text}", setting.place)
 
     def setting_to(self, old: Setting | None, title: str, values: dict[str, str]) -> list[Fix]:
         """The fix that gives the ranks these values, and the change to the file that set the old one."""
-        if self.sight.scene.model and old and not old.place and len(values) == 1:
+        if self.host.context.model and old and not old.place and len(values) == 1:
             return [Fix(title, edits=self._edits(old, *next(iter(values.items()))))]
         spelt = " ".join(f"{name}={visible(value)}" for name, value in values.items())
         edit = [Fix(f"write `{spelt}` at {old.place.path}:{old.place.line}")] if old and old.place else []
         if (old and old.in_code) or MASK in values.values():
             return edit or [Fix(title)]
-        return assigned(self.sight, title, values) + edit or [Fix(title)]
+        return assigned(self.host, title, values) + edit or [Fix(title)]
 
     def _edits(self, old: Setting, name: str, value: str) -> tuple[Edit, ...]:
         """In a job file. They make a setting take effect that has had none, so each needs judgement."""
@@ -138,10 +138,10 @@ class NcclRank(Rank):
     def why_used(self) -> list[Evidence]:
         """For a fault that stops NCCL: what shows that the job starts it."""
         if self.call and self.names_backend("nccl"):
-            return [self.sight.evidence("asks for the NCCL backend", self.call.call.place)]
+            return [self.host.evidence("asks for the NCCL backend", self.call.call.place)]
         if self.certain:
-            return [self.sight.evidence("the program calls NCCL for a communicator")]
-        return [self.sight.evidence("the job was not seen to start NCCL; if it does not, this does no harm")]
+            return [self.host.evidence("the program calls NCCL for a communicator")]
+        return [self.host.evidence("the job was not seen to start NCCL; if it does not, this does no harm")]
 
     @cached_property
     def seen(self) -> bool:
@@ -149,7 +149,7 @@ class NcclRank(Rank):
         if self.names_backend("nccl"):
             return True
         path = self.setup.nccl.path if self.setup and self.setup.nccl else None
-        loads = (load for load in self.sight.view.facts.loads if load.when != "unreached")
+        loads = (load for load in self.host.view.facts.loads if load.when != "unreached")
         return any(path in (load.target, *(each.path for each in load.libraries)) for load in loads)
 
     @property
@@ -159,7 +159,7 @@ class NcclRank(Rank):
     @cached_property
     def is_rccl(self) -> bool:
         """AMD's library answers to torch's `nccl` backend and reads NCCL's variables."""
-        return any("/librccl." in each.path for load in self.sight.view.facts.loads for each in load.libraries)
+        return any("/librccl." in each.path for load in self.host.view.facts.loads for each in load.libraries)
 
     def plugin(self, kind: Kind) -> Plugin:
         if self.is_rccl:
@@ -172,17 +172,17 @@ def visible(value: str) -> str:
     return value.replace("\r", "\\r").replace(UNKNOWN, "...")
 
 
-def ranks(scene: Scene) -> list[Rank]:
-    return scene.shared(_ranks)
+def ranks(context: JobContext) -> list[Rank]:
+    return context.shared(_ranks)
 
 
-def nccl_ranks(scene: Scene) -> list[NcclRank]:
+def nccl_ranks(context: JobContext) -> list[NcclRank]:
     """Those whose questions have been put."""
-    return [each for each in scene.shared(_all) if isinstance(each, NcclRank)]
+    return [each for each in context.shared(_all) if isinstance(each, NcclRank)]
 
 
-def asks(scene: Scene) -> Iterator[Ask]:
-    return (each for each in scene.shared(_all) if isinstance(each, Ask))
+def asks(context: JobContext) -> Iterator[Ask]:
+    return (each for each in context.shared(_all) if isinstance(each, Ask))
 
 
 def keeps_off_nccl(rank: Rank) -> bool:
@@ -190,48 +190,48 @@ def keeps_off_nccl(rank: Rank) -> bool:
     if rank.call is None or rank.backends == ("nccl",):
         return False
     named = rank.backends and not any("nccl" in each or not each for each in rank.backends)
-    return bool(named) or not _may_have_gpu(rank.sight)
+    return bool(named) or not _may_have_gpu(rank.host)
 
 
-def _may_have_gpu(sight: Sight) -> bool:
+def _may_have_gpu(host: HostContext) -> bool:
     """Under WSL and in some containers there is a driver and no /dev/nvidia0."""
-    return bool(sight.view.facts.gpus or sight.view.facts.cuda_paths.get("libcuda.so.1") or sight.group.modelled)
+    return bool(host.view.facts.gpus or host.view.facts.cuda_paths.get("libcuda.so.1") or host.group.modelled)
 
 
 def is_foreign(name: str) -> bool:
     return bool(re.fullmatch(nccl().variables.foreign, name))
 
 
-def _ranks(scene: Scene) -> list[Rank]:
+def _ranks(context: JobContext) -> list[Rank]:
     found = []
-    for sight in scene.sights:
-        env = sight.view.env_of(sight.view.ranks[0])
-        call = group_call(sight.view, env)
-        found.append(Rank(sight, call, call.env if call else env))
+    for host in context.hosts:
+        env = host.view.env_of(host.view.ranks[0])
+        call = group_call(host.view, env)
+        found.append(Rank(host, call, call.env if call else env))
     return found
 
 
-def _all(scene: Scene) -> list[NcclRank | Ask]:
+def _all(context: JobContext) -> list[NcclRank | Ask]:
     # Each host's choice bears on its peers, so one host's settings bring in the whole launch.
-    candidates = [rank for rank in ranks(scene) if not keeps_off_nccl(rank)]
+    candidates = [rank for rank in ranks(context) if not keeps_off_nccl(rank)]
     launches: set[int] = set()
     for rank in candidates:
-        if rank.sight.group.launch not in launches and _shows_intent(rank):
-            launches.add(rank.sight.group.launch)
+        if rank.host.group.launch not in launches and _shows_intent(rank):
+            launches.add(rank.host.group.launch)
     found: list[NcclRank | Ask] = []
     loads, mapped = None, Mapped()
-    for rank in (each for each in candidates if each.sight.group.launch in launches):
-        sight = rank.sight
+    for rank in (each for each in candidates if each.host.group.launch in launches):
+        host = rank.host
         # Most hosts load what the one before does, and comparing is far quicker than working it out again.
-        if sight.view.facts.loads != loads:
-            loads, mapped = sight.view.facts.loads, _mapped(sight)
+        if host.view.facts.loads != loads:
+            loads, mapped = host.view.facts.loads, _mapped(host)
         in_code = sorted(name for name in (rank.call.set_at if rank.call else ()) if name.startswith("NCCL_"))
         read = ReadNccl(mapped, tuple((name, rank.env[name]) for name in in_code if UNKNOWN not in rank.env[name]))
-        if pending := sight.pending(read, *[Interfaces()] * (not sight.group.modelled)):
+        if pending := host.pending(read, *[Interfaces()] * (not host.group.modelled)):
             found += pending
         else:
-            devices = None if sight.group.modelled else sight.view.answer(Interfaces())
-            found.append(NcclRank(sight, rank.call, rank.env, mapped, sight.view.answer(read), devices))
+            devices = None if host.group.modelled else host.view.answer(Interfaces())
+            found.append(NcclRank(host, rank.call, rank.env, mapped, host.view.answer(read), devices))
     return found
 
 
@@ -241,11 +241,11 @@ def _shows_intent(rank: Rank) -> bool:
         return True
     if rank.world < 2:
         return False
-    facts = rank.sight.view.facts
+    facts = rank.host.view.facts
     if rank.names_backend("nccl"):
         return True
     loads = (load for load in facts.loads if load.when != "unreached")
-    if _may_have_gpu(rank.sight):
+    if _may_have_gpu(rank.host):
         return bool(_holders(list(loads)))
     return any(_LIBNCCL.match(basename(each.path)) for load in loads if _is_deliberate(load) for each in load.libraries)
 
@@ -262,8 +262,8 @@ def _holders(loads: list[Load]) -> list[str]:
     return linked + shared
 
 
-def _mapped(sight: Sight) -> Mapped:
-    loads = [load for load in sight.view.facts.loads if not load.unknown]
+def _mapped(host: HostContext) -> Mapped:
+    loads = [load for load in host.view.facts.loads if not load.unknown]
     program = next((load.target for load in loads if load.kind == "program"), None)
     # An extension module that brings no library along cannot be what a plugin needs.
     roots = [
@@ -273,12 +273,12 @@ def _mapped(sight: Sight) -> Mapped:
         for each in load.libraries
         if "/" in each.name or each is load.libraries[0]
     ]
-    native = [program] if program and not sight.view.facts.python else []
+    native = [program] if program and not host.view.facts.python else []
     return Mapped(program, tuple(roots), (*_holders(loads), *native))
 
 
 @per_group
-def _size(sight: Sight) -> tuple[int, int]:
+def _size(host: HostContext) -> tuple[int, int]:
     """The launch's hosts and ranks."""
-    sights = sight.scene.launch(sight.group.launch)
-    return len({each.view.host for each in sights}), sum(len(each.view.ranks) for each in sights)
+    hosts = host.context.launch(host.group.launch)
+    return len({each.view.host for each in hosts}), sum(len(each.view.ranks) for each in hosts)

@@ -13,7 +13,7 @@ from rankdoctor.analysis.nccl.network import uses_sockets
 from rankdoctor.analysis.nccl.rank import NEWEST, NcclRank, Rank, asks, nccl_ranks, ranks
 from rankdoctor.analysis.nccl.selection import Bound, gloo_interfaces, names_interfaces, nccl_interfaces
 from rankdoctor.analysis.nccl.settings import Setting
-from rankdoctor.engine.context import Ask, Scene, Sight, per_group
+from rankdoctor.engine.context import Ask, HostContext, JobContext, per_group
 from rankdoctor.model.interfaces import Address, Devices, Interface, Interfaces, is_local
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Fix, Severity
@@ -24,7 +24,7 @@ Machine = frozenset[str]
 
 
 class Choice(NamedTuple):
-    """What one library takes on one View."""
+    """What one library takes on one HostView."""
 
     rank: Rank
     variable: str
@@ -52,8 +52,8 @@ class Choice(NamedTuple):
         if isinstance(rank, NcclRank):
             return rank.why_used()
         if rank.call and rank.names_backend("gloo"):
-            return [rank.sight.evidence("asks for the gloo backend", rank.call.call.place)]
-        return [rank.sight.evidence("the job was not seen to start gloo; if it does not, this does no harm")]
+            return [rank.host.evidence("asks for the gloo backend", rank.call.call.place)]
+        return [rank.host.evidence("the job was not seen to start gloo; if it does not, this does no harm")]
 
 
 class Subnets:
@@ -98,27 +98,27 @@ def described(interface: Interface) -> str:
     return f"`{interface.name}` ({', '.join(filter(None, (address, state)))})"
 
 
-def choices(scene: Scene) -> Iterator[Choice | Ask]:
-    yield from asks(scene)
-    yield from scene.shared(_choices)
+def choices(context: JobContext) -> Iterator[Choice | Ask]:
+    yield from asks(context)
+    yield from context.shared(_choices)
 
 
 def subnets(choice: Choice) -> Subnets:
-    sight = choice.rank.sight
-    return sight.scene.shared(_subnets)[sight.group.launch]
+    host = choice.rank.host
+    return host.context.shared(_subnets)[host.group.launch]
 
 
 def fixes(choice: Choice) -> list[Fix]:
     """The fixes that name an interface which all hosts have in common."""
-    value = _value(choice.rank.sight, choice.variable)
+    value = _value(choice.rank.host, choice.variable)
     if value is None:
         return [Fix(f"set {choice.variable}, host by host if need be, to the interface by which the others reach it")]
     return choice.rank.setting_to(choice.setting, f"have {choice.library} take `{value}`", {choice.variable: value})
 
 
 @per_group
-def _value(sight: Sight, variable: str) -> str | None:
-    net = sight.scene.shared(_subnets)[sight.group.launch]
+def _value(host: HostContext, variable: str) -> str | None:
+    net = host.context.shared(_subnets)[host.group.launch]
     hosts = [devices for _, devices in net.machines.values()]
     if len(hosts) == 1:
         best = [next(iter(nccl_interfaces(NEWEST, None, None, hosts[0].interfaces)), None)]
@@ -134,11 +134,11 @@ def _value(sight: Sight, variable: str) -> str | None:
     return None
 
 
-def _choices(scene: Scene) -> list[Choice | Ask]:
-    found: list[Choice | Ask] = [_of_nccl(rank) for rank in nccl_ranks(scene)]
-    launches = {rank.sight.group.launch for rank in ranks(scene) if names_interfaces(rank.env.get(GLOO))}
-    for rank in (each for each in ranks(scene) if each.sight.group.launch in launches):
-        if not rank.sight.group.modelled and (pending := rank.sight.pending(Interfaces())):
+def _choices(context: JobContext) -> list[Choice | Ask]:
+    found: list[Choice | Ask] = [_of_nccl(rank) for rank in nccl_ranks(context)]
+    launches = {rank.host.group.launch for rank in ranks(context) if names_interfaces(rank.env.get(GLOO))}
+    for rank in (each for each in ranks(context) if each.host.group.launch in launches):
+        if not rank.host.group.modelled and (pending := rank.host.pending(Interfaces())):
             found += pending
         elif names_interfaces(rank.env.get(GLOO)):
             found.append(_of_gloo(rank))
@@ -146,7 +146,7 @@ def _choices(scene: Scene) -> list[Choice | Ask]:
 
 
 def _unseen(rank: Rank) -> str:
-    return "the ranks' hosts were not reached" if rank.sight.group.modelled else "the host's interfaces were not read"
+    return "the ranks' hosts were not reached" if rank.host.group.modelled else "the host's interfaces were not read"
 
 
 def _of_nccl(rank: NcclRank) -> Choice:
@@ -166,23 +166,23 @@ def _of_nccl(rank: NcclRank) -> Choice:
 
 
 def _of_gloo(rank: Rank) -> Choice:
-    setting, devices = rank.own(GLOO), rank.sight.view.answer(Interfaces())
+    setting, devices = rank.own(GLOO), rank.host.view.answer(Interfaces())
     if UNKNOWN in setting.value:
         return Choice(rank, GLOO, setting, f"the value of {GLOO} comes from code that was not run")
-    if devices is None or rank.sight.group.modelled:
+    if devices is None or rank.host.group.modelled:
         return Choice(rank, GLOO, setting, _unseen(rank))
     entries = gloo_interfaces(setting.value, devices.interfaces)
     unmatched = tuple(name for name, bound in entries.items() if bound is None)
     return Choice(rank, GLOO, setting, None, devices, tuple(filter(None, entries.values())), unmatched)
 
 
-def _subnets(scene: Scene) -> dict[int, Subnets]:
+def _subnets(context: JobContext) -> dict[int, Subnets]:
     hosts: dict[int, dict[str, Devices]] = {}
-    for sight in scene.sights:
-        if devices := sight.view.answer(Interfaces()):
-            seen = hosts.setdefault(sight.group.launch, {})
+    for host in context.hosts:
+        if devices := host.view.answer(Interfaces()):
+            seen = hosts.setdefault(host.group.launch, {})
             # Ranks of one host may be in different network namespaces.
-            seen[sight.view.host if seen.get(sight.view.host, devices) == devices else sight.view.key] = devices
+            seen[host.name if seen.get(host.name, devices) == devices else host.view.key] = devices
     return {launch: Subnets(each) for launch, each in hosts.items()}
 
 

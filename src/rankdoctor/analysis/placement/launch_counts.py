@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rankdoctor.analysis.job_files.text import model_of, readings, request_of, seen
-from rankdoctor.engine.context import Scene
+from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.launchers import Interpreted, Pod
 from rankdoctor.jobfiles.workload import Manifest, Reading, Role
 from rankdoctor.launch.grammar import Options
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.launcher import Hop
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.launcher import Launcher
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.slurm.job_request import Request, gpus_in, whole
@@ -33,7 +33,7 @@ _OF_ACCELERATE = {
 class Spread(NamedTuple):
     """How often a place in a launch is reached. A count is None where the files do not settle it."""
 
-    hop: Hop | None = None
+    launcher: Launcher | None = None
     """What multiplies it."""
     copies: int | None = None
     nodes: int | None = None
@@ -54,10 +54,14 @@ class Spread(NamedTuple):
     @property
     def is_partial(self) -> bool:
         """Whether these are pods of which just one runs this line, as the first of a launch may."""
-        return isinstance(self.hop, Pod) and (self.hop.role.replicas or 0) < 2 and self.hop.role.convention is None
+        return (
+            isinstance(self.launcher, Pod)
+            and (self.launcher.role.replicas or 0) < 2
+            and self.launcher.role.convention is None
+        )
 
     def evidence(self) -> list[Evidence]:
-        label = self.hop.label if self.hop else "the script"
+        label = self.launcher.label if self.launcher else "the script"
         if self.copies is None:
             return seen(self.origin, f"has {label} start {self.each} on each node") if self.each else []
         nodes = f" on {self.nodes} node{'s' * (self.nodes != 1)}" if self.nodes else ""
@@ -66,55 +70,57 @@ class Spread(NamedTuple):
         )
 
 
-def spread(scene: Scene, group: Group, end: int) -> Spread:
-    """That of what the first `end` hops of the group start."""
-    model, request = model_of(scene), request_of(scene, group)
-    fanning = [at for at, hop in enumerate(group.hops[:end]) if _fans(hop)]
-    pod = next((hop for hop, _ in group.each(Pod)), None)
+def spread(context: JobContext, group: Group, end: int) -> Spread:
+    """That of what the first `end` launchers of the group start."""
+    model, request = model_of(context), request_of(context, group)
+    fanning = [at for at, launcher in enumerate(group.launchers[:end]) if _fans(launcher)]
+    pod = next((launcher for launcher, _ in group.each(Pod)), None)
     if not fanning and pod:
-        return _of_pods(scene, pod)
+        return _of_pods(context, pod)
     if not fanning:
         return Spread(None, 1, 1, 1, None, request.allotted) if request else Spread()
-    hop, env = group.hops[fanning[0]], model.ground(group.path[: fanning[0]]).env.values
-    if len(fanning) > 1 or len(hop.inner) > 1:
-        return Spread(hop)
-    if isinstance(hop, Srun):
-        return _of_srun(hop, request, dict(env))
-    if isinstance(hop, MpiHop):
+    launcher, env = group.launchers[fanning[0]], model.modelled_env(group.path[: fanning[0]]).env.values
+    if len(fanning) > 1 or len(launcher.inner) > 1:
+        return Spread(launcher)
+    if isinstance(launcher, Srun):
+        return _of_srun(launcher, request, dict(env))
+    if isinstance(launcher, MpiLauncher):
         workers = model.workload.workers if isinstance(model.workload, Manifest) else None
-        listed = hop.options.has("--host", "--hostfile", "-hosts", "-hostfile")
+        listed = launcher.options.has("--host", "--hostfile", "-hosts", "-hostfile")
         nodes = workers.replicas if workers else request.nodes if request and not listed else None
-        asked, each = hop.options.value("--np", "-np"), per_node(hop)
+        asked, each = launcher.options.value("--np", "-np"), per_node(launcher)
         copies = whole(asked) if asked else (whole(each) or 0) * (nodes or 0) or None
         if copies and nodes and whole(each):
             nodes = min(nodes, -(-copies // int(each or 1)))
         fullest = min(whole(each) or 0, copies or 1 << 30) or (-(-copies // nodes) if copies and nodes else None)
         # Ranks fill one node's slots before the next, so only a count for each node shows how many are used.
         gpus = request.allotted if request and not listed else None
-        return Spread(hop, copies, nodes if whole(each) else None, fullest, each or asked, gpus)
-    return Spread(hop)
+        return Spread(launcher, copies, nodes if whole(each) else None, fullest, each or asked, gpus)
+    return Spread(launcher)
 
 
-def per_node(hop: MpiHop) -> str | None:
-    mapping = Traced(hop.options.value("--map-by", "-map-by") or "")
+def per_node(launcher: MpiLauncher) -> str | None:
+    mapping = Traced(launcher.options.value("--map-by", "-map-by") or "")
     found = re.match(r"ppr:(\d+):node", mapping)
-    return mapping.cut(*found.span(1)) if found else hop.options.value("--npernode", "-ppn")
+    return mapping.cut(*found.span(1)) if found else launcher.options.value("--npernode", "-ppn")
 
 
-def may_oversubscribe(hop: MpiHop) -> bool:
+def may_oversubscribe(launcher: MpiLauncher) -> bool:
     """By its command line or its environment."""
-    settings = [f"{name}={value}" for name, value in hop.station.env.items() if "_MCA_" in name]
-    words = [*(word for given in hop.options.given for word in given.words), *settings]
+    settings = [f"{name}={value}" for name, value in launcher.launcher_env.env.items() if "_MCA_" in name]
+    words = [*(word for given in launcher.options.given for word in given.words), *settings]
     return bool(re.search(r"(?i)(?<!no)(?<!no_)oversubscribe", " ".join(words)))
 
 
-def _fans(hop: Hop) -> bool:
-    return not isinstance(hop, Pod) and bool(hop.convention or isinstance(hop, MpiHop) or hop.words[0].endswith("ssh"))
+def _fans(launcher: Launcher) -> bool:
+    return not isinstance(launcher, Pod) and bool(
+        launcher.convention or isinstance(launcher, MpiLauncher) or launcher.words[0].endswith("ssh")
+    )
 
 
-def _of_pods(scene: Scene, pod: Pod) -> Spread:
+def _of_pods(context: JobContext, pod: Pod) -> Spread:
     """An operator that numbers its pods makes one launch of all their roles."""
-    workload, role = model_of(scene).workload, pod.role
+    workload, role = model_of(context).workload, pod.role
     assert isinstance(workload, Manifest)
     peers = [each for each in workload.roles if each.convention or "PET_NNODES" in each.injected]
     if all(_is_indexed_node(each, workload) for each in workload.roles):
@@ -134,11 +140,11 @@ def _is_indexed_node(role: Role, workload: Manifest) -> bool:
     return bool(indexed and not is_part and re.search(r"--node.rank|--rdzv.endpoint[= ]\S*-0\.", words))
 
 
-def _of_srun(hop: Srun, request: Request | None, env: dict[str, str]) -> Spread:
-    options = hop.options
+def _of_srun(launcher: Srun, request: Request | None, env: dict[str, str]) -> Spread:
+    options = launcher.options
     reshaped = options.has(*_RESHAPES) or (request and request.options.keys() & set(_RESHAPES))
     if reshaped or (request and request.is_heterogeneous):
-        return Spread(hop)
+        return Spread(launcher)
     picked = options.has(*_PICKS)
     own_nodes, own_tasks, own_each = map(options.value, ("--nodes", "--ntasks", "--ntasks-per-node"))
     nodes_text = own_nodes or env.get("SLURM_JOB_NUM_NODES")
@@ -149,7 +155,7 @@ def _of_srun(hop: Srun, request: Request | None, env: dict[str, str]) -> Spread:
         # Releases differ in whether the job's task count or the step's own options win.
         same_nodes = not own_each and own_nodes == env.get("SLURM_JOB_NUM_NODES") and (nodes or not tasks)
         if not same_nodes:
-            return Spread(hop, None, nodes, picked=picked)
+            return Spread(launcher, None, nodes, picked=picked)
     if tasks_text is None and (request or own_nodes):
         gpus_decide = options.has("--gpus-per-task") or "SLURM_GPUS_PER_TASK" in env
         each = each if each_text else None if gpus_decide or not request else 1
@@ -160,7 +166,7 @@ def _of_srun(hop: Srun, request: Request | None, env: dict[str, str]) -> Spread:
     elif own_tasks:
         each = None
     origin = (own_tasks or own_each or (each_text if each == whole(each_text) else None) or tasks_text) or nodes_text
-    return Spread(hop, tasks, nodes, each, origin, _step_gpus(request, options), picked)
+    return Spread(launcher, tasks, nodes, each, origin, _step_gpus(request, options), picked)
 
 
 def _step_gpus(request: Request | None, options: Options) -> str | None:
@@ -179,39 +185,43 @@ class Agent(NamedTuple):
     """A `torchrun` or an `accelerate launch`, one of which is to run on each node."""
 
     group: Group
-    hop: Torchrun | Accelerate
+    launcher: Torchrun | Accelerate
     spread: Spread
 
     def option(self, name: str) -> str | None:
         """What its own line gives for the option that torchrun calls by this name."""
-        if isinstance(self.hop, Torchrun):
-            return self.hop.options.value(f"--{name}")
-        return self.hop.options.value(_OF_ACCELERATE[name]) if name in _OF_ACCELERATE else None
+        if isinstance(self.launcher, Torchrun):
+            return self.launcher.options.value(f"--{name}")
+        return self.launcher.options.value(_OF_ACCELERATE[name]) if name in _OF_ACCELERATE else None
 
     def value(self, name: str) -> str | None:
-        twin = self.hop.env.get(f"PET_{name.upper()}") if isinstance(self.hop, Torchrun) else None
+        twin = self.launcher.env.get(f"PET_{name.upper()}") if isinstance(self.launcher, Torchrun) else None
         given = self.option(name)
         return twin if given is None else given
 
     def flag(self, name: str) -> str:
-        return f"--{name}" if isinstance(self.hop, Torchrun) else _OF_ACCELERATE[name]
+        return f"--{name}" if isinstance(self.launcher, Torchrun) else _OF_ACCELERATE[name]
 
     @property
     def is_whole(self) -> bool:
         """Whether an option that is not seen is not given."""
-        return isinstance(self.hop, Torchrun) and not self.hop.unknown and is_known(self.hop.options.rest[0][:22])
+        return (
+            isinstance(self.launcher, Torchrun)
+            and not self.launcher.unknown
+            and is_known(self.launcher.options.rest[0][:22])
+        )
 
     @property
     def is_alone(self) -> bool:
-        return self.hop.options.has("--standalone") or "PET_STANDALONE" in self.hop.env
+        return self.launcher.options.has("--standalone") or "PET_STANDALONE" in self.launcher.env
 
     @property
     def is_static(self) -> bool:
         """Whether the agents go by the numbers that they are given."""
         backend = self.value("rdzv_backend")
-        has_file = isinstance(self.hop, Accelerate) and self.hop.options.has("--config_file")
+        has_file = isinstance(self.launcher, Accelerate) and self.launcher.options.has("--config_file")
         return not self.is_alone and (
-            backend == "static" or (backend is None and not has_file and not self.hop.unknown)
+            backend == "static" or (backend is None and not has_file and not self.launcher.unknown)
         )
 
     @property
@@ -224,7 +234,7 @@ class Agent(NamedTuple):
     @property
     def joins(self) -> bool:
         """Whether it is started on several nodes, and means to meet the others."""
-        if self.is_alone or self.value("nnodes") is None or self.spread.hop is None:
+        if self.is_alone or self.value("nnodes") is None or self.spread.launcher is None:
             return False
         return self.wanted[1] > 1 and self.spread.several if self.wanted else self.spread.several or self.counts_nodes
 
@@ -233,29 +243,31 @@ class Agent(NamedTuple):
         """Whether it is told of as many agents as Slurm has nodes, and `srun` uses them all."""
         span = extent(self.value("nnodes") or "")
         named = span and re.fullmatch(r"\$\{?SLURM_(NNODES|JOB_NUM_NODES)\}?", span.text)
-        return bool(named) and isinstance(self.spread.hop, Srun) and self.spread.nodes != 1 and not self.spread.picked
+        return (
+            bool(named) and isinstance(self.spread.launcher, Srun) and self.spread.nodes != 1 and not self.spread.picked
+        )
 
 
-def agents(scene: Scene) -> list[Agent]:
-    return scene.shared(_agents)
+def agents(context: JobContext) -> list[Agent]:
+    return context.shared(_agents)
 
 
-def _agents(scene: Scene) -> list[Agent]:
+def _agents(context: JobContext) -> list[Agent]:
     found = {
-        hop: Agent(group, hop, spread(scene, group, at))
-        for group in scene.job.groups
-        for at, hop in enumerate(group.hops)
-        if isinstance(hop, Torchrun | Accelerate)
+        launcher: Agent(group, launcher, spread(context, group, at))
+        for group in context.job.groups
+        for at, launcher in enumerate(group.launchers)
+        if isinstance(launcher, Torchrun | Accelerate)
     }
     return list(found.values())
 
 
-def texts(scene: Scene, group: Group) -> Iterator[tuple[Reading, Spread]]:
+def texts(context: JobContext, group: Group) -> Iterator[tuple[Reading, Spread]]:
     """The shell texts on the way to a group's program, each with how often it is run."""
-    for at, hop in enumerate(group.hops):
-        if isinstance(hop, Interpreted):
-            reading = next(each for each in readings(scene) if each.lines is hop.lines)
-            yield reading, spread(scene, group, at)
+    for at, launcher in enumerate(group.launchers):
+        if isinstance(launcher, Interpreted):
+            reading = next(each for each in readings(context) if each.lines is launcher.lines)
+            yield reading, spread(context, group, at)
 
 
 def runs_python(group: Group) -> bool:

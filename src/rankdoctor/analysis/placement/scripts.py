@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from rankdoctor.analysis.gpu.job import VISIBLE, counted
 from rankdoctor.analysis.job_files.text import fault, model_of, on_line, request_of, seen
 from rankdoctor.analysis.placement.launch_counts import Spread, agents, may_oversubscribe, per_node, runs_python, spread
-from rankdoctor.engine.context import Scene
+from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.launchers import Guessed
 from rankdoctor.jobfiles.workload import Manifest
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.hosts import total_slots
 from rankdoctor.launch.mpi.openmpi import OpenMpi
 from rankdoctor.launch.python.accelerate import Accelerate
@@ -28,18 +28,18 @@ _REACHES_NODES = re.compile(
 )
 
 
-def miscounted_gpus(scene: Scene) -> Iterator[Finding]:
+def miscounted_gpus(context: JobContext) -> Iterator[Finding]:
     """For `too-few-gpus`."""
-    model = model_of(scene)
-    for group in (each for each in scene.job.groups if each.numbering):
-        hop, env = group.numbering, model.ground(group.path).env.values
-        assert hop
-        if isinstance(hop, MpiHop | Torchrun) and isinstance(model.workload, Manifest):
+    model = model_of(context)
+    for group in (each for each in context.job.groups if each.numbering):
+        launcher, env = group.numbering, model.modelled_env(group.path).env.values
+        assert launcher
+        if isinstance(launcher, MpiLauncher | Torchrun) and isinstance(model.workload, Manifest):
             continue
         own = _own_count(group)
-        outer = spread(scene, group, group.hops.index(hop) + (not isinstance(hop, PythonLauncher)))
-        ranks = whole(own) if isinstance(hop, PythonLauncher) else outer.each if _wants_gpus(group) else None
-        gpus = _gpus(outer, env.get(VISIBLE), isinstance(hop, PythonLauncher))
+        outer = spread(context, group, group.launchers.index(launcher) + (not isinstance(launcher, PythonLauncher)))
+        ranks = whole(own) if isinstance(launcher, PythonLauncher) else outer.each if _wants_gpus(group) else None
+        gpus = _gpus(outer, env.get(VISIBLE), isinstance(launcher, PythonLauncher))
         words = " ".join(group.program.words)
         if not ranks or not gpus or ranks <= int(gpus) or "gloo" in words or any(n.startswith("CUDA_MPS") for n in env):
             continue
@@ -48,8 +48,8 @@ def miscounted_gpus(scene: Scene) -> Iterator[Finding]:
         count = own or outer.origin or ""
         finding = fault(
             severity,
-            f"{hop.label} starts {ranks} ranks on a node that has {counted(int(gpus), 'GPU')}",
-            count if extent(count) else hop.words[0],
+            f"{launcher.label} starts {ranks} ranks on a node that has {counted(int(gpus), 'GPU')}",
+            count if extent(count) else launcher.words[0],
             [*seen(gpus, f"gives it {counted(int(gpus), 'GPU')}"), "NCCL refuses two ranks on one GPU"],
             [
                 Fix(
@@ -59,19 +59,19 @@ def miscounted_gpus(scene: Scene) -> Iterator[Finding]:
             ],
             category="gpu-assignment",
         )
-        yield on_line(scene, group, finding, count, gpus)
+        yield on_line(context, group, finding, count, gpus)
 
 
-def beyond_allocation(scene: Scene) -> Iterator[Finding]:
+def beyond_allocation(context: JobContext) -> Iterator[Finding]:
     """For `too-few-slots`. In an allocation, Open MPI has one slot for each task."""
-    for group in scene.job.groups:
-        request = request_of(scene, group)
-        hop = next((each for each in group.hops if each.convention), None)
-        if not request or not isinstance(hop, OpenMpi) or len(hop.branches) > 1 or hop.unknown:
+    for group in context.job.groups:
+        request = request_of(context, group)
+        launcher = next((each for each in group.launchers if each.convention), None)
+        if not request or not isinstance(launcher, OpenMpi) or len(launcher.branches) > 1 or launcher.unknown:
             continue
-        if hop.options.has("--host", "--hostfile") or may_oversubscribe(hop):
+        if launcher.options.has("--host", "--hostfile") or may_oversubscribe(launcher):
             continue
-        size, each = hop.options.value("--np"), per_node(hop)
+        size, each = launcher.options.value("--np"), per_node(launcher)
         limits = [
             (size, request.tasks, "ranks"),
             (None if size else each, request.tasks_per_node, "ranks on each node"),
@@ -83,42 +83,42 @@ def beyond_allocation(scene: Scene) -> Iterator[Finding]:
                 given = request.value("--ntasks") or request.value("--ntasks-per-node") or request.value("--nodes")
                 evidence = [*seen(given, "sets the size of the allocation"), Evidence("Open MPI refuses such a launch")]
                 fix = Fix("start fewer ranks, or ask for more tasks", edits=replaced(asked, str(room)))
-                title = f"{hop.label} is asked for {asked} {what}, and has room for {room}"
+                title = f"{launcher.label} is asked for {asked} {what}, and has room for {room}"
                 # Other MPIs start as many as they are asked for.
-                severity: Severity = "warning" if isinstance(hop, Guessed) else "error"
-                yield on_line(scene, group, fault(severity, title, asked, evidence, [fix], category="mpi"), asked)
+                severity: Severity = "warning" if isinstance(launcher, Guessed) else "error"
+                yield on_line(context, group, fault(severity, title, asked, evidence, [fix], category="mpi"), asked)
                 break
 
 
-def beyond_hosts(scene: Scene) -> Iterator[Finding]:
+def beyond_hosts(context: JobContext) -> Iterator[Finding]:
     """For `too-few-slots`, where the line itself lists the hosts."""
-    for group in scene.job.groups:
-        for hop, _ in group.each(OpenMpi):
-            names, size = hop.options.value("--host"), hop.options.value("--np")
-            if not names or not size or len(hop.branches) > 1 or hop.unknown or may_oversubscribe(hop):
+    for group in context.job.groups:
+        for launcher, _ in group.each(OpenMpi):
+            names, size = launcher.options.value("--host"), launcher.options.value("--np")
+            if not names or not size or len(launcher.branches) > 1 or launcher.unknown or may_oversubscribe(launcher):
                 continue
             is_counted = all(":" in each for each in names.split(","))
             # In an allocation, a host with no count has the slots that it was granted.
-            if not is_known(" ".join(hop.branches[0].own)) or (not is_counted and hop.managed):
+            if not is_known(" ".join(launcher.branches[0].own)) or (not is_counted and launcher.managed):
                 continue
-            slots = total_slots(hop.hosts(0))
-            if slots and (whole(size) or 0) > slots and not hop.options.has("--hostfile"):
-                severity: Severity = "error" if is_counted and not isinstance(hop, Guessed) else "warning"
-                title = f"{hop.label} is asked for {size} ranks, and its hosts have {counted(slots, 'slot')}"
+            slots = total_slots(launcher.hosts(0))
+            if slots and (whole(size) or 0) > slots and not launcher.options.has("--hostfile"):
+                severity: Severity = "error" if is_counted and not isinstance(launcher, Guessed) else "warning"
+                title = f"{launcher.label} is asked for {size} ranks, and its hosts have {counted(slots, 'slot')}"
                 why = f"it is given `{names}`" + "; a host with no `:COUNT` has one slot" * (not is_counted)
                 fixes = [Fix("give each host its slots, as `HOST:COUNT`")] * (not is_counted)
                 fixes += [Fix("start one rank for each slot", edits=replaced(size, str(slots)))] * is_counted
                 finding = fault(severity, title, size, [why], fixes, category="mpi")
-                yield on_line(scene, group, finding, size, names)
+                yield on_line(context, group, finding, size, names)
 
 
-def idle_nodes(scene: Scene) -> Iterator[Finding]:
+def idle_nodes(context: JobContext) -> Iterator[Finding]:
     """For `unused-gpus`. A batch script runs on its first node, and only a launcher reaches the others."""
-    group = scene.job.groups[-1] if scene.job.groups else None
-    request, text = group and request_of(scene, group), model_of(scene).workload.source.text
+    group = context.job.groups[-1] if context.job.groups else None
+    request, text = group and request_of(context, group), model_of(context).workload.source.text
     if not group or not request or (request.nodes or 0) < 2 or _REACHES_NODES.search(_COMMENT.sub("", text)):
         return
-    agent = next((each for each in agents(scene) if each.group is group), None)
+    agent = next((each for each in agents(context) if each.group is group), None)
     if not runs_python(group) or not is_known(group.program.words[0]):
         return
     is_plain = not group.numbering and request.gpus and "python" in group.program.words[0]
@@ -126,14 +126,18 @@ def idle_nodes(scene: Scene) -> Iterator[Finding]:
         title = f"the job has {request.nodes} nodes, and nothing in the script starts a rank on any but the first"
         evidence = seen(request.value("--nodes") or request.value("--ntasks"), f"asks for {request.nodes} nodes")
         fix = Fix("start it with `srun`, or ask for one node")
-        finding = fault("warning", title, model_of(scene).span_of(group), evidence, [fix], category="gpu-assignment")
-        yield on_line(scene, group, finding)
+        finding = fault("warning", title, model_of(context).span_of(group), evidence, [fix], category="gpu-assignment")
+        yield on_line(context, group, finding)
 
 
-def counted_for_one_node(scene: Scene) -> Iterator[Finding]:
+def counted_for_one_node(context: JobContext) -> Iterator[Finding]:
     """For `unused-gpus`."""
-    for agent in (each for each in agents(scene) if isinstance(each.hop, Accelerate) and each.wanted):
-        total, gpus, nodes = agent.hop.options.value("--num_processes"), agent.spread.gpus, whole(agent.value("nnodes"))
+    for agent in (each for each in agents(context) if isinstance(each.launcher, Accelerate) and each.wanted):
+        total, gpus, nodes = (
+            agent.launcher.options.value("--num_processes"),
+            agent.spread.gpus,
+            whole(agent.value("nnodes")),
+        )
         # One rank on each node may well use all its GPUs.
         if total and nodes and total == gpus and 1 < nodes < int(total):
             title = f"`--num_processes` counts the ranks of all {nodes} nodes, and is one node's {total} GPUs"
@@ -142,18 +146,20 @@ def counted_for_one_node(scene: Scene) -> Iterator[Finding]:
             finding = fault(
                 "warning", title, total, evidence, [fix], subject="--num_processes", category="gpu-assignment"
             )
-            yield on_line(scene, agent.group, finding)
+            yield on_line(context, agent.group, finding)
 
 
 def _own_count(group: Group) -> str | None:
     """The number of ranks that a Python launcher is told to start on its node."""
-    hop = group.numbering
-    if isinstance(hop, Torchrun):
-        return hop.options.value("--nproc_per_node") or hop.env.get("PET_NPROC_PER_NODE")
-    if isinstance(hop, Deepspeed):
-        return hop.options.value("--num_gpus")
-    if isinstance(hop, Accelerate) and (total := hop.options.value("--num_processes")):
-        machines = whole(hop.options.value("--num_machines") or ("" if hop.options.has("--config_file") else "1"))
+    launcher = group.numbering
+    if isinstance(launcher, Torchrun):
+        return launcher.options.value("--nproc_per_node") or launcher.env.get("PET_NPROC_PER_NODE")
+    if isinstance(launcher, Deepspeed):
+        return launcher.options.value("--num_gpus")
+    if isinstance(launcher, Accelerate) and (total := launcher.options.value("--num_processes")):
+        machines = whole(
+            launcher.options.value("--num_machines") or ("" if launcher.options.has("--config_file") else "1")
+        )
         if machines == 1 or not machines or not whole(total):
             return total if machines == 1 else None
         return standing_for(str(int(total) // machines), total)

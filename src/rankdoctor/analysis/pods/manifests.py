@@ -3,48 +3,52 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
-from rankdoctor.engine.context import Scene
+from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.workload import Manifest
 from rankdoctor.launch.job import Group
 
 if TYPE_CHECKING:
     from rankdoctor.jobfiles.kubernetes.shapes import Container, Resource
-    from rankdoctor.jobfiles.modelled_env import Ground
+    from rankdoctor.jobfiles.modelled_env import ModelledEnv
 
 
-def resource_of(scene: Scene) -> "Resource | None":
-    workload = scene.model and scene.model.workload
+def resource_of(context: JobContext) -> "Resource | None":
+    workload = context.model and context.model.workload
     return cast("Resource", workload) if isinstance(workload, Manifest) else None
 
 
-def containers(scene: Scene) -> "Iterator[tuple[Resource, Container]]":
+def containers(context: JobContext) -> "Iterator[tuple[Resource, Container]]":
     """Sidecars and init containers included."""
-    if resource := resource_of(scene):
+    if resource := resource_of(context):
         yield from ((resource, each) for each in resource.containers)
 
 
-def role_at(ground: "Ground") -> "Container":
-    return cast("Container", ground.role)
+def role_at(modelled_env: "ModelledEnv") -> "Container":
+    return cast("Container", modelled_env.role)
 
 
-def started_in(scene: Scene, group: Group) -> "Container":
+def started_in(context: JobContext, group: Group) -> "Container":
     """The container whose command the group's launch is."""
-    assert scene.model is not None
-    return role_at(scene.model.ground(group.path[:1]))
+    assert context.model is not None
+    return role_at(context.model.modelled_env(group.path[:1]))
 
 
-def groups_of(scene: Scene, container: "Container") -> list[Group]:
-    return [group for group in scene.job.groups if started_in(scene, group) is container]
+def groups_of(context: JobContext, container: "Container") -> list[Group]:
+    return [group for group in context.job.groups if started_in(context, group) is container]
 
 
-def launcher_words(scene: Scene, container: "Container") -> int:
+def launcher_words(context: JobContext, container: "Container") -> int:
     """How many of its items come before the program that its launcher starts; 0 where they are no such launch."""
-    groups = groups_of(scene, container)
-    if len(groups) != 1 or container.script is not None or not any(hop.convention for hop in groups[0].hops[1:]):
+    groups = groups_of(context, container)
+    if (
+        len(groups) != 1
+        or container.script is not None
+        or not any(launcher.convention for launcher in groups[0].launchers[1:])
+    ):
         return 0
     return len(container.items) - len(groups[0].program.words)
 
 
-def pod_of(scene: Scene, container: "Container") -> "Ground | None":
+def pod_of(context: JobContext, container: "Container") -> "ModelledEnv | None":
     """What it starts with; None for a container that does not run the job."""
-    return next((each for each in (scene.model.pods if scene.model else ()) if each.role is container), None)
+    return next((each for each in (context.model.pods if context.model else ()) if each.role is container), None)

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from rankdoctor.analysis.job_files.text import fault, model_of
 from rankdoctor.analysis.placement.pods import place_of, placed
 from rankdoctor.analysis.pods.manifests import resource_of, role_at
-from rankdoctor.engine.context import Scene, listed
+from rankdoctor.engine.context import JobContext, listed
 from rankdoctor.images.paths import is_cached, moved
 from rankdoctor.jobfiles.edits import is_bare, respelt
 from rankdoctor.jobfiles.launchers import Guessed
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.openmpi import OpenMpi
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.remote.ssh import Ssh
@@ -24,7 +24,7 @@ from rankdoctor.text.traced import extent, is_known
 from rankdoctor.text.words import name_of
 
 if TYPE_CHECKING:
-    from rankdoctor.jobfiles.modelled_env import Ground
+    from rankdoctor.jobfiles.modelled_env import ModelledEnv
 
 _SEARCHED = ("LD_LIBRARY_PATH", "PYTHONPATH")
 _FOR_RANKS = re.compile(r"(OFI|TORCH|PYTORCH|HOROVOD|HF|WANDB)_\w+|OMP_NUM_THREADS|LD_LIBRARY_PATH|PYTHONPATH")
@@ -34,43 +34,52 @@ _UTILITIES = ("hostname", "nvidia-smi", "true", "echo", "ls", "mkdir", "cp", "rm
 _SSHD = "sshd starts each rank with none of its container's variables"
 
 
-def dropped_in_pods(scene: Scene, is_tuning: Callable[[str], bool]) -> Iterator[Finding]:
-    resource, model = resource_of(scene), scene.model
+def dropped_in_pods(context: JobContext, is_tuning: Callable[[str], bool]) -> Iterator[Finding]:
+    resource, model = resource_of(context), context.model
     if not resource or not model or not resource.workers:
         return
     worker = next(pod for pod in model.pods if pod.role is resource.workers)
     behind_sshd = resource.reached_by == "sshd"
     if behind_sshd and _SAVES_VARIABLES.search(_command(worker)):
         return
-    for group in scene.job.groups:
-        for at, (hop, branch) in enumerate(group.path):
-            launcher = model.ground(group.path[:at]) if isinstance(hop, MpiHop) else worker
-            if not isinstance(hop, MpiHop) or launcher.role is worker.role or hop.unknown or _is_trial(group):
+    for group in context.job.groups:
+        for at, (launcher, branch) in enumerate(group.path):
+            launcher_pod = model.modelled_env(group.path[:at]) if isinstance(launcher, MpiLauncher) else worker
+            if (
+                not isinstance(launcher, MpiLauncher)
+                or launcher_pod.role is worker.role
+                or launcher.unknown
+                or _is_trial(group)
+            ):
                 continue
-            ranks, named = model.ground(group.path), hop.variables(branch)
-            later = " ".join(word for child in hop.children for word in child.words)
-            if not _shows_all_names(hop, branch):
+            ranks, named = model.modelled_env(group.path), launcher.variables(branch)
+            later = " ".join(word for child in launcher.children for word in child.words)
+            if not _shows_all_names(launcher, branch):
                 continue
 
-            def is_lost(name: str, ranks: "Ground" = ranks, later: str = later) -> bool:
+            def is_lost(name: str, ranks: "ModelledEnv" = ranks, later: str = later) -> bool:
                 has = name in ranks.env.values and name not in _SEARCHED
                 return not has and name not in later and not _is_saved(worker, name)
 
-            image = launcher.contents.env.values if launcher.contents else {}
-            held = {name: value for name, value in launcher.env.values.items() if value}
-            unsent = [name for name in held if name not in named and not hop.passes(branch, name) and is_lost(name)]
+            image = launcher_pod.contents.env.values if launcher_pod.contents else {}
+            held = {name: value for name, value in launcher_pod.env.values.items() if value}
+            unsent = [
+                name for name in held if name not in named and not launcher.passes(branch, name) and is_lost(name)
+            ]
             of_image = [name for name in unsent if held[name] is image.get(name)]
             # A search path that is written nowhere only stands for what a login shell may set.
             own = [n for n in unsent if n not in of_image and extent(n) and (is_tuning(n) or _FOR_RANKS.fullmatch(n))]
             if not behind_sshd:
                 own = [name for name in own if name not in worker.env.values]
             if own:
-                why = f"{hop.label} hands on only the variables that it is told to"
-                yield _finding(scene, group, hop, "warning", f"{role_at(launcher).name}'s", dict.fromkeys(own), why)
+                why = f"{launcher.label} hands on only the variables that it is told to"
+                yield _finding(
+                    context, group, launcher, "warning", f"{role_at(launcher_pod).name}'s", dict.fromkeys(own), why
+                )
             if not behind_sshd:
                 continue
             if of_image := [name for name in of_image if is_tuning(name)]:
-                yield _finding(scene, group, hop, "note", "the image's", dict.fromkeys(of_image), _SSHD)
+                yield _finding(context, group, launcher, "note", "the image's", dict.fromkeys(of_image), _SSHD)
             settings = {each.name: each.value for each in role_at(worker).settings}
             workers = {
                 name: value
@@ -80,51 +89,53 @@ def dropped_in_pods(scene: Scene, is_tuning: Callable[[str], bool]) -> Iterator[
                 if name not in held and (name in named or is_lost(name))
             }
             if workers:
-                yield _finding(scene, group, hop, "warning", f"{role_at(worker).name}'s", workers, _SSHD)
+                yield _finding(context, group, launcher, "warning", f"{role_at(worker).name}'s", workers, _SSHD)
 
 
-def dropped_in_scripts(scene: Scene, is_tuning: Callable[[str], bool]) -> Iterator[Finding]:
-    model = model_of(scene)
+def dropped_in_scripts(context: JobContext, is_tuning: Callable[[str], bool]) -> Iterator[Finding]:
+    model = model_of(context)
     source = model.workload.source
-    for group in scene.job.groups if resource_of(scene) is None else ():
-        for at, (hop, branch) in enumerate(group.path):
-            if not isinstance(hop, OpenMpi | Ssh | Srun) or hop.unknown or _is_trial(group):
+    for group in context.job.groups if resource_of(context) is None else ():
+        for at, (launcher, branch) in enumerate(group.path):
+            if not isinstance(launcher, OpenMpi | Ssh | Srun) or launcher.unknown or _is_trial(group):
                 continue
-            outer, inner = (model.ground(group.path[:end]).env.values for end in (at, at + 1))
+            outer, inner = (model.modelled_env(group.path[:end]).env.values for end in (at, at + 1))
             written = (name for name in outer if is_tuning(name) or name in _SEARCHED)
             own = [name for name in written if (span := extent(name)) and span.source is source]
-            later = " ".join(word for each in ([hop] if isinstance(hop, Ssh) else hop.children) for word in each.words)
+            later = " ".join(
+                word for each in ([launcher] if isinstance(launcher, Ssh) else launcher.children) for word in each.words
+            )
             own = [name for name in own if name not in later]
-            if isinstance(hop, OpenMpi):
-                named = hop.variables(branch)
-                is_sure = not isinstance(hop, Guessed) and _shows_all_names(hop, branch)
-                lost = [name for name in own if name not in named and not hop.passes(branch, name)]
-                if lost and is_sure and _logs_in(hop, group, source.text):
-                    why = f"{hop.label} gives ranks on other hosts only the variables that it is told to"
-                    yield _finding(scene, group, hop, "warning", "the script's", dict.fromkeys(lost), why)
+            if isinstance(launcher, OpenMpi):
+                named = launcher.variables(branch)
+                is_sure = not isinstance(launcher, Guessed) and _shows_all_names(launcher, branch)
+                lost = [name for name in own if name not in named and not launcher.passes(branch, name)]
+                if lost and is_sure and _logs_in(launcher, group, source.text):
+                    why = f"{launcher.label} gives ranks on other hosts only the variables that it is told to"
+                    yield _finding(context, group, launcher, "warning", "the script's", dict.fromkeys(lost), why)
                 continue
-            if isinstance(hop, Ssh):
-                own = own if group.numbering and "Env" not in " ".join(hop.words) else []
+            if isinstance(launcher, Ssh):
+                own = own if group.numbering and "Env" not in " ".join(launcher.words) else []
                 why, fix = "`ssh` starts a new login", "set it in the remote command"
             else:
                 own = [name for name in own if inner.get(name, outer[name]) != outer[name]]
-                inside = model.ground(group.path[: at + 1])
+                inside = model.modelled_env(group.path[: at + 1])
                 own = [name for name in own if is_tuning(name) or _is_for_image(inside, name, outer[name])]
-                own = own if hop.container and not hop.options.has("--export") else []
+                own = own if launcher.container and not launcher.options.has("--export") else []
                 why, fix = "Pyxis lets the image's own value win", "name it in `--container-env`"
             if own:
                 title = f"the script's {listed(own)} {'does' if len(own) == 1 else 'do'} not reach the ranks"
                 finding = fault("warning", title, own[0], [why], [Fix(fix)], subject=own[0], category="rank-env")
-                yield placed(scene, finding, group)
+                yield placed(context, finding, group)
 
 
-def _shows_all_names(hop: MpiHop, branch: int) -> bool:
+def _shows_all_names(launcher: MpiLauncher, branch: int) -> bool:
     """An unknown word in front of the program may hold further options that hand variables on."""
-    return all(map(is_known, [*hop.variables(branch), *hop.branches[branch].rest[:1]]))
+    return all(map(is_known, [*launcher.variables(branch), *launcher.branches[branch].rest[:1]]))
 
 
-def _is_for_image(inside: "Ground", name: str, value: str) -> bool:
-    """A search path may be meant for the host. This one loses a folder that the image has, or has moved."""
+def _is_for_image(inside: "ModelledEnv", name: str, value: str) -> bool:
+    """A search path may be meant for the host. This one loses a directory that the image has, or has moved."""
     image, has = inside.image, [normpath(each) for each in inside.env.values[name].split(":")]
     lost = [
         each for each in value.split(":") if each.startswith("/opt/") and is_known(each) and normpath(each) not in has
@@ -134,12 +145,12 @@ def _is_for_image(inside: "Ground", name: str, value: str) -> bool:
     )
 
 
-def _logs_in(hop: OpenMpi, group: Group, script: str) -> bool:
+def _logs_in(launcher: OpenMpi, group: Group, script: str) -> bool:
     """In an allocation, the daemons are started with the whole environment. Horovod hands it on by itself."""
     if re.search(r"SBATCH|SLURM_|PBS_|LSB_|#BSUB|#PBS", script) or any(group.each(PythonLauncher)):
         return False
-    hosts = hop.options.value("--host")
-    return hop.options.has("--hostfile") if hosts is None else "," in hosts or not is_known(hosts)
+    hosts = launcher.options.value("--host")
+    return launcher.options.has("--hostfile") if hosts is None else "," in hosts or not is_known(hosts)
 
 
 def _is_trial(group: Group) -> bool:
@@ -148,12 +159,12 @@ def _is_trial(group: Group) -> bool:
     return name in _UTILITIES or (name in BOURNE_SHELLS and bool(group.program.opaque))
 
 
-def _command(pod: "Ground") -> str:
+def _command(pod: "ModelledEnv") -> str:
     role = role_at(pod)
     return " ".join([*(role.command or ()), *(role.args or ())])
 
 
-def _is_saved(worker: "Ground", name: str) -> bool:
+def _is_saved(worker: "ModelledEnv", name: str) -> bool:
     """Whether the Dockerfile writes it into a file that a rank reads."""
     recipe = worker.contents and worker.contents.recipe
     runs = recipe.runs if recipe else []
@@ -161,24 +172,34 @@ def _is_saved(worker: "Ground", name: str) -> bool:
 
 
 def _finding(
-    scene: Scene, group: Group, hop: MpiHop, severity: Severity, whose: str, lost: Mapping[str, str | None], why: str
+    context: JobContext,
+    group: Group,
+    launcher: MpiLauncher,
+    severity: Severity,
+    whose: str,
+    lost: Mapping[str, str | None],
+    why: str,
 ) -> Finding:
     """`lost` has None for a variable that the launcher holds."""
     first, flags = next(iter(lost)), list[str]()
     for name, value in lost.items():
-        words = hop.forwarding(name, value) if value is None or is_bare(value) else None
-        added = len(words or ()) - len(hop.words)
-        if not words or added <= 0 or words[added + 1 :] != hop.words[1:] or not is_known(value or ""):
+        words = launcher.forwarding(name, value) if value is None or is_bare(value) else None
+        added = len(words or ()) - len(launcher.words)
+        if not words or added <= 0 or words[added + 1 :] != launcher.words[1:] or not is_known(value or ""):
             flags = []
             break
         flags += words[1 : added + 1]
-    edits = respelt(hop.words, [hop.words[0], *flags, *hop.words[1:]]) if flags and "--mca" not in flags else ()
-    how = "hand" if lost[first] is None else f"give {hop.label} the value, and have it hand"
+    edits = (
+        respelt(launcher.words, [launcher.words[0], *flags, *launcher.words[1:]])
+        if flags and "--mca" not in flags
+        else ()
+    )
+    how = "hand" if lost[first] is None else f"give {launcher.label} the value, and have it hand"
     fix = Fix(f"{how} {listed(lost)} on to the ranks", edits=edits)
     title = f"{whose} {listed(lost)} {'does' if len(lost) == 1 else 'do'} not reach the ranks"
     span = extent(first)
-    place = span if span and severity != "note" else place_of(scene, None, group)
+    place = span if span and severity != "note" else place_of(context, None, group)
     evidence = [span.evidence(f"sets {first}")] if span and span is not place else []
     return placed(
-        scene, fault(severity, title, place, [*evidence, why], [fix], subject=first, category="rank-env"), group
+        context, fault(severity, title, place, [*evidence, why], [fix], subject=first, category="rank-env"), group
     )

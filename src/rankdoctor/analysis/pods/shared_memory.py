@@ -8,7 +8,7 @@ from rankdoctor.analysis.job_files.text import fault, on_line
 from rankdoctor.analysis.pods.manifests import containers
 from rankdoctor.analysis.resources import MIB, size
 from rankdoctor.data.limits import limits
-from rankdoctor.engine.context import Scene
+from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.edits import respelt
 from rankdoctor.launch.containers.docker import Docker
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -26,9 +26,9 @@ _SHARES_MEMORY = re.compile(
 _UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "m": 0.001}
 
 
-def without_shared_memory(scene: Scene) -> Iterator[Finding]:
-    yield from _under_docker(scene)
-    for resource, role in containers(scene):
+def without_shared_memory(context: JobContext) -> Iterator[Finding]:
+    yield from _under_docker(context)
+    for resource, role in containers(context):
         if not role.gpu_limit or role.gpus == 0 or resource.partial or role not in resource.roles:
             continue
         mount = next((each for each in role.mounted if each["mountPath"].value.rstrip("/") == _SHM), None)
@@ -37,10 +37,10 @@ def without_shared_memory(scene: Scene) -> Iterator[Finding]:
         may_need = resource.kind not in _FOR_ANY_WORK or _SHARES_MEMORY.search(role.node.span.text)
         severity: Severity = "warning" if may_need and role.gpus != 1 and not is_off else "note"
         wanted = limits().shared_memory_per_rank.least * MIB * max(role.gpus or 0, 2)
-        need = f"NCCL and data loaders may need over {size(wanted)}"
+        question = f"NCCL and data loaders may need over {size(wanted)}"
         if not any(each.target in (_SHM, "/dev") or not each.target.startswith("/") for each in role.mounts):
             title, place = f"{role.name} has GPUs, and only the default `/dev/shm`", role.gpu_limit.label
-            why, fix = f"a container gets 64 MiB unless a volume is mounted there; {need}", _mounting(role)
+            why, fix = f"a container gets 64 MiB unless a volume is mounted there; {question}", _mounting(role)
         elif directory and not directory["medium"].text:
             title, place = f"the `/dev/shm` of {role.name} is on disk", directory.label
             why, fix = "an `emptyDir` is in memory only with `medium: Memory`", Fix("add `medium: Memory`")
@@ -48,30 +48,33 @@ def without_shared_memory(scene: Scene) -> Iterator[Finding]:
                 fix = Fix(fix.title, edits=(directory.span.edit('{"medium": "Memory"}'),))
         elif directory and (most := _bytes(directory["sizeLimit"].value)) and most < wanted:
             title, place = f"the `/dev/shm` of {role.name} is small", directory["sizeLimit"].span
-            why, fix = f"it holds {size(int(most))}; {need}", Fix("raise `sizeLimit`, or leave it out")
+            why, fix = f"it holds {size(int(most))}; {question}", Fix("raise `sizeLimit`, or leave it out")
         else:
             continue
         yield fault(severity, title, place, [why], [fix], subject=_SHM, category="resources")
 
 
-def _under_docker(scene: Scene) -> Iterator[Finding]:
-    for group in scene.job.groups:
-        for hop, _ in group.each(Docker):
-            inside = group.hops[group.hops.index(hop) :]
-            if not (hop.container and hop.container.gpus and any(each.convention for each in inside)):
+def _under_docker(context: JobContext) -> Iterator[Finding]:
+    for group in context.job.groups:
+        for launcher, _ in group.each(Docker):
+            inside = group.launchers[group.launchers.index(launcher) :]
+            if not (launcher.container and launcher.container.gpus and any(each.convention for each in inside)):
                 continue
-            own = " ".join(hop.words[: -len(hop.children[0].words)])
+            own = " ".join(launcher.words[: -len(launcher.children[0].words)])
             if (
                 not re.search(r"--shm-size|--ipc|--pod|/dev/shm|/dev:", own)
                 and f" {UNKNOWN} " not in own
-                and not hop.unknown
+                and not launcher.unknown
             ):
                 title = "the container has GPUs and several ranks, and only the default `/dev/shm`"
                 why = "a container gets 64 MiB unless it asks for more; NCCL and data loaders may need far more"
-                at = hop.words.index("run") + 1
-                fix = Fix("ask for more", edits=respelt(hop.words, [*hop.words[:at], "--shm-size=8g", *hop.words[at:]]))
-                finding = fault("warning", title, hop.words[0], [why], [fix], subject=_SHM, category="resources")
-                yield on_line(scene, group, finding)
+                at = launcher.words.index("run") + 1
+                fix = Fix(
+                    "ask for more",
+                    edits=respelt(launcher.words, [*launcher.words[:at], "--shm-size=8g", *launcher.words[at:]]),
+                )
+                finding = fault("warning", title, launcher.words[0], [why], [fix], subject=_SHM, category="resources")
+                yield on_line(context, group, finding)
 
 
 def _bytes(quantity: str) -> float | None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Literal
 
 from rankdoctor.analysis.rendezvous.agent import agent_of, backend_of, is_standalone, option
-from rankdoctor.analysis.rendezvous.participants import ADDRESS, PORT, Meeting, Party, is_local, known
-from rankdoctor.engine.context import Sight
-from rankdoctor.launch.launcher import Hop
+from rankdoctor.analysis.rendezvous.participants import ADDRESS, PORT, Meeting, Participant, is_local, known
+from rankdoctor.engine.context import HostContext
+from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.base import PythonLauncher, number
 from rankdoctor.launch.python.torchrun import Torchrun
@@ -16,49 +16,51 @@ from rankdoctor.model.launcher_env import UNKNOWN
 _C10D_PORT = "29400"
 
 
-def of_agents(sights: list[Sight]) -> Iterator[Meeting]:
-    hop, first = agent_of(sights[0]), sights[0]
-    if hop is None or hop.modelled or any(agent_of(sight) is not hop for sight in sights):
+def of_agents(hosts: list[HostContext]) -> Iterator[Meeting]:
+    launcher, first = agent_of(hosts[0]), hosts[0]
+    if launcher is None or launcher.modelled or any(agent_of(host) is not launcher for host in hosts):
         return
-    if any({ADDRESS, PORT} & {*later.sets} for later in _behind(first, hop)):
+    if any({ADDRESS, PORT} & {*later.sets} for later in _behind(first, launcher)):
         return  # what the agent was given can no longer be seen in the ranks' variables
-    backend = backend_of(hop, first)
+    backend = backend_of(launcher, first)
     if backend not in ("static", "c10d"):
         return
     agents = {
-        (sight.view.host, env.get("GROUP_RANK")): _agent(hop, sight, env, backend)
-        for sight in sights
-        for env in map(sight.view.env_of, sight.view.ranks)
+        (host.name, env.get("GROUP_RANK")): _agent(launcher, host, env, backend)
+        for host in hosts
+        for env in map(host.view.env_of, host.view.ranks)
     }
     kind: Literal["static", "c10d"] = "static" if backend == "static" else "c10d"
-    nodes, parties = number(first.view.env.get("GROUP_WORLD_SIZE")) or 1, list(agents.values())
-    if len(parties) > nodes and (kind == "static" or all(is_local(party.host) for party in parties)):
+    nodes, participants = number(first.view.env.get("GROUP_WORLD_SIZE")) or 1, list(agents.values())
+    if len(participants) > nodes and (
+        kind == "static" or all(is_local(participant.address) for participant in participants)
+    ):
         # They are several jobs.
-        yield from (Meeting(kind, [party], True, nodes == 1, hop) for party in parties)
+        yield from (Meeting(kind, [participant], True, nodes == 1, launcher) for participant in participants)
         return
-    unknown = any(UNKNOWN in (option(hop, first, name) or "") for name in ("node_rank", "machine_rank"))
-    if unknown or sum(bool(party.serves) for party in parties) > 1:
-        parties = [party._replace(serves=None) for party in parties]
-    yield Meeting(kind, parties, True, len(parties) >= nodes, hop)
+    unknown = any(UNKNOWN in (option(launcher, first, name) or "") for name in ("node_rank", "machine_rank"))
+    if unknown or sum(bool(participant.serves) for participant in participants) > 1:
+        participants = [participant._replace(serves=None) for participant in participants]
+    yield Meeting(kind, participants, True, len(participants) >= nodes, launcher)
 
 
-def _agent(hop: PythonLauncher, sight: Sight, env: dict[str, str], backend: str) -> Party:
-    host, port = known(env.get(ADDRESS)), known(env.get(PORT))
-    endpoint = "localhost:0" if is_standalone(hop, sight) else option(hop, sight, "rdzv_endpoint")
-    given = endpoint or option(hop, sight, "master_port") or ""
+def _agent(launcher: PythonLauncher, host: HostContext, env: dict[str, str], backend: str) -> Participant:
+    hostname, port = known(env.get(ADDRESS)), known(env.get(PORT))
+    endpoint = "localhost:0" if is_standalone(launcher, host) else option(launcher, host, "rdzv_endpoint")
+    given = endpoint or option(launcher, host, "master_port") or ""
     # The stand-in has this number in the place of a free port too.
     if port == _C10D_PORT and (
-        given.rpartition(":")[2] == "0" or (isinstance(hop, Accelerate) and backend == "static")
+        given.rpartition(":")[2] == "0" or (isinstance(launcher, Accelerate) and backend == "static")
     ):
-        port = "0" if backend == "static" and isinstance(hop, Torchrun) else None
+        port = "0" if backend == "static" and isinstance(launcher, Torchrun) else None
     if backend == "c10d":
-        if not endpoint and isinstance(hop, Torchrun):
-            host = "localhost"
-        return Party(sight, host, port, None)
+        if not endpoint and isinstance(launcher, Torchrun):
+            hostname = "localhost"
+        return Participant(host, hostname, port, None)
     if endpoint and UNKNOWN not in endpoint and not re.search(r":[^]]*$", endpoint):
         port = ""
-    return Party(sight, host, port, env.get("GROUP_RANK") == "0")
+    return Participant(host, hostname, port, env.get("GROUP_RANK") == "0")
 
 
-def _behind(sight: Sight, hop: Hop) -> list[Hop]:
-    return sight.group.hops[sight.group.hops.index(hop) + 1 :]
+def _behind(host: HostContext, launcher: Launcher) -> list[Launcher]:
+    return host.group.launchers[host.group.launchers.index(launcher) + 1 :]

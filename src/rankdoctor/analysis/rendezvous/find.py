@@ -17,15 +17,15 @@ from rankdoctor.analysis.rendezvous.agent import (
 from rankdoctor.analysis.rendezvous.between_agents import of_agents
 from rankdoctor.analysis.rendezvous.between_ranks import of_ranks
 from rankdoctor.analysis.rendezvous.group_calls import calls, uses_gloo, world_size
-from rankdoctor.analysis.rendezvous.participants import ADDRESS, PORT, Meeting, Party, port_number
-from rankdoctor.engine.context import Scene
+from rankdoctor.analysis.rendezvous.participants import ADDRESS, PORT, Meeting, Participant, port_number
+from rankdoctor.engine.context import JobContext
 
 __all__ = [
     "ADDRESS",
     "PORT",
     "RECENT",
     "Meeting",
-    "Party",
+    "Participant",
     "agent_of",
     "calls",
     "meetings",
@@ -40,15 +40,15 @@ __all__ = [
 ]
 
 
-def meetings(scene: Scene) -> list[Meeting]:
-    return scene.shared(_meetings)
+def meetings(context: JobContext) -> list[Meeting]:
+    return context.shared(_meetings)
 
 
-def _meetings(scene: Scene) -> list[Meeting]:
+def _meetings(context: JobContext) -> list[Meeting]:
     found: list[Meeting] = []
-    for launch in dict.fromkeys(group.launch for group in scene.job.groups):
-        sights = scene.launch(launch)
+    for launch in dict.fromkeys(group.launch for group in context.job.groups):
+        hosts = context.launch(launch)
         # Without its launcher, ranks have neither their numbers nor all of their variables.
-        if sights and not any(scene.sightings[sight.group].breakdown for sight in sights):
-            found += [*of_agents(sights), *of_ranks(sights)]
+        if hosts and not any(context.probe_results[host.group].breakdown for host in hosts):
+            found += [*of_agents(hosts), *of_ranks(hosts)]
     return found

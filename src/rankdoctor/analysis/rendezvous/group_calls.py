@@ -1,7 +1,7 @@
 """The calls of `init_process_group` that each rank may make."""
 
 from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call
-from rankdoctor.engine.context import Scene, Sight
+from rankdoctor.engine.context import HostContext, JobContext
 from rankdoctor.launch.python.base import number
 from rankdoctor.model.loads import Place
 from rankdoctor.model.python import Rendezvous
@@ -11,18 +11,18 @@ _JOINERS = {"accelerate", "deepspeed", "lightning", "pytorch_lightning", "lightn
 """Packages that call `init_process_group` for the job."""
 
 
-def calls(sight: Sight) -> list[tuple[Rank, GroupCall]]:
+def calls(host: HostContext) -> list[tuple[Rank, GroupCall]]:
     """Each rank that may start a process group, with the call that does it."""
-    return sight.scene.shared(_calls)[id(sight.view)]
+    return host.context.shared(_calls)[id(host.view)]
 
 
 def world_size(call: GroupCall) -> int | None:
     return number(call.env.get("WORLD_SIZE")) if call.call.size == -1 else call.call.size
 
 
-def uses_gloo(sight: Sight, call: GroupCall) -> bool | None:
+def uses_gloo(host: HostContext, call: GroupCall) -> bool | None:
     """None when that cannot be told. Where there is a GPU, a job that can use NCCL is taken to."""
-    backends, gpus = call.call.backends, sight.view.facts.gpus
+    backends, gpus = call.call.backends, host.view.facts.gpus
     if backends is None:
         return False if gpus else None
     gloo = ["gloo" in each or (not each and not gpus) for each in backends]
@@ -33,9 +33,9 @@ def uses_gloo(sight: Sight, call: GroupCall) -> bool | None:
     return True if backends == ("gloo", "nccl") else None
 
 
-def _calls(scene: Scene) -> dict[int, list[tuple[Rank, GroupCall]]]:
+def _calls(context: JobContext) -> dict[int, list[tuple[Rank, GroupCall]]]:
     found: dict[int, list[tuple[Rank, GroupCall]]] = {}
-    for view in (sight.view for sight in scene.sights):
+    for view in (host.view for host in context.hosts):
         python, pairs = view.facts.python, found.setdefault(id(view), [])
         if python and python.rendezvous:
             pairs += [(rank, call) for rank in view.ranks if (call := group_call(view, view.env_of(rank)))]

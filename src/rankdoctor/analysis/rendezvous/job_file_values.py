@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from rankdoctor.analysis.job_files.text import model_of, readings, request_of
 from rankdoctor.analysis.placement.launch_counts import agents, texts
-from rankdoctor.engine.context import Scene
+from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.workload import Reading
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.python.base import PythonLauncher
@@ -39,29 +39,33 @@ class Told(NamedTuple):
     """A launcher takes it. Otherwise the program is given it, and may have no use for it."""
 
 
-def told(scene: Scene, part: Part) -> list[Told]:
-    return scene.shared(_all_told)[part]
+def told(context: JobContext, part: Part) -> list[Told]:
+    return context.shared(_all_told)[part]
 
 
-def _all_told(scene: Scene) -> dict[Part, list[Told]]:
+def _all_told(context: JobContext) -> dict[Part, list[Told]]:
     parts: tuple[Part, ...] = ("address", "port", "id")
-    return {part: list(_told(scene, part)) for part in parts}
+    return {part: list(_told(context, part)) for part in parts}
 
 
-def _told(scene: Scene, part: Part) -> Iterator[Told]:
-    for group in scene.job.groups:
-        launchers = [hop for hop in group.hops if isinstance(hop, PythonLauncher)]
-        agent = next((each for each in agents(scene) if each.hop in launchers), None)
+def _told(context: JobContext, part: Part) -> Iterator[Told]:
+    for group in context.job.groups:
+        launchers = [launcher for launcher in group.launchers if isinstance(launcher, PythonLauncher)]
+        agent = next((each for each in agents(context) if each.launcher in launchers), None)
         if agent and agent.is_alone:
             continue
-        for hop in launchers:
-            given = dict(_options(hop.options.own, part))
-            if hop.options.has("--rdzv_endpoint"):
+        for launcher in launchers:
+            given = dict(_options(launcher.options.own, part))
+            if launcher.options.has("--rdzv_endpoint"):
                 given = {name: value for name, value in given.items() if "rdzv" in name}
             yield from (Told(group, name, value, True) for name, value in given.items())
         yield from (Told(group, name, value, False) for name, value in _options(group.program.words, part))
         name = {"address": "MASTER_ADDR", "port": "MASTER_PORT"}.get(part, "")
-        if not launchers and (value := model_of(scene).ground(group.path).env.values.get(name)) and extent(value):
+        if (
+            not launchers
+            and (value := model_of(context).modelled_env(group.path).env.values.get(name))
+            and extent(value)
+        ):
             yield Told(group, name, value, False)
 
 
@@ -76,18 +80,18 @@ def _options(words: list[str], part: Part) -> Iterator[tuple[str, str]]:
                 yield f"--{found[1]}", value
 
 
-def drawn(scene: Scene, value: str) -> tuple[Span, tuple[int, int]] | None:
+def drawn(context: JobContext, value: str) -> tuple[Span, tuple[int, int]] | None:
     """If the whole value is a random number: where it is drawn, and its range."""
     places = list(spans(value))
-    found = (each.drawn.get(places[0]) for each in readings(scene)) if len(places) == 1 else iter(())
+    found = (each.drawn.get(places[0]) for each in readings(context)) if len(places) == 1 else iter(())
     bounds = next(filter(None, found), None)
     return (places[0], bounds) if bounds else None
 
 
-def whole_lists(scene: Scene) -> Iterator[tuple[Told, Span]]:
+def whole_lists(context: JobContext) -> Iterator[tuple[Told, Span]]:
     """The addresses that are Slurm's list of nodes. An element of an array of them is traced to the list too."""
-    for each in told(scene, "address"):
-        request = request_of(scene, each.group)
+    for each in told(context, "address"):
+        request = request_of(context, each.group)
         span = extent(each.value) if each.value == UNKNOWN and request and (request.nodes or 0) > 1 else None
         if not span or not _NODE_LIST.fullmatch(span.text) or re.search(r"\(\W*MASTER_ADDR", span.source.text):
             continue
@@ -101,14 +105,14 @@ class Unshared(NamedTuple):
     evidence: list[Evidence]
 
 
-def unshared(scene: Scene, part: Part) -> Iterator[Unshared]:
+def unshared(context: JobContext, part: Part) -> Iterator[Unshared]:
     """The values that shell text works out on each of several nodes, with another result on each."""
-    for each in told(scene, part):
-        agent = next((agent for agent in agents(scene) if agent.hop in each.group.hops), None)
+    for each in told(context, part):
+        agent = next((agent for agent in agents(context) if agent.launcher in each.group.launchers), None)
         if agent and (not agent.joins or (part == "id" and agent.is_static)):
             continue
-        for reading, spread in texts(scene, each.group):
-            together = spread.several or (agent and agent.counts_nodes and spread.hop)
+        for reading, spread in texts(context, each.group):
+            together = spread.several or (agent and agent.counts_nodes and spread.launcher)
             if together or (part == "port" and not agent and (spread.copies or spread.each or 0) > 1):
                 own = (span for span in spans(each.value) if _differs(reading, span, part))
                 if span := next(own, None):

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from rankdoctor.analysis.rendezvous.process_group import GroupCall
-from rankdoctor.engine.context import Sight
+from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Place
@@ -14,11 +14,11 @@ from rankdoctor.model.report import Evidence, Severity
 ADDRESS, PORT = "MASTER_ADDR", "MASTER_PORT"
 
 
-class Party(NamedTuple):
+class Participant(NamedTuple):
     """Equal ranks, or their agent."""
 
-    sight: Sight
-    host: str | None
+    host: HostContext
+    address: str | None
     port: str | None
     """Either is None where it is chosen as the job runs."""
     serves: bool | None
@@ -36,7 +36,7 @@ class Party(NamedTuple):
 class Meeting:
     kind: Literal["ranks", "static", "c10d"]
     """Of ranks, or of agents by this rendezvous backend."""
-    parties: list[Party]
+    participants: list[Participant]
     certain: bool
     whole: bool
     """Every party was seen."""
@@ -44,46 +44,44 @@ class Meeting:
     """For agents, their launcher. For ranks, the launcher whose store they use."""
 
     @cached_property
-    def server(self) -> Party | None:
-        return next((party for party in self.parties if party.serves), None)
+    def server(self) -> Participant | None:
+        return next((participant for participant in self.participants if participant.serves), None)
 
     @cached_property
-    def sights(self) -> dict[str, Sight]:
+    def hosts(self) -> dict[str, HostContext]:
         """One for each host."""
-        return {party.sight.view.host: party.sight for party in reversed(self.parties)}
+        return {participant.host.name: participant.host for participant in reversed(self.participants)}
 
     @property
     def live(self) -> bool:
         """The ranks' own hosts have answered."""
-        return not self.parties[0].sight.group.modelled
+        return not self.participants[0].host.group.modelled
 
     @property
     def severity(self) -> Severity:
         return "error" if self.certain else "warning"
 
-    def origin(self, party: Party, name: str) -> list[Evidence]:
+    def origin(self, participant: Participant, name: str) -> list[Evidence]:
         """Where the party has this value from, and what makes use of it."""
-        sight, value = party.sight, party.host if name == ADDRESS else party.port
+        host, value = participant.host, participant.address if name == ADDRESS else participant.port
         what = "address" if name == ADDRESS else "port"
-        if party.call is None:
+        if participant.call is None:
             assert self.agent
             shown = f"takes `{value}` as the" if value else "is given no"
-            return [sight.evidence(f"{self.agent.label} {shown} {what} for its rendezvous")]
-        call = party.call.call
+            return [host.evidence(f"{self.agent.label} {shown} {what} for its rendezvous")]
+        call = participant.call.call
         if call.method != "env://":
-            return [sight.evidence(f"calls `init_process_group` with `{call.method}`", call.place)]
-        place = party.place(name)
-        given = sight.evidence(f"sets {name} to `{value}`" if place else f"the ranks have {name}={value}", place)
+            return [host.evidence(f"calls `init_process_group` with `{call.method}`", call.place)]
+        place = participant.place(name)
+        given = host.evidence(f"sets {name} to `{value}`" if place else f"the ranks have {name}={value}", place)
         if not call.place.path:
             return [
                 given,
-                sight.evidence(
-                    "no call that uses it was seen, but code out of sight may start a process group with it"
-                ),
+                host.evidence("no call that uses it was seen, but code out of sight may start a process group with it"),
             ]
         return [
             given,
-            sight.evidence(f"{'calls' if party.call.certain else 'may call'} `init_process_group`", call.place),
+            host.evidence(f"{'calls' if participant.call.certain else 'may call'} `init_process_group`", call.place),
         ]
 
 

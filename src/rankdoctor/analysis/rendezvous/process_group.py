@@ -6,7 +6,7 @@ from rankdoctor.analysis.variables.reads import holds
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Place
 from rankdoctor.model.python import Rendezvous, Way
-from rankdoctor.model.views import View
+from rankdoctor.model.views import HostView
 
 
 class GroupCall(NamedTuple):
@@ -21,7 +21,7 @@ class GroupCall(NamedTuple):
     """Code out of sight may have set any variable."""
 
 
-def group_call(view: View, env: dict[str, str]) -> GroupCall | None:
+def group_call(view: HostView, env: dict[str, str]) -> GroupCall | None:
     """The first call that a rank with this environment certainly reaches, or else the first that it may."""
     python = view.facts.python
     calls = [(call, taken_by(call.ways, env)) for call in (python.rendezvous if python else ())]

@@ -6,8 +6,8 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
-from rankdoctor.analysis.rendezvous.find import Meeting, Party, meetings
-from rankdoctor.engine.context import Ask, Scene, Sight
+from rankdoctor.analysis.rendezvous.find import Meeting, Participant, meetings
+from rankdoctor.engine.context import Ask, HostContext, JobContext
 from rankdoctor.model.interfaces import Address, Interfaces
 from rankdoctor.model.rendezvous import Lookup, Names, Resolved
 
@@ -16,7 +16,7 @@ _MOST_NAMES = 8
 
 
 class Route(NamedTuple):
-    party: Party
+    participant: Participant
     lookup: Lookup
 
     @property
@@ -28,7 +28,9 @@ class Route(NamedTuple):
         """What the name means, as evidence."""
         addresses = ", ".join(dict.fromkeys(self.lookup.addresses))
         return (
-            f"`{addresses}`" if parsed(self.party.host or "") else f"`{self.party.host}` resolves to {addresses}, which"
+            f"`{addresses}`"
+            if parsed(self.participant.address or "")
+            else f"`{self.participant.address}` resolves to {addresses}, which"
         )
 
 
@@ -47,47 +49,49 @@ def is_loopback(text: str) -> bool:
     return address is not None and (address.is_loopback or address.is_unspecified)
 
 
-def names_need(sight: Sight) -> Names:
-    """One Need for all that ask about a launch."""
-    return sight.scene.shared(_names_needs).get(sight.group.launch, Names(()))
+def names_question(host: HostContext) -> Names:
+    """One Question for all that ask about a launch."""
+    return host.context.shared(_names_questions).get(host.group.launch, Names(()))
 
 
-def resolved(sight: Sight) -> Resolved | None:
-    return sight.view.answer(names_need(sight))
+def resolved(host: HostContext) -> Resolved | None:
+    return host.view.answer(names_question(host))
 
 
 def asks(meeting: Meeting) -> list[Ask]:
     """What must be known before its routes are."""
-    names = {party.host for party in meeting.parties if party.host}
+    names = {participant.address for participant in meeting.participants if participant.address}
     if not meeting.live or not names:
         return []
-    plain = len(meeting.sights) == 1 and all(is_loopback(name) or name == "localhost" for name in names)
+    plain = len(meeting.hosts) == 1 and all(is_loopback(name) or name == "localhost" for name in names)
     wanted = [Interfaces()] * (not plain)
     return [
         ask
-        for party in meeting.parties
-        for ask in party.sight.pending(*wanted, *[names_need(party.sight)] * (not all(map(parsed, names))))
+        for participant in meeting.participants
+        for ask in participant.host.pending(
+            *wanted, *[names_question(participant.host)] * (not all(map(parsed, names)))
+        )
     ]
 
 
 def routes(meeting: Meeting) -> list[Route]:
     """For each party whose address is known, and has been looked up if it is a name."""
     found = []
-    for party in meeting.parties if meeting.live else ():
-        answer = resolved(party.sight)
-        if party.host and parsed(party.host):
-            found.append(Route(party, Lookup((party.host,))))
-        elif party.host == "":
-            found.append(Route(party, Lookup(error="the name is empty")))
-        elif party.host and answer:
-            own = answer.own if party.host == party.sight.view.host else Lookup()
-            found.append(Route(party, answer.others.get(party.host, own)))
+    for participant in meeting.participants if meeting.live else ():
+        answer = resolved(participant.host)
+        if participant.address and parsed(participant.address):
+            found.append(Route(participant, Lookup((participant.address,))))
+        elif participant.address == "":
+            found.append(Route(participant, Lookup(error="the name is empty")))
+        elif participant.address and answer:
+            own = answer.own if participant.address == participant.host.name else Lookup()
+            found.append(Route(participant, answer.others.get(participant.address, own)))
     return found
 
 
-def addresses(sight: Sight) -> list[tuple[str, Address]]:
+def addresses(host: HostContext) -> list[tuple[str, Address]]:
     """The addresses by which other hosts could reach this one, each with its interface."""
-    devices = sight.view.answer(Interfaces())
+    devices = host.view.answer(Interfaces())
     return [
         (interface.name, address)
         for interface in (devices.interfaces if devices else ())
@@ -97,46 +101,46 @@ def addresses(sight: Sight) -> list[tuple[str, Address]]:
     ]
 
 
-def has_address(sight: Sight, texts: Iterable[str]) -> bool:
-    devices = sight.view.answer(Interfaces())
+def has_address(host: HostContext, texts: Iterable[str]) -> bool:
+    devices = host.view.answer(Interfaces())
     own = {parsed(each.text) for interface in (devices.interfaces if devices else ()) for each in interface.addresses}
     return any(is_loopback(text) or parsed(text) in own for text in texts)
 
 
-def owners(sights: Iterable[Sight]) -> dict[IPv4Address | IPv6Address | None, list[str]]:
+def owners(hosts: Iterable[HostContext]) -> dict[IPv4Address | IPv6Address | None, list[str]]:
     """The hosts that have each address. Docker's bridge gives them all the same one."""
     found: dict[IPv4Address | IPv6Address | None, list[str]] = {}
-    for sight in sights:
-        for _, address in addresses(sight):
-            found.setdefault(parsed(address.text), []).append(sight.view.host)
+    for host in hosts:
+        for _, address in addresses(host):
+            found.setdefault(parsed(address.text), []).append(host.name)
     return found
 
 
-def best_addresses(sight: Sight, sights: Iterable[Sight]) -> list[tuple[str, Address]]:
+def best_addresses(host: HostContext, hosts: Iterable[HostContext]) -> list[tuple[str, Address]]:
     """Those of its addresses that no other host has. First come those on the subnets with the most hosts."""
-    everyone = owners(sights)
+    everyone = owners(hosts)
 
     def neighbours(pair: tuple[str, Address]) -> tuple[int, int]:
         subnet = pair[1].parsed.network
-        return -len({hosts[0] for each, hosts in everyone.items() if each and each in subnet}), pair[1].version
+        return -len({hostnames[0] for each, hostnames in everyone.items() if each and each in subnet}), pair[1].version
 
-    return sorted((pair for pair in addresses(sight) if len(everyone[parsed(pair[1].text)]) == 1), key=neighbours)
+    return sorted((pair for pair in addresses(host) if len(everyone[parsed(pair[1].text)]) == 1), key=neighbours)
 
 
 def hosts_c10d_store(route: Route) -> bool | None:
     """Whether this agent takes the endpoint to mean itself: `_matches_machine_hostname` in torch."""
-    sight, name, answer = route.party.sight, route.party.host or "", resolved(route.party.sight)
+    host, name, answer = route.participant.host, route.participant.address or "", resolved(route.participant.host)
     address = parsed(name)
-    if name in ("localhost", sight.view.host) or (address and address.is_loopback):
+    if name in ("localhost", host.name) or (address and address.is_loopback):
         return True
     if answer is None or not answer.own.addresses:
         return None
     return name == answer.full_name or bool({*answer.own.addresses} & {*route.lookup.addresses})
 
 
-def _names_needs(scene: Scene) -> dict[int, Names]:
+def _names_questions(context: JobContext) -> dict[int, Names]:
     counts: dict[int, Counter[str]] = {}
-    for party in (party for meeting in meetings(scene) for party in meeting.parties):
-        if party.host and not parsed(party.host):
-            counts.setdefault(party.sight.group.launch, Counter())[party.host] += 1
+    for participant in (participant for meeting in meetings(context) for participant in meeting.participants):
+        if participant.address and not parsed(participant.address):
+            counts.setdefault(participant.host.group.launch, Counter())[participant.address] += 1
     return {launch: Names(tuple(name for name, _ in c.most_common(_MOST_NAMES))) for launch, c in counts.items()}

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from rankdoctor.analysis.trials.connections import Links, links
 from rankdoctor.analysis.trials.process_groups import Stack, World
-from rankdoctor.engine.context import Ask, Scene, brief, listed
+from rankdoctor.engine.context import Ask, JobContext, brief, listed
 from rankdoctor.model.interfaces import Interfaces, is_local
 from rankdoctor.model.streams import Course, Event
 from rankdoctor.model.trials import TryAllReduce
@@ -31,8 +31,8 @@ class Reduction(NamedTuple):
         return tuple(dict.fromkeys(self.world.host_of[rank] for rank in self.ranks or sorted(self.world.host_of)))
 
 
-def reductions(scene: Scene) -> list[Reduction | Ask]:
-    return [each for tried in scene.shared(links) for stack in tried.world.stacks for each in _reduce(tried, stack)]
+def reductions(context: JobContext) -> list[Reduction | Ask]:
+    return [each for tried in context.shared(links) for stack in tried.world.stacks for each in _reduce(tried, stack)]
 
 
 def _reduce(tried: Links, stack: Stack) -> list[Reduction] | list[Ask]:
@@ -49,9 +49,11 @@ def _reduce(tried: Links, stack: Stack) -> list[Reduction] | list[Ask]:
     names, settings = world.convention, tuple(world.settings.items())
     # With connections known to fail, a hang is expected, and need not use up all the time.
     wait = _patience(world, stack) + 1 if tried.failed("peer") else None
-    need = TryAllReduce(stack.kind, names.rank[0], names.local_rank, world.size, stack.backend, store, settings, wait)
-    if (course := first.view.answer(need)) is None:
-        return [Ask(sight.group, sight.view, need) for sight in world.hosts]
+    question = TryAllReduce(
+        stack.kind, names.rank[0], names.local_rank, world.size, stack.backend, store, settings, wait
+    )
+    if (course := first.view.answer(question)) is None:
+        return [Ask(host.group, host.view, question) for host in world.hosts]
     reports = _Reports(world, stack, course)
     reduction = reports.read()
     # The store is on a port of the trial's own. Only the backend's own addresses speak for the job.
@@ -174,8 +176,8 @@ class _Reports:
             return [f"over NCCL's network {listed(each.text for each in networks)}"]
         names = {
             address.text: interface.name
-            for sight in world.hosts
-            if (devices := sight.view.answer(Interfaces()))
+            for host in world.hosts
+            if (devices := host.view.answer(Interfaces()))
             for interface in devices.interfaces
             for address in interface.addresses
         }

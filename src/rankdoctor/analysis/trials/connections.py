@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from rankdoctor.analysis.trials.imports import import_fails, import_trials
 from rankdoctor.analysis.trials.process_groups import World, first_rank, worlds
-from rankdoctor.engine.context import Ask, Scene
+from rankdoctor.engine.context import Ask, JobContext
 from rankdoctor.model.report import Unchecked
 from rankdoctor.model.trials import TryConnections
 
@@ -34,38 +34,38 @@ class Links(NamedTuple):
         return [link for link in self.tried if link.role == role and link.error]
 
 
-def links(scene: Scene) -> list[Links]:
-    return [_links(each) for each in scene.shared(worlds) if isinstance(each, World)]
+def links(context: JobContext) -> list[Links]:
+    return [_links(each) for each in context.shared(worlds) if isinstance(each, World)]
 
 
 def _links(world: World) -> Links:
     first, asks = world.hosts[0], world.preparations()
-    sights = first.scene.launch(world.group.launch)
+    hosts = first.context.launch(world.group.launch)
     # The imports come first: a failed one would explain a failed all-reduce, and they warm the file caches.
-    if asks or any(sight.pending(*import_trials(sight.view.facts)) for sight in sights):
+    if asks or any(host.pending(*import_trials(host.view.facts)) for host in hosts):
         return Links(world, asks)
-    if any(map(import_fails, sights)):
+    if any(map(import_fails, hosts)):
         return Links(world, [], gaps=(world.unchecked("a trial all-reduce", "the failed import would stop it"),))
     if len(world.hosts) == 1:
         return Links(world, [], ready=True)
-    endpoints = [(sight, endpoint) for sight in world.hosts if (endpoint := world.endpoint(sight))]
+    endpoints = [(host, endpoint) for host in world.hosts if (endpoint := world.endpoint(host))]
     if len(endpoints) < len(world.hosts):
         return Links(world, [], True, gaps=(world.unchecked(WHAT["peer"], "not every host told its addresses"),))
-    ring = tuple((first_rank(sight), endpoint.port, (*world.addresses(sight),)) for sight, endpoint in endpoints)
+    ring = tuple((first_rank(host), endpoint.port, (*world.addresses(host),)) for host, endpoint in endpoints)
     gaps, master = [], None
     if unnamed := tuple(world.host_of[rank] for rank, _, addresses in ring if not addresses):
         # With Debian's 127.0.1.1 for the host's own name, MPI and NCCL pick an interface by themselves.
         why = "neither its name nor a *_SOCKET_IFNAME gives an address that another host could call"
         gaps.append(Unchecked("connections to the host's own address", why, unnamed, required=not world.stacks))
     if world.master:
-        owners = (sight for sight, endpoint in endpoints if endpoint.is_master)
+        owners = (host for host, endpoint in endpoints if endpoint.is_master)
         if server := next(owners, None) if world.master.any_host else first:
             master = (first_rank(server), world.master.address, world.master.port)
         else:
             gaps.append(world.unchecked(WHAT["master"], "the rendezvous endpoint is not one of the job's hosts"))
-    need = TryConnections(world.convention.rank[0], ring, master)
-    if (course := first.view.answer(need)) is None:
-        return Links(world, [Ask(sight.group, sight.view, need) for sight in world.hosts])
+    question = TryConnections(world.convention.rank[0], ring, master)
+    if (course := first.view.answer(question)) is None:
+        return Links(world, [Ask(host.group, host.view, question) for host in world.hosts])
 
     listening = {(each.rank, each.values["role"]) for each in course.events if each.kind == "listening"}
     latest: dict[tuple[object, ...], Link] = {}

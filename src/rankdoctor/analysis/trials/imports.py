@@ -1,6 +1,6 @@
 """The trials of a job's loads that `--deep` asks for."""
 
-from rankdoctor.engine.context import Sight
+from rankdoctor.engine.context import HostContext
 from rankdoctor.model.questions import Facts, TryLoad
 from rankdoctor.model.trials import TryImports
 
@@ -15,9 +15,9 @@ def import_trials(facts: Facts) -> list[TryImports | TryLoad]:
     return [TryImports(), *(TryLoad(load.key) for load in facts.loads if load.when in late and not load.faults)]
 
 
-def import_fails(sight: Sight) -> bool:
+def import_fails(host: HostContext) -> bool:
     """Whether a trial has shown that these ranks stop before they meet the others."""
-    if (start := sight.view.answer(TryLoad("program"))) and start.outcome == "failed":
+    if (start := host.view.answer(TryLoad("program"))) and start.outcome == "failed":
         return True
-    tried = sight.view.answer(TryImports())
+    tried = host.view.answer(TryImports())
     return bool(tried and tried.outcome == "failed" and tried.stopped_at and tried.stopped_at.certain)

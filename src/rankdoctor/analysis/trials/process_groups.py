@@ -7,9 +7,9 @@ from rankdoctor.analysis.gpu.job import gpu_jobs
 from rankdoctor.analysis.nccl.selection import Bound, gloo_interfaces, nccl_interfaces
 from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call
 from rankdoctor.data.conventions import Convention, conventions
-from rankdoctor.engine.context import Ask, Scene, Sight
+from rankdoctor.engine.context import Ask, HostContext, JobContext
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.interfaces import Interface, Interfaces, is_local
@@ -45,8 +45,8 @@ class Master(NamedTuple):
 
 class World(NamedTuple):
     group: Group
-    hosts: list[Sight]
-    """Of each host, the Sight with its lowest rank; rank 0's is the first."""
+    hosts: list[HostContext]
+    """Of each host, the HostContext with its lowest rank; rank 0's is the first."""
     host_of: dict[int, str]
     convention: Convention
     stacks: list[Stack]
@@ -62,25 +62,25 @@ class World(NamedTuple):
     def endpoints(self) -> Endpoints:
         return Endpoints(self.master.address if self.master else None)
 
-    def endpoint(self, sight: Sight) -> Endpoint | None:
-        return sight.view.answer(self.endpoints)
+    def endpoint(self, host: HostContext) -> Endpoint | None:
+        return host.view.answer(self.endpoints)
 
     def preparations(self) -> list[Ask]:
         """What must be known before the ranks meet."""
         if len(self.hosts) == 1:
             return self.hosts[0].pending(self.endpoints) if any(each.kind == "torch" for each in self.stacks) else []
-        return [ask for sight in self.hosts for ask in sight.pending(self.endpoints, Interfaces())]
+        return [ask for host in self.hosts for ask in host.pending(self.endpoints, Interfaces())]
 
-    def addresses(self, sight: Sight) -> dict[str, str]:
+    def addresses(self, host: HostContext) -> dict[str, str]:
         """The addresses at which the job's other hosts would call this one, each with what gives it."""
-        env, devices, found = sight.view.env | self.settings, sight.view.answer(Interfaces()), {}
+        env, devices, found = host.view.env | self.settings, host.view.answer(Interfaces()), {}
         interfaces = devices.interfaces if devices else ()
         # JAX, TensorFlow and Paddle have no Stack, and use NCCL between GPUs.
         for backend in [name for each in self.stacks for name in (each.backend, each.stands_for)] or ["nccl"]:
             variable = {"gloo": "GLOO_SOCKET_IFNAME", "nccl": "NCCL_SOCKET_IFNAME"}.get(backend, "")
             for each in _chosen(interfaces, variable, env[variable]) if env.get(variable) else ():
                 found[each.address.text] = f"on `{each.interface.name}`, by {variable}"
-        if not found and (endpoint := self.endpoint(sight)) and endpoint.named and not is_local(endpoint.named):
+        if not found and (endpoint := self.endpoint(host)) and endpoint.named and not is_local(endpoint.named):
             found[endpoint.named] = "by its host name"
         # With no all-reduce to come, these connections are the only trial of the network.
         for each in () if found or self.stacks else _chosen(interfaces, "NCCL_SOCKET_IFNAME", ""):
@@ -88,85 +88,87 @@ class World(NamedTuple):
         return {address: why for address, why in found.items() if not is_local(address)}
 
     def unchecked(self, what: str, why: str, required: bool = True) -> Unchecked:
-        return Unchecked(what, why, tuple(sight.view.host for sight in self.hosts), required)
+        return Unchecked(what, why, tuple(host.name for host in self.hosts), required)
 
 
-def first_rank(sight: Sight) -> int:
-    return sight.view.ranks[0].number or 0
+def first_rank(host: HostContext) -> int:
+    return host.view.ranks[0].number or 0
 
 
-def worlds(scene: Scene) -> list[World | Unchecked]:
+def worlds(context: JobContext) -> list[World | Unchecked]:
     """For each launch: its World, or why it has none."""
-    if not scene.deep:
+    if not context.deep:
         return []
     launches: dict[int, list[Group]] = {}
-    for group in scene.job.groups:
+    for group in context.job.groups:
         launches.setdefault(group.launch, []).append(group)
-    return [_world(scene, groups) for number, groups in launches.items() if scene.launch(number)]
+    return [_world(context, groups) for number, groups in launches.items() if context.launch(number)]
 
 
-def _world(scene: Scene, groups: list[Group]) -> World | Unchecked:
-    group, sights = groups[0], scene.launch(groups[0].launch)
-    hosts: dict[str, Sight] = {}
-    for sight in sorted(sights, key=first_rank):
-        hosts.setdefault(sight.view.host, sight)
-    first, hop = next(iter(hosts.values())), group.numbering
+def _world(context: JobContext, groups: list[Group]) -> World | Unchecked:
+    group, hosts = groups[0], context.launch(groups[0].launch)
+    hostnames: dict[str, HostContext] = {}
+    for host in sorted(hosts, key=first_rank):
+        hostnames.setdefault(host.name, host)
+    first, launcher = next(iter(hostnames.values())), group.numbering
     env = first.view.env_of(first.view.ranks[0])
     call = group_call(first.view, env)
 
     def untried(why: str, required: bool = True) -> Unchecked:
-        return Unchecked(WHAT, why, tuple(hosts), required)
+        return Unchecked(WHAT, why, tuple(hostnames), required)
 
-    if hop is None or hop.convention is None:
+    if launcher is None or launcher.convention is None:
         size = call.call.size if call and call.call.size != -1 else (call.env if call else env).get("WORLD_SIZE", 1)
         if str(size) == "1":
             return untried("no launcher in the command joins several ranks", required=False)
         return untried("the job's ranks are not started by a launcher in this command")
     if group.modelled:
         return untried(f"{group.modelled.label} was not run")
-    if any(each.launch in (group.launch, None) for each in scene.errors):
+    if any(each.launch in (group.launch, None) for each in context.errors):
         return untried("the error above would stop them")
-    if any(scene.sightings[each].breakdown for each in groups):
+    if any(context.probe_results[each].breakdown for each in groups):
         return untried("the launcher did not start the probe on every rank")
-    if len(groups) > 1 and not (isinstance(hop, MpiHop) and all(each.numbering is hop for each in groups)):
+    if len(groups) > 1 and not (
+        isinstance(launcher, MpiLauncher) and all(each.numbering is launcher for each in groups)
+    ):
         return untried("the launch has several programs, which a trial can start together only under `mpirun`")
-    convention = conventions()[hop.convention]
-    numbers = [(rank.number, sight.view.host) for sight in sights for rank in sight.view.ranks]
-    host_of = {number: host for number, host in numbers if number is not None}
+    convention = conventions()[launcher.convention]
+    numbers = [(rank.number, host.name) for host in hosts for rank in host.view.ranks]
+    host_of = {number: hostname for number, hostname in numbers if number is not None}
     size = convention.number("size", env) or len(numbers)
     if len(numbers) < size:
         return untried(f"this command starts only {len(numbers)} of the job's {size} ranks")
     if len(numbers) > size or host_of.keys() != set(range(size)):
         return untried(f"the {len(numbers)} processes that it starts are not numbered as one job of {size} ranks")
-    if any(not sight.view.facts.program for sight in sights):
+    if any(not host.view.facts.program for host in hosts):
         return untried("the program could not be examined on every host")
     changed = {name: call.env[name] for name in call.set_at if name.startswith(("GLOO_", "NCCL_"))} if call else {}
     settings = {name: value for name, value in changed.items() if UNKNOWN not in value}
     unset = next(iter(changed.keys() - settings.keys()), None)
-    programs = list({sight.group: sight for sight in sights}.values())
-    stacks = [*_torch(sights, call, unset), *_common([_mpi(each) for each in programs], first)]
+    programs = list({host.group: host for host in hosts}.values())
+    stacks = [*_torch(hosts, call, unset), *_common([_mpi(each) for each in programs], first)]
     if not all(any(load.framework == "torch" for load in each.view.facts.loads) for each in programs):
         stacks = [each for each in stacks if each.kind != "torch"]
     if len(stacks) > 1 and (call is None or stacks[0].backend == "mpi"):
         stacks = stacks[1:] if call is None else stacks[:1]
-    return World(group, list(hosts.values()), host_of, convention, stacks, _master(group, env, call), settings)
+    return World(group, list(hostnames.values()), host_of, convention, stacks, _master(group, env, call), settings)
 
 
-def _torch(sights: list[Sight], call: GroupCall | None, unset: str | None) -> list[Stack]:
-    facts, hop = sights[0].view.facts, sights[0].group.numbering
+def _torch(hosts: list[HostContext], call: GroupCall | None, unset: str | None) -> list[Stack]:
+    facts, launcher = hosts[0].view.facts, hosts[0].group.numbering
     loads = [load for load in facts.loads if load.framework == "torch" and load.when != "unreached"]
-    own_launcher = hop is not None and hop.convention in _TORCHS_OWN
-    if not loads or (hop and hop.convention == "horovod"):
+    own_launcher = launcher is not None and launcher.convention in _TORCHS_OWN
+    if not loads or (launcher and launcher.convention == "horovod"):
         return []
     named = call.call.backends if call else None
     # A backend such as `cpu:gloo,cuda:nccl`, and a choice between the two, come to torch's default.
     wanted = named[0] if named and len(named) == 1 and ":" not in named[0] else ""
     # A step that was given no GPU still sees the device files, and WSL has none, so the driver has the last word.
-    jobs = [job for job in gpu_jobs(sights[0].scene) if job.sight.group is sights[0].group]
+    jobs = [job for job in gpu_jobs(hosts[0].context) if job.host.group is hosts[0].group]
     counts = [len(job.driver.gpus) if job.driver else job.facts.gpus for job in jobs]
     on_gpus = all(counts) and not any(job.is_kept_off for job in jobs) and any(load.when == "gpu" for load in loads)
     # NCCL refuses ranks that share a GPU, so a job that has such ranks may well use another backend.
-    crowded = any(len(job.sight.view.ranks) > count for job, count in zip(jobs, counts, strict=True))
+    crowded = any(len(job.host.view.ranks) > count for job, count in zip(jobs, counts, strict=True))
     backend = wanted if wanted in ("gloo", "mpi") else "nccl" if on_gpus and wanted in ("", "nccl") else "gloo"
     doubts = [
         (wanted not in ("", backend), f"gloo stood in for the job's {wanted}"),
@@ -178,12 +180,12 @@ def _torch(sights: list[Sight], call: GroupCall | None, unset: str | None) -> li
     return [Stack("torch", f"torch.distributed ({backend})", doubt, backend, wanted if wanted != backend else "")]
 
 
-def _mpi(sight: Sight) -> list[Stack]:
-    facts, hop = sight.view.facts, sight.group.numbering
+def _mpi(host: HostContext) -> list[Stack]:
+    facts, launcher = host.view.facts, host.group.numbering
     start = facts.python.mpi_start if facts.python else (None, facts.starts_mpi)
-    if facts.mpi is None or start is None or not isinstance(hop, MpiHop | Srun):
+    if facts.mpi is None or start is None or not isinstance(launcher, MpiLauncher | Srun):
         return []
-    connected = {"PMI_RANK", "PMIX_RANK"} & sight.view.env_of(sight.view.ranks[0]).keys()
+    connected = {"PMI_RANK", "PMIX_RANK"} & host.view.env_of(host.view.ranks[0]).keys()
     if not (start[1] or connected):
         return []
     library, doubt = f"{facts.mpi.vendor} {facts.mpi.version}".strip(), "" if start[1] else "the job may not start MPI"
@@ -192,7 +194,7 @@ def _mpi(sight: Sight) -> list[Stack]:
     return [Stack("mpi", library, doubt)]
 
 
-def _common(of_programs: list[list[Stack]], first: Sight) -> list[Stack]:
+def _common(of_programs: list[list[Stack]], first: HostContext) -> list[Stack]:
     """Programs that reach MPI in different ways meet in its library."""
     if not all(of_programs) or first.view.facts.mpi is None:
         return []
@@ -203,9 +205,9 @@ def _common(of_programs: list[list[Stack]], first: Sight) -> list[Stack]:
 
 
 def _master(group: Group, env: dict[str, str], call: GroupCall | None) -> Master | None:
-    hop, method = group.numbering, call.call.method or "" if call else ""
-    if isinstance(hop, PythonLauncher) and hop.convention in _TORCHS_OWN:
-        kind = hop.options.value("--rdzv_backend") or env.get("PET_RDZV_BACKEND", "static")
+    launcher, method = group.numbering, call.call.method or "" if call else ""
+    if isinstance(launcher, PythonLauncher) and launcher.convention in _TORCHS_OWN:
+        kind = launcher.options.value("--rdzv_backend") or env.get("PET_RDZV_BACKEND", "static")
         master = Master(None, None, True, kind != "static")
     elif call and method == "env://" and call.call.backends != ("mpi",):
         address, port = (call.env[name] if name in call.set_at else None for name in ("MASTER_ADDR", "MASTER_PORT"))

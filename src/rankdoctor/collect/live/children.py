@@ -59,7 +59,7 @@ class Child:
         return self
 
     def __exit__(self, raised: type[BaseException] | None, *_: BaseException | TracebackType | None) -> None:
-        # After a signal no deadline presses, and Open MPI takes seconds to remove its session's folders.
+        # After a signal no deadline presses, and Open MPI takes seconds to remove its session's directories.
         self.close(sweep.TIME_TO_TIDY if raised else _TIME_TO_END / 2)
 
     @property

@@ -1,4 +1,4 @@
-"""Puts Needs to one group of ranks, and keeps the Views that come back."""
+"""Puts Questions to one group of ranks, and keeps the HostViews that come back."""
 
 import contextlib
 from collections.abc import Callable, Iterable
@@ -18,10 +18,10 @@ from rankdoctor.data.search_locations import places
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Login, spell_probe
 from rankdoctor.launch.remote.hostlist import HostList
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import Executable
-from rankdoctor.model.questions import Basics, Facts, Need
-from rankdoctor.model.views import Breakdown, Ran, Reach, Sighting
+from rankdoctor.model.questions import Basics, Facts, Question
+from rankdoctor.model.views import Breakdown, ProbeResult, Ran, Reach
 from rankdoctor.probe import Json
 from rankdoctor.redact.masking import as_arguments
 from rankdoctor.text.words import Argv
@@ -30,15 +30,15 @@ _MAX_NAMED_HOSTS = 64
 _MAX_WORDS = 8192
 
 
-class Observer:
+class LiveCollector:
     def __init__(
         self, session: Session, group: Group, imports: tuple[str, ...], command_size: int, deep: bool = False
     ) -> None:
         self._deep = deep
-        self.sighting = Sighting()
+        self.probe_result = ProbeResult()
         self.launch = [self]
         """The observers of all the groups of its launch."""
-        self._listed = next((hop for hop, _ in group.each(HostList)), None)
+        self._listed = next((launcher for launcher, _ in group.each(HostList)), None)
         self._session, self._group, self._imports, self._command_size = session, group, imports, command_size
         self._plans = Plans()
         self._view_names: dict[str, set[str]] = {}
@@ -46,23 +46,23 @@ class Observer:
         self._plans_expire = False
         """The ranks' search paths differ from launch to launch, so each launch analyses the job again."""
 
-    def begin(self, also: Iterable[Need[Any]]) -> None:
+    def begin(self, also: Iterable[Question[Any]]) -> None:
         """The first round: who the ranks are, and the basic facts."""
-        if any(hop.shut for hop in self._group.hops):
+        if any(launcher.unprobeable_reason for launcher in self._group.launchers):
             return
-        needs: list[Need[Any]] = [Analysis(), Basics(), *also]
-        asked, *later = self._batches({need: set() for need in needs}, in_order=True)
+        questions: list[Question[Any]] = [Analysis(), Basics(), *also]
+        asked, *later = self._batches({question: set() for question in questions}, in_order=True)
         try:
             ran, inbox = self._session.launch(self._group.path, self._probe(asked), self._done(asked))
         except NoAllocation as refusal:
-            self.sighting.breakdown = Breakdown(refusal.ran, "allocation")
+            self.probe_result.breakdown = Breakdown(refusal.ran, "allocation")
             return
-        self.sighting.notes, self.sighting.said = inbox.notes, ran.said
+        self.probe_result.notes, self.probe_result.said = inbox.notes, ran.said
         messages = inbox.messages
         answered = sum(each["type"] == "hello" for each in messages)
         if self._listed:
-            self.sighting.breakdown = _absentees(self._listed.hosts, ran, messages)
-        elif not answered and any(branch in hop.stops for hop, branch in self._group.each(TextHop)):
+            self.probe_result.breakdown = _absentees(self._listed.hosts, ran, messages)
+        elif not answered and any(branch in launcher.stops for launcher, branch in self._group.each(ShellTextLauncher)):
             pass  # A script has ended in its set-up, and no launcher has failed.
         elif ran.status != 0 or (answered < (self._expected() or 1) and not inbox.notes):
             logins = self._log_in()
@@ -71,32 +71,34 @@ class Observer:
             if reached and ran.status is not None:
                 padded = [*NOOP, "x" * self._command_size]
                 noop = self._session.launch(self._group.path, lambda _: padded)[0]
-            self.sighting.breakdown = Breakdown(ran, logins=logins, noop=noop)
+            self.probe_result.breakdown = Breakdown(ran, logins=logins, noop=noop)
             if fallback := self._over_ssh(self._probe(asked)):
                 messages = fallback
-                self.sighting.breakdown = Breakdown(ran, logins=logins, noop=noop, over_ssh=True)
+                self.probe_result.breakdown = Breakdown(ran, logins=logins, noop=noop, over_ssh=True)
             prefixes = places()["prefixes"]
-            self.sighting.breakdown = surveyed(self._session, self._group.path, self.sighting.breakdown, prefixes)
-        self.sighting.views = views_of(self._group, messages)
+            self.probe_result.breakdown = surveyed(
+                self._session, self._group.path, self.probe_result.breakdown, prefixes
+            )
+        self.probe_result.views = views_of(self._group, messages)
         self._file(asked, messages)
-        self.ask({need: hosts for batch in later for need, hosts in batch.items()})
+        self.ask({question: hosts for batch in later for question, hosts in batch.items()})
         self._join_analysis()
         absent = {each["host"]: each["word"] for each in messages if each["type"] == "absent"}
-        for view in (each for each in self.sighting.views if each.host in absent and not each.key):
+        for view in (each for each in self.probe_result.views if each.host in absent and not each.key):
             # This much plain `sh` can tell, and there is no more to know of a program that is not there.
             view.answers[Basics()] = Facts(program=Executable(absent[view.host]))
             view.refusals.pop(Basics(), None)
 
     def ask(self, asked: Asked) -> None:
         """A later round. A collective has a launch of its own."""
-        if not self.sighting.views:
+        if not self.probe_result.views:
             return
         for batch in self._batches(asked):
             if (first := next(iter(batch))).streams:
                 self._follow(first)
                 continue
             if self._listed:
-                seen = [view.host for view in self.sighting.views]
+                seen = [view.host for view in self.probe_result.views]
                 self._listed.hosts = [host for host in seen if any(not each or host in each for each in batch.values())]
             self._file(batch, self._launch_with_plans(batch))
 
@@ -105,12 +107,12 @@ class Observer:
         answers: dict[tuple[str, str, int], Json] = {}
         for parcel in self._parcels(batch):
             for each in self._launch(batch, parcel):
-                key = (each["host"], each["key"], each["need"])
+                key = (each["host"], each["key"], each["question"])
                 if key not in answers or answers[key].get("no_plan"):
                     answers[key] = each
         messages = [*answers.values()]
         wanted = [*batch.values()]
-        lacking = [(each["host"], wanted[each["need"]]) for each in messages if each.get("no_plan")]
+        lacking = [(each["host"], wanted[each["question"]]) for each in messages if each.get("no_plan")]
         if any(not hosts or host in hosts for host, hosts in lacking):
             self._plans_expire = True
             return self._launch(batch, None)
@@ -118,10 +120,10 @@ class Observer:
 
     def _parcels(self, batch: Asked) -> list[Parcel | None]:
         """Return the plans for each launch of `batch`. None stands for a launch that analyses the job itself."""
-        if not any(need.of_program for need in batch):
+        if not any(question.of_program for question in batch):
             return [[]]
         room = MAX_CODE - (code_size(_modules(batch)) if travels(self._group.path) else 0)
-        is_collective = any(need.collective for need in batch)
+        is_collective = any(question.collective for question in batch)
         views = None
         if all(batch.values()) and not is_collective:
             views = {name for hosts in batch.values() for host in hosts for name in self._view_names.get(host, ())}
@@ -132,8 +134,8 @@ class Observer:
 
     def _launch(self, batch: Asked, plans: Parcel | None) -> list[Json]:
         """Return the answers of one launch."""
-        breakdown, probe, messages = self.sighting.breakdown, self._probe(batch, plans=plans), []
-        if breakdown and any(need.collective for need in batch):
+        breakdown, probe, messages = self.probe_result.breakdown, self._probe(batch, plans=plans), []
+        if breakdown and any(question.collective for question in batch):
             return []
         if breakdown and breakdown.over_ssh:
             messages = self._over_ssh(probe)
@@ -146,16 +148,16 @@ class Observer:
         answers = [each for each in messages if each["type"] == "answer"]
         for each in answers:
             self._plans.restore(each)
-        file_answers(self.sighting.views, batch, answers)
+        file_answers(self.probe_result.views, batch, answers)
         names = {(each["host"], each["key"]): each["view"] for each in answers}
-        for view in self.sighting.views if Analysis() in batch else ():
+        for view in self.probe_result.views if Analysis() in batch else ():
             if (analysed := view.answer(Analysis())) and (name := names.get((view.host, view.key))):
                 self._plans.keep(name, analysed.plan)
                 self._view_names.setdefault(view.host, set()).add(name)
 
     def _join_analysis(self) -> None:
-        """Make the analysis part of each View's `Basics`, which is all that rules and snapshots see of it."""
-        for view in self.sighting.views:
+        """Make the analysis part of each HostView's `Basics`, which is all that rules and snapshots see of it."""
+        for view in self.probe_result.views:
             analysis, refusal = view.answers.pop(Analysis(), None), view.refusals.pop(Analysis(), None)
             if analysis and (facts := view.answer(Basics())):
                 view.answers[Basics()] = msgspec.structs.replace(facts, python=analysis.facts)
@@ -163,38 +165,38 @@ class Observer:
                 view.answers.pop(Basics(), None)
                 view.refusals[Basics()] = refusal
 
-    def _follow(self, need: Need[Any]) -> None:
+    def _follow(self, question: Question[Any]) -> None:
         """One launch serves all the groups of an MPMD launch, whichever of them is asked first."""
-        views = [view for each in self.launch for view in each.sighting.views]
-        if need not in views[0].answers:
+        views = [view for each in self.launch for view in each.probe_result.views]
+        if question not in views[0].answers:
             shared = nonce()
-            asked: Asked = {need: set()}
+            asked: Asked = {question: set()}
             probes = {each._group.path: each._probe(asked, shared, each._parcels(asked)[0]) for each in self.launch}
             course = follow(self._session, probes, sum(len(view.ranks) for view in views))
             for view in views:
-                view.answers[need] = course
+                view.answers[question] = course
 
     def _batches(self, asked: Asked, in_order: bool = False) -> list[Asked]:
-        """Divide the Needs among as few launches as the limit on the probe's size allows.
+        """Divide the Questions among as few launches as the limit on the probe's size allows.
 
-        With `in_order`, no Need is answered in an earlier launch than the one before it.
+        With `in_order`, no Question is answered in an earlier launch than the one before it.
         """
-        batches: list[dict[Need[Any], set[str]]] = []
-        for need, hosts in asked.items():
+        batches: list[dict[Question[Any], set[str]]] = []
+        for question, hosts in asked.items():
             roomy = (
                 batch
                 for batch in (batches[-1:] if in_order else batches)
-                if not any(each.collective for each in (need, *batch))
-                if not travels(self._group.path) or code_size(_modules([need, *batch])) <= MAX_CODE
+                if not any(each.collective for each in (question, *batch))
+                if not travels(self._group.path) or code_size(_modules([question, *batch])) <= MAX_CODE
             )
             if (batch := next(roomy, None)) is None:
                 batches.append(batch := {})
-            batch[need] = hosts
+            batch[question] = hosts
         return [*batches]
 
     def _probe(self, asked: Asked, shared: str = "", plans: Parcel | None = None) -> Probe:
-        """Spell the probe for these Needs. Without `plans`, it analyses the job itself if it has to."""
-        analyses = Analysis() in asked or (plans is None and any(need.of_program for need in asked))
+        """Spell the probe for these Questions. Without `plans`, it analyses the job itself if it has to."""
+        analyses = Analysis() in asked or (plans is None and any(question.of_program for question in asked))
         modules = _modules([*asked, Analysis()] if analyses else asked)
         group, program = self._group, self._group.program
         last = group.path[-1] if group.path else None
@@ -202,11 +204,11 @@ class Observer:
         request = {
             "task": "view",
             "nonce": shared or nonce(),
-            "introduce": not self.sighting.views,
-            "needs": [
+            "introduce": not self.probe_result.views,
+            "questions": [
                 # A listed host goes by the name that the user gave, which it may not know as its own.
-                self._worded(number, need, set() if self._listed else hosts)
-                for number, (need, hosts) in enumerate(asked.items())
+                self._worded(number, question, set() if self._listed else hosts)
+                for number, (question, hosts) in enumerate(asked.items())
             ],
             "runner": program.runner is not None,
             "imports": [*program.imports, *self._imports],
@@ -214,8 +216,10 @@ class Observer:
             "analyse": analyses and Analysis() not in asked,
             "plans": plans or [],
             "deep": self._deep,
-            "also_in": [*last.hop.program_folders(last.branch), *["."] * last.hop.finds_in_cwd] if last else [],
-            "workdir": group.folder[1] if group.folder else None,
+            "also_in": [*last.launcher.program_directories(last.branch), *["."] * last.launcher.finds_in_cwd]
+            if last
+            else [],
+            "workdir": group.directory[1] if group.directory else None,
             "linger": 0.5 * ((self._expected() or 0) > 16 and not self._listed),
         }
         return lambda seconds: probe_command(
@@ -223,21 +227,21 @@ class Observer:
         )
 
     @staticmethod
-    def _worded(number: int, need: Need[Any], hosts: set[str]) -> Json:
+    def _worded(number: int, question: Question[Any], hosts: set[str]) -> Json:
         return {
             "id": number,
-            "by": need.by,
-            "arguments": msgspec.structs.asdict(need) | ({"where": places()} if need.searches else {}),
-            "of_program": need.of_program,
-            "collective": need.collective,
-            "streams": need.streams,
-            "hosts": [] if need.collective or len(hosts) > _MAX_NAMED_HOSTS else sorted(hosts),
+            "by": question.by,
+            "arguments": msgspec.structs.asdict(question) | ({"where": places()} if question.searches else {}),
+            "of_program": question.of_program,
+            "collective": question.collective,
+            "streams": question.streams,
+            "hosts": [] if question.collective or len(hosts) > _MAX_NAMED_HOSTS else sorted(hosts),
         }
 
     def _expected(self) -> int | None:
         total = 1
-        for hop, branch in self._group.path:
-            if (count := hop.count(branch)) is None:
+        for launcher, branch in self._group.path:
+            if (count := launcher.count(branch)) is None:
                 return None
             total *= count
         return total
@@ -253,7 +257,7 @@ class Observer:
             for each in inbox.messages[seen:]:
                 hellos += each["type"] == "hello"
                 if each["type"] == "answer":
-                    paid.add((each["host"], each["key"], each["need"]))
+                    paid.add((each["host"], each["key"], each["question"]))
                 elif each["key"]:
                     put = [n for n, hosts in enumerate(asked.values()) if not hosts or each["host"] in hosts]
                     owed.update((each["host"], each["key"], number) for number in put)
@@ -263,27 +267,27 @@ class Observer:
         return done
 
     def _log_in(self) -> tuple[Reach, ...]:
-        """Try each hop's logins, from where it would make them, as far as the first that fails."""
+        """Try each launcher's logins, from where it would make them, as far as the first that fails."""
         reaches: list[Reach] = []
-        for at, (hop, _) in enumerate(self._group.path):
+        for at, (launcher, _) in enumerate(self._group.path):
             seconds = min(self._session.left * 0.4, 30)
 
             def attempt(login: Login, at: int = at, seconds: float = seconds) -> Reach:
                 argv = spell_probe(self._group.path[:at], [*login.ssh, "true"])
                 return Reach(login.host, self._session.run(argv, min(seconds, self._session.left))[0])
 
-            reaches += self._session.each(attempt, list(dict.fromkeys(hop.logins())))
+            reaches += self._session.each(attempt, list(dict.fromkeys(launcher.logins())))
             if any(each.ran.status != 0 for each in reaches):
                 break
         return tuple(reaches)
 
     def _over_ssh(self, probe: Probe) -> list[Json]:
         """The messages from the hosts that can be logged in to, without the outermost launcher that allows it."""
-        path, breakdown = self._group.path, self.sighting.breakdown
+        path, breakdown = self._group.path, self.probe_result.breakdown
         lost = {each.host for each in breakdown.logins if each.ran.status != 0} if breakdown else set()
         seconds = self._session.left * 0.8
-        for at, (hop, branch) in enumerate(path):
-            if commands := hop.over_ssh(branch, spell_probe(path[at + 1 :], probe(seconds))):
+        for at, (launcher, branch) in enumerate(path):
+            if commands := launcher.over_ssh(branch, spell_probe(path[at + 1 :], probe(seconds))):
                 argvs = [spell_probe(path[:at], argv) for host, argv in commands if host not in lost]
                 inboxes = self._session.each(
                     lambda argv: self._session.run(argv, min(seconds, self._session.left))[1], argvs
@@ -303,8 +307,10 @@ def _absentees(hosts: list[str], ran: Ran, messages: list[Json]) -> Breakdown | 
     return Breakdown(ran, logins=logins) if logins else None
 
 
-def _modules(needs: Iterable[Need[Any]]) -> set[str]:
-    return {name for need in needs for name in (need.by.partition(":")[0], *["subject"] * need.of_program)}
+def _modules(questions: Iterable[Question[Any]]) -> set[str]:
+    return {
+        name for question in questions for name in (question.by.partition(":")[0], *["subject"] * question.of_program)
+    }
 
 
 def _for_probe(words: Argv) -> Argv:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from rankdoctor.collect.live.payload import probe_command
 from rankdoctor.collect.live.session import NOOP, Session, nonce
 from rankdoctor.launch.launcher import Path, spell_probe
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import DaemonHost, Survey
 from rankdoctor.model.views import Breakdown
 from rankdoctor.probe import Json
@@ -26,50 +26,57 @@ _MODULES = ("mpi.builds", "mpi.daemons")
 
 def surveyed(session: Session, path: Path, breakdown: Breakdown, prefixes: Sequence[str]) -> Breakdown:
     """The breakdown with a Survey, if an MPI launcher in `path` starts daemons. `prefixes` are patterns."""
-    at, hop = next(((at, hop) for at, (hop, _) in enumerate(path) if isinstance(hop, MpiHop)), (0, None))
-    if hop is None or hop.modelled or not hop.crosses or any(each.ran.status != 0 for each in breakdown.logins):
+    at, launcher = next(
+        ((at, launcher) for at, (launcher, _) in enumerate(path) if isinstance(launcher, MpiLauncher)), (0, None)
+    )
+    if (
+        launcher is None
+        or launcher.modelled
+        or not launcher.crosses
+        or any(each.ran.status != 0 for each in breakdown.logins)
+    ):
         return breakdown
-    query = hop.prefix_query()
-    station = session.station(path[:at], hop.words[0], [], [query]) if query else None
-    start = hop.daemon_start("".join(station.outputs.values()) if station else "")
-    names = ["orted", "prted"] if hop.family == "openmpi" else ["hydra_pmi_proxy"]
+    query = launcher.prefix_query()
+    launcher_env = session.launcher_env(path[:at], launcher.words[0], [], [query]) if query else None
+    start = launcher.daemon_start("".join(launcher_env.outputs.values()) if launcher_env else "")
+    names = ["orted", "prted"] if launcher.family == "openmpi" else ["hydra_pmi_proxy"]
     seconds = min(session.left * 0.3, _MOST_SECONDS)
 
     def probe(word: str, likeliest: Sequence[str]) -> Argv:
-        needs: dict[str, tuple[str, Json]] = {
+        questions: dict[str, tuple[str, Json]] = {
             "daemon": ("mpi.daemons:daemon", {"word": word}),
             "hwlocs": ("mpi.builds:old_hwlocs", {}),
             # Last, since it is the one that a slow file system can hold up.
             "installs": ("mpi.daemons:installs", {"names": names, "prefixes": [*likeliest, *prefixes]}),
         }
-        return probe_command(_request(needs, seconds), [], _MODULES, travels=True)
+        return probe_command(_request(questions, seconds), [], _MODULES, travels=True)
 
     def visit(command: tuple[str, Argv]) -> DaemonHost:
         host, argv = command
         messages = session.run(spell_probe(path[:at], argv), min(seconds, session.left))[1].messages
-        answers = {each["need"]: each["value"] for each in messages if "value" in each}
+        answers = {each["question"]: each["value"] for each in messages if "value" in each}
         return msgspec.convert({"host": host, **answers}, DaemonHost)
 
-    own = hop.station.executable
+    own = launcher.launcher_env.executable
     homes = [glob.escape(posixpath.dirname(posixpath.dirname(each))) for each in (own.path, own.real_path) if each]
-    remotes = tuple(session.each(visit, hop.at_daemons(start, probe(start.word, homes))))
+    remotes = tuple(session.each(visit, launcher.at_daemons(start, probe(start.word, homes))))
     if not remotes:
         return breakdown
     offered = [glob.escape(each.prefix) for each in remotes[0].installs]
-    launcher = visit((hop.station.host, probe(hop.own_program(), [*homes, *offered])))
-    breakdown = replace(breakdown, daemons=Survey(at, launcher, remotes))
-    if breakdown.noop and breakdown.noop.status != 0 and _compresses(launcher) and False in map(_compresses, remotes):
+    local = visit((launcher.launcher_env.host, probe(launcher.own_program(), [*homes, *offered])))
+    breakdown = replace(breakdown, daemons=Survey(at, local, remotes))
+    if breakdown.noop and breakdown.noop.status != 0 and _compresses(local) and False in map(_compresses, remotes):
         # Here the outcome turns on the size, so neither the launcher's options nor stand-ins may add to it.
-        size = sum(len(word) + 1 for child in hop.children for word in child.words)
+        size = sum(len(word) + 1 for child in launcher.children for word in child.words)
         padded = [*NOOP, "x" * max(size - sum(len(word) + 1 for word in NOOP), 1)]
         breakdown = replace(breakdown, noop=session.launch(path[: at + 1], lambda _: padded)[0])
     return breakdown
 
 
-def _request(needs: Mapping[str, tuple[str, Json]], seconds: float) -> Json:
+def _request(questions: Mapping[str, tuple[str, Json]], seconds: float) -> Json:
     plain = {"of_program": False, "collective": False, "hosts": ()}
-    worded = [{"id": name, "by": by, "arguments": arguments, **plain} for name, (by, arguments) in needs.items()]
-    return {"task": "view", "nonce": nonce(), "needs": worded, "seconds": seconds, "introduce": False}
+    worded = [{"id": name, "by": by, "arguments": arguments, **plain} for name, (by, arguments) in questions.items()]
+    return {"task": "view", "nonce": nonce(), "questions": worded, "seconds": seconds, "introduce": False}
 
 
 def _compresses(host: DaemonHost) -> bool | None:

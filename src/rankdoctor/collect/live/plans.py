@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from rankdoctor.collect.live.payload import packed_size
 from rankdoctor.model.python import PythonFacts
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 from rankdoctor.probe import Json
 
 Parcel = list[tuple[list[str], Json]]
@@ -21,7 +21,7 @@ class Analysed(Struct, frozen=True):
     plan: Json
 
 
-class Analysis(Need[Analysed | None], frozen=True):
+class Analysis(Question[Analysed | None], frozen=True):
     """Its answer is not stored: the facts join those of `Basics`, and the plan stays in `Plans`."""
 
     by = "analysis:analyse"

@@ -14,7 +14,7 @@ from rankdoctor.collect.live.children import Child
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.payload import probe_command
 from rankdoctor.launch.launcher import Allocation, Path, spell_probe
-from rankdoctor.model.launcher_env import Note, Station
+from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.model.views import Ran
 from rankdoctor.probe.frames import SH_SAY
 from rankdoctor.redact.detect.withholding import Placeholders
@@ -46,7 +46,7 @@ class _Held(NamedTuple):
 
 
 class Session:
-    """Runs commands at places in a launch line. It is the Surveyor with which the line is read."""
+    """Runs commands at places in a launch line. It is the EnvResolver with which the line is read."""
 
     def __init__(self, seconds: float, submit: bool, queue_seconds: float, progress: Callable[[str], None]) -> None:
         self.submit = submit
@@ -67,7 +67,7 @@ class Session:
 
     def share(self, path: Path) -> float:
         """The time for one launch. Behind ssh, half is kept for finding out which host is silent."""
-        return self.left * (0.5 if any(step.hop.logins() for step in path) else 0.9)
+        return self.left * (0.5 if any(step.launcher.logins() for step in path) else 0.9)
 
     def close(self) -> None:
         if self._held:
@@ -78,7 +78,11 @@ class Session:
                 self.run(held.cancel, 10)
 
     def run(
-        self, argv: Argv, seconds: float, done: Callable[[Inbox], bool] = lambda _: False, hopeless: Sequence[str] = ()
+        self,
+        argv: Argv,
+        seconds: float,
+        done: Callable[[Inbox], bool] = lambda _: False,
+        hang_pattern: Sequence[str] = (),
     ) -> tuple[Ran, Inbox]:
         """Run a command here. It has succeeded once `done` holds, however it then ends.
 
@@ -94,7 +98,8 @@ class Session:
         with child:
             self.meanwhile()
             status = child.wait(
-                seconds, lambda: done(inbox) or not self._deadline or any(re.search(p, inbox.said) for p in hopeless)
+                seconds,
+                lambda: done(inbox) or not self._deadline or any(re.search(p, inbox.said) for p in hang_pattern),
             )
             if status is None and done(inbox):
                 child.wait(min(_GRACE, self.left))
@@ -117,29 +122,30 @@ class Session:
         self, path: Path, inner: Callable[[float], Argv], done: Callable[[Inbox], bool] = lambda _: False
     ) -> tuple[Ran, Inbox]:
         """Run `inner(seconds)` at the end of `path`. Raises NoAllocation."""
-        if any(step.hop.shut for step in path):
+        if any(step.launcher.unprobeable_reason for step in path):
             return Ran(0), Inbox()
         if hung := next((ran for start, ran in self._hung.items() if path[: len(start)] == start), None):
             return hung, Inbox()
         self._allocate(path)
         seconds = self.share(path)
-        hopeless = [hop.hopeless for hop, _ in path if hop.hopeless]
-        ran, inbox = self.run(spell_probe(path, inner(seconds)), seconds, done, hopeless)
+        hang_pattern = [launcher.hang_pattern for launcher, _ in path if launcher.hang_pattern]
+        ran, inbox = self.run(spell_probe(path, inner(seconds)), seconds, done, hang_pattern)
         if ran.status is None and not inbox.messages:
             self._hung[path] = ran
         return ran, inbox
 
-    def station(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> Station | None:
-        request = {"task": "station", "word": word, "files": list(files), "queries": list(queries)}
+    def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv | None:
+        request = {"task": "launcher_env", "word": word, "files": list(files), "queries": list(queries)}
         try:
             _, inbox = self.launch(
-                path, lambda seconds: probe_command({**request, "seconds": seconds}, [], ["station"], travels(path))
+                path,
+                lambda seconds: probe_command({**request, "seconds": seconds}, [], ["launcher_env"], travels(path)),
             )
         except NoAllocation:
             return None
-        answers = (each for each in inbox.messages if each["type"] == "station")
+        answers = (each for each in inbox.messages if each["type"] == "launcher_env")
         answer = min(answers, key=lambda each: each["host"], default=None)
-        return None if answer is None else msgspec.convert(answer, Station)
+        return None if answer is None else msgspec.convert(answer, LauncherEnv)
 
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:
         """Have the shell print the words into a pipe. As a process's arguments, `ps` would show their values."""
@@ -163,8 +169,8 @@ class Session:
             return []
 
     def _allocate(self, path: Path) -> None:
-        for at, (hop, _) in enumerate(path):
-            if (wanted := hop.allocation(math.ceil(self._seconds / 60) + 1)) is None:
+        for at, (launcher, _) in enumerate(path):
+            if (wanted := launcher.allocation(math.ceil(self._seconds / 60) + 1)) is None:
                 continue
             if refused := self._refused.get(tuple(wanted.hold)):
                 raise NoAllocation(refused)
@@ -173,7 +179,7 @@ class Session:
                 with self._off_the_clock():
                     self._hold(path[:at], wanted)
             assert self._held is not None
-            hop.granted, hop.grant = self._held.job, self._grant
+            launcher.granted, launcher.grant = self._held.job, self._grant
 
     def _hold(self, path: Path, wanted: Allocation) -> None:
         inbox, start = Inbox(), time.monotonic()
@@ -214,7 +220,7 @@ class Session:
 
 def travels(path: Path) -> bool:
     """Whether the probe may land where rankdoctor's own files cannot be read."""
-    return any(step.hop.crosses for step in path)
+    return any(step.launcher.crosses for step in path)
 
 
 def nonce() -> str:

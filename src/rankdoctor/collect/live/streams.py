@@ -7,7 +7,7 @@ import msgspec
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.session import NoAllocation, Session
 from rankdoctor.launch.launcher import Path, spell_probe
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.streams import Course, Event
 from rankdoctor.text.words import Argv
 
@@ -42,7 +42,11 @@ def follow(session: Session, probes: Mapping[Path, Probe], ranks: int) -> Course
 
 def _together(probes: Mapping[Path, Probe]) -> tuple[Path, Probe]:
     first = next(iter(probes))
-    at, hop = next((at, hop) for at, (hop, _) in enumerate(first) if isinstance(hop, MpiHop) and len(hop.children) > 1)
-    return first[:at], lambda seconds: hop.probe_all(
+    at, launcher = next(
+        (at, launcher)
+        for at, (launcher, _) in enumerate(first)
+        if isinstance(launcher, MpiLauncher) and len(launcher.children) > 1
+    )
+    return first[:at], lambda seconds: launcher.probe_all(
         [spell_probe(path[at + 1 :], probe(seconds)) for path, probe in probes.items()]
     )

@@ -1,4 +1,4 @@
-"""Makes Views of the probe's messages, and gives each the answers that are its own."""
+"""Makes HostViews of the probe's messages, and gives each the answers that are its own."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -8,16 +8,16 @@ import msgspec
 
 from rankdoctor.data.conventions import conventions
 from rankdoctor.launch.job import Group
-from rankdoctor.model.questions import Need
-from rankdoctor.model.views import Rank, View
+from rankdoctor.model.questions import Question
+from rankdoctor.model.views import HostView, Rank
 from rankdoctor.probe import Json
 from rankdoctor.probe.secrets import MASK, is_secret
 
-Asked = Mapping[Need[Any], set[str]]
-"""The hosts that each Need is put to; none means all."""
+Asked = Mapping[Question[Any], set[str]]
+"""The hosts that each Question is put to; none means all."""
 
 
-def views_of(group: Group, messages: list[Json]) -> list[View]:
+def views_of(group: Group, messages: list[Json]) -> list[HostView]:
     numbering = group.numbering
     convention = conventions()[numbering.convention] if numbering and numbering.convention else None
     equal: defaultdict[tuple[str, str, str], list[dict[str, str]]] = defaultdict(list)
@@ -36,27 +36,27 @@ def views_of(group: Group, messages: list[Json]) -> list[View]:
             )
             for env in envs
         ]
-        views.append(View(host, key, cwd, common, sorted(ranks, key=lambda rank: rank.number or 0)))
+        views.append(HostView(host, key, cwd, common, sorted(ranks, key=lambda rank: rank.number or 0)))
     return sorted(views, key=lambda view: (view.ranks[0].number or 0, view.host))
 
 
-def file_answers(views: list[View], asked: Asked, messages: list[Json]) -> None:
-    answers = {(m["host"], m["key"], m["need"]): m for m in messages if m["type"] == "answer"}
-    # A search path that holds a step's number or a temporary folder changes the key from round to round.
+def file_answers(views: list[HostView], asked: Asked, messages: list[Json]) -> None:
+    answers = {(m["host"], m["key"], m["question"]): m for m in messages if m["type"] == "answer"}
+    # A search path that holds a step's number or a temporary directory changes the key from round to round.
     by_host = {(host, number): message for (host, _, number), message in answers.items()}
     keys = {(view.host, view.key) for view in views}
-    for number, (need, hosts) in enumerate(asked.items()):
+    for number, (question, hosts) in enumerate(asked.items()):
         for view in (each for each in views if not hosts or each.host in hosts):
             message = answers.get((view.host, view.key, number))
             if (other := by_host.get((view.host, number))) and (view.host, other["key"]) not in keys:
                 message = message or other
             if message is None:
                 silent = "no answer came in time" if view.key else "the host has no Python 3.6 or later"
-                view.refusals[need] = silent
+                view.refusals[question] = silent
             elif "error" in message:
-                view.refusals[need] = message["error"]
+                view.refusals[question] = message["error"]
             else:
                 try:
-                    view.answers[need] = msgspec.convert(message["value"], need.answer)
+                    view.answers[question] = msgspec.convert(message["value"], question.answer)
                 except (msgspec.ValidationError, UnicodeError) as error:
-                    view.refusals[need] = f"the probe's answer cannot be read: {error}"
+                    view.refusals[question] = f"the probe's answer cannot be read: {error}"

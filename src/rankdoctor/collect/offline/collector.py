@@ -1,4 +1,4 @@
-"""Answers Needs from files alone, with the probe's own code. Nothing is executed."""
+"""Answers Questions from files alone, with the probe's own code. Nothing is executed."""
 
 import glob
 import importlib
@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from rankdoctor.collect.offline.files import RankFiles, is_in_driver_folder, is_of_driver
+from rankdoctor.collect.offline.files import RankFiles, is_in_driver_directory, is_of_driver
 from rankdoctor.collect.offline.python import ReadJob, ReadPlan
 from rankdoctor.data import frameworks
 from rankdoctor.data.search_locations import places
@@ -19,7 +19,7 @@ from rankdoctor.images.tree import ImageFiles
 from rankdoctor.model.cuda import Releases
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.model.nccl import FindSpares, ReadNccl
-from rankdoctor.model.questions import Basics, Listing, Need, Packages, Programs, Repairs, Startup
+from rankdoctor.model.questions import Basics, Listing, Packages, Programs, Question, Repairs, Startup
 from rankdoctor.probe import Json, executables, subject
 from rankdoctor.probe.program import python_command
 from rankdoctor.probe.python.command import NAME, interpreter_of
@@ -27,7 +27,7 @@ from rankdoctor.probe.python.command import NAME, interpreter_of
 T = TypeVar("T")
 
 SECONDS = 60
-"""For each Need."""
+"""For each Question."""
 _ANYWHERE = (Basics, ReadNccl)
 _IN_AN_IMAGE = (Repairs, Programs, Packages, Listing, Startup, FindSpares, Releases)
 _NO_IMAGE = "the image was not given"
@@ -38,11 +38,11 @@ class Unanswerable(Exception):
     """Files alone do not tell. The message says why."""
 
 
-class Still:
+class OfflineCollector:
     """One group's ranks, before they run.
 
     `files` is their image, if it is at hand. With `runner`, the first word is a Python program such as `torchrun`,
-    whose interpreter runs the rest. `beside` maps paths as the ranks see them to real files and folders, which are
+    whose interpreter runs the rest. `beside` maps paths as the ranks see them to real files and directories, which are
     laid over the image. What else `mounts` hold is unknown.
     """
 
@@ -61,24 +61,26 @@ class Still:
         self._files = RankFiles(files, self._env, self._cwd, beside, mounts)
         self._request = {"seconds": SECONDS, "runner": runner, "imports": [*imports], "also_in": []}
 
-    def answer(self, need: Need[T]) -> T:
-        if not isinstance(need, _ANYWHERE + _IN_AN_IMAGE):
+    def answer(self, question: Question[T]) -> T:
+        if not isinstance(question, _ANYWHERE + _IN_AN_IMAGE):
             raise Unanswerable("it takes the job's hosts, which `rankdoctor check` reaches")
-        if not self._image and not isinstance(need, _ANYWHERE):
+        if not self._image and not isinstance(question, _ANYWHERE):
             raise Unanswerable(_NO_IMAGE)
         self._subject.restart()
-        if isinstance(need, Basics):
-            return cast(T, msgspec.convert(self._basics, need.answer))
-        module, function = need.by.split(":")
-        arguments = msgspec.json.decode(msgspec.json.encode(need)) | ({"where": places()} if need.searches else {})
-        if isinstance(need, Repairs | Programs | FindSpares):
-            key = "folders" if isinstance(need, FindSpares) else "hints"
-            arguments[key] = [*arguments[key], *self._holders(need)]
+        if isinstance(question, Basics):
+            return cast(T, msgspec.convert(self._basics, question.answer))
+        module, function = question.by.split(":")
+        arguments = msgspec.json.decode(msgspec.json.encode(msgspec.structs.asdict(question))) | (
+            {"where": places()} if question.searches else {}
+        )
+        if isinstance(question, Repairs | Programs | FindSpares):
+            key = "directories" if isinstance(question, FindSpares) else "hints"
+            arguments[key] = [*arguments[key], *self._holders(question)]
         collect = getattr(importlib.import_module(f"rankdoctor.probe.{module}"), function)
         value = collect(self._subject, **arguments)
         if not self._image:
             value["opened"] = {name: {"unknown": _NO_IMAGE} for name in value["opened"]}
-        return cast(T, msgspec.convert(value, need.answer))
+        return cast(T, msgspec.convert(value, question.answer))
 
     @cached_property
     def _subject(self) -> "_Subject":
@@ -90,21 +92,21 @@ class Still:
     def _basics(self) -> Json:
         facts = subject.of_files(self._subject)
         facts["python"] = self._subject.python.job.facts() if self._subject.python else None
-        entries = [each for each in facts["search_paths"] if not is_in_driver_folder(each["text"])]
+        entries = [each for each in facts["search_paths"] if not is_in_driver_directory(each["text"])]
         late = {name: path for name, path in facts["cuda_paths"].items() if not is_of_driver(name)}
         return facts | {"search_paths": entries, "cuda_paths": late} | ({} if self._image else {"program": None})
 
-    def _holders(self, need: Need[Any]) -> list[str]:
+    def _holders(self, question: Question[Any]) -> list[str]:
         """A host is searched in the likely places. An image is known whole."""
         assert self._image
-        if isinstance(need, Programs):
-            names = [need.pattern]
-        elif isinstance(need, FindSpares):
-            names = [*need.names, *self._image.names("libnccl-*.so")]
+        if isinstance(question, Programs):
+            names = [question.pattern]
+        elif isinstance(question, FindSpares):
+            names = [*question.names, *self._image.names("libnccl-*.so")]
         else:
             names = [os.path.basename(fault["name"]) for load in self._basics["loads"] for fault in load["faults"]]
-        folders = dict.fromkeys(os.path.dirname(path) for name in names for path in self._image.named(name))
-        return [*map(glob.escape, folders)] if isinstance(need, FindSpares) else [*folders]
+        directories = dict.fromkeys(os.path.dirname(path) for name in names for path in self._image.named(name))
+        return [*map(glob.escape, directories)] if isinstance(question, FindSpares) else [*directories]
 
 
 def describe(
@@ -122,7 +124,7 @@ def describe(
 
 
 def _hedged(program: Json) -> Json:
-    if "kind" not in program and is_in_driver_folder(program["word"]):
+    if "kind" not in program and is_in_driver_directory(program["word"]):
         return program | {"kind": "unknown"}
     return program
 

@@ -11,9 +11,9 @@ from typing import IO
 import msgspec
 
 from rankdoctor.data.runtime_provided import unseen
-from rankdoctor.images.directory import FolderFiles
+from rankdoctor.images.directory import DirectoryFiles
 from rankdoctor.images.errors import NotKept
-from rankdoctor.images.tree import OF_THE_KERNEL, ImageFiles, Node, new_folder
+from rankdoctor.images.tree import OF_THE_KERNEL, ImageFiles, Node, new_directory
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Searched
 from rankdoctor.probe import Env, Json
@@ -43,22 +43,22 @@ class RankFiles(ImageFiles):
         self.root = self._copy(self.root)
         for mount in (*OF_THE_KERNEL, *mounts):
             self._hidden.append(path := self.realpath(os.path.join(cwd, mount)))
-            # A mount may be one file, which must not turn into a folder.
+            # A mount may be one file, which must not turn into a directory.
             self._put(path, None)
         for path, real in sorted(beside.items()):
             self._lay(self.realpath(os.path.join(cwd, path)), os.path.realpath(real))
         if not self.exists(cwd):  # a container's runtime makes it
-            self._put(self.realpath(cwd), new_folder())
+            self._put(self.realpath(cwd), new_directory())
 
-    def child(self, folder: Node, name: str) -> Node | None:
-        owner = self._owners.get(folder)
-        node = owner.child(folder, name) if owner else super().child(folder, name)
+    def child(self, directory: Node, name: str) -> Node | None:
+        owner = self._owners.get(directory)
+        node = owner.child(directory, name) if owner else super().child(directory, name)
         return self._adopt(node, owner) if node and owner else node
 
-    def children(self, folder: Node) -> dict[str, Node]:
-        if owner := self._owners.get(folder):
-            return {name: self._adopt(node, owner) for name, node in owner.children(folder).items()}
-        return super().children(folder)
+    def children(self, directory: Node) -> dict[str, Node]:
+        if owner := self._owners.get(directory):
+            return {name: self._adopt(node, owner) for name, node in owner.children(directory).items()}
+        return super().children(directory)
 
     def content(self, node: Node, path: str) -> IO[bytes]:
         try:
@@ -89,12 +89,12 @@ class RankFiles(ImageFiles):
     def _doubted(self, fault: Json) -> str | None:
         """A place that cannot be seen, and that may hold what would prevent the fault."""
         name: str = fault["name"]
-        if is_in_driver_folder(name):
+        if is_in_driver_directory(name):
             return name
         places = [name] * ("/" in name or UNKNOWN in name)
         for tried in msgspec.convert(fault["trail"], list[Searched]):
-            places += [*tried.folders, *(path for path, _ in tried.rejected)]
-            places += [f"{folder}/{name}" for folder in tried.folders]
+            places += [*tried.directories, *(path for path, _ in tried.rejected)]
+            places += [f"{directory}/{name}" for directory in tried.directories]
             places += [loader_cache.PATH] * (tried.stage == "cache")
         if fault["kind"] != "preload" and "/" not in name:  # a preloaded file answers to its soname
             places += [
@@ -115,19 +115,19 @@ class RankFiles(ImageFiles):
     def _is_beside(self, node: Node) -> bool:
         return isinstance(self._owners.get(node), _Beside)
 
-    def _copy(self, folder: Node) -> Node:
+    def _copy(self, directory: Node) -> Node:
         """One of this tree's own, which it may change."""
-        return Node(folder.mode, children=self.children(folder)) if folder in self._owners else folder
+        return Node(directory.mode, children=self.children(directory)) if directory in self._owners else directory
 
     def _put(self, path: str, node: Node | None) -> None:
-        *folders, name = path.split("/")[1:]
+        *directories, name = path.split("/")[1:]
         children = self.children(self.root)
-        for part in folders:
+        for part in directories:
             old = children.get(part)
-            children[part] = self._copy(old) if old and stat.S_ISDIR(old.mode) else new_folder()
+            children[part] = self._copy(old) if old and stat.S_ISDIR(old.mode) else new_directory()
             children = self.children(children[part])
         if not name:
-            self.root = self._copy(node or new_folder())
+            self.root = self._copy(node or new_directory())
         elif node:
             children[name] = node
         else:
@@ -156,21 +156,21 @@ class RankFiles(ImageFiles):
         return Node(upper.mode, children=children)
 
 
-class _Beside(FolderFiles):
-    """A file or folder of the user's."""
+class _Beside(DirectoryFiles):
+    """A file or directory of the user's."""
 
 
 def is_of_driver(path: str) -> bool:
     return bool(_driver_names().match(os.path.basename(path)))
 
 
-def is_in_driver_folder(path: str) -> bool:
-    """Such a folder is on the search paths of every CUDA image, so a search that passes it is still judged."""
-    return _is_within(os.path.normpath(path), unseen().driver.folders)
+def is_in_driver_directory(path: str) -> bool:
+    """Such a directory is on the search paths of every CUDA image, so a search that passes it is still judged."""
+    return _is_within(os.path.normpath(path), unseen().driver.directories)
 
 
-def _is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(f"{path}/".startswith(folder.rstrip("/") + "/") for folder in folders)
+def _is_within(path: str, directories: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(directory.rstrip("/") + "/") for directory in directories)
 
 
 @cache

@@ -20,15 +20,15 @@ class ReadInterpreter(Interpreter):
 
     is_seen = False
     may_have_more = True
-    """It looks for packages in a folder that cannot be seen."""
+    """It looks for packages in a directory that cannot be seen."""
 
     def run(self, program: str, args: list[str], env: Env, seconds: float) -> child.Ran:
         return child.Ran(None, "", "")
 
     def learn(self, seconds: float) -> None:
         fs = self.fs
-        folder = os.path.dirname(self.executable)
-        configs = [each + "/pyvenv.cfg" for each in (os.path.dirname(folder), folder)]
+        directory = os.path.dirname(self.executable)
+        configs = [each + "/pyvenv.cfg" for each in (os.path.dirname(directory), directory)]
         text = next((os.fsdecode(contents(fs, each)) for each in configs if fs.isfile(each)), "")
         venv = {key.lower(): value for key, value in re.findall(r"(?m)^\s*([\w-]+)\s*=\s*(.*?)\s*$", text)}
         stdlib = self._find_stdlib(venv) if fs.isfile(self.executable) else None
@@ -37,14 +37,14 @@ class ReadInterpreter(Interpreter):
             return
         self.is_seen, self.version = True, (int(named[1]), int(named[2]), 0)
         base = stdlib.rsplit("/", 2)[0]
-        self.prefix = folder.rpartition("/")[0] if venv else base
+        self.prefix = directory.rpartition("/")[0] if venv else base
         self.stdlib = [stdlib, stdlib + "/lib-dynload"]
         compiled = fs.listdir(self.stdlib[1]) if fs.isdir(self.stdlib[1]) else []
         tags = sorted({found[0] for name in compiled if (found := re.search(r"\.cpython-[\w-]+\.so$", name))})
         self.suffixes = [*(tags or self._tags(named)), ".abi3.so", ".so", *["module.so"] * (self.version < (3,))]
         private = {name for name in sys.stdlib_module_names if re.match("_[a-z]", name)}
         self.builtin = tuple((private | unseen().interpreter.compiled) - {name.partition(".")[0] for name in compiled})
-        sites = [] if "S" in self.flags else list(dict.fromkeys(self._site_folders(stdlib, base, venv)))
+        sites = [] if "S" in self.flags else list(dict.fromkeys(self._site_directories(stdlib, base, venv)))
         self.may_have_more = any(map(fs.is_unknown, sites))
         self.add_sites(sites)
 
@@ -60,18 +60,18 @@ class ReadInterpreter(Interpreter):
         for prefix in prefixes:
             # RHEL has its standard library in lib64, and site packages in both.
             for lib in ("lib64", "lib"):
-                folders = fs.glob(f"{prefix}/{lib}/python[23].*/os.py*")
-                folders = sorted({os.path.dirname(each) for each in folders})
-                folders = [each for each in folders if not told or os.path.basename(each) == told[0]]
-                if len(folders) == 1 and not (lib == "lib64" and fs.is_link(f"{prefix}/{lib}")):
-                    return folders[0]
+                directories = fs.glob(f"{prefix}/{lib}/python[23].*/os.py*")
+                directories = sorted({os.path.dirname(each) for each in directories})
+                directories = [each for each in directories if not told or os.path.basename(each) == told[0]]
+                if len(directories) == 1 and not (lib == "lib64" and fs.is_link(f"{prefix}/{lib}")):
+                    return directories[0]
         return None
 
     def _tags(self, named: re.Match[str]) -> list[str]:
         tag = f".cpython-{named[1]}{named[2]}{named[3]}" + "m" * (self.version < (3, 8))
         return [f"{tag}-{machine}-linux-gnu.so" for machine in ("x86_64", "aarch64", "powerpc64le")]
 
-    def _site_folders(self, stdlib: str, base: str, venv: dict[str, str]) -> Iterator[str]:
+    def _site_directories(self, stdlib: str, base: str, venv: dict[str, str]) -> Iterator[str]:
         """Debian and RHEL each patch `site`, which their copy of it shows."""
         lib, python = stdlib.split("/")[-2:]
         own = [f"/{each}/{python}/site-packages" for each in dict.fromkeys((lib, "lib"))]
@@ -92,6 +92,6 @@ class ReadInterpreter(Interpreter):
             yield from (base + each for each in own)
 
 
-def _ancestors(folder: str) -> list[str]:
-    parts = folder.rstrip("/").split("/")
-    return ["/".join(parts[:count]) for count in range(len(parts), 0, -1)] if folder.startswith("/") else []
+def _ancestors(directory: str) -> list[str]:
+    parts = directory.rstrip("/").split("/")
+    return ["/".join(parts[:count]) for count in range(len(parts), 0, -1)] if directory.startswith("/") else []

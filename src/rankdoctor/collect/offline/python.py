@@ -42,9 +42,12 @@ class ReadWalk(Walk):
     def is_partial(self) -> bool:
         """Whether a module that is not found may be there all the same."""
         files, python = cast(RankFiles, self.fs), cast(ReadInterpreter, self.python)
-        folders = [*self.path, *(folder for each in self.modules.values() if each.own for folder in each.found.folders)]
-        is_lone = any(os.path.dirname(each) in folders for each in files.lone_scripts)
-        return python.may_have_more or bool(files.unread) or is_lone or any(map(files.is_open, folders))
+        directories = [
+            *self.path,
+            *(directory for each in self.modules.values() if each.own for directory in each.found.directories),
+        ]
+        is_lone = any(os.path.dirname(each) in directories for each in files.lone_scripts)
+        return python.may_have_more or bool(files.unread) or is_lone or any(map(files.is_open, directories))
 
 
 class ReadJob(PythonJob):
@@ -79,8 +82,8 @@ class ReadJob(PythonJob):
         ahead = path[: path.index(self._python.stdlib[0])]
         return [each for each in ahead if files.is_open(each) and not self._holds_the_job(each)]
 
-    def _holds_the_job(self, folder: str) -> bool:
-        return folder in (self._python.cwd, os.path.dirname(self._walk.script or ""))
+    def _holds_the_job(self, directory: str) -> bool:
+        return directory in (self._python.cwd, os.path.dirname(self._walk.script or ""))
 
 
 class ReadPlan(LoadPlan):

@@ -30,7 +30,7 @@ class Explainer:
         self._reader.feed(stream_name, data)
 
     def read(self, paths: Iterable[str]) -> None:
-        """Files, folders and `-`. What cannot be read is added to `unreadable`."""
+        """Files, directories and `-`. What cannot be read is added to `unreadable`."""
         for path in dict.fromkeys(paths):
             if path == "-" or not os.path.isdir(path):
                 self._read(path, asked_for=True)
@@ -42,7 +42,7 @@ class Explainer:
                 else:
                     self._left_out.append(file)
             if before == (len(self.ledger.paths), len(self.unreadable)):
-                self.unreadable.append(Unchecked(path, "the folder holds no log", required=True))
+                self.unreadable.append(Unchecked(path, "the directory holds no log", required=True))
 
     def _diagnose(self, failed: bool | None) -> Diagnosis:
         self._reader.close()

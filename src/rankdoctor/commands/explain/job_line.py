@@ -17,7 +17,7 @@ _COMMENT = re.compile(r"(?m)(?:^|(?<=\s))#(?!SBATCH\b).*")
 _SETTINGS = re.compile(r"(?<![\w-])(?:--[a-z][\w-]+|[A-Z][A-Z\d]+_[A-Z\d_]+)")
 _WORD = re.compile(r"(?<![\w./-])(?<!bin/env )[\w./-]+(?![\w./=:-])")
 _NOT_THE_LAUNCH = re.compile(r"(?:echo|which|export|source|module|conda|\w+=\S*\$\()")
-_SHELL_HOPS = ("env", "bash", "sh", "time", "timeout", "nice", "sudo")
+_SHELL_LAUNCHERS = ("env", "bash", "sh", "time", "timeout", "nice", "sudo")
 
 
 class JobFile:
@@ -59,7 +59,7 @@ class JobFile:
         launches = [
             span
             for word in _WORD.finditer(self._code)
-            if starts_ranks(word[0]) and word[0].rpartition("/")[2] not in _SHELL_HOPS
+            if starts_ranks(word[0]) and word[0].rpartition("/")[2] not in _SHELL_LAUNCHERS
             if not _NOT_THE_LAUNCH.match((span := Span(self._source, *word.span())).lines.text.strip())
         ]
         launchers = [each for each in launches if "python" not in each.text] or launches

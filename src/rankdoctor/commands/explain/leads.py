@@ -87,10 +87,17 @@ def _is_offered(path: str) -> bool:
     those in a virtual environment that only this user or root can change."""
     if not re.fullmatch(r"/[\w./+@-]*/python[\d.]*", path) or not os.access(path, os.X_OK):
         return False
-    folders = [*os.get_exec_path(), "/usr/bin", "/usr/local/bin", os.path.dirname(os.path.realpath(sys.executable))]
+    directories = [*os.get_exec_path(), "/usr/bin", "/usr/local/bin", os.path.dirname(os.path.realpath(sys.executable))]
     with suppress(OSError, UnicodeError):
-        folders += [f"{line}/bin" for line in Path.home().joinpath(".conda/environments.txt").read_text().splitlines()]
-    offered = {each.resolve() for folder in folders if os.path.isabs(folder) for each in Path(folder).glob("python*")}
+        directories += [
+            f"{line}/bin" for line in Path.home().joinpath(".conda/environments.txt").read_text().splitlines()
+        ]
+    offered = {
+        each.resolve()
+        for directory in directories
+        if os.path.isabs(directory)
+        for each in Path(directory).glob("python*")
+    }
     return Path(path).resolve() in offered and _is_private(Path(path).parent)
 
 
@@ -106,9 +113,9 @@ def _is_native(word: str) -> bool:
     return bool(loader) and os.path.realpath(loader or "").startswith(_SYSTEM_LOADERS)
 
 
-def _is_private(folder: Path) -> bool:
-    folder = folder.resolve()
-    statuses = [each.stat() for each in (folder, *folder.parents)]
+def _is_private(directory: Path) -> bool:
+    directory = directory.resolve()
+    statuses = [each.stat() for each in (directory, *directory.parents)]
     return all(
         each.st_uid in (0, os.getuid())
         and (not each.st_mode & stat.S_IWOTH or (depth > 1 and each.st_mode & stat.S_ISVTX))

@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 from msgspec.structs import replace
 
 from rankdoctor.commands.lint.examine import examine
-from rankdoctor.commands.lint.fixer import Mender, diff
+from rankdoctor.commands.lint.fixer import Fixer, diff
 from rankdoctor.commands.lint.inputs import STDIN, Inputs
 from rankdoctor.commands.lint.pairing import Pairing
 from rankdoctor.commands.lint.settings import Project
@@ -79,9 +79,9 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         unread += [name for each in examined for name in each.unread]
         private += [value for each in examined for value in each.private]
         own = _unique([finding for each in examined for finding in each.findings])
-        shown = mender = Mender(source, own, partial(relint, ignored=ignored, known=faults))
+        shown = mender = Fixer(source, own, partial(relint, ignored=ignored, known=faults))
         if options.fix or options.diff:
-            mender = Mender(source, own, partial(relint, ignored=ignored, known=faults))
+            mender = Fixer(source, own, partial(relint, ignored=ignored, known=faults))
             mender.mend()
             diffs.append(diff(source, mender.source))
         if options.fix and mender.mended:

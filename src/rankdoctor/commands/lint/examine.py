@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import astuple, replace
 
-from rankdoctor.collect.offline.modelled import SOMEWHERE, Modelled
+from rankdoctor.collect.offline.modelled import SOMEWHERE, ModelledCollector
 from rankdoctor.commands.lint.pairing import Pairing
 from rankdoctor.commands.lint.settings import is_silenced
 from rankdoctor.commands.lint.surroundings import Around, Images
 from rankdoctor.engine.excuses import MAY_SUPPLY
-from rankdoctor.engine.file_context import FileScene
+from rankdoctor.engine.file_context import FileContext
 from rankdoctor.engine.judge import Judgement, judge
 from rankdoctor.jobfiles.edits import respelt
 from rankdoctor.jobfiles.model import Model
@@ -20,7 +20,7 @@ from rankdoctor.jobfiles.workload import Workload
 from rankdoctor.launch.job import Group
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.own_faults import own_faults
-from rankdoctor.model.questions import Need
+from rankdoctor.model.questions import Question
 from rankdoctor.model.report import Evidence, Finding, Fix, Location, Private, Unchecked
 from rankdoctor.redact.private import of_job, quoted_in
 from rankdoctor.text.traced import shown
@@ -70,22 +70,22 @@ def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Colle
 
 
 def _judged(model: Model, ignored: Collection[str]) -> Judgement:
-    groups = {group: Modelled(model, group) for group in model.job.groups}
-    failures: dict[Need[Any], Exception] = {}
+    groups = {group: ModelledCollector(model, group) for group in model.job.groups}
+    failures: dict[Question[Any], Exception] = {}
     for _ in range(MAX_ROUNDS):
-        scene = FileScene(model, {group: each.sighting for group, each in groups.items()})
-        judgement = judge(scene, ignored, failures)
-        asked: dict[Group, dict[Need[Any], None]] = {}
-        for group, _view, need in judgement.asks:
-            asked.setdefault(group, {})[need] = None
+        context = FileContext(model, {group: each.probe_result for group, each in groups.items()})
+        judgement = judge(context, ignored, failures)
+        asked: dict[Group, dict[Question[Any], None]] = {}
+        for group, _view, question in judgement.asks:
+            asked.setdefault(group, {})[question] = None
         if not asked:
             break
-        for group, needs in asked.items():
-            for need in needs:
+        for group, questions in asked.items():
+            for question in questions:
                 try:
-                    groups[group].ask([need])
+                    groups[group].ask([question])
                 except Exception as error:
-                    failures[need] = error
+                    failures[question] = error
     beside = [pair for each in groups.values() for pair in each.beside.items()]
     return judgement._replace(findings=[_in_file(each, model, beside) for each in judgement.findings])
 

@@ -18,7 +18,7 @@ _EFFORT = 500_000
 _PER_FINDING = 300
 
 
-class Mender:
+class Fixer:
     def __init__(self, source: Source, findings: list[Finding], lint: Callable[[Source], list[Finding] | None]) -> None:
         self.source, self.findings, self._lint = source, findings, lint
         self.mended: list[Finding] = []

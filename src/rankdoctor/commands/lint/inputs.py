@@ -19,7 +19,7 @@ MAX_BYTES = 4 << 20
 STDIN = "<stdin>"
 
 _HEAD = 8192
-_OTHER_FOLDERS = re.compile(r"\.(git|hg|svn|tox|nox|venv|\w+_cache)|node_modules|site-packages|__pycache__")
+_OTHER_DIRECTORIES = re.compile(r"\.(git|hg|svn|tox|nox|venv|\w+_cache)|node_modules|site-packages|__pycache__")
 _PROSE_AND_CODE = re.compile(
     r"\.(md|rst|txt|html?|ipynb|py[ic]?|go|rs|[ch](pp)?|cu|cc|js|ts|java|tf|log|out|err|patch|diff|orig|csv|lock)$"
 )
@@ -70,11 +70,13 @@ class Inputs:
         if given == "-" or not os.path.isdir(given):
             yield from [STDIN if given == "-" else os.path.normpath(given)] * (given == "-" or not excluded(given))
             return
-        for folder, folders, files in os.walk(
+        for directory, directories, files in os.walk(
             given, onerror=lambda error: self._refuse(error.filename, error.strerror)
         ):
-            paths = {name: os.path.normpath(os.path.join(folder, name)) for name in (*folders, *files)}
-            folders[:] = sorted(n for n in folders if not _OTHER_FOLDERS.fullmatch(n) and not excluded(paths[n]))
+            paths = {name: os.path.normpath(os.path.join(directory, name)) for name in (*directories, *files)}
+            directories[:] = sorted(
+                n for n in directories if not _OTHER_DIRECTORIES.fullmatch(n) and not excluded(paths[n])
+            )
             for path in sorted(paths[name] for name in files if not _PROSE_AND_CODE.search(name)):
                 if os.path.isfile(path) and not excluded(path):
                     yield path
@@ -159,5 +161,5 @@ def _why_unclaimed(source: Source) -> str | None:
 
 
 def _is_data(path: str, head: str) -> bool:
-    """A folder may hold gigabytes of text that no job file starts like."""
+    """A directory may hold gigabytes of text that no job file starts like."""
     return not (_JOB_ENDING.search(path) or re.search(r"(?m)^\W*(#!|#SBATCH|apiVersion|kind|FROM|ARG)", head))

@@ -11,7 +11,7 @@ from rankdoctor.text.source import Source, Unreadable
 
 _NAME = re.compile(r"(?i)(?:^|[._-])(?:docker|container)file(?:$|[._-])")
 _PUBLISHED = re.compile(r"(docker://)?(nvcr\.io|(docker\.io/)?(nvidia|pytorch|tensorflow|rayproject|vllm|rocm)[/#])")
-_OWN_FOLDER = re.compile(r"(?<![\w.])/(?!(?:usr|bin|etc|dev|tmp|var|lib|root|home|proc|sys|run)\b)[\w.-]+/[\w.-]+")
+_OWN_DIRECTORY = re.compile(r"(?<![\w.])/(?!(?:usr|bin|etc|dev|tmp|var|lib|root|home|proc|sys|run)\b)[\w.-]+/[\w.-]+")
 _FILLER = {"dockerfile", "containerfile", "yaml", "yml", "sbatch", "sh", "slurm", "latest", "sqsh", "sif", "template"}
 
 
@@ -22,24 +22,26 @@ class Pairing:
         self._in = cache(self._recipes_in)
 
     def recipe(self, workload: Workload, reference: str | None) -> Recipe | None:
-        """Of those on the command line, or else beside the job file or one folder up, the one that fits best."""
-        folder = os.path.dirname(workload.source.path)
-        is_top = os.path.exists(os.path.join(folder, ".git"))
-        beside = self._in(folder or ".") or ([] if is_top else self._in(os.path.normpath(os.path.join(folder, ".."))))
+        """Of those on the command line, or else beside the job file or one directory up, the one that fits best."""
+        directory = os.path.dirname(workload.source.path)
+        is_top = os.path.exists(os.path.join(directory, ".git"))
+        beside = self._in(directory or ".") or (
+            [] if is_top else self._in(os.path.normpath(os.path.join(directory, "..")))
+        )
         # A commit's hook names every file that has changed, so a Dockerfile that is merely given may be another job's.
         candidates = [each for each in beside if each in self._given] or self._given or beside
         if _PUBLISHED.match(reference or "") or not candidates:
             return None
         first, *others = candidates
-        if not others and (first in self._given or os.path.dirname(first.source.path) == folder):
+        if not others and (first in self._given or os.path.dirname(first.source.path) == directory):
             return first if first.base != reference else None
         fits = {each: _fit(each, workload, reference or "") for each in candidates if each.base != reference}
         best = [each for each, fit in fits.items() if fit == max(fits.values())]
         return best[0] if len(best) == 1 and any(fits[best[0]]) else None
 
-    def _recipes_in(self, folder: str) -> list[Recipe]:
-        names = sorted(filter(_NAME.search, os.listdir(folder))) if os.access(folder, os.R_OK) else []
-        return list(filter(None, (self._recipe(os.path.normpath(os.path.join(folder, name))) for name in names)))
+    def _recipes_in(self, directory: str) -> list[Recipe]:
+        names = sorted(filter(_NAME.search, os.listdir(directory))) if os.access(directory, os.R_OK) else []
+        return list(filter(None, (self._recipe(os.path.normpath(os.path.join(directory, name))) for name in names)))
 
     def _recipe(self, path: str) -> Recipe | None:
         if known := self._read.get(os.path.abspath(path)):
@@ -53,11 +55,11 @@ class Pairing:
 
 
 def _fit(recipe: Recipe, workload: Workload, reference: str) -> tuple[int, int]:
-    """How many words of its name the image's or the job file's name has, and how many folders both files name."""
+    """How many words of its name the image's or the job file's name has, and how many directories both files name."""
     own = _words(os.path.basename(recipe.source.path))
     names = _words(f"{reference} {os.path.basename(workload.source.path)}")
-    folders = {folder for each in recipe.mentions for folder in _OWN_FOLDER.findall(each)}
-    return len(own) * (own <= names), len(folders & set(_OWN_FOLDER.findall(workload.source.text)))
+    directories = {directory for each in recipe.mentions for directory in _OWN_DIRECTORY.findall(each)}
+    return len(own) * (own <= names), len(directories & set(_OWN_DIRECTORY.findall(workload.source.text)))
 
 
 def _words(name: str) -> set[str]:

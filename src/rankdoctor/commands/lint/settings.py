@@ -48,14 +48,14 @@ class Project:
         root, settings = self._nearest(os.path.dirname(path))
         return path.removeprefix(root).lstrip("/"), settings
 
-    def _nearest(self, folder: str) -> tuple[str, Settings]:
-        if folder not in self._found:
-            own = self._read(f"{folder}/rankdoctor.toml") or self._read(f"{folder}/pyproject.toml")
-            is_top = folder == "/" or os.path.exists(f"{folder}/.git")
-            self._found[folder] = (
-                (folder, own or Settings()) if own or is_top else self._nearest(os.path.dirname(folder))
+    def _nearest(self, directory: str) -> tuple[str, Settings]:
+        if directory not in self._found:
+            own = self._read(f"{directory}/rankdoctor.toml") or self._read(f"{directory}/pyproject.toml")
+            is_top = directory == "/" or os.path.exists(f"{directory}/.git")
+            self._found[directory] = (
+                (directory, own or Settings()) if own or is_top else self._nearest(os.path.dirname(directory))
             )
-        return self._found[folder]
+        return self._found[directory]
 
     def _read(self, path: str) -> Settings | None:
         if not os.path.isfile(path):
@@ -101,7 +101,7 @@ def _reach(source: Source, offset: int) -> set[int]:
 
 
 def _matches(path: str, pattern: str) -> bool:
-    """A pattern names a file or a folder, from the settings' folder; one with no slash may lie at any depth."""
+    """A pattern names a file or a directory, from the settings' directory; one with no slash may lie at any depth."""
     parts, pattern = path.split("/"), pattern.removeprefix("./").rstrip("/")
     starts = ("/".join(parts[:end]) for end in range(1, len(parts) + 1))
     return any(fnmatchcase(each, pattern.lstrip("/")) for each in (starts if "/" in pattern else parts))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rankdoctor.commands.lint.pairing import Pairing
 from rankdoctor.images import ImageError, Progress, open_image
-from rankdoctor.jobfiles.modelled_env import Contents, Ground
+from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
 from rankdoctor.jobfiles.workload import Manifest, Workload
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.model.report import Unchecked
@@ -52,14 +52,17 @@ class Around:
         inside = len(self._images.given) == 1 and not _STARTS_CONTAINER.search(self._workload.source.text)
         return self.contents(None) if inside else None
 
-    def describe(self, ground: Ground, word: str) -> Executable | None:
-        if ground.image is None or not is_known(word):
+    def describe(self, modelled_env: ModelledEnv, word: str) -> Executable | None:
+        if modelled_env.image is None or not is_known(word):
             return None
         from rankdoctor.collect.offline.collector import describe
 
-        env = {str(name): str(value) for name, value in ground.env.values.items()}
-        cwd, mounts = str(ground.cwd) if is_known(ground.cwd) else "/", [str(each.target) for each in ground.mounts]
-        return describe(ground.image.files, str(word), env, cwd, mounts=mounts)
+        env = {str(name): str(value) for name, value in modelled_env.env.values.items()}
+        cwd, mounts = (
+            str(modelled_env.cwd) if is_known(modelled_env.cwd) else "/",
+            [str(each.target) for each in modelled_env.mounts],
+        )
+        return describe(modelled_env.image.files, str(word), env, cwd, mounts=mounts)
 
     def _contents(self, reference: str | None) -> Contents:
         builds, is_main = self._builds(reference), reference == self._main(reference)
@@ -98,5 +101,5 @@ class Around:
 
 
 def _name(reference: str) -> str:
-    """Less its registry, folder, tag and ending."""
+    """Less its registry, directory, tag and ending."""
     return re.split(r"[:@.]", re.split(r"[/#]", reference.rstrip("/"))[-1])[0]

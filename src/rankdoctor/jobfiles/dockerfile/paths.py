@@ -27,30 +27,30 @@ def absolute(text: Traced) -> list[str]:
     return [resolved(text.cut(*found.span(1)), "/") for found in _PATH.finditer(text) if found[1]]
 
 
-def resolved(path: str, folder: str) -> str:
-    """It starts with UNKNOWN if the folder does."""
-    whole = path if path.startswith(("/", UNKNOWN)) else f"{folder.rstrip('/')}/{path}"
+def resolved(path: str, directory: str) -> str:
+    """It starts with UNKNOWN if the directory does."""
+    whole = path if path.startswith(("/", UNKNOWN)) else f"{directory.rstrip('/')}/{path}"
     normal = posixpath.normpath(whole)
     return path[: len(normal)] if path.startswith(normal) else standing_for(normal, path)
 
 
-def in_shell_text(text: Traced, folder: str) -> Iterator[str]:
-    """The absolute ones, and the relative ones whose folder is plain."""
+def in_shell_text(text: Traced, directory: str) -> Iterator[str]:
+    """The absolute ones, and the relative ones whose directory is plain."""
     yield from absolute(text)
     for command in _commands(text):
         name, *words = [word.strip("\"'()") for word in command.split()] or [""]
         operands = [word for word in words if not word.startswith("-")]
         if name in ("cd", "pushd", "popd"):
             plain = len(operands) == 1 and not re.search(r"[$`~*]", operands[0])
-            folder = resolved(operands[0], folder) if plain else UNKNOWN
-            found = [folder]
+            directory = resolved(operands[0], directory) if plain else UNKNOWN
+            found = [directory]
         elif name == "git" and operands[:1] == ["clone"] and (cloned := _CLONED.fullmatch(operands[-1])):
-            found = [resolved(operands[-1][slice(*cloned.span(1))], folder)]
+            found = [resolved(operands[-1][slice(*cloned.span(1))], directory)]
         else:
             makes = name == "mkdir"
             named = operands[-1:] if name == "git" and operands[:1] == ["clone"] else []
             named += [word for word in (name, *operands) if word.startswith("./") or (makes and word != name)]
-            found = [resolved(word, folder) for word in named if re.fullmatch(r"[\w.][\w./+-]*", word)]
+            found = [resolved(word, directory) for word in named if re.fullmatch(r"[\w.][\w./+-]*", word)]
         yield from (path for path in found if path.startswith("/"))
 
 
@@ -66,10 +66,10 @@ def note_loader_files(text: Traced, files: dict[str, list[str]]) -> None:
                 below = text.partition(command)[2].split("\n")[1:]
                 content = joined(takewhile(lambda line: line.strip()[:1] in ("/", "#", ""), below), "\n")
             kept = files.get(written_to[2], []) if written_to[1] not in (">", "tee") else []
-            files[written_to[2]] = kept + folders_in(content)
+            files[written_to[2]] = kept + directories_in(content)
 
 
-def folders_in(content: Traced) -> list[str]:
+def directories_in(content: Traced) -> list[str]:
     return [path for path in absolute(content) if is_known(path) and not path.startswith(("/etc/ld.so.", "/dev/"))]
 
 

@@ -43,7 +43,7 @@ def last_stage(source: Source) -> Recipe:
             raise Unreadable(f"has `{each.keyword}` before its first `FROM`", each.span.location)
     if not stage:
         raise Unreadable("has no `FROM` instruction", source.locate(0))
-    stage.recipe.loader_folders = list(dict.fromkeys(path for each in stage.loader_files.values() for path in each))
+    stage.recipe.loader_directories = list(dict.fromkeys(path for each in stage.loader_files.values() for path in each))
     return stage.recipe
 
 
@@ -90,7 +90,7 @@ class _Stage:
         return stage
 
     @property
-    def folder(self) -> str:
+    def directory(self) -> str:
         return self.recipe.workdir or UNKNOWN
 
     def follow(self, each: Instruction) -> None:
@@ -109,7 +109,7 @@ class _Stage:
                 joined((each for each in values_set.values() if len(each) <= _LONGEST_SEARCHED), " ")
             )
         elif each.keyword == "WORKDIR":
-            recipe.workdir = paths.resolved(lexer.value(text), self.folder)
+            recipe.workdir = paths.resolved(lexer.value(text), self.directory)
             found = [recipe.workdir]
         elif each.keyword == "RUN":
             found = self._run(each, lexer)
@@ -137,25 +137,25 @@ class _Stage:
         text = lexer.in_shell(text)
         self.recipe.runs.append(text)
         paths.note_loader_files(text, self.loader_files)
-        return list(paths.in_shell_text(text, self.folder))
+        return list(paths.in_shell_text(text, self.directory))
 
     def _copy(self, each: Instruction, lexer: Lexer) -> list[str]:
         text = _without_flags(each.text)
         *sources, last = [lexer.value(Traced(word)) for word in _exec_form(text) or lexer.split(text) or [""]]
-        target = paths.resolved(last, self.folder)
+        target = paths.resolved(last, self.directory)
         if each.heredoc:
             if paths.LOADER_FILE.fullmatch(target):
-                self.loader_files[target] = paths.folders_in(lexer.in_shell(each.heredoc))
+                self.loader_files[target] = paths.directories_in(lexer.in_shell(each.heredoc))
             return [target, *paths.absolute(lexer.in_shell(each.heredoc))]
         found = [target]
         flags = each.text.removesuffix(text)
         for source in sources:
             name = posixpath.basename(source)
-            # A folder's contents go into the target, and a file goes into it under its own name.
+            # A directory's contents go into the target, and a file goes into it under its own name.
             is_file = bool(posixpath.splitext(name)[1])
             is_unpacked = each.keyword == "ADD" and bool(re.search(r"://|^git@|\.(?:tar|tgz)\b", source))
-            into_folder = last.endswith(("/", ".")) and is_file and not is_unpacked
-            path = standing_for(posixpath.join(target, name), last) if into_folder else target
+            into_directory = last.endswith(("/", ".")) and is_file and not is_unpacked
+            path = standing_for(posixpath.join(target, name), last) if into_directory else target
             if re.search(r"--parents(=true)?\s", flags):
                 path = standing_for(posixpath.normpath(f"{target}/{source.rpartition('/./')[2]}"), last)
             found.append(path)

@@ -14,15 +14,15 @@ class Library:
             self._named.setdefault((each["kind"].value, each["metadata.name"].value), []).append(each)
 
     def find(self, kind: str, name: Node) -> Node | None:
-        """The only one in the file that names it, or else in that file's folder, or else anywhere."""
+        """The only one in the file that names it, or else in that file's directory, or else anywhere."""
         source, space = name.document.source, _namespace(name.document.root)
         found = [
             each for each in self._named.get((kind, name.value), []) if not space or _namespace(each) in ("", space)
         ]
-        folder = os.path.dirname(source.path)
+        directory = os.path.dirname(source.path)
         nearest = (
             [each for each in found if each.document.source is source]
-            or [each for each in found if os.path.dirname(each.document.source.path) == folder]
+            or [each for each in found if os.path.dirname(each.document.source.path) == directory]
             or found
         )
         return nearest[0] if len(nearest) == 1 else None

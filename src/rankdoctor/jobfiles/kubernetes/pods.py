@@ -145,7 +145,7 @@ def _mount(mount: Node, part: str, volume: Node | None, library: Library) -> Mou
         return Mount(target)
     host_path = volume["hostPath.path"].value + "/"
     in_memory = volume["emptyDir.medium"].value == "Memory" or host_path.startswith(("/dev/shm/", "/run/shm/"))
-    # `part` names one of the volume's files or folders.
+    # `part` names one of the volume's files or directories.
     root = posixpath.normpath(f"/{part}").rstrip("/")
     files = ((f"/{name}", text) for name, text in _files(volume["configMap"], library))
     texts = {f"{target}{path[len(root) :]}": text for path, text in files if f"{path}/".startswith(f"{root}/")}

@@ -26,7 +26,7 @@ def ray(node: Node, library: Library) -> Resource:
         if role.pod is not head.pod or not entrypoint:
             _join_words(role, "")
         elif packed:
-            # This line brings the runtime environment, whose folder and packages are not known.
+            # This line brings the runtime environment, whose directory and packages are not known.
             role.workdir = UNKNOWN
             _join_words(role, "ray job submit\n" + entrypoint)
         else:

@@ -5,9 +5,9 @@ import shlex
 from typing import Literal
 
 from rankdoctor.launch.container import Container, bind_of, mount_of
-from rankdoctor.launch.containers.base import ContainerHop
+from rankdoctor.launch.containers.base import ContainerLauncher
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import Site, without
+from rankdoctor.launch.launcher import LaunchPoint, without
 from rankdoctor.text.words import Argv, frozen, name_of
 
 _CLEANS = ("--cleanenv", "--containall", "--compat")
@@ -17,22 +17,22 @@ _SETTING = re.compile(r"(?:APPTAINER|SINGULARITY)ENV_(?!(?:PRE|AP)PEND_PATH$)(\w
 _FROM_OCI = re.compile(r"^OCI_ENTRYPOINT=(.*)\nOCI_CMD=(.*)$", re.M)
 
 
-class Apptainer(ContainerHop):
+class Apptainer(ContainerLauncher):
     names = ("apptainer", "singularity")
     verbs = ("exec", "run")
     common = "apptainer"
     complains = r"(?m)^(FATAL: +|ERROR +: |Error for command)"
     by_name = False
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("apptainer-exec", site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("apptainer-exec", point)
         self._common = grammar("apptainer").read(words[1:])
         self.refuse(self._common.unknown)
         image = next(iter(self.target), None)
         if image and _FETCHED.match(image):
             self.close(f"a check pulls and converts no image: make a file of it with `{name_of(words[0])} pull`")
-        self.survey(site)
+        self.survey(point)
         binds = [each for value in self.values("--bind") for each in _items(value)]
         lines = [line for value in self.values("--mount") for line in value.splitlines()]
         settings = {found[1]: value for name, value in self.env.items() if (found := _SETTING.fullmatch(name))}
@@ -50,13 +50,13 @@ class Apptainer(ContainerHop):
             workdir=self.value("--pwd"),
             gpus=any(map(self.value, ("--nv", "--nvccli", "--rocm"))),
         )
-        self.start(*self._runscript(site) if self.head[-1] == "run" else ())
+        self.start(*self._runscript(point) if self.head[-1] == "run" else ())
 
-    def _runscript(self, site: Site) -> tuple[Argv, Argv]:
+    def _runscript(self, point: LaunchPoint) -> tuple[Argv, Argv]:
         """What `run` puts in front of the arguments, and what stands for them."""
         app = self.value("--app")
         path = f"/scif/apps/{app}/scif/runscript" if app else "/.singularity.d/runscript"
-        text = self.inside(site, path).get(path)
+        text = self.inside(point, path).get(path)
         if text is None:
             return [], [path]
         if found := _FROM_OCI.search(text):
@@ -95,10 +95,10 @@ class Apptainer(ContainerHop):
         keep = ["--contain", "--ipc", "--pid"] * self.options.has("--containall")
         return [self.respelled(keep, cleaning)] * bool(cleaning)
 
-    def binding(self, folder: str | None, start: str | None) -> Argv | None:
-        if folder and (re.search("[:,]", folder) or (self.container and not self.container.image)):
+    def binding(self, directory: str | None, start: str | None) -> Argv | None:
+        if directory and (re.search("[:,]", directory) or (self.container and not self.container.image)):
             return None
-        add = [*(["--bind", folder] if folder else ()), *(["--pwd", start] if start else ())]
+        add = [*(["--bind", directory] if directory else ()), *(["--pwd", start] if start else ())]
         return self.respelled(add, self.options.all("--pwd") if start else ())
 
     def granting(self, what: Literal["gpus", "shared memory"]) -> Argv | None:

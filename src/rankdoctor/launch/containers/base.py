@@ -1,13 +1,13 @@
-"""The base of the hops that start a program in a container."""
+"""The base of the launchers that start a program in a container."""
 
 import re
 from collections.abc import Mapping, Sequence
 
 from rankdoctor.launch.container import path_tests, paths_found
 from rankdoctor.launch.grammar import Given, Grammar
-from rankdoctor.launch.launcher import Omission, Site, Step
+from rankdoctor.launch.launcher import LaunchPoint, Omission, Step
 from rankdoctor.launch.wrappers.base import Wrapper
-from rankdoctor.model.launcher_env import UNKNOWN, Station
+from rankdoctor.model.launcher_env import UNKNOWN, LauncherEnv
 from rankdoctor.probe.secrets import MASK
 from rankdoctor.text.words import Argv, name_of
 
@@ -15,15 +15,15 @@ from rankdoctor.text.words import Argv, name_of
 _TRANSPARENT = ("tini", "tini-static", "dumb-init", "docker-init", "catatonit", "nvidia_entrypoint.sh")
 
 
-class ContainerHop(Wrapper):
+class ContainerLauncher(Wrapper):
     """`ENGINE VERB [options] TARGET [arguments]`. A subclass sets `container`, and calls `start` last."""
 
     crosses = True
     by_name = True
     """`--env NAME` hands a variable on."""
 
-    def read(self, table: str | Grammar, site: Site) -> None:
-        super().read(table, site)
+    def read(self, table: str | Grammar, point: LaunchPoint) -> None:
+        super().read(table, point)
         self.target, self.arguments = self.options.rest[:1], self.options.rest[1:]
         self.entry: Argv = []
         decisive = (each.words for each in self.options.given if each.option.probe != "drop")
@@ -31,16 +31,18 @@ class ContainerHop(Wrapper):
         if any(UNKNOWN in word and word not in settings for words in (self.target, *decisive) for word in words):
             self.close("one of its options comes from a substitution that was not run")
 
-    def survey(self, site: Site, queries: Sequence[Argv] = (), files: Sequence[str] = ()) -> Station | None:
+    def survey(self, point: LaunchPoint, queries: Sequence[Argv] = (), files: Sequence[str] = ()) -> LauncherEnv | None:
         """Look around outside the container."""
-        self.station = site.look(self.words[0], files, [*queries, *path_tests(self.arguments)])
-        self.outside = paths_found(self.station)
-        return self.station
+        self.launcher_env = point.look(self.words[0], files, [*queries, *path_tests(self.arguments)])
+        self.outside = paths_found(self.launcher_env)
+        return self.launcher_env
 
-    def inside(self, site: Site, *files: str) -> dict[str, str]:
+    def inside(self, point: LaunchPoint, *files: str) -> dict[str, str]:
         """Those of these files that the container has."""
-        station = site.surveyor.station((*site.path, Step(self, 0)), "sh", files, []) if self.target else None
-        return station.texts if station else {}
+        launcher_env = (
+            point.resolver.launcher_env((*point.path, Step(self, 0)), "sh", files, []) if self.target else None
+        )
+        return launcher_env.texts if launcher_env else {}
 
     def flagged(self) -> tuple[dict[str, str], tuple[str, ...]]:
         """What `--env` sets, and what it hands on."""

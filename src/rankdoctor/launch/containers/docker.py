@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Literal
 
 from rankdoctor.launch.container import Container, bind_of, mount_of
-from rankdoctor.launch.containers.base import ContainerHop
+from rankdoctor.launch.containers.base import ContainerLauncher
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import ANYTHING, Omission, Site
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.launcher import ANYTHING, LaunchPoint, Omission
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.text.words import Argv, frozen, name_of
 
 _NOT_PULLED = (
@@ -31,7 +31,7 @@ _GUARDED = (
 )
 
 
-class Docker(ContainerHop):
+class Docker(ContainerLauncher):
     names = ("docker", "podman")
     verbs = ("run", "exec")
     complains = r"(?m)^(docker: |Error(:| response from daemon)|Cannot connect to the Docker|OCI runtime)"
@@ -42,10 +42,10 @@ class Docker(ContainerHop):
         rest = rest[1:] if rest[:1] == ["container"] else rest
         return words[: len(words) - len(rest) + 1] if {*rest[:1]} & {*cls.verbs} else None
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         self._runs = (self.head_of(words) or [])[-1] == "run"
-        self.read("docker-run" if self._runs else "docker-exec", site)
+        self.read("docker-run" if self._runs else "docker-exec", point)
         common = grammar("docker").read(words[1:])
         self.refuse(common.unknown)
         self._engine = [*frozen(words[:1]), *common.kept()]
@@ -55,19 +55,19 @@ class Docker(ContainerHop):
         )
         self._tests = {each: test for each in self._volumes if not remote and (test := self._source_test(each))}
         inspect = [*self._engine, "image", "inspect", "--format", "{{json .Config}}", *frozen(self.target)]
-        asks = self._runs and not self.options.has("--rootfs") and not self.shut
-        station = self.survey(site, [*[inspect] * asks, *self._tests.values()], self.values("--env-file"))
-        self._outputs = station.outputs if station else {}
-        self.container = self._described(station.texts if station else {})
+        asks = self._runs and not self.options.has("--rootfs") and not self.unprobeable_reason
+        launcher_env = self.survey(point, [*[inspect] * asks, *self._tests.values()], self.values("--env-file"))
+        self._outputs = launcher_env.outputs if launcher_env else {}
+        self.container = self._described(launcher_env.texts if launcher_env else {})
         if not self._runs:
-            self.excuses = [_NOT_STARTED] * any(isinstance(hop, TextHop) for hop, _ in site.path)
+            self.excuses = [_NOT_STARTED] * any(isinstance(launcher, ShellTextLauncher) for launcher, _ in point.path)
             self.start()
             return
         self.excuses = [_NOT_PULLED] * (self.value("--pull") is None)
         self._start_image(self._outputs.get(" ".join(inspect)))
 
     def _source_test(self, volume: str) -> Argv | None:
-        """Docker makes a folder or volume that is missing, and Podman a volume."""
+        """Docker makes a directory or volume that is missing, and Podman a volume."""
         source, colon, _ = volume.partition(":")
         if colon and not source.startswith(("/", ".")):
             return [*self._engine, "volume", "inspect", source]
@@ -132,10 +132,13 @@ class Docker(ContainerHop):
     def without_entry(self, command: Argv) -> Argv:
         return [*self.own(["--entrypoint", command[0]], self.options.all("--entrypoint")), *self.target, *command[1:]]
 
-    def binding(self, folder: str | None, start: str | None) -> Argv | None:
-        if folder and (not self._runs or ":" in folder):
+    def binding(self, directory: str | None, start: str | None) -> Argv | None:
+        if directory and (not self._runs or ":" in directory):
             return None
-        add = [*(["--volume", f"{folder}:{folder}"] if folder else ()), *(["--workdir", start] if start else ())]
+        add = [
+            *(["--volume", f"{directory}:{directory}"] if directory else ()),
+            *(["--workdir", start] if start else ()),
+        ]
         return self.respelled(add, self.options.all("--workdir") if start else ())
 
     def granting(self, what: Literal["gpus", "shared memory"]) -> Argv | None:

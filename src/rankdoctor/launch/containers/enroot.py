@@ -4,11 +4,11 @@ import re
 import shlex
 
 from rankdoctor.launch.container import Container, bind_of
-from rankdoctor.launch.containers.base import ContainerHop
-from rankdoctor.launch.launcher import ANYTHING, Omission, Site, without
+from rankdoctor.launch.containers.base import ContainerLauncher
+from rankdoctor.launch.launcher import ANYTHING, LaunchPoint, Omission, without
 from rankdoctor.text.words import Argv, frozen
 
-# In the place of the image's /etc/rc, which goes to its working folder and then starts its entrypoint.
+# In the place of the image's /etc/rc, which goes to its working directory and then starts its entrypoint.
 _RC = (
     '[ -r /etc/rc ] && while read -r l; do case $l in \'cd "\'*) l=${l#*\\"}; cd "${l%%\\"*}"; break;; esac; '
     'done </etc/rc; exec "$@"'
@@ -17,26 +17,26 @@ _WITH_RC = 'e=$1; rc=$2; shift 2; exec "$e" start --rc <(printf "%s\\n" "$rc") "
 _IMPORTED = re.compile(r'^ +exec (.*?) ?"\$@"\nelse\n +exec (.*)\nfi\s*\Z', re.M)
 
 
-class Enroot(ContainerHop):
+class Enroot(ContainerLauncher):
     names = ("enroot",)
     verbs = ("start", "exec")
     complains = r"(?m)^(\[ERROR\] |enroot-\w+: )"
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("enroot", site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("enroot", point)
         self._starts = self.head[-1] == "start"
-        self.survey(site)
+        self.survey(point)
         image = next(iter(self.target), None) if self._starts else None
         mounts = tuple(map(bind_of, self.values("--mount")))
         self.container = Container(image, mounts, *self.flagged(), "none", (), None, None)
         if script := self.value("--rc"):
             self.omits = [Omission(f"the command script `{script}`", ANYTHING)]
-        self.start(*self._entrypoint(site) if self._starts and not script else ())
+        self.start(*self._entrypoint(point) if self._starts and not script else ())
 
-    def _entrypoint(self, site: Site) -> tuple[Argv, Argv]:
+    def _entrypoint(self, point: LaunchPoint) -> tuple[Argv, Argv]:
         """As `enroot import` has written it down."""
-        texts = self.inside(site, "/etc/rc", "/etc/rc.local")
+        texts = self.inside(point, "/etc/rc", "/etc/rc.local")
         if re.search(r"(?m)^\s*(?!#|exec \"\$@\"$)\S", texts.get("/etc/rc.local", "")):
             self.omits = [Omission("the container's `/etc/rc.local`", ANYTHING)]
         if found := _IMPORTED.search(texts.get("/etc/rc", "")):
@@ -58,8 +58,8 @@ class Enroot(ContainerHop):
         """No flag sets an entrypoint aside, so nothing can be put in front of one."""
         return self.as_flags(prefix) if self.entry else super().prefixing(prefix, branches)
 
-    def binding(self, folder: str | None, start: str | None) -> Argv | None:
-        if (start and self.entry) or (folder and (not self._starts or re.search(r"[:\s]", folder))):
+    def binding(self, directory: str | None, start: str | None) -> Argv | None:
+        if (start and self.entry) or (directory and (not self._starts or re.search(r"[:\s]", directory))):
             return None
-        own = self.own(["--mount", f"{folder}:{folder}"] if folder else ())
+        own = self.own(["--mount", f"{directory}:{directory}"] if directory else ())
         return [*own, *self.target, *(["env", "-C", start] if start else ()), *self.arguments]

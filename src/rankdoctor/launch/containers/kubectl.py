@@ -2,7 +2,7 @@
 
 from rankdoctor.launch.container import Container
 from rankdoctor.launch.grammar import Options, grammar
-from rankdoctor.launch.launcher import Site
+from rankdoctor.launch.launcher import LaunchPoint
 from rankdoctor.launch.wrappers.base import Wrapper
 from rankdoctor.text.words import Argv, frozen
 
@@ -19,9 +19,9 @@ class Kubectl(Wrapper):
         """Options may stand on both sides of the verb and of the pod."""
         return words[:1] if "--" in words and _read(words)[1][:1] == ["exec"] else None
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("kubectl-exec", site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("kubectl-exec", point)
         self.options, self._named = _read(words)
         self.refuse([name for name in self.options.unknown if name not in self.unknown])
         self.inner = [self.options.rest] * bool(self.options.rest)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 from rankdoctor.launch.grammar import Given, UsageError, grammar, joined
-from rankdoctor.launch.launcher import Login, Site, entering, stand_ins, without
+from rankdoctor.launch.launcher import LaunchPoint, Login, entering, stand_ins, without
 from rankdoctor.launch.mpi import direct
 from rankdoctor.launch.mpi.command_line import Line
 from rankdoctor.launch.mpi.foreign_options import Flag, respelled, with_foreign
@@ -31,10 +31,10 @@ class DaemonStart(NamedTuple):
 
     word: str
     in_front: dict[str, str]
-    """The folders that it puts ahead of the daemon's search paths."""
+    """The directories that it puts ahead of the daemon's search paths."""
 
 
-class MpiHop(Placing):
+class MpiLauncher(Placing):
     """An MPI launcher, which is known by what its file is and never by its name."""
 
     family: ClassVar[Literal["openmpi", "mpich"]]
@@ -47,12 +47,12 @@ class MpiHop(Placing):
     nesting: Nesting | None = None
     """Where it has srun start its daemons from inside a step."""
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        found = site.look(words[0])
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        found = point.look(words[0])
         if found is None or found.executable.mpi_launcher is None:
             raise UsageError(f"`{words[0]}` is not an MPI launcher")
-        self.station = found
+        self.launcher_env = found
         self.kind = found.executable.mpi_launcher.kind
         self.grammar = with_foreign(self.kind)
         self.line = Line(self.grammar, words)
@@ -67,12 +67,12 @@ class MpiHop(Placing):
         self._asked: list[str] = []
         self._overlaps = False
         if self.inner:
-            self._configure(site)
-            self.modelled = self.modelled or site.unallocated or self._stale_hostfile(site)
+            self._configure(point)
+            self.modelled = self.modelled or point.unallocated or self._stale_hostfile(point)
             if self.starter == "slurm":
                 # Hydra does without Slurm on one host, and Open MPI never does.
-                self.modelled = self.modelled or (site.in_modelled_step if self.family == "openmpi" else None)
-                self.nesting = None if self._overlaps else nesting(site, words[0], "srun", found.env)
+                self.modelled = self.modelled or (point.in_modelled_step if self.family == "openmpi" else None)
+                self.nesting = None if self._overlaps else nesting(point, words[0], "srun", found.env)
             self._conclude()
 
     @classmethod
@@ -87,12 +87,12 @@ class MpiHop(Placing):
         """Whether a variable of its own reaches ranks over ssh without being named."""
         raise NotImplementedError
 
-    def folder_option(self, branch: int) -> str | None:
-        """The working folder that an option asks for, as written."""
+    def directory_option(self, branch: int) -> str | None:
+        """The working directory that an option asks for, as written."""
         raise NotImplementedError
 
-    def needs_folder(self, branch: int) -> bool:
-        """Whether the job fails on a host that lacks the working folder. If not, ranks start at home."""
+    def needs_directory(self, branch: int) -> bool:
+        """Whether the job fails on a host that lacks the working directory. If not, ranks start at home."""
         raise NotImplementedError
 
     def daemon_start(self, said: str) -> DaemonStart:
@@ -107,7 +107,7 @@ class MpiHop(Placing):
         """A read-only command that tells whether it was built to hand its own prefix to its daemons."""
         return None
 
-    def _configure(self, site: Site) -> None:
+    def _configure(self, point: LaunchPoint) -> None:
         """Read its files and settings: the hosts, the starter, and what the probe's launch must not have."""
         raise NotImplementedError
 
@@ -116,15 +116,15 @@ class MpiHop(Placing):
         raise NotImplementedError
 
     def _in_front(self, branch: int, local: bool) -> dict[str, str]:
-        """The folders that it puts ahead of the ranks' search paths."""
+        """The directories that it puts ahead of the ranks' search paths."""
         return {}
 
-    def folder(self, branch: int) -> str | None:
-        return posixpath.normpath(posixpath.join(self.station.cwd, self.folder_option(branch) or "."))
+    def directory(self, branch: int) -> str | None:
+        return posixpath.normpath(posixpath.join(self.launcher_env.cwd, self.directory_option(branch) or "."))
 
-    def program_folders(self, branch: int) -> list[str]:
+    def program_directories(self, branch: int) -> list[str]:
         options = self.branches[branch] if self.family == "openmpi" else self.options
-        return [folder for folder in (options.value("--path", "-path") or "").split(":") if folder]
+        return [directory for directory in (options.value("--path", "-path") or "").split(":") if directory]
 
     def spell(self, inner: list[Argv]) -> Argv:
         return self.line.spell([segment.options.own for segment in self.segments], inner)
@@ -133,7 +133,7 @@ class MpiHop(Placing):
         if self.modelled:
             given = direct.assignable(self._explicit(branch))
             models = [{**given, **self._rank_variables(rank)} for rank in self._stand_ins(branch)]
-            return stand_ins(models, entering(self.folder_option(branch), inner))
+            return stand_ins(models, entering(self.directory_option(branch), inner))
         return self.probe_all([inner if at == branch else list(NO_OP) for at in range(len(self.branches))])
 
     def probe_all(self, programs: list[Argv]) -> Argv:
@@ -161,7 +161,7 @@ class MpiHop(Placing):
             local = self.is_local(host) or self.starter == "fork"
             given = self._remote_variables(branch) if host in logins else self._explicit(branch)
             each = [self._rank_variables(rank) for rank in ranks[:MAX_PER_HOST]]
-            words = direct.starting(each, inner, self.folder(branch), given, self._in_front(branch, local))
+            words = direct.starting(each, inner, self.directory(branch), given, self._in_front(branch, local))
             if local:
                 commands.append((host, words))
             elif host in logins:
@@ -200,25 +200,25 @@ class MpiHop(Placing):
         step = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", f"--nodelist={host}", "--cpu-bind=none"]
         return self._harmless(["srun", *step, *words])
 
-    def _fetch(self, site: Site, paths: Iterable[str]) -> None:
+    def _fetch(self, point: LaunchPoint, paths: Iterable[str]) -> None:
         """Have these files in `station.texts`, if they can be read. Each new request may cost a launch."""
         new = [path for path in dict.fromkeys(frozen(paths)) if path not in self._asked]
         if not new:
             return
         self._asked += new
-        if station := site.look(self.words[0], files=self._asked):
-            self.station = station
+        if launcher_env := point.look(self.words[0], files=self._asked):
+            self.launcher_env = launcher_env
         else:
             self.modelled = "its configuration files could not be read"
 
-    def _stale_hostfile(self, site: Site) -> str | None:
+    def _stale_hostfile(self, point: LaunchPoint) -> str | None:
         given = self.options.all("--hostfile", "-hostfile", "-machinefile", "--rankfile")
-        stale = next((each.values[0] for each in given if rewriter(site.path, each.values[0])), None)
+        stale = next((each.values[0] for each in given if rewriter(point.path, each.values[0])), None)
         return stale and f"`{stale}` is written by a line that was not run"
 
     def _prefix(self) -> str | None:
-        """The folder in which this MPI is installed."""
-        path = self.station.executable.real_path or self.station.executable.path
+        """The directory in which this MPI is installed."""
+        path = self.launcher_env.executable.real_path or self.launcher_env.executable.path
         return posixpath.dirname(posixpath.dirname(path)) if path else None
 
     def _srun_arguments(self, text: str) -> str:
@@ -234,7 +234,7 @@ class MpiHop(Placing):
         return " ".join(options.kept("--exclusive"))
 
     def _conclude(self) -> None:
-        env, srun = self.station.env, grammar("srun") if self.starter == "slurm" else None
+        env, srun = self.launcher_env.env, grammar("srun") if self.starter == "slurm" else None
         if srun:
             self.refused += [*srun.refused_twins(env), *filter(env.get, _CONTAINERS.values())]
             self._unset += [*srun.harmful_twins(env), *({"SLURM_EXCLUSIVE"} & env.keys())]
@@ -257,8 +257,8 @@ class MpiHop(Placing):
         if not self.modelled:
             reached = self._reached()
             self.crosses = not reached or not all(self.is_local(host.name) for host in reached)
-            folders = {self.folder(branch) for branch in branches}
-            self.workdir = folders.pop() if len(folders) == 1 else None
+            directories = {self.directory(branch) for branch in branches}
+            self.workdir = directories.pop() if len(directories) == 1 else None
 
     def _harmless(self, words: Argv) -> Argv:
         unset = [name for name in dict.fromkeys(self._unset) if name not in self._overrides]
@@ -269,7 +269,7 @@ class MpiHop(Placing):
 
     def _remote_variables(self, branch: int) -> dict[str, str]:
         named = self.variables(branch)
-        own = (item for item in self.station.env.items() if item[0] in named or self.passes(branch, item[0]))
+        own = (item for item in self.launcher_env.env.items() if item[0] in named or self.passes(branch, item[0]))
         shown = {name: value for name, value in own if direct.may_show(name)}
         return shown | {name: value for name, value in self._explicit(branch).items() if not is_secret(name)}
 

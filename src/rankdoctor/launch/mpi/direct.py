@@ -33,15 +33,15 @@ def assignable(variables: Mapping[str, str]) -> dict[str, str]:
 def starting(
     ranks: Sequence[Mapping[str, str]],
     inner: Argv,
-    folder: str | None,
+    directory: str | None,
     variables: Mapping[str, str],
     in_front: Mapping[str, str],
 ) -> Argv:
     """Run `inner` once for each of `ranks`, with `variables`, and with `in_front` ahead of search paths.
 
-    Where `folder` is missing it runs in the home folder, so that the host can still tell of that.
+    Where `directory` is missing it runs in the home directory, so that the host can still tell of that.
     """
-    steps = [f"cd {shlex.quote(folder)} 2>/dev/null || cd"] if folder else []
+    steps = [f"cd {shlex.quote(directory)} 2>/dev/null || cd"] if directory else []
     steps += [f"export {name}={shlex.quote(value)}" for name, value in assignable(variables).items()]
     steps += [f'export {name}={shlex.quote(at)}"${{{name}:+:${name}}}"' for name, at in in_front.items()]
     starts = (" ".join(f"{name}={value}" for name, value in rank.items()) for rank in ranks)

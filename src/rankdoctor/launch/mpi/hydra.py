@@ -4,8 +4,8 @@ import posixpath
 from itertools import islice
 
 from rankdoctor.launch.grammar import Given, Options, UsageError, joined
-from rankdoctor.launch.launcher import Site
-from rankdoctor.launch.mpi.base import DaemonStart, MpiHop, Starter
+from rankdoctor.launch.launcher import LaunchPoint
+from rankdoctor.launch.mpi.base import DaemonStart, MpiLauncher, Starter
 from rankdoctor.launch.mpi.hosts import Host, host_list, hydra_hostfile, merged, node_set, number, total_slots, turns
 from rankdoctor.text.words import Argv, frozen, name_of
 
@@ -31,13 +31,13 @@ _STARTERS: dict[str, Starter] = {
 _CHOICES = ("none", "list", "all")
 
 
-class Hydra(MpiHop):
+class Hydra(MpiLauncher):
     family = "mpich"
     kinds = ("mpich", "intelmpi")
     convention = "pmi"
     finds_in_cwd = False
     # MPICH's waits for ever for a proxy that has not started.
-    hopeless = (
+    hang_pattern = (
         r"hydra_pmi_proxy: (No such file|Permission denied|error while loading|symbol lookup|.*not found)"
         r"|ssh: (connect to host|Could not resolve)|Host key verification failed|: Permission denied \("
         r"|unable to connect to server \S+ at port"
@@ -56,12 +56,12 @@ class Hydra(MpiHop):
     def passes(self, branch: int, name: str) -> bool:
         return self._withholding(branch, name) is None
 
-    def folder_option(self, branch: int) -> str | None:
-        # Intel MPI takes the first branch's folder for the others too.
+    def directory_option(self, branch: int) -> str | None:
+        # Intel MPI takes the first branch's directory for the others too.
         shared = self.options.value("-gwdir") or (self._intel and self.segments[0].options.value("-wdir"))
         return self.branches[branch].value("-wdir") or shared or None
 
-    def needs_folder(self, branch: int) -> bool:
+    def needs_directory(self, branch: int) -> bool:
         return not self._intel
 
     def hosts(self, branch: int) -> list[Host]:
@@ -99,12 +99,12 @@ class Hydra(MpiHop):
         return None if command == self.words else command
 
     def daemon_start(self, said: str) -> DaemonStart:
-        # It takes the folder that it was called from, without following links.
-        folder = posixpath.dirname(self.own_program() if self._intel else self.station.executable.path or "")
-        return DaemonStart(posixpath.join(folder, "hydra_pmi_proxy"), {})
+        # It takes the directory that it was called from, without following links.
+        directory = posixpath.dirname(self.own_program() if self._intel else self.launcher_env.executable.path or "")
+        return DaemonStart(posixpath.join(directory, "hydra_pmi_proxy"), {})
 
     def own_program(self) -> str:
-        path = self.station.executable.real_path or self.words[0]
+        path = self.launcher_env.executable.real_path or self.words[0]
         return posixpath.join(posixpath.dirname(path), "mpiexec.hydra") if self._intel else path
 
     @property
@@ -113,7 +113,7 @@ class Hydra(MpiHop):
 
     @property
     def _told_none(self) -> bool:
-        return not self._intel and self.station.env.get("HYDRA_ENV", "all") != "all"
+        return not self._intel and self.launcher_env.env.get("HYDRA_ENV", "all") != "all"
 
     def _choice(self, branch: int) -> Given | None:
         """The option that says which of its own variables the branch gets."""
@@ -132,13 +132,13 @@ class Hydra(MpiHop):
     def _value(self, name: str) -> str | None:
         """An option's value, or that of its twin in the environment."""
         twins = (twin for each in self.grammar.options if each.name == name for twin in each.twins.split())
-        return self.options.value(name) or next(filter(None, map(self.station.env.get, twins)), None)
+        return self.options.value(name) or next(filter(None, map(self.launcher_env.env.get, twins)), None)
 
-    def _configure(self, site: Site) -> None:
-        env = self.station.env
-        self._fetch(site, [*self._config_files(), *self._hostfiles()])
+    def _configure(self, point: LaunchPoint) -> None:
+        env = self.launcher_env.env
+        self._fetch(point, [*self._config_files(), *self._hostfiles()])
         self._defaults = self._read_defaults()
-        self._fetch(site, self._hostfiles())
+        self._fetch(point, self._hostfiles())
         self._unset += [name for name in _HARMFUL if name in env]
 
         launcher = self._value("-launcher")
@@ -164,19 +164,19 @@ class Hydra(MpiHop):
     def _config_files(self) -> list[str]:
         """The files of default options. MPICH reads the first that it finds, and Intel MPI all."""
         if self._intel:
-            root = self.station.env.get("I_MPI_ROOT") or self._prefix()
+            root = self.launcher_env.env.get("I_MPI_ROOT") or self._prefix()
             paths = [f"{root}/intel64/etc/mpiexec.conf", f"{root}/etc/mpiexec.conf", "~/.mpiexec.conf"]
             return [] if self.options.has("-noconf") else [*paths, "mpiexec.conf"]
         prefix = self._prefix()
         system = f"{'' if prefix == '/usr' else prefix}/etc/mpiexec.hydra.conf"
-        return [*filter(None, [self.station.env.get("HYDRA_CONFIG_FILE")]), "~/.mpiexec.hydra.conf", system]
+        return [*filter(None, [self.launcher_env.env.get("HYDRA_CONFIG_FILE")]), "~/.mpiexec.hydra.conf", system]
 
     def _read_defaults(self) -> Argv:
         """Take in the files' options. If they must go unread, return the words that make up for them."""
-        paths = [path for path in self._config_files() if path in self.station.texts]
+        paths = [path for path in self._config_files() if path in self.launcher_env.texts]
         parts: list[Options] = []
         for path in paths if self._intel else paths[:1]:
-            lines = self.station.texts[path].split("\n")
+            lines = self.launcher_env.texts[path].split("\n")
             try:
                 parts.append(self.grammar.read([word for line in lines for word in line.partition("#")[0].split()]))
             except UsageError:

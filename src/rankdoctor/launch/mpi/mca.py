@@ -94,10 +94,10 @@ def exports(text: str) -> list[str]:
     return [name + equals + value.strip("\"'") for name, equals, value in found]
 
 
-def system_folders(prefix: str | None, env: dict[str, str]) -> list[str]:
+def system_directories(prefix: str | None, env: dict[str, str]) -> list[str]:
     """Where the installation's configuration is. Distributions move it out of their prefix."""
-    if folder := env.get("OPAL_SYSCONFDIR"):
-        return [folder]
+    if directory := env.get("OPAL_SYSCONFDIR"):
+        return [directory]
     prefix = env.get("OPAL_PREFIX") or prefix or "/usr"
     if prefix in ("/usr", "/"):
         return ["/etc/openmpi", "/etc"]
@@ -106,13 +106,13 @@ def system_folders(prefix: str | None, env: dict[str, str]) -> list[str]:
     return [posixpath.join(prefix, "etc")]
 
 
-def files(folders: list[str], with_prrte: bool) -> list[str]:
+def files(directories: list[str], with_prrte: bool) -> list[str]:
     """The parameter files that are read unasked, the weakest first."""
     projects = ["openmpi", *["pmix", "prte"] * with_prrte]
     return [
-        *(f"{folder}/{project}-mca-params.conf" for project in projects for folder in folders),
+        *(f"{directory}/{project}-mca-params.conf" for project in projects for directory in directories),
         *(f"~/.{project}/mca-params.conf" for project in projects),
-        *(f"{folder}/{project}-mca-params-override.conf" for project in projects for folder in folders),
+        *(f"{directory}/{project}-mca-params-override.conf" for project in projects for directory in directories),
     ]
 
 

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from rankdoctor.launch.grammar import Given
-from rankdoctor.launch.launcher import Site
+from rankdoctor.launch.launcher import LaunchPoint
 from rankdoctor.launch.mpi import mca
-from rankdoctor.launch.mpi.base import DaemonStart, MpiHop, Starter
+from rankdoctor.launch.mpi.base import DaemonStart, MpiLauncher, Starter
 from rankdoctor.launch.mpi.hosts import (
     Host,
     host_list,
@@ -47,12 +47,12 @@ _SIZING = (
 )
 
 
-class OpenMpi(MpiHop):
+class OpenMpi(MpiLauncher):
     family = "openmpi"
     kinds = ("openmpi4", "openmpi5")
     convention = "ompi"
     finds_in_cwd = True
-    hopeless = "The system limit on number of pipes a process can open was reached"
+    hang_pattern = "The system limit on number of pipes a process can open was reached"
 
     @property
     def label(self) -> str:
@@ -73,7 +73,7 @@ class OpenMpi(MpiHop):
         variables: dict[str, str | None] = {}
         for name, equals, value in (entry.partition("=") for entry in entries):
             if self._version5 and name.endswith("*"):
-                variables |= {own: None for own in self.station.env if fnmatchcase(own, name)}
+                variables |= {own: None for own in self.launcher_env.env if fnmatchcase(own, name)}
             else:
                 variables[name] = value if equals else None
         return variables
@@ -85,15 +85,15 @@ class OpenMpi(MpiHop):
         everything = (asked[-1] if asked else self.setting("fwd_environment")) or "0"
         return name.startswith(("OMPI_", "OPAL_")) or everything.lower() not in ("0", "false", "no")
 
-    def folder_option(self, branch: int) -> str | None:
+    def directory_option(self, branch: int) -> str | None:
         return self.branches[branch].value("--wdir")
 
-    def folder(self, branch: int) -> str | None:
+    def directory(self, branch: int) -> str | None:
         temporary = self.branches[branch].has("--set-cwd-to-session-dir", "--preload-binary")
-        return None if temporary else super().folder(branch)
+        return None if temporary else super().directory(branch)
 
-    def needs_folder(self, branch: int) -> bool:
-        return self.folder_option(branch) is not None
+    def needs_directory(self, branch: int) -> bool:
+        return self.directory_option(branch) is not None
 
     def hosts(self, branch: int) -> list[Host]:
         away = self.options.has("--nolocal") or "nolocal" in self._mapping
@@ -141,7 +141,7 @@ class OpenMpi(MpiHop):
         return DaemonStart(posixpath.join(prefix, "bin", word), in_front)
 
     def own_program(self) -> str:
-        return f"{self._prefix()}/bin/prte" if self._version5 else self.station.executable.path or self.words[0]
+        return f"{self._prefix()}/bin/prte" if self._version5 else self.launcher_env.executable.path or self.words[0]
 
     def prefix_query(self) -> Argv | None:
         return (
@@ -168,14 +168,14 @@ class OpenMpi(MpiHop):
     def _listed(self) -> list[str]:
         return [entry for entry in (self.setting(ENV_LIST) or "").split(self._delimiter) if entry]
 
-    def _configure(self, site: Site) -> None:
-        self._folders = mca.system_folders(self._prefix(), self.station.env)
+    def _configure(self, point: LaunchPoint) -> None:
+        self._directories = mca.system_directories(self._prefix(), self.launcher_env.env)
         # A file can name further files, which is rare: as a rule the first request is the only one.
         for _ in range(3):
             self._read_parameters()
             hostfiles = [each.values[0] for each in self.options.all("--hostfile", "--add-hostfile")]
             hostfiles += [*self._default_hostfiles(), *filter(None, [self._rankfile()])]
-            self._fetch(site, [*self._parameter_files(), *hostfiles])
+            self._fetch(point, [*self._parameter_files(), *hostfiles])
         self._read_parameters()
         self.starter = self._choose_starter()
         agent = (self.setting("plm_rsh_agent") or "").partition(":")[0].split() or ["ssh"]
@@ -195,10 +195,10 @@ class OpenMpi(MpiHop):
 
     def _read_parameters(self) -> None:
         """Set `_parameters`, the weakest first."""
-        inherited = filter(None, (mca.from_variable(*item) for item in self.station.env.items()))
+        inherited = filter(None, (mca.from_variable(*item) for item in self.launcher_env.env.items()))
         self._parameters = [each for each in inherited if self._version5 or each.project == "OMPI"]
         self._parameters += filter(None, map(self._given_parameter, self.options.given))
-        texts = {path: self.station.texts[path] for path in self._asked if path in self.station.texts}
+        texts = {path: self.launcher_env.texts[path] for path in self._asked if path in self.launcher_env.texts}
         self._tuned: list[str] = []
         for _ in range(2):
             read = [path for path in self._parameter_files() if path in texts]
@@ -214,12 +214,14 @@ class OpenMpi(MpiHop):
         lists = (each.value for each in self._parameters if each.key in _FILE_LISTS)
         named = [path for value in lists for path in re.split("[,:]", value) if path and path != "none"]
         sets = [f"{self._prefix()}/share/openmpi/amca-param-sets/{name}" for name in named if "/" not in name]
-        return [*mca.files(self._folders, self._version5), *sets, *named]
+        return [*mca.files(self._directories, self._version5), *sets, *named]
 
     def _default_hostfiles(self) -> list[str]:
         if path := self.setting("default_hostfile"):
             return [] if path == "none" else [path]
-        return [f"{folder}/{'prte' if self._version5 else 'openmpi'}-default-hostfile" for folder in self._folders]
+        return [
+            f"{directory}/{'prte' if self._version5 else 'openmpi'}-default-hostfile" for directory in self._directories
+        ]
 
     def _rankfile(self) -> str | None:
         found = re.match(r"(?i)rankfile\b.*:file=([^:]+)", self.setting("mapby") or "")
@@ -242,7 +244,7 @@ class OpenMpi(MpiHop):
         if listed := self.setting("default_dash_host"):
             return merged(host_list(listed))
         asked = self.setting("default_hostfile")
-        paths = [path for path in self._default_hostfiles() if asked or path in self.station.texts]
+        paths = [path for path in self._default_hostfiles() if asked or path in self.launcher_env.texts]
         return self._hostfile(paths[0], openmpi_hostfile) if paths else []
 
     def _choose_starter(self) -> Starter:
@@ -336,11 +338,11 @@ class OpenMpi(MpiHop):
 
     def _given_prefix(self) -> str | None:
         """By an option, or by the absolute path that it is called by."""
-        folder = posixpath.dirname(self.words[0])
-        if not folder.startswith("/") or self.options.has("--noprefix"):
+        directory = posixpath.dirname(self.words[0])
+        if not directory.startswith("/") or self.options.has("--noprefix"):
             return self.options.value("--prefix")
         return self.options.value("--prefix") or (
-            posixpath.dirname(folder) if name_of(folder) == "bin" else self._prefix()
+            posixpath.dirname(directory) if name_of(directory) == "bin" else self._prefix()
         )
 
     def _in_front(self, branch: int, local: bool) -> dict[str, str]:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from rankdoctor.data.conventions import Role, conventions
 from rankdoctor.launch.grammar import Options
-from rankdoctor.launch.launcher import Hop, Site
+from rankdoctor.launch.launcher import Launcher, LaunchPoint
 from rankdoctor.launch.mpi.hosts import MOST_RANKS, Host, HostfileError, Rank, number, numbered, slurm_hosts
-from rankdoctor.model.launcher_env import Station
+from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.text.words import Argv
 
 MAX_STAND_INS = 8
@@ -24,12 +24,12 @@ class BadHostfile(NamedTuple):
     """To follow the path in a sentence."""
 
 
-class Placing(Hop):
-    station: Station
+class Placing(Launcher):
+    launcher_env: LauncherEnv
     branches: list[Options]
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         self.named_hosts: list[list[Host]] = []
         """For each branch, the hosts that an option, a variable or a file names."""
         self.bad_hostfiles: list[BadHostfile] = []
@@ -39,23 +39,23 @@ class Placing(Hop):
         if self.bad_hostfiles:
             return []
         if self.named_hosts[branch] or self.in_slurm:
-            return self.named_hosts[branch] or slurm_hosts(self.station.env)
-        return [] if self.managed else [Host(self.station.host)]
+            return self.named_hosts[branch] or slurm_hosts(self.launcher_env.env)
+        return [] if self.managed else [Host(self.launcher_env.host)]
 
     @property
     def in_slurm(self) -> bool:
-        return bool(self.station.env.get("SLURM_JOBID") or self.station.env.get("SLURM_JOB_ID"))
+        return bool(self.launcher_env.env.get("SLURM_JOBID") or self.launcher_env.env.get("SLURM_JOB_ID"))
 
     @property
     def managed(self) -> bool:
         """Whether it runs in an allocation."""
-        return self.in_slurm or any(name in self.station.env for name in OTHER_MANAGERS)
+        return self.in_slurm or any(name in self.launcher_env.env for name in OTHER_MANAGERS)
 
     def is_local(self, host: str) -> bool:
-        own = {self.station.host, *self.station.addresses, "localhost", "::1"}
+        own = {self.launcher_env.host, *self.launcher_env.addresses, "localhost", "::1"}
         if host in own or re.fullmatch(r"[\d.]+", host):
             return host in own or host.startswith("127.")
-        return host.partition(".")[0] == self.station.host.partition(".")[0]
+        return host.partition(".")[0] == self.launcher_env.host.partition(".")[0]
 
     @cached_property
     def ranks(self) -> list[list[Rank]]:
@@ -76,9 +76,9 @@ class Placing(Hop):
 
     def _hostfile(self, path: str, read: Callable[[str], list[Host]]) -> list[Host]:
         try:
-            if path not in self.station.texts:
+            if path not in self.launcher_env.texts:
                 raise HostfileError("cannot be read")
-            return read(self.station.texts[path])
+            return read(self.launcher_env.texts[path])
         except HostfileError as error:
             if (bad := BadHostfile(path, error.line, error.why)) not in self.bad_hostfiles:
                 self.bad_hostfiles.append(bad)
@@ -93,7 +93,7 @@ class Placing(Hop):
         placed = self.ranks
         if not all(placed):
             counts = (min(self._wanted(at), MOST_RANKS) for at in range(len(self.branches)))
-            placed = numbered([[self.station.host] * count for count in counts])
+            placed = numbered([[self.launcher_env.host] * count for count in counts])
         return placed[branch][:MAX_STAND_INS]
 
     def _rank_variables(self, rank: Rank) -> dict[str, str]:

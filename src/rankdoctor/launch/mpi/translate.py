@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from rankdoctor.data.conventions import roles
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.direct import is_setting
 from rankdoctor.launch.mpi.hosts import slurm_hosts
 from rankdoctor.text.words import Argv
@@ -16,7 +16,7 @@ Placement = list[list[tuple[str, int]]]
 
 class _Branch(NamedTuple):
     hosts: list[tuple[str, int]]
-    folder: str | None
+    directory: str | None
     variables: dict[str, str | None]
     program: Argv
 
@@ -25,43 +25,43 @@ class _Branch(NamedTuple):
         return sum(count for _, count in self.hosts)
 
 
-def relaunch(hop: MpiHop, launcher: str, kind: str, placement: Placement) -> Argv:
-    """The same ranks, hosts, folders and variables under the word `launcher`, which is of this `kind`.
+def relaunch(launcher: MpiLauncher, program: str, kind: str, placement: Placement) -> Argv:
+    """The same ranks, hosts, directories and variables under the word `launcher`, which is of this `kind`.
 
     Options for binding, output and tuning belong to one MPI, and are left behind.
     """
     branches = [
-        _Branch(hosts, hop.folder_option(at), hop.variables(at), child.words)
-        for at, (hosts, child) in enumerate(zip(placement, hop.children, strict=True))
+        _Branch(hosts, launcher.directory_option(at), launcher.variables(at), child.words)
+        for at, (hosts, child) in enumerate(zip(placement, launcher.children, strict=True))
     ]
     totals: Counter[str] = Counter()
     for branch in branches:
         for host, count in branch.hosts:
             totals[host] += count
-    remote = not all(map(hop.is_local, totals))
-    named = any(hop.named_hosts) or (remote and not hop.managed)
+    remote = not all(map(launcher.is_local, totals))
+    named = any(launcher.named_hosts) or (remote and not launcher.managed)
     if kind.startswith("openmpi"):
-        return _for_openmpi(hop, launcher, kind == "openmpi5", branches, totals, named)
-    return _for_hydra(hop, launcher, kind == "intelmpi", branches, totals, named)
+        return _for_openmpi(launcher, program, kind == "openmpi5", branches, totals, named)
+    return _for_hydra(launcher, program, kind == "intelmpi", branches, totals, named)
 
 
 def _for_openmpi(
-    hop: MpiHop, launcher: str, version5: bool, branches: list[_Branch], totals: Counter[str], named: bool
+    launcher: MpiLauncher, program: str, version5: bool, branches: list[_Branch], totals: Counter[str], named: bool
 ) -> Argv:
-    env = hop.station.env
-    words = [launcher]
-    if hop.options.has("--allow-run-as-root") or env.get("USER") == "root" or env.get("HOME") == "/root":
+    env = launcher.launcher_env.env
+    words = [program]
+    if launcher.options.has("--allow-run-as-root") or env.get("USER") == "root" or env.get("HOME") == "/root":
         words.append("--allow-run-as-root")
-    if _oversubscribed(hop, totals, named):
+    if _oversubscribed(launcher, totals, named):
         words.append("--oversubscribe")
     if version5 and max(totals.values(), default=0) > 1:
         # It would otherwise bind each rank to a core, and fail where the ranks outnumber them.
         words += ["--bind-to", "none"]
     if not named and (per_host := _per_host(branches, totals)):
         words += ["--map-by", f"ppr:{per_host}:node"]
-    if hop.logins() and list(hop.agent) != ["ssh"]:
-        words += ["--mca", "plm_rsh_agent", " ".join(hop.agent)]
-    over_ssh = not hop.in_slurm and not all(map(hop.is_local, totals))
+    if launcher.logins() and list(launcher.agent) != ["ssh"]:
+        words += ["--mca", "plm_rsh_agent", " ".join(launcher.agent)]
+    over_ssh = not launcher.in_slurm and not all(map(launcher.is_local, totals))
     # Version 5 adds up the lists of all branches. It needs only one where the ranks fill host after host.
     runs = groupby(host for branch in branches for host, _ in branch.hosts)
     one_list = version5 and len(list(runs)) == len(totals)
@@ -74,8 +74,8 @@ def _for_openmpi(
         elif named:
             # The slots that earlier branches have filled count against a later one's.
             words += ["-H", ",".join(f"{host}:{so_far[host]}" for host, _ in branch.hosts)]
-        words += ["--wdir", branch.folder] if branch.folder else []
-        unasked = [name for name in sorted(env) if over_ssh and _travels(name) and hop.passes(at, name)]
+        words += ["--wdir", branch.directory] if branch.directory else []
+        unasked = [name for name in sorted(env) if over_ssh and _travels(name) and launcher.passes(at, name)]
         for name, value in {**dict.fromkeys(unasked), **branch.variables}.items():
             if value is not None or name in env:
                 words += ["-x", name if value is None else f"{name}={value}"]
@@ -84,11 +84,11 @@ def _for_openmpi(
 
 
 def _for_hydra(
-    hop: MpiHop, launcher: str, intel: bool, branches: list[_Branch], totals: Counter[str], named: bool
+    launcher: MpiLauncher, program: str, intel: bool, branches: list[_Branch], totals: Counter[str], named: bool
 ) -> Argv:
-    words = [launcher]
-    if hop.logins() and list(hop.agent) != ["ssh"]:
-        program, *arguments = hop.agent
+    words = [program]
+    if launcher.logins() and list(launcher.agent) != ["ssh"]:
+        program, *arguments = launcher.agent
         words += ["-launcher-exec", program] if program != "ssh" else []
         if arguments and intel:
             words += ["-bootstrap-exec-args", " ".join(arguments)]
@@ -104,8 +104,8 @@ def _for_hydra(
         words += ["-ppn", str(per_host)] if per_host else []
     parts: list[Argv] = []
     for branch in branches:
-        folder = branch.folder or (hop.station.cwd if intel and branches[0].folder else None)
-        own = ["-wdir", folder] if folder else []
+        directory = branch.directory or (launcher.launcher_env.cwd if intel and branches[0].directory else None)
+        own = ["-wdir", directory] if directory else []
         for name, value in branch.variables.items():
             own += [] if value is None else ["-env" if len(branches) > 1 or by_host else "-genv", name, value]
         shares = [["-n", str(count), "-host", host] for host, count in branch.hosts]
@@ -123,9 +123,9 @@ def _per_host(branches: list[_Branch], totals: Counter[str]) -> int | None:
     return counts.pop() if len(branches) == 1 and len(totals) > 1 and len(counts) == 1 else None
 
 
-def _oversubscribed(hop: MpiHop, totals: Counter[str], named: bool) -> bool:
+def _oversubscribed(launcher: MpiLauncher, totals: Counter[str], named: bool) -> bool:
     """Whether Open MPI may find too few slots. Without a host list it counts cores, which are not known."""
-    if hop.in_slurm:
-        slots = {host.name: host.slots or 0 for host in slurm_hosts(hop.station.env)}
+    if launcher.in_slurm:
+        slots = {host.name: host.slots or 0 for host in slurm_hosts(launcher.launcher_env.env)}
         return any(count > slots.get(host, 0) for host, count in totals.items())
     return not named and max(totals.values(), default=0) > 1

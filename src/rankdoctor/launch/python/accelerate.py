@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec.yaml
 
-from rankdoctor.launch.launcher import Login, Program, Site, without
+from rankdoctor.launch.launcher import LaunchPoint, Login, Program, without
 from rankdoctor.launch.python import elastic, queries
 from rankdoctor.launch.python.base import PythonLauncher, module_run, number
 from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.delegation import Delegation
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Value, value_of, whole
-from rankdoctor.model.launcher_env import Executable, Station
+from rankdoctor.model.launcher_env import Executable, LauncherEnv
 from rankdoctor.text.words import Argv, name_of
 
 _SWITCHES = {
@@ -39,19 +39,19 @@ class Accelerate(PythonLauncher):
     def label(self) -> str:
         return "`accelerate launch`"
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("accelerate", site, _subcommands(words) or 0)
-        self._path = site.path
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("accelerate", point, _subcommands(words) or 0)
+        self._path = point.path
         self._deepspeed: Deepspeed | None = None
         self._delegation: Delegation | None = None
         self._config: dict[str, Any] = {}
         cache = self.env.get("HF_HOME") or f"{self.env.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
         self._file = value_of(self.options, "--config_file") or Value(f"{cache}/accelerate/default_config.yaml")
-        seen = site.look("mpirun", [self._file.text], [queries.GPUS]) if self.station else None
+        seen = point.look("mpirun", [self._file.text], [queries.GPUS]) if self.launcher_env else None
         self._read_config(seen)
         # A login node that answers for the compute nodes does not have their GPUs.
-        self._gpus = None if any(step.hop.modelled for step in site.path) else queries.gpus(seen)
+        self._gpus = None if any(step.launcher.modelled for step in point.path) else queries.gpus(seen)
         self._mode = self._choose_mode()
         self._machines = number(self._get("num_machines")) or 1
 
@@ -62,13 +62,13 @@ class Accelerate(PythonLauncher):
         if self._mode in ("XLA", "TPU", "SAGEMAKER"):
             self.modelled = "its launchers for TPUs and SageMaker cannot be modelled"
         elif self._mode == "DEEPSPEED" and self._machines > 1 and launcher != "standard":
-            self._through_deepspeed(site, launcher)
+            self._through_deepspeed(point, launcher)
         elif self._mode != "NO":
             self.convention = "torch"
         elif self._get("mpirun_hostfile") and not self.modelled:
             self._through_mpirun(seen)
 
-    def _read_config(self, seen: Station | None) -> None:
+    def _read_config(self, seen: LauncherEnv | None) -> None:
         named = self.options.has("--config_file")
         text = seen.texts.get(self._file.text) if seen else None
         if seen is None:
@@ -118,8 +118,8 @@ class Accelerate(PythonLauncher):
                 "ACCELERATE_DYNAMO_MODE": self._get("dynamo_mode") or "default",
                 "OMP_NUM_THREADS": self._get("num_cpu_threads_per_process") or self.env.get("OMP_NUM_THREADS", "1"),
             }
-        elif self.station:
-            settings["PYTHONPATH"] = ":".join([*filter(None, [self.env.get("PYTHONPATH")]), self.station.cwd])
+        elif self.launcher_env:
+            settings["PYTHONPATH"] = ":".join([*filter(None, [self.env.get("PYTHONPATH")]), self.launcher_env.cwd])
         if self._mode in ("DEEPSPEED", "FSDP", "MEGATRON_LM"):
             settings[f"ACCELERATE_USE_{self._mode}"] = "true"
         if self._get("gpu_ids") not in (None, "all"):
@@ -135,7 +135,7 @@ class Accelerate(PythonLauncher):
     def _per_machine(self) -> int:
         return (number(self._get("num_processes")) or self._gpus or 1) // self._machines
 
-    def _through_deepspeed(self, site: Site, launcher: str) -> None:
+    def _through_deepspeed(self, point: LaunchPoint, launcher: str) -> None:
         if launcher not in ("pdsh", "nossh"):
             self.modelled = f"its use of deepspeed's `{launcher}` launcher cannot be modelled"
         if self.modelled:
@@ -155,14 +155,14 @@ class Accelerate(PythonLauncher):
         words += ["--master_addr", self._get("main_process_ip") or ""]
         words += ["--master_port", str(number(self._get("main_process_port")) or 29500)]
         words += [flag for flag in ("--module", "--no_python") if self.options.has(flag)]
-        inner = self._deepspeed = Deepspeed([*words, *self.options.rest], site, self._settings())
+        inner = self._deepspeed = Deepspeed([*words, *self.options.rest], point, self._settings())
         if launcher == "nossh":
             inner.node_rank = self._value("machine_rank") or Value("0")
         self.inner, self.convention, self.appends = inner.inner, inner.convention, inner.appends
         self.crosses, self.workdir = inner.crosses, inner.workdir
         self.modelled, self.refusal = inner.modelled, inner.refusal
 
-    def _through_mpirun(self, seen: Station | None) -> None:
+    def _through_mpirun(self, seen: LauncherEnv | None) -> None:
         kind = seen.executable.mpi_launcher if seen else None
         if kind is None:
             self.modelled = "its `mpirun` is missing, or of no known kind"

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Sequence
 
 from rankdoctor.launch.grammar import Grammar, Options, UsageError, grammar
-from rankdoctor.launch.launcher import Hop, Program, Site
-from rankdoctor.model.launcher_env import Station
+from rankdoctor.launch.launcher import Launcher, LaunchPoint, Program
+from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.text.words import Argv, frozen, is_python, name_of
 
 _PYTHON_OPTIONS = re.compile(r"-[bBdEiIOPqRsStuUvx3]*(?:([mWXQ])(.*))?", re.S)
@@ -42,14 +42,14 @@ def split(text: str | None) -> Argv:
         raise UsageError(f"`{text}` cannot be split into words: {error}") from None
 
 
-class PythonLauncher(Hop):
+class PythonLauncher(Launcher):
     """A subclass calls `read`, and then `run_script` if it gives the script to a Python."""
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         self.module, self._named = module_run(words)
 
-    def read(self, table: str | Grammar, site: Site, subcommands: int = 0) -> None:
+    def read(self, table: str | Grammar, point: LaunchPoint, subcommands: int = 0) -> None:
         start = (self._named or 1) + subcommands
         self.head = self.words[:start]
         self.grammar = grammar(table)
@@ -57,10 +57,10 @@ class PythonLauncher(Hop):
         if not self.options.rest:
             raise UsageError(f"{self.label} is given no program to run")
         self.unknown = self.options.unknown
-        self.modelled = "it has an option that cannot be modelled" if self.unknown else site.unallocated
-        self.station = site.look(self.words[0])
-        self.env = self.station.env if self.station else {}
-        self.python = str(self.words[0]) if self.module else _interpreter(self.station)
+        self.modelled = "it has an option that cannot be modelled" if self.unknown else point.unallocated
+        self.launcher_env = point.look(self.words[0])
+        self.env = self.launcher_env.env if self.launcher_env else {}
+        self.python = str(self.words[0]) if self.module else _interpreter(self.launcher_env)
         """The interpreter that runs the launcher, and by default its ranks."""
         self._runs_module = False
 
@@ -122,12 +122,12 @@ class PythonLauncher(Hop):
 
     def short_python(self, python: str) -> str:
         """The interpreter by its bare name, if that is sure to find the same one."""
-        folder, _, name = python.rpartition("/")
-        return name if folder and self.env.get("PATH", "").split(":")[0] == folder else python
+        directory, _, name = python.rpartition("/")
+        return name if directory and self.env.get("PATH", "").split(":")[0] == directory else python
 
 
-def _interpreter(station: Station | None) -> str:
-    script = station.executable if station else None
+def _interpreter(launcher_env: LauncherEnv | None) -> str:
+    script = launcher_env.executable if launcher_env else None
     if script and script.interpreter and script.interpreter.kind == "python" and script.interpreter.path:
         return script.interpreter.path
     # A pyenv shim, or the shell preamble that pip writes for a long path: both lie beside their Python.

@@ -5,13 +5,13 @@ import shlex
 from itertools import accumulate
 
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import Login, Program, Site, without
+from rankdoctor.launch.launcher import LaunchPoint, Login, Program, without
 from rankdoctor.launch.python import deepspeed_hosts as hosts
 from rankdoctor.launch.python import queries, stand_in
 from rankdoctor.launch.python.base import PythonLauncher, module_run, number, split
 from rankdoctor.launch.python.delegation import Delegation
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Node, Value
-from rankdoctor.model.launcher_env import Executable, Station
+from rankdoctor.model.launcher_env import Executable, LauncherEnv
 from rankdoctor.text.words import Argv, frozen, name_of
 
 _PREFIXES = ("MLFLOW", "MV2", "PYTHON", "UCX")
@@ -33,10 +33,10 @@ class Deepspeed(PythonLauncher):
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
         return super().claims(words, executable) or module_run(words)[0] == "deepspeed.launcher.runner"
 
-    def __init__(self, words: Argv, site: Site, written_out: dict[str, str] | None = None) -> None:
+    def __init__(self, words: Argv, point: LaunchPoint, written_out: dict[str, str] | None = None) -> None:
         """`written_out` is what `accelerate` adds to `.deepspeed_env`, beside its whole environment."""
-        super().__init__(words, site)
-        self.read("deepspeed", site)
+        super().__init__(words, point)
+        self.read("deepspeed", point)
         self._written_out = written_out
         self._hostfile = str(self.options.value("--hostfile") or "/job/hostfile")
         self._slots: hosts.Slots = {"localhost": [0]}
@@ -48,7 +48,7 @@ class Deepspeed(PythonLauncher):
         self._pdsh = False
         given = stand_in.value_of(self.options, "--node_rank")
         self.node_rank = given if given and self.options.has("--no_ssh") else Value("0")
-        self._seen = self._look(site)
+        self._seen = self._look(point)
 
         self.run_script(words[0], module=self.options.has("--module"), no_python=self._no_python)
         self.appends = () if self.options.has("--no_local_rank") else ("--local_rank",)
@@ -74,10 +74,10 @@ class Deepspeed(PythonLauncher):
         script = self.options.value("--venv_script") or ""
         return script.removesuffix("bin/activate") + "pyvenv.cfg" if script.endswith("bin/activate") else ""
 
-    def _look(self, site: Site) -> Station | None:
+    def _look(self, point: LaunchPoint) -> LauncherEnv | None:
         files = [self._hostfile, *self._env_files, *filter(None, [self._venv])]
         source = queries.search(self.python, "deepspeed/launcher/*runner.py", _MARKS)
-        return site.look("pdsh", files, [queries.GPUS, source]) if self.station else None
+        return point.look("pdsh", files, [queries.GPUS, source]) if self.launcher_env else None
 
     def _plan(self) -> None:
         if self._seen is None:
@@ -101,7 +101,7 @@ class Deepspeed(PythonLauncher):
         elif (len(self._slots) > 1 or self.options.has("--force_multi")) and not self.modelled:
             self._plan_others(self._seen, (self.options.value("--launcher") or "pdsh").lower())
 
-    def _plan_others(self, seen: Station, launcher: str) -> None:
+    def _plan_others(self, seen: LauncherEnv, launcher: str) -> None:
         self._file_settings = hosts.read_settings(seen.texts.get(name, "") for name in self._env_files)
         self._pythonpath = ":".join([seen.cwd, *filter(None, [self.env.get("PYTHONPATH")])])
         # Only its CUDA accelerator asks for NCCL_*, so a login node with no GPU keeps those back.
@@ -118,7 +118,7 @@ class Deepspeed(PythonLauncher):
         else:
             self._delegate(launcher)
 
-    def _plan_pdsh(self, seen: Station) -> None:
+    def _plan_pdsh(self, seen: LauncherEnv) -> None:
         if seen.executable.kind in ("absent", "denied"):
             raise hosts.Refused("it needs `pdsh` to reach other hosts, and none is on its PATH")
         pdsh = grammar("pdsh").read(split(self.options.value("--launcher_args")))

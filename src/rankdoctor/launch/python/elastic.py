@@ -84,7 +84,7 @@ def start(values: Mapping[str, Value], path: Path, inner: Argv, *, setup: str = 
 
 def outer_place(path: Path) -> str:
     """Text that finds this agent's place among those that an outer launcher started."""
-    name = next((step.hop.convention for step in reversed(path) if step.hop.convention), None)
+    name = next((step.launcher.convention for step in reversed(path) if step.launcher.convention), None)
     if name is None:
         return "rd_outer_rank=; rd_outer_size=; "
     outer = conventions()[name]

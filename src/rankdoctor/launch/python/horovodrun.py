@@ -8,12 +8,12 @@ nothing here.
 import re
 import shlex
 
-from rankdoctor.launch.launcher import Login, Site, without
+from rankdoctor.launch.launcher import LaunchPoint, Login, without
 from rankdoctor.launch.python import queries, stand_in
 from rankdoctor.launch.python.base import PythonLauncher, module_run, number, split
 from rankdoctor.launch.python.delegation import Delegation
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Node
-from rankdoctor.model.launcher_env import UNKNOWN, Executable, Station
+from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv
 from rankdoctor.text.words import Argv, frozen
 
 _KEPT_BACK = re.compile(r"BASH_FUNC_|OLDPWD|.*CUDA_VISIBLE_DEVICES|_HOROVOD_SECRET_KEY")
@@ -31,9 +31,9 @@ class Horovodrun(PythonLauncher):
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
         return super().claims(words, executable) or module_run(words)[0] == "horovod.runner.launch"
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("horovodrun", site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("horovodrun", point)
         self.inner = [self.options.rest]
         self._delegation: Delegation | None = None
         self._logins: dict[str, Login] = {}
@@ -43,7 +43,7 @@ class Horovodrun(PythonLauncher):
         self._carried = [name for name in {**self.env, **self._settings} if not _KEPT_BACK.match(name)]
         files = [str(name) for name in map(self.options.value, ("--hostfile", "--config-file")) if name]
         built = queries.search(self.python, "horovod/*/mpi_lib*.so", r"libmpi")
-        seen = site.look("mpirun", files, [built]) if self.station else None
+        seen = point.look("mpirun", files, [built]) if self.launcher_env else None
         if seen is None:
             self.modelled = self.modelled or "the place at which it starts could not be examined"
         elif missing := [name for name in files if name not in seen.texts]:
@@ -57,7 +57,7 @@ class Horovodrun(PythonLauncher):
         else:
             self._plan_gloo(seen)
 
-    def _read_hosts(self, seen: Station) -> None:
+    def _read_hosts(self, seen: LauncherEnv) -> None:
         listed = self.options.value("--hosts")
         if not listed and (name := self.options.value("--hostfile")):
             lines = seen.texts[name].splitlines()
@@ -72,7 +72,7 @@ class Horovodrun(PythonLauncher):
             if None in pairs:
                 self.refuse("each of its hosts must be given with its slots, as `HOST:N` or `HOST slots=N`")
 
-    def _uses_mpi(self, seen: Station) -> bool:
+    def _uses_mpi(self, seen: LauncherEnv) -> bool:
         if self.options.has("--min-np", "--gloo", "--mpi"):
             return not self.options.has("--min-np", "--gloo")
         config = seen.texts.get(self.options.value("--config-file") or "", "")
@@ -83,7 +83,7 @@ class Horovodrun(PythonLauncher):
         return "libmpi" in printed if "installed" in printed else seen.executable.mpi_launcher is not None
 
     def _is_local(self, host: str) -> bool:
-        own = (self.station.host, *self.station.addresses) if self.station else ()
+        own = (self.launcher_env.host, *self.launcher_env.addresses) if self.launcher_env else ()
         return host in ("localhost", "127.0.0.1", *own)
 
     @property
@@ -97,7 +97,7 @@ class Horovodrun(PythonLauncher):
         pairs = (("-p", self.options.value("--ssh-port")), ("-i", self.options.value("--ssh-identity-file")))
         return [word for flag, value in pairs if value for word in (flag, str(value))]
 
-    def _plan_gloo(self, seen: Station) -> None:
+    def _plan_gloo(self, seen: LauncherEnv) -> None:
         slots = sum(count for _, count in self._hosts)
         remote = [host for host, _ in self._hosts if not self._is_local(host)]
         if slots < self._wanted:
@@ -120,7 +120,7 @@ class Horovodrun(PythonLauncher):
         self.workdir = seen.cwd if self._logins else None
         self.sets = ["NCCL_SOCKET_IFNAME"]
 
-    def _delegate(self, seen: Station) -> None:
+    def _delegate(self, seen: LauncherEnv) -> None:
         mpi = seen.executable.mpi_launcher
         if seen.executable.kind in ("absent", "denied"):
             self.refuse("it was built for MPI, and no `mpirun` is on its PATH")

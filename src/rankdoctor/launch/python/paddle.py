@@ -1,6 +1,6 @@
 """Paddle's `paddle.distributed.launch`, also called `fleetrun`, in its collective mode."""
 
-from rankdoctor.launch.launcher import Program, Site
+from rankdoctor.launch.launcher import LaunchPoint, Program
 from rankdoctor.launch.python.base import PythonLauncher, module_run
 from rankdoctor.launch.python.elastic import outer_place
 from rankdoctor.launch.python.queries import COUNT_GPUS
@@ -40,10 +40,10 @@ class Paddle(PythonLauncher):
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
         return super().claims(words, executable) or module_run(words)[0] == "paddle.distributed.launch"
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("paddle", site)
-        self._path = site.path
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("paddle", point)
+        self._path = point.path
         script = self.options.rest
         if script[0] == "run_check":
             self.inner = [Program(["-c", "import paddle"], runner=str(words[0]))]

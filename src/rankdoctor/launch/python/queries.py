@@ -2,7 +2,7 @@
 
 import re
 
-from rankdoctor.model.launcher_env import Station
+from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.text.words import Argv
 
 COUNT_GPUS = (
@@ -21,7 +21,7 @@ COUNT_GPUS = (
 GPUS: Argv = ["/bin/sh", "-c", f"{COUNT_GPUS}echo gpus=$(rd_gpus)"]
 
 # It runs no `.pth` line, `sitecustomize` or file of the user's. Python 2's `site` cannot be held back in that
-# way, so there the usual folders are taken.
+# way, so there the usual directories are taken.
 _SEARCH = (
     "import sys;sys.path[:]=[p for p in sys.path if p];import glob,os,re;"
     "site=sys.version_info[0]>2 and __import__('site');"
@@ -41,11 +41,11 @@ def search(python: str, files: str, pattern: str) -> Argv:
     return [python, "-BES", "-c", _SEARCH, files, pattern]
 
 
-def printed(station: Station | None) -> str:
-    return "\n".join(station.outputs.values()) if station else ""
+def printed(launcher_env: LauncherEnv | None) -> str:
+    return "\n".join(launcher_env.outputs.values()) if launcher_env else ""
 
 
-def gpus(station: Station | None) -> int | None:
+def gpus(launcher_env: LauncherEnv | None) -> int | None:
     """The answer to GPUS."""
-    match = re.search(r"^gpus=(\d+)$", printed(station), re.M)
+    match = re.search(r"^gpus=(\d+)$", printed(launcher_env), re.M)
     return int(match[1]) if match else None

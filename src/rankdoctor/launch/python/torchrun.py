@@ -2,11 +2,11 @@
 
 import re
 
-from rankdoctor.launch.launcher import Program, Site
+from rankdoctor.launch.launcher import LaunchPoint, Program
 from rankdoctor.launch.python import elastic, queries
 from rankdoctor.launch.python.base import PythonLauncher, module_run, number
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Value, value_of
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.text.words import Argv
 
@@ -28,11 +28,11 @@ class Torchrun(PythonLauncher):
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
         return super().claims(words, executable) or module_run(words)[0] in ("torch.distributed.run", _LEGACY)
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("torchrun", site)
-        self._path = site.path
-        self._version = self._torch_version(site) if self.module == _LEGACY else _NEWEST
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("torchrun", point)
+        self._path = point.path
+        self._version = self._torch_version(point) if self.module == _LEGACY else _NEWEST
         self._values = {
             name: Value("1") if name in _FLAGS else value_of(self.options, f"--{name}") or Value("")
             for name in elastic.DEFAULTS
@@ -46,7 +46,7 @@ class Torchrun(PythonLauncher):
         runner = chosen if chosen and not in_process else words[0]
         self.run_script(runner, module=self._is_on("module") and not in_process, no_python=no_python)
 
-        self._read_counts(site)
+        self._read_counts(point)
         if self.module != _LEGACY:
             if self.options.has("--use_env"):
                 self.refuse(f"`--use_env` is an option of `{_LEGACY}` alone")
@@ -55,10 +55,17 @@ class Torchrun(PythonLauncher):
             if no_python:
                 self.refuse("`--no_python` needs `--use_env`")
 
-    def _read_counts(self, site: Site) -> None:
+    def _read_counts(self, point: LaunchPoint) -> None:
         # A model does not have all of a launcher's variables, and a line that was skipped may set any.
-        skipped = (line for hop, branch in site.path if isinstance(hop, TextHop) for line in hop.skipped[branch])
-        in_doubt = any(hop.modelled for hop, _ in site.path) or any(line.makes == "variables" for line in skipped)
+        skipped = (
+            line
+            for launcher, branch in point.path
+            if isinstance(launcher, ShellTextLauncher)
+            for line in launcher.skipped[branch]
+        )
+        in_doubt = any(launcher.modelled for launcher, _ in point.path) or any(
+            line.makes == "variables" for line in skipped
+        )
         for name, form in _FORMS.items():
             value = self._values.get(name, Value("1"))
             if not (re.fullmatch(form, value.text) or UNKNOWN in value.text or (in_doubt and value.varies)):
@@ -69,9 +76,9 @@ class Torchrun(PythonLauncher):
     def _is_on(self, flag: str) -> bool:
         return self.options.has(f"--{flag}") or bool(number(self.env.get(f"PET_{flag.upper()}")))
 
-    def _torch_version(self, site: Site) -> tuple[int, int]:
+    def _torch_version(self, point: LaunchPoint) -> tuple[int, int]:
         query = queries.search(self.python, "torch/version.py", r"__version__\b.*")
-        match = re.search(r"(\d+)\.(\d+)", queries.printed(site.look(self.words[0], queries=[query])))
+        match = re.search(r"(\d+)\.(\d+)", queries.printed(point.look(self.words[0], queries=[query])))
         return (int(match[1]), int(match[2])) if match else _NEWEST
 
     def counts_gpus(self) -> bool:
@@ -84,7 +91,7 @@ class Torchrun(PythonLauncher):
         value = self._values.get("nproc_per_node")
         if value is None:
             # Each node has a twin of its own, and only the first was seen.
-            return 1 if self.station and "PET_NPROC_PER_NODE" not in self.env else None
+            return 1 if self.launcher_env and "PET_NPROC_PER_NODE" not in self.env else None
         count = None if value.varies else number(value.text)
         return min(count, MOST_RANKS) if count else None
 

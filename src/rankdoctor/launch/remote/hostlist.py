@@ -6,23 +6,23 @@ import sys
 from math import prod
 
 from rankdoctor.launch.grammar import UsageError
-from rankdoctor.launch.launcher import Hop, Site, entering
+from rankdoctor.launch.launcher import Launcher, LaunchPoint, entering
 from rankdoctor.text.words import Argv
 
 MAX_HOSTS = 16384
 
 
-class HostList(Hop):
+class HostList(Launcher):
     """Stands outside the user's command, which it has checked on every host. `words` may be empty."""
 
     crosses = True
 
-    def __init__(self, words: Argv, site: Site, hosts: list[str], folder: str, seconds: float) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint, hosts: list[str], directory: str, seconds: float) -> None:
+        super().__init__(words, point)
         self.hosts = hosts
         """Those that are still asked: one that cannot be reached is waited for only once."""
         self.inner = [words]
-        self.workdir = folder if words else None
+        self.workdir = directory if words else None
         self._seconds = seconds
 
     @property

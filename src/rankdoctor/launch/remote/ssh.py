@@ -3,19 +3,19 @@
 import shlex
 
 from rankdoctor.launch.grammar import UsageError, grammar
-from rankdoctor.launch.launcher import QUIET_SSH, Login, Site
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.launcher import QUIET_SSH, LaunchPoint, Login
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.text.words import Argv, frozen
 
 
-class Ssh(TextHop):
+class Ssh(ShellTextLauncher):
     names = ("ssh",)
     chooses_hosts = True
     crosses = True
     login_shell = True
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         before = grammar("ssh").read(words[1:])
         if not before.rest:
             raise UsageError("`ssh` is given no host")
@@ -25,11 +25,11 @@ class Ssh(TextHop):
         destination = str(before.rest[0])
         self.host = destination.removeprefix("ssh://").rpartition("@")[2]
         self._ssh = (*frozen(words[:1]), "-nT", *QUIET_SSH, *before.kept(), *after.kept(), "--", destination)
-        self.modelled = site.unallocated
+        self.modelled = point.unallocated
         self.meet_unknown(before.unknown + after.unknown)
-        self.station = site.look(words[0]) if site.path else None
+        self.launcher_env = point.look(words[0]) if point.path else None
         if self._command:
-            self.read(" ".join(self._command), site)
+            self.read(" ".join(self._command), point)
 
     def spell(self, inner: list[Argv]) -> Argv:
         return self.with_text(self.respell(inner))

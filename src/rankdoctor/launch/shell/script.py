@@ -5,9 +5,9 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from rankdoctor.launch.launcher import Hop, Site
-from rankdoctor.launch.shell.text import TextHop
-from rankdoctor.model.launcher_env import Station
+from rankdoctor.launch.launcher import Launcher, LaunchPoint
+from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.redact.detect.credentials import withheld
 from rankdoctor.text.words import Argv, Expanded, ShellText, name_of
 
@@ -25,8 +25,8 @@ class Source(NamedTuple):
     """As `cksum` prints it. It is empty for a batch script, of which Slurm hands out copies."""
 
 
-class Submitter(Hop):
-    """A hop that reads a script where it starts, and has a copy of it run somewhere else."""
+class Submitter(Launcher):
+    """A launcher that reads a script where it starts, and has a copy of it run somewhere else."""
 
     source: Source | None = None
 
@@ -36,7 +36,7 @@ class Submitter(Hop):
         raise NotImplementedError
 
 
-class ShellHop(TextHop):
+class ShellLauncher(ShellTextLauncher):
     """A shell that is started for the text, and has positional parameters."""
 
     arguments: Argv
@@ -83,19 +83,30 @@ def interpreter_line(text: str) -> Argv:
     return words
 
 
-def find_program(word: str, site: Site) -> Station | None:
+def find_program(word: str, point: LaunchPoint) -> LauncherEnv | None:
     """The station here, with the file that the launcher in front would take for `word`."""
-    station = site.look(word)
-    if station and station.executable.path is None and "/" not in word and site.path and site.path[-1].hop.finds_in_cwd:
-        return site.look(f"./{word}") or station
-    return station
+    launcher_env = point.look(word)
+    if (
+        launcher_env
+        and launcher_env.executable.path is None
+        and "/" not in word
+        and point.path
+        and point.path[-1].launcher.finds_in_cwd
+    ):
+        return point.look(f"./{word}") or launcher_env
+    return launcher_env
 
 
-def read_source(word: str, site: Site) -> Source | None:
+def read_source(word: str, point: LaunchPoint) -> Source | None:
     """None if the file cannot be read, or the place cannot be reached."""
     name = str(word)
-    station = site.look(name, files=[name], queries=[["cksum", name]])
-    if station is None or name not in station.texts:
+    launcher_env = point.look(name, files=[name], queries=[["cksum", name]])
+    if launcher_env is None or name not in launcher_env.texts:
         return None
-    checksum = " ".join(station.outputs.get(f"cksum {name}", "").split()[:2])
-    return Source(posixpath.normpath(posixpath.join(station.cwd, name)), station.host, station.texts[name], checksum)
+    checksum = " ".join(launcher_env.outputs.get(f"cksum {name}", "").split()[:2])
+    return Source(
+        posixpath.normpath(posixpath.join(launcher_env.cwd, name)),
+        launcher_env.host,
+        launcher_env.texts[name],
+        checksum,
+    )

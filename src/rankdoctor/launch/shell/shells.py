@@ -4,17 +4,17 @@ import re
 import shlex
 
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import Declined, Site
+from rankdoctor.launch.launcher import Declined, LaunchPoint
 from rankdoctor.launch.revision import carrying, differences, edited
 from rankdoctor.launch.shell.script import (
     BOURNE_SHELLS,
-    ShellHop,
+    ShellLauncher,
     Submitter,
     find_program,
     interpreter_line,
     read_source,
 )
-from rankdoctor.launch.shell.text import TextHop, rewriter
+from rankdoctor.launch.shell.text import ShellTextLauncher, rewriter
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.shell.replay.notes import unless_same
 from rankdoctor.text.words import Argv, Expanded, name_of, quoted
@@ -22,7 +22,7 @@ from rankdoctor.text.words import Argv, Expanded, name_of, quoted
 _START_UP = "reads start-up files, which can set it anew"
 
 
-class Shell(ShellHop):
+class Shell(ShellLauncher):
     names = (*BOURNE_SHELLS, "tcsh", "csh")
 
     @classmethod
@@ -32,14 +32,14 @@ class Shell(ShellHop):
         options = grammar("shell").read(words[1:])
         return options.has("-c") and bool(options.rest)
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         self._options = grammar("shell").read(words[1:])
         self.meet_unknown(self._options.unknown)
         self.login_shell = name_of(words[0]).endswith("csh")
         text, *self._parameters = self._options.rest
         self.arguments = self._parameters[1:]
-        self.read(text, site, self.arguments)
+        self.read(text, point, self.arguments)
 
     @property
     def label(self) -> str:
@@ -56,18 +56,18 @@ class Shell(ShellHop):
         return _START_UP if self._options.has("--login", "-i") else None
 
 
-class Eval(TextHop):
+class Eval(ShellTextLauncher):
     """Its text is replayed in the shell that it stands in, whose unexported variables it sees."""
 
     names = ("eval",)
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        outer = site.path[-1].hop if site.path else None
-        if not isinstance(outer, TextHop):
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        outer = point.path[-1].launcher if point.path else None
+        if not isinstance(outer, ShellTextLauncher):
             raise Declined
         self.login_shell = outer.login_shell
-        self.read(" ".join(words[1:]), site)
+        self.read(" ".join(words[1:]), point)
 
     def spell(self, inner: list[Argv]) -> Argv:
         return self.with_text(self.respell(inner))
@@ -79,7 +79,7 @@ class Eval(TextHop):
         return ["eval", self.replay(branch, inner)]
 
 
-class ShellScript(ShellHop):
+class ShellScript(ShellLauncher):
     """`bash job.sh` and `./job.sh`. The file is read, and only its replay runs."""
 
     @classmethod
@@ -92,57 +92,59 @@ class ShellScript(ShellHop):
         named = executable.interpreter
         return named is None or (named.kind == "native" and name_of(named.word) in (*BOURNE_SHELLS, "env"))
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        outer = site.path[-1].hop if site.path else None
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        outer = point.path[-1].launcher if point.path else None
         self.submitter = outer if isinstance(outer, Submitter) else None
         if name_of(words[0]) in BOURNE_SHELLS:
             self._shell, self._options = str(words[0]), grammar("shell").read(words[1:])
             self.name, *self.arguments = self._options.rest
-            self.source = self.submitter.source if self.submitter else read_source(self.name, site)
+            self.source = self.submitter.source if self.submitter else read_source(self.name, point)
         else:
-            self._read_executable(site)
+            self._read_executable(point)
         named = self.name if self.name in words[1:] else words[0]
         self.path = self.source.path if self.source else str(self.name)
-        self._elsewhere = any(hop.crosses for hop, _ in site.path) and not self.submitter
-        env = site.found.env if site.found else {}
+        self._elsewhere = any(launcher.crosses for launcher, _ in point.path) and not self.submitter
+        env = point.found.env if point.found else {}
         self.may_submit = "SLURM_JOB_ID" not in env
-        earlier = [hop for hop, _ in site.path if isinstance(hop, ShellScript)]
-        if UNKNOWN in self.name or any((hop.path, hop.arguments) == (self.path, self.arguments) for hop in earlier):
+        earlier = [launcher for launcher, _ in point.path if isinstance(launcher, ShellScript)]
+        if UNKNOWN in self.name or any(
+            (launcher.path, launcher.arguments) == (self.path, self.arguments) for launcher in earlier
+        ):
             raise Declined
-        self._is_stale = not self.submitter and rewriter(site.path, named) is not None
+        self._is_stale = not self.submitter and rewriter(point.path, named) is not None
         if self._is_stale:
             self.give_up("is written by a line that was not run")
         elif self.source is None:
-            if site.found and site.found.executable.path:
+            if point.found and point.found.executable.path:
                 raise Declined
             self.give_up("could not be read")
         else:
-            self.read(edited(self.path, self.source.text, site.edits), site, self.arguments)
-        self.syntax_error = self._syntax_error(site) if self.unparsed else None
+            self.read(edited(self.path, self.source.text, point.edits), point, self.arguments)
+        self.syntax_error = self._syntax_error(point) if self.unparsed else None
         """What the shell itself says of a text that is not understood, and at which line."""
 
-    def _read_executable(self, site: Site) -> None:
-        station = find_program(self.words[0], site)
-        found = station.executable if station else None
+    def _read_executable(self, point: LaunchPoint) -> None:
+        launcher_env = find_program(self.words[0], point)
+        found = launcher_env.executable if launcher_env else None
         if found is None or found.path is None:
             raise Declined
         self.name = found.word if "/" in found.word else found.path
         self.arguments = self.words[1:]
-        self.source = read_source(self.name, site)
+        self.source = read_source(self.name, point)
         if self.source is None:
             raise Declined
-        self._shell, *options = interpreter_line(edited(self.source.path, self.source.text, site.edits)) or ["/bin/sh"]
+        self._shell, *options = interpreter_line(edited(self.source.path, self.source.text, point.edits)) or ["/bin/sh"]
         self._options = grammar("shell").read(options)
         if name_of(self._shell) not in BOURNE_SHELLS or self._options.unknown:
             raise Declined
 
-    def _syntax_error(self, site: Site) -> tuple[str, int | None] | None:
+    def _syntax_error(self, point: LaunchPoint) -> tuple[str, int | None] | None:
         # With extglob, which a script may turn on as it runs, patterns such as `!(a)` parse.
         shell = [self._shell, *["-O", "extglob"] * (name_of(self._shell) == "bash"), "-n"]
         query = ["/bin/sh", "-c", '"$@" 2>&1; :', "sh", *shell, str(self.path)]
-        station = site.look(self._shell, queries=[query])
-        said = station.outputs.get(" ".join(query), "") if station else ""
+        launcher_env = point.look(self._shell, queries=[query])
+        said = launcher_env.outputs.get(" ".join(query), "") if launcher_env else ""
         error = next((line for line in said.splitlines() if re.search("syntax error|unexpected EOF", line, re.I)), None)
         line = int(found[1]) if (found := re.search(r": (?:line )?(\d+):", error or "")) else None
         # What follows an `exit` is never read, and may be data.

@@ -1,4 +1,4 @@
-"""The base of hops that hand text to a shell. Each launch line in the text is a branch."""
+"""The base of launchers that hand text to a shell. Each launch line in the text is a branch."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from rankdoctor.launch.launcher import Hop, Path, Program, Site, Step
+from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path, Program, Step
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.skipped import FAILURES, Skipped
 from rankdoctor.redact.detect.credentials import withheld
@@ -39,7 +39,7 @@ class Bypass(NamedTuple):
     """The patterns of the paths that have to exist for the line to run."""
 
 
-class TextHop(Hop):
+class ShellTextLauncher(Launcher):
     """A subclass calls `read` last in its constructor, when its `probe` already works."""
 
     login_shell = False
@@ -49,8 +49,8 @@ class TextHop(Hop):
     may_submit = True
     """A line that queues a job is a launch, and not a job's way of queueing its successor."""
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         self.skipped: list[list[Skipped]] = []
         """For each branch, the lines that are left out before it."""
         self.others: list[Skipped] = []
@@ -81,7 +81,7 @@ class TextHop(Hop):
         """The words that this shell expands, and not one further out."""
         self._text = b""
 
-    def read(self, text: str, site: Site, arguments: Argv | None = None) -> None:
+    def read(self, text: str, point: LaunchPoint, arguments: Argv | None = None) -> None:
         """Find the launch lines. `arguments` are the shell's positional parameters, from `$1` on."""
         # The parser takes longer to import than most checks take to run, and most have no shell text.
         from rankdoctor.launch.shell.lines import as_one, launch_lines
@@ -99,22 +99,31 @@ class TextHop(Hop):
             faulty = (node for node in walk(script.root) if node.is_error or node.is_missing)
             self.unparsed = script.line(next(faulty, script.root))
             return self.give_up("is not understood" + f" at line {self.unparsed}" * bool(self.path))
-        outer = [hop.exported.get(branch, {}) for hop, branch in site.path if isinstance(hop, TextHop)]
+        outer = [
+            launcher.exported.get(branch, {})
+            for launcher, branch in point.path
+            if isinstance(launcher, ShellTextLauncher)
+        ]
         inherited = {} if self.login_shell else {name: text for each in outer for name, text in each.items()}
         self._manner = Manner(
-            not self.login_shell, bool(site.unallocated), inherited="\n".join(inherited.values()), level=len(site.path)
+            not self.login_shell,
+            bool(point.unallocated),
+            inherited="\n".join(inherited.values()),
+            level=len(point.path),
         )
         sourced: list[Note] = []
-        foreign = self._foreign_functions(script, site, sourced)
-        lines = launch_lines(script, self.may_submit and not any(hop.queues for hop, _ in site.path), foreign)
+        foreign = self._foreign_functions(script, point, sourced)
+        lines = launch_lines(
+            script, self.may_submit and not any(launcher.queues for launcher, _ in point.path), foreign
+        )
         if len(lines) > MAX_LAUNCHES:
             return self.give_up(f"has more than {MAX_LAUNCHES} launch lines")
-        if any(hop.convention for hop, _ in site.path) and (line := as_one(script, lines)):
+        if any(launcher.convention for launcher, _ in point.path) and (line := as_one(script, lines)):
             lines, self._manner = [line], self._manner._replace(hands_on=True)
         taken: set[tuple[int, str]] = set()
         for at, line in enumerate(lines):
             is_last_hope = not self.inner and at == len(lines) - 1
-            if self._read_line(script, line, site, arguments or [], sourced, is_last_hope):
+            if self._read_line(script, line, point, arguments or [], sourced, is_last_hope):
                 taken.update((script.line(call), program_of(script, call)) for call in line.route[::2])
         self.sourced = {note.subject: note for note in sourced}
         self.optional &= set(range(len(self.inner))) if len(self.inner) > 1 else set()
@@ -168,18 +177,24 @@ class TextHop(Hop):
         changed = zip(self._spans, inner, self.children, strict=False)
         return [each for spans, new, old in changed if new != old.words for each in splices(self._text, spans, new)]
 
-    def _foreign_functions(self, script: "Script", site: Site, sourced: list[Note]) -> dict[str, str]:
+    def _foreign_functions(self, script: "Script", point: LaunchPoint, sourced: list[Note]) -> dict[str, str]:
         """Those that the text may call and does not define. Finding the sourced ones takes a replay."""
         from rankdoctor.launch.shell.lines import strangers
         from rankdoctor.shell.replay.replay import Replay
 
         if not (calls := strangers(script)):
             return {}
-        self._rehearse(script, calls[-1], site, (*site.path, Step(self, 0)), sourced, self._manner)
+        self._rehearse(script, calls[-1], point, (*point.path, Step(self, 0)), sourced, self._manner)
         return Replay(script, (), sourced, self._manner).definitions if sourced or self._manner.inherited else {}
 
     def _read_line(
-        self, script: "Script", line: "Line", site: Site, arguments: Argv, sourced: list[Note], is_last_hope: bool
+        self,
+        script: "Script",
+        line: "Line",
+        point: LaunchPoint,
+        arguments: Argv,
+        sourced: list[Note],
+        is_last_hope: bool,
     ) -> bool:
         """Make the line a branch, unless it turns out to be no launch or not to be reached."""
         from rankdoctor.launch.shell.lines import is_launch
@@ -188,11 +203,11 @@ class TextHop(Hop):
         from rankdoctor.shell.syntax import in_loop, may_fail
 
         branch = len(self.inner)
-        path = (*site.path, Step(self, branch))
+        path = (*point.path, Step(self, branch))
         statement = script.statement(line.command)
         traced = not self.login_shell and bool(self.path or _SETS_UP.search(self.text))
         manner = self._manner
-        met, notes = self._rehearse(script, line, site, path, sourced, manner._replace(reports=True, traced=traced))
+        met, notes = self._rehearse(script, line, point, path, sourced, manner._replace(reports=True, traced=traced))
         statements = self._replays[branch].statements
 
         log = next((note.subject for note in notes if note.kind == "traced"), None)
@@ -204,7 +219,7 @@ class TextHop(Hop):
             failures = frozenset(note.subject for note in notes if note.kind in FAILURES)
             self.bypassed[statement] = Bypass(failures, awaited_files(script, line.route))
             return False
-        spans, inner = self._expand(script, line, site, path, arguments, reached=not ends)
+        spans, inner = self._expand(script, line, point, path, arguments, reached=not ends)
         if not (is_last_hope or not line.tentative or (isinstance(inner, list) and is_launch(inner))):
             return False
 
@@ -233,7 +248,7 @@ class TextHop(Hop):
         return True
 
     def _rehearse(
-        self, script: "Script", line: "Line", site: Site, path: Path, sourced: list[Note], manner: "Manner"
+        self, script: "Script", line: "Line", point: LaunchPoint, path: Path, sourced: list[Note], manner: "Manner"
     ) -> tuple[list[Skipped], list[Note]]:
         """Replay until the sourced files are known. Returns the skipped lines that were met, and the last notes."""
         from rankdoctor.shell.replay import harmless
@@ -243,7 +258,7 @@ class TextHop(Hop):
             self._replays[len(self.inner)] = replay = Replay(script, line.route, sourced, manner)
             if not (replay.sources or (replay.unsure and manner.reports) or manner.traced):
                 break
-            notes = site.surveyor.notes(path)
+            notes = point.resolver.notes(path)
             met = _met(notes, replay.unsure)
             new = [note for note in notes if note.kind == "source"]
             if new and (level == MAX_NESTING or (self.login_shell and new[0].shell.endswith("csh"))):
@@ -254,7 +269,7 @@ class TextHop(Hop):
         return [], []
 
     def _expand(
-        self, script: "Script", line: "Line", site: Site, path: Path, arguments: Argv, reached: bool
+        self, script: "Script", line: "Line", point: LaunchPoint, path: Path, arguments: Argv, reached: bool
     ) -> "tuple[list[Span], Argv | Program]":
         from rankdoctor.launch.shell.lines import launch_words, script_on_input
         from rankdoctor.shell.replay import harmless
@@ -281,7 +296,7 @@ class TextHop(Hop):
         elif None in values:
             # Only these travel, so a credential that the line spells out does not.
             open_words = [word for word, value in zip(words, values, strict=True) if value is None]
-            found = site.surveyor.expand(path, open_words) if reached else None
+            found = point.resolver.expand(path, open_words) if reached else None
             answers = iter(found or ())
             fields = found and [next(answers) if value is None else [value] for value in values]
         if fields is None or not any(fields):
@@ -300,7 +315,12 @@ class TextHop(Hop):
 def rewriter(path: Path, word: str) -> Skipped | None:
     """Return the skipped line on the way here that writes the file which `word` names, so that it is stale."""
     variables = re.findall(r"\$\{?(\w+)", getattr(word, "written", ""))[-1:]
-    for line in (line for hop, branch in path if isinstance(hop, TextHop) for line in hop.skipped[branch]):
+    for line in (
+        line
+        for launcher, branch in path
+        if isinstance(launcher, ShellTextLauncher)
+        for line in launcher.skipped[branch]
+    ):
         for name in (name_of(each.pattern) for each in line.outputs if each.kind == "text"):
             parts = re.split(r"\*|\$\{\w+\??\}", name)
             if any(parts) and re.fullmatch(".*".join(map(re.escape, parts)), name_of(word)):

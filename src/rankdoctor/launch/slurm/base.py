@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rankdoctor.launch.grammar import Given, Options, grammar
-from rankdoctor.launch.launcher import Hop, Site, without
+from rankdoctor.launch.launcher import Launcher, LaunchPoint, without
 from rankdoctor.launch.slurm.values import leading_number, repeated
-from rankdoctor.model.launcher_env import UNKNOWN, Station
+from rankdoctor.model.launcher_env import UNKNOWN, LauncherEnv
 from rankdoctor.text.words import Argv, frozen
 
 _MOST_LISTED = 256
@@ -42,28 +42,28 @@ class Shape(NamedTuple):
         return -(-self.tasks // self.nodes) or 1
 
 
-class Request(Hop):
-    """A subclass calls `read`. Without `--submit` the hop is modelled, and so is every launcher behind it."""
+class Request(Launcher):
+    """A subclass calls `read`. Without `--submit` the launcher is modelled, and so is every launcher behind it."""
 
     chooses_hosts = True
     needs_file = True
     queues = True
-    station: Station
+    launcher_env: LauncherEnv
 
-    def read(self, site: Site) -> None:
+    def read(self, point: LaunchPoint) -> None:
         """Set `given`, the options of each component of the job, and `rest`, the words after them."""
-        station = site.look(self.words[0])
-        assert station is not None
-        self.station, self._table = station, grammar(self.names[0])
+        launcher_env = point.look(self.words[0])
+        assert launcher_env is not None
+        self.launcher_env, self._table = launcher_env, grammar(self.names[0])
         self.given = [self._table.read(self.words[1:])]
         while self.given[-1].rest[:1] == [":"]:
             self.given.append(self._table.read(self.given[-1].rest[1:]))
         self.rest = self.given[-1].rest
         self.components = self.given
 
-    def settle(self, site: Site, weaker: Sequence[Sequence[Given]] = ()) -> None:
+    def settle(self, point: LaunchPoint, weaker: Sequence[Sequence[Given]] = ()) -> None:
         """Decide how to probe. `weaker` are options that the command line and the environment override."""
-        env = self.station.env
+        env = self.launcher_env.env
         inherited = [
             Given(option, [env[twin]] * bool(option.values), [])
             for option in self._table.options
@@ -77,17 +77,17 @@ class Request(Hop):
         self.options = self.components[0]
         refused = [each.option.name for part in self.components for each in part.given if each.option.probe == "refuse"]
         self.unknown = list(dict.fromkeys([*self.unknown, *(n for part in self.given for n in part.unknown), *refused]))
-        self.is_wanted = site.surveyor.submit
+        self.is_wanted = point.resolver.submit
         """The user has asked for a real job."""
         if self.unknown:
             self.modelled = "it has an option that is not known"
         elif any(UNKNOWN in word for part in self.components for word in part.kept()):
             self.modelled = "one of its options comes from a substitution that was not run"
-        elif not site.surveyor.submit:
+        elif not point.resolver.submit:
             self.modelled = "it would queue a job, which needs --submit"
-        elif any(hop.logins() for hop, _ in site.path):
+        elif any(launcher.logins() for launcher, _ in point.path):
             self.modelled = "it would queue a job, which a check cannot hold through ssh"
-        elif any(isinstance(each, Request) for hop, _ in site.path for each in (hop, *hop.children)):
+        elif any(isinstance(each, Request) for launcher, _ in point.path for each in (launcher, *launcher.children)):
             self.modelled = "it would queue a second job, and a check takes only one"
 
     def _typed(self, at: int) -> list[Given]:
@@ -101,10 +101,10 @@ class Request(Hop):
             last = {each.option.name: each for each in part.given if each.option.probe == "keep"}
             kept = [word for each in last.values() for word in each.words]
             parts += [":", *kept, "--job-name=rankdoctor", f"--time={minutes}", *own]
-        return without(self._table.harmful_twins(self.station.env), frozen([self.words[0], *parts[1:]]))
+        return without(self._table.harmful_twins(self.launcher_env.env), frozen([self.words[0], *parts[1:]]))
 
     def beside(self, program: str) -> str:
-        """Another of Slurm's programs, from the same folder."""
+        """Another of Slurm's programs, from the same directory."""
         return str(self.words[0]).removesuffix(self.names[0]) + program
 
     def with_option(self, option: str, value: str) -> Argv:
@@ -142,14 +142,18 @@ class Request(Hop):
 
     def model(self) -> dict[str, str]:
         """The job's variables, with this host in the place of each node."""
-        shape, host = self.shape(), self.station.host
+        shape, host = self.shape(), self.launcher_env.host
         cpus = shape.tasks_per_node * shape.cpus_per_task
         values = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), "0")
         values |= dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(shape.nodes))
         listed = ",".join([host] * min(shape.nodes, _MOST_LISTED))
         values |= dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), listed)
         values |= dict.fromkeys(_UNKNOWABLE.split(), UNKNOWN)
-        values |= {"SLURM_SUBMIT_DIR": self.station.cwd, "SLURM_SUBMIT_HOST": host, "SLURM_CPUS_ON_NODE": str(cpus)}
+        values |= {
+            "SLURM_SUBMIT_DIR": self.launcher_env.cwd,
+            "SLURM_SUBMIT_HOST": host,
+            "SLURM_CPUS_ON_NODE": str(cpus),
+        }
         values["SLURM_JOB_CPUS_PER_NODE"] = repeated(cpus, shape.nodes)
         values["SLURM_TASKS_PER_NODE"] = repeated(1, shape.nodes)
         values |= {"SLURM_GPUS_ON_NODE": str(shape.gpus_per_node)} if shape.gpus_per_node else {}
@@ -163,12 +167,14 @@ class Request(Hop):
 
     def of_other_job(self) -> list[str]:
         """The variables of an allocation that this command is given in, which would mislead a step of a new one."""
-        if "SLURM_JOB_ID" not in self.station.env:
+        if "SLURM_JOB_ID" not in self.launcher_env.env:
             return []
-        return [name for name in self.station.env if re.match(r"SLURMD?_(?!CONF|JWT|MPI_TYPE)", name)]
+        return [name for name in self.launcher_env.env if re.match(r"SLURMD?_(?!CONF|JWT|MPI_TYPE)", name)]
 
 
-def in_folder(folder: str | None, variables: Mapping[str, str], inner: Argv, unset: Sequence[str] = ()) -> Argv:
-    """`inner`, with these variables. Slurm starts a job in /tmp where its folder is missing."""
-    entering = ["/bin/bash", "--norc", "-c", 'cd "$0" 2>/dev/null || cd /tmp; exec "$@"', folder] if folder else []
+def in_directory(directory: str | None, variables: Mapping[str, str], inner: Argv, unset: Sequence[str] = ()) -> Argv:
+    """`inner`, with these variables. Slurm starts a job in /tmp where its directory is missing."""
+    entering = (
+        ["/bin/bash", "--norc", "-c", 'cd "$0" 2>/dev/null || cd /tmp; exec "$@"', directory] if directory else []
+    )
     return without(unset, [*entering, *inner], **variables)

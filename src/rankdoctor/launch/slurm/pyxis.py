@@ -80,9 +80,9 @@ class Pyxis:
         """The options that hand these variables in."""
         return {"--container-env": ",".join([*self._passes, *names])}
 
-    def binding(self, folder: str | None, start: str | None) -> dict[str, str]:
-        """The options that mount a folder and start in one; none for a name that they cannot hold."""
-        if folder and re.search("[:,]", folder):
+    def binding(self, directory: str | None, start: str | None) -> dict[str, str]:
+        """The options that mount a directory and start in one; none for a name that they cannot hold."""
+        if directory and re.search("[:,]", directory):
             return {}
-        mounts = {"--container-mounts": ",".join([*self._mounts, f"{folder}:{folder}"])} if folder else {}
+        mounts = {"--container-mounts": ",".join([*self._mounts, f"{directory}:{directory}"])} if directory else {}
         return mounts | ({"--container-workdir": start} if start else {})

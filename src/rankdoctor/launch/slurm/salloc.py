@@ -2,8 +2,8 @@
 
 import posixpath
 
-from rankdoctor.launch.launcher import Allocation, Site
-from rankdoctor.launch.slurm.base import Request, in_folder
+from rankdoctor.launch.launcher import Allocation, LaunchPoint
+from rankdoctor.launch.slurm.base import Request, in_directory
 from rankdoctor.probe.frames import SH_SAY
 from rankdoctor.text.words import Argv, name_of
 
@@ -21,10 +21,10 @@ class Salloc(Request):
     names = ("salloc",)
     excuses = (ENDED_EARLY,)
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read(site)
-        self.settle(site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read(point)
+        self.settle(point)
         self.inner = [self.rest] if self.rest else []
 
     def allocation(self, minutes: int) -> Allocation | None:
@@ -42,4 +42,6 @@ class Salloc(Request):
         variables = self.model() if self.modelled else granted
         variables["SLURM_JOB_NAME"] = str(self.options.value("--job-name") or name_of(self.rest[0]))
         chdir = self.options.value("--chdir")
-        return in_folder(chdir and posixpath.join(self.station.cwd, chdir), variables, inner, self.of_other_job())
+        return in_directory(
+            chdir and posixpath.join(self.launcher_env.cwd, chdir), variables, inner, self.of_other_job()
+        )

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rankdoctor.launch.grammar import Given, grammar
-from rankdoctor.launch.launcher import Allocation, Program, Site, without
+from rankdoctor.launch.launcher import Allocation, LaunchPoint, Program, without
 from rankdoctor.launch.revision import carrying, edited
 from rankdoctor.launch.shell.script import BOURNE_SHELLS, Source, Submitter, interpreter_line
 from rankdoctor.launch.shell.text import rewriter
-from rankdoctor.launch.slurm.base import Request, in_folder
+from rankdoctor.launch.slurm.base import Request, in_directory
 from rankdoctor.launch.slurm.directives import Word, read_directives, refusal
 from rankdoctor.launch.slurm.salloc import ENDED_EARLY
 from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, per_node, release_in
@@ -98,31 +98,33 @@ class Sbatch(Request, Submitter):
     names = ("sbatch",)
     excuses = (("probing job's batch script was not found", "the probing job could not be entered"), ENDED_EARLY)
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read(site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read(point)
         self._wrap = next(filter(None, (part.value("--wrap") for part in reversed(self.given))), None)
         self.script = str(self.rest[0]) if self.rest and self._wrap is None else None
-        self.station = site.look(words[0], [self.script] if self.script else [], [SHOW_CONFIG]) or self.station
-        config = self.station.outputs.get(" ".join(SHOW_CONFIG), "")
+        self.launcher_env = (
+            point.look(words[0], [self.script] if self.script else [], [SHOW_CONFIG]) or self.launcher_env
+        )
+        config = self.launcher_env.outputs.get(" ".join(SHOW_CONFIG), "")
         self._config: dict[str, str] = dict(re.findall(r"(?m)^(\w+) *= *(\S+)", config))
         self.faults: list[Fault] = []
         self.ignored: list[Word] = []
         """The `#SBATCH` lines that it takes for comments."""
-        self.settle(site, self._read_script(site))
-        self.borrows = not self.unknown and not site.surveyor.submit and self._fits_present_job()
+        self.settle(point, self._read_script(point))
+        self.borrows = not self.unknown and not point.resolver.submit and self._fits_present_job()
         """It is given in an allocation that has what it asks for, which then serves."""
         if self.borrows:
             self.modelled = None
         elif self.faults:
             self.modelled = "it would turn the script down"
-        elif "SLURM_JOB_ID" in self.station.env and not (self.unknown or self.is_wanted):
+        elif "SLURM_JOB_ID" in self.launcher_env.env and not (self.unknown or self.is_wanted):
             self.modelled = "it asks for more than the present allocation has, and another needs --submit"
         self.crosses = not self.modelled and not self.borrows
         self._export = Export(self.options.value("--export") or "ALL")
         self.sets = list(self._export.settings)
-        self.workdir = posixpath.normpath(posixpath.join(self.station.cwd, self.options.value("--chdir") or "."))
-        self.lacking_folders = self._lacking_folders(site)
+        self.workdir = posixpath.normpath(posixpath.join(self.launcher_env.cwd, self.options.value("--chdir") or "."))
+        self.lacking_directories = self._lacking_directories(point)
         self._name = str(self.options.value("--job-name") or name_of(self.script or "wrap"))
         if self._wrap is not None:
             self.inner = [["/bin/sh", "-c", self._wrap]]
@@ -131,16 +133,16 @@ class Sbatch(Request, Submitter):
         elif self.source:
             self.inner = [[*self._interpreter, self.source.path, *self.rest[1:]]]
 
-    def _read_script(self, site: Site) -> list[list[Given]]:
+    def _read_script(self, point: LaunchPoint) -> list[list[Given]]:
         """The options of each component in its `#SBATCH` lines."""
         if self.script is None or UNKNOWN in self.script:
             return []
-        path = posixpath.normpath(posixpath.join(self.station.cwd, self.script))
-        if self.script not in self.station.texts or rewriter(site.path, self.rest[0]):
+        path = posixpath.normpath(posixpath.join(self.launcher_env.cwd, self.script))
+        if self.script not in self.launcher_env.texts or rewriter(point.path, self.rest[0]):
             self.faults = [Fault("does not exist, or cannot be read")]
             return []
-        self.source = Source(path, self.station.host, self.station.texts[self.script])
-        text = edited(path, self.source.text, site.edits)
+        self.source = Source(path, self.launcher_env.host, self.launcher_env.texts[self.script])
+        text = edited(path, self.source.text, point.edits)
         if why := refusal(text):
             self.faults = [Fault(why)]
             return []
@@ -164,7 +166,7 @@ class Sbatch(Request, Submitter):
         return [[each.given for each in header.directives if each.component == at] for at in range(header.components)]
 
     def _fits_present_job(self) -> bool:
-        env = self.station.env
+        env = self.launcher_env.env
         if self.faults or len(self.components) > 1 or not env.get("SLURM_JOB_NUM_NODES", "").isdecimal():
             return False
         shape = self.shape()
@@ -177,22 +179,22 @@ class Sbatch(Request, Submitter):
 
     @property
     def spool(self) -> str:
-        """The folder in which Slurm keeps its copies of batch scripts."""
+        """The directory in which Slurm keeps its copies of batch scripts."""
         return self._config.get("SlurmdSpoolDir", "/var/spool/slurmd").rstrip("/")
 
     @property
     def copy(self) -> str:
-        job = self.station.env.get("SLURM_JOB_ID", "") if self.borrows else self.granted or ""
+        job = self.launcher_env.env.get("SLURM_JOB_ID", "") if self.borrows else self.granted or ""
         return f"{self.spool}/job{job.zfill(5)}/slurm_script"
 
-    def _lacking_folders(self, site: Site) -> list[str]:
+    def _lacking_directories(self, point: LaunchPoint) -> list[str]:
         """Those of its output files, if this Slurm is too old to make them (before 23.02)."""
         release = release_in(self._config.get("SLURM_VERSION", ""))
         named = filter(None, (self.options.value(option) for option in ("--output", "--error")))
-        folders = {posixpath.join(str(self.workdir), posixpath.dirname(each)) for each in named if "/" in each}
-        tests = [["test", "-d", each] for each in sorted(folders) if "%" not in each and UNKNOWN not in each]
-        station = site.look(self.words[0], queries=tests) if tests and release < (23, 2) else None
-        return [test[-1] for test in tests if station and " ".join(test) not in station.outputs]
+        directories = {posixpath.join(str(self.workdir), posixpath.dirname(each)) for each in named if "/" in each}
+        tests = [["test", "-d", each] for each in sorted(directories) if "%" not in each and UNKNOWN not in each]
+        launcher_env = point.look(self.words[0], queries=tests) if tests and release < (23, 2) else None
+        return [test[-1] for test in tests if launcher_env and " ".join(test) not in launcher_env.outputs]
 
     def spell(self, inner: list[Argv]) -> Argv:
         (words,) = inner
@@ -218,15 +220,17 @@ class Sbatch(Request, Submitter):
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         if self.borrows:
-            nodes = int(self.station.env["SLURM_JOB_NUM_NODES"])
-            own = self.task_variables(self.shape(nodes)) | self._array() | {"SLURM_SUBMIT_DIR": self.station.cwd}
+            nodes = int(self.launcher_env.env["SLURM_JOB_NUM_NODES"])
+            own = self.task_variables(self.shape(nodes)) | self._array() | {"SLURM_SUBMIT_DIR": self.launcher_env.cwd}
             if not self.options.has("--ntasks-per-node"):
                 own.pop("SLURM_TASKS_PER_NODE", None)  # Slurm knows better how the tasks fit
-            return self._in_job({k: v for k, v in own.items() if "ARRAY" not in k or k not in self.station.env}, inner)
+            return self._in_job(
+                {k: v for k, v in own.items() if "ARRAY" not in k or k not in self.launcher_env.env}, inner
+            )
         own = self._array() | {"SLURM_JOB_NAME": self._name}
         if self.modelled:
             first = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0")
-            first |= {"SLURMD_NODENAME": self.station.host, "ENVIRONMENT": "BATCH"}
+            first |= {"SLURMD_NODENAME": self.launcher_env.host, "ENVIRONMENT": "BATCH"}
             return without(self.of_other_job(), self._in_job(self.model() | first | own, inner))
         host, _, gpus = self.grant.partition("/")
         step = [self.beside("srun"), f"--jobid={self.granted}", f"--nodelist={host}", "--overlap", "--whole"]
@@ -238,7 +242,7 @@ class Sbatch(Request, Submitter):
         step += ["--quiet", *["--het-group=0"] * (len(self.components) > 1)]
         step += ["/bin/bash", "--norc", "-c", _ENTER, "bash", "slurm" if self._export.is_all else "all"]
         twins = [twin for option in grammar("srun").options for twin in option.twins.split()]
-        misleading = [name for name in dict.fromkeys([*twins, *self.of_other_job()]) if name in self.station.env]
+        misleading = [name for name in dict.fromkeys([*twins, *self.of_other_job()]) if name in self.launcher_env.env]
         return without(misleading, [*step, *(f"{k}={v}" for k, v in (self._export.settings | own).items()), *inner])
 
     def drops(self, name: str) -> str | None:
@@ -264,7 +268,7 @@ class Sbatch(Request, Submitter):
         variables = variables | self._export.settings
         if self._export.text.upper() != "ALL":
             variables["SLURM_EXPORT_ENV"] = str(self._export.text)
-        entered = in_folder(self.workdir if self.options.has("--chdir") else None, variables, inner)
+        entered = in_directory(self.workdir if self.options.has("--chdir") else None, variables, inner)
         if self._export.is_all:
             return entered
         # Unless it is NIL, Slurm fills in the environment of a fresh login.
@@ -272,7 +276,9 @@ class Sbatch(Request, Submitter):
         kept = "|".join(["SLURM*", "HOME", "USER", "LOGNAME", "SHELL", *named])
         clear = f"for n in $(compgen -e); do case $n in {kept}) ;; *) unset $n;; esac; done"
         login = (
-            [] if self._export.text.upper() == "NIL" else ["/bin/bash", "-lc", 'cd "$0"; exec "$@"', self.station.cwd]
+            []
+            if self._export.text.upper() == "NIL"
+            else ["/bin/bash", "-lc", 'cd "$0"; exec "$@"', self.launcher_env.cwd]
         )
         return [
             "/bin/bash",

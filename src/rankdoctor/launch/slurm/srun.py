@@ -7,8 +7,8 @@ from posixpath import dirname
 
 from rankdoctor.launch.container import path_tests, paths_found
 from rankdoctor.launch.grammar import Options, grammar
-from rankdoctor.launch.launcher import ANYTHING, Allocation, Hop, Omission, Site, stand_ins, without
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.launcher import ANYTHING, Allocation, Launcher, LaunchPoint, Omission, stand_ins, without
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.pyxis import COMPLAINS, Pyxis
 from rankdoctor.launch.slurm.steps import nesting
 from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, leading_number, release_in, repeated
@@ -24,40 +24,40 @@ _PREPARING = {"--task-prolog": ANYTHING, "--prolog": ANYTHING[:3], "--bb": ANYTH
 _HOLD = ["/bin/sh", "-c", 'echo "rankdoctor holds job $SLURM_JOB_ID."; read line; exit 0']
 
 
-class Srun(Hop):
+class Srun(Launcher):
     names = ("srun",)
     chooses_hosts = True
     needs_file = True
     convention = "slurm"
     finds_in_cwd = True
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         table = grammar("srun")
         self._parts = [table.read(list(part)) for colon, part in groupby(words[1:], ":".__eq__) if not colon]
         self._parts = self._parts or [table.read([])]
         self._options = self._parts[0]
-        self._env = station.env if (station := site.look(words[0])) else {}
+        self._env = launcher_env.env if (launcher_env := point.look(words[0])) else {}
         self.job = self._options.value("--jobid") or self._env.get("SLURM_JOB_ID") or self._env.get("SLURM_JOBID")
         self.unknown = [name for part in self._parts for name in part.unknown] + table.refused_twins(self._env)
         if self.unknown:
             self.modelled = "it has an option that is not known"
-        elif why := site.unallocated or site.in_modelled_step:
+        elif why := point.unallocated or point.in_modelled_step:
             self.modelled = why
         elif unknowable := next(
             (word for part in self._parts for word in part.kept("--export") if UNKNOWN in word), ""
         ):
             self.modelled = f"`{unknowable.replace(UNKNOWN, '...')}` comes from a substitution that was not run"
-        elif not self.job and not site.surveyor.submit:
+        elif not self.job and not point.resolver.submit:
             self.modelled = "it would queue a job, which needs --submit"
-        elif not self.job and any(hop.queues for hop, _ in site.path):
+        elif not self.job and any(launcher.queues for launcher, _ in point.path):
             self.modelled = "it would queue a second job, and a check takes only one"
         elif not self.job and re.fullmatch("all|.*,.*", self._setting("--clusters"), re.I):
             self.modelled = "it would queue a job on any of several clusters, which a check cannot follow"
         self._boxes = [Pyxis(part, self._env) for part in self._parts]
         self._box = next(filter(None, self._boxes), None)
         if self._box:
-            self._contain(self._box, site)
+            self._contain(self._box, point)
         left_out = (
             Omission(f"`srun {option}`", makes) for option, makes in _PREPARING.items() if self._setting(option)
         )
@@ -68,17 +68,17 @@ class Srun(Hop):
         """The type that it is told to use."""
         queries = [SHOW_CONFIG if self.modelled else version, *[listing] * bool(self.mpi_type or not self.modelled)]
         logs = (dirname(self._options.value(option) or "") for option in ("--output", "--error"))
-        folders = [["test", "-d", folder] for folder in logs if folder and "%" not in folder]
+        directories = [["test", "-d", directory] for directory in logs if directory and "%" not in directory]
         tests = path_tests(self._parts[-1].rest) if self._box else []
-        self.station = station = site.look(words[0], queries=queries + folders + tests)
-        self.outside = paths_found(station)
-        outputs = station.outputs if station else {}
+        self.launcher_env = launcher_env = point.look(words[0], queries=queries + directories + tests)
+        self.outside = paths_found(launcher_env)
+        outputs = launcher_env.outputs if launcher_env else {}
         configuration = outputs.get(" ".join(SHOW_CONFIG), "")
         told = outputs.get(" ".join(version)) or configuration.partition("SLURM_VERSION")[2]
         release = release_in(told)
-        # From 23.02 on, Slurm makes the folders of its output files.
-        for test in (each for each in folders if release < (23, 2) and " ".join(each) not in outputs):
-            self.refusal = f"`{test[-1]}`, the folder for its output, does not exist"
+        # From 23.02 on, Slurm makes the directories of its output files.
+        for test in (each for each in directories if release < (23, 2) and " ".join(each) not in outputs):
+            self.refusal = f"`{test[-1]}`, the directory for its output, does not exist"
         default = re.search(r"^MpiDefault\s*=\s*(\w+)", configuration, re.M)
         self._mpi = self.mpi_type or (default[1] if default else "")
         self.mpi_types = re.findall(r"(?m)(?:^\s+|available: |,)(\w+)(?=,|$)", outputs.get(" ".join(listing), ""))
@@ -88,14 +88,14 @@ class Srun(Hop):
         self.overlaps = any(map(self._setting, ("--overlap", "--external-launcher")))
         self.exact = any(map(self._setting, _EXACT))
         is_apart = self.overlaps or self.unknown or len(self._parts) > 1 or self._options.has("--jobid", "--het-group")
-        self.nesting = None if is_apart else nesting(site, words[0], str(words[0]), self._env, self.exact)
+        self.nesting = None if is_apart else nesting(point, words[0], str(words[0]), self._env, self.exact)
         self._export = Export(self._setting("--export") or "ALL")
         self.sets = list(self._export.settings)
         self.crosses = not self.modelled
         self.copies_files = self._options.has("--bcast") or "SLURM_BCAST" in self._env
         chdir = self._setting("--chdir")
-        if station:
-            self.workdir = chdir if chdir.startswith("/") else f"{station.cwd}/{chdir}".removesuffix("/") or "/"
+        if launcher_env:
+            self.workdir = chdir if chdir.startswith("/") else f"{launcher_env.cwd}/{chdir}".removesuffix("/") or "/"
         if self.container:
             self.workdir = self.container.workdir
         if self._parts[-1].rest:
@@ -105,11 +105,13 @@ class Srun(Hop):
         """From the command line, or else from the last of its variables that is set."""
         return next(reversed(grammar("srun").values(self._options, self._env, option)), "")
 
-    def _contain(self, box: Pyxis, site: Site) -> None:
+    def _contain(self, box: Pyxis, point: LaunchPoint) -> None:
         self.container, self.complains = box.container, COMPLAINS
-        self.omits = box.omits(in_script=any(isinstance(hop, TextHop) for hop, _ in site.path))
+        self.omits = box.omits(in_script=any(isinstance(launcher, ShellTextLauncher) for launcher, _ in point.path))
         obstacle = next(filter(None, (each.obstacle for each in self._boxes)), None)
-        self.shut = f"{self.modelled}; `rankdoctor lint` reads the image without a job" if self.modelled else obstacle
+        self.unprobeable_reason = (
+            f"{self.modelled}; `rankdoctor lint` reads the image without a job" if self.modelled else obstacle
+        )
         self.modelled = self.modelled or obstacle
 
     @property
@@ -176,8 +178,8 @@ class Srun(Hop):
             return self._with_all(self._box.passing([*names]))
         return super().passing(names)
 
-    def binding(self, folder: str | None, start: str | None) -> Argv | None:
-        return self._with_all(self._box.binding(folder, start)) if self._box else None
+    def binding(self, directory: str | None, start: str | None) -> Argv | None:
+        return self._with_all(self._box.binding(directory, start)) if self._box else None
 
     def _with_all(self, options: dict[str, str]) -> Argv | None:
         if len(self._parts) > 1 or not options:
@@ -243,7 +245,7 @@ class Srun(Hop):
         per_node = per_node or number("", "SLURM_NTASKS_PER_NODE") or -(-number("", "SLURM_NTASKS") // nodes) or 1
         nodes, per_node = min(nodes, _MODELLED_NODES), min(per_node, _MODELLED_PER_NODE)
         size = str(nodes * per_node)
-        host = self.station.host if self.station else "localhost"
+        host = self.launcher_env.host if self.launcher_env else "localhost"
         common = dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), size)
         common |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_STEP_NUM_NODES"), str(nodes))
         common |= dict.fromkeys(("SLURM_NODELIST", "SLURM_JOB_NODELIST", "SLURM_STEP_NODELIST"), host)

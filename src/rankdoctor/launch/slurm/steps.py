@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import Site, without
+from rankdoctor.launch.launcher import LaunchPoint, without
 from rankdoctor.launch.slurm.values import is_step, release_in
 
 _TRIAL = '"$@" --nodelist="$SLURMD_NODENAME" /bin/true 2>&1; :'
@@ -23,7 +23,7 @@ class Nesting(NamedTuple):
     """What Slurm said to a trial step on this node, if it was busy. Only a step outside the command is tried."""
 
 
-def nesting(site: Site, word: str, srun: str, env: Mapping[str, str], exact: bool = False) -> Nesting | None:
+def nesting(point: LaunchPoint, word: str, srun: str, env: Mapping[str, str], exact: bool = False) -> Nesting | None:
     """None outside a step, and where the environment lets steps overlap. `word` is the launcher's."""
     if not is_step(env.get("SLURM_STEP_ID", "")) or "SLURM_OVERLAP" in env:
         return None
@@ -31,10 +31,12 @@ def nesting(site: Site, word: str, srun: str, env: Mapping[str, str], exact: boo
     version = without(["SLURM_JOB_ID", "SLURM_JOBID"], [srun, "--version"])
     trial = ["/bin/sh", "-c", _TRIAL, "sh", srun, *_ONE_TASK, *["--exact"] * exact]
     trial = without(grammar("srun").harmful_twins(dict(env)), trial)
-    is_outside = not any(hop.convention or hop.queues for hop, _ in site.path)
+    is_outside = not any(launcher.convention or launcher.queues for launcher, _ in point.path)
     tries = is_outside and not grammar("srun").refused_twins(dict(env)) and "PYXIS_CONTAINER_IMAGE" not in env
-    station = site.surveyor.station(site.path, word, (), [version, *[trial] * tries])
-    if station is None or " ".join(version) not in station.outputs:
+    launcher_env = point.resolver.launcher_env(point.path, word, (), [version, *[trial] * tries])
+    if launcher_env is None or " ".join(version) not in launcher_env.outputs:
         return None
-    busy = re.search(r"(?m)^.*Unable to create step.*(busy|temporarily).*", station.outputs.get(" ".join(trial), ""))
-    return Nesting(release_in(station.outputs[" ".join(version)]), exact, busy[0] if busy else None)
+    busy = re.search(
+        r"(?m)^.*Unable to create step.*(busy|temporarily).*", launcher_env.outputs.get(" ".join(trial), "")
+    )
+    return Nesting(release_in(launcher_env.outputs[" ".join(version)]), exact, busy[0] if busy else None)

@@ -1,6 +1,6 @@
 """`numactl` and `taskset`. They run for real, since a CPU or node that a host lacks stops the job."""
 
-from rankdoctor.launch.launcher import Site
+from rankdoctor.launch.launcher import LaunchPoint
 from rankdoctor.launch.wrappers.base import Wrapper
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.text.words import Argv, frozen, name_of
@@ -10,13 +10,15 @@ class Affinity(Wrapper):
     names = ("numactl", "taskset")
     complains = r"(?m)^(taskset|numactl|libnuma|sched_setaffinity|set_mempolicy): |^<.*> is invalid"
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read(name_of(words[0]), site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read(name_of(words[0]), point)
         masks = name_of(words[0]) == "taskset"
         self._own = [*self.kept(), *self.options.rest[:masks]]
         # Where a model stands in for the ranks' hosts, this one's CPUs say nothing.
-        self._applies = not any(hop.modelled for hop, _ in site.path) and not any(UNKNOWN in w for w in self._own)
+        self._applies = not any(launcher.modelled for launcher, _ in point.path) and not any(
+            UNKNOWN in w for w in self._own
+        )
         if command := self.options.rest[masks:]:
             self.inner = [command]
 

@@ -1,15 +1,15 @@
-"""The base of the hops that start one program: in an environment, on some CPUs, or in a container."""
+"""The base of the launchers that start one program: in an environment, on some CPUs, or in a container."""
 
 from collections.abc import Sequence
 from typing import ClassVar
 
 from rankdoctor.launch.grammar import Given, Grammar, grammar
-from rankdoctor.launch.launcher import Hop, Site
+from rankdoctor.launch.launcher import Launcher, LaunchPoint
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.text.words import Argv, name_of
 
 
-class Wrapper(Hop):
+class Wrapper(Launcher):
     """A subclass calls `read` first in its constructor."""
 
     needs_file = True
@@ -28,21 +28,21 @@ class Wrapper(Hop):
         rest = grammar(cls.common).read(words[1:]).rest if cls.common else words[1:]
         return words[: len(words) - len(rest) + 1] if {*rest[:1]} & {*cls.verbs} else None
 
-    def read(self, table: str | Grammar, site: Site) -> None:
+    def read(self, table: str | Grammar, point: LaunchPoint) -> None:
         self.head = self.head_of(self.words) or []
         self.table = grammar(table)
         self.options = self.table.read(self.words[len(self.head) :])
-        self.station = site.look(self.words[0])
-        self.env = self.station.env if self.station else {}
+        self.launcher_env = point.look(self.words[0])
+        self.env = self.launcher_env.env if self.launcher_env else {}
         self.refuse([*self.options.unknown, *self.table.refused_twins(self.env)])
 
     def refuse(self, unknown: Sequence[str]) -> None:
         if unknown:
             self.meet_unknown(unknown)
-            self.shut = self.modelled = self.shut or self.modelled
+            self.unprobeable_reason = self.modelled = self.unprobeable_reason or self.modelled
 
     def close(self, why: str) -> None:
-        self.shut = self.modelled = self.shut or why
+        self.unprobeable_reason = self.modelled = self.unprobeable_reason or why
 
     def values(self, name: str) -> Argv:
         return self.table.values(self.options, self.env, name)

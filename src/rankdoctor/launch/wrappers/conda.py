@@ -1,6 +1,6 @@
 """`conda run`, `mamba run` and `micromamba run`, which run for real."""
 
-from rankdoctor.launch.launcher import Site
+from rankdoctor.launch.launcher import LaunchPoint
 from rankdoctor.launch.wrappers.base import Wrapper
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.text.words import Argv, frozen, name_of
@@ -16,11 +16,11 @@ class Conda(Wrapper):
         """It is often a shell function, with no file on the PATH."""
         return name_of(words[0]) in cls.names and cls.head_of(words) is not None
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("conda-run", site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("conda-run", point)
         self._program = str(words[0])
-        if self.station and self.station.executable.path is None and "/" not in words[0]:
+        if self.launcher_env and self.launcher_env.executable.path is None and "/" not in words[0]:
             self._program = self.env.get("CONDA_EXE" if words[0] == "conda" else "MAMBA_EXE", self._program)
         self.sets = [each.partition("=")[0] for each in self.values("--env") if "=" in each]
         self.inner = [self.options.rest] * bool(self.options.rest)

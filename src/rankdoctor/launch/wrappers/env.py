@@ -3,15 +3,15 @@
 from itertools import takewhile
 
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import Hop, Site
+from rankdoctor.launch.launcher import Launcher, LaunchPoint
 from rankdoctor.text.words import Argv
 
 
-class Env(Hop):
+class Env(Launcher):
     names = ("env",)
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         self._options = grammar("env").read(words[1:])
         rest = self._options.rest
         self._clears = self._options.has("--ignore-environment") or rest[:1] == ["-"]

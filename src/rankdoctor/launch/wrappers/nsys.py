@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rankdoctor.launch.launcher import Site
+from rankdoctor.launch.launcher import LaunchPoint
 from rankdoctor.launch.wrappers.base import Wrapper
 from rankdoctor.text.words import Argv
 
@@ -12,9 +12,9 @@ class Nsys(Wrapper):
     names = ("nsys",)
     verbs = ("profile", "launch")
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("nsys", site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("nsys", point)
         self._settings = [each for value in self.values("--env-var") for each in re.split(r",(?=\w+=)", value)]
         self._settings = [each for each in self._settings if re.match(r"\w+=", each)]
         self._clears = self.value("--inherit-environment") == "false"

@@ -2,7 +2,7 @@
 
 from rankdoctor.data.conventions import ROLES, conventions
 from rankdoctor.launch.grammar import UsageError, grammar
-from rankdoctor.launch.launcher import Hop, Site
+from rankdoctor.launch.launcher import Launcher, LaunchPoint
 from rankdoctor.launch.python.base import module_run
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.text.words import Argv, frozen, name_of
@@ -11,7 +11,7 @@ _WAIT = "20"
 _ASSUMED = f'export MASTER_ADDR="${{MASTER_ADDR:-{UNKNOWN}}}" MASTER_PORT="${{MASTER_PORT:-29500}}"; exec "$@"'
 
 
-class RankdoctorExec(Hop):
+class RankdoctorExec(Launcher):
     names = ("rankdoctor",)
 
     @classmethod
@@ -19,8 +19,8 @@ class RankdoctorExec(Hop):
         module, end = module_run(words)
         return (module or name_of(words[0])) == "rankdoctor" and words[end or 1 :][:1] == ["exec"]
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         start = (module_run(words)[1] or 1) + 1
         self._head = frozen(words[:start])
         self._options = grammar("rankdoctor-exec").read(words[start:])
@@ -33,8 +33,8 @@ class RankdoctorExec(Hop):
         self.sets = [name for role in ROLES for name in conventions()["torch"].names(role)]
         self.sets += [name for each in also for role in ROLES for name in conventions()[each].names(role)[:1]]
         # A model has no rank 0 to ask, and the probe is in only one branch of a launch that has several.
-        outer = [step.hop for step in site.path]
-        self._apart = any(hop.modelled or (hop.convention and len(hop.inner) > 1) for hop in outer)
+        outer = [step.launcher for step in point.path]
+        self._apart = any(launcher.modelled or (launcher.convention and len(launcher.inner) > 1) for launcher in outer)
 
     @property
     def label(self) -> str:

@@ -4,16 +4,16 @@ import re
 import shlex
 
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import Hop, Site
+from rankdoctor.launch.launcher import Launcher, LaunchPoint
 from rankdoctor.text.words import Argv
 
 
-class Sudo(Hop):
+class Sudo(Launcher):
     names = ("sudo",)
     crosses = True
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
         self._own: Argv = []
         self._shell = self._preserves = False
         rest = words[1:]
@@ -30,8 +30,8 @@ class Sudo(Hop):
             self.sets = [*self.sets, rest[0].partition("=")[0]]
             self._own.append(rest[0])
             rest = rest[1:]
-        self.modelled = self.modelled or site.unallocated
-        self.station = site.look(words[0]) if site.path else None
+        self.modelled = self.modelled or point.unallocated
+        self.launcher_env = point.look(words[0]) if point.path else None
         if rest:
             self.inner = [rest]
 

@@ -2,7 +2,7 @@
 
 import re
 
-from rankdoctor.launch.launcher import Omission, Site, without
+from rankdoctor.launch.launcher import LaunchPoint, Omission, without
 from rankdoctor.launch.wrappers.base import Wrapper
 from rankdoctor.text.words import Argv, frozen
 
@@ -24,9 +24,9 @@ class Uv(Wrapper):
     complains = r"(?m)^error: "
     excuses = (_NO_PYTHON,)
 
-    def __init__(self, words: Argv, site: Site) -> None:
-        super().__init__(words, site)
-        self.read("uv-run", site)
+    def __init__(self, words: Argv, point: LaunchPoint) -> None:
+        super().__init__(words, point)
+        self.read("uv-run", point)
         common = self.table.read(words[1:])
         self.refuse(common.unknown)
         self._implied = self.options.all("--module", "--script")
@@ -39,14 +39,14 @@ class Uv(Wrapper):
         self.inner = [["python", *["-m"] * is_module, *rest] if is_module or is_script else rest]
 
         active = self.env.get("VIRTUAL_ENV") if self.options.has("--active") else None
-        folder, environment = self.value("--directory") or ".", active or self.env.get("UV_PROJECT_ENVIRONMENT")
-        find = frozen(["/bin/sh", "-c", _FIND, "sh", folder, self.value("--project") or ".", environment or ".venv"])
-        script = rest[0] if rest[0].startswith("/") else f"{folder}/{rest[0]}"
-        self.station = station = site.look(words[0], [script] * is_script, [find])
-        found = station.outputs.get(" ".join(find), "").splitlines() if station else []
+        directory, environment = self.value("--directory") or ".", active or self.env.get("UV_PROJECT_ENVIRONMENT")
+        find = frozen(["/bin/sh", "-c", _FIND, "sh", directory, self.value("--project") or ".", environment or ".venv"])
+        script = rest[0] if rest[0].startswith("/") else f"{directory}/{rest[0]}"
+        self.launcher_env = launcher_env = point.look(words[0], [script] * is_script, [find])
+        found = launcher_env.outputs.get(" ".join(find), "").splitlines() if launcher_env else []
         found = [] if self.value("--no-project") else found
         self._python = found[-1] if found else self.value("--python")
-        if self.value("--isolated") or (station and _INLINE.search(station.texts.get(script, ""))):
+        if self.value("--isolated") or (launcher_env and _INLINE.search(launcher_env.texts.get(script, ""))):
             self.close("it would build an environment of its own, and a check installs nothing")
         elif self._python == "project":
             self.close("the project has no environment yet, and a check installs nothing: run `uv sync` first")

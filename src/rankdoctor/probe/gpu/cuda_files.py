@@ -86,7 +86,7 @@ def releases(context: Context, paths: List[str]) -> Json:
 
 
 def _release(fs: FileSystem, path: str) -> Json:
-    folder, name = os.path.split(fs.realpath(path))
+    directory, name = os.path.split(fs.realpath(path))
     stem = next((each for each in _HEADERS if name.startswith(each)), None)
     if stem is None:
         site = re.sub(r"(.*)/(torch|tensorflow)/.*", r"\1", path)
@@ -103,7 +103,7 @@ def _release(fs: FileSystem, path: str) -> Json:
         return {"version": named[: 2 if stem == "libcudart" else 3]}
     # A wheel has only the soname, so its header must tell. Elsewhere a header may belong to another copy.
     header, macros = _HEADERS[stem]
-    text = _text(fs, os.path.dirname(folder) + "/include/" + header) if "/nvidia/" in folder else ""
+    text = _text(fs, os.path.dirname(directory) + "/include/" + header) if "/nvidia/" in directory else ""
     parts = list(map(int, re.findall(r"#define +" + macros + r" +(\d+)", text)))
     return {"version": [parts[0] // 1000, parts[0] % 1000 // 10] if parts and stem == "libcudart" else parts}
 

@@ -67,9 +67,9 @@ def ask(context: Context, path: str, visible: Optional[str], only_for: List[str]
 def others(context: Context, path: str, visible: Optional[str]) -> Json:
     """The answer to `OtherDrivers`."""
     env, found = context.env, {}
-    folders = [each for each in env.get("LD_LIBRARY_PATH", "").split(":") if each]
-    rest = [each for each in folders if os.path.normpath(os.path.join(context.cwd, each)) != os.path.dirname(path)]
-    if rest != folders:
+    directories = [each for each in env.get("LD_LIBRARY_PATH", "").split(":") if each]
+    rest = [each for each in directories if os.path.normpath(os.path.join(context.cwd, each)) != os.path.dirname(path)]
+    if rest != directories:
         found[""] = _query(context, "libcuda.so.1", dict(env, LD_LIBRARY_PATH=":".join(rest)), visible)
     homes = [env[name] for name in ("CUDA_HOME", "CUDA_PATH") if env.get(name)]
     homes += sorted(glob.glob("/usr/local/cuda*"), reverse=True)
@@ -77,15 +77,15 @@ def others(context: Context, path: str, visible: Optional[str]) -> Json:
     places += [env["CONDA_PREFIX"] + "/cuda-compat"] if env.get("CONDA_PREFIX") else []
     copies = {os.path.realpath(each + "/libcuda.so.1"): each for each in places}
     usable = [each for real, each in copies.items() if os.path.isfile(real) and real != os.path.realpath(path)]
-    for folder in usable[:_MOST_OTHERS]:
-        first = dict(env, LD_LIBRARY_PATH=":".join([folder, *folders]))
-        found[folder] = _query(context, folder + "/libcuda.so.1", first, visible)
-    return {folder: driver for folder, driver in found.items() if driver.get("result") == 0}
+    for directory in usable[:_MOST_OTHERS]:
+        first = dict(env, LD_LIBRARY_PATH=":".join([directory, *directories]))
+        found[directory] = _query(context, directory + "/libcuda.so.1", first, visible)
+    return {directory: driver for directory, driver in found.items() if driver.get("result") == 0}
 
 
 def _query(context: Context, path: str, env: Env, visible: Optional[str]) -> Json:
     env = {name: value for name, value in env.items() if not _WITHHELD.match(name) and name != "CUDA_VISIBLE_DEVICES"}
-    env["CUDA_CACHE_DISABLE"] = "1"  # The cache is a folder that the driver would create.
+    env["CUDA_CACHE_DISABLE"] = "1"  # The cache is a directory that the driver would create.
     if visible is not None:
         env["CUDA_VISIBLE_DEVICES"] = visible
     seconds = min(SECONDS, context.seconds / 2)

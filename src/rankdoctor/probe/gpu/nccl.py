@@ -62,16 +62,16 @@ def setup(context: Context, mapped: List[Any], assigned: List[Tuple[str, str]]) 
     return {"nccl": nccl, "files": files, "opened": opened, "mentioned": sorted(mentioned)}
 
 
-def spares(context: Context, mapped: List[Any], folders: List[str], names: List[str]) -> List[Json]:
-    """The `Spare`s in those folders."""
+def spares(context: Context, mapped: List[Any], directories: List[str], names: List[str]) -> List[Json]:
+    """The `Spare`s in those directories."""
     program, roots, holders = mapped
     nccl, deadline = identify(context.fs, holders, program)[0], time.monotonic() + min(_SECONDS, context.seconds / 3)
     opener, found = nccl["path"] if nccl else None, []
     paths: Dict[str, None] = {}
-    for folder in folders:
+    for directory in directories:
         for pattern in ["libnccl-*.so", *map(glob.escape, names)] if time.monotonic() < deadline else ():
             rooted = os.path.join(
-                glob.escape(context.cwd), re.sub("^~(?=/|$)", lambda _: context.fs.home(), folder), pattern
+                glob.escape(context.cwd), re.sub("^~(?=/|$)", lambda _: context.fs.home(), directory), pattern
             )
             paths.update((os.path.normpath(path), None) for path in context.fs.glob(rooted))
     process = _process(context, program, roots)

@@ -58,14 +58,14 @@ def _interfaces() -> List[Json]:
     return list(found.values())
 
 
-def _rdma(folder: str) -> Json:
-    name, places = os.path.basename(folder), sorted(glob.glob(folder + "/ports/[0-9]*"))
+def _rdma(directory: str) -> Json:
+    name, places = os.path.basename(directory), sorted(glob.glob(directory + "/ports/[0-9]*"))
     ports = [{"number": int(os.path.basename(at)), "state": _text(at + "/state").rpartition(" ")[2]} for at in places]
     links = [_text(at + "/link_layer") for at in places]
     kind = "InfiniBand" if "InfiniBand" in links else "RoCE" if "Ethernet" in links else "other"
-    if name.startswith("efa") or os.path.basename(os.path.realpath(folder + "/device/driver")) == "efa":
+    if name.startswith("efa") or os.path.basename(os.path.realpath(directory + "/device/driver")) == "efa":
         kind = "EFA"
-    nodes = [os.path.basename(each) for each in glob.glob(folder + "/device/infiniband_verbs/uverbs*")]
+    nodes = [os.path.basename(each) for each in glob.glob(directory + "/device/infiniband_verbs/uverbs*")]
     opens = any(os.access("/dev/infiniband/" + node, os.R_OK | os.W_OK) for node in nodes) if nodes else None
     return {"name": name, "kind": kind, "ports": ports, "opens": opens}
 

@@ -18,7 +18,7 @@ from ..context import Context
 from ..secrets import is_secret
 
 _SHARED = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "panfs")
-_DRIVER_FOLDERS = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/lib/*-linux-gnu/nvidia/current")
+_DRIVER_DIRECTORIES = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/lib/*-linux-gnu/nvidia/current")
 _SETTINGS = ("NCCL_", "FI_", "UCX_", "GLOO_", "OMPI_MCA_", "I_MPI_", "LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_VISIBLE")
 
 
@@ -26,7 +26,7 @@ def take(context: Context) -> Dict[str, str]:
     env, system = context.env, os.uname()
     release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', _text("/etc/os-release")))
     gpus = [_first(r"Model:\s*(.*)", _text(each)) for each in glob.glob("/proc/driver/nvidia/gpus/*/information")]
-    drivers = (path for folder in _DRIVER_FOLDERS for path in glob.glob(folder + "/libcuda.so.1"))
+    drivers = (path for directory in _DRIVER_DIRECTORIES for path in glob.glob(directory + "/libcuda.so.1"))
     mounts = [line.split() for line in _text("/proc/mounts").splitlines()]
     memory = int(_first(r"MemTotal:\s*(\d+)", _text("/proc/meminfo")) or 0)
     facts = {
@@ -82,7 +82,7 @@ def _program(path: str) -> str:
 
 
 def _is_fixed(mount: List[str], mounts: List[List[str]]) -> bool:
-    """An automounted folder is there only while somebody uses it."""
+    """An automounted directory is there only while somebody uses it."""
     return not any(each[2] == "autofs" and mount[1].startswith(each[1]) for each in mounts)
 
 
@@ -99,10 +99,10 @@ def _limit(which: int) -> str:
     return "unlimited" if soft == resource.RLIM_INFINITY else str(soft)
 
 
-def _size(folder: str) -> str:
-    if not os.path.isdir(folder):
+def _size(directory: str) -> str:
+    if not os.path.isdir(directory):
         return ""
-    state = os.statvfs(folder)
+    state = os.statvfs(directory)
     return "{:.0f} MiB".format(state.f_blocks * state.f_frsize / 2**20)
 
 

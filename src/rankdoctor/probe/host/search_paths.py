@@ -14,7 +14,7 @@ _TOKEN = re.compile(r"\$\{?(ORIGIN|LIB|PLATFORM)\b")
 
 
 def entries(env: Env, cwd: str, fs: FileSystem = HOST) -> List[Json]:
-    """The `Entry` of each one that is not a plain folder."""
+    """The `Entry` of each one that is not a plain directory."""
     found = []
     for variable, separator in _SEPARATORS.items():
         for text in re.split(separator, env.get(variable, "")):
@@ -41,18 +41,22 @@ def expanded(text: str, env: Env) -> str:
     return re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda found: env.get(found.group(1) or found.group(2), found.group(0)), text)
 
 
-def is_stubs(folder: str, fs: FileSystem) -> bool:
+def is_stubs(directory: str, fs: FileSystem) -> bool:
     """CUDA's link-time stand-ins for the driver's libraries."""
-    return os.path.basename(fs.realpath(folder)) == "stubs"
+    return os.path.basename(fs.realpath(directory)) == "stubs"
 
 
-def listing(context: Context, folders: List[str]) -> Json:
-    """The libraries and modules in each folder that exists."""
-    return {folder: sorted(_names(folder, context.fs))[:4000] for folder in folders if context.fs.isdir(folder)}
+def listing(context: Context, directories: List[str]) -> Json:
+    """The libraries and modules in each directory that exists."""
+    return {
+        directory: sorted(_names(directory, context.fs))[:4000]
+        for directory in directories
+        if context.fs.isdir(directory)
+    }
 
 
-def _names(folder: str, fs: FileSystem) -> List[str]:
+def _names(directory: str, fs: FileSystem) -> List[str]:
     try:
-        return fs.listdir(folder)
+        return fs.listdir(directory)
     except OSError:
         return []

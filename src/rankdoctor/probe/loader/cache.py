@@ -19,8 +19,8 @@ _EXTENSION_MAGIC, _HWCAPS_SECTION = 0xEAA42174, 1
 class Entry(NamedTuple):
     flags: int
     path: bytes
-    legacy: int  # one bit for each legacy subfolder that the path lies in
-    level: Optional[str]  # its glibc-hwcaps subfolder
+    legacy: int  # one bit for each legacy subdirectory that the path lies in
+    level: Optional[str]  # its glibc-hwcaps subdirectory
     kernel: bytes = b""  # its `Elf.kernel`, last number first
 
 
@@ -70,9 +70,9 @@ def look_up(fs: FileSystem, glibc: Glibc, name: str) -> List[str]:
     entries = [each for each in fs.parsed[key].get(os.fsencode(name), ()) if each.flags == machine.cache_flags]
     allowed = 0
     if any(each.legacy for each in entries):
-        # 2.39 searches no legacy subfolder, yet still honours those that an older ldconfig has cached.
+        # 2.39 searches no legacy subdirectory, yet still honours those that an older ldconfig has cached.
         names = glibc.legacy or ["tls", *glibc.capabilities()]
-        allowed = sum(1 << bit for bit, folder in machine.cache_bits.items() if folder in names)
+        allowed = sum(1 << bit for bit, directory in machine.cache_bits.items() if directory in names)
         if glibc.version < (2, 26):
             allowed &= ~2  # x86_64 was then the platform's name alone, not yet a capability
     best = [each for level in glibc.levels for each in entries if each.level == level]

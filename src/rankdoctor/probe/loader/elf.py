@@ -113,7 +113,7 @@ class Elf:
         flags = self.tags.get(_FLAGS_1, 0)
         self.binds_now = bool(_BIND_NOW in self.tags or self.tags.get(_FLAGS, 0) & 8 or flags & 1)
         self.no_open = bool(flags & 0x40)
-        self.no_default_folders = bool(flags & 0x800)
+        self.no_default_directories = bool(flags & 0x800)
         self.is_pie = bool(flags & 0x8000000)
 
     def _read_versions(self, file: IO[bytes]) -> None:
@@ -122,8 +122,8 @@ class Elf:
             for _, (flags, index, name) in self._linked(file, address + first, "4xHHII"):
                 if index & 0x7FFF in self.version_needs or len(self.version_needs) > _MOST_ENTRIES:
                     raise self.corrupt("version table")
-                need = VersionNeed(library, self._string(file, name), bool(flags & 2), index > 0x7FFF)
-                self.version_needs[index & 0x7FFF] = need
+                question = VersionNeed(library, self._string(file, name), bool(flags & 2), index > 0x7FFF)
+                self.version_needs[index & 0x7FFF] = question
         for address, (index, first) in self._linked(file, self.tags.get(_VERDEF), "4xH6xII"):
             (name,) = struct.unpack(self.order + "I", self.read(file, address + first, 4))
             self.versions[index & 0x7FFF] = self._string(file, name)

@@ -58,20 +58,20 @@ class Glibc:
         self._tokens: Dict[str, str] = {}
         self.levels: List[str] = []
         usage = self._ask("--help")
-        self.folders: List[str] = re.findall(r"^  (/.*) \(system search path\)$", usage, re.M)
-        if self.folders:
+        self.directories: List[str] = re.findall(r"^  (/.*) \(system search path\)$", usage, re.M)
+        if self.directories:
             modern, _, old = usage.partition("Legacy HWCAP")
             self.levels = re.findall(r"^  (\S+) \(supported, searched\)", modern, re.M)
             legacy = re.findall(r"^  (\S+) \(.*supported, searched\)", old, re.M)
             self.legacy: List[str] = sorted(legacy, key=lambda name: name != "tls")
         else:
-            self.folders = _built_in_folders(image)
+            self.directories = _built_in_directories(image)
             self.legacy = ["tls", *self.capabilities()] if self.version < (2, 37) else []
         # Every selection of the legacy names, as binary numbers counting down (elf/dl-hwcaps.c).
         selections = [""]
         for name in reversed(self.legacy):
             selections = [name + "/" + rest for rest in selections] + selections
-        self.subfolders = [f"glibc-hwcaps/{level}/" for level in self.levels] + selections
+        self.subdirectories = [f"glibc-hwcaps/{level}/" for level in self.levels] + selections
 
     def _version(self, image: bytes) -> Tuple[int, int]:
         real = self.loader.fs.realpath(self.loader.path)
@@ -106,7 +106,7 @@ class Glibc:
         return ""
 
     def capabilities(self) -> List[str]:
-        """The platform, then the capabilities that name legacy subfolders (sysdeps/x86/cpu-features.c)."""
+        """The platform, then the capabilities that name legacy subdirectories (sysdeps/x86/cpu-features.c)."""
         cpu = set()
         if self._native:
             with self.loader.fs.open("/proc/cpuinfo") as file:
@@ -125,7 +125,7 @@ class Glibc:
         """The value of `$LIB` or `$PLATFORM`."""
         if not self._tokens:
             told = dict(re.findall(r'^(dl_\w+)="(.*)"$', self._list_diagnostics(), re.M))
-            first = self.folders[0]
+            first = self.directories[0]
             self._tokens = {
                 "LIB": told.get("dl_dst_lib") or first[first.rfind("/lib") + 1 :],
                 "PLATFORM": told.get("dl_platform") or self.capabilities()[0],
@@ -133,11 +133,11 @@ class Glibc:
         return self._tokens[name]
 
 
-def _built_in_folders(image: bytes) -> List[str]:
+def _built_in_directories(image: bytes) -> List[str]:
     """The loader keeps them side by side, each ending in a slash."""
     for run in re.findall(rb"(?:/(?:[\w.+-]+/)+\0)+", image):
         if b"/lib" in run:
-            return [os.fsdecode(folder) for folder in run.split(b"/\0")[:-1]]
+            return [os.fsdecode(directory) for directory in run.split(b"/\0")[:-1]]
     return ["/lib64", "/usr/lib64"]
 
 

@@ -43,8 +43,8 @@ class Process:
 
     def start(self, executable: str) -> Outcome:
         """Start a program. What did load stays, even if the start fails."""
-        folder, base = os.path.split(os.path.join(self._cwd, executable))
-        path = os.path.join(tidy(self.fs, folder), base)
+        directory, base = os.path.split(os.path.join(self._cwd, executable))
+        path = os.path.join(tidy(self.fs, directory), base)
         try:
             elf = read_elf(path, self.fs)
         except OSError as error:
@@ -273,12 +273,12 @@ class Process:
     def _version_faults(self, item: Loaded) -> List[Json]:
         faults = []
         edges = {edge.name: edge for edge in item.edges}
-        for need in item.elf.version_needs.values():
-            edge = edges.get(need.file) or Edge(need.file, self._names.get(need.file), "loaded")
+        for question in item.elf.version_needs.values():
+            edge = edges.get(question.file) or Edge(question.file, self._names.get(question.file), "loaded")
             versions = edge.target.elf.versions if edge.target else None
-            if versions and not need.weak and need.name not in versions.values():
+            if versions and not question.weak and question.name not in versions.values():
                 item.is_broken = True
-                faults.append(self._mismatch("version", item, edge, need.name))
+                faults.append(self._mismatch("version", item, edge, question.name))
         return faults
 
     def _isa_faults(self, item: Loaded) -> List[Json]:

@@ -19,7 +19,7 @@ _TOKEN = re.compile(r"\$(?:\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)", 
 
 class Stage(NamedTuple):
     name: str
-    folders: List[str]
+    directories: List[str]
     owner: Optional[str] = None
     skipped: Optional[str] = None
 
@@ -50,8 +50,8 @@ class Search:
         if secure and value:
             self._variable = Stage("LD_LIBRARY_PATH", [], None, "ignored by a set-id program")
         else:
-            folders = self._folders(value.replace(";", ":"), main)
-            self._variable = Stage("LD_LIBRARY_PATH", folders, None, None if value else "not set")
+            directories = self._directories(value.replace(";", ":"), main)
+            self._variable = Stage("LD_LIBRARY_PATH", directories, None, None if value else "not set")
 
     def expand(self, text: str, holder: Loaded) -> Optional[str]:
         """`text` with its tokens replaced; None where secure mode discards it."""
@@ -68,18 +68,18 @@ class Search:
         return expanded
 
     def _is_system(self, path: str) -> bool:
-        return any(path.startswith(folder + "/") for folder in self._glibc.folders)
+        return any(path.startswith(directory + "/") for directory in self._glibc.directories)
 
-    def _folders(self, text: str, holder: Loaded) -> List[str]:
+    def _directories(self, text: str, holder: Loaded) -> List[str]:
         if (text, holder) not in self._lists:
-            folders = []
+            directories = []
             for entry in text.split(":") if text else ():
-                folder = self.expand(entry, holder)
-                if folder is not None:
-                    folder = tidy(self._fs, folder) if folder[:1] == "/" else folder.rstrip("/") or "."
-                    if folder not in folders:
-                        folders.append(folder)
-            self._lists[text, holder] = folders
+                directory = self.expand(entry, holder)
+                if directory is not None:
+                    directory = tidy(self._fs, directory) if directory[:1] == "/" else directory.rstrip("/") or "."
+                    if directory not in directories:
+                        directories.append(directory)
+            self._lists[text, holder] = directories
         return self._lists[text, holder]
 
     def _stages(self, asker: Loaded) -> Iterator[Stage]:
@@ -93,35 +93,35 @@ class Search:
             holders.append(self._main)
         holders = [each for each in holders if each.elf.rpath and each.elf.runpath is None]
         for holder in holders:
-            yield Stage("rpath", self._folders(holder.elf.rpath or "", holder), holder.path)
+            yield Stage("rpath", self._directories(holder.elf.rpath or "", holder), holder.path)
         if not holders:
             yield Stage("rpath", [], None, "none is set" if runpath is None else "the file has a RUNPATH")
         yield self._variable
         if runpath:
-            yield Stage("runpath", self._folders(runpath, asker), asker.path)
+            yield Stage("runpath", self._directories(runpath, asker), asker.path)
         else:
             yield Stage("runpath", [], None, "the file has none")
         yield Stage("cache", [])
-        if asker.elf.no_default_folders:
+        if asker.elf.no_default_directories:
             yield Stage("default", [], None, "the file was linked with `-z nodefaultlib`")
         else:
-            yield Stage("default", self._glibc.folders)
+            yield Stage("default", self._glibc.directories)
 
-    def _places_in(self, folder: str) -> List[str]:
-        """The hardware subfolders of `folder` that exist, then itself. Absence is remembered."""
-        if folder not in self._places:
-            root = os.path.join(tidy(self._fs, os.path.join(self._cwd, folder)), "")
+    def _places_in(self, directory: str) -> List[str]:
+        """The hardware subdirectories of `directory` that exist, then itself. Absence is remembered."""
+        if directory not in self._places:
+            root = os.path.join(tidy(self._fs, os.path.join(self._cwd, directory)), "")
             places = []
             # The loader takes a relative entry to exist, so before 2.39 one that names a file ends its list.
-            if self._is_folder(root) or (folder[0] != "/" and self._glibc.version < (2, 39)):
-                subfolders = self._glibc.subfolders
-                tops = {sub.split("/")[0] for sub in subfolders if sub}
-                tops = {top for top in tops if self._is_folder(root + top)}
-                places = [root + sub for sub in subfolders if not sub or sub.split("/")[0] in tops]
-            self._places[folder] = places
-        return self._places[folder]
+            if self._is_directory(root) or (directory[0] != "/" and self._glibc.version < (2, 39)):
+                subdirectories = self._glibc.subdirectories
+                tops = {sub.split("/")[0] for sub in subdirectories if sub}
+                tops = {top for top in tops if self._is_directory(root + top)}
+                places = [root + sub for sub in subdirectories if not sub or sub.split("/")[0] in tops]
+            self._places[directory] = places
+        return self._places[directory]
 
-    def _is_folder(self, path: str) -> bool:
+    def _is_directory(self, path: str) -> bool:
         found = status(self._fs, path)
         return found is not None and stat.S_ISDIR(found.mode)
 
@@ -129,8 +129,8 @@ class Search:
         expanded = self.expand(name, asker)
         if expanded is None:
             return None
-        folder, base = os.path.split(os.path.join(self._cwd, expanded))
-        return os.path.join(tidy(self._fs, folder), base)
+        directory, base = os.path.split(os.path.join(self._cwd, expanded))
+        return os.path.join(tidy(self._fs, directory), base)
 
     def find(self, name: str, asker: Loaded, set_id_only: bool = False) -> Tuple[Optional[Found], List[Json]]:
         """The file at which the search ends, if any, and the stages that it went through."""
@@ -141,17 +141,17 @@ class Search:
                 {
                     "stage": stage.name,
                     "owner": stage.owner,
-                    "folders": list(stage.folders),
+                    "folders": list(stage.directories),
                     "skipped": stage.skipped,
                     "rejected": rejected,
                 }
             )
-            groups = [[place + name for place in self._places_in(folder)] for folder in stage.folders]
+            groups = [[place + name for place in self._places_in(directory)] for directory in stage.directories]
             if stage.name == "path":
                 groups = [[path] for path in [self._as_path(name, asker)] if path]
             elif stage.name == "cache" and not set_id_only:
                 for path in cache.look_up(self._fs, self._glibc, name)[:1]:
-                    if asker.elf.no_default_folders and self._is_system(path):
+                    if asker.elf.no_default_directories and self._is_system(path):
                         rejected.append([path, "the file that asks was linked with `-z nodefaultlib`"])
                     elif status(self._fs, path):
                         groups = [[path]]
@@ -183,7 +183,7 @@ class Search:
                     elif error.errno == errno.EACCES:
                         rejected.append([path, "permission denied"])
                     elif path == paths[-1]:
-                        # The loader looks only at the last error in a folder, after its subfolders.
+                        # The loader looks only at the last error in a directory, after its subdirectories.
                         words = os.strerror(error.errno or errno.EIO).lower()
                         rejected.append([path, words + ", which ends the search of this list"])
                         return None
@@ -225,7 +225,7 @@ class Search:
         """Each distinct file that the search could end at, with its stage, in the order of the search."""
         candidates = [(first.path, first.via)] if first else []
         for stage in () if "/" in name else self._stages(asker):
-            paths = [place + name for folder in stage.folders for place in self._places_in(folder)]
+            paths = [place + name for directory in stage.directories for place in self._places_in(directory)]
             if stage.name == "cache":
                 paths = cache.look_up(self._fs, self._glibc, name)
             candidates += [(path, stage.name) for path in paths]

@@ -91,7 +91,7 @@ class Symbols:
         self._versions = self._numbers(file, "H", tags[_VERSYM], count) if self.is_versioned else ()
         # Index 1 names the file itself. A program's copy of a variable keeps the version that it needs.
         self._version_names = {index: name for index, name in elf.versions.items() if index > 1}
-        self._version_names.update((index, need.name) for index, need in elf.version_needs.items())
+        self._version_names.update((index, question.name) for index, question in elf.version_needs.items())
         self._read_undefined()
 
     def _numbers(self, file: IO[bytes], code: str, address: int, count: int) -> Sequence[int]:

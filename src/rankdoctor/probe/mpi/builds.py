@@ -12,7 +12,7 @@ from ..loader import Elf, ElfError, read_elf
 from . import identify
 
 _BUILD_ID = re.compile(rb"\x04\0\0\0([\x08-\x20])\0\0\0\x03\0\0\0GNU\0")
-_SYSTEM_FOLDERS = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib")
+_SYSTEM_DIRECTORIES = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib")
 _MOST_ANCESTORS = 16
 
 
@@ -27,8 +27,10 @@ def of_rank(context: Context, files: List[str]) -> Json:
 
 
 def old_hwlocs(context: Context) -> List[Json]:
-    """The `Build` of each hwloc 1 in the system's folders."""
-    paths = {os.path.realpath(path) for folder in _SYSTEM_FOLDERS for path in glob.glob(folder + "/libhwloc.so.5")}
+    """The `Build` of each hwloc 1 in the system's directories."""
+    paths = {
+        os.path.realpath(path) for directory in _SYSTEM_DIRECTORIES for path in glob.glob(directory + "/libhwloc.so.5")
+    }
     return [describe(path, [path]) for path in sorted(paths)]
 
 

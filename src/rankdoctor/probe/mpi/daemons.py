@@ -34,7 +34,7 @@ def installs(context: Context, names: List[str], prefixes: List[str]) -> List[Js
     """The `Install` of each daemon with one of these names. `prefixes` are patterns, likeliest first."""
     found: List[Json] = []
     seen: Set[str] = set()
-    for prefix in _folders(context, prefixes):
+    for prefix in _directories(context, prefixes):
         env = dict(context.env, LD_LIBRARY_PATH=prefix + "/lib:" + context.env.get("LD_LIBRARY_PATH", ""))
         for name in names:
             path = os.path.join(prefix, "bin", name)
@@ -67,12 +67,12 @@ def _daemon(word: str, env: Env, context: Context) -> Json:
     return {"word": word, "state": "loads", "build": build}
 
 
-def _folders(context: Context, patterns: List[str]) -> Iterator[str]:
+def _directories(context: Context, patterns: List[str]) -> Iterator[str]:
     deadline = time.monotonic() + min(SECONDS, context.seconds / 3)
     on_path = [glob.escape(os.path.dirname(each)) for each in context.env.get("PATH", "").split(":")]
     for pattern in [*patterns, *on_path]:
         rooted = glob.escape(context.env.get("HOME", "")) + pattern[1:] if pattern.startswith("~") else pattern
-        for folder in glob.iglob(rooted + "/bin") if rooted.startswith("/") and rooted != "/" else ():
+        for directory in glob.iglob(rooted + "/bin") if rooted.startswith("/") and rooted != "/" else ():
             if time.monotonic() > deadline:
                 return
-            yield os.path.dirname(folder)
+            yield os.path.dirname(directory)

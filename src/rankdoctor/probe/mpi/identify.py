@@ -104,9 +104,9 @@ def _runtime(orterun: Elf) -> Json:
     prefix = os.path.dirname(os.path.dirname(orterun.path))
     machine = MACHINES[orterun.machine].name if orterun.machine in MACHINES else os.uname().machine
     for name in orterun.needed:
-        for folder in ("lib", "lib64", f"lib/{machine}-linux-gnu") if "open-rte" in name else ():
+        for directory in ("lib", "lib64", f"lib/{machine}-linux-gnu") if "open-rte" in name else ():
             try:
-                elf = read_elf(os.path.join(prefix, folder, name), orterun.fs)
+                elf = read_elf(os.path.join(prefix, directory, name), orterun.fs)
                 zlib = elf.imports("inflate") or elf.defines("inflate")
                 return {"version": text_at(elf, "orte_version_string"), "zlib": zlib}
             except (OSError, ElfError):

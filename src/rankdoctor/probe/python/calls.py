@@ -64,7 +64,7 @@ _HARMLESS = re.compile(r"print|pprint|len|repr|format|isinstance|hasattr|wraps|i
 class Calls(Imports):
     def start_calls(self) -> None:
         self.gpu_uses: List[Json] = []
-        #: The job has not changed its folder.
+        #: The job has not changed its directory.
         self.stays = True
         self.parsers: List[Parser] = []
         #: Each parser that is certainly given the command line, as it was then.
@@ -167,7 +167,7 @@ class Calls(Imports):
             self.path_is_known, self.moved = False, True
 
     def _whole(self, path: Value) -> Value:
-        """An absolute path, while the job's folder is known."""
+        """An absolute path, while the job's directory is known."""
         return self.compute(os.path.join, [self.python.cwd, path]) if self.stays or str(path)[:1] == "/" else UNKNOWN
 
     def _start_deepspeed(self, name: str, call: Call) -> None:
@@ -215,8 +215,8 @@ class Calls(Imports):
             # What is not there yet, the job may make.
             return self.compute(getattr(self.fs, name[8:]), [self._whole(self.concrete(first))]) or UNKNOWN
         elif name in ("sys.path.insert", "sys.path.append", "sys.path.extend", "site.addsitedir"):
-            folders = items_of(first) if name.endswith("extend") else call.args[-1:]
-            self.extend_path(folders, first if name.endswith("insert") else None)
+            directories = items_of(first) if name.endswith("extend") else call.args[-1:]
+            self.extend_path(directories, first if name.endswith("insert") else None)
             self.path_is_known = self.path_is_known and name != "site.addsitedir"
         elif re.match(r"sys\.path\.(pop|remove|reverse|sort|clear)", name):
             self.reorder_path()
@@ -375,19 +375,19 @@ class Calls(Imports):
             self.provide(of.name + "." + (name if isinstance(name, str) else "*"))
 
     def reorder_path(self) -> None:
-        """The code moves or removes folders. They stay on the walk's path, in an order that is in doubt."""
+        """The code moves or removes directories. They stay on the walk's path, in an order that is in doubt."""
         if self.scope.module.own:
             self.path_is_changed, self.order_is_known = True, False
 
-    def extend_path(self, folders: Optional[List[Value]], index: Value = None) -> None:
-        known = [self.concrete(folder) for folder in ([UNKNOWN] if folders is None else folders)]
-        if not all(isinstance(folder, str) and (os.path.isabs(folder) or not self.moved) for folder in known):
+    def extend_path(self, directories: Optional[List[Value]], index: Value = None) -> None:
+        known = [self.concrete(directory) for directory in ([UNKNOWN] if directories is None else directories)]
+        if not all(isinstance(directory, str) and (os.path.isabs(directory) or not self.moved) for directory in known):
             if self.stage != "dead":
                 self.path_is_known = False
                 for missing in self.missing.values() if self.stage == "leftover" else ():
                     missing["certain"] = False
             return
-        paths = [os.path.normpath(os.path.join(self.python.cwd, folder)) for folder in known]
+        paths = [os.path.normpath(os.path.join(self.python.cwd, directory)) for directory in known]
         self.path_is_relative = self.path_is_relative or not all(map(os.path.isabs, known))
         self.path_is_changed = self.path_is_changed or self.scope.module.own
         at = index if index in (0, 1) and self.reached() else len(self.path)

@@ -95,9 +95,9 @@ def read_command(args: List[str]) -> Command:
     return Command(flags, "stdin" if rest[0] == "-" else "script", rest[0], rest[1:])
 
 
-def _trampoline(line: str, folder: str) -> List[str]:
-    # A relocatable environment names its interpreter by a substitution that gives the script's folder.
-    line = re.sub(r'"\$\(dirname .*\)"', lambda _: shlex.quote(folder), line)
+def _trampoline(line: str, directory: str) -> List[str]:
+    # A relocatable environment names its interpreter by a substitution that gives the script's directory.
+    line = re.sub(r'"\$\(dirname .*\)"', lambda _: shlex.quote(directory), line)
     try:
         words = shlex.split(line)
     except ValueError:

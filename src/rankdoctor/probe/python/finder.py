@@ -1,4 +1,4 @@
-"""Finds modules as the job's interpreter would, by reading folders and archives."""
+"""Finds modules as the job's interpreter would, by reading directories and archives."""
 
 import os
 import re
@@ -7,12 +7,12 @@ from typing import Any, Dict, List, NamedTuple, Optional, Set
 from .interpreter import Interpreter
 
 # `kind` is "source", "extension", "namespace", or "opaque" for a module that exists and cannot be read.
-# `origin` is "stdlib", "installed" or "own". `folders` is a package's `__path__`.
-Found = NamedTuple("Found", [("kind", str), ("path", str), ("folders", List[str]), ("origin", str)])
+# `origin` is "stdlib", "installed" or "own". `directories` is a package's `__path__`.
+Found = NamedTuple("Found", [("kind", str), ("path", str), ("directories", List[str]), ("origin", str)])
 
 _SITE = re.compile(r"/(site|dist)-packages(/|$)|\.egg$")
 _LARGEST = 2 << 20
-# Python has these before the script's folder is on the path.
+# Python has these before the script's directory is on the path.
 _STARTED = ("abc", "codecs", "encodings", "genericpath", "io", "os", "posixpath", "site", "stat", "zipimport")
 _COMPUTES_NAMES = rb"import +\*|__getattr__|__dict__|__path__|setattr|(globals|locals|vars|exec)\(|"
 
@@ -44,7 +44,7 @@ class Finder:
         self._listings: Dict[str, Set[str]] = {}
         self._archives: Dict[str, Any] = {}
         self.mapped: Dict[str, str] = {}
-        #: The `import` lines of installed packages' `.pth` files, each with its folder.
+        #: The `import` lines of installed packages' `.pth` files, each with its directory.
         self.hooks: List[List[str]] = []
         entries = python.setting("PYTHONPATH").split(":") if python.setting("PYTHONPATH") else []
         self.path = [os.path.normpath(os.path.join(python.cwd, entry)) for entry in entries] + python.stdlib
@@ -54,15 +54,15 @@ class Finder:
             else:
                 self.path.append(entry)
 
-    def listing(self, folder: str) -> Set[str]:
-        if folder not in self._listings:
+    def listing(self, directory: str) -> Set[str]:
+        if directory not in self._listings:
             try:
-                self._listings[folder] = set(self.fs.listdir(folder))
+                self._listings[directory] = set(self.fs.listdir(directory))
             except NotADirectoryError:
-                self._open_archive(folder)
+                self._open_archive(directory)
             except (OSError, ValueError):
                 pass
-        return self._listings.setdefault(folder, set())
+        return self._listings.setdefault(directory, set())
 
     def read(self, path: str) -> Optional[bytes]:
         """A file's content; None if it is unreadable, very large or not a regular file."""
@@ -91,7 +91,7 @@ class Finder:
     def below(self, name: str, parent: Found) -> Optional[Found]:
         """Find the module with the dotted `name` in its parent package."""
         origin = None if parent.kind == "namespace" else parent.origin
-        return self.among(name.rpartition(".")[2], parent.folders, origin) or self._editable(name)
+        return self.among(name.rpartition(".")[2], parent.directories, origin) or self._editable(name)
 
     def dotted(self, name: str, path: Optional[List[str]] = None) -> Optional[Found]:
         parent = name.rpartition(".")[0]
@@ -100,69 +100,71 @@ class Finder:
         package = self.dotted(parent, path)
         return self.below(name, package) if package else None
 
-    def among(self, name: str, folders: List[str], origin: Optional[str] = None) -> Optional[Found]:
+    def among(self, name: str, directories: List[str], origin: Optional[str] = None) -> Optional[Found]:
         portions = []
-        for folder in folders:
-            inner = folder + "/" + name
-            is_folder = name in self.listing(folder) and (bool(self.listing(inner)) or self.fs.isdir(inner))
-            file = self._file(inner, "__init__") if is_folder else None
+        for directory in directories:
+            inner = directory + "/" + name
+            is_directory = name in self.listing(directory) and (bool(self.listing(inner)) or self.fs.isdir(inner))
+            file = self._file(inner, "__init__") if is_directory else None
             inside = [inner] if file else []
-            file = file or self._file(folder, name)
+            file = file or self._file(directory, name)
             if file:
                 kind = "source" if file.endswith(".py") else "opaque" if file.endswith(".pyc") else "extension"
-                return Found(kind, file, inside, origin or self._origin(folder, name))
-            if is_folder and self.python.version >= (3,):
+                return Found(kind, file, inside, origin or self._origin(directory, name))
+            if is_directory and self.python.version >= (3,):
                 portions.append(inner)
         if portions:
             return Found("namespace", portions[0], portions, origin or self._origin(*os.path.split(portions[0])))
         return None
 
-    def holds_installed(self, folder: str) -> bool:
-        """Whether `folder` is one that packages are installed into, unlike a project's own."""
-        if folder in self.python.sites or _SITE.search(folder):
+    def holds_installed(self, directory: str) -> bool:
+        """Whether `directory` is one that packages are installed into, unlike a project's own."""
+        if directory in self.python.sites or _SITE.search(directory):
             return True
-        return folder != self.python.cwd and any(name.endswith(".dist-info") for name in self.listing(folder))
+        return directory != self.python.cwd and any(name.endswith(".dist-info") for name in self.listing(directory))
 
-    def own_among(self, folders: List[str]) -> List[str]:
-        """Modules in these folders that are the user's all the same: links to a project, or neighbours."""
-        pairs = ((f, re.sub(r"\.py$", "", name)) for f in folders for name in self.listing(f))
-        names = [name for folder, name in pairs if name.isidentifier() and self._origin(folder, name) == "own"]
+    def own_among(self, directories: List[str]) -> List[str]:
+        """Modules in these directories that are the user's all the same: links to a project, or neighbours."""
+        pairs = ((f, re.sub(r"\.py$", "", name)) for f in directories for name in self.listing(f))
+        names = [name for directory, name in pairs if name.isidentifier() and self._origin(directory, name) == "own"]
         # A namespace package may hold the user's modules beside those of others.
-        inner = [path.replace("/", ".") for folder in folders for path in self._from_source(folder) if "/" in path]
+        inner = [
+            path.replace("/", ".") for directory in directories for path in self._from_source(directory) if "/" in path
+        ]
         return [name for name in names + inner if getattr(self.dotted(name), "origin", "") == "own"]
 
     def version(self, distributions: List[str]) -> Optional[str]:
         """The version of the first installed distribution with one of these names."""
-        for folder in self.path:
-            for entry in sorted(name for name in self.listing(folder) if name.endswith("-info")):
+        for directory in self.path:
+            for entry in sorted(name for name in self.listing(directory) if name.endswith("-info")):
                 name, _, rest = entry.rpartition(".")[0].partition("-")
                 if name.lower() in distributions and rest:
                     return rest.partition("-")[0]
         return None
 
-    def _file(self, folder: str, stem: str) -> Optional[str]:
-        names = self.listing(folder)
+    def _file(self, directory: str, stem: str) -> Optional[str]:
+        names = self.listing(directory)
         for suffix in [*self.python.suffixes, ".py", ".pyc"]:
             if stem + suffix in names:
-                return folder + "/" + stem + suffix
+                return directory + "/" + stem + suffix
         return None
 
-    def _origin(self, folder: str, name: str) -> str:
-        if folder in self.python.stdlib:
+    def _origin(self, directory: str, name: str) -> str:
+        if directory in self.python.stdlib:
             return "stdlib"
-        site = max((each for each in self.path if (folder + "/").startswith(each + "/")), key=len, default=folder)
-        if (folder + "/" + name)[len(site) + 1 :] in self._from_source(site):
+        site = max((each for each in self.path if (directory + "/").startswith(each + "/")), key=len, default=directory)
+        if (directory + "/" + name)[len(site) + 1 :] in self._from_source(site):
             return "own"
-        if folder in self.python.sites or _SITE.search(folder):
-            for path in (folder + "/" + name, folder + "/" + name + ".py"):
+        if directory in self.python.sites or _SITE.search(directory):
+            for path in (directory + "/" + name, directory + "/" + name + ".py"):
                 if self.fs.is_link(path) and not re.search(r"-packages/|/archive-v\d", self.fs.realpath(path)):
                     return "own"
             return "installed"
         # `pip install --target`, perhaps beside the user's own modules.
-        if self.holds_installed(folder):
+        if self.holds_installed(directory):
             listed = re.compile(b"(?m)^" + re.escape(os.fsencode(name)) + b"[/.]")
-            for entry in (e for e in self.listing(folder) if e.endswith(".dist-info")):
-                record = self.read(folder + "/" + entry + "/RECORD") or b""
+            for entry in (e for e in self.listing(directory) if e.endswith(".dist-info")):
+                record = self.read(directory + "/" + entry + "/RECORD") or b""
                 if entry.lower().startswith(name.lower() + "-") or listed.search(record):
                     return "installed"
         return "own"
@@ -195,21 +197,21 @@ class Finder:
             return None
         if not self.mapped[name]:
             return Found("opaque", "", [], "own")
-        folder, stem = os.path.split(re.sub(r"(/__init__)?\.py$", "", self.mapped[name]))
-        return self.among(stem, [folder], "own")
+        directory, stem = os.path.split(re.sub(r"(/__init__)?\.py$", "", self.mapped[name]))
+        return self.among(stem, [directory], "own")
 
     def _read_pth(self, path: str) -> None:
-        folder = os.path.dirname(path)
+        directory = os.path.dirname(path)
         for line in os.fsdecode(self.read(path) or b"").splitlines():
             if not line.startswith(("import ", "import\t")):
                 if line.strip() and not line.startswith("#"):
-                    self.path.append(os.path.normpath(os.path.join(folder, line.rstrip())))
+                    self.path.append(os.path.normpath(os.path.join(directory, line.rstrip())))
             elif "editable" in os.path.basename(path) + line:
-                self._read_finder(folder + "/" + re.split(r"[\s;]+", line)[1] + ".py")
-            elif os.path.basename(path) in self._from_source(folder):
+                self._read_finder(directory + "/" + re.split(r"[\s;]+", line)[1] + ".py")
+            elif os.path.basename(path) in self._from_source(directory):
                 self.has_own_hook = self.has_own_hook or "has_mfs" not in line
             elif "__egginsert" not in line and "__plen" not in line:
-                self.hooks.append([folder, line])
+                self.hooks.append([directory, line])
 
     def _read_finder(self, path: str) -> None:
         text = os.fsdecode(self.read(path) or b"")
@@ -224,10 +226,10 @@ class Finder:
             for name in re.findall(r"""['"](\w+)['"]""", text.rpartition("install(")[2]):
                 self.mapped.setdefault(name, "")
 
-    def _open_archive(self, folder: str) -> None:
+    def _open_archive(self, directory: str) -> None:
         import zipfile
 
-        path = folder
+        path = directory
         while not self.fs.exists(path):
             path = os.path.dirname(path)
         if not self.fs.isfile(path) or self._listings.get(path):

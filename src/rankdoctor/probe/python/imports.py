@@ -28,7 +28,7 @@ class Imports(Environ):
     def start_imports(self, path: List[str]) -> None:
         self.path = path
         self.path_is_known = not self.finder.has_own_hook
-        #: The job's own code has changed the path; and the order of its folders is still certain.
+        #: The job's own code has changed the path; and the order of its directories is still certain.
         self.path_is_changed, self.order_is_known = False, True
         #: The job's own code has changed a module that is not its own.
         self.patches = False
@@ -51,7 +51,7 @@ class Imports(Environ):
         self.entry: List[str] = []
         self.dlopen_flags: Value = os.RTLD_NOW
         self.doubtful = False
-        #: The job has changed its folder, or run a command that may have made files.
+        #: The job has changed its directory, or run a command that may have made files.
         self.moved = False
         self.path_is_relative = False
         self.initialises_mpi = True
@@ -93,7 +93,7 @@ class Imports(Environ):
         """The full name of what the current module imports as `name`, with `level` dots before it."""
         module = self.scope.module
         package = module.names.get("__package__")
-        parts = module.name.split(".")[: None if module.found.folders else -1]
+        parts = module.name.split(".")[: None if module.found.directories else -1]
         parts = package.split(".") if package and isinstance(package, str) else parts
         if level:
             return ".".join([*parts[: len(parts) + 1 - level], *filter(None, [name])]) if level <= len(parts) else None
@@ -119,7 +119,7 @@ class Imports(Environ):
         if OPEN in module.names or (early and self.finder.among(module.name, self.python.stdlib)):
             return
         if module.name + "." + name not in self.provided and not may_define(text, name):
-            path = (module.found.folders or [module.found.path])[0]
+            path = (module.found.directories or [module.found.path])[0]
             near = sorted(each for each in self.finder.listing(path) if each.startswith(name + "."))
             record = {"package": module.name, "name": name, "path": path, "near": near}
             self._note_broken(record, rb"setattr\((?!self)|\.__dict__|__class__ *=|\." + name.encode() + b" *=[^=]")
@@ -160,7 +160,7 @@ class Imports(Environ):
         return parent
 
     def _find(self, name: str, parent: Optional[Module]) -> Optional[Module]:
-        # Its folders follow the path.
+        # Its directories follow the path.
         if parent and parent.found.kind == "namespace":
             again = self.finder.dotted(parent.name, self.path)
             parent.found = again if again and again.kind == "namespace" else parent.found
@@ -174,7 +174,7 @@ class Imports(Environ):
         """Whether the job's changes to the path may give it another copy of a top-level module."""
         if module.settled or not (self.path_is_changed and module.found.path and self.stage == "main"):
             return False
-        paths = [self.path] if self.order_is_known else [[folder] for folder in self.path]
+        paths = [self.path] if self.order_is_known else [[directory] for directory in self.path]
         found = filter(None, (self.finder.top(module.name, path) for path in paths))
         copies = {each.path: each.origin for each in found if each.kind != "namespace"}
         return bool(copies.keys() - {module.found.path}) and "own" in [module.found.origin, *copies.values()]
@@ -182,7 +182,7 @@ class Imports(Environ):
     def _note_package(self, module: Module) -> None:
         found = module.found
         if found.origin != "stdlib" and found.path:
-            self.packages.setdefault(module.name, os.path.dirname((found.folders or [found.path])[0]))
+            self.packages.setdefault(module.name, os.path.dirname((found.directories or [found.path])[0]))
 
     def lack(self, name: str) -> None:
         ancestors = [self.modules[name[:at]] for at, letter in enumerate(name) if letter == "."]
@@ -245,8 +245,10 @@ class Imports(Environ):
         outer = self.departures() - len(self.returns)
         self.scope, self.journal, self.returns, self.depth = Scope(module, module.names), [], [], 0
         module.names.setdefault("__name__", module.name)
-        module.names.update(__file__=module.found.path, __path__=tuple(module.found.folders))
-        module.names.setdefault("__package__", module.name if module.found.folders else module.name.rpartition(".")[0])
+        module.names.update(__file__=module.found.path, __path__=tuple(module.found.directories))
+        module.names.setdefault(
+            "__package__", module.name if module.found.directories else module.name.rpartition(".")[0]
+        )
         module.running = True
         self.block(getattr(module.tree, "body", []))
         module.running = False
@@ -360,7 +362,7 @@ class Imports(Environ):
         return [r for r in self.table["frameworks"] if r["modules"][0].partition(".")[0] == package]
 
     def _is_framework(self, package: Module) -> bool:
-        return self._framework != package.name and bool(package.found.folders) and bool(self.records(package.name))
+        return self._framework != package.name and bool(package.found.directories) and bool(self.records(package.name))
 
     def _import_framework(self, name: str, package: Module, may_be_attribute: bool) -> Value:
         plans: List[Tuple[Json, List[Planned]]] = [

@@ -11,7 +11,7 @@ from ..trials.confine import Confinement
 from .command import behind_shim, head
 
 # Programs for the job's interpreter are valid from Python 2.7 on. In Python 2, in virtualenv before 20 and
-# in versions yet to come, `site` cannot be held back like this, so its folders are worked out instead.
+# in versions yet to come, `site` cannot be held back like this, so its directories are worked out instead.
 # A virtualenv for Python 2 has no standard library until then, and `encodings` must be imported afresh.
 PRELUDE = """\
 import sys, posix
@@ -21,7 +21,7 @@ def enable_site():
     if not (3, 3) <= sys.version_info < (3, 15) or posix.access(marker, 0):
         return False
     import site
-    site.addpackage = lambda folder, name, known: sys.path.append(folder + "/" + name)
+    site.addpackage = lambda directory, name, known: sys.path.append(directory + "/" + name)
     site.execsitecustomize = site.execusercustomize = lambda: None
     site.main()
     return True
@@ -54,7 +54,7 @@ class Interpreter:
         self.version: Tuple[int, ...] = ()
         self.prefix = ""
         self.stdlib: List[str] = []
-        #: Site folders, each followed by its `.pth` files.
+        #: Site directories, each followed by its `.pth` files.
         self.sites: List[str] = []
         self.suffixes: List[str] = []
         self.builtin: Tuple[str, ...] = ()
@@ -87,7 +87,7 @@ class Interpreter:
         return child.run(argv, env, seconds, self.cwd, confinement=Confinement(["/dev/null"]))
 
     def command(self, program: str, args: List[str], env: Env) -> Tuple[List[str], Env]:
-        """What runs one of our own programs, with none of the user's folders on the path."""
+        """What runs one of our own programs, with none of the user's directories on the path."""
         env = {name: value for name, value in env.items() if name not in _UNSAFE}
         # Another Python's standard library stays, since it keeps this one from starting.
         entries = env.pop("PYTHONPATH", "").split(":")
@@ -129,8 +129,8 @@ class Interpreter:
         tails += ["/local" + lib + "/dist-packages", lib + "/dist-packages"]
         self.add_sites([prefix + tail for prefix in prefixes for tail in tails])
 
-    def add_sites(self, folders: List[str]) -> None:
-        for folder in folders:
-            if self.fs.isdir(folder) and self.fs.allows(folder, os.R_OK):
-                names = sorted(name for name in self.fs.listdir(folder) if name.endswith(".pth"))
-                self.sites += [folder] + [folder + "/" + name for name in names]
+    def add_sites(self, directories: List[str]) -> None:
+        for directory in directories:
+            if self.fs.isdir(directory) and self.fs.allows(directory, os.R_OK):
+                names = sorted(name for name in self.fs.listdir(directory) if name.endswith(".pth"))
+                self.sites += [directory] + [directory + "/" + name for name in names]

@@ -109,7 +109,7 @@ class PythonJob:
             "frameworks": self.finder.frameworks,
             "loads": [planned.to_json() for planned in self._planned],
             "missing": importers,
-            "own": sorted(name for name, module in own.items() if module.found.folders or name in tops),
+            "own": sorted(name for name, module in own.items() if module.found.directories or name in tops),
         }
 
     def imports(self, origins: Tuple[str, ...] = ("installed",)) -> List[Json]:

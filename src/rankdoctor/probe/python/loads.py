@@ -100,9 +100,9 @@ class Replay:
             return self._first(names, None, is_global, keep, step.get("now", True)), step["raises"]
         if step["kind"] == "search":
             variable = step.get("variable", "")
-            folder = step.get("settings", {}).get(variable) or self._env.get(variable)
-            folders = [*([folder] if folder else []), *step["folders"], ""]
-            names = [os.path.join(folder, name) for name in names for folder in folders]
+            directory = step.get("settings", {}).get(variable) or self._env.get(variable)
+            directories = [*([directory] if directory else []), *step["directories"], ""]
+            names = [os.path.join(directory, name) for name in names for directory in directories]
             return self._first(names, step["opener"], False, keep, now=False), step["raises"]
         if self._ctypes:
             self._open(self._ctypes, None)
@@ -127,10 +127,10 @@ class Replay:
             if not self.process.defining("MPI_Get_version"):
                 chosen = self._env.get("MPI4PY_LIBMPI")
                 names: List[str] = []
-                for entry in [*step["folders"], ""] if chosen is None else chosen.split(":"):
+                for entry in [*step["directories"], ""] if chosen is None else chosen.split(":"):
                     entry = entry.replace("~", self._env.get("HOME", "~"), entry.startswith("~"))
-                    is_folder = chosen is None or not entry or self.process.fs.isdir(entry)
-                    names += [os.path.join(entry, name) for name in step["targets"]] if is_folder else [entry]
+                    is_directory = chosen is None or not entry or self.process.fs.isdir(entry)
+                    names += [os.path.join(entry, name) for name in step["targets"]] if is_directory else [entry]
                 outcome = self._first(names, self._ctypes, False, keep)
                 if not outcome.ok or outcome.unknown:
                     return outcome, step["raises"]

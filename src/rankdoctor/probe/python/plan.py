@@ -21,12 +21,12 @@ def extension_step(path: str) -> Json:
 
 def is_small(finder: Finder, package: Found) -> bool:
     """Whether a package with a framework's name is too small to be one of its releases."""
-    return len(set().union(*map(finder.listing, package.folders)) - {"__pycache__"}) <= 8
+    return len(set().union(*map(finder.listing, package.directories)) - {"__pycache__"}) <= 8
 
 
 def plan_framework(finder: Finder, record: Json, package: Found) -> List[Planned]:
     """The import and the late loads of an installed framework, leaving out what this build does not have."""
-    site = os.path.dirname(package.folders[0] if package.folders else package.path)
+    site = os.path.dirname(package.directories[0] if package.directories else package.path)
     small = is_small(finder, package)
     holder = _holder(finder, package, record["gpu"].get("content")) if small and "gpu" in record else None
     cuda = _cuda(finder, record["gpu"], site, holder) if "gpu" in record else "*"
@@ -51,7 +51,7 @@ def plan_framework(finder: Finder, record: Json, package: Found) -> List[Planned
         else:
             openers = _matching(finder, site, step.get("openers", []))
             step["opener"] = openers[0] if openers else holder
-            step["folders"] = [site + "/" + folder for folder in step.get("folders", [])]
+            step["directories"] = [site + "/" + directory for directory in step.get("directories", [])]
         if step["targets"] and "when" in step:
             late.append(Planned("dlopen", step["targets"][0], [step], step["when"]))
         elif step["targets"]:
@@ -62,17 +62,17 @@ def plan_framework(finder: Finder, record: Json, package: Found) -> List[Planned
 def _mpi_step(finder: Finder, step: Json, package: Found) -> Json:
     variants = {}
     for abi in ("mpich", "openmpi", "mpiabi"):
-        found = finder.among("MPI." + abi, package.folders)
+        found = finder.among("MPI." + abi, package.directories)
         if found:
             variants[abi] = found.path
     if not variants:
-        found = finder.among("MPI", package.folders)
+        found = finder.among("MPI", package.directories)
         return extension_step(found.path) if found and found.kind == "extension" else dict(step, targets=[])
     python = finder.python
-    # Each prefix whose site folder is in use, in the same order: the venv, the user's base, the base Python.
+    # Each prefix whose site directory is in use, in the same order: the venv, the user's base, the base Python.
     prefixes = [python.prefix] + [re.sub(r"/lib(64)?/p.*", "", entry) for entry in python.sites]
-    folders = [p + "/lib" for p in dict.fromkeys(prefixes) if p not in ("/usr", "/usr/local") or p == python.prefix]
-    return dict(step, variants=variants, folders=[f for f in folders if f != "/usr/lib"], raises="RuntimeError")
+    directories = [p + "/lib" for p in dict.fromkeys(prefixes) if p not in ("/usr", "/usr/local") or p == python.prefix]
+    return dict(step, variants=variants, directories=[f for f in directories if f != "/usr/lib"], raises="RuntimeError")
 
 
 def _cuda(finder: Finder, rule: Json, site: str, holder: Optional[str]) -> str:
@@ -87,9 +87,9 @@ def _cuda(finder: Finder, rule: Json, site: str, holder: Optional[str]) -> str:
 
 def _holder(finder: Finder, package: Found, content: Optional[str]) -> Optional[str]:
     """A file of the package that holds `content`: a library, if there is one."""
-    if not content or not package.folders:
+    if not content or not package.directories:
         return None
-    paths = package.folders[:1]
+    paths = package.directories[:1]
     for path in itertools.islice(paths, 120):
         paths += [path + "/" + name for name in sorted(finder.listing(path))] if finder.fs.isdir(path) else []
     holders = [path for path in paths[:120] if content.encode() in (finder.read(path) or b"")]
@@ -101,17 +101,17 @@ def _preloads(finder: Finder, libraries: List[str], cuda: str) -> List[List[str]
     preloads = []
     for library in libraries:
         component, name = library.split("/")
-        folders = ("nvidia/" + component, "nvidia/cu" + cuda, component)
-        patterns = [folder + "/lib/" + name + ".so.*[0-9]" for folder in folders]
+        directories = ("nvidia/" + component, "nvidia/cu" + cuda, component)
+        patterns = [directory + "/lib/" + name + ".so.*[0-9]" for directory in directories]
         paths = [path for entry in finder.path for path in _matching(finder, entry, patterns)]
         preloads.append([name, *paths[:1]])
     return preloads
 
 
-def _matching(finder: Finder, folder: str, patterns: List[str]) -> List[str]:
+def _matching(finder: Finder, directory: str, patterns: List[str]) -> List[str]:
     matches = []
     for pattern in patterns:
-        paths = [folder]
+        paths = [directory]
         for part in pattern.split("/"):
             if "*" in part:
                 paths = [p + "/" + n for p in paths for n in sorted(finder.listing(p)) if fnmatchcase(n, part)]

@@ -12,7 +12,7 @@ from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 from .. import Json
 from .finder import Finder
 
-Distribution = NamedTuple("Distribution", [("name", str), ("version", str), ("folder", str), ("entry", str)])
+Distribution = NamedTuple("Distribution", [("name", str), ("version", str), ("directory", str), ("entry", str)])
 
 _MOST = 400
 _REQUIRES = re.compile(r"(?m)^Requires-Dist: *([\w.-]+) *(?:\[.*?\])? *\(?([^;)\r\n]*)\)? *;? *(.*)")
@@ -35,10 +35,10 @@ def misfits(finder: Finder, imported: Dict[str, List[str]]) -> List[Json]:
                 needs[name] = _requirements(finder, own) if len(needs) < _MOST else []
             for needed, clauses in needs[name]:
                 other = installed.get(_normal(needed), [Distribution(needed, "", "", "")])[0]
-                if not other.folder or not allows(clauses, other.version):
-                    misfit = _misfit(finder, "version" if other.folder else "absent", other, needed + clauses)
+                if not other.directory or not allows(clauses, other.version):
+                    misfit = _misfit(finder, "version" if other.directory else "absent", other, needed + clauses)
                     found.append(dict(misfit, module=module, by=own.name + " " + own.version))
-                if other.folder and _normal(needed) not in queue:
+                if other.directory and _normal(needed) not in queue:
                     queue.append(_normal(needed))
     return found[:40]
 
@@ -77,10 +77,10 @@ def _normal(name: str) -> str:
 def _installed(finder: Finder) -> Dict[str, List[Distribution]]:
     """The copies of each distribution, in the order of the path."""
     found: Dict[str, List[Distribution]] = {}
-    for folder in dict.fromkeys(finder.path):
-        for entry in sorted(name for name in finder.listing(folder) if name.endswith("-info")):
+    for directory in dict.fromkeys(finder.path):
+        for entry in sorted(name for name in finder.listing(directory) if name.endswith("-info")):
             name, version, *_ = [*entry.rpartition(".")[0].split("-"), ""]
-            found.setdefault(_normal(name), []).append(Distribution(name, version, folder, folder + "/" + entry))
+            found.setdefault(_normal(name), []).append(Distribution(name, version, directory, directory + "/" + entry))
     return found
 
 
@@ -105,34 +105,41 @@ def _holds(marker: str, python: str) -> bool:
 def _out_of_place(finder: Finder, copies: List[Distribution]) -> Iterator[Json]:
     """A copy from outside the environment that is for another Python, or hides another version."""
     own = copies[0]
-    if _way(finder, own.folder) is None:
+    if _way(finder, own.directory) is None:
         return
     tags = re.findall(r"(?m)^Tag: cp(\d)(\d+)-cp", os.fsdecode(finder.read(own.entry + "/WHEEL") or b""))
-    hidden = next((each for each in copies if each.folder != own.folder), own)
+    hidden = next((each for each in copies if each.directory != own.directory), own)
     if tags and tuple(map(str, finder.python.version[:2])) not in tags:
         yield _misfit(finder, "python", own, ".".join(tags[0]))
     elif hidden.version != own.version:
-        yield dict(_misfit(finder, "hides", own, hidden.version), by=hidden.folder)
+        yield dict(_misfit(finder, "hides", own, hidden.version), by=hidden.directory)
 
 
 def _foreign(finder: Finder, module: str) -> Iterator[Json]:
     """A package may have no metadata. This goes by its extension modules that only another Python can load."""
     package = finder.top(module)
-    for folder in package.folders if package else ():
-        built = re.findall(r"(?m)^(\w+)\.cpython-(\d)(\d+).*\.so$", "\n".join(sorted(finder.listing(folder))))
+    for directory in package.directories if package else ():
+        built = re.findall(r"(?m)^(\w+)\.cpython-(\d)(\d+).*\.so$", "\n".join(sorted(finder.listing(directory))))
         for stem, major, minor in built:
-            if not finder.among(stem, [folder]):
-                own = Distribution(module, "", os.path.dirname(folder), "")
+            if not finder.among(stem, [directory]):
+                own = Distribution(module, "", os.path.dirname(directory), "")
                 yield _misfit(finder, "python", own, major + "." + minor)
 
 
-def _way(finder: Finder, folder: str) -> Optional[str]:
+def _way(finder: Finder, directory: str) -> Optional[str]:
     python = finder.python
-    if folder in python.sites:
-        return "user" if folder.startswith(python.user_base() + "/lib") else None
-    return "PYTHONPATH" if folder in takewhile(lambda each: each not in python.stdlib, finder.path) else None
+    if directory in python.sites:
+        return "user" if directory.startswith(python.user_base() + "/lib") else None
+    return "PYTHONPATH" if directory in takewhile(lambda each: each not in python.stdlib, finder.path) else None
 
 
 def _misfit(finder: Finder, kind: str, own: Distribution, wanted: str) -> Json:
-    way = _way(finder, own.folder)
-    return {"kind": kind, "name": own.name, "version": own.version, "folder": own.folder, "wanted": wanted, "way": way}
+    way = _way(finder, own.directory)
+    return {
+        "kind": kind,
+        "name": own.name,
+        "version": own.version,
+        "folder": own.directory,
+        "wanted": wanted,
+        "way": way,
+    }

@@ -83,7 +83,7 @@ class Statements(Expressions):
 
     def _take(self, module: Value, name: str, node: Node) -> Value:
         if isinstance(module, Module):
-            is_submodule = isinstance(module.names.get(name, module), Module) and bool(module.found.folders)
+            is_submodule = isinstance(module.names.get(name, module), Module) and bool(module.found.directories)
             is_submodule = is_submodule or bool(self.records(module.name))
         else:
             name_of = getattr(module, "name", "")

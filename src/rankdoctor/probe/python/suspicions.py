@@ -29,7 +29,7 @@ def suspicions(walk: Walk) -> List[Json]:
 def shadows(walk: Walk) -> Dict[str, Found]:
     """The modules beside the script that are found in the place of the standard library's."""
     finder = walk.finder
-    names = {entry.partition(".")[0] for entry in finder.listing(walk.folder)}.difference(_NEVER_HIDDEN)
+    names = {entry.partition(".")[0] for entry in finder.listing(walk.directory)}.difference(_NEVER_HIDDEN)
     standard = (name for name in sorted(names) if finder.among(name, finder.python.stdlib))
     found = {name: finder.top(name) for name in standard}
     own = {name: each for name, each in found.items() if each and (each.kind, each.origin) == ("source", "own")}

@@ -30,7 +30,7 @@ class Walk(Statements):
         #: The file that Python runs without importing it.
         self.by_path = ""
         #: What Python puts first on the path.
-        self.folder = ""
+        self.directory = ""
         for name in ("sitecustomize", "usercustomize") if "S" not in self.python.flags else ():
             found = finder.top(name)
             text = (finder.read(found.path) or b"") if found else b""
@@ -71,10 +71,10 @@ class Walk(Statements):
         cwd = self.python.cwd
         self.argv[:] = [command.target if command.kind == "script" else "-" + command.kind[0], *command.args]
         self.arguments[:] = command.args
-        folder, module = cwd, None
+        directory, module = cwd, None
         if command.kind == "script":
             self.script = behind_shim(os.path.join(cwd, command.target), self.python.env, cwd, self.fs)
-            folder = os.path.dirname(self.fs.realpath(self.script))
+            directory = os.path.dirname(self.fs.realpath(self.script))
             module = self._script(self.script)
             self.script = os.path.normpath(self.script)
         elif command.kind == "code":
@@ -88,10 +88,10 @@ class Walk(Statements):
             and command.kind == "script"
             and os.path.basename(module.found.path) != os.path.basename(command.target)
         ):
-            folder = os.path.dirname(module.found.path)
+            directory = os.path.dirname(module.found.path)
         if not safe and "P" not in self.python.flags:
-            self.path.insert(0, folder)
-            self.folder, self.path_is_relative = folder, command.kind == "code"
+            self.path.insert(0, directory)
+            self.directory, self.path_is_relative = directory, command.kind == "code"
         if command.kind == "module":
             return lambda: self._run_module(command)
         return lambda: self.execute(module) if module else None
@@ -136,7 +136,7 @@ class Walk(Statements):
         package = name.partition(".")[0]
         self._adopt(package)
         found = self.finder.dotted(name)
-        if found and found.folders:
+        if found and found.directories:
             name += ".__main__"
             found = self.finder.below(name, found)
         if not found or not (found.origin == "own" or package in self.own_packages):
@@ -176,7 +176,7 @@ class Walk(Statements):
 
 
 def _is_barred(path: str, fs: FileSystem) -> bool:
-    """Whether a folder on the way to `path` may not be entered."""
+    """Whether a directory on the way to `path` may not be entered."""
     try:
         fs.stat(path)
     except OSError as error:

@@ -65,8 +65,8 @@ def _with_shadows(finder: Finder, hiding: Json, actions: List[Action], subject: 
         module, name = found.group("module", "name")
         if module not in hiding:
             continue
-        path, folders = hiding[module]
-        if not finder.among(name, folders) and not may_define(finder.read(path) or b"", name):
+        path, directories = hiding[module]
+        if not finder.among(name, directories) and not may_define(finder.read(path) or b"", name):
             # What Python runs at its start, and a trial does not, may have imported the standard module by then.
             early = [finder.top(each) for each in ("sitecustomize", "usercustomize")]
             prepared = bool(finder.mapped) or any(each and each.origin != "stdlib" for each in early)

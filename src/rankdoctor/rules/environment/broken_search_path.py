@@ -1,16 +1,16 @@
 """An entry of LD_LIBRARY_PATH, LD_PRELOAD, PYTHONPATH or PATH does not do what it was meant to.
 
 - A `~` or `$VAR` that no shell has expanded, since it stood in quotes or in a launcher's option. The loader and
-  Python take it as the name of a folder.
-- A file, where only folders count.
-- CUDA's `stubs` folder. It is for linking. A program that finds `libcuda` there has a driver that answers every
+  Python take it as the name of a directory.
+- A file, where only directories count.
+- CUDA's `stubs` directory. It is for linking. A program that finds `libcuda` there has a driver that answers every
   call with error 34.
 - A preload that the loader cannot load, and ignores.
 
     export LD_LIBRARY_PATH="~/lib"        # before
     export LD_LIBRARY_PATH="$HOME/lib"    # after
 
-A folder that does not exist is common and harmless, and is not reported. Where such an entry is why a library or
+A directory that does not exist is common and harmless, and is not reported. Where such an entry is why a library or
 package is not found, it is evidence in that finding instead.
 """
 
@@ -19,7 +19,7 @@ from posixpath import dirname, normpath
 
 from rankdoctor.analysis.fixes import assigned
 from rankdoctor.analysis.libraries.faults import cases_of
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.questions import Entry
 from rankdoctor.model.report import Finding, Fix
@@ -27,19 +27,19 @@ from rankdoctor.model.report import Finding, Fix
 STAGE = Stage.RUN
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight in scene.sights:
-        findings = [each for entry in sight.view.facts.search_paths if (each := _finding(sight, entry))]
-        findings += _preloads(sight)
-        yield from map(sight.found, findings)
-        if sight.view.answers and not findings:
-            yield sight.passed("search paths")
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host in context.hosts:
+        findings = [each for entry in host.view.facts.search_paths if (each := _finding(host, entry))]
+        findings += _preloads(host)
+        yield from map(host.found, findings)
+        if host.view.answers and not findings:
+            yield host.passed("search paths")
 
 
-def _finding(sight: Sight, entry: Entry) -> Finding | None:
+def _finding(host: HostContext, entry: Entry) -> Finding | None:
     name, text = entry.variable, entry.text
     better = entry.meant or (dirname(text) if entry.state == "file" else "")
-    unreachable = (case for case in cases_of(sight) if case.cause == "unreachable")
+    unreachable = (case for case in cases_of(host) if case.cause == "unreachable")
     explained = {dirname(copy.path) for case in unreachable for copy in case.search.copies}
     if UNKNOWN in text or (name == "LD_LIBRARY_PATH" and normpath(better) in explained):
         return None
@@ -51,13 +51,13 @@ def _finding(sight: Sight, entry: Entry) -> Finding | None:
             else "`libcuda.so` opens from there"
         )
     elif entry.state == "file" and (name != "PYTHONPATH" or text.endswith((".py", ".so"))):
-        title, seen = f"{name} holds the file `{text}`, where only folders count", "the entry is passed over"
+        title, seen = f"{name} holds the file `{text}`, where only directories count", "the entry is passed over"
     elif entry.state == "absent" and (text.startswith("~") or "$" in text):
         title = f"{name} holds `{text}` unexpanded"
-        seen = "no folder has that name" + f"; `{entry.meant}` exists" * bool(entry.meant)
+        seen = "no directory has that name" + f"; `{entry.meant}` exists" * bool(entry.meant)
     else:
         return None
-    kept = [better if each == text else each for each in sight.view.env.get(name, "").split(":")]
+    kept = [better if each == text else each for each in host.view.env.get(name, "").split(":")]
     advice = f"write `{better}` in its place" if better else "remove the entry"
     return Finding(
         category="cuda" if entry.state == "stubs" else "job-file",
@@ -66,13 +66,13 @@ def _finding(sight: Sight, entry: Entry) -> Finding | None:
         confidence="confirmed",
         subject=text,
         title=title,
-        evidence=(sight.evidence(seen),),
-        fixes=tuple(assigned(sight, advice, {name: ":".join(filter(None, kept))}) or [Fix(advice)]),
+        evidence=(host.evidence(seen),),
+        fixes=tuple(assigned(host, advice, {name: ":".join(filter(None, kept))}) or [Fix(advice)]),
     )
 
 
-def _preloads(sight: Sight) -> Iterator[Finding]:
-    faults = (fault for load in sight.view.facts.loads for fault in load.faults if fault.kind == "preload")
+def _preloads(host: HostContext) -> Iterator[Finding]:
+    faults = (fault for load in host.view.facts.loads for fault in load.faults if fault.kind == "preload")
     for fault in {each.name: each for each in faults if UNKNOWN not in each.name}.values():
         yield Finding(
             category="library-missing",
@@ -80,6 +80,6 @@ def _preloads(sight: Sight) -> Iterator[Finding]:
             confidence="likely",
             subject=fault.name,
             title=f"`{fault.name}` is to be preloaded, and the loader ignores it",
-            evidence=(sight.evidence(fault.detail or "it is not found"),),
+            evidence=(host.evidence(fault.detail or "it is not found"),),
             fixes=(Fix("give LD_PRELOAD the full path of a library that loads, or remove the entry"),),
         )

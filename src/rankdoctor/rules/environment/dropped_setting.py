@@ -9,7 +9,7 @@ DeepSpeed's runner drop variables too.
     mpirun -x NCCL_SOCKET_IFNAME -H a,b python train.py    # after
 
 - `NCCL_*`, `FI_*` and `UCX_*` give a warning.
-- A search path gives a warning when its lost folders hold something that the job uses, and otherwise a note (PATH:
+- A search path gives a warning when its lost directories hold something that the job uses, and otherwise a note (PATH:
   nothing). Where the loss is why something is not found at all, it is evidence in that finding instead.
 - Any variable that the job reads with no fallback gives an error.
 
@@ -29,7 +29,7 @@ from rankdoctor.analysis.libraries.faults import cases_of
 from rankdoctor.analysis.pods.settings import dropped_in_pods, dropped_in_scripts
 from rankdoctor.analysis.variables.forwarding import SEARCH_PATHS, Loss, loss, upstream, why_lacking
 from rankdoctor.analysis.variables.reads import failing_reads, is_dropped
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed, per_group
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, per_group
 from rankdoctor.model.questions import Listing, Startup
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
@@ -42,112 +42,112 @@ _DESCRIPTIVE = re.compile(r"_(VERSION|HOME|ROOT|DIR|PREFIX|COMMIT(ISH)?|BRANCH|U
 _PLUGINS = ("libnccl", "libfabric", "libuc")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from dropped_in_pods(scene, _is_tuning)
-        yield from dropped_in_scripts(scene, _is_tuning)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from dropped_in_pods(context, _is_tuning)
+        yield from dropped_in_scripts(context, _is_tuning)
         return
-    for sight in scene.sights:
+    for host in context.hosts:
         outcomes = [
-            *_read_by_job(sight),
-            *_tuning(sight),
-            *(o for name in SEARCH_PATHS for o in _search_path(sight, name)),
+            *_read_by_job(host),
+            *_tuning(host),
+            *(o for name in SEARCH_PATHS for o in _search_path(host, name)),
         ]
         yield from outcomes
-        if not outcomes and any(hop.drops("NCCL_DEBUG") for hop in sight.group.hops):
-            yield sight.passed("that the shell's NCCL, libfabric and UCX settings reach the ranks")
+        if not outcomes and any(launcher.drops("NCCL_DEBUG") for launcher in host.group.launchers):
+            yield host.passed("that the shell's NCCL, libfabric and UCX settings reach the ranks")
 
 
 def _is_tuning(name: str) -> bool:
     return name.startswith(_TUNING) and not _DESCRIPTIVE.search(name)
 
 
-def _read_by_job(sight: Sight) -> Iterator[Outcome]:
-    reads = [read for read in failing_reads(sight) if is_dropped(sight, read)]
+def _read_by_job(host: HostContext) -> Iterator[Outcome]:
+    reads = [read for read in failing_reads(host) if is_dropped(host, read)]
     if reads:
-        evidence = [sight.evidence(f"reads {read.name}, with no fallback", read.place) for read in reads]
-        yield from _report(sight, list(dict.fromkeys(read.name for read in reads)), "error", evidence)
+        evidence = [host.evidence(f"reads {read.name}, with no fallback", read.place) for read in reads]
+        yield from _report(host, list(dict.fromkeys(read.name for read in reads)), "error", evidence)
 
 
-def _tuning(sight: Sight) -> Iterator[Outcome]:
-    names = {name for _, env in upstream(sight) for name in env if _is_tuning(name)}
-    required = {read.name for read in failing_reads(sight) if read.certain}
-    lost = [name for name in sorted(names - required) if loss(sight, name)]
+def _tuning(host: HostContext) -> Iterator[Outcome]:
+    names = {name for _, env in upstream(host) for name in env if _is_tuning(name)}
+    required = {read.name for read in failing_reads(host) if read.certain}
+    lost = [name for name in sorted(names - required) if loss(host, name)]
     if lost:
-        yield from _report(sight, lost, "warning", [])
+        yield from _report(host, lost, "warning", [])
 
 
-def _search_path(sight: Sight, name: str) -> Iterator[Outcome]:
-    lost = loss(sight, name)
-    if lost is None or not lost.entries or _explains_another(sight, lost):
+def _search_path(host: HostContext, name: str) -> Iterator[Outcome]:
+    lost = loss(host, name)
+    if lost is None or not lost.entries or _explains_another(host, lost):
         return
     listing = Listing(lost.entries)
-    if name == "PATH" and not _program_varies(sight):
+    if name == "PATH" and not _program_varies(host):
         return
-    if asks := sight.pending(listing, Startup()):
+    if asks := host.pending(listing, Startup()):
         yield from asks
         return
-    used = _used(sight, name)
+    used = _used(host, name)
     held = {
-        f"{folder}/{each}": used.get(each)
-        for folder, names in (sight.view.answer(listing) or {}).items()
+        f"{directory}/{each}": used.get(each)
+        for directory, names in (host.view.answer(listing) or {}).items()
         for each in names
         if each in used or (name == "LD_LIBRARY_PATH" and each.startswith(_PLUGINS))
     }
-    if not held and (name == "PATH" or not sight.view.answer(listing)):
+    if not held and (name == "PATH" or not host.view.answer(listing)):
         return
     evidence = [
-        sight.evidence(f"the ranks use `{instead}`, and not `{path}`" if instead else f"the ranks do not see `{path}`")
+        host.evidence(f"the ranks use `{instead}`, and not `{path}`" if instead else f"the ranks do not see `{path}`")
         for path, instead in list(held.items())[:3]
-    ] or [sight.evidence(f"nothing that the job was seen to use is in {listed(lost.entries)}")]
-    yield from _report(sight, [name], "warning" if held else "note", evidence)
+    ] or [host.evidence(f"nothing that the job was seen to use is in {listed(lost.entries)}")]
+    yield from _report(host, [name], "warning" if held else "note", evidence)
 
 
-def _report(sight: Sight, names: list[str], severity: Severity, evidence: list[Evidence]) -> Iterator[Outcome]:
-    if asks := sight.pending(Startup()):
+def _report(host: HostContext, names: list[str], severity: Severity, evidence: list[Evidence]) -> Iterator[Outcome]:
+    if asks := host.pending(Startup()):
         yield from asks
         return
-    partly = names[0] in sight.view.env and names[0] in SEARCH_PATHS
-    if names[0] in sight.view.env and not partly:
-        evidence = [sight.evidence(f"the ranks have the image's `{sight.view.env[names[0]]}` instead"), *evidence]
+    partly = names[0] in host.view.env and names[0] in SEARCH_PATHS
+    if names[0] in host.view.env and not partly:
+        evidence = [host.evidence(f"the ranks have the image's `{host.view.env[names[0]]}` instead"), *evidence]
     finding = Finding(
         category="rank-env",
         severity=severity,
         confidence="confirmed",
         subject=names[0],
         title=f"{'part of ' * partly}{listed(names)} {'does' if len(names) == 1 else 'do'} not reach the ranks",
-        evidence=(*why_lacking(sight, names[0]), *evidence),
+        evidence=(*why_lacking(host, names[0]), *evidence),
         fixes=(
-            *(forwarded(sight, *names) or [Fix(f"set {listed(names)} on the ranks' side")]),
-            *start_up_advice(sight, names[0]),
+            *(forwarded(host, *names) or [Fix(f"set {listed(names)} on the ranks' side")]),
+            *start_up_advice(host, names[0]),
         ),
     )
-    yield sight.found(finding, by_model=True)
+    yield host.found(finding, by_model=True)
 
 
-def _used(sight: Sight, name: str) -> dict[str, str]:
+def _used(host: HostContext, name: str) -> dict[str, str]:
     """What the job finds by this search path's means, by file name, with the file that the ranks get."""
-    facts = sight.view.facts
+    facts = host.view.facts
     if name == "PATH":
         program = facts.program and (facts.program.interpreter or facts.program)
         return {program.word: program.path} if program and program.path else {}
     if name == "PYTHONPATH":
         packages = facts.python.packages if facts.python else {}
-        return {module + end: f"{folder}/{module}" for module, folder in packages.items() for end in ("", ".py")}
+        return {module + end: f"{directory}/{module}" for module, directory in packages.items() for end in ("", ".py")}
     later = ("LD_LIBRARY_PATH", "runpath", "cache", "default")
     return {basename(each.name): each.path for load in facts.loads for each in load.libraries if each.via in later}
 
 
 @per_group
-def _program_varies(sight: Sight) -> bool:
+def _program_varies(host: HostContext) -> bool:
     """PATH differs behind every login. It matters when it makes ranks of one job run different programs."""
-    programs = (each.view.facts.program for each in sight.scene.launch(sight.group.launch) if each.group is sight.group)
+    programs = (each.view.facts.program for each in host.context.launch(host.group.launch) if each.group is host.group)
     return len({(each.interpreter or each).real_path for each in programs if each}) > 1
 
 
-def _explains_another(sight: Sight, lost: Loss) -> bool:
-    facts = sight.view.facts
+def _explains_another(host: HostContext, lost: Loss) -> bool:
+    facts = host.view.facts
     if lost.name == "LD_LIBRARY_PATH":
-        copies = (copy for case in cases_of(sight) if case.severity != "note" for copy in case.search.copies)
+        copies = (copy for case in cases_of(host) if case.severity != "note" for copy in case.search.copies)
         return any(dirname(copy.path) in lost.entries for copy in copies)
     return bool(facts.python and any(each.certain for each in facts.python.missing))

@@ -30,7 +30,7 @@ from rankdoctor.analysis.variables.reads import (
     wrong_reads,
 )
 from rankdoctor.data.conventions import roles
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, location
 from rankdoctor.model.python import Read
 from rankdoctor.model.report import Evidence, Finding, Fix
 
@@ -38,26 +38,26 @@ STAGE = Stage.INITIALISE
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight in scene.sights:
-        reads = [r for r in failing_reads(sight) if is_rank_variable(r.name) and not is_dropped(sight, r)]
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host in context.hosts:
+        reads = [r for r in failing_reads(host) if is_rank_variable(r.name) and not is_dropped(host, r)]
         if reads:
             certain = [read for read in reads if read.certain]
-            sure = [read for read in certain if not _condition(sight, read.name)]
-            finding = sight.found(_finding(sight, sure or certain or reads), by_model=True)
-            yield sight.unless_made(finding, "variable", finding.subject or "")
-        elif sight.view.facts.python and sight.group.numbering and not wrong_reads(sight):
-            yield sight.passed("the rank variables that the job reads")
+            sure = [read for read in certain if not _condition(host, read.name)]
+            finding = host.found(_finding(host, sure or certain or reads), by_model=True)
+            yield host.unless_made(finding, "variable", finding.subject or "")
+        elif host.view.facts.python and host.group.numbering and not wrong_reads(host):
+            yield host.passed("the rank variables that the job reads")
 
 
-def _finding(sight: Sight, reads: list[Read]) -> Finding:
-    hop, certain = sight.group.numbering, reads[0].certain
+def _finding(host: HostContext, reads: list[Read]) -> Finding:
+    launcher, certain = host.group.numbering, reads[0].certain
     names = list(dict.fromkeys(read.name for read in reads))
-    which = f"which {hop.label} does not set" if hop else "and no launcher is there to set that"
-    if barrier := kept_out(sight, names):
+    which = f"which {launcher.label} does not set" if launcher else "and no launcher is there to set that"
+    if barrier := kept_out(host, names):
         which = f"which {barrier.label} keeps out of the container"
     advice = Fix("start it under a launcher that sets them, or read the names that this one sets")
-    condition = _condition(sight, names[0])
+    condition = _condition(host, names[0])
     unless = [Evidence(f"{names[0]} is set all the same if {condition}")] * bool(condition)
     return Finding(
         category="rank-env",
@@ -66,26 +66,26 @@ def _finding(sight: Sight, reads: list[Read]) -> Finding:
         subject=names[0],
         title=f"the job {'reads' if certain else 'may read'} {listed(names)}, {which}",
         location=location(reads[0].place),
-        evidence=(*(_evidence(sight, read) for read in reads[:12]), *unless),
-        fixes=tuple(mappings(sight) or [advice]) if certain else (),
+        evidence=(*(_evidence(host, read) for read in reads[:12]), *unless),
+        fixes=tuple(mappings(host) or [advice]) if certain else (),
     )
 
 
-def _condition(sight: Sight, name: str) -> str | None:
+def _condition(host: HostContext, name: str) -> str | None:
     """For a job file: what could supply the variable, and cannot be seen from the file."""
-    ground = sight.scene.model.ground(sight.group.path) if sight.scene.model else None
-    if ground and ground.env.open and name not in ground.perhaps:
+    modelled_env = host.context.model.modelled_env(host.group.path) if host.context.model else None
+    if modelled_env and modelled_env.env.open and name not in modelled_env.perhaps:
         if roles().get(name, "").startswith("master"):
             return "the job inherits it from somewhere that the file does not show"
-        if name.startswith("SLURM_") and not ground.role and "SLURM_JOB_ID" not in ground.env.values:
+        if name.startswith("SLURM_") and not modelled_env.role and "SLURM_JOB_ID" not in modelled_env.env.values:
             return "the script runs in a Slurm job"
-    return ground.perhaps.get(name) if ground else None
+    return modelled_env.perhaps.get(name) if modelled_env else None
 
 
-def _evidence(sight: Sight, read: Read) -> Evidence:
-    own, hop = convention_of(sight), sight.group.numbering
-    env = sight.view.env_of(sight.view.ranks[0])
+def _evidence(host: HostContext, read: Read) -> Evidence:
+    own, launcher = convention_of(host), host.group.numbering
+    env = host.view.env_of(host.view.ranks[0])
     names = own.names(roles()[read.name]) if own and read.name in roles() else ()
-    instead = next((f"; {hop.label} sets {name}" for name in names if hop and name in env), "")
+    instead = next((f"; {launcher.label} sets {name}" for name in names if launcher and name in env), "")
     reads = f"calls `{read.by}`, which needs {read.name}" if read.by else f"reads {read.name} with no fallback"
-    return sight.evidence(reads + instead, read.place)
+    return host.evidence(reads + instead, read.place)

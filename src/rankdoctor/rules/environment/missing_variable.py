@@ -12,25 +12,25 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.variables.forwarding import loss, why_lacking
 from rankdoctor.analysis.variables.reads import failing_reads, is_rank_variable
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed, location
 from rankdoctor.model.questions import Startup
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.RUN
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight in scene.sights:
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host in context.hosts:
         reads = [
-            r for r in failing_reads(sight) if r.certain and not is_rank_variable(r.name) and not loss(sight, r.name)
+            r for r in failing_reads(host) if r.certain and not is_rank_variable(r.name) and not loss(host, r.name)
         ]
         if not reads:
             continue
-        if asks := sight.pending(Startup()):
+        if asks := host.pending(Startup()):
             yield from asks
             continue
         names = listed(read.name for read in reads)
-        evidence = [sight.evidence(f"reads {read.name} with no fallback", read.place) for read in reads[:12]]
+        evidence = [host.evidence(f"reads {read.name} with no fallback", read.place) for read in reads[:12]]
         finding = Finding(
             category="rank-env",
             severity="error",
@@ -38,7 +38,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             subject=reads[0].name,
             title=f"the job reads {names}, which the ranks do not have",
             location=location(reads[0].place),
-            evidence=(*evidence, *why_lacking(sight, reads[0].name)),
+            evidence=(*evidence, *why_lacking(host, reads[0].name)),
             fixes=(Fix(f"set {names} for the ranks"),),
         )
-        yield sight.unless_made(sight.found(finding), "variable", reads[0].name)
+        yield host.unless_made(host.found(finding), "variable", reads[0].name)

@@ -14,7 +14,7 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault, model_of, on_line, readings
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.launchers import Interpreted
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -34,17 +34,19 @@ _SCRIPTS_OWN = re.compile(r"_(VERSION|VER|HOME|ROOT|DIR|PATH|TESTS?|ARGS|OPTS|IM
 _ONLY_SHOWN = re.compile(r"^[ \t]*(#|(echo|printf)\b[^>|\n]*$).*", re.M)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    model = model_of(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    model = model_of(context)
     reported: set[str] = set()
-    has_launcher = any(isinstance(hop, PythonLauncher) for group in scene.job.groups for hop in group.hops)
-    for group in reversed(scene.job.groups):
-        given = model.ground(group.path).env.values
-        for line in (hop.lines[branch] for hop, branch in group.each(Interpreted)):
+    has_launcher = any(
+        isinstance(launcher, PythonLauncher) for group in context.job.groups for launcher in group.launchers
+    )
+    for group in reversed(context.job.groups):
+        given = model.modelled_env(group.path).env.values
+        for line in (launcher.lines[branch] for launcher, branch in group.each(Interpreted)):
             for name in sorted(filter(_SETTING.fullmatch, line.unexported.keys() - reported)):
                 if given.get(name, UNKNOWN) != UNKNOWN or _SCRIPTS_OWN.search(name):
                     continue
-                if (has_launcher and name.startswith("MASTER_")) or not (place := _idle(scene, name)):
+                if (has_launcher and name.startswith("MASTER_")) or not (place := _idle(context, name)):
                     continue
                 reported.add(name)
                 start = Span(place.source, place.start, place.start)
@@ -58,16 +60,16 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                     subject=name,
                     category="rank-env",
                 )
-                yield on_line(scene, group, finding)
+                yield on_line(context, group, finding)
 
 
-def _idle(scene: Scene, name: str) -> Span | None:
+def _idle(context: JobContext, name: str) -> Span | None:
     """Where the variable is set, if nothing exports or uses it, and no line has it as a prefix."""
-    if any(name in line.env.values for reading in readings(scene)[:1] for line in reading.lines):
+    if any(name in line.env.values for reading in readings(context)[:1] for line in reading.lines):
         return None
-    text = _ONLY_SHOWN.sub("", model_of(scene).workload.source.text)
+    text = _ONLY_SHOWN.sub("", model_of(context).workload.source.text)
     rest = re.sub(rf"\b{name}=\S*|\$\{{{name}:?=|-x[ =]{name}\b", "", text)
     if re.search(rf"\b{name}\b", rest) or re.search(rf"export\b.*\b{name}=|\bcompgen\b|\$\{{!", text):
         return None
-    places = [verbatim(each.name) for reading in readings(scene) for each in reading.settings if each.name == name]
+    places = [verbatim(each.name) for reading in readings(context) for each in reading.settings if each.name == name]
     return places[-1] if places else None

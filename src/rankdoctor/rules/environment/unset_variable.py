@@ -29,11 +29,11 @@ from rankdoctor.analysis.job_files.text import (
     request_of,
 )
 from rankdoctor.analysis.pods.manifests import resource_of
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.workload import Script
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.launcher import Hop
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.launcher import Launcher
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.model.report import Fix
 from rankdoctor.text.source import Span
@@ -56,37 +56,37 @@ _MISNAMED = {
 }
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group in scene.job.groups:
-        for span in (span for hop in group.hops for span in _unknown_parts(hop)):
-            found = next((each.expansions[span] for each in readings(scene) if span in each.expansions), None)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group in context.job.groups:
+        for span in (span for launcher in group.launchers for span in _unknown_parts(launcher)):
+            found = next((each.expansions[span] for each in readings(context) if span in each.expansions), None)
             if found is None or found.given or found.operator or not found.name.isidentifier():
                 continue
-            cause = _by_slurm(scene, group, found.name) or _by_job(scene, found.name)
-            if cause := cause or _by_slip(scene, found.name, span):
+            cause = _by_slurm(context, group, found.name) or _by_job(context, found.name)
+            if cause := cause or _by_slip(context, found.name, span):
                 title = f"the launch takes an option from `{found.name}`, which nothing seems to set"
                 finding = fault("warning", title, span, [cause[0]], [cause[1]], subject=found.name)
-                yield on_line(scene, group, finding)
+                yield on_line(context, group, finding)
 
 
-def _unknown_parts(hop: Hop) -> Iterator[Span]:
-    given = hop.options.given if isinstance(hop, PythonLauncher | MpiHop) else []
+def _unknown_parts(launcher: Launcher) -> Iterator[Span]:
+    given = launcher.options.given if isinstance(launcher, PythonLauncher | MpiLauncher) else []
     counts = (each for each in given if _SHAPES.search(each.option.name))
     return (span for each in counts for word in each.words if not is_known(word) for span in spans(word))
 
 
-def _by_slurm(scene: Scene, group: Group, name: str) -> tuple[str, Fix] | None:
-    if (meant := _MISNAMED.get(name)) and not re.search(rf"\b{name}\+?=", model_of(scene).workload.source.text):
+def _by_slurm(context: JobContext, group: Group, name: str) -> tuple[str, Fix] | None:
+    if (meant := _MISNAMED.get(name)) and not re.search(rf"\b{name}\+?=", model_of(context).workload.source.text):
         return "Slurm has no variable of that name", Fix(f"write `{meant}`")
-    request, (option, others) = request_of(scene, group), _BY_OPTION.get(name, ("", set()))
-    text = model_of(scene).workload.source.text
+    request, (option, others) = request_of(context, group), _BY_OPTION.get(name, ("", set()))
+    text = model_of(context).workload.source.text
     if not request or not others & request.options.keys() or option in text.replace(f"{option}-", ""):
         return None
     return f"Slurm sets it only for a job that is given `{option}`", Fix(f"ask with `{option}`, or write the number")
 
 
-def _by_job(scene: Scene, name: str) -> tuple[str, Fix] | None:
-    resource = resource_of(scene)
+def _by_job(context: JobContext, name: str) -> tuple[str, Fix] | None:
+    resource = resource_of(context)
     if name != "JOB_COMPLETION_INDEX" or not resource or resource.kind != "Job" or resource.partial:
         return None
     if any(name in role.injected for role in resource.roles):
@@ -94,20 +94,20 @@ def _by_job(scene: Scene, name: str) -> tuple[str, Fix] | None:
     return "Kubernetes sets it only in an indexed Job", Fix("give the Job `completionMode: Indexed`")
 
 
-def _by_slip(scene: Scene, name: str, span: Span) -> tuple[str, Fix] | None:
-    script = model_of(scene).workload
-    if not isinstance(script, Script) or name.startswith("SLURM") or is_template(scene):
+def _by_slip(context: JobContext, name: str, span: Span) -> tuple[str, Fix] | None:
+    script = model_of(context).workload
+    if not isinstance(script, Script) or name.startswith("SLURM") or is_template(context):
         return None
     text = re.sub(r"(?m)^\s*#(?!SBATCH).*", "", script.source.text)
-    sourced = (each for each in commands(scene) if each.words[0] in ("source", ".", "eval"))
+    sourced = (each for each in commands(context) if each.words[0] in ("source", ".", "eval"))
     if re.search(rf"(?<![\w${{]){name}\b|\{{{name}[^\w}}]", text) or any(
         not re.search(r"activate|conda|bashrc", each.span.text) for each in sourced
     ):
         return None
-    assigned = {str(each.name) for each in readings(scene)[0].settings}
+    assigned = {str(each.name) for each in readings(context)[0].settings}
     unused = [each for each in assigned if not re.search(rf"\$\{{?{each}\b|\(\(.*\b{each}\b", text)]
     if near := get_close_matches(name, sorted(unused), 1, 0.84):
         edit = span.edit(span.text.replace(name, near[0]))
         return f"the script sets `{near[0]}`, and never uses that", Fix(f"write `{near[0]}`", edits=(edit,))
-    is_own = name.islower() and directives_of(scene)
+    is_own = name.islower() and directives_of(context)
     return ("the script never assigns it", Fix("set it above the launch")) if is_own else None

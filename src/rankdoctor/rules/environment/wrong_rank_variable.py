@@ -16,38 +16,40 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.variables.reads import convention_of, mappings, values, wrong_reads
 from rankdoctor.data.conventions import roles
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, location
 from rankdoctor.model.report import Finding
 
 STAGE = Stage.INITIALISE
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight in scene.sights:
-        reads, hop, own = wrong_reads(sight), sight.group.numbering, convention_of(sight)
-        if not (reads and hop and own):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host in context.hosts:
+        reads, launcher, own = wrong_reads(host), host.group.numbering, convention_of(host)
+        if not (reads and launcher and own):
             continue
         reads = [read for read in reads if read.certain] or reads
         evidence = []
         for read in reads[:12]:
             right = own.names(roles()[read.name])[0]
-            seen = f"reads {read.name}, which is {_row(sight, read.name)}; {right} is {_row(sight, right)}"
-            evidence.append(sight.evidence(seen, read.place))
+            seen = f"reads {read.name}, which is {_row(host, read.name)}; {right} is {_row(host, right)}"
+            evidence.append(host.evidence(seen, read.place))
         certain, required = reads[0].certain, any(read.required for read in reads)
         finding = Finding(
             category="rank-env",
             severity="note" if not certain else "error" if required else "warning",
             confidence="confirmed" if certain else "possible",
             subject=reads[0].name,
-            title=f"the job reads {listed(read.name for read in reads)}, wrong for the ranks that {hop.label} starts",
+            title=(
+                f"the job reads {listed(read.name for read in reads)}, wrong for the ranks that {launcher.label} starts"
+            ),
             location=location(reads[0].place),
             evidence=tuple(evidence),
-            fixes=tuple(mappings(sight)) if certain else (),
+            fixes=tuple(mappings(host)) if certain else (),
         )
-        yield sight.found(finding, by_model=True)
+        yield host.found(finding, by_model=True)
 
 
-def _row(sight: Sight, name: str) -> str:
-    row = values(sight, name)
+def _row(host: HostContext, name: str) -> str:
+    row = values(host, name)
     return " ".join(row[:8]) + " ..." * (len(row) > 8)

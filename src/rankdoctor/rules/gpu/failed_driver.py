@@ -15,27 +15,27 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.driver import INVALID_DEVICE, NO_DEVICE, NOT_READY, is_mismatched, is_stub
 from rankdoctor.analysis.gpu.job import VISIBLE, on_hardware
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.INITIALISE
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for job in on_hardware(scene):
-        sight, driver = job.sight, job.driver
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for job in on_hardware(context):
+        host, driver = job.host, job.driver
         yield from job.asks()
         if driver is None or is_stub(driver):
             continue
         if driver.result is None:
-            yield sight.unchecked("the GPU driver", driver.trouble, job.reliance != "maybe" or job.facts.gpus > 0)
+            yield host.unchecked("the GPU driver", driver.trouble, job.reliance != "maybe" or job.facts.gpus > 0)
         elif driver.result == 0:
-            yield sight.passed("that the GPU driver starts")
+            yield host.passed("that the GPU driver starts")
         elif driver.result in (NO_DEVICE, NOT_READY) or is_mismatched(driver):
             continue
         elif not (job.facts.gpus or driver.module):
             why = f"`cuInit` returns error {driver.result}, and the host shows no GPU"
-            yield sight.unchecked("the GPU driver", why, required=False)
+            yield host.unchecked("the GPU driver", why, required=False)
         else:
             advice = "run `nvidia-smi` there, and look for `NVRM` in `dmesg` and for `/dev/nvidia-uvm`"
             masked = driver.result == INVALID_DEVICE and job.visible is not None
@@ -45,8 +45,8 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                 confidence="confirmed",
                 subject="libcuda.so.1",
                 title=f"the GPU driver fails to start, with error {driver.result}",
-                evidence=(sight.evidence(f"`cuInit` in `{driver.path}` returns {driver.result}"), *job.stake),
+                evidence=(host.evidence(f"`cuInit` in `{driver.path}` returns {driver.result}"), *job.stake),
                 retry="no" if masked else "without-hosts",
                 fixes=(Fix(f"correct {VISIBLE}, which is `{job.visible}`" if masked else advice),),
             )
-            yield sight.found(finding)
+            yield host.found(finding)

@@ -7,7 +7,7 @@ You will have seen:
     Failed to initialize NVML: Driver/library version mismatch
 
 Either the driver's packages were upgraded and the old module is still loaded, or the job finds another `libcuda`
-than the host's: one baked into an image, or a `compat` folder that is older than the module or is used on a GPU
+than the host's: one baked into an image, or a `compat` directory that is older than the module or is used on a GPU
 without forward compatibility.
 
 A library that differs from the module and starts is forward compatibility at work, and is not reported. Where only
@@ -26,7 +26,7 @@ from rankdoctor.analysis.gpu.driver import (
     unless_mended,
 )
 from rankdoctor.analysis.gpu.job import drivers
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.INITIALISE
@@ -37,9 +37,9 @@ _MEANINGS: dict[int | None, str] = {
 }
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for job, driver in drivers(scene):
-        sight = job.sight
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for job, driver in drivers(context):
+        host = job.host
         if is_mismatched(driver) and not is_stub(driver):
             if asks := ask_for_others(job):
                 yield from asks
@@ -51,7 +51,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             seen = f"`nvmlInit` in `{driver.nvml_path}` returns error 18: the two do not match; NCCL needs NVML"
         else:
             continue
-        module = [sight.evidence(f"the loaded kernel module is {driver.module}")] * bool(driver.module)
+        module = [host.evidence(f"the loaded kernel module is {driver.module}")] * bool(driver.module)
         advice = Fix("after a driver upgrade, reboot the host; in a container, use the host's driver libraries")
         finding = Finding(
             category="cuda",
@@ -59,7 +59,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             confidence="confirmed" if driver.result in (0, *_MEANINGS) else "likely",
             subject=name,
             title=f"`{name}` does not match the NVIDIA kernel module",
-            evidence=(sight.evidence(seen), *module, *job.stake),
+            evidence=(host.evidence(seen), *module, *job.stake),
             retry="no" if fixes or severity != "error" else "without-hosts",
             fixes=tuple(fixes or [advice]),
         )

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import assigned
 from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, dotted, gpu_jobs
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.cuda import AskCompiler
 from rankdoctor.model.report import Evidence, Finding, Fix
 
@@ -27,40 +27,40 @@ STAGE = Stage.RUN
 _WHAT = "`nvcc` against torch's CUDA"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for job in gpu_jobs(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for job in gpu_jobs(context):
         use = next((each for each in job.uses if each.kind in ("builds", "compiles")), None)
         if use and job.framework:
             certain = use.kind == "builds" and job.reaches(use, job.env)
-            yield from _judge(job, job.sight.evidence("compiles a CUDA extension", use.place), certain)
+            yield from _judge(job, job.host.evidence("compiles a CUDA extension", use.place), certain)
         elif job.driver and job.driver.gpus and job.facts.python and "deepspeed" in job.facts.python.packages:
-            why = job.sight.evidence("the job imports DeepSpeed, which compiles operators as they are first used")
+            why = job.host.evidence("the job imports DeepSpeed, which compiles operators as they are first used")
             yield from _judge(job, why, False) if job.framework and job.env.get("DS_SKIP_CUDA_CHECK") != "1" else ()
 
 
 def _judge(job: GpuJob, why: Evidence, certain: bool) -> Iterator[Outcome]:
-    sight = job.sight
-    yield from sight.pending(AskCompiler(), job.releases_need)
-    compiler, built = sight.view.answer(AskCompiler()), job.release(job.framework).version
+    host = job.host
+    yield from host.pending(AskCompiler(), job.releases_question)
+    compiler, built = host.view.answer(AskCompiler()), job.release(job.framework).version
     if compiler is None:
         return
     if not built or not (compiler.version or compiler.absent):
-        yield sight.unchecked(_WHAT, UNREAD_VERSION, required=False)
+        yield host.unchecked(_WHAT, UNREAD_VERSION, required=False)
         return
     if compiler.version[:1] == built[:1]:
-        yield sight.passed(_WHAT)
+        yield host.passed(_WHAT)
         return
     state = "does not exist" if compiler.absent else f"is of CUDA {dotted(compiler.version)}"
     seen = f"`{compiler.home}/bin/nvcc`, chosen by {compiler.chosen_by}, {state}"
     fitting = [home for home, version in compiler.others.items() if version[:1] == built[:1]]
-    fixes = [fix for home in fitting[:1] for fix in assigned(sight, f"compile with `{home}`", {"CUDA_HOME": home})]
+    fixes = [fix for home in fitting[:1] for fix in assigned(host, f"compile with `{home}`", {"CUDA_HOME": home})]
     finding = Finding(
         category="cuda",
         severity="error" if certain else "warning",
         confidence="confirmed" if certain else "likely",
         subject="nvcc",
         title=f"torch is built for CUDA {dotted(built)}, and `nvcc` {'is not found' if compiler.absent else state}",
-        evidence=(why, sight.evidence(seen if compiler.home else "CUDA_HOME is not set, and PATH has no `nvcc`")),
+        evidence=(why, host.evidence(seen if compiler.home else "CUDA_HOME is not set, and PATH has no `nvcc`")),
         fixes=(*fixes, Fix(f"point CUDA_HOME at a CUDA {built[0]} toolkit; conda-forge's `cuda-nvcc` needs no root")),
     )
-    yield sight.unless_made(sight.found(finding), "software", "nvcc", "PATH", "CUDA_HOME")
+    yield host.unless_made(host.found(finding), "software", "nvcc", "PATH", "CUDA_HOME")

@@ -6,12 +6,12 @@ You will have seen:
     cuDNN version incompatibility: PyTorch was compiled against (9, 10, 2) but found runtime version (9, 1, 0)
 
 `libcudnn` opens its parts by name when they are first used, and `libcublas` needs `libcublasLt`. Every release of a
-major version has the same names, so a folder in LD_LIBRARY_PATH can supply some parts and the wheel the rest.
+major version has the same names, so a directory in LD_LIBRARY_PATH can supply some parts and the wheel the rest.
 
     LD_LIBRARY_PATH=/usr/local/cuda/lib64 python train.py    # before
     python train.py                                          # after
 
-These are warnings, since a job may never call the library. Copies of one release in two folders are in order. A mix
+These are warnings, since a job may never call the library. Copies of one release in two directories are in order. A mix
 that lacks a symbol at load time, as an old `libnvJitLink` does, is reported by `shadowed-library`.
 """
 
@@ -20,15 +20,15 @@ from posixpath import basename, dirname
 
 from rankdoctor.analysis.fixes import extended
 from rankdoctor.analysis.gpu.job import GpuJob, dotted, gpu_jobs
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.cuda import Release, Releases
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.RUN
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for job in gpu_jobs(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for job in gpu_jobs(context):
         if not job.has_cuda and not job.own_files:
             continue
         cudnn, cublas, lt = map(job.library, (r"libcudnn\.so", r"libcublas\.so", r"libcublasLt\.so"))
@@ -45,28 +45,28 @@ def judge(scene: Scene) -> Iterator[Outcome]:
 
 
 def _of_set(job: GpuJob, name: str, main: str, parts: list[str]) -> Iterator[Outcome]:
-    sight, home, what = job.sight, dirname(main), f"that {name} is of one release"
+    host, home, what = job.host, dirname(main), f"that {name} is of one release"
     strays = {part: f"{home}/{basename(part)}" for part in parts if dirname(part) != home}
-    need = Releases((main, *strays, *strays.values()))
-    if strays and (asks := sight.pending(need)):
+    question = Releases((main, *strays, *strays.values()))
+    if strays and (asks := host.pending(question)):
         yield from asks
         return
-    releases = sight.view.answer(need) or {}
+    releases = host.view.answer(question) or {}
     ours = releases.get(main, Release()).version
     for part, twin in strays.items():
         theirs, own = releases.get(part, Release()), releases.get(twin)
         if (ours and ours == theirs.version) or (own and own.size == theirs.size):
             continue
         if not (ours and theirs.version) and not own:
-            yield sight.unchecked(what, f"the versions of `{main}` and `{part}` could not be read", required=False)
+            yield host.unchecked(what, f"the versions of `{main}` and `{part}` could not be read", required=False)
             return
         other = dotted(theirs.version) or f"another build than `{twin}`"
         seen = [f"`{main}` is {dotted(ours) or 'loaded'}", f"`{part}`, which it would use, is {other}"]
-        first = extended(sight, f"put `{home}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((home,), ())})
+        first = extended(host, f"put `{home}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((home,), ())})
         fixes = [*first * bool(own), Fix(f"keep one {name} in the job's search path")]
         yield _finding(job, f"the parts of {name} come from different releases", main, seen, fixes)
         return
-    yield sight.passed(what)
+    yield host.passed(what)
 
 
 def _finding(job: GpuJob, title: str, path: str, seen: list[str], fixes: list[Fix]) -> Finding:
@@ -76,7 +76,7 @@ def _finding(job: GpuJob, title: str, path: str, seen: list[str], fixes: list[Fi
         confidence="likely",
         subject=basename(path),
         title=title,
-        evidence=tuple(map(job.sight.evidence, seen)),
+        evidence=tuple(map(job.host.evidence, seen)),
         fixes=tuple(fixes),
     )
-    return job.sight.found(finding)
+    return job.host.found(finding)

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.containers import granted, has_host_gpus
 from rankdoctor.analysis.gpu.driver import NO_DEVICE, is_mismatched
 from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, counted, drivers, on_hardware
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.INITIALISE
@@ -28,17 +28,17 @@ _SCHEDULED = {"SLURM_STEP_ID", "KUBERNETES_SERVICE_HOST"}
 """With one of these, the host is no login node."""
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    peers = {job.sight.group: job.sight.view.host for job, driver in drivers(scene) if driver.gpus}
-    for job in on_hardware(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    peers = {job.host.group: job.host.name for job, driver in drivers(context) if driver.gpus}
+    for job in on_hardware(context):
         driver = job.driver
         none = driver is not None and driver.result in (0, NO_DEVICE) and not driver.gpus and not is_mismatched(driver)
-        if (none or not job.libcuda) and (job.has_cuda or job.sight.is_idle) and job.reliance != "cpu":
-            yield from _judge(job, peers.get(job.sight.group))
+        if (none or not job.libcuda) and (job.has_cuda or job.host.is_idle) and job.reliance != "cpu":
+            yield from _judge(job, peers.get(job.host.group))
 
 
 def _judge(job: GpuJob, peer: str | None) -> Iterator[Outcome]:
-    sight, driver, nodes = job.sight, job.driver, job.facts.gpus
+    host, driver, nodes = job.host, job.driver, job.facts.gpus
     masked = driver is not None and driver.unmasked > 0
     if driver and masked:
         by = ", as the job's own code sets it" * bool(job.facts.python and job.facts.python.sets_visible is not False)
@@ -48,10 +48,10 @@ def _judge(job: GpuJob, peer: str | None) -> Iterator[Outcome]:
     elif (
         not nodes
         and not peer
-        and not (has_host_gpus(sight) and job.has_cuda)
+        and not (has_host_gpus(host) and job.has_cuda)
         and not (job.demand and _SCHEDULED & job.env.keys())
     ):
-        yield sight.unchecked("GPUs and their driver", "this host shows no GPU, as is usual on a login node", False)
+        yield host.unchecked("GPUs and their driver", "this host shows no GPU, as is usual on a login node", False)
         return
     elif driver:
         title, seen = "the ranks see no GPU", f"`{driver.path}` finds no device"
@@ -62,7 +62,7 @@ def _judge(job: GpuJob, peer: str | None) -> Iterator[Outcome]:
         title, seen = "the ranks have no GPU driver", "the loader finds no `libcuda.so.1`"
         advice = "install the NVIDIA driver there; give a container the host's (`--gpus all`, `--nv`)"
     signs = [f"the host has {counted(nodes, 'GPU device')} in /dev"] * bool(nodes and not masked)
-    signs += ["the host has GPU devices outside the container"] * (has_host_gpus(sight) and not nodes and not masked)
+    signs += ["the host has GPU devices outside the container"] * (has_host_gpus(host) and not nodes and not masked)
     signs += [f"the same job sees GPUs on {peer}"] * bool(peer and not masked)
     # A scheduler's CPU job on a GPU node looks just like this.
     plain = driver is not None and job.reliance == "maybe" and not (job.uses or peer or masked)
@@ -73,8 +73,8 @@ def _judge(job: GpuJob, peer: str | None) -> Iterator[Outcome]:
         confidence="confirmed",
         subject=VISIBLE if masked else "libcuda.so.1",
         title=title,
-        evidence=(*map(sight.evidence, [seen, *signs]), *job.stake),
+        evidence=(*map(host.evidence, [seen, *signs]), *job.stake),
         retry="without-hosts" if peer and not masked else "no",
-        fixes=(*granted(sight, "gpus", "give the container the host's GPUs") * (not masked), Fix(advice)),
+        fixes=(*granted(host, "gpus", "give the container the host's GPUs") * (not masked), Fix(advice)),
     )
-    yield sight.found(finding)
+    yield host.found(finding)

@@ -20,7 +20,7 @@ from posixpath import basename
 from rankdoctor.analysis.gpu.driver import ask_for_others, fixes_by_others, release_of, unless_mended
 from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, dotted, drivers
 from rankdoctor.data.cuda import cuda
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.cuda import Driver, Version
 from rankdoctor.model.report import Finding, Fix, Severity
 
@@ -29,19 +29,19 @@ EXPLAINS = ("unsupported-gpu",)
 _WHAT = "the GPU driver's version against the job's CUDA"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for job, driver in drivers(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for job, driver in drivers(context):
         if driver.result == 0 and job.has_cuda:
             yield from _judge(job, driver)
 
 
 def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
-    sight, (version, path, used) = job.sight, _runtime(job)
+    host, (version, path, used) = job.host, _runtime(job)
     if not version or not driver.cuda:
-        yield sight.unchecked(_WHAT, UNREAD_VERSION, required=False)
+        yield host.unchecked(_WHAT, UNREAD_VERSION, required=False)
         return
     if driver.cuda >= version:
-        yield sight.passed(_WHAT)
+        yield host.passed(_WHAT)
         return
     least = version[:1] if version[0] >= 11 else version
     floor, release = cuda().floors.driver.get(dotted(least), ""), release_of(driver.path)
@@ -50,8 +50,8 @@ def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
     severity: Severity = "note"
     title = f"the GPU driver supports CUDA {dotted(driver.cuda)}, so newer features of {dotted(version)} will not work"
     evidence = [
-        sight.evidence(f"`{path}` is built for CUDA {dotted(version)}"),
-        sight.evidence(f"`{driver.path}` supports CUDA up to {dotted(driver.cuda)}"),
+        host.evidence(f"`{path}` is built for CUDA {dotted(version)}"),
+        host.evidence(f"`{driver.path}` supports CUDA up to {dotted(driver.cuda)}"),
     ]
     fixes = [Fix("if the job fails with error 36 or 222, upgrade the driver; otherwise there is nothing to do")]
     if driver.cuda < least or early:
@@ -59,7 +59,7 @@ def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
             yield from asks
             return
         severity, title = job.severity if used else "warning", f"the GPU driver is too old for CUDA {dotted(version)}"
-        evidence += job.stake if used else [sight.evidence("no certain import or load of that library was seen")]
+        evidence += job.stake if used else [host.evidence("no certain import or load of that library was seen")]
         fixes = [
             *fixes_by_others(job, version if early else least),
             Fix(f"use a build of the job's software for CUDA {dotted(driver.cuda)} or earlier"),
@@ -76,7 +76,7 @@ def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
         evidence=tuple(evidence),
         fixes=tuple(fixes),
     )
-    yield sight.found(finding) if severity == "note" else unless_mended(job, finding, version if early else least)
+    yield host.found(finding) if severity == "note" else unless_mended(job, finding, version if early else least)
 
 
 def _runtime(job: GpuJob) -> tuple[Version, str, bool]:

@@ -5,8 +5,8 @@ You will have seen:
     CUDA driver is a stub library (error 34)
     You should always run with libnvidia-ml.so that is installed with your NVIDIA Display Driver
 
-The `stubs` folder is for linking. Once someone has made a `libcuda.so.1` there, for a build on a machine with no GPU,
-it hides the real driver from every job that has the folder in its search path.
+The `stubs` directory is for linking. Once someone has made a `libcuda.so.1` there, for a build on a machine with no
+GPU, it hides the real driver from every job that has the directory in its search path.
 
     export LD_LIBRARY_PATH=/usr/local/cuda/lib64/stubs    # before
     export LIBRARY_PATH=/usr/local/cuda/lib64/stubs       # after: only the linker reads this
@@ -19,16 +19,16 @@ from posixpath import basename, dirname
 
 from rankdoctor.analysis.gpu.driver import ask_for_others, fixes_by_others, is_stub, unless_mended
 from rankdoctor.analysis.gpu.job import drivers
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.LOAD
 EXPLAINS = ("broken-search-path",)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for job, driver in drivers(scene):
-        sight = job.sight
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for job, driver in drivers(context):
+        host = job.host
         if is_stub(driver):
             if asks := ask_for_others(job):
                 yield from asks
@@ -48,7 +48,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             confidence="confirmed",
             subject=name,
             title=f"the `{name}` that loads is a stub for linking, not the driver's",
-            evidence=(sight.evidence(seen), *job.stake),
+            evidence=(host.evidence(seen), *job.stake),
             fixes=(*fixes, Fix("keep stubs out of LD_LIBRARY_PATH, RPATH and ld.so.conf; a build needs LIBRARY_PATH")),
         )
         yield unless_mended(job, finding)

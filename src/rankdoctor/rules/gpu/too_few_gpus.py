@@ -31,7 +31,7 @@ from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, counted, drivers, entri
 from rankdoctor.analysis.placement.pods import beyond_gpus
 from rankdoctor.analysis.placement.scripts import miscounted_gpus
 from rankdoctor.data.cuda import cuda
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.cuda import Driver
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -55,34 +55,36 @@ class Seat(NamedTuple):
     gpus: tuple[str, ...]
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from miscounted_gpus(scene)
-        yield from beyond_gpus(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from miscounted_gpus(context)
+        yield from beyond_gpus(context)
         return
     pools: dict[Hashable, list[Seat]] = {}
-    for job, driver in drivers(scene):
-        sight = job.sight
-        if not driver.gpus or (sight.is_idle and not job.has_cuda) or scene.sightings[sight.group].breakdown:
+    for job, driver in drivers(context):
+        host = job.host
+        if not driver.gpus or (host.is_idle and not job.has_cuda) or context.probe_results[host.group].breakdown:
             continue
-        if sight.group.numbering and sight.group.numbering.counts_gpus():
-            yield sight.passed(_WHAT)
+        if host.group.numbering and host.group.numbering.counts_gpus():
+            yield host.passed(_WHAT)
             continue
         if any(UNKNOWN in (mask or "") for mask in job.masks):
-            yield sight.unchecked(_WHAT, f"{VISIBLE} is set to a value that cannot be evaluated", required=False)
+            yield host.unchecked(_WHAT, f"{VISIBLE} is set to a value that cannot be evaluated", required=False)
             continue
         bound = _is_bound(job)
-        for rank in sight.view.ranks:
-            given = [rank.own.get(name, sight.view.env.get(name)) for name in (*_GRANTS, *["SLURM_PROCID"] * bound)]
+        for rank in host.view.ranks:
+            given = [rank.own.get(name, host.view.env.get(name)) for name in (*_GRANTS, *["SLURM_PROCID"] * bound)]
             seat = Seat(job, driver, rank, _gpus(job, driver, rank, bound))
-            pools.setdefault((sight.group.launch, sight.view.host, *given), []).append(seat)
+            pools.setdefault((host.group.launch, host.name, *given), []).append(seat)
     for seats in pools.values():
         finding = next(filter(None, (_out_of_range(seat, seats) for seat in seats)), None) or _shared(seats)
-        yield finding or seats[0].job.sight.passed(_WHAT)
+        yield finding or seats[0].job.host.passed(_WHAT)
 
 
 def _is_bound(job: GpuJob) -> bool:
-    flags = " ".join(word for hop in job.sight.group.hops if hop.convention == "slurm" for word in hop.words)
+    flags = " ".join(
+        word for launcher in job.host.group.launchers if launcher.convention == "slurm" for word in launcher.words
+    )
     if _UNBOUND.search(f"{flags} --gpu-bind={job.env.get('SLURM_GPU_BIND')} {job.env.get('SLURM_TRES_BIND')}"):
         return False
     named = any(name in job.env for name in _BINDINGS) or "gpu" in job.env.get("SLURM_TRES_PER_TASK", "")
@@ -102,9 +104,9 @@ def _gpus(job: GpuJob, driver: Driver, rank: Rank, bound: bool) -> tuple[str, ..
 
 
 def _out_of_range(seat: Seat, seats: list[Seat]) -> Finding | None:
-    job, sight = seat.job, seat.job.sight
+    job, host = seat.job, seat.job.host
     choices = [use for use in job.uses if use.device is not None]
-    env = sight.view.env_of(seat.rank) if choices else {}
+    env = host.view.env_of(seat.rank) if choices else {}
     for use in sorted(choices, key=lambda use: use.kind != "uses"):
         index = env.get(use.device, "") if isinstance(use.device, str) else str(use.device)
         if not index.isdecimal() or int(index) < len(seat.gpus):
@@ -113,7 +115,7 @@ def _out_of_range(seat: Seat, seats: list[Seat]) -> Finding | None:
         counts = any("device_count" in each.place.text for each in job.uses)
         if (not reached and not by_rank) or (counts and not (reached and use.kind == "uses")):
             continue
-        asks = sight.evidence(
+        asks = host.evidence(
             f"{'selects' if reached else 'may select'} GPU {index}" + f", by {use.device}" * by_rank, use.place
         )
         severity: Severity = "error" if reached and (use.kind == "uses" or _nccl(job)) else "warning"
@@ -141,21 +143,21 @@ def _shared(seats: list[Seat]) -> Finding | None:
     if crowd is None:
         return None
     seat = crowd[-1]
-    job, sight, hop = seat.job, seat.job.sight, seat.job.sight.group.numbering
+    job, host, launcher = seat.job, seat.job.host, seat.job.host.group.numbering
     mps = any(name.startswith("CUDA_MPS_") for name in job.env)
-    evidence = [sight.evidence(f"{len(crowd)} ranks have the same {counted(len(seat.gpus), 'GPU')}"), _sees(seat)]
+    evidence = [host.evidence(f"{len(crowd)} ranks have the same {counted(len(seat.gpus), 'GPU')}"), _sees(seat)]
     severity: Severity = "note"
     if job.call and _nccl(job):
         severity = "error"
-        evidence.append(sight.evidence("starts NCCL, which refuses two ranks on one GPU", job.call.call.place))
+        evidence.append(host.evidence("starts NCCL, which refuses two ranks on one GPU", job.call.call.place))
     elif mps:
         return None
     elif all(gpu.exclusive for gpu in seat.driver.gpus):
         severity = "warning"
-        evidence.append(sight.evidence("in exclusive mode a GPU admits one process, unless an MPS daemon runs"))
-    elif hop and hop.convention in cuda().one_each.conventions and _may_use_nccl(job) and not _wraps(job):
+        evidence.append(host.evidence("in exclusive mode a GPU admits one process, unless an MPS daemon runs"))
+    elif launcher and launcher.convention in cuda().one_each.conventions and _may_use_nccl(job) and not _wraps(job):
         severity = "warning"
-        evidence.append(sight.evidence("the job fails if it uses NCCL, or selects GPUs by local rank"))
+        evidence.append(host.evidence("the job fails if it uses NCCL, or selects GPUs by local rank"))
     return _finding(seat, severity, "there are more ranks than GPUs", evidence, _fewer(crowd))
 
 
@@ -177,14 +179,14 @@ def _nccl(job: GpuJob) -> bool:
 def _sees(seat: Seat) -> Evidence:
     mask, who = seat.job.mask(seat.rank), "the process" if seat.rank.number is None else f"rank {seat.rank.number}"
     given = f", with {VISIBLE}=`{mask}`" * (mask is not None)
-    return seat.job.sight.evidence(f"{who} sees {counted(len(seat.gpus), 'GPU')}{given}")
+    return seat.job.host.evidence(f"{who} sees {counted(len(seat.gpus), 'GPU')}{given}")
 
 
 def _fewer(seats: list[Seat]) -> list[Fix]:
-    sight, count = seats[0].job.sight, len({gpu for seat in seats for gpu in seat.gpus})
-    hop, title = sight.group.numbering, f"start {counted(count, 'rank')} on each host, one for each GPU"
-    if isinstance(hop, Torchrun) and count:
-        return changed(sight, title, hop, hop.respelled([f"--nproc_per_node={count}"], ["--nproc_per_node"]))
+    host, count = seats[0].job.host, len({gpu for seat in seats for gpu in seat.gpus})
+    launcher, title = host.group.numbering, f"start {counted(count, 'rank')} on each host, one for each GPU"
+    if isinstance(launcher, Torchrun) and count:
+        return changed(host, title, launcher, launcher.respelled([f"--nproc_per_node={count}"], ["--nproc_per_node"]))
     return [Fix(f"{title}, or give the ranks more GPUs")]
 
 
@@ -198,4 +200,4 @@ def _finding(seat: Seat, severity: Severity, title: str, evidence: list[Evidence
         evidence=tuple(evidence),
         fixes=tuple(fixes),
     )
-    return seat.job.sight.found(finding)
+    return seat.job.host.found(finding)

@@ -13,14 +13,14 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.driver import NOT_READY
 from rankdoctor.analysis.gpu.job import drivers
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.INITIALISE
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for job, driver in drivers(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for job, driver in drivers(context):
         if driver.result == NOT_READY:
             release = f"{driver.module}, like the driver" if driver.module else "that of the driver"
             seen = f"`cuInit` in `{driver.path}` returns error 802: a daemon that the driver needs is not running"
@@ -30,8 +30,8 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                 confidence="likely",
                 subject="nvidia-fabricmanager",
                 title="CUDA reports that the system is not ready, most likely for want of the fabric manager",
-                evidence=(job.sight.evidence(seen), *job.stake),
+                evidence=(job.host.evidence(seen), *job.stake),
                 retry="without-hosts",
                 fixes=(Fix(f"as root, `systemctl start nvidia-fabricmanager`; its release must be {release}"),),
             )
-            yield job.sight.found(finding)
+            yield job.host.found(finding)

@@ -21,7 +21,7 @@ from posixpath import basename
 
 from rankdoctor.analysis.gpu.job import GpuJob, dotted, drivers
 from rankdoctor.data.cuda import cuda
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.cuda import Capability, Code, Driver, Version
 from rankdoctor.model.report import Finding, Fix, Severity
 
@@ -29,8 +29,8 @@ STAGE = Stage.RUN
 _WHAT = "the job's GPU code against the GPUs"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for job, driver in drivers(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for job, driver in drivers(context):
         names = {gpu.capability: gpu.name for gpu in driver.gpus if gpu.capability[0]}
         files = _files(job) if driver.gpus else {}
         outcomes: list[Outcome] = []
@@ -39,11 +39,11 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             lacking = [each for each in names if not _runs(job, driver, code, each)]
             if not names or (lacking and not (code.whole and (code.cubins or code.ptx))):
                 why = f"the targets of `{basename(path)}`, or the GPU's capability, could not be read"
-                outcomes.append(job.sight.unchecked(_WHAT, why, required=False))
+                outcomes.append(job.host.unchecked(_WHAT, why, required=False))
             elif lacking:
                 harm = _harm(job, driver, code, lacking, severity)
-                outcomes.append(job.sight.found(_finding(job, driver, path, lacking[0], names[lacking[0]], harm)))
-        yield from outcomes or [job.sight.passed(_WHAT)] * bool(files)
+                outcomes.append(job.host.found(_finding(job, driver, path, lacking[0], names[lacking[0]], harm)))
+        yield from outcomes or [job.host.passed(_WHAT)] * bool(files)
 
 
 def _files(job: GpuJob) -> dict[str, Severity]:
@@ -101,7 +101,7 @@ def _knows(driver: Driver, isa: Version) -> bool:
 
 
 def _finding(job: GpuJob, driver: Driver, path: str, gpu: Capability, name: str, severity: Severity) -> Finding:
-    sight, code, target = job.sight, job.code[path], f"{gpu[0]}{gpu[1]}"
+    host, code, target = job.host, job.code[path], f"{gpu[0]}{gpu[1]}"
     has = [f"sm_{each}" for each in sorted(code.cubins, key=_number)]
     has += [f"PTX for compute_{each}" for each in code.ptx]
     evidence = [f"`{path}` has {', '.join(has)}", f"the GPU is `{name}`, of compute capability {dotted(gpu)}"]
@@ -116,6 +116,6 @@ def _finding(job: GpuJob, driver: Driver, path: str, gpu: Capability, name: str,
         confidence="likely",
         subject=basename(path),
         title=f"`{basename(path)}` has no code that runs on a GPU of compute capability {dotted(gpu)}",
-        evidence=tuple(map(sight.evidence, evidence)),
+        evidence=tuple(map(host.evidence, evidence)),
         fixes=(Fix(f"install a build for sm_{target}, or compile one: {flags}"),),
     )

@@ -18,8 +18,8 @@ from rankdoctor.analysis.gpu.job import counted
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.placement.pods import crowds, gpus_given, place_of, placed, renumbered
 from rankdoctor.analysis.placement.scripts import counted_for_one_node, idle_nodes
-from rankdoctor.engine.context import Outcome, Scene, Stage
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.hosts import total_slots
 from rankdoctor.model.report import Evidence, Fix
 
@@ -27,34 +27,38 @@ STAGE = Stage.RUN
 READS = "files"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from idle_nodes(scene)
-    yield from counted_for_one_node(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from idle_nodes(context)
+    yield from counted_for_one_node(context)
     # Of several launches, a small one is a step that prepares the others.
-    if len({crowd.group for crowd in crowds(scene) if crowd.hop}) > len({crowd.role for crowd in crowds(scene)}):
+    if len({crowd.group for crowd in crowds(context) if crowd.launcher}) > len(
+        {crowd.role for crowd in crowds(context)}
+    ):
         return
-    for role, ranks, word, group, hop in crowds(scene):
-        if not role.gpus or not hop or ranks > role.gpus:
+    for role, ranks, word, group, launcher in crowds(context):
+        if not role.gpus or not launcher or ranks > role.gpus:
             continue
-        if isinstance(hop, MpiHop):
-            hosts, size = hop.hosts(0), hop.options.value("--np", "-np")
-            idle = len(hosts) - len({rank.host for rank in hop.ranks[0]})
+        if isinstance(launcher, MpiLauncher):
+            hosts, size = launcher.hosts(0), launcher.options.value("--np", "-np")
+            idle = len(hosts) - len({rank.host for rank in launcher.ranks[0]})
             if not (idle and size):
                 continue
             fix = renumbered("start ranks in every pod", size, min(total_slots(hosts) or 0, ranks * len(hosts)))
-            title = f"{hop.label} starts no rank in {idle} of {counted(len(hosts), 'pod')}"
+            title = f"{launcher.label} starts no rank in {idle} of {counted(len(hosts), 'pod')}"
             evidence: list[Evidence | str] = [
-                f"it starts {counted(len(hop.ranks[0]), 'rank')}, up to {ranks} in a pod",
+                f"it starts {counted(len(launcher.ranks[0]), 'rank')}, up to {ranks} in a pod",
                 gpus_given(role),
             ]
             fixes = [fix, Fix("ask for fewer workers")]
-            finding = fault("warning", title, place_of(scene, size, group), evidence, fixes, category="gpu-assignment")
+            finding = fault(
+                "warning", title, place_of(context, size, group), evidence, fixes, category="gpu-assignment"
+            )
         elif ranks < role.gpus:
             title = f"{role.name} has {counted(ranks, 'rank')} for {role.gpus} GPUs"
             fixes = [renumbered("start one rank for each GPU", word, role.gpus)]
             finding = fault(
-                "note", title, place_of(scene, word, group), [gpus_given(role)], fixes, category="gpu-assignment"
+                "note", title, place_of(context, word, group), [gpus_given(role)], fixes, category="gpu-assignment"
             )
         else:
             continue
-        yield placed(scene, finding, group)
+        yield placed(context, finding, group)

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.rendezvous.find import calls, uses_gloo, world_size
 from rankdoctor.analysis.resources import raised, rooms
 from rankdoctor.data.limits import limits
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.INITIALISE
@@ -30,24 +30,24 @@ _FOR_GOOD = Fix(
 )
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    outcomes = list(_outcomes(scene))
+def judge(context: JobContext) -> Iterator[Outcome]:
+    outcomes = list(_outcomes(context))
     failing = {each.launch for each in outcomes if isinstance(each, Finding) and each.severity == "error"}
     for each in outcomes:
         if not isinstance(each, Finding) or each.severity == "error" or each.launch not in failing:
             yield each
 
 
-def _outcomes(scene: Scene) -> Iterator[Outcome]:
-    for sight, room in rooms(scene):
-        (soft, hard), (store, peers, certain) = room.open_files, _sockets(sight)
+def _outcomes(context: JobContext) -> Iterator[Outcome]:
+    for host, room in rooms(context):
+        (soft, hard), (store, peers, certain) = room.open_files, _sockets(host)
         wanted = store + peers + limits().open_files.least
         if not 0 <= soft < wanted:
-            yield sight.passed("the limit on open files")
+            yield host.passed("the limit on open files")
             continue
-        evidence = [sight.evidence(f"the ranks may open {soft} files; the hard limit is {hard}")]
-        evidence += [sight.evidence(f"the store holds a socket for every rank: {store}")] * bool(store)
-        evidence += [sight.evidence(f"gloo holds a socket for every peer: {peers}")] * bool(peers)
+        evidence = [host.evidence(f"the ranks may open {soft} files; the hard limit is {hard}")]
+        evidence += [host.evidence(f"the store holds a socket for every rank: {store}")] * bool(store)
+        evidence += [host.evidence(f"gloo holds a socket for every peer: {peers}")] * bool(peers)
         fails = certain and store >= soft
         finding = Finding(
             category="resources",
@@ -58,14 +58,14 @@ def _outcomes(scene: Scene) -> Iterator[Outcome]:
             evidence=tuple(evidence),
             fixes=(_FOR_GOOD,)
             if 0 <= hard < wanted
-            else tuple(raised(sight, "n", "open files", min(hard, wanted * 16))),
+            else tuple(raised(host, "n", "open files", min(hard, wanted * 16))),
         )
-        yield sight.found(finding)
+        yield host.found(finding)
 
 
-def _sockets(sight: Sight) -> tuple[int, int, bool]:
+def _sockets(host: HostContext) -> tuple[int, int, bool]:
     """How many the store holds on this host, how many gloo does in a rank, and whether the former is sure."""
-    pairs = calls(sight)
+    pairs = calls(host)
     if not pairs:
         return 0, 0, False
     call = pairs[0][1]
@@ -73,4 +73,4 @@ def _sockets(sight: Sight) -> tuple[int, int, bool]:
     serves = over_tcp and any(
         each.env.get("RANK") == "0" if each.call.rank == -1 else each.call.rank == 0 for _, each in pairs
     )
-    return size * (serves and size > 1), max(size - 1, 0) * bool(uses_gloo(sight, call)), call.certain
+    return size * (serves and size > 1), max(size - 1, 0) * bool(uses_gloo(host, call)), call.certain

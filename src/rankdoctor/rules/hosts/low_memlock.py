@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.resources import MIB, may_use_nccl, raised, rooms, size, spans_hosts
 from rankdoctor.data.limits import limits
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
 from rankdoctor.model.interfaces import Interfaces
 from rankdoctor.model.report import Finding, Fix
 
@@ -30,16 +30,16 @@ _FOR_GOOD = Fix(
 )
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight, room in rooms(scene):
-        if not room.rdma or not _may_register(sight):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host, room in rooms(context):
+        if not room.rdma or not _may_register(host):
             continue
         least, (soft, hard) = limits().memlock.least * MIB, room.memlock
         if room.locks_freely or not 0 <= soft < least:
-            yield sight.passed("the limit on locked memory")
+            yield host.passed("the limit on locked memory")
             continue
-        yield from sight.pending(Interfaces())
-        devices = sight.view.answer(Interfaces())
+        yield from host.pending(Interfaces())
+        devices = host.view.answer(Interfaces())
         names = [each.name for each in (devices.rdma if devices else ()) if each.active and each.opens is not False]
         if not names:
             continue
@@ -51,12 +51,12 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             confidence="likely",
             subject="memlock",
             title="the limit on locked memory is too low for RDMA",
-            evidence=(sight.evidence(seen), sight.evidence(f"RDMA is active on {listed(names)}")),
-            fixes=(_FOR_GOOD,) if capped else tuple(raised(sight, "l", "locked memory", hard // 1024)),
+            evidence=(host.evidence(seen), host.evidence(f"RDMA is active on {listed(names)}")),
+            fixes=(_FOR_GOOD,) if capped else tuple(raised(host, "l", "locked memory", hard // 1024)),
         )
-        yield sight.found(finding)
+        yield host.found(finding)
 
 
-def _may_register(sight: Sight) -> bool:
-    nccl = sight.view.env.get("NCCL_IB_DISABLE") != "1" and may_use_nccl(sight)
-    return sight.is_idle or (spans_hosts(sight) and (nccl or sight.view.facts.mpi is not None))
+def _may_register(host: HostContext) -> bool:
+    nccl = host.view.env.get("NCCL_IB_DISABLE") != "1" and may_use_nccl(host)
+    return host.is_idle or (spans_hosts(host) and (nccl or host.view.facts.mpi is not None))

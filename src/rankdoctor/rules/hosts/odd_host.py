@@ -19,7 +19,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.job import dotted, drivers
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, brief
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.model.cuda import Driver
 from rankdoctor.model.inventory import Inventory, alike
@@ -41,32 +41,32 @@ _CATEGORIES: dict[str, Category] = {
 }
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group in scene.job.groups:
-        sights = [sight for sight in scene.sights if sight.group is group]
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group in context.job.groups:
+        hosts = [host for host in context.hosts if host.group is group]
         listed = any(group.each(HostList))
-        if asks := [ask for sight in sights if listed for ask in sight.pending(Inventory())]:
+        if asks := [ask for host in hosts if listed for ask in host.pending(Inventory())]:
             yield from asks
             continue
-        known = {sight.view.host: _facts(sight) for sight in sights if not listed or Inventory() in sight.view.answers}
+        known = {host.name: _facts(host) for host in hosts if not listed or Inventory() in host.view.answers}
         # A package that a host lacks altogether is another rule's finding.
         yield from _compare(known, group.launch, lacking_counts=listed)
 
 
-def _facts(sight: Sight) -> dict[str, str]:
-    python = sight.view.facts.python
+def _facts(host: HostContext) -> dict[str, str]:
+    python = host.view.facts.python
     used = {f"version of {n}": v for n, v in python.versions.items() if n in python.packages} if python else {}
-    inventory = sight.view.answer(Inventory()) or {}
+    inventory = host.view.answer(Inventory()) or {}
     # A GPU that has fallen off the bus is still listed in /proc, so the driver's own answer counts too.
-    if inventory and (driver := sight.scene.shared(_drivers).get(id(sight.view))) and driver.result == 0:
+    if inventory and (driver := host.context.shared(_drivers).get(id(host.view))) and driver.result == 0:
         models = Counter(gpu.name for gpu in driver.gpus)
         used["GPUs that the driver offers"] = ", ".join(f"{n} x {name}" for name, n in sorted(models.items())) or _NONE
         used["version of CUDA that the driver supports"] = dotted(driver.cuda)
     return inventory | used
 
 
-def _drivers(scene: Scene) -> dict[int, Driver]:
-    return {id(job.sight.view): driver for job, driver in drivers(scene)}
+def _drivers(context: JobContext) -> dict[int, Driver]:
+    return {id(job.host.view): driver for job, driver in drivers(context)}
 
 
 def _compare(known: dict[str, dict[str, str]], launch: int, lacking_counts: bool) -> Iterator[Outcome]:

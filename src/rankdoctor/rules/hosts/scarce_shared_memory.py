@@ -25,7 +25,7 @@ from rankdoctor.analysis.containers import granted
 from rankdoctor.analysis.pods.shared_memory import without_shared_memory
 from rankdoctor.analysis.resources import MIB, may_use_nccl, ranks_on_host, rooms, size
 from rankdoctor.data.limits import limits
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding, Fix
 from rankdoctor.model.resources import Space
 
@@ -37,45 +37,45 @@ _HOST = Fix("on a host, as root: `mount -o remount,rw,size=50% /dev/shm`")
 _CLEAR = Fix("remove what ended jobs have left in /dev/shm")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from without_shared_memory(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from without_shared_memory(context)
         return
-    for sight, room in rooms(scene):
-        shared, facts = room.shared, sight.view.facts
-        sharers = max(ranks_on_host(sight), facts.gpus * sight.is_idle)
+    for host, room in rooms(context):
+        shared, facts = room.shared, host.view.facts
+        sharers = max(ranks_on_host(host), facts.gpus * host.is_idle)
         wanted = limits().shared_memory_per_rank.least * MIB * max(sharers, 2)
-        uses = sight.is_idle or bool(facts.mpi or (facts.python and "torch" in facts.python.packages))
-        nccl = sharers > 1 and sight.view.env.get("NCCL_SHM_DISABLE") != "1" and (sight.is_idle or may_use_nccl(sight))
+        uses = host.is_idle or bool(facts.mpi or (facts.python and "torch" in facts.python.packages))
+        nccl = sharers > 1 and host.view.env.get("NCCL_SHM_DISABLE") != "1" and (host.is_idle or may_use_nccl(host))
         figures = f"{size(shared.free)} of {size(shared.total)} are free"
         if shared.absent:
-            yield _found(sight, "is missing", shared.error or "", uses, _CONTAINER)
+            yield _found(host, "is missing", shared.error or "", uses, _CONTAINER)
         elif shared.error:
-            yield sight.unchecked("/dev/shm", shared.error, required=False)
+            yield host.unchecked("/dev/shm", shared.error, required=False)
         elif not shared.writable:
-            yield _found(sight, "cannot be written", "the ranks have no write access to it", uses, _CONTAINER, _HOST)
+            yield _found(host, "cannot be written", "the ranks have no write access to it", uses, _CONTAINER, _HOST)
         elif _is_full(shared):
-            yield _found(sight, "is full", figures if shared.inodes else "it has no inodes left", uses, _CLEAR, _HOST)
+            yield _found(host, "is full", figures if shared.inodes else "it has no inodes left", uses, _CLEAR, _HOST)
         elif shared.total and shared.free < wanted:  # a tmpfs with no limit has no figures
             fault, fixes = ("is small", [_CONTAINER, _HOST]) if shared.total < wanted else ("is nearly full", [_CLEAR])
-            fixes = granted(sight, "shared memory", "give the container more") * (shared.total < wanted) or fixes
-            yield _found(sight, fault, f"{figures}; NCCL and data loaders may need over {size(wanted)}", nccl, *fixes)
+            fixes = granted(host, "shared memory", "give the container more") * (shared.total < wanted) or fixes
+            yield _found(host, fault, f"{figures}; NCCL and data loaders may need over {size(wanted)}", nccl, *fixes)
         else:
-            yield sight.passed("/dev/shm")
+            yield host.passed("/dev/shm")
 
 
 def _is_full(shared: Space) -> bool:
     return not shared.inodes or (shared.free < MIB and shared.free < shared.total / 10)
 
 
-def _found(sight: Sight, fault: str, seen: str, matters: bool, *fixes: Fix) -> Finding:
+def _found(host: HostContext, fault: str, seen: str, matters: bool, *fixes: Fix) -> Finding:
     finding = Finding(
         category="resources",
         severity="warning" if matters else "note",
         confidence="confirmed",
         subject="/dev/shm",
         title=f"`/dev/shm` {fault}",
-        evidence=(sight.evidence(seen),),
+        evidence=(host.evidence(seen),),
         fixes=fixes,
     )
-    return sight.found(finding)
+    return host.found(finding)

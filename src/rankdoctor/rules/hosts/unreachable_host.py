@@ -15,7 +15,7 @@ check incomplete, and so does a host that offers a password prompt to a plain `s
 import re
 from collections.abc import Iterator
 
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.remote.ssh import Ssh
 from rankdoctor.model.report import Evidence, Finding, Fix, Passed, Unchecked
@@ -48,11 +48,11 @@ _KINDS = (
 )
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group, sighting in scene.sightings.items():
-        if sighting.breakdown:
-            yield from (_failure(group, each) for each in sighting.breakdown.logins if each.ran.status != 0)
-        elif hosts := tuple(login.host for hop in group.hops for login in hop.logins()):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group, probe_result in context.probe_results.items():
+        if probe_result.breakdown:
+            yield from (_failure(group, each) for each in probe_result.breakdown.logins if each.ran.status != 0)
+        elif hosts := tuple(login.host for launcher in group.launchers for login in launcher.logins()):
             yield Passed("logins over ssh", hosts)
 
 
@@ -60,7 +60,7 @@ def _failure(group: Group, reach: Reach) -> Outcome:
     said = reach.ran.said
     if reach.ran.status is None:
         return Unchecked("the ranks", "ssh got no answer within the time allowed", (reach.host,), required=True)
-    by_hand = any(hop.host == reach.host for hop, _ in group.each(Ssh))
+    by_hand = any(launcher.host == reach.host for launcher, _ in group.each(Ssh))
     if by_hand and re.search(r"Permission denied \(.*(password|keyboard)", said):
         return Unchecked(
             "the ranks", "ssh would ask for a password, and a check does not", (reach.host,), required=True

@@ -6,8 +6,8 @@ A pod's `env`, a container's `--env` and an `export` without the old value all r
       value: /opt/nccl/build/lib                        # before
       value: /opt/nccl/build/lib:/opt/amazon/efa/lib    # after
 
-It needs the image. It is an error when a lost folder holds a program that the job starts, a library that it loads or
-a module that it imports, and a warning for NCCL's net plugin. A folder that `ld.so.cache` covers is no loss.
+It needs the image. It is an error when a lost directory holds a program that the job starts, a library that it loads or
+a module that it imports, and a warning for NCCL's net plugin. A directory that `ld.so.cache` covers is no loss.
 """
 
 import re
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.path_entries import launch_of, parts_of, variables
 from rankdoctor.analysis.job_files.replaced_paths import lost
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.jobfiles.workload import SEARCH_PATHS
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -26,22 +26,22 @@ READS = "files"
 EXPLAINS = ("missing-program", "unreachable-library", "missing-package")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for variable in variables(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for variable in variables(context):
         name, own = variable.name, list(parts_of(variable))
         if name not in SEARCH_PATHS or not own or re.search(rf"\$[({{]?{name}|{UNKNOWN}", variable.value):
             continue
-        folders, needed, is_fatal = lost(scene, variable)
+        directories, needed, is_fatal = lost(context, variable)
         if needed:
-            longer = ":".join([own[-1].text, *folders])
+            longer = ":".join([own[-1].text, *directories])
             yield Finding(
                 category="job-file",
                 severity="error" if is_fatal else "warning",
                 confidence="confirmed" if is_fatal else "likely",
                 subject=name,
-                title=f"{name} replaces the image's value, and loses a folder that the job needs",
-                launch=launch_of(scene, variable),
+                title=f"{name} replaces the image's value, and loses a directory that the job needs",
+                launch=launch_of(context, variable),
                 location=own[0].location,
-                evidence=(Evidence(f"the image's value also has {listed(folders)}"), needed),
+                evidence=(Evidence(f"the image's value also has {listed(directories)}"), needed),
                 fixes=(Fix("add the image's entries", edits=safe_if(is_fatal, replaced(own[-1].text, longer))),),
             )

@@ -1,19 +1,20 @@
 """A path names one architecture, in a job whose image is built for several.
 
-On the other machines the folder does not exist, and whatever it was to supply is silently missing.
+On the other machines the directory does not exist, and whatever it was to supply is silently missing.
 
     LD_LIBRARY_PATH=/opt/amazon/ofi-nccl/lib/x86_64-linux-gnu    # before
-    LD_LIBRARY_PATH=                                             # after, where `ld.so.conf.d` lists the folder
+    LD_LIBRARY_PATH=                                             # after, where `ld.so.conf.d` lists the directory
 
 It is a warning when the image, or its Dockerfile, shows a second architecture, and a note when neither is at hand.
-Nothing is reported if the variable lists the other folder too, or a node selector holds the pods to one architecture.
+Nothing is reported if the variable lists the other directory too, or a node selector holds the pods to one
+architecture.
 """
 
 from collections.abc import Iterator
 from posixpath import basename, dirname, normpath
 
 from rankdoctor.analysis.job_files.path_entries import LISTS, Entry, entries
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.images.paths import is_needless, listing_file, platforms, short_names
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.model.report import Evidence, Finding, Fix
@@ -23,17 +24,17 @@ STAGE = Stage.LOAD
 READS = "files"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for entry in (each for each in entries(scene) if each.architecture):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for entry in (each for each in entries(context) if each.architecture):
         variable, twins = entry.variable, entry.twins
-        is_held = any(ground.role and ground.role.architecture for ground in variable.grounds)
+        is_held = any(modelled_env.role and modelled_env.role.architecture for modelled_env in variable.modelled_envs)
         if is_held or any(each in variable.parts for each in twins):
             continue
-        if finding := (_by_image if variable.contents.platforms else _by_recipe)(scene, entry, twins):
+        if finding := (_by_image if variable.contents.platforms else _by_recipe)(context, entry, twins):
             yield finding
 
 
-def _by_image(scene: Scene, entry: Entry, twins: list[str]) -> Finding | None:
+def _by_image(context: JobContext, entry: Entry, twins: list[str]) -> Finding | None:
     images, name = entry.variable.contents.platforms, entry.variable.name
     lacking = [image for image in images if not image.files.exists(entry.text)]
     if len(lacking) in (0, len(images)):
@@ -49,28 +50,28 @@ def _by_image(scene: Scene, entry: Entry, twins: list[str]) -> Finding | None:
             fixes.append(Fix(title, edits=safe_if(True, replaced(entry.text, short))))
     elif name == "LD_LIBRARY_PATH" and all(places) and all(map(is_needless, images, places)):
         listing = listing_file(images[0], places[0]) or "/etc/ld.so.cache"
-        evidence.append(Evidence(f"its `{listing}` lists the folder on each platform, so the loader needs no entry"))
-        fixes.append(Fix("remove the entry", edits=safe_if(entry.variable.is_in_pod, entry.removal(scene))))
+        evidence.append(Evidence(f"its `{listing}` lists the directory on each platform, so the loader needs no entry"))
+        fixes.append(Fix("remove the entry", edits=safe_if(entry.variable.is_in_pod, entry.removal(context))))
     elif name in LISTS and name != "LD_PRELOAD" and others:
         both = ":".join([entry.text, *others])
         fixes.append(
             Fix(
-                "list the folder of each architecture",
+                "list the directory of each architecture",
                 edits=safe_if(entry.variable.is_in_pod, replaced(entry.text, both)),
             )
         )
     return _finding(entry, True, evidence, fixes)
 
 
-def _by_recipe(scene: Scene, entry: Entry, twins: list[str]) -> Finding | None:
+def _by_recipe(context: JobContext, entry: Entry, twins: list[str]) -> Finding | None:
     variable, recipe = entry.variable, entry.variable.contents.recipe
-    folders = {normpath(dirname(each) if "." in basename(each) else each) for each in twins}
+    directories = {normpath(dirname(each) if "." in basename(each) else each) for each in twins}
     for mention in recipe.mentions if recipe else ():
-        if normpath(mention) in folders and (span := extent(mention)):
+        if normpath(mention) in directories and (span := extent(mention)):
             edits = replaced(entry.text, f"{entry.text}:{mention}") if variable.name in LISTS else ()
-            fixes = [Fix("list the folder of each architecture", edits=edits)] if edits else []
+            fixes = [Fix("list the directory of each architecture", edits=edits)] if edits else []
             return _finding(entry, True, [span.evidence(f"also provides for `{mention}`")], fixes)
-    if not any(ground.role for ground in variable.grounds):
+    if not any(modelled_env.role for modelled_env in variable.modelled_envs):
         return None
     return _finding(entry, False, [Evidence("nothing holds the pods to that architecture")], [])
 
@@ -84,5 +85,7 @@ def _finding(entry: Entry, is_shown: bool, evidence: list[Evidence], fixes: list
         title=f"{entry.variable.name} names `{entry.text}`, which is for {entry.architecture} alone",
         location=entry.location,
         evidence=tuple(evidence),
-        fixes=tuple(fixes or [Fix("use a name that holds on every platform, or let `ld.so.conf.d` list the folder")]),
+        fixes=tuple(
+            fixes or [Fix("use a name that holds on every platform, or let `ld.so.conf.d` list the directory")]
+        ),
     )

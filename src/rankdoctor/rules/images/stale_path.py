@@ -1,6 +1,6 @@
 """A job file names a path that its image does not have.
 
-Nothing need fail. The loader passes over a missing folder, and NCCL goes on without a plugin that it cannot open, so
+Nothing need fail. The loader passes over a missing directory, and NCCL goes on without a plugin that it cannot open, so
 the job can run slowly for months after the image has moved something.
 
     -x NCCL_TUNER_PLUGIN=/opt/aws-ofi-nccl/install/lib/libnccl-ofi-tuner.so    # before
@@ -9,7 +9,7 @@ the job can run slowly for months after the image has moved something.
 The entries of PATH, LD_LIBRARY_PATH, PYTHONPATH, LD_PRELOAD and FI_PROVIDER_PATH are judged, and the paths of NCCL's
 plugins and files. What lies in a mount, is made by an earlier line, or comes from NVIDIA's runtime is not.
 
-With only a Dockerfile, a path is reported if no instruction names its folder, and either the Dockerfile has a like
+With only a Dockerfile, a path is reported if no instruction names its directory, and either the Dockerfile has a like
 path or its base image is known to be bare. An installer that the Dockerfile runs may yet make it; `--image` settles it.
 """
 
@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING
 from rankdoctor.analysis.job_files.path_entries import ARCHITECTURES, LISTS, Entry, Variable, entries, parts_of
 from rankdoctor.analysis.job_files.script_location import may_create
 from rankdoctor.analysis.job_files.text import model_of
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.images.paths import is_cached, listing_file, moved, nearest, platforms, short_names, words
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -41,40 +41,47 @@ _OWN_PLACE = re.compile(r"/(opt|usr/local)/(?!(lib|lib64|bin|sbin|share|include|
 _CONVENTIONAL = re.compile(r"(/usr(/local)?)?/(s?bin|lib(64)?|games)/?")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for entry in (*entries(scene), *_programs(scene)):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for entry in (*entries(context), *_programs(context)):
         contents = entry.variable.contents
-        if _CONVENTIONAL.fullmatch(entry.text) or _is_made(scene, entry):
+        if _CONVENTIONAL.fullmatch(entry.text) or _is_made(context, entry):
             continue
         if contents.platforms:
-            images = [image for each in entry.variable.grounds if each.contents for image in each.contents.platforms]
+            images = [
+                image for each in entry.variable.modelled_envs if each.contents for image in each.contents.platforms
+            ]
             # One that is listed beside its twin is for a platform that was not examined.
             own = [entry.text, *(each for each in entry.twins if each in entry.variable.parts)]
             if not any(image.files.exists(each) for image in images for each in own):
-                yield _by_image(scene, entry, contents.platforms)
-        elif contents.recipe and (finding := _by_recipe(scene, entry, contents.recipe)):
+                yield _by_image(context, entry, contents.platforms)
+        elif contents.recipe and (finding := _by_recipe(context, entry, contents.recipe)):
             yield finding
 
 
-def _programs(scene: Scene) -> Iterator[Entry]:
+def _programs(context: JobContext) -> Iterator[Entry]:
     """Launchers and programs that are called by their paths, where only a Dockerfile can tell."""
-    assert scene.model is not None
-    for group in scene.job.groups:
-        commands = [*(hop.words for hop in group.hops), group.program.words]
+    assert context.model is not None
+    for group in context.job.groups:
+        commands = [*(launcher.words for launcher in group.launchers), group.program.words]
         for at, command in enumerate(commands[1:], 1):
-            ground = scene.model.ground(group.path[:at])
-            if command and ground.contents and not ground.image and not ground.is_supplied(command[0]):
-                yield from parts_of(Variable("the command", command[0], [ground], command[:1]))
+            modelled_env = context.model.modelled_env(group.path[:at])
+            if (
+                command
+                and modelled_env.contents
+                and not modelled_env.image
+                and not modelled_env.is_supplied(command[0])
+            ):
+                yield from parts_of(Variable("the command", command[0], [modelled_env], command[:1]))
 
 
-def _is_made(scene: Scene, entry: Entry) -> bool:
-    assert scene.model is not None
-    before = {each for reading in scene.model.readings for line in reading.lines for each in line.before}
-    folder = re.sub(r"(/(lib|lib64|bin|install|build|[^/]*\.so[^/]*))*/?$", "", entry.text)
-    return any(may_create(scene, line, entry.text, basename(folder), "folder") for line in before)
+def _is_made(context: JobContext, entry: Entry) -> bool:
+    assert context.model is not None
+    before = {each for reading in context.model.readings for line in reading.lines for each in line.before}
+    directory = re.sub(r"(/(lib|lib64|bin|install|build|[^/]*\.so[^/]*))*/?$", "", entry.text)
+    return any(may_create(context, line, entry.text, basename(directory), "directory") for line in before)
 
 
-def _by_image(scene: Scene, entry: Entry, images: "tuple[Image, ...]") -> Finding:
+def _by_image(context: JobContext, entry: Entry, images: "tuple[Image, ...]") -> Finding:
     name, text = entry.variable.name, entry.text
     places = [moved(image, name, text) for image in images]
     new = list(dict.fromkeys(filter(None, places)))
@@ -93,11 +100,11 @@ def _by_image(scene: Scene, entry: Entry, images: "tuple[Image, ...]") -> Findin
         ]
     if name == "LD_LIBRARY_PATH" and is_listed:
         listing = listing_file(images[0], new[0]) or "/etc/ld.so.cache"
-        evidence.append(Evidence(f"its `{listing}` lists that folder, so the loader needs no entry for it"))
+        evidence.append(Evidence(f"its `{listing}` lists that directory, so the loader needs no entry for it"))
     if name in LISTS and (is_listed or not new or set(new) <= {normpath(each) for each in entry.variable.parts}):
         # Unless the image has the directory elsewhere, the job or the cluster may create it as the pod starts.
         has_moved = all(places) and entry.variable.is_in_pod and name != "LD_PRELOAD"
-        fixes.append(Fix("remove the entry", edits=safe_if(has_moved, entry.removal(scene))))
+        fixes.append(Fix("remove the entry", edits=safe_if(has_moved, entry.removal(context))))
     elif new and (name in LISTS or len(new) == 1):
         is_same_file = basename(new[0]) == basename(text) and "." in basename(text) and all(places)
         is_sure = is_same_file and (entry.variable.is_in_pod or name.startswith("NCCL_"))
@@ -105,13 +112,13 @@ def _by_image(scene: Scene, entry: Entry, images: "tuple[Image, ...]") -> Findin
     return _finding(entry, "warning", "confirmed", "which the image does not have", evidence, fixes)
 
 
-def _by_recipe(scene: Scene, entry: Entry, recipe: "Recipe") -> Finding | None:
+def _by_recipe(context: JobContext, entry: Entry, recipe: "Recipe") -> Finding | None:
     text, own = normpath(str(entry.text)), _OWN_PLACE.match(entry.text)
     mentions = _mentions(recipe)
     if own is None or any(_holds(each, text) for each in recipe.copies):
         return None
     package = re.sub(r"/(lib|lib64|s?bin|install|build|share|etc)(/.*)?$|/[^/]*\.[^/]*$", "", text)
-    if package in _folders(recipe) or (own[0] in mentions and own[0] != package):
+    if package in _directories(recipe) or (own[0] in mentions and own[0] != package):
         return None
     if any(basename(package) in run for run in recipe.runs):
         return None
@@ -121,8 +128,8 @@ def _by_recipe(scene: Scene, entry: Entry, recipe: "Recipe") -> Finding | None:
     near = nearest(dirname(text) if is_file else text, filter(_OWN_PLACE.match, others))
     if near and _holds(own[0], near) and words(near) & words(text) <= words(own[0]):
         near = None  # Another package of the same vendor.
-    has_siblings = own[0] in _folders(recipe)
-    if not near and (has_siblings or not _BARE.match(recipe.base) or _is_for_another_job(scene, recipe)):
+    has_siblings = own[0] in _directories(recipe)
+    if not near and (has_siblings or not _BARE.match(recipe.base) or _is_for_another_job(context, recipe)):
         return None
     evidence = [Evidence(f"never names `{package}`, and builds on `{recipe.base}`", path=recipe.source.path)]
     fixes = [Fix("correct or remove it; --image shows what the image has")]
@@ -130,18 +137,18 @@ def _by_recipe(scene: Scene, entry: Entry, recipe: "Recipe") -> Finding | None:
         twins = map(Entry(entry.variable, 0, near, entry.location).for_architecture, ARCHITECTURES)
         new = [each for each in dict.fromkeys(twins) if each in mentions]
         evidence.append((extent(mentions[new[0]]) or span).evidence(f"has {listed(new)}"))
-        if near in map(normpath, recipe.loader_folders) and entry.variable.name == "LD_LIBRARY_PATH":
-            fixes.append(Fix("remove the entry: `ld.so.conf.d` lists that folder", edits=entry.removal(scene)))
+        if near in map(normpath, recipe.loader_directories) and entry.variable.name == "LD_LIBRARY_PATH":
+            fixes.append(Fix("remove the entry: `ld.so.conf.d` lists that directory", edits=entry.removal(context)))
         elif not is_file:
             fixes.append(Fix(f"write `{':'.join(new)}`", edits=replaced(entry.text, ":".join(new))))
     confidence: Confidence = "likely" if _BARE.match(recipe.base) else "possible"
     return _finding(entry, "warning", confidence, "which the Dockerfile does not seem to make", evidence, fixes[::-1])
 
 
-def _is_for_another_job(scene: Scene, recipe: "Recipe") -> bool:
-    """It makes folders of its own, and the job file names none of them."""
+def _is_for_another_job(context: JobContext, recipe: "Recipe") -> bool:
+    """It makes directories of its own, and the job file names none of them."""
     places = {found[0] for found in map(_OWN_PLACE.match, _mentions(recipe)) if found}
-    return bool(places) and not any(each in model_of(scene).workload.source.text for each in places)
+    return bool(places) and not any(each in model_of(context).workload.source.text for each in places)
 
 
 @lru_cache(maxsize=8)
@@ -151,13 +158,13 @@ def _mentions(recipe: "Recipe") -> dict[str, str]:
 
 
 @lru_cache(maxsize=8)
-def _folders(recipe: "Recipe") -> set[str]:
-    """Those paths, and every folder that holds one."""
+def _directories(recipe: "Recipe") -> set[str]:
+    """Those paths, and every directory that holds one."""
     return {each[: found.start()] for each in _mentions(recipe) for found in re.finditer("/|$", each)}
 
 
-def _holds(folder: str, path: str) -> bool:
-    return f"{path}/".startswith(folder.rstrip("/") + "/")
+def _holds(directory: str, path: str) -> bool:
+    return f"{path}/".startswith(directory.rstrip("/") + "/")
 
 
 def _finding(

@@ -15,15 +15,15 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import resource_of
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.REACH
 READS = "files"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    resource = resource_of(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    resource = resource_of(context)
     seen = set()
     documents = [resource.node.document, *(each.node.document for each in resource.containers)] if resource else []
     for earlier, later in (pair for document in dict.fromkeys(documents) for pair in document.repeated()):

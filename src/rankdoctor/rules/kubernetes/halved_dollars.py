@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
 from rankdoctor.text.traced import verbatim
 
@@ -24,8 +24,8 @@ READS = "files"
 _ALONE = re.compile(r"(?<![$\\])\$\$(?![\w${(@*#?!'])")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for _, container in containers(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for _, container in containers(context):
         for reference in container.references:
             span = verbatim(reference.text) if reference.in_shell and not reference.name else None
             if span and _ALONE.match(span.source.text, span.start):

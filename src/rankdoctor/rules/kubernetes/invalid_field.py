@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING
 
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import resource_of
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.model.report import Finding, Fix
 
@@ -39,8 +39,8 @@ _OF_PODS = {"volumes", "initContainers", "hostNetwork", "hostIPC", "nodeSelector
 _OTHERS = {"name", "resources", "containers", "securityContext", "restartPolicy", "hostPID", "hostname", "ports"}
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    resource = resource_of(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    resource = resource_of(context)
     if resource is None:
         return
     for pod in {each.pod.composed: each.pod for each in resource.containers}.values():

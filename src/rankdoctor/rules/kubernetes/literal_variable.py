@@ -1,7 +1,7 @@
 """A search path holds `$PATH` or the like, which nothing expands.
 
 `env.value` is no shell text, and `$(PATH)` does not see the image's variables either. The entry is the name of a
-folder that does not exist, and the image's own value is gone.
+directory that does not exist, and the image's own value is gone.
 
     - name: PATH
       value: $PATH:/opt/amazon/efa/bin                           # before
@@ -21,7 +21,7 @@ from posixpath import normpath
 from rankdoctor.analysis.job_files.path_entries import Entry, Variable, launch_of, parts_of, unsetting, variables
 from rankdoctor.analysis.job_files.replaced_paths import lost
 from rankdoctor.analysis.job_files.text import fault, is_template, model_of, on_line
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.jobfiles.workload import SEARCH_PATHS, Script
 from rankdoctor.model.report import Evidence, Finding, Fix
@@ -34,31 +34,33 @@ EXPLAINS = ("missing-program", "unreachable-library", "missing-package")
 _UNEXPANDED = re.compile(r"\$(?!\{?(ORIGIN|LIB|PLATFORM)\b)\{?\w|~/")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from _in_script(scene)
-    for variable in variables(scene):
-        role = variable.grounds[0].role
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from _in_script(context)
+    for variable in variables(context):
+        role = variable.modelled_envs[0].role
         if role and variable.name in SEARCH_PATHS and any(each.value is variable.value for each in role.settings):
             for entry in parts_of(variable):
                 if found := re.match(r"\$[({]?(\w+)|~", entry.text):
-                    yield _finding(scene, entry, found[1] == variable.name)
+                    yield _finding(context, entry, found[1] == variable.name)
 
 
-def _in_script(scene: Scene) -> Iterator[Finding]:
-    model = model_of(scene)
-    for group in scene.job.groups if isinstance(model.workload, Script) and not is_template(scene) else ():
+def _in_script(context: JobContext) -> Iterator[Finding]:
+    model = model_of(context)
+    for group in context.job.groups if isinstance(model.workload, Script) and not is_template(context) else ():
         # Apptainer evaluates the values that it is given.
-        if any(hop.container and re.search("apptainer|singularity", hop.words[0]) for hop in group.hops):
+        if any(
+            launcher.container and re.search("apptainer|singularity", launcher.words[0]) for launcher in group.launchers
+        ):
             continue
         for name in SEARCH_PATHS:
-            for entry in model.ground(group.path).env.values.get(name, "").split(":"):
+            for entry in model.modelled_env(group.path).env.values.get(name, "").split(":"):
                 if _UNEXPANDED.match(entry) and verbatim(entry) and (entry[0] == "$" or _is_quoted(entry)):
                     fix = Fix("write it in double quotes, with `$HOME` for `~`")
                     why = "quotes or a backslash keep the shell from expanding it"
                     finding = fault(
                         "warning", f"{name} holds `{entry}` as plain text", entry, [why], [fix], subject=name
                     )
-                    yield on_line(scene, group, finding)
+                    yield on_line(context, group, finding)
 
 
 def _is_quoted(entry: str) -> bool:
@@ -67,49 +69,54 @@ def _is_quoted(entry: str) -> bool:
     return bool(before.count('"') % 2 or before.count("'") % 2)
 
 
-def _finding(scene: Scene, entry: Entry, is_own: bool) -> Finding:
+def _finding(context: JobContext, entry: Entry, is_own: bool) -> Finding:
     variable, is_fatal = entry.variable, False
     evidence = [Evidence("Kubernetes expands only `$(NAME)`, and only for a variable that an earlier entry sets")]
-    fixes = [Fix("write the folder out")]
+    fixes = [Fix("write the directory out")]
     if is_own:
-        folders, needed, is_fatal = lost(scene, variable)
-        evidence += [Evidence(f"of the image's own value, the job loses {listed(folders)}")] * bool(folders)
+        directories, needed, is_fatal = lost(context, variable)
+        evidence += [Evidence(f"of the image's own value, the job loses {listed(directories)}")] * bool(directories)
         evidence += filter(None, [needed])
-        fixes = _fixes(scene, entry, folders)
+        fixes = _fixes(context, entry, directories)
     return Finding(
         category="job-file",
         severity="error" if is_fatal else "warning",
         confidence="confirmed",
         subject=variable.name,
         title=f"{variable.name} holds `{entry.text}` as plain text",
-        launch=launch_of(scene, variable),
+        launch=launch_of(context, variable),
         location=entry.location,
         evidence=tuple(evidence),
         fixes=tuple(fixes),
     )
 
 
-def _fixes(scene: Scene, entry: Entry, folders: list[str]) -> list[Fix]:
+def _fixes(context: JobContext, entry: Entry, directories: list[str]) -> list[Fix]:
     variable = entry.variable
     is_read = bool(variable.contents.image and variable.contents.image.configured)
     fixes = []
     if _adds_nothing(variable, entry):
         title = f"remove the setting: the image's own {variable.name} has all of its entries"
-        fixes.append(Fix(title, edits=safe_if(is_read, unsetting(scene, variable))))
+        fixes.append(Fix(title, edits=safe_if(is_read, unsetting(context, variable))))
     advice = f"write the image's entries out, or extend {variable.name} in a shell"
     if not variable.contents.image:
         return [*fixes, Fix(f"{advice}; --image lists them")]
     if not is_read:
         # The job runs as before without the entry. But every image has a PATH, whose loss must stay in sight.
-        loses_nothing_known = variable.name != "PATH" and not folders
-        removal = Fix("remove the entry, which has no effect", edits=safe_if(loses_nothing_known, entry.removal(scene)))
+        loses_nothing_known = variable.name != "PATH" and not directories
+        removal = Fix(
+            "remove the entry, which has no effect", edits=safe_if(loses_nothing_known, entry.removal(context))
+        )
         return [*fixes, removal, Fix(f"{advice}, if it sets any: an image's root directory does not record them")]
-    if folders:
+    if directories:
         return [
             *fixes,
-            Fix("write the image's entries out", edits=safe_if(True, replaced(entry.text, ":".join(folders)))),
+            Fix("write the image's entries out", edits=safe_if(True, replaced(entry.text, ":".join(directories)))),
         ]
-    return [*fixes, Fix("remove the entry: the image's value adds nothing", edits=safe_if(True, entry.removal(scene)))]
+    return [
+        *fixes,
+        Fix("remove the entry: the image's value adds nothing", edits=safe_if(True, entry.removal(context))),
+    ]
 
 
 def _adds_nothing(variable: Variable, entry: Entry) -> bool:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.model.report import Fix
 from rankdoctor.text.traced import verbatim
@@ -24,8 +24,8 @@ STAGE = Stage.REACH
 READS = "files"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for resource, container in containers(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for resource, container in containers(context):
         if resource.kind != "PyTorchJob" or resource.partial or container not in resource.roles:
             continue
         names = [each["name"].value for each in container.pod["containers"]]

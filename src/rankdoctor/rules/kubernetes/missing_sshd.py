@@ -19,7 +19,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault, on_line
 from rankdoctor.analysis.placement.pods import mpi_launches
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.model.report import Fix, Severity
 from rankdoctor.text.words import name_of
 
@@ -29,10 +29,10 @@ READS = "files"
 _WAITS = re.compile(r"(\S*sh -c )?(\S*/)?(sleep \w+|tail -f /dev/null)[\s;]*")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for resource, group, hop in mpi_launches(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for resource, group, launcher in mpi_launches(context):
         worker = next(each for each in resource.containers if each is resource.workers)
-        by_ssh = resource.reached_by == "sshd" and hop.starter == "ssh" and name_of(hop.agent[0]) == "ssh"
+        by_ssh = resource.reached_by == "sshd" and launcher.starter == "ssh" and name_of(launcher.agent[0]) == "ssh"
         if not by_ssh or not worker.command or not worker.items or worker.replicas == 0 or resource.partial:
             continue
         if worker.node["lifecycle"] or len([*worker.pod["containers"], *worker.pod["initContainers"]]) > 1:
@@ -40,7 +40,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
         command = " ".join([*worker.command, *(worker.args or ())])
         if "ssh" not in command and (_WAITS.fullmatch(command) or name_of(worker.command[0]).startswith("python")):
             severity: Severity = "error" if _WAITS.fullmatch(command) else "warning"
-            title = f"{worker.name} runs `{brief(command, 40)}`, and no sshd for {hop.label} to log in to"
+            title = f"{worker.name} runs `{brief(command, 40)}`, and no sshd for {launcher.label} to log in to"
             fix = Fix("start `/usr/sbin/sshd -De` there; an MPIJob does so when `command` and `args` are left out")
             finding = fault(severity, title, worker.items[0].span, fixes=[fix], subject="sshd", category="ssh")
-            yield on_line(scene, group, finding)
+            yield on_line(context, group, finding)

@@ -18,15 +18,15 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.REACH
 READS = "files"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for resource, container in containers(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for resource, container in containers(context):
         names = [each["name"] for each in container.mounted]
         if resource.partial or any(set(name) & set("${") for name in container.volumes):
             continue

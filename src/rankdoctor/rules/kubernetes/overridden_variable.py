@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding, Fix, Severity
 from rankdoctor.text.traced import is_known
 
@@ -29,8 +29,8 @@ STAGE = Stage.ENTER
 READS = "files"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for resource, container in containers(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for resource, container in containers(context):
         last: dict[str, int] = {}
         for at, entry in enumerate(container.entries):
             name = entry["name"].value

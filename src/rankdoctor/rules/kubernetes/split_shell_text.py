@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers, groups_of
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.launch.discovery import starts_ranks
 from rankdoctor.model.report import Fix, Severity
 
@@ -28,8 +28,8 @@ _USES_ARGUMENTS = re.compile(r"\$\{?[\d@*#]|\b(?:getopts|shift)\b|\bfor \w+\s*(?
 _SHELL_NAMES = ("--", "-", "_", "", "sh", "bash")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for _, container in containers(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for _, container in containers(context):
         if container.script is None or container.command is None or container.by_shell:
             continue
         script = container.items[container.script]
@@ -54,5 +54,5 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             [f"`-c` takes one item; `{brief(rest[0].value, 40)}` and what follows it only become `$0`, `$1`, ..."],
             [Fix("join the items into one", edits=as_items([script, *rest], [whole]))],
         )
-        groups = groups_of(scene, container)
+        groups = groups_of(context, container)
         yield replace(finding, launch=groups[0].launch if groups else None)

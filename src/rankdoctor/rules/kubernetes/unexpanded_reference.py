@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 from rankdoctor.analysis.job_files.path_entries import LISTS
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers, launcher_words, pod_of
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.model.report import Edit, Evidence, Finding, Fix, Severity
 from rankdoctor.text.traced import extent, verbatim
@@ -40,14 +40,14 @@ _MUST_BE_REAL = re.compile(
 _BY_RUNTIME = ("HOSTNAME", "HOME", "PATH")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for resource, container in containers(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for resource, container in containers(context):
         for reference in container.references:
             if reference.node.name == "subPathExpr":
                 yield from _of_sub_path(resource, reference)
-            elif reference.name and not (reference.variable in LISTS and reference.kept and pod_of(scene, container)):
+            elif reference.name and not (reference.variable in LISTS and reference.kept and pod_of(context, container)):
                 is_bracketed = reference.text.startswith("$(")
-                finding = (_bracketed if is_bracketed else _bare)(scene, resource, container, reference)
+                finding = (_bracketed if is_bracketed else _bare)(context, resource, container, reference)
                 yield from filter(None, [finding])
 
 
@@ -59,39 +59,41 @@ def _of_sub_path(resource: "Resource", reference: "Reference") -> Iterator[Findi
         yield fault("warning", title, reference.text, [why], [fix], subject=reference.name)
 
 
-def _bracketed(scene: Scene, resource: "Resource", container: "Container", reference: "Reference") -> Finding | None:
+def _bracketed(
+    context: JobContext, resource: "Resource", container: "Container", reference: "Reference"
+) -> Finding | None:
     name, text = reference.name, reference.node.value
     later = next((each for each in container.entries if each["name"].value == name), None)
-    from_image = _from_image(scene, container, name)
+    from_image = _from_image(context, container, name)
     if reference.in_shell:
         if not name.isupper() or re.search(rf"\b{name}\s*\(\)|function\s+{name}\b|\\\$\({name}\)|<<", text):
             return None
         fix = Fix("let the shell expand it", edits=_respelt(reference, f"${{{name}}}"))
         why = f"the pod's `env` does not set {name}, so the shell is left to run `{name}` as a command"
-        return _finding(scene, container, reference, why, fix)
+        return _finding(context, container, reference, why, fix)
     if later and name != reference.variable:
         own, moved = (reference.node.parent or later).entry, later.entry
         is_block = own and moved and own == own.lines and moved.text.endswith("\n") and own.source is moved.source
         edits = (own._replace(end=own.start).edit(moved.text), moved.edit("")) if own and moved else ()
         fix = Fix(f"move {name} above {reference.variable}", edits=edits if is_block else ())
-        return _finding(scene, container, reference, later.span.evidence(f"sets {name}, which is too late"), fix)
+        return _finding(context, container, reference, later.span.evidence(f"sets {name}, which is too late"), fix)
     if from_image:
         why = f"{name} comes from the image or its runtime, whose variables `$(...)` does not see"
     elif name in container.injected:
         why = f"the {resource.kind}'s operator adds {name} after the container's own variables"
     elif name.isupper() and not resource.partial and not _is_script(text) and not _is_handed_on(container, reference):
         why = f"no {'earlier ' * bool(reference.variable)}entry of `env` sets {name}"
-        return _finding(scene, container, reference, why, Fix(f"set {name} in `env`, or write its value out"))
+        return _finding(context, container, reference, why, Fix(f"set {name} in `env`, or write its value out"))
     else:
         return None
-    return _finding(scene, container, reference, why, Fix(f'use it in shell text: `sh -c "... ${name}"`'))
+    return _finding(context, container, reference, why, Fix(f'use it in shell text: `sh -c "... ${name}"`'))
 
 
-def _bare(scene: Scene, resource: "Resource", container: "Container", reference: "Reference") -> Finding | None:
+def _bare(context: JobContext, resource: "Resource", container: "Container", reference: "Reference") -> Finding | None:
     name, variable = reference.name, reference.variable
     names = [each.name for each in container.settings]
     in_pod = name != variable and (name in names or (name in container.injected and name not in _BY_RUNTIME))
-    if resource.templated or not (in_pod or reference.kept or _from_image(scene, container, name)):
+    if resource.templated or not (in_pod or reference.kept or _from_image(context, container, name)):
         return None
     if _is_script(reference.node.value) or _is_handed_on(container, reference):
         return None
@@ -104,12 +106,12 @@ def _bare(scene: Scene, resource: "Resource", container: "Container", reference:
         sure = all(each.kept or each.name in known for each in container.references)
         edits = _respelt(reference, f"$({name})") if is_plain else ()
         # A launcher rejects the reference. The job's own program may expand it.
-        fix = Fix("let Kubernetes expand it", edits=safe_if(sure and _is_fatal(scene, container, reference), edits))
-    return _finding(scene, container, reference, why, fix)
+        fix = Fix("let Kubernetes expand it", edits=safe_if(sure and _is_fatal(context, container, reference), edits))
+    return _finding(context, container, reference, why, fix)
 
 
-def _from_image(scene: Scene, container: "Container", name: str) -> bool:
-    pod = pod_of(scene, container)
+def _from_image(context: JobContext, container: "Container", name: str) -> bool:
+    pod = pod_of(context, container)
     return name in _BY_RUNTIME or bool(pod and pod.contents and name in pod.contents.env.values)
 
 
@@ -130,18 +132,20 @@ def _respelt(reference: "Reference", new: str) -> tuple[Edit, ...]:
     return (span.edit(new),) if span else ()
 
 
-def _is_fatal(scene: Scene, container: "Container", reference: "Reference") -> bool:
+def _is_fatal(context: JobContext, container: "Container", reference: "Reference") -> bool:
     """It stands where a launcher needs a number or an address."""
     if reference.variable is not None or reference.in_shell or container.command is None:
         return False
     at = container.items.index(reference.node)
     option, has_value, _ = reference.node.value.partition("=")
-    is_launchers = at < launcher_words(scene, container)
+    is_launchers = at < launcher_words(context, container)
     return is_launchers and bool(_MUST_BE_REAL.fullmatch(option if has_value else container.items[at - 1].value))
 
 
-def _finding(scene: Scene, container: "Container", reference: "Reference", why: Evidence | str, fix: Fix) -> Finding:
+def _finding(
+    context: JobContext, container: "Container", reference: "Reference", why: Evidence | str, fix: Fix
+) -> Finding:
     where = f"in {reference.variable}" if reference.variable else f"in the command of {container.name}"
-    severity: Severity = "error" if _is_fatal(scene, container, reference) else "warning"
+    severity: Severity = "error" if _is_fatal(context, container, reference) else "warning"
     title = f"`{reference.text}` {where} is not expanded"
     return fault(severity, title, extent(reference.text) or reference.node.span, [why], [fix], subject=reference.name)

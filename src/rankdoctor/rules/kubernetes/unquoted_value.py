@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import resource_of
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.model.report import Fix
 
@@ -29,8 +29,8 @@ STAGE = Stage.REACH
 READS = "files"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    resource = resource_of(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    resource = resource_of(context)
     for node, subject, what in _strings(resource) if resource else ():
         if node.type not in ("string", "null"):
             from rankdoctor.jobfiles.kubernetes.edits import in_quotes

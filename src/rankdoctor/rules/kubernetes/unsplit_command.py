@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers, groups_of, launcher_words, pod_of
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.launch.discovery import starts_ranks
 from rankdoctor.model.report import Fix, Severity
@@ -41,9 +41,9 @@ _OPTION_AND_MORE = re.compile(r"--?[A-Za-z][\w-]*(?: +\S|=\S+ +--\w)")
 _SHELL_SYNTAX = re.compile(r"[|&;<>`*\n#]|\$(?!\(\w+\))|^\w+=|^(?:cd|source|export) ")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for _, container in containers(scene):
-        if not container.by_shell and (found := next(_unsplit(scene, container), None)):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for _, container in containers(context):
+        if not container.by_shell and (found := next(_unsplit(context, container), None)):
             at, severity, taken_for = found
             item = container.items[at]
             title = f"`{brief(item.value)}` is one word in the command of {container.name}"
@@ -51,19 +51,19 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             finding = fault(
                 severity, title, item.span, [why], [_fix(container, item, at)], subject=item.value.split()[0]
             )
-            groups = groups_of(scene, container)
+            groups = groups_of(context, container)
             yield replace(finding, launch=groups[0].launch if groups else None)
 
 
-def _unsplit(scene: Scene, container: "Container") -> Iterator[tuple[int, Severity, str]]:
+def _unsplit(context: JobContext, container: "Container") -> Iterator[tuple[int, Severity, str]]:
     from rankdoctor.jobfiles.kubernetes.expansion import PLACEHOLDER, SHELLS
 
-    pod = pod_of(scene, container)
+    pod = pod_of(context, container)
     image = pod and pod.image
     if container.command is None and not (image and image.configured and not image.entrypoint):
         return
     words = [PLACEHOLDER.sub("x", each.value).strip() for each in container.items]
-    program_at = launcher_words(scene, container)
+    program_at = launcher_words(context, container)
     for at, word in enumerate(words[: container.script]):
         first, before = (word.split() or [""])[0], words[at - 1] if at else ""
         is_runner = starts_ranks(first) or name_of(first) in SHELLS

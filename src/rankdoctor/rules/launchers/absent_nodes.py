@@ -18,36 +18,36 @@ a batch script starts.
 from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import changed
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
-from rankdoctor.launch.launcher import Hop
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.python.base import number
 from rankdoctor.launch.python.torchrun import Torchrun
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Finding, Fix
 
 STAGE = Stage.CONNECT
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if len(scene.job.groups) != 1 or not scene.sights:
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if len(context.job.groups) != 1 or not context.hosts:
         return
-    group, first = scene.job.groups[0], scene.sights[0]
-    starters = [hop for hop in group.hops if hop.convention or isinstance(hop, Sbatch)]
-    is_looped = any(branch in hop.looped for hop, branch in group.each(TextHop))
-    others = [line for hop, _ in group.each(TextHop) for line in hop.others]
+    group, first = context.job.groups[0], context.hosts[0]
+    starters = [launcher for launcher in group.launchers if launcher.convention or isinstance(launcher, Sbatch)]
+    is_looped = any(branch in launcher.looped for launcher, branch in group.each(ShellTextLauncher))
+    others = [line for launcher, _ in group.each(ShellTextLauncher) for line in launcher.others]
     if len(starters) < 2 or is_looped or any(line.fans_out for line in others):
         return
     outer, inner = starters[-2:]
-    if not isinstance(inner, Torchrun) or scene.sightings[group].breakdown:
+    if not isinstance(inner, Torchrun) or context.probe_results[group].breakdown:
         return
-    envs = [sight.view.env_of(rank) for sight in scene.sights for rank in sight.view.ranks]
+    envs = [host.view.env_of(rank) for host in context.hosts for rank in host.view.ranks]
     started = sum(env.get("LOCAL_RANK") == "0" for env in envs)
     least = number((inner.options.value("--nnodes") or "").partition(":")[0]) or 0
     if not 0 < started < least or not any(env.get("RANK") == "0" for env in envs):
         return
     if isinstance(outer, Sbatch):
-        leaves = any(hop.crosses for hop in group.hops[group.hops.index(outer) + 1 :])
+        leaves = any(launcher.crosses for launcher in group.launchers[group.launchers.index(outer) + 1 :])
         # In a smaller job, the others can only come from another one.
         if leaves or (number(envs[0].get("SLURM_JOB_NUM_NODES")) or 0) < least:
             return
@@ -67,12 +67,12 @@ def judge(scene: Scene) -> Iterator[Outcome]:
         evidence=(Evidence(f"it is given `--nnodes={inner.options.value('--nnodes')}`"),),
         fixes=tuple(fixes),
     )
-    yield from (sight.found(finding) for sight in scene.sights)
+    yield from (host.found(finding) for host in context.hosts)
 
 
-def _spread(sight: Sight, agent: Hop, nodes: int) -> list[Fix]:
+def _spread(host: HostContext, agent: Launcher, nodes: int) -> list[Fix]:
     words = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", *agent.words]
     return [
-        *changed(sight, "start it once on each node", agent, words),
+        *changed(host, "start it once on each node", agent, words),
         Fix("with `srun` in front, each node needs its own `--node_rank`, or else `--rdzv_backend=c10d`"),
     ]

@@ -26,12 +26,12 @@ from collections.abc import Iterator
 from rankdoctor.analysis.job_files.text import commands, directives_of, fault, model_of, on_line, request_of, seen
 from rankdoctor.analysis.placement.launch_counts import Agent, agents, runs_python, spread
 from rankdoctor.analysis.pods.manifests import resource_of, started_in
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiHop
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.mpi.base import MpiLauncher
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.job_request import Request, whole
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
@@ -42,16 +42,16 @@ READS = "files"
 EXPLAINS = ("duplicate-rank", "too-few-gpus", "loopback-master-address")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    requests = [directives_of(scene), *(request_of(scene, group) for group in scene.job.groups)]
+def judge(context: JobContext) -> Iterator[Outcome]:
+    requests = [directives_of(context), *(request_of(context, group) for group in context.job.groups)]
     for request in filter(None, dict.fromkeys(requests)):
         yield from _of_request(request)
-    for agent in agents(scene):
-        if finding := _lonely(agent) if agent.is_alone else _crowded(agent) or _miscounted(scene, agent):
-            yield on_line(scene, agent.group, finding, agent.value("nnodes"), agent.spread.origin)
-    for group in scene.job.groups:
-        yield from _of_step(scene, group)
-        yield from _nested(scene, group)
+    for agent in agents(context):
+        if finding := _lonely(agent) if agent.is_alone else _crowded(agent) or _miscounted(context, agent):
+            yield on_line(context, agent.group, finding, agent.value("nnodes"), agent.spread.origin)
+    for group in context.job.groups:
+        yield from _of_step(context, group)
+        yield from _nested(context, group)
 
 
 def _of_request(request: Request) -> Iterator[Finding]:
@@ -65,29 +65,31 @@ def _of_request(request: Request) -> Iterator[Finding]:
 
 def _lonely(agent: Agent) -> Finding | None:
     """`--standalone` keeps the rendezvous to one node, and leaves the number of nodes as it is."""
-    if not agent.wanted or agent.wanted[0] < 2 or not agent.hop.options.has("--standalone"):
+    if not agent.wanted or agent.wanted[0] < 2 or not agent.launcher.options.has("--standalone"):
         return None
-    title = f"{agent.hop.label} waits for {agent.wanted[0]} nodes, and `--standalone` lets no other join"
+    title = f"{agent.launcher.label} waits for {agent.wanted[0]} nodes, and `--standalone` lets no other join"
     told = _told(agent) if agent.option("nnodes") else [Evidence("PET_NNODES gives it that number")]
     fix = Fix("leave `--standalone` out, or give `--nnodes=1` for a job on each node")
-    where = next((word for word in agent.hop.words if word == "--standalone"), None)
+    where = next((word for word in agent.launcher.words if word == "--standalone"), None)
     return fault("error", title, where, told, [fix], subject="--standalone", category="rendezvous")
 
 
-def _nested(scene: Scene, group: Group) -> Iterator[Finding]:
-    for at, hop in enumerate(group.hops):
-        outer = spread(scene, group, at) if isinstance(hop, MpiHop) else None
+def _nested(context: JobContext, group: Group) -> Iterator[Finding]:
+    for at, launcher in enumerate(group.launchers):
+        outer = spread(context, group, at) if isinstance(launcher, MpiLauncher) else None
         # A wrapper may have only one of the tasks call it.
-        is_direct = not any(isinstance(each, TextHop) for each in group.hops[1:at])
-        if outer and isinstance(outer.hop, Srun) and (outer.each or 0) > 1 and is_direct:
-            title = f"`srun` starts {hop.label} {outer.each} times on a node, and each starts a whole job"
-            fix = Fix(f"use one of the two: {hop.label} finds the allocation by itself")
-            yield on_line(scene, group, fault("warning", title, hop.words[0], outer.evidence(), [fix], category="mpi"))
+        is_direct = not any(isinstance(each, ShellTextLauncher) for each in group.launchers[1:at])
+        if outer and isinstance(outer.launcher, Srun) and (outer.each or 0) > 1 and is_direct:
+            title = f"`srun` starts {launcher.label} {outer.each} times on a node, and each starts a whole job"
+            fix = Fix(f"use one of the two: {launcher.label} finds the allocation by itself")
+            yield on_line(
+                context, group, fault("warning", title, launcher.words[0], outer.evidence(), [fix], category="mpi")
+            )
 
 
 def _crowded(agent: Agent) -> Finding | None:
     """Several agents on a node. That works if each is counted, and starts one rank."""
-    hop, spread, wanted = agent.hop, agent.spread, agent.wanted
+    launcher, spread, wanted = agent.launcher, agent.spread, agent.wanted
     if (spread.each or 0) < 2 or (wanted and spread.copies and wanted[0] <= spread.copies <= wanted[1]):
         return None
     unknown = agent.value("nnodes") is not None and not wanted and not agent.counts_nodes
@@ -99,11 +101,11 @@ def _crowded(agent: Agent) -> Finding | None:
         edits = replaced(spread.origin or "", str(spread.nodes))
     return fault(
         "error" if sure or (agent.value("nnodes") is None and agent.is_whole and agent.is_static) else "warning",
-        f"{hop.label} is started {spread.each} times on a node, and each starts that node's ranks",
-        hop.words[0],
+        f"{launcher.label} is started {spread.each} times on a node, and each starts that node's ranks",
+        launcher.words[0],
         [*spread.evidence(), *_told(agent)],
         [Fix("start one task on each node", edits=edits)],
-        subject="--ntasks-per-node" if isinstance(spread.hop, Srun) else None,
+        subject="--ntasks-per-node" if isinstance(spread.launcher, Srun) else None,
         category="rank-env",
     )
 
@@ -113,81 +115,85 @@ def _told(agent: Agent) -> list[Evidence]:
     return seen(told, f"gives `{agent.flag('nnodes')}` as {shown(told)}") if told else []
 
 
-def _miscounted(scene: Scene, agent: Agent) -> Finding | None:
-    hop, copies, told, flag = agent.hop, agent.spread.copies, agent.value("nnodes"), agent.flag("nnodes")
+def _miscounted(context: JobContext, agent: Agent) -> Finding | None:
+    launcher, copies, told, flag = agent.launcher, agent.spread.copies, agent.value("nnodes"), agent.flag("nnodes")
     wanted = agent.wanted or ((1, 1) if told is None and agent.is_whole else None)
-    if not copies or not wanted or any(wanted[0] <= each <= wanted[1] for each in (copies, _in_own_job(scene, agent))):
+    if (
+        not copies
+        or not wanted
+        or any(wanted[0] <= each <= wanted[1] for each in (copies, _in_own_job(context, agent)))
+    ):
         return None
     times = "once" if copies == 1 else f"{copies} times"
     fixes = [Fix(f"give `{flag}={copies}`", edits=replaced(told or "", str(copies)))]
     severity: Severity = "error"
     if copies < wanted[0]:
-        if agent.spread.picked or not _is_only_start(scene, agent):
+        if agent.spread.picked or not _is_only_start(context, agent):
             return None
-        title = f"{hop.label} waits for {wanted[0]} nodes, and is started {times}"
-        if agent.spread.hop is None:
+        title = f"{launcher.label} waits for {wanted[0]} nodes, and is started {times}"
+        if agent.spread.launcher is None:
             fixes = [Fix("start it with `srun`, once on each node: a batch script runs on its first node alone")]
     elif wanted[1] == 1:
-        if isinstance(agent.spread.hop, Pod) and agent.spread.picked:
+        if isinstance(agent.spread.launcher, Pod) and agent.spread.picked:
             return None
-        severity, title = "warning", f"{hop.label} is started {times}, each time for a job of one node"
+        severity, title = "warning", f"{launcher.label} is started {times}, each time for a job of one node"
         fixes.append(Fix("if each node is to run a job of its own, say so with `--standalone`"))
     else:
         # Agents that a dynamic rendezvous has no room for wait as spares, and the job runs.
         severity = "error" if agent.is_static else "warning"
-        title = f"{hop.label} is started {times}, and has room for {wanted[1]} nodes"
+        title = f"{launcher.label} is started {times}, and has room for {wanted[1]} nodes"
     evidence = [*agent.spread.evidence(), *_told(agent)]
-    where = agent.option("nnodes") if extent(agent.option("nnodes") or "") else hop.words[0]
+    where = agent.option("nnodes") if extent(agent.option("nnodes") or "") else launcher.words[0]
     return fault(severity, title, where, evidence, fixes, subject=flag, category="rendezvous")
 
 
-def _in_own_job(scene: Scene, agent: Agent) -> int:
+def _in_own_job(context: JobContext, agent: Agent) -> int:
     """The pods in one Job of a JobSet, whose indexes start from 0 and which may be a launch by themselves."""
-    resource = resource_of(scene)
-    if not resource or resource.kind != "JobSet" or not isinstance(agent.spread.hop, Pod):
+    resource = resource_of(context)
+    if not resource or resource.kind != "JobSet" or not isinstance(agent.spread.launcher, Pod):
         return 0
-    counted_by = started_in(scene, agent.group).counted_by
+    counted_by = started_in(context, agent.group).counted_by
     return (counted_by.count(0) if counted_by else 1) or 0
 
 
-def _is_only_start(scene: Scene, agent: Agent) -> bool:
+def _is_only_start(context: JobContext, agent: Agent) -> bool:
     """Whether nothing else in the file, and no other run of it, can start the agents that are missing."""
-    request = request_of(scene, agent.group)
-    if isinstance(agent.spread.hop, Pod):
+    request = request_of(context, agent.group)
+    if isinstance(agent.spread.launcher, Pod):
         return True
-    line = model_of(scene).span_of(agent.group)
+    line = model_of(context).span_of(agent.group)
     if not request or "--array" in request.options or re.search(r"(?<![&>])&[ \t]*$", line.source.text, re.M):
         return False
     numbered = whole(agent.option("node_rank"))
-    others = agent.spread.hop is None and any(
+    others = agent.spread.launcher is None and any(
         re.search(r"\b(srun|ssh|mpirun|pdsh|sbatch)\b", each.words[0])
         and re.search(r"\$0|\.(sh|sbatch|slurm)\b|torch", each.span.text)
-        for each in commands(scene)
+        for each in commands(context)
         if not each.span.start <= line.start < each.span.end
     )
     return not others and not numbered and (request.nodes or 0) > 0
 
 
-def _of_step(scene: Scene, group: Group) -> Iterator[Finding]:
-    request = request_of(scene, group)
-    for hop, _ in group.each(Srun):
-        asked = hop.options.value("--nodes")
+def _of_step(context: JobContext, group: Group) -> Iterator[Finding]:
+    request = request_of(context, group)
+    for launcher, _ in group.each(Srun):
+        asked = launcher.options.value("--nodes")
         if (
             request
             and request.nodes
             and asked
             and (whole(asked) or 0) > request.nodes
-            and not hop.options.has("--jobid")
+            and not launcher.options.has("--jobid")
         ):
             title = f"`srun` asks for {asked} nodes, and the job has {request.nodes}"
             evidence = seen(request.value("--nodes"), f"asks for {request.nodes}")
             fix = Fix(f"use {request.nodes}", edits=replaced(asked, str(request.nodes)))
-            yield on_line(scene, group, fault("error", title, asked, evidence, [fix], subject="--nodes"), asked)
-    size = model_of(scene).ground(group.path).env.values.get("WORLD_SIZE", "")
+            yield on_line(context, group, fault("error", title, asked, evidence, [fix], subject="--nodes"), asked)
+    size = model_of(context).modelled_env(group.path).env.values.get("WORLD_SIZE", "")
     if isinstance(group.numbering, Srun) and whole(size) and extent(size) and runs_python(group):
-        ranks = spread(scene, group, len(group.path))
+        ranks = spread(context, group, len(group.path))
         if ranks.copies and ranks.copies != whole(size) and ranks.copies != ranks.nodes and not ranks.picked:
             title = f"`WORLD_SIZE` is {size}, and `srun` starts {ranks.copies} ranks"
             fix = Fix("take it from `SLURM_NTASKS`")
             finding = fault("warning", title, size, ranks.evidence(), [fix], subject="WORLD_SIZE", category="rank-env")
-            yield on_line(scene, group, finding, size)
+            yield on_line(context, group, finding, size)

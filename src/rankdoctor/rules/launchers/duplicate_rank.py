@@ -22,12 +22,12 @@ from collections.abc import Iterator
 from rankdoctor.analysis.job_files.text import fault, model_of, on_line, readings, request_of
 from rankdoctor.analysis.placement.launch_counts import Agent, agents, spread
 from rankdoctor.data.conventions import conventions
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.launcher import Hop
+from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.python.base import PythonLauncher
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.job_request import whole
 from rankdoctor.model.report import Evidence, Finding, Fix
 from rankdoctor.text.source import Span
@@ -41,20 +41,20 @@ _OF_A_TASK = ("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID")
 _OPTION = re.compile(r"--(node|machine)[-_]rank(=.*)?")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from _in_files(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from _in_files(context)
         return
-    for group in scene.job.groups:
-        numbering = [hop for hop in group.hops if hop.convention]
-        sights = [sight for sight in scene.sights if sight.group is group]
-        if len(numbering) < 2 or not sights:
+    for group in context.job.groups:
+        numbering = [launcher for launcher in group.launchers if launcher.convention]
+        hosts = [host for host in context.hosts if host.group is group]
+        if len(numbering) < 2 or not hosts:
             continue
         outer, inner = numbering[-2:]
         own = conventions()[inner.convention or ""]
-        env = sights[0].view.env_of(sights[0].view.ranks[0])
+        env = hosts[0].view.env_of(hosts[0].view.ranks[0])
         size, local_size = own.number("size", env), own.number("local_size", env)
-        zeros = [sight for sight in sights for rank in sight.view.ranks if rank.number == 0]
+        zeros = [host for host in hosts for rank in host.view.ranks if rank.number == 0]
         if size and local_size and size > local_size and len(zeros) > 1:
             finding = Finding(
                 category="rank-env",
@@ -65,10 +65,10 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                 evidence=(Evidence(f"each has a rank 0 of {size}, and waits for ranks that nobody starts"),),
                 fixes=tuple(_fixes(zeros[0], outer, inner)),
             )
-            yield from (sight.found(finding, by_model=True) for sight in zeros)
+            yield from (host.found(finding, by_model=True) for host in zeros)
 
 
-def _fixes(sight: Sight, outer: Hop, inner: Hop) -> Iterator[Fix]:
+def _fixes(host: HostContext, outer: Launcher, inner: Launcher) -> Iterator[Fix]:
     name = conventions()[outer.convention or ""].rank[0]
     words: Argv = list(inner.words)
     at = next((at for at, word in enumerate(words) if _OPTION.fullmatch(word)), None)
@@ -78,66 +78,68 @@ def _fixes(sight: Sight, outer: Hop, inner: Hop) -> Iterator[Fix]:
     elif at is not None:
         text = f"{words[at].partition('=')[0]}=${name}"
         words[at : at + 1 + ("=" not in words[at])] = [Expanded(text, text, text)]
-        command = sight.scene.job.amended({inner: ["sh", "-c", f"exec {written(words)}"]})
+        command = host.context.job.amended({inner: ["sh", "-c", f"exec {written(words)}"]})
         yield Fix(f"have each node expand {name} for itself", command=tuple(command))
     else:
         yield Fix(f"give each node its own `--node_rank`, from {name} in a shell that runs on that node")
 
 
-def _in_files(scene: Scene) -> Iterator[Outcome]:
-    for agent in agents(scene):
-        if agent.joins and agent.is_static and (finding := _of_agent(scene, agent)):
-            yield on_line(scene, agent.group, finding, agent.option("node_rank"), agent.value("nnodes"))
-    for group in (each for each in scene.job.groups if request_of(scene, each)):
-        yield from _of_program(scene, group)
+def _in_files(context: JobContext) -> Iterator[Outcome]:
+    for agent in agents(context):
+        if agent.joins and agent.is_static and (finding := _of_agent(context, agent)):
+            yield on_line(context, agent.group, finding, agent.option("node_rank"), agent.value("nnodes"))
+    for group in (each for each in context.job.groups if request_of(context, each)):
+        yield from _of_program(context, group)
 
 
-def _early(scene: Scene, value: str | None) -> tuple[Span, str] | None:
+def _early(context: JobContext, value: str | None) -> tuple[Span, str] | None:
     """If the batch script's own shell has expanded one of a task's numbers into this value: where, and which."""
     span = extent(value) if value == "0" else None
-    found = (each.expansions[span] for each in readings(scene) if span and span in each.expansions)
+    found = (each.expansions[span] for each in readings(context) if span and span in each.expansions)
     return next(((span, each.name) for each in found if span and each.name in _OF_A_TASK and each.value == value), None)
 
 
-def _of_agent(scene: Scene, agent: Agent) -> Finding | None:
-    value, flag, outer = agent.option("node_rank"), agent.flag("node_rank"), agent.spread.hop
+def _of_agent(context: JobContext, agent: Agent) -> Finding | None:
+    value, flag, outer = agent.option("node_rank"), agent.flag("node_rank"), agent.spread.launcher
     if isinstance(outer, Pod) and (outer.role.replicas or 0) < 2:
-        before = agents(scene)[: agents(scene).index(agent)]
-        if not value or not any(e.option("node_rank") == value and e.group.hops[0] is not outer for e in before):
+        before = agents(context)[: agents(context).index(agent)]
+        if not value or not any(e.option("node_rank") == value and e.group.launchers[0] is not outer for e in before):
             return None
     fixes = [Fix(f"give each node its own `{flag}`, in a shell that runs on that node, or use `--rdzv_backend=c10d`")]
     evidence = agent.spread.evidence()
     where: Span | str
-    if early := _early(scene, value):
+    if early := _early(context, value):
         where, name = early
         title = f"`${name}` is expanded by the batch script's shell, so every node gets `{flag}` 0"
-        if where.text in (f"${name}", f"${{{name}}}") and _is_in_shell_text(scene, agent, where):
+        if where.text in (f"${name}", f"${{{name}}}") and _is_in_shell_text(context, agent, where):
             fixes.insert(0, Fix("leave it to each node's shell", edits=(where.edit(f"\\{where.text}"),)))
     elif value and whole(value) is not None and verbatim(value):
         where, title = value, f"every node gets `{flag}` {value}"
     elif agent.value("node_rank") is None and agent.is_whole:
         where, title = (
-            agent.hop.words[0],
-            f"{agent.hop.label} is given no `{flag}`, so every node takes itself for the first",
+            agent.launcher.words[0],
+            f"{agent.launcher.label} is given no `{flag}`, so every node takes itself for the first",
         )
     else:
         return None
     return fault("error", title, where, evidence, fixes, subject=flag, category="rank-env")
 
 
-def _is_in_shell_text(scene: Scene, agent: Agent, span: Span) -> bool:
+def _is_in_shell_text(context: JobContext, agent: Agent, span: Span) -> bool:
     """Whether a second shell reads the word that holds the expansion."""
-    line = model_of(scene).span_of(agent.group)
-    shells = [hop for hop in agent.group.hops[1:] if isinstance(hop, TextHop)]
+    line = model_of(context).span_of(agent.group)
+    shells = [launcher for launcher in agent.group.launchers[1:] if isinstance(launcher, ShellTextLauncher)]
     return bool(shells) and line.start <= span.start < line.end
 
 
-def _of_program(scene: Scene, group: Group) -> Iterator[Finding]:
-    if sum(bool(hop.convention) for hop in group.hops) != 1 or any(each.group is group for each in agents(scene)):
+def _of_program(context: JobContext, group: Group) -> Iterator[Finding]:
+    if sum(bool(launcher.convention) for launcher in group.launchers) != 1 or any(
+        each.group is group for each in agents(context)
+    ):
         return
     ranks, env, words = (
-        spread(scene, group, len(group.path)),
-        model_of(scene).ground(group.path).env.values,
+        spread(context, group, len(group.path)),
+        model_of(context).modelled_env(group.path).env.values,
         group.program.words,
     )
     given = [(name, env.get(name)) for name in ("RANK", "LOCAL_RANK", "NODE_RANK")]
@@ -145,11 +147,11 @@ def _of_program(scene: Scene, group: Group) -> Iterator[Finding]:
         name, equals, attached = word.partition("=")
         given += [(name, attached if equals else following)] * bool(re.fullmatch(r"--[a-z_-]*rank", name))
     for name, value in given:
-        if not (early := _early(scene, value)):
+        if not (early := _early(context, value)):
             continue
         count = {"SLURM_NODEID": ranks.nodes, "SLURM_LOCALID": ranks.each}.get(early[1], ranks.copies or ranks.each)
-        if ranks.hop and (count or 0) > 1:
+        if ranks.launcher and (count or 0) > 1:
             title = f"`${early[1]}` is expanded by the batch script's shell, so every task gets `{name}` 0"
             fix = Fix("expand it in a shell that each task runs, or start the program through `rankdoctor exec`")
             finding = fault("warning", title, early[0], ranks.evidence(), [fix], subject=name, category="rank-env")
-            yield on_line(scene, group, finding)
+            yield on_line(context, group, finding)

@@ -18,11 +18,11 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.launcher_errors import complaint
 from rankdoctor.analysis.mpi.builds import described, differences, ended
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.launcher import Hop
-from rankdoctor.launch.mpi.base import MpiHop
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.launcher import Launcher
+from rankdoctor.launch.mpi.base import MpiLauncher
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.wrappers.sudo import Sudo
 from rankdoctor.model.report import Category, Evidence, Finding, Fix, Passed, Severity, Unchecked
 from rankdoctor.model.skipped import Thing
@@ -34,75 +34,90 @@ _STALE = r"(?i)no such|not exist|n't exist|not ?found|out of range"
 """In a wrapper's complaint: the command names something that is not there."""
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group, sighting in scene.sightings.items():
-        # A skipped line may have made the file or folder that the launcher wants.
-        for hop in (each for each in group.hops if each.refusal and not _unmade(scene, group, [each])):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group, probe_result in context.probe_results.items():
+        # A skipped line may have made the file or directory that the launcher wants.
+        for launcher in (each for each in group.launchers if each.refusal and not _unmade(context, group, [each])):
             yield Finding(
                 category="job-file",
                 severity="warning",
                 confidence="likely",
                 subject=None,
-                title=f"{hop.label} would refuse to start",
+                title=f"{launcher.label} would refuse to start",
                 launch=group.launch,
-                evidence=(Evidence(f"by its model: {hop.refusal}"),),
+                evidence=(Evidence(f"by its model: {launcher.refusal}"),),
             )
-        breakdown = sighting.breakdown
-        if scene.deep and breakdown is None:
-            yield from _large_launch(group, tuple(dict.fromkeys(view.host for view in sighting.views)))
+        breakdown = probe_result.breakdown
+        if context.deep and breakdown is None:
+            yield from _large_launch(group, tuple(dict.fromkeys(view.host for view in probe_result.views)))
         if breakdown is None or any(each.ran.status != 0 for each in breakdown.logins):
             continue
-        notes = {note.kind for note in sighting.notes} & {"no-folder", "no-file", "no-script"}
-        gave_up = not sighting.views and any(note.kind == "failed" for note in sighting.notes)
-        if gave_up or any(branch in hop.stops for hop, branch in group.each(TextHop)):
+        notes = {note.kind for note in probe_result.notes} & {"no-folder", "no-file", "no-script"}
+        gave_up = not probe_result.views and any(note.kind == "failed" for note in probe_result.notes)
+        if gave_up or any(branch in launcher.stops for launcher, branch in group.each(ShellTextLauncher)):
             continue  # It is the shell that ended, in its set-up.
-        needs_folder = any(hop.needs_folder(branch) for hop, branch in group.path)
-        if not notes and not (needs_folder and any(view.facts.workdir_missing for view in sighting.views)):
-            yield from _judge(scene, group, breakdown)
+        needs_directory = any(launcher.needs_directory(branch) for launcher, branch in group.path)
+        if not notes and not (needs_directory and any(view.facts.workdir_missing for view in probe_result.views)):
+            yield from _judge(context, group, breakdown)
 
 
-def _unmade(scene: Scene, group: Group, hops: list[Hop]) -> str | None:
+def _unmade(context: JobContext, group: Group, launchers: list[Launcher]) -> str | None:
     """Say why a launcher, or a file or directory that its options name, may be there only when the job runs."""
     wanted: list[tuple[Thing, str]] = []
-    for hop in (each for each in hops if each.words and not isinstance(each, TextHop)):
-        inner = {word for child in hop.children for word in child.words}
-        parts = (part for word in hop.words if word not in inner for part in re.split("[=,:]", word))
+    for launcher in (each for each in launchers if each.words and not isinstance(each, ShellTextLauncher)):
+        inner = {word for child in launcher.children for word in child.words}
+        parts = (part for word in launcher.words if word not in inner for part in re.split("[=,:]", word))
         for name in (part for part in parts if part and not part.startswith("-") and not part.isdecimal()):
-            wanted += [("file", name), ("folder", name)]
-        if hop.station and hop.station.executable.kind == "absent":
-            wanted.append(("software", hop.words[0]))
-    return next(filter(None, (scene.doubt(group, *each) for each in wanted or [("file", "")])), None)
+            wanted += [("file", name), ("directory", name)]
+        if launcher.launcher_env and launcher.launcher_env.executable.kind == "absent":
+            wanted.append(("software", launcher.words[0]))
+    return next(filter(None, (context.doubt(group, *each) for each in wanted or [("file", "")])), None)
 
 
 def _large_launch(group: Group, hosts: tuple[str, ...]) -> Iterator[Passed]:
     """A probe that travels is in the launch message, which is then far above the size that Open MPI compresses."""
-    for hop, _ in group.each(MpiHop):
-        if hop.family == "openmpi" and hop.crosses and not group.modelled and set(hosts) - {hop.station.host}:
+    for launcher, _ in group.each(MpiLauncher):
+        if (
+            launcher.family == "openmpi"
+            and launcher.crosses
+            and not group.modelled
+            and set(hosts) - {launcher.launcher_env.host}
+        ):
             yield Passed("a launch message above Open MPI's 4 KB compression threshold", hosts)
 
 
-def _judge(scene: Scene, group: Group, breakdown: Breakdown) -> Iterator[Outcome]:
-    hop = next((hop for hop in reversed(group.hops) if hop.crosses or isinstance(hop, MpiHop)), None)
+def _judge(context: JobContext, group: Group, breakdown: Breakdown) -> Iterator[Outcome]:
+    launcher = next(
+        (launcher for launcher in reversed(group.launchers) if launcher.crosses or isinstance(launcher, MpiLauncher)),
+        None,
+    )
     said = (breakdown.noop or breakdown.launch).said
-    blamed = next((each for each in reversed(group.hops) if each.complains and re.search(each.complains, said)), None)
-    excuse = next((why for each in group.hops for pattern, why in each.excuses if re.search(pattern, said)), None)
-    hop = blamed or hop
-    label = hop.label if hop else group.hops[0].label if group.hops else "this host"
+    blamed = next(
+        (each for each in reversed(group.launchers) if each.complains and re.search(each.complains, said)), None
+    )
+    excuse = next((why for each in group.launchers for pattern, why in each.excuses if re.search(pattern, said)), None)
+    launcher = blamed or launcher
+    label = launcher.label if launcher else group.launchers[0].label if group.launchers else "this host"
     ran = breakdown.launch
     small = ran if breakdown.stage == "allocation" else breakdown.noop
-    seen = {view.host for view in scene.sightings[group].views}
+    seen = {view.host for view in context.probe_results[group].views}
     silent = tuple(each.host for each in breakdown.logins if each.host not in seen)
     what = f"the ranks behind {label}"
     if excuse:
         yield Unchecked(what, excuse + _quoted(breakdown.noop or ran), silent, required=True)
-    elif ran.status is None and hop and hop.hopeless and re.search(hop.hopeless, ran.said):
+    elif ran.status is None and launcher and launcher.hang_pattern and re.search(launcher.hang_pattern, ran.said):
         yield _finding(group, "error", f"{label} fails to launch", ran, "the probe's launch", [])
     elif ran.status is None or small is None or small.status is None:
         waited = "no allocation was granted" if breakdown.stage == "allocation" else "the launch did not end"
         seconds = (small or ran).seconds if ran.status is not None else ran.seconds
         yield Unchecked(what, f"{waited} in {seconds:.0f} s" + _quoted(ran), silent, required=True)
     elif small.status == 0:
-        if isinstance(hop, MpiHop) and hop.family == "openmpi" and breakdown.over_ssh and ran.status != 0:
+        if (
+            isinstance(launcher, MpiLauncher)
+            and launcher.family == "openmpi"
+            and breakdown.over_ssh
+            and ran.status != 0
+        ):
             yield _finding(
                 group,
                 "warning",
@@ -115,11 +130,11 @@ def _judge(scene: Scene, group: Group, breakdown: Breakdown) -> Iterator[Outcome
             yield Unchecked(what, "not every rank of the probe answered" + _quoted(ran), silent, required=True)
     elif any(group.each(Sudo)) and re.search(r"^(sudo:|Sorry, user)", small.said, re.M):
         yield Unchecked(what, "`sudo` does not run the probe without a prompt" + _quoted(small), required=True)
-    elif why := _unmade(scene, group, group.hops):
+    elif why := _unmade(context, group, group.launchers):
         yield Unchecked(what, f"the launch failed, but {why}" + _quoted(small), required=True)
     elif blamed and group.modelled:
         finding = _finding(group, "error", f"{label} fails to launch", small, "a launch on this host", [])
-        yield scene.placed(finding, group, scene.shell.host)
+        yield context.placed(finding, group, context.shell.host)
     else:
         tried = (
             "a short allocation with the same options" if small is ran else "a launch of a program that does nothing"
@@ -137,9 +152,9 @@ def _odd_daemons(breakdown: Breakdown) -> list[str]:
 
 
 def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str, also: list[str]) -> Finding:
-    category: Category = "mpi" if any(group.each(MpiHop)) else "unknown"
+    category: Category = "mpi" if any(group.each(MpiLauncher)) else "unknown"
     said = _paragraphs(ran)
-    if any(hop.complains and re.search(hop.complains, ran.said) for hop in group.hops):
+    if any(launcher.complains and re.search(launcher.complains, ran.said) for launcher in group.launchers):
         category = "job-file" if re.search(_STALE, ran.said) else "unknown"
         said = [each for each in said if re.search(_STALE, each)] or said
     known = complaint(ran.said) if severity == "error" else None
@@ -149,9 +164,9 @@ def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str,
         *also,
     ]
     hostfiles = [
-        Evidence(bad.why, hop.station.host, bad.path, bad.line)
-        for hop, _ in group.each(MpiHop)
-        for bad in hop.bad_hostfiles
+        Evidence(bad.why, launcher.launcher_env.host, bad.path, bad.line)
+        for launcher, _ in group.each(MpiLauncher)
+        for bad in launcher.bad_hostfiles
     ]
     return Finding(
         category="job-file" if hostfiles else known.category if known else category,

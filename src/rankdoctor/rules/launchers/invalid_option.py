@@ -22,7 +22,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault, is_template, on_line, seen
 from rankdoctor.analysis.placement.launch_counts import Agent, agents
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.slurm.job_request import whole
@@ -42,11 +42,11 @@ _WRONG = {
 }
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for agent in agents(scene):
-        if isinstance(agent.hop, Torchrun) and not is_template(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for agent in agents(context):
+        if isinstance(agent.launcher, Torchrun) and not is_template(context):
             for finding, values in (*_refused(agent), *_beyond_last(agent)):
-                yield on_line(scene, agent.group, finding, *values)
+                yield on_line(context, agent.group, finding, *values)
 
 
 def _refused(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
@@ -56,7 +56,7 @@ def _refused(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
         # `--standalone` picks its own backend.
         if is_known(value) and re.fullmatch(wrong, value) and not (is_backend and agent.is_alone):
             fix = Fix(f"give it {wanted}", edits=replaced(value, "c10d") * is_backend)
-            title = f"{agent.hop.label} does not accept `{value}` for `{flag}`"
+            title = f"{agent.launcher.label} does not accept `{value}` for `{flag}`"
             yield fault("error", title, value, fixes=[fix], subject=flag), [value]
 
 

@@ -26,9 +26,9 @@ from msgspec.structs import replace
 from rankdoctor.analysis.job_files.spelling import dashed, nearest
 from rankdoctor.analysis.job_files.text import fault, on_line
 from rankdoctor.analysis.placement.launch_counts import Agent, agents
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.horovodrun import Horovodrun
 from rankdoctor.launch.python.torchrun import Torchrun
@@ -47,50 +47,52 @@ _SRUNS = re.compile(r"--mpi[= ]pmi[2x]|--container-(image|mounts)\b|--kill-on-ba
 _NEWER = re.compile(r"--(fsdp|megatron|deepspeed_(?!config$)|dynamo|fp8|parallelism|zero|offload|use_|rdzv|mpirun)")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group in scene.job.groups:
-        for hop, _ in group.each(PythonLauncher):
-            if hop.unknown and not isinstance(hop, Horovodrun) and (finding := _early(hop)):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group in context.job.groups:
+        for launcher, _ in group.each(PythonLauncher):
+            if launcher.unknown and not isinstance(launcher, Horovodrun) and (finding := _early(launcher)):
                 yield replace(finding, launch=group.launch)
-        yield from _after_program(scene, group)
-    for agent in (each for each in agents(scene) if isinstance(each.hop, Torchrun)):
-        hop = agent.hop
+        yield from _after_program(context, group)
+    for agent in (each for each in agents(context) if isinstance(each.launcher, Torchrun)):
+        launcher = agent.launcher
         late = (
-            word for word in hop.options.rest[1:] if (found := _TORCHRUNS.match(word)) and _is_lacking(agent, found[1])
+            word
+            for word in launcher.options.rest[1:]
+            if (found := _TORCHRUNS.match(word)) and _is_lacking(agent, found[1])
         )
         word = next(late, None)
-        if word and agent.is_whole and hop.options.rest[0].endswith(".py"):
-            name, script = word.partition("=")[0], shown(hop.options.rest[0])
-            title = f"`{name}` comes after `{script}`, so {hop.label} does not read it"
+        if word and agent.is_whole and launcher.options.rest[0].endswith(".py"):
+            name, script = word.partition("=")[0], shown(launcher.options.rest[0])
+            title = f"`{name}` comes after `{script}`, so {launcher.label} does not read it"
             fix = Fix(f"put it before `{script}`")
-            yield on_line(scene, agent.group, fault("warning", title, word, fixes=[fix], subject=name))
+            yield on_line(context, agent.group, fault("warning", title, word, fixes=[fix], subject=name))
 
 
 def _is_lacking(agent: Agent, name: str) -> bool:
     name = name.replace("-", "_")
-    return not agent.hop.options.has(f"--{name}") and agent.value(name) is None
+    return not agent.launcher.options.has(f"--{name}") and agent.value(name) is None
 
 
-def _after_program(scene: Scene, group: Group) -> Iterator[Finding]:
-    hop, words = group.numbering, group.program.words
-    pattern = _MPIRUNS if isinstance(hop, MpiHop) else _SRUNS if isinstance(hop, Srun) else None
-    if hop and pattern and any(each.endswith((".py", "_perf")) for each in words[:3]):
+def _after_program(context: JobContext, group: Group) -> Iterator[Finding]:
+    launcher, words = group.numbering, group.program.words
+    pattern = _MPIRUNS if isinstance(launcher, MpiLauncher) else _SRUNS if isinstance(launcher, Srun) else None
+    if launcher and pattern and any(each.endswith((".py", "_perf")) for each in words[:3]):
         for word in (word for word, after in pairwise([*words, ""]) if pattern.match(f"{word} {after}")):
             name = word.partition("=")[0]
-            title = f"`{name}` comes after the program, so {hop.label} does not read it"
+            title = f"`{name}` comes after the program, so {launcher.label} does not read it"
             fix = Fix(f"put it before `{shown(words[0])}`")
-            yield on_line(scene, group, fault("warning", title, word, fixes=[fix], subject=name))
+            yield on_line(context, group, fault("warning", title, word, fixes=[fix], subject=name))
             return
 
 
-def _early(hop: PythonLauncher) -> Finding | None:
-    own, script, table = hop.options.own, hop.options.rest[0], hop.grammar
+def _early(launcher: PythonLauncher) -> Finding | None:
+    own, script, table = launcher.options.own, launcher.options.rest[0], launcher.grammar
     for at, word in enumerate(own):
         name = word.partition("=")[0]
         if isinstance(word, Loose):
             return None  # It may hold the script's name.
-        known = table.read([name, "", ""]).given if name in hop.unknown else True
-        is_sure = isinstance(hop, Torchrun)
+        known = table.read([name, "", ""]).given if name in launcher.unknown else True
+        is_sure = isinstance(launcher, Torchrun)
         is_slip = dashed(table, name) or (nearest(table, name) if is_sure else _NEWER.match(name))
         if not known and is_known(name) and not is_slip:
             words = own[at : at + 1 + ("=" not in word and not "".join(own[at + 1 : at + 2] or "-").startswith("-"))]
@@ -98,7 +100,7 @@ def _early(hop: PythonLauncher) -> Finding | None:
             if word == "-u":
                 fix = Fix("leave it out: the ranks' Python gets it anyway", edits=_moved([word], script)[:1])
             why = "it reads every option that comes before the script, and stops at one that it does not know"
-            title = f"{hop.label} {'has no' if is_sure else 'is not known to have an'} option `{name}`"
+            title = f"{launcher.label} {'has no' if is_sure else 'is not known to have an'} option `{name}`"
             return fault("error" if is_sure else "warning", title, word, [why], [fix], subject=name)
     return None
 

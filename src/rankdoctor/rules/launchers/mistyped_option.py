@@ -23,12 +23,12 @@ from msgspec.structs import replace
 
 from rankdoctor.analysis.job_files.spelling import DASHES, dashed, is_typographic, nearest, plain
 from rankdoctor.analysis.job_files.text import fault
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.edits import replaced, respelt, safe_if
 from rankdoctor.launch.grammar import Grammar, grammar
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.launcher import Hop
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.launcher import Launcher
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.slurm.srun import Srun
@@ -44,10 +44,10 @@ _STARTS_LONG = re.compile(f"-?[{DASHES}]+-?[A-Za-z][\\w{DASHES}-]*")
 _NAMES_HOSTS = ("hosts", "hostfile", "H")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group in scene.job.groups:
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group in context.job.groups:
         # A launcher that hands its command to another hands on the mistake too.
-        findings = next(filter(None, (list(_of_launcher(hop, branch)) for hop, branch in group.path)), [])
+        findings = next(filter(None, (list(_of_launcher(launcher, branch)) for launcher, branch in group.path)), [])
         findings = findings or list(_hard_spaces(group))
         for word in group.program.words if not findings else ():
             if _STARTS_LONG.fullmatch(name := Traced(word).partition("=")[0]):
@@ -58,7 +58,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
 
 
 def _hard_spaces(group: Group) -> Iterator[Finding]:
-    words = [*(group.hops[1].words if group.hops[1:] else ()), *group.program.words]
+    words = [*(group.launchers[1].words if group.launchers[1:] else ()), *group.program.words]
     for word in (
         Traced(each)
         for each in words
@@ -72,31 +72,35 @@ def _hard_spaces(group: Group) -> Iterator[Finding]:
             return
 
 
-def _of_launcher(hop: Hop, branch: int) -> Iterator[Finding]:
-    if isinstance(hop, PythonLauncher):
-        table, own, rest = hop.grammar, hop.options.own, hop.options.rest
-    elif isinstance(hop, Srun) and len(hop.inner) == 1:
-        table, own, rest = grammar("srun"), hop.options.own, hop.options.rest
-    elif isinstance(hop, MpiHop):
-        table, own, rest = hop.grammar, hop.branches[branch].own, hop.branches[branch].rest
+def _of_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
+    if isinstance(launcher, PythonLauncher):
+        table, own, rest = launcher.grammar, launcher.options.own, launcher.options.rest
+    elif isinstance(launcher, Srun) and len(launcher.inner) == 1:
+        table, own, rest = grammar("srun"), launcher.options.own, launcher.options.rest
+    elif isinstance(launcher, MpiLauncher):
+        table, own, rest = launcher.grammar, launcher.branches[branch].own, launcher.branches[branch].rest
     else:
         return
-    names = (Traced(word).partition("=")[0] for word in (own if hop.unknown else ()))
-    for name in (each for each in names if each in hop.unknown):
+    names = (Traced(word).partition("=")[0] for word in (own if launcher.unknown else ()))
+    for name in (each for each in names if each in launcher.unknown):
         # Only these two tables are sure to be whole.
-        near = nearest(table, name) if isinstance(hop, Srun | Torchrun) and is_known(name) else None
+        near = nearest(table, name) if isinstance(launcher, Srun | Torchrun) and is_known(name) else None
         right = dashed(table, name) if table.style != "mpi" or is_typographic(name) else None
         if (right := right or near) and right != name:
             differs_in_dashes = plain(right) == plain(name).replace("_", "-")
             fix = Fix(f"write `{right}`", edits=safe_if(differs_in_dashes, replaced(name, right)))
-            yield fault("error", f"{hop.label} has no option `{name}`", name, fixes=[fix], subject=name)
+            yield fault("error", f"{launcher.label} has no option `{name}`", name, fixes=[fix], subject=name)
     # Launchers differ in how many words their options for variables take.
-    is_sure = not isinstance(hop, PythonLauncher) and not hop.unknown and not any("env" in each for each in own[-2:])
+    is_sure = (
+        not isinstance(launcher, PythonLauncher)
+        and not launcher.unknown
+        and not any("env" in each for each in own[-2:])
+    )
     if rest and is_sure and re.match(r"[A-Z]\w*=", rest[0]):
         name, before = Traced(rest[0]).partition("=")[0], "-x" if own[-2:-1] == ["-x"] else "env"
         fix = Fix(f"put `{before}` in front of it", edits=respelt([*own, *rest], [*own, before, *rest]))
         why = "only a shell takes such a word for a variable"
-        yield fault("error", f"{hop.label} takes `{name}=...` for the program", name, [why], [fix], subject=name)
+        yield fault("error", f"{launcher.label} takes `{name}=...` for the program", name, [why], [fix], subject=name)
     elif pairs := list(_undashed(table, rest)):
         name = Traced(pairs[0][0])
         what = "has a typographic dash" if is_typographic(name) else "has no dash"
@@ -107,7 +111,7 @@ def _of_launcher(hop: Hop, branch: int) -> Iterator[Finding]:
             f"write {' and '.join(f'`{new}`' for _, new in pairs)}", edits=edits if len(edits) == len(pairs) else ()
         )
         yield fault(
-            "error", f"`{name}` {what}, so {hop.label} takes it for the program", name, fixes=[fix], subject=name
+            "error", f"`{name}` {what}, so {launcher.label} takes it for the program", name, fixes=[fix], subject=name
         )
 
 

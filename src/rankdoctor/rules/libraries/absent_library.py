@@ -4,11 +4,11 @@ You will have seen:
 
     libfoo.so.1: cannot open shared object file: No such file or directory
 
-The loader does not find it, and no usable copy lies in the folders where people keep libraries (`places.toml`).
+The loader does not find it, and no usable copy lies in the directories where people keep libraries (`places.toml`).
 The message names the file that is missing, which need not be the one that you asked for: a library that is found
 fails in the same words when one of its own dependencies is not.
 
-If you know of a copy elsewhere, add its folder to LD_LIBRARY_PATH and check again.
+If you know of a copy elsewhere, add its directory to LD_LIBRARY_PATH and check again.
 """
 
 from collections.abc import Iterator
@@ -16,51 +16,51 @@ from posixpath import basename
 
 from rankdoctor.analysis.libraries.faults import Case, cases
 from rankdoctor.data.runtimes import runtime_of
-from rankdoctor.engine.context import Ask, Outcome, Scene, Sight, Stage, listed, per_group
+from rankdoctor.engine.context import Ask, HostContext, JobContext, Outcome, Stage, listed, per_group
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.LOAD
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for case in cases(scene, "absent"):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for case in cases(context, "absent"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 
 def _finding(case: Case) -> Outcome:
-    sight, search = case.sight, case.search
+    host, search = case.host, case.search
     evidence = case.searched()
     looked = "in the usual prefixes" if search.complete else "before the search was cut short"
-    evidence.append(sight.evidence(f"no usable copy was found {looked}"))
+    evidence.append(host.evidence(f"no usable copy was found {looked}"))
     if search.copies:
-        evidence.append(sight.evidence(f"the load does not pass with {listed(each.path for each in search.copies)}"))
+        evidence.append(host.evidence(f"the load does not pass with {listed(each.path for each in search.copies)}"))
     if search.relatives:
         evidence.append(
-            sight.evidence(f"other versions are installed: {listed(each.path for each in search.relatives)}")
+            host.evidence(f"other versions are installed: {listed(each.path for each in search.relatives)}")
         )
     if also := {basename(fault.name) for fault in case.others} - {case.name}:
-        evidence.append(sight.evidence(f"also missing: {listed(sorted(also))}"))
-    if there := _elsewhere(sight, case.fault.name):
-        evidence.append(sight.evidence(f"{there[0]} has it, as `{there[1]}`"))
+        evidence.append(host.evidence(f"also missing: {listed(sorted(also))}"))
+    if there := _elsewhere(host, case.fault.name):
+        evidence.append(host.evidence(f"{there[0]} has it, as `{there[1]}`"))
         advice = f"install `{case.name}` as on {there[0]}, or launch without the hosts that lack it"
     elif case.name.startswith(("libcuda.so", "libnvidia-")):
         advice = f"`{case.name}` comes with NVIDIA's driver: run on a host that has one"
     elif runtime := runtime_of(case.name):
         advice = f"install the {runtime.name} that has `{case.name}`; without root, from {runtime.get}"
     else:
-        advice = f"install `{case.name}`, and add its folder to LD_LIBRARY_PATH unless it is a standard one"
+        advice = f"install `{case.name}`, and add its directory to LD_LIBRARY_PATH unless it is a standard one"
     title = f"`{case.name}` is needed by `{case.requester}`, and was not found"
     seen, fixes = case.other_parents()
     return case.finding("library-missing", title, evidence + seen, [*fixes, Fix(advice)])
 
 
 @per_group
-def _elsewhere(sight: Sight, name: str) -> tuple[str, str] | None:
+def _elsewhere(host: HostContext, name: str) -> tuple[str, str] | None:
     """A host of the launch that has the library, and its path there."""
     loaded = (
         (other.view.host, library.path)
-        for other in sight.scene.launch(sight.group.launch)
+        for other in host.context.launch(host.group.launch)
         for load in other.view.facts.loads
         for library in load.libraries
         if library.name == name

@@ -33,7 +33,7 @@ from msgspec.structs import replace
 from rankdoctor.analysis import package_conflicts
 from rankdoctor.analysis.libraries.faults import severity_of
 from rankdoctor.analysis.trials.imports import import_trials
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, brief, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, location
 from rankdoctor.model.python import PythonFacts
 from rankdoctor.model.questions import TryLoad
 from rankdoctor.model.report import Category, Finding, Fix
@@ -50,75 +50,78 @@ _CATEGORIES: dict[Category, str] = {
 }
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
+def judge(context: JobContext) -> Iterator[Outcome]:
     explained = {
-        (each.launch, host) for each in scene.errors if each.category in _BEFORE_THE_RANKS_MEET for host in each.hosts
+        (each.launch, hostname)
+        for each in context.errors
+        if each.category in _BEFORE_THE_RANKS_MEET
+        for hostname in each.hosts
     }
-    for sight in scene.sights:
-        python, is_explained = sight.view.facts.python, (sight.group.launch, sight.view.host) in explained
+    for host in context.hosts:
+        python, is_explained = host.view.facts.python, (host.group.launch, host.name) in explained
         if is_explained:
-            yield from [sight.unchecked(_WHAT, "the error above would stop them")] * scene.deep
-        elif scene.deep:
-            yield from sight.pending(*(trials := import_trials(sight.view.facts)))
-            for need in (each for each in trials if each in sight.view.refusals):
-                yield sight.unchecked(_WHAT, sight.view.refusals[need])
+            yield from [host.unchecked(_WHAT, "the error above would stop them")] * context.deep
+        elif context.deep:
+            yield from host.pending(*(trials := import_trials(host.view.facts)))
+            for question in (each for each in trials if each in host.view.refusals):
+                yield host.unchecked(_WHAT, host.view.refusals[question])
         elif python and python.misfits:
-            yield from sight.pending(TryImports())
-        if imported := None if is_explained else sight.view.answer(TryImports()):
-            yield from _of_imports(sight, imported)
+            yield from host.pending(TryImports())
+        if imported := None if is_explained else host.view.answer(TryImports()):
+            yield from _of_imports(host, imported)
         if not (imported and imported.outcome == "failed" and imported.stopped_at and imported.stopped_at.certain):
-            yield from _of_loads(sight)
+            yield from _of_loads(host)
 
 
-def _of_loads(sight: Sight) -> Iterator[Outcome]:
-    loads = sight.view.facts.loads
+def _of_loads(host: HostContext) -> Iterator[Outcome]:
+    loads = host.view.facts.loads
     if any(load.faults and load.when == "always" for load in loads):
         return
     for load in loads:
-        trial = sight.view.answer(TryLoad(load.key))
+        trial = host.view.answer(TryLoad(load.key))
         if trial is None or load.faults:
             continue
         if trial.outcome == "failed":
             finding = Finding(
                 category=_category(trial.message),
-                severity=severity_of(sight, load),
+                severity=severity_of(host, load),
                 confidence="confirmed",
                 subject=load.target,
                 title=f"`{trial.action}` fails, although its libraries are found",
-                evidence=(sight.evidence(brief(trial.message, 300)),),
+                evidence=(host.evidence(brief(trial.message, 300)),),
             )
-            yield sight.found(finding)
-        elif sight.scene.deep and trial.outcome == "passed":
-            yield sight.passed(f"a real load of `{load.target}`")
-        elif sight.scene.deep:
-            yield sight.unchecked(f"a real load of `{load.target}`", trial.message, load.when != "unreached")
+            yield host.found(finding)
+        elif host.context.deep and trial.outcome == "passed":
+            yield host.passed(f"a real load of `{load.target}`")
+        elif host.context.deep:
+            yield host.unchecked(f"a real load of `{load.target}`", trial.message, load.when != "unreached")
 
 
-def _of_imports(sight: Sight, imported: Imported) -> Iterator[Outcome]:
+def _of_imports(host: HostContext, imported: Imported) -> Iterator[Outcome]:
     if imported.passed and not (imported.stopped_at and imported.stopped_at.certain):
-        yield sight.passed("a real trial of the job's imports")
+        yield host.passed("a real trial of the job's imports")
     if (statement := imported.stopped_at) is None:
         return
     if imported.outcome == "unknown":
         what = f"a trial of `{statement.action}` and the imports after it"
-        yield sight.unchecked(what, imported.message, statement.certain and sight.scene.deep)
+        yield host.unchecked(what, imported.message, statement.certain and host.context.deep)
         return
-    if not (statement.certain or sight.scene.deep):
+    if not (statement.certain or host.context.deep):
         return
     place = statement.place
-    evidence = [sight.evidence(f"has `{brief(place.text, 80)}`", place)] if place else []
+    evidence = [host.evidence(f"has `{brief(place.text, 80)}`", place)] if place else []
     how = f" with an empty `{imported.shadow[0]}` in the place of the job's" if imported.shadow else ""
-    evidence.append(sight.evidence(f"tried{how}, and it fails: {brief(imported.message, 300)}"))
+    evidence.append(host.evidence(f"tried{how}, and it fails: {brief(imported.message, 300)}"))
     if not statement.certain:
-        evidence.append(sight.evidence("the job may not reach that line"))
+        evidence.append(host.evidence("the job may not reach that line"))
     elif imported.prepared:
-        evidence.append(sight.evidence("the job's code may change a module or a variable first; the trial does not"))
+        evidence.append(host.evidence("the job's code may change a module or a variable first; the trial does not"))
     certain = statement.certain and not imported.prepared
-    python = sight.view.facts.python
-    misfits = [] if imported.shadow else package_conflicts.suspects(sight, statement.target, imported.message)
-    evidence += package_conflicts.evidence(sight, misfits)
+    python = host.view.facts.python
+    misfits = [] if imported.shadow else package_conflicts.suspects(host, statement.target, imported.message)
+    evidence += package_conflicts.evidence(host, misfits)
     if misfits and misfits[0].kind != "lacks":
-        evidence.append(sight.evidence(f"that `{misfits[0].name}` is the cause is inferred from this"))
+        evidence.append(host.evidence(f"that `{misfits[0].name}` is the cause is inferred from this"))
     mend = Fix(f"mend or reinstall `{statement.target}` for `{python.executable if python else 'python'}`")
     finding = Finding(
         category=_category(imported.message),
@@ -129,25 +132,29 @@ def _of_imports(sight: Sight, imported: Imported) -> Iterator[Outcome]:
         + (f", and {package_conflicts.headline(misfits[0])}" if misfits else " in a real trial"),
         location=location(statement.place),
         evidence=tuple(evidence),
-        fixes=tuple(package_conflicts.fixes(sight, misfits) or [mend]),
+        fixes=tuple(package_conflicts.fixes(host, misfits) or [mend]),
     )
     if imported.shadow and python:
-        finding = _shadowed(sight, python, finding, statement, *imported.shadow)
-    yield sight.unless_made(sight.found(finding), "software", statement.target, "PYTHONPATH", "LD_LIBRARY_PATH")
+        finding = _shadowed(host, python, finding, statement, *imported.shadow)
+    yield host.unless_made(host.found(finding), "software", statement.target, "PYTHONPATH", "LD_LIBRARY_PATH")
     if not certain:
-        yield sight.unchecked(
-            f"the imports after `{statement.action}`", "the trial stopped there", statement.certain and sight.scene.deep
+        yield host.unchecked(
+            f"the imports after `{statement.action}`",
+            "the trial stopped there",
+            statement.certain and host.context.deep,
         )
 
 
-def _shadowed(sight: Sight, python: PythonFacts, finding: Finding, tried: Statement, module: str, name: str) -> Finding:
+def _shadowed(
+    host: HostContext, python: PythonFacts, finding: Finding, tried: Statement, module: str, name: str
+) -> Finding:
     path = next((each.by for each in python.misfits if (each.kind, each.name) == ("shadows", module)), module)
     path = path.removesuffix("/__init__.py")
     return replace(
         finding,
         subject=path,
         title=f"`{tried.action}` fails, since `{path}` hides the standard module `{module}`",
-        evidence=(*finding.evidence, sight.evidence(f"`{path}` comes first on the path, and has no `{name}` either")),
+        evidence=(*finding.evidence, host.evidence(f"`{path}` comes first on the path, and has no `{name}` either")),
         fixes=(Fix(f"rename `{path}`"),),
     )
 

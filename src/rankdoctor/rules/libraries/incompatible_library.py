@@ -17,29 +17,29 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.libraries.faults import Case, cases
 from rankdoctor.analysis.libraries.wrong_copy import chosen, lacking
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage, listed
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.LOAD
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for case in cases(scene, "incompatible"):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for case in cases(context, "incompatible"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 
 def _finding(case: Case) -> Outcome:
-    sight, fault = case.sight, case.fault
+    host, fault = case.host, case.fault
     evidence = [chosen(case)] if fault.path else []
-    loaded = (library for load in sight.view.facts.loads for library in load.libraries if library.path == fault.path)
+    loaded = (library for load in host.view.facts.loads for library in load.libraries if library.path == fault.path)
     soname = next((library.soname for library in loaded), None)
     if soname and soname != case.name and not case.name.endswith(".so"):
-        evidence.append(sight.evidence(f"that file is really `{soname}`, under another version's name"))
+        evidence.append(host.evidence(f"that file is really `{soname}`, under another version's name"))
     if more := {each.detail for each in case.others} - {fault.detail}:
-        evidence.append(sight.evidence(f"also lacking: {listed(sorted(more), 3)}"))
+        evidence.append(host.evidence(f"also lacking: {listed(sorted(more), 3)}"))
     if case.search.copies:
-        evidence.append(sight.evidence(f"it does not load with {listed(c.path for c in case.search.copies)} either"))
+        evidence.append(host.evidence(f"it does not load with {listed(c.path for c in case.search.copies)} either"))
     if fault.name:
         title = f"`{case.name}` lacks {lacking(case)}, which `{case.requester}` needs"
         advice = f"rebuild `{case.requester}` against this `{case.name}`, or install the one that it was built for"

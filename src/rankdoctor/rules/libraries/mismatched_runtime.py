@@ -18,15 +18,15 @@ from posixpath import dirname
 
 from rankdoctor.analysis.libraries.faults import Case, cases
 from rankdoctor.data.runtimes import runtime_of
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage, listed
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.LOAD
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for case in cases(scene, "runtime"):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for case in cases(context, "runtime"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 
@@ -34,10 +34,10 @@ def _finding(case: Case) -> Outcome:
     runtime = runtime_of(case.name)
     assert runtime is not None
     installed = {each.soname or each.path: dirname(each.path) for each in reversed(case.search.relatives)}
-    versions = ", ".join(f"`{soname}` in `{folder}`" for soname, folder in sorted(installed.items()))
-    evidence = [*case.searched(), case.sight.evidence(f"installed instead: {versions}")]
+    versions = ", ".join(f"`{soname}` in `{directory}`" for soname, directory in sorted(installed.items()))
+    evidence = [*case.searched(), case.host.evidence(f"installed instead: {versions}")]
     if make := runtime.sonames.get(case.name):
-        evidence.append(case.sight.evidence(f"`{case.name}` belongs to {make}"))
+        evidence.append(case.host.evidence(f"`{case.name}` belongs to {make}"))
     seen, fixes = case.other_parents()
     fixes += [
         Fix(f"use a build of `{case.requester}` for {listed(sorted(installed), last='or')}"),

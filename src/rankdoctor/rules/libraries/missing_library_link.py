@@ -9,7 +9,7 @@ The loader looks for exact file names. Run-time packages and wheels ship `libncc
 `libfoo.so.1.2.3`, without the link `libfoo.so.1`.
 
 Where the name asked for is the file's own soname, preloading the file works with no change on disk. Otherwise the
-link is needed; it can live in any folder of yours that is in LD_LIBRARY_PATH.
+link is needed; it can live in any directory of yours that is in LD_LIBRARY_PATH.
 """
 
 import shlex
@@ -17,26 +17,26 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import cured
 from rankdoctor.analysis.libraries.faults import Case, cases
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.LOAD
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for case in cases(scene, "link"):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for case in cases(context, "link"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 
 def _finding(case: Case) -> Outcome:
     files = [each for each in case.search.relatives if each.soname == case.name or case.name.endswith(".so")]
     choice, file = case.choose([each for each in files if each.cure or not each.tried] or files)
-    evidence = [*case.searched(), *choice.evidence(case.sight)]
+    evidence = [*case.searched(), *choice.evidence(case.host)]
     if file:
-        evidence.append(case.sight.evidence(f"`{file.path}` is there, with the soname `{file.soname}`"))
+        evidence.append(case.host.evidence(f"`{file.path}` is there, with the soname `{file.soname}`"))
         link = f"mkdir -p ~/lib && ln -s {shlex.quote(file.path)} ~/lib/{shlex.quote(case.name)}"
-        fixes = cured(case.sight, file.cure) if file.cure else []
+        fixes = cured(case.host, file.cure) if file.cure else []
         fixes.append(Fix(f"make the link in a directory of yours (`{link}`), and add that to LD_LIBRARY_PATH"))
     else:
         fixes = choice.advice(f"link to it as `{case.name}` from a directory in LD_LIBRARY_PATH")

@@ -21,14 +21,14 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.libraries.faults import Case, cases
 from rankdoctor.analysis.libraries.wrong_copy import chosen, lacking, replacement
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 
 STAGE = Stage.LOAD
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for case in cases(scene, "shadowed"):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for case in cases(context, "shadowed"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 

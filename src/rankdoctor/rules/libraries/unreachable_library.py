@@ -4,7 +4,7 @@ You will have seen:
 
     libopen-orted-mpir.so: cannot open shared object file: No such file or directory
 
-The usual cause is that the folder is in LD_LIBRARY_PATH at your prompt and not in the job. `ssh`, `sudo` and
+The usual cause is that the directory is in LD_LIBRARY_PATH at your prompt and not in the job. `ssh`, `sudo` and
 Open MPI's remote ranks do not get your shell's variables, and the `export` in `~/.bashrc` stands below the line
 that ends the file in shells that are not interactive.
 
@@ -13,7 +13,7 @@ that ends the file in shells that are not interactive.
 
 A 32-bit copy on the path is passed over in the same way, and the loader then says `wrong ELF class`.
 
-A copy counts only if the loader model passes the load with it. The folders that are searched for one are in
+A copy counts only if the loader model passes the load with it. The directories that are searched for one are in
 `places.toml`. The finding is a warning when the job was not seen to make the load.
 
 A fix names a build only if it fits the MPI and the CUDA of the rest of the process, and every host's CPU. If several
@@ -27,7 +27,7 @@ from rankdoctor.analysis.builds.libraries import obstacle
 from rankdoctor.analysis.fixes import cured, start_up_advice
 from rankdoctor.analysis.libraries.faults import Case, cases, cases_of
 from rankdoctor.analysis.variables.forwarding import why_lacking
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage, listed
 from rankdoctor.model.questions import Copy
 from rankdoctor.model.report import Evidence, Fix
 
@@ -35,18 +35,18 @@ STAGE = Stage.LOAD
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for case in cases(scene, "unreachable"):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for case in cases(context, "unreachable"):
         yield case if isinstance(case, Ask) else _finding(case)
-    for sight in scene.sights:
-        loads = sight.view.facts.loads
-        if any(load.libraries for load in loads) and all(case.severity == "note" for case in cases_of(sight)):
-            yield sight.passed("shared libraries, with their symbols and versions")
+    for host in context.hosts:
+        loads = host.view.facts.loads
+        if any(load.libraries for load in loads) and all(case.severity == "note" for case in cases_of(host)):
+            yield host.passed("shared libraries, with their symbols and versions")
 
 
 def _finding(case: Case) -> Outcome:
     choice, copy = case.choose_other_copy()
-    evidence = case.searched() + choice.evidence(case.sight)
+    evidence = case.searched() + choice.evidence(case.host)
     if copy:
         evidence += _whereabouts(case, copy)
         fixes = _fixes(case, copy)
@@ -64,34 +64,34 @@ def _finding(case: Case) -> Outcome:
 
 def _whereabouts(case: Case, copy: Copy) -> list[Evidence]:
     """Say where the copy is, and why the ranks do not look there."""
-    folder = dirname(copy.path)
-    text = f"a copy that loads is in `{folder}`" if copy.cure else f"a copy is in `{folder}`"
+    directory = dirname(copy.path)
+    text = f"a copy that loads is in `{directory}`" if copy.cure else f"a copy is in `{directory}`"
     if copy.then:
-        text = f"a copy is in `{folder}`, but the load then fails again: it {obstacle(copy.then)}"
+        text = f"a copy is in `{directory}`, but the load then fails again: it {obstacle(copy.then)}"
     elif also := {basename(fault.name) for fault in case.others} - {case.name}:
         text += f", with {listed(sorted(also))}"
-    why = _misspelt(case, copy.path) or why_lacking(case.sight, "LD_LIBRARY_PATH", folder)
-    return [case.sight.evidence(text), *why]
+    why = _misspelt(case, copy.path) or why_lacking(case.host, "LD_LIBRARY_PATH", directory)
+    return [case.host.evidence(text), *why]
 
 
 def _fixes(case: Case, copy: Copy) -> list[Fix]:
-    folder = dirname(copy.path)
+    directory = dirname(copy.path)
     if "/" in case.fault.name:
         return [Fix(f"it is asked for by its path, `{case.fault.name}`: put it there, or name `{copy.path}`")]
     fixes = []
     if copy.cure:
-        fixes += cured(case.sight, copy.cure) + start_up_advice(case.sight, "LD_LIBRARY_PATH", folder)
+        fixes += cured(case.host, copy.cure) + start_up_advice(case.host, "LD_LIBRARY_PATH", directory)
     if copy.then or not copy.cure:
-        fixes.append(Fix(f"add `{folder}` to LD_LIBRARY_PATH, and check again for what that copy needs"))
+        fixes.append(Fix(f"add `{directory}` to LD_LIBRARY_PATH, and check again for what that copy needs"))
     return fixes
 
 
 def _misspelt(case: Case, path: str) -> list[Evidence]:
     """An entry that was meant to lead there."""
-    for entry in case.sight.view.facts.search_paths:
+    for entry in case.host.view.facts.search_paths:
         if entry.variable == "LD_LIBRARY_PATH" and dirname(path) in map(normpath, (entry.meant or "").split(":")):
             how = "with a carriage return" if entry.text.endswith("\r") else "unexpanded"
-            return [case.sight.evidence(f"LD_LIBRARY_PATH has `{entry.text}` {how}, which the loader takes literally")]
+            return [case.host.evidence(f"LD_LIBRARY_PATH has `{entry.text}` {how}, which the loader takes literally")]
         if entry.variable == "LD_LIBRARY_PATH" and entry.state == "file" and dirname(entry.text) == dirname(path):
-            return [case.sight.evidence(f"LD_LIBRARY_PATH names the file `{entry.text}`, and not its folder")]
+            return [case.host.evidence(f"LD_LIBRARY_PATH names the file `{entry.text}`, and not its directory")]
     return []

@@ -26,40 +26,40 @@ from rankdoctor.analysis.builds.cpu_names import Target, target_of
 from rankdoctor.analysis.libraries.faults import Case, cases, cases_of
 from rankdoctor.analysis.libraries.wrong_copy import chosen, replacement
 from rankdoctor.data.builds import build_names
-from rankdoctor.engine.context import Ask, Outcome, Scene, Sight, Stage, listed, per_group
+from rankdoctor.engine.context import Ask, HostContext, JobContext, Outcome, Stage, listed, per_group
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.LOAD
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for case in cases(scene, "cpu"):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for case in cases(context, "cpu"):
         yield case if isinstance(case, Ask) else _finding(case)
-    for sight in scene.sights:
-        if not any(case.cause == "cpu" for case in cases_of(sight)):
-            yield from _named_for_another_cpu(sight)
+    for host in context.hosts:
+        if not any(case.cause == "cpu" for case in cases_of(host)):
+            yield from _named_for_another_cpu(host)
 
 
 def _finding(case: Case) -> Outcome:
-    sight, fault = case.sight, case.fault
+    host, fault = case.host, case.fault
     evidence = [chosen(case)] if fault.chain else []
-    evidence.append(sight.evidence(f"`{fault.path}` is marked {fault.detail}, a level that the host's loader refuses"))
+    evidence.append(host.evidence(f"`{fault.path}` is marked {fault.detail}, a level that the host's loader refuses"))
     seen, fixes = replacement(case)
     fixes.append(Fix(f"build `{case.name}` for the oldest CPU among the hosts, or ask for hosts with {fault.detail}"))
     title = f"`{case.name}` needs an {fault.detail} CPU, and the host's is older"
     return case.finding("library-mismatch", title, evidence + seen, fixes)
 
 
-def _named_for_another_cpu(sight: Sight) -> Iterator[Finding]:
-    facts = sight.view.facts
+def _named_for_another_cpu(host: HostContext) -> Iterator[Finding]:
+    facts = host.view.facts
     # Behind a launcher that was not run, the CPU that was read is the login node's.
-    if facts.cpu is None or sight.group.modelled:
+    if facts.cpu is None or host.group.modelled:
         return
     paths = [each.path for load in facts.loads if load.when == "always" for each in load.libraries]
     if facts.program and facts.program.kind in ("native", "python") and facts.program.real_path:
         paths.insert(0, facts.program.real_path)
     by_target: dict[Target, list[str]] = {}
-    for path in _hinting_at_a_cpu(sight, tuple(paths)):
+    for path in _hinting_at_a_cpu(host, tuple(paths)):
         target = target_of(dirname(path), facts.cpu)
         if target and target.lacking(facts.cpu):
             by_target.setdefault(target, []).append(path)
@@ -71,16 +71,16 @@ def _named_for_another_cpu(sight: Sight) -> Iterator[Finding]:
             subject=target.name,
             title=f"the job loads files from a directory named for `{target.name}`, a CPU that the host does not have",
             evidence=(
-                sight.evidence(f"it loads {listed(files, 3)}"),
-                sight.evidence(f"the host's CPU lacks {listed(target.lacking(facts.cpu), 3)}"),
-                sight.evidence("that the files use those instructions is inferred from the directory's name"),
+                host.evidence(f"it loads {listed(files, 3)}"),
+                host.evidence(f"the host's CPU lacks {listed(target.lacking(facts.cpu), 3)}"),
+                host.evidence("that the files use those instructions is inferred from the directory's name"),
             ),
             fixes=(Fix(f"use the builds for this host's CPU, or ask for `{target.name}` hosts"),),
         )
-        yield sight.found(finding)
+        yield host.found(finding)
 
 
 @per_group
-def _hinting_at_a_cpu(_: Sight, paths: tuple[str, ...]) -> list[str]:
+def _hinting_at_a_cpu(_: HostContext, paths: tuple[str, ...]) -> list[str]:
     hint = re.compile(build_names().cpu_hint, re.I)
     return [path for path in paths if hint.search(dirname(path))]

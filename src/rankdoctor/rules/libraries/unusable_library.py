@@ -13,15 +13,15 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.libraries.faults import Case, cases
 from rankdoctor.analysis.libraries.wrong_copy import chosen, replacement
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.LOAD
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for case in cases(scene, "unusable"):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for case in cases(context, "unusable"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 

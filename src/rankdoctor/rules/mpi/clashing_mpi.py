@@ -24,8 +24,8 @@ from rankdoctor.analysis.fixes import cured
 from rankdoctor.analysis.libraries.faults import severity_of
 from rankdoctor.analysis.mpi.compatibility import starts
 from rankdoctor.analysis.variables.forwarding import shell_entries
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.loads import Library, Load
 from rankdoctor.model.questions import MpiLibrary, Replacements, Startup
 from rankdoctor.model.report import Evidence, Finding, Fix
@@ -37,30 +37,30 @@ EXPLAINS = ("foreign-launcher", "failed-all-reduce")
 _Loaded = dict[str, tuple[Load, Library]]
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight in scene.sights:
-        facts = sight.view.facts
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host in context.hosts:
+        facts = host.view.facts
         if len(facts.mpis) < 2:
             continue
         loads = [load for load in reversed(facts.loads) if load.when != "unreached"]
         loaded = {library.path: (load, library) for load in loads for library in load.libraries}
         if clash(facts.mpis, loaded):
-            yield from _judge(sight, loaded)
+            yield from _judge(host, loaded)
 
 
-def _judge(sight: Sight, loaded: _Loaded) -> Iterator[Outcome]:
-    own = max(sight.view.facts.mpis, key=lambda mpi: _claim(sight, loaded, mpi))
-    other = next(each for each in sight.view.facts.mpis if each.family != own.family)
+def _judge(host: HostContext, loaded: _Loaded) -> Iterator[Outcome]:
+    own = max(host.view.facts.mpis, key=lambda mpi: _claim(host, loaded, mpi))
+    other = next(each for each in host.view.facts.mpis if each.family != own.family)
     chain = _bringers(loaded, other)
     # An image is not searched for other builds, since a job file's fix cannot be tried.
-    search = Replacements(shell_entries(sight, "LD_LIBRARY_PATH"), chain)
-    if chain and not sight.scene.model and (asks := sight.pending(search, Startup())):
+    search = Replacements(shell_entries(host, "LD_LIBRARY_PATH"), chain)
+    if chain and not host.context.model and (asks := host.pending(search, Startup())):
         yield from asks
         return
-    answer = sight.view.answer(search)
+    answer = host.view.answer(search)
     copies = [each for each in answer.parents if each.mpis or not each.tried] if answer else []
-    choice, copy = choose_copy(sight, copies, loaded[chain[0]][1].needed_by if chain else None)
-    fixes = cured(sight, copy.cure) if copy and copy.cure else []
+    choice, copy = choose_copy(host, copies, loaded[chain[0]][1].needed_by if chain else None)
+    fixes = cured(host, copy.cure) if copy and copy.cure else []
     if len(choice.remaining) > 1:
         fixes += choice.advice("put its directory first in LD_LIBRARY_PATH")
     culprit = basename(chain[0] if chain else loaded[other.path][1].needed_by or other.path)
@@ -68,26 +68,26 @@ def _judge(sight: Sight, loaded: _Loaded) -> Iterator[Outcome]:
         fixes.append(Fix(f"take `{other.path}` out of LD_PRELOAD"))
     else:
         fixes.append(Fix(f"use a build of `{culprit}` for {own.vendor}, or build the whole job with one MPI"))
-    uses_mpi = starts(sight) or isinstance(sight.group.numbering, MpiHop)
-    certain = all(severity_of(sight, loaded[each.path][0]) == "error" for each in (own, other))
+    uses_mpi = starts(host) or isinstance(host.group.numbering, MpiLauncher)
+    certain = all(severity_of(host, loaded[each.path][0]) == "error" for each in (own, other))
     finding = Finding(
         category="mpi",
         severity="error" if uses_mpi and certain else "warning",
         confidence="confirmed" if certain else "likely",
         subject=culprit,
         title=f"one process loads both {described(own)} and {described(other)}",
-        evidence=(_origin(sight, loaded, own), _origin(sight, loaded, other), *choice.evidence(sight)),
+        evidence=(_origin(host, loaded, own), _origin(host, loaded, other), *choice.evidence(host)),
         fixes=tuple(fixes),
     )
-    yield sight.unless_made(sight.found(finding), "variable", "LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+    yield host.unless_made(host.found(finding), "variable", "LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
-def _claim(sight: Sight, loaded: _Loaded, mpi: MpiLibrary) -> tuple[bool, bool]:
+def _claim(host: HostContext, loaded: _Loaded, mpi: MpiLibrary) -> tuple[bool, bool]:
     """Score how much an MPI is the job's own: the program or mpi4py asks for it, or the launcher belongs to it."""
     load, library = loaded[mpi.path]
     direct = not _bringers(loaded, mpi) if load.kind == "program" else load.target.startswith("mpi4py")
-    hop = sight.group.numbering
-    return direct and library.via != "preload", isinstance(hop, MpiHop) and hop.family == mpi.family
+    launcher = host.group.numbering
+    return direct and library.via != "preload", isinstance(launcher, MpiLauncher) and launcher.family == mpi.family
 
 
 def _bringers(loaded: _Loaded, mpi: MpiLibrary) -> tuple[str, ...]:
@@ -100,8 +100,8 @@ def _bringers(loaded: _Loaded, mpi: MpiLibrary) -> tuple[str, ...]:
     return tuple(path for path in chain if not basename(path).startswith(("libmpi", "_ctypes.")))
 
 
-def _origin(sight: Sight, loaded: _Loaded, mpi: MpiLibrary) -> Evidence:
+def _origin(host: HostContext, loaded: _Loaded, mpi: MpiLibrary) -> Evidence:
     load, library = loaded[mpi.path]
     chain = _bringers(loaded, mpi)
     how = "preloaded" if library.via == "preload" else f"needed by `{chain[-1] if chain else load.target}`"
-    return sight.evidence(f"`{mpi.path}` is {described(mpi)}, and is {how}", load.place)
+    return host.evidence(f"`{mpi.path}` is {described(mpi)}, and is {how}", load.place)

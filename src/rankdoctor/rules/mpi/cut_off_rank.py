@@ -14,9 +14,9 @@ It is reported only if a trial start of the job's MPI library, with none of the 
 from collections.abc import Iterator
 
 from rankdoctor.analysis.mpi.compatibility import fits, speaks, starts, triable
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
-from rankdoctor.launch.launcher import Hop
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.launch.launcher import Launcher
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.questions import StartMpi
 from rankdoctor.model.report import Finding, Fix
 
@@ -24,23 +24,25 @@ STAGE = Stage.CONNECT
 EXPLAINS = ("failed-all-reduce",)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight in scene.sights:
-        launcher, library = sight.group.numbering, sight.view.facts.mpi
-        if not (library and isinstance(launcher, MpiHop) and starts(sight) and fits(sight) and triable(sight)):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host in context.hosts:
+        mpirun, library = host.group.numbering, host.view.facts.mpi
+        if not (library and isinstance(mpirun, MpiLauncher) and starts(host) and fits(host) and triable(host)):
             continue
-        variable, hops = speaks(library), sight.group.hops
-        if variable in sight.view.env_of(sight.view.ranks[0]):
+        variable, launchers = speaks(library), host.group.launchers
+        if variable in host.view.env_of(host.view.ranks[0]):
             continue
-        dropper = next((hop for hop in hops[hops.index(launcher) + 1 :] if hop.drops(variable)), None)
-        ranks = sum(len(each.view.ranks) for each in scene.launch(sight.group.launch))
+        dropper = next(
+            (launcher for launcher in launchers[launchers.index(mpirun) + 1 :] if launcher.drops(variable)), None
+        )
+        ranks = sum(len(each.view.ranks) for each in context.launch(host.group.launch))
         if dropper and ranks > 1:
-            yield from sight.pending(StartMpi())
-            if (world := sight.view.answer(StartMpi())) and world.size == 1:
-                yield _finding(sight, launcher, dropper, variable, ranks)
+            yield from host.pending(StartMpi())
+            if (world := host.view.answer(StartMpi())) and world.size == 1:
+                yield _finding(host, mpirun, dropper, variable, ranks)
 
 
-def _finding(sight: Sight, launcher: Hop, dropper: Hop, variable: str, ranks: int) -> Finding:
+def _finding(host: HostContext, launcher: Launcher, dropper: Launcher, variable: str, ranks: int) -> Finding:
     evidence = [
         f"{variable} does not reach the program: {dropper.label} {dropper.drops(variable)}",
         f"in a trial of the job's MPI library on {ranks} ranks, the world had size 1",
@@ -51,7 +53,7 @@ def _finding(sight: Sight, launcher: Hop, dropper: Hop, variable: str, ranks: in
         confidence="confirmed",
         subject=variable,
         title=f"behind {dropper.label} every process is rank 0 of 1",
-        evidence=tuple(map(sight.evidence, evidence)),
+        evidence=tuple(map(host.evidence, evidence)),
         fixes=(Fix(f"put {dropper.label} in front of {launcher.label}, or have it keep the environment"),),
     )
-    return sight.found(finding)
+    return host.found(finding)

@@ -30,11 +30,11 @@ from rankdoctor.analysis.fixes import changed
 from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, speaks, triable
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.analysis.variables.reads import convention_of
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, brief
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.translate import relaunch
 from rankdoctor.launch.slurm.srun import Srun
-from rankdoctor.model.launcher_env import Executable, MpiLauncher
+from rankdoctor.model.launcher_env import Executable, MpiLauncherInfo
 from rankdoctor.model.questions import MpiLibrary, Programs, StartMpi, World
 from rankdoctor.model.report import Evidence, Finding, Fix
 
@@ -44,102 +44,112 @@ EXPLAINS = ("failed-all-reduce",)
 _FAMILIES = {"openmpi4": "openmpi", "openmpi5": "openmpi", "mpich": "mpich", "intelmpi": "mpich"}
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight in scene.sights:
-        hop, library = sight.group.numbering, sight.view.facts.mpi
-        if library and isinstance(hop, MpiHop | Srun):
-            yield from _judge(sight, hop, library)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host in context.hosts:
+        launcher, library = host.group.numbering, host.view.facts.mpi
+        if library and isinstance(launcher, MpiLauncher | Srun):
+            yield from _judge(host, launcher, library)
 
 
-def _judge(sight: Sight, hop: MpiHop | Srun, library: MpiLibrary) -> Iterator[Outcome]:
-    facts, own = sight.view.facts, convention_of(sight)
+def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary) -> Iterator[Outcome]:
+    facts, own = host.view.facts, convention_of(host)
     start = facts.python.mpi_start if facts.python else (None, facts.starts_mpi)
-    if start is None or own is None or (not start[1] and isinstance(hop, Srun)):
+    if start is None or own is None or (not start[1] and isinstance(launcher, Srun)):
         return
-    env = sight.view.env_of(sight.view.ranks[0])
+    env = host.view.env_of(host.view.ranks[0])
     size = own.number("size", env) or 1
-    fitting = fits(sight)
+    fitting = fits(host)
     # Where some ranks' library fits and the ranks load different ones, that is the fault.
-    if (standard := sight.scene.shared(mixed).get(sight.group.launch)) and fits(standard):
+    if (standard := host.context.shared(mixed).get(host.group.launch)) and fits(standard):
         return
     if not fitting and (
-        asks := sight.pending(*[StartMpi()] * triable(sight), *[_launchers(sight, library)] * isinstance(hop, MpiHop))
+        asks := host.pending(
+            *[StartMpi()] * triable(host), *[_launchers(host, library)] * isinstance(launcher, MpiLauncher)
+        )
     ):
         yield from asks
         return
-    world = sight.view.answer(StartMpi()) or World("unknown")
+    world = host.view.answer(StartMpi()) or World("unknown")
     if world.size == size or (world.outcome == "unknown" and (fitting or size == 1)):
-        yield sight.passed("that the launcher fits the job's MPI")
+        yield host.passed("that the launcher fits the job's MPI")
         return
     tried = world.outcome != "unknown"
-    evidence = [sight.evidence(f"the job loads `{library.path}`, which is {release(sight)}")]
-    evidence += [sight.evidence("starts MPI", start[0])] if start[0] else []
-    evidence += _launcher(sight, hop, speaks(library)) + _trial(sight, world, size)
-    choice = _choose_launcher(sight, library)
-    evidence += choice.evidence(sight)
+    evidence = [host.evidence(f"the job loads `{library.path}`, which is {release(host)}")]
+    evidence += [host.evidence("starts MPI", start[0])] if start[0] else []
+    evidence += _launcher(host, launcher, speaks(library)) + _trial(host, world, size)
+    choice = _choose_launcher(host, library)
+    evidence += choice.evidence(host)
     finding = Finding(
         category="mpi",
-        severity="error" if start[1] and (tried or isinstance(hop, MpiHop)) else "warning",
+        severity="error" if start[1] and (tried or isinstance(launcher, MpiLauncher)) else "warning",
         confidence="confirmed" if tried else "likely",
         subject=basename(library.path),
-        title=f"the job's {library.vendor} does not start under {hop.label}"
+        title=f"the job's {library.vendor} does not start under {launcher.label}"
         if world.outcome == "aborted"
-        else f"the job uses {library.vendor}, so under {hop.label} every process is rank 0 of 1",
+        else f"the job uses {library.vendor}, so under {launcher.label} every process is rank 0 of 1",
         evidence=tuple(evidence),
-        fixes=tuple(_fixes(sight, hop, library, choice.chosen)),
+        fixes=tuple(_fixes(host, launcher, library, choice.chosen)),
     )
-    yield sight.found(finding)
+    yield host.found(finding)
 
 
-def _launchers(sight: Sight, library: MpiLibrary) -> Programs:
+def _launchers(host: HostContext, library: MpiLibrary) -> Programs:
     beside = [f"{dirname(dirname(library.path))}/bin", f"{dirname(dirname(dirname(library.path)))}/bin"]
-    return Programs((*shell_entries(sight, "PATH"), *beside), "mpi[re][ux]*")
+    return Programs((*shell_entries(host, "PATH"), *beside), "mpi[re][ux]*")
 
 
-def _launcher(sight: Sight, hop: MpiHop | Srun, variable: str) -> list[Evidence]:
-    if isinstance(hop, MpiHop):
-        return [Evidence(f"{hop.label} is `{hop.station.executable.real_path}`", hop.station.host)]
+def _launcher(host: HostContext, launcher: MpiLauncher | Srun, variable: str) -> list[Evidence]:
+    if isinstance(launcher, MpiLauncher):
+        return [
+            Evidence(f"{launcher.label} is `{launcher.launcher_env.executable.real_path}`", launcher.launcher_env.host)
+        ]
     protocol = "PMIx" if variable == "PMIX_RANK" else "PMI"
-    given = variable in sight.view.env_of(sight.view.ranks[0])
-    return [] if given else [sight.evidence(f"{hop.label} offers it no {protocol} connection: {variable} is not set")]
-
-
-def _trial(sight: Sight, world: World, size: int) -> list[Evidence]:
-    if world.outcome == "started":
-        return [sight.evidence(f"in a trial of that library on {size} ranks, the world had size {world.size}")]
-    said = brief(world.message.replace("-" * 8, ""), 200)
+    given = variable in host.view.env_of(host.view.ranks[0])
     return (
-        [sight.evidence(f"in a trial of that library, MPI_Init failed: {said}")] if world.outcome == "aborted" else []
+        [] if given else [host.evidence(f"{launcher.label} offers it no {protocol} connection: {variable} is not set")]
     )
 
 
-def _fixes(sight: Sight, hop: MpiHop | Srun, library: MpiLibrary, chosen: Candidate | None) -> Iterator[Fix]:
-    if isinstance(hop, Srun):
+def _trial(host: HostContext, world: World, size: int) -> list[Evidence]:
+    if world.outcome == "started":
+        return [host.evidence(f"in a trial of that library on {size} ranks, the world had size {world.size}")]
+    said = brief(world.message.replace("-" * 8, ""), 200)
+    return [host.evidence(f"in a trial of that library, MPI_Init failed: {said}")] if world.outcome == "aborted" else []
+
+
+def _fixes(
+    host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary, chosen: Candidate | None
+) -> Iterator[Fix]:
+    if isinstance(launcher, Srun):
         kind = "pmix" if library.family == "openmpi" else "pmi2"
-        if kind in hop.mpi_types or not hop.mpi_types:
-            yield from changed(sight, f"have {hop.label} speak {kind}", hop, hop.with_mpi(kind))
+        if kind in launcher.mpi_types or not launcher.mpi_types:
+            yield from changed(host, f"have {launcher.label} speak {kind}", launcher, launcher.with_mpi(kind))
         else:
             yield Fix(f"have Slurm's {kind} plugin installed: `srun --mpi=list` does not offer it")
     elif chosen:
-        found = sight.view.answer(_launchers(sight, library)) or ()
+        found = host.view.answer(_launchers(host, library)) or ()
         fitting = [each for each in found if each.mpi_launcher and _installation(each) == chosen.build]
         placement = [
-            [(each.view.host, len(each.view.ranks)) for each in sight.scene.sights if (hop, branch) in each.group.path]
-            for branch in range(len(hop.children))
+            [
+                (each.view.host, len(each.view.ranks))
+                for each in host.context.hosts
+                if (launcher, branch) in each.group.path
+            ]
+            for branch in range(len(launcher.children))
         ]
         best = {each.real_path: each for each in sorted(fitting, key=lambda each: _kinship(each, library))}
         for each in list(best.values())[:-3:-1]:
             assert each.path is not None and each.mpi_launcher is not None
             first = next(other for other in found if basename(other.word) == basename(each.word))
-            bare = first is each and dirname(each.path) in hop.station.env.get("PATH", "").split(":")
+            bare = first is each and dirname(each.path) in launcher.launcher_env.env.get("PATH", "").split(":")
             word = basename(each.path) if bare else each.path
-            words = relaunch(hop, word, each.mpi_launcher.kind, placement)
-            yield from changed(sight, f"launch with {library.vendor}'s own `{word}`", hop, words)
+            words = relaunch(launcher, word, each.mpi_launcher.kind, placement)
+            yield from changed(host, f"launch with {library.vendor}'s own `{word}`", launcher, words)
     yield Fix(f"launch with the `mpiexec` of the {library.vendor} that the job loads, or build it for this launcher")
 
 
-def _choose_launcher(sight: Sight, library: MpiLibrary) -> Choice:
-    found = sight.view.answer(_launchers(sight, library)) or ()
+def _choose_launcher(host: HostContext, library: MpiLibrary) -> Choice:
+    found = host.view.answer(_launchers(host, library)) or ()
     fitting = {
         each.path: each.mpi_launcher
         for each in found
@@ -148,15 +158,15 @@ def _choose_launcher(sight: Sight, library: MpiLibrary) -> Choice:
     candidates = [program_candidate(each)._replace(build=_installation(each)) for each in found if each.path in fitting]
     is_intel = library.vendor == "Intel MPI"
     preferences = [
-        installed_with(sight, library.path),
+        installed_with(host, library.path),
         Preference("it is of the library's vendor", lambda each: (fitting[each.path].kind == "intelmpi") == is_intel),
         Preference("it has the library's version", lambda each: fitting[each.path].version == library.version),
-        *named_by_user(sight, "PATH", candidates),
+        *named_by_user(host, "PATH", candidates),
     ]
-    return choose(sight, candidates, preferences)
+    return choose(host, candidates, preferences)
 
 
-def _installation(launcher: Executable) -> tuple[str, MpiLauncher | None]:
+def _installation(launcher: Executable) -> tuple[str, MpiLauncherInfo | None]:
     """Return what the launchers of one installation share: `mpirun` and `mpiexec` need not be one file."""
     return dirname(launcher.real_path or ""), launcher.mpi_launcher
 

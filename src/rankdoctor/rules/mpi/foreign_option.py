@@ -16,45 +16,47 @@ incomplete, since nothing is launched with it.
 
 from collections.abc import Iterator
 
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.foreign_options import foreign_to, respelled
 from rankdoctor.model.report import Evidence, Finding, Fix
 
 STAGE = Stage.LAUNCH
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group in scene.job.groups:
-        yield from (_finding(scene, group, hop) for hop, _ in group.each(MpiHop) if hop.foreign)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group in context.job.groups:
+        yield from (_finding(context, group, launcher) for launcher, _ in group.each(MpiLauncher) if launcher.foreign)
 
 
-def _finding(scene: Scene, group: Group, hop: MpiHop) -> Finding:
-    names = [each.words[0].partition("=")[0] for each in hop.foreign]
-    owner, executable = foreign_to(hop.kind).owner, hop.station.executable
+def _finding(context: JobContext, group: Group, launcher: MpiLauncher) -> Finding:
+    names = [each.words[0].partition("=")[0] for each in launcher.foreign]
+    owner, executable = foreign_to(launcher.kind).owner, launcher.launcher_env.executable
     version = executable.mpi_launcher.version if executable.mpi_launcher else ""
     fixes = [Fix(f"if the job was built for that MPI, launch it with {owner}")]
-    if words := hop.respelled():
-        gone = [" ".join(each.words[:2]) for each in hop.foreign if not respelled(each)]
+    if words := launcher.respelled():
+        gone = [" ".join(each.words[:2]) for each in launcher.foreign if not respelled(each)]
         title = "use this launcher's own options" + f", which leaves out {listed(gone)}" * bool(gone)
-        fixes.insert(0, scene.fix(title, hop, words))
+        fixes.insert(0, context.fix(title, launcher, words))
     else:
-        lacking = [name for name, each in zip(names, hop.foreign, strict=True) if respelled(each) is None]
+        lacking = [name for name, each in zip(names, launcher.foreign, strict=True) if respelled(each) is None]
         fixes.append(Fix(f"otherwise do without {listed(lacking)}"))
     finding = Finding(
         category="mpi",
         severity="error",
         confidence="likely",
         subject=names[0],
-        title=f"{hop.label} does not accept {listed(names, last='or')}",
+        title=f"{launcher.label} does not accept {listed(names, last='or')}",
         launch=group.launch,
-        hosts=(hop.station.host,),
+        hosts=(launcher.launcher_env.host,),
         evidence=(
-            Evidence(f"`{hop.words[0]}` is `{executable.real_path}` {version}".strip(), hop.station.host),
+            Evidence(
+                f"`{launcher.words[0]}` is `{executable.real_path}` {version}".strip(), launcher.launcher_env.host
+            ),
             Evidence(f"{listed(names)} {'are options' if len(set(names)) > 1 else 'is an option'} of {owner}"),
         ),
         fixes=tuple(fixes),
     )
     # Behind a launcher that was not run, the word may name another file on the real hosts.
-    return finding if group.modelled is hop else scene.placed(finding, group, hop.station.host)
+    return finding if group.modelled is launcher else context.placed(finding, group, launcher.launcher_env.host)

@@ -24,10 +24,19 @@ import re
 from collections.abc import Iterator
 from posixpath import basename
 
-from rankdoctor.analysis.mpi.builds import Broken, broken, builds_need, described, differences, ended, one_build, trait
+from rankdoctor.analysis.mpi.builds import (
+    Broken,
+    broken,
+    builds_question,
+    described,
+    differences,
+    ended,
+    one_build,
+    trait,
+)
 from rankdoctor.data.mpi_faults import Skew, faults
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import Build, Survey
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
 
@@ -41,14 +50,14 @@ _LOST = r"daemon has unexpectedly failed|lost communication"
 _MOST_SHOWN = 3
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for launch in broken(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for launch in broken(context):
         if launch.breakdown.daemons:
             yield from _of_failure(launch, launch.breakdown.daemons)
-    for sight in scene.sights:
-        hop = next((hop for hop, _ in sight.group.each(MpiHop) if hop.crosses), None)
-        if hop and not sight.group.modelled and not scene.sightings[sight.group].breakdown:
-            yield from _of_success(sight, hop)
+    for host in context.hosts:
+        launcher = next((launcher for launcher, _ in host.group.each(MpiLauncher) if launcher.crosses), None)
+        if launcher and not host.group.modelled and not context.probe_results[host.group].breakdown:
+            yield from _of_success(host, launcher)
 
 
 def _of_failure(launch: Broken, survey: Survey) -> Iterator[Outcome]:
@@ -76,12 +85,12 @@ def _cause(launch: Broken, said: str, own: Build, theirs: Build) -> Skew | None:
     if launch.starts_small:
         return next((each for each in possible if each.trait == "zlib" and own.zlib), None)
     shown = (each for each in possible if each.says is None or re.search(each.says, said))
-    silenced = launch.hop.starter == "slurm" and re.search(_LOST, said)
+    silenced = launch.launcher.starter == "slurm" and re.search(_LOST, said)
     return next(shown, None) or next((each for each in possible if silenced and each.trait == "zlib"), None)
 
 
 def _finding(launch: Broken, survey: Survey, skew: Skew, own: Build, odd: dict[Build, list[str]]) -> Finding:
-    hop, noop, probe = launch.hop, launch.breakdown.noop, launch.breakdown.launch
+    launcher, noop, probe = launch.launcher, launch.breakdown.noop, launch.breakdown.launch
     first = next(iter(odd))
     daemon = basename(first.path)
     by_size = skew.trait == "zlib" and own.zlib
@@ -103,7 +112,7 @@ def _finding(launch: Broken, survey: Survey, skew: Skew, own: Build, odd: dict[B
     quoted = launch.quote(skew.says or r"different version|unknown option|version string|cannot find proxy")
     theirs = " or ".join(dict.fromkeys(trait(build, skew.trait) for build in odd))
     verb = "has" if skew.trait in ("zlib", "hwloc") else "is"
-    title = f"{hop.label} {verb} {trait(own, skew.trait)}, and the `{daemon}` that it starts {verb} {theirs}"
+    title = f"{launcher.label} {verb} {trait(own, skew.trait)}, and the `{daemon}` that it starts {verb} {theirs}"
     hosts = tuple(name for names in odd.values() for name in names)
     return Finding(
         category="mpi",
@@ -119,27 +128,27 @@ def _finding(launch: Broken, survey: Survey, skew: Skew, own: Build, odd: dict[B
     )
 
 
-def _of_success(sight: Sight, hop: MpiHop) -> Iterator[Outcome]:
+def _of_success(host: HostContext, launcher: MpiLauncher) -> Iterator[Outcome]:
     """The probe's launch is large enough to be compressed, so only the way back is left untried."""
-    launcher = hop.station.executable.mpi_launcher
-    if launcher is None or launcher.zlib is not False:
-        yield sight.passed(_WHAT)
+    build = launcher.launcher_env.executable.mpi_launcher
+    if build is None or build.zlib is not False:
+        yield host.passed(_WHAT)
         return
-    need = builds_need(sight)
-    if asks := sight.pending(need):
+    question = builds_question(host)
+    if asks := host.pending(question):
         yield from asks
         return
-    answer = sight.view.answer(need)
+    answer = host.view.answer(question)
     daemon = answer.daemon if answer else None
     if daemon is None:
-        yield sight.unchecked("whether the MPI's daemon has zlib", "it cannot be seen from the ranks", required=False)
+        yield host.unchecked("whether the MPI's daemon has zlib", "it cannot be seen from the ranks", required=False)
     elif not daemon.zlib:
-        yield sight.passed(_WHAT)
-    elif sight.view.host != hop.station.host:
-        name, own = basename(daemon.path), hop.station.executable.path
+        yield host.passed(_WHAT)
+    elif host.name != launcher.launcher_env.host:
+        name, own = basename(daemon.path), launcher.launcher_env.executable.path
         evidence = (
-            Evidence(f"on {hop.station.host} the launcher is `{own}` (Open MPI {launcher.version}, no zlib)"),
-            sight.evidence(f"on {sight.view.host} it starts {described(daemon)}"),
+            Evidence(f"on {launcher.launcher_env.host} the launcher is `{own}` (Open MPI {build.version}, no zlib)"),
+            host.evidence(f"on {host.name} it starts {described(daemon)}"),
             Evidence("this launch passes, but the launcher cannot read a message of 4 KB or more from that daemon"),
             Evidence("a host sends its topology in one when it is the first of the others, or unlike them"),
         )
@@ -148,9 +157,9 @@ def _of_success(sight: Sight, hop: MpiHop) -> Iterator[Outcome]:
             severity="warning",
             confidence="likely",
             subject=name,
-            title=f"{hop.label} has no zlib, and the `{name}` that it starts has zlib, so other launches can fail",
-            launch=sight.group.launch,
-            hosts=(sight.view.host,),
+            title=f"{launcher.label} has no zlib, and the `{name}` that it starts has zlib, so other launches can fail",
+            launch=host.group.launch,
+            hosts=(host.name,),
             evidence=evidence,
             fixes=(Fix(_SAME_BUILD),),
         )

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from posixpath import basename
 
 from rankdoctor.analysis.mpi.builds import Broken, broken, described, one_build
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.model.mpi_builds import Daemon, DaemonHost, Survey
 from rankdoctor.model.report import Evidence, Finding, Fix
 
@@ -30,8 +30,8 @@ EXPLAINS = ("failed-launch",)
 _STATES = {"absent": "is not found", "denied": "may not be run", "unloadable": "does not load"}
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for launch in broken(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for launch in broken(context):
         survey = launch.breakdown.daemons
         if survey is None or launch.starts_small:
             continue
@@ -44,26 +44,26 @@ def judge(scene: Scene) -> Iterator[Outcome]:
 
 
 def _finding(launch: Broken, survey: Survey, hosts: list[DaemonHost]) -> Iterator[Finding]:
-    host, daemon, hop = hosts[0], hosts[0].daemon, launch.hop
+    host, daemon, launcher = hosts[0], hosts[0].daemon, launch.launcher
     assert daemon is not None
     name = basename(daemon.word)
     quoted = launch.quote(r"\b(orted|prted|hydra_\w+_proxy): ")
     own = survey.launcher.daemon
     # A PRRTE that is installed apart from its Open MPI has its daemon where the model does not look.
-    if not quoted and hop.kind == "openmpi5" and not (own and own.build):
+    if not quoted and launcher.kind == "openmpi5" and not (own and own.build):
         return
     evidence = [Evidence(f"on {host.host} {_seen(daemon)}", host.host)]
     if own and own.build:
         evidence.append(Evidence(f"on {survey.launcher.host} the launcher is {described(own.build)}"))
     evidence += [Evidence(f"{host.host} has {described(each.build)}", host.host) for each in host.installs[:2]]
-    if hop.starter == "ssh" and "/" not in daemon.word and "PATH" in hop.variables(0):
+    if launcher.starter == "ssh" and "/" not in daemon.word and "PATH" in launcher.variables(0):
         evidence.append(Evidence("`-x PATH` reaches the ranks, and not the daemon that starts them"))
     yield Finding(
         category="mpi",
         severity="error",
         confidence="confirmed" if quoted else "likely",
         subject=name,
-        title=f"`{name}`, the daemon of {hop.label}, {_STATES[daemon.state]}",
+        title=f"`{name}`, the daemon of {launcher.label}, {_STATES[daemon.state]}",
         launch=launch.group.launch,
         hosts=tuple(each.host for each in hosts),
         evidence=(*evidence, *quoted),

@@ -19,7 +19,7 @@ from posixpath import dirname
 
 from rankdoctor.analysis.mpi.compatibility import triable
 from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
 from rankdoctor.model.mpi_builds import Meet
 from rankdoctor.model.questions import Listing
 from rankdoctor.model.report import Finding, Fix
@@ -29,73 +29,73 @@ EXPLAINS = ("failed-all-reduce",)
 
 _FRAMEWORKS = ("pml", "btl")
 _ALIASES = ("sm", "vader")
-_OTHER_FOLDERS = ("mca_base_component_path", "mca_component_path")
+_OTHER_DIRECTORIES = ("mca_base_component_path", "mca_component_path")
 _ALWAYS_BUILT = "mca_pml_ob1.so"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    outcomes = list(_outcomes(scene))
+def judge(context: JobContext) -> Iterator[Outcome]:
+    outcomes = list(_outcomes(context))
     yield from outcomes
     blamed = {each.launch for each in outcomes if isinstance(each, Finding)}
     # A fix is not proven by a trial that fails in some other way.
-    for sight in (each for each in users(scene) if each.group.launch not in blamed):
-        trial = sight.view.answer(Meet())
-        if Meet() in sight.view.refusals or (trial and trial.failed == "MPI_Init"):
-            yield sight.unchecked("Open MPI's start", "a trial of MPI_Init failed, or did not end")
+    for host in (each for each in users(context) if each.group.launch not in blamed):
+        trial = host.view.answer(Meet())
+        if Meet() in host.view.refusals or (trial and trial.failed == "MPI_Init"):
+            yield host.unchecked("Open MPI's start", "a trial of MPI_Init failed, or did not end")
 
 
-def _outcomes(scene: Scene) -> Iterator[Outcome]:
-    for sight in users(scene):
-        moved = any(parameter(sight, name) for name in _OTHER_FOLDERS) or "OPAL_LIBDIR" in sight.view.env
-        if moved or not any(_demanded(sight, framework) for framework in _FRAMEWORKS):
+def _outcomes(context: JobContext) -> Iterator[Outcome]:
+    for host in users(context):
+        moved = any(parameter(host, name) for name in _OTHER_DIRECTORIES) or "OPAL_LIBDIR" in host.view.env
+        if moved or not any(_demanded(host, framework) for framework in _FRAMEWORKS):
             continue
-        yield from sight.pending(_listing(sight))
-        folders = sight.view.answer(_listing(sight)) or {}
-        if folder := next((each for each, files in folders.items() if _ALWAYS_BUILT in files), None):
-            yield from _judge(sight, folder, folders[folder])
+        yield from host.pending(_listing(host))
+        directories = host.view.answer(_listing(host)) or {}
+        if directory := next((each for each, files in directories.items() if _ALWAYS_BUILT in files), None):
+            yield from _judge(host, directory, directories[directory])
 
 
-def _demanded(sight: Sight, framework: str) -> list[str]:
-    value = parameter(sight, framework)
+def _demanded(host: HostContext, framework: str) -> list[str]:
+    value = parameter(host, framework)
     return [] if value.startswith("^") else [name for name in value.split(",") if name]
 
 
-def _listing(sight: Sight) -> Listing:
-    assert sight.view.facts.mpi is not None
-    folder = dirname(sight.view.facts.mpi.path)
+def _listing(host: HostContext) -> Listing:
+    assert host.view.facts.mpi is not None
+    directory = dirname(host.view.facts.mpi.path)
     # The last two are Debian's.
-    return Listing((f"{folder}/openmpi", f"{folder}/openmpi3", f"{folder}/openmpi/lib/openmpi3"))
+    return Listing((f"{directory}/openmpi", f"{directory}/openmpi3", f"{directory}/openmpi/lib/openmpi3"))
 
 
-def _judge(sight: Sight, folder: str, files: tuple[str, ...]) -> Iterator[Outcome]:
+def _judge(host: HostContext, directory: str, files: tuple[str, ...]) -> Iterator[Outcome]:
     for framework in _FRAMEWORKS:
-        demanded = _demanded(sight, framework)
+        demanded = _demanded(host, framework)
         lacking = [name for name in demanded if f"mca_{framework}_{name}.so" not in files and name not in _ALIASES]
         if not lacking:
             continue
-        if asks := sight.pending(*[Meet()] * triable(sight)):
+        if asks := host.pending(*[Meet()] * triable(host)):
             yield from asks
-        elif (trial := sight.view.answer(Meet())) is None or trial.failed == "MPI_Init":
-            yield _finding(sight, folder, framework, lacking, tried=trial is not None)
+        elif (trial := host.view.answer(Meet())) is None or trial.failed == "MPI_Init":
+            yield _finding(host, directory, framework, lacking, tried=trial is not None)
         return
-    yield sight.passed("the components that Open MPI is told to use")
+    yield host.passed("the components that Open MPI is told to use")
 
 
-def _finding(sight: Sight, folder: str, framework: str, lacking: list[str], tried: bool) -> Finding:
-    rest = ",".join(name for name in _demanded(sight, framework) if name not in lacking)
+def _finding(host: HostContext, directory: str, framework: str, lacking: list[str], tried: bool) -> Finding:
+    rest = ",".join(name for name in _demanded(host, framework) if name not in lacking)
     evidence = [
-        f"its parameter `{framework}` is `{parameter(sight, framework)}`",
-        f"`{folder}` has no {listed((f'mca_{framework}_{name}.so' for name in lacking), last='or')}",
+        f"its parameter `{framework}` is `{parameter(host, framework)}`",
+        f"`{directory}` has no {listed((f'mca_{framework}_{name}.so' for name in lacking), last='or')}",
         *["in a trial of that library, MPI_Init failed"] * tried,
     ]
-    without = with_parameter(sight, f"do without {listed(lacking)}", framework, rest or f"^{','.join(lacking)}")
+    without = with_parameter(host, f"do without {listed(lacking)}", framework, rest or f"^{','.join(lacking)}")
     finding = Finding(
         category="mpi",
         severity="error",
         confidence="confirmed" if tried else "likely",
         subject=lacking[0],
         title=f"Open MPI is told to use {listed(lacking)}, which it does not have",
-        evidence=tuple(map(sight.evidence, evidence)),
+        evidence=tuple(map(host.evidence, evidence)),
         fixes=(*without, Fix(f"use an Open MPI that was built with {listed(lacking)}")),
     )
-    return sight.found(finding)
+    return host.found(finding)

@@ -24,24 +24,24 @@ from posixpath import basename
 from msgspec.structs import replace
 
 from rankdoctor.analysis.fixes import forwarded
-from rankdoctor.analysis.mpi.builds import builds_need, described, differences, spans_hosts, trait
+from rankdoctor.analysis.mpi.builds import builds_question, described, differences, spans_hosts, trait
 from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, starts, triable
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, brief, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed
 from rankdoctor.model.mpi_builds import Build, Meet, Meeting
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
 STAGE = Stage.CONNECT
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for number in dict.fromkeys(group.launch for group in scene.job.groups):
-        users = [sight for sight in scene.launch(number) if sight.view.facts.mpi]
-        standard = scene.shared(mixed).get(number)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for number in dict.fromkeys(group.launch for group in context.job.groups):
+        users = [host for host in context.launch(number) if host.view.facts.mpi]
+        standard = context.shared(mixed).get(number)
         if len(users) < 2 or not (standard or spans_hosts(users[0])):
             continue
-        tried = bool(standard) and not scene.sightings[users[0].group].breakdown
+        tried = bool(standard) and not context.probe_results[users[0].group].breakdown
         tried = tried and all(map(_can_meet, users))
-        if asks := [ask for sight in users for ask in sight.pending(builds_need(sight), *[Meet()] * tried)]:
+        if asks := [ask for host in users for ask in host.pending(builds_question(host), *[Meet()] * tried)]:
             yield from asks
         elif standard:
             yield from _releases(users, standard)
@@ -49,26 +49,26 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             yield from _builds(users)
 
 
-def _releases(users: list[Sight], standard: Sight) -> Iterator[Finding]:
-    meetings = (sight.view.answer(Meet()) for sight in users)
+def _releases(users: list[HostContext], standard: HostContext) -> Iterator[Finding]:
+    meetings = (host.view.answer(Meet()) for host in users)
     failure = next((meeting for meeting in meetings if meeting and meeting.failed), None)
     findings: dict[str, Finding] = {}
-    for sight in (each for each in users if release(each) != release(standard)):
-        if release(sight) not in findings:
-            findings[release(sight)] = _other_release(sight, standard, failure)
-        yield sight.found(findings[release(sight)])
+    for host in (each for each in users if release(each) != release(standard)):
+        if release(host) not in findings:
+            findings[release(host)] = _other_release(host, standard, failure)
+        yield host.found(findings[release(host)])
 
 
-def _other_release(sight: Sight, standard: Sight, failure: Meeting | None) -> Finding:
-    ours, theirs = standard.view.facts.mpi, sight.view.facts.mpi
+def _other_release(host: HostContext, standard: HostContext, failure: Meeting | None) -> Finding:
+    ours, theirs = standard.view.facts.mpi, host.view.facts.mpi
     assert ours is not None and theirs is not None
     needed = failure is not None and (failure.failed == "MPI_Init" or bool(failure.calls))
-    fatal = needed or (starts(sight) and ours.family != theirs.family)
+    fatal = needed or (starts(host) and ours.family != theirs.family)
     unknown = ours.vendor == theirs.vendor and not (ours.version and theirs.version)
-    near = unknown or release(sight).split(".")[:2] == release(standard).split(".")[:2]
-    harmless = failure is None and (near or not starts(sight))
+    near = unknown or release(host).split(".")[:2] == release(standard).split(".")[:2]
+    harmless = failure is None and (near or not starts(host))
     severity: Severity = "error" if fatal else "note" if harmless else "warning"
-    finding = _finding(sight, standard, severity, f"some ranks load {release(sight)}, and others {release(standard)}")
+    finding = _finding(host, standard, severity, f"some ranks load {release(host)}, and others {release(standard)}")
     if failure is None:
         return finding
     said = brief(re.sub("-{8,}", "", failure.message), 200)
@@ -77,44 +77,42 @@ def _other_release(sight: Sight, standard: Sight, failure: Meeting | None) -> Fi
     return replace(finding, confidence="likely", evidence=(*finding.evidence, *map(Evidence, trial)))
 
 
-def _builds(users: list[Sight]) -> Iterator[Outcome]:
-    kinds: dict[tuple[bool | None, str, str], list[Sight]] = {}
-    for sight in users:
-        if sight.view.answer(builds_need(sight)):
-            build = _build(sight)
-            kinds.setdefault((build.zlib, build.hwloc, build.pmix), []).append(sight)
+def _builds(users: list[HostContext]) -> Iterator[Outcome]:
+    kinds: dict[tuple[bool | None, str, str], list[HostContext]] = {}
+    for host in users:
+        if host.view.answer(builds_question(host)):
+            build = _build(host)
+            kinds.setdefault((build.zlib, build.hwloc, build.pmix), []).append(host)
     standard = max(kinds.values(), key=len, default=users)[0]
-    for sight in (each for same in kinds.values() for each in same):
-        if differing := differences(_build(sight), _build(standard)):
-            has = " and ".join(trait(_build(sight), name) for name in differing)
-            yield sight.found(
-                _finding(sight, standard, "note", f"some ranks load a build of {release(sight)} with {has}")
-            )
+    for host in (each for same in kinds.values() for each in same):
+        if differing := differences(_build(host), _build(standard)):
+            has = " and ".join(trait(_build(host), name) for name in differing)
+            yield host.found(_finding(host, standard, "note", f"some ranks load a build of {release(host)} with {has}"))
         else:
-            yield sight.passed("that the ranks load the same MPI")
+            yield host.passed("that the ranks load the same MPI")
 
 
-def _finding(sight: Sight, standard: Sight, severity: Severity, title: str) -> Finding:
-    paths = forwarded(sight, "LD_LIBRARY_PATH") + forwarded(sight, "PATH") if severity != "note" else []
+def _finding(host: HostContext, standard: HostContext, severity: Severity, title: str) -> Finding:
+    paths = forwarded(host, "LD_LIBRARY_PATH") + forwarded(host, "PATH") if severity != "note" else []
     return Finding(
         category="mpi",
         severity=severity,
         confidence="confirmed",
-        subject=basename(_build(sight).path),
+        subject=basename(_build(host).path),
         title=title,
         evidence=tuple(
-            each.evidence(f"on {each.view.host} the job loads {described(_build(each))}") for each in (sight, standard)
+            each.evidence(f"on {each.view.host} the job loads {described(_build(each))}") for each in (host, standard)
         ),
         fixes=(*paths, Fix("have every host load the same build of the MPI")),
     )
 
 
-def _build(sight: Sight) -> Build:
-    answer, library = sight.view.answer(builds_need(sight)), sight.view.facts.mpi
+def _build(host: HostContext) -> Build:
+    answer, library = host.view.answer(builds_question(host)), host.view.facts.mpi
     assert library is not None
     return answer.library if answer and answer.library else Build(library.path, library.vendor, library.version)
 
 
-def _can_meet(sight: Sight) -> bool:
-    library = sight.view.facts.mpi
-    return bool(library and library.family == "openmpi" and starts(sight) and fits(sight) and triable(sight))
+def _can_meet(host: HostContext) -> bool:
+    library = host.view.facts.mpi
+    return bool(library and library.family == "openmpi" and starts(host) and fits(host) and triable(host))

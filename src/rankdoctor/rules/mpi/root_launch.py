@@ -14,28 +14,28 @@ finding rests on the launcher's own refusal in a trial.
 from collections.abc import Iterator
 
 from rankdoctor.analysis.mpi.builds import broken
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.LAUNCH
 EXPLAINS = ("failed-launch",)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for launch in broken(scene):
-        hop = launch.hop
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for launch in broken(context):
+        launcher = launch.launcher
         if quoted := launch.quote("detected an attempt to run as root"):
             yield Finding(
                 category="mpi",
                 severity="error",
                 confidence="confirmed",
                 subject="--allow-run-as-root",
-                title=f"{hop.label} refuses to run as root",
+                title=f"{launcher.label} refuses to run as root",
                 launch=launch.group.launch,
-                hosts=(hop.station.host,),
+                hosts=(launcher.launcher_env.host,),
                 evidence=tuple(quoted),
                 fixes=(
-                    launch.fix("allow it", hop.with_options(["--allow-run-as-root"])),
+                    launch.fix("allow it", launcher.with_options(["--allow-run-as-root"])),
                     Fix("outside a container, launch as an ordinary user instead"),
                 ),
             )

@@ -14,39 +14,41 @@ only installed and the launch passes, it is a note.
 from collections.abc import Iterable, Iterator
 from posixpath import basename
 
-from rankdoctor.analysis.mpi.builds import broken, builds_need, spans_hosts
+from rankdoctor.analysis.mpi.builds import broken, builds_question, spans_hosts
 from rankdoctor.data.mpi_faults import faults
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import Build
 from rankdoctor.model.report import Evidence, Finding, Fix
 
 STAGE = Stage.LAUNCH
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for launch in broken(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for launch in broken(context):
         survey = launch.breakdown.daemons
-        for host in (survey.launcher, *survey.remotes) if survey else ():
-            builds = [host.daemon.build if host.daemon else None]
-            yield from _judge(launch.group.launch, host.host, builds, host.hwlocs, failed=True)
-    for sight in filter(_may_apply, scene.sights):
-        need = builds_need(sight)
-        yield from sight.pending(need)
-        if answer := sight.view.answer(need):
-            failed = scene.sightings[sight.group].breakdown is not None
+        for hostname in (survey.launcher, *survey.remotes) if survey else ():
+            builds = [hostname.daemon.build if hostname.daemon else None]
+            yield from _judge(launch.group.launch, hostname.host, builds, hostname.hwlocs, failed=True)
+    for host in filter(_may_apply, context.hosts):
+        question = builds_question(host)
+        yield from host.pending(question)
+        if answer := host.view.answer(question):
+            failed = context.probe_results[host.group].breakdown is not None
             builds = [answer.library, answer.daemon]
-            yield from _judge(sight.group.launch, sight.view.host, builds, answer.hwlocs, failed)
+            yield from _judge(host.group.launch, host.name, builds, answer.hwlocs, failed)
 
 
-def _may_apply(sight: Sight) -> bool:
-    library = sight.view.facts.mpi
-    if sight.group.modelled or not sight.view.key:
+def _may_apply(host: HostContext) -> bool:
+    library = host.view.facts.mpi
+    if host.group.modelled or not host.view.key:
         return False
     if library and library.family == "openmpi" and library.version.startswith(("3.", "4.")):
-        return spans_hosts(sight) or any("libhwloc.so.5" in path for path in builds_need(sight).files)
-    launched = sight.scene.sightings[sight.group].breakdown is None
-    return launched and any(hop.kind == "openmpi4" and hop.crosses for hop, _ in sight.group.each(MpiHop))
+        return spans_hosts(host) or any("libhwloc.so.5" in path for path in builds_question(host).files)
+    launched = host.context.probe_results[host.group].breakdown is None
+    return launched and any(
+        launcher.kind == "openmpi4" and launcher.crosses for launcher, _ in host.group.each(MpiLauncher)
+    )
 
 
 def _judge(

@@ -24,7 +24,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.mpi.builds import Broken, broken
 from rankdoctor.analysis.placement.pods import beyond_slots
 from rankdoctor.analysis.placement.scripts import beyond_allocation, beyond_hosts
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Evidence, Finding, Fix
 
 STAGE = Stage.LAUNCH
@@ -37,45 +37,45 @@ _REFUSAL = (
 )
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from beyond_slots(scene)
-        yield from beyond_allocation(scene)
-        yield from beyond_hosts(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from beyond_slots(context)
+        yield from beyond_allocation(context)
+        yield from beyond_hosts(context)
         return
-    for launch in broken(scene):
-        if launch.hop.family == "openmpi" and (quoted := launch.quote(_REFUSAL)):
+    for launch in broken(context):
+        if launch.launcher.family == "openmpi" and (quoted := launch.quote(_REFUSAL)):
             yield Finding(
                 category="mpi",
                 severity="error",
                 confidence="confirmed",
                 subject=None,
-                title=f"{launch.hop.label} is asked for more ranks than it has slots",
+                title=f"{launch.launcher.label} is asked for more ranks than it has slots",
                 launch=launch.group.launch,
-                hosts=(launch.hop.station.host,),
+                hosts=(launch.launcher.launcher_env.host,),
                 evidence=(*_counts(launch), *quoted),
                 fixes=tuple(_fixes(launch)),
             )
 
 
 def _counts(launch: Broken) -> Iterator[Evidence]:
-    hop = launch.hop
-    hosts = hop.hosts(0)
-    if len(hop.branches) > 1 or not hosts:
+    launcher = launch.launcher
+    hosts = launcher.hosts(0)
+    if len(launcher.branches) > 1 or not hosts:
         return
-    if size := hop.count(0):
+    if size := launcher.count(0):
         yield Evidence(f"the command asks for {size} ranks")
     shown = ", ".join(f"{host.name} has {host.slots or 'one for each core'}" for host in hosts[:4])
     yield Evidence(f"of slots, {shown}" + f", and there are {len(hosts) - 4} more hosts" * (len(hosts) > 4))
 
 
 def _fixes(launch: Broken) -> Iterator[Fix]:
-    hop = launch.hop
-    listed, size = hop.options.all("--host"), hop.count(0)
-    if len(hop.branches) == len(listed) == 1 and size and ":" not in listed[0].values[0] and not hop.managed:
+    launcher = launch.launcher
+    listed, size = launcher.options.all("--host"), launcher.count(0)
+    if len(launcher.branches) == len(listed) == 1 and size and ":" not in listed[0].values[0] and not launcher.managed:
         names = list(dict.fromkeys(listed[0].values[0].split(",")))
         counted = ",".join(f"{name}:{-(-size // len(names))}" for name in names)
-        yield launch.fix("give each host its number of slots", hop.with_options(["-H", counted], ["--host"]))
-    yield launch.fix("allow more ranks than slots", hop.with_options(["--oversubscribe"], ["--nooversubscribe"]))
-    more = "ask for more tasks in the allocation" if hop.managed else "give more slots (`-H host:N`, or `slots=N`)"
+        yield launch.fix("give each host its number of slots", launcher.with_options(["-H", counted], ["--host"]))
+    yield launch.fix("allow more ranks than slots", launcher.with_options(["--oversubscribe"], ["--nooversubscribe"]))
+    more = "ask for more tasks in the allocation" if launcher.managed else "give more slots (`-H host:N`, or `slots=N`)"
     yield Fix(f"if the hosts have room, {more}; otherwise start fewer ranks")

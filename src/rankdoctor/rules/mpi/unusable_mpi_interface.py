@@ -23,7 +23,7 @@ from ipaddress import IPv4Network, ip_network
 
 from rankdoctor.analysis.mpi.compatibility import triable
 from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
 from rankdoctor.model.interfaces import Address, Devices, Interface, Interfaces
 from rankdoctor.model.mpi_builds import Meet, Meeting
 from rankdoctor.model.report import Evidence, Finding, Fix
@@ -33,53 +33,51 @@ EXPLAINS = ("failed-all-reduce",)
 
 _INCLUDE, _EXCLUDE = "btl_tcp_if_include", "btl_tcp_if_exclude"
 
-Seen = list[tuple[Sight, Devices]]
+StoredGroup = list[tuple[HostContext, Devices]]
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    launches: dict[int, list[Sight]] = {}
-    for sight in filter(triable, users(scene)):
-        launches.setdefault(sight.group.launch, []).append(sight)
-    for sights in launches.values():
-        if len({sight.view.host for sight in sights}) < 2:
+def judge(context: JobContext) -> Iterator[Outcome]:
+    launches: dict[int, list[HostContext]] = {}
+    for host in filter(triable, users(context)):
+        launches.setdefault(host.group.launch, []).append(host)
+    for hosts in launches.values():
+        if len({host.name for host in hosts}) < 2:
             continue
-        yield from (ask for sight in sights for ask in sight.pending(Interfaces()))
-        seen = [(sight, devices) for sight in sights if (devices := sight.view.answer(Interfaces()))]
-        if len(seen) == len(sights) and not any(each.active for _, devices in seen for each in devices.rdma):
+        yield from (ask for host in hosts for ask in host.pending(Interfaces()))
+        seen = [(host, devices) for host in hosts if (devices := host.view.answer(Interfaces()))]
+        if len(seen) == len(hosts) and not any(each.active for _, devices in seen for each in devices.rdma):
             yield from _judge(seen)
 
 
-def _judge(seen: Seen) -> Iterator[Outcome]:
+def _judge(seen: StoredGroup) -> Iterator[Outcome]:
     doubts = list(_doubts(seen))
-    if doubts and (asks := [ask for sight, _ in seen for ask in sight.pending(Meet())]):
+    if doubts and (asks := [ask for host, _ in seen for ask in host.pending(Meet())]):
         yield from asks
         return
     # With no doubt left, a failed trial is that of a fix which has not helped.
-    trials = (sight.view.answer(Meet()) for sight, _ in seen)
+    trials = (host.view.answer(Meet()) for host, _ in seen)
     if failure := next((each for each in trials if each and each.failed == "MPI_Barrier"), None):
         fixes = _fixes(seen)
-        for sight, why in doubts or [(seen[0][0], "the interfaces' addresses do not show why")]:
-            yield sight.found(_finding(sight.evidence(why), failure, fixes))
+        for host, why in doubts or [(seen[0][0], "the interfaces' addresses do not show why")]:
+            yield host.found(_finding(host.evidence(why), failure, fixes))
 
 
-def _doubts(seen: Seen) -> Iterator[tuple[Sight, str]]:
+def _doubts(seen: StoredGroup) -> Iterator[tuple[HostContext, str]]:
     owners = _owners(seen)
-    for sight, devices in seen:
-        taken = [
-            (interface, address) for interface, address in _addresses(devices) if _takes(sight, interface, address)
-        ]
-        if not taken and (wanted := parameter(sight, _INCLUDE)):
+    for host, devices in seen:
+        taken = [(interface, address) for interface, address in _addresses(devices) if _takes(host, interface, address)]
+        if not taken and (wanted := parameter(host, _INCLUDE)):
             has = listed(interface.name for interface, _ in _addresses(devices))
-            yield sight, f"{_INCLUDE} is `{wanted}`, and beside the loopback the host has {has or 'nothing'}"
+            yield host, f"{_INCLUDE} is `{wanted}`, and beside the loopback the host has {has or 'nothing'}"
         for interface, address in taken:
             if owners[address.text] > 1:
-                yield sight, f"`{interface.name}` has the address {address.text}, which another of the hosts has too"
+                yield host, f"`{interface.name}` has the address {address.text}, which another of the hosts has too"
                 break
 
 
-def _owners(seen: Seen) -> Counter[str]:
+def _owners(seen: StoredGroup) -> Counter[str]:
     """How many hosts have each address."""
-    held = {(sight.view.host, address.text) for sight, devices in seen for _, address in _addresses(devices)}
+    held = {(host.name, address.text) for host, devices in seen for _, address in _addresses(devices)}
     return Counter(text for _, text in held)
 
 
@@ -88,9 +86,9 @@ def _addresses(devices: Devices) -> list[tuple[Interface, Address]]:
     return [(each, address) for each in usable for address in each.addresses if address.version == 4]
 
 
-def _takes(sight: Sight, interface: Interface, address: Address) -> bool:
-    included = parameter(sight, _INCLUDE)
-    entries = (included or parameter(sight, _EXCLUDE)).split(",")
+def _takes(host: HostContext, interface: Interface, address: Address) -> bool:
+    included = parameter(host, _INCLUDE)
+    entries = (included or parameter(host, _EXCLUDE)).split(",")
     return bool(included) == any(each == interface.name or _holds(each, address) for each in entries)
 
 
@@ -101,7 +99,7 @@ def _holds(subnet: str, address: Address) -> bool:
         return False
 
 
-def _fixes(seen: Seen) -> list[Fix]:
+def _fixes(seen: StoredGroup) -> list[Fix]:
     """By subnet, since the interfaces' names may differ from host to host."""
     owners, first = _owners(seen), seen[0][0]
     names = sorted({each.name for _, own in seen for each, address in _addresses(own) if owners[address.text] > 1})

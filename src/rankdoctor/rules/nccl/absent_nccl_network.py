@@ -26,51 +26,51 @@ from rankdoctor.analysis.nccl.network import (
     obstacle,
     plugin_at_fault,
 )
-from rankdoctor.analysis.nccl.other_copies import spares_need, with_spares
+from rankdoctor.analysis.nccl.other_copies import spares_question, with_spares
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.model.report import Evidence, Finding, Fix
 
 STAGE = Stage.INITIALISE
 EXPLAINS = ("unmatched-hca", "failed-all-reduce")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from asks(scene)
-    for rank in nccl_ranks(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from asks(context)
+    for rank in nccl_ranks(context):
         if "NCCL_NET" in rank.settings and demanded(rank) != SOCKET:
             yield from _judge(rank)
 
 
 def _judge(rank: NcclRank) -> Iterator[Outcome]:
-    sight, what = rank.sight, "the network that NCCL_NET names"
+    host, what = rank.host, "the network that NCCL_NET names"
     if demanded(rank) == "":
-        yield _finding(rank, [sight.evidence("NCCL takes an empty value for a name, and no network has it")], [])
+        yield _finding(rank, [host.evidence("NCCL takes an empty value for a name, and no network has it")], [])
     elif why := rank.unknown("NCCL_NET", "NCCL_NET_PLUGIN") or rank.plugin("net").file.unknown:
-        yield sight.unchecked(what, why, required=False)
+        yield host.unchecked(what, why, required=False)
     elif demanded(rank) is None:
         return
     elif not lacks_plugin(rank):
-        yield sight.unchecked(what, "the plugin gives its name only as it runs", required=False)
+        yield host.unchecked(what, "the plugin gives its name only as it runs", required=False)
     elif demands_plugin(rank):
         if not plugin_at_fault(rank, "net"):
-            pending = sight.pending(spares_need(rank, "net"))
+            pending = host.pending(spares_question(rank, "net"))
             yield pending[0] if pending else _without_plugin(rank)
     elif rank.devices is None:
-        yield sight.unchecked(what, UNSEEN, required=False)
+        yield host.unchecked(what, UNSEEN, required=False)
     elif found := obstacle(rank):
         yield _finding(rank, found.evidence, found.fixes if found.cause != "no-device" else [])
     else:
-        yield sight.passed(what)
+        yield host.passed(what)
 
 
 def _without_plugin(rank: NcclRank) -> Outcome:
     tried = rank.plugin("net").tried
     none = f"the loader finds no {listed(tried)}" if tried else "NCCL_NET_PLUGIN switches plugins off"
     elsewhere, fixes = with_spares(rank, "net")
-    seen = rank.sight.evidence(f"NCCL's own networks are `IB` and `Socket`, and {none}")
+    seen = rank.host.evidence(f"NCCL's own networks are `IB` and `Socket`, and {none}")
     finding = _finding(rank, [seen, *elsewhere], fixes)
-    return rank.sight.unless_made(finding, "software", "libnccl-net.so", "LD_LIBRARY_PATH")
+    return rank.host.unless_made(finding, "software", "libnccl-net.so", "LD_LIBRARY_PATH")
 
 
 def _finding(rank: NcclRank, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
@@ -84,4 +84,4 @@ def _finding(rank: NcclRank, evidence: list[Evidence], fixes: list[Fix]) -> Find
         evidence=(rank.shown(rank.settings["NCCL_NET"]), *evidence, *rank.why_used()),
         fixes=(*fixes, Fix("unset NCCL_NET, and NCCL takes the best network that it has")),
     )
-    return rank.sight.found(finding)
+    return rank.host.found(finding)

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
 from rankdoctor.analysis.nccl.settings import Setting, conf_files
 from rankdoctor.data.nccl import nccl
-from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage, location
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
@@ -27,33 +27,33 @@ _NAMED = "NCCL_CONF_FILE"
 _MALFORMED = re.compile(r"\ufeff?\s*(?:(?:export|set|setenv)\s+)?(NCCL_\w+)\s*")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from asks(scene)
-    for rank in nccl_ranks(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from asks(context)
+    for rank in nccl_ranks(context):
         outcomes = [*_files(rank), *(each for line in rank.lines if (each := _line(rank, line)))]
         yield from outcomes
         if rank.lines and not outcomes:
-            yield rank.sight.passed("NCCL's configuration files")
+            yield rank.host.passed("NCCL's configuration files")
 
 
 def _files(rank: NcclRank) -> Iterator[Outcome]:
     if rank.setup is None:
         return
-    sight, named = rank.sight, rank.setup.files.get("named")
+    host, named = rank.host, rank.setup.files.get("named")
     if UNKNOWN in rank.env.get(_NAMED, ""):
-        yield sight.unchecked(_NAMED, "its value comes from code that was not run", required=False)
+        yield host.unchecked(_NAMED, "its value comes from code that was not run", required=False)
     elif named and rank.version < nccl().since.conf_variable:
         title, advice = f"{rank.label} is too old to read {_NAMED}", "put those settings in the environment"
         yield _finding(rank, "warning", rank.own(_NAMED), title, [], [Fix(advice)])
     elif named and named.problem:
-        seen = [sight.evidence(f"`{named.path}`: {named.problem}"), sight.evidence("`~/.nccl.conf` is skipped too")]
+        seen = [host.evidence(f"`{named.path}`: {named.problem}"), host.evidence("`~/.nccl.conf` is skipped too")]
         title, advice = f"{_NAMED} names a file that cannot be read", f"put the file on every host, or remove {_NAMED}"
-        yield sight.unless_made(
+        yield host.unless_made(
             _finding(rank, "warning", rank.own(_NAMED), title, seen, [Fix(advice)]), "file", named.path
         )
     for file in conf_files(rank.version, rank.setup.files):
         if file is not named and file.problem == "Permission denied" and file.path.startswith("/etc/"):
-            yield sight.unchecked(file.path, "the ranks may not read it, so NCCL goes without it", required=False)
+            yield host.unchecked(file.path, "the ranks may not read it, so NCCL goes without it", required=False)
 
 
 def _line(rank: NcclRank, line: Setting) -> Finding | None:
@@ -61,7 +61,7 @@ def _line(rank: NcclRank, line: Setting) -> Finding | None:
     where, malformed = f"{line.place.path}:{line.place.line}", _MALFORMED.fullmatch(line.name)
     if malformed and malformed[1] != line.name:
         name, value = malformed[1], line.value.strip().strip("\"'")
-        seen = [rank.sight.evidence(f"NCCL takes all before the `=` for the name: `{line.name}`")]
+        seen = [rank.host.evidence(f"NCCL takes all before the `=` for the name: `{line.name}`")]
         fixes = [Fix(f"write `{name}={value}` at {where}")]
         title = f"the line for {name} in `{line.place.path}` is malformed, and has no effect"
         return _finding(rank, "note" if name in rank.settings else "warning", line, title, seen, fixes, name)
@@ -95,4 +95,4 @@ def _finding(
         evidence=(rank.shown(setting), *evidence),
         fixes=tuple(fixes),
     )
-    return rank.sight.found(finding)
+    return rank.host.found(finding)

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
 from rankdoctor.analysis.nccl.settings import Setting, integer
 from rankdoctor.data.nccl import integer_names, nccl
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Finding, Fix
 
@@ -28,14 +28,14 @@ _OFF = ("false", "no", "off", "n", "f", "none", "disable", "disabled")
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?(?:e\d)?) *(?:([kmg])i?b?)?", re.ASCII)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from asks(scene)
-    for rank in nccl_ranks(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from asks(context)
+    for rank in nccl_ranks(context):
         judged = [s for name, s in rank.settings.items() if name in integer_names() or name in nccl().variables.choices]
         outcomes = [each for setting in judged if setting.value and (each := _judge(rank, setting))]
         yield from outcomes
         if judged and not outcomes:
-            yield rank.sight.passed("the values of NCCL's switches and sizes")
+            yield rank.host.passed("the values of NCCL's switches and sizes")
 
 
 def intended(value: str) -> int | None:
@@ -50,9 +50,9 @@ def intended(value: str) -> int | None:
 
 
 def _judge(rank: NcclRank, setting: Setting) -> Outcome | None:
-    name, value, sight = setting.name, setting.value, rank.sight
+    name, value, host = setting.name, setting.value, rank.host
     if UNKNOWN in value:
-        return sight.unchecked(name, "its value comes from code that was not run", required=False)
+        return host.unchecked(name, "its value comes from code that was not run", required=False)
     if name not in integer_names():
         return _word(rank, setting)
     read, meant = integer(value)[0], intended(value)
@@ -68,10 +68,10 @@ def _judge(rank: NcclRank, setting: Setting) -> Outcome | None:
         confidence="confirmed" if rank.version[:2] <= nccl().variables.newest else "likely",
         subject=name,
         title=f"NCCL reads `{name}={visible(value)}` as {read}",
-        evidence=(rank.shown(setting), sight.evidence(how)),
+        evidence=(rank.shown(setting), host.evidence(how)),
         fixes=tuple(fixes),
     )
-    return sight.found(finding, by_model=True)
+    return host.found(finding, by_model=True)
 
 
 def _word(rank: NcclRank, setting: Setting) -> Finding | None:
@@ -88,4 +88,4 @@ def _word(rank: NcclRank, setting: Setting) -> Finding | None:
         evidence=(rank.shown(setting),),
         fixes=(Fix(f"give it {listed(choice.words, last='or')}"),),
     )
-    return rank.sight.found(finding, by_model=True)
+    return rank.host.found(finding, by_model=True)

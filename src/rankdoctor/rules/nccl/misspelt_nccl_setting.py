@@ -16,7 +16,7 @@ from functools import cache
 from rankdoctor.analysis.nccl.rank import Rank, asks, is_foreign, keeps_off_nccl, nccl_ranks, ranks
 from rankdoctor.analysis.nccl.settings import Setting
 from rankdoctor.data.nccl import known_names
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.RUN
@@ -26,20 +26,20 @@ _SLIPS_OF_PREFIX = ("NCLL_", "NNCL_", "NCL_", "NCC_", "NCCLL_", "NCCCL_", "NCLC_
 _ALIKE = 0.75
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from asks(scene)
-    for rank in ranks(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from asks(context)
+    for rank in ranks(context):
         if keeps_off_nccl(rank) and any(name.startswith("NCCL_") and not is_foreign(name) for name in rank.env):
-            yield rank.sight.unchecked("the NCCL_* settings", "the job's backend here is not NCCL", required=False)
+            yield rank.host.unchecked("the NCCL_* settings", "the job's backend here is not NCCL", required=False)
         for name in (each for each in rank.env if each.startswith(("N", "n")) and not each.startswith("NCCL_")):
             if (known := _with_prefix(name)) and not keeps_off_nccl(rank) and name not in _read_by_job(rank):
                 yield _slip(rank, rank.own(name), known, known in rank.env)
-    for rank in nccl_ranks(scene):
+    for rank in nccl_ranks(context):
         found = {*(rank.setup.mentioned if rank.setup else ()), *_read_by_job(rank)}
         names = [name for name in rank.settings if name not in known_names() and name.isidentifier()]
         names = [name for name in names if name not in found and not is_foreign(name)]
         if names and rank.setup is None:
-            yield rank.sight.unchecked(f"whether NCCL knows {listed(names)}", "it was not read", required=False)
+            yield rank.host.unchecked(f"whether NCCL knows {listed(names)}", "it was not read", required=False)
             continue
         for name in names:
             if known := meant(name):
@@ -52,12 +52,12 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                 confidence="possible",
                 subject=strange[0],
                 title=f"{rank.label} does not seem to read {listed(sorted(strange))}",
-                evidence=(rank.sight.evidence(f"no such name is in `{rank.setup.nccl.path}`, or in a plugin of it"),),
+                evidence=(rank.host.evidence(f"no such name is in `{rank.setup.nccl.path}`, or in a plugin of it"),),
                 fixes=(Fix("remove what no framework or script reads"),),
             )
-            yield rank.sight.found(finding)
+            yield rank.host.found(finding)
         elif rank.settings and not names:
-            yield rank.sight.passed("the names of NCCL's settings")
+            yield rank.host.passed("the names of NCCL's settings")
 
 
 @cache
@@ -84,7 +84,7 @@ def _with_prefix(name: str) -> str | None:
 
 
 def _read_by_job(rank: Rank) -> set[str]:
-    python = rank.sight.view.facts.python
+    python = rank.host.view.facts.python
     return {read.name for read in python.reads} if python else set()
 
 
@@ -96,7 +96,7 @@ def _slip(rank: Rank, setting: Setting, known: str, both: bool) -> Finding:
         confidence="likely",
         subject=known if both else setting.name,
         title=f"NCCL does not read `{setting.name}`, which looks like a slip for `{known}`",
-        evidence=(rank.shown(setting), rank.sight.evidence(f"{known} is {'set too' if both else 'not set'}")),
+        evidence=(rank.shown(setting), rank.host.evidence(f"{known} is {'set too' if both else 'not set'}")),
         fixes=(*fixes, Fix(f"remove {setting.name}")),
     )
-    return rank.sight.found(finding, by_model=True)
+    return rank.host.found(finding, by_model=True)

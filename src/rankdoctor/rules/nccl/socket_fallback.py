@@ -36,33 +36,33 @@ from rankdoctor.analysis.nccl.network import (
     obstacle,
     plugin_at_fault,
 )
-from rankdoctor.analysis.nccl.other_copies import spares_need, with_spares
+from rankdoctor.analysis.nccl.other_copies import spares_question, with_spares
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
 STAGE = Stage.RUN
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from asks(scene)
-    spanning = [rank for rank in nccl_ranks(scene) if (rank.spans_hosts or rank.sight.is_idle) and rank.devices]
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from asks(context)
+    spanning = [rank for rank in nccl_ranks(context) if (rank.spans_hosts or rank.host.is_idle) and rank.devices]
     on_rdma = {
-        rank.sight.group.launch: rank.sight.view.host
+        rank.host.group.launch: rank.host.name
         for rank in reversed(spanning)
         if demanded(rank) != SOCKET and not obstacle(rank)
     }
     for rank in spanning:
         why = rank.unknown("NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_IB_DISABLE")
         if why and fast_fabric(rank):
-            yield rank.sight.unchecked("which network NCCL takes", why, required=False)
+            yield rank.host.unchecked("which network NCCL takes", why, required=False)
         elif not why and demanded(rank) in (None, SOCKET):
-            yield from _judge(rank, on_rdma.get(rank.sight.group.launch))
+            yield from _judge(rank, on_rdma.get(rank.host.group.launch))
 
 
 def _judge(rank: NcclRank, peer: str | None) -> Iterator[Outcome]:
     """`peer` is a host of the launch on which NCCL takes InfiniBand or RoCE."""
-    sight, fabric = rank.sight, fast_fabric(rank)
+    host, fabric = rank.host, fast_fabric(rank)
     if demanded(rank) == SOCKET:
         setting = rank.settings["NCCL_NET"]
         if fabric or peer:
@@ -74,12 +74,12 @@ def _judge(rank: NcclRank, peer: str | None) -> Iterator[Outcome]:
     elif fabric and fabric in PROVIDERS:
         yield from _through_libfabric(rank, fabric)
     elif not lacks_plugin(rank):
-        if fabric and (shut := closed(rank, devices_of(rank, fabric))):
-            yield _finding(rank, shut, peer)
+        if fabric and (unprobeable_reason := closed(rank, devices_of(rank, fabric))):
+            yield _finding(rank, unprobeable_reason, peer)
         elif peer and (found := obstacle(rank)) and found.cause in ("down", "no-device"):
             yield _finding(rank, found, peer)
     elif not (found := obstacle(rank)):
-        yield sight.passed("that NCCL has an active InfiniBand or RoCE port, and `libibverbs`")
+        yield host.passed("that NCCL has an active InfiniBand or RoCE port, and `libibverbs`")
     elif found.cause != "unlisted" and (peer or devices_of(rank, "InfiniBand") or _has_roce(rank)):
         yield _finding(rank, found, peer)
 
@@ -89,38 +89,38 @@ def _has_roce(rank: NcclRank) -> bool:
 
 
 def _through_libfabric(rank: NcclRank, fabric: str) -> Iterator[Outcome]:
-    sight, plugin = rank.sight, rank.plugin("net")
-    if shut := closed(rank, devices_of(rank, fabric)):
-        yield _finding(rank, shut)
+    host, plugin = rank.host, rank.plugin("net")
+    if unprobeable_reason := closed(rank, devices_of(rank, fabric)):
+        yield _finding(rank, unprobeable_reason)
     elif plugin.state == "accepted" and re.search("hpcx|sharp", plugin.file.path or ""):
-        seen = sight.evidence(f"the plugin that it takes, `{plugin.file.path}`, is HPC-X's, for InfiniBand")
+        seen = host.evidence(f"the plugin that it takes, `{plugin.file.path}`, is HPC-X's, for InfiniBand")
         fixes = [Fix("have NCCL_NET_PLUGIN name aws-ofi-nccl's plugin")]
         yield _finding(rank, Obstacle("plugin", "NCCL_NET_PLUGIN", "its plugin is for another network", [seen], fixes))
-    elif plugin.state == "accepted" and (provider := sight.view.env.get("FI_PROVIDER")) in ("tcp", "sockets"):
-        seen = sight.evidence(f"FI_PROVIDER is `{provider}`")
-        fixes = assigned(sight, f"have libfabric use {fabric}", {"FI_PROVIDER": PROVIDERS[fabric]})
+    elif plugin.state == "accepted" and (provider := host.view.env.get("FI_PROVIDER")) in ("tcp", "sockets"):
+        seen = host.evidence(f"FI_PROVIDER is `{provider}`")
+        fixes = assigned(host, f"have libfabric use {fabric}", {"FI_PROVIDER": PROVIDERS[fabric]})
         yield _finding(rank, Obstacle("setting", "FI_PROVIDER", "FI_PROVIDER says so", [seen], fixes))
     elif lacks_plugin(rank) and not plugin_at_fault(rank, "net") and obstacle(rank):
-        pending = sight.pending(spares_need(rank, "net"))
+        pending = host.pending(spares_question(rank, "net"))
         yield pending[0] if pending else _without_plugin(rank, fabric)
 
 
 def _without_plugin(rank: NcclRank, fabric: str) -> Outcome:
-    sight, setting, name = rank.sight, rank.settings.get("NCCL_NET_PLUGIN"), "libnccl-net.so"
+    host, setting, name = rank.host, rank.settings.get("NCCL_NET_PLUGIN"), "libnccl-net.so"
     elsewhere, fixes = with_spares(rank, "net")
-    needs = sight.evidence(f"NCCL reaches {fabric} only through the aws-ofi-nccl plugin")
-    seen = rank.shown(setting) if setting else sight.evidence(f"the loader finds no {listed(rank.plugin('net').tried)}")
+    questions = host.evidence(f"NCCL reaches {fabric} only through the aws-ofi-nccl plugin")
+    seen = rank.shown(setting) if setting else host.evidence(f"the loader finds no {listed(rank.plugin('net').tried)}")
     source = "which the EFA installer brings" if fabric == "EFA" else "or load the site's module for it"
     advice = Fix("remove NCCL_NET_PLUGIN" if setting else f"install aws-ofi-nccl, {source}")
-    found = Obstacle("plugin", name, "it finds no plugin", [needs, seen, *elsewhere], fixes or [advice])
-    return sight.unless_made(_finding(rank, found), "software", name, "LD_LIBRARY_PATH")
+    found = Obstacle("plugin", name, "it finds no plugin", [questions, seen, *elsewhere], fixes or [advice])
+    return host.unless_made(_finding(rank, found), "software", name, "LD_LIBRARY_PATH")
 
 
 def _finding(rank: NcclRank, found: Obstacle, peer: str | None = None) -> Finding:
-    sight, fabric = rank.sight, fast_fabric(rank)
+    host, fabric = rank.host, fast_fabric(rank)
     kind = fabric or ("RoCE" if _has_roce(rank) else "InfiniBand")
     active = [each.name for each in devices_of(rank, kind) if each.active]
-    has = [sight.evidence(f"the host has {kind}: {listed(active)}")] if active else []
+    has = [host.evidence(f"the host has {kind}: {listed(active)}")] if active else []
     mixed = Evidence(f"on {peer} it takes RDMA, and ranks on different networks may fail to connect")
     severity: Severity = "warning" if (fabric or peer) and rank.seen else "note"
     finding = Finding(
@@ -133,4 +133,4 @@ def _finding(rank: NcclRank, found: Obstacle, peer: str | None = None) -> Findin
         retry="without-hosts" if peer and found.cause in ("down", "no-device") else "no",
         fixes=tuple(found.fixes),
     )
-    return sight.found(finding)
+    return host.found(finding)

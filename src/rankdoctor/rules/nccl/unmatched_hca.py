@@ -29,7 +29,7 @@ from rankdoctor.analysis.nccl.network import (
 )
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
 from rankdoctor.analysis.nccl.selection import name_list, nccl_ports
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.model.report import Finding, Fix, Severity
 
 STAGE = Stage.RUN
@@ -37,11 +37,11 @@ STAGE = Stage.RUN
 _NAME = "NCCL_IB_HCA"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from asks(scene)
-    for rank in (each for each in nccl_ranks(scene) if each.value(_NAME)):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from asks(context)
+    for rank in (each for each in nccl_ranks(context) if each.value(_NAME)):
         if why := rank.unknown(_NAME) or ("" if rank.devices else UNSEEN):
-            yield rank.sight.unchecked(_NAME, why, required=False)
+            yield rank.host.unchecked(_NAME, why, required=False)
         else:
             yield from _judge(rank)
 
@@ -71,14 +71,14 @@ def _judge(rank: NcclRank) -> Iterator[Outcome]:
     elif idle:
         yield _finding(rank, "note", f"{_NAME} lists {names}, which the host lacks", [Fix("remove the entry")])
     else:
-        yield rank.sight.passed(_NAME)
+        yield rank.host.passed(_NAME)
 
 
 def _finding(rank: NcclRank, severity: Severity, title: str, fixes: list[Fix]) -> Finding:
-    sight, devices = rank.sight, devices_of(rank, "InfiniBand", "RoCE")
+    host, devices = rank.host, devices_of(rank, "InfiniBand", "RoCE")
     evidence = [rank.shown(rank.settings[_NAME]), ports_seen(rank)]
     if not nccl_ports(rank.value(_NAME), devices) and lacks_plugin(rank) and demanded(rank) is None:
-        evidence.append(sight.evidence("between hosts, NCCL then goes over TCP sockets and does not warn"))
+        evidence.append(host.evidence("between hosts, NCCL then goes over TCP sockets and does not warn"))
     finding = Finding(
         category="network",
         severity=severity,
@@ -88,4 +88,4 @@ def _finding(rank: NcclRank, severity: Severity, title: str, fixes: list[Fix]) -
         evidence=tuple(evidence),
         fixes=tuple(fixes),
     )
-    return sight.found(finding)
+    return host.found(finding)

@@ -27,7 +27,7 @@ from rankdoctor.analysis.job_files.interfaces import unmatched_in_pods, unmatche
 from rankdoctor.analysis.nccl.rank import NcclRank
 from rankdoctor.analysis.nccl.selection import name_list
 from rankdoctor.analysis.nccl.sockets import GLOO, Choice, choices, described, fixes
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Finding
 
 STAGE = Stage.CONNECT
@@ -37,24 +37,24 @@ EXPLAINS = ("failed-all-reduce",)
 _MOST_SHOWN = 6
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from unmatched_in_pods(scene)
-        yield from unmatched_in_scripts(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from unmatched_in_pods(context)
+        yield from unmatched_in_scripts(context)
         return
-    for choice in choices(scene):
+    for choice in choices(context):
         if isinstance(choice, Ask):
             yield choice
         elif choice.setting and choice.unknown:
-            yield choice.rank.sight.unchecked(choice.variable, choice.unknown, required=False)
+            yield choice.rank.host.unchecked(choice.variable, choice.unknown, required=False)
         elif choice.unmatched:
             yield _finding(choice)
         elif choice.setting:
-            yield choice.rank.sight.passed(f"that {choice.variable} matches an interface")
+            yield choice.rank.host.passed(f"that {choice.variable} matches an interface")
 
 
 def _finding(choice: Choice) -> Finding:
-    rank, sight = choice.rank, choice.rank.sight
+    rank, host = choice.rank, choice.rank.host
     assert choice.setting is not None
     wanted = name_list(",".join(choice.unmatched))
     # Those that the value comes near to are the ones that explain the fault.
@@ -62,9 +62,9 @@ def _finding(choice: Choice) -> Finding:
     shown = list(dict.fromkeys(near + [each for each in choice.devices.interfaces if each.addresses]))
     more = [f"{len(shown) - _MOST_SHOWN} more"] * (len(shown) > _MOST_SHOWN)
     has = ", ".join([*map(described, shown[:_MOST_SHOWN]), *more]) or "no interface with an address"
-    evidence = [rank.shown(choice.setting), sight.evidence(f"the host has {has}")]
+    evidence = [rank.shown(choice.setting), host.evidence(f"the host has {has}")]
     if hint := _hint(choice, bool(near)):
-        evidence.append(sight.evidence(hint))
+        evidence.append(host.evidence(hint))
     if isinstance(rank, NcclRank) and "NCCL_SOCKET_FAMILY" in rank.settings:
         evidence.append(rank.shown(rank.settings["NCCL_SOCKET_FAMILY"]))
     finding = Finding(
@@ -78,7 +78,7 @@ def _finding(choice: Choice) -> Finding:
         evidence=(*evidence, *choice.why_used()),
         fixes=tuple(fixes(choice)),
     )
-    return sight.found(finding)
+    return host.found(finding)
 
 
 def _hint(choice: Choice, near: bool) -> str | None:

@@ -29,7 +29,7 @@ from rankdoctor.analysis.nccl.rank import NcclRank
 from rankdoctor.analysis.nccl.selection import Bound
 from rankdoctor.analysis.nccl.settings import integer
 from rankdoctor.analysis.nccl.sockets import Choice, choices, described, fixes, subnets
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.interfaces import is_local
 from rankdoctor.model.report import Confidence, Finding, Severity
 
@@ -44,30 +44,30 @@ class Doubt(NamedTuple):
     confidence: Confidence
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
+def judge(context: JobContext) -> Iterator[Outcome]:
     spanning = []
-    for choice in choices(scene):
+    for choice in choices(context):
         if isinstance(choice, Ask):
             yield choice
         elif choice.rank.spans_hosts and not choice.unmatched:
             spanning.append(choice)
     on_ipv4 = {_key(each) for each in spanning if each.taken and each.taken[0].address.version == 4}
     for choice in spanning:
-        sight, what = choice.rank.sight, f"the other hosts' way to {choice.library}'s interface"
+        host, what = choice.rank.host, f"the other hosts' way to {choice.library}'s interface"
         if choice.unknown:
-            yield sight.unchecked(what, choice.unknown, required=False)
+            yield host.unchecked(what, choice.unknown, required=False)
         elif doubt := next(_doubts(choice, _key(choice) in on_ipv4), None):
             yield _finding(choice, doubt)
         elif choice.taken and subnets(choice).neighbours(choice.taken[0].address) > 0:
-            yield sight.passed(f"that {choice.library}'s interface shares its subnet with other hosts of the job")
+            yield host.passed(f"that {choice.library}'s interface shares its subnet with other hosts of the job")
         else:
-            yield sight.unchecked(
+            yield host.unchecked(
                 what, "no other host was seen in its subnet, so it depends on the routers", required=False
             )
 
 
 def _key(choice: Choice) -> tuple[int, str]:
-    return choice.rank.sight.group.launch, choice.variable
+    return choice.rank.host.group.launch, choice.variable
 
 
 def _doubts(choice: Choice, peers_on_ipv4: bool) -> Iterator[Doubt]:
@@ -102,26 +102,26 @@ def _has_unseen_ranks(choice: Choice) -> bool:
     own = {
         "",
         "localhost",
-        choice.rank.sight.view.host,
+        choice.rank.host.name,
         *(a.text for i in choice.devices.interfaces for a in i.addresses),
     }
     return 0 < local < choice.rank.world and master not in own and not master.startswith("127.")
 
 
 def _finding(choice: Choice, doubt: Doubt) -> Finding:
-    rank, sight, name = choice.rank, choice.rank.sight, doubt.bound.interface.name
+    rank, host, name = choice.rank, choice.rank.host, doubt.bound.interface.name
     first, certain = doubt.bound is choice.taken[0], doubt.confidence == "confirmed"
     severity: Severity = "note" if choice.setting and doubt.confidence == "possible" else "warning"
     if isinstance(rank, NcclRank) and not (choice.setting or rank.seen):
         severity = "note"
-    one_world = integer(rank.env.get("WORLD_SIZE", ""))[0] > len(sight.view.ranks)
+    one_world = integer(rank.env.get("WORLD_SIZE", ""))[0] > len(host.view.ranks)
     if certain and one_world and len(subnets(choice).machines) > 1:
         severity = choice.fatal
     if choice.setting:
         how = rank.shown(choice.setting)
     else:
         order = "prefers any `ib*` interface" if name.startswith("ib") else "takes all but `docker*` and `lo`"
-        how = sight.evidence(f"{choice.variable} is not set, so NCCL {order}")
+        how = host.evidence(f"{choice.variable} is not set, so NCCL {order}")
     role = "is where the other ranks connect" if first or choice.library == "gloo" else "may carry data over sockets"
     reach = "cannot" if certain else "probably cannot" if doubt.confidence == "likely" else "may be unable to"
     finding = Finding(
@@ -132,14 +132,14 @@ def _finding(choice: Choice, doubt: Doubt) -> Finding:
         title=f"{choice.library} {'takes' if first else 'may take'} an interface that the other hosts {reach} reach",
         evidence=(
             how,
-            sight.evidence(f"{described(doubt.bound.interface)} {role}"),
-            sight.evidence(doubt.why),
+            host.evidence(f"{described(doubt.bound.interface)} {role}"),
+            host.evidence(doubt.why),
             *(
                 choice.why_used()
                 if certain
-                else [sight.evidence("this is inferred from addresses: no connection was tried")]
+                else [host.evidence("this is inferred from addresses: no connection was tried")]
             ),
         ),
         fixes=tuple(fixes(choice)),
     )
-    return sight.found(finding)
+    return host.found(finding)

@@ -27,29 +27,29 @@ from rankdoctor.analysis.nccl.network import (
     uses_sockets,
     why_broken,
 )
-from rankdoctor.analysis.nccl.other_copies import spares_need, with_spares
+from rankdoctor.analysis.nccl.other_copies import spares_question, with_spares
 from rankdoctor.analysis.nccl.plugins import Kind, Plugin, plugin_form, symbols_of, tuner_in_net
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
 STAGE = Stage.INITIALISE
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from asks(scene)
-    for rank in nccl_ranks(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from asks(context)
+    for rank in nccl_ranks(context):
         if rank.setup:
             yield from _judge(rank, "net")
             yield from _judge(rank, "tuner")
 
 
 def _judge(rank: NcclRank, kind: Kind) -> Iterator[Outcome]:
-    sight, variable, plugin = rank.sight, f"NCCL_{kind.upper()}_PLUGIN", rank.plugin(kind)
+    host, variable, plugin = rank.host, f"NCCL_{kind.upper()}_PLUGIN", rank.plugin(kind)
     setting, fault, what = rank.settings.get(variable), plugin.file.fault, f"NCCL's {kind} plugin"
     if why := rank.unknown(variable) or plugin.file.unknown:
-        yield sight.unchecked(what, why, required=False)
+        yield host.unchecked(what, why, required=False)
     elif (
         setting and setting.value.lower() not in ("", "none") and plugin_form(kind, rank.version) in ("absent", "fixed")
     ):
@@ -62,26 +62,26 @@ def _judge(rank: NcclRank, kind: Kind) -> Iterator[Outcome]:
             evidence=(rank.shown(setting), *_library(rank)),
             fixes=(Fix(f"use a later NCCL, or remove {variable}"),),
         )
-        yield sight.found(finding)
+        yield host.found(finding)
     elif plugin.state == "accepted":
-        yield sight.passed(f"that {rank.label} loads the {kind} plugin `{plugin.file.path}` ({plugin.symbol})")
-    elif fault and fault.name.startswith(("libcuda.so", "libnvidia-")) and not sight.view.facts.gpus:
-        yield sight.unchecked(what, f"it needs the driver's `{fault.name}`, and the host has no GPU", required=False)
-    elif sight.scene.model and setting and "/" in setting.value and _is_stale(rank, setting.value):
+        yield host.passed(f"that {rank.label} loads the {kind} plugin `{plugin.file.path}` ({plugin.symbol})")
+    elif fault and fault.name.startswith(("libcuda.so", "libnvidia-")) and not host.view.facts.gpus:
+        yield host.unchecked(what, f"it needs the driver's `{fault.name}`, and the host has no GPU", required=False)
+    elif host.context.model and setting and "/" in setting.value and _is_stale(rank, setting.value):
         return
     elif plugin_at_fault(rank, kind):
-        pending = sight.pending(spares_need(rank, kind))
+        pending = host.pending(spares_question(rank, kind))
         yield pending[0] if pending else _finding(rank, kind, plugin)
 
 
 def _is_stale(rank: NcclRank, path: str) -> bool:
     """In a job file, a path that the image lacks is the rules' on paths to name, unless NCCL then stops."""
-    image = rank.sight.scene.model.ground(rank.sight.group.path).image if rank.sight.scene.model else None
+    image = rank.host.context.model.modelled_env(rank.host.group.path).image if rank.host.context.model else None
     return bool(image and not image.files.exists(path)) and not (demands_plugin(rank) and lacks_plugin(rank))
 
 
 def _finding(rank: NcclRank, kind: Kind, plugin: Plugin) -> Outcome:
-    sight, variable, file = rank.sight, f"NCCL_{kind.upper()}_PLUGIN", plugin.file
+    host, variable, file = rank.host, f"NCCL_{kind.upper()}_PLUGIN", plugin.file
     setting, library = rank.settings.get(variable), rank.setup.nccl if rank.setup else None
     name = basename(file.path or "")
     if plugin.state == "absent":
@@ -109,37 +109,37 @@ def _finding(rank: NcclRank, kind: Kind, plugin: Plugin) -> Outcome:
         evidence=(
             *([rank.shown(setting)] if setting else []),
             *_library(rank),
-            *map(sight.evidence, seen),
+            *map(host.evidence, seen),
             *elsewhere,
             *outcome,
         ),
         fixes=(*fixes, *[Fix(advice)] * (not fixes)),
     )
     if plugin.state == "rejected":
-        return sight.found(finding)
+        return host.found(finding)
     missing = file.fault.name if file.fault and file.path else plugin.tried[-1]
-    return sight.unless_made(sight.found(finding), "software", missing, "LD_LIBRARY_PATH")
+    return host.unless_made(host.found(finding), "software", missing, "LD_LIBRARY_PATH")
 
 
 def _library(rank: NcclRank) -> list[Evidence]:
     if rank.setup and rank.setup.nccl:
-        return [rank.sight.evidence(f"the job's NCCL is in `{rank.setup.nccl.path}`")]
-    return [rank.sight.evidence("the job was not seen to load an NCCL, so a current one is assumed")]
+        return [rank.host.evidence(f"the job's NCCL is in `{rank.setup.nccl.path}`")]
+    return [rank.host.evidence("the job was not seen to load an NCCL, so a current one is assumed")]
 
 
 def _outcome(rank: NcclRank, kind: Kind) -> tuple[Severity, list[Evidence]]:
     """What the job does without the plugin."""
-    sight, named = rank.sight, bool(rank.value(f"NCCL_{kind.upper()}_PLUGIN"))
+    host, named = rank.host, bool(rank.value(f"NCCL_{kind.upper()}_PLUGIN"))
     library, fabric = rank.setup.nccl if rank.setup else None, fast_fabric(rank)
     if kind == "tuner":
         values = rank.value("NCCL_NET_PLUGIN"), rank.value("NCCL_TUNER_PLUGIN")
         inside = tuner_in_net(rank.version, *values, rank.accepts, rank.setup.opened if rank.setup else {})
         instead = f"the tuner inside `{inside.file.path}`" if inside else "its own tuning"
-        return "warning" if named else "note", [sight.evidence(f"NCCL goes on with {instead}, and does not warn")]
+        return "warning" if named else "note", [host.evidence(f"NCCL goes on with {instead}, and does not warn")]
     if demands_plugin(rank) and lacks_plugin(rank):
-        stops = sight.evidence("only a plugin has a network of that name, so NCCL stops with `invalid usage`")
+        stops = host.evidence("only a plugin has a network of that name, so NCCL stops with `invalid usage`")
         return rank.fatal if library else "warning", [rank.shown(rank.settings["NCCL_NET"]), stops, *rank.why_used()]
     matters = bool(rank.spans_hosts and fabric and rank.seen)
     if matters and uses_sockets(rank):
-        return "warning", [sight.evidence(f"NCCL then goes over TCP sockets, though the host has {fabric}")]
-    return "warning" if named or matters else "note", [sight.evidence("NCCL goes on without it, and does not warn")]
+        return "warning", [host.evidence(f"NCCL then goes over TCP sockets, though the host has {fabric}")]
+    return "warning" if named or matters else "note", [host.evidence("NCCL goes on without it, and does not warn")]

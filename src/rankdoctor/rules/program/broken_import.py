@@ -18,19 +18,19 @@ from collections.abc import Iterator
 from posixpath import join, normpath, relpath
 
 from rankdoctor.analysis.fixes import reworded
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, brief, listed, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed, location
 from rankdoctor.model.python import BrokenImport, PythonFacts
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.START
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight in scene.sights:
-        python = sight.view.facts.python
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host in context.hosts:
+        python = host.view.facts.python
         if python is None or (broken := python.broken) is None:
             continue
-        title, said, fixes = _name(broken) if broken.name else _relative(sight, python, broken)
+        title, said, fixes = _name(broken) if broken.name else _relative(host, python, broken)
         finding = Finding(
             category="application",
             severity="error",
@@ -38,13 +38,13 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             subject=f"{broken.package}.{broken.name}" if broken.name else broken.place.path,
             title=title,
             location=location(broken.place),
-            evidence=(sight.evidence(f"has `{brief(broken.place.text)}`", broken.place), *map(sight.evidence, said)),
+            evidence=(host.evidence(f"has `{brief(broken.place.text)}`", broken.place), *map(host.evidence, said)),
             fixes=tuple(fixes),
         )
         if broken.name:
-            yield sight.unless_made(sight.found(finding), "software", broken.name, "PYTHONPATH")
+            yield host.unless_made(host.found(finding), "software", broken.name, "PYTHONPATH")
         else:
-            yield sight.found(finding)
+            yield host.found(finding)
 
 
 def _name(broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:
@@ -56,8 +56,8 @@ def _name(broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:
     return f"the job imports `{broken.name}` from `{broken.package}`, which has no such name", said, [Fix(advice)]
 
 
-def _relative(sight: Sight, python: PythonFacts, broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:
-    cwd, words = sight.view.cwd, sight.group.program.words
+def _relative(host: HostContext, python: PythonFacts, broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:
+    cwd, words = host.view.cwd, host.group.program.words
     at = next((at for at, word in enumerate(words) if normpath(join(cwd, word)) == python.script), None)
     if broken.package:
         why = f"the file is imported as part of `{broken.package}`, which has too few levels for those dots"
@@ -65,9 +65,9 @@ def _relative(sight: Sight, python: PythonFacts, broken: BrokenImport) -> tuple[
         why = "the file is run by its path, so it is in no package"
     else:
         why = "the file is a top-level module, in no package"
-    fixes = [Fix("import it by its full name, or run the job with `-m` from the folder above its package")]
+    fixes = [Fix("import it by its full name, or run the job with `-m` from the directory above its package")]
     parts = relpath(python.script or cwd, cwd).removesuffix(".py").split("/")
     if at is not None and len(parts) > 1 and all(part.isidentifier() for part in parts):
         module = ".".join(parts)
-        fixes[:0] = reworded(sight, f"run it as the module `{module}`", [*words[:at], "-m", module, *words[at + 1 :]])
+        fixes[:0] = reworded(host, f"run it as the module `{module}`", [*words[:at], "-m", module, *words[at + 1 :]])
     return "a relative import has no package to start from", [why], fixes

@@ -18,25 +18,25 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import forwarded
 from rankdoctor.analysis.job_files.text import fault, is_template, readings
-from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage, location
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.START
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from _in_files(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from _in_files(context)
         return
-    for sight in scene.sights:
-        python = sight.view.facts.python
+    for host in context.hosts:
+        python = host.view.facts.python
         if python is None or python.syntax_error is None:
             continue
         place, message = python.syntax_error
         version = ".".join(map(str, python.version[:2]))
         is_encoding = bool(re.search(r"(?i)utf-(8|16)", message))
-        fixes = [*forwarded(sight, "PATH"), Fix("correct the line, or run the Python that the code was written for")]
+        fixes = [*forwarded(host, "PATH"), Fix("correct the line, or run the Python that the code was written for")]
         finding = Finding(
             category="application",
             severity="error",
@@ -45,16 +45,16 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             title=f"`{place.path}` is not " + ("saved as UTF-8" if is_encoding else f"valid Python {version}"),
             location=location(place),
             evidence=(
-                sight.evidence(f"fails to compile: {message}", place),
-                sight.evidence(f"the ranks run `{python.executable}`"),
+                host.evidence(f"fails to compile: {message}", place),
+                host.evidence(f"the ranks run `{python.executable}`"),
             ),
             fixes=(Fix("convert it to UTF-8, in your editor or with `iconv`"),) if is_encoding else tuple(fixes),
         )
-        yield sight.unless_made(sight.found(finding), "file", place.path, "PATH")
+        yield host.unless_made(host.found(finding), "file", place.path, "PATH")
 
 
-def _in_files(scene: Scene) -> Iterator[Outcome]:
-    for found in filter(None, (reading.fault for reading in readings(scene))):
-        if not is_template(scene):
+def _in_files(context: JobContext) -> Iterator[Outcome]:
+    for found in filter(None, (reading.fault for reading in readings(context))):
+        if not is_template(context):
             why = "the shell stops when it comes to this command, with a syntax error"
             yield fault("error", found.what, found.span, [why], [Fix("`bash -n` shows what bash makes of the text")])

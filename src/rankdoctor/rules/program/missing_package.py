@@ -23,7 +23,7 @@ from rankdoctor.analysis.builds.choice import Candidate, Choice, Preference, cho
 from rankdoctor.analysis.fixes import extended, reworded
 from rankdoctor.analysis.variables.forwarding import loss, shell_entries, why_lacking
 from rankdoctor.analysis.working_directory import displaced, elsewhere
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, listed, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, location
 from rankdoctor.model.python import Import, PythonFacts
 from rankdoctor.model.questions import Packages, Programs, Startup, TryLoad
 from rankdoctor.model.report import Category, Evidence, Finding, Fix
@@ -34,52 +34,54 @@ READS = "both"
 _Remedy = tuple[Category, list[Evidence], list[Fix]]
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for sight in scene.sights:
-        python = sight.view.facts.python
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for host in context.hosts:
+        python = host.view.facts.python
         if python is None or python.start_error or python.script_state != "present":
             continue
         missing = list({each.module: each for each in reversed(python.missing) if each.certain}.values())[::-1][:8]
-        if displaced(sight):
+        if displaced(host):
             missing = [each for each in missing if each.place]
-        if missing and (asks := sight.pending(*_needs(sight, python, missing))):
+        if missing and (asks := host.pending(*_questions(host, python, missing))):
             yield from asks
             continue
-        trials = {each: sight.view.answer(TryLoad(f"find:{each.module}")) for each in missing}
+        trials = {each: host.view.answer(TryLoad(f"find:{each.module}")) for each in missing}
         missing = [each for each, trial in trials.items() if trial is None or trial.outcome != "passed"]
         if missing:
             confirmed = any(trial and trial.outcome == "failed" for trial in trials.values())
-            finding = sight.found(_finding(sight, python, missing, confirmed))
-            yield sight.unless_made(finding, "software", missing[0].module, "PYTHONPATH", "PATH")
+            finding = host.found(_finding(host, python, missing, confirmed))
+            yield host.unless_made(finding, "software", missing[0].module, "PYTHONPATH", "PATH")
         elif awaited := [each.module for each in python.missing if each.may_come]:
             why = "the job's code first does something that may supply it, or put it on the path"
-            yield sight.unchecked(f"the import of {listed(awaited)}, not found", why, required=False)
+            yield host.unchecked(f"the import of {listed(awaited)}, not found", why, required=False)
         elif not (python.broken or python.syntax_error):
-            yield sight.passed("Python's imports")
+            yield host.passed("Python's imports")
 
 
-def _needs(sight: Sight, python: PythonFacts, missing: list[Import]) -> list[Startup | Programs | Packages | TryLoad]:
+def _questions(
+    host: HostContext, python: PythonFacts, missing: list[Import]
+) -> list[Startup | Programs | Packages | TryLoad]:
     return [
         Startup(),
-        _pythons(sight, python),
-        *(_copies(sight, each) for each in missing),
+        _pythons(host, python),
+        *(_copies(host, each) for each in missing),
         *(TryLoad(f"find:{each.module}") for each in missing),
     ]
 
 
-def _pythons(sight: Sight, python: PythonFacts) -> Programs:
-    return Programs(shell_entries(sight, "PATH"), basename(python.executable))
+def _pythons(host: HostContext, python: PythonFacts) -> Programs:
+    return Programs(shell_entries(host, "PATH"), basename(python.executable))
 
 
-def _copies(sight: Sight, module: Import) -> Packages:
-    return Packages((*shell_entries(sight, "PYTHONPATH"), sight.view.cwd), module.module.partition(".")[0])
+def _copies(host: HostContext, module: Import) -> Packages:
+    return Packages((*shell_entries(host, "PYTHONPATH"), host.view.cwd), module.module.partition(".")[0])
 
 
-def _finding(sight: Sight, python: PythonFacts, missing: list[Import], confirmed: bool) -> Finding:
+def _finding(host: HostContext, python: PythonFacts, missing: list[Import], confirmed: bool) -> Finding:
     names = listed(each.module for each in missing)
-    evidence = [sight.evidence(_does(each), each.place) for each in missing if each.place]
-    evidence.append(sight.evidence(f"the ranks run `{python.executable}`"))
-    category, seen, fixes = _of_part(sight, missing[0]) if missing[0].parent else _of_whole(sight, python, missing[0])
+    evidence = [host.evidence(_does(each), each.place) for each in missing if each.place]
+    evidence.append(host.evidence(f"the ranks run `{python.executable}`"))
+    category, seen, fixes = _of_part(host, missing[0]) if missing[0].parent else _of_whole(host, python, missing[0])
     launched = [Fix("start it with `deepspeed` or `torchrun`")] * bool(missing[0].by)
     return Finding(
         category=category,
@@ -96,52 +98,52 @@ def _finding(sight: Sight, python: PythonFacts, missing: list[Import], confirmed
     )
 
 
-def _of_whole(sight: Sight, python: PythonFacts, missing: Import) -> _Remedy:
-    found = sight.view.answer(_copies(sight, missing)) or ()
-    seen, fixes = _out_of_reach(sight, python, missing.module.partition(".")[0], found)
+def _of_whole(host: HostContext, python: PythonFacts, missing: Import) -> _Remedy:
+    found = host.view.answer(_copies(host, missing)) or ()
+    seen, fixes = _out_of_reach(host, python, missing.module.partition(".")[0], found)
     if not fixes and not missing.place:
-        seen, fixes = elsewhere(sight)
+        seen, fixes = elsewhere(host)
     if fixes:
         return "rank-env", seen, fixes
-    if misfits := package_conflicts.holders(sight, missing.module):
-        seen, fixes = package_conflicts.evidence(sight, misfits), package_conflicts.fixes(sight, misfits)
+    if misfits := package_conflicts.holders(host, missing.module):
+        seen, fixes = package_conflicts.evidence(host, misfits), package_conflicts.fixes(host, misfits)
     if not fixes and found:
-        seen = [sight.evidence(f"`{missing.module}` is in {listed(found, 3)}, where that Python does not look")]
+        seen = [host.evidence(f"`{missing.module}` is in {listed(found, 3)}, where that Python does not look")]
     return "application", seen, fixes
 
 
-def _of_part(sight: Sight, missing: Import) -> _Remedy:
+def _of_part(host: HostContext, missing: Import) -> _Remedy:
     """The package is there, without this module."""
-    words, top = sight.group.program.words, missing.module.partition(".")[0]
+    words, top = host.group.program.words, missing.module.partition(".")[0]
     parent = (missing.parent or "").removesuffix("/__init__.py")
-    seen = [sight.evidence(f"they take `{missing.module.rpartition('.')[0]}` from `{parent}`")]
+    seen = [host.evidence(f"they take `{missing.module.rpartition('.')[0]}` from `{parent}`")]
     if missing.module.endswith(".py") and missing.module in words:
         plain = [word.removesuffix(".py") if word == missing.module else word for word in words]
-        seen.append(sight.evidence("`-m` takes a module's name, not a file's"))
-        return "application", seen, reworded(sight, "leave out `.py`", plain)
-    if misfits := package_conflicts.holders(sight, missing.module):
-        return "application", seen + package_conflicts.evidence(sight, misfits), package_conflicts.fixes(sight, misfits)
-    copies = sight.view.answer(_copies(sight, missing)) or ()
+        seen.append(host.evidence("`-m` takes a module's name, not a file's"))
+        return "application", seen, reworded(host, "leave out `.py`", plain)
+    if misfits := package_conflicts.holders(host, missing.module):
+        return "application", seen + package_conflicts.evidence(host, misfits), package_conflicts.fixes(host, misfits)
+    copies = host.view.answer(_copies(host, missing)) or ()
     if not (others := [each for each in copies if not parent.startswith(f"{each}/{top}")]):
         return "application", seen, []
-    seen.append(sight.evidence(f"another `{top}` is in {listed(others, 3)}"))
-    choice = _choose_package(sight, top, others)
-    seen += choice.evidence(sight)
+    seen.append(host.evidence(f"another `{top}` is in {listed(others, 3)}"))
+    choice = _choose_package(host, top, others)
+    seen += choice.evidence(host)
     fixes = choice.advice("put its directory first in PYTHONPATH")
     if choice.chosen:
-        folder = choice.chosen.directory
+        directory = choice.chosen.directory
         fixes = [
-            *extended(sight, f"put `{folder}` first in PYTHONPATH", {"PYTHONPATH": ([folder], ())}),
-            Fix(f"if the one in `{folder}` is meant, give it an `__init__.py` and put it first, or rename it"),
+            *extended(host, f"put `{directory}` first in PYTHONPATH", {"PYTHONPATH": ([directory], ())}),
+            Fix(f"if the one in `{directory}` is meant, give it an `__init__.py` and put it first, or rename it"),
         ]
-    return "application" if sight.view.cwd in (*others, dirname(parent)) else "rank-env", seen, fixes
+    return "application" if host.view.cwd in (*others, dirname(parent)) else "rank-env", seen, fixes
 
 
-def _choose_package(sight: Sight, top: str, folders: list[str]) -> Choice:
+def _choose_package(host: HostContext, top: str, directories: list[str]) -> Choice:
     """Choose among the directories that hold a top-level module. Their contents are not compared."""
-    candidates = [Candidate(f"{folder}/{top}", folder) for folder in folders]
-    in_cwd = Preference("it is in the working directory", lambda each: each.directory == sight.view.cwd)
-    return choose(sight, candidates, [*named_by_user(sight, "PYTHONPATH", candidates), in_cwd])
+    candidates = [Candidate(f"{directory}/{top}", directory) for directory in directories]
+    in_cwd = Preference("it is in the working directory", lambda each: each.directory == host.view.cwd)
+    return choose(host, candidates, [*named_by_user(host, "PYTHONPATH", candidates), in_cwd])
 
 
 def _does(missing: Import) -> str:
@@ -151,40 +153,42 @@ def _does(missing: Import) -> str:
 
 
 def _out_of_reach(
-    sight: Sight, python: PythonFacts, top: str, found: tuple[str, ...]
+    host: HostContext, python: PythonFacts, top: str, found: tuple[str, ...]
 ) -> tuple[list[Evidence], list[Fix]]:
     """When the user's own Python or PYTHONPATH has the module, and the ranks have lost it."""
-    meant = {normpath(each.meant): each.text for each in sight.view.facts.search_paths if each.meant}
+    meant = {normpath(each.meant): each.text for each in host.view.facts.search_paths if each.meant}
     reasons = {}
-    for folder in found:
-        why = why_lacking(sight, "PYTHONPATH", folder)
-        if folder in meant:
-            why = [sight.evidence(f"PYTHONPATH has `{meant[folder]}` unexpanded, which Python takes literally")]
-        elif folder == sight.view.cwd and not why:
-            why = [sight.evidence("that is the working folder; for a script, Python looks in the script's own")]
+    for directory in found:
+        why = why_lacking(host, "PYTHONPATH", directory)
+        if directory in meant:
+            why = [host.evidence(f"PYTHONPATH has `{meant[directory]}` unexpanded, which Python takes literally")]
+        elif directory == host.view.cwd and not why:
+            why = [host.evidence("that is the working directory; for a script, Python looks in the script's own")]
         if why:
-            reasons[folder] = why
+            reasons[directory] = why
     if not reasons:
-        return _other_python(sight, python, found)
-    choice = _choose_package(sight, top, list(reasons))
+        return _other_python(host, python, found)
+    choice = _choose_package(host, top, list(reasons))
     if choice.chosen is None:
-        return choice.evidence(sight), choice.advice("add its directory to PYTHONPATH")
-    folder = choice.chosen.directory
-    fixes = extended(sight, f"add `{folder}` to PYTHONPATH", {"PYTHONPATH": ([folder], ())})
-    return [*choice.evidence(sight), sight.evidence(f"it is in `{folder}`"), *reasons[folder]], fixes
+        return choice.evidence(host), choice.advice("add its directory to PYTHONPATH")
+    directory = choice.chosen.directory
+    fixes = extended(host, f"add `{directory}` to PYTHONPATH", {"PYTHONPATH": ([directory], ())})
+    return [*choice.evidence(host), host.evidence(f"it is in `{directory}`"), *reasons[directory]], fixes
 
 
-def _other_python(sight: Sight, python: PythonFacts, found: tuple[str, ...]) -> tuple[list[Evidence], list[Fix]]:
-    lost, candidates = loss(sight, "PATH"), []
-    for other in sight.view.answer(_pythons(sight, python)) or ():
-        folder = dirname(other.path or "")
-        has_it = any(each.startswith(f"{dirname(folder)}/") for each in found) or (lost and folder in lost.entries)
-        if other.path and other.path != python.executable and has_it and why_lacking(sight, "PATH", folder):
+def _other_python(host: HostContext, python: PythonFacts, found: tuple[str, ...]) -> tuple[list[Evidence], list[Fix]]:
+    lost, candidates = loss(host, "PATH"), []
+    for other in host.view.answer(_pythons(host, python)) or ():
+        directory = dirname(other.path or "")
+        has_it = any(each.startswith(f"{dirname(directory)}/") for each in found) or (
+            lost and directory in lost.entries
+        )
+        if other.path and other.path != python.executable and has_it and why_lacking(host, "PATH", directory):
             candidates.append(program_candidate(other))
-    choice = choose(sight, candidates, named_by_user(sight, "PATH", candidates))
+    choice = choose(host, candidates, named_by_user(host, "PATH", candidates))
     if choice.chosen is None:
-        return choice.evidence(sight), choice.advice("put its directory first on the ranks' PATH")
-    folder = choice.chosen.directory
-    seen = [*choice.evidence(sight), sight.evidence(f"another Python is in `{folder}`")]
-    fixes = extended(sight, f"put `{folder}` first on the ranks' PATH", {"PATH": ([folder], ())})
-    return seen + why_lacking(sight, "PATH", folder), fixes
+        return choice.evidence(host), choice.advice("put its directory first on the ranks' PATH")
+    directory = choice.chosen.directory
+    seen = [*choice.evidence(host), host.evidence(f"another Python is in `{directory}`")]
+    fixes = extended(host, f"put `{directory}` first on the ranks' PATH", {"PATH": ([directory], ())})
+    return seen + why_lacking(host, "PATH", directory), fixes

@@ -23,12 +23,12 @@ from rankdoctor.analysis.builds.choice import choose, named_by_user, program_can
 from rankdoctor.analysis.fixes import extended, prefixed
 from rankdoctor.analysis.variables.forwarding import entries, shell_entries, why_lacking
 from rankdoctor.analysis.working_directory import displaced, elsewhere, lacks_relative_file
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, brief, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.model.questions import Programs, Startup
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
 from rankdoctor.model.skipped import Thing
-from rankdoctor.model.views import Rank, View
+from rankdoctor.model.views import HostView, Rank
 from rankdoctor.text.words import name_of
 
 STAGE = Stage.START
@@ -37,46 +37,46 @@ READS = "both"
 _UNUSABLE = ("absent", "denied", "headless")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from _launchers(scene)
-    for sight in scene.sights:
-        facts = sight.view.facts
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from _launchers(context)
+    for host in context.hosts:
+        facts = host.view.facts
         # After an option that is not known, which word is the program is a guess.
         if (
             facts.program is None
-            or any(hop.unknown for hop in sight.group.hops)
-            or (displaced(sight) and lacks_relative_file(sight))
+            or any(launcher.unknown for launcher in host.group.launchers)
+            or (displaced(host) and lacks_relative_file(host))
         ):
             continue
         program = facts.program if facts.program.kind in _UNUSABLE else facts.program.interpreter
         if program and program.kind in _UNUSABLE:
-            yield from _missing(sight, program)
+            yield from _missing(host, program)
         elif facts.python and facts.python.start_error:
             if not any(load.faults for load in facts.loads if load.kind == "program"):
-                yield sight.found(_broken(sight, facts.python.executable, facts.python.start_error))
+                yield host.found(_broken(host, facts.python.executable, facts.python.start_error))
         else:
-            yield sight.passed("the program")
+            yield host.passed("the program")
 
 
-def _launchers(scene: Scene) -> Iterator[Finding | Unchecked]:
+def _launchers(context: JobContext) -> Iterator[Finding | Unchecked]:
     """In a job file, no launch shows that a launcher is missing, so its image is asked."""
-    model = scene.model
-    for group in scene.job.groups if model else ():
-        for at, hop in enumerate(group.hops[1:], 1):
+    model = context.model
+    for group in context.job.groups if model else ():
+        for at, launcher in enumerate(group.launchers[1:], 1):
             assert model is not None
-            ground, word = model.ground(group.path[:at]), hop.words[0]
-            seen = model.describe(ground, word)
+            modelled_env, word = model.modelled_env(group.path[:at]), launcher.words[0]
+            seen = model.describe(modelled_env, word)
             thing: Thing = "file" if "/" in word else "software"
-            if not (ground.image and seen and seen.kind == "absent"):
+            if not (modelled_env.image and seen and seen.kind == "absent"):
                 continue
-            start = View("", "modelled", ground.cwd, dict(ground.env.values), [Rank(None, {})])
-            if why := scene.doubt(replace(group, path=group.path[:at]), thing, word, start):
+            start = HostView("", "modelled", modelled_env.cwd, dict(modelled_env.env.values), [Rank(None, {})])
+            if why := context.doubt(replace(group, path=group.path[:at]), thing, word, start):
                 yield Unchecked(f"`{word}`, which was not found", why, required=True)
                 continue
-            files = ground.image.files
+            files = modelled_env.image.files
             named = [each for each in files.named(name_of(word)) if files.isfile(each)]
             copies = list({files.realpath(each): each for each in reversed(named)}.values())[::-1]
-            yield scene.placed(_in_image(word, copies), group, "")
+            yield context.placed(_in_image(word, copies), group, "")
             break
 
 
@@ -99,38 +99,38 @@ def _in_image(word: str, copies: list[str]) -> Finding:
     )
 
 
-def _missing(sight: Sight, program: Executable) -> Iterator[Outcome]:
-    word, script = program.word, sight.view.facts.program
+def _missing(host: HostContext, program: Executable) -> Iterator[Outcome]:
+    word, script = program.word, host.view.facts.program
     evidence: list[Evidence] = []
     if script and script is not program:
-        evidence.append(Evidence("names it as its interpreter", sight.view.host, script.path))
+        evidence.append(Evidence("names it as its interpreter", host.name, script.path))
     if program.kind == "denied":
         title, fixes = f"`{word}` is not executable", [Fix(f"run `chmod +x {program.path}`")]
-        evidence.append(sight.evidence(f"`{program.path}` is there, without the right to execute it"))
+        evidence.append(host.evidence(f"`{program.path}` is there, without the right to execute it"))
     elif program.kind == "headless":
-        title, fixes = f"`{word}` does not say what runs it", prefixed(sight, "name its interpreter", ["python3"])
+        title, fixes = f"`{word}` does not say what runs it", prefixed(host, "name its interpreter", ["python3"])
         evidence.append(
             Evidence(
                 "does not start with `#!`; nothing may precede that, not even a byte-order mark",
-                sight.view.host,
+                host.name,
                 program.path,
                 1,
             )
         )
     elif word.endswith("\r"):
         title, fixes = f"the interpreter `{word}` is not found", [Fix("save the script with Unix line ends")]
-        evidence.append(sight.evidence("the line ends in a carriage return, which counts as part of the name"))
+        evidence.append(host.evidence("the line ends in a carriage return, which counts as part of the name"))
     elif "/" in word:
-        seen, fixes = elsewhere(sight)
+        seen, fixes = elsewhere(host)
         title = f"there is no file `{word}`"
-        evidence += seen or [sight.evidence(f"the ranks start in `{sight.view.cwd}`")]
+        evidence += seen or [host.evidence(f"the ranks start in `{host.view.cwd}`")]
     else:
-        copies = Programs(shell_entries(sight, "PATH"), word)
-        if asks := sight.pending(copies, Startup()):
+        copies = Programs(shell_entries(host, "PATH"), word)
+        if asks := host.pending(copies, Startup()):
             yield from asks
             return
         title = f"`{word}` is not on the ranks' PATH"
-        seen, fixes = _off_path(sight, copies)
+        seen, fixes = _off_path(host, copies)
         evidence += seen
     finding = Finding(
         category="rank-env" if fixes and fixes[0].command and "/" not in word else "job-file",
@@ -142,44 +142,44 @@ def _missing(sight: Sight, program: Executable) -> Iterator[Outcome]:
         fixes=tuple(fixes or [Fix("install it on those hosts, or name one that every host has")]),
     )
     if "/" in word:
-        yield sight.unless_made(sight.found(finding), "file", word)
+        yield host.unless_made(host.found(finding), "file", word)
     else:
-        yield sight.unless_made(sight.found(finding), "software", word, "PATH")
+        yield host.unless_made(host.found(finding), "software", word, "PATH")
 
 
-def _off_path(sight: Sight, copies: Programs) -> tuple[list[Evidence], list[Fix]]:
-    path = sight.view.env.get("PATH")
-    evidence = [sight.evidence(f"their PATH is `{brief(path, 200)}`" if path else "they have no PATH")]
-    found = [program_candidate(each) for each in sight.view.answer(copies) or () if each.path]
+def _off_path(host: HostContext, copies: Programs) -> tuple[list[Evidence], list[Fix]]:
+    path = host.view.env.get("PATH")
+    evidence = [host.evidence(f"their PATH is `{brief(path, 200)}`" if path else "they have no PATH")]
+    found = [program_candidate(each) for each in host.view.answer(copies) or () if each.path]
     # Only a copy that the user has chosen is offered: any other may be a different Python.
-    known = (*copies.hints, sight.view.cwd)
-    named = [each for each in found if each.directory in known or why_lacking(sight, "PATH", each.directory)]
+    known = (*copies.hints, host.view.cwd)
+    named = [each for each in found if each.directory in known or why_lacking(host, "PATH", each.directory)]
     if not named:
         if found:
-            evidence.append(sight.evidence(f"the host has {listed((each.path for each in found), 3)}"))
+            evidence.append(host.evidence(f"the host has {listed((each.path for each in found), 3)}"))
         return evidence, []
-    choice = choose(sight, named, named_by_user(sight, "PATH", named))
-    evidence += choice.evidence(sight)
+    choice = choose(host, named, named_by_user(host, "PATH", named))
+    evidence += choice.evidence(host)
     if choice.chosen is None:
         return evidence, choice.advice("put its directory on the ranks' PATH")
     directory = choice.chosen.directory
     title = f"put `{directory}` on the ranks' PATH"
-    fixes = extended(sight, title, {"PATH": ([directory], ())})
+    fixes = extended(host, title, {"PATH": ([directory], ())})
     if not entries(path or ""):
-        fixes += prefixed(sight, title, ["/usr/bin/env", f"PATH={':'.join(copies.hints)}"])
-    return [*evidence, sight.evidence(f"it is in `{directory}`"), *why_lacking(sight, "PATH", directory)], fixes
+        fixes += prefixed(host, title, ["/usr/bin/env", f"PATH={':'.join(copies.hints)}"])
+    return [*evidence, host.evidence(f"it is in `{directory}`"), *why_lacking(host, "PATH", directory)], fixes
 
 
-def _broken(sight: Sight, interpreter: str, said: str) -> Finding:
-    home = sight.view.env.get("PYTHONHOME")
+def _broken(host: HostContext, interpreter: str, said: str) -> Finding:
+    home = host.view.env.get("PYTHONHOME")
     evidence = [f"it says: {brief(said, 300)}", *[f"PYTHONHOME is `{home}`"] * bool(home)]
-    fixes = prefixed(sight, "unset PYTHONHOME", ["env", "-u", "PYTHONHOME"]) if home else []
+    fixes = prefixed(host, "unset PYTHONHOME", ["env", "-u", "PYTHONHOME"]) if home else []
     return Finding(
         category="application",
         severity="error",
         confidence="confirmed",
         subject=interpreter,
         title=f"`{interpreter}` does not start",
-        evidence=tuple(map(sight.evidence, evidence)),
+        evidence=tuple(map(host.evidence, evidence)),
         fixes=tuple(fixes),
     )

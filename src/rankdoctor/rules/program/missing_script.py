@@ -5,7 +5,7 @@ You will have seen:
     python: can't open file '/home/alice/train.py': [Errno 2] No such file or directory
 
 The file was not copied to every host, or its name is relative and the rank starts somewhere else: a command
-behind `ssh` starts in the home folder.
+behind `ssh` starts in the home directory.
 
     ssh gpu02 python train.py                     # before
     ssh gpu02 env -C /data/run python train.py    # after
@@ -21,7 +21,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.script_location import missing_scripts
 from rankdoctor.analysis.working_directory import displaced, elsewhere, lacks_relative_file
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
 
 STAGE = Stage.START
@@ -30,13 +30,13 @@ READS = "both"
 _ADVICE = Fix("put it where every host can read it, or correct its path")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from missing_scripts(scene)
-    for group, sighting in scene.sightings.items():
-        for note in dict.fromkeys(note for note in sighting.notes if note.kind in ("no-file", "no-script")):
-            goes_on = any(view.host == note.host for view in sighting.views)
-            if why := scene.doubt(group, "file", note.subject, note):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from missing_scripts(context)
+    for group, probe_result in context.probe_results.items():
+        for note in dict.fromkeys(note for note in probe_result.notes if note.kind in ("no-file", "no-script")):
+            goes_on = any(view.host == note.host for view in probe_result.views)
+            if why := context.doubt(group, "file", note.subject, note):
                 yield Unchecked(f"`{note.subject}`, which was not found", why, (note.host,), required=True)
                 continue
             then = "goes on without it" if goes_on else "does not reach the launch line"
@@ -52,26 +52,26 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                 ),
                 fixes=(_ADVICE,),
             )
-            yield scene.placed(finding, group, note.host)
-    for sight in scene.sights:
-        python = sight.view.facts.python
+            yield context.placed(finding, group, note.host)
+    for host in context.hosts:
+        python = host.view.facts.python
         if not python or not python.script or python.script_state == "present":
             continue
-        if displaced(sight) and lacks_relative_file(sight):
+        if displaced(host) and lacks_relative_file(host):
             continue
         name = next(
-            (w for w in sight.group.program.words if python.script.endswith(w.removeprefix("./"))),
+            (w for w in host.group.program.words if python.script.endswith(w.removeprefix("./"))),
             python.script,
         )
         state = "does not exist" if python.script_state == "absent" else "cannot be read"
-        evidence, fixes = elsewhere(sight)
+        evidence, fixes = elsewhere(host)
         finding = Finding(
             category="job-file",
             severity="error",
             confidence="confirmed",
             subject=str(name),
             title=f"the script `{name}` {state}",
-            evidence=(sight.evidence(f"`{python.executable}` looks for `{python.script}`"), *evidence),
+            evidence=(host.evidence(f"`{python.executable}` looks for `{python.script}`"), *evidence),
             fixes=(*fixes, _ADVICE),
         )
-        yield sight.unless_made(sight.found(finding), "file", python.script)
+        yield host.unless_made(host.found(finding), "file", python.script)

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.trials.all_reduce import Reduction, reductions
 from rankdoctor.analysis.trials.connections import links
-from rankdoctor.engine.context import Ask, Outcome, Scene, Stage
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Candidate, Category, Evidence, Finding, Fix, Passed, Unchecked
 
 STAGE = Stage.TRIAL
@@ -31,11 +31,11 @@ _OF_A_STALL = (
 )
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for world in (each.world for each in scene.shared(links) if not each.world.stacks):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for world in (each.world for each in context.shared(links) if not each.world.stacks):
         why = "there is one only for torch.distributed and MPI, and the job was not seen to use either"
         yield world.unchecked("a trial all-reduce", why, required=False)
-    for each in scene.shared(reductions):
+    for each in context.shared(reductions):
         if isinstance(each, Ask):
             yield each
         else:

@@ -21,7 +21,7 @@ from rankdoctor.analysis.fixes import assigned, changed
 from rankdoctor.analysis.trials.all_reduce import Reduction, reductions
 from rankdoctor.analysis.trials.connections import Link, Links, links
 from rankdoctor.analysis.trials.process_groups import World, worlds
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.report import Evidence, Finding, Fix, Passed, Severity, Unchecked
@@ -30,12 +30,12 @@ STAGE = Stage.TRIAL
 EXPLAINS = ("failed-all-reduce",)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    yield from (each for each in scene.shared(worlds) if isinstance(each, Unchecked))
-    for tried in scene.shared(links):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from (each for each in context.shared(worlds) if isinstance(each, Unchecked))
+    for tried in context.shared(links):
         yield from tried.asks
         yield from tried.gaps
-        hosts = tuple(sight.view.host for sight in tried.world.hosts)
+        hosts = tuple(host.name for host in tried.world.hosts)
         to_master = [link for link in tried.tried if link.role == "master"]
         if failed := tried.failed("master"):
             yield _of_master(tried, failed, everyone=len(failed) == len(to_master))
@@ -45,7 +45,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             if reached := {link.target: None for link in tried.tried if link.role == "peer"}:
                 yield Passed("connections between the hosts", tuple(reached))
         elif not failed:
-            yield _of_peers(scene, tried)
+            yield _of_peers(context, tried)
 
 
 def _of_master(tried: Links, failed: list[Link], everyone: bool) -> Finding:
@@ -76,20 +76,20 @@ def _of_master(tried: Links, failed: list[Link], everyone: bool) -> Finding:
 
 def _next_port(world: World, port: int) -> list[Fix]:
     """Since other ports are open, the next may be."""
-    sight, hop, title = world.hosts[0], world.group.numbering, f"use port {port + 1} for the master"
-    if isinstance(hop, Torchrun) and not hop.options.has("--rdzv_endpoint"):
-        return changed(sight, title, hop, hop.respelled([f"--master_port={port + 1}"], ["--master_port"]))
-    from_outside = world.master and world.master.port is None and not isinstance(hop, PythonLauncher)
-    return assigned(sight, title, {"MASTER_PORT": str(port + 1)}) if from_outside else []
+    host, launcher, title = world.hosts[0], world.group.numbering, f"use port {port + 1} for the master"
+    if isinstance(launcher, Torchrun) and not launcher.options.has("--rdzv_endpoint"):
+        return changed(host, title, launcher, launcher.respelled([f"--master_port={port + 1}"], ["--master_port"]))
+    from_outside = world.master and world.master.port is None and not isinstance(launcher, PythonLauncher)
+    return assigned(host, title, {"MASTER_PORT": str(port + 1)}) if from_outside else []
 
 
-def _of_peers(scene: Scene, tried: Links) -> Finding:
+def _of_peers(context: JobContext, tried: Links) -> Finding:
     world, failed = tried.world, tried.failed("peer")
     hosts = _at_fault([link for link in tried.tried if link.role == "peer"], failed)
-    target = next(sight for sight in world.hosts if sight.view.host == failed[0].target)
+    target = next(host for host in world.hosts if host.name == failed[0].target)
     origin = f"{failed[0].address} is {failed[0].target}'s address {world.addresses(target)[failed[0].address]}"
     evidence = [*_examples(failed), target.evidence(origin)]
-    own = [each for each in scene.shared(reductions) if isinstance(each, Reduction) and each.world is world]
+    own = [each for each in context.shared(reductions) if isinstance(each, Reduction) and each.world is world]
     severity: Severity = "warning"
     if broken := next((each for each in own if each.outcome in ("failed", "stalled")), None):
         severity = "warning" if broken.stack.doubt else "error"
@@ -118,11 +118,11 @@ def _of_peers(scene: Scene, tried: Links) -> Finding:
 def _at_fault(tried: list[Link], failed: list[Link]) -> tuple[str, ...]:
     """The addresses that nobody reaches, then the hosts that reach nobody, then the targets of what is left."""
     reached = {(link.target, link.address) for link in tried if not link.error}
-    shut = {link.target for link in failed if (link.target, link.address) not in reached}
-    left = [link for link in failed if link.target not in shut]
+    unprobeable_reason = {link.target for link in failed if (link.target, link.address) not in reached}
+    left = [link for link in failed if link.target not in unprobeable_reason]
     passes = Counter(link.source for link in tried if not link.error)
     mute = {link.source for link in left if not passes[link.source]}
-    return tuple(sorted({*shut, *mute, *(link.target for link in left if link.source not in mute)}))
+    return tuple(sorted({*unprobeable_reason, *mute, *(link.target for link in left if link.source not in mute)}))
 
 
 def _examples(failed: list[Link]) -> list[Evidence]:

@@ -20,10 +20,10 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault, on_line, readings, request_of
-from rankdoctor.analysis.rendezvous.find import PORT, Party, calls, meetings, port_number, world_size
+from rankdoctor.analysis.rendezvous.find import PORT, Participant, calls, meetings, port_number, world_size
 from rankdoctor.analysis.rendezvous.fixes import USUAL_PORT, other_port
 from rankdoctor.analysis.rendezvous.job_file_values import Told, drawn, told
-from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage, location
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Finding, Fix, Severity
 from rankdoctor.text.traced import extent, is_known
@@ -34,59 +34,59 @@ READS = "both"
 _GROWS = re.compile(r"(\$\(\([\d +]*)?\$?\{?SLURM_JOB_?ID\}?([\d +]*\)\))?")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from _in_files(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from _in_files(context)
         return
-    for meeting in meetings(scene):
-        faults = [(party, fault) for party in meeting.parties if (fault := _fault(party))]
+    for meeting in meetings(context):
+        faults = [(participant, fault) for participant in meeting.participants if (fault := _fault(participant))]
         fixes = tuple(other_port(meeting, faults[0][0], USUAL_PORT)) if faults else ()
-        for party, fault in faults:
-            sight = party.sight
+        for participant, fault in faults:
+            host = participant.host
             finding = Finding(
                 category="rendezvous",
                 severity=meeting.severity,
                 confidence="confirmed" if meeting.certain else "likely",
                 subject=PORT,
                 title=f"the rendezvous port {fault}",
-                location=location(party.place(PORT)),
-                evidence=tuple(meeting.origin(party, PORT)),
+                location=location(participant.place(PORT)),
+                evidence=tuple(meeting.origin(participant, PORT)),
                 fixes=fixes,
             )
-            doubt = scene.doubt(sight.group, "variable", PORT) if not party.port else None
-            yield sight.unchecked("the rendezvous port, which is empty", doubt) if doubt else sight.found(finding, True)
+            doubt = context.doubt(host.group, "variable", PORT) if not participant.port else None
+            yield host.unchecked("the rendezvous port, which is empty", doubt) if doubt else host.found(finding, True)
 
 
-def _fault(party: Party) -> str | None:
-    if party.port is None:
+def _fault(participant: Participant) -> str | None:
+    if participant.port is None:
         return None
-    if not party.port:
+    if not participant.port:
         return "is missing"
-    port = port_number(party.port)
+    port = port_number(participant.port)
     if port is None:
-        return f"`{party.port}` is not a number from 1 to 65535"
-    if party.call:
-        sought = (world_size(party.call) or 0) > 1
+        return f"`{participant.port}` is not a number from 1 to 65535"
+    if participant.call:
+        sought = (world_size(participant.call) or 0) > 1
     else:
         sought = any(
-            call.certain and call.call.method == "env://" and not call.set_at for _, call in calls(party.sight)
+            call.certain and call.call.method == "env://" and not call.set_at for _, call in calls(participant.host)
         )
     return "is 0, so the ranks cannot know where the store listens" if port == 0 and sought else None
 
 
-def _in_files(scene: Scene) -> Iterator[Outcome]:
-    ports = list(told(scene, "port"))
-    for reading in readings(scene) if scene.job.groups else ():
+def _in_files(context: JobContext) -> Iterator[Outcome]:
+    ports = list(told(context, "port"))
+    for reading in readings(context) if context.job.groups else ():
         # It may be put to use in a way that is not followed, as a part of another variable.
         uses = [each.value for each in reading.expansions.values() if each.name == PORT and each.value]
-        ports += [Told(scene.job.groups[-1], PORT, each, False) for each in uses if drawn(scene, each)]
+        ports += [Told(context.job.groups[-1], PORT, each, False) for each in uses if drawn(context, each)]
     for port in {extent(each.value): each for each in reversed(ports)}.values():
-        if finding := _of_range(scene, port) or _of_number(port) or _of_batch_job(scene, port):
-            yield on_line(scene, port.group, finding, port.value)
+        if finding := _of_range(context, port) or _of_number(port) or _of_batch_job(context, port):
+            yield on_line(context, port.group, finding, port.value)
 
 
-def _of_range(scene: Scene, port: Told) -> Finding | None:
-    if not (found := drawn(scene, port.value)) or (found[1][0] >= 1024 and found[1][1] <= 65535):
+def _of_range(context: JobContext, port: Told) -> Finding | None:
+    if not (found := drawn(context, port.value)) or (found[1][0] >= 1024 and found[1][1] <= 65535):
         return None
     span, (least, most) = found
     share = 1 - max(0, min(most, 65535) - max(least, 1024) + 1) / (most - least + 1)
@@ -102,9 +102,9 @@ def _of_range(scene: Scene, port: Told) -> Finding | None:
     )
 
 
-def _of_batch_job(scene: Scene, port: Told) -> Finding | None:
+def _of_batch_job(context: JobContext, port: Told) -> Finding | None:
     span = extent(port.value)
-    if not span or not request_of(scene, port.group):
+    if not span or not request_of(context, port.group):
         return None
     if port.value == UNKNOWN and _GROWS.fullmatch(span.text):
         title = f"the rendezvous port `{span.text}` goes above 65535 as the cluster's job ids grow"

@@ -20,8 +20,15 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import assigned
 from rankdoctor.analysis.rendezvous.find import ADDRESS, calls, uses_gloo, world_size
-from rankdoctor.analysis.rendezvous.routes import addresses, best_addresses, is_loopback, names_need, parsed, resolved
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage
+from rankdoctor.analysis.rendezvous.routes import (
+    addresses,
+    best_addresses,
+    is_loopback,
+    names_question,
+    parsed,
+    resolved,
+)
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.model.interfaces import Interfaces
 from rankdoctor.model.report import Finding, Fix, Severity
 
@@ -31,40 +38,40 @@ _CHOICE = "GLOO_SOCKET_IFNAME"
 _FALLBACK = "127.0.0.1"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for launch in dict.fromkeys(group.launch for group in scene.job.groups):
-        sights = {sight.view.host: sight for sight in scene.launch(launch) if calls(sight) and not sight.group.modelled}
-        count = sum(len(sight.view.ranks) for sight in scene.launch(launch))
-        if sights:
-            yield from _of_launch(list(sights.values()), count)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for launch in dict.fromkeys(group.launch for group in context.job.groups):
+        hosts = {host.name: host for host in context.launch(launch) if calls(host) and not host.group.modelled}
+        count = sum(len(host.view.ranks) for host in context.launch(launch))
+        if hosts:
+            yield from _of_launch(list(hosts.values()), count)
 
 
-def _of_launch(sights: list[Sight], count: int) -> Iterator[Outcome]:
-    first, call = sights[0], calls(sights[0])[0][1]
+def _of_launch(hosts: list[HostContext], count: int) -> Iterator[Outcome]:
+    first, call = hosts[0], calls(hosts[0])[0][1]
     size, gloo, master = world_size(call), uses_gloo(first, call), call.env.get(ADDRESS, "localhost")
-    if len(sights) == 1:
+    if len(hosts) == 1:
         nodes = call.env.get("GROUP_WORLD_SIZE", call.env.get("CROSS_SIZE", "1"))
         spans = nodes != "1" and (size or 0) > count and master not in ("localhost", first.view.host)
         spans = spans and not is_loopback(master)
     else:
         # Each host may run a job of its own.
-        on_one = sum(len(each.view.ranks) for each in first.scene.sights if each.view.host == first.view.host)
+        on_one = sum(len(each.view.ranks) for each in first.context.hosts if each.view.host == first.view.host)
         alone = master == "localhost" or is_loopback(master)
         spans = size > on_one if size is not None else call.call.size != -1 and not alone
-    by_name = [sight for sight in sights if not calls(sight)[0][1].env.get(_CHOICE)]
+    by_name = [host for host in hosts if not calls(host)[0][1].env.get(_CHOICE)]
     if not spans or gloo is False or not by_name:
         return
-    if pending := [ask for sight in sights for ask in sight.pending(names_need(sight), Interfaces())]:
+    if pending := [ask for host in hosts for ask in host.pending(names_question(host), Interfaces())]:
         yield from pending
         return
     offered = {}
-    for sight in by_name:
-        answer = resolved(sight)
+    for host in by_name:
+        answer = resolved(host)
         if answer and (answer.own.addresses or answer.own.error):
-            offered[sight.view.host] = answer.bindable or _FALLBACK
+            offered[host.name] = answer.bindable or _FALLBACK
         elif answer:
-            yield sight.unchecked("the host's own name", "the resolver gave no answer in time")
-    looping = [sight for sight in by_name if is_loopback(offered.get(sight.view.host, ""))]
+            yield host.unchecked("the host's own name", "the resolver gave no answer in time")
+    looping = [host for host in by_name if is_loopback(offered.get(host.name, ""))]
     yield from (
         s.passed("the address that gloo offers") for s in by_name if not is_loopback(offered.get(s.view.host, "::1"))
     )
@@ -72,9 +79,13 @@ def _of_launch(sights: list[Sight], count: int) -> Iterator[Outcome]:
         return
     own = parsed(offered[looping[0].view.host])
     assert own
-    peers = {host: parsed(each) for host, each in offered.items() if host != looping[0].view.host}
+    peers = {hostname: parsed(each) for hostname, each in offered.items() if hostname != looping[0].view.host}
     caller = next(
-        (host for host, each in peers.items() if each and (each.version != own.version or each.packed >= own.packed)),
+        (
+            hostname
+            for hostname, each in peers.items()
+            if each and (each.version != own.version or each.packed >= own.packed)
+        ),
         None,
     )
     severity: Severity
@@ -84,22 +95,22 @@ def _of_launch(sights: list[Sight], count: int) -> Iterator[Outcome]:
             "error" if sure else "warning",
             "ranks on other hosts would connect to that, and reach themselves",
         )
-    elif len(offered) == len(sights) > 1 and (size or 0) <= count:
+    elif len(offered) == len(hosts) > 1 and (size or 0) <= count:
         severity, why = "note", "this works while no other host does the same, since its peers all have lower addresses"
     else:
         severity, why = "warning", "the job fails if another of its hosts does the same, or has a higher address"
-    fixes = (*_fixes(sights), Fix("for every job: give the host's name its real address in /etc/hosts"))
-    for sight in looping:
+    fixes = (*_fixes(hosts), Fix("for every job: give the host's name its real address in /etc/hosts"))
+    for host in looping:
         evidence = [
-            sight.evidence(_meaning(sight)),
-            sight.evidence(f"gloo listens at {offered[sight.view.host]}; {why}"),
+            host.evidence(_meaning(host)),
+            host.evidence(f"gloo listens at {offered[host.name]}; {why}"),
         ]
         if call.call.place.path:
             evidence.append(
-                sight.evidence(f"{'uses' if gloo else 'may use'} gloo, and {_CHOICE} is not set", call.call.place)
+                host.evidence(f"{'uses' if gloo else 'may use'} gloo, and {_CHOICE} is not set", call.call.place)
             )
         else:
-            evidence.append(sight.evidence(f"the job's framework may use gloo, and {_CHOICE} is not set"))
+            evidence.append(host.evidence(f"the job's framework may use gloo, and {_CHOICE} is not set"))
         finding = Finding(
             category="rendezvous",
             severity=severity,
@@ -109,11 +120,11 @@ def _of_launch(sights: list[Sight], count: int) -> Iterator[Outcome]:
             evidence=tuple(evidence),
             fixes=fixes,
         )
-        yield sight.found(finding)
+        yield host.found(finding)
 
 
-def _meaning(sight: Sight) -> str:
-    answer, name = resolved(sight), f"`{sight.view.host}`"
+def _meaning(host: HostContext) -> str:
+    answer, name = resolved(host), f"`{host.name}`"
     assert answer
     if answer.own.error:
         return f"looking up {name} gives: {answer.own.error}"
@@ -122,9 +133,9 @@ def _meaning(sight: Sight) -> str:
     )
 
 
-def _fixes(sights: list[Sight]) -> list[Fix]:
-    everywhere = set.intersection(*({name for name, _ in addresses(sight)} for sight in sights))
-    name = next((name for name, _ in best_addresses(sights[0], sights) if name in everywhere), None)
+def _fixes(hosts: list[HostContext]) -> list[Fix]:
+    everywhere = set.intersection(*({name for name, _ in addresses(host)} for host in hosts))
+    name = next((name for name, _ in best_addresses(hosts[0], hosts) if name in everywhere), None)
     if name is None:
         return [Fix(f"set {_CHOICE} on each host to the interface that leads to the others")]
-    return assigned(sights[0], f"have gloo use {name}", {_CHOICE: name})
+    return assigned(hosts[0], f"have gloo use {name}", {_CHOICE: name})

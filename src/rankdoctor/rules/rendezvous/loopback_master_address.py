@@ -26,7 +26,7 @@ from rankdoctor.analysis.rendezvous.find import ADDRESS, Meeting, meetings
 from rankdoctor.analysis.rendezvous.fixes import working_address
 from rankdoctor.analysis.rendezvous.job_file_values import told
 from rankdoctor.analysis.rendezvous.routes import Route, asks, routes
-from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage, location
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
 STAGE = Stage.CONNECT
@@ -34,19 +34,22 @@ READS = "both"
 EXPLAINS = ("unresolved-host-name",)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from _in_files(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from _in_files(context)
         return
-    for meeting in meetings(scene):
+    for meeting in meetings(context):
         astray = [] if asks(meeting) else _astray(meeting)
-        fixes = tuple(working_address(meeting, astray[0].party)) if astray else ()
+        fixes = tuple(working_address(meeting, astray[0].participant)) if astray else ()
         for route in astray:
-            party, seen = route.party, len(meeting.sights) > 1 and (meeting.server or route.party.serves is None)
+            participant, seen = (
+                route.participant,
+                len(meeting.hosts) > 1 and (meeting.server or route.participant.serves is None),
+            )
             if meeting.server:
-                where = f"the store listens on {meeting.server.sight.view.host}"
+                where = f"the store listens on {meeting.server.host.name}"
             elif seen:
-                where = f"the agents are on {len(meeting.sights)} hosts"
+                where = f"the agents are on {len(meeting.hosts)} hosts"
             else:
                 where = "the first node is not this one, so the job fails unless that runs on the same host"
             finding = Finding(
@@ -54,46 +57,46 @@ def judge(scene: Scene) -> Iterator[Outcome]:
                 severity=meeting.severity if seen else "warning",
                 confidence="confirmed" if seen and meeting.certain else "likely",
                 subject=ADDRESS,
-                title=f"the rendezvous address `{party.host}` leads to loopback, and not to the first node",
-                location=location(party.place(ADDRESS)),
+                title=f"the rendezvous address `{participant.address}` leads to loopback, and not to the first node",
+                location=location(participant.place(ADDRESS)),
                 evidence=(
-                    *meeting.origin(party, ADDRESS),
-                    party.sight.evidence(f"{route.told} is loopback; {where}"),
+                    *meeting.origin(participant, ADDRESS),
+                    participant.host.evidence(f"{route.told} is loopback; {where}"),
                 ),
                 fixes=fixes,
             )
-            yield party.sight.found(finding)
+            yield participant.host.found(finding)
 
 
 def _astray(meeting: Meeting) -> list[Route]:
     looping = [route for route in routes(meeting) if route.loops]
     if meeting.server:
-        home = meeting.server.sight.view.host
-    elif meeting.parties[0].serves is None and looping:
+        home = meeting.server.host.name
+    elif meeting.participants[0].serves is None and looping:
         # One host may find the store at its own loopback: the one that the address names, or else the first.
-        names = {(party.host or "").partition(".")[0] for party in meeting.parties}
-        home = next((h for h in meeting.sights if h.partition(".")[0] in names), looping[0].party.sight.view.host)
+        names = {(participant.address or "").partition(".")[0] for participant in meeting.participants}
+        home = next((h for h in meeting.hosts if h.partition(".")[0] in names), looping[0].participant.host.name)
     else:
         # Ranks that are started one by one are often all on one host. Nodes are not.
         return looping if meeting.kind == "static" else []
-    return [route for route in looping if route.party.sight.view.host != home]
+    return [route for route in looping if route.participant.host.name != home]
 
 
-def _in_files(scene: Scene) -> Iterator[Outcome]:
+def _in_files(context: JobContext) -> Iterator[Outcome]:
     fixes = [Fix("give every node the name of the first")]
-    by_group = {agent.group: agent for agent in agents(scene)}
-    for each in told(scene, "address"):
+    by_group = {agent.group: agent for agent in agents(context)}
+    for each in told(context, "address"):
         if not re.fullmatch(r"localhost|127(\.\d+){3}", each.value):
             continue
         agent = by_group.get(each.group)
-        ranks = agent.spread if agent else spread(scene, each.group, len(each.group.path))
+        ranks = agent.spread if agent else spread(context, each.group, len(each.group.path))
         if (agent.joins and each.binding if agent else ranks.several) and not ranks.is_partial:
             severity: Severity = "error" if each.binding else "warning"
             title = f"the ranks are to meet at `{each.value}`, which leads each node to itself"
             finding = fault(
                 severity, title, each.value, ranks.evidence(), fixes, subject=each.name, category="rendezvous"
             )
-            yield on_line(scene, each.group, finding, each.value, agent.value("nnodes") if agent else None)
+            yield on_line(context, each.group, finding, each.value, agent.value("nnodes") if agent else None)
     for agent in by_group.values():
         if (
             agent.joins
@@ -101,9 +104,9 @@ def _in_files(scene: Scene) -> Iterator[Outcome]:
             and not agent.spread.is_partial
             and not any(map(agent.value, ("master_addr", "rdzv_endpoint")))
         ):
-            title = f"{agent.hop.label} is given no address to meet at, so each node looks at its own"
+            title = f"{agent.launcher.label} is given no address to meet at, so each node looks at its own"
             reads = Evidence("it reads `--master_addr` or `--rdzv_endpoint`, and not MASTER_ADDR")
             evidence = [*agent.spread.evidence(), reads]
-            where = agent.hop.words[0]
+            where = agent.launcher.words[0]
             finding = fault("error", title, where, evidence, fixes, subject="--master_addr", category="rendezvous")
-            yield on_line(scene, agent.group, finding, agent.value("nnodes"))
+            yield on_line(context, agent.group, finding, agent.value("nnodes"))

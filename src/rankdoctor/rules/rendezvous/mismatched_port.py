@@ -22,7 +22,7 @@ from rankdoctor.analysis.rendezvous.find import (
     PORT,
     RECENT,
     Meeting,
-    Party,
+    Participant,
     meetings,
     picks_a_port,
     port_number,
@@ -31,7 +31,7 @@ from rankdoctor.analysis.rendezvous.find import (
 )
 from rankdoctor.analysis.rendezvous.fixes import other_port
 from rankdoctor.analysis.rendezvous.job_file_values import unshared
-from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage, location
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
 STAGE = Stage.CONNECT
@@ -42,12 +42,12 @@ _UNSHARED = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 _OLDEST_READ = (2, 1)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from _in_files(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from _in_files(context)
         return
-    agents = {meeting.agent: meeting for meeting in meetings(scene) if meeting.kind != "ranks"}
-    for meeting in meetings(scene):
+    agents = {meeting.agent: meeting for meeting in meetings(context) if meeting.kind != "ranks"}
+    for meeting in meetings(context):
         if meeting.kind != "ranks" or meeting.agent is None:
             yield from _among(meeting)
         elif meeting.agent in agents:
@@ -55,46 +55,52 @@ def judge(scene: Scene) -> Iterator[Outcome]:
 
 
 def _among(meeting: Meeting) -> Iterator[Outcome]:
-    first = meeting.server or meeting.parties[0]
+    first = meeting.server or meeting.participants[0]
     port = port_number(first.port)
-    others = [party for party in meeting.parties if port and port_number(party.port) not in (None, port)]
+    others = [
+        participant
+        for participant in meeting.participants
+        if port and port_number(participant.port) not in (None, port)
+    ]
     if others and port:
-        evidence = first.sight.evidence(f"the first {'rank' if first.call else 'agent'} has port {port}")
+        evidence = first.host.evidence(f"the first {'rank' if first.call else 'agent'} has port {port}")
         fixes = other_port(meeting, others[0], port)
-        for party in others:
+        for participant in others:
             title = "the rendezvous port differs from rank to rank"
-            yield party.sight.found(_finding(meeting, party, meeting.severity, title, evidence, fixes))
+            yield participant.host.found(_finding(meeting, participant, meeting.severity, title, evidence, fixes))
 
 
 def _with_agent(meeting: Meeting, agents: Meeting) -> Iterator[Outcome]:
-    first, hop = agents.server or agents.parties[0], agents.agent
-    assert hop
-    sight, release = first.sight, torch_release(first.sight)
-    free = picks_a_port(hop, sight)
+    first, launcher = agents.server or agents.participants[0], agents.agent
+    assert launcher
+    host, release = first.host, torch_release(first.host)
+    free = picks_a_port(launcher, host)
     theirs = None if free else port_number(first.port)
-    others = [party for party in meeting.parties if port_number(party.port) not in (None, theirs)]
-    if not others or _UNSHARED in sight.view.env or not (free or theirs):
+    others = [
+        participant for participant in meeting.participants if port_number(participant.port) not in (None, theirs)
+    ]
+    if not others or _UNSHARED in host.view.env or not (free or theirs):
         return
     if agents.kind == "c10d" and release < RECENT:
-        shares = torch_source(sight, "elastic/rendezvous/dynamic_rendezvous.py", _UNSHARED)
-        yield from sight.pending(shares) if shares else ()
-        if not (shares and sight.view.answer(shares)):
+        shares = torch_source(host, "elastic/rendezvous/dynamic_rendezvous.py", _UNSHARED)
+        yield from host.pending(shares) if shares else ()
+        if not (shares and host.view.answer(shares)):
             return
     at = f"port {theirs}" if theirs else "a free port"
-    evidence = sight.evidence(f"{hop.label} opens the store at {at}, and tells the ranks to open none")
+    evidence = host.evidence(f"{launcher.label} opens the store at {at}, and tells the ranks to open none")
     fixes = other_port(agents, first, others[0].port or "") if agents.kind == "static" else []
-    fixes += prefixed(sight, "have rank 0 open a store of its own", ["env", "TORCHELASTIC_USE_AGENT_STORE=False"])
-    fixes.append(Fix(f"leave the address and port to {hop.label}"))
+    fixes += prefixed(host, "have rank 0 open a store of its own", ["env", "TORCHELASTIC_USE_AGENT_STORE=False"])
+    fixes.append(Fix(f"leave the address and port to {launcher.label}"))
     sure = release >= _OLDEST_READ
-    for party in others:
-        title = f"the ranks look for the store at port {party.port}, where {hop.label} does not open it"
-        yield party.sight.found(
-            _finding(meeting, party, meeting.severity if sure else "warning", title, evidence, fixes)
+    for participant in others:
+        title = f"the ranks look for the store at port {participant.port}, where {launcher.label} does not open it"
+        yield participant.host.found(
+            _finding(meeting, participant, meeting.severity if sure else "warning", title, evidence, fixes)
         )
 
 
 def _finding(
-    meeting: Meeting, party: Party, severity: Severity, title: str, other: Evidence, fixes: list[Fix]
+    meeting: Meeting, participant: Participant, severity: Severity, title: str, other: Evidence, fixes: list[Fix]
 ) -> Finding:
     return Finding(
         category="rendezvous",
@@ -102,16 +108,16 @@ def _finding(
         confidence="confirmed" if severity == "error" else "likely",
         subject=PORT,
         title=title,
-        location=location(party.place(PORT)),
-        evidence=(*meeting.origin(party, PORT), other),
+        location=location(participant.place(PORT)),
+        evidence=(*meeting.origin(participant, PORT), other),
         fixes=tuple(fixes),
     )
 
 
-def _in_files(scene: Scene) -> Iterator[Outcome]:
-    for told, span, evidence in unshared(scene, "port"):
+def _in_files(context: JobContext) -> Iterator[Outcome]:
+    for told, span, evidence in unshared(context, "port"):
         title = "the rendezvous port is drawn at random by each task, so it differs from one to the next"
         fix = Fix("use a fixed port, or draw it once before the launch", edits=(span.edit("29500"),))
         severity: Severity = "error" if told.binding else "warning"
         finding = fault(severity, title, span, evidence, [fix], subject=PORT, category="rendezvous")
-        yield on_line(scene, told.group, finding, told.value)
+        yield on_line(context, told.group, finding, told.value)

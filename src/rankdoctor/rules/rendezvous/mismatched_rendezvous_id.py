@@ -16,19 +16,19 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault, on_line, request_of
 from rankdoctor.analysis.rendezvous.job_file_values import unshared
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix, Severity
 
 STAGE = Stage.CONNECT
 READS = "files"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for told, span, evidence in unshared(scene, "id"):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for told, span, evidence in unshared(context, "id"):
         fix = Fix("give every node the same id")
-        if request_of(scene, told.group):
+        if request_of(context, told.group):
             fix = Fix("use the job's id", edits=(span.edit("${SLURM_JOB_ID}"),))
         title = f"`{told.name}` is drawn at random on each node, so the agents never meet"
         severity: Severity = "error" if told.binding else "warning"
         finding = fault(severity, title, span, evidence, [fix], subject=told.name, category="rendezvous")
-        yield on_line(scene, told.group, finding, told.value)
+        yield on_line(context, told.group, finding, told.value)

@@ -21,7 +21,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.rendezvous.find import (
     PORT,
     Meeting,
-    Party,
+    Participant,
     meetings,
     picks_a_port,
     port_number,
@@ -30,7 +30,7 @@ from rankdoctor.analysis.rendezvous.find import (
 )
 from rankdoctor.analysis.rendezvous.fixes import other_port
 from rankdoctor.analysis.rendezvous.routes import has_address, hosts_c10d_store, routes
-from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage, location
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.model.rendezvous import Bind, Bound
 from rankdoctor.model.report import Finding, Fix
@@ -38,64 +38,64 @@ from rankdoctor.model.report import Finding, Fix
 STAGE = Stage.CONNECT
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for meeting in meetings(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for meeting in meetings(context):
         if not meeting.live or (meeting.kind == "ranks" and meeting.agent):
             continue
         local = {
-            id(route.party)
+            id(route.participant)
             for route in ([] if meeting.server else routes(meeting))
             if (
                 hosts_c10d_store(route)
                 if meeting.kind == "c10d"
-                else has_address(route.party.sight, route.lookup.addresses)
+                else has_address(route.participant.host, route.lookup.addresses)
             )
         }
-        for party in meeting.parties:
-            port = port_number(party.port)
-            if not port or party.serves is False:
+        for participant in meeting.participants:
+            port = port_number(participant.port)
+            if not port or participant.serves is False:
                 continue
-            sight, need, source = party.sight, Bind(port), None
-            if meeting.kind == "static" and meeting.agent and takes_default_port(meeting.agent, sight):
-                source = torch_source(sight, "run.py", "args.master_port is None")
-                if source is None or picks_a_port(meeting.agent, sight):
+            host, question, source = participant.host, Bind(port), None
+            if meeting.kind == "static" and meeting.agent and takes_default_port(meeting.agent, host):
+                source = torch_source(host, "run.py", "args.master_port is None")
+                if source is None or picks_a_port(meeting.agent, host):
                     continue
-            if pending := sight.pending(need, *filter(None, [source])):
+            if pending := host.pending(question, *filter(None, [source])):
                 yield from pending
                 continue
-            bound = sight.view.answer(need)
-            if bound is None or not (party.serves or id(party) in local):
+            bound = host.view.answer(question)
+            if bound is None or not (participant.serves or id(participant) in local):
                 continue
             if bound.state == "free":
-                yield sight.passed("the rendezvous port")
-            elif (source is None or sight.view.answer(source) is False) and not _moves_on(meeting, bound):
-                yield sight.found(_finding(meeting, party, bound))
+                yield host.passed("the rendezvous port")
+            elif (source is None or host.view.answer(source) is False) and not _moves_on(meeting, bound):
+                yield host.found(_finding(meeting, participant, bound))
 
 
 def _moves_on(meeting: Meeting, bound: Bound) -> bool:
-    alone = meeting.parties[0].sight.view.env.get("GROUP_WORLD_SIZE") == "1"
+    alone = meeting.participants[0].host.view.env.get("GROUP_WORLD_SIZE") == "1"
     return isinstance(meeting.agent, Accelerate) and alone and bound.state == "busy"
 
 
-def _finding(meeting: Meeting, party: Party, bound: Bound) -> Finding:
-    sight, busy = party.sight, bound.state == "busy"
+def _finding(meeting: Meeting, participant: Participant, bound: Bound) -> Finding:
+    host, busy = participant.host, bound.state == "busy"
     if not busy:
         seen = "binding to it gives: Permission denied"
     else:
         seen = f"{bound.holder} listens on it" if bound.holder else "binding to it gives: Address already in use"
-    sure = meeting.certain and bool(party.serves or (meeting.kind == "c10d" and not busy))
-    evidence = [*meeting.origin(party, PORT), sight.evidence(seen)]
-    if busy and not party.serves:
+    sure = meeting.certain and bool(participant.serves or (meeting.kind == "c10d" and not busy))
+    evidence = [*meeting.origin(participant, PORT), host.evidence(seen)]
+    if busy and not participant.serves:
         unless = "a c10d store that this job can share" if meeting.kind == "c10d" else "this job's own rank 0"
-        evidence.append(sight.evidence(f"the job fails unless that is {unless}"))
-    fixes = other_port(meeting, party, bound.spare) if bound.spare else []
+        evidence.append(host.evidence(f"the job fails unless that is {unless}"))
+    fixes = other_port(meeting, participant, bound.spare) if bound.spare else []
     return Finding(
         category="rendezvous",
         severity="error" if sure else "warning",
         confidence="confirmed" if sure else "likely",
         subject=PORT,
-        title=f"the rendezvous port {party.port} {'is in use' if busy else 'needs root'}",
-        location=location(party.place(PORT)),
+        title=f"the rendezvous port {participant.port} {'is in use' if busy else 'needs root'}",
+        location=location(participant.place(PORT)),
         evidence=tuple(evidence),
         retry="yes" if busy else "no",
         fixes=(*fixes, *[Fix("if an earlier run has left that process behind, end it")] * bool(bound.holder)),

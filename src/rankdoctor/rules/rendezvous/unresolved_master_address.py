@@ -20,15 +20,15 @@ from collections.abc import Iterator
 from rankdoctor.analysis.rendezvous.find import ADDRESS, meetings
 from rankdoctor.analysis.rendezvous.fixes import working_address
 from rankdoctor.analysis.rendezvous.routes import asks, routes
-from rankdoctor.engine.context import Outcome, Scene, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage, location
 from rankdoctor.model.report import Finding
 
 STAGE = Stage.CONNECT
 EXPLAINS = ("unresolved-host-name",)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for meeting in meetings(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for meeting in meetings(context):
         if pending := asks(meeting):
             yield from pending
             continue
@@ -37,22 +37,25 @@ def judge(scene: Scene) -> Iterator[Outcome]:
             if route.lookup.error:
                 failed.append(route)
             elif not route.lookup.addresses:
-                yield route.party.sight.unchecked(
-                    f"the name `{route.party.host}`", "the resolver gave no answer in time"
+                yield route.participant.host.unchecked(
+                    f"the name `{route.participant.address}`", "the resolver gave no answer in time"
                 )
-        fixes = tuple(working_address(meeting, failed[0].party)) if failed else ()
-        for party, lookup in failed:
-            sight = party.sight
-            early = "KUBERNETES_SERVICE_HOST" in sight.view.env and not meeting.whole and not party.serves
+        fixes = tuple(working_address(meeting, failed[0].participant)) if failed else ()
+        for participant, lookup in failed:
+            host = participant.host
+            early = "KUBERNETES_SERVICE_HOST" in host.view.env and not meeting.whole and not participant.serves
             finding = Finding(
                 category="rendezvous",
                 severity="warning" if early else meeting.severity,
                 confidence="likely" if lookup.temporary or early or not meeting.certain else "confirmed",
                 subject=ADDRESS,
-                title=f"the rendezvous address {f'`{party.host}` does not resolve' if party.host else 'is empty'}",
-                location=location(party.place(ADDRESS)),
-                evidence=(*meeting.origin(party, ADDRESS), sight.evidence(f"looking it up gives: {lookup.error}")),
+                title=(
+                    "the rendezvous address "
+                    f"{f'`{participant.address}` does not resolve' if participant.address else 'is empty'}"
+                ),
+                location=location(participant.place(ADDRESS)),
+                evidence=(*meeting.origin(participant, ADDRESS), host.evidence(f"looking it up gives: {lookup.error}")),
                 fixes=fixes,
             )
-            doubt = scene.doubt(sight.group, "variable", ADDRESS) if not party.host else None
-            yield sight.unchecked("the rendezvous address, which is empty", doubt) if doubt else sight.found(finding)
+            doubt = context.doubt(host.group, "variable", ADDRESS) if not participant.address else None
+            yield host.unchecked("the rendezvous address, which is empty", doubt) if doubt else host.found(finding)

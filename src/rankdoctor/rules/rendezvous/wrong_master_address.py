@@ -32,13 +32,13 @@ from rankdoctor.analysis.rendezvous.routes import (
     asks,
     has_address,
     hosts_c10d_store,
-    names_need,
+    names_question,
     owners,
     parsed,
     resolved,
     routes,
 )
-from rankdoctor.engine.context import Outcome, Scene, Sight, Stage, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, location
 from rankdoctor.model.interfaces import Interfaces
 from rankdoctor.model.report import Finding, Fix, Severity
 
@@ -46,47 +46,47 @@ STAGE = Stage.CONNECT
 READS = "both"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from _in_files(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from _in_files(context)
         return
-    for meeting in meetings(scene):
+    for meeting in meetings(context):
         if asks(meeting) or not (known := [each for each in routes(meeting) if each.lookup.addresses]):
             continue
-        server = meeting.server.sight if meeting.server else None
+        server = meeting.server.host if meeting.server else None
         if meeting.kind == "c10d":
             yield from _of_c10d(meeting, known)
         elif server:
             yield from _toward(meeting, server, known)
         elif not all(route.loops for route in known):
             why = "no single first node is among those that this line starts"
-            yield known[0].party.sight.unchecked("whether the rendezvous address is the first node's", why, False)
+            yield known[0].participant.host.unchecked("whether the rendezvous address is the first node's", why, False)
 
 
-def _toward(meeting: Meeting, server: Sight, known: list[Route]) -> Iterator[Outcome]:
-    home, everyone = server.view.host, owners(meeting.sights.values())
+def _toward(meeting: Meeting, server: HostContext, known: list[Route]) -> Iterator[Outcome]:
+    home, everyone = server.view.host, owners(meeting.hosts.values())
     wrong: list[tuple[Route, str | None]] = []
     for route in known:
-        sight = route.party.sight
+        host = route.participant.host
         holders = [everyone.get(parsed(each), []) for each in route.lookup.addresses]
-        if sight.view.host == home:
-            right = has_address(sight, route.lookup.addresses)
+        if host.name == home:
+            right = has_address(host, route.lookup.addresses)
         else:
-            right = any(home in hosts and sight.view.host not in hosts for hosts in holders)
+            right = any(home in hosts and host.name not in hosts for hosts in holders)
         if right:
-            yield sight.passed("the rendezvous address")
+            yield host.passed("the rendezvous address")
         elif not route.loops and Interfaces() in server.view.answers:
-            other = sight.view.host if has_address(sight, route.lookup.addresses) else None
+            other = host.name if has_address(host, route.lookup.addresses) else None
             wrong.append((route, other or next((hosts[0] for hosts in holders if hosts), _login_node(route))))
     if not wrong:
         return
-    fixes = tuple(working_address(meeting, wrong[0][0].party))
-    names = {route.party.host for route in known}
+    fixes = tuple(working_address(meeting, wrong[0][0].participant))
+    names = {route.participant.address for route in known}
     varies = len(names) == 1 and len(wrong) < sum(not route.loops for route in known)
-    shown = f"the rendezvous address `{known[0].party.host}`" if len(names) == 1 else "the rendezvous address"
+    shown = f"the rendezvous address `{known[0].participant.address}`" if len(names) == 1 else "the rendezvous address"
     own = ", ".join(address.text for _, address in addresses(server)[:4]) or "no address but loopback"
     for route, owner in wrong:
-        sight = route.party.sight
+        host = route.participant.host
         whose = f"belongs to {owner}" if owner else "is on no interface of the hosts that answered"
         if varies:
             title = f"{shown} resolves differently from host to host"
@@ -98,70 +98,73 @@ def _toward(meeting: Meeting, server: Sight, known: list[Route]) -> Iterator[Out
             confidence="confirmed" if owner and meeting.certain else "likely",
             subject=ADDRESS,
             title=title,
-            location=location(route.party.place(ADDRESS)),
+            location=location(route.participant.place(ADDRESS)),
             evidence=(
-                *meeting.origin(route.party, ADDRESS),
-                sight.evidence(f"{route.told} {whose}"),
+                *meeting.origin(route.participant, ADDRESS),
+                host.evidence(f"{route.told} {whose}"),
                 server.evidence(f"the store listens on {home}, which has {own}"),
             ),
             fixes=fixes,
         )
-        yield sight.found(finding)
+        yield host.found(finding)
 
 
 def _login_node(route: Route) -> str | None:
-    shell = route.party.sight.scene.shell.host
-    named = not parsed(route.party.host or "") and (route.party.host or "").partition(".")[0] == shell.partition(".")[0]
-    takes_part = any(each.view.host == shell for each in route.party.sight.scene.sights) if named else True
+    shell = route.participant.host.context.shell.host
+    named = (
+        not parsed(route.participant.address or "")
+        and (route.participant.address or "").partition(".")[0] == shell.partition(".")[0]
+    )
+    takes_part = any(each.view.host == shell for each in route.participant.host.context.hosts) if named else True
     return None if takes_part else f"{shell}, where the command is started and no rank runs"
 
 
 def _of_c10d(meeting: Meeting, known: list[Route]) -> Iterator[Outcome]:
-    first = known[0].party
+    first = known[0].participant
     assert meeting.agent
-    if not meeting.whole or "is_host" in (option(meeting.agent, first.sight, "rdzv_conf") or ""):
+    if not meeting.whole or "is_host" in (option(meeting.agent, first.host, "rdzv_conf") or ""):
         return
-    if pending := [ask for route in known for ask in route.party.sight.pending(names_need(first.sight))]:
+    if pending := [ask for route in known for ask in route.participant.host.pending(names_question(first.host))]:
         yield from pending
         return
     hosting = [hosts_c10d_store(route) for route in known]
-    if server := next((route.party.sight for route, hosts in zip(known, hosting, strict=True) if hosts), None):
+    if server := next((route.participant.host for route, hosts in zip(known, hosting, strict=True) if hosts), None):
         yield from _toward(meeting, server, known)
-    elif None not in hosting and len(known) == len(meeting.parties):
-        meant = next((route for route in known if has_address(route.party.sight, route.lookup.addresses)), None)
+    elif None not in hosting and len(known) == len(meeting.participants):
+        meant = next((route for route in known if has_address(route.participant.host, route.lookup.addresses)), None)
         route = meant or known[0]
-        sight, answer = route.party.sight, resolved(route.party.sight)
+        host, answer = route.participant.host, resolved(route.participant.host)
         own = ", ".join(answer.own.addresses if answer else ()) or "nothing"
         why = (
-            f"belongs to {sight.view.host}, but the agent goes by the host's own name, and that resolves to {own}"
+            f"belongs to {host.name}, but the agent goes by the host's own name, and that resolves to {own}"
             if meant
             else "is on none of the hosts, so the job waits unless a store already runs there"
         )
         # A further node of an elastic job joins a store that runs elsewhere.
-        sure = meant or (_login_node(route) and ":" not in (option(meeting.agent, sight, "nnodes") or ""))
+        sure = meant or (_login_node(route) and ":" not in (option(meeting.agent, host, "nnodes") or ""))
         finding = Finding(
             category="rendezvous",
             severity="error" if sure else "warning",
             confidence="likely",
             subject=ADDRESS,
-            title=f"no agent takes the rendezvous endpoint `{first.host}` to mean itself, so none opens the store",
-            evidence=(*meeting.origin(route.party, ADDRESS), sight.evidence(f"{route.told} {why}")),
-            fixes=tuple(working_address(meeting, route.party)),
+            title=f"no agent takes the rendezvous endpoint `{first.address}` to mean itself, so none opens the store",
+            evidence=(*meeting.origin(route.participant, ADDRESS), host.evidence(f"{route.told} {why}")),
+            fixes=tuple(working_address(meeting, route.participant)),
         )
-        yield sight.found(finding)
+        yield host.found(finding)
 
 
-def _in_files(scene: Scene) -> Iterator[Outcome]:
-    for told, span in whole_lists(scene):
+def _in_files(context: JobContext) -> Iterator[Outcome]:
+    for told, span in whole_lists(context):
         title = f"the ranks are to meet at `{span.text}`, which is the list of all the job's nodes"
         fix = Fix("take the first", edits=(span.edit('$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'),))
         finding = fault(
             "error" if told.binding else "warning", title, span, (), [fix], subject=told.name, category="rendezvous"
         )
-        yield on_line(scene, told.group, finding)
-    for told, span, evidence in unshared(scene, "address"):
+        yield on_line(context, told.group, finding)
+    for told, span, evidence in unshared(context, "address"):
         title = f"`{span.text}` is expanded on each node, so each takes itself for the place to meet"
         fix = Fix("work the first node's name out before the launch, and give that to every node")
         severity: Severity = "error" if told.binding else "warning"
         finding = fault(severity, title, span, evidence, [fix], subject=told.name, category="rendezvous")
-        yield on_line(scene, told.group, finding, told.value)
+        yield on_line(context, told.group, finding, told.value)

@@ -23,12 +23,12 @@ A line whose failure the text provides for, as with `|| true`, is not reported.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.engine.origins import cited
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.remote.ssh import Ssh
 from rankdoctor.launch.shell.shells import ShellScript
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.report import Evidence, Finding, Fix, Location, Unchecked
 from rankdoctor.text.words import quoted
@@ -41,71 +41,81 @@ _UNSET = re.compile(r"(\$?\w+): (unbound variable|parameter (null or )?not set)"
 _AMBIGUOUS_IN_CSH = re.compile(r"(?<!2)>[^;|&]*2>&1|2>&1\s*\|(?!\|)")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group, sighting in scene.sightings.items():
-        for note in dict.fromkeys(note for note in sighting.notes if note.kind == "failed"):
-            yield _failed(scene, group, note)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group, probe_result in context.probe_results.items():
+        for note in dict.fromkeys(note for note in probe_result.notes if note.kind == "failed"):
+            yield _failed(context, group, note)
         for ssh, _ in group.each(Ssh):
-            yield from _in_csh(scene, group, ssh)
-        for hop, branch in group.each(TextHop):
-            files = [*hop.sourced.values()]
-            if isinstance(hop, ShellScript) and hop.source:
-                files.append(Note("script", hop.source.host, hop.source.path, text=hop.text))
-            yield from (scene.placed(f, group, note.host) for note in files if (f := _saved_wrongly(note)))
-            if branch in hop.stops and not sighting.views:
-                yield from _unset(scene, group, hop, branch)
+            yield from _in_csh(context, group, ssh)
+        for launcher, branch in group.each(ShellTextLauncher):
+            files = [*launcher.sourced.values()]
+            if isinstance(launcher, ShellScript) and launcher.source:
+                files.append(Note("script", launcher.source.host, launcher.source.path, text=launcher.text))
+            yield from (context.placed(f, group, note.host) for note in files if (f := _saved_wrongly(note)))
+            if branch in launcher.stops and not probe_result.views:
+                yield from _unset(context, group, launcher, branch)
 
 
-def _unset(scene: Scene, group: Group, hop: TextHop, branch: int) -> Iterator[Finding]:
+def _unset(context: JobContext, group: Group, launcher: ShellTextLauncher, branch: int) -> Iterator[Finding]:
     """The shell gives up at a variable that nothing in the text, run or not, would set."""
-    found = _UNSET.search(scene.sightings[group].said)
-    if found is None or scene.doubt(group, "variable", name := found[1].lstrip("$")):
+    found = _UNSET.search(context.probe_results[group].said)
+    if found is None or context.doubt(group, "variable", name := found[1].lstrip("$")):
         return
-    texts = "\n".join([hop.text, *(note.text for note in hop.sourced.values())])
+    texts = "\n".join([launcher.text, *(note.text for note in launcher.sourced.values())])
     code = re.sub(r"(?m)^\s*#.*", "", texts)
     is_set = re.search(rf"(?<![\w${{#!]){name}\b|{{{name}:?=", code) and not name.isdecimal()
     # Only a real job shows which variables the nodes, their prologs and Slurm's own plugins give it.
     if is_set or UNKNOWN in name or (group.modelled and re.match("SLURM|CUDA_|GPU_|ROCR_|TMPDIR", name)):
         return
-    stop = hop.stops[branch]
+    stop = launcher.stops[branch]
     what = f"has no argument {name}" if name.isdecimal() else f"needs {name}, which is not set"
     finding = Finding(
         category="job-file",
         severity="error",
         confidence="confirmed",
         subject=name,
-        title=f"{hop.label} {what}",
+        title=f"{launcher.label} {what}",
         evidence=(cited(stop, f"ends the shell: `{brief(stop.text)}`"), Evidence(f"the shell said: {found[0]}")),
         fixes=(Fix(f"give it a value, or a default as in `${{{name}:-}}`"),),
     )
-    yield scene.placed(
-        finding, group, hop.source.host if isinstance(hop, ShellScript) and hop.source else scene.shell.host
+    yield context.placed(
+        finding,
+        group,
+        launcher.source.host if isinstance(launcher, ShellScript) and launcher.source else context.shell.host,
     )
 
 
-def _failed(scene: Scene, group: Group, note: Note) -> Outcome:
-    sighting, line = scene.sightings[group], brief(note.subject)
-    goes_on = any(view.host == note.host for view in sighting.views)
-    if why := scene.doubt(group, "software", note.subject, note):
+def _failed(context: JobContext, group: Group, note: Note) -> Outcome:
+    probe_result, line = context.probe_results[group], brief(note.subject)
+    goes_on = any(view.host == note.host for view in probe_result.views)
+    if why := context.doubt(group, "software", note.subject, note):
         return Unchecked(f"`{line}`, which failed", why, (note.host,), required=True)
     said = [
-        each for each in dict.fromkeys(sighting.said.splitlines()) if re.search("error|not found|unable", each, re.I)
+        each
+        for each in dict.fromkeys(probe_result.said.splitlines())
+        if re.search("error|not found|unable", each, re.I)
     ]
     evidence = [f"the shell said: {brief(each, 200)}" for each in said[-2:]]
     evidence.append("the shell goes on without it" if goes_on else "the launch line is then not reached")
-    hop = next(hop for hop, _ in reversed([*group.each(TextHop)]) if note.subject in hop.text or hop.sourced)
-    found = re.search(rf"(?m)^([^#\n]*?){re.escape(note.subject)}", hop.text)
+    launcher = next(
+        launcher
+        for launcher, _ in reversed([*group.each(ShellTextLauncher)])
+        if note.subject in launcher.text or launcher.sourced
+    )
+    found = re.search(rf"(?m)^([^#\n]*?){re.escape(note.subject)}", launcher.text)
     location = None
-    if isinstance(hop, ShellScript):
-        fixes = _in_script(scene, hop, note.subject, found.start() if found else None, sighting.said)
-        location = found and Location(str(hop.path), hop.text.count("\n", 0, found.start()) + 1, len(found[1]) + 1)
+    if isinstance(launcher, ShellScript):
+        fixes = _in_script(context, launcher, note.subject, found.start() if found else None, probe_result.said)
+        location = found and Location(
+            str(launcher.path), launcher.text.count("\n", 0, found.start()) + 1, len(found[1]) + 1
+        )
     elif note.subject.startswith("source "):
-        dotted = hop.text.replace(note.subject, f". {note.subject.removeprefix('source ')}")
-        fixes = [_rewritten(scene, hop, "use `.`, which every shell has", dotted)]
+        dotted = launcher.text.replace(note.subject, f". {note.subject.removeprefix('source ')}")
+        fixes = [_rewritten(context, launcher, "use `.`, which every shell has", dotted)]
     else:
-        fixes = [_rewritten(scene, hop, "run the text in a login shell", f"bash -lc {quoted(hop.text)}")]
+        fixes = [_rewritten(context, launcher, "run the text in a login shell", f"bash -lc {quoted(launcher.text)}")]
         if note.subject.startswith("conda"):
-            fixes.insert(0, _rewritten(scene, hop, _CONDA_FIRST, f"{_CONDA_HOOK}; {hop.text}"))
+            fixes.insert(0, _rewritten(context, launcher, _CONDA_FIRST, f"{_CONDA_HOOK}; {launcher.text}"))
     finding = Finding(
         category="job-file",
         severity="warning" if goes_on else "error",
@@ -116,33 +126,33 @@ def _failed(scene: Scene, group: Group, note: Note) -> Outcome:
         evidence=tuple(Evidence(text, note.host) for text in evidence),
         fixes=tuple(fixes),
     )
-    return scene.placed(finding, group, note.host)
+    return context.placed(finding, group, note.host)
 
 
-def _in_script(scene: Scene, hop: ShellScript, command: str, start: int | None, said: str) -> list[Fix]:
+def _in_script(context: JobContext, launcher: ShellScript, command: str, start: int | None, said: str) -> list[Fix]:
     """`start` is where the command's line begins, unless it is in a sourced file."""
-    name, text = command.partition(" ")[0], hop.text
+    name, text = command.partition(" ")[0], launcher.text
     if name == "conda" and start is not None and re.search(r"conda init|not been properly configured", said):
-        return [_rewritten(scene, hop, _CONDA_FIRST, f"{text[:start]}{_CONDA_HOOK}\n{text[start:]}")]
+        return [_rewritten(context, launcher, _CONDA_FIRST, f"{text[:start]}{_CONDA_HOOK}\n{text[start:]}")]
     if not re.search(rf"\b{re.escape(name)}: (command )?not found", said):
         return [Fix("`module avail` lists the modules that there are")] if name in ("module", "ml") else []
     shell = ["/bin/bash"] if name == "source" else ["/bin/bash", "-l"]
     title = "have bash run the script" if name == "source" else "run the script in a login shell"
-    if hop.name in hop.words[1:] and not hop.submitter:
-        return [Fix(title, command=tuple(scene.job.amended({hop: [*shell, *hop.words[1:]]})))]
+    if launcher.name in launcher.words[1:] and not launcher.submitter:
+        return [Fix(title, command=tuple(context.job.amended({launcher: [*shell, *launcher.words[1:]]})))]
     rest = text.partition("\n")[2] if text.startswith("#!") else text
-    return [_rewritten(scene, hop, title, f"#!{' '.join(shell)}\n{rest}")]
+    return [_rewritten(context, launcher, title, f"#!{' '.join(shell)}\n{rest}")]
 
 
-def _in_csh(scene: Scene, group: Group, hop: Ssh) -> Iterator[Finding]:
-    sighting = scene.sightings[group]
-    shells = [(view.host, view.env.get("SHELL", "")) for view in sighting.views]
-    shells += [(note.host, note.shell) for note in sighting.notes]
+def _in_csh(context: JobContext, group: Group, launcher: Ssh) -> Iterator[Finding]:
+    probe_result = context.probe_results[group]
+    shells = [(view.host, view.env.get("SHELL", "")) for view in probe_result.views]
+    shells += [(note.host, note.shell) for note in probe_result.notes]
     # What stands in quotes is for another shell.
-    text = re.sub(r"""'[^']*'|"[^"]*\"""", "''", hop.text)
+    text = re.sub(r"""'[^']*'|"[^"]*\"""", "''", launcher.text)
     found = _AMBIGUOUS_IN_CSH.search(text) or _NOT_CSH.search(text)
     if found and (csh := next((each for each in shells if each[1].endswith("csh")), None)):
-        fails = found.re is _AMBIGUOUS_IN_CSH or not sighting.views
+        fails = found.re is _AMBIGUOUS_IN_CSH or not probe_result.views
         finding = Finding(
             category="job-file",
             severity="error" if fails else "warning",
@@ -150,9 +160,9 @@ def _in_csh(scene: Scene, group: Group, hop: Ssh) -> Iterator[Finding]:
             subject=csh[1],
             title=f"the text behind `ssh` is written for bash, and the login shell is `{csh[1]}`",
             evidence=(Evidence(f"it has `{found[0].strip(';&|( ')}`, which that shell rejects", csh[0]),),
-            fixes=(_rewritten(scene, hop, "hand the text to bash", f"bash -c {quoted(hop.text)}"),),
+            fixes=(_rewritten(context, launcher, "hand the text to bash", f"bash -c {quoted(launcher.text)}"),),
         )
-        yield scene.placed(finding, group, csh[0])
+        yield context.placed(finding, group, csh[0])
 
 
 def _saved_wrongly(note: Note) -> Finding | None:
@@ -174,5 +184,5 @@ def _saved_wrongly(note: Note) -> Finding | None:
     )
 
 
-def _rewritten(scene: Scene, hop: TextHop, title: str, text: str) -> Fix:
-    return Fix(title, command=tuple(scene.job.amended({hop: hop.with_text(text)})))
+def _rewritten(context: JobContext, launcher: ShellTextLauncher, title: str, text: str) -> Fix:
+    return Fix(title, command=tuple(context.job.amended({launcher: launcher.with_text(text)})))

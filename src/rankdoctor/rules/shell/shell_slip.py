@@ -20,7 +20,7 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import fault, is_template, model_of, readings
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.jobfiles.workload import Command, Expansion, Reading, Script
 from rankdoctor.model.report import Finding, Fix
@@ -38,13 +38,13 @@ _FORWARDED = re.compile(r"(?<!\S)-x +(\$\{?((?:LD_LIBRARY_|PYTHON)?PATH|LD_PRELO
 _CURLY = re.compile("export +(\\w+)=([\u201c\u2018\u201e](.*)[\u201d\u2019\u201c])")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for reading in readings(scene):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for reading in readings(context):
         found = [_of_expansion(span, each) for span, each in reading.expansions.items() if each.operator]
         found += map(_of_command, reading.commands.values())
-        if isinstance(model_of(scene).workload, Script):
+        if isinstance(model_of(context).workload, Script):
             found += (_of_substitution(span, reading) for span in reading.substitutions)
-        yield from (finding for span, finding in filter(None, found) if not is_template(scene, span))
+        yield from (finding for span, finding in filter(None, found) if not is_template(context, span))
 
 
 def _slip(

@@ -20,9 +20,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiHop
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.launch.slurm.steps import Nesting
 from rankdoctor.launch.slurm.values import leading_number, per_node
@@ -36,24 +36,31 @@ _SIZING = ("--nodes", "--ntasks", "--nodelist", "--exclude", "--relative", "--no
 class _Holder(NamedTuple):
     """The outer step."""
 
-    hop: Srun | None
+    launcher: Srun | None
     """None for the one in which rankdoctor was started."""
     free_nodes: int
     evidence: str
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group in scene.job.groups:
-        for at, hop in enumerate(group.hops):
-            if isinstance(hop, Srun | MpiHop) and hop.station and hop.nesting and hop.nesting.release >= (20, 11):
-                holder = _holder(group, at, hop.nesting, hop.station.env)
-                if holder and _waits(hop, hop.nesting, hop.station.env, holder):
-                    finding = _finding(scene, hop, hop.station.env, holder)
-                    yield replace(scene.placed(finding, group, hop.station.host, by_model=True), hosts=())
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group in context.job.groups:
+        for at, launcher in enumerate(group.launchers):
+            if (
+                isinstance(launcher, Srun | MpiLauncher)
+                and launcher.launcher_env
+                and launcher.nesting
+                and launcher.nesting.release >= (20, 11)
+            ):
+                holder = _holder(group, at, launcher.nesting, launcher.launcher_env.env)
+                if holder and _waits(launcher, launcher.nesting, launcher.launcher_env.env, holder):
+                    finding = _finding(context, launcher, launcher.launcher_env.env, holder)
+                    yield replace(context.placed(finding, group, launcher.launcher_env.host, by_model=True), hosts=())
 
 
 def _holder(group: Group, at: int, nesting: Nesting, env: dict[str, str]) -> _Holder | None:
-    outer = next((hop for hop in reversed(group.hops[:at]) if hop.convention or hop.queues), None)
+    outer = next(
+        (launcher for launcher in reversed(group.launchers[:at]) if launcher.convention or launcher.queues), None
+    )
     job_nodes, step_nodes = (leading_number(env.get(f"SLURM_{each}_NUM_NODES")) for each in ("JOB", "STEP"))
     free = job_nodes - step_nodes
     if outer is None:
@@ -74,30 +81,33 @@ def _takes_all_cpus(env: dict[str, str]) -> bool:
     return is_even and 0 < most <= leading_number(env.get("SLURM_CPUS_ON_NODE"))
 
 
-def _waits(hop: Srun | MpiHop, nesting: Nesting, env: dict[str, str], holder: _Holder) -> bool:
-    if isinstance(hop, MpiHop):
+def _waits(launcher: Srun | MpiLauncher, nesting: Nesting, env: dict[str, str], holder: _Holder) -> bool:
+    if isinstance(launcher, MpiLauncher):
         # Later releases let an MPI's daemons start beside any step.
-        return hop.crosses and nesting.release < (23, 11) and not holder.free_nodes
-    nodes = leading_number(hop.options.value("--nodes") or env.get("SLURM_JOB_NUM_NODES"))
-    tasks = leading_number(hop.options.value("--ntasks") or env.get("SLURM_NTASKS"))
+        return launcher.crosses and nesting.release < (23, 11) and not holder.free_nodes
+    nodes = leading_number(launcher.options.value("--nodes") or env.get("SLURM_JOB_NUM_NODES"))
+    tasks = leading_number(launcher.options.value("--ntasks") or env.get("SLURM_NTASKS"))
     return min(nodes, tasks or nodes) > holder.free_nodes
 
 
-def _finding(scene: Scene, hop: Srun | MpiHop, env: dict[str, str], holder: _Holder) -> Finding:
-    if holder.hop and leading_number(env.get("SLURM_STEP_NUM_TASKS")) > 1:
+def _finding(context: JobContext, launcher: Srun | MpiLauncher, env: dict[str, str], holder: _Holder) -> Finding:
+    if holder.launcher and leading_number(env.get("SLURM_STEP_NUM_TASKS")) > 1:
         # With --overlap, each of the outer tasks would start a job of its own.
         fixes = [Fix("leave the outer `srun` out, or submit the script with `sbatch`: every task runs all of it")]
     else:
-        words = hop.overlapping() if isinstance(hop, Srun) else ["env", "SLURM_OVERLAP=1", *hop.words]
-        fixes = [scene.fix("let the new step share the CPUs", hop, words)]
+        words = launcher.overlapping() if isinstance(launcher, Srun) else ["env", "SLURM_OVERLAP=1", *launcher.words]
+        fixes = [context.fix("let the new step share the CPUs", launcher, words)]
     step = f"{env.get('SLURM_JOB_ID')}.{env['SLURM_STEP_ID']}"
-    where = "a step of its own job" if holder.hop else f"the step {step}"
+    where = "a step of its own job" if holder.launcher else f"the step {step}"
     return Finding(
         category="resources",
         severity="error",
-        confidence="likely" if holder.hop else "confirmed",
+        confidence="likely" if holder.launcher else "confirmed",
         subject="--overlap",
-        title=f"{hop.label} would wait for CPUs that another step holds",
-        evidence=(Evidence(f"{hop.label} is started inside {where}, without `--overlap`"), Evidence(holder.evidence)),
+        title=f"{launcher.label} would wait for CPUs that another step holds",
+        evidence=(
+            Evidence(f"{launcher.label} is started inside {where}, without `--overlap`"),
+            Evidence(holder.evidence),
+        ),
         fixes=tuple(fixes),
     )

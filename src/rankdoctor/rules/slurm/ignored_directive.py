@@ -17,7 +17,7 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import directives_of, fault, is_template
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.jobfiles.batch import Directives
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Finding, Fix, Location
@@ -29,11 +29,11 @@ READS = "both"
 _MISSPELT = re.compile(r"^#((?!SBATCH\b)(?i:SBATCH|SBTACH|SBACTH|SBATH|SBACH|SBATC|SABTCH|BATCH))[ \t]+-", re.M)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model is None:
-        yield from _submitted(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model is None:
+        yield from _submitted(context)
         return
-    if not (directives := directives_of(scene)):
+    if not (directives := directives_of(context)):
         return
     source, header = directives.source, directives.header
     end = source.offset(header.end) if header.end else len(source.text)
@@ -48,14 +48,14 @@ def judge(scene: Scene) -> Iterator[Outcome]:
         fix = Fix("write `#SBATCH`", edits=(span.edit("SBATCH"),))
         yield fault("warning", f"`sbatch` ignores a line that starts with `#{span.text}`", span, fixes=[fix])
     late = [each for each in ignored if each.start >= end]
-    if late and not is_template(scene, Span(source, end, end)):
+    if late and not is_template(context, Span(source, end, end)):
         yield _late(directives, late, Span(source, end, end))
 
 
-def _submitted(scene: Scene) -> Iterator[Finding]:
-    for hop in {hop: None for group in scene.job.groups for hop, _ in group.each(Sbatch)}:
-        if hop.source and hop.ignored:
-            first, path = hop.ignored[0], hop.source.path
+def _submitted(context: JobContext) -> Iterator[Finding]:
+    for launcher in {launcher: None for group in context.job.groups for launcher, _ in group.each(Sbatch)}:
+        if launcher.source and launcher.ignored:
+            first, path = launcher.ignored[0], launcher.source.path
             yield Finding(
                 category="job-file",
                 severity="warning",
@@ -64,7 +64,7 @@ def _submitted(scene: Scene) -> Iterator[Finding]:
                 title=f"`sbatch` ignores `{brief(first.text)}`",
                 location=Location(path, first.line, first.column),
                 evidence=tuple(
-                    Evidence("is indented, or follows a command", None, path, e.line) for e in hop.ignored[:5]
+                    Evidence("is indented, or follows a command", None, path, e.line) for e in launcher.ignored[:5]
                 ),
                 fixes=(Fix("put each at the start of a line, above the first command"),),
             )

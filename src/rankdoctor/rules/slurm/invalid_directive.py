@@ -25,7 +25,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.spelling import DASHES, dashed, is_typographic, nearest
 from rankdoctor.analysis.job_files.text import directives_of, fault, is_template
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.batch import Directives
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.launch.grammar import grammar
@@ -60,23 +60,23 @@ _OF_PLUGINS = re.compile(r"--((no-)?container|auto-resume|uenv|view|image|module
 _TO_FILL_IN = re.compile(r"<.*>|\{.*\}|@\w+@|%\(|__\w+__|^[A-Z_]+$")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if not (directives := directives_of(scene)):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if not (directives := directives_of(context)):
         return
     reported = set()
     for directive in directives.header.directives:
         span = directives.span(directive.words[-1])
-        if not is_template(scene, span) and (finding := _of_value(directives, directive, span)):
+        if not is_template(context, span) and (finding := _of_value(directives, directive, span)):
             reported.add(span.location.line)
             yield finding
     for problem in directives.header.problems:
         span = directives.span(problem.word)
-        filled_in = is_template(scene, span) or re.search(r"<.*>", span.lines.text)
+        filled_in = is_template(context, span) or re.search(r"<.*>", span.lines.text)
         if problem.word.line not in reported and not filled_in and not _OF_PLUGINS.match(problem.word.text):
             reported.add(problem.word.line)
             yield _of_word(problem, span)
     yield from _of_memory(directives)
-    if (word := directives.foreign.refused) and not is_template(scene):
+    if (word := directives.foreign.refused) and not is_template(context):
         title = f"`sbatch` reads `#PBS` and `#BSUB` lines too, and has no meaning for `{word}`"
         why = "it refuses the script, unless it is given `--ignore-pbs` or SBATCH_IGNORE_PBS"
         yield fault(

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from rankdoctor.analysis.job_files.text import directives_of, fault, is_template, model_of
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.jobfiles.workload import Script
 from rankdoctor.model.report import Edit, Fix
@@ -30,8 +30,8 @@ STAGE = Stage.REACH
 READS = "files"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    script, directives = model_of(scene).workload, directives_of(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    script, directives = model_of(context).workload, directives_of(context)
     if not isinstance(script, Script):
         return
     source = script.source
@@ -56,7 +56,7 @@ def judge(scene: Scene) -> Iterator[Outcome]:
         yield fault(
             "error" if directives else "warning", "the script starts with a byte-order mark", start, [why], [fix]
         )
-    if directives and directives.header.directives and not source.text.startswith("#!") and not is_template(scene):
+    if directives and directives.header.directives and not source.text.startswith("#!") and not is_template(context):
         late = re.match(r"\s+(?=#!)", source.text)
         edit = Span(source, *late.span()).edit("") if late else start.edit(f"#!/bin/bash{source.newline}")
         fix = Fix(

@@ -16,7 +16,7 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import directives_of, fault, launch_at, on_line, readings
-from rankdoctor.engine.context import Outcome, Scene, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
 from rankdoctor.text.source import Span
 
@@ -27,15 +27,15 @@ _BACKGROUND = re.compile(r"(?:\s*\|[^&|\n]*)?(?:[ \t]|\\\n)*(&)(?![&>])")
 _ENDS_AT_ONCE = re.compile(r"(?:\s|;|#.*|done\b|fi\b|(?:echo|date)\b[^\n;&|`(]*(?![^\n;]))*")
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    directives = directives_of(scene)
-    last = readings(scene)[0].lines[-1].span if directives and readings(scene)[0].lines else None
+def judge(context: JobContext) -> Iterator[Outcome]:
+    directives = directives_of(context)
+    last = readings(context)[0].lines[-1].span if directives and readings(context)[0].lines else None
     if not directives or not last or not (found := _BACKGROUND.match(directives.source.text, last.end)):
         return
-    source, group = directives.source, launch_at(scene, last)
+    source, group = directives.source, launch_at(context, last)
     rest = _ENDS_AT_ONCE.match(source.text, found.end())
     if group and rest and rest.end() == len(source.text) and not re.search(r"(?m)^[^#\n]*\bwait\b(?!-)", source.text):
         line = source.newline * (not source.text.endswith("\n")) + f"wait{source.newline}"
         fix = Fix("end the script with `wait`", edits=(Span(source, rest.end(), rest.end()).edit(line),))
         title = "the script ends while its launch is still in the background, and Slurm then ends the job"
-        yield on_line(scene, group, fault("error", title, Span(source, *found.span(1)), fixes=[fix]))
+        yield on_line(context, group, fault("error", title, Span(source, *found.span(1)), fixes=[fix]))

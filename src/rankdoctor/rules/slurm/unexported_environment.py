@@ -21,11 +21,11 @@ import re
 from collections.abc import Iterator, Mapping
 
 from rankdoctor.analysis.job_files.text import directives_of, fault, model_of, on_line, request_of
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiHop
-from rankdoctor.launch.shell.text import TextHop
+from rankdoctor.launch.mpi.base import MpiLauncher
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.source import Span
@@ -38,89 +38,100 @@ EXPLAINS = ("failed-launch", "missing-daemon", "missing-program", "dropped-setti
 _NAME = "SLURM_EXPORT_ENV"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    if scene.model:
-        yield from _in_files(scene)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from _in_files(context)
         return
-    for group, sighting in scene.sightings.items():
-        noop = sighting.breakdown.noop if sighting.breakdown else None
-        for hop, _ in group.each(MpiHop):
-            export = hop.station.env.get(_NAME, "ALL")
-            if noop and noop.status and hop.starter == "slurm" and not {"ALL", "PATH"} & {*export.split(",")}:
-                command = scene.job.amended({hop: ["env", "-u", _NAME, *hop.words]})
+    for group, probe_result in context.probe_results.items():
+        noop = probe_result.breakdown.noop if probe_result.breakdown else None
+        for launcher, _ in group.each(MpiLauncher):
+            export = launcher.launcher_env.env.get(_NAME, "ALL")
+            if noop and noop.status and launcher.starter == "slurm" and not {"ALL", "PATH"} & {*export.split(",")}:
+                command = context.job.amended({launcher: ["env", "-u", _NAME, *launcher.words]})
                 yield Finding(
                     category="rank-env",
                     severity="error",
                     confidence="likely",
                     subject=_NAME,
-                    title=f"{hop.label} fails to launch, and `{_NAME}={export}` gives its daemons no PATH",
+                    title=f"{launcher.label} fails to launch, and `{_NAME}={export}` gives its daemons no PATH",
                     launch=group.launch,
                     evidence=(
                         Evidence(f"a launch of a program that does nothing ended with status {noop.status}"),
-                        Evidence(f"it starts its daemons with `srun`, which obeys {_NAME}", hop.station.host),
+                        Evidence(f"it starts its daemons with `srun`, which obeys {_NAME}", launcher.launcher_env.host),
                     ),
                     fixes=(Fix(f"unset {_NAME}", command=tuple(command)),),
                 )
 
 
-def _in_files(scene: Scene) -> Iterator[Outcome]:
-    yield from _of_steps(scene)
-    directives = directives_of(scene)
+def _in_files(context: JobContext) -> Iterator[Outcome]:
+    yield from _of_steps(context)
+    directives = directives_of(context)
     export = directives.value("--export") if directives else None
     if not directives or not export or not directives.header.end or {"ALL", "PATH"} & {*export.upper().split(",")}:
         return
-    losses = [(group, loss) for group in scene.job.groups if (loss := _loss(scene, group, export))]
+    losses = [(group, loss) for group in context.job.groups if (loss := _loss(context, group, export))]
     if losses:
         group, (severity, text) = min(losses, key=lambda each: each[1][0])
         first = directives.source.offset(directives.header.end)
         line = f"export {_NAME}=ALL{directives.source.newline}"
         fix = Fix(f"set `{_NAME}=ALL` in the script", edits=(Span(directives.source, first, first).edit(line),))
         title = f"`--export={export}` also holds for every `srun` in the job, whose tasks get no environment"
-        evidence = [model_of(scene).span_of(group).evidence(text)]
+        evidence = [model_of(context).span_of(group).evidence(text)]
         finding = fault(severity, title, export, evidence, [fix], subject=_NAME, category="rank-env")
-        yield on_line(scene, group, finding)
+        yield on_line(context, group, finding)
 
 
-def _of_steps(scene: Scene) -> Iterator[Finding]:
-    for group in scene.job.groups:
-        for at, hop in enumerate(group.hops):
-            export = hop.options.value("--export") if isinstance(hop, Srun) else None
+def _of_steps(context: JobContext) -> Iterator[Finding]:
+    for group in context.job.groups:
+        for at, launcher in enumerate(group.launchers):
+            export = launcher.options.value("--export") if isinstance(launcher, Srun) else None
             if not export or not is_known(export) or re.search(r"(?i)(^|,)(ALL|PATH)\b", export):
                 continue
-            assert isinstance(hop, Srun)
-            if loss := _of_tasks(group, hop, model_of(scene).ground(group.path[:at]).env.values):
+            assert isinstance(launcher, Srun)
+            if loss := _of_tasks(group, launcher, model_of(context).modelled_env(group.path[:at]).env.values):
                 title = f"`srun --export={export}` gives its tasks none of the script's other variables"
                 old, new = (export, "ALL") if export.upper() in ("NONE", "NIL") else (export[:1], f"ALL,{export[0]}")
                 fix = Fix("have it hand on `ALL`", edits=replaced(old, new))
-                evidence = [model_of(scene).span_of(group).evidence(loss[1])]
+                evidence = [model_of(context).span_of(group).evidence(loss[1])]
                 finding = fault(loss[0], title, export, evidence, [fix], subject="--export", category="rank-env")
-                yield on_line(scene, group, finding)
+                yield on_line(context, group, finding)
 
 
-def _loss(scene: Scene, group: Group, export: str) -> tuple[Severity, str] | None:
-    at, hop = next(((at, hop) for at, hop in enumerate(group.hops) if isinstance(hop, Srun | MpiHop)), (0, None))
-    env = model_of(scene).ground(group.path[:at]).env.values
-    if hop is None or env.get(_NAME) != export or (isinstance(hop, Srun) and hop.options.has("--export")):
+def _loss(context: JobContext, group: Group, export: str) -> tuple[Severity, str] | None:
+    at, launcher = next(
+        ((at, launcher) for at, launcher in enumerate(group.launchers) if isinstance(launcher, Srun | MpiLauncher)),
+        (0, None),
+    )
+    env = model_of(context).modelled_env(group.path[:at]).env.values
+    if (
+        launcher is None
+        or env.get(_NAME) != export
+        or (isinstance(launcher, Srun) and launcher.options.has("--export"))
+    ):
         return None
-    if isinstance(hop, MpiHop):
-        request = request_of(scene, group)
-        several = request and (request.nodes or 0) > 1 and "/" not in hop.words[0]
+    if isinstance(launcher, MpiLauncher):
+        request = request_of(context, group)
+        several = request and (request.nodes or 0) > 1 and "/" not in launcher.words[0]
         return (
-            ("warning", f"has {hop.label}, which starts its daemons with `srun`, and so with no PATH")
+            ("warning", f"has {launcher.label}, which starts its daemons with `srun`, and so with no PATH")
             if several
             else None
         )
-    assert isinstance(hop, Srun)
-    return _of_tasks(group, hop, env)
+    assert isinstance(launcher, Srun)
+    return _of_tasks(group, launcher, env)
 
 
-def _of_tasks(group: Group, hop: Srun, env: Mapping[str, str]) -> tuple[Severity, str] | None:
-    program = hop.options.rest[0] if hop.options.rest else "/"
-    if "/" not in program and is_known(program) and not hop.container:
+def _of_tasks(group: Group, launcher: Srun, env: Mapping[str, str]) -> tuple[Severity, str] | None:
+    program = launcher.options.rest[0] if launcher.options.rest else "/"
+    if "/" not in program and is_known(program) and not launcher.container:
         sourced = any(
-            each.program in ("source", ".") for text, branch in group.each(TextHop) for each in text.skipped[branch]
+            each.program in ("source", ".")
+            for text, branch in group.each(ShellTextLauncher)
+            for each in text.skipped[branch]
         )
         return "warning" if sourced else "error", f"has `srun` look for `{program}`, with no PATH to find it by"
-    own = [name for name, value in env.items() if extent(value) and not name.startswith("SLURM") and hop.drops(name)]
-    own = [name for name in own if name not in hop.sets]
+    own = [
+        name for name, value in env.items() if extent(value) and not name.startswith("SLURM") and launcher.drops(name)
+    ]
+    own = [name for name in own if name not in launcher.sets]
     return ("warning", f"launches without {listed(own, 3)}") if own else None

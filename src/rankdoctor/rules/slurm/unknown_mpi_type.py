@@ -17,7 +17,7 @@ Open MPI needs `pmix`. Where Slurm has none, launch it with its own `mpirun` ins
 import re
 from collections.abc import Iterator
 
-from rankdoctor.engine.context import Outcome, Scene, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -31,35 +31,37 @@ _UNLISTED = ("", "none", "openmpi", "list")
 _WHAT = "that Slurm has the `--mpi` type"
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group in scene.job.groups:
-        for hop, _ in group.each(Srun):
-            if hop.station and hop.mpi_type not in _UNLISTED and UNKNOWN not in hop.mpi_type:
-                yield _judge(scene, group, hop, hop.station.host)
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group in context.job.groups:
+        for launcher, _ in group.each(Srun):
+            if launcher.launcher_env and launcher.mpi_type not in _UNLISTED and UNKNOWN not in launcher.mpi_type:
+                yield _judge(context, group, launcher, launcher.launcher_env.host)
 
 
-def _judge(scene: Scene, group: Group, hop: Srun, host: str) -> Outcome:
-    breakdown = scene.sightings[group].breakdown
+def _judge(context: JobContext, group: Group, launcher: Srun, host: str) -> Outcome:
+    breakdown = context.probe_results[group].breakdown
     said = breakdown.launch.said if breakdown else ""
-    refusal = re.search(rf"(?m)^.*plugin (name )?for mpi/{re.escape(hop.mpi_type)}\b.*", said)
-    if not refusal and (hop.mpi_type in hop.mpi_types or not (group.modelled or breakdown)):
+    refusal = re.search(rf"(?m)^.*plugin (name )?for mpi/{re.escape(launcher.mpi_type)}\b.*", said)
+    if not refusal and (launcher.mpi_type in launcher.mpi_types or not (group.modelled or breakdown)):
         return Passed(_WHAT, (host,))
-    if not refusal and not hop.mpi_types:
+    if not refusal and not launcher.mpi_types:
         return Unchecked(_WHAT, "`srun --mpi=list` gave no list", (host,))
-    evidence = [f"`srun --mpi=list` offers {listed(hop.mpi_types, 8)}"] * bool(hop.mpi_types)
+    evidence = [f"`srun --mpi=list` offers {listed(launcher.mpi_types, 8)}"] * bool(launcher.mpi_types)
     evidence += [f"in a trial, the launch said: {refusal[0]}"] if refusal else []
-    families = {view.facts.mpi.family for view in scene.sightings[group].views if view.facts.mpi}
-    wanted = ["pmix", "pmi2"] if hop.mpi_type.startswith("pmix") else ["pmi2", "pmix"]
+    families = {view.facts.mpi.family for view in context.probe_results[group].views if view.facts.mpi}
+    wanted = ["pmix", "pmi2"] if launcher.mpi_type.startswith("pmix") else ["pmi2", "pmix"]
     wanted = [{"openmpi": "pmix", "mpich": "pmi2"}[family] for family in families] or wanted
     fixes = [
-        scene.fix(f"have {hop.label} speak {kind}", hop, hop.with_mpi(kind)) for kind in wanted if kind in hop.mpi_types
+        context.fix(f"have {launcher.label} speak {kind}", launcher, launcher.with_mpi(kind))
+        for kind in wanted
+        if kind in launcher.mpi_types
     ]
     return Finding(
         category="mpi",
         severity="error",
         confidence="confirmed" if refusal else "likely",
-        subject=hop.mpi_type,
-        title=f"this Slurm has no `--mpi` type `{hop.mpi_type}`",
+        subject=launcher.mpi_type,
+        title=f"this Slurm has no `--mpi` type `{launcher.mpi_type}`",
         launch=group.launch,
         hosts=(host,),
         evidence=tuple(Evidence(text, host) for text in evidence),

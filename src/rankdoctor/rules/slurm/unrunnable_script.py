@@ -6,8 +6,8 @@ You will have seen one of:
     sbatch: error: Invalid directive found in batch script: 8
     job.sh: line 12: syntax error near unexpected token `newline'
 
-Or nothing at all: before Slurm 23.02, a job whose `--output` lies in a folder that does not exist fails at once, with
-nowhere to say so. A `mkdir` in the script comes too late.
+Or nothing at all: before Slurm 23.02, a job whose `--output` lies in a directory that does not exist fails at once,
+with nowhere to say so. A `mkdir` in the script comes too late.
 
     #SBATCH --gpus-per-node = 8    # before
     #SBATCH --gpus-per-node=8      # after
@@ -20,7 +20,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankdoctor.engine.context import Outcome, Scene, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
 from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Finding, Fix, Location, Unchecked
@@ -29,54 +29,54 @@ STAGE = Stage.ENTER
 EXPLAINS = ("failed-launch",)
 
 
-def judge(scene: Scene) -> Iterator[Outcome]:
-    for group in scene.job.groups:
-        for hop, _ in group.each(Sbatch):
-            name = str(hop.script)
-            if hop.faults and hop.source is None and (why := scene.doubt(group, "file", name)):
+def judge(context: JobContext) -> Iterator[Outcome]:
+    for group in context.job.groups:
+        for launcher, _ in group.each(Sbatch):
+            name = str(launcher.script)
+            if launcher.faults and launcher.source is None and (why := context.doubt(group, "file", name)):
                 yield Unchecked(f"`{name}`, which was not found", why, required=True)
-            elif hop.faults:
-                yield _turned_down(hop, group.launch)
-            for folder in hop.lacking_folders:
+            elif launcher.faults:
+                yield _turned_down(launcher, group.launch)
+            for directory in launcher.lacking_directories:
                 # Only what runs before sbatch can make it.
-                before = group.path[: group.hops.index(hop)]
-                if not scene.doubt(replace(group, path=before), "folder", folder):
-                    yield _no_log(hop, folder)
+                before = group.path[: group.launchers.index(launcher)]
+                if not context.doubt(replace(group, path=before), "directory", directory):
+                    yield _no_log(launcher, directory)
         for script, _ in group.each(ShellScript):
             if script.syntax_error and script.path:
                 yield _not_shell(script.path, *script.syntax_error, group.launch)
 
 
-def _turned_down(hop: Sbatch, launch: int) -> Finding:
-    first, path = hop.faults[0], hop.source.path if hop.source else None
+def _turned_down(launcher: Sbatch, launch: int) -> Finding:
+    first, path = launcher.faults[0], launcher.source.path if launcher.source else None
     advice = "save it as plain UTF-8 with Unix line ends" if re.search("DOS|byte-order", first.text) else None
     return Finding(
         category="job-file",
         severity="error",
         confidence="confirmed",
-        subject=hop.script,
-        title=f"`sbatch` would turn down `{hop.script}`, which {first.text}",
+        subject=launcher.script,
+        title=f"`sbatch` would turn down `{launcher.script}`, which {first.text}",
         launch=launch,
         location=Location(path, first.line, first.column) if path else None,
-        evidence=tuple(Evidence(each.text, None, path, each.line) for each in hop.faults[:5] if path)
-        or (Evidence(f"it is looked for in `{hop.station.cwd}`", hop.station.host),),
+        evidence=tuple(Evidence(each.text, None, path, each.line) for each in launcher.faults[:5] if path)
+        or (Evidence(f"it is looked for in `{launcher.launcher_env.cwd}`", launcher.launcher_env.host),),
         fixes=(Fix(advice or ("correct that line" if path else "correct its path")),),
     )
 
 
-def _no_log(hop: Sbatch, folder: str) -> Finding:
+def _no_log(launcher: Sbatch, directory: str) -> Finding:
     said = ["before 23.02, Slurm does not make it: the job fails before its script starts"]
-    advice = f"run `mkdir -p {shlex.quote(folder)}` before `sbatch`"
-    if literal := re.search(r"(?<=/)~(?=/|$)|\$\{?\w+\}?", folder):
+    advice = f"run `mkdir -p {shlex.quote(directory)}` before `sbatch`"
+    if literal := re.search(r"(?<=/)~(?=/|$)|\$\{?\w+\}?", directory):
         said.append(f"Slurm takes `{literal[0]}` as it stands")
-        advice = f"write out what `{literal[0]}` stands for, and make that folder before `sbatch`"
+        advice = f"write out what `{literal[0]}` stands for, and make that directory before `sbatch`"
     return Finding(
         category="job-file",
-        severity="error" if folder.startswith(f"{hop.station.cwd}/") else "warning",
+        severity="error" if directory.startswith(f"{launcher.launcher_env.cwd}/") else "warning",
         confidence="likely",
-        subject=folder,
-        title=f"`{folder}`, the folder for the job's output, does not exist",
-        hosts=(hop.station.host,),
+        subject=directory,
+        title=f"`{directory}`, the directory for the job's output, does not exist",
+        hosts=(launcher.launcher_env.host,),
         evidence=tuple(map(Evidence, said)),
         fixes=(Fix(advice),),
     )

@@ -19,7 +19,7 @@ Frame = dict[str, Variable | None]
 """What a function's local variables hide."""
 
 _KEYED = re.compile(r"\[([^]]*)\]=")
-_FOLDERS = "-dirs"
+_DIRECTORIES = "-dirs"
 
 
 def value_of(shell: Expander, assignment: Assignment) -> Value:
@@ -171,14 +171,14 @@ def _shift(shell: Expander, words: Argv) -> Status:
 
 def _cd(shell: Expander, words: Argv) -> Status:
     state = shell.state
-    here, folders = state.get("PWD"), as_array(state.variables.get(_FOLDERS, Variable(None)).value)
+    here, directories = state.get("PWD"), as_array(state.variables.get(_DIRECTORIES, Variable(None)).value)
     named = [each for each in words[1:] if each == "-" or not each.startswith("-")]
     target = named[0] if named else state.get("HOME") if words[0] == "cd" else None
     if words[0] == "popd":
-        target = folders[-1] if folders else None
-        state.set(_FOLDERS, folders[:-1])
+        target = directories[-1] if directories else None
+        state.set(_DIRECTORIES, directories[:-1])
     elif words[0] == "pushd":
-        state.set(_FOLDERS, (*folders, *as_array(here)))
+        state.set(_DIRECTORIES, (*directories, *as_array(here)))
     elif target == "-":
         target = state.get("OLDPWD")
     if not isinstance(target, str) or not isinstance(here, str):

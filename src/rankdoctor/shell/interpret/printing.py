@@ -27,8 +27,8 @@ def printed(words: Argv, fed: str | None, cwd: str) -> str | None:
     if not all(map(is_known, rest)):
         return None
     if name in ("dirname", "basename") and len(rest) == 1 and re.fullmatch(r"[^-].*[^/]", rest[0]):
-        folder, file = posixpath.split(str(rest[0]))
-        return f"{file if name == 'basename' else folder or '.'}\n"
+        directory, file = posixpath.split(str(rest[0]))
+        return f"{file if name == 'basename' else directory or '.'}\n"
     if name == "seq" and len(rest) < 3 and all(map(_INTEGER.fullmatch, rest)):
         numbers = range(int(rest[0]) if rest[1:] else 1, int(rest[-1]) + 1)
         return "".join(f"{each}\n" for each in numbers) if len(numbers) <= MAX_SEQUENCE else None

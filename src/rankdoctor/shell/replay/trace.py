@@ -68,7 +68,7 @@ def origins(log: str, statements: Sequence[Statement]) -> list[Origin]:
         before = now.get(name, [])
         listed = [each if name == _MODULES else normpath(each) for each in value[1:].split(":") if each]
         now[name] = [*before, *listed] if value.startswith("+") else listed
-        # A folder that is put in once more has moved, which may be just what matters.
+        # A directory that is put in once more has moved, which may be just what matters.
         added = tuple(each for each in listed if value.startswith("+") or each not in before)
         if name == _MODULES:
             modules[number] = added
