@@ -18,7 +18,8 @@ from tests.support import images, require
 LOWER = archive(
     ("etc",), ("etc/gone", "1"), ("etc/kept", "22"), ("etc/replaced", "333"), ("etc/twin", "=", "etc/replaced"),
     ("opt",), ("opt/old",), ("opt/old/a", "a"), ("opt/emptied",), ("opt/emptied/b", "b"), ("opt/becomes-file/c", "c"),
-    ("opt/becomes-directory", "d"), ("usr/lib/libx.so.1.2", "x"), ("lib", "->", "usr/lib"), ("opt/was-link", "->", "/etc"),
+    ("opt/becomes-directory", "d"), ("usr/lib/libx.so.1.2", "x"), ("lib", "->", "usr/lib"),
+    ("opt/was-link", "->", "/etc"),
 )  # fmt: skip
 UPPER = archive(
     ("etc/.wh.gone", ""), ("etc/replaced", "4444"), ("opt/.wh.old", ""), ("opt/emptied/new", "new"),

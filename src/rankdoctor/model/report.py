@@ -8,6 +8,7 @@ from rankdoctor import __version__
 
 Severity = Literal["error", "warning", "note"]
 Confidence = Literal["confirmed", "likely", "possible"]
+Retry = Literal["no", "yes", "without-hosts"]
 Verdict = Literal["pass", "fail", "incomplete"]
 Category = Literal[
     "library-missing", "library-mismatch", "cuda", "mpi", "rank-env", "ssh", "rendezvous", "network", "plugin",
@@ -79,7 +80,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     location: Location | None = None
     evidence: tuple[Evidence, ...] = ()
     candidates: tuple[Candidate, ...] = ()
-    retry: Literal["no", "yes", "without-hosts"] | None = "no"
+    retry: Retry | None = "no"
     fixes: tuple[Fix, ...] = ()
 
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.job_files.text import fault, model_of, on_line
+from rankdoctor.analysis.job_files.text import model_of, on_line
 from rankdoctor.analysis.nccl.selection import name_list, names_interfaces
 from rankdoctor.analysis.placement.launch_counts import spread
 from rankdoctor.analysis.pods.manifests import groups_of, resource_of, role_at
 from rankdoctor.engine.context import JobContext
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix, Severity
 from rankdoctor.text.traced import extent, is_known, verbatim
 
@@ -55,8 +56,8 @@ def unmatched_in_pods(context: JobContext) -> Iterator[Finding]:
             if span and not on_host:
                 fix = Fix("name the pod's own interface", edits=(span.edit("eth0"),))
             title = f"{name} matches no interface by which pods reach each other"
-            finding = fault(
-                severity, title, place, [f"its value is `{value}`", has], [fix], subject=name, category="network"
+            finding = build_finding(
+                "network", severity, title, [f"its value is `{value}`", has], [fix], subject=name, at=place
             )
             yield replace(finding, confidence="likely")
 
@@ -72,7 +73,7 @@ def unmatched_in_scripts(context: JobContext) -> Iterator[Finding]:
                 title = f"{name} matches no interface by which hosts usually reach each other"
                 fix = Fix("name the interface by which the nodes reach each other; `ip -br address` lists them")
                 evidence = [f"its value is `{value}`", why]
-                finding = fault("warning", title, value, evidence, [fix], subject=name, category="network")
+                finding = build_finding("network", "warning", title, evidence, [fix], subject=name, at=value)
                 yield on_line(context, group, finding)
 
 

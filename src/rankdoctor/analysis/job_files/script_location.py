@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
-from rankdoctor.analysis.job_files.text import commands, directives_of, fault, model_of, on_line, readings
+from rankdoctor.analysis.job_files.text import commands, directives_of, model_of, on_line, readings
 from rankdoctor.engine.context import JobContext, listed
 from rankdoctor.engine.excuses import MAY_SUPPLY, could_be
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.modelled_env import ModelledEnv
 from rankdoctor.jobfiles.neighbours import listing
@@ -73,7 +74,9 @@ def _not_a_script(group: Group) -> Finding | None:
     edits = (first._replace(end=second.start).edit(""),) if first and second and is_plain else ()
     fix = Fix(f"leave `{shown(words[0])}` out, or give the launcher `--no_python`", edits=edits)
     title = f"{launcher.label} takes `{shown(words[0])}` for the script"
-    return fault("error", title, words[0], ["it starts a Python by itself"], [fix], subject=name_of(words[0]))
+    return build_finding(
+        "job-file", "error", title, ["it starts a Python by itself"], [fix], subject=name_of(words[0]), at=words[0]
+    )
 
 
 def _script_of(group: Group) -> Traced:
@@ -142,7 +145,7 @@ def _beside(context: JobContext, modelled_env: ModelledEnv, word: Traced) -> Fin
             title = f"`{posixpath.basename(path)}` is looked for beside Slurm's own copy of the batch script"
             why = "under `sbatch`, `$0` is a file in the node's spool directory"
             fix = Fix("start from `$SLURM_SUBMIT_DIR`, or write the directory out")
-            return fault("warning", title, start, [why], [fix], subject=posixpath.basename(path))
+            return build_finding("job-file", "warning", title, [why], [fix], subject=posixpath.basename(path), at=start)
         if not (is_own or (start and _WORKING_DIRECTORY.fullmatch(start.text))):
             return None
     elif modelled_env.contents or _has_moved(context):
@@ -179,4 +182,6 @@ def _nearest(name: str, names: Iterable[str]) -> str | None:
 def _finding(severity: Severity, title: str, word: Traced, near: str | None, evidence: list[Evidence | str]) -> Finding:
     name = word.cut(word.rfind("/") + 1)
     fix = Fix(f"write `{near}`", edits=replaced(name, near)) if near else Fix("correct its path")
-    return fault(severity, title, name, evidence, [fix], subject=str(word if severity == "error" else name))
+    return build_finding(
+        "job-file", severity, title, evidence, [fix], subject=str(word if severity == "error" else name), at=name
+    )

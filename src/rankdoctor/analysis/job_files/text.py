@@ -1,7 +1,7 @@
 """What the rules on scripts and launch lines share: the text that was read, and findings that point into it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from rankdoctor.jobfiles.batch import Batch, Directives
 from rankdoctor.jobfiles.workload import Command, Reading
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.slurm.job_request import Request
-from rankdoctor.model.report import Category, Evidence, Finding, Fix, Severity
+from rankdoctor.model.report import Evidence, Finding
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent, spans
 
@@ -55,29 +55,6 @@ def seen(value: str | None, text: str) -> list[Evidence]:
     """Evidence at the line that holds the value, if one does."""
     span = extent(value or "")
     return [span.evidence(text) if span else Evidence(text)]
-
-
-def fault(
-    severity: Severity,
-    title: str,
-    where: Span | str | None,
-    evidence: Iterable[Evidence | str] = (),
-    fixes: Iterable[Fix] = (),
-    *,
-    subject: str | None = None,
-    category: Category = "job-file",
-) -> Finding:
-    span = extent(where) if isinstance(where, str) else where
-    return Finding(
-        category=category,
-        severity=severity,
-        confidence="confirmed" if severity == "error" else "likely",
-        subject=subject,
-        title=title,
-        location=span.location if span else None,
-        evidence=tuple(Evidence(each) if isinstance(each, str) else each for each in evidence),
-        fixes=tuple(fixes),
-    )
 
 
 def on_line(context: JobContext, group: Group, finding: Finding, *values: str | None) -> Finding:

@@ -10,6 +10,7 @@ from rankdoctor.analysis.fixes import cured
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.data.runtimes import runtime_of
 from rankdoctor.engine.context import Ask, HostContext, JobContext, brief, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.engine.origins import bringer, installs_only
 from rankdoctor.model.loads import Fault, Load, Searched, Trial
 from rankdoctor.model.questions import Copy, Repairs, Search, Startup, TryLoad
@@ -115,14 +116,14 @@ class Case(NamedTuple):
             after = [
                 self.host.evidence("the function is bound lazily: the job starts, and dies at the first call to it")
             ]
-        finding = Finding(
-            category=category,
-            severity=self.severity,
+        finding = build_finding(
+            category,
+            self.severity,
+            title,
+            [*self._origin(), *evidence, *after],
+            fixes,
             confidence="confirmed" if confirmed and not self.fault.lazy else "likely",
             subject=self.name,
-            title=title,
-            evidence=(*self._origin(), *evidence, *after),
-            fixes=tuple(fixes),
         )
         # A wrong copy that a script's own line puts first is there on any node, and no package takes its place.
         origin = bringer(self.host.group, self.fault.path) if self.fault.kind != "missing" and self.fault.path else None

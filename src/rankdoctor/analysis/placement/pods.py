@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from rankdoctor.analysis.gpu.job import counted
-from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.job_files.text import on_line
 from rankdoctor.analysis.placement.launch_counts import may_oversubscribe
 from rankdoctor.analysis.pods.manifests import resource_of, role_at, started_in
 from rankdoctor.engine.context import JobContext
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -138,7 +139,7 @@ def beyond_gpus(context: JobContext) -> Iterator[Finding]:
         place = place_of(context, word, group)
         yield placed(
             context,
-            fault(severity, title, place, [gpus_given(role), harm], fixes, category="gpu-assignment"),
+            build_finding("gpu-assignment", severity, title, [gpus_given(role), harm], fixes, at=place),
             group,
             word,
         )
@@ -176,7 +177,7 @@ def beyond_slots(context: JobContext) -> Iterator[Finding]:
         if resource.processes and room < wanted <= (gpus or 0):
             fixes.insert(0, renumbered(f"give each pod {wanted} slots", resource.processes.text, wanted))
         yield placed(
-            context, fault("error", title, place_of(context, word, group), has, fixes, category="mpi"), group, word
+            context, build_finding("mpi", "error", title, has, fixes, at=place_of(context, word, group)), group, word
         )
 
 

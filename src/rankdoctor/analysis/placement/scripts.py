@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.job import VISIBLE, counted
-from rankdoctor.analysis.job_files.text import fault, model_of, on_line, request_of, seen
+from rankdoctor.analysis.job_files.text import model_of, on_line, request_of, seen
 from rankdoctor.analysis.placement.launch_counts import Spread, agents, may_oversubscribe, per_node, runs_python, spread
 from rankdoctor.engine.context import JobContext
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.launchers import Guessed
 from rankdoctor.jobfiles.workload import Manifest
@@ -46,10 +47,10 @@ def miscounted_gpus(context: JobContext) -> Iterator[Finding]:
         uses_nccl = any(name.startswith("NCCL_") for name in env) or "nccl" in words
         severity: Severity = "error" if uses_nccl and (own or "nccl" in words) else "warning"
         count = own or outer.origin or ""
-        finding = fault(
+        finding = build_finding(
+            "gpu-assignment",
             severity,
             f"{launcher.label} starts {ranks} ranks on a node that has {counted(int(gpus), 'GPU')}",
-            count if extent(count) else launcher.words[0],
             [*seen(gpus, f"gives it {counted(int(gpus), 'GPU')}"), "NCCL refuses two ranks on one GPU"],
             [
                 Fix(
@@ -57,7 +58,7 @@ def miscounted_gpus(context: JobContext) -> Iterator[Finding]:
                     edits=replaced(count, gpus) * (whole(count) == ranks),
                 )
             ],
-            category="gpu-assignment",
+            at=count if extent(count) else launcher.words[0],
         )
         yield on_line(context, group, finding, count, gpus)
 
@@ -86,7 +87,7 @@ def beyond_allocation(context: JobContext) -> Iterator[Finding]:
                 title = f"{launcher.label} is asked for {asked} {what}, and has room for {room}"
                 # Other MPIs start as many as they are asked for.
                 severity: Severity = "warning" if isinstance(launcher, Guessed) else "error"
-                yield on_line(context, group, fault(severity, title, asked, evidence, [fix], category="mpi"), asked)
+                yield on_line(context, group, build_finding("mpi", severity, title, evidence, [fix], at=asked), asked)
                 break
 
 
@@ -108,7 +109,7 @@ def beyond_hosts(context: JobContext) -> Iterator[Finding]:
                 why = f"it is given `{names}`" + "; a host with no `:COUNT` has one slot" * (not is_counted)
                 fixes = [Fix("give each host its slots, as `HOST:COUNT`")] * (not is_counted)
                 fixes += [Fix("start one rank for each slot", edits=replaced(size, str(slots)))] * is_counted
-                finding = fault(severity, title, size, [why], fixes, category="mpi")
+                finding = build_finding("mpi", severity, title, [why], fixes, at=size)
                 yield on_line(context, group, finding, size, names)
 
 
@@ -126,7 +127,9 @@ def idle_nodes(context: JobContext) -> Iterator[Finding]:
         title = f"the job has {request.nodes} nodes, and nothing in the script starts a rank on any but the first"
         evidence = seen(request.value("--nodes") or request.value("--ntasks"), f"asks for {request.nodes} nodes")
         fix = Fix("start it with `srun`, or ask for one node")
-        finding = fault("warning", title, model_of(context).span_of(group), evidence, [fix], category="gpu-assignment")
+        finding = build_finding(
+            "gpu-assignment", "warning", title, evidence, [fix], at=model_of(context).span_of(group)
+        )
         yield on_line(context, group, finding)
 
 
@@ -143,8 +146,8 @@ def counted_for_one_node(context: JobContext) -> Iterator[Finding]:
             title = f"`--num_processes` counts the ranks of all {nodes} nodes, and is one node's {total} GPUs"
             fix = Fix("start one rank for each GPU", edits=replaced(total, str(int(total) * nodes)))
             evidence = seen(gpus, f"gives each node {gpus} GPUs")
-            finding = fault(
-                "warning", title, total, evidence, [fix], subject="--num_processes", category="gpu-assignment"
+            finding = build_finding(
+                "gpu-assignment", "warning", title, evidence, [fix], subject="--num_processes", at=total
             )
             yield on_line(context, agent.group, finding)
 

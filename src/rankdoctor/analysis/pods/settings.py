@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from posixpath import normpath
 from typing import TYPE_CHECKING
 
-from rankdoctor.analysis.job_files.text import fault, model_of
+from rankdoctor.analysis.job_files.text import model_of
 from rankdoctor.analysis.placement.pods import place_of, placed
 from rankdoctor.analysis.pods.manifests import resource_of, role_at
 from rankdoctor.engine.context import JobContext, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.images.paths import is_cached, moved
 from rankdoctor.jobfiles.edits import is_bare, respelt
 from rankdoctor.jobfiles.launchers import Guessed
@@ -125,7 +126,7 @@ def dropped_in_scripts(context: JobContext, is_tuning: Callable[[str], bool]) ->
                 why, fix = "Pyxis lets the image's own value win", "name it in `--container-env`"
             if own:
                 title = f"the script's {listed(own)} {'does' if len(own) == 1 else 'do'} not reach the ranks"
-                finding = fault("warning", title, own[0], [why], [Fix(fix)], subject=own[0], category="rank-env")
+                finding = build_finding("rank-env", "warning", title, [why], [Fix(fix)], subject=own[0], at=own[0])
                 yield placed(context, finding, group)
 
 
@@ -201,5 +202,5 @@ def _finding(
     place = span if span and severity != "note" else place_of(context, None, group)
     evidence = [span.evidence(f"sets {first}")] if span and span is not place else []
     return placed(
-        context, fault(severity, title, place, [*evidence, why], [fix], subject=first, category="rank-env"), group
+        context, build_finding("rank-env", severity, title, [*evidence, why], [fix], subject=first, at=place), group
     )

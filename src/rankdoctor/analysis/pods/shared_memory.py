@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.job_files.text import on_line
 from rankdoctor.analysis.pods.manifests import containers
 from rankdoctor.analysis.resources import MIB, size
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import JobContext
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import respelt
 from rankdoctor.launch.containers.docker import Docker
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -51,7 +52,7 @@ def without_shared_memory(context: JobContext) -> Iterator[Finding]:
             why, fix = f"it holds {size(int(most))}; {question}", Fix("raise `sizeLimit`, or leave it out")
         else:
             continue
-        yield fault(severity, title, place, [why], [fix], subject=_SHM, category="resources")
+        yield build_finding("resources", severity, title, [why], [fix], subject=_SHM, at=place)
 
 
 def _under_docker(context: JobContext) -> Iterator[Finding]:
@@ -73,7 +74,7 @@ def _under_docker(context: JobContext) -> Iterator[Finding]:
                     "ask for more",
                     edits=respelt(launcher.words, [*launcher.words[:at], "--shm-size=8g", *launcher.words[at:]]),
                 )
-                finding = fault("warning", title, launcher.words[0], [why], [fix], subject=_SHM, category="resources")
+                finding = build_finding("resources", "warning", title, [why], [fix], subject=_SHM, at=launcher.words[0])
                 yield on_line(context, group, finding)
 
 

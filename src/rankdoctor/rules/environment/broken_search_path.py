@@ -20,6 +20,7 @@ from posixpath import dirname, normpath
 from rankdoctor.analysis.fixes import assigned
 from rankdoctor.analysis.libraries.faults import cases_of
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.questions import Entry
 from rankdoctor.model.report import Finding, Fix
@@ -59,27 +60,25 @@ def _finding(host: HostContext, entry: Entry) -> Finding | None:
         return None
     kept = [better if each == text else each for each in host.view.env.get(name, "").split(":")]
     advice = f"write `{better}` in its place" if better else "remove the entry"
-    return Finding(
-        category="cuda" if entry.state == "stubs" else "job-file",
-        # bash itself expands a `~` in PATH, so people have one there for years without harm.
-        severity="note" if name == "PATH" else "warning",
+    return build_finding(
+        "cuda" if entry.state == "stubs" else "job-file",
+        "note" if name == "PATH" else "warning",
+        title,
+        [host.evidence(seen)],
+        assigned(host, advice, {name: ":".join(filter(None, kept))}) or [Fix(advice)],
         confidence="confirmed",
         subject=text,
-        title=title,
-        evidence=(host.evidence(seen),),
-        fixes=tuple(assigned(host, advice, {name: ":".join(filter(None, kept))}) or [Fix(advice)]),
     )
 
 
 def _preloads(host: HostContext) -> Iterator[Finding]:
     faults = (fault for load in host.view.facts.loads for fault in load.faults if fault.kind == "preload")
     for fault in {each.name: each for each in faults if UNKNOWN not in each.name}.values():
-        yield Finding(
-            category="library-missing",
-            severity="warning",
-            confidence="likely",
+        yield build_finding(
+            "library-missing",
+            "warning",
+            f"`{fault.name}` is to be preloaded, and the loader ignores it",
+            [host.evidence(fault.detail or "it is not found")],
+            [Fix("give LD_PRELOAD the full path of a library that loads, or remove the entry")],
             subject=fault.name,
-            title=f"`{fault.name}` is to be preloaded, and the loader ignores it",
-            evidence=(host.evidence(fault.detail or "it is not found"),),
-            fixes=(Fix("give LD_PRELOAD the full path of a library that loads, or remove the entry"),),
         )

@@ -30,8 +30,9 @@ from rankdoctor.analysis.pods.settings import dropped_in_pods, dropped_in_script
 from rankdoctor.analysis.variables.forwarding import SEARCH_PATHS, Loss, loss, upstream, why_lacking
 from rankdoctor.analysis.variables.reads import failing_reads, is_dropped
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, per_group
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.questions import Listing, Startup
-from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.model.report import Evidence, Fix, Severity
 
 STAGE = Stage.RUN
 READS = "both"
@@ -110,17 +111,17 @@ def _report(host: HostContext, names: list[str], severity: Severity, evidence: l
     partly = names[0] in host.view.env and names[0] in SEARCH_PATHS
     if names[0] in host.view.env and not partly:
         evidence = [host.evidence(f"the ranks have the image's `{host.view.env[names[0]]}` instead"), *evidence]
-    finding = Finding(
-        category="rank-env",
-        severity=severity,
-        confidence="confirmed",
-        subject=names[0],
-        title=f"{'part of ' * partly}{listed(names)} {'does' if len(names) == 1 else 'do'} not reach the ranks",
-        evidence=(*why_lacking(host, names[0]), *evidence),
-        fixes=(
+    finding = build_finding(
+        "rank-env",
+        severity,
+        f"{'part of ' * partly}{listed(names)} {'does' if len(names) == 1 else 'do'} not reach the ranks",
+        [*why_lacking(host, names[0]), *evidence],
+        [
             *(forwarded(host, *names) or [Fix(f"set {listed(names)} on the ranks' side")]),
             *start_up_advice(host, names[0]),
-        ),
+        ],
+        confidence="confirmed",
+        subject=names[0],
     )
     yield host.found(finding, by_model=True)
 

@@ -30,7 +30,8 @@ from rankdoctor.analysis.variables.reads import (
     wrong_reads,
 )
 from rankdoctor.data.conventions import roles
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import Read
 from rankdoctor.model.report import Evidence, Finding, Fix
 
@@ -59,15 +60,15 @@ def _finding(host: HostContext, reads: list[Read]) -> Finding:
     advice = Fix("start it under a launcher that sets them, or read the names that this one sets")
     condition = _condition(host, names[0])
     unless = [Evidence(f"{names[0]} is set all the same if {condition}")] * bool(condition)
-    return Finding(
-        category="rank-env",
-        severity="note" if not certain else "warning" if condition else "error",
+    return build_finding(
+        "rank-env",
+        "note" if not certain else "warning" if condition else "error",
+        f"the job {'reads' if certain else 'may read'} {listed(names)}, {which}",
+        [*(_evidence(host, read) for read in reads[:12]), *unless],
+        tuple(mappings(host) or [advice]) if certain else (),
         confidence="confirmed" if certain else "possible",
         subject=names[0],
-        title=f"the job {'reads' if certain else 'may read'} {listed(names)}, {which}",
-        location=location(reads[0].place),
-        evidence=(*(_evidence(host, read) for read in reads[:12]), *unless),
-        fixes=tuple(mappings(host) or [advice]) if certain else (),
+        at=reads[0].place,
     )
 
 

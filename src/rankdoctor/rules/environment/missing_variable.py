@@ -12,9 +12,10 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.variables.forwarding import loss, why_lacking
 from rankdoctor.analysis.variables.reads import failing_reads, is_rank_variable
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.questions import Startup
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.RUN
 
@@ -31,14 +32,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             continue
         names = listed(read.name for read in reads)
         evidence = [host.evidence(f"reads {read.name} with no fallback", read.place) for read in reads[:12]]
-        finding = Finding(
-            category="rank-env",
-            severity="error",
-            confidence="confirmed",
+        finding = build_finding(
+            "rank-env",
+            "error",
+            f"the job reads {names}, which the ranks do not have",
+            [*evidence, *why_lacking(host, reads[0].name)],
+            [Fix(f"set {names} for the ranks")],
             subject=reads[0].name,
-            title=f"the job reads {names}, which the ranks do not have",
-            location=location(reads[0].place),
-            evidence=(*evidence, *why_lacking(host, reads[0].name)),
-            fixes=(Fix(f"set {names} for the ranks"),),
+            at=reads[0].place,
         )
         yield host.unless_made(host.found(finding), "variable", reads[0].name)

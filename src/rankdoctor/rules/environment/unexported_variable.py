@@ -13,8 +13,9 @@ print it. It is a warning, since the caller may have exported that name, which t
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault, model_of, on_line, readings
+from rankdoctor.analysis.job_files.text import model_of, on_line, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.launchers import Interpreted
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -51,14 +52,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 reported.add(name)
                 start = Span(place.source, place.start, place.start)
                 plain = not place.source.text[place.lines.start : place.start].strip()
-                finding = fault(
+                finding = build_finding(
+                    "rank-env",
                     "warning",
                     f"`{name}` is set and never exported, so no rank gets it",
-                    place,
                     [model.span_of(group).evidence("launches without it")],
                     [Fix("export it", edits=(start.edit("export "),) * plain)],
                     subject=name,
-                    category="rank-env",
+                    at=place,
                 )
                 yield on_line(context, group, finding)
 

@@ -21,7 +21,6 @@ from difflib import get_close_matches
 from rankdoctor.analysis.job_files.text import (
     commands,
     directives_of,
-    fault,
     is_template,
     model_of,
     on_line,
@@ -30,6 +29,7 @@ from rankdoctor.analysis.job_files.text import (
 )
 from rankdoctor.analysis.pods.manifests import resource_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.workload import Script
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
@@ -65,7 +65,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             cause = _by_slurm(context, group, found.name) or _by_job(context, found.name)
             if cause := cause or _by_slip(context, found.name, span):
                 title = f"the launch takes an option from `{found.name}`, which nothing seems to set"
-                finding = fault("warning", title, span, [cause[0]], [cause[1]], subject=found.name)
+                finding = build_finding(
+                    "job-file", "warning", title, [cause[0]], [cause[1]], subject=found.name, at=span
+                )
                 yield on_line(context, group, finding)
 
 

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.variables.reads import convention_of, mappings, values, wrong_reads
 from rankdoctor.data.conventions import roles
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, location
-from rankdoctor.model.report import Finding
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 
 STAGE = Stage.INITIALISE
 READS = "both"
@@ -35,17 +35,15 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             seen = f"reads {read.name}, which is {_row(host, read.name)}; {right} is {_row(host, right)}"
             evidence.append(host.evidence(seen, read.place))
         certain, required = reads[0].certain, any(read.required for read in reads)
-        finding = Finding(
-            category="rank-env",
-            severity="note" if not certain else "error" if required else "warning",
+        finding = build_finding(
+            "rank-env",
+            "note" if not certain else "error" if required else "warning",
+            f"the job reads {listed(read.name for read in reads)}, wrong for the ranks that {launcher.label} starts",
+            evidence,
+            tuple(mappings(host)) if certain else (),
             confidence="confirmed" if certain else "possible",
             subject=reads[0].name,
-            title=(
-                f"the job reads {listed(read.name for read in reads)}, wrong for the ranks that {launcher.label} starts"
-            ),
-            location=location(reads[0].place),
-            evidence=tuple(evidence),
-            fixes=tuple(mappings(host)) if certain else (),
+            at=reads[0].place,
         )
         yield host.found(finding, by_model=True)
 

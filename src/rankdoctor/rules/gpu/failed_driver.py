@@ -16,7 +16,8 @@ from collections.abc import Iterator
 from rankdoctor.analysis.gpu.driver import INVALID_DEVICE, NO_DEVICE, NOT_READY, is_mismatched, is_stub
 from rankdoctor.analysis.gpu.job import VISIBLE, on_hardware
 from rankdoctor.engine.context import JobContext, Outcome, Stage
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.INITIALISE
 
@@ -39,14 +40,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         else:
             advice = "run `nvidia-smi` there, and look for `NVRM` in `dmesg` and for `/dev/nvidia-uvm`"
             masked = driver.result == INVALID_DEVICE and job.visible is not None
-            finding = Finding(
-                category="cuda",
-                severity=job.severity,
+            finding = build_finding(
+                "cuda",
+                job.severity,
+                f"the GPU driver fails to start, with error {driver.result}",
+                [host.evidence(f"`cuInit` in `{driver.path}` returns {driver.result}"), *job.stake],
+                [Fix(f"correct {VISIBLE}, which is `{job.visible}`" if masked else advice)],
                 confidence="confirmed",
                 subject="libcuda.so.1",
-                title=f"the GPU driver fails to start, with error {driver.result}",
-                evidence=(host.evidence(f"`cuInit` in `{driver.path}` returns {driver.result}"), *job.stake),
                 retry="no" if masked else "without-hosts",
-                fixes=(Fix(f"correct {VISIBLE}, which is `{job.visible}`" if masked else advice),),
             )
             yield host.found(finding)

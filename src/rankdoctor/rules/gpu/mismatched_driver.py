@@ -27,7 +27,8 @@ from rankdoctor.analysis.gpu.driver import (
 )
 from rankdoctor.analysis.gpu.job import drivers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.INITIALISE
 _NVML_MISMATCH = 18
@@ -53,14 +54,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             continue
         module = [host.evidence(f"the loaded kernel module is {driver.module}")] * bool(driver.module)
         advice = Fix("after a driver upgrade, reboot the host; in a container, use the host's driver libraries")
-        finding = Finding(
-            category="cuda",
-            severity=severity,
+        finding = build_finding(
+            "cuda",
+            severity,
+            f"`{name}` does not match the NVIDIA kernel module",
+            [host.evidence(seen), *module, *job.stake],
+            fixes or [advice],
             confidence="confirmed" if driver.result in (0, *_MEANINGS) else "likely",
             subject=name,
-            title=f"`{name}` does not match the NVIDIA kernel module",
-            evidence=(host.evidence(seen), *module, *job.stake),
             retry="no" if fixes or severity != "error" else "without-hosts",
-            fixes=tuple(fixes or [advice]),
         )
         yield unless_mended(job, finding)

@@ -20,8 +20,9 @@ from collections.abc import Iterator
 from rankdoctor.analysis.fixes import assigned
 from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, dotted, gpu_jobs
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.cuda import AskCompiler
-from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.model.report import Evidence, Fix
 
 STAGE = Stage.RUN
 _WHAT = "`nvcc` against torch's CUDA"
@@ -54,13 +55,13 @@ def _judge(job: GpuJob, why: Evidence, certain: bool) -> Iterator[Outcome]:
     seen = f"`{compiler.home}/bin/nvcc`, chosen by {compiler.chosen_by}, {state}"
     fitting = [home for home, version in compiler.others.items() if version[:1] == built[:1]]
     fixes = [fix for home in fitting[:1] for fix in assigned(host, f"compile with `{home}`", {"CUDA_HOME": home})]
-    finding = Finding(
-        category="cuda",
-        severity="error" if certain else "warning",
+    finding = build_finding(
+        "cuda",
+        "error" if certain else "warning",
+        f"torch is built for CUDA {dotted(built)}, and `nvcc` {'is not found' if compiler.absent else state}",
+        [why, host.evidence(seen if compiler.home else "CUDA_HOME is not set, and PATH has no `nvcc`")],
+        [*fixes, Fix(f"point CUDA_HOME at a CUDA {built[0]} toolkit; conda-forge's `cuda-nvcc` needs no root")],
         confidence="confirmed" if certain else "likely",
         subject="nvcc",
-        title=f"torch is built for CUDA {dotted(built)}, and `nvcc` {'is not found' if compiler.absent else state}",
-        evidence=(why, host.evidence(seen if compiler.home else "CUDA_HOME is not set, and PATH has no `nvcc`")),
-        fixes=(*fixes, Fix(f"point CUDA_HOME at a CUDA {built[0]} toolkit; conda-forge's `cuda-nvcc` needs no root")),
     )
     yield host.unless_made(host.found(finding), "software", "nvcc", "PATH", "CUDA_HOME")

@@ -21,6 +21,7 @@ from posixpath import basename, dirname
 from rankdoctor.analysis.fixes import extended
 from rankdoctor.analysis.gpu.job import GpuJob, dotted, gpu_jobs
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.cuda import Release, Releases
 from rankdoctor.model.report import Finding, Fix
 
@@ -70,13 +71,7 @@ def _of_set(job: GpuJob, name: str, main: str, parts: list[str]) -> Iterator[Out
 
 
 def _finding(job: GpuJob, title: str, path: str, seen: list[str], fixes: list[Fix]) -> Finding:
-    finding = Finding(
-        category="library-mismatch",
-        severity="warning",
-        confidence="likely",
-        subject=basename(path),
-        title=title,
-        evidence=tuple(map(job.host.evidence, seen)),
-        fixes=tuple(fixes),
+    finding = build_finding(
+        "library-mismatch", "warning", title, map(job.host.evidence, seen), fixes, subject=basename(path)
     )
     return job.host.found(finding)

@@ -20,7 +20,8 @@ from rankdoctor.analysis.containers import granted, has_host_gpus
 from rankdoctor.analysis.gpu.driver import NO_DEVICE, is_mismatched
 from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, counted, drivers, on_hardware
 from rankdoctor.engine.context import JobContext, Outcome, Stage
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.INITIALISE
 
@@ -66,15 +67,14 @@ def _judge(job: GpuJob, peer: str | None) -> Iterator[Outcome]:
     signs += [f"the same job sees GPUs on {peer}"] * bool(peer and not masked)
     # A scheduler's CPU job on a GPU node looks just like this.
     plain = driver is not None and job.reliance == "maybe" and not (job.uses or peer or masked)
-    finding = Finding(
-        category="cuda",
-        # A native program or an idle one may well be meant to run without a GPU.
-        severity="error" if job.demand else "note" if plain else "warning",
+    finding = build_finding(
+        "cuda",
+        "error" if job.demand else "note" if plain else "warning",
+        title,
+        [*map(host.evidence, [seen, *signs]), *job.stake],
+        [*granted(host, "gpus", "give the container the host's GPUs") * (not masked), Fix(advice)],
         confidence="confirmed",
         subject=VISIBLE if masked else "libcuda.so.1",
-        title=title,
-        evidence=(*map(host.evidence, [seen, *signs]), *job.stake),
         retry="without-hosts" if peer and not masked else "no",
-        fixes=(*granted(host, "gpus", "give the container the host's GPUs") * (not masked), Fix(advice)),
     )
     yield host.found(finding)

@@ -21,8 +21,9 @@ from rankdoctor.analysis.gpu.driver import ask_for_others, fixes_by_others, rele
 from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, dotted, drivers
 from rankdoctor.data.cuda import cuda
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.cuda import Driver, Version
-from rankdoctor.model.report import Finding, Fix, Severity
+from rankdoctor.model.report import Fix, Severity
 
 STAGE = Stage.INITIALISE
 EXPLAINS = ("unsupported-gpu",)
@@ -67,15 +68,7 @@ def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
                 f"or upgrade the driver{f' to {floor} or later' * bool(floor)}; data-centre GPUs can use `cuda-compat`"
             ),
         ]
-    finding = Finding(
-        category="cuda",
-        severity=severity,
-        confidence="confirmed",
-        subject="libcuda.so.1",
-        title=title,
-        evidence=tuple(evidence),
-        fixes=tuple(fixes),
-    )
+    finding = build_finding("cuda", severity, title, evidence, fixes, confidence="confirmed", subject="libcuda.so.1")
     yield host.found(finding) if severity == "note" else unless_mended(job, finding, version if early else least)
 
 

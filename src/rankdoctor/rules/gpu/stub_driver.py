@@ -20,7 +20,8 @@ from posixpath import basename, dirname
 from rankdoctor.analysis.gpu.driver import ask_for_others, fixes_by_others, is_stub, unless_mended
 from rankdoctor.analysis.gpu.job import drivers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.LOAD
 EXPLAINS = ("broken-search-path",)
@@ -42,13 +43,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             seen = f"`{driver.nvml_path}` is found first, and `nvmlInit` returns error {driver.nvml}; NCCL needs NVML"
         else:
             continue
-        finding = Finding(
-            category="cuda",
-            severity=job.severity if grave else "warning",
+        finding = build_finding(
+            "cuda",
+            job.severity if grave else "warning",
+            f"the `{name}` that loads is a stub for linking, not the driver's",
+            [host.evidence(seen), *job.stake],
+            [*fixes, Fix("keep stubs out of LD_LIBRARY_PATH, RPATH and ld.so.conf; a build needs LIBRARY_PATH")],
             confidence="confirmed",
             subject=name,
-            title=f"the `{name}` that loads is a stub for linking, not the driver's",
-            evidence=(host.evidence(seen), *job.stake),
-            fixes=(*fixes, Fix("keep stubs out of LD_LIBRARY_PATH, RPATH and ld.so.conf; a build needs LIBRARY_PATH")),
         )
         yield unless_mended(job, finding)

@@ -32,6 +32,7 @@ from rankdoctor.analysis.placement.pods import beyond_gpus
 from rankdoctor.analysis.placement.scripts import miscounted_gpus
 from rankdoctor.data.cuda import cuda
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.cuda import Driver
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -191,13 +192,5 @@ def _fewer(seats: list[Seat]) -> list[Fix]:
 
 
 def _finding(seat: Seat, severity: Severity, title: str, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
-    finding = Finding(
-        category="gpu-assignment",
-        severity=severity,
-        confidence="confirmed" if severity == "error" else "likely",
-        subject=None,
-        title=title,
-        evidence=tuple(evidence),
-        fixes=tuple(fixes),
-    )
+    finding = build_finding("gpu-assignment", severity, title, evidence, fixes)
     return seat.job.host.found(finding)

@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from rankdoctor.analysis.gpu.driver import NOT_READY
 from rankdoctor.analysis.gpu.job import drivers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.INITIALISE
 
@@ -24,14 +25,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if driver.result == NOT_READY:
             release = f"{driver.module}, like the driver" if driver.module else "that of the driver"
             seen = f"`cuInit` in `{driver.path}` returns error 802: a daemon that the driver needs is not running"
-            finding = Finding(
-                category="cuda",
-                severity=job.severity,
+            finding = build_finding(
+                "cuda",
+                job.severity,
+                "CUDA reports that the system is not ready, most likely for want of the fabric manager",
+                [job.host.evidence(seen), *job.stake],
+                [Fix(f"as root, `systemctl start nvidia-fabricmanager`; its release must be {release}")],
                 confidence="likely",
                 subject="nvidia-fabricmanager",
-                title="CUDA reports that the system is not ready, most likely for want of the fabric manager",
-                evidence=(job.host.evidence(seen), *job.stake),
                 retry="without-hosts",
-                fixes=(Fix(f"as root, `systemctl start nvidia-fabricmanager`; its release must be {release}"),),
             )
             yield job.host.found(finding)

@@ -22,6 +22,7 @@ from posixpath import basename
 from rankdoctor.analysis.gpu.job import GpuJob, dotted, drivers
 from rankdoctor.data.cuda import cuda
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.cuda import Capability, Code, Driver, Version
 from rankdoctor.model.report import Finding, Fix, Severity
 
@@ -110,12 +111,12 @@ def _finding(job: GpuJob, driver: Driver, path: str, gpu: Capability, name: str,
         evidence.append("CUDA_DISABLE_PTX_JIT=1 rules the PTX out" if _knows(driver, isa) else too_new)
     evidence += ["the job fails only if it runs that file's kernels on that GPU"] * (severity != "error")
     flags = f"`nvcc -arch=sm_{target}`, or TORCH_CUDA_ARCH_LIST={dotted(gpu)} for torch and its extensions"
-    return Finding(
-        category="cuda",
-        severity=severity,
+    return build_finding(
+        "cuda",
+        severity,
+        f"`{basename(path)}` has no code that runs on a GPU of compute capability {dotted(gpu)}",
+        map(host.evidence, evidence),
+        [Fix(f"install a build for sm_{target}, or compile one: {flags}")],
         confidence="likely",
         subject=basename(path),
-        title=f"`{basename(path)}` has no code that runs on a GPU of compute capability {dotted(gpu)}",
-        evidence=tuple(map(host.evidence, evidence)),
-        fixes=(Fix(f"install a build for sm_{target}, or compile one: {flags}"),),
     )

@@ -15,10 +15,10 @@ is an `accelerate launch` on several nodes whose `--num_processes`, which is the
 from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.job import counted
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.placement.pods import crowds, gpus_given, place_of, placed, renumbered
 from rankdoctor.analysis.placement.scripts import counted_for_one_node, idle_nodes
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.hosts import total_slots
 from rankdoctor.model.report import Evidence, Fix
@@ -50,14 +50,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 gpus_given(role),
             ]
             fixes = [fix, Fix("ask for fewer workers")]
-            finding = fault(
-                "warning", title, place_of(context, size, group), evidence, fixes, category="gpu-assignment"
+            finding = build_finding(
+                "gpu-assignment", "warning", title, evidence, fixes, at=place_of(context, size, group)
             )
         elif ranks < role.gpus:
             title = f"{role.name} has {counted(ranks, 'rank')} for {role.gpus} GPUs"
             fixes = [renumbered("start one rank for each GPU", word, role.gpus)]
-            finding = fault(
-                "note", title, place_of(context, word, group), [gpus_given(role)], fixes, category="gpu-assignment"
+            finding = build_finding(
+                "gpu-assignment", "note", title, [gpus_given(role)], fixes, at=place_of(context, word, group)
             )
         else:
             continue

@@ -21,6 +21,7 @@ from rankdoctor.analysis.fixes import assigned
 from rankdoctor.analysis.resources import MIB, rooms, size
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix
 from rankdoctor.model.resources import Resources, Space
 
@@ -55,15 +56,15 @@ def _finding(host: HostContext, role: str, space: Space) -> Finding:
     if role == "temporary":
         for path in host.context.shared(_roomy)[:1]:
             fixes += assigned(host, f"put temporary files in `{path}`", {"TMPDIR": path})
-    return Finding(
-        category="resources",
-        severity="warning",
+    return build_finding(
+        "resources",
+        "warning",
+        f"the disk under the {role} directory is full",
+        [host.evidence(f"`{space.path}` has {seen}")],
+        [*fixes, Fix("make room there")],
         confidence="confirmed",
         subject=f"{role} directory",
-        title=f"the disk under the {role} directory is full",
-        evidence=(host.evidence(f"`{space.path}` has {seen}"),),
         retry="without-hosts" if host.context.shared(_some_have_room) else "no",
-        fixes=(*fixes, Fix("make room there")),
     )
 
 

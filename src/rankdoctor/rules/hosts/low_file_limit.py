@@ -20,6 +20,7 @@ from rankdoctor.analysis.rendezvous.find import calls, uses_gloo, world_size
 from rankdoctor.analysis.resources import raised, rooms
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.INITIALISE
@@ -49,16 +50,14 @@ def _outcomes(context: JobContext) -> Iterator[Outcome]:
         evidence += [host.evidence(f"the store holds a socket for every rank: {store}")] * bool(store)
         evidence += [host.evidence(f"gloo holds a socket for every peer: {peers}")] * bool(peers)
         fails = certain and store >= soft
-        finding = Finding(
-            category="resources",
-            severity="error" if fails else "warning" if store or peers else "note",
+        finding = build_finding(
+            "resources",
+            "error" if fails else "warning" if store or peers else "note",
+            f"the limit on open files {'is too' if fails else 'may be too'} low",
+            evidence,
+            (_FOR_GOOD,) if 0 <= hard < wanted else tuple(raised(host, "n", "open files", min(hard, wanted * 16))),
             confidence="confirmed" if fails else "possible",
             subject="nofile",
-            title=f"the limit on open files {'is too' if fails else 'may be too'} low",
-            evidence=tuple(evidence),
-            fixes=(_FOR_GOOD,)
-            if 0 <= hard < wanted
-            else tuple(raised(host, "n", "open files", min(hard, wanted * 16))),
         )
         yield host.found(finding)
 

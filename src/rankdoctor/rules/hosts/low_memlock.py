@@ -19,8 +19,9 @@ from collections.abc import Iterator
 from rankdoctor.analysis.resources import MIB, may_use_nccl, raised, rooms, size, spans_hosts
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.interfaces import Interfaces
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.INITIALISE
 
@@ -45,14 +46,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             continue
         capped = 0 <= hard < least
         seen = f"the ranks may lock {size(soft)}; the hard limit is {size(hard) if hard >= 0 else 'unlimited'}"
-        finding = Finding(
-            category="resources",
-            severity="warning",
-            confidence="likely",
+        finding = build_finding(
+            "resources",
+            "warning",
+            "the limit on locked memory is too low for RDMA",
+            [host.evidence(seen), host.evidence(f"RDMA is active on {listed(names)}")],
+            (_FOR_GOOD,) if capped else tuple(raised(host, "l", "locked memory", hard // 1024)),
             subject="memlock",
-            title="the limit on locked memory is too low for RDMA",
-            evidence=(host.evidence(seen), host.evidence(f"RDMA is active on {listed(names)}")),
-            fixes=(_FOR_GOOD,) if capped else tuple(raised(host, "l", "locked memory", hard // 1024)),
         )
         yield host.found(finding)
 

@@ -20,6 +20,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.job import dotted, drivers
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.model.cuda import Driver
 from rankdoctor.model.inventory import Inventory, alike
@@ -101,15 +102,15 @@ def _finding(
         Evidence(f"{each} is {has}, and {usual[each][0]} on {usual[each][1]} of the {total} hosts", hosts[0])
         for each, has in kind
     )
-    return Finding(
-        category=next(category for pattern, category in _CATEGORIES.items() if re.search(pattern, name)),
-        severity="warning",
+    return build_finding(
+        next(category for pattern, category in _CATEGORIES.items() if re.search(pattern, name)),
+        "warning",
+        f"hosts differ in {name}: {brief(value)} against {brief(usual[name][0])}{more}",
+        evidence,
+        [Fix("make the hosts alike, or keep a job to hosts of one kind")],
         confidence="confirmed",
         subject=name.strip("`"),
-        title=f"hosts differ in {name}: {brief(value)} against {brief(usual[name][0])}{more}",
         launch=launch,
-        hosts=tuple(hosts),
-        evidence=tuple(evidence),
+        hosts=hosts,
         retry="without-hosts" if outvoted else None,
-        fixes=(Fix("make the hosts alike, or keep a job to hosts of one kind"),),
     )

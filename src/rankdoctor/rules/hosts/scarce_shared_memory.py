@@ -26,6 +26,7 @@ from rankdoctor.analysis.pods.shared_memory import without_shared_memory
 from rankdoctor.analysis.resources import MIB, may_use_nccl, ranks_on_host, rooms, size
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix
 from rankdoctor.model.resources import Space
 
@@ -69,13 +70,13 @@ def _is_full(shared: Space) -> bool:
 
 
 def _found(host: HostContext, fault: str, seen: str, matters: bool, *fixes: Fix) -> Finding:
-    finding = Finding(
-        category="resources",
-        severity="warning" if matters else "note",
+    finding = build_finding(
+        "resources",
+        "warning" if matters else "note",
+        f"`/dev/shm` {fault}",
+        [host.evidence(seen)],
+        fixes,
         confidence="confirmed",
         subject="/dev/shm",
-        title=f"`/dev/shm` {fault}",
-        evidence=(host.evidence(seen),),
-        fixes=fixes,
     )
     return host.found(finding)

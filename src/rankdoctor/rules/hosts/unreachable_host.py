@@ -16,9 +16,10 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.remote.ssh import Ssh
-from rankdoctor.model.report import Evidence, Finding, Fix, Passed, Unchecked
+from rankdoctor.model.report import Evidence, Fix, Passed, Unchecked
 from rankdoctor.model.views import Reach
 
 STAGE = Stage.REACH
@@ -67,15 +68,14 @@ def _failure(group: Group, reach: Reach) -> Outcome:
         )
     pattern, title, advice = next(kind for kind in _KINDS if re.search(kind[0], said))
     line = next((line for line in reversed(said.splitlines()) if re.search(pattern, line)), "")
-    return Finding(
-        category="ssh",
-        severity="error",
-        confidence="confirmed",
+    return build_finding(
+        "ssh",
+        "error",
+        title,
+        [Evidence(f"a login ended with status {reach.ran.status}: {brief(line, 200)}", reach.host)],
+        [Fix(advice)],
         subject=reach.host,
-        title=title,
         launch=group.launch,
-        hosts=(reach.host,),
-        evidence=(Evidence(f"a login ended with status {reach.ran.status}: {brief(line, 200)}", reach.host),),
+        hosts=[reach.host],
         retry="no" if by_hand else "without-hosts",
-        fixes=(Fix(advice),),
     )

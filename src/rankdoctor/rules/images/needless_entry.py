@@ -16,9 +16,10 @@ from posixpath import normpath
 
 from rankdoctor.analysis.job_files.path_entries import Entry, entries
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.images.paths import is_needless, listing_file
 from rankdoctor.jobfiles.edits import safe_if
-from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.model.report import Evidence, Fix
 from rankdoctor.text.traced import extent
 
 STAGE = Stage.RUN
@@ -29,19 +30,15 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for entry in (each for each in entries(context) if each.variable.name == "LD_LIBRARY_PATH"):
         if evidence := _listed(entry):
             is_read = bool(entry.variable.contents.platforms)
-            yield Finding(
-                category="job-file",
-                severity="note",
+            yield build_finding(
+                "job-file",
+                "note",
+                f"LD_LIBRARY_PATH has no need of `{entry.text}`",
+                [evidence],
+                [Fix("remove the entry", edits=safe_if(is_read and entry.variable.is_in_pod, entry.removal(context)))],
                 confidence="confirmed" if is_read else "likely",
                 subject=entry.text,
-                title=f"LD_LIBRARY_PATH has no need of `{entry.text}`",
-                location=entry.location,
-                evidence=(evidence,),
-                fixes=(
-                    Fix(
-                        "remove the entry", edits=safe_if(is_read and entry.variable.is_in_pod, entry.removal(context))
-                    ),
-                ),
+                at=entry.location,
             )
 
 

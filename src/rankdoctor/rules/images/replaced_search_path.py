@@ -16,10 +16,11 @@ from collections.abc import Iterator
 from rankdoctor.analysis.job_files.path_entries import launch_of, parts_of, variables
 from rankdoctor.analysis.job_files.replaced_paths import lost
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.jobfiles.workload import SEARCH_PATHS
 from rankdoctor.model.launcher_env import UNKNOWN
-from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.model.report import Evidence, Fix
 
 STAGE = Stage.ENTER
 READS = "files"
@@ -34,14 +35,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         directories, needed, is_fatal = lost(context, variable)
         if needed:
             longer = ":".join([own[-1].text, *directories])
-            yield Finding(
-                category="job-file",
-                severity="error" if is_fatal else "warning",
+            yield build_finding(
+                "job-file",
+                "error" if is_fatal else "warning",
+                f"{name} replaces the image's value, and loses a directory that the job needs",
+                [Evidence(f"the image's value also has {listed(directories)}"), needed],
+                [Fix("add the image's entries", edits=safe_if(is_fatal, replaced(own[-1].text, longer)))],
                 confidence="confirmed" if is_fatal else "likely",
                 subject=name,
-                title=f"{name} replaces the image's value, and loses a directory that the job needs",
                 launch=launch_of(context, variable),
-                location=own[0].location,
-                evidence=(Evidence(f"the image's value also has {listed(directories)}"), needed),
-                fixes=(Fix("add the image's entries", edits=safe_if(is_fatal, replaced(own[-1].text, longer))),),
+                at=own[0].location,
             )

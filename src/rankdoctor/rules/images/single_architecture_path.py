@@ -15,6 +15,7 @@ from posixpath import basename, dirname, normpath
 
 from rankdoctor.analysis.job_files.path_entries import LISTS, Entry, entries
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.images.paths import is_needless, listing_file, platforms, short_names
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.model.report import Evidence, Finding, Fix
@@ -77,15 +78,13 @@ def _by_recipe(context: JobContext, entry: Entry, twins: list[str]) -> Finding |
 
 
 def _finding(entry: Entry, is_shown: bool, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
-    return Finding(
-        category="job-file",
-        severity="warning" if is_shown else "note",
+    return build_finding(
+        "job-file",
+        "warning" if is_shown else "note",
+        f"{entry.variable.name} names `{entry.text}`, which is for {entry.architecture} alone",
+        evidence,
+        fixes or [Fix("use a name that holds on every platform, or let `ld.so.conf.d` list the directory")],
         confidence="confirmed" if entry.variable.contents.platforms else "likely" if is_shown else "possible",
         subject=entry.text,
-        title=f"{entry.variable.name} names `{entry.text}`, which is for {entry.architecture} alone",
-        location=entry.location,
-        evidence=tuple(evidence),
-        fixes=tuple(
-            fixes or [Fix("use a name that holds on every platform, or let `ld.so.conf.d` list the directory")]
-        ),
+        at=entry.location,
     )

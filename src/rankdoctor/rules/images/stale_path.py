@@ -23,6 +23,7 @@ from rankdoctor.analysis.job_files.path_entries import ARCHITECTURES, LISTS, Ent
 from rankdoctor.analysis.job_files.script_location import may_create
 from rankdoctor.analysis.job_files.text import model_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.images.paths import is_cached, listing_file, moved, nearest, platforms, short_names, words
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -173,13 +174,13 @@ def _finding(
     name = entry.variable.name
     if name.endswith("_PLUGIN"):
         evidence.append(Evidence("NCCL goes on without a plugin that it cannot open, and does not warn"))
-    return Finding(
-        category="job-file",
-        severity=severity,
+    return build_finding(
+        "job-file",
+        severity,
+        f"{name} names `{entry.text}`, {lack}",
+        evidence,
+        fixes or [Fix(f"correct it, or remove {name}")],
         confidence=confidence,
         subject=entry.text,
-        title=f"{name} names `{entry.text}`, {lack}",
-        location=entry.location,
-        evidence=tuple(evidence),
-        fixes=tuple(fixes or [Fix(f"correct it, or remove {name}")]),
+        at=entry.location,
     )

@@ -13,9 +13,9 @@ Where both say the same, it is a note.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import resource_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.REACH
@@ -42,4 +42,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             dash = key._replace(start=key.start - 2, end=key.start).edit("- ")
             fix = Fix("start a new item here", edits=(dash,))
         evidence = earlier.label.evidence("says the same" if is_same else f"has `{brief(lost, 40)}`, which is dropped")
-        yield fault("note" if is_same else "warning", f"`{name}` is given twice", key, [evidence], [fix], subject=name)
+        yield build_finding(
+            "job-file",
+            "note" if is_same else "warning",
+            f"`{name}` is given twice",
+            [evidence],
+            [fix],
+            subject=name,
+            at=key,
+        )

@@ -12,9 +12,9 @@ A `$$` before a name or a bracket is taken to be meant as an escape.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
 from rankdoctor.text.traced import verbatim
 
@@ -32,4 +32,4 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 title = f"`$$` reaches the shell of {container.name} as `$`"
                 why = "Kubernetes takes it for an escaped dollar, and not for the process id"
                 fix = Fix("double it", edits=(span.edit("$$$$"),))
-                yield fault("warning", title, span, [why], [fix], subject="$$")
+                yield build_finding("job-file", "warning", title, [why], [fix], subject="$$", at=span)

@@ -19,9 +19,9 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import resource_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.model.report import Finding, Fix
 
@@ -58,7 +58,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             edits = safe_if(not is_octal and not count.is_aliased, [count.span.edit(count.value)])
             fix = Fix("leave the quotes out", edits=edits)
             title = f"`{count.name}` is a string, not a number"
-            yield fault("error", title, count.span, [_REFUSED], [fix], subject=count.name)
+            yield build_finding("job-file", "error", title, [_REFUSED], [fix], subject=count.name, at=count.span)
 
 
 def _of_fields(node: "Node", what: str, own: set[str], foreign: set[str]) -> Iterator[Finding]:
@@ -68,8 +68,14 @@ def _of_fields(node: "Node", what: str, own: set[str], foreign: set[str]) -> Ite
         elif name in _LISTS and value and value.type != "sequence" and not value.value.startswith(("$", "<", "{{")):
             shape = "`name` and `value` for each variable" if name == "env" else "an item for each word"
             fix = Fix(f"write it as a list{f', with {shape}' * (name in ('env', 'command', 'args'))}")
-            yield fault(
-                "error", f"`{name}` is a {value.type}, not a list", value.label, [_REFUSED], [fix], subject=name
+            yield build_finding(
+                "job-file",
+                "error",
+                f"`{name}` is a {value.type}, not a list",
+                [_REFUSED],
+                [fix],
+                subject=name,
+                at=value.label,
             )
             continue
         elif name not in own and name not in _OTHERS and (near := _nearest(name, own)):
@@ -77,7 +83,9 @@ def _of_fields(node: "Node", what: str, own: set[str], foreign: set[str]) -> Ite
         else:
             continue
         why = "Kubernetes drops it, or turns the object down"
-        yield fault("warning", f"`{name}` is no field of {what}", value.label, [why], [fix], subject=name)
+        yield build_finding(
+            "job-file", "warning", f"`{name}` is no field of {what}", [why], [fix], subject=name, at=value.label
+        )
 
 
 def _nearest(name: str, own: set[str]) -> str | None:
@@ -93,8 +101,14 @@ def _of_media(container: "Container") -> Iterator[Finding]:
                 "write `Memory`", edits=safe_if(medium.value.lower() == "memory", replaced(medium.text, "Memory"))
             )
             why = "the kubelet cannot set the volume up, and the pod never starts"
-            yield fault(
-                "error", f"`{medium.value}` is no medium of an `emptyDir`", medium.span, [why], [fix], subject="medium"
+            yield build_finding(
+                "job-file",
+                "error",
+                f"`{medium.value}` is no medium of an `emptyDir`",
+                [why],
+                [fix],
+                subject="medium",
+                at=medium.span,
             )
 
 
@@ -105,4 +119,4 @@ def _of_gpus(resources: "Node") -> Iterator[Finding]:
         if count and (not limit or limit.count(count) not in (count, None)):
             title = f"`{name}` is {count} in `requests`, and {limit.value if limit else 'absent'} in `limits`"
             fix = Fix("give the number in `limits`; `requests` then follows it")
-            yield fault("error", title, asked.label, [_REFUSED], [fix], subject=name)
+            yield build_finding("job-file", "error", title, [_REFUSED], [fix], subject=name, at=asked.label)

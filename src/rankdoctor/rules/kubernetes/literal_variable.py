@@ -20,8 +20,9 @@ from posixpath import normpath
 
 from rankdoctor.analysis.job_files.path_entries import Entry, Variable, launch_of, parts_of, unsetting, variables
 from rankdoctor.analysis.job_files.replaced_paths import lost
-from rankdoctor.analysis.job_files.text import fault, is_template, model_of, on_line
+from rankdoctor.analysis.job_files.text import is_template, model_of, on_line
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.jobfiles.workload import SEARCH_PATHS, Script
 from rankdoctor.model.report import Evidence, Finding, Fix
@@ -57,8 +58,14 @@ def _in_script(context: JobContext) -> Iterator[Finding]:
                 if _UNEXPANDED.match(entry) and verbatim(entry) and (entry[0] == "$" or _is_quoted(entry)):
                     fix = Fix("write it in double quotes, with `$HOME` for `~`")
                     why = "quotes or a backslash keep the shell from expanding it"
-                    finding = fault(
-                        "warning", f"{name} holds `{entry}` as plain text", entry, [why], [fix], subject=name
+                    finding = build_finding(
+                        "job-file",
+                        "warning",
+                        f"{name} holds `{entry}` as plain text",
+                        [why],
+                        [fix],
+                        subject=name,
+                        at=entry,
                     )
                     yield on_line(context, group, finding)
 
@@ -78,16 +85,16 @@ def _finding(context: JobContext, entry: Entry, is_own: bool) -> Finding:
         evidence += [Evidence(f"of the image's own value, the job loses {listed(directories)}")] * bool(directories)
         evidence += filter(None, [needed])
         fixes = _fixes(context, entry, directories)
-    return Finding(
-        category="job-file",
-        severity="error" if is_fatal else "warning",
+    return build_finding(
+        "job-file",
+        "error" if is_fatal else "warning",
+        f"{variable.name} holds `{entry.text}` as plain text",
+        evidence,
+        fixes,
         confidence="confirmed",
         subject=variable.name,
-        title=f"{variable.name} holds `{entry.text}` as plain text",
         launch=launch_of(context, variable),
-        location=entry.location,
-        evidence=tuple(evidence),
-        fixes=tuple(fixes),
+        at=entry.location,
     )
 
 

@@ -13,9 +13,9 @@ The operator finds the job's container, its port and its exit status by that nam
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.model.report import Fix
 from rankdoctor.text.traced import verbatim
@@ -35,6 +35,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             edits = safe_if(len(names) == 1 and not name.is_aliased, [span.edit("pytorch")] if span else [])
             title = f"{container.name} has no container named `pytorch`"
             why = "the operator turns down a PyTorchJob with such a pod"
-            yield fault(
-                "error", title, name.span, [why], [Fix("name it `pytorch`", edits=edits)], subject=name.value or None
+            yield build_finding(
+                "job-file",
+                "error",
+                title,
+                [why],
+                [Fix("name it `pytorch`", edits=edits)],
+                subject=name.value or None,
+                at=name.span,
             )

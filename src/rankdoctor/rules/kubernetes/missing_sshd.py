@@ -17,9 +17,10 @@ a second container or a `postStart` hook is taken to start it.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.job_files.text import on_line
 from rankdoctor.analysis.placement.pods import mpi_launches
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix, Severity
 from rankdoctor.text.words import name_of
 
@@ -42,5 +43,5 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             severity: Severity = "error" if _WAITS.fullmatch(command) else "warning"
             title = f"{worker.name} runs `{brief(command, 40)}`, and no sshd for {launcher.label} to log in to"
             fix = Fix("start `/usr/sbin/sshd -De` there; an MPIJob does so when `command` and `args` are left out")
-            finding = fault(severity, title, worker.items[0].span, fixes=[fix], subject="sshd", category="ssh")
+            finding = build_finding("ssh", severity, title, fixes=[fix], subject="sshd", at=worker.items[0].span)
             yield on_line(context, group, finding)

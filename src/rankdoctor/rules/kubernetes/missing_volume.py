@@ -16,9 +16,9 @@ Patches and runtimes, which something else completes, are left alone. A webhook 
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.REACH
@@ -37,11 +37,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             used = {m["name"].value for each in resource.containers if each.pod is container.pod for m in each.mounted}
             spare = [each for each in own if each not in used]
             fixes = [Fix(f"mount `{each}`", edits=(name.span.edit(f'"{each}"'),)) for each in spare[:1]]
-            yield fault(
+            yield build_finding(
+                "job-file",
                 "error",
                 f"{container.name} mounts `{name.value}`, which is not among its pod's volumes",
-                name.span,
                 [container.pod["volumes"].label.evidence(f"has {listed(own)}" if own else "has no `volumes`")],
                 [*fixes * (len(spare) == 1), Fix(f"add `{name.value}` to the pod's `volumes`")],
                 subject=name.value,
+                at=name.span,
             )

@@ -15,9 +15,9 @@ A TrainJob that sets one of its operator's variables is turned down, which is an
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix, Severity
 from rankdoctor.text.traced import is_known
 
@@ -50,7 +50,9 @@ def _repeated(entries: "list[Node]", name: str, keeps_first: bool) -> Iterator[F
     when, which = ("first", "first") if keeps_first else ("again", "last")
     evidence = kept.span.evidence(f"sets it {when}, to {'the same' if is_same else 'another'} value")
     title = f"{name} is set twice, and only the {which} counts"
-    yield fault("note" if is_same else "warning", title, lost.span, [evidence], [_removal(lost)], subject=name)
+    yield build_finding(
+        "job-file", "note" if is_same else "warning", title, [evidence], [_removal(lost)], subject=name, at=lost.span
+    )
 
 
 def _by_operator(resource: "Resource", container: "Container", entry: "Node", name: str) -> Iterator[Finding]:
@@ -61,7 +63,7 @@ def _by_operator(resource: "Resource", container: "Container", entry: "Node", na
         severity: Severity = "error" if is_refused else "note"
         why = "its webhook turns down a TrainJob that sets it" if is_refused else "its value wins over this entry's"
         title = f"{name} is set by the {resource.kind}'s operator"
-        yield fault(severity, title, entry.span, [why], [_removal(entry)], subject=name)
+        yield build_finding("job-file", severity, title, [why], [_removal(entry)], subject=name, at=entry.span)
 
 
 def _content(entry: "Node") -> tuple[str, list[str]]:

@@ -15,9 +15,9 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers, groups_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.discovery import starts_ranks
 from rankdoctor.model.report import Fix, Severity
 
@@ -47,12 +47,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         for each in rest:
             whole += " && " if are_commands and not whole.endswith(("&", "|", ";", "\\")) else " "
             whole += each.value.strip()
-        finding = fault(
+        finding = build_finding(
+            "job-file",
             severity,
             f"the shell of {container.name} runs only `{brief(text, 40)}`",
-            rest[0].span,
             [f"`-c` takes one item; `{brief(rest[0].value, 40)}` and what follows it only become `$0`, `$1`, ..."],
             [Fix("join the items into one", edits=as_items([script, *rest], [whole]))],
+            at=rest[0].span,
         )
         groups = groups_of(context, container)
         yield replace(finding, launch=groups[0].launch if groups else None)

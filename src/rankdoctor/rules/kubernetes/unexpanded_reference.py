@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rankdoctor.analysis.job_files.path_entries import LISTS
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers, launcher_words, pod_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.model.report import Edit, Evidence, Finding, Fix, Severity
 from rankdoctor.text.traced import extent, verbatim
@@ -56,7 +56,7 @@ def _of_sub_path(resource: "Resource", reference: "Reference") -> Iterator[Findi
         title = f"`{reference.text}` in `subPathExpr` is not among the container's variables"
         why = "the kubelet does not start such a container, unless a webhook of the cluster adds the variable"
         fix = Fix(f"set {reference.name} in `env`")
-        yield fault("warning", title, reference.text, [why], [fix], subject=reference.name)
+        yield build_finding("job-file", "warning", title, [why], [fix], subject=reference.name, at=reference.text)
 
 
 def _bracketed(
@@ -148,4 +148,12 @@ def _finding(
     where = f"in {reference.variable}" if reference.variable else f"in the command of {container.name}"
     severity: Severity = "error" if _is_fatal(context, container, reference) else "warning"
     title = f"`{reference.text}` {where} is not expanded"
-    return fault(severity, title, extent(reference.text) or reference.node.span, [why], [fix], subject=reference.name)
+    return build_finding(
+        "job-file",
+        severity,
+        title,
+        [why],
+        [fix],
+        subject=reference.name,
+        at=extent(reference.text) or reference.node.span,
+    )

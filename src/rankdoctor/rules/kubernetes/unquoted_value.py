@@ -15,9 +15,9 @@ Kubernetes reads YAML 1.1, in which `1e-4` and `0x10` are numbers, `y`, `no` and
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import resource_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.model.report import Fix
 
@@ -40,7 +40,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             edits = safe_if(is_plain, [] if "\n" in span.text else [span.edit(in_quotes(span.text))])
             title = f"{what} is a {node.type.replace('sequence', 'list')}, not a string"
             why = f"YAML reads `{brief(span.text)}` so, and Kubernetes turns the whole object down"
-            yield fault("error", title, span, [why], [Fix("put it in quotes", edits=edits)], subject=subject)
+            yield build_finding(
+                "job-file", "error", title, [why], [Fix("put it in quotes", edits=edits)], subject=subject, at=span
+            )
 
 
 def _strings(resource: "Resource") -> "Iterator[tuple[Node, str, str]]":

@@ -20,9 +20,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.analysis.pods.manifests import containers, groups_of, launcher_words, pod_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.launch.discovery import starts_ranks
 from rankdoctor.model.report import Fix, Severity
@@ -48,8 +48,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             item = container.items[at]
             title = f"`{brief(item.value)}` is one word in the command of {container.name}"
             why = f"no shell splits an item, so all of it is taken for {taken_for}"
-            finding = fault(
-                severity, title, item.span, [why], [_fix(container, item, at)], subject=item.value.split()[0]
+            finding = build_finding(
+                "job-file",
+                severity,
+                title,
+                [why],
+                [_fix(container, item, at)],
+                subject=item.value.split()[0],
+                at=item.span,
             )
             groups = groups_of(context, container)
             yield replace(finding, launch=groups[0].launch if groups else None)

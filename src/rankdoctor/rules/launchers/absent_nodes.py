@@ -19,12 +19,13 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import changed
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.python.base import number
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.sbatch import Sbatch
-from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.model.report import Evidence, Fix
 
 STAGE = Stage.CONNECT
 
@@ -58,14 +59,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         how = f"{outer.label} starts it on {started}"
         fixes = changed(first, f"tell it of {started}", inner, inner.respelled([f"--nnodes={started}"], ["--nnodes"]))
         fixes.append(Fix(f"or have {outer.label} start it on {least} nodes"))
-    finding = Finding(
-        category="rendezvous",
-        severity="warning",
-        confidence="likely",
+    finding = build_finding(
+        "rendezvous",
+        "warning",
+        f"{inner.label} waits for {least} nodes, and {how}",
+        [Evidence(f"it is given `--nnodes={inner.options.value('--nnodes')}`")],
+        fixes,
         subject="--nnodes",
-        title=f"{inner.label} waits for {least} nodes, and {how}",
-        evidence=(Evidence(f"it is given `--nnodes={inner.options.value('--nnodes')}`"),),
-        fixes=tuple(fixes),
     )
     yield from (host.found(finding) for host in context.hosts)
 

@@ -23,10 +23,11 @@ where that line holds the launch, as with `--wrap`.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import commands, directives_of, fault, model_of, on_line, request_of, seen
+from rankdoctor.analysis.job_files.text import commands, directives_of, model_of, on_line, request_of, seen
 from rankdoctor.analysis.placement.launch_counts import Agent, agents, runs_python, spread
 from rankdoctor.analysis.pods.manifests import resource_of, started_in
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
@@ -60,7 +61,9 @@ def _of_request(request: Request) -> Iterator[Finding]:
         asked = request.value("--ntasks") or ""
         title = f"{tasks} tasks do not fit on {nodes} node{'s' * (nodes > 1)} with {each} on each"
         fix = Fix(f"ask for {nodes * each} tasks", edits=replaced(asked, str(nodes * each)))
-        yield fault("error", title, asked, ["`sbatch` refuses the job"], [fix], subject="--ntasks")
+        yield build_finding(
+            "job-file", "error", title, ["`sbatch` refuses the job"], [fix], subject="--ntasks", at=asked
+        )
 
 
 def _lonely(agent: Agent) -> Finding | None:
@@ -71,7 +74,7 @@ def _lonely(agent: Agent) -> Finding | None:
     told = _told(agent) if agent.option("nnodes") else [Evidence("PET_NNODES gives it that number")]
     fix = Fix("leave `--standalone` out, or give `--nnodes=1` for a job on each node")
     where = next((word for word in agent.launcher.words if word == "--standalone"), None)
-    return fault("error", title, where, told, [fix], subject="--standalone", category="rendezvous")
+    return build_finding("rendezvous", "error", title, told, [fix], subject="--standalone", at=where)
 
 
 def _nested(context: JobContext, group: Group) -> Iterator[Finding]:
@@ -83,7 +86,7 @@ def _nested(context: JobContext, group: Group) -> Iterator[Finding]:
             title = f"`srun` starts {launcher.label} {outer.each} times on a node, and each starts a whole job"
             fix = Fix(f"use one of the two: {launcher.label} finds the allocation by itself")
             yield on_line(
-                context, group, fault("warning", title, launcher.words[0], outer.evidence(), [fix], category="mpi")
+                context, group, build_finding("mpi", "warning", title, outer.evidence(), [fix], at=launcher.words[0])
             )
 
 
@@ -99,14 +102,14 @@ def _crowded(agent: Agent) -> Finding | None:
     edits = replaced(spread.origin or "", "1") if whole(spread.origin) == spread.each else ()
     if not edits and spread.nodes and whole(spread.origin) == spread.copies:
         edits = replaced(spread.origin or "", str(spread.nodes))
-    return fault(
+    return build_finding(
+        "rank-env",
         "error" if sure or (agent.value("nnodes") is None and agent.is_whole and agent.is_static) else "warning",
         f"{launcher.label} is started {spread.each} times on a node, and each starts that node's ranks",
-        launcher.words[0],
         [*spread.evidence(), *_told(agent)],
         [Fix("start one task on each node", edits=edits)],
         subject="--ntasks-per-node" if isinstance(spread.launcher, Srun) else None,
-        category="rank-env",
+        at=launcher.words[0],
     )
 
 
@@ -144,7 +147,7 @@ def _miscounted(context: JobContext, agent: Agent) -> Finding | None:
         title = f"{launcher.label} is started {times}, and has room for {wanted[1]} nodes"
     evidence = [*agent.spread.evidence(), *_told(agent)]
     where = agent.option("nnodes") if extent(agent.option("nnodes") or "") else launcher.words[0]
-    return fault(severity, title, where, evidence, fixes, subject=flag, category="rendezvous")
+    return build_finding("rendezvous", severity, title, evidence, fixes, subject=flag, at=where)
 
 
 def _in_own_job(context: JobContext, agent: Agent) -> int:
@@ -188,12 +191,19 @@ def _of_step(context: JobContext, group: Group) -> Iterator[Finding]:
             title = f"`srun` asks for {asked} nodes, and the job has {request.nodes}"
             evidence = seen(request.value("--nodes"), f"asks for {request.nodes}")
             fix = Fix(f"use {request.nodes}", edits=replaced(asked, str(request.nodes)))
-            yield on_line(context, group, fault("error", title, asked, evidence, [fix], subject="--nodes"), asked)
+            yield on_line(
+                context,
+                group,
+                build_finding("job-file", "error", title, evidence, [fix], subject="--nodes", at=asked),
+                asked,
+            )
     size = model_of(context).modelled_env(group.path).env.values.get("WORLD_SIZE", "")
     if isinstance(group.numbering, Srun) and whole(size) and extent(size) and runs_python(group):
         ranks = spread(context, group, len(group.path))
         if ranks.copies and ranks.copies != whole(size) and ranks.copies != ranks.nodes and not ranks.picked:
             title = f"`WORLD_SIZE` is {size}, and `srun` starts {ranks.copies} ranks"
             fix = Fix("take it from `SLURM_NTASKS`")
-            finding = fault("warning", title, size, ranks.evidence(), [fix], subject="WORLD_SIZE", category="rank-env")
+            finding = build_finding(
+                "rank-env", "warning", title, ranks.evidence(), [fix], subject="WORLD_SIZE", at=size
+            )
             yield on_line(context, group, finding, size)

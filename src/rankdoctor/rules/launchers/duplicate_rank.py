@@ -19,10 +19,11 @@ program may not read it.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault, model_of, on_line, readings, request_of
+from rankdoctor.analysis.job_files.text import model_of, on_line, readings, request_of
 from rankdoctor.analysis.placement.launch_counts import Agent, agents, spread
 from rankdoctor.data.conventions import conventions
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
@@ -56,14 +57,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         size, local_size = own.number("size", env), own.number("local_size", env)
         zeros = [host for host in hosts for rank in host.view.ranks if rank.number == 0]
         if size and local_size and size > local_size and len(zeros) > 1:
-            finding = Finding(
-                category="rank-env",
-                severity="error",
-                confidence="confirmed",
+            finding = build_finding(
+                "rank-env",
+                "error",
+                f"{inner.label} is started {len(zeros)} times as the first node",
+                [Evidence(f"each has a rank 0 of {size}, and waits for ranks that nobody starts")],
+                _fixes(zeros[0], outer, inner),
                 subject=next((word.partition("=")[0] for word in inner.words if _OPTION.fullmatch(word)), None),
-                title=f"{inner.label} is started {len(zeros)} times as the first node",
-                evidence=(Evidence(f"each has a rank 0 of {size}, and waits for ranks that nobody starts"),),
-                fixes=tuple(_fixes(zeros[0], outer, inner)),
             )
             yield from (host.found(finding, by_model=True) for host in zeros)
 
@@ -122,7 +122,7 @@ def _of_agent(context: JobContext, agent: Agent) -> Finding | None:
         )
     else:
         return None
-    return fault("error", title, where, evidence, fixes, subject=flag, category="rank-env")
+    return build_finding("rank-env", "error", title, evidence, fixes, subject=flag, at=where)
 
 
 def _is_in_shell_text(context: JobContext, agent: Agent, span: Span) -> bool:
@@ -153,5 +153,5 @@ def _of_program(context: JobContext, group: Group) -> Iterator[Finding]:
         if ranks.launcher and (count or 0) > 1:
             title = f"`${early[1]}` is expanded by the batch script's shell, so every task gets `{name}` 0"
             fix = Fix("expand it in a shell that each task runs, or start the program through `rankdoctor exec`")
-            finding = fault("warning", title, early[0], ranks.evidence(), [fix], subject=name, category="rank-env")
+            finding = build_finding("rank-env", "warning", title, ranks.evidence(), [fix], subject=name, at=early[0])
             yield on_line(context, group, finding)

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.launcher_errors import complaint
 from rankdoctor.analysis.mpi.builds import described, differences, ended
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -38,14 +39,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for group, probe_result in context.probe_results.items():
         # A skipped line may have made the file or directory that the launcher wants.
         for launcher in (each for each in group.launchers if each.refusal and not _unmade(context, group, [each])):
-            yield Finding(
-                category="job-file",
-                severity="warning",
-                confidence="likely",
-                subject=None,
-                title=f"{launcher.label} would refuse to start",
+            yield build_finding(
+                "job-file",
+                "warning",
+                f"{launcher.label} would refuse to start",
+                [Evidence(f"by its model: {launcher.refusal}")],
                 launch=group.launch,
-                evidence=(Evidence(f"by its model: {launcher.refusal}"),),
             )
         breakdown = probe_result.breakdown
         if context.deep and breakdown is None:
@@ -168,16 +167,14 @@ def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str,
         for launcher, _ in group.each(MpiLauncher)
         for bad in launcher.bad_hostfiles
     ]
-    return Finding(
-        category="job-file" if hostfiles else known.category if known else category,
-        severity=severity,
-        confidence="confirmed" if severity == "error" else "likely",
-        subject=None,
-        title=f"{title}: {known.meaning}" if known and known.meaning else title,
+    return build_finding(
+        "job-file" if hostfiles else known.category if known else category,
+        severity,
+        f"{title}: {known.meaning}" if known and known.meaning else title,
+        [*hostfiles, *map(Evidence, evidence)],
+        (Fix(known.advice),) if known and known.advice else (),
         launch=group.launch,
-        evidence=(*hostfiles, *map(Evidence, evidence)),
         retry=None,
-        fixes=(Fix(known.advice),) if known and known.advice else (),
     )
 
 

@@ -20,9 +20,10 @@ SLURM_GPUS_PER_NODE has their type if the job asks for one.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault, is_template, on_line, seen
+from rankdoctor.analysis.job_files.text import is_template, on_line, seen
 from rankdoctor.analysis.placement.launch_counts import Agent, agents
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.slurm.job_request import whole
@@ -57,7 +58,7 @@ def _refused(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
         if is_known(value) and re.fullmatch(wrong, value) and not (is_backend and agent.is_alone):
             fix = Fix(f"give it {wanted}", edits=replaced(value, "c10d") * is_backend)
             title = f"{agent.launcher.label} does not accept `{value}` for `{flag}`"
-            yield fault("error", title, value, fixes=[fix], subject=flag), [value]
+            yield build_finding("job-file", "error", title, fixes=[fix], subject=flag, at=value), [value]
 
 
 def _beyond_last(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
@@ -67,4 +68,7 @@ def _beyond_last(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
         title = f"`--node_rank` is {rank}, and the last of {last + 1} nodes has the number {last}"
         evidence = seen(nodes, f"gives `--nnodes` as {nodes}")
         fix = Fix("number the nodes from 0")
-        yield fault("warning", title, rank, evidence, [fix], subject="--node_rank", category="rank-env"), [rank, nodes]
+        yield (
+            build_finding("rank-env", "warning", title, evidence, [fix], subject="--node_rank", at=rank),
+            [rank, nodes],
+        )

@@ -18,7 +18,8 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import changed, prefixed
 from rankdoctor.analysis.variables.reads import convention_of
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.python import Parser
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
@@ -70,15 +71,15 @@ def _finding(host: HostContext, parser: Parser) -> Finding | None:
         for command in launcher.supplying(set(rejected)):
             fixes += changed(host, f"have {launcher.label} set LOCAL_RANK alone", launcher, command)
     fixes.append(Fix("or, in the script, accept both spellings with `LOCAL_RANK` as the default"))
-    return Finding(
-        category="rank-env",
-        severity=severity,
+    return build_finding(
+        "rank-env",
+        severity,
+        title,
+        evidence,
+        fixes,
         confidence="confirmed" if severity == "error" else "possible",
         subject=(rejected or declared)[0],
-        title=title,
-        location=location(place),
-        evidence=tuple(evidence),
-        fixes=tuple(fixes),
+        at=place,
     )
 
 

@@ -24,9 +24,10 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from rankdoctor.analysis.job_files.spelling import dashed, nearest
-from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.job_files.text import on_line
 from rankdoctor.analysis.placement.launch_counts import Agent, agents
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
@@ -65,7 +66,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             name, script = word.partition("=")[0], shown(launcher.options.rest[0])
             title = f"`{name}` comes after `{script}`, so {launcher.label} does not read it"
             fix = Fix(f"put it before `{script}`")
-            yield on_line(context, agent.group, fault("warning", title, word, fixes=[fix], subject=name))
+            yield on_line(
+                context, agent.group, build_finding("job-file", "warning", title, fixes=[fix], subject=name, at=word)
+            )
 
 
 def _is_lacking(agent: Agent, name: str) -> bool:
@@ -81,7 +84,9 @@ def _after_program(context: JobContext, group: Group) -> Iterator[Finding]:
             name = word.partition("=")[0]
             title = f"`{name}` comes after the program, so {launcher.label} does not read it"
             fix = Fix(f"put it before `{shown(words[0])}`")
-            yield on_line(context, group, fault("warning", title, word, fixes=[fix], subject=name))
+            yield on_line(
+                context, group, build_finding("job-file", "warning", title, fixes=[fix], subject=name, at=word)
+            )
             return
 
 
@@ -101,7 +106,9 @@ def _early(launcher: PythonLauncher) -> Finding | None:
                 fix = Fix("leave it out: the ranks' Python gets it anyway", edits=_moved([word], script)[:1])
             why = "it reads every option that comes before the script, and stops at one that it does not know"
             title = f"{launcher.label} {'has no' if is_sure else 'is not known to have an'} option `{name}`"
-            return fault("error" if is_sure else "warning", title, word, [why], [fix], subject=name)
+            return build_finding(
+                "job-file", "error" if is_sure else "warning", title, [why], [fix], subject=name, at=word
+            )
     return None
 
 

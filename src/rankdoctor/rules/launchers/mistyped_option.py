@@ -22,8 +22,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rankdoctor.analysis.job_files.spelling import DASHES, dashed, is_typographic, nearest, plain
-from rankdoctor.analysis.job_files.text import fault
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, respelt, safe_if
 from rankdoctor.launch.grammar import Grammar, grammar
 from rankdoctor.launch.job import Group
@@ -53,7 +53,11 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             if _STARTS_LONG.fullmatch(name := Traced(word).partition("=")[0]):
                 right = "-" * (1 + (len(plain(name)) > 1)) + plain(name)
                 fix = Fix(f"write `{right}`", edits=replaced(name, right))
-                findings.append(fault("warning", f"`{name}` has a typographic dash", name, fixes=[fix], subject=name))
+                findings.append(
+                    build_finding(
+                        "job-file", "warning", f"`{name}` has a typographic dash", fixes=[fix], subject=name, at=name
+                    )
+                )
         yield from (replace(each, launch=group.launch) for each in findings)
 
 
@@ -66,8 +70,13 @@ def _hard_spaces(group: Group) -> Iterator[Finding]:
     ):
         if place := verbatim(word.cut(word.index("\xa0"), word.index("\xa0") + 1)):
             fix = Fix("write a plain space", edits=(place.edit(" "),))
-            yield fault(
-                "warning", f"`{shown(word)}` is one word, since its space is a no-break space", place, (), [fix]
+            yield build_finding(
+                "job-file",
+                "warning",
+                f"`{shown(word)}` is one word, since its space is a no-break space",
+                (),
+                [fix],
+                at=place,
             )
             return
 
@@ -89,7 +98,9 @@ def _of_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
         if (right := right or near) and right != name:
             differs_in_dashes = plain(right) == plain(name).replace("_", "-")
             fix = Fix(f"write `{right}`", edits=safe_if(differs_in_dashes, replaced(name, right)))
-            yield fault("error", f"{launcher.label} has no option `{name}`", name, fixes=[fix], subject=name)
+            yield build_finding(
+                "job-file", "error", f"{launcher.label} has no option `{name}`", fixes=[fix], subject=name, at=name
+            )
     # Launchers differ in how many words their options for variables take.
     is_sure = (
         not isinstance(launcher, PythonLauncher)
@@ -100,7 +111,15 @@ def _of_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
         name, before = Traced(rest[0]).partition("=")[0], "-x" if own[-2:-1] == ["-x"] else "env"
         fix = Fix(f"put `{before}` in front of it", edits=respelt([*own, *rest], [*own, before, *rest]))
         why = "only a shell takes such a word for a variable"
-        yield fault("error", f"{launcher.label} takes `{name}=...` for the program", name, [why], [fix], subject=name)
+        yield build_finding(
+            "job-file",
+            "error",
+            f"{launcher.label} takes `{name}=...` for the program",
+            [why],
+            [fix],
+            subject=name,
+            at=name,
+        )
     elif pairs := list(_undashed(table, rest)):
         name = Traced(pairs[0][0])
         what = "has a typographic dash" if is_typographic(name) else "has no dash"
@@ -110,8 +129,13 @@ def _of_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
         fix = Fix(
             f"write {' and '.join(f'`{new}`' for _, new in pairs)}", edits=edits if len(edits) == len(pairs) else ()
         )
-        yield fault(
-            "error", f"`{name}` {what}, so {launcher.label} takes it for the program", name, fixes=[fix], subject=name
+        yield build_finding(
+            "job-file",
+            "error",
+            f"`{name}` {what}, so {launcher.label} takes it for the program",
+            fixes=[fix],
+            subject=name,
+            at=name,
         )
 
 

@@ -33,7 +33,8 @@ from msgspec.structs import replace
 from rankdoctor.analysis import package_conflicts
 from rankdoctor.analysis.libraries.faults import severity_of
 from rankdoctor.analysis.trials.imports import import_trials
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import PythonFacts
 from rankdoctor.model.questions import TryLoad
 from rankdoctor.model.report import Category, Finding, Fix
@@ -82,13 +83,13 @@ def _of_loads(host: HostContext) -> Iterator[Outcome]:
         if trial is None or load.faults:
             continue
         if trial.outcome == "failed":
-            finding = Finding(
-                category=_category(trial.message),
-                severity=severity_of(host, load),
+            finding = build_finding(
+                _category(trial.message),
+                severity_of(host, load),
+                f"`{trial.action}` fails, although its libraries are found",
+                [host.evidence(brief(trial.message, 300))],
                 confidence="confirmed",
                 subject=load.target,
-                title=f"`{trial.action}` fails, although its libraries are found",
-                evidence=(host.evidence(brief(trial.message, 300)),),
             )
             yield host.found(finding)
         elif host.context.deep and trial.outcome == "passed":
@@ -123,16 +124,16 @@ def _of_imports(host: HostContext, imported: Imported) -> Iterator[Outcome]:
     if misfits and misfits[0].kind != "lacks":
         evidence.append(host.evidence(f"that `{misfits[0].name}` is the cause is inferred from this"))
     mend = Fix(f"mend or reinstall `{statement.target}` for `{python.executable if python else 'python'}`")
-    finding = Finding(
-        category=_category(imported.message),
-        severity="error" if certain else "warning" if statement.certain else "note",
+    finding = build_finding(
+        _category(imported.message),
+        "error" if certain else "warning" if statement.certain else "note",
+        f"`{statement.action}` fails"
+        + (f", and {package_conflicts.headline(misfits[0])}" if misfits else " in a real trial"),
+        evidence,
+        package_conflicts.fixes(host, misfits) or [mend],
         confidence="confirmed" if certain else "likely",
         subject=misfits[0].name if misfits else statement.target,
-        title=f"`{statement.action}` fails"
-        + (f", and {package_conflicts.headline(misfits[0])}" if misfits else " in a real trial"),
-        location=location(statement.place),
-        evidence=tuple(evidence),
-        fixes=tuple(package_conflicts.fixes(host, misfits) or [mend]),
+        at=statement.place,
     )
     if imported.shadow and python:
         finding = _shadowed(host, python, finding, statement, *imported.shadow)

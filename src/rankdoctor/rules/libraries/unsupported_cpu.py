@@ -27,6 +27,7 @@ from rankdoctor.analysis.libraries.faults import Case, cases, cases_of
 from rankdoctor.analysis.libraries.wrong_copy import chosen, replacement
 from rankdoctor.data.builds import build_names
 from rankdoctor.engine.context import Ask, HostContext, JobContext, Outcome, Stage, listed, per_group
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.LOAD
@@ -64,18 +65,17 @@ def _named_for_another_cpu(host: HostContext) -> Iterator[Finding]:
         if target and target.lacking(facts.cpu):
             by_target.setdefault(target, []).append(path)
     for target, files in by_target.items():
-        finding = Finding(
-            category="library-mismatch",
-            severity="warning",
-            confidence="likely",
-            subject=target.name,
-            title=f"the job loads files from a directory named for `{target.name}`, a CPU that the host does not have",
-            evidence=(
+        finding = build_finding(
+            "library-mismatch",
+            "warning",
+            f"the job loads files from a directory named for `{target.name}`, a CPU that the host does not have",
+            [
                 host.evidence(f"it loads {listed(files, 3)}"),
                 host.evidence(f"the host's CPU lacks {listed(target.lacking(facts.cpu), 3)}"),
                 host.evidence("that the files use those instructions is inferred from the directory's name"),
-            ),
-            fixes=(Fix(f"use the builds for this host's CPU, or ask for `{target.name}` hosts"),),
+            ],
+            [Fix(f"use the builds for this host's CPU, or ask for `{target.name}` hosts")],
+            subject=target.name,
         )
         yield host.found(finding)
 

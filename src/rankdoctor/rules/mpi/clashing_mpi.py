@@ -25,10 +25,11 @@ from rankdoctor.analysis.libraries.faults import severity_of
 from rankdoctor.analysis.mpi.compatibility import starts
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.loads import Library, Load
 from rankdoctor.model.questions import MpiLibrary, Replacements, Startup
-from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.model.report import Evidence, Fix
 
 STAGE = Stage.LOAD
 READS = "both"
@@ -70,14 +71,14 @@ def _judge(host: HostContext, loaded: _Loaded) -> Iterator[Outcome]:
         fixes.append(Fix(f"use a build of `{culprit}` for {own.vendor}, or build the whole job with one MPI"))
     uses_mpi = starts(host) or isinstance(host.group.numbering, MpiLauncher)
     certain = all(severity_of(host, loaded[each.path][0]) == "error" for each in (own, other))
-    finding = Finding(
-        category="mpi",
-        severity="error" if uses_mpi and certain else "warning",
+    finding = build_finding(
+        "mpi",
+        "error" if uses_mpi and certain else "warning",
+        f"one process loads both {described(own)} and {described(other)}",
+        [_origin(host, loaded, own), _origin(host, loaded, other), *choice.evidence(host)],
+        fixes,
         confidence="confirmed" if certain else "likely",
         subject=culprit,
-        title=f"one process loads both {described(own)} and {described(other)}",
-        evidence=(_origin(host, loaded, own), _origin(host, loaded, other), *choice.evidence(host)),
-        fixes=tuple(fixes),
     )
     yield host.unless_made(host.found(finding), "variable", "LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 

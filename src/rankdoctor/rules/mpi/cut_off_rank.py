@@ -15,6 +15,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.mpi.compatibility import fits, speaks, starts, triable
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.questions import StartMpi
@@ -47,13 +48,12 @@ def _finding(host: HostContext, launcher: Launcher, dropper: Launcher, variable:
         f"{variable} does not reach the program: {dropper.label} {dropper.drops(variable)}",
         f"in a trial of the job's MPI library on {ranks} ranks, the world had size 1",
     ]
-    finding = Finding(
-        category="rank-env",
-        severity="error",
-        confidence="confirmed",
+    finding = build_finding(
+        "rank-env",
+        "error",
+        f"behind {dropper.label} every process is rank 0 of 1",
+        map(host.evidence, evidence),
+        [Fix(f"put {dropper.label} in front of {launcher.label}, or have it keep the environment")],
         subject=variable,
-        title=f"behind {dropper.label} every process is rank 0 of 1",
-        evidence=tuple(map(host.evidence, evidence)),
-        fixes=(Fix(f"put {dropper.label} in front of {launcher.label}, or have it keep the environment"),),
     )
     return host.found(finding)

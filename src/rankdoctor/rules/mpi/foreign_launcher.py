@@ -31,12 +31,13 @@ from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, speaks, 
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.analysis.variables.reads import convention_of
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.translate import relaunch
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.launcher_env import Executable, MpiLauncherInfo
 from rankdoctor.model.questions import MpiLibrary, Programs, StartMpi, World
-from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.model.report import Evidence, Fix
 
 STAGE = Stage.CONNECT
 EXPLAINS = ("failed-all-reduce",)
@@ -79,16 +80,16 @@ def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary)
     evidence += _launcher(host, launcher, speaks(library)) + _trial(host, world, size)
     choice = _choose_launcher(host, library)
     evidence += choice.evidence(host)
-    finding = Finding(
-        category="mpi",
-        severity="error" if start[1] and (tried or isinstance(launcher, MpiLauncher)) else "warning",
-        confidence="confirmed" if tried else "likely",
-        subject=basename(library.path),
-        title=f"the job's {library.vendor} does not start under {launcher.label}"
+    finding = build_finding(
+        "mpi",
+        "error" if start[1] and (tried or isinstance(launcher, MpiLauncher)) else "warning",
+        f"the job's {library.vendor} does not start under {launcher.label}"
         if world.outcome == "aborted"
         else f"the job uses {library.vendor}, so under {launcher.label} every process is rank 0 of 1",
-        evidence=tuple(evidence),
-        fixes=tuple(_fixes(host, launcher, library, choice.chosen)),
+        evidence,
+        _fixes(host, launcher, library, choice.chosen),
+        confidence="confirmed" if tried else "likely",
+        subject=basename(library.path),
     )
     yield host.found(finding)
 

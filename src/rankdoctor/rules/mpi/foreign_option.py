@@ -17,6 +17,7 @@ incomplete, since nothing is launched with it.
 from collections.abc import Iterator
 
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.foreign_options import foreign_to, respelled
@@ -42,21 +43,21 @@ def _finding(context: JobContext, group: Group, launcher: MpiLauncher) -> Findin
     else:
         lacking = [name for name, each in zip(names, launcher.foreign, strict=True) if respelled(each) is None]
         fixes.append(Fix(f"otherwise do without {listed(lacking)}"))
-    finding = Finding(
-        category="mpi",
-        severity="error",
-        confidence="likely",
-        subject=names[0],
-        title=f"{launcher.label} does not accept {listed(names, last='or')}",
-        launch=group.launch,
-        hosts=(launcher.launcher_env.host,),
-        evidence=(
+    finding = build_finding(
+        "mpi",
+        "error",
+        f"{launcher.label} does not accept {listed(names, last='or')}",
+        [
             Evidence(
                 f"`{launcher.words[0]}` is `{executable.real_path}` {version}".strip(), launcher.launcher_env.host
             ),
             Evidence(f"{listed(names)} {'are options' if len(set(names)) > 1 else 'is an option'} of {owner}"),
-        ),
-        fixes=tuple(fixes),
+        ],
+        fixes,
+        confidence="likely",
+        subject=names[0],
+        launch=group.launch,
+        hosts=[launcher.launcher_env.host],
     )
     # Behind a launcher that was not run, the word may name another file on the real hosts.
     return finding if group.modelled is launcher else context.placed(finding, group, launcher.launcher_env.host)

@@ -36,6 +36,7 @@ from rankdoctor.analysis.mpi.builds import (
 )
 from rankdoctor.data.mpi_faults import Skew, faults
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import Build, Survey
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
@@ -114,17 +115,17 @@ def _finding(launch: Broken, survey: Survey, skew: Skew, own: Build, odd: dict[B
     verb = "has" if skew.trait in ("zlib", "hwloc") else "is"
     title = f"{launcher.label} {verb} {trait(own, skew.trait)}, and the `{daemon}` that it starts {verb} {theirs}"
     hosts = tuple(name for names in odd.values() for name in names)
-    return Finding(
-        category="mpi",
-        severity="error" if certain else "warning",
+    return build_finding(
+        "mpi",
+        "error" if certain else "warning",
+        title if certain else f"{title}, so a larger launch fails",
+        [*evidence, *quoted],
+        [*one_build(launch, survey), Fix(_SAME_BUILD)],
         confidence="confirmed" if quoted else "likely",
         subject=daemon,
-        title=title if certain else f"{title}, so a larger launch fails",
         launch=launch.group.launch,
         hosts=hosts,
-        evidence=(*evidence, *quoted),
         retry="without-hosts" if len(hosts) < len(survey.remotes) else "no",
-        fixes=(*one_build(launch, survey), Fix(_SAME_BUILD)),
     )
 
 
@@ -152,14 +153,13 @@ def _of_success(host: HostContext, launcher: MpiLauncher) -> Iterator[Outcome]:
             Evidence("this launch passes, but the launcher cannot read a message of 4 KB or more from that daemon"),
             Evidence("a host sends its topology in one when it is the first of the others, or unlike them"),
         )
-        yield Finding(
-            category="mpi",
-            severity="warning",
-            confidence="likely",
+        yield build_finding(
+            "mpi",
+            "warning",
+            f"{launcher.label} has no zlib, and the `{name}` that it starts has zlib, so other launches can fail",
+            evidence,
+            [Fix(_SAME_BUILD)],
             subject=name,
-            title=f"{launcher.label} has no zlib, and the `{name}` that it starts has zlib, so other launches can fail",
             launch=host.group.launch,
-            hosts=(host.name,),
-            evidence=evidence,
-            fixes=(Fix(_SAME_BUILD),),
+            hosts=[host.name],
         )

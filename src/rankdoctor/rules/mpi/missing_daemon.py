@@ -21,6 +21,7 @@ from posixpath import basename
 
 from rankdoctor.analysis.mpi.builds import Broken, broken, described, one_build
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.mpi_builds import Daemon, DaemonHost, Survey
 from rankdoctor.model.report import Evidence, Finding, Fix
 
@@ -58,20 +59,17 @@ def _finding(launch: Broken, survey: Survey, hosts: list[DaemonHost]) -> Iterato
     evidence += [Evidence(f"{host.host} has {described(each.build)}", host.host) for each in host.installs[:2]]
     if launcher.starter == "ssh" and "/" not in daemon.word and "PATH" in launcher.variables(0):
         evidence.append(Evidence("`-x PATH` reaches the ranks, and not the daemon that starts them"))
-    yield Finding(
-        category="mpi",
-        severity="error",
+    yield build_finding(
+        "mpi",
+        "error",
+        f"`{name}`, the daemon of {launcher.label}, {_STATES[daemon.state]}",
+        [*evidence, *quoted],
+        [*one_build(launch, survey), Fix("install the launcher's build of the MPI at the same path on every host")],
         confidence="confirmed" if quoted else "likely",
         subject=name,
-        title=f"`{name}`, the daemon of {launcher.label}, {_STATES[daemon.state]}",
         launch=launch.group.launch,
-        hosts=tuple(each.host for each in hosts),
-        evidence=(*evidence, *quoted),
+        hosts=(each.host for each in hosts),
         retry="without-hosts" if len(hosts) < len(survey.remotes) else "no",
-        fixes=(
-            *one_build(launch, survey),
-            Fix("install the launcher's build of the MPI at the same path on every host"),
-        ),
     )
 
 

@@ -20,6 +20,7 @@ from posixpath import dirname
 from rankdoctor.analysis.mpi.compatibility import triable
 from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.mpi_builds import Meet
 from rankdoctor.model.questions import Listing
 from rankdoctor.model.report import Finding, Fix
@@ -89,13 +90,13 @@ def _finding(host: HostContext, directory: str, framework: str, lacking: list[st
         *["in a trial of that library, MPI_Init failed"] * tried,
     ]
     without = with_parameter(host, f"do without {listed(lacking)}", framework, rest or f"^{','.join(lacking)}")
-    finding = Finding(
-        category="mpi",
-        severity="error",
+    finding = build_finding(
+        "mpi",
+        "error",
+        f"Open MPI is told to use {listed(lacking)}, which it does not have",
+        map(host.evidence, evidence),
+        [*without, Fix(f"use an Open MPI that was built with {listed(lacking)}")],
         confidence="confirmed" if tried else "likely",
         subject=lacking[0],
-        title=f"Open MPI is told to use {listed(lacking)}, which it does not have",
-        evidence=tuple(map(host.evidence, evidence)),
-        fixes=(*without, Fix(f"use an Open MPI that was built with {listed(lacking)}")),
     )
     return host.found(finding)

@@ -27,6 +27,7 @@ from rankdoctor.analysis.fixes import forwarded
 from rankdoctor.analysis.mpi.builds import builds_question, described, differences, spans_hosts, trait
 from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, starts, triable
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.mpi_builds import Build, Meet, Meeting
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
@@ -94,16 +95,14 @@ def _builds(users: list[HostContext]) -> Iterator[Outcome]:
 
 def _finding(host: HostContext, standard: HostContext, severity: Severity, title: str) -> Finding:
     paths = forwarded(host, "LD_LIBRARY_PATH") + forwarded(host, "PATH") if severity != "note" else []
-    return Finding(
-        category="mpi",
-        severity=severity,
+    return build_finding(
+        "mpi",
+        severity,
+        title,
+        (each.evidence(f"on {each.view.host} the job loads {described(_build(each))}") for each in (host, standard)),
+        [*paths, Fix("have every host load the same build of the MPI")],
         confidence="confirmed",
         subject=basename(_build(host).path),
-        title=title,
-        evidence=tuple(
-            each.evidence(f"on {each.view.host} the job loads {described(_build(each))}") for each in (host, standard)
-        ),
-        fixes=(*paths, Fix("have every host load the same build of the MPI")),
     )
 
 

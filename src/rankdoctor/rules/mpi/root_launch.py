@@ -15,7 +15,8 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.mpi.builds import broken
 from rankdoctor.engine.context import JobContext, Outcome, Stage
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.LAUNCH
 EXPLAINS = ("failed-launch",)
@@ -25,17 +26,16 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for launch in broken(context):
         launcher = launch.launcher
         if quoted := launch.quote("detected an attempt to run as root"):
-            yield Finding(
-                category="mpi",
-                severity="error",
-                confidence="confirmed",
-                subject="--allow-run-as-root",
-                title=f"{launcher.label} refuses to run as root",
-                launch=launch.group.launch,
-                hosts=(launcher.launcher_env.host,),
-                evidence=tuple(quoted),
-                fixes=(
+            yield build_finding(
+                "mpi",
+                "error",
+                f"{launcher.label} refuses to run as root",
+                quoted,
+                [
                     launch.fix("allow it", launcher.with_options(["--allow-run-as-root"])),
                     Fix("outside a container, launch as an ordinary user instead"),
-                ),
+                ],
+                subject="--allow-run-as-root",
+                launch=launch.group.launch,
+                hosts=[launcher.launcher_env.host],
             )

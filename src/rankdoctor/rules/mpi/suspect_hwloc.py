@@ -17,6 +17,7 @@ from posixpath import basename
 from rankdoctor.analysis.mpi.builds import broken, builds_question, spans_hosts
 from rankdoctor.data.mpi_faults import faults
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import Build
 from rankdoctor.model.report import Evidence, Finding, Fix
@@ -67,19 +68,19 @@ def _judge(
         loaded = copy in affected
         user = copy if loaded else affected[0]
         relation = "loads" if loaded else "does not load"
-        yield Finding(
-            category="mpi",
-            severity="warning" if loaded or failed else "note",
-            confidence="possible",
-            subject="hwloc",
-            title=f"hwloc {suspect.hwloc}, a reported suspect in failed Open MPI launches, is "
+        yield build_finding(
+            "mpi",
+            "warning" if loaded or failed else "note",
+            f"hwloc {suspect.hwloc}, a reported suspect in failed Open MPI launches, is "
             + ("in use" if loaded else "installed"),
-            launch=launch,
-            hosts=(host,),
-            evidence=(
+            [
                 Evidence(f"`{user.path}` (Open MPI {user.version}) {relation} `{copy.hwloc_path}`", host),
                 Evidence("it has been blamed for `Data unpack would read past end of buffer`, which is not proven"),
-            ),
+            ],
+            [Fix("if you see that error and the builds agree, rebuild Open MPI with `--with-hwloc=internal`")],
+            confidence="possible",
+            subject="hwloc",
+            launch=launch,
+            hosts=[host],
             retry=None,
-            fixes=(Fix("if you see that error and the builds agree, rebuild Open MPI with `--with-hwloc=internal`"),),
         )

@@ -25,7 +25,8 @@ from rankdoctor.analysis.mpi.builds import Broken, broken
 from rankdoctor.analysis.placement.pods import beyond_slots
 from rankdoctor.analysis.placement.scripts import beyond_allocation, beyond_hosts
 from rankdoctor.engine.context import JobContext, Outcome, Stage
-from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Evidence, Fix
 
 STAGE = Stage.LAUNCH
 READS = "both"
@@ -45,16 +46,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         return
     for launch in broken(context):
         if launch.launcher.family == "openmpi" and (quoted := launch.quote(_REFUSAL)):
-            yield Finding(
-                category="mpi",
-                severity="error",
-                confidence="confirmed",
-                subject=None,
-                title=f"{launch.launcher.label} is asked for more ranks than it has slots",
+            yield build_finding(
+                "mpi",
+                "error",
+                f"{launch.launcher.label} is asked for more ranks than it has slots",
+                [*_counts(launch), *quoted],
+                _fixes(launch),
                 launch=launch.group.launch,
-                hosts=(launch.launcher.launcher_env.host,),
-                evidence=(*_counts(launch), *quoted),
-                fixes=tuple(_fixes(launch)),
+                hosts=[launch.launcher.launcher_env.host],
             )
 
 

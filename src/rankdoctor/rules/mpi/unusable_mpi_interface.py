@@ -24,6 +24,7 @@ from ipaddress import IPv4Network, ip_network
 from rankdoctor.analysis.mpi.compatibility import triable
 from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.interfaces import Address, Devices, Interface, Interfaces
 from rankdoctor.model.mpi_builds import Meet, Meeting
 from rankdoctor.model.report import Evidence, Finding, Fix
@@ -120,12 +121,12 @@ def _fixes(seen: StoredGroup) -> list[Fix]:
 def _finding(why: Evidence, failure: Meeting, fixes: list[Fix]) -> Finding:
     evidence = [why, Evidence("in a trial of the job's library, MPI_Barrier failed or did not end")]
     evidence += [Evidence(f"the program calls {listed(failure.calls, 3)}")] * bool(failure.calls)
-    return Finding(
-        category="network",
-        severity="error" if failure.calls else "warning",
+    return build_finding(
+        "network",
+        "error" if failure.calls else "warning",
+        "Open MPI's ranks cannot reach each other over the interfaces that it takes",
+        evidence,
+        fixes,
         confidence="likely",
         subject=_INCLUDE,
-        title="Open MPI's ranks cannot reach each other over the interfaces that it takes",
-        evidence=tuple(evidence),
-        fixes=tuple(fixes),
     )

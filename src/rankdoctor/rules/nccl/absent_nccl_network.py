@@ -29,6 +29,7 @@ from rankdoctor.analysis.nccl.network import (
 from rankdoctor.analysis.nccl.other_copies import spares_question, with_spares
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Evidence, Finding, Fix
 
 STAGE = Stage.INITIALISE
@@ -75,13 +76,13 @@ def _without_plugin(rank: NcclRank) -> Outcome:
 
 def _finding(rank: NcclRank, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
     seen = bool(rank.setup and rank.setup.nccl)
-    finding = Finding(
-        category="plugin" if demands_plugin(rank) else "network",
-        severity=rank.fatal if seen else "warning",
+    finding = build_finding(
+        "plugin" if demands_plugin(rank) else "network",
+        rank.fatal if seen else "warning",
+        "NCCL_NET names a network that does not come up, so NCCL cannot start",
+        [rank.shown(rank.settings["NCCL_NET"]), *evidence, *rank.why_used()],
+        [*fixes, Fix("unset NCCL_NET, and NCCL takes the best network that it has")],
         confidence="confirmed" if seen else "likely",
         subject="NCCL_NET",
-        title="NCCL_NET names a network that does not come up, so NCCL cannot start",
-        evidence=(rank.shown(rank.settings["NCCL_NET"]), *evidence, *rank.why_used()),
-        fixes=(*fixes, Fix("unset NCCL_NET, and NCCL takes the best network that it has")),
     )
     return rank.host.found(finding)

@@ -17,7 +17,8 @@ from collections.abc import Iterator
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
 from rankdoctor.analysis.nccl.settings import Setting, conf_files
 from rankdoctor.data.nccl import nccl
-from rankdoctor.engine.context import JobContext, Outcome, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
@@ -85,14 +86,14 @@ def _finding(
     fixes: list[Fix],
     subject: str | None = None,
 ) -> Finding:
-    finding = Finding(
-        category="job-file",
-        severity=severity,
+    finding = build_finding(
+        "job-file",
+        severity,
+        title,
+        [rank.shown(setting), *evidence],
+        fixes,
         confidence="confirmed",
         subject=subject or setting.name,
-        title=title,
-        location=location(setting.place),
-        evidence=(rank.shown(setting), *evidence),
-        fixes=tuple(fixes),
+        at=setting.place,
     )
     return rank.host.found(finding)

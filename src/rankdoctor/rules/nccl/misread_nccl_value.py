@@ -17,6 +17,7 @@ from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
 from rankdoctor.analysis.nccl.settings import Setting, integer
 from rankdoctor.data.nccl import integer_names, nccl
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Finding, Fix
 
@@ -62,14 +63,14 @@ def _judge(rank: NcclRank, setting: Setting) -> Outcome | None:
     if meant is not None:
         fixes = rank.setting_to(setting, f"write {meant} for `{visible(value)}`", {name: str(meant)})
     how = "a leading 0 makes it octal" if value.isdigit() else "it reads a number from the start, and drops the rest"
-    finding = Finding(
-        category="job-file",
-        severity="warning",
+    finding = build_finding(
+        "job-file",
+        "warning",
+        f"NCCL reads `{name}={visible(value)}` as {read}",
+        [rank.shown(setting), host.evidence(how)],
+        fixes,
         confidence="confirmed" if rank.version[:2] <= nccl().variables.newest else "likely",
         subject=name,
-        title=f"NCCL reads `{name}={visible(value)}` as {read}",
-        evidence=(rank.shown(setting), host.evidence(how)),
-        fixes=tuple(fixes),
     )
     return host.found(finding, by_model=True)
 
@@ -79,13 +80,12 @@ def _word(rank: NcclRank, setting: Setting) -> Finding | None:
     word = setting.value.upper() if choice.any_case else setting.value
     if word in choice.words or intended(word) == 0:
         return None
-    finding = Finding(
-        category="job-file",
-        severity="note",
-        confidence="likely",
+    finding = build_finding(
+        "job-file",
+        "note",
+        f"NCCL does not know `{setting.name}={visible(setting.value)}`, and {choice.otherwise}",
+        [rank.shown(setting)],
+        [Fix(f"give it {listed(choice.words, last='or')}")],
         subject=setting.name,
-        title=f"NCCL does not know `{setting.name}={visible(setting.value)}`, and {choice.otherwise}",
-        evidence=(rank.shown(setting),),
-        fixes=(Fix(f"give it {listed(choice.words, last='or')}"),),
     )
     return rank.host.found(finding, by_model=True)

@@ -17,6 +17,7 @@ from rankdoctor.analysis.nccl.rank import Rank, asks, is_foreign, keeps_off_nccl
 from rankdoctor.analysis.nccl.settings import Setting
 from rankdoctor.data.nccl import known_names
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix
 
 STAGE = Stage.RUN
@@ -46,14 +47,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 yield _slip(rank, rank.settings[name], known, known in rank.settings)
         strange = [name for name in names if not meant(name)]
         if strange and rank.setup and rank.setup.nccl:
-            finding = Finding(
-                category="job-file",
-                severity="note",
+            finding = build_finding(
+                "job-file",
+                "note",
+                f"{rank.label} does not seem to read {listed(sorted(strange))}",
+                [rank.host.evidence(f"no such name is in `{rank.setup.nccl.path}`, or in a plugin of it")],
+                [Fix("remove what no framework or script reads")],
                 confidence="possible",
                 subject=strange[0],
-                title=f"{rank.label} does not seem to read {listed(sorted(strange))}",
-                evidence=(rank.host.evidence(f"no such name is in `{rank.setup.nccl.path}`, or in a plugin of it"),),
-                fixes=(Fix("remove what no framework or script reads"),),
             )
             yield rank.host.found(finding)
         elif rank.settings and not names:
@@ -90,13 +91,13 @@ def _read_by_job(rank: Rank) -> set[str]:
 
 def _slip(rank: Rank, setting: Setting, known: str, both: bool) -> Finding:
     fixes = [] if both else rank.setting_to(setting, f"set {known}", {known: setting.value})
-    finding = Finding(
-        category="job-file",
-        severity="note" if both else "warning",
+    finding = build_finding(
+        "job-file",
+        "note" if both else "warning",
+        f"NCCL does not read `{setting.name}`, which looks like a slip for `{known}`",
+        [rank.shown(setting), rank.host.evidence(f"{known} is {'set too' if both else 'not set'}")],
+        [*fixes, Fix(f"remove {setting.name}")],
         confidence="likely",
         subject=known if both else setting.name,
-        title=f"NCCL does not read `{setting.name}`, which looks like a slip for `{known}`",
-        evidence=(rank.shown(setting), rank.host.evidence(f"{known} is {'set too' if both else 'not set'}")),
-        fixes=(*fixes, Fix(f"remove {setting.name}")),
     )
     return rank.host.found(finding, by_model=True)

@@ -39,6 +39,7 @@ from rankdoctor.analysis.nccl.network import (
 from rankdoctor.analysis.nccl.other_copies import spares_question, with_spares
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
 STAGE = Stage.RUN
@@ -123,14 +124,14 @@ def _finding(rank: NcclRank, found: Obstacle, peer: str | None = None) -> Findin
     has = [host.evidence(f"the host has {kind}: {listed(active)}")] if active else []
     mixed = Evidence(f"on {peer} it takes RDMA, and ranks on different networks may fail to connect")
     severity: Severity = "warning" if (fabric or peer) and rank.seen else "note"
-    finding = Finding(
-        category="plugin" if found.cause == "plugin" else "network",
-        severity=severity,
+    finding = build_finding(
+        "plugin" if found.cause == "plugin" else "network",
+        severity,
+        f"NCCL goes over TCP sockets and not {kind if active or not peer else 'RDMA'}, since {found.because}",
+        [*has, *found.evidence, *[mixed] * bool(peer), *([] if rank.seen else rank.why_used())],
+        found.fixes,
         confidence="likely",
         subject=found.subject,
-        title=f"NCCL goes over TCP sockets and not {kind if active or not peer else 'RDMA'}, since {found.because}",
-        evidence=(*has, *found.evidence, *[mixed] * bool(peer), *([] if rank.seen else rank.why_used())),
         retry="without-hosts" if peer and found.cause in ("down", "no-device") else "no",
-        fixes=tuple(found.fixes),
     )
     return host.found(finding)

@@ -30,6 +30,7 @@ from rankdoctor.analysis.nccl.network import (
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
 from rankdoctor.analysis.nccl.selection import name_list, nccl_ports
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix, Severity
 
 STAGE = Stage.RUN
@@ -79,13 +80,5 @@ def _finding(rank: NcclRank, severity: Severity, title: str, fixes: list[Fix]) -
     evidence = [rank.shown(rank.settings[_NAME]), ports_seen(rank)]
     if not nccl_ports(rank.value(_NAME), devices) and lacks_plugin(rank) and demanded(rank) is None:
         evidence.append(host.evidence("between hosts, NCCL then goes over TCP sockets and does not warn"))
-    finding = Finding(
-        category="network",
-        severity=severity,
-        confidence="confirmed",
-        subject=_NAME,
-        title=title,
-        evidence=tuple(evidence),
-        fixes=tuple(fixes),
-    )
+    finding = build_finding("network", severity, title, evidence, fixes, confidence="confirmed", subject=_NAME)
     return host.found(finding)

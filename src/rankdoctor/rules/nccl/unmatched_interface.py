@@ -28,6 +28,7 @@ from rankdoctor.analysis.nccl.rank import NcclRank
 from rankdoctor.analysis.nccl.selection import name_list
 from rankdoctor.analysis.nccl.sockets import GLOO, Choice, choices, described, fixes
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding
 
 STAGE = Stage.CONNECT
@@ -67,16 +68,16 @@ def _finding(choice: Choice) -> Finding:
         evidence.append(host.evidence(hint))
     if isinstance(rank, NcclRank) and "NCCL_SOCKET_FAMILY" in rank.settings:
         evidence.append(rank.shown(rank.settings["NCCL_SOCKET_FAMILY"]))
-    finding = Finding(
-        category="network",
-        severity=choice.fatal,
-        confidence="confirmed",
-        subject=choice.variable,
-        title=f"{choice.variable} names an interface that gloo cannot find"
+    finding = build_finding(
+        "network",
+        choice.fatal,
+        f"{choice.variable} names an interface that gloo cannot find"
         if choice.variable == GLOO
         else f"{choice.variable} matches no interface that NCCL can use",
-        evidence=(*evidence, *choice.why_used()),
-        fixes=tuple(fixes(choice)),
+        [*evidence, *choice.why_used()],
+        fixes(choice),
+        confidence="confirmed",
+        subject=choice.variable,
     )
     return host.found(finding)
 

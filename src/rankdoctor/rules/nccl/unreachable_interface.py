@@ -30,6 +30,7 @@ from rankdoctor.analysis.nccl.selection import Bound
 from rankdoctor.analysis.nccl.settings import integer
 from rankdoctor.analysis.nccl.sockets import Choice, choices, described, fixes, subnets
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.interfaces import is_local
 from rankdoctor.model.report import Confidence, Finding, Severity
 
@@ -124,13 +125,11 @@ def _finding(choice: Choice, doubt: Doubt) -> Finding:
         how = host.evidence(f"{choice.variable} is not set, so NCCL {order}")
     role = "is where the other ranks connect" if first or choice.library == "gloo" else "may carry data over sockets"
     reach = "cannot" if certain else "probably cannot" if doubt.confidence == "likely" else "may be unable to"
-    finding = Finding(
-        category="network",
-        severity=severity,
-        confidence=doubt.confidence if first else "possible",
-        subject=choice.variable,
-        title=f"{choice.library} {'takes' if first else 'may take'} an interface that the other hosts {reach} reach",
-        evidence=(
+    finding = build_finding(
+        "network",
+        severity,
+        f"{choice.library} {'takes' if first else 'may take'} an interface that the other hosts {reach} reach",
+        [
             how,
             host.evidence(f"{described(doubt.bound.interface)} {role}"),
             host.evidence(doubt.why),
@@ -139,7 +138,9 @@ def _finding(choice: Choice, doubt: Doubt) -> Finding:
                 if certain
                 else [host.evidence("this is inferred from addresses: no connection was tried")]
             ),
-        ),
-        fixes=tuple(fixes(choice)),
+        ],
+        fixes(choice),
+        confidence=doubt.confidence if first else "possible",
+        subject=choice.variable,
     )
     return host.found(finding)

@@ -31,7 +31,8 @@ from rankdoctor.analysis.nccl.other_copies import spares_question, with_spares
 from rankdoctor.analysis.nccl.plugins import Kind, Plugin, plugin_form, symbols_of, tuner_in_net
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
-from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Evidence, Fix, Severity
 
 STAGE = Stage.INITIALISE
 READS = "both"
@@ -53,14 +54,14 @@ def _judge(rank: NcclRank, kind: Kind) -> Iterator[Outcome]:
     elif (
         setting and setting.value.lower() not in ("", "none") and plugin_form(kind, rank.version) in ("absent", "fixed")
     ):
-        finding = Finding(
-            category="plugin",
-            severity="note" if plugin.state == "accepted" else "warning",
+        finding = build_finding(
+            "plugin",
+            "note" if plugin.state == "accepted" else "warning",
+            f"{rank.label} is too old to read {variable}",
+            [rank.shown(setting), *_library(rank)],
+            [Fix(f"use a later NCCL, or remove {variable}")],
             confidence="confirmed",
             subject=variable,
-            title=f"{rank.label} is too old to read {variable}",
-            evidence=(rank.shown(setting), *_library(rank)),
-            fixes=(Fix(f"use a later NCCL, or remove {variable}"),),
         )
         yield host.found(finding)
     elif plugin.state == "accepted":
@@ -100,20 +101,14 @@ def _finding(rank: NcclRank, kind: Kind, plugin: Plugin) -> Outcome:
         advice = f"install a build of the plugin for {rank.label}"
     severity, outcome = _outcome(rank, kind)
     elsewhere, fixes = with_spares(rank, kind)
-    finding = Finding(
-        category="plugin",
-        severity=severity,
+    finding = build_finding(
+        "plugin",
+        severity,
+        title,
+        [*([rank.shown(setting)] if setting else []), *_library(rank), *map(host.evidence, seen), *elsewhere, *outcome],
+        [*fixes, *[Fix(advice)] * (not fixes)],
         confidence="confirmed" if library and (file.said or plugin.state != "broken") else "likely",
         subject=variable if setting else name,
-        title=title,
-        evidence=(
-            *([rank.shown(setting)] if setting else []),
-            *_library(rank),
-            *map(host.evidence, seen),
-            *elsewhere,
-            *outcome,
-        ),
-        fixes=(*fixes, *[Fix(advice)] * (not fixes)),
     )
     if plugin.state == "rejected":
         return host.found(finding)

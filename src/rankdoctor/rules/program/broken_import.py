@@ -18,9 +18,10 @@ from collections.abc import Iterator
 from posixpath import join, normpath, relpath
 
 from rankdoctor.analysis.fixes import reworded
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import BrokenImport, PythonFacts
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.START
 
@@ -31,15 +32,15 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if python is None or (broken := python.broken) is None:
             continue
         title, said, fixes = _name(broken) if broken.name else _relative(host, python, broken)
-        finding = Finding(
-            category="application",
-            severity="error",
+        finding = build_finding(
+            "application",
+            "error",
+            title,
+            [host.evidence(f"has `{brief(broken.place.text)}`", broken.place), *map(host.evidence, said)],
+            fixes,
             confidence="likely" if broken.name else "confirmed",
             subject=f"{broken.package}.{broken.name}" if broken.name else broken.place.path,
-            title=title,
-            location=location(broken.place),
-            evidence=(host.evidence(f"has `{brief(broken.place.text)}`", broken.place), *map(host.evidence, said)),
-            fixes=tuple(fixes),
+            at=broken.place,
         )
         if broken.name:
             yield host.unless_made(host.found(finding), "software", broken.name, "PYTHONPATH")

@@ -17,9 +17,10 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import forwarded
-from rankdoctor.analysis.job_files.text import fault, is_template, readings
-from rankdoctor.engine.context import JobContext, Outcome, Stage, location
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.analysis.job_files.text import is_template, readings
+from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.START
 READS = "both"
@@ -37,18 +38,17 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         version = ".".join(map(str, python.version[:2]))
         is_encoding = bool(re.search(r"(?i)utf-(8|16)", message))
         fixes = [*forwarded(host, "PATH"), Fix("correct the line, or run the Python that the code was written for")]
-        finding = Finding(
-            category="application",
-            severity="error",
-            confidence="confirmed",
-            subject=place.path,
-            title=f"`{place.path}` is not " + ("saved as UTF-8" if is_encoding else f"valid Python {version}"),
-            location=location(place),
-            evidence=(
+        finding = build_finding(
+            "application",
+            "error",
+            f"`{place.path}` is not " + ("saved as UTF-8" if is_encoding else f"valid Python {version}"),
+            [
                 host.evidence(f"fails to compile: {message}", place),
                 host.evidence(f"the ranks run `{python.executable}`"),
-            ),
-            fixes=(Fix("convert it to UTF-8, in your editor or with `iconv`"),) if is_encoding else tuple(fixes),
+            ],
+            (Fix("convert it to UTF-8, in your editor or with `iconv`"),) if is_encoding else tuple(fixes),
+            subject=place.path,
+            at=place,
         )
         yield host.unless_made(host.found(finding), "file", place.path, "PATH")
 
@@ -57,4 +57,11 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
     for found in filter(None, (reading.fault for reading in readings(context))):
         if not is_template(context):
             why = "the shell stops when it comes to this command, with a syntax error"
-            yield fault("error", found.what, found.span, [why], [Fix("`bash -n` shows what bash makes of the text")])
+            yield build_finding(
+                "job-file",
+                "error",
+                found.what,
+                [why],
+                [Fix("`bash -n` shows what bash makes of the text")],
+                at=found.span,
+            )

@@ -17,6 +17,7 @@ from posixpath import dirname
 
 from rankdoctor.analysis.working_directory import lacks_relative_file
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
@@ -58,24 +59,23 @@ def _in_shell_text(context: JobContext, group: Group) -> Iterator[Outcome]:
 
 def _in_spool(directory: str) -> Finding:
     """The real job has that directory, with nothing in it but the script."""
-    return Finding(
-        category="job-file",
-        severity="warning",
-        confidence="likely",
+    return build_finding(
+        "job-file",
+        "warning",
+        f"`cd` leads to `{directory}`, and not to the script's own directory",
+        [Evidence("the job's relative paths then lead nowhere")],
+        [Fix('use `cd "$SLURM_SUBMIT_DIR"`')],
         subject=directory,
-        title=f"`cd` leads to `{directory}`, and not to the script's own directory",
-        evidence=(Evidence("the job's relative paths then lead nowhere"),),
-        fixes=(Fix('use `cd "$SLURM_SUBMIT_DIR"`'),),
     )
 
 
 def _finding(directory: str, fails: bool, evidence: Evidence) -> Finding:
-    return Finding(
-        category="job-file",
-        severity="error" if fails else "warning",
+    return build_finding(
+        "job-file",
+        "error" if fails else "warning",
+        f"the working directory `{directory}` does not exist",
+        [evidence],
+        [Fix("launch from a directory that every host has, or create this one there")],
         confidence="confirmed",
         subject=directory,
-        title=f"the working directory `{directory}` does not exist",
-        evidence=(evidence,),
-        fixes=(Fix("launch from a directory that every host has, or create this one there"),),
     )

@@ -23,7 +23,8 @@ from rankdoctor.analysis.builds.choice import Candidate, Choice, Preference, cho
 from rankdoctor.analysis.fixes import extended, reworded
 from rankdoctor.analysis.variables.forwarding import loss, shell_entries, why_lacking
 from rankdoctor.analysis.working_directory import displaced, elsewhere
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import Import, PythonFacts
 from rankdoctor.model.questions import Packages, Programs, Startup, TryLoad
 from rankdoctor.model.report import Category, Evidence, Finding, Fix
@@ -83,18 +84,15 @@ def _finding(host: HostContext, python: PythonFacts, missing: list[Import], conf
     evidence.append(host.evidence(f"the ranks run `{python.executable}`"))
     category, seen, fixes = _of_part(host, missing[0]) if missing[0].parent else _of_whole(host, python, missing[0])
     launched = [Fix("start it with `deepspeed` or `torchrun`")] * bool(missing[0].by)
-    return Finding(
-        category=category,
-        severity="error",
+    return build_finding(
+        category,
+        "error",
+        f"the ranks' Python has no module {names}",
+        [*evidence, *seen],
+        [*launched, *(fixes or [Fix(f"install what provides {names} for `{python.executable}`, on those hosts")])],
         confidence="confirmed" if confirmed else "likely",
         subject=missing[0].module,
-        title=f"the ranks' Python has no module {names}",
-        location=location(missing[0].place),
-        evidence=(*evidence, *seen),
-        fixes=(
-            *launched,
-            *(fixes or [Fix(f"install what provides {names} for `{python.executable}`, on those hosts")]),
-        ),
+        at=missing[0].place,
     )
 
 

@@ -24,6 +24,7 @@ from rankdoctor.analysis.fixes import extended, prefixed
 from rankdoctor.analysis.variables.forwarding import entries, shell_entries, why_lacking
 from rankdoctor.analysis.working_directory import displaced, elsewhere, lacks_relative_file
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.model.questions import Programs, Startup
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
@@ -87,15 +88,14 @@ def _in_image(word: str, copies: list[str]) -> Finding:
     fixes = [Fix(f"call it as `{each}`", edits=replaced(word, each)) for each in copies]
     if len(copies) > 1:
         fixes = [Fix("call the one that is meant by its path")]
-    return Finding(
-        category="job-file",
-        severity="error",
-        confidence="confirmed",
+    return build_finding(
+        "job-file",
+        "error",
+        f"the image has no file `{word}`" if "/" in word else f"`{word}` is not on the container's PATH",
+        [Evidence(f"the image has {listed(copies, 3)}" if copies else "no file in it has that name")],
+        fixes or [Fix("install it in the image")],
         subject=word,
-        title=f"the image has no file `{word}`" if "/" in word else f"`{word}` is not on the container's PATH",
-        location=location(word),
-        evidence=(Evidence(f"the image has {listed(copies, 3)}" if copies else "no file in it has that name"),),
-        fixes=tuple(fixes or [Fix("install it in the image")]),
+        at=location(word),
     )
 
 
@@ -132,14 +132,13 @@ def _missing(host: HostContext, program: Executable) -> Iterator[Outcome]:
         title = f"`{word}` is not on the ranks' PATH"
         seen, fixes = _off_path(host, copies)
         evidence += seen
-    finding = Finding(
-        category="rank-env" if fixes and fixes[0].command and "/" not in word else "job-file",
-        severity="error",
-        confidence="confirmed",
+    finding = build_finding(
+        "rank-env" if fixes and fixes[0].command and "/" not in word else "job-file",
+        "error",
+        title,
+        evidence,
+        fixes or [Fix("install it on those hosts, or name one that every host has")],
         subject=word,
-        title=title,
-        evidence=tuple(evidence),
-        fixes=tuple(fixes or [Fix("install it on those hosts, or name one that every host has")]),
     )
     if "/" in word:
         yield host.unless_made(host.found(finding), "file", word)
@@ -174,12 +173,11 @@ def _broken(host: HostContext, interpreter: str, said: str) -> Finding:
     home = host.view.env.get("PYTHONHOME")
     evidence = [f"it says: {brief(said, 300)}", *[f"PYTHONHOME is `{home}`"] * bool(home)]
     fixes = prefixed(host, "unset PYTHONHOME", ["env", "-u", "PYTHONHOME"]) if home else []
-    return Finding(
-        category="application",
-        severity="error",
-        confidence="confirmed",
+    return build_finding(
+        "application",
+        "error",
+        f"`{interpreter}` does not start",
+        map(host.evidence, evidence),
+        fixes,
         subject=interpreter,
-        title=f"`{interpreter}` does not start",
-        evidence=tuple(map(host.evidence, evidence)),
-        fixes=tuple(fixes),
     )

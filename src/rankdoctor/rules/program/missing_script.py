@@ -22,7 +22,8 @@ from collections.abc import Iterator
 from rankdoctor.analysis.job_files.script_location import missing_scripts
 from rankdoctor.analysis.working_directory import displaced, elsewhere, lacks_relative_file
 from rankdoctor.engine.context import JobContext, Outcome, Stage
-from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Evidence, Fix, Unchecked
 
 STAGE = Stage.START
 READS = "both"
@@ -41,16 +42,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 continue
             then = "goes on without it" if goes_on else "does not reach the launch line"
             is_sourced, missing = note.kind == "no-file", f"the script `{note.subject}` does not exist"
-            finding = Finding(
-                category="job-file",
-                severity="warning" if goes_on else "error",
+            finding = build_finding(
+                "job-file",
+                "warning" if goes_on else "error",
+                f"`{note.subject}` is sourced, and does not exist" if is_sourced else missing,
+                [Evidence(f"the shell {then}" if is_sourced else "no file of that name can be read", note.host)],
+                [_ADVICE],
                 confidence="confirmed",
                 subject=note.subject,
-                title=f"`{note.subject}` is sourced, and does not exist" if is_sourced else missing,
-                evidence=(
-                    Evidence(f"the shell {then}" if is_sourced else "no file of that name can be read", note.host),
-                ),
-                fixes=(_ADVICE,),
             )
             yield context.placed(finding, group, note.host)
     for host in context.hosts:
@@ -65,13 +64,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         )
         state = "does not exist" if python.script_state == "absent" else "cannot be read"
         evidence, fixes = elsewhere(host)
-        finding = Finding(
-            category="job-file",
-            severity="error",
-            confidence="confirmed",
+        finding = build_finding(
+            "job-file",
+            "error",
+            f"the script `{name}` {state}",
+            [host.evidence(f"`{python.executable}` looks for `{python.script}`"), *evidence],
+            [*fixes, _ADVICE],
             subject=str(name),
-            title=f"the script `{name}` {state}",
-            evidence=(host.evidence(f"`{python.executable}` looks for `{python.script}`"), *evidence),
-            fixes=(*fixes, _ADVICE),
         )
         yield host.unless_made(host.found(finding), "file", python.script)

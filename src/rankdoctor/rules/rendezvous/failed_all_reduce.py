@@ -21,7 +21,8 @@ from collections.abc import Iterator
 from rankdoctor.analysis.trials.all_reduce import Reduction, reductions
 from rankdoctor.analysis.trials.connections import links
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
-from rankdoctor.model.report import Candidate, Category, Evidence, Finding, Fix, Passed, Unchecked
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Candidate, Category, Evidence, Fix, Passed, Unchecked
 
 STAGE = Stage.TRIAL
 
@@ -61,19 +62,18 @@ def _judge(reduction: Reduction) -> Iterator[Outcome]:
         "absent": f"hangs, since {len(reduction.ranks)} of its {world.size} ranks did not arrive",
     }
     category: Category = "unknown" if outcome == "absent" else "network" if stack.kind == "torch" else "mpi"
-    yield Finding(
-        category=category,
-        severity="note" if stack.stands_for == "nccl" else "warning" if stack.doubt else "error",
+    yield build_finding(
+        category,
+        "note" if stack.stands_for == "nccl" else "warning" if stack.doubt else "error",
+        f"a trial all-reduce with {stack.name} {titles[outcome]}",
+        (Evidence(text) for text in (*reduction.facts, stack.doubt) if text),
+        [Fix(_advice(reduction))],
         confidence="likely" if stack.doubt or outcome in ("absent", "stalled") else "confirmed",
-        subject=None,
-        title=f"a trial all-reduce with {stack.name} {titles[outcome]}",
         launch=world.group.launch,
         hosts=reduction.hosts,
         ranks=reduction.ranks,
-        evidence=tuple(Evidence(text) for text in (*reduction.facts, stack.doubt) if text),
         candidates=_OF_A_STALL if outcome == "stalled" and len(world.hosts) > 1 else (),
         retry=None,
-        fixes=(Fix(_advice(reduction)),),
     )
     if stack.doubt:
         yield Unchecked("that the job's own all-reduce works", stack.doubt, reduction.hosts, required=True)

@@ -22,6 +22,7 @@ from rankdoctor.analysis.trials.all_reduce import Reduction, reductions
 from rankdoctor.analysis.trials.connections import Link, Links, links
 from rankdoctor.analysis.trials.process_groups import World, worlds
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.report import Evidence, Finding, Fix, Passed, Severity, Unchecked
@@ -61,16 +62,16 @@ def _of_master(tried: Links, failed: list[Link], everyone: bool) -> Finding:
     ports = f"port {first.port}" + " and on the ports that its kernel picks" * (passed is None)
     fixes = _next_port(tried.world, first.port) if passed else []
     fixes.append(Fix(f"let the other hosts reach {first.target} at `{first.address}` on {ports}"))
-    return Finding(
-        category="rendezvous",
-        severity="error" if master and master.certain else "warning",
+    return build_finding(
+        "rendezvous",
+        "error" if master and master.certain else "warning",
+        f"the job's master at `{place}` cannot be reached from {'the other' if everyone else 'some'} hosts",
+        evidence,
+        fixes,
         confidence="confirmed",
         subject=first.address,
-        title=f"the job's master at `{place}` cannot be reached from {'the other' if everyone else 'some'} hosts",
         launch=tried.world.group.launch,
         hosts=(first.target,) if everyone else tuple(link.source for link in failed),
-        evidence=tuple(evidence),
-        fixes=tuple(fixes),
     )
 
 
@@ -101,17 +102,16 @@ def _of_peers(context: JobContext, tried: Links) -> Finding:
     fixes = [Fix("let the hosts reach each other there on any port, in the firewall and the routes")]
     if any(stack.kind == "torch" for stack in world.stacks):
         fixes.append(Fix("or name an interface that they share in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME"))
-    return Finding(
-        category="network",
-        severity=severity,
+    return build_finding(
+        "network",
+        severity,
+        "connections between the job's hosts fail",
+        evidence,
+        fixes,
         confidence="confirmed",
-        subject=None,
-        title="connections between the job's hosts fail",
         launch=world.group.launch,
         hosts=hosts,
-        evidence=tuple(evidence),
         retry="without-hosts" if severity == "error" and 2 * len(hosts) < len(world.hosts) else "no",
-        fixes=tuple(fixes),
     )
 
 

@@ -19,11 +19,12 @@ the job's id, is a warning too.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault, on_line, readings, request_of
+from rankdoctor.analysis.job_files.text import on_line, readings, request_of
 from rankdoctor.analysis.rendezvous.find import PORT, Participant, calls, meetings, port_number, world_size
 from rankdoctor.analysis.rendezvous.fixes import USUAL_PORT, other_port
 from rankdoctor.analysis.rendezvous.job_file_values import Told, drawn, told
-from rankdoctor.engine.context import JobContext, Outcome, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Finding, Fix, Severity
 from rankdoctor.text.traced import extent, is_known
@@ -43,15 +44,15 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         fixes = tuple(other_port(meeting, faults[0][0], USUAL_PORT)) if faults else ()
         for participant, fault in faults:
             host = participant.host
-            finding = Finding(
-                category="rendezvous",
-                severity=meeting.severity,
+            finding = build_finding(
+                "rendezvous",
+                meeting.severity,
+                f"the rendezvous port {fault}",
+                meeting.origin(participant, PORT),
+                fixes,
                 confidence="confirmed" if meeting.certain else "likely",
                 subject=PORT,
-                title=f"the rendezvous port {fault}",
-                location=location(participant.place(PORT)),
-                evidence=tuple(meeting.origin(participant, PORT)),
-                fixes=fixes,
+                at=participant.place(PORT),
             )
             doubt = context.doubt(host.group, "variable", PORT) if not participant.port else None
             yield host.unchecked("the rendezvous port, which is empty", doubt) if doubt else host.found(finding, True)
@@ -91,14 +92,14 @@ def _of_range(context: JobContext, port: Told) -> Finding | None:
     span, (least, most) = found
     share = 1 - max(0, min(most, 65535) - max(least, 1024) + 1) / (most - least + 1)
     wrong = "above 65535" if most > 65535 else "below 1024, where only root may listen"
-    return fault(
+    return build_finding(
+        "rendezvous",
         "error" if least > 65535 and port.binding else "warning",
         f"the rendezvous port `{span.text}` {'is' if share == 1 else 'can be'} {wrong}",
-        span,
         [f"it lies between {least} and {most}, and {share:.0%} of those numbers will not do"],
         [Fix("draw it from 20000 to 29999", edits=(span.edit("$((20000 + RANDOM % 10000))"),))],
         subject=PORT,
-        category="rendezvous",
+        at=span,
     )
 
 
@@ -114,7 +115,7 @@ def _of_batch_job(context: JobContext, port: Told) -> Finding | None:
         return None
     edits = (span.edit("$((20000 + SLURM_JOB_ID % 10000))"),)
     fix = Fix("work out one from 20000 to 29999", edits=edits)
-    return fault("warning", title, span, fixes=[fix], subject=PORT, category="rendezvous")
+    return build_finding("rendezvous", "warning", title, fixes=[fix], subject=PORT, at=span)
 
 
 def _of_number(port: Told) -> Finding | None:
@@ -123,6 +124,6 @@ def _of_number(port: Told) -> Finding | None:
         return None
     severity: Severity = "error" if port.binding or port.group.numbering else "warning"
     title = f"the rendezvous port `{value}` is not a number from 1 to 65535"
-    return fault(
-        severity, title, value, fixes=[Fix(f"use a port such as {USUAL_PORT}")], subject=PORT, category="rendezvous"
+    return build_finding(
+        "rendezvous", severity, title, fixes=[Fix(f"use a port such as {USUAL_PORT}")], subject=PORT, at=value
     )

@@ -29,8 +29,9 @@ from rankdoctor.analysis.rendezvous.routes import (
     resolved,
 )
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.interfaces import Interfaces
-from rankdoctor.model.report import Finding, Fix, Severity
+from rankdoctor.model.report import Fix, Severity
 
 STAGE = Stage.INITIALISE
 
@@ -111,14 +112,14 @@ def _of_launch(hosts: list[HostContext], count: int) -> Iterator[Outcome]:
             )
         else:
             evidence.append(host.evidence(f"the job's framework may use gloo, and {_CHOICE} is not set"))
-        finding = Finding(
-            category="rendezvous",
-            severity=severity,
+        finding = build_finding(
+            "rendezvous",
+            severity,
+            "gloo offers a loopback address to other hosts, because of what the host's own name resolves to",
+            evidence,
+            fixes,
             confidence="likely" if severity == "warning" else "confirmed",
             subject=_CHOICE,
-            title="gloo offers a loopback address to other hosts, because of what the host's own name resolves to",
-            evidence=tuple(evidence),
-            fixes=fixes,
         )
         yield host.found(finding)
 

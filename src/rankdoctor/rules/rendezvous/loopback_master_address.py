@@ -20,14 +20,15 @@ In a job file, it is reported where one line starts a launch on several nodes.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.job_files.text import on_line
 from rankdoctor.analysis.placement.launch_counts import agents, spread
 from rankdoctor.analysis.rendezvous.find import ADDRESS, Meeting, meetings
 from rankdoctor.analysis.rendezvous.fixes import working_address
 from rankdoctor.analysis.rendezvous.job_file_values import told
 from rankdoctor.analysis.rendezvous.routes import Route, asks, routes
-from rankdoctor.engine.context import JobContext, Outcome, Stage, location
-from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.model.report import Evidence, Fix, Severity
 
 STAGE = Stage.CONNECT
 READS = "both"
@@ -52,18 +53,18 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 where = f"the agents are on {len(meeting.hosts)} hosts"
             else:
                 where = "the first node is not this one, so the job fails unless that runs on the same host"
-            finding = Finding(
-                category="rendezvous",
-                severity=meeting.severity if seen else "warning",
-                confidence="confirmed" if seen and meeting.certain else "likely",
-                subject=ADDRESS,
-                title=f"the rendezvous address `{participant.address}` leads to loopback, and not to the first node",
-                location=location(participant.place(ADDRESS)),
-                evidence=(
+            finding = build_finding(
+                "rendezvous",
+                meeting.severity if seen else "warning",
+                f"the rendezvous address `{participant.address}` leads to loopback, and not to the first node",
+                [
                     *meeting.origin(participant, ADDRESS),
                     participant.host.evidence(f"{route.told} is loopback; {where}"),
-                ),
-                fixes=fixes,
+                ],
+                fixes,
+                confidence="confirmed" if seen and meeting.certain else "likely",
+                subject=ADDRESS,
+                at=participant.place(ADDRESS),
             )
             yield participant.host.found(finding)
 
@@ -93,8 +94,8 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
         if (agent.joins and each.binding if agent else ranks.several) and not ranks.is_partial:
             severity: Severity = "error" if each.binding else "warning"
             title = f"the ranks are to meet at `{each.value}`, which leads each node to itself"
-            finding = fault(
-                severity, title, each.value, ranks.evidence(), fixes, subject=each.name, category="rendezvous"
+            finding = build_finding(
+                "rendezvous", severity, title, ranks.evidence(), fixes, subject=each.name, at=each.value
             )
             yield on_line(context, each.group, finding, each.value, agent.value("nnodes") if agent else None)
     for agent in by_group.values():
@@ -108,5 +109,5 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
             reads = Evidence("it reads `--master_addr` or `--rdzv_endpoint`, and not MASTER_ADDR")
             evidence = [*agent.spread.evidence(), reads]
             where = agent.launcher.words[0]
-            finding = fault("error", title, where, evidence, fixes, subject="--master_addr", category="rendezvous")
+            finding = build_finding("rendezvous", "error", title, evidence, fixes, subject="--master_addr", at=where)
             yield on_line(context, agent.group, finding, agent.value("nnodes"))

@@ -17,7 +17,7 @@ In a job file, it is reported where shell text that runs on every node draws the
 from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import prefixed
-from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.job_files.text import on_line
 from rankdoctor.analysis.rendezvous.find import (
     PORT,
     RECENT,
@@ -31,7 +31,8 @@ from rankdoctor.analysis.rendezvous.find import (
 )
 from rankdoctor.analysis.rendezvous.fixes import other_port
 from rankdoctor.analysis.rendezvous.job_file_values import unshared
-from rankdoctor.engine.context import JobContext, Outcome, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
 STAGE = Stage.CONNECT
@@ -102,15 +103,14 @@ def _with_agent(meeting: Meeting, agents: Meeting) -> Iterator[Outcome]:
 def _finding(
     meeting: Meeting, participant: Participant, severity: Severity, title: str, other: Evidence, fixes: list[Fix]
 ) -> Finding:
-    return Finding(
-        category="rendezvous",
-        severity=severity,
-        confidence="confirmed" if severity == "error" else "likely",
+    return build_finding(
+        "rendezvous",
+        severity,
+        title,
+        [*meeting.origin(participant, PORT), other],
+        fixes,
         subject=PORT,
-        title=title,
-        location=location(participant.place(PORT)),
-        evidence=(*meeting.origin(participant, PORT), other),
-        fixes=tuple(fixes),
+        at=participant.place(PORT),
     )
 
 
@@ -119,5 +119,5 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
         title = "the rendezvous port is drawn at random by each task, so it differs from one to the next"
         fix = Fix("use a fixed port, or draw it once before the launch", edits=(span.edit("29500"),))
         severity: Severity = "error" if told.binding else "warning"
-        finding = fault(severity, title, span, evidence, [fix], subject=PORT, category="rendezvous")
+        finding = build_finding("rendezvous", severity, title, evidence, [fix], subject=PORT, at=span)
         yield on_line(context, told.group, finding, told.value)

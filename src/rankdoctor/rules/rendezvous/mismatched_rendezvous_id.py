@@ -14,9 +14,10 @@ Agents meet only under the same `--rdzv_id`. Text in single quotes, or in a pod'
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault, on_line, request_of
+from rankdoctor.analysis.job_files.text import on_line, request_of
 from rankdoctor.analysis.rendezvous.job_file_values import unshared
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix, Severity
 
 STAGE = Stage.CONNECT
@@ -30,5 +31,5 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             fix = Fix("use the job's id", edits=(span.edit("${SLURM_JOB_ID}"),))
         title = f"`{told.name}` is drawn at random on each node, so the agents never meet"
         severity: Severity = "error" if told.binding else "warning"
-        finding = fault(severity, title, span, evidence, [fix], subject=told.name, category="rendezvous")
+        finding = build_finding("rendezvous", severity, title, evidence, [fix], subject=told.name, at=span)
         yield on_line(context, told.group, finding, told.value)

@@ -30,7 +30,8 @@ from rankdoctor.analysis.rendezvous.find import (
 )
 from rankdoctor.analysis.rendezvous.fixes import other_port
 from rankdoctor.analysis.rendezvous.routes import has_address, hosts_c10d_store, routes
-from rankdoctor.engine.context import JobContext, Outcome, Stage, location
+from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.model.rendezvous import Bind, Bound
 from rankdoctor.model.report import Finding, Fix
@@ -89,14 +90,14 @@ def _finding(meeting: Meeting, participant: Participant, bound: Bound) -> Findin
         unless = "a c10d store that this job can share" if meeting.kind == "c10d" else "this job's own rank 0"
         evidence.append(host.evidence(f"the job fails unless that is {unless}"))
     fixes = other_port(meeting, participant, bound.spare) if bound.spare else []
-    return Finding(
-        category="rendezvous",
-        severity="error" if sure else "warning",
+    return build_finding(
+        "rendezvous",
+        "error" if sure else "warning",
+        f"the rendezvous port {participant.port} {'is in use' if busy else 'needs root'}",
+        evidence,
+        [*fixes, *[Fix("if an earlier run has left that process behind, end it")] * bool(bound.holder)],
         confidence="confirmed" if sure else "likely",
         subject=PORT,
-        title=f"the rendezvous port {participant.port} {'is in use' if busy else 'needs root'}",
-        location=location(participant.place(PORT)),
-        evidence=tuple(evidence),
         retry="yes" if busy else "no",
-        fixes=(*fixes, *[Fix("if an earlier run has left that process behind, end it")] * bool(bound.holder)),
+        at=participant.place(PORT),
     )

@@ -19,9 +19,10 @@ from rankdoctor.analysis.fixes import changed
 from rankdoctor.analysis.rendezvous.find import RECENT, Meeting, calls, meetings, option, picks_a_port, torch_release
 from rankdoctor.analysis.rendezvous.routes import is_loopback, names_question, resolved
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.rendezvous import Lookup, Names
-from rankdoctor.model.report import Finding, Fix
+from rankdoctor.model.report import Fix
 
 STAGE = Stage.CONNECT
 
@@ -50,14 +51,12 @@ def _stopped(meeting: Meeting, launcher: Torchrun) -> Iterator[Outcome]:
         if answer and answer.own.error and not told and hostname and hostname not in ("localhost", host.name):
             if is_loopback(hostname):
                 continue
-            finding = Finding(
-                category="rendezvous",
-                severity="error",
-                confidence="confirmed",
-                subject=None,
-                title=f"{launcher.label} looks up its host's own name, which does not resolve",
-                evidence=(host.evidence(f"looking up `{host.name}` gives: {answer.own.error}"),),
-                fixes=(Fix("give the host's name its real address in /etc/hosts, or use the static rendezvous"),),
+            finding = build_finding(
+                "rendezvous",
+                "error",
+                f"{launcher.label} looks up its host's own name, which does not resolve",
+                [host.evidence(f"looking up `{host.name}` gives: {answer.own.error}")],
+                [Fix("give the host's name its real address in /etc/hosts, or use the static rendezvous")],
             )
             yield host.found(finding)
 
@@ -88,18 +87,18 @@ def _of_agents(meeting: Meeting, launcher: Torchrun, used: bool) -> Iterator[Out
             yield from host.pending(Names((name,)))
         elif lookup.error or (host is not leader and lookup.addresses and all(map(is_loopback, lookup.addresses))):
             seen = lookup.error or ", ".join(lookup.addresses)
-            finding = Finding(
-                category="rendezvous",
-                severity="error" if used and meeting.whole else "warning",
-                confidence="confirmed" if used and meeting.whole else "likely",
-                subject=name,
-                title=f"{launcher.label} has the ranks meet at `{name}`, which "
+            finding = build_finding(
+                "rendezvous",
+                "error" if used and meeting.whole else "warning",
+                f"{launcher.label} has the ranks meet at `{name}`, which "
                 + ("does not resolve" if lookup.error else "resolves to loopback"),
-                evidence=(
+                [
                     leader.evidence(f"the agent on {leader.view.host} goes by `{name}`"),
                     host.evidence(f"looking it up gives: {seen}"),
-                ),
-                fixes=tuple(fixes),
+                ],
+                fixes,
+                confidence="confirmed" if used and meeting.whole else "likely",
+                subject=name,
             )
             yield host.found(finding)
         elif lookup.addresses:

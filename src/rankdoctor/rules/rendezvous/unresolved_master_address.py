@@ -20,8 +20,8 @@ from collections.abc import Iterator
 from rankdoctor.analysis.rendezvous.find import ADDRESS, meetings
 from rankdoctor.analysis.rendezvous.fixes import working_address
 from rankdoctor.analysis.rendezvous.routes import asks, routes
-from rankdoctor.engine.context import JobContext, Outcome, Stage, location
-from rankdoctor.model.report import Finding
+from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 
 STAGE = Stage.CONNECT
 EXPLAINS = ("unresolved-host-name",)
@@ -44,18 +44,16 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         for participant, lookup in failed:
             host = participant.host
             early = "KUBERNETES_SERVICE_HOST" in host.view.env and not meeting.whole and not participant.serves
-            finding = Finding(
-                category="rendezvous",
-                severity="warning" if early else meeting.severity,
+            finding = build_finding(
+                "rendezvous",
+                "warning" if early else meeting.severity,
+                "the rendezvous address "
+                f"{f'`{participant.address}` does not resolve' if participant.address else 'is empty'}",
+                [*meeting.origin(participant, ADDRESS), host.evidence(f"looking it up gives: {lookup.error}")],
+                fixes,
                 confidence="likely" if lookup.temporary or early or not meeting.certain else "confirmed",
                 subject=ADDRESS,
-                title=(
-                    "the rendezvous address "
-                    f"{f'`{participant.address}` does not resolve' if participant.address else 'is empty'}"
-                ),
-                location=location(participant.place(ADDRESS)),
-                evidence=(*meeting.origin(participant, ADDRESS), host.evidence(f"looking it up gives: {lookup.error}")),
-                fixes=fixes,
+                at=participant.place(ADDRESS),
             )
             doubt = context.doubt(host.group, "variable", ADDRESS) if not participant.address else None
             yield host.unchecked("the rendezvous address, which is empty", doubt) if doubt else host.found(finding)

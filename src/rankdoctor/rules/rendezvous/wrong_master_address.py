@@ -22,7 +22,7 @@ where a job of several nodes gives the whole list of them as the address.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault, on_line
+from rankdoctor.analysis.job_files.text import on_line
 from rankdoctor.analysis.rendezvous.find import ADDRESS, Meeting, meetings, option
 from rankdoctor.analysis.rendezvous.fixes import working_address
 from rankdoctor.analysis.rendezvous.job_file_values import unshared, whole_lists
@@ -38,9 +38,10 @@ from rankdoctor.analysis.rendezvous.routes import (
     resolved,
     routes,
 )
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, location
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.interfaces import Interfaces
-from rankdoctor.model.report import Finding, Fix, Severity
+from rankdoctor.model.report import Fix, Severity
 
 STAGE = Stage.CONNECT
 READS = "both"
@@ -92,19 +93,19 @@ def _toward(meeting: Meeting, server: HostContext, known: list[Route]) -> Iterat
             title = f"{shown} resolves differently from host to host"
         else:
             title = f"{shown} {'is not' if owner else 'does not seem to be'} that of the first node, {home}"
-        finding = Finding(
-            category="rendezvous",
-            severity=meeting.severity if owner else "warning",
-            confidence="confirmed" if owner and meeting.certain else "likely",
-            subject=ADDRESS,
-            title=title,
-            location=location(route.participant.place(ADDRESS)),
-            evidence=(
+        finding = build_finding(
+            "rendezvous",
+            meeting.severity if owner else "warning",
+            title,
+            [
                 *meeting.origin(route.participant, ADDRESS),
                 host.evidence(f"{route.told} {whose}"),
                 server.evidence(f"the store listens on {home}, which has {own}"),
-            ),
-            fixes=fixes,
+            ],
+            fixes,
+            confidence="confirmed" if owner and meeting.certain else "likely",
+            subject=ADDRESS,
+            at=route.participant.place(ADDRESS),
         )
         yield host.found(finding)
 
@@ -142,14 +143,14 @@ def _of_c10d(meeting: Meeting, known: list[Route]) -> Iterator[Outcome]:
         )
         # A further node of an elastic job joins a store that runs elsewhere.
         sure = meant or (_login_node(route) and ":" not in (option(meeting.agent, host, "nnodes") or ""))
-        finding = Finding(
-            category="rendezvous",
-            severity="error" if sure else "warning",
+        finding = build_finding(
+            "rendezvous",
+            "error" if sure else "warning",
+            f"no agent takes the rendezvous endpoint `{first.address}` to mean itself, so none opens the store",
+            [*meeting.origin(route.participant, ADDRESS), host.evidence(f"{route.told} {why}")],
+            working_address(meeting, route.participant),
             confidence="likely",
             subject=ADDRESS,
-            title=f"no agent takes the rendezvous endpoint `{first.address}` to mean itself, so none opens the store",
-            evidence=(*meeting.origin(route.participant, ADDRESS), host.evidence(f"{route.told} {why}")),
-            fixes=tuple(working_address(meeting, route.participant)),
         )
         yield host.found(finding)
 
@@ -158,13 +159,13 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
     for told, span in whole_lists(context):
         title = f"the ranks are to meet at `{span.text}`, which is the list of all the job's nodes"
         fix = Fix("take the first", edits=(span.edit('$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)'),))
-        finding = fault(
-            "error" if told.binding else "warning", title, span, (), [fix], subject=told.name, category="rendezvous"
+        finding = build_finding(
+            "rendezvous", "error" if told.binding else "warning", title, (), [fix], subject=told.name, at=span
         )
         yield on_line(context, told.group, finding)
     for told, span, evidence in unshared(context, "address"):
         title = f"`{span.text}` is expanded on each node, so each takes itself for the place to meet"
         fix = Fix("work the first node's name out before the launch, and give that to every node")
         severity: Severity = "error" if told.binding else "warning"
-        finding = fault(severity, title, span, evidence, [fix], subject=told.name, category="rendezvous")
+        finding = build_finding("rendezvous", severity, title, evidence, [fix], subject=told.name, at=span)
         yield on_line(context, told.group, finding, told.value)

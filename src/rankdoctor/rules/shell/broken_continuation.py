@@ -22,8 +22,9 @@ from itertools import islice, pairwise
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.job_files.text import fault, launch_at, model_of, readings
+from rankdoctor.analysis.job_files.text import launch_at, model_of, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.jobfiles.workload import Command, Reading
 from rankdoctor.model.report import Fix
@@ -48,8 +49,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         for command, (title, span, fix) in islice(_faults(reading, model_of(context).misread), _MOST):
             launches = any(line.span == command.span for line in reading.lines) and not _is_in_array(command, span)
             # Only options that stand apart are blamed as a whole command. They may have been put aside on purpose.
-            finding = fault(
-                "error" if launches and span not in reading.commands else "warning", title, span, fixes=[fix]
+            finding = build_finding(
+                "job-file",
+                "error" if launches and span not in reading.commands else "warning",
+                title,
+                fixes=[fix],
+                at=span,
             )
             group = launch_at(context, command.span)
             yield replace(finding, launch=group.launch if group else None)

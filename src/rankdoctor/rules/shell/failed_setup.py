@@ -24,6 +24,7 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.engine.origins import cited
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.remote.ssh import Ssh
@@ -69,14 +70,13 @@ def _unset(context: JobContext, group: Group, launcher: ShellTextLauncher, branc
         return
     stop = launcher.stops[branch]
     what = f"has no argument {name}" if name.isdecimal() else f"needs {name}, which is not set"
-    finding = Finding(
-        category="job-file",
-        severity="error",
-        confidence="confirmed",
+    finding = build_finding(
+        "job-file",
+        "error",
+        f"{launcher.label} {what}",
+        [cited(stop, f"ends the shell: `{brief(stop.text)}`"), Evidence(f"the shell said: {found[0]}")],
+        [Fix(f"give it a value, or a default as in `${{{name}:-}}`")],
         subject=name,
-        title=f"{launcher.label} {what}",
-        evidence=(cited(stop, f"ends the shell: `{brief(stop.text)}`"), Evidence(f"the shell said: {found[0]}")),
-        fixes=(Fix(f"give it a value, or a default as in `${{{name}:-}}`"),),
     )
     yield context.placed(
         finding,
@@ -116,15 +116,15 @@ def _failed(context: JobContext, group: Group, note: Note) -> Outcome:
         fixes = [_rewritten(context, launcher, "run the text in a login shell", f"bash -lc {quoted(launcher.text)}")]
         if note.subject.startswith("conda"):
             fixes.insert(0, _rewritten(context, launcher, _CONDA_FIRST, f"{_CONDA_HOOK}; {launcher.text}"))
-    finding = Finding(
-        category="job-file",
-        severity="warning" if goes_on else "error",
+    finding = build_finding(
+        "job-file",
+        "warning" if goes_on else "error",
+        f"`{line}` fails",
+        (Evidence(text, note.host) for text in evidence),
+        fixes,
         confidence="confirmed",
         subject=note.subject,
-        title=f"`{line}` fails",
-        location=location,
-        evidence=tuple(Evidence(text, note.host) for text in evidence),
-        fixes=tuple(fixes),
+        at=location,
     )
     return context.placed(finding, group, note.host)
 
@@ -153,14 +153,14 @@ def _in_csh(context: JobContext, group: Group, launcher: Ssh) -> Iterator[Findin
     found = _AMBIGUOUS_IN_CSH.search(text) or _NOT_CSH.search(text)
     if found and (csh := next((each for each in shells if each[1].endswith("csh")), None)):
         fails = found.re is _AMBIGUOUS_IN_CSH or not probe_result.views
-        finding = Finding(
-            category="job-file",
-            severity="error" if fails else "warning",
+        finding = build_finding(
+            "job-file",
+            "error" if fails else "warning",
+            f"the text behind `ssh` is written for bash, and the login shell is `{csh[1]}`",
+            [Evidence(f"it has `{found[0].strip(';&|( ')}`, which that shell rejects", csh[0])],
+            [_rewritten(context, launcher, "hand the text to bash", f"bash -c {quoted(launcher.text)}")],
             confidence="confirmed",
             subject=csh[1],
-            title=f"the text behind `ssh` is written for bash, and the login shell is `{csh[1]}`",
-            evidence=(Evidence(f"it has `{found[0].strip(';&|( ')}`, which that shell rejects", csh[0]),),
-            fixes=(_rewritten(context, launcher, "hand the text to bash", f"bash -c {quoted(launcher.text)}"),),
         )
         yield context.placed(finding, group, csh[0])
 
@@ -173,14 +173,14 @@ def _saved_wrongly(note: Note) -> Finding | None:
         has, means, line = "a byte-order mark", "starts with the mark, which becomes part of its first word", 1
     else:
         return None
-    return Finding(
-        category="job-file",
-        severity="warning",
+    return build_finding(
+        "job-file",
+        "warning",
+        f"`{note.subject}` {'is sourced, and ' * (note.kind == 'source')}has {has}",
+        [Evidence(means, note.host, note.subject, line)],
+        [Fix("save it as plain UTF-8 with Unix line ends, as `dos2unix` does")],
         confidence="confirmed",
         subject=note.subject,
-        title=f"`{note.subject}` {'is sourced, and ' * (note.kind == 'source')}has {has}",
-        evidence=(Evidence(means, note.host, note.subject, line),),
-        fixes=(Fix("save it as plain UTF-8 with Unix line ends, as `dos2unix` does"),),
     )
 
 

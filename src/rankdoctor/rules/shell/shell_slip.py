@@ -19,8 +19,9 @@ Each is a warning, since most scripts go on with a wrong or an empty value.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import fault, is_template, model_of, readings
+from rankdoctor.analysis.job_files.text import is_template, model_of, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.jobfiles.workload import Command, Expansion, Reading, Script
 from rankdoctor.model.report import Finding, Fix
@@ -55,7 +56,9 @@ def _slip(
     meant = span.text[:start] + new + span.text[end:]
     edit = Span(span.source, span.start + start, span.start + end).edit(new)
     fix = Fix(f"write `{brief(meant)}`", edits=safe_if(is_rejected, [edit]))
-    return span, fault("warning", f"`{brief(span.text)}` {title}", span, fixes=[fix], subject=name)
+    return span, build_finding(
+        "job-file", "warning", f"`{brief(span.text)}` {title}", fixes=[fix], subject=name, at=span
+    )
 
 
 def _of_expansion(span: Span, expansion: Expansion) -> tuple[Span, Finding] | None:

@@ -21,6 +21,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.slurm.srun import Srun
@@ -99,15 +100,12 @@ def _finding(context: JobContext, launcher: Srun | MpiLauncher, env: dict[str, s
         fixes = [context.fix("let the new step share the CPUs", launcher, words)]
     step = f"{env.get('SLURM_JOB_ID')}.{env['SLURM_STEP_ID']}"
     where = "a step of its own job" if holder.launcher else f"the step {step}"
-    return Finding(
-        category="resources",
-        severity="error",
+    return build_finding(
+        "resources",
+        "error",
+        f"{launcher.label} would wait for CPUs that another step holds",
+        [Evidence(f"{launcher.label} is started inside {where}, without `--overlap`"), Evidence(holder.evidence)],
+        fixes,
         confidence="likely" if holder.launcher else "confirmed",
         subject="--overlap",
-        title=f"{launcher.label} would wait for CPUs that another step holds",
-        evidence=(
-            Evidence(f"{launcher.label} is started inside {where}, without `--overlap`"),
-            Evidence(holder.evidence),
-        ),
-        fixes=tuple(fixes),
     )

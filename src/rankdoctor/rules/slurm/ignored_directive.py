@@ -16,8 +16,9 @@ Nothing is said. The job runs with the cluster's defaults: on one node, with no 
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import directives_of, fault, is_template
+from rankdoctor.analysis.job_files.text import directives_of, is_template
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.batch import Directives
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Finding, Fix, Location
@@ -42,11 +43,15 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     ignored = [each for each in ignored if each.text not in read]
     for span in (each for each in ignored if each.start < end):
         fix = Fix("start the line with it", edits=(Span(source, span.lines.start, span.start).edit(""),))
-        yield fault("warning", f"`{brief(span.text)}` is indented, so `sbatch` ignores it", span, fixes=[fix])
+        yield build_finding(
+            "job-file", "warning", f"`{brief(span.text)}` is indented, so `sbatch` ignores it", fixes=[fix], at=span
+        )
     for found in _MISSPELT.finditer(source.text, 0, end):
         span = Span(source, *found.span(1))
         fix = Fix("write `#SBATCH`", edits=(span.edit("SBATCH"),))
-        yield fault("warning", f"`sbatch` ignores a line that starts with `#{span.text}`", span, fixes=[fix])
+        yield build_finding(
+            "job-file", "warning", f"`sbatch` ignores a line that starts with `#{span.text}`", fixes=[fix], at=span
+        )
     late = [each for each in ignored if each.start >= end]
     if late and not is_template(context, Span(source, end, end)):
         yield _late(directives, late, Span(source, end, end))
@@ -56,17 +61,15 @@ def _submitted(context: JobContext) -> Iterator[Finding]:
     for launcher in {launcher: None for group in context.job.groups for launcher, _ in group.each(Sbatch)}:
         if launcher.source and launcher.ignored:
             first, path = launcher.ignored[0], launcher.source.path
-            yield Finding(
-                category="job-file",
-                severity="warning",
+            yield build_finding(
+                "job-file",
+                "warning",
+                f"`sbatch` ignores `{brief(first.text)}`",
+                (Evidence("is indented, or follows a command", None, path, e.line) for e in launcher.ignored[:5]),
+                [Fix("put each at the start of a line, above the first command")],
                 confidence="confirmed",
                 subject="#SBATCH",
-                title=f"`sbatch` ignores `{brief(first.text)}`",
-                location=Location(path, first.line, first.column),
-                evidence=tuple(
-                    Evidence("is indented, or follows a command", None, path, e.line) for e in launcher.ignored[:5]
-                ),
-                fixes=(Fix("put each at the start of a line, above the first command"),),
+                at=Location(path, first.line, first.column),
             )
 
 
@@ -74,11 +77,12 @@ def _late(directives: Directives, late: list[Span], command: Span) -> Finding:
     moved = "".join(each.text + directives.source.newline for each in late)
     edits = (command.edit(moved), *(each.lines.edit("") for each in late))
     which = f"`{brief(late[0].text)}` comes" if len(late) == 1 else f"{len(late)} `#SBATCH` lines come"
-    return fault(
+    return build_finding(
+        "job-file",
         "warning",
         f"{which} after the first command, where `sbatch` has stopped reading",
-        late[0],
         [command.evidence(f"has the first command, `{brief(command.lines.text)}`")],
         [Fix(f"move {'it' if len(late) == 1 else 'them'} above that command", edits=edits)],
         subject="#SBATCH",
+        at=late[0],
     )

@@ -24,8 +24,9 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.spelling import DASHES, dashed, is_typographic, nearest
-from rankdoctor.analysis.job_files.text import directives_of, fault, is_template
+from rankdoctor.analysis.job_files.text import directives_of, is_template
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.batch import Directives
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.launch.grammar import grammar
@@ -79,8 +80,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     if (word := directives.foreign.refused) and not is_template(context):
         title = f"`sbatch` reads `#PBS` and `#BSUB` lines too, and has no meaning for `{word}`"
         why = "it refuses the script, unless it is given `--ignore-pbs` or SBATCH_IGNORE_PBS"
-        yield fault(
-            "warning", title, word, [why], [Fix("add `#SBATCH --ignore-pbs`, or remove the line")], subject=word
+        yield build_finding(
+            "job-file",
+            "warning",
+            title,
+            [why],
+            [Fix("add `#SBATCH --ignore-pbs`, or remove the line")],
+            subject=word,
+            at=word,
         )
 
 
@@ -93,7 +100,9 @@ def _of_value(directives: Directives, directive: Directive, span: Span) -> Findi
         # Where any text will do, `sbatch` accepts a value that starts with `=`.
         closed = safe_if(bool(wanted), [Span(span.source, *gap.span()).edit("=")] if gap else [])
         title = f"`{name}` has a space before its `=`, and takes `{value}` for its value"
-        return fault("error", title, option, fixes=[Fix("take the spaces out", edits=closed)], subject=name)
+        return build_finding(
+            "job-file", "error", title, fixes=[Fix("take the spaces out", edits=closed)], subject=name, at=option
+        )
     if variables := list(_VARIABLE.finditer(value)):
         first = variables[0][0]
         places = [(verbatim(value.cut(*each.span())), _PATTERNS.get(each[1] or each[2])) for each in variables]
@@ -104,10 +113,12 @@ def _of_value(directives: Directives, directive: Directive, span: Span) -> Findi
         then = f"`sbatch` wants {wanted} there, and refuses the script" if wanted else f"the value stays `{value}`"
         title = f"`{first}` is not expanded in an `#SBATCH` line"
         where = value.cut(*variables[0].span())
-        return fault("error" if wanted else "warning", title, where, [then], [fix], subject=first.strip("${}"))
+        return build_finding(
+            "job-file", "error" if wanted else "warning", title, [then], [fix], subject=first.strip("${}"), at=where
+        )
     if directive.value and not re.fullmatch(form, value) and not _TO_FILL_IN.search(value):
         title = f"`sbatch` does not accept `{value}` for `{name}`"
-        return fault("error", title, span, fixes=[Fix(f"give it {wanted}")], subject=name)
+        return build_finding("job-file", "error", title, fixes=[Fix(f"give it {wanted}")], subject=name, at=span)
     return None
 
 
@@ -118,7 +129,9 @@ def _of_memory(directives: Directives) -> Iterator[Finding]:
         title = f"`{second.name}` cannot be given together with `{first.name}`"
         evidence = [directives.span(first.words[0]).evidence(f"gives `{first.name}`, so `sbatch` refuses the script")]
         where = directives.span(second.words[0])
-        yield fault("error", title, where, evidence, [Fix("keep one of them")], subject=second.name)
+        yield build_finding(
+            "job-file", "error", title, evidence, [Fix("keep one of them")], subject=second.name, at=where
+        )
 
 
 def _of_word(problem: Problem, span: Span) -> Finding:
@@ -131,18 +144,20 @@ def _of_word(problem: Problem, span: Span) -> Finding:
         # A bare word may be the rest of a value or of a remark.
         is_option = "=" in text or name.startswith(("-", *DASHES))
         fix = Fix(f"write `{right}`", edits=safe_if(is_option, [start.edit(right)]))
-        return fault("error", f"`{name}` has {what}", span, refuses, [fix], subject=name)
+        return build_finding("job-file", "error", f"`{name}` has {what}", refuses, [fix], subject=name, at=span)
     if problem.kind == "unknown":
         title = f"`sbatch` has no option `{name}`"
         if right := nearest(table, name):
             fix = Fix(f"write `{right}`", edits=safe_if(right == name.replace("_", "-"), [start.edit(right)]))
-            return fault("error", title, span, refuses, [fix], subject=name)
+            return build_finding("job-file", "error", title, refuses, [fix], subject=name, at=span)
         why = "it refuses the script, unless one of the site's plugins adds the option"
-        return fault("warning", title, span, [why], [Fix("look for it in `sbatch --help`")], subject=name)
+        return build_finding(
+            "job-file", "warning", title, [why], [Fix("look for it in `sbatch --help`")], subject=name, at=span
+        )
     title, advice = {
         "stray": (f"`{text}` belongs to no option", "quote a value that has spaces, and start a remark with `#`"),
         "no-value": (f"`{name}` lacks its value", "give it one"),
         "needless-value": (f"`{name}` takes no value", "leave the value out"),
         "open-quote": ("a quote in an `#SBATCH` line is not closed", "close it on the same line"),
     }[problem.kind]
-    return fault("error", title, span, refuses, [Fix(advice)], subject=name)
+    return build_finding("job-file", "error", title, refuses, [Fix(advice)], subject=name, at=span)

@@ -15,8 +15,9 @@ if it lies beside the script.
 import posixpath
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import commands, directives_of, fault
+from rankdoctor.analysis.job_files.text import commands, directives_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.neighbours import listing
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Fix
@@ -39,16 +40,17 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 if "%j" in directory
                 else f"run `mkdir -p {directory}` before `sbatch`"
             )
-            yield fault(
+            yield build_finding(
+                "job-file",
                 "warning",
                 f"the job's output goes into `{directory}`, which the job creates only after Slurm has opened the file",
-                value,
                 [
                     maker.span.evidence("creates the directory"),
                     "where it is missing, Slurm 22.05 fails the job with no log",
                 ],
                 [Fix(ahead)],
                 subject=directory,
+                at=value,
             )
 
 

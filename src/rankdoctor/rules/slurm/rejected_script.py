@@ -19,8 +19,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from rankdoctor.analysis.job_files.text import directives_of, fault, is_template, model_of
+from rankdoctor.analysis.job_files.text import directives_of, is_template, model_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.jobfiles.workload import Script
 from rankdoctor.model.report import Edit, Fix
@@ -46,15 +47,25 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         why = "`sbatch` refuses such a script" if directives else "the shell takes it for part of the line's last word"
         count = f"{len(returns)} of its lines end" if len(returns) > 1 else "one of its lines ends"
         fix = Fix("save it with Unix line ends", edits=safe_if(is_dos_file, (each.edit("") for each in returns)))
-        yield fault(
-            "error", "the script has DOS line ends", harmful[0], [f"{count} with a carriage return: {why}"], [fix]
+        yield build_finding(
+            "job-file",
+            "error",
+            "the script has DOS line ends",
+            [f"{count} with a carriage return: {why}"],
+            [fix],
+            at=harmful[0],
         )
     if source.bom:
         why = "`sbatch` finds no `#!`, and refuses it" if directives else "the first line is then run as a command"
         removal = Edit(source.path, None, 1, 1, "\ufeff", "", safe=False)
         fix = Fix("save it as UTF-8 without the mark", edits=safe_if(True, [removal]))
-        yield fault(
-            "error" if directives else "warning", "the script starts with a byte-order mark", start, [why], [fix]
+        yield build_finding(
+            "job-file",
+            "error" if directives else "warning",
+            "the script starts with a byte-order mark",
+            [why],
+            [fix],
+            at=start,
         )
     if directives and directives.header.directives and not source.text.startswith("#!") and not is_template(context):
         late = re.match(r"\s+(?=#!)", source.text)
@@ -62,7 +73,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         fix = Fix(
             "make the `#!` line the first" if late else "start it with `#!/bin/bash`", edits=safe_if(bool(late), [edit])
         )
-        yield fault("error", "the batch script does not start with `#!`", start, ["`sbatch` refuses it"], [fix])
+        yield build_finding(
+            "job-file", "error", "the batch script does not start with `#!`", ["`sbatch` refuses it"], [fix], at=start
+        )
 
 
 def _outside_data(source: Source, returns: list[Span]) -> list[Span]:

@@ -15,8 +15,9 @@ Slurm ends the job, and all its steps, when the script ends.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import directives_of, fault, launch_at, on_line, readings
+from rankdoctor.analysis.job_files.text import directives_of, launch_at, on_line, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
 from rankdoctor.text.source import Span
 
@@ -38,4 +39,6 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         line = source.newline * (not source.text.endswith("\n")) + f"wait{source.newline}"
         fix = Fix("end the script with `wait`", edits=(Span(source, rest.end(), rest.end()).edit(line),))
         title = "the script ends while its launch is still in the background, and Slurm then ends the job"
-        yield on_line(context, group, fault("error", title, Span(source, *found.span(1)), fixes=[fix]))
+        yield on_line(
+            context, group, build_finding("job-file", "error", title, fixes=[fix], at=Span(source, *found.span(1)))
+        )

@@ -20,8 +20,9 @@ a warning if its tasks lose what the script has set up. `export SLURM_EXPORT_ENV
 import re
 from collections.abc import Iterator, Mapping
 
-from rankdoctor.analysis.job_files.text import directives_of, fault, model_of, on_line, request_of
+from rankdoctor.analysis.job_files.text import directives_of, model_of, on_line, request_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -48,18 +49,18 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             export = launcher.launcher_env.env.get(_NAME, "ALL")
             if noop and noop.status and launcher.starter == "slurm" and not {"ALL", "PATH"} & {*export.split(",")}:
                 command = context.job.amended({launcher: ["env", "-u", _NAME, *launcher.words]})
-                yield Finding(
-                    category="rank-env",
-                    severity="error",
-                    confidence="likely",
-                    subject=_NAME,
-                    title=f"{launcher.label} fails to launch, and `{_NAME}={export}` gives its daemons no PATH",
-                    launch=group.launch,
-                    evidence=(
+                yield build_finding(
+                    "rank-env",
+                    "error",
+                    f"{launcher.label} fails to launch, and `{_NAME}={export}` gives its daemons no PATH",
+                    [
                         Evidence(f"a launch of a program that does nothing ended with status {noop.status}"),
                         Evidence(f"it starts its daemons with `srun`, which obeys {_NAME}", launcher.launcher_env.host),
-                    ),
-                    fixes=(Fix(f"unset {_NAME}", command=tuple(command)),),
+                    ],
+                    [Fix(f"unset {_NAME}", command=tuple(command))],
+                    confidence="likely",
+                    subject=_NAME,
+                    launch=group.launch,
                 )
 
 
@@ -77,7 +78,7 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
         fix = Fix(f"set `{_NAME}=ALL` in the script", edits=(Span(directives.source, first, first).edit(line),))
         title = f"`--export={export}` also holds for every `srun` in the job, whose tasks get no environment"
         evidence = [model_of(context).span_of(group).evidence(text)]
-        finding = fault(severity, title, export, evidence, [fix], subject=_NAME, category="rank-env")
+        finding = build_finding("rank-env", severity, title, evidence, [fix], subject=_NAME, at=export)
         yield on_line(context, group, finding)
 
 
@@ -93,7 +94,7 @@ def _of_steps(context: JobContext) -> Iterator[Finding]:
                 old, new = (export, "ALL") if export.upper() in ("NONE", "NIL") else (export[:1], f"ALL,{export[0]}")
                 fix = Fix("have it hand on `ALL`", edits=replaced(old, new))
                 evidence = [model_of(context).span_of(group).evidence(loss[1])]
-                finding = fault(loss[0], title, export, evidence, [fix], subject="--export", category="rank-env")
+                finding = build_finding("rank-env", loss[0], title, evidence, [fix], subject="--export", at=export)
                 yield on_line(context, group, finding)
 
 

@@ -18,10 +18,11 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.launcher_env import UNKNOWN
-from rankdoctor.model.report import Evidence, Finding, Fix, Passed, Unchecked
+from rankdoctor.model.report import Evidence, Fix, Passed, Unchecked
 
 STAGE = Stage.LAUNCH
 EXPLAINS = ("failed-launch", "foreign-launcher")
@@ -56,14 +57,14 @@ def _judge(context: JobContext, group: Group, launcher: Srun, host: str) -> Outc
         for kind in wanted
         if kind in launcher.mpi_types
     ]
-    return Finding(
-        category="mpi",
-        severity="error",
+    return build_finding(
+        "mpi",
+        "error",
+        f"this Slurm has no `--mpi` type `{launcher.mpi_type}`",
+        (Evidence(text, host) for text in evidence),
+        [*fixes, Fix("launch with the MPI's own `mpirun` inside the allocation, or have the plugin installed")],
         confidence="confirmed" if refusal else "likely",
         subject=launcher.mpi_type,
-        title=f"this Slurm has no `--mpi` type `{launcher.mpi_type}`",
         launch=group.launch,
-        hosts=(host,),
-        evidence=tuple(Evidence(text, host) for text in evidence),
-        fixes=(*fixes, Fix("launch with the MPI's own `mpirun` inside the allocation, or have the plugin installed")),
+        hosts=[host],
     )

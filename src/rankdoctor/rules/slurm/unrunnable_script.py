@@ -21,6 +21,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Finding, Fix, Location, Unchecked
@@ -50,17 +51,16 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 def _turned_down(launcher: Sbatch, launch: int) -> Finding:
     first, path = launcher.faults[0], launcher.source.path if launcher.source else None
     advice = "save it as plain UTF-8 with Unix line ends" if re.search("DOS|byte-order", first.text) else None
-    return Finding(
-        category="job-file",
-        severity="error",
-        confidence="confirmed",
-        subject=launcher.script,
-        title=f"`sbatch` would turn down `{launcher.script}`, which {first.text}",
-        launch=launch,
-        location=Location(path, first.line, first.column) if path else None,
-        evidence=tuple(Evidence(each.text, None, path, each.line) for each in launcher.faults[:5] if path)
+    return build_finding(
+        "job-file",
+        "error",
+        f"`sbatch` would turn down `{launcher.script}`, which {first.text}",
+        tuple(Evidence(each.text, None, path, each.line) for each in launcher.faults[:5] if path)
         or (Evidence(f"it is looked for in `{launcher.launcher_env.cwd}`", launcher.launcher_env.host),),
-        fixes=(Fix(advice or ("correct that line" if path else "correct its path")),),
+        [Fix(advice or ("correct that line" if path else "correct its path"))],
+        subject=launcher.script,
+        launch=launch,
+        at=Location(path, first.line, first.column) if path else None,
     )
 
 
@@ -70,27 +70,26 @@ def _no_log(launcher: Sbatch, directory: str) -> Finding:
     if literal := re.search(r"(?<=/)~(?=/|$)|\$\{?\w+\}?", directory):
         said.append(f"Slurm takes `{literal[0]}` as it stands")
         advice = f"write out what `{literal[0]}` stands for, and make that directory before `sbatch`"
-    return Finding(
-        category="job-file",
-        severity="error" if directory.startswith(f"{launcher.launcher_env.cwd}/") else "warning",
+    return build_finding(
+        "job-file",
+        "error" if directory.startswith(f"{launcher.launcher_env.cwd}/") else "warning",
+        f"`{directory}`, the directory for the job's output, does not exist",
+        map(Evidence, said),
+        [Fix(advice)],
         confidence="likely",
         subject=directory,
-        title=f"`{directory}`, the directory for the job's output, does not exist",
-        hosts=(launcher.launcher_env.host,),
-        evidence=tuple(map(Evidence, said)),
-        fixes=(Fix(advice),),
+        hosts=[launcher.launcher_env.host],
     )
 
 
 def _not_shell(path: str, said: str, line: int | None, launch: int) -> Finding:
-    return Finding(
-        category="job-file",
-        severity="error",
-        confidence="confirmed",
+    return build_finding(
+        "job-file",
+        "error",
+        f"`{path}` has a syntax error",
+        [Evidence(f"its shell, asked with `-n`, says: {brief(said.removeprefix(f'{path}: '), 200)}")],
+        [Fix("correct that line")],
         subject=path,
-        title=f"`{path}` has a syntax error",
         launch=launch,
-        location=Location(path, line, 1) if line else None,
-        evidence=(Evidence(f"its shell, asked with `-n`, says: {brief(said.removeprefix(f'{path}: '), 200)}"),),
-        fixes=(Fix("correct that line"),),
+        at=Location(path, line, 1) if line else None,
     )
