@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from posixpath import dirname, normpath
 
 from rankdoctor.analysis.variables.forwarding import entries, loss
-from rankdoctor.engine.context import HostContext, listed, per_group
+from rankdoctor.engine.context import HostContext, per_group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.launch.wrappers.env import Env
@@ -13,6 +13,7 @@ from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.questions import Cure, Entry, Startup
 from rankdoctor.model.report import Fix
 from rankdoctor.probe.secrets import MASK
+from rankdoctor.text.wording import listed
 from rankdoctor.text.words import Argv
 
 

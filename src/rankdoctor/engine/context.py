@@ -1,7 +1,7 @@
 """What a rule is given: the Job, the shell that it is launched from, and what each group of ranks saw."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
@@ -221,16 +221,3 @@ def _by_launch(context: JobContext) -> dict[int, list[HostContext]]:
 
 def location(place: Place | None) -> Location | None:
     return Location(place.path, place.line, place.column) if place else None
-
-
-def brief(text: str, width: int = 60) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= width else line[: width - 3] + "..."
-
-
-def listed(names: Iterable[str], most: int = 5, last: str = "and") -> str:
-    """`a`, `b` and `c`."""
-    quoted = [f"`{name}`" for name in dict.fromkeys(names)]
-    if len(quoted) > most:
-        quoted[most - 1 :] = [f"{len(quoted) - most + 1} more"]
-    return f" {last} ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rankdoctor.engine.context import HostContext, JobContext, brief, listed
+from rankdoctor.engine.context import HostContext, JobContext
 from rankdoctor.engine.excuses import MAY_SUPPLY, could_meet
 from rankdoctor.engine.wrappers import wrapper_reason
 from rankdoctor.launch.job import Group
@@ -13,6 +13,7 @@ from rankdoctor.model.questions import Basics
 from rankdoctor.model.report import Unchecked
 from rankdoctor.model.skipped import Skipped
 from rankdoctor.shell.replay.trace import Statement
+from rankdoctor.text.wording import brief, listed
 from rankdoctor.text.words import name_of
 
 _MOST_LISTED = 5

@@ -6,7 +6,7 @@ from posixpath import dirname
 
 from msgspec.structs import replace
 
-from rankdoctor.engine.context import JobContext, Shell, listed
+from rankdoctor.engine.context import JobContext, Shell
 from rankdoctor.images.paths import is_cached, listing_file
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.model import Model
@@ -19,6 +19,7 @@ from rankdoctor.model.report import Evidence, Finding, Fix, Location
 from rankdoctor.model.skipped import Thing
 from rankdoctor.model.views import HostView, ProbeResult
 from rankdoctor.text.traced import location
+from rankdoctor.text.wording import listed
 from rankdoctor.text.words import name_of
 
 _PACKAGE_LISTS = ("/var/lib/dpkg", "/var/lib/rpm", "/usr/lib/sysimage/rpm", "/lib/apk")

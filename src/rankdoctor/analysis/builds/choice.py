@@ -12,10 +12,11 @@ from typing import NamedTuple
 from rankdoctor.analysis.builds.cpu_names import target_of, without_target
 from rankdoctor.analysis.variables.forwarding import entries, shell_entries
 from rankdoctor.data.search_locations import places
-from rankdoctor.engine.context import HostContext, listed, per_group
+from rankdoctor.engine.context import HostContext, per_group
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.model.questions import Cpu, Startup
 from rankdoctor.model.report import Evidence, Fix
+from rankdoctor.text.wording import listed
 
 _MOST_SHOWN = 12
 _SYSTEM_PREFIXES = ("", "/", "/usr", "/usr/local")

@@ -226,7 +226,3 @@ def entries(mask: str) -> list[str]:
 
 def dotted(version: Version) -> str:
     return ".".join(map(str, version))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

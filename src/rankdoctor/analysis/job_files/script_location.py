@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 from rankdoctor.analysis.job_files.text import commands, directives_of, model_of, on_line, readings
-from rankdoctor.engine.context import JobContext, listed
+from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.excuses import MAY_SUPPLY, could_be
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
@@ -20,6 +20,7 @@ from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity, Unchecked
 from rankdoctor.model.skipped import Skipped, Thing
 from rankdoctor.text.traced import Traced, extent, is_known, shown, verbatim
+from rankdoctor.text.wording import listed
 from rankdoctor.text.words import is_python, name_of
 
 _WORKING_DIRECTORY = re.compile(r"\$\{?(PWD|SLURM_SUBMIT_DIR)\}?|\$\(pwd\)|`pwd`")

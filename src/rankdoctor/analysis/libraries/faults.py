@@ -9,13 +9,14 @@ from rankdoctor.analysis.builds.libraries import choose_copy
 from rankdoctor.analysis.fixes import cured
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.data.runtimes import runtime_of
-from rankdoctor.engine.context import Ask, HostContext, JobContext, brief, listed
+from rankdoctor.engine.context import Ask, HostContext, JobContext
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.engine.origins import bringer, installs_only
 from rankdoctor.model.loads import Fault, Load, Searched, Trial
 from rankdoctor.model.questions import Copy, Repairs, Search, Startup, TryLoad
 from rankdoctor.model.report import Category, Evidence, Finding, Fix, Severity, Unchecked
 from rankdoctor.model.skipped import Thing
+from rankdoctor.text.wording import brief, listed
 
 Cause = Literal["unreachable", "link", "runtime", "absent", "shadowed", "incompatible", "unusable", "cpu"]
 _STAGES = {"rpath": "RPATH", "runpath": "RUNPATH", "cache": "ld.so.cache", "default": "the default directories"}

@@ -6,13 +6,14 @@ from posixpath import basename
 from typing import NamedTuple
 
 from rankdoctor.data.mpi_faults import Trait
-from rankdoctor.engine.context import HostContext, JobContext, brief, listed
+from rankdoctor.engine.context import HostContext, JobContext
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import Build, Install, MpiBuilds, Survey
 from rankdoctor.model.questions import Facts
 from rankdoctor.model.report import Evidence, Fix
 from rankdoctor.model.views import Breakdown, Ran
+from rankdoctor.text.wording import brief, listed
 from rankdoctor.text.words import Argv
 
 _SUPPORT = re.compile(r"lib(open-rte|open-pal|hwloc|pmix)[-.]")

@@ -7,12 +7,12 @@ from rankdoctor.analysis.nccl.rank import NcclRank
 from rankdoctor.analysis.nccl.selection import nccl_ports
 from rankdoctor.analysis.nccl.settings import integer
 from rankdoctor.data.nccl import nccl
-from rankdoctor.engine.context import listed
 from rankdoctor.model.interfaces import RdmaDevice
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Fault
 from rankdoctor.model.nccl import Opened
 from rankdoctor.model.report import Evidence, Fix
+from rankdoctor.text.wording import listed
 
 IB, SOCKET = "IB", "Socket"
 PROVIDERS = {"EFA": "efa", "Slingshot": "cxi"}

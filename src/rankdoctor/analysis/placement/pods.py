@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankdoctor.analysis.gpu.job import counted
 from rankdoctor.analysis.job_files.text import on_line
 from rankdoctor.analysis.placement.launch_counts import may_oversubscribe
 from rankdoctor.analysis.pods.manifests import resource_of, role_at, started_in
@@ -22,6 +21,7 @@ from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent, verbatim
+from rankdoctor.text.wording import counted
 
 if TYPE_CHECKING:
     from rankdoctor.jobfiles.kubernetes.nodes import Node

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.gpu.job import VISIBLE, counted
+from rankdoctor.analysis.gpu.job import VISIBLE
 from rankdoctor.analysis.job_files.text import model_of, on_line, request_of, seen
 from rankdoctor.analysis.placement.launch_counts import Spread, agents, may_oversubscribe, per_node, runs_python, spread
 from rankdoctor.engine.context import JobContext
@@ -22,6 +22,7 @@ from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.slurm.job_request import whole
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.traced import extent, is_known, standing_for
+from rankdoctor.text.wording import counted
 
 _COMMENT = re.compile(r"(?m)^[ \t]*#.*")
 _REACHES_NODES = re.compile(

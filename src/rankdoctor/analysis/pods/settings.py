@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rankdoctor.analysis.job_files.text import model_of
 from rankdoctor.analysis.placement.pods import place_of, placed
 from rankdoctor.analysis.pods.manifests import resource_of, role_at
-from rankdoctor.engine.context import JobContext, listed
+from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.images.paths import is_cached, moved
 from rankdoctor.jobfiles.edits import is_bare, respelt
@@ -22,6 +22,7 @@ from rankdoctor.launch.shell.script import BOURNE_SHELLS
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Finding, Fix, Severity
 from rankdoctor.text.traced import extent, is_known
+from rankdoctor.text.wording import listed
 from rankdoctor.text.words import name_of
 
 if TYPE_CHECKING:

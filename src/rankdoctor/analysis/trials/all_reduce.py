@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple
 
 from rankdoctor.analysis.trials.connections import Links, links
 from rankdoctor.analysis.trials.process_groups import Stack, World
-from rankdoctor.engine.context import Ask, JobContext, brief, listed
+from rankdoctor.engine.context import Ask, JobContext
 from rankdoctor.model.interfaces import Interfaces, is_local
 from rankdoctor.model.streams import Course, Event
 from rankdoctor.model.trials import TryAllReduce
+from rankdoctor.text.wording import brief, listed
 
 Ending = Literal["passed", "wrong", "failed", "absent", "stalled", "unknown"]
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from rankdoctor.analysis.fixes import changed, exporting, prefixed
 from rankdoctor.analysis.variables.forwarding import loss
 from rankdoctor.data.conventions import ROLES, Convention, Role, conventions, roles
-from rankdoctor.engine.context import HostContext, JobContext, listed, per_group
+from rankdoctor.engine.context import HostContext, JobContext, per_group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.python import Read
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import listed
 
 _LAUNCHERS_OWN = (
     "SLURM_",

@@ -14,7 +14,6 @@ from rankdoctor.commands.lint.inputs import STDIN, Inputs
 from rankdoctor.commands.lint.pairing import Pairing
 from rankdoctor.commands.lint.settings import Project
 from rankdoctor.commands.lint.surroundings import Images
-from rankdoctor.engine.context import listed
 from rankdoctor.engine.discovery import rules
 from rankdoctor.images import Progress
 from rankdoctor.launch.grammar import UsageError
@@ -22,6 +21,7 @@ from rankdoctor.model.own_faults import own_faults
 from rankdoctor.model.report import Finding, Passed, Private, Report, Severity, Unchecked, verdict_of
 from rankdoctor.text.atomic_write import write_whole
 from rankdoctor.text.source import Source
+from rankdoctor.text.wording import listed
 
 
 class Options(NamedTuple):

@@ -19,11 +19,12 @@ from posixpath import dirname, normpath
 
 from rankdoctor.analysis.fixes import assigned
 from rankdoctor.analysis.libraries.faults import cases_of
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.questions import Entry
 from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.RUN
 

@@ -29,10 +29,11 @@ from rankdoctor.analysis.libraries.faults import cases_of
 from rankdoctor.analysis.pods.settings import dropped_in_pods, dropped_in_scripts
 from rankdoctor.analysis.variables.forwarding import SEARCH_PATHS, Loss, loss, upstream, why_lacking
 from rankdoctor.analysis.variables.reads import failing_reads, is_dropped
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed, per_group
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, per_group
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.questions import Listing, Startup
 from rankdoctor.model.report import Evidence, Fix, Severity
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.RUN
 READS = "both"

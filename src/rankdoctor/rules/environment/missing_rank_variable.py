@@ -30,10 +30,11 @@ from rankdoctor.analysis.variables.reads import (
     wrong_reads,
 )
 from rankdoctor.data.conventions import roles
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import Read
 from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.INITIALISE
 READS = "both"

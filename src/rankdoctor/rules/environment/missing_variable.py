@@ -12,10 +12,11 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.variables.forwarding import loss, why_lacking
 from rankdoctor.analysis.variables.reads import failing_reads, is_rank_variable
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.questions import Startup
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.RUN
 

@@ -16,8 +16,9 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.variables.reads import convention_of, mappings, values, wrong_reads
 from rankdoctor.data.conventions import roles
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.INITIALISE
 READS = "both"

@@ -18,10 +18,11 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.containers import granted, has_host_gpus
 from rankdoctor.analysis.gpu.driver import NO_DEVICE, is_mismatched
-from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, counted, drivers, on_hardware
+from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, on_hardware
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import counted
 
 STAGE = Stage.INITIALISE
 

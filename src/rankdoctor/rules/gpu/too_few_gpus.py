@@ -27,7 +27,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from rankdoctor.analysis.fixes import changed
-from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, counted, drivers, entries
+from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, entries
 from rankdoctor.analysis.placement.pods import beyond_gpus
 from rankdoctor.analysis.placement.scripts import miscounted_gpus
 from rankdoctor.data.cuda import cuda
@@ -38,6 +38,7 @@ from rankdoctor.model.cuda import Driver
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.model.views import Rank
+from rankdoctor.text.wording import counted
 
 STAGE = Stage.INITIALISE
 READS = "both"

@@ -14,7 +14,6 @@ is an `accelerate launch` on several nodes whose `--num_processes`, which is the
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.gpu.job import counted
 from rankdoctor.analysis.placement.pods import crowds, gpus_given, place_of, placed, renumbered
 from rankdoctor.analysis.placement.scripts import counted_for_one_node, idle_nodes
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -22,6 +21,7 @@ from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.hosts import total_slots
 from rankdoctor.model.report import Evidence, Fix
+from rankdoctor.text.wording import counted
 
 STAGE = Stage.RUN
 READS = "files"

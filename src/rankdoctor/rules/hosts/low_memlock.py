@@ -18,10 +18,11 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.resources import MIB, may_use_nccl, raised, rooms, size, spans_hosts
 from rankdoctor.data.limits import limits
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.interfaces import Interfaces
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.INITIALISE
 

@@ -19,12 +19,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.job import dotted, drivers
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.model.cuda import Driver
 from rankdoctor.model.inventory import Inventory, alike
 from rankdoctor.model.report import Category, Evidence, Finding, Fix, Passed
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.RUN
 

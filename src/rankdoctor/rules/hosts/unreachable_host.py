@@ -15,12 +15,13 @@ check incomplete, and so does a host that offers a password prompt to a plain `s
 import re
 from collections.abc import Iterator
 
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.remote.ssh import Ssh
 from rankdoctor.model.report import Evidence, Fix, Passed, Unchecked
 from rankdoctor.model.views import Reach
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.REACH
 

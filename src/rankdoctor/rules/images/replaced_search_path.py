@@ -15,12 +15,13 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.path_entries import launch_of, parts_of, variables
 from rankdoctor.analysis.job_files.replaced_paths import lost
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.jobfiles.workload import SEARCH_PATHS
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.ENTER
 READS = "files"

@@ -22,13 +22,14 @@ from typing import TYPE_CHECKING
 from rankdoctor.analysis.job_files.path_entries import ARCHITECTURES, LISTS, Entry, Variable, entries, parts_of
 from rankdoctor.analysis.job_files.script_location import may_create
 from rankdoctor.analysis.job_files.text import model_of
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.images.paths import is_cached, listing_file, moved, nearest, platforms, short_names, words
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Confidence, Evidence, Finding, Fix, Severity
 from rankdoctor.text.traced import extent
+from rankdoctor.text.wording import listed
 
 if TYPE_CHECKING:
     from rankdoctor.images.image import Image

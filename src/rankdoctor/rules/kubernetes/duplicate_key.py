@@ -14,9 +14,10 @@ Where both say the same, it is a note.
 from collections.abc import Iterator
 
 from rankdoctor.analysis.pods.manifests import resource_of
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.REACH
 READS = "files"

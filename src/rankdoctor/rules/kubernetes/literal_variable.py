@@ -21,12 +21,13 @@ from posixpath import normpath
 from rankdoctor.analysis.job_files.path_entries import Entry, Variable, launch_of, parts_of, unsetting, variables
 from rankdoctor.analysis.job_files.replaced_paths import lost
 from rankdoctor.analysis.job_files.text import is_template, model_of, on_line
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.jobfiles.workload import SEARCH_PATHS, Script
 from rankdoctor.model.report import Evidence, Finding, Fix
 from rankdoctor.text.traced import verbatim
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.ENTER
 READS = "files"

@@ -19,9 +19,10 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import on_line
 from rankdoctor.analysis.placement.pods import mpi_launches
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix, Severity
+from rankdoctor.text.wording import brief
 from rankdoctor.text.words import name_of
 
 STAGE = Stage.REACH

@@ -17,9 +17,10 @@ Patches and runtimes, which something else completes, are left alone. A webhook 
 from collections.abc import Iterator
 
 from rankdoctor.analysis.pods.manifests import containers
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.REACH
 READS = "files"

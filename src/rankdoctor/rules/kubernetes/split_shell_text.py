@@ -16,10 +16,11 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from rankdoctor.analysis.pods.manifests import containers, groups_of
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.discovery import starts_ranks
 from rankdoctor.model.report import Fix, Severity
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.ENTER
 READS = "files"

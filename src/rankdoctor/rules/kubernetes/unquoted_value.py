@@ -16,10 +16,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rankdoctor.analysis.pods.manifests import resource_of
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import brief
 
 if TYPE_CHECKING:
     from rankdoctor.jobfiles.kubernetes.nodes import Node

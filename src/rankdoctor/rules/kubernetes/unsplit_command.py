@@ -21,11 +21,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from rankdoctor.analysis.pods.manifests import containers, groups_of, launcher_words, pod_of
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.launch.discovery import starts_ranks
 from rankdoctor.model.report import Fix, Severity
+from rankdoctor.text.wording import brief
 from rankdoctor.text.words import name_of
 
 if TYPE_CHECKING:

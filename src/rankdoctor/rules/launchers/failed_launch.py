@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.launcher_errors import complaint
 from rankdoctor.analysis.mpi.builds import described, differences, ended
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
@@ -28,6 +28,7 @@ from rankdoctor.launch.wrappers.sudo import Sudo
 from rankdoctor.model.report import Category, Evidence, Finding, Fix, Passed, Severity, Unchecked
 from rankdoctor.model.skipped import Thing
 from rankdoctor.model.views import Breakdown, Ran
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.LAUNCH
 

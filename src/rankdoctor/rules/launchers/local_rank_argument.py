@@ -18,11 +18,12 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import changed, prefixed
 from rankdoctor.analysis.variables.reads import convention_of
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.python import Parser
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.INITIALISE
 READS = "both"

@@ -16,8 +16,9 @@ from posixpath import basename
 
 from rankdoctor.analysis.libraries.faults import Case, cases
 from rankdoctor.data.runtimes import runtime_of
-from rankdoctor.engine.context import Ask, HostContext, JobContext, Outcome, Stage, listed, per_group
+from rankdoctor.engine.context import Ask, HostContext, JobContext, Outcome, Stage, per_group
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.LOAD
 READS = "both"

@@ -33,12 +33,13 @@ from msgspec.structs import replace
 from rankdoctor.analysis import package_conflicts
 from rankdoctor.analysis.libraries.faults import severity_of
 from rankdoctor.analysis.trials.imports import import_trials
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import PythonFacts
 from rankdoctor.model.questions import TryLoad
 from rankdoctor.model.report import Category, Finding, Fix
 from rankdoctor.model.trials import Imported, Statement, TryImports
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.TRIAL
 

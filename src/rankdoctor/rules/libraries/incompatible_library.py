@@ -17,8 +17,9 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.libraries.faults import Case, cases
 from rankdoctor.analysis.libraries.wrong_copy import chosen, lacking
-from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.LOAD
 READS = "both"

@@ -18,8 +18,9 @@ from posixpath import dirname
 
 from rankdoctor.analysis.libraries.faults import Case, cases
 from rankdoctor.data.runtimes import runtime_of
-from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.LOAD
 READS = "both"

@@ -27,9 +27,10 @@ from rankdoctor.analysis.builds.libraries import obstacle
 from rankdoctor.analysis.fixes import cured, start_up_advice
 from rankdoctor.analysis.libraries.faults import Case, cases, cases_of
 from rankdoctor.analysis.variables.forwarding import why_lacking
-from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.questions import Copy
 from rankdoctor.model.report import Evidence, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.LOAD
 READS = "both"

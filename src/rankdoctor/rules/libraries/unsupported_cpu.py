@@ -26,9 +26,10 @@ from rankdoctor.analysis.builds.cpu_names import Target, target_of
 from rankdoctor.analysis.libraries.faults import Case, cases, cases_of
 from rankdoctor.analysis.libraries.wrong_copy import chosen, replacement
 from rankdoctor.data.builds import build_names
-from rankdoctor.engine.context import Ask, HostContext, JobContext, Outcome, Stage, listed, per_group
+from rankdoctor.engine.context import Ask, HostContext, JobContext, Outcome, Stage, per_group
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.LOAD
 

@@ -30,7 +30,7 @@ from rankdoctor.analysis.fixes import changed
 from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, speaks, triable
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.analysis.variables.reads import convention_of
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.translate import relaunch
@@ -38,6 +38,7 @@ from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.launcher_env import Executable, MpiLauncherInfo
 from rankdoctor.model.questions import MpiLibrary, Programs, StartMpi, World
 from rankdoctor.model.report import Evidence, Fix
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.CONNECT
 EXPLAINS = ("failed-all-reduce",)

@@ -16,12 +16,13 @@ incomplete, since nothing is launched with it.
 
 from collections.abc import Iterator
 
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.foreign_options import foreign_to, respelled
 from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.LAUNCH
 

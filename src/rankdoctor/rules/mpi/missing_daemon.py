@@ -20,10 +20,11 @@ from collections.abc import Iterator
 from posixpath import basename
 
 from rankdoctor.analysis.mpi.builds import Broken, broken, described, one_build
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.mpi_builds import Daemon, DaemonHost, Survey
 from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.LAUNCH
 EXPLAINS = ("failed-launch",)

@@ -19,11 +19,12 @@ from posixpath import dirname
 
 from rankdoctor.analysis.mpi.compatibility import triable
 from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.mpi_builds import Meet
 from rankdoctor.model.questions import Listing
 from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.CONNECT
 EXPLAINS = ("failed-all-reduce",)

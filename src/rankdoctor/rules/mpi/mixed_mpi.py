@@ -26,10 +26,11 @@ from msgspec.structs import replace
 from rankdoctor.analysis.fixes import forwarded
 from rankdoctor.analysis.mpi.builds import builds_question, described, differences, spans_hosts, trait
 from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, starts, triable
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.mpi_builds import Build, Meet, Meeting
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.text.wording import brief, listed
 
 STAGE = Stage.CONNECT
 

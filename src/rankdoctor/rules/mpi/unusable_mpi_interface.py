@@ -23,11 +23,12 @@ from ipaddress import IPv4Network, ip_network
 
 from rankdoctor.analysis.mpi.compatibility import triable
 from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.interfaces import Address, Devices, Interface, Interfaces
 from rankdoctor.model.mpi_builds import Meet, Meeting
 from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.CONNECT
 EXPLAINS = ("failed-all-reduce",)

@@ -28,9 +28,10 @@ from rankdoctor.analysis.nccl.network import (
 )
 from rankdoctor.analysis.nccl.other_copies import spares_question, with_spares
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.INITIALISE
 EXPLAINS = ("unmatched-hca", "failed-all-reduce")

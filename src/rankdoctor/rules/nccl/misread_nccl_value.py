@@ -16,10 +16,11 @@ from collections.abc import Iterator
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
 from rankdoctor.analysis.nccl.settings import Setting, integer
 from rankdoctor.data.nccl import integer_names, nccl
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.RUN
 READS = "both"

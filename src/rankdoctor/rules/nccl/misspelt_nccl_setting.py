@@ -16,9 +16,10 @@ from functools import cache
 from rankdoctor.analysis.nccl.rank import Rank, asks, is_foreign, keeps_off_nccl, nccl_ranks, ranks
 from rankdoctor.analysis.nccl.settings import Setting
 from rankdoctor.data.nccl import known_names
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.RUN
 READS = "both"

@@ -29,9 +29,10 @@ from rankdoctor.analysis.nccl.network import (
 )
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
 from rankdoctor.analysis.nccl.selection import name_list, nccl_ports
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding, Fix, Severity
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.RUN
 

@@ -30,9 +30,10 @@ from rankdoctor.analysis.nccl.network import (
 from rankdoctor.analysis.nccl.other_copies import spares_question, with_spares
 from rankdoctor.analysis.nccl.plugins import Kind, Plugin, plugin_form, symbols_of, tuner_in_net
 from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Evidence, Fix, Severity
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.INITIALISE
 READS = "both"

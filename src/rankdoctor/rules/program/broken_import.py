@@ -18,10 +18,11 @@ from collections.abc import Iterator
 from posixpath import join, normpath, relpath
 
 from rankdoctor.analysis.fixes import reworded
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import BrokenImport, PythonFacts
 from rankdoctor.model.report import Fix
+from rankdoctor.text.wording import brief, listed
 
 STAGE = Stage.START
 

@@ -23,11 +23,12 @@ from rankdoctor.analysis.builds.choice import Candidate, Choice, Preference, cho
 from rankdoctor.analysis.fixes import extended, reworded
 from rankdoctor.analysis.variables.forwarding import loss, shell_entries, why_lacking
 from rankdoctor.analysis.working_directory import displaced, elsewhere
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import Import, PythonFacts
 from rankdoctor.model.questions import Packages, Programs, Startup, TryLoad
 from rankdoctor.model.report import Category, Evidence, Finding, Fix
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.START
 READS = "both"

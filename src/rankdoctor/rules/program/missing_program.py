@@ -23,13 +23,14 @@ from rankdoctor.analysis.builds.choice import choose, named_by_user, program_can
 from rankdoctor.analysis.fixes import extended, prefixed
 from rankdoctor.analysis.variables.forwarding import entries, shell_entries, why_lacking
 from rankdoctor.analysis.working_directory import displaced, elsewhere, lacks_relative_file
-from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, brief, listed
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.model.questions import Programs, Startup
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
 from rankdoctor.model.skipped import Thing
 from rankdoctor.model.views import HostView, Rank
+from rankdoctor.text.wording import brief, listed
 from rankdoctor.text.words import name_of
 
 STAGE = Stage.START

@@ -23,7 +23,7 @@ A line whose failure the text provides for, as with `|| true`, is not reported.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.engine.origins import cited
 from rankdoctor.launch.job import Group
@@ -32,6 +32,7 @@ from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.report import Evidence, Finding, Fix, Location, Unchecked
+from rankdoctor.text.wording import brief
 from rankdoctor.text.words import quoted
 
 STAGE = Stage.ENTER

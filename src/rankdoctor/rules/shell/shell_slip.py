@@ -20,12 +20,13 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import is_template, model_of, readings
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.jobfiles.workload import Command, Expansion, Reading, Script
 from rankdoctor.model.report import Finding, Fix
 from rankdoctor.text.source import Span
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.REACH
 READS = "files"

@@ -17,12 +17,13 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import directives_of, is_template
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.batch import Directives
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Finding, Fix, Location
 from rankdoctor.text.source import Span
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.REACH
 READS = "both"

@@ -21,7 +21,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from rankdoctor.analysis.job_files.text import directives_of, model_of, on_line, request_of
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.job import Group
@@ -31,6 +31,7 @@ from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent, is_known
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.LAUNCH
 READS = "both"

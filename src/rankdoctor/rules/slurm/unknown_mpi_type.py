@@ -17,12 +17,13 @@ Open MPI needs `pmix`. Where Slurm has none, launch it with its own `mpirun` ins
 import re
 from collections.abc import Iterator
 
-from rankdoctor.engine.context import JobContext, Outcome, Stage, listed
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Fix, Passed, Unchecked
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.LAUNCH
 EXPLAINS = ("failed-launch", "foreign-launcher")

@@ -20,11 +20,12 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankdoctor.engine.context import JobContext, Outcome, Stage, brief
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Finding, Fix, Location, Unchecked
+from rankdoctor.text.wording import brief
 
 STAGE = Stage.ENTER
 EXPLAINS = ("failed-launch",)
