@@ -105,7 +105,7 @@ def _leads_to(entry: Entry, directories: Sequence[str]) -> bool:
 
 @per_group
 def _values(host: HostContext, name: str) -> set[str]:
-    return {each.view.env.get(name, "") for each in host.context.launch(host.group.launch)} - {""}
+    return {each.view.env.get(name, "") for each in host.context.hosts_of_launch(host.group.launch)} - {""}
 
 
 def cured(host: HostContext, cure: Cure) -> list[Fix]:

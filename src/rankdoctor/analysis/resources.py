@@ -20,11 +20,11 @@ def rooms(context: JobContext) -> Iterator[tuple[HostContext, Resources]]:
 
 
 def ranks_on_host(host: HostContext) -> int:
-    return host.context.shared(_counts)[host.group.launch][host.name]
+    return host.context.cached(_counts)[host.group.launch][host.name]
 
 
 def spans_hosts(host: HostContext) -> bool:
-    several = len(host.context.shared(_counts)[host.group.launch]) > 1
+    several = len(host.context.cached(_counts)[host.group.launch]) > 1
     return several or host.view.env.get("GROUP_WORLD_SIZE", "1") != "1"
 
 

@@ -79,21 +79,21 @@ class JobContext:
         """The titles of the errors that became warnings only because a model answered in a launcher's place."""
         self._shared: dict[Callable[[JobContext], Any], Any] = {}
 
-    def shared(self, derive: Callable[["JobContext"], T]) -> T:
+    def cached(self, derive: Callable[["JobContext"], T]) -> T:
         """What several rules work out alike, worked out once."""
         if derive not in self._shared:
             self._shared[derive] = derive(self)
         result: T = self._shared[derive]
         return result
 
-    def launch(self, number: int) -> list["HostContext"]:
-        return self.shared(_by_launch).get(number, [])
+    def hosts_of_launch(self, number: int) -> list["HostContext"]:
+        return self.cached(_by_launch).get(number, [])
 
     def fix(self, title: str, launcher: Launcher, words: Argv) -> Fix:
         """The fix that gives one launcher other words."""
         return Fix(title, command=tuple(self.job.amended({launcher: words})))
 
-    def placed(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
+    def place_finding(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
         """The finding on this host, claiming no more than the way in which it was seen allows."""
         finding = replace(traced(finding, group), launch=group.launch, hosts=(host,))
         if finding.severity == "error" and any(
@@ -123,7 +123,7 @@ class JobContext:
         """Tell whether a placed finding stops the job, if the ranks' hosts are as it was seen."""
         return finding.severity == "error" or finding.title in self._fatal_if_real
 
-    def doubt(
+    def why_may_exist(
         self, group: Group, thing: Thing, name: str, at: HostView | Note | None = None, paths: Sequence[str] = ()
     ) -> str | None:
         """Say why a thing that was not found may yet be there when the job runs.
@@ -180,14 +180,14 @@ class HostContext(NamedTuple):
     def unchecked(self, what: str, why: str, required: bool = True) -> Unchecked:
         return Unchecked(what, why, (self.view.host,), required)
 
-    def found(self, finding: Finding, by_model: bool = False) -> Finding:
+    def report(self, finding: Finding, by_model: bool = False) -> Finding:
         """The finding, placed on these ranks. `by_model`: the launcher's model suffices to establish it."""
         ranks = tuple(rank.number for rank in self.view.ranks if rank.number is not None)
-        return self.context.placed(replace(finding, ranks=ranks), self.group, self.view.host, by_model)
+        return self.context.place_finding(replace(finding, ranks=ranks), self.group, self.view.host, by_model)
 
-    def unless_made(self, finding: Finding, thing: Thing, name: str, *paths: str) -> Finding | Unchecked:
+    def report_missing(self, finding: Finding, thing: Thing, name: str, *paths: str) -> Finding | Unchecked:
         """The finding that something is missing, unless a skipped line, or what it put in `paths`, may supply it."""
-        why = self.context.doubt(self.group, thing, name, self.view, paths)
+        why = self.context.why_may_exist(self.group, thing, name, self.view, paths)
         for variable in paths:
             if UNKNOWN in self.view.env.get(variable, ""):
                 why = f"{variable} depends on a command that was not run"
@@ -199,7 +199,7 @@ def per_group(function: Callable[Concatenate[HostContext, P], T]) -> Callable[Co
 
     @wraps(function)
     def once(host: HostContext, /, *arguments: P.args, **named: P.kwargs) -> T:
-        known, key = host.context.shared(_memory), (function, host.group, arguments, *named.items())
+        known, key = host.context.cached(_memory), (function, host.group, arguments, *named.items())
         if key not in known:
             known[key] = function(host, *arguments, **named)
         result: T = known[key]

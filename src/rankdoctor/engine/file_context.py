@@ -40,7 +40,7 @@ class FileContext(JobContext):
         super().__init__(model.job, Shell("", "", {}), probe_results)
         self.model = model
 
-    def placed(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
+    def place_finding(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
         line, evidence = self.model.span_of(group), finding.evidence
         place = finding.location or self._written(finding.subject or "", group) or line.location
         if place.path != line.source.path:
@@ -79,7 +79,7 @@ class FileContext(JobContext):
             fixes=fixes,
         )
 
-    def doubt(
+    def why_may_exist(
         self, group: Group, thing: Thing, name: str, at: HostView | Note | None = None, paths: Sequence[str] = ()
     ) -> str | None:
         modelled_env = self.model.modelled_env(group.path)
@@ -121,9 +121,9 @@ class FileContext(JobContext):
                 not modelled_env.image or not modelled_env.image.configured or modelled_env.role
             ):
                 if modelled_env.role and _is_nowhere(modelled_env, name, [group.program, *group.launchers[1:]]):
-                    return super().doubt(group, thing, name, at, paths)
+                    return super().why_may_exist(group, thing, name, at, paths)
                 return "the ranks may have variables that the files do not show"
-        return super().doubt(group, thing, name, at, paths)
+        return super().why_may_exist(group, thing, name, at, paths)
 
     def _indexed_at_start(self, group: Group, finding: Finding) -> str | None:
         """For a library that only a stale `ld.so.cache` hides from a container with GPUs: the file that lists it."""

@@ -156,7 +156,7 @@ def _distinct(candidates: list[Candidate]) -> list[Candidate]:
 def _cpus(host: HostContext) -> dict[Cpu, str]:
     """Return each kind of CPU in the launch, with a host that has it. One fix has to serve them all."""
     cpus: dict[Cpu, str] = {}
-    for other in host.context.launch(host.group.launch):
+    for other in host.context.hosts_of_launch(host.group.launch):
         # Behind a launcher that was not run, the CPU that was read is the login node's.
         if other.view.facts.cpu and not other.group.modelled:
             cpus.setdefault(other.view.facts.cpu, other.view.host)

@@ -58,7 +58,7 @@ def fixes_by_others(job: GpuJob, least: Version = ()) -> list[Fix]:
 def unless_mended(job: GpuJob, finding: Finding, least: Version = ()) -> Finding | Unchecked:
     """A finding against the driver that loads, unless what was not run may choose another that will do."""
     host, fitting = job.host, next(iter(_others(job, least).values()), None)
-    why = host.context.doubt(host.group, "variable", "LD_LIBRARY_PATH")
+    why = host.context.why_may_exist(host.group, "variable", "LD_LIBRARY_PATH")
     # The entrypoint of NVIDIA's framework images turns forward compatibility on where the host needs it.
     for omitted in (
         each for launcher in host.group.launchers for each in launcher.omits if "nvidia_entrypoint" in each.what
@@ -67,7 +67,7 @@ def unless_mended(job: GpuJob, finding: Finding, least: Version = ()) -> Finding
     if fitting and why:
         why = f"{finding.title}, unless it loads `{fitting.path}`: {why}"
         return host.unchecked("which GPU driver the job loads", why, host.context.is_fatal(finding))
-    return host.found(finding)
+    return host.report(finding)
 
 
 def _question(job: GpuJob) -> OtherDrivers:

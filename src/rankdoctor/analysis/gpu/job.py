@@ -191,7 +191,7 @@ class GpuJob:
 
 
 def gpu_jobs(context: JobContext) -> list[GpuJob]:
-    return context.shared(_gpu_jobs)
+    return context.cached(_gpu_jobs)
 
 
 def _gpu_jobs(context: JobContext) -> list[GpuJob]:

@@ -67,12 +67,12 @@ class Entry(NamedTuple):
 
 
 def variables(context: JobContext) -> list[Variable]:
-    return context.shared(_variables)
+    return context.cached(_variables)
 
 
 def entries(context: JobContext) -> list[Entry]:
     """The absolute paths that are wholly known, and lie in no mount."""
-    return context.shared(_entries)
+    return context.cached(_entries)
 
 
 def parts_of(variable: Variable) -> Iterator[Entry]:

@@ -46,7 +46,7 @@ def missing_scripts(context: JobContext) -> Iterator[Finding | Unchecked]:
             continue
         lines = (line for launcher, branch in group.each(ShellTextLauncher) for line in launcher.skipped[branch])
         # Against an image, any line that can write files counts. Elsewhere the finding is a guess from a like name.
-        why = context.doubt(group, "file", path) if modelled_env.image else None
+        why = context.why_may_exist(group, "file", path) if modelled_env.image else None
         if line := next((each for each in lines if may_create(context, each, path, name)), None):
             why = f"{line.label} {MAY_SUPPLY}"
         if why:

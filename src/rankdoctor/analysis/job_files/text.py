@@ -64,7 +64,7 @@ def on_line(context: JobContext, group: Group, finding: Finding, *values: str | 
         remark = default.evidence("gives a default, which holds unless the caller sets the variable")
         severity = "warning" if finding.severity == "error" else finding.severity
         finding = replace(finding, severity=severity, evidence=(*finding.evidence, remark))
-    return context.placed(finding, group, "", by_model=True)
+    return context.place_finding(finding, group, "", by_model=True)
 
 
 def launch_at(context: JobContext, span: Span) -> Group | None:

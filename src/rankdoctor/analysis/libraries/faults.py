@@ -129,9 +129,9 @@ class Case(NamedTuple):
         # A wrong copy that a script's own line puts first is there on any node, and no package takes its place.
         origin = bringer(self.host.group, self.fault.path) if self.fault.kind != "missing" and self.fault.path else None
         stays = origin is not None and self.good is not None and installs_only(self.host.group, origin)
-        found = self.host.found(finding, by_model=origin is not None)
+        found = self.host.report(finding, by_model=origin is not None)
         thing: Thing = "variable" if stays else "software"
-        return self.host.unless_made(found, thing, self.name, "LD_LIBRARY_PATH", "LD_PRELOAD")
+        return self.host.report_missing(found, thing, self.name, "LD_LIBRARY_PATH", "LD_PRELOAD")
 
     def searched(self) -> list[Evidence]:
         """Where the loader looked."""
@@ -175,7 +175,7 @@ class Case(NamedTuple):
 def severity_of(host: HostContext, load: Load) -> Severity:
     """The harm of this load's failing."""
     if load.when == "distributed":
-        several = len(host.view.ranks) > 1 or len(host.context.launch(host.group.launch)) > 1
+        several = len(host.view.ranks) > 1 or len(host.context.hosts_of_launch(host.group.launch)) > 1
         several = several and host.group.numbering is not None
         several = several or "," in host.view.env.get("CUDA_VISIBLE_DEVICES", "")
         return "error" if several or host.view.env.get("WORLD_SIZE", "1") != "1" else "warning"
@@ -183,16 +183,16 @@ def severity_of(host: HostContext, load: Load) -> Severity:
 
 
 def cases(context: JobContext, cause: Cause) -> Iterator[Case | Ask]:
-    return (each for each in context.shared(_all) if isinstance(each, Ask) or each.cause == cause)
+    return (each for each in context.cached(_all) if isinstance(each, Ask) or each.cause == cause)
 
 
 def cases_of(host: HostContext) -> list[Case]:
-    return host.context.shared(_by_view).get(id(host.view), [])
+    return host.context.cached(_by_view).get(id(host.view), [])
 
 
 def _by_view(context: JobContext) -> dict[int, list[Case]]:
     found: dict[int, list[Case]] = {}
-    for each in context.shared(_all):
+    for each in context.cached(_all):
         if isinstance(each, Case):
             found.setdefault(id(each.host.view), []).append(each)
     return found

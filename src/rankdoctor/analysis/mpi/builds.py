@@ -82,7 +82,7 @@ def described(build: Build) -> str:
 
 
 def builds_question(host: HostContext) -> MpiBuilds:
-    return host.context.shared(_questions)[id(host.view)]
+    return host.context.cached(_questions)[id(host.view)]
 
 
 def _questions(context: JobContext) -> dict[int, MpiBuilds]:
@@ -100,14 +100,14 @@ def spans_hosts(host: HostContext) -> bool:
     """Whether the ranks were really started, on several hosts or on another than their launcher's."""
     group = host.group
     return not group.modelled and (
-        group.launch in host.context.shared(_on_several_hosts)
+        group.launch in host.context.cached(_on_several_hosts)
         or any(launcher.crosses for launcher, _ in group.each(MpiLauncher))
     )
 
 
 def _on_several_hosts(context: JobContext) -> set[int]:
     numbered = {group.launch for group in context.job.groups if group.numbering}
-    return {number for number in numbered if len({host.name for host in context.launch(number)}) > 1}
+    return {number for number in numbered if len({host.name for host in context.hosts_of_launch(number)}) > 1}
 
 
 def one_build(launch: Broken, survey: Survey) -> Iterator[Fix]:

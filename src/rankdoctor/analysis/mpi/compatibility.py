@@ -45,7 +45,7 @@ def mixed(context: JobContext) -> dict[int, HostContext]:
     """For each launch whose ranks load several releases: ranks that load the one which the others ought to."""
     standards = {}
     for number in {group.launch for group in context.job.groups if group.numbering and not group.modelled}:
-        users = [host for host in context.launch(number) if host.view.facts.mpi]
+        users = [host for host in context.hosts_of_launch(number) if host.view.facts.mpi]
         counts = Counter(map(release, users))
         if len(counts) > 1:
             standards[number] = max(users, key=lambda host: (fits(host), counts[release(host)], _native(host)))

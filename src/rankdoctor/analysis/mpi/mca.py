@@ -18,7 +18,7 @@ def users(context: JobContext) -> Iterator[HostContext]:
         ran = (
             not group.modelled
             and not context.probe_results[group].breakdown
-            and group.launch not in context.shared(mixed)
+            and group.launch not in context.cached(mixed)
         )
         if library and library.family == "openmpi" and ran and starts(host) and fits(host):
             yield host

@@ -173,16 +173,16 @@ def visible(value: str) -> str:
 
 
 def ranks(context: JobContext) -> list[Rank]:
-    return context.shared(_ranks)
+    return context.cached(_ranks)
 
 
 def nccl_ranks(context: JobContext) -> list[NcclRank]:
     """Those whose questions have been put."""
-    return [each for each in context.shared(_all) if isinstance(each, NcclRank)]
+    return [each for each in context.cached(_all) if isinstance(each, NcclRank)]
 
 
 def asks(context: JobContext) -> Iterator[Ask]:
-    return (each for each in context.shared(_all) if isinstance(each, Ask))
+    return (each for each in context.cached(_all) if isinstance(each, Ask))
 
 
 def keeps_off_nccl(rank: Rank) -> bool:
@@ -280,5 +280,5 @@ def _mapped(host: HostContext) -> Mapped:
 @per_group
 def _size(host: HostContext) -> tuple[int, int]:
     """The launch's hosts and ranks."""
-    hosts = host.context.launch(host.group.launch)
+    hosts = host.context.hosts_of_launch(host.group.launch)
     return len({each.view.host for each in hosts}), sum(len(each.view.ranks) for each in hosts)

@@ -100,12 +100,12 @@ def described(interface: Interface) -> str:
 
 def choices(context: JobContext) -> Iterator[Choice | Ask]:
     yield from asks(context)
-    yield from context.shared(_choices)
+    yield from context.cached(_choices)
 
 
 def subnets(choice: Choice) -> Subnets:
     host = choice.rank.host
-    return host.context.shared(_subnets)[host.group.launch]
+    return host.context.cached(_subnets)[host.group.launch]
 
 
 def fixes(choice: Choice) -> list[Fix]:
@@ -118,7 +118,7 @@ def fixes(choice: Choice) -> list[Fix]:
 
 @per_group
 def _value(host: HostContext, variable: str) -> str | None:
-    net = host.context.shared(_subnets)[host.group.launch]
+    net = host.context.cached(_subnets)[host.group.launch]
     hosts = [devices for _, devices in net.machines.values()]
     if len(hosts) == 1:
         best = [next(iter(nccl_interfaces(NEWEST, None, None, hosts[0].interfaces)), None)]

@@ -249,7 +249,7 @@ class Agent(NamedTuple):
 
 
 def agents(context: JobContext) -> list[Agent]:
-    return context.shared(_agents)
+    return context.cached(_agents)
 
 
 def _agents(context: JobContext) -> list[Agent]:

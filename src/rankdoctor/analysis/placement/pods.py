@@ -68,7 +68,7 @@ def mpi_launches(context: JobContext) -> Iterator[tuple["Resource", Group, MpiLa
 
 
 def crowds(context: JobContext) -> list[Crowd]:
-    return context.shared(_crowds)
+    return context.cached(_crowds)
 
 
 def _crowds(context: JobContext) -> list[Crowd]:

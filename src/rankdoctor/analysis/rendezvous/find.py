@@ -41,13 +41,13 @@ __all__ = [
 
 
 def meetings(context: JobContext) -> list[Meeting]:
-    return context.shared(_meetings)
+    return context.cached(_meetings)
 
 
 def _meetings(context: JobContext) -> list[Meeting]:
     found: list[Meeting] = []
     for launch in dict.fromkeys(group.launch for group in context.job.groups):
-        hosts = context.launch(launch)
+        hosts = context.hosts_of_launch(launch)
         # Without its launcher, ranks have neither their numbers nor all of their variables.
         if hosts and not any(context.probe_results[host.group].breakdown for host in hosts):
             found += [*of_agents(hosts), *of_ranks(hosts)]

@@ -13,7 +13,7 @@ _JOINERS = {"accelerate", "deepspeed", "lightning", "pytorch_lightning", "lightn
 
 def calls(host: HostContext) -> list[tuple[Rank, GroupCall]]:
     """Each rank that may start a process group, with the call that does it."""
-    return host.context.shared(_calls)[id(host.view)]
+    return host.context.cached(_calls)[id(host.view)]
 
 
 def world_size(call: GroupCall) -> int | None:

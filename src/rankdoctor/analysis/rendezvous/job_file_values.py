@@ -40,7 +40,7 @@ class Told(NamedTuple):
 
 
 def told(context: JobContext, part: Part) -> list[Told]:
-    return context.shared(_all_told)[part]
+    return context.cached(_all_told)[part]
 
 
 def _all_told(context: JobContext) -> dict[Part, list[Told]]:

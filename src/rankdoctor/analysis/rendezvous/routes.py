@@ -51,7 +51,7 @@ def is_loopback(text: str) -> bool:
 
 def names_question(host: HostContext) -> Names:
     """One Question for all that ask about a launch."""
-    return host.context.shared(_names_questions).get(host.group.launch, Names(()))
+    return host.context.cached(_names_questions).get(host.group.launch, Names(()))
 
 
 def resolved(host: HostContext) -> Resolved | None:

@@ -33,7 +33,7 @@ class Reduction(NamedTuple):
 
 
 def reductions(context: JobContext) -> list[Reduction | Ask]:
-    return [each for tried in context.shared(links) for stack in tried.world.stacks for each in _reduce(tried, stack)]
+    return [each for tried in context.cached(links) for stack in tried.world.stacks for each in _reduce(tried, stack)]
 
 
 def _reduce(tried: Links, stack: Stack) -> list[Reduction] | list[Ask]:

@@ -35,12 +35,12 @@ class Links(NamedTuple):
 
 
 def links(context: JobContext) -> list[Links]:
-    return [_links(each) for each in context.shared(worlds) if isinstance(each, World)]
+    return [_links(each) for each in context.cached(worlds) if isinstance(each, World)]
 
 
 def _links(world: World) -> Links:
     first, asks = world.hosts[0], world.preparations()
-    hosts = first.context.launch(world.group.launch)
+    hosts = first.context.hosts_of_launch(world.group.launch)
     # The imports come first: a failed one would explain a failed all-reduce, and they warm the file caches.
     if asks or any(host.pending(*import_trials(host.view.facts)) for host in hosts):
         return Links(world, asks)

@@ -102,11 +102,11 @@ def worlds(context: JobContext) -> list[World | Unchecked]:
     launches: dict[int, list[Group]] = {}
     for group in context.job.groups:
         launches.setdefault(group.launch, []).append(group)
-    return [_world(context, groups) for number, groups in launches.items() if context.launch(number)]
+    return [_world(context, groups) for number, groups in launches.items() if context.hosts_of_launch(number)]
 
 
 def _world(context: JobContext, groups: list[Group]) -> World | Unchecked:
-    group, hosts = groups[0], context.launch(groups[0].launch)
+    group, hosts = groups[0], context.hosts_of_launch(groups[0].launch)
     hostnames: dict[str, HostContext] = {}
     for host in sorted(hosts, key=first_rank):
         hostnames.setdefault(host.name, host)

@@ -71,7 +71,7 @@ def wrong_reads(host: HostContext) -> list[Read]:
     # A job that takes a number from its own launcher may want the outer one too, such as that of its node.
     informed = {role for role in ROLES if read_names & {*own.names(role)}}
     informed |= {"rank", "size"} if informed & {"rank", "local_rank"} else set()
-    wrong = host.context.shared(_wrong_names)[host.group.launch]
+    wrong = host.context.cached(_wrong_names)[host.group.launch]
     wrong = {name for name in wrong & read_names if name not in deliberate or _collides(host, name)}
     return [read for read in reads if read.name in wrong and roles()[read.name] not in informed]
 
@@ -98,7 +98,7 @@ def values(host: HostContext, name: str) -> list[str]:
     """The variable on each rank of the launch, in the ranks' order."""
     ranks = (
         (rank.number or 0, each.view.env_of(rank).get(name, "unset"))
-        for each in host.context.launch(host.group.launch)
+        for each in host.context.hosts_of_launch(host.group.launch)
         for rank in each.view.ranks
     )
     return [value for _, value in sorted(ranks)]
@@ -107,7 +107,7 @@ def values(host: HostContext, name: str) -> list[str]:
 @per_group
 def mappings(host: HostContext) -> list[Fix]:
     """Fixes that give the job every rank variable that it lacks or gets wrongly."""
-    hosts = host.context.launch(host.group.launch)
+    hosts = host.context.hosts_of_launch(host.group.launch)
     reads = [read for each in hosts for read in (*failing_reads(each), *wrong_reads(each))]
     names = list(dict.fromkeys(read.name for read in reads if is_rank_variable(read.name) and read.certain))
     launcher = host.group.numbering
@@ -143,7 +143,7 @@ def kept_out(host: HostContext, names: list[str]) -> Launcher | None:
 
 def _source(host: HostContext, role: Role) -> str | None:
     """Shell text that gives each rank its value."""
-    own, hosts = convention_of(host), host.context.launch(host.group.launch)
+    own, hosts = convention_of(host), host.context.hosts_of_launch(host.group.launch)
     if role == "master_port":
         return _PORT
     if own is None:

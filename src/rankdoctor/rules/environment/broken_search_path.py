@@ -33,7 +33,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for host in context.hosts:
         findings = [each for entry in host.view.facts.search_paths if (each := _finding(host, entry))]
         findings += _preloads(host)
-        yield from map(host.found, findings)
+        yield from map(host.report, findings)
         if host.view.answers and not findings:
             yield host.passed("search paths")
 

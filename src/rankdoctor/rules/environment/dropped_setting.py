@@ -124,7 +124,7 @@ def _report(host: HostContext, names: list[str], severity: Severity, evidence: l
         confidence="confirmed",
         subject=names[0],
     )
-    yield host.found(finding, by_model=True)
+    yield host.report(finding, by_model=True)
 
 
 def _used(host: HostContext, name: str) -> dict[str, str]:
@@ -143,7 +143,9 @@ def _used(host: HostContext, name: str) -> dict[str, str]:
 @per_group
 def _program_varies(host: HostContext) -> bool:
     """PATH differs behind every login. It matters when it makes ranks of one job run different programs."""
-    programs = (each.view.facts.program for each in host.context.launch(host.group.launch) if each.group is host.group)
+    programs = (
+        each.view.facts.program for each in host.context.hosts_of_launch(host.group.launch) if each.group is host.group
+    )
     return len({(each.interpreter or each).real_path for each in programs if each}) > 1
 
 

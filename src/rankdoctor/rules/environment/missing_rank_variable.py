@@ -46,8 +46,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if reads:
             certain = [read for read in reads if read.certain]
             sure = [read for read in certain if not _condition(host, read.name)]
-            finding = host.found(_finding(host, sure or certain or reads), by_model=True)
-            yield host.unless_made(finding, "variable", finding.subject or "")
+            finding = host.report(_finding(host, sure or certain or reads), by_model=True)
+            yield host.report_missing(finding, "variable", finding.subject or "")
         elif host.view.facts.python and host.group.numbering and not wrong_reads(host):
             yield host.passed("the rank variables that the job reads")
 

@@ -42,4 +42,4 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             subject=reads[0].name,
             at=reads[0].place,
         )
-        yield host.unless_made(host.found(finding), "variable", reads[0].name)
+        yield host.report_missing(host.report(finding), "variable", reads[0].name)

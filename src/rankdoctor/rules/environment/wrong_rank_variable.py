@@ -46,7 +46,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             subject=reads[0].name,
             at=reads[0].place,
         )
-        yield host.found(finding, by_model=True)
+        yield host.report(finding, by_model=True)
 
 
 def _row(host: HostContext, name: str) -> str:

@@ -50,4 +50,4 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 subject="libcuda.so.1",
                 retry="no" if masked else "without-hosts",
             )
-            yield host.found(finding)
+            yield host.report(finding)

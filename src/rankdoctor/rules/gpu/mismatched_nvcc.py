@@ -64,4 +64,4 @@ def _judge(job: GpuJob, why: Evidence, certain: bool) -> Iterator[Outcome]:
         confidence="confirmed" if certain else "likely",
         subject="nvcc",
     )
-    yield host.unless_made(host.found(finding), "software", "nvcc", "PATH", "CUDA_HOME")
+    yield host.report_missing(host.report(finding), "software", "nvcc", "PATH", "CUDA_HOME")

@@ -74,4 +74,4 @@ def _finding(job: GpuJob, title: str, path: str, seen: list[str], fixes: list[Fi
     finding = build_finding(
         "library-mismatch", "warning", title, map(job.host.evidence, seen), fixes, subject=basename(path)
     )
-    return job.host.found(finding)
+    return job.host.report(finding)

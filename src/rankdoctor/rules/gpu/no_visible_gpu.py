@@ -78,4 +78,4 @@ def _judge(job: GpuJob, peer: str | None) -> Iterator[Outcome]:
         subject=VISIBLE if masked else "libcuda.so.1",
         retry="without-hosts" if peer and not masked else "no",
     )
-    yield host.found(finding)
+    yield host.report(finding)

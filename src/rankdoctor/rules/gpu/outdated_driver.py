@@ -69,7 +69,7 @@ def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
             ),
         ]
     finding = build_finding("cuda", severity, title, evidence, fixes, confidence="confirmed", subject="libcuda.so.1")
-    yield host.found(finding) if severity == "note" else unless_mended(job, finding, version if early else least)
+    yield host.report(finding) if severity == "note" else unless_mended(job, finding, version if early else least)
 
 
 def _runtime(job: GpuJob) -> tuple[Version, str, bool]:

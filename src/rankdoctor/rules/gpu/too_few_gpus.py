@@ -194,4 +194,4 @@ def _fewer(seats: list[Seat]) -> list[Fix]:
 
 def _finding(seat: Seat, severity: Severity, title: str, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
     finding = build_finding("gpu-assignment", severity, title, evidence, fixes)
-    return seat.job.host.found(finding)
+    return seat.job.host.report(finding)

@@ -35,4 +35,4 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 subject="nvidia-fabricmanager",
                 retry="without-hosts",
             )
-            yield job.host.found(finding)
+            yield job.host.report(finding)

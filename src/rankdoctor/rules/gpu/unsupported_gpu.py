@@ -43,7 +43,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 outcomes.append(job.host.unchecked(_WHAT, why, required=False))
             elif lacking:
                 harm = _harm(job, driver, code, lacking, severity)
-                outcomes.append(job.host.found(_finding(job, driver, path, lacking[0], names[lacking[0]], harm)))
+                outcomes.append(job.host.report(_finding(job, driver, path, lacking[0], names[lacking[0]], harm)))
         yield from outcomes or [job.host.passed(_WHAT)] * bool(files)
 
 

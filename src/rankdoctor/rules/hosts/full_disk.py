@@ -35,7 +35,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 why = space.error or "its file system gives no figures"
                 yield host.unchecked(f"free space in the {role} directory", why, required=False)
             elif _is_full(space):
-                yield host.found(_finding(host, role, space))
+                yield host.report(_finding(host, role, space))
             else:
                 yield host.passed("free disk space")
 
@@ -54,7 +54,7 @@ def _finding(host: HostContext, role: str, space: Space) -> Finding:
     seen = f"{size(space.free)} of {size(space.total)} free" if space.inodes else "no inodes left"
     fixes = []
     if role == "temporary":
-        for path in host.context.shared(_roomy)[:1]:
+        for path in host.context.cached(_roomy)[:1]:
             fixes += assigned(host, f"put temporary files in `{path}`", {"TMPDIR": path})
     return build_finding(
         "resources",
@@ -64,7 +64,7 @@ def _finding(host: HostContext, role: str, space: Space) -> Finding:
         [*fixes, Fix("make room there")],
         confidence="confirmed",
         subject=f"{role} directory",
-        retry="without-hosts" if host.context.shared(_some_have_room) else "no",
+        retry="without-hosts" if host.context.cached(_some_have_room) else "no",
     )
 
 

@@ -59,7 +59,7 @@ def _outcomes(context: JobContext) -> Iterator[Outcome]:
             confidence="confirmed" if fails else "possible",
             subject="nofile",
         )
-        yield host.found(finding)
+        yield host.report(finding)
 
 
 def _sockets(host: HostContext) -> tuple[int, int, bool]:

@@ -55,7 +55,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             (_FOR_GOOD,) if capped else tuple(raised(host, "l", "locked memory", hard // 1024)),
             subject="memlock",
         )
-        yield host.found(finding)
+        yield host.report(finding)
 
 
 def _may_register(host: HostContext) -> bool:

@@ -60,7 +60,7 @@ def _facts(host: HostContext) -> dict[str, str]:
     used = {f"version of {n}": v for n, v in python.versions.items() if n in python.packages} if python else {}
     inventory = host.view.answer(Inventory()) or {}
     # A GPU that has fallen off the bus is still listed in /proc, so the driver's own answer counts too.
-    if inventory and (driver := host.context.shared(_drivers).get(id(host.view))) and driver.result == 0:
+    if inventory and (driver := host.context.cached(_drivers).get(id(host.view))) and driver.result == 0:
         models = Counter(gpu.name for gpu in driver.gpus)
         used["GPUs that the driver offers"] = ", ".join(f"{n} x {name}" for name, n in sorted(models.items())) or _NONE
         used["version of CUDA that the driver supports"] = dotted(driver.cuda)

@@ -79,4 +79,4 @@ def _found(host: HostContext, fault: str, seen: str, matters: bool, *fixes: Fix)
         confidence="confirmed",
         subject="/dev/shm",
     )
-    return host.found(finding)
+    return host.report(finding)

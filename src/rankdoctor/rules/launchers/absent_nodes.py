@@ -67,7 +67,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         fixes,
         subject="--nnodes",
     )
-    yield from (host.found(finding) for host in context.hosts)
+    yield from (host.report(finding) for host in context.hosts)
 
 
 def _spread(host: HostContext, agent: Launcher, nodes: int) -> list[Fix]:

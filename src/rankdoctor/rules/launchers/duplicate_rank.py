@@ -65,7 +65,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 _fixes(zeros[0], outer, inner),
                 subject=next((word.partition("=")[0] for word in inner.words if _OPTION.fullmatch(word)), None),
             )
-            yield from (host.found(finding, by_model=True) for host in zeros)
+            yield from (host.report(finding, by_model=True) for host in zeros)
 
 
 def _fixes(host: HostContext, outer: Launcher, inner: Launcher) -> Iterator[Fix]:

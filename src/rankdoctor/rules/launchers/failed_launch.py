@@ -71,7 +71,7 @@ def _unmade(context: JobContext, group: Group, launchers: list[Launcher]) -> str
             wanted += [("file", name), ("directory", name)]
         if launcher.launcher_env and launcher.launcher_env.executable.kind == "absent":
             wanted.append(("software", launcher.words[0]))
-    return next(filter(None, (context.doubt(group, *each) for each in wanted or [("file", "")])), None)
+    return next(filter(None, (context.why_may_exist(group, *each) for each in wanted or [("file", "")])), None)
 
 
 def _large_launch(group: Group, hosts: tuple[str, ...]) -> Iterator[Passed]:
@@ -134,7 +134,7 @@ def _judge(context: JobContext, group: Group, breakdown: Breakdown) -> Iterator[
         yield Unchecked(what, f"the launch failed, but {why}" + _quoted(small), required=True)
     elif blamed and group.modelled:
         finding = _finding(group, "error", f"{label} fails to launch", small, "a launch on this host", [])
-        yield context.placed(finding, group, context.shell.host)
+        yield context.place_finding(finding, group, context.shell.host)
     else:
         tried = (
             "a short allocation with the same options" if small is ran else "a launch of a program that does nothing"

@@ -35,7 +35,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for host in context.hosts:
         python = host.view.facts.python
         if python and python.parser and (finding := _finding(host, python.parser)):
-            yield host.found(finding, by_model=True)
+            yield host.report(finding, by_model=True)
 
 
 def _finding(host: HostContext, parser: Parser) -> Finding | None:

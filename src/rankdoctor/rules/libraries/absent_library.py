@@ -61,7 +61,7 @@ def _elsewhere(host: HostContext, name: str) -> tuple[str, str] | None:
     """A host of the launch that has the library, and its path there."""
     loaded = (
         (other.view.host, library.path)
-        for other in host.context.launch(host.group.launch)
+        for other in host.context.hosts_of_launch(host.group.launch)
         for load in other.view.facts.loads
         for library in load.libraries
         if library.name == name

@@ -92,7 +92,7 @@ def _of_loads(host: HostContext) -> Iterator[Outcome]:
                 confidence="confirmed",
                 subject=load.target,
             )
-            yield host.found(finding)
+            yield host.report(finding)
         elif host.context.deep and trial.outcome == "passed":
             yield host.passed(f"a real load of `{load.target}`")
         elif host.context.deep:
@@ -138,7 +138,7 @@ def _of_imports(host: HostContext, imported: Imported) -> Iterator[Outcome]:
     )
     if imported.shadow and python:
         finding = _shadowed(host, python, finding, statement, *imported.shadow)
-    yield host.unless_made(host.found(finding), "software", statement.target, "PYTHONPATH", "LD_LIBRARY_PATH")
+    yield host.report_missing(host.report(finding), "software", statement.target, "PYTHONPATH", "LD_LIBRARY_PATH")
     if not certain:
         yield host.unchecked(
             f"the imports after `{statement.action}`",

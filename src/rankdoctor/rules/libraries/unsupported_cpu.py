@@ -78,7 +78,7 @@ def _named_for_another_cpu(host: HostContext) -> Iterator[Finding]:
             [Fix(f"use the builds for this host's CPU, or ask for `{target.name}` hosts")],
             subject=target.name,
         )
-        yield host.found(finding)
+        yield host.report(finding)
 
 
 @per_group

@@ -80,7 +80,7 @@ def _judge(host: HostContext, loaded: _Loaded) -> Iterator[Outcome]:
         confidence="confirmed" if certain else "likely",
         subject=culprit,
     )
-    yield host.unless_made(host.found(finding), "variable", "LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+    yield host.report_missing(host.report(finding), "variable", "LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 def _claim(host: HostContext, loaded: _Loaded, mpi: MpiLibrary) -> tuple[bool, bool]:

@@ -36,7 +36,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         dropper = next(
             (launcher for launcher in launchers[launchers.index(mpirun) + 1 :] if launcher.drops(variable)), None
         )
-        ranks = sum(len(each.view.ranks) for each in context.launch(host.group.launch))
+        ranks = sum(len(each.view.ranks) for each in context.hosts_of_launch(host.group.launch))
         if dropper and ranks > 1:
             yield from host.pending(StartMpi())
             if (world := host.view.answer(StartMpi())) and world.size == 1:
@@ -56,4 +56,4 @@ def _finding(host: HostContext, launcher: Launcher, dropper: Launcher, variable:
         [Fix(f"put {dropper.label} in front of {launcher.label}, or have it keep the environment")],
         subject=variable,
     )
-    return host.found(finding)
+    return host.report(finding)

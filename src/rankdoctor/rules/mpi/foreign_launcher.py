@@ -62,7 +62,7 @@ def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary)
     size = own.number("size", env) or 1
     fitting = fits(host)
     # Where some ranks' library fits and the ranks load different ones, that is the fault.
-    if (standard := host.context.shared(mixed).get(host.group.launch)) and fits(standard):
+    if (standard := host.context.cached(mixed).get(host.group.launch)) and fits(standard):
         return
     if not fitting and (
         asks := host.pending(
@@ -92,7 +92,7 @@ def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary)
         confidence="confirmed" if tried else "likely",
         subject=basename(library.path),
     )
-    yield host.found(finding)
+    yield host.report(finding)
 
 
 def _launchers(host: HostContext, library: MpiLibrary) -> Programs:

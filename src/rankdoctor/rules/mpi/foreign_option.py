@@ -61,4 +61,4 @@ def _finding(context: JobContext, group: Group, launcher: MpiLauncher) -> Findin
         hosts=[launcher.launcher_env.host],
     )
     # Behind a launcher that was not run, the word may name another file on the real hosts.
-    return finding if group.modelled is launcher else context.placed(finding, group, launcher.launcher_env.host)
+    return finding if group.modelled is launcher else context.place_finding(finding, group, launcher.launcher_env.host)

@@ -100,4 +100,4 @@ def _finding(host: HostContext, directory: str, framework: str, lacking: list[st
         confidence="confirmed" if tried else "likely",
         subject=lacking[0],
     )
-    return host.found(finding)
+    return host.report(finding)

@@ -37,8 +37,8 @@ STAGE = Stage.CONNECT
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for number in dict.fromkeys(group.launch for group in context.job.groups):
-        users = [host for host in context.launch(number) if host.view.facts.mpi]
-        standard = context.shared(mixed).get(number)
+        users = [host for host in context.hosts_of_launch(number) if host.view.facts.mpi]
+        standard = context.cached(mixed).get(number)
         if len(users) < 2 or not (standard or spans_hosts(users[0])):
             continue
         tried = bool(standard) and not context.probe_results[users[0].group].breakdown
@@ -58,7 +58,7 @@ def _releases(users: list[HostContext], standard: HostContext) -> Iterator[Findi
     for host in (each for each in users if release(each) != release(standard)):
         if release(host) not in findings:
             findings[release(host)] = _other_release(host, standard, failure)
-        yield host.found(findings[release(host)])
+        yield host.report(findings[release(host)])
 
 
 def _other_release(host: HostContext, standard: HostContext, failure: Meeting | None) -> Finding:
@@ -89,7 +89,9 @@ def _builds(users: list[HostContext]) -> Iterator[Outcome]:
     for host in (each for same in kinds.values() for each in same):
         if differing := differences(_build(host), _build(standard)):
             has = " and ".join(trait(_build(host), name) for name in differing)
-            yield host.found(_finding(host, standard, "note", f"some ranks load a build of {release(host)} with {has}"))
+            yield host.report(
+                _finding(host, standard, "note", f"some ranks load a build of {release(host)} with {has}")
+            )
         else:
             yield host.passed("that the ranks load the same MPI")
 

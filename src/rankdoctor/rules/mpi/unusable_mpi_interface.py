@@ -61,7 +61,7 @@ def _judge(seen: StoredGroup) -> Iterator[Outcome]:
     if failure := next((each for each in trials if each and each.failed == "MPI_Barrier"), None):
         fixes = _fixes(seen)
         for host, why in doubts or [(seen[0][0], "the interfaces' addresses do not show why")]:
-            yield host.found(_finding(host.evidence(why), failure, fixes))
+            yield host.report(_finding(host.evidence(why), failure, fixes))
 
 
 def _doubts(seen: StoredGroup) -> Iterator[tuple[HostContext, str]]:

@@ -72,7 +72,7 @@ def _without_plugin(rank: NcclRank) -> Outcome:
     elsewhere, fixes = with_spares(rank, "net")
     seen = rank.host.evidence(f"NCCL's own networks are `IB` and `Socket`, and {none}")
     finding = _finding(rank, [seen, *elsewhere], fixes)
-    return rank.host.unless_made(finding, "software", "libnccl-net.so", "LD_LIBRARY_PATH")
+    return rank.host.report_missing(finding, "software", "libnccl-net.so", "LD_LIBRARY_PATH")
 
 
 def _finding(rank: NcclRank, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
@@ -86,4 +86,4 @@ def _finding(rank: NcclRank, evidence: list[Evidence], fixes: list[Fix]) -> Find
         confidence="confirmed" if seen else "likely",
         subject="NCCL_NET",
     )
-    return rank.host.found(finding)
+    return rank.host.report(finding)

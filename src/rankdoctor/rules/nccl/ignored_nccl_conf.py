@@ -49,7 +49,7 @@ def _files(rank: NcclRank) -> Iterator[Outcome]:
     elif named and named.problem:
         seen = [host.evidence(f"`{named.path}`: {named.problem}"), host.evidence("`~/.nccl.conf` is skipped too")]
         title, advice = f"{_NAMED} names a file that cannot be read", f"put the file on every host, or remove {_NAMED}"
-        yield host.unless_made(
+        yield host.report_missing(
             _finding(rank, "warning", rank.own(_NAMED), title, seen, [Fix(advice)]), "file", named.path
         )
     for file in conf_files(rank.version, rank.setup.files):
@@ -96,4 +96,4 @@ def _finding(
         subject=subject or setting.name,
         at=setting.place,
     )
-    return rank.host.found(finding)
+    return rank.host.report(finding)

@@ -73,7 +73,7 @@ def _judge(rank: NcclRank, setting: Setting) -> Outcome | None:
         confidence="confirmed" if rank.version[:2] <= nccl().variables.newest else "likely",
         subject=name,
     )
-    return host.found(finding, by_model=True)
+    return host.report(finding, by_model=True)
 
 
 def _word(rank: NcclRank, setting: Setting) -> Finding | None:
@@ -89,4 +89,4 @@ def _word(rank: NcclRank, setting: Setting) -> Finding | None:
         [Fix(f"give it {listed(choice.words, last='or')}")],
         subject=setting.name,
     )
-    return rank.host.found(finding, by_model=True)
+    return rank.host.report(finding, by_model=True)

@@ -57,7 +57,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 confidence="possible",
                 subject=strange[0],
             )
-            yield rank.host.found(finding)
+            yield rank.host.report(finding)
         elif rank.settings and not names:
             yield rank.host.passed("the names of NCCL's settings")
 
@@ -101,4 +101,4 @@ def _slip(rank: Rank, setting: Setting, known: str, both: bool) -> Finding:
         confidence="likely",
         subject=known if both else setting.name,
     )
-    return rank.host.found(finding, by_model=True)
+    return rank.host.report(finding, by_model=True)

@@ -115,7 +115,7 @@ def _without_plugin(rank: NcclRank, fabric: str) -> Outcome:
     source = "which the EFA installer brings" if fabric == "EFA" else "or load the site's module for it"
     advice = Fix("remove NCCL_NET_PLUGIN" if setting else f"install aws-ofi-nccl, {source}")
     found = Obstacle("plugin", name, "it finds no plugin", [questions, seen, *elsewhere], fixes or [advice])
-    return host.unless_made(_finding(rank, found), "software", name, "LD_LIBRARY_PATH")
+    return host.report_missing(_finding(rank, found), "software", name, "LD_LIBRARY_PATH")
 
 
 def _finding(rank: NcclRank, found: Obstacle, peer: str | None = None) -> Finding:
@@ -135,4 +135,4 @@ def _finding(rank: NcclRank, found: Obstacle, peer: str | None = None) -> Findin
         subject=found.subject,
         retry="without-hosts" if peer and found.cause in ("down", "no-device") else "no",
     )
-    return host.found(finding)
+    return host.report(finding)

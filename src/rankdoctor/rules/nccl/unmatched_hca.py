@@ -82,4 +82,4 @@ def _finding(rank: NcclRank, severity: Severity, title: str, fixes: list[Fix]) -
     if not nccl_ports(rank.value(_NAME), devices) and lacks_plugin(rank) and demanded(rank) is None:
         evidence.append(host.evidence("between hosts, NCCL then goes over TCP sockets and does not warn"))
     finding = build_finding("network", severity, title, evidence, fixes, confidence="confirmed", subject=_NAME)
-    return host.found(finding)
+    return host.report(finding)

@@ -79,7 +79,7 @@ def _finding(choice: Choice) -> Finding:
         confidence="confirmed",
         subject=choice.variable,
     )
-    return host.found(finding)
+    return host.report(finding)
 
 
 def _hint(choice: Choice, near: bool) -> str | None:

@@ -143,4 +143,4 @@ def _finding(choice: Choice, doubt: Doubt) -> Finding:
         confidence=doubt.confidence if first else "possible",
         subject=choice.variable,
     )
-    return host.found(finding)
+    return host.report(finding)

@@ -64,7 +64,7 @@ def _judge(rank: NcclRank, kind: Kind) -> Iterator[Outcome]:
             confidence="confirmed",
             subject=variable,
         )
-        yield host.found(finding)
+        yield host.report(finding)
     elif plugin.state == "accepted":
         yield host.passed(f"that {rank.label} loads the {kind} plugin `{plugin.file.path}` ({plugin.symbol})")
     elif fault and fault.name.startswith(("libcuda.so", "libnvidia-")) and not host.view.facts.gpus:
@@ -112,9 +112,9 @@ def _finding(rank: NcclRank, kind: Kind, plugin: Plugin) -> Outcome:
         subject=variable if setting else name,
     )
     if plugin.state == "rejected":
-        return host.found(finding)
+        return host.report(finding)
     missing = file.fault.name if file.fault and file.path else plugin.tried[-1]
-    return host.unless_made(host.found(finding), "software", missing, "LD_LIBRARY_PATH")
+    return host.report_missing(host.report(finding), "software", missing, "LD_LIBRARY_PATH")
 
 
 def _library(rank: NcclRank) -> list[Evidence]:

@@ -44,9 +44,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             at=broken.place,
         )
         if broken.name:
-            yield host.unless_made(host.found(finding), "software", broken.name, "PYTHONPATH")
+            yield host.report_missing(host.report(finding), "software", broken.name, "PYTHONPATH")
         else:
-            yield host.found(finding)
+            yield host.report(finding)
 
 
 def _name(broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:

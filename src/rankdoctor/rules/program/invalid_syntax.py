@@ -50,7 +50,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             subject=place.path,
             at=place,
         )
-        yield host.unless_made(host.found(finding), "file", place.path, "PATH")
+        yield host.report_missing(host.report(finding), "file", place.path, "PATH")
 
 
 def _in_files(context: JobContext) -> Iterator[Outcome]:

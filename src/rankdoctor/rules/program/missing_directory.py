@@ -37,7 +37,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 else f"{launcher.label} starts the ranks in `{host.view.cwd}` instead"
             )
             finding = _finding(directory, broken or lacks_relative_file(host), host.evidence(seen))
-            yield host.unless_made(host.found(finding), "directory", directory)
+            yield host.report_missing(host.report(finding), "directory", directory)
     for group in context.job.groups:
         yield from _in_shell_text(context, group)
 
@@ -47,14 +47,14 @@ def _in_shell_text(context: JobContext, group: Group) -> Iterator[Outcome]:
         there = [host for host in context.hosts if host.group is group and host.name == note.host]
         fails = not there or any(map(lacks_relative_file, there))
         if any(note.subject.rstrip("/.") == dirname(launcher.copy) for launcher, _ in group.each(Sbatch)):
-            yield context.placed(_in_spool(note.subject), group, note.host)
+            yield context.place_finding(_in_spool(note.subject), group, note.host)
             continue
-        if why := context.doubt(group, "directory", note.subject, note):
+        if why := context.why_may_exist(group, "directory", note.subject, note):
             yield Unchecked(f"`{note.subject}`, which was not found", why, (note.host,), required=fails)
             continue
         then = f"the job starts in `{there[0].view.cwd}`" if there else "the launch line is not reached"
         finding = _finding(note.subject, fails, Evidence(f"`cd {note.subject}` fails, and {then}", note.host))
-        yield context.placed(finding, group, note.host)
+        yield context.place_finding(finding, group, note.host)
 
 
 def _in_spool(directory: str) -> Finding:

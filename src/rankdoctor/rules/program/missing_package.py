@@ -51,8 +51,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         missing = [each for each, trial in trials.items() if trial is None or trial.outcome != "passed"]
         if missing:
             confirmed = any(trial and trial.outcome == "failed" for trial in trials.values())
-            finding = host.found(_finding(host, python, missing, confirmed))
-            yield host.unless_made(finding, "software", missing[0].module, "PYTHONPATH", "PATH")
+            finding = host.report(_finding(host, python, missing, confirmed))
+            yield host.report_missing(finding, "software", missing[0].module, "PYTHONPATH", "PATH")
         elif awaited := [each.module for each in python.missing if each.may_come]:
             why = "the job's code first does something that may supply it, or put it on the path"
             yield host.unchecked(f"the import of {listed(awaited)}, not found", why, required=False)

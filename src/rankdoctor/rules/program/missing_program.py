@@ -55,7 +55,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield from _missing(host, program)
         elif facts.python and facts.python.start_error:
             if not any(load.faults for load in facts.loads if load.kind == "program"):
-                yield host.found(_broken(host, facts.python.executable, facts.python.start_error))
+                yield host.report(_broken(host, facts.python.executable, facts.python.start_error))
         else:
             yield host.passed("the program")
 
@@ -72,13 +72,13 @@ def _launchers(context: JobContext) -> Iterator[Finding | Unchecked]:
             if not (modelled_env.image and seen and seen.kind == "absent"):
                 continue
             start = HostView("", "modelled", modelled_env.cwd, dict(modelled_env.env.values), [Rank(None, {})])
-            if why := context.doubt(replace(group, path=group.path[:at]), thing, word, start):
+            if why := context.why_may_exist(replace(group, path=group.path[:at]), thing, word, start):
                 yield Unchecked(f"`{word}`, which was not found", why, required=True)
                 continue
             files = modelled_env.image.files
             named = [each for each in files.named(name_of(word)) if files.isfile(each)]
             copies = list({files.realpath(each): each for each in reversed(named)}.values())[::-1]
-            yield context.placed(_in_image(word, copies), group, "")
+            yield context.place_finding(_in_image(word, copies), group, "")
             break
 
 
@@ -142,9 +142,9 @@ def _missing(host: HostContext, program: Executable) -> Iterator[Outcome]:
         subject=word,
     )
     if "/" in word:
-        yield host.unless_made(host.found(finding), "file", word)
+        yield host.report_missing(host.report(finding), "file", word)
     else:
-        yield host.unless_made(host.found(finding), "software", word, "PATH")
+        yield host.report_missing(host.report(finding), "software", word, "PATH")
 
 
 def _off_path(host: HostContext, copies: Programs) -> tuple[list[Evidence], list[Fix]]:

@@ -37,7 +37,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for group, probe_result in context.probe_results.items():
         for note in dict.fromkeys(note for note in probe_result.notes if note.kind in ("no-file", "no-script")):
             goes_on = any(view.host == note.host for view in probe_result.views)
-            if why := context.doubt(group, "file", note.subject, note):
+            if why := context.why_may_exist(group, "file", note.subject, note):
                 yield Unchecked(f"`{note.subject}`, which was not found", why, (note.host,), required=True)
                 continue
             then = "goes on without it" if goes_on else "does not reach the launch line"
@@ -51,7 +51,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 confidence="confirmed",
                 subject=note.subject,
             )
-            yield context.placed(finding, group, note.host)
+            yield context.place_finding(finding, group, note.host)
     for host in context.hosts:
         python = host.view.facts.python
         if not python or not python.script or python.script_state == "present":
@@ -72,4 +72,4 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             [*fixes, _ADVICE],
             subject=str(name),
         )
-        yield host.unless_made(host.found(finding), "file", python.script)
+        yield host.report_missing(host.report(finding), "file", python.script)

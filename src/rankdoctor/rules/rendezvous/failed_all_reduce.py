@@ -33,10 +33,10 @@ _OF_A_STALL = (
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for world in (each.world for each in context.shared(links) if not each.world.stacks):
+    for world in (each.world for each in context.cached(links) if not each.world.stacks):
         why = "there is one only for torch.distributed and MPI, and the job was not seen to use either"
         yield world.unchecked("a trial all-reduce", why, required=False)
-    for each in context.shared(reductions):
+    for each in context.cached(reductions):
         if isinstance(each, Ask):
             yield each
         else:

@@ -32,8 +32,8 @@ EXPLAINS = ("failed-all-reduce",)
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    yield from (each for each in context.shared(worlds) if isinstance(each, Unchecked))
-    for tried in context.shared(links):
+    yield from (each for each in context.cached(worlds) if isinstance(each, Unchecked))
+    for tried in context.cached(links):
         yield from tried.asks
         yield from tried.gaps
         hosts = tuple(host.name for host in tried.world.hosts)
@@ -90,7 +90,7 @@ def _of_peers(context: JobContext, tried: Links) -> Finding:
     target = next(host for host in world.hosts if host.name == failed[0].target)
     origin = f"{failed[0].address} is {failed[0].target}'s address {world.addresses(target)[failed[0].address]}"
     evidence = [*_examples(failed), target.evidence(origin)]
-    own = [each for each in context.shared(reductions) if isinstance(each, Reduction) and each.world is world]
+    own = [each for each in context.cached(reductions) if isinstance(each, Reduction) and each.world is world]
     severity: Severity = "warning"
     if broken := next((each for each in own if each.outcome in ("failed", "stalled")), None):
         severity = "warning" if broken.stack.doubt else "error"

@@ -54,8 +54,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 subject=PORT,
                 at=participant.place(PORT),
             )
-            doubt = context.doubt(host.group, "variable", PORT) if not participant.port else None
-            yield host.unchecked("the rendezvous port, which is empty", doubt) if doubt else host.found(finding, True)
+            doubt = context.why_may_exist(host.group, "variable", PORT) if not participant.port else None
+            yield host.unchecked("the rendezvous port, which is empty", doubt) if doubt else host.report(finding, True)
 
 
 def _fault(participant: Participant) -> str | None:

@@ -41,8 +41,8 @@ _FALLBACK = "127.0.0.1"
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for launch in dict.fromkeys(group.launch for group in context.job.groups):
-        hosts = {host.name: host for host in context.launch(launch) if calls(host) and not host.group.modelled}
-        count = sum(len(host.view.ranks) for host in context.launch(launch))
+        hosts = {host.name: host for host in context.hosts_of_launch(launch) if calls(host) and not host.group.modelled}
+        count = sum(len(host.view.ranks) for host in context.hosts_of_launch(launch))
         if hosts:
             yield from _of_launch(list(hosts.values()), count)
 
@@ -121,7 +121,7 @@ def _of_launch(hosts: list[HostContext], count: int) -> Iterator[Outcome]:
             confidence="likely" if severity == "warning" else "confirmed",
             subject=_CHOICE,
         )
-        yield host.found(finding)
+        yield host.report(finding)
 
 
 def _meaning(host: HostContext) -> str:

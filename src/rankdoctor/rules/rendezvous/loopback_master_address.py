@@ -66,7 +66,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 subject=ADDRESS,
                 at=participant.place(ADDRESS),
             )
-            yield participant.host.found(finding)
+            yield participant.host.report(finding)
 
 
 def _astray(meeting: Meeting) -> list[Route]:

@@ -68,7 +68,7 @@ def _among(meeting: Meeting) -> Iterator[Outcome]:
         fixes = other_port(meeting, others[0], port)
         for participant in others:
             title = "the rendezvous port differs from rank to rank"
-            yield participant.host.found(_finding(meeting, participant, meeting.severity, title, evidence, fixes))
+            yield participant.host.report(_finding(meeting, participant, meeting.severity, title, evidence, fixes))
 
 
 def _with_agent(meeting: Meeting, agents: Meeting) -> Iterator[Outcome]:
@@ -95,7 +95,7 @@ def _with_agent(meeting: Meeting, agents: Meeting) -> Iterator[Outcome]:
     sure = release >= _OLDEST_READ
     for participant in others:
         title = f"the ranks look for the store at port {participant.port}, where {launcher.label} does not open it"
-        yield participant.host.found(
+        yield participant.host.report(
             _finding(meeting, participant, meeting.severity if sure else "warning", title, evidence, fixes)
         )
 

@@ -70,7 +70,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             if bound.state == "free":
                 yield host.passed("the rendezvous port")
             elif (source is None or host.view.answer(source) is False) and not _moves_on(meeting, bound):
-                yield host.found(_finding(meeting, participant, bound))
+                yield host.report(_finding(meeting, participant, bound))
 
 
 def _moves_on(meeting: Meeting, bound: Bound) -> bool:

@@ -58,7 +58,7 @@ def _stopped(meeting: Meeting, launcher: Torchrun) -> Iterator[Outcome]:
                 [host.evidence(f"looking up `{host.name}` gives: {answer.own.error}")],
                 [Fix("give the host's name its real address in /etc/hosts, or use the static rendezvous")],
             )
-            yield host.found(finding)
+            yield host.report(finding)
 
 
 def _of_agents(meeting: Meeting, launcher: Torchrun, used: bool) -> Iterator[Outcome]:
@@ -100,7 +100,7 @@ def _of_agents(meeting: Meeting, launcher: Torchrun, used: bool) -> Iterator[Out
                 confidence="confirmed" if used and meeting.whole else "likely",
                 subject=name,
             )
-            yield host.found(finding)
+            yield host.report(finding)
         elif lookup.addresses:
             yield host.passed("the name that torchrun gives the ranks")
         else:

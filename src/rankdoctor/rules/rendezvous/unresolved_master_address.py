@@ -55,5 +55,5 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 subject=ADDRESS,
                 at=participant.place(ADDRESS),
             )
-            doubt = context.doubt(host.group, "variable", ADDRESS) if not participant.address else None
-            yield host.unchecked("the rendezvous address, which is empty", doubt) if doubt else host.found(finding)
+            doubt = context.why_may_exist(host.group, "variable", ADDRESS) if not participant.address else None
+            yield host.unchecked("the rendezvous address, which is empty", doubt) if doubt else host.report(finding)

@@ -107,7 +107,7 @@ def _toward(meeting: Meeting, server: HostContext, known: list[Route]) -> Iterat
             subject=ADDRESS,
             at=route.participant.place(ADDRESS),
         )
-        yield host.found(finding)
+        yield host.report(finding)
 
 
 def _login_node(route: Route) -> str | None:
@@ -152,7 +152,7 @@ def _of_c10d(meeting: Meeting, known: list[Route]) -> Iterator[Outcome]:
             confidence="likely",
             subject=ADDRESS,
         )
-        yield host.found(finding)
+        yield host.report(finding)
 
 
 def _in_files(context: JobContext) -> Iterator[Outcome]:

@@ -53,7 +53,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             files = [*launcher.sourced.values()]
             if isinstance(launcher, ShellScript) and launcher.source:
                 files.append(Note("script", launcher.source.host, launcher.source.path, text=launcher.text))
-            yield from (context.placed(f, group, note.host) for note in files if (f := _saved_wrongly(note)))
+            yield from (context.place_finding(f, group, note.host) for note in files if (f := _saved_wrongly(note)))
             if branch in launcher.stops and not probe_result.views:
                 yield from _unset(context, group, launcher, branch)
 
@@ -61,7 +61,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 def _unset(context: JobContext, group: Group, launcher: ShellTextLauncher, branch: int) -> Iterator[Finding]:
     """The shell gives up at a variable that nothing in the text, run or not, would set."""
     found = _UNSET.search(context.probe_results[group].said)
-    if found is None or context.doubt(group, "variable", name := found[1].lstrip("$")):
+    if found is None or context.why_may_exist(group, "variable", name := found[1].lstrip("$")):
         return
     texts = "\n".join([launcher.text, *(note.text for note in launcher.sourced.values())])
     code = re.sub(r"(?m)^\s*#.*", "", texts)
@@ -79,7 +79,7 @@ def _unset(context: JobContext, group: Group, launcher: ShellTextLauncher, branc
         [Fix(f"give it a value, or a default as in `${{{name}:-}}`")],
         subject=name,
     )
-    yield context.placed(
+    yield context.place_finding(
         finding,
         group,
         launcher.source.host if isinstance(launcher, ShellScript) and launcher.source else context.shell.host,
@@ -89,7 +89,7 @@ def _unset(context: JobContext, group: Group, launcher: ShellTextLauncher, branc
 def _failed(context: JobContext, group: Group, note: Note) -> Outcome:
     probe_result, line = context.probe_results[group], brief(note.subject)
     goes_on = any(view.host == note.host for view in probe_result.views)
-    if why := context.doubt(group, "software", note.subject, note):
+    if why := context.why_may_exist(group, "software", note.subject, note):
         return Unchecked(f"`{line}`, which failed", why, (note.host,), required=True)
     said = [
         each
@@ -127,7 +127,7 @@ def _failed(context: JobContext, group: Group, note: Note) -> Outcome:
         subject=note.subject,
         at=location,
     )
-    return context.placed(finding, group, note.host)
+    return context.place_finding(finding, group, note.host)
 
 
 def _in_script(context: JobContext, launcher: ShellScript, command: str, start: int | None, said: str) -> list[Fix]:
@@ -163,7 +163,7 @@ def _in_csh(context: JobContext, group: Group, launcher: Ssh) -> Iterator[Findin
             confidence="confirmed",
             subject=csh[1],
         )
-        yield context.placed(finding, group, csh[0])
+        yield context.place_finding(finding, group, csh[0])
 
 
 def _saved_wrongly(note: Note) -> Finding | None:

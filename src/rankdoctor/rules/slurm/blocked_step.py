@@ -55,7 +55,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 holder = _holder(group, at, launcher.nesting, launcher.launcher_env.env)
                 if holder and _waits(launcher, launcher.nesting, launcher.launcher_env.env, holder):
                     finding = _finding(context, launcher, launcher.launcher_env.env, holder)
-                    yield replace(context.placed(finding, group, launcher.launcher_env.host, by_model=True), hosts=())
+                    yield replace(
+                        context.place_finding(finding, group, launcher.launcher_env.host, by_model=True), hosts=()
+                    )
 
 
 def _holder(group: Group, at: int, nesting: Nesting, env: dict[str, str]) -> _Holder | None:

@@ -35,14 +35,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for group in context.job.groups:
         for launcher, _ in group.each(Sbatch):
             name = str(launcher.script)
-            if launcher.faults and launcher.source is None and (why := context.doubt(group, "file", name)):
+            if launcher.faults and launcher.source is None and (why := context.why_may_exist(group, "file", name)):
                 yield Unchecked(f"`{name}`, which was not found", why, required=True)
             elif launcher.faults:
                 yield _turned_down(launcher, group.launch)
             for directory in launcher.lacking_directories:
                 # Only what runs before sbatch can make it.
                 before = group.path[: group.launchers.index(launcher)]
-                if not context.doubt(replace(group, path=before), "directory", directory):
+                if not context.why_may_exist(replace(group, path=before), "directory", directory):
                     yield _no_log(launcher, directory)
         for script, _ in group.each(ShellScript):
             if script.syntax_error and script.path:
