@@ -8,9 +8,10 @@ import subprocess
 
 import pytest
 
-from rankdoctor.jobfiles.workload import Environment
+from rankdoctor.jobfiles.launch_lines import is_launch
 from rankdoctor.model.launcher_env import UNKNOWN
-from rankdoctor.shell.interpret import interpret
+from rankdoctor.shell.interpret.results import Environment
+from rankdoctor.shell.interpret.run import interpret
 from rankdoctor.text.source import Source
 from rankdoctor.text.traced import Loose, written
 
@@ -66,7 +67,7 @@ def by_bash(texts, prelude=""):
 
 
 def read(text):
-    return interpret(written(Source("job.sh", text)), Environment(ENV, open=False), "/", [])
+    return interpret(written(Source("job.sh", text)), Environment(ENV, open=False), "/", [], is_launch)
 
 
 def given(line):

@@ -8,7 +8,7 @@ from functools import cache
 from rankdoctor.data.conventions import ROLES, conventions
 from rankdoctor.jobfiles.launchers import Guessed
 from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
-from rankdoctor.jobfiles.workload import SEARCH_PATHS, Environment, Mount
+from rankdoctor.jobfiles.workload import Mount
 from rankdoctor.launch.container import Container
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -19,6 +19,7 @@ from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.launch.wrappers.env import Env
 from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.shell.interpret.results import SEARCH_PATHS, Environment
 
 _ANY_MPI = ("ompi", "pmi", "pmix", "mvapich", "pals")
 _BY_MPI_TYPE = {"pmi2": "pmi", "cray_shasta": "pmi", "pmix": "pmix"}

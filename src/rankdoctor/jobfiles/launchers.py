@@ -3,9 +3,10 @@ replayed."""
 
 from typing import Protocol, cast
 
-from rankdoctor.jobfiles.workload import Line, Manifest, Role
+from rankdoctor.jobfiles.workload import Manifest, Role
 from rankdoctor.launch.launcher import Declined, Launcher, LaunchPoint, Path, Program
 from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.shell.interpret.results import Line
 from rankdoctor.text.words import Argv, name_of
 
 BY_MODEL = "nothing in a job file is run"

@@ -10,7 +10,7 @@ from rankdoctor.jobfiles.batch import Batch
 from rankdoctor.jobfiles.launchers import Forest, Guessed, Interpreted, Pod, WholeScript, mixed, nodes
 from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
 from rankdoctor.jobfiles.mpi_kind import likeliest
-from rankdoctor.jobfiles.workload import SEARCH_PATHS, Environment, Line, Manifest, Reading, Script, Workload
+from rankdoctor.jobfiles.workload import Manifest, Script, Workload
 from rankdoctor.launch.discovery import is_mpi_launcher
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import Group, Job, read_job
@@ -18,6 +18,7 @@ from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path, Program
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv, Note
+from rankdoctor.shell.interpret.results import SEARCH_PATHS, Environment, Line, Reading
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent
 from rankdoctor.text.words import Argv
@@ -104,7 +105,8 @@ class Model:
         return self._around.describe(modelled_env, word)
 
     def interpret(self, launcher: Launcher, text: str, path: Path, arguments: Argv | None) -> list[Line]:
-        from rankdoctor.shell.interpret import interpret
+        from rankdoctor.jobfiles.launch_lines import is_launch
+        from rankdoctor.shell.interpret.run import interpret
 
         modelled_env = self.modelled_env(path)
         if launcher.crosses or any(word in ("-l", "-lc", "--login", "-i", "-ic") for word in launcher.words[1:3]):
@@ -113,7 +115,7 @@ class Model:
             modelled_env = modelled_env._replace(
                 env=Environment(kept), cwd=UNKNOWN if launcher.crosses else modelled_env.cwd
             )
-        self.readings.append(reading := interpret(text, modelled_env.env, modelled_env.cwd, arguments))
+        self.readings.append(reading := interpret(text, modelled_env.env, modelled_env.cwd, arguments, is_launch))
         return reading.lines
 
     def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from rankdoctor.data.runtime_provided import unseen
-from rankdoctor.jobfiles.workload import Environment, Mount, Recipe, Role
+from rankdoctor.jobfiles.workload import Mount, Recipe, Role
 from rankdoctor.launch.slurm.job_request import Request
+from rankdoctor.shell.interpret.results import Environment
 
 if TYPE_CHECKING:
     from rankdoctor.images.image import Image

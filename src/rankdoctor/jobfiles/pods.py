@@ -3,9 +3,10 @@
 import re
 
 from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
-from rankdoctor.jobfiles.workload import SEARCH_PATHS, Environment, Role
+from rankdoctor.jobfiles.workload import Role
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.probe.files import contents as read_bytes
+from rankdoctor.shell.interpret.results import SEARCH_PATHS, Environment
 from rankdoctor.text.words import Argv, name_of
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -72,7 +72,7 @@ def _lines(source: Source) -> list[str]:
 
 def _comments(text: str, lines: list[Word]) -> list[Word]:
     """Those that the shell takes for comments."""
-    from rankdoctor.shell.interpret import MAX_TEXT
+    from rankdoctor.shell.interpret.run import MAX_TEXT
     from rankdoctor.shell.interpret.tokens import parsed
 
     if len(text) > MAX_TEXT:

@@ -14,12 +14,13 @@ from tree_sitter import Node
 
 from rankdoctor.data.variables import is_allowed
 from rankdoctor.launch.job import starts_ranks
-from rankdoctor.launch.shell.lines import hands_on, launch_lines, launch_words
+from rankdoctor.launch.shell.lines import launch_lines
 from rankdoctor.launch.shell.text import MAX_TEXT
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Private
 from rankdoctor.probe.secrets import MASK
 from rankdoctor.redact import private
+from rankdoctor.shell.launch_words import hands_on, launch_words
 from rankdoctor.shell.replay import harmless
 from rankdoctor.shell.replay.commands import READERS
 from rankdoctor.shell.syntax import Script, as_read, functions_of, walk, words_of

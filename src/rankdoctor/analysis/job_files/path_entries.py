@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.edits import without_entry, without_export
-from rankdoctor.jobfiles.workload import SEARCH_PATHS
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Edit, Location
+from rankdoctor.shell.interpret.results import SEARCH_PATHS
 from rankdoctor.text.traced import extent, location, spans
 
 if TYPE_CHECKING:

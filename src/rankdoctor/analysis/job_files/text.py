@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.batch import Batch, Directives
-from rankdoctor.jobfiles.workload import Command, Reading
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.slurm.job_request import Request
 from rankdoctor.model.report import Evidence, Finding
+from rankdoctor.shell.interpret.results import Command, Reading
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent, spans
 

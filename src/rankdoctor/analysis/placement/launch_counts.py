@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rankdoctor.analysis.job_files.text import model_of, readings, request_of, seen
 from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.launchers import Interpreted, Pod
-from rankdoctor.jobfiles.workload import Manifest, Reading, Role
+from rankdoctor.jobfiles.workload import Manifest, Role
 from rankdoctor.launch.grammar import Options
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
@@ -17,6 +17,7 @@ from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.slurm.job_request import Request, gpus_in, whole
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence
+from rankdoctor.shell.interpret.results import Reading
 from rankdoctor.text.traced import Traced, extent, is_known, standing_for
 
 _RESHAPES = ("--ntasks-per-gpu", "--ntasks-per-socket", "--ntasks-per-core", "--multi-prog", "--het-group", "--jobid")

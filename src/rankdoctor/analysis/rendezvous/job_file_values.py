@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 from rankdoctor.analysis.job_files.text import model_of, readings, request_of
 from rankdoctor.analysis.placement.launch_counts import agents, texts
 from rankdoctor.engine.context import JobContext
-from rankdoctor.jobfiles.workload import Reading
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence
+from rankdoctor.shell.interpret.results import Reading
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import Traced, extent, spans
 

@@ -9,8 +9,9 @@ from rankdoctor.jobfiles.kubernetes.library import Library
 from rankdoctor.jobfiles.kubernetes.nodes import Node
 from rankdoctor.jobfiles.kubernetes.plans import Plan, gpus_of
 from rankdoctor.jobfiles.kubernetes.shapes import Container, Resource
-from rankdoctor.jobfiles.workload import Mount, Setting
+from rankdoctor.jobfiles.workload import Mount
 from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.shell.interpret.results import Setting
 from rankdoctor.text.traced import standing_for
 from rankdoctor.text.words import Argv
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from rankdoctor.launch.discovery import is_mpi_launcher, lacks_verb, starts_ranks
+from rankdoctor.shell.launch_words import hands_on, launch_words
 from rankdoctor.shell.replay import harmless, inputs
-from rankdoctor.shell.syntax import Script, functions_of, may_fail, words_of
+from rankdoctor.shell.syntax import Script, functions_of, may_fail
 from rankdoctor.text.words import name_of
 
 Route = tuple[Node, ...]
@@ -31,19 +32,6 @@ class Line(NamedTuple):
     @property
     def command(self) -> Node:
         return self.route[-1]
-
-
-def launch_words(script: Script, command: Node) -> list[Node]:
-    """The command's words, less the shell's own in front of them, and less `rankdoctor run --`."""
-    words = words_of(command)
-    while len(words) > 1 and script.text(words[0]) in ("exec", "time", "command"):
-        if script.text(words[1]).startswith("-"):
-            break
-        words = words[1:]
-    texts = [script.text(word) for word in words]
-    if texts[1:2] == ["run"] and name_of(texts[0]) == "rankdoctor" and "--" in texts[:-1]:
-        return words[texts.index("--") + 1 :]
-    return words
 
 
 def strangers(script: Script) -> list[Line]:
@@ -99,14 +87,6 @@ def launch_lines(script: Script, submits: bool = True, foreign: Mapping[str, str
     if is_program or not lines:
         lines = [each for each in lines if each.route != last[0]] + [Line(last[0])]
     return sorted(lines, key=lambda each: routes.index(each.route))
-
-
-def hands_on(script: Script, command: Node) -> bool:
-    """Whether a wrapper's line runs its arguments, perhaps under a profiler or a binding."""
-    words = launch_words(script, command)
-    if not words or script.text(words[-1]) != '"$@"' or harmless.is_setup(script, words):
-        return False
-    return len(words) == 1 or not (harmless.makes(script.text(words[0])) or ".py" in script.text(command))
 
 
 def as_one(script: Script, lines: list[Line]) -> Line | None:

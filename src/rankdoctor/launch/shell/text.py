@@ -271,7 +271,8 @@ class ShellTextLauncher(Launcher):
     def _expand(
         self, script: "Script", line: "Line", point: LaunchPoint, path: Path, arguments: Argv, reached: bool
     ) -> "tuple[list[Span], Argv | Program]":
-        from rankdoctor.launch.shell.lines import launch_words, script_on_input
+        from rankdoctor.launch.shell.lines import script_on_input
+        from rankdoctor.shell.launch_words import launch_words
         from rankdoctor.shell.replay import harmless
         from rankdoctor.shell.replay.spelling import Span
 

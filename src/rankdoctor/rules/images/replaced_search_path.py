@@ -18,9 +18,9 @@ from rankdoctor.analysis.job_files.replaced_paths import lost
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, safe_if
-from rankdoctor.jobfiles.workload import SEARCH_PATHS
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Fix
+from rankdoctor.shell.interpret.results import SEARCH_PATHS
 from rankdoctor.text.wording import listed
 
 STAGE = Stage.ENTER

@@ -24,8 +24,9 @@ from rankdoctor.analysis.job_files.text import is_template, model_of, on_line
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, safe_if
-from rankdoctor.jobfiles.workload import SEARCH_PATHS, Script
+from rankdoctor.jobfiles.workload import Script
 from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.shell.interpret.results import SEARCH_PATHS
 from rankdoctor.text.traced import verbatim
 from rankdoctor.text.wording import listed
 

@@ -26,8 +26,8 @@ from rankdoctor.analysis.job_files.text import launch_at, model_of, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
-from rankdoctor.jobfiles.workload import Command, Reading
 from rankdoctor.model.report import Fix
+from rankdoctor.shell.interpret.results import Command, Reading
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import shown, spans
 from rankdoctor.text.words import Argv

@@ -23,8 +23,9 @@ from rankdoctor.analysis.job_files.text import is_template, model_of, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
-from rankdoctor.jobfiles.workload import Command, Expansion, Reading, Script
+from rankdoctor.jobfiles.workload import Script
 from rankdoctor.model.report import Finding, Fix
+from rankdoctor.shell.interpret.results import Command, Expansion, Reading
 from rankdoctor.text.source import Span
 from rankdoctor.text.wording import brief
 

@@ -80,7 +80,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _outside_data(source: Source, returns: list[Span]) -> list[Span]:
     """Leave out the carriage returns that lie in a here-document or inside a quoted word."""
-    from rankdoctor.shell.interpret import MAX_TEXT
+    from rankdoctor.shell.interpret.run import MAX_TEXT
     from rankdoctor.shell.interpret.text import NotUnderstood, Text
     from rankdoctor.shell.interpret.tokens import tokens
 

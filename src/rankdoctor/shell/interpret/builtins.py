@@ -4,11 +4,11 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from rankdoctor.jobfiles.workload import Setting
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.shell.interpret import conditions
 from rankdoctor.shell.interpret.conditions import Status
 from rankdoctor.shell.interpret.expansion import Expander, as_array, gaps
+from rankdoctor.shell.interpret.results import Setting
 from rankdoctor.shell.interpret.state import ALL_EXPORTED, ARGUMENTS, Value, Variable
 from rankdoctor.shell.interpret.words import Assignment, Word
 from rankdoctor.text.source import Span

@@ -2,19 +2,18 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 from tree_sitter import Node
 
-from rankdoctor.jobfiles import launch_lines
-from rankdoctor.jobfiles.workload import Command, Line
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.skipped import Makes, Output, Skipped
-from rankdoctor.shell.interpret import builtins, printing
+from rankdoctor.shell.interpret import builtins, launch_lines, printing
 from rankdoctor.shell.interpret.conditions import Status
 from rankdoctor.shell.interpret.expansion import Expander
+from rankdoctor.shell.interpret.results import Command, Line
 from rankdoctor.shell.interpret.state import ARGUMENTS, State, meet
 from rankdoctor.shell.interpret.text import Text
 from rankdoctor.shell.interpret.words import DECLARATIONS, Assignment, Simple, Substitution
@@ -43,9 +42,10 @@ class Exits:
 
 
 class Runner(Expander):
-    def __init__(self, state: State, text: Text) -> None:
+    def __init__(self, state: State, text: Text, is_launch: Callable[[Argv], bool]) -> None:
         super().__init__(state)
         self.text = text
+        self._is_launch = is_launch
         self.functions: dict[str, tuple[Text, Node] | None] = {}
         """None for one whose definition depends on a branch."""
         self.calls: list[Exits] = []
@@ -204,7 +204,7 @@ class Runner(Expander):
             return Status.MAYBE
         if fed is not None and name_of(words[-1 - (words[-1] == "-s" and len(words) > 1)]) in ("bash", "sh"):
             words = [*words[: len(words) - (words[-1] == "-s")], "-c", fed]
-        is_launch = launch_lines.is_launch(words)
+        is_launch = self._is_launch(words)
         if is_launch or launch_lines.may_be_program(words):
             self.step(len(self.state.variables) // 16 + len(self.skipped) // 256)
             state, before = self.state, tuple(self.skipped)

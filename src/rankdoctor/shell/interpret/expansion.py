@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from rankdoctor.jobfiles.workload import Expansion, Reading, Setting
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.shell.interpret import patterns
 from rankdoctor.shell.interpret.arithmetic import Bounds, Sum, exact
+from rankdoctor.shell.interpret.results import Expansion, Reading, Setting
 from rankdoctor.shell.interpret.state import ARGUMENTS, State, Value
 from rankdoctor.shell.interpret.words import Arithmetic, Literal, Parameter, Part, Substitution, Word, parts_of
 from rankdoctor.text.traced import Loose, Traced, extent, is_known, joined, spans, standing_for

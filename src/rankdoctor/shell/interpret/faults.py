@@ -2,7 +2,7 @@
 
 import re
 
-from rankdoctor.jobfiles.workload import Fault
+from rankdoctor.shell.interpret.results import Fault
 from rankdoctor.shell.interpret.text import NotUnderstood, Text
 from rankdoctor.shell.interpret.tokens import tokens
 from rankdoctor.shell.interpret.words import Unclosed

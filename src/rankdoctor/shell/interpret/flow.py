@@ -21,6 +21,7 @@ from rankdoctor.shell.outputs import redirected_to
 from rankdoctor.shell.syntax import statements
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import Loose, is_known, standing_for
+from rankdoctor.text.words import Argv
 
 MAX_TURNS = 64
 """A loop that goes on for longer is treated as one whose length is not known."""
@@ -34,8 +35,8 @@ Way = Callable[[], Status]
 
 
 class Interpreter(Runner):
-    def __init__(self, state: State, text: Text) -> None:
-        super().__init__(state, text)
+    def __init__(self, state: State, text: Text, is_launch: Callable[[Argv], bool]) -> None:
+        super().__init__(state, text, is_launch)
         self._read: dict[tuple[Text, int], Simple] = {}
         self._unread: set[Span] = set()
 

@@ -4,8 +4,8 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
-from rankdoctor.jobfiles.workload import SEARCH_PATHS, Environment
 from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.shell.interpret.results import SEARCH_PATHS, Environment
 from rankdoctor.text.traced import Loose, Traced, is_known, joined, standing_for
 
 Value = str | tuple[str, ...] | None

@@ -6,10 +6,10 @@ import shlex
 from msgspec.structs import replace
 from tree_sitter import Node
 
-from rankdoctor.launch.shell.lines import hands_on
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.probe.secrets import is_secret
 from rankdoctor.redact.detect.withholding import Placeholders, reads_arguments, without_passwords
+from rankdoctor.shell.launch_words import hands_on
 from rankdoctor.shell.replay import harmless, inputs
 from rankdoctor.shell.replay.effects import MANAGERS, assigned_by, inert
 from rankdoctor.shell.replay.notes import NOTE_COMMAND

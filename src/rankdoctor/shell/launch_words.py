@@ -1,0 +1,28 @@
+"""Finds the words that a command launches, and recognises a wrapper's line that runs its arguments."""
+
+from tree_sitter import Node
+
+from rankdoctor.shell.replay import harmless
+from rankdoctor.shell.syntax import Script, words_of
+from rankdoctor.text.words import name_of
+
+
+def launch_words(script: Script, command: Node) -> list[Node]:
+    """The command's words, less the shell's own in front of them, and less `rankdoctor run --`."""
+    words = words_of(command)
+    while len(words) > 1 and script.text(words[0]) in ("exec", "time", "command"):
+        if script.text(words[1]).startswith("-"):
+            break
+        words = words[1:]
+    texts = [script.text(word) for word in words]
+    if texts[1:2] == ["run"] and name_of(texts[0]) == "rankdoctor" and "--" in texts[:-1]:
+        return words[texts.index("--") + 1 :]
+    return words
+
+
+def hands_on(script: Script, command: Node) -> bool:
+    """Whether a wrapper's line runs its arguments, perhaps under a profiler or a binding."""
+    words = launch_words(script, command)
+    if not words or script.text(words[-1]) != '"$@"' or harmless.is_setup(script, words):
+        return False
+    return len(words) == 1 or not (harmless.makes(script.text(words[0])) or ".py" in script.text(command))
