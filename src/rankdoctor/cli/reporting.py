@@ -44,6 +44,7 @@ class Reporting(NamedTuple):
     ignored: tuple[str, ...]
     strict: bool
     anonymize: bool = False
+    verbose: bool = False
 
     def require_known(self, rules: Collection[str]) -> None:
         if unknown := [name for name in self.ignored if name not in rules]:
@@ -77,7 +78,7 @@ class Reporting(NamedTuple):
         report = masked(report, self.is_shared)
         if self.anonymize and not report.anonymized:
             report, _ = anonymized(report, None)
-        return rendered(report, self.form, all_manuals)
+        return rendered(report, self.form, all_manuals, self.verbose)
 
     def write(self, report: "Report", manuals: Mapping[str, str] | None = None) -> None:
         self.emit(self.render(report, manuals))
@@ -137,6 +138,7 @@ def reporting_options(command: Callable[..., None]) -> Callable[..., None]:
         "--ignore", "ignored", metavar="RULE", multiple=True, shell_complete=rule_ids, help="Leave a rule out."
     )
     @click.option("--strict", is_flag=True, help="Count warnings as errors.")
+    @click.option("--verbose", "-v", is_flag=True, help="Also show notes, and all that was and was not checked.")
     @wraps(command)
     def gathered(**arguments: Any) -> None:
         with _unwinding(), ExitStack() as stack:

@@ -51,7 +51,7 @@ def run(
     wishes = Wishes(
         write=write,
         descriptors=reporting.output.descriptors if reporting.output else (),
-        brief=reporting.form == "text" and not reporting.output,
+        brief=reporting.form == "text" and not reporting.output and not reporting.verbose,
         discreet=reporting.is_shared,
         describe=reporting.describes,
         fix=fix,

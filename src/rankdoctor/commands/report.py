@@ -28,7 +28,8 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
         gaps = [Unchecked(what, _NOT_HELD) for what in dict.fromkeys(replayer.missed)] + list(snapshot.asides)
     else:
         judgement = Judgement([], saved.passed, saved.unchecked, [])
-        gaps = [Unchecked("this release's rules", "it reads the command differently, so the saved verdict is shown")]
+        why = "it reads the command differently, so the saved verdict is shown"
+        gaps = [Unchecked("this release's rules", why, prominent=True)]
     gaps += [Unchecked(f"the answers to `{name}`", "this release cannot read them") for name in unread]
     gaps.append(Unchecked("the hosts as they are now", f"they were seen, and the fixes tried, at {snapshot.taken}"))
 

@@ -46,10 +46,11 @@ def _of_group(context: JobContext, group: Group) -> Iterator[Unchecked]:
         elif launcher.modelled and launcher.queues:
             what = "the compute nodes: their files, libraries, GPUs, limits and network, and a real launch"
             why = f"{launcher.label} was not run, since {launcher.modelled}; its model and this host answered instead"
-            yield Unchecked(what, why, required=isinstance(launcher, Request) and launcher.is_wanted)
+            yield Unchecked(what, why, required=isinstance(launcher, Request) and launcher.is_wanted, prominent=True)
         elif launcher.modelled and at < unqueued:
             why = f"{launcher.modelled}; its model and this host answered instead"
-            yield Unchecked(f"the hosts behind {launcher.label}", why, required=launcher.convention != "slurm")
+            what = f"the hosts behind {launcher.label}"
+            yield Unchecked(what, why, required=launcher.convention != "slurm", prominent=True)
     yield from _of_shell_text(context, group)
     for note in dict.fromkeys(note for note in probe_result.notes if note.kind == "other-script"):
         yield Unchecked(f"`{note.subject}`", "it is not the file that was read on the first host", (note.host,), True)

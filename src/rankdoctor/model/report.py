@@ -98,6 +98,8 @@ class Unchecked(Struct, frozen=True):
     why: str
     hosts: tuple[str, ...] = ()
     required: bool = False
+    prominent: bool = False
+    """It limits what a `pass` means, so that even the short text report shows it."""
 
 
 class Change(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Spells a report in any format. Each renderer is imported only when it is used."""
+"""Writes a report in any format. Each renderer is imported only when it is used."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from rankdoctor.model.report import Report
 
 
-def rendered(report: Report, form: str, manuals: Callable[[], Mapping[str, str]]) -> str:
+def rendered(report: Report, form: str, manuals: Callable[[], Mapping[str, str]], verbose: bool) -> str:
     if form == "json":
         from rankdoctor.render.json import to_json
 
@@ -25,4 +25,4 @@ def rendered(report: Report, form: str, manuals: Callable[[], Mapping[str, str]]
         return to_sarif(report, manuals(), os.getcwd())
     from rankdoctor.render.text import to_text
 
-    return to_text(report)
+    return to_text(report, verbose)

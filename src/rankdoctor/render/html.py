@@ -13,6 +13,7 @@ from rankdoctor.render import wording
 from rankdoctor.render.hosts import folded
 from rankdoctor.render.library_tree import indented
 from rankdoctor.render.safe import printable
+from rankdoctor.text.wording import counted
 
 MAX_COLUMNS = 30
 MAX_TREES = 20
@@ -165,7 +166,7 @@ def _grid(setups: list[Setup]) -> Iterator[_Markup]:
     hosts = folded(host for each in setups for host in each.hosts)
     yield _tag(
         "details",
-        _tag("summary", f"{wording.count(len(even), 'fact')} that hold for {hosts}"),
+        _tag("summary", f"{counted(len(even), 'fact')} that hold for {hosts}"),
         table,
         open="open" * (not uneven),
     )
@@ -207,7 +208,7 @@ def _trees(report: Report) -> Iterator[_Markup]:
             "summary",
             _tag("code", program),
             f" on {folded(hosts)}" * bool(hosts),
-            f": {wording.count(len(files), 'file')}",
+            f": {counted(len(files), 'file')}",
         )
         is_open = at == shown and (len(files) <= 40 or not hosts)
         yield _tag("details", summary, _pre(*lines), open="open" * is_open, data_hosts=" ".join(hosts))

@@ -1,16 +1,22 @@
 """The report for people. Colour is always added; click takes it out again where the output is no terminal."""
 
+import re
 import textwrap
 from collections.abc import Iterator
 
 from click import style
 
-from rankdoctor.model.report import Finding, Passed, Report
+from rankdoctor.model.report import Finding, Passed, Report, Unchecked
 from rankdoctor.render import wording
 from rankdoctor.render.safe import printable
+from rankdoctor.text.wording import counted
 
 _WIDTH = 110
 _MOST_CHANGES = 12
+_LONGEST_QUOTE = 120
+_LONGEST_REMARK = 260
+_AFTER_LAUNCH = ("explain", "inspect")
+"""These commands always show their notes and gaps, which are few and are part of what happened to the job."""
 _COLOURS = {
     "error": "red",
     "warning": "yellow",
@@ -26,15 +32,21 @@ _COLOURS = {
 }
 
 
-def to_text(report: Report) -> str:
+def to_text(report: Report, verbose: bool = False) -> str:
+    """Return the report. Only `verbose` shows notes, long quotations in full, and all that was and was not checked."""
+    shown = report.findings
+    if not verbose and report.made_by not in _AFTER_LAUNCH:
+        shown = [each for each in shown if each.severity != "note"]
     blocks = ["\n".join(_changes(report))] if report.against else []
-    blocks += ["\n".join(_finding(report, each)) for each in report.findings]
+    blocks += ["\n".join(_finding(report, each, verbose)) for each in shown]
     if report.command and wording.has_own_command(report):
         heading = style("With all the fixes together", bold=True)
         blocks.append(f"{heading}, this launch checks clean:\n  {_command(report.command)}")
     if report.exclude:
         blocks.append(f"Hosts to leave out, as Slurm's --exclude takes them: {_command((report.exclude,))}")
-    return "\n\n".join([*blocks, "\n".join(_summary(report))])
+    verdict = f"{style(report.verdict, fg=_COLOURS[report.verdict], bold=True)}: {printable(wording.tally(report))}"
+    coverage = _full_coverage(report) if verbose else _short_coverage(report, len(report.findings) - len(shown))
+    return "\n\n".join([*blocks, "\n".join([verdict, *coverage])])
 
 
 def _changes(report: Report) -> Iterator[str]:
@@ -46,15 +58,19 @@ def _changes(report: Report) -> Iterator[str]:
         yield f"  and {len(report.changes) - _MOST_CHANGES} more, which --format json or html lists"
 
 
-def _finding(report: Report, finding: Finding) -> Iterator[str]:
+def _finding(report: Report, finding: Finding, verbose: bool) -> Iterator[str]:
     head = style(f"{finding.severity}[{printable(finding.rule)}]", fg=_COLOURS[finding.severity], bold=True)
-    yield f"{head}: {style(printable(finding.title), bold=True)}"
+    title = finding.title if verbose else _shorten_quotes(finding.title)
+    yield f"{head}: {style(printable(title), bold=True)}"
     if finding.location:
         yield f"  --> {printable(wording.location(finding.location))}"
     if where := wording.where(report, finding):
         yield f"  {printable(where)}"
     for label, text in wording.remarks(report, finding):
-        yield f"  {'    ' * (label == 'check')}{_label(label)}: {printable(text)}"
+        if label == "note" and not verbose:
+            text = _elide(_shorten_quotes(text), _LONGEST_REMARK)
+        indent = "      " if label == "check" else "  "
+        yield f"{indent}{_label(label)}: {printable(text)}"
     for fix in finding.fixes:
         proof = style("proven", fg="green", bold=True) if fix.proof == "proven" else "untested"
         yield f"  {style('help', fg='green')}: {printable(fix.title)} ({proof})"
@@ -65,6 +81,18 @@ def _finding(report: Report, finding: Finding) -> Iterator[str]:
             yield from (f"      {style(printable(line), fg=_COLOURS[line[0]])}" for line in lines)
 
 
+def _shorten_quotes(text: str) -> str:
+    return re.sub(r"`([^`]*)`", lambda quote: f"`{_elide(quote[1], _LONGEST_QUOTE)}`", text)
+
+
+def _elide(text: str, width: int) -> str:
+    """Leave out the middle of a long text. A path has its name at the end, and an error message its reason."""
+    if len(text) <= width:
+        return text
+    kept = (width - 5) // 2
+    return f"{text[:kept]} ... {text[-kept:]}"
+
+
 def _label(label: str) -> str:
     return style(label, fg=_COLOURS[label]) if label in _COLOURS else label
 
@@ -73,8 +101,23 @@ def _command(words: tuple[str, ...]) -> str:
     return style(wording.command(words), bold=True)
 
 
-def _summary(report: Report) -> Iterator[str]:
-    yield f"{style(report.verdict, fg=_COLOURS[report.verdict], bold=True)}: {printable(wording.tally(report))}"
+def _short_coverage(report: Report, hidden_notes: int) -> Iterator[str]:
+    """Yield whatever makes the check incomplete, the main limit of a pass, and a count of the rest."""
+    shown = [each for each in report.unchecked if each.required or report.made_by in _AFTER_LAUNCH]
+    shown += [each for each in report.unchecked if each.prominent and each not in shown][:1]
+    yield from (_gap(report, each) for each in shown)
+    hidden = []
+    if hidden_notes:
+        hidden.append(counted(hidden_notes, "note"))
+    if report.passed:
+        hidden.append(f"{counted(len({each.what for each in report.passed}), 'check')} that passed")
+    if len(report.unchecked) > len(shown):
+        hidden.append(f"{counted(len(report.unchecked) - len(shown), 'thing')} not checked")
+    if hidden:
+        yield f"  --verbose shows {', '.join(hidden)}"
+
+
+def _full_coverage(report: Report) -> Iterator[str]:
     by_hosts: dict[frozenset[str], list[Passed]] = {}
     for passed in report.passed:
         by_hosts.setdefault(frozenset(passed.hosts), []).append(passed)
@@ -83,6 +126,9 @@ def _summary(report: Report) -> Iterator[str]:
         yield textwrap.fill(
             line, _WIDTH, initial_indent="  ", subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
         )
-    for each in report.unchecked:
-        label, text = wording.gap(report, each)
-        yield f"  {_label(label)}: {printable(text)}"
+    yield from (_gap(report, each) for each in report.unchecked)
+
+
+def _gap(report: Report, unchecked: Unchecked) -> str:
+    label, text = wording.gap(report, unchecked)
+    return f"  {_label(label)}: {printable(text)}"

@@ -4,25 +4,38 @@ from collections import Counter
 
 from rankdoctor.model.report import Change, Edit, Evidence, Finding, Location, Report, Unchecked
 from rankdoctor.render.hosts import folded, ranges
+from rankdoctor.text.wording import counted, plural
 from rankdoctor.text.words import quoted
 
 
 def tally(report: Report) -> str:
+    """Return how many findings there are and what was examined: `1 error; looked at 4 ranks on gpu[01-02]`."""
     counts = Counter(each.severity for each in report.findings)
-    parts = [count(counts[name], name) for name in ("error", "warning", "note") if counts[name]]
-    files = report.files[0] if len(report.files) == 1 else count(len(report.files), "file")
-    hosts = f"{count(report.ranks, 'rank')} on " * bool(report.ranks) + folded(report.hosts)
-    seen = " and ".join(filter(None, [files * bool(report.files), hosts]))
-    return "; ".join(filter(None, [", ".join(parts) or "no fault found", seen and f"looked at {seen}"]))
+    found = ", ".join(counted(counts[name], name) for name in ("error", "warning", "note") if counts[name])
+    examined = []
+    if report.files:
+        examined.append(report.files[0] if len(report.files) == 1 else counted(len(report.files), "file"))
+    if report.ranks:
+        examined.append(f"{counted(report.ranks, 'rank')} on {folded(report.hosts)}")
+    elif report.hosts:
+        examined.append(folded(report.hosts))
+    found = found or "no fault found"
+    return f"{found}; looked at {' and '.join(examined)}" if examined else found
 
 
 def where(report: Report, finding: Finding) -> str:
-    parts = [f"on {folded(finding.hosts)}"] * bool(finding.hosts)
-    if set(finding.hosts) < set(report.hosts) and finding.hosts:
-        parts[0] += f" ({len(finding.hosts)} of {len(report.hosts)} hosts)"
-    parts += [f"rank{'s' * (len(finding.ranks) > 1)} {ranges(finding.ranks)}"] * bool(finding.ranks)
-    parts += [f"launch line {(finding.launch or 0) + 1}"] * bool(finding.launch)
-    parts += [f"{finding.confidence}, not confirmed"] * (finding.confidence != "confirmed")
+    """Return the finding's hosts, ranks and launch line, and say so if its cause is uncertain."""
+    parts = []
+    if finding.hosts:
+        parts.append(f"on {folded(finding.hosts)}")
+        if set(finding.hosts) < set(report.hosts):
+            parts[0] += f" ({len(finding.hosts)} of {len(report.hosts)} hosts)"
+    if finding.ranks:
+        parts.append(f"{plural(len(finding.ranks), 'rank')} {ranges(finding.ranks)}")
+    if finding.launch:
+        parts.append(f"launch line {finding.launch + 1}")
+    if finding.confidence != "confirmed":
+        parts.append(f"cause not confirmed ({finding.confidence})")
     return ", ".join(parts)
 
 
@@ -49,21 +62,23 @@ def retry(report: Report, finding: Finding) -> str | None:
 
 
 def edit(change: Edit) -> list[str]:
-    """Its place, then its lines as in a diff."""
-    remarks = f" on {change.host}" * bool(change.host) + " (needs review)" * (not change.safe)
+    """Return the edit's place, followed by its lines as in a diff."""
+    remarks = f" on {change.host}" if change.host else ""
+    if not change.safe:
+        remarks += " (needs review)"
     sides = (("-", change.old), ("+", change.new))
     lines = (f"{sign} {line.expandtabs(4)}" for sign, text in sides for line in text.splitlines())
     return [f"{change.path}:{change.line}:{change.column}{remarks}", *lines]
 
 
 def has_own_command(report: Report) -> bool:
-    """Whether the command with all the fixes is one that no single fix shows."""
+    """Tell whether the command with all the fixes is one that no single fix shows."""
     shown = {fix.command for each in report.findings for fix in each.fixes if fix.proof == "proven"}
     return bool(report.command) and shown != {report.command}
 
 
 def command(words: tuple[str, ...]) -> str:
-    """As a shell reads it back, with no control character left to act on a terminal."""
+    """Quote the words as a shell reads them, with no control character left to act on a terminal."""
     return " ".join(map(_quoted, words))
 
 
@@ -81,8 +96,8 @@ def _bytes(character: str) -> str:
 def changes(report: Report) -> str:
     if not report.changes:
         return f"nothing that was compared has changed since {report.against}"
-    order = ", most suspect first" * (len(report.changes) > 1)
-    return f"{count(len(report.changes), 'change')} since {report.against}{order}"
+    order = ", most suspect first" if len(report.changes) > 1 else ""
+    return f"{counted(len(report.changes), 'change')} since {report.against}{order}"
 
 
 def change(report: Report, each: Change) -> str:
@@ -92,7 +107,7 @@ def change(report: Report, each: Change) -> str:
 
 
 def gap(report: Report, each: Unchecked) -> tuple[str, str]:
-    """Its label, and the rest."""
+    """Return the label and the text of an unchecked entry."""
     label = "could not check" if each.required else "not checked"
     return label, f"{each.what}{on_some(report, each.hosts)}: {each.why}"
 
@@ -101,13 +116,11 @@ def on_some(report: Report, hosts: tuple[str, ...]) -> str:
     return f" on {folded(hosts)}" if hosts and set(hosts) != set(report.hosts) else ""
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def remarks(report: Report, finding: Finding) -> list[tuple[str, str]]:
-    """The labelled lines between a finding's place and its fixes."""
+    """Return the labelled lines between a finding's place and its fixes."""
     lines = [("note", evidence(each)) for each in finding.evidence]
     for candidate in finding.candidates:
         lines += [("maybe", candidate.title), ("check", candidate.check)]
-    return lines + [("retry", advice) for advice in [retry(report, finding)] if advice]
+    if advice := retry(report, finding):
+        lines.append(("retry", advice))
+    return lines

@@ -95,7 +95,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
     unchecked += images.unchecked
     if unread and not images.unchecked:
         which = f"the image{'s' * (len(set(unread)) > 1)} {listed(unread, 3)}"
-        unchecked.append(Unchecked(f"the files in {which}", "--image or --pull looks into them"))
+        unchecked.append(Unchecked(f"the files in {which}", "--image or --pull looks into them", prominent=True))
     if not files and not unchecked:
         why = "no manifest or script that launches a job was found"
         unchecked.append(Unchecked(listed(STDIN if each == "-" else each for each in paths), why))
