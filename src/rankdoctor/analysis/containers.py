@@ -25,7 +25,7 @@ def has_host_gpus(host: HostContext) -> bool:
 
 def granted(host: HostContext, what: Literal["gpus", "shared memory"], title: str) -> list[Fix]:
     launcher = container_of(host)
-    return changed(host, title, launcher, launcher.granting(what)) if launcher else []
+    return changed(host, title, launcher, launcher.with_resource(what)) if launcher else []
 
 
 def unbound(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:

@@ -32,7 +32,7 @@ def _kinds() -> list[type[Launcher]]:
     ]
 
 
-def claimant(words: Argv, executable: Executable | None) -> type[Launcher] | None:
+def find_launcher(words: Argv, executable: Executable | None) -> type[Launcher] | None:
     return next((kind for kind in _kinds() if kind.claims(words, executable)), None)
 
 

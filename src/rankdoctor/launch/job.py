@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from rankdoctor.launch.discovery import claimant, starts_ranks
+from rankdoctor.launch.discovery import find_launcher, starts_ranks
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.launcher import Build, Declined, EnvResolver, Launcher, LaunchPoint, Path, Program, Step
 from rankdoctor.launch.revision import Edits, carrying, parted
@@ -139,9 +139,9 @@ def _read(words: Argv, point: LaunchPoint) -> Launcher | Program:
         return Program(words, opaque=f"launchers are nested more than {MAX_DEPTH} deep")
     if UNKNOWN in words[0]:
         return Program(words, opaque="its name comes from a substitution that was not run")
-    kind = claimant(words, None)
+    kind = find_launcher(words, None)
     if kind is None and _may_be_launcher(words, point) and (launcher_env := find_program(words[0], point)):
-        kind = claimant(words, launcher_env.executable)
+        kind = find_launcher(words, launcher_env.executable)
     if kind is None:
         return Program(words)
     try:

@@ -119,7 +119,7 @@ class Launcher:
     omits: Sequence[Omission] = ()
     complains: str | None = None
     """A pattern for the lines in which it says that it has failed."""
-    excuses: Sequence[tuple[str, str]] = ()
+    probe_only_errors: Sequence[tuple[str, str]] = ()
     """Patterns for failures that only the probe's launch may meet, each with the reason."""
     granted: str | None = None
     """The id of the job that was taken for its `allocation`."""
@@ -140,7 +140,7 @@ class Launcher:
         is_installed = executable is not None and executable.path is not None
         return name_of(words[0]) in cls.names and (is_installed or not cls.needs_file)
 
-    def meet_unknown(self, options: Sequence[str]) -> None:
+    def note_unknown_options(self, options: Sequence[str]) -> None:
         """Note options that its table lacks or refuses."""
         if options:
             self.unknown = [*self.unknown, *options]
@@ -210,7 +210,7 @@ class Launcher:
         """The command whose container has the host's `directory` at the same path, and starts in `start`."""
         return None
 
-    def granting(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
+    def with_resource(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
         """The command whose container gets this, if a flag is lacking for that."""
         return None
 
@@ -218,7 +218,7 @@ class Launcher:
         """Commands with a flag that may make it set these rank variables, or stop adding these options."""
         return []
 
-    def appending(self, option: str) -> Argv | None:
+    def with_rank_option(self, option: str) -> Argv | None:
         """The command that gives the script its local rank in this option, and in no other."""
         return None
 

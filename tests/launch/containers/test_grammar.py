@@ -126,7 +126,7 @@ def test_each_hop_spells_its_own_fixes(command, passed, bound, gpus):
     for words, flags in (
         (launcher.passing(["A", "B"]), passed),
         (launcher.binding("/job", "/job"), bound),
-        (launcher.granting("gpus"), gpus),
+        (launcher.with_resource("gpus"), gpus),
     ):
         assert " ".join(words).endswith(f" {flags} python x.py") if flags else words is None
     assert read(launcher.passing(["A", "B"]), env=IN_JOB).launchers[0].drops("A") is None

@@ -157,4 +157,4 @@ def test_the_local_rank_keeps_its_place_behind_a_prefix():
         f"{LAUNCH} --no_python --use_env sh -c "
         """'export PMI_RANK=$RANK; exec python -u t.py --local-rank=$LOCAL_RANK "$@"' sh a"""
     )
-    assert launcher.appending("--local_rank")[-3] == 'exec python -u t.py --local_rank=$LOCAL_RANK "$@"'
+    assert launcher.with_rank_option("--local_rank")[-3] == 'exec python -u t.py --local_rank=$LOCAL_RANK "$@"'

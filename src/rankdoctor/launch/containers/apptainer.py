@@ -101,7 +101,7 @@ class Apptainer(ContainerLauncher):
         add = [*(["--bind", directory] if directory else ()), *(["--pwd", start] if start else ())]
         return self.respelled(add, self.options.all("--pwd") if start else ())
 
-    def granting(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
+    def with_resource(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
         return self.respelled(["--nv"]) if what == "gpus" and self.container and not self.container.gpus else None
 
 

@@ -60,10 +60,12 @@ class Docker(ContainerLauncher):
         self._outputs = launcher_env.outputs if launcher_env else {}
         self.container = self._described(launcher_env.texts if launcher_env else {})
         if not self._runs:
-            self.excuses = [_NOT_STARTED] * any(isinstance(launcher, ShellTextLauncher) for launcher, _ in point.path)
+            self.probe_only_errors = [_NOT_STARTED] * any(
+                isinstance(launcher, ShellTextLauncher) for launcher, _ in point.path
+            )
             self.start()
             return
-        self.excuses = [_NOT_PULLED] * (self.value("--pull") is None)
+        self.probe_only_errors = [_NOT_PULLED] * (self.value("--pull") is None)
         self._start_image(self._outputs.get(" ".join(inspect)))
 
     def _source_test(self, volume: str) -> Argv | None:
@@ -141,7 +143,7 @@ class Docker(ContainerLauncher):
         ]
         return self.respelled(add, self.options.all("--workdir") if start else ())
 
-    def granting(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
+    def with_resource(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
         if not self._runs or self.container is None:
             return None
         if what == "shared memory":

@@ -93,7 +93,7 @@ class PythonLauncher(Launcher):
     def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
         return self.explicitly(prefix, next(iter(self.appends), None))
 
-    def appending(self, option: str) -> Argv | None:
+    def with_rank_option(self, option: str) -> Argv | None:
         return self.explicitly([], option)
 
     def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:

@@ -26,13 +26,13 @@ class Ssh(ShellTextLauncher):
         self.host = destination.removeprefix("ssh://").rpartition("@")[2]
         self._ssh = (*frozen(words[:1]), "-nT", *QUIET_SSH, *before.kept(), *after.kept(), "--", destination)
         self.modelled = point.unallocated
-        self.meet_unknown(before.unknown + after.unknown)
+        self.note_unknown_options(before.unknown + after.unknown)
         self.launcher_env = point.look(words[0]) if point.path else None
         if self._command:
             self.read(" ".join(self._command), point)
 
     def spell(self, inner: list[Argv]) -> Argv:
-        return self.with_text(self.respell(inner))
+        return self.with_text(self.rewrite_text(inner))
 
     def with_text(self, text: str) -> Argv:
         plain = len(self._command) > 1 and all(shlex.quote(word) == word for word in text.split(" "))

@@ -52,7 +52,7 @@ class ShellLauncher(ShellTextLauncher):
         return self._respelled(inner)
 
     def _respelled(self, inner: list[Argv]) -> Argv:
-        return self.with_text(self.respell(inner))
+        return self.with_text(self.rewrite_text(inner))
 
     def _started(self, branch: int, inner: Argv, name: str, first: str = "") -> Argv:
         """What follows `-c`: the replay, `$0` and the arguments. The text `first` runs before the replay.

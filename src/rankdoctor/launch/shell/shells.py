@@ -35,7 +35,7 @@ class Shell(ShellLauncher):
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
         self._options = grammar("shell").read(words[1:])
-        self.meet_unknown(self._options.unknown)
+        self.note_unknown_options(self._options.unknown)
         self.login_shell = name_of(words[0]).endswith("csh")
         text, *self._parameters = self._options.rest
         self.arguments = self._parameters[1:]
@@ -70,7 +70,7 @@ class Eval(ShellTextLauncher):
         self.read(" ".join(words[1:]), point)
 
     def spell(self, inner: list[Argv]) -> Argv:
-        return self.with_text(self.respell(inner))
+        return self.with_text(self.rewrite_text(inner))
 
     def with_text(self, text: str) -> Argv:
         return [self.words[0], _extended(self.words[1], text) if len(self.words) == 2 else text]

@@ -165,7 +165,7 @@ class ShellTextLauncher(Launcher):
         """The command, with other text for the shell."""
         raise NotImplementedError
 
-    def respell(self, inner: list[Argv]) -> str:
+    def rewrite_text(self, inner: list[Argv]) -> str:
         """The user's text, with other words for the launch lines that have changed."""
         from rankdoctor.shell.replay.spelling import spliced
 

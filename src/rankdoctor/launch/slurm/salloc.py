@@ -19,7 +19,7 @@ _HOLD = (
 
 class Salloc(Request):
     names = ("salloc",)
-    excuses = (ENDED_EARLY,)
+    probe_only_errors = (ENDED_EARLY,)
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)

@@ -96,7 +96,10 @@ class Fault(NamedTuple):
 
 class Sbatch(Request, Submitter):
     names = ("sbatch",)
-    excuses = (("probing job's batch script was not found", "the probing job could not be entered"), ENDED_EARLY)
+    probe_only_errors = (
+        ("probing job's batch script was not found", "the probing job could not be entered"),
+        ENDED_EARLY,
+    )
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)

@@ -38,7 +38,7 @@ class Wrapper(Launcher):
 
     def refuse(self, unknown: Sequence[str]) -> None:
         if unknown:
-            self.meet_unknown(unknown)
+            self.note_unknown_options(unknown)
             self.unprobeable_reason = self.modelled = self.unprobeable_reason or self.modelled
 
     def close(self, why: str) -> None:

@@ -18,7 +18,7 @@ class Env(Launcher):
         self._settings = list(takewhile(lambda word: "=" in word or word == "-", rest))
         removed = [each.values[0] for each in self._options.all("--unset")]
         self.sets = [word.partition("=")[0] for word in self._settings] + removed
-        self.meet_unknown(self._options.unknown)
+        self.note_unknown_options(self._options.unknown)
         if command := rest[len(self._settings) :]:
             self.inner = [command]
 

@@ -12,7 +12,7 @@ class Plain(Launcher):
         super().__init__(words, point)
         name = name_of(words[0])
         options = grammar(name).read(words[1:])
-        self.meet_unknown(options.unknown)
+        self.note_unknown_options(options.unknown)
         if command := options.rest[1:] if name == "timeout" else options.rest:
             self.inner = [command]
 

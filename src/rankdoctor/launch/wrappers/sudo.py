@@ -23,7 +23,7 @@ class Sudo(Launcher):
             self._own += options.kept()
             self._shell |= options.has("--login", "--shell")
             self._preserves |= options.has("-E", "--preserve-env")
-            self.meet_unknown(options.unknown)
+            self.note_unknown_options(options.unknown)
             rest = options.rest
             if not rest or not re.match(r"\w+=", rest[0]):
                 break

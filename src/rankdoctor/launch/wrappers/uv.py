@@ -22,7 +22,7 @@ class Uv(Wrapper):
     verbs = ("run",)
     common = "uv-run"
     complains = r"(?m)^error: "
-    excuses = (_NO_PYTHON,)
+    probe_only_errors = (_NO_PYTHON,)
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)

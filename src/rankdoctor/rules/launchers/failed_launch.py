@@ -95,7 +95,9 @@ def _judge(context: JobContext, group: Group, breakdown: Breakdown) -> Iterator[
     blamed = next(
         (each for each in reversed(group.launchers) if each.complains and re.search(each.complains, said)), None
     )
-    excuse = next((why for each in group.launchers for pattern, why in each.excuses if re.search(pattern, said)), None)
+    excuse = next(
+        (why for each in group.launchers for pattern, why in each.probe_only_errors if re.search(pattern, said)), None
+    )
     launcher = blamed or launcher
     label = launcher.label if launcher else group.launchers[0].label if group.launchers else "this host"
     ran = breakdown.launch

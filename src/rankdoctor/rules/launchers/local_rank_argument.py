@@ -67,7 +67,9 @@ def _finding(host: HostContext, parser: Parser) -> Finding | None:
     if declared and own.local_rank:
         passing = f"pass it as `{declared[0]}`"
         prefix = ["sh", "-c", f'exec "$@" {declared[0]}=${own.local_rank[0]}', "sh"]
-        fixes += changed(host, passing, launcher, launcher.appending(declared[0])) or prefixed(host, passing, prefix)
+        fixes += changed(host, passing, launcher, launcher.with_rank_option(declared[0])) or prefixed(
+            host, passing, prefix
+        )
     else:
         for command in launcher.supplying(set(rejected)):
             fixes += changed(host, f"have {launcher.label} set LOCAL_RANK alone", launcher, command)
