@@ -14,10 +14,11 @@ from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.torchrun import Torchrun
-from rankdoctor.launch.slurm.job_request import Request, gpus_in, whole
+from rankdoctor.launch.slurm.job_request import Request, gpus_in
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence
 from rankdoctor.shell.interpret.results import Reading
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import Traced, extent, is_known, standing_for
 
 _RESHAPES = ("--ntasks-per-gpu", "--ntasks-per-socket", "--ntasks-per-core", "--multi-prog", "--het-group", "--jobid")
@@ -90,13 +91,13 @@ def spread(context: JobContext, group: Group, end: int) -> Spread:
         listed = launcher.options.has("--host", "--hostfile", "-hosts", "-hostfile")
         nodes = workers.replicas if workers else request.nodes if request and not listed else None
         asked, each = launcher.options.value("--np", "-np"), per_node(launcher)
-        copies = whole(asked) if asked else (whole(each) or 0) * (nodes or 0) or None
-        if copies and nodes and whole(each):
+        copies = parse_count(asked) if asked else (parse_count(each) or 0) * (nodes or 0) or None
+        if copies and nodes and parse_count(each):
             nodes = min(nodes, -(-copies // int(each or 1)))
-        fullest = min(whole(each) or 0, copies or 1 << 30) or (-(-copies // nodes) if copies and nodes else None)
+        fullest = min(parse_count(each) or 0, copies or 1 << 30) or (-(-copies // nodes) if copies and nodes else None)
         # Ranks fill one node's slots before the next, so only a count for each node shows how many are used.
         gpus = request.allotted if request and not listed else None
-        return Spread(launcher, copies, nodes if whole(each) else None, fullest, each or asked, gpus)
+        return Spread(launcher, copies, nodes if parse_count(each) else None, fullest, each or asked, gpus)
     return Spread(launcher)
 
 
@@ -151,7 +152,7 @@ def _of_srun(launcher: Srun, request: Request | None, env: dict[str, str]) -> Sp
     nodes_text = own_nodes or env.get("SLURM_JOB_NUM_NODES")
     tasks_text = own_tasks or env.get("SLURM_NTASKS")
     each_text = own_each or env.get("SLURM_NTASKS_PER_NODE")
-    nodes, tasks, each = whole(nodes_text), whole(tasks_text), whole(each_text)
+    nodes, tasks, each = parse_count(nodes_text), parse_count(tasks_text), parse_count(each_text)
     if not own_tasks and tasks_text and (own_nodes or own_each) and (nodes or 0) * (each or 0) != tasks:
         # Releases differ in whether the job's task count or the step's own options win.
         same_nodes = not own_each and own_nodes == env.get("SLURM_JOB_NUM_NODES") and (nodes or not tasks)
@@ -166,7 +167,9 @@ def _of_srun(launcher: Srun, request: Request | None, env: dict[str, str]) -> Sp
         each = -(-tasks // nodes)
     elif own_tasks:
         each = None
-    origin = (own_tasks or own_each or (each_text if each == whole(each_text) else None) or tasks_text) or nodes_text
+    origin = (
+        own_tasks or own_each or (each_text if each == parse_count(each_text) else None) or tasks_text
+    ) or nodes_text
     return Spread(launcher, tasks, nodes, each, origin, _step_gpus(request, options), picked)
 
 
@@ -229,7 +232,7 @@ class Agent(NamedTuple):
     def wanted(self) -> tuple[int, int] | None:
         """The least and the most agents that it is told of."""
         least, _, most = (self.value("nnodes") or "").partition(":")
-        low, high = whole(least), whole(most or least)
+        low, high = parse_count(least), parse_count(most or least)
         return (low, high) if low and high else None
 
     @property

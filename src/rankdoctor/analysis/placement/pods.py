@@ -13,12 +13,13 @@ from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
-from rankdoctor.launch.mpi.hosts import number, total_slots
+from rankdoctor.launch.mpi.hosts import total_slots
 from rankdoctor.launch.mpi.openmpi import OpenMpi
 from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.horovodrun import Horovodrun
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent, verbatim
 from rankdoctor.text.wording import counted
@@ -86,14 +87,14 @@ def _crowds(context: JobContext) -> list[Crowd]:
         ):
             most = max(Counter(rank.host for rank in launcher.ranks[0]).values(), default=0)
             words = (launcher.options.value("--npernode", "-ppn"), processes, launcher.options.value("--np", "-np"))
-            word = next((each for each in words if each and number(each) == most), "")
+            word = next((each for each in words if each and parse_count(each) == most), "")
             found.append(Crowd(role_at(context.model.modelled_env(group.path)), most, word, group, launcher))
     for group in context.job.groups:
         agent = group.numbering
-        if isinstance(agent, Torchrun) and (count := number(value := _torch_value(agent, "nproc_per_node"))):
+        if isinstance(agent, Torchrun) and (count := parse_count(value := _torch_value(agent, "nproc_per_node"))):
             found.append(Crowd(role_at(context.model.modelled_env(group.path)), count, value or "", group, agent))
     launchers = [launcher for group in context.job.groups for launcher in group.launchers[1:] if launcher.convention]
-    if not found and all(map(_follows_operator, launchers)) and number(processes):
+    if not found and all(map(_follows_operator, launchers)) and parse_count(processes):
         # A launcher in a script or an entrypoint is taken to follow it too.
         roles = [each for each in resource.containers if each in resource.roles and resource.workers in (None, each)]
         found += [Crowd(role, int(processes), processes) for role in roles]
@@ -157,7 +158,7 @@ def beyond_slots(context: JobContext) -> Iterator[Finding]:
         ):
             continue
         size_word, each_word = launcher.options.value("--np"), launcher.options.value("--npernode")
-        size, each, room = number(size_word), number(each_word), slots // len(hosts)
+        size, each, room = parse_count(size_word), parse_count(each_word), slots // len(hosts)
         free = may_oversubscribe(launcher)
         pods = counted(len(hosts), "pod")
         has = [_said(resource.processes, f"gives each pod {counted(room, 'slot')}"), _replicas(resource, pods)]

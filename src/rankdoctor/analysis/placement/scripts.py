@@ -19,8 +19,8 @@ from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.torchrun import Torchrun
-from rankdoctor.launch.slurm.job_request import whole
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import extent, is_known, standing_for
 from rankdoctor.text.wording import counted
 
@@ -40,7 +40,7 @@ def miscounted_gpus(context: JobContext) -> Iterator[Finding]:
             continue
         own = _own_count(group)
         outer = spread(context, group, group.launchers.index(launcher) + (not isinstance(launcher, PythonLauncher)))
-        ranks = whole(own) if isinstance(launcher, PythonLauncher) else outer.each if _wants_gpus(group) else None
+        ranks = parse_count(own) if isinstance(launcher, PythonLauncher) else outer.each if _wants_gpus(group) else None
         gpus = _gpus(outer, env.get(VISIBLE), isinstance(launcher, PythonLauncher))
         words = " ".join(group.program.words)
         if not ranks or not gpus or ranks <= int(gpus) or "gloo" in words or any(n.startswith("CUDA_MPS") for n in env):
@@ -56,7 +56,7 @@ def miscounted_gpus(context: JobContext) -> Iterator[Finding]:
             [
                 Fix(
                     "start one rank for each GPU, or ask for more GPUs",
-                    edits=replaced(count, gpus) * (whole(count) == ranks),
+                    edits=replaced(count, gpus) * (parse_count(count) == ranks),
                 )
             ],
             at=count if extent(count) else launcher.words[0],
@@ -78,10 +78,10 @@ def beyond_allocation(context: JobContext) -> Iterator[Finding]:
             (size, request.tasks, "ranks"),
             (None if size else each, request.tasks_per_node, "ranks on each node"),
         ]
-        if whole(each) and request.nodes:
+        if parse_count(each) and request.nodes:
             limits.append((size, int(each or 0) * request.nodes, "ranks"))
         for asked, room, what in limits:
-            if asked and room and (whole(asked) or 0) > room:
+            if asked and room and (parse_count(asked) or 0) > room:
                 given = request.value("--ntasks") or request.value("--ntasks-per-node") or request.value("--nodes")
                 evidence = [*seen(given, "sets the size of the allocation"), Evidence("Open MPI refuses such a launch")]
                 fix = Fix("start fewer ranks, or ask for more tasks", edits=replaced(asked, str(room)))
@@ -104,7 +104,7 @@ def beyond_hosts(context: JobContext) -> Iterator[Finding]:
             if not is_known(" ".join(launcher.branches[0].own)) or (not is_counted and launcher.managed):
                 continue
             slots = total_slots(launcher.hosts(0))
-            if slots and (whole(size) or 0) > slots and not launcher.options.has("--hostfile"):
+            if slots and (parse_count(size) or 0) > slots and not launcher.options.has("--hostfile"):
                 severity: Severity = "error" if is_counted and not isinstance(launcher, Guessed) else "warning"
                 title = f"{launcher.label} is asked for {size} ranks, and its hosts have {counted(slots, 'slot')}"
                 why = f"it is given `{names}`" + "; a host with no `:COUNT` has one slot" * (not is_counted)
@@ -140,7 +140,7 @@ def counted_for_one_node(context: JobContext) -> Iterator[Finding]:
         total, gpus, nodes = (
             agent.launcher.options.value("--num_processes"),
             agent.spread.gpus,
-            whole(agent.value("nnodes")),
+            parse_count(agent.value("nnodes")),
         )
         # One rank on each node may well use all its GPUs.
         if total and nodes and total == gpus and 1 < nodes < int(total):
@@ -161,10 +161,10 @@ def _own_count(group: Group) -> str | None:
     if isinstance(launcher, Deepspeed):
         return launcher.options.value("--num_gpus")
     if isinstance(launcher, Accelerate) and (total := launcher.options.value("--num_processes")):
-        machines = whole(
+        machines = parse_count(
             launcher.options.value("--num_machines") or ("" if launcher.options.has("--config_file") else "1")
         )
-        if machines == 1 or not machines or not whole(total):
+        if machines == 1 or not machines or not parse_count(total):
             return total if machines == 1 else None
         return standing_for(str(int(total) // machines), total)
     return None

@@ -4,9 +4,10 @@ import re
 
 from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.python.accelerate import Accelerate
-from rankdoctor.launch.python.base import PythonLauncher, number
+from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.rendezvous import Holds
+from rankdoctor.text.counts import parse_count
 
 RECENT = (2, 13)
 """The oldest torch whose agent was seen to find a free port for one node, and to share a c10d store with its ranks."""
@@ -28,7 +29,7 @@ def backend_of(launcher: PythonLauncher, host: HostContext) -> str:
 
 
 def is_standalone(launcher: PythonLauncher, host: HostContext) -> bool:
-    return launcher.options.has("--standalone") or bool(number(host.view.env.get("PET_STANDALONE")))
+    return launcher.options.has("--standalone") or bool(parse_count(host.view.env.get("PET_STANDALONE")))
 
 
 def torch_release(host: HostContext) -> tuple[int, ...]:

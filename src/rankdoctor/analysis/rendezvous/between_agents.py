@@ -9,9 +9,10 @@ from rankdoctor.analysis.rendezvous.participants import ADDRESS, PORT, Meeting, 
 from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.python.accelerate import Accelerate
-from rankdoctor.launch.python.base import PythonLauncher, number
+from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.text.counts import parse_count
 
 _C10D_PORT = "29400"
 
@@ -31,7 +32,7 @@ def of_agents(hosts: list[HostContext]) -> Iterator[Meeting]:
         for env in map(host.view.env_of, host.view.ranks)
     }
     kind: Literal["static", "c10d"] = "static" if backend == "static" else "c10d"
-    nodes, participants = number(first.view.env.get("GROUP_WORLD_SIZE")) or 1, list(agents.values())
+    nodes, participants = parse_count(first.view.env.get("GROUP_WORLD_SIZE")) or 1, list(agents.values())
     if len(participants) > nodes and (
         kind == "static" or all(is_local(participant.address) for participant in participants)
     ):

@@ -10,13 +10,14 @@ from rankdoctor.analysis.rendezvous.process_group import GroupCall
 from rankdoctor.analysis.variables.reads import convention_of
 from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.python.accelerate import Accelerate
-from rankdoctor.launch.python.base import PythonLauncher, number
+from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.wrappers.rankdoctor_exec import RankdoctorExec
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Place
 from rankdoctor.model.python import Rendezvous
 from rankdoctor.model.views import Rank
+from rankdoctor.text.counts import parse_count
 
 _URL = re.compile(r"tcp://(?:\[([^]]*)\]|([^:/?]*))(?::([^/?]*))?/?")
 
@@ -106,7 +107,7 @@ def _is_given(host: HostContext, name: str) -> bool:
 
 def _number(host: HostContext, rank: Rank, call: GroupCall, count: int) -> tuple[int | None, bool]:
     """The rank's number in its process group, and whether that is sure."""
-    given = number(call.env.get("RANK")) if call.call.rank == -1 else call.call.rank
+    given = parse_count(call.env.get("RANK")) if call.call.rank == -1 else call.call.rank
     # An argument's value was worked out for only one of the equal ranks.
     if given is not None and (call.call.rank == -1 or len(host.view.ranks) == 1):
         return given, True

@@ -2,10 +2,10 @@
 
 from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call
 from rankdoctor.engine.context import HostContext, JobContext
-from rankdoctor.launch.python.base import number
 from rankdoctor.model.loads import Place
 from rankdoctor.model.python import Rendezvous
 from rankdoctor.model.views import Rank
+from rankdoctor.text.counts import parse_count
 
 _JOINERS = {"accelerate", "deepspeed", "lightning", "pytorch_lightning", "lightning_fabric", "transformers"}
 """Packages that call `init_process_group` for the job."""
@@ -17,7 +17,7 @@ def calls(host: HostContext) -> list[tuple[Rank, GroupCall]]:
 
 
 def world_size(call: GroupCall) -> int | None:
-    return number(call.env.get("WORLD_SIZE")) if call.call.size == -1 else call.call.size
+    return parse_count(call.env.get("WORLD_SIZE")) if call.call.size == -1 else call.call.size
 
 
 def uses_gloo(host: HostContext, call: GroupCall) -> bool | None:

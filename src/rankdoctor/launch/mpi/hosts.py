@@ -7,6 +7,7 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from rankdoctor.launch.slurm.values import per_node
+from rankdoctor.text.counts import parse_count
 
 MOST_RANKS = 1 << 17
 """That the model places. It also bounds the names of a node set."""
@@ -36,15 +37,10 @@ class HostfileError(Exception):
         self.why, self.line = why, line
 
 
-def number(text: str | None) -> int | None:
-    """The positive number that `text` is, if a launcher could hold it."""
-    return int(text) or None if text and re.fullmatch("[0-9]{1,9}", text) else None
-
-
 def host_list(text: str, slots: int | None = 1) -> list[Host]:
     """`a:2,b`, where a host without a count has `slots`."""
     entries = (entry.strip().partition(":") for entry in text.split(","))
-    return [_host(name, number(count) if count else slots) for name, _, count in entries if name]
+    return [_host(name, parse_count(count) or None if count else slots) for name, _, count in entries if name]
 
 
 def openmpi_hostfile(text: str) -> list[Host]:
@@ -64,7 +60,7 @@ def openmpi_hostfile(text: str) -> list[Host]:
             excluded.add(name[1:])
         elif name and keys.get("slots") != "0":
             counts = (keys.get(key) for key in ("slots", "count", "cpu", "max_slots", "slots_max"))
-            host = _host(name, number(next(filter(None, counts), None)))
+            host = _host(name, parse_count(next(filter(None, counts), None)) or None)
             hosts.append(host._replace(user=keys.get("username", host.user), port=keys.get("port")))
     # A host that is listed several times has one slot for each line.
     lines = Counter(host.name for host in hosts)

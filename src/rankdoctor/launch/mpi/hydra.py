@@ -6,7 +6,8 @@ from itertools import islice
 from rankdoctor.launch.grammar import Given, Options, UsageError, joined
 from rankdoctor.launch.launcher import LaunchPoint
 from rankdoctor.launch.mpi.base import DaemonStart, MpiLauncher, Starter
-from rankdoctor.launch.mpi.hosts import Host, host_list, hydra_hostfile, merged, node_set, number, total_slots, turns
+from rankdoctor.launch.mpi.hosts import Host, host_list, hydra_hostfile, merged, node_set, total_slots, turns
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv, frozen, name_of
 
 # Time-outs and debuggers that have no option. The debuggers go in front of the proxies.
@@ -67,7 +68,7 @@ class Hydra(MpiLauncher):
     def hosts(self, branch: int) -> list[Host]:
         away = self.options.has("-nolocal", "-skip-launch-node")
         hosts = [host for host in super().hosts(branch) if not (away and self.is_local(host.name))]
-        per_host = 1 if self.options.has("-rr") else number(self._value("-ppn"))
+        per_host = 1 if self.options.has("-rr") else parse_count(self._value("-ppn")) or None
         return [host._replace(slots=per_host) for host in hosts] if per_host else hosts
 
     def drops(self, name: str) -> str | None:
@@ -233,7 +234,7 @@ class Hydra(MpiLauncher):
             return size
         certain = len(self.branches) == 1 and not self.managed and not self.options.has("-rankmap")
         if certain and not self._intel and not self.named_hosts[0] and not self.bad_hostfiles:
-            return number(self._value("-ppn")) or 1
+            return parse_count(self._value("-ppn")) or 1
         return total_slots(self.hosts(branch)) if certain else None
 
     def _place(self) -> list[list[str]]:

@@ -14,13 +14,13 @@ from rankdoctor.launch.mpi.hosts import (
     Host,
     host_list,
     merged,
-    number,
     openmpi_hostfile,
     openmpi_rankfile,
     total_slots,
     turns,
 )
 from rankdoctor.launch.mpi.mca import Parameter
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv, frozen, name_of
 
 ENV_LIST = "mca_base_env_list"
@@ -295,7 +295,7 @@ class OpenMpi(MpiLauncher):
     def _per_host(self) -> int | None:
         found = re.match(r"ppr:(\d+):node", self._mapping)
         flag = "1" if self.options.has("--pernode") else self.options.value("--npernode")
-        return number(found[1] if found else flag)
+        return parse_count(found[1] if found else flag) or None
 
     def _size(self, branch: int) -> int | None:
         if size := super()._size(branch):

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from rankdoctor.data.conventions import Role, conventions
 from rankdoctor.launch.grammar import Options
 from rankdoctor.launch.launcher import Launcher, LaunchPoint
-from rankdoctor.launch.mpi.hosts import MOST_RANKS, Host, HostfileError, Rank, number, numbered, slurm_hosts
+from rankdoctor.launch.mpi.hosts import MOST_RANKS, Host, HostfileError, Rank, numbered, slurm_hosts
 from rankdoctor.model.launcher_env import LauncherEnv
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv
 
 MAX_STAND_INS = 8
@@ -68,7 +69,7 @@ class Placing(Launcher):
 
     def _size(self, branch: int) -> int | None:
         """The number of ranks, if it is certain."""
-        return number(self.branches[branch].value("--np", "-np"))
+        return parse_count(self.branches[branch].value("--np", "-np")) or None
 
     def _reached(self) -> list[Host]:
         """The hosts on which it starts a daemon."""

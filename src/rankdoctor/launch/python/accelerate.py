@@ -11,11 +11,12 @@ import msgspec.yaml
 
 from rankdoctor.launch.launcher import LaunchPoint, Login, Program, without
 from rankdoctor.launch.python import elastic, queries
-from rankdoctor.launch.python.base import PythonLauncher, module_run, number
+from rankdoctor.launch.python.base import PythonLauncher, module_run
 from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.delegation import Delegation
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Value, value_of, whole
 from rankdoctor.model.launcher_env import Executable, LauncherEnv
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv, name_of
 
 _SWITCHES = {
@@ -53,7 +54,7 @@ class Accelerate(PythonLauncher):
         # A login node that answers for the compute nodes does not have their GPUs.
         self._gpus = None if any(step.launcher.modelled for step in point.path) else queries.gpus(seen)
         self._mode = self._choose_mode()
-        self._machines = number(self._get("num_machines")) or 1
+        self._machines = parse_count(self._get("num_machines")) or 1
 
         self._python = self._mode != "NO" and self.env.get("PYTHON_EXEC")
         module, no_python = self.options.has("--module"), self.options.has("--no_python")
@@ -126,14 +127,14 @@ class Accelerate(PythonLauncher):
             settings["CUDA_VISIBLE_DEVICES"] = self._get("gpu_ids") or ""
         if self._mode == "NO":
             settings["ACCELERATE_USE_CPU"] = str(self.options.has("--cpu") or bool(self._config.get("use_cpu")))
-            if self._machines > 1 or (number(self._get("num_processes")) or 1) > 1:
+            if self._machines > 1 or (parse_count(self._get("num_processes")) or 1) > 1:
                 settings["MASTER_ADDR"] = self._get("main_process_ip") or "127.0.0.1"
                 settings["MASTER_PORT"] = self._get("main_process_port") or "29500"
         return settings
 
     @property
     def _per_machine(self) -> int:
-        return (number(self._get("num_processes")) or self._gpus or 1) // self._machines
+        return (parse_count(self._get("num_processes")) or self._gpus or 1) // self._machines
 
     def _through_deepspeed(self, point: LaunchPoint, launcher: str) -> None:
         if launcher not in ("pdsh", "nossh"):
@@ -153,7 +154,7 @@ class Accelerate(PythonLauncher):
         else:
             words += ["--num_gpus", str(self._per_machine)]
         words += ["--master_addr", self._get("main_process_ip") or ""]
-        words += ["--master_port", str(number(self._get("main_process_port")) or 29500)]
+        words += ["--master_port", str(parse_count(self._get("main_process_port")) or 29500)]
         words += [flag for flag in ("--module", "--no_python") if self.options.has(flag)]
         inner = self._deepspeed = Deepspeed([*words, *self.options.rest], point, self._settings())
         if launcher == "nossh":
@@ -217,7 +218,7 @@ class Accelerate(PythonLauncher):
         if not self.convention:
             return 1
         total, machines = self._value("num_processes"), self._value("num_machines") or Value("1")
-        if total is None or any(each.varies or number(each.text) is None for each in (total, machines)):
+        if total is None or any(each.varies or parse_count(each.text) is None for each in (total, machines)):
             return None
         return min(self._per_machine, MOST_RANKS) or None
 

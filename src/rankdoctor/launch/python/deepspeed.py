@@ -8,10 +8,11 @@ from rankdoctor.launch.grammar import grammar
 from rankdoctor.launch.launcher import LaunchPoint, Login, Program, without
 from rankdoctor.launch.python import deepspeed_hosts as hosts
 from rankdoctor.launch.python import queries, stand_in
-from rankdoctor.launch.python.base import PythonLauncher, module_run, number, split
+from rankdoctor.launch.python.base import PythonLauncher, module_run, split
 from rankdoctor.launch.python.delegation import Delegation
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Node, Value
 from rankdoctor.model.launcher_env import Executable, LauncherEnv
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv, frozen, name_of
 
 _PREFIXES = ("MLFLOW", "MV2", "PYTHON", "UCX")
@@ -84,9 +85,9 @@ class Deepspeed(PythonLauncher):
             self.modelled = self.modelled or "its hostfile could not be looked for"
             return
         if self._hostfile not in self._seen.texts:
-            if (number(self.options.value("--num_nodes")) or 0) > 1:
+            if (parse_count(self.options.value("--num_nodes")) or 0) > 1:
                 raise hosts.Refused(f"`--num_nodes` needs a hostfile, and `{self._hostfile}` is not there")
-            pool = {"localhost": hosts.slots(queries.gpus(self._seen) or number(self.env.get("LOCAL_SIZE")) or 1)}
+            pool = {"localhost": hosts.slots(queries.gpus(self._seen) or parse_count(self.env.get("LOCAL_SIZE")) or 1)}
             self._slots = hosts.choose(pool, self.options, self.env.get("CUDA_VISIBLE_DEVICES", ""))
             if not self.options.has("--force_multi"):
                 return

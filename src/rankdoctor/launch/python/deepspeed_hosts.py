@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterable
 
 from rankdoctor.launch.grammar import Options
-from rankdoctor.launch.python.base import number
 from rankdoctor.launch.python.stand_in import is_name
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.probe.secrets import MASK, is_secret
+from rankdoctor.text.counts import parse_count
 
 Slots = dict[str, list[int]]
 """The devices on each host, in the order of their ranks."""
@@ -44,13 +44,13 @@ def slots(count: int) -> list[int]:
 def choose(pool: Slots, options: Options, visible: str = "") -> Slots:
     """Apply the options that narrow the pool. `visible` is CUDA_VISIBLE_DEVICES, where that counts."""
     include, exclude = options.value("--include"), options.value("--exclude")
-    nodes, gpus = number(options.value("--num_nodes")), number(options.value("--num_gpus"))
+    nodes, gpus = parse_count(options.value("--num_nodes")), parse_count(options.value("--num_gpus"))
     if include and exclude:
         raise Refused("it is given both `--include` and `--exclude`")
     if (include or exclude) and (nodes is not None or gpus is not None):
         raise Refused("`--num_nodes` and `--num_gpus` do not go with `--include` or `--exclude`")
     if visible and not (include or exclude or gpus):
-        devices = [number(device.strip()) for device in visible.split(",")]
+        devices = [parse_count(device.strip()) for device in visible.split(",")]
         return {"localhost": slots(len(devices)) if None in devices else sorted({d or 0 for d in devices})}
     named = _read_filter(include or exclude, pool) if include or exclude else {}
     if include:
@@ -79,7 +79,7 @@ def _read_filter(text: str | None, pool: Slots) -> Slots:
     named: Slots = {}
     for part in (text or "").split("@"):
         host, _, listed = part.partition(":")
-        devices = [number(device.strip()) for device in listed.split(",") if listed]
+        devices = [parse_count(device.strip()) for device in listed.split(",") if listed]
         if host not in pool or None in devices:
             raise Refused(f"`{part}` names no host and devices that it has")
         named[host] = sorted({*named.get(host, ()), *(device or 0 for device in devices)})

@@ -10,10 +10,11 @@ import shlex
 
 from rankdoctor.launch.launcher import LaunchPoint, Login, without
 from rankdoctor.launch.python import queries, stand_in
-from rankdoctor.launch.python.base import PythonLauncher, module_run, number, split
+from rankdoctor.launch.python.base import PythonLauncher, module_run, split
 from rankdoctor.launch.python.delegation import Delegation
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Node
 from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv, frozen
 
 _KEPT_BACK = re.compile(r"BASH_FUNC_|OLDPWD|.*CUDA_VISIBLE_DEVICES|_HOROVOD_SECRET_KEY")
@@ -37,7 +38,7 @@ class Horovodrun(PythonLauncher):
         self.inner = [self.options.rest]
         self._delegation: Delegation | None = None
         self._logins: dict[str, Login] = {}
-        self._wanted = number(self.options.value("--num-proc")) or 0
+        self._wanted = parse_count(self.options.value("--num-proc")) or 0
         self._hosts = [("localhost", self._wanted or 1)]
         self._settings = {"NCCL_IB_DISABLE": "1"} if self.options.has("--tcp") else {}
         self._carried = [name for name in {**self.env, **self._settings} if not _KEPT_BACK.match(name)]
@@ -108,7 +109,7 @@ class Horovodrun(PythonLauncher):
             self._hosts = [("localhost", self._wanted)]
             return
         # With Gloo, `-np` is only the least: every slot gets a rank.
-        left = (self.options.has("--min-np") and number(self.options.value("--max-np"))) or slots
+        left = (self.options.has("--min-np") and parse_count(self.options.value("--max-np"))) or slots
         used = []
         for host, count in self._hosts:
             used.append((host, min(count, left)))

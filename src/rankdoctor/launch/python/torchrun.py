@@ -4,10 +4,11 @@ import re
 
 from rankdoctor.launch.launcher import LaunchPoint, Program
 from rankdoctor.launch.python import elastic, queries
-from rankdoctor.launch.python.base import PythonLauncher, module_run, number
+from rankdoctor.launch.python.base import PythonLauncher, module_run
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Value, value_of
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv
 
 _LEGACY = "torch.distributed.launch"
@@ -74,7 +75,7 @@ class Torchrun(PythonLauncher):
                 )
 
     def _is_on(self, flag: str) -> bool:
-        return self.options.has(f"--{flag}") or bool(number(self.env.get(f"PET_{flag.upper()}")))
+        return self.options.has(f"--{flag}") or bool(parse_count(self.env.get(f"PET_{flag.upper()}")))
 
     def _torch_version(self, point: LaunchPoint) -> tuple[int, int]:
         query = queries.search(self.python, "torch/version.py", r"__version__\b.*")
@@ -92,14 +93,14 @@ class Torchrun(PythonLauncher):
         if value is None:
             # Each node has a twin of its own, and only the first was seen.
             return 1 if self.launcher_env and "PET_NPROC_PER_NODE" not in self.env else None
-        count = None if value.varies else number(value.text)
+        count = None if value.varies else parse_count(value.text)
         return min(count, MOST_RANKS) if count else None
 
     def supplying(self, names: set[str]) -> list[Argv]:
         return [self.respelled(["--use_env"])] if names.intersection(self.appends) else []
 
     def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:
-        if any(number(self.env.get(twin)) for twin in ("PET_MODULE", "PET_RUN_PATH")):
+        if any(parse_count(self.env.get(twin)) for twin in ("PET_MODULE", "PET_RUN_PATH")):
             return None
         add = ["--no_python"] * isinstance(self.inner[0], Program) + ["--use_env"] * bool(self.appends)
         return self.respelled(add, ["--module", "--run_path"], self.explicit(prefix, [self._python, "-u"], option))

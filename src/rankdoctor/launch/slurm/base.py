@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from rankdoctor.launch.grammar import Given, Options, grammar
 from rankdoctor.launch.launcher import Launcher, LaunchPoint, without
-from rankdoctor.launch.slurm.values import leading_number, repeated
+from rankdoctor.launch.slurm.values import repeated
 from rankdoctor.model.launcher_env import UNKNOWN, LauncherEnv
+from rankdoctor.text.counts import leading_count
 from rankdoctor.text.words import Argv, frozen
 
 _MOST_LISTED = 256
@@ -115,7 +116,7 @@ class Request(Launcher):
         """Of the first component. `nodes` overrides the number that is asked for."""
 
         def number(option: str) -> int:
-            return leading_number(self.options.value(option))
+            return leading_count(self.options.value(option))
 
         def devices(option: str) -> int:
             """Each entry is [TYPE:]COUNT or a type alone, after the resource's name in `--gres`."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rankdoctor.launch.grammar import Grammar, Option, UsageError
-from rankdoctor.launch.slurm.job_request import whole
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import Traced, joined, standing_for
 
 _MOST_OTHER_LINES = 100
@@ -94,10 +94,10 @@ def _resources(listed: Traced) -> Iterator[tuple[str, str]]:
 def _nodes(listed: Traced) -> Iterator[tuple[str, str]]:
     """Such as `2:ppn=8:gpus=4`. The counts of parts that `+` joins are added up."""
     parts = [listed.cut(*found.span()) for found in re.finditer(r"[^:+]+", listed)]
-    counts = [part for part in parts if whole(part)]
+    counts = [part for part in parts if parse_count(part)]
     nodes = sum(map(int, counts))
     if counts:
         yield "--nodes", counts[0] if len(counts) == 1 else standing_for(str(nodes), listed)
-    if tasks := sum(whole(part.removeprefix("ppn=")) or 0 for part in parts if part.startswith("ppn=")):
+    if tasks := sum(parse_count(part.removeprefix("ppn=")) or 0 for part in parts if part.startswith("ppn=")):
         yield "--ntasks", standing_for(str(tasks * (nodes or 1)), listed)
     yield from (("--gpus-per-node", part.partition("=")[2]) for part in parts if part.startswith("gpus="))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import standing_for
 
 _ALWAYS = """SLURM_JOB_ID SLURM_JOBID SLURM_JOB_NAME SLURM_JOB_NODELIST SLURM_NODELIST SLURM_JOB_PARTITION
@@ -27,12 +28,8 @@ def gpus_in(option: str, value: str) -> int | None:
     """How many GPUs the value of `--gres` or of an option such as `--gpus-per-node` asks for."""
     entries = [each.removeprefix("gres/").removeprefix("gres:").split(":") for each in str(value).split(",")]
     lasts = [each[-1] for each in entries if option != "--gres" or each[0] == "gpu"]
-    counts = [1 if _ONE_GPU.fullmatch(each) else whole(each) for each in lasts]
+    counts = [1 if _ONE_GPU.fullmatch(each) else parse_count(each) for each in lasts]
     return sum(filter(None, counts)) if counts and None not in counts and UNKNOWN not in value else None
-
-
-def whole(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch("[0-9]{1,9}", text) else None
 
 
 class Request:
@@ -43,8 +40,11 @@ class Request:
         self.options = {} if is_heterogeneous else options
         """The value that counts, by each option's long name. A heterogeneous job is not modelled."""
         least, _, most = (self.value("--nodes") or "").partition("-")
-        self.nodes = whole(least) if most in ("", least) else None
-        self.tasks, self.tasks_per_node = whole(self.value("--ntasks")), whole(self.value("--ntasks-per-node"))
+        self.nodes = parse_count(least) if most in ("", least) else None
+        self.tasks, self.tasks_per_node = (
+            parse_count(self.value("--ntasks")),
+            parse_count(self.value("--ntasks-per-node")),
+        )
         if self.nodes and self.tasks and self.tasks < self.nodes:
             self.nodes = self.tasks  # sbatch lowers the count, with a warning.
         if "--nodes" not in self.options and self.tasks and self.tasks_per_node:

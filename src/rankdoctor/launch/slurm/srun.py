@@ -11,8 +11,9 @@ from rankdoctor.launch.launcher import ANYTHING, Allocation, Launcher, LaunchPoi
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.pyxis import COMPLAINS, Pyxis
 from rankdoctor.launch.slurm.steps import nesting
-from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, leading_number, release_in, repeated
+from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, release_in, repeated
 from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.text.counts import leading_count
 from rankdoctor.text.words import Argv, frozen
 
 _STEP_ONLY = ("--mpi", "--export", "--chdir")
@@ -237,7 +238,7 @@ class Srun(Launcher):
         """A small job of the same shape."""
 
         def number(option: str, inherited: str = "") -> int:
-            return leading_number(self._options.value(option) or self._env.get(inherited))
+            return leading_count(self._options.value(option) or self._env.get(inherited))
 
         nodes = number("--nodes", "SLURM_JOB_NUM_NODES") or 1
         nodes = min(nodes, number("--ntasks", "SLURM_NTASKS") or nodes)

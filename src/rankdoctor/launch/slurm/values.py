@@ -35,12 +35,6 @@ class Export(NamedTuple):
         return self.is_all or name in self.text.split(",")
 
 
-def leading_number(text: str | None) -> int:
-    """Of `2-4`, say. 0 if there is none."""
-    found = re.match(r"\d{1,9}", text or "")
-    return int(found[0]) if found else 0
-
-
 def repeated(count: int, nodes: int) -> str:
     """A count that several nodes have, as in `2(x3)`."""
     return f"{count}(x{nodes})" if nodes > 1 else str(count)

@@ -21,11 +21,11 @@ from rankdoctor.analysis.fixes import changed
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.launcher import Launcher
-from rankdoctor.launch.python.base import number
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Fix
+from rankdoctor.text.counts import parse_count
 
 STAGE = Stage.CONNECT
 
@@ -44,13 +44,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         return
     envs = [host.view.env_of(rank) for host in context.hosts for rank in host.view.ranks]
     started = sum(env.get("LOCAL_RANK") == "0" for env in envs)
-    least = number((inner.options.value("--nnodes") or "").partition(":")[0]) or 0
+    least = parse_count((inner.options.value("--nnodes") or "").partition(":")[0]) or 0
     if not 0 < started < least or not any(env.get("RANK") == "0" for env in envs):
         return
     if isinstance(outer, Sbatch):
         leaves = any(launcher.crosses for launcher in group.launchers[group.launchers.index(outer) + 1 :])
         # In a smaller job, the others can only come from another one.
-        if leaves or (number(envs[0].get("SLURM_JOB_NUM_NODES")) or 0) < least:
+        if leaves or (parse_count(envs[0].get("SLURM_JOB_NUM_NODES")) or 0) < least:
             return
         how, fixes = "the batch script starts it on its first node alone", _spread(first, inner, least)
     elif group.modelled:

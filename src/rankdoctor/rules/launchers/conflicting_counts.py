@@ -33,9 +33,10 @@ from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
-from rankdoctor.launch.slurm.job_request import Request, whole
+from rankdoctor.launch.slurm.job_request import Request
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import extent, shown
 
 STAGE = Stage.LAUNCH
@@ -96,11 +97,11 @@ def _crowded(agent: Agent) -> Finding | None:
     if (spread.each or 0) < 2 or (wanted and spread.copies and wanted[0] <= spread.copies <= wanted[1]):
         return None
     unknown = agent.value("nnodes") is not None and not wanted and not agent.counts_nodes
-    if unknown and whole(agent.value("nproc_per_node") or "1") == 1:
+    if unknown and parse_count(agent.value("nproc_per_node") or "1") == 1:
         return None
     sure = agent.counts_nodes or (wanted and (spread.copies or spread.each or 0) > wanted[1])
-    edits = replaced(spread.origin or "", "1") if whole(spread.origin) == spread.each else ()
-    if not edits and spread.nodes and whole(spread.origin) == spread.copies:
+    edits = replaced(spread.origin or "", "1") if parse_count(spread.origin) == spread.each else ()
+    if not edits and spread.nodes and parse_count(spread.origin) == spread.copies:
         edits = replaced(spread.origin or "", str(spread.nodes))
     return build_finding(
         "rank-env",
@@ -167,7 +168,7 @@ def _is_only_start(context: JobContext, agent: Agent) -> bool:
     line = model_of(context).span_of(agent.group)
     if not request or "--array" in request.options or re.search(r"(?<![&>])&[ \t]*$", line.source.text, re.M):
         return False
-    numbered = whole(agent.option("node_rank"))
+    numbered = parse_count(agent.option("node_rank"))
     others = agent.spread.launcher is None and any(
         re.search(r"\b(srun|ssh|mpirun|pdsh|sbatch)\b", each.words[0])
         and re.search(r"\$0|\.(sh|sbatch|slurm)\b|torch", each.span.text)
@@ -185,7 +186,7 @@ def _of_step(context: JobContext, group: Group) -> Iterator[Finding]:
             request
             and request.nodes
             and asked
-            and (whole(asked) or 0) > request.nodes
+            and (parse_count(asked) or 0) > request.nodes
             and not launcher.options.has("--jobid")
         ):
             title = f"`srun` asks for {asked} nodes, and the job has {request.nodes}"
@@ -198,9 +199,9 @@ def _of_step(context: JobContext, group: Group) -> Iterator[Finding]:
                 asked,
             )
     size = model_of(context).modelled_env(group.path).env.values.get("WORLD_SIZE", "")
-    if isinstance(group.numbering, Srun) and whole(size) and extent(size) and runs_python(group):
+    if isinstance(group.numbering, Srun) and parse_count(size) and extent(size) and runs_python(group):
         ranks = spread(context, group, len(group.path))
-        if ranks.copies and ranks.copies != whole(size) and ranks.copies != ranks.nodes and not ranks.picked:
+        if ranks.copies and ranks.copies != parse_count(size) and ranks.copies != ranks.nodes and not ranks.picked:
             title = f"`WORLD_SIZE` is {size}, and `srun` starts {ranks.copies} ranks"
             fix = Fix("take it from `SLURM_NTASKS`")
             finding = build_finding(

@@ -29,8 +29,8 @@ from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
-from rankdoctor.launch.slurm.job_request import whole
 from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent, verbatim
 from rankdoctor.text.words import Argv, Expanded, written
@@ -113,7 +113,7 @@ def _of_agent(context: JobContext, agent: Agent) -> Finding | None:
         title = f"`${name}` is expanded by the batch script's shell, so every node gets `{flag}` 0"
         if where.text in (f"${name}", f"${{{name}}}") and _is_in_shell_text(context, agent, where):
             fixes.insert(0, Fix("leave it to each node's shell", edits=(where.edit(f"\\{where.text}"),)))
-    elif value and whole(value) is not None and verbatim(value):
+    elif value and parse_count(value) is not None and verbatim(value):
         where, title = value, f"every node gets `{flag}` {value}"
     elif agent.value("node_rank") is None and agent.is_whole:
         where, title = (

@@ -26,8 +26,8 @@ from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.python.torchrun import Torchrun
-from rankdoctor.launch.slurm.job_request import whole
 from rankdoctor.model.report import Finding, Fix
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import is_known
 
 STAGE = Stage.LAUNCH
@@ -63,7 +63,7 @@ def _refused(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
 
 def _beyond_last(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
     rank, nodes = agent.option("node_rank"), agent.value("nnodes")
-    if agent.is_static and agent.wanted and 1 < agent.wanted[1] <= (whole(rank) or 0):
+    if agent.is_static and agent.wanted and 1 < agent.wanted[1] <= (parse_count(rank) or 0):
         last = agent.wanted[1] - 1
         title = f"`--node_rank` is {rank}, and the last of {last + 1} nodes has the number {last}"
         evidence = seen(nodes, f"gives `--nnodes` as {nodes}")

@@ -26,8 +26,9 @@ from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.launch.slurm.steps import Nesting
-from rankdoctor.launch.slurm.values import leading_number, per_node
+from rankdoctor.launch.slurm.values import per_node
 from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.text.counts import leading_count
 
 STAGE = Stage.LAUNCH
 
@@ -64,7 +65,7 @@ def _holder(group: Group, at: int, nesting: Nesting, env: dict[str, str]) -> _Ho
     outer = next(
         (launcher for launcher in reversed(group.launchers[:at]) if launcher.convention or launcher.queues), None
     )
-    job_nodes, step_nodes = (leading_number(env.get(f"SLURM_{each}_NUM_NODES")) for each in ("JOB", "STEP"))
+    job_nodes, step_nodes = (leading_count(env.get(f"SLURM_{each}_NUM_NODES")) for each in ("JOB", "STEP"))
     free = job_nodes - step_nodes
     if outer is None:
         said = f"in a trial of one task on this node, it said: {nesting.refusal}"
@@ -81,20 +82,20 @@ def _holder(group: Group, at: int, nesting: Nesting, env: dict[str, str]) -> _Ho
 def _takes_all_cpus(env: dict[str, str]) -> bool:
     most = max(per_node(env.get("SLURM_JOB_CPUS_PER_NODE", "")), default=0)
     is_even = "," not in env.get("SLURM_STEP_TASKS_PER_NODE", ",")
-    return is_even and 0 < most <= leading_number(env.get("SLURM_CPUS_ON_NODE"))
+    return is_even and 0 < most <= leading_count(env.get("SLURM_CPUS_ON_NODE"))
 
 
 def _waits(launcher: Srun | MpiLauncher, nesting: Nesting, env: dict[str, str], holder: _Holder) -> bool:
     if isinstance(launcher, MpiLauncher):
         # Later releases let an MPI's daemons start beside any step.
         return launcher.crosses and nesting.release < (23, 11) and not holder.free_nodes
-    nodes = leading_number(launcher.options.value("--nodes") or env.get("SLURM_JOB_NUM_NODES"))
-    tasks = leading_number(launcher.options.value("--ntasks") or env.get("SLURM_NTASKS"))
+    nodes = leading_count(launcher.options.value("--nodes") or env.get("SLURM_JOB_NUM_NODES"))
+    tasks = leading_count(launcher.options.value("--ntasks") or env.get("SLURM_NTASKS"))
     return min(nodes, tasks or nodes) > holder.free_nodes
 
 
 def _finding(context: JobContext, launcher: Srun | MpiLauncher, env: dict[str, str], holder: _Holder) -> Finding:
-    if holder.launcher and leading_number(env.get("SLURM_STEP_NUM_TASKS")) > 1:
+    if holder.launcher and leading_count(env.get("SLURM_STEP_NUM_TASKS")) > 1:
         # With --overlap, each of the outer tasks would start a job of its own.
         fixes = [Fix("leave the outer `srun` out, or submit the script with `sbatch`: every task runs all of it")]
     else:
