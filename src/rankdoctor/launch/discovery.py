@@ -1,7 +1,5 @@
-"""Finds the launchers, and tells by a command's words which of them it is."""
+"""Lists the launchers that can appear in a command, and recognises them by a command's words."""
 
-import importlib
-import os
 import pkgutil
 import re
 from functools import cache
@@ -10,30 +8,46 @@ from rankdoctor.launch.launcher import Launcher
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.text.words import Argv, is_python, name_of
 
-_FAMILIES = ("containers", "mpi", "python", "remote", "shell", "slurm", "wrappers")
+# The first one that claims a command gets it. They are imported by name because the shell launchers use this module.
+LAUNCHERS = (
+    "containers.apptainer:Apptainer",
+    "containers.docker:Docker",
+    "containers.enroot:Enroot",
+    "containers.kubectl:Kubectl",
+    "mpi.hydra:Hydra",
+    "mpi.openmpi:OpenMpi",
+    "python.accelerate:Accelerate",
+    "python.deepspeed:Deepspeed",
+    "python.horovodrun:Horovodrun",
+    "python.paddle:Paddle",
+    "python.torchrun:Torchrun",
+    "remote.ssh:Ssh",
+    "slurm.salloc:Salloc",
+    "slurm.sbatch:Sbatch",
+    "wrappers.affinity:Affinity",
+    "wrappers.conda:Conda",
+    "wrappers.env:Env",
+    "wrappers.nsys:Nsys",
+    "wrappers.plain:Plain",
+    "wrappers.rankdoctor_exec:RankdoctorExec",
+    "wrappers.sudo:Sudo",
+    "shell.shells:Shell",
+    "shell.shells:Eval",
+    "shell.shells:ShellScript",
+    # Where one of these is really a site's wrapper script, it is read as a script.
+    "slurm.srun:Srun",
+    "wrappers.uv:Uv",
+)
 _MPI_LAUNCHER = re.compile(r"mpirun|mpiexec|orterun|prterun|oshrun")
 
 
 @cache
-def _kinds() -> list[type[Launcher]]:
-    """Return every launcher: the subclasses in the families' modules, apart from each family's `base`."""
-    modules = [
-        importlib.import_module(f"{__package__}.{family}.{found.name}")
-        for family in _FAMILIES
-        for found in pkgutil.iter_modules([os.path.join(os.path.dirname(__file__), family)])
-        if not found.ispkg and found.name != "base"
-    ]
-    return [
-        value
-        for module in sorted(modules, key=lambda module: module.__name__.rpartition(".")[2])
-        for value in vars(module).values()
-        if isinstance(value, type) and issubclass(value, Launcher) and value.__module__ == module.__name__
-        if not value.__name__.startswith("_")
-    ]
+def launcher_classes() -> list[type[Launcher]]:
+    return [pkgutil.resolve_name(f"{__package__}.{name}") for name in LAUNCHERS]
 
 
 def find_launcher(words: Argv, executable: Executable | None) -> type[Launcher] | None:
-    return next((kind for kind in _kinds() if kind.claims(words, executable)), None)
+    return next((kind for kind in launcher_classes() if kind.claims(words, executable)), None)
 
 
 def starts_ranks(word: str) -> bool:
@@ -49,19 +63,23 @@ def is_mpi_launcher(word: str) -> bool:
 
 def lacks_verb(word: str, arguments: Argv) -> bool:
     """Whether a launcher is put to another use, as in `docker pull` or `uv sync`."""
-    return any(name_of(word) in kind.names and kind.verbs and not {*kind.verbs} & {*arguments} for kind in _kinds())
+    return any(
+        name_of(word) in kind.names and kind.verbs and not {*kind.verbs} & {*arguments} for kind in launcher_classes()
+    )
 
 
 def reaches_hosts(word: str) -> bool:
     """Whether a command of this name starts its program on other hosts."""
-    return is_mpi_launcher(word) or any(name_of(word) in kind.names and kind.chooses_hosts for kind in _kinds())
+    return is_mpi_launcher(word) or any(
+        name_of(word) in kind.names and kind.chooses_hosts for kind in launcher_classes()
+    )
 
 
 def numbering_names() -> list[str]:
     """The names of the launchers that always number ranks. An MPI's are not among them, since it may have any."""
-    return [name for kind in _kinds() if kind.convention for name in kind.names]
+    return [name for kind in launcher_classes() if kind.convention for name in kind.names]
 
 
 @cache
 def _names() -> frozenset[str]:
-    return frozenset(name for kind in _kinds() for name in kind.names)
+    return frozenset(name for kind in launcher_classes() for name in kind.names)
