@@ -17,6 +17,8 @@ import zlib
 from base64 import b64decode, b64encode
 from pathlib import Path
 
+import msgspec
+
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.session import Session
 from rankdoctor.commands import check as workflow
@@ -43,7 +45,7 @@ class Playback(Session):
     def launch(self, path, inner, done=lambda _: False):
         started = time.perf_counter()
         ran, recorded = super().launch(path, inner)
-        lines = list(self.multiplied(recorded.messages, collective(inner(1)))) if path else []
+        lines = list(self.multiplied(msgspec.to_builtins(recorded.messages), collective(inner(1)))) if path else []
         Playback.recording_seconds += time.perf_counter() - started
         if not path:
             return ran, recorded

@@ -93,7 +93,7 @@ def test_each_distinct_plan_is_sent_once_and_only_for_the_hosts_that_are_asked()
     for view, plan in (("a", first), ("b", second), ("c", first)):
         plans.keep(view, plan)
 
-    assert plans.parcels(10_000) == [[(["a", "c"], first), (["b"], second)]]
-    assert plans.parcels(10_000, {"b"}) == [[(["b"], second)]]
-    assert plans.parcels(packed_size(first) + 200) == [[(["a", "c"], first)], [(["b"], second)]]
-    assert plans.parcels(100) == [[]]
+    assert plans.bundles(10_000) == [[(["a", "c"], first), (["b"], second)]]
+    assert plans.bundles(10_000, {"b"}) == [[(["b"], second)]]
+    assert plans.bundles(packed_size(first) + 200) == [[(["a", "c"], first)], [(["b"], second)]]
+    assert plans.bundles(100) == [[]]

@@ -7,12 +7,14 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from rankdoctor import probe
 from rankdoctor.collect.live import payload
 from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.messages import Hello, ViewRequest
 from rankdoctor.collect.live.plans import Analysis
 from rankdoctor.collect.live.session import Session
 from rankdoctor.engine.discovery import rules
@@ -21,6 +23,7 @@ from rankdoctor.model.questions import Basics, Question, Repairs, Startup
 from rankdoctor.probe import frames
 from tests.support.envs import env_path
 
+IDLE = ViewRequest(nonce="n", questions=[], linger=600)
 SOURCES = sorted(Path(probe.__file__).parent.rglob("*.py"))
 
 
@@ -34,7 +37,7 @@ def test_every_need_is_under_70_kb_and_its_collector_loads_under_python_36():
         module, function = question.by.split(":")
         modules = [module, *["subject"] * question.of_program]
         assert payload.code_size(modules) < 70_000, question
-        start, _, _, request, code = payload.probe_command({}, [], modules, travels=True)[4:]
+        start, _, _, request, code = payload.probe_command(IDLE, 1, [], modules, travels=True)[4:]
         load = f"import importlib; importlib.import_module('rankdoctor_probe.{module}').{function}"
         argv = [env_path("python36") / "bin/python", "-I", "-S", "-c", start.rpartition("main(")[0] + load]
         subprocess.run([*argv, "0", request, code], check=True)
@@ -81,13 +84,13 @@ def test_stripping_a_module_changes_only_its_docstrings_and_annotations(path):
 
 
 def lines_of(message, capfdbinary):
-    frames.send(message)
+    frames.send(msgspec.to_builtins(message))
     return capfdbinary.readouterr().out.splitlines()
 
 
 def test_answers_survive_prefixes_banners_and_each_other(capfdbinary):
     rng = random.Random(1)
-    sent = [{"host": str(rank), "text": rng.randbytes(3000).hex() + "\udcff"} for rank in range(5)]
+    sent = [Hello(str(rank), "/\udcff", "0", {"A\udcff": rng.randbytes(3000).hex() + "\udcff"}) for rank in range(5)]
     streams = [lines_of(message, capfdbinary) for message in sent]
     assert {len(line) for stream in streams for line in stream} == {511}
     inbox = Inbox()
@@ -96,12 +99,12 @@ def test_answers_survive_prefixes_banners_and_each_other(capfdbinary):
         inbox.take(rng.choice([b"", b"[1,0]<stderr>:", b"no newline"]) + rng.choice(streams).pop(0) + b"\r")
         inbox.take(b"\x1b[1mWelcome\xff")
 
-    assert sorted(inbox.messages, key=lambda message: message["host"]) == sent
+    assert sorted(inbox.messages, key=lambda message: message.host) == sent
     assert inbox.said.startswith("Welcome")
 
 
 def test_a_damaged_answer_is_dropped_whole(capfdbinary):
-    lines = lines_of({"host": "a", "text": random.Random(1).randbytes(3000).hex()}, capfdbinary)
+    lines = lines_of(Hello("a", "/", "0", {"A": random.Random(1).randbytes(3000).hex()}), capfdbinary)
 
     for damaged in (lines[:1] + lines[2:], [lines[0][:100] + lines[0][104:], *lines[1:]], lines[:-1]):
         inbox = Inbox()
@@ -110,9 +113,17 @@ def test_a_damaged_answer_is_dropped_whole(capfdbinary):
         assert inbox.messages == []
 
 
+def test_a_message_of_another_shape_is_dropped(capfdbinary):
+    inbox = Inbox()
+    for message in ([], {"type": "hello", "host": "a"}, {"type": "greeting", "host": "a"}):
+        for line in lines_of(message, capfdbinary):
+            inbox.take(line)
+
+    assert inbox.messages == []
+
+
 def test_a_probe_ends_when_its_shell_is_killed():
-    request = {"task": "view", "seconds": 600, "nonce": "n", "introduce": False, "questions": [], "linger": 600}
-    command = payload.probe_command(request, ["true"], [], travels=True)
+    command = payload.probe_command(IDLE, 600, ["true"], [], travels=True)
 
     def status(_):
         with subprocess.Popen(command, stderr=subprocess.PIPE) as shell:

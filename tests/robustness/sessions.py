@@ -5,6 +5,7 @@ import json
 import zlib
 
 from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.messages import Answer, Hello
 from rankdoctor.collect.live.plans import Analysis
 from rankdoctor.collect.live.session import Session
 from rankdoctor.launch.launcher import spell_probe
@@ -47,18 +48,11 @@ class Imagined(Session):
         if not self.answers:
             return ran, inbox
         for host in ("gpu01", "gpu02"):
-            here = {"host": host, "cwd": "/work", "key": "0"}
             facts = {"program": {"word": "solver", "path": "/work/solver", "kind": "native"}}
-            inbox.messages.append({**here, "type": "hello", "env": self.env})
+            inbox.messages.append(Hello(host, "/work", "0", self.env))
             values = {Analysis.by: None, Basics.by: facts}
             for question in (each for each in _needs(inner(10)) if each["by"] in values):
-                answer = {
-                    "type": "answer",
-                    "question": question["id"],
-                    "view": f"{host} 0",
-                    "value": values[question["by"]],
-                }
-                inbox.messages.append(here | answer)
+                inbox.messages.append(Answer(host, "0", question["id"], f"{host} 0", values[question["by"]]))
         return Ran(0), inbox
 
     def _allocate(self, path):

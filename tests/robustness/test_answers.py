@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 
+import msgspec
 import pytest
 
 from rankdoctor.collect.live.inbox import Inbox
@@ -55,7 +56,7 @@ def messages_of(lines):
     inbox = Inbox()
     for line in lines:
         inbox.take(line)
-    return inbox.messages
+    return msgspec.to_builtins(inbox.messages)
 
 
 @pytest.mark.thorough

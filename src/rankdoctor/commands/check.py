@@ -14,11 +14,12 @@ from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.session import Session
 from rankdoctor.engine.context import JobContext, Shell, Stage
 from rankdoctor.engine.discovery import rules
-from rankdoctor.engine.judge import Judgement, judge
+from rankdoctor.engine.judge import Judgement
+from rankdoctor.engine.loop import ask_and_judge
 from rankdoctor.engine.prover import Checked, Command, Prover
 from rankdoctor.launch.discovery import reaches_hosts
 from rankdoctor.launch.grammar import UsageError
-from rankdoctor.launch.job import Group, read_job
+from rankdoctor.launch.job import read_job
 from rankdoctor.launch.remote.hostlist import HostList, read_nodeset
 from rankdoctor.model.installed import description_of
 from rankdoctor.model.inventory import Inventory
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from rankdoctor.snapshot.model import Snapshot
     from rankdoctor.snapshot.recording import Recorder
 
-MAX_ROUNDS = 3
 _LEAST_TIME_TO_PROVE = 2.0
 
 
@@ -137,21 +137,12 @@ def _examine(
             collector.ask({question: set() for question in trials if question.collective})
     env = {name: MASK if is_secret(name) else value for name, value in os.environ.items()}
     shell = Shell(os.uname().nodename, os.getcwd(), env)
-    # An all-reduce waits for the connections' result. Each has a launch of its own anyway, so the round is free.
-    rounds = MAX_ROUNDS + options.deep
-    for round_number in range(1, rounds + 1):
-        context = JobContext(
-            job, shell, {group: collector.probe_result for group, collector in collectors.items()}, options.deep
-        )
-        judgement = judge(context, options.ignored)
-        if not judgement.asks or round_number == rounds:
-            break
-        session.progress("making real trials" if options.deep else "confirming what it found")
-        asked: dict[Group, dict[Question[Any], set[str]]] = {}
-        for group, view, question in judgement.asks:
-            asked.setdefault(group, {}).setdefault(question, set()).add(view.host)
-        for group, questions in asked.items():
-            collectors[group].ask(questions)
+    context, judgement = ask_and_judge(
+        collectors,
+        partial(JobContext, job, shell, deep=options.deep),
+        options.ignored,
+        before_asking=partial(session.progress, "making real trials" if options.deep else "confirming what it found"),
+    )
     for collector in collectors.values():
         if recorder and collector.probe_result.views:
             session.progress("reading builds and versions")

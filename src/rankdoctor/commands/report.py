@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rankdoctor import __version__
 from rankdoctor.engine.discovery import rules
-from rankdoctor.engine.judge import Judgement, judge, most_severe_first
+from rankdoctor.engine.judge import Judgement, most_severe_first
 from rankdoctor.engine.prover import Checked, Prover
 from rankdoctor.model.own_faults import own_faults
 from rankdoctor.model.report import Evidence, Finding, Report, Unchecked, verdict_of
@@ -22,9 +22,9 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
     """Raises SnapshotError."""
     snapshot, unread = file.load(path)
     saved, replayer = snapshot.report, Replayer(snapshot)
-    context = None if "Basics" in unread else replayer.context()
-    if context:
-        judgement = judge(context, ignored)
+    judged = None if "Basics" in unread else replayer.judge(ignored)
+    if judged:
+        _, judgement = judged
         gaps = [Unchecked(what, _NOT_HELD) for what in dict.fromkeys(replayer.missed)] + list(snapshot.asides)
     else:
         judgement = Judgement([], saved.passed, saved.unchecked, [])
@@ -40,7 +40,7 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
         for each in untried
     ]
     # A finding does not go away because this release would have asked for more.
-    is_whole = context and not (judgement.asks or replayer.missed or unread or own_faults(judgement.unchecked))
+    is_whole = judged and not (judgement.asks or replayer.missed or unread or own_faults(judgement.unchecked))
     now = {(each.rule, each.subject, each.launch) for each in findings}
     remark = Evidence(f"rankdoctor {saved.version} found this when the snapshot was taken; it was not judged again")
     findings += [

@@ -3,6 +3,7 @@
 A Need's fields are the arguments of the probe's function that `by` names.
 """
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct, field
@@ -30,6 +31,10 @@ class Question(Struct, Generic[T], frozen=True):
     """It is a real trial, which the proof of a fix repeats."""
     searches: ClassVar[bool] = False
     """Its function also takes `places.toml`, as `where`."""
+
+
+Asked = Mapping[Question[Any], set[str]]
+"""The hosts to put each question to. An empty set means all hosts."""
 
 
 class MpiLibrary(Struct, frozen=True):

@@ -37,7 +37,8 @@ def main(shell: str, request: Json, words: List[str]) -> None:
     here = {"host": os.uname().nodename, "cwd": cwd}
     shown = {name: MASK if is_secret(name) else value for name, value in env.items()}
     if request["task"] == "launcher_env":
-        frames.send(dict(here, type="launcher_env", env=shown, **_module("launcher_env").describe(request, env, cwd)))
+        value = dict(here, env=shown, **_module("launcher_env").describe(request, env, cwd))
+        frames.send({"type": "launcher_env", "host": here["host"], "value": value})
     else:
         shape = [cwd, words[:1], sorted(pair for pair in env.items() if pair[0].startswith(_SHAPES_FILES))]
         here["key"] = "{:08x}".format(zlib.crc32(ascii(shape).encode()))

@@ -1,20 +1,37 @@
 """Reads a snapshot's command again, with its stored answers in the place of launches."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from rankdoctor.engine.context import JobContext, Shell
+from rankdoctor.engine.judge import Judgement
+from rankdoctor.engine.loop import ask_and_judge
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import read_job
 from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import LauncherEnv, Note
+from rankdoctor.model.questions import Asked, Question
+from rankdoctor.model.views import ProbeResult
 from rankdoctor.snapshot.model import Expansion, Snapshot, place_of
 from rankdoctor.text.words import Argv, name_of
+
+
+class StoredCollector:
+    """The answers that a snapshot holds for one group of ranks. It cannot be asked for more."""
+
+    max_rounds = 0
+
+    def __init__(self, probe_result: ProbeResult) -> None:
+        self.probe_result = probe_result
+
+    def ask(self, asked: Asked) -> Mapping[Question[Any], Exception]:
+        return {}
 
 
 class Replayer:
@@ -27,8 +44,8 @@ class Replayer:
         self._snapshot = snapshot
         self._turns: Counter[tuple[str, str]] = Counter()
 
-    def context(self) -> JobContext | None:
-        """None if this release finds other launches in the command."""
+    def judge(self, ignored: Collection[str]) -> tuple[JobContext, Judgement] | None:
+        """Run the rules on the stored answers. Return None if this release finds other launches in the command."""
         snapshot = self._snapshot
         listed = partial(HostList, hosts=list(snapshot.listed), directory=snapshot.cwd, seconds=0)
         try:
@@ -42,7 +59,8 @@ class Replayer:
             for launcher, granted in zip(group.launchers, seen.granted, strict=False):
                 launcher.granted = granted
         shell = Shell(snapshot.host, snapshot.cwd, snapshot.env)
-        return JobContext(job, shell, {group: seen.probe_result for group, seen in pairs}, snapshot.deep)
+        collectors = {group: StoredCollector(seen.probe_result) for group, seen in pairs}
+        return ask_and_judge(collectors, partial(JobContext, job, shell, deep=snapshot.deep), ignored)
 
     def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv | None:
         place, asked = place_of(path), [" ".join(query) for query in queries]

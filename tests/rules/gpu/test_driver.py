@@ -24,7 +24,7 @@ def app(bench):
 
 def test_with_no_gpu_a_cuda_torch_is_healthy_and_costs_no_second_round(bench, python, monkeypatch):
     asked = []
-    monkeypatch.setattr(LiveCollector, "ask", lambda _, needs: asked.extend(needs))
+    monkeypatch.setattr(LiveCollector, "ask", lambda _, needs: asked.extend(needs) or {})
     report = bench.check(python, "-c", "import torch")
     assert (report.verdict, found(report), asked) == ("pass", [], [])
     assert unchecked(report, "shows no GPU")

@@ -1,18 +1,28 @@
 """Puts Questions to one group of ranks, and keeps the HostViews that come back."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from rankdoctor.collect.live.daemons import surveyed
 from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.messages import (
+    Answer,
+    Hello,
+    LoginEnded,
+    Message,
+    PlanBundle,
+    ProbeCall,
+    ProgramAbsent,
+    ViewRequest,
+)
 from rankdoctor.collect.live.payload import MAX_CODE, code_size, probe_command
-from rankdoctor.collect.live.plans import Analysis, Parcel, Plans
+from rankdoctor.collect.live.plans import Analysis, Plans
 from rankdoctor.collect.live.session import NOOP, NoAllocation, Session, nonce, travels
 from rankdoctor.collect.live.streams import Probe, follow
-from rankdoctor.collect.live.views import Asked, file_answers, views_of
+from rankdoctor.collect.live.views import file_answers, views_of
 from rankdoctor.data import frameworks
 from rankdoctor.data.search_locations import places
 from rankdoctor.launch.job import Group
@@ -20,9 +30,8 @@ from rankdoctor.launch.launcher import Login, spell_probe
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import Executable
-from rankdoctor.model.questions import Basics, Facts, Question
+from rankdoctor.model.questions import Asked, Basics, Facts, Question
 from rankdoctor.model.views import Breakdown, ProbeResult, Ran, Reach
-from rankdoctor.probe import Json
 from rankdoctor.redact.masking import as_arguments
 from rankdoctor.text.words import Argv
 
@@ -35,6 +44,8 @@ class LiveCollector:
         self, session: Session, group: Group, imports: tuple[str, ...], command_size: int, deep: bool = False
     ) -> None:
         self._deep = deep
+        # An all-reduce waits for the connections' result. Each has a launch of its own anyway, so its round is free.
+        self.max_rounds = 3 if deep else 2
         self.probe_result = ProbeResult()
         self.launch = [self]
         """The observers of all the groups of its launch."""
@@ -59,7 +70,7 @@ class LiveCollector:
             return
         self.probe_result.notes, self.probe_result.said = inbox.notes, ran.said
         messages = inbox.messages
-        answered = sum(each["type"] == "hello" for each in messages)
+        answered = sum(isinstance(each, Hello) for each in messages)
         if self._listed:
             self.probe_result.breakdown = _absentees(self._listed.hosts, ran, messages)
         elif not answered and any(branch in launcher.stops for launcher, branch in self._group.each(ShellTextLauncher)):
@@ -83,16 +94,16 @@ class LiveCollector:
         self._file(asked, messages)
         self.ask({question: hosts for batch in later for question, hosts in batch.items()})
         self._join_analysis()
-        absent = {each["host"]: each["word"] for each in messages if each["type"] == "absent"}
+        absent = {each.host: each.word for each in messages if isinstance(each, ProgramAbsent)}
         for view in (each for each in self.probe_result.views if each.host in absent and not each.key):
             # This much plain `sh` can tell, and there is no more to know of a program that is not there.
             view.answers[Basics()] = Facts(program=Executable(absent[view.host]))
             view.refusals.pop(Basics(), None)
 
-    def ask(self, asked: Asked) -> None:
+    def ask(self, asked: Asked) -> Mapping[Question[Any], Exception]:
         """A later round. A collective has a launch of its own."""
         if not self.probe_result.views:
-            return
+            return {}
         for batch in self._batches(asked):
             if (first := next(iter(batch))).streams:
                 self._follow(first)
@@ -101,24 +112,25 @@ class LiveCollector:
                 seen = [view.host for view in self.probe_result.views]
                 self._listed.hosts = [host for host in seen if any(not each or host in each for each in batch.values())]
             self._file(batch, self._launch_with_plans(batch))
+        return {}
 
-    def _launch_with_plans(self, batch: Asked) -> list[Json]:
-        """Launch once for each parcel of plans, and once more with the analyser if some ranks were left without."""
-        answers: dict[tuple[str, str, int], Json] = {}
-        for parcel in self._parcels(batch):
-            for each in self._launch(batch, parcel):
-                key = (each["host"], each["key"], each["question"])
-                if key not in answers or answers[key].get("no_plan"):
+    def _launch_with_plans(self, batch: Asked) -> list[Answer]:
+        """Launch once for each bundle of plans, and once more with the analyser if some ranks were left without."""
+        answers: dict[tuple[str, str, int], Answer] = {}
+        for bundle in self._bundles(batch):
+            for each in self._launch(batch, bundle):
+                key = (each.host, each.key, each.question)
+                if key not in answers or answers[key].no_plan:
                     answers[key] = each
         messages = [*answers.values()]
         wanted = [*batch.values()]
-        lacking = [(each["host"], wanted[each["question"]]) for each in messages if each.get("no_plan")]
+        lacking = [(each.host, wanted[each.question]) for each in messages if each.no_plan]
         if any(not hosts or host in hosts for host, hosts in lacking):
             self._plans_expire = True
             return self._launch(batch, None)
         return messages
 
-    def _parcels(self, batch: Asked) -> list[Parcel | None]:
+    def _bundles(self, batch: Asked) -> list[PlanBundle | None]:
         """Return the plans for each launch of `batch`. None stands for a launch that analyses the job itself."""
         if not any(question.of_program for question in batch):
             return [[]]
@@ -127,12 +139,12 @@ class LiveCollector:
         views = None
         if all(batch.values()) and not is_collective:
             views = {name for hosts in batch.values() for host in hosts for name in self._view_names.get(host, ())}
-        parcels = self._plans.parcels(room, views)
-        if self._plans_expire or (is_collective and len(parcels[0]) < len(self._plans)):
+        bundles = self._plans.bundles(room, views)
+        if self._plans_expire or (is_collective and len(bundles[0]) < len(self._plans)):
             return [None]
-        return [*parcels]
+        return [*bundles]
 
-    def _launch(self, batch: Asked, plans: Parcel | None) -> list[Json]:
+    def _launch(self, batch: Asked, plans: PlanBundle | None) -> list[Answer]:
         """Return the answers of one launch."""
         breakdown, probe, messages = self.probe_result.breakdown, self._probe(batch, plans=plans), []
         if breakdown and any(question.collective for question in batch):
@@ -142,14 +154,14 @@ class LiveCollector:
         else:
             with contextlib.suppress(NoAllocation):
                 messages = self._session.launch(self._group.path, probe, self._done(batch))[1].messages
-        return [each for each in messages if each["type"] == "answer"]
+        return [each for each in messages if isinstance(each, Answer)]
 
-    def _file(self, batch: Asked, messages: list[Json]) -> None:
-        answers = [each for each in messages if each["type"] == "answer"]
+    def _file(self, batch: Asked, messages: Sequence[Message]) -> None:
+        answers = [each for each in messages if isinstance(each, Answer)]
         for each in answers:
             self._plans.restore(each)
         file_answers(self.probe_result.views, batch, answers)
-        names = {(each["host"], each["key"]): each["view"] for each in answers}
+        names = {(each.host, each.key): each.view for each in answers}
         for view in self.probe_result.views if Analysis() in batch else ():
             if (analysed := view.answer(Analysis())) and (name := names.get((view.host, view.key))):
                 self._plans.keep(name, analysed.plan)
@@ -171,7 +183,7 @@ class LiveCollector:
         if question not in views[0].answers:
             shared = nonce()
             asked: Asked = {question: set()}
-            probes = {each._group.path: each._probe(asked, shared, each._parcels(asked)[0]) for each in self.launch}
+            probes = {each._group.path: each._probe(asked, shared, each._bundles(asked)[0]) for each in self.launch}
             course = follow(self._session, probes, sum(len(view.ranks) for view in views))
             for view in views:
                 view.answers[question] = course
@@ -194,49 +206,37 @@ class LiveCollector:
             batch[question] = hosts
         return [*batches]
 
-    def _probe(self, asked: Asked, shared: str = "", plans: Parcel | None = None) -> Probe:
+    def _probe(self, asked: Asked, shared: str = "", plans: PlanBundle | None = None) -> Probe:
         """Spell the probe for these Questions. Without `plans`, it analyses the job itself if it has to."""
         analyses = Analysis() in asked or (plans is None and any(question.of_program for question in asked))
         modules = _modules([*asked, Analysis()] if analyses else asked)
         group, program = self._group, self._group.program
         last = group.path[-1] if group.path else None
         words = [] if program.opaque else [*([program.runner] if program.runner else []), *program.words]
-        request = {
-            "task": "view",
-            "nonce": shared or nonce(),
-            "introduce": not self.probe_result.views,
-            "questions": [
+        also_in = []
+        if last:
+            also_in = [*last.launcher.program_directories(last.branch)]
+            if last.launcher.finds_in_cwd:
+                also_in.append(".")
+        request = ViewRequest(
+            nonce=shared or nonce(),
+            introduce=not self.probe_result.views,
+            questions=[
                 # A listed host goes by the name that the user gave, which it may not know as its own.
-                self._worded(number, question, set() if self._listed else hosts)
+                _call_for(number, question, set() if self._listed else hosts)
                 for number, (question, hosts) in enumerate(asked.items())
             ],
-            "runner": program.runner is not None,
-            "imports": [*program.imports, *self._imports],
-            "frameworks": frameworks.table() if analyses else None,
-            "analyse": analyses and Analysis() not in asked,
-            "plans": plans or [],
-            "deep": self._deep,
-            "also_in": [*last.launcher.program_directories(last.branch), *["."] * last.launcher.finds_in_cwd]
-            if last
-            else [],
-            "workdir": group.directory[1] if group.directory else None,
-            "linger": 0.5 * ((self._expected() or 0) > 16 and not self._listed),
-        }
-        return lambda seconds: probe_command(
-            {**request, "seconds": seconds}, _for_probe(words), modules, travels(group.path)
+            runner=program.runner is not None,
+            imports=[*program.imports, *self._imports],
+            frameworks=frameworks.table() if analyses else None,
+            analyse=analyses and Analysis() not in asked,
+            plans=plans or [],
+            deep=self._deep,
+            also_in=also_in,
+            workdir=group.directory[1] if group.directory else None,
+            linger=0.5 if (self._expected() or 0) > 16 and not self._listed else 0,
         )
-
-    @staticmethod
-    def _worded(number: int, question: Question[Any], hosts: set[str]) -> Json:
-        return {
-            "id": number,
-            "by": question.by,
-            "arguments": msgspec.structs.asdict(question) | ({"where": places()} if question.searches else {}),
-            "of_program": question.of_program,
-            "collective": question.collective,
-            "streams": question.streams,
-            "hosts": [] if question.collective or len(hosts) > _MAX_NAMED_HOSTS else sorted(hosts),
-        }
+        return lambda seconds: probe_command(request, seconds, _for_probe(words), modules, travels(group.path))
 
     def _expected(self) -> int | None:
         total = 1
@@ -255,12 +255,13 @@ class LiveCollector:
         def done(inbox: Inbox) -> bool:
             nonlocal seen, hellos
             for each in inbox.messages[seen:]:
-                hellos += each["type"] == "hello"
-                if each["type"] == "answer":
-                    paid.add((each["host"], each["key"], each["question"]))
-                elif each["key"]:
-                    put = [n for n, hosts in enumerate(asked.values()) if not hosts or each["host"] in hosts]
-                    owed.update((each["host"], each["key"], number) for number in put)
+                if isinstance(each, Answer):
+                    paid.add((each.host, each.key, each.question))
+                elif isinstance(each, Hello):
+                    hellos += 1
+                    if each.key:
+                        put = [n for n, hosts in enumerate(asked.values()) if not hosts or each.host in hosts]
+                        owed.update((each.host, each.key, number) for number in put)
             seen = len(inbox.messages)
             return expected is not None and hellos >= expected and owed <= paid
 
@@ -281,7 +282,7 @@ class LiveCollector:
                 break
         return tuple(reaches)
 
-    def _over_ssh(self, probe: Probe) -> list[Json]:
+    def _over_ssh(self, probe: Probe) -> list[Message]:
         """The messages from the hosts that can be logged in to, without the outermost launcher that allows it."""
         path, breakdown = self._group.path, self.probe_result.breakdown
         lost = {each.host for each in breakdown.logins if each.ran.status != 0} if breakdown else set()
@@ -296,10 +297,22 @@ class LiveCollector:
         return []
 
 
-def _absentees(hosts: list[str], ran: Ran, messages: list[Json]) -> Breakdown | None:
+def _call_for(number: int, question: Question[Any], hosts: set[str]) -> ProbeCall:
+    return ProbeCall(
+        id=number,
+        by=question.by,
+        arguments=msgspec.structs.asdict(question) | ({"where": places()} if question.searches else {}),
+        of_program=question.of_program,
+        collective=question.collective,
+        streams=question.streams,
+        hosts=[] if question.collective or len(hosts) > _MAX_NAMED_HOSTS else sorted(hosts),
+    )
+
+
+def _absentees(hosts: list[str], ran: Ran, messages: Sequence[Message]) -> Breakdown | None:
     """The logins of the listed hosts from which no probe has answered."""
-    ended = {each["host"]: Ran(each["status"], each["said"]) for each in messages if each["type"] == "login"}
-    seen = {each["host"] for each in messages if each["type"] == "hello"}
+    ended = {each.host: Ran(each.status, each.said) for each in messages if isinstance(each, LoginEnded)}
+    seen = {each.host for each in messages if isinstance(each, Hello)}
     silent = Ran(None, seconds=ran.seconds)
     if ran.status and not messages:
         return Breakdown(ran)

@@ -6,22 +6,24 @@ may run no rank at all, so these questions go to those places directly.
 
 import glob
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
+from rankdoctor.collect.live.messages import Answer, ProbeCall, ViewRequest
 from rankdoctor.collect.live.payload import probe_command
 from rankdoctor.collect.live.session import NOOP, Session, nonce
 from rankdoctor.launch.launcher import Path, spell_probe
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import DaemonHost, Survey
 from rankdoctor.model.views import Breakdown
-from rankdoctor.probe import Json
 from rankdoctor.text.words import Argv
 
 _MOST_SECONDS = 20
 _MODULES = ("mpi.builds", "mpi.daemons")
+_FIELDS = ("daemon", "hwlocs", "installs")
+"""The field of `DaemonHost` that each call fills, by the call's id."""
 
 
 def surveyed(session: Session, path: Path, breakdown: Breakdown, prefixes: Sequence[str]) -> Breakdown:
@@ -43,18 +45,20 @@ def surveyed(session: Session, path: Path, breakdown: Breakdown, prefixes: Seque
     seconds = min(session.left * 0.3, _MOST_SECONDS)
 
     def probe(word: str, likeliest: Sequence[str]) -> Argv:
-        questions: dict[str, tuple[str, Json]] = {
-            "daemon": ("mpi.daemons:daemon", {"word": word}),
-            "hwlocs": ("mpi.builds:old_hwlocs", {}),
+        calls = [
+            ProbeCall(0, "mpi.daemons:daemon", {"word": word}),
+            ProbeCall(1, "mpi.builds:old_hwlocs", {}),
             # Last, since it is the one that a slow file system can hold up.
-            "installs": ("mpi.daemons:installs", {"names": names, "prefixes": [*likeliest, *prefixes]}),
-        }
-        return probe_command(_request(questions, seconds), [], _MODULES, travels=True)
+            ProbeCall(2, "mpi.daemons:installs", {"names": names, "prefixes": [*likeliest, *prefixes]}),
+        ]
+        return probe_command(ViewRequest(nonce=nonce(), questions=calls), seconds, [], _MODULES, travels=True)
 
     def visit(command: tuple[str, Argv]) -> DaemonHost:
         host, argv = command
         messages = session.run(spell_probe(path[:at], argv), min(seconds, session.left))[1].messages
-        answers = {each["question"]: each["value"] for each in messages if "value" in each}
+        answers = {
+            _FIELDS[each.question]: each.value for each in messages if isinstance(each, Answer) and each.error is None
+        }
         return msgspec.convert({"host": host, **answers}, DaemonHost)
 
     own = launcher.launcher_env.executable
@@ -71,12 +75,6 @@ def surveyed(session: Session, path: Path, breakdown: Breakdown, prefixes: Seque
         padded = [*NOOP, "x" * max(size - sum(len(word) + 1 for word in NOOP), 1)]
         breakdown = replace(breakdown, noop=session.launch(path[: at + 1], lambda _: padded)[0])
     return breakdown
-
-
-def _request(questions: Mapping[str, tuple[str, Json]], seconds: float) -> Json:
-    plain = {"of_program": False, "collective": False, "hosts": ()}
-    worded = [{"id": name, "by": by, "arguments": arguments, **plain} for name, (by, arguments) in questions.items()]
-    return {"task": "view", "nonce": nonce(), "questions": worded, "seconds": seconds, "introduce": False}
 
 
 def _compresses(host: DaemonHost) -> bool | None:

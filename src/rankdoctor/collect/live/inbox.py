@@ -7,8 +7,10 @@ import re
 import zlib
 from collections import defaultdict
 
+import msgspec
+
+from rankdoctor.collect.live.messages import AnyMessage, Hello, Message, ProgramAbsent
 from rankdoctor.model.launcher_env import Note
-from rankdoctor.probe import Json
 
 _FRAME = re.compile(rb"@rankdoctor:([js]\w*):(\d{1,9}):([\w+/=]*)@ *")
 _LISTED = re.compile(rb"@host:(\S+) ")
@@ -18,7 +20,7 @@ _MAX_SAID = 200
 
 class Inbox:
     def __init__(self) -> None:
-        self.messages: list[Json] = []
+        self.messages: list[Message] = []
         self.notes: list[Note] = []
         self._chunks: defaultdict[bytes, dict[int, bytes]] = defaultdict(dict)
         self._said: list[str] = []
@@ -37,7 +39,8 @@ class Inbox:
                 count = len(self.messages)
                 self._open(name, self._chunks.pop(name))
                 for message in self.messages[count:]:
-                    message["host"] = os.fsdecode(listed[1]) if listed else message["host"]
+                    if listed:
+                        message.host = os.fsdecode(listed[1])
         if not frames and line.strip() and len(self._said) < _MAX_SAID:
             # A launcher's complaint may quote the probe's arguments.
             text = re.sub(r"[\w+/=]{200,}", "...", os.fsdecode(line).rstrip())
@@ -48,17 +51,17 @@ class Inbox:
         try:
             data = binascii.a2b_base64(b"".join(chunks[number] for number in range(len(chunks))))
             if name.startswith(b"j"):
-                self.messages.append(json.loads(zlib.decompress(data)))
+                self.messages.append(msgspec.convert(json.loads(zlib.decompress(data)), AnyMessage))
                 return
             kind, host, rest = os.fsdecode(data).split("\0", 2)
             if kind == "bare":
                 cwd, word, found, *entries = rest.split("\0")
                 env = dict(entry.split("=", 1) for entry in entries if "=" in entry)
-                self.messages.append({"type": "hello", "host": host, "cwd": cwd, "key": "", "env": env})
+                self.messages.append(Hello(host, cwd, key="", env=env))
                 if word and not found:
-                    self.messages.append({"type": "absent", "host": host, "key": "", "word": word})
+                    self.messages.append(ProgramAbsent(host, word))
             else:
                 subject, checksum, activates, shell, text = [*rest.split("\0", 4), "", "", ""][:5]
                 self.notes.append(Note(kind, host, subject, checksum, bool(activates), shell, text))
-        except (KeyError, ValueError, zlib.error):
+        except (KeyError, ValueError, zlib.error, msgspec.ValidationError):
             return

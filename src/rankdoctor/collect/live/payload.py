@@ -9,8 +9,10 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from rankdoctor import probe
-from rankdoctor.probe import Json
+from rankdoctor.collect.live.messages import LauncherEnvRequest, ViewRequest
 from rankdoctor.probe.frames import SH_SAY
 from rankdoctor.text.words import Argv
 
@@ -68,7 +70,9 @@ _BOOT = (
 )
 
 
-def probe_command(request: Json, words: Argv, modules: Iterable[str], travels: bool) -> Argv:
+def probe_command(
+    request: ViewRequest | LauncherEnvRequest, seconds: float, words: Argv, modules: Iterable[str], travels: bool
+) -> Argv:
     """`words` reach the probe as its arguments, and `modules` are those that the request makes it import.
 
     A probe that does not travel is imported from where rankdoctor is installed.
@@ -77,7 +81,8 @@ def probe_command(request: Json, words: Argv, modules: Iterable[str], travels: b
     installed = f"sys.path.append({str(_ROOT.parent.parent)!a}); from rankdoctor.probe.main import main"
     code = _packed_code(frozenset(modules)) if travels else _pack(f"\0{installed}")
     first = "" if travels else sys.executable
-    return ["/bin/sh", "-c", _BOOT, "sh", _START, first, python, _pack(json.dumps(request)), code, *words]
+    text = json.dumps({**asdict(request), "seconds": seconds}, default=asdict)
+    return ["/bin/sh", "-c", _BOOT, "sh", _START, first, python, _pack(text), code, *words]
 
 
 def code_size(modules: Iterable[str]) -> int:

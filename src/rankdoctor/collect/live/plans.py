@@ -7,13 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from rankdoctor.collect.live.messages import Answer, PlanBundle
 from rankdoctor.collect.live.payload import packed_size
 from rankdoctor.model.python import PythonFacts
 from rankdoctor.model.questions import Question
 from rankdoctor.probe import Json
-
-Parcel = list[tuple[list[str], Json]]
-"""The plans of one launch, each with the views that it is for."""
 
 
 class Analysed(Struct, frozen=True):
@@ -42,24 +40,24 @@ class Plans:
             self._texts[view, place["path"], place["line"]] = place.pop("text", "")
         self._views.setdefault(json.dumps(plan), []).append(view)
 
-    def restore(self, message: Json) -> None:
+    def restore(self, answer: Answer) -> None:
         """Put the lines of the job's code back into an answer that was made from a plan."""
-        for place in _places(message.get("value")):
-            place.setdefault("text", self._texts.get((message["view"], place["path"], place["line"]), ""))
+        for place in _places(answer.value):
+            place.setdefault("text", self._texts.get((answer.view, place["path"], place["line"]), ""))
 
-    def parcels(self, room: int, views: set[str] | None = None) -> list[Parcel]:
+    def bundles(self, room: int, views: set[str] | None = None) -> list[PlanBundle]:
         """Pack the plans of these views into as few launches as `room` allows. One that is too large is left out."""
-        parcels: list[Parcel] = [[]]
+        bundles: list[PlanBundle] = [[]]
         for text, holders in self._views.items():
             wanted = [each for each in holders if views is None or each in views]
             entry = (wanted, json.loads(text))
             if not wanted:
                 continue
-            if packed_size([*parcels[-1], entry]) <= room:
-                parcels[-1].append(entry)
+            if packed_size([*bundles[-1], entry]) <= room:
+                bundles[-1].append(entry)
             elif packed_size([entry]) <= room:
-                parcels.append([entry])
-        return parcels
+                bundles.append([entry])
+        return bundles
 
     def __len__(self) -> int:
         return len(self._views)

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
-import msgspec
-
 from rankdoctor.collect.live.children import Child
 from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.messages import LauncherEnvAnswer, LauncherEnvRequest
 from rankdoctor.collect.live.payload import probe_command
 from rankdoctor.launch.launcher import Allocation, Path, spell_probe
 from rankdoctor.model.launcher_env import LauncherEnv, Note
@@ -135,17 +134,17 @@ class Session:
         return ran, inbox
 
     def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv | None:
-        request = {"task": "launcher_env", "word": word, "files": list(files), "queries": list(queries)}
+        request = LauncherEnvRequest(word=word, files=files, queries=queries)
         try:
             _, inbox = self.launch(
                 path,
-                lambda seconds: probe_command({**request, "seconds": seconds}, [], ["launcher_env"], travels(path)),
+                lambda seconds: probe_command(request, seconds, [], ["launcher_env"], travels(path)),
             )
         except NoAllocation:
             return None
-        answers = (each for each in inbox.messages if each["type"] == "launcher_env")
-        answer = min(answers, key=lambda each: each["host"], default=None)
-        return None if answer is None else msgspec.convert(answer, LauncherEnv)
+        answers = (each for each in inbox.messages if isinstance(each, LauncherEnvAnswer))
+        answer = min(answers, key=lambda each: each.host, default=None)
+        return None if answer is None else answer.value
 
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:
         """Have the shell print the words into a pipe. As a process's arguments, `ps` would show their values."""

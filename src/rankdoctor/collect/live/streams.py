@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from rankdoctor.collect.live.inbox import Inbox
+from rankdoctor.collect.live.messages import Answer
 from rankdoctor.collect.live.session import NoAllocation, Session
 from rankdoctor.launch.launcher import Path, spell_probe
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -25,9 +26,9 @@ def follow(session: Session, probes: Mapping[Path, Probe], ranks: int) -> Course
 
     def done(inbox: Inbox) -> bool:
         nonlocal seen, ended
-        for message in (each for each in inbox.messages[seen:] if each["type"] == "answer"):
-            value = message.get("value") or {"kind": "error", "text": message["error"], "fatal": True}
-            events.append(event := msgspec.convert({**value, "host": message["host"]}, Event))
+        for message in (each for each in inbox.messages[seen:] if isinstance(each, Answer)):
+            value = message.value or {"kind": "error", "text": message.error, "fatal": True}
+            events.append(event := msgspec.convert({**value, "host": message.host}, Event))
             ended += ranks if event.fatal else event.last
         seen = len(inbox.messages)
         return ended >= ranks

@@ -1,31 +1,27 @@
 """Makes HostViews of the probe's messages, and gives each the answers that are its own."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import msgspec
 
+from rankdoctor.collect.live.messages import Answer, Hello, Message
 from rankdoctor.data.conventions import conventions
 from rankdoctor.launch.job import Group
-from rankdoctor.model.questions import Question
+from rankdoctor.model.questions import Asked
 from rankdoctor.model.views import HostView, Rank
-from rankdoctor.probe import Json
 from rankdoctor.probe.secrets import MASK, is_secret
 
-Asked = Mapping[Question[Any], set[str]]
-"""The hosts that each Question is put to; none means all."""
 
-
-def views_of(group: Group, messages: list[Json]) -> list[HostView]:
+def views_of(group: Group, messages: Iterable[Message]) -> list[HostView]:
     numbering = group.numbering
     convention = conventions()[numbering.convention] if numbering and numbering.convention else None
     equal: defaultdict[tuple[str, str, str], list[dict[str, str]]] = defaultdict(list)
     for each in messages:
-        if each["type"] == "hello":
+        if isinstance(each, Hello):
             # Plain `sh` sends the environment as it is.
-            env = each["env"] if each["key"] else {k: MASK if is_secret(k) else v for k, v in each["env"].items()}
-            equal[each["host"], each["key"], each["cwd"]].append(env)
+            env = each.env if each.key else {k: MASK if is_secret(k) else v for k, v in each.env.items()}
+            equal[each.host, each.key, each.cwd].append(env)
     views = []
     for (host, key, cwd), envs in equal.items():
         common = dict(set.intersection(*(set(env.items()) for env in envs)))
@@ -40,23 +36,23 @@ def views_of(group: Group, messages: list[Json]) -> list[HostView]:
     return sorted(views, key=lambda view: (view.ranks[0].number or 0, view.host))
 
 
-def file_answers(views: list[HostView], asked: Asked, messages: list[Json]) -> None:
-    answers = {(m["host"], m["key"], m["question"]): m for m in messages if m["type"] == "answer"}
+def file_answers(views: list[HostView], asked: Asked, messages: Iterable[Answer]) -> None:
+    answers = {(each.host, each.key, each.question): each for each in messages}
     # A search path that holds a step's number or a temporary directory changes the key from round to round.
     by_host = {(host, number): message for (host, _, number), message in answers.items()}
     keys = {(view.host, view.key) for view in views}
     for number, (question, hosts) in enumerate(asked.items()):
         for view in (each for each in views if not hosts or each.host in hosts):
             message = answers.get((view.host, view.key, number))
-            if (other := by_host.get((view.host, number))) and (view.host, other["key"]) not in keys:
+            if (other := by_host.get((view.host, number))) and (view.host, other.key) not in keys:
                 message = message or other
             if message is None:
                 silent = "no answer came in time" if view.key else "the host has no Python 3.6 or later"
                 view.refusals[question] = silent
-            elif "error" in message:
-                view.refusals[question] = message["error"]
+            elif message.error is not None:
+                view.refusals[question] = message.error
             else:
                 try:
-                    view.answers[question] = msgspec.convert(message["value"], question.answer)
+                    view.answers[question] = msgspec.convert(message.value, question.answer)
                 except (msgspec.ValidationError, UnicodeError) as error:
                     view.refusals[question] = f"the probe's answer cannot be read: {error}"

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -16,7 +16,7 @@ from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher, number
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.nccl import Mapped, ReadNccl, Setup
-from rankdoctor.model.questions import Basics, Question
+from rankdoctor.model.questions import Asked, Basics, Question
 from rankdoctor.model.views import HostView, ProbeResult, Rank
 from rankdoctor.text.traced import is_known
 
@@ -26,6 +26,8 @@ SOMEWHERE = "/.rankdoctor-job-directory"
 
 class ModelledCollector:
     """One group's ranks on one host: two where it is sure to have several, and otherwise one."""
+
+    max_rounds = 3
 
     def __init__(self, model: Model, group: Group) -> None:
         self._group, self._modelled_env = group, model.modelled_env(group.path)
@@ -46,34 +48,44 @@ class ModelledCollector:
         self.beside = _beside(group, modelled_env, self._view.cwd, os.path.dirname(model.workload.source.path))
         self._collector: Any = None
         # With nothing to read, what the NCCL rules ask is known, and answering it now saves a round.
-        self.ask([Basics(), *[ReadNccl(Mapped(), ())] * (not modelled_env.image and not self.beside)])
+        self._answer(Basics())
+        if not modelled_env.image and not self.beside:
+            self._answer(ReadNccl(Mapped(), ()))
 
-    def ask(self, questions: Iterable[Question[Any]]) -> None:
-        view, program, image = self._view, self._group.program, self._modelled_env.image
-        for question in questions:
-            if program.opaque or not (image or self.beside):
-                if isinstance(question, ReadNccl):
-                    view.answers[question] = Setup()
-                else:
-                    view.refusals[question] = "neither the image nor the script is at hand"
-                continue
-            # It brings the loader model and the Python walk along, which most job files have no use for.
-            from rankdoctor.collect.offline.collector import OfflineCollector, Unanswerable
-
-            self._collector = self._collector or OfflineCollector(
-                image.files if image else None,
-                [str(word) for word in (*filter(None, [program.runner]), *program.words)],
-                {str(name): str(value) for name, value in view.env_of(view.ranks[0]).items()},
-                view.cwd,
-                runner=program.runner is not None,
-                imports=program.imports,
-                beside=self.beside,
-                mounts=[*(str(each.target) for each in self._modelled_env.mounts), SOMEWHERE],
-            )
+    def ask(self, asked: Asked) -> Mapping[Question[Any], Exception]:
+        failures = {}
+        for question in asked:
             try:
-                view.answers[question] = self._collector.answer(_untraced(question))
-            except Unanswerable as why:
-                view.refusals[question] = str(why)
+                self._answer(question)
+            except Exception as error:
+                failures[question] = error
+        return failures
+
+    def _answer(self, question: Question[Any]) -> None:
+        view, program, image = self._view, self._group.program, self._modelled_env.image
+        if program.opaque or not (image or self.beside):
+            if isinstance(question, ReadNccl):
+                view.answers[question] = Setup()
+            else:
+                view.refusals[question] = "neither the image nor the script is at hand"
+            return
+        # It brings the loader model and the Python walk along, which most job files have no use for.
+        from rankdoctor.collect.offline.collector import OfflineCollector, Unanswerable
+
+        self._collector = self._collector or OfflineCollector(
+            image.files if image else None,
+            [str(word) for word in (*filter(None, [program.runner]), *program.words)],
+            {str(name): str(value) for name, value in view.env_of(view.ranks[0]).items()},
+            view.cwd,
+            runner=program.runner is not None,
+            imports=program.imports,
+            beside=self.beside,
+            mounts=[*(str(each.target) for each in self._modelled_env.mounts), SOMEWHERE],
+        )
+        try:
+            view.answers[question] = self._collector.answer(_untraced(question))
+        except Unanswerable as why:
+            view.refusals[question] = str(why)
 
 
 def _untraced(question: Question[Any]) -> Question[Any]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -13,20 +14,18 @@ from rankdoctor.commands.lint.settings import is_silenced
 from rankdoctor.commands.lint.surroundings import Around, Images
 from rankdoctor.engine.excuses import MAY_SUPPLY
 from rankdoctor.engine.file_context import FileContext
-from rankdoctor.engine.judge import Judgement, judge
+from rankdoctor.engine.judge import Judgement
+from rankdoctor.engine.loop import ask_and_judge
 from rankdoctor.jobfiles.edits import respelt
 from rankdoctor.jobfiles.model import Model
 from rankdoctor.jobfiles.workload import Workload
-from rankdoctor.launch.job import Group
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.own_faults import own_faults
-from rankdoctor.model.questions import Question
 from rankdoctor.model.report import Evidence, Finding, Fix, Location, Private, Unchecked
 from rankdoctor.redact.private import of_job, quoted_in
 from rankdoctor.text.traced import shown
 
 P = TypeVar("P", Location, Evidence)
-MAX_ROUNDS = 4
 
 
 class Examined(NamedTuple):
@@ -71,21 +70,7 @@ def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Colle
 
 def _judged(model: Model, ignored: Collection[str]) -> Judgement:
     groups = {group: ModelledCollector(model, group) for group in model.job.groups}
-    failures: dict[Question[Any], Exception] = {}
-    for _ in range(MAX_ROUNDS):
-        context = FileContext(model, {group: each.probe_result for group, each in groups.items()})
-        judgement = judge(context, ignored, failures)
-        asked: dict[Group, dict[Question[Any], None]] = {}
-        for group, _view, question in judgement.asks:
-            asked.setdefault(group, {})[question] = None
-        if not asked:
-            break
-        for group, questions in asked.items():
-            for question in questions:
-                try:
-                    groups[group].ask([question])
-                except Exception as error:
-                    failures[question] = error
+    _, judgement = ask_and_judge(groups, partial(FileContext, model), ignored)
     beside = [pair for each in groups.values() for pair in each.beside.items()]
     return judgement._replace(findings=[_in_file(each, model, beside) for each in judgement.findings])
 
