@@ -3,19 +3,29 @@
 from dataclasses import dataclass
 
 from rankdoctor.jobfiles.workload import Script
+from rankdoctor.launch.request import JobRequest
 from rankdoctor.launch.slurm.directives import Directive, Header, Word
-from rankdoctor.launch.slurm.foreign_directives import Translation, translated
-from rankdoctor.launch.slurm.job_request import Request
+from rankdoctor.launch.slurm.foreign_directives import translated
+from rankdoctor.launch.slurm.request import read_request
 from rankdoctor.text.source import Source, Span
 from rankdoctor.text.traced import Traced, standing_for, written
 
 
-class Directives(Request):
+class Directives:
+    """The scheduler's lines of a batch script."""
+
     def __init__(self, source: Source, text: Traced, header: Header) -> None:
         self.source, self.header = source, header
         options = {each.name: self.traced(each) for each in header.directives}
-        self.foreign = Translation({}) if "--ignore-pbs" in options else translated(text)
-        super().__init__(options | self.foreign.options, header.components > 1)
+        self.foreign = translated(text, options)
+        if header.components > 1:
+            self.request = JobRequest(is_heterogeneous=True)
+        else:
+            self.request = read_request(options | self.foreign.options)
+
+    def value(self, option: str) -> str | None:
+        """Return the value that takes effect for an option, given by its long name."""
+        return self.request.options.get(option)
 
     def span(self, word: Word) -> Span:
         start = self.source.offset(word.line, word.column)

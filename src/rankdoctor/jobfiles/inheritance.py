@@ -13,7 +13,8 @@ from rankdoctor.launch.container import Container
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
-from rankdoctor.launch.slurm.job_request import Request
+from rankdoctor.launch.request import JobRequest
+from rankdoctor.launch.slurm.request import predicted_variables
 from rankdoctor.launch.slurm.salloc import Salloc
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.launch.slurm.srun import Srun
@@ -76,11 +77,13 @@ def as_rank(launcher: MpiLauncher, branch: int, launch_env: ModelledEnv, session
 
 
 def _in_new_job(launcher: Sbatch | Salloc, outer: ModelledEnv) -> ModelledEnv:
-    options = {each.option.name: next(iter(each.values), None) for each in launcher.options.given}
-    request = Request({} if launcher.unknown else options, len(launcher.components) > 1)
+    is_heterogeneous = len(launcher.components) > 1
+    request = (
+        JobRequest(is_heterogeneous=is_heterogeneous) if launcher.unknown or is_heterogeneous else launcher.request
+    )
     # Those of a job that this one is submitted from stay, unless Slurm sets them again.
     stale = {name: UNKNOWN for name in outer.env.values if outer.request and name.startswith("SLURM")}
-    return _with(outer, stale | request.variables(isinstance(launcher, Sbatch)))._replace(request=request)
+    return _with(outer, stale | predicted_variables(request, isinstance(launcher, Sbatch)))._replace(request=request)
 
 
 def conventions_of(launcher: Launcher) -> list[str]:

@@ -17,6 +17,7 @@ from rankdoctor.launch.job import Group, Job, read_job
 from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path, Program
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.launch.slurm.request import predicted_variables
 from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv, Note
 from rankdoctor.shell.interpret.results import SEARCH_PATHS, Environment, Line, Reading
 from rankdoctor.text.source import Span
@@ -162,8 +163,8 @@ class Model:
 
     def _outside(self, script: Script) -> ModelledEnv:
         contents = self._around.home()
-        request = script.directives if isinstance(script, Batch) else None
-        values = {**(contents.env.values if contents else {}), **(request.variables() if request else {})}
+        request = script.directives.request if isinstance(script, Batch) else None
+        values = {**(contents.env.values if contents else {}), **(predicted_variables(request) if request else {})}
         return ModelledEnv(Environment(values), UNKNOWN, contents, request=request)
 
     def _behind(self, launcher: Launcher, branch: int, outer: ModelledEnv) -> ModelledEnv:

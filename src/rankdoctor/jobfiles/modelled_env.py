@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rankdoctor.data.runtime_provided import unseen
 from rankdoctor.jobfiles.workload import Mount, Recipe, Role
-from rankdoctor.launch.slurm.job_request import Request
+from rankdoctor.launch.request import JobRequest
 from rankdoctor.shell.interpret.results import Environment
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class ModelledEnv(NamedTuple):
     mounts: tuple[Mount, ...] = ()
     role: Role | None = None
     """The pod that it lies in."""
-    request: Request | None = None
+    request: JobRequest | None = None
     """That of the Slurm job which it lies in."""
     perhaps: Mapping[str, str] = {}
     """Variables that `env` lacks and that a cluster may set all the same, each with the condition."""

@@ -29,7 +29,7 @@ def text(lines):
 def test_what_they_ask_for(lines, expected):
     asked = script.read(Source("job.sh", text(lines))).directives
 
-    assert (None if asked.foreign.refused else (asked.nodes, asked.tasks)) == expected
+    assert (None if asked.foreign.refused else (asked.request.nodes, asked.request.tasks)) == expected
 
 
 @pytest.mark.thorough

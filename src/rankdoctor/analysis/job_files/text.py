@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.batch import Batch, Directives
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.slurm.job_request import Request
+from rankdoctor.launch.request import JobRequest
 from rankdoctor.model.report import Evidence, Finding
 from rankdoctor.shell.interpret.results import Command, Reading
 from rankdoctor.text.source import Span
@@ -32,7 +32,7 @@ def directives_of(context: JobContext) -> Directives | None:
     return workload.directives if isinstance(workload, Batch) else None
 
 
-def request_of(context: JobContext, group: Group) -> Request | None:
+def request_of(context: JobContext, group: Group) -> JobRequest | None:
     """That of the Slurm job in which the group runs: the script's own, or one that a line of it asks for."""
     return model_of(context).modelled_env(group.path).request
 

@@ -14,7 +14,8 @@ from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.torchrun import Torchrun
-from rankdoctor.launch.slurm.job_request import Request, gpus_in
+from rankdoctor.launch.request import JobRequest
+from rankdoctor.launch.slurm.request import count_gpus
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence
 from rankdoctor.shell.interpret.results import Reading
@@ -80,7 +81,7 @@ def spread(context: JobContext, group: Group, end: int) -> Spread:
     if not fanning and pod:
         return _of_pods(context, pod)
     if not fanning:
-        return Spread(None, 1, 1, 1, None, request.allotted) if request else Spread()
+        return Spread(None, 1, 1, 1, None, request.granted_gpus) if request else Spread()
     launcher, env = group.launchers[fanning[0]], model.modelled_env(group.path[: fanning[0]]).env.values
     if len(fanning) > 1 or len(launcher.inner) > 1:
         return Spread(launcher)
@@ -96,7 +97,7 @@ def spread(context: JobContext, group: Group, end: int) -> Spread:
             nodes = min(nodes, -(-copies // int(each or 1)))
         fullest = min(parse_count(each) or 0, copies or 1 << 30) or (-(-copies // nodes) if copies and nodes else None)
         # Ranks fill one node's slots before the next, so only a count for each node shows how many are used.
-        gpus = request.allotted if request and not listed else None
+        gpus = request.granted_gpus if request and not listed else None
         return Spread(launcher, copies, nodes if parse_count(each) else None, fullest, each or asked, gpus)
     return Spread(launcher)
 
@@ -142,7 +143,7 @@ def _is_indexed_node(role: Role, workload: Manifest) -> bool:
     return bool(indexed and not is_part and re.search(r"--node.rank|--rdzv.endpoint[= ]\S*-0\.", words))
 
 
-def _of_srun(launcher: Srun, request: Request | None, env: dict[str, str]) -> Spread:
+def _of_srun(launcher: Srun, request: JobRequest | None, env: dict[str, str]) -> Spread:
     options = launcher.options
     reshaped = options.has(*_RESHAPES) or (request and request.options.keys() & set(_RESHAPES))
     if reshaped or (request and request.is_heterogeneous):
@@ -173,16 +174,16 @@ def _of_srun(launcher: Srun, request: Request | None, env: dict[str, str]) -> Sp
     return Spread(launcher, tasks, nodes, each, origin, _step_gpus(request, options), picked)
 
 
-def _step_gpus(request: Request | None, options: Options) -> str | None:
+def _step_gpus(request: JobRequest | None, options: Options) -> str | None:
     for name in ("--gpus-per-node", "--gres"):
         if (value := options.value(name)) is not None:
-            return standing_for(str(count), value) if (count := gpus_in(name, value)) else None
+            return standing_for(str(count), value) if (count := count_gpus(name, value)) else None
     if options.has("--gpus", "--gpus-per-task") or not request:
         return None
-    total = request.value("--gpus") if "--exclusive" not in request.options and not options.has("--nodes") else None
+    total = request.origin("gpus") if not request.is_exclusive and not options.has("--nodes") else None
     # Slurm may share them out unevenly, and then some node has fewer still.
-    share = (gpus_in("", total) or 0) // request.nodes if total and request.nodes else None
-    return request.allotted or (standing_for(str(share), total) if share and total else None)
+    share = (request.gpus or 0) // request.nodes if total and request.nodes else None
+    return request.granted_gpus or (standing_for(str(share), total) if share and total else None)
 
 
 class Agent(NamedTuple):

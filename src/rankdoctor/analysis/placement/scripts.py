@@ -82,7 +82,7 @@ def beyond_allocation(context: JobContext) -> Iterator[Finding]:
             limits.append((size, int(each or 0) * request.nodes, "ranks"))
         for asked, room, what in limits:
             if asked and room and (parse_count(asked) or 0) > room:
-                given = request.value("--ntasks") or request.value("--ntasks-per-node") or request.value("--nodes")
+                given = request.origin("tasks", "tasks_per_node", "tasks_per_gpu", "nodes")
                 evidence = [*seen(given, "sets the size of the allocation"), Evidence("Open MPI refuses such a launch")]
                 fix = Fix("start fewer ranks, or ask for more tasks", edits=replaced(asked, str(room)))
                 title = f"{launcher.label} is asked for {asked} {what}, and has room for {room}"
@@ -123,10 +123,10 @@ def idle_nodes(context: JobContext) -> Iterator[Finding]:
     agent = next((each for each in agents(context) if each.group is group), None)
     if not runs_python(group) or not is_known(group.program.words[0]):
         return
-    is_plain = not group.numbering and request.gpus and "python" in group.program.words[0]
+    is_plain = not group.numbering and request.gpus_per_node and "python" in group.program.words[0]
     if (agent.value("nnodes") in (None, "1") and agent.is_whole) if agent else is_plain:
         title = f"the job has {request.nodes} nodes, and nothing in the script starts a rank on any but the first"
-        evidence = seen(request.value("--nodes") or request.value("--ntasks"), f"asks for {request.nodes} nodes")
+        evidence = seen(request.origin("nodes", "tasks"), f"asks for {request.nodes} nodes")
         fix = Fix("start it with `srun`, or ask for one node")
         finding = build_finding(
             "gpu-assignment", "warning", title, evidence, [fix], at=model_of(context).span_of(group)

@@ -2,48 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from rankdoctor.launch.grammar import Given, Options, grammar
 from rankdoctor.launch.launcher import Launcher, LaunchPoint, without
+from rankdoctor.launch.request import JobRequest
+from rankdoctor.launch.slurm.request import option_values, read_request, requested_variables
 from rankdoctor.launch.slurm.values import repeated
 from rankdoctor.model.launcher_env import UNKNOWN, LauncherEnv
-from rankdoctor.text.counts import leading_count
 from rankdoctor.text.words import Argv, frozen
 
 _MOST_LISTED = 256
-# The options that a job hands on as variables, just as they were given.
-_HANDED_ON = {
-    "--account": "SLURM_JOB_ACCOUNT",
-    "--cpus-per-gpu": "SLURM_CPUS_PER_GPU",
-    "--cpus-per-task": "SLURM_CPUS_PER_TASK",
-    "--gpus": "SLURM_GPUS",
-    "--gpus-per-node": "SLURM_GPUS_PER_NODE",
-    "--gpus-per-task": "SLURM_GPUS_PER_TASK",
-    "--ntasks-per-gpu": "SLURM_NTASKS_PER_GPU",
-    "--ntasks-per-node": "SLURM_NTASKS_PER_NODE",
-    "--partition": "SLURM_JOB_PARTITION",
-    "--qos": "SLURM_JOB_QOS",
-}
 # Every job has these, or has them where the cluster keeps accounts.
 _UNKNOWABLE = """SLURM_CLUSTER_NAME SLURM_JOB_PARTITION SLURM_JOB_ACCOUNT SLURM_JOB_QOS SLURM_JOB_USER SLURM_JOB_UID
     SLURM_JOB_GID SLURM_JOB_START_TIME SLURM_JOB_END_TIME"""
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2}
 
 
-class Shape(NamedTuple):
-    nodes: int
-    tasks: int
-    """0 if their number is not asked for."""
-    cpus_per_task: int
-    gpus_per_node: int
-
-    @property
-    def tasks_per_node(self) -> int:
-        return -(-self.tasks // self.nodes) or 1
-
-
-class Request(Launcher):
+class SlurmAllocator(Launcher):
     """A subclass calls `read`. Without `--submit` the launcher is modelled, and so is every launcher behind it."""
 
     chooses_hosts = True
@@ -76,6 +51,8 @@ class Request(Launcher):
             for at in range(max(len(weaker), len(self.given)))
         ]
         self.options = self.components[0]
+        self.request = read_request(option_values(self.options))
+        """The request of the first component."""
         refused = [each.option.name for part in self.components for each in part.given if each.option.probe == "refuse"]
         self.unknown = list(dict.fromkeys([*self.unknown, *(n for part in self.given for n in part.unknown), *refused]))
         self.is_wanted = point.resolver.submit
@@ -88,7 +65,9 @@ class Request(Launcher):
             self.modelled = "it would queue a job, which needs --submit"
         elif any(launcher.logins() for launcher, _ in point.path):
             self.modelled = "it would queue a job, which a check cannot hold through ssh"
-        elif any(isinstance(each, Request) for launcher, _ in point.path for each in (launcher, *launcher.children)):
+        elif any(
+            isinstance(each, SlurmAllocator) for launcher, _ in point.path for each in (launcher, *launcher.children)
+        ):
             self.modelled = "it would queue a second job, and a check takes only one"
 
     def _typed(self, at: int) -> list[Given]:
@@ -112,42 +91,22 @@ class Request(Launcher):
         first = self.given[0]
         return [self.words[0], *first.without(option), f"{option}={value}", *first.rest]
 
-    def shape(self, nodes: int = 0) -> Shape:
-        """Of the first component. `nodes` overrides the number that is asked for."""
-
-        def number(option: str) -> int:
-            return leading_count(self.options.value(option))
-
-        def devices(option: str) -> int:
-            """Each entry is [TYPE:]COUNT or a type alone, after the resource's name in `--gres`."""
-            entries = [each.split(":") for each in (self.options.value(option) or "").split(",") if each]
-            entries = [each for each in entries if option != "--gres" or each[0] in ("gpu", "gres/gpu")]
-            return sum(int(each[-1][:9]) if each[-1].isdecimal() else 1 for each in entries)
-
-        tasks, per_node = number("--ntasks"), number("--ntasks-per-node")
-        nodes = nodes or number("--nodes") or (-(-tasks // per_node) if per_node else 0) or 1
-        gpus = devices("--gpus-per-node") or devices("--gres") or -(-devices("--gpus") // nodes)
-        tasks = tasks or per_node * nodes or number("--ntasks-per-gpu") * (devices("--gpus") or gpus * nodes)
-        gpus = gpus or devices("--gpus-per-task") * (-(-tasks // nodes) or 1)
-        return Shape(nodes, tasks, number("--cpus-per-task") or 1, gpus)
-
-    def task_variables(self, shape: Shape) -> dict[str, str]:
-        """Those that only repeat the request."""
-        values = {name: value for option, name in _HANDED_ON.items() if (value := self.options.value(option))}
-        if shape.tasks:
-            fewer, more = divmod(shape.tasks, shape.nodes)
-            runs = [repeated(fewer + 1, more)] * bool(more) + [repeated(fewer, shape.nodes - more)] * bool(fewer)
-            values["SLURM_TASKS_PER_NODE"] = ",".join(runs)
-            values["SLURM_NTASKS"] = values["SLURM_NPROCS"] = str(shape.tasks)
-        return {name: str(value) for name, value in values.items()}
+    def task_variables(self, job: JobRequest) -> dict[str, str]:
+        """Return the variables that repeat the request, and how its tasks are spread over the nodes."""
+        values = {name: str(value) for name, value in requested_variables(job).items()}
+        if job.tasks and job.nodes:
+            per_node, with_one_more = divmod(job.tasks, job.nodes)
+            runs = [(per_node + 1, with_one_more), (per_node, job.nodes - with_one_more)]
+            values["SLURM_TASKS_PER_NODE"] = ",".join(repeated(*run) for run in runs if all(run))
+        return values
 
     def model(self) -> dict[str, str]:
         """The job's variables, with this host in the place of each node."""
-        shape, host = self.shape(), self.launcher_env.host
-        cpus = shape.tasks_per_node * shape.cpus_per_task
+        job, host = self.request.with_defaults(), self.launcher_env.host
+        nodes, cpus = job.nodes or 1, job.busiest_node_tasks * (job.cpus_per_task or 1)
         values = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), "0")
-        values |= dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(shape.nodes))
-        listed = ",".join([host] * min(shape.nodes, _MOST_LISTED))
+        values |= dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(nodes))
+        listed = ",".join([host] * min(nodes, _MOST_LISTED))
         values |= dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), listed)
         values |= dict.fromkeys(_UNKNOWABLE.split(), UNKNOWN)
         values |= {
@@ -155,16 +114,16 @@ class Request(Launcher):
             "SLURM_SUBMIT_HOST": host,
             "SLURM_CPUS_ON_NODE": str(cpus),
         }
-        values["SLURM_JOB_CPUS_PER_NODE"] = repeated(cpus, shape.nodes)
-        values["SLURM_TASKS_PER_NODE"] = repeated(1, shape.nodes)
-        values |= {"SLURM_GPUS_ON_NODE": str(shape.gpus_per_node)} if shape.gpus_per_node else {}
-        if shape.gpus_per_node and self.names[0] == "sbatch":
-            indexes = ",".join(map(str, range(min(shape.gpus_per_node, _MOST_LISTED))))
+        values["SLURM_JOB_CPUS_PER_NODE"] = repeated(cpus, nodes)
+        values["SLURM_TASKS_PER_NODE"] = repeated(1, nodes)
+        values |= {"SLURM_GPUS_ON_NODE": str(job.gpus_per_node)} if job.gpus_per_node else {}
+        if job.gpus_per_node and self.names[0] == "sbatch":
+            indexes = ",".join(map(str, range(min(job.gpus_per_node, _MOST_LISTED))))
             values |= dict.fromkeys(("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"), indexes)
         for option, name in (("--mem", "SLURM_MEM_PER_NODE"), ("--mem-per-cpu", "SLURM_MEM_PER_CPU")):
             if size := re.fullmatch(r"(\d{1,18})([KMGT]?)B?", (self.options.value(option) or "").upper()):
                 values[name] = str(int(int(size[1]) * _MEGABYTES[size[2]]))
-        return values | self.task_variables(shape)
+        return values | self.task_variables(job)
 
     def of_other_job(self) -> list[str]:
         """The variables of an allocation that this command is given in, which would mislead a step of a new one."""

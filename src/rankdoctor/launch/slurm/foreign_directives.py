@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rankdoctor.launch.grammar import Grammar, Option, UsageError
@@ -29,12 +29,15 @@ class Translation(NamedTuple):
     """The first word that `sbatch` has no meaning for, and at which it refuses the script."""
 
 
-def translated(text: Traced) -> Translation:
-    """Only one kind is read: `#PBS` lines are comments in a script that has a `#BSUB` line."""
+def translated(text: Traced, own: Mapping[str, str | None]) -> Translation:
+    """Translate the script's `#BSUB` lines or, if it has none, its `#PBS` lines. `own` are its `#SBATCH` options."""
+    if "--ignore-pbs" in own:
+        return Translation({})
     for mark, (valued, bare) in _LETTERS.items():
         if mark in text and (lines := list(_lines(text, mark))):
             options = [*(Option(name, 1) for name in valued.split()), *map(Option, bare.split())]
-            return _read(mark, Grammar(mark, "getopt", tuple(options)), [w for line in lines for w in _words(line)])
+            words = [word for line in lines for word in _words(line)]
+            return _read(mark, Grammar(mark, "getopt", tuple(options)), words, own.get("--export"))
     return Translation({})
 
 
@@ -59,7 +62,7 @@ def _words(line: Traced) -> Iterator[str]:
         yield standing_for(word, line) if start < 0 else line.cut(start, at := start + len(word))
 
 
-def _read(mark: str, table: Grammar, words: list[str]) -> Translation:
+def _read(mark: str, table: Grammar, words: list[str], export: str | None) -> Translation:
     try:
         read = table.read(words)
     except UsageError:
@@ -73,9 +76,11 @@ def _read(mark: str, table: Grammar, words: list[str]) -> Translation:
         elif option.name == "-l":
             options |= _resources(value)
         elif option.name == "-v":
-            options["--export"] = joined(filter(None, (options.get("--export"), value)), ",")
+            options["--export"] = export = joined(filter(None, (export, value)), ",")
     # Long names are known to `sbatch`, and not to these tables.
     strange = [*(name for name in read.unknown if not name.startswith("--")), *read.rest]
+    # An option that takes a value has no effect without one.
+    options = {name: value for name, value in options.items() if value or name == "--exclusive"}
     return Translation(options, next(iter(strange), None))
 
 

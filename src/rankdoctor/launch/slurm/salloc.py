@@ -3,7 +3,7 @@
 import posixpath
 
 from rankdoctor.launch.launcher import Allocation, LaunchPoint
-from rankdoctor.launch.slurm.base import Request, in_directory
+from rankdoctor.launch.slurm.base import SlurmAllocator, in_directory
 from rankdoctor.probe.frames import SH_SAY
 from rankdoctor.text.words import Argv, name_of
 
@@ -17,7 +17,7 @@ _HOLD = (
 )
 
 
-class Salloc(Request):
+class Salloc(SlurmAllocator):
     names = ("salloc",)
     probe_only_errors = (ENDED_EARLY,)
 

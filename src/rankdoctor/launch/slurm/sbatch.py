@@ -5,16 +5,19 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rankdoctor.launch.grammar import Given, grammar
+from rankdoctor.launch.grammar import Given, Options, grammar
 from rankdoctor.launch.launcher import Allocation, LaunchPoint, Program, without
 from rankdoctor.launch.revision import carrying, edited
 from rankdoctor.launch.shell.script import BOURNE_SHELLS, Source, Submitter, interpreter_line
 from rankdoctor.launch.shell.text import rewriter
-from rankdoctor.launch.slurm.base import Request, in_directory
+from rankdoctor.launch.slurm.base import SlurmAllocator, in_directory
 from rankdoctor.launch.slurm.directives import Word, read_directives, refusal
+from rankdoctor.launch.slurm.foreign_directives import translated
+from rankdoctor.launch.slurm.request import option_values
 from rankdoctor.launch.slurm.salloc import ENDED_EARLY
 from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, per_node, release_in
 from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.text.traced import Traced
 from rankdoctor.text.words import Argv, name_of, written
 
 _COUNTS = ("--nodes", "--ntasks", "--ntasks-per-node", "--cpus-per-task", "--gpus", "--gpus-per-node", "--mem")
@@ -94,7 +97,7 @@ class Fault(NamedTuple):
     column: int = 1
 
 
-class Sbatch(Request, Submitter):
+class Sbatch(SlurmAllocator, Submitter):
     names = ("sbatch",)
     probe_only_errors = (
         ("probing job's batch script was not found", "the probing job could not be entered"),
@@ -166,19 +169,32 @@ class Sbatch(Request, Submitter):
         self._interpreter = interpreter_line(text) or ["/bin/sh"]
         if name_of(self._interpreter[0]) in BOURNE_SHELLS:
             self._interpreter = [self._interpreter[0], *grammar("shell").read(self._interpreter[1:]).kept()]
-        return [[each.given for each in header.directives if each.component == at] for at in range(header.components)]
+        components = [
+            [each.given for each in header.directives if each.component == at] for at in range(header.components)
+        ]
+        components[0] += self._foreign_options(text, components[0])
+        return components
+
+    def _foreign_options(self, text: str, own: list[Given]) -> list[Given]:
+        """Return the options that the script's `#PBS` or `#BSUB` lines stand for. `own` are its `#SBATCH` options."""
+        if self.given[0].has("--ignore-pbs") or self.launcher_env.env.get("SBATCH_IGNORE_PBS"):
+            return []
+        options = translated(Traced(text), option_values(Options(own, [], [], []))).options
+        words = [f"{name}={value}" if value else name for name, value in options.items()]
+        return self._table.read(words).given
 
     def _fits_present_job(self) -> bool:
         env = self.launcher_env.env
         if self.faults or len(self.components) > 1 or not env.get("SLURM_JOB_NUM_NODES", "").isdecimal():
             return False
-        shape = self.shape()
+        job = self.request.with_defaults()
+        nodes, cpus_per_task = job.nodes or 1, job.cpus_per_task or 1
         cpus = list(per_node(env.get("SLURM_JOB_CPUS_PER_NODE", "")))
         if self.options.has("--ntasks-per-node"):
-            roomy = all(each >= shape.tasks_per_node * shape.cpus_per_task for each in cpus)
+            roomy = all(each >= job.busiest_node_tasks * cpus_per_task for each in cpus)
         else:
-            roomy = sum(each // shape.cpus_per_task for each in cpus) >= (shape.tasks or shape.nodes)
-        return len(cpus) >= shape.nodes and roomy and _gpus_per_node(env, len(cpus)) >= shape.gpus_per_node
+            roomy = sum(each // cpus_per_task for each in cpus) >= (job.tasks or nodes)
+        return len(cpus) >= nodes and roomy and _gpus_per_node(env, len(cpus)) >= (job.gpus_per_node or 0)
 
     @property
     def spool(self) -> str:
@@ -224,7 +240,11 @@ class Sbatch(Request, Submitter):
     def probe(self, branch: int, inner: Argv) -> Argv:
         if self.borrows:
             nodes = int(self.launcher_env.env["SLURM_JOB_NUM_NODES"])
-            own = self.task_variables(self.shape(nodes)) | self._array() | {"SLURM_SUBMIT_DIR": self.launcher_env.cwd}
+            own = (
+                self.task_variables(self.request.with_defaults(nodes))
+                | self._array()
+                | {"SLURM_SUBMIT_DIR": self.launcher_env.cwd}
+            )
             if not self.options.has("--ntasks-per-node"):
                 own.pop("SLURM_TASKS_PER_NODE", None)  # Slurm knows better how the tasks fit
             return self._in_job(

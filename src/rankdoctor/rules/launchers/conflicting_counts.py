@@ -32,8 +32,8 @@ from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
+from rankdoctor.launch.request import JobRequest
 from rankdoctor.launch.shell.text import ShellTextLauncher
-from rankdoctor.launch.slurm.job_request import Request
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.counts import parse_count
@@ -45,7 +45,11 @@ EXPLAINS = ("duplicate-rank", "too-few-gpus", "loopback-master-address")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    requests = [directives_of(context), *(request_of(context, group) for group in context.job.groups)]
+    directives = directives_of(context)
+    requests = [
+        directives.request if directives else None,
+        *(request_of(context, group) for group in context.job.groups),
+    ]
     for request in filter(None, dict.fromkeys(requests)):
         yield from _of_request(request)
     for agent in agents(context):
@@ -56,10 +60,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield from _nested(context, group)
 
 
-def _of_request(request: Request) -> Iterator[Finding]:
+def _of_request(request: JobRequest) -> Iterator[Finding]:
     nodes, tasks, each = request.nodes, request.tasks, request.tasks_per_node
     if nodes and tasks and each and tasks > nodes * each:
-        asked = request.value("--ntasks") or ""
+        asked = request.origin("tasks") or ""
         title = f"{tasks} tasks do not fit on {nodes} node{'s' * (nodes > 1)} with {each} on each"
         fix = Fix(f"ask for {nodes * each} tasks", edits=replaced(asked, str(nodes * each)))
         yield build_finding(
@@ -166,7 +170,7 @@ def _is_only_start(context: JobContext, agent: Agent) -> bool:
     if isinstance(agent.spread.launcher, Pod):
         return True
     line = model_of(context).span_of(agent.group)
-    if not request or "--array" in request.options or re.search(r"(?<![&>])&[ \t]*$", line.source.text, re.M):
+    if not request or request.is_array or re.search(r"(?<![&>])&[ \t]*$", line.source.text, re.M):
         return False
     numbered = parse_count(agent.option("node_rank"))
     others = agent.spread.launcher is None and any(
@@ -190,7 +194,7 @@ def _of_step(context: JobContext, group: Group) -> Iterator[Finding]:
             and not launcher.options.has("--jobid")
         ):
             title = f"`srun` asks for {asked} nodes, and the job has {request.nodes}"
-            evidence = seen(request.value("--nodes"), f"asks for {request.nodes}")
+            evidence = seen(request.origin("nodes"), f"asks for {request.nodes}")
             fix = Fix(f"use {request.nodes}", edits=replaced(asked, str(request.nodes)))
             yield on_line(
                 context,
