@@ -8,7 +8,7 @@ from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.messages import Answer, Hello
 from rankdoctor.collect.live.plans import Analysis
 from rankdoctor.collect.live.session import Session
-from rankdoctor.launch.launcher import spell_probe
+from rankdoctor.launch.launcher import probe_launch
 from rankdoctor.model.launcher_env import Executable, LauncherEnv, MpiLauncherInfo
 from rankdoctor.model.questions import Basics
 from rankdoctor.model.views import Ran
@@ -44,7 +44,7 @@ class Imagined(Session):
         return Ran(1, "it did not start"), Inbox()
 
     def launch(self, path, inner, done=None):
-        ran, inbox = self.run(spell_probe(path, inner(10)))
+        ran, inbox = self.run(probe_launch(path, inner(10)))
         if not self.answers:
             return ran, inbox
         for host in ("gpu01", "gpu02"):

@@ -45,7 +45,7 @@ def unbound(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:
     seen = f"`{path}` exists outside the container"
     if inside and not isabs(word):
         seen += f", which has that directory at `{inside}` and starts in `{host.view.cwd}`"
-        fixes = changed(host, f"start in `{inside}`", launcher, launcher.binding(None, inside))
+        fixes = changed(host, f"start in `{inside}`", launcher, launcher.with_mount(None, inside))
     else:
         seen += (
             f", which has that directory at `{inside}`" if inside else f", and {launcher.label} does not bind it there"
@@ -53,7 +53,7 @@ def unbound(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:
         words = (
             None
             if directory.split("/")[1] in _SYSTEM
-            else launcher.binding(directory, None if isabs(word) else directory)
+            else launcher.with_mount(directory, None if isabs(word) else directory)
         )
         fixes = changed(host, f"bind `{directory}` into the container", launcher, words)
     return [Evidence(seen, launcher.launcher_env.host)], fixes

@@ -34,7 +34,7 @@ def prefixed(host: HostContext, title: str, prefix: Argv, launcher: Launcher | N
         return [Fix(title, command=(*prefix, *host.context.job.command))]
     groups = [group for group in host.context.job.groups if group.launch == host.group.launch]
     branches = {branch for group in groups for each, branch in group.path if each is launcher}
-    return changed(host, title, launcher, launcher.prefixing(prefix, branches))
+    return changed(host, title, launcher, launcher.with_prefix(prefix, branches))
 
 
 def exporting(settings: Sequence[str]) -> Argv:
@@ -49,7 +49,9 @@ def forwarded(host: HostContext, *names: str) -> list[Fix]:
         return []
     launcher, title = losses[0].launcher, f"hand {listed(each.name for each in losses)} on to the ranks"
     flagged = (
-        launcher.passing([each.name for each in losses]) if all(each.launcher is launcher for each in losses) else None
+        launcher.with_forwarded([each.name for each in losses])
+        if all(each.launcher is launcher for each in losses)
+        else None
     )
     later = host.group.launchers[host.group.launchers.index(launcher) + 1 :]
     suffices = not any(each.drops(lost.name) for each in later for lost in losses)
@@ -67,7 +69,7 @@ def assigned(host: HostContext, title: str, values: dict[str, str]) -> list[Fix]
     launcher = next(deciding, job.root if isinstance(job.root, Env) else None)
     if launcher is None:
         return [Fix(title, command=("env", *settings, *job.command))]
-    flagged = launcher.forwarding(*next(iter(values.items()))) if len(values) == 1 else None
+    flagged = launcher.with_variable(*next(iter(values.items()))) if len(values) == 1 else None
     return changed(host, title, launcher, flagged) or prefixed(host, title, ["env", *settings], launcher)
 
 

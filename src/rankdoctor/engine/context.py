@@ -137,7 +137,7 @@ class JobContext:
         ):
             return f"{copier.label} is told to copy files to the hosts, which a check does not do"
         if omitted := next(
-            (each for launcher in group.launchers for each in launcher.omits if thing in each.makes), None
+            (each for launcher in group.launchers for each in launcher.omissions if thing in each.makes), None
         ):
             return f"a check leaves out {omitted.what}, which may supply it"
         probe_result = self.probe_results.get(group) or ProbeResult()

@@ -36,7 +36,7 @@ def _of_group(context: JobContext, group: Group) -> Iterator[Unchecked]:
         len(group.launchers),
     )
     for at, launcher in enumerate(group.launchers):
-        yield from (Unchecked(each.what, "a check leaves it out") for each in launcher.omits)
+        yield from (Unchecked(each.what, "a check leaves it out") for each in launcher.omissions)
         if launcher.unprobeable_reason and not launcher.unknown:
             yield Unchecked(f"the container behind {launcher.label}", launcher.unprobeable_reason, required=True)
         elif launcher.unknown:

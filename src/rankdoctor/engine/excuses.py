@@ -59,7 +59,7 @@ class Excuses:
         self._note = at if isinstance(at, Note) else None
         views = (view for view in probe_result.views if at is None or view.host == at.host)
         self._view = at if isinstance(at, HostView) else next(views, None)
-        is_remote = any(launcher.crosses and not launcher.modelled for launcher in group.launchers)
+        is_remote = any(launcher.is_remote and not launcher.modelled for launcher in group.launchers)
         self._env = self._view.env if self._view else {} if is_remote else env
         place, _, directory = self._note.text.partition(" ") if self._note else ("", "", "")
         self._lines = list(self._earlier_lines(place))

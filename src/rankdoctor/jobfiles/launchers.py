@@ -49,7 +49,7 @@ class Interpreted(ShellTextLauncher):
         """A script whose text is not at hand is a program like any other."""
         raise Declined
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         """Of the lines, only the one that has changed. `FileJob` finds it again among the others."""
         return next((new for new, old in zip(inner, self.children, strict=True) if new != old.words), self.words)
 

@@ -110,11 +110,11 @@ class Model:
         from rankdoctor.shell.interpret.run import interpret
 
         modelled_env = self.modelled_env(path)
-        if launcher.crosses or any(word in ("-l", "-lc", "--login", "-i", "-ic") for word in launcher.words[1:3]):
+        if launcher.is_remote or any(word in ("-l", "-lc", "--login", "-i", "-ic") for word in launcher.words[1:3]):
             # A login's start-up files are not at hand.
-            kept = {} if launcher.crosses else {**modelled_env.env.values, **dict.fromkeys(SEARCH_PATHS, UNKNOWN)}
+            kept = {} if launcher.is_remote else {**modelled_env.env.values, **dict.fromkeys(SEARCH_PATHS, UNKNOWN)}
             modelled_env = modelled_env._replace(
-                env=Environment(kept), cwd=UNKNOWN if launcher.crosses else modelled_env.cwd
+                env=Environment(kept), cwd=UNKNOWN if launcher.is_remote else modelled_env.cwd
             )
         self.readings.append(reading := interpret(text, modelled_env.env, modelled_env.cwd, arguments, is_launch))
         return reading.lines

@@ -80,7 +80,7 @@ class Job:
             if node not in changes and isinstance(node, Launcher):
                 inner = [spell(child) for child in node.children]
                 if any(new != child.words for new, child in zip(inner, node.children, strict=True)):
-                    words = node.spell(inner)
+                    words = node.rebuild(inner)
             words, edits = parted(words, edits)
             return words
 

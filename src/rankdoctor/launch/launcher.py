@@ -89,7 +89,7 @@ class Launcher:
 
     convention: str | None = None
     """The entry in `conventions.toml` by which it numbers the ranks that it starts; None if it starts one."""
-    crosses: bool = False
+    is_remote: bool = False
     """The probe's launch reaches another host or user through it."""
     modelled: str | None = None
     """Why the launcher, which ought to run for real, does not: `probe` then starts stand-ins on this host."""
@@ -100,7 +100,7 @@ class Launcher:
     launcher_env: LauncherEnv | None = None
     workdir: str | None = None
     """The directory in which it means its ranks to start, where it carries one to other hosts."""
-    appends: Sequence[str] = ()
+    appended_options: Sequence[str] = ()
     """The options that it adds to the script's arguments, such as `--local-rank`."""
     sets: Sequence[str] = ()
     """The variables that its options set or remove by name."""
@@ -116,8 +116,8 @@ class Launcher:
     """Of the paths that the command names: those that exist outside its `container`, made absolute."""
     unprobeable_reason: str | None = None
     """Why nothing is launched through it, where this host cannot stand in for what lies behind. It is `modelled`."""
-    omits: Sequence[Omission] = ()
-    complains: str | None = None
+    omissions: Sequence[Omission] = ()
+    error_pattern: str | None = None
     """A pattern for the lines in which it says that it has failed."""
     probe_only_errors: Sequence[tuple[str, str]] = ()
     """Patterns for failures that only the probe's launch may meet, each with the reason."""
@@ -151,7 +151,7 @@ class Launcher:
         """Its name in a sentence."""
         return f"`{name_of(self.words[0])}`"
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         """The user's command, with these words for each branch."""
         return [*self.words[: len(self.words) - len(self.children[0].words)], *inner[0]]
 
@@ -198,15 +198,15 @@ class Launcher:
         """If it may keep this variable from a rank: the reason, to follow its label in a sentence."""
         return None
 
-    def forwarding(self, name: str, value: str | None) -> Argv | None:
+    def with_variable(self, name: str, value: str | None) -> Argv | None:
         """The command with its own flag that gives ranks the variable; None for `value` hands on its own."""
         return None
 
-    def passing(self, names: Sequence[str]) -> Argv | None:
+    def with_forwarded(self, names: Sequence[str]) -> Argv | None:
         """The command with its own flags that hand all of these variables on."""
-        return self.forwarding(names[0], None) if len(names) == 1 else None
+        return self.with_variable(names[0], None) if len(names) == 1 else None
 
-    def binding(self, directory: str | None, start: str | None) -> Argv | None:
+    def with_mount(self, directory: str | None, start: str | None) -> Argv | None:
         """The command whose container has the host's `directory` at the same path, and starts in `start`."""
         return None
 
@@ -214,7 +214,7 @@ class Launcher:
         """The command whose container gets this, if a flag is lacking for that."""
         return None
 
-    def supplying(self, names: set[str]) -> list[Argv]:
+    def with_rank_variables(self, names: set[str]) -> list[Argv]:
         """Commands with a flag that may make it set these rank variables, or stop adding these options."""
         return []
 
@@ -222,9 +222,9 @@ class Launcher:
         """The command that gives the script its local rank in this option, and in no other."""
         return None
 
-    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
         """The command with `prefix` in front of what each rank of these branches runs."""
-        return self.spell([[*prefix * (at in branches), *each.words] for at, each in enumerate(self.children)])
+        return self.rebuild([[*prefix * (at in branches), *each.words] for at, each in enumerate(self.children)])
 
 
 class Step(NamedTuple):
@@ -278,7 +278,7 @@ class LaunchPoint:
         )
         return f"{outer.label} in front of it was not run" if outer else None
 
-    def look(self, word: str, files: Sequence[str] = (), queries: Sequence[Argv] = ()) -> LauncherEnv | None:
+    def inspect(self, word: str, files: Sequence[str] = (), queries: Sequence[Argv] = ()) -> LauncherEnv | None:
         """See the environment here, what `word` names, these files (`~` works), and read-only queries' output.
 
         Behind a launcher that crosses, each call costs a launch.
@@ -291,7 +291,7 @@ class LaunchPoint:
 Build = Callable[[type[Launcher], Argv, LaunchPoint], Launcher]
 
 
-def spell_probe(path: Path, inner: Argv) -> Argv:
+def probe_launch(path: Path, inner: Argv) -> Argv:
     """The command that runs `inner` at the end of `path`."""
     for launcher, branch in reversed(path):
         inner = less_credentials(launcher.probe(branch, inner), inner, launcher is path[-1].launcher)

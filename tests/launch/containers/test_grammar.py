@@ -9,7 +9,7 @@ import pytest
 from rankdoctor.launch.discovery import lacks_verb
 from rankdoctor.launch.grammar import grammar
 from rankdoctor.launch.job import read_job
-from rankdoctor.launch.launcher import spell_probe
+from rankdoctor.launch.launcher import probe_launch
 from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv
 from rankdoctor.text.words import Expanded
 from tests.support.envs import env_path
@@ -45,7 +45,7 @@ def read(command, **host):
 
 
 def probe(group):
-    return " ".join(spell_probe(group.path, ["PROBE"]))
+    return " ".join(probe_launch(group.path, ["PROBE"]))
 
 
 @pytest.mark.parametrize(
@@ -124,12 +124,12 @@ def test_each_hop_spells_its_own_fixes(command, passed, bound, gpus):
 
     assert launcher.drops("A")
     for words, flags in (
-        (launcher.passing(["A", "B"]), passed),
-        (launcher.binding("/job", "/job"), bound),
+        (launcher.with_forwarded(["A", "B"]), passed),
+        (launcher.with_mount("/job", "/job"), bound),
         (launcher.with_resource("gpus"), gpus),
     ):
         assert " ".join(words).endswith(f" {flags} python x.py") if flags else words is None
-    assert read(launcher.passing(["A", "B"]), env=IN_JOB).launchers[0].drops("A") is None
+    assert read(launcher.with_forwarded(["A", "B"]), env=IN_JOB).launchers[0].drops("A") is None
 
 
 def test_the_container_is_described_with_the_user_s_own_words():
@@ -141,7 +141,7 @@ def test_the_container_is_described_with_the_user_s_own_words():
     found = group.launchers[0].container
     assert found == (image, (("/a", "/b"), ("/c", "/d")), {"B": "1", "RANK": "0"}, ("A", "C"), "none", (), "/b", False)
     assert found.image is image
-    assert any(word is rank for word in spell_probe(group.path, ["PROBE"]))
+    assert any(word is rank for word in probe_launch(group.path, ["PROBE"]))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_the_program_behind_an_entrypoint(command, host, program, prefixed):
     group = read(command, **host)
 
     assert " ".join(group.program.words) == program
-    assert " ".join(group.launchers[0].prefixing(["nice"], {0}) or ()) == (prefixed or "")
+    assert " ".join(group.launchers[0].with_prefix(["nice"], {0}) or ()) == (prefixed or "")
 
 
 @pytest.mark.parametrize(

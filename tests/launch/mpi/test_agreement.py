@@ -99,8 +99,8 @@ def test_ranks_get_what_the_model_says(cluster, kind):
     assert mpirun.ranks(launcher.probe(last, ["./show"])) == real[-launcher.count(last) :]
     assert launcher.drops("NCCL_DEBUG") or launcher.drops("FI_PROVIDER")
     for name in filter(launcher.drops, ENV):
-        assert all(rank[name] for rank in mpirun.ranks(launcher.forwarding(name, None))), name
-    assert {rank["FI_PROVIDER"] for rank in mpirun.ranks(launcher.forwarding("FI_PROVIDER", "a b"))} == {"a b"}
+        assert all(rank[name] for rank in mpirun.ranks(launcher.with_variable(name, None))), name
+    assert {rank["FI_PROVIDER"] for rank in mpirun.ranks(launcher.with_variable("FI_PROVIDER", "a b"))} == {"a b"}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -129,7 +129,7 @@ def test_a_large_argument_passes_through_tcsh(cluster):
 
 def test_open_mpi_4_s_list_takes_the_place_of_x(cluster):
     launcher = Launcher(cluster, "openmpi4", env={"OMPI_MCA_mca_base_env_list": "FI_PROVIDER"})
-    [rank] = launcher.ranks(launcher.read("-H gpu02 ./show").forwarding("NCCL_DEBUG", "INFO"))
+    [rank] = launcher.ranks(launcher.read("-H gpu02 ./show").with_variable("NCCL_DEBUG", "INFO"))
     assert (rank["FI_PROVIDER"], rank["NCCL_DEBUG"]) == ("tcp", "INFO")
 
 

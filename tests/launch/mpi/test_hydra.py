@@ -113,18 +113,18 @@ def test_open_mpi_s_hostfile_is_rejected():
 def test_a_variable_that_is_withheld_can_be_forwarded(words, env, means, fixed):
     launcher = mpiexec(f"{words} -hosts gpu02 app", env)
     assert f"`{means}`" in launcher.drops("A")
-    assert shlex.join(launcher.forwarding("A", None)) == f"mpiexec {fixed} -hosts gpu02 app"
+    assert shlex.join(launcher.with_variable("A", None)) == f"mpiexec {fixed} -hosts gpu02 app"
 
 
 def test_it_forwards_everything_unasked():
     launcher = mpiexec("-hosts gpu02 app")
-    assert (launcher.drops("A"), launcher.forwarding("A", None)) == (None, None)
+    assert (launcher.drops("A"), launcher.with_variable("A", None)) == (None, None)
 
 
 def test_a_new_value_replaces_the_old():
     launcher = mpiexec("-genv A=1 -n 1 a : -env A 2 -env B 3 b")
     assert launcher.sets == ["A", "B"]
-    assert shlex.join(launcher.forwarding("A", "4")) == "mpiexec -genv A 4 -n 1 a : -env B 3 b"
+    assert shlex.join(launcher.with_variable("A", "4")) == "mpiexec -genv A 4 -n 1 a : -env B 3 b"
 
 
 def test_relaunch_under_open_mpi():

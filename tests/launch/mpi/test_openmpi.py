@@ -42,7 +42,7 @@ def test_each_branch_is_probed_while_the_others_idle():
     assert launcher.inner == [["a", "-v"], ["b"]]
     assert probe(launcher, 1) == "mpirun -np 1 /bin/sleep 1 : -x B -np 3"
     assert (launcher.count(0), launcher.count(1)) == (1, 3)
-    assert shlex.join(launcher.spell([["c"], ["d"]])) == "mpirun -np 1 --tag-output c : -x B -np 3 d"
+    assert shlex.join(launcher.rebuild([["c"], ["d"]])) == "mpirun -np 1 --tag-output c : -x B -np 3 d"
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_what_cannot_be_probed_is_not_launched(version, words, env, files, unkno
     assert launcher.unknown == [unknown]
     assert unknown in launcher.modelled
     assert "mpirun" not in launcher.probe(0, PROBE)
-    assert (launcher.crosses, launcher.logins(), launcher.over_ssh(0, PROBE)) == (False, [], [])
+    assert (launcher.is_remote, launcher.logins(), launcher.over_ssh(0, PROBE)) == (False, [], [])
 
 
 def test_a_count_that_was_not_worked_out_is_not_launched():
@@ -179,7 +179,7 @@ def test_it_drops_unnamed_variables_only_over_ssh():
     ],
 )
 def test_forwarding(words, env, value, expected):
-    assert shlex.join(mpirun(words, env).forwarding("A", value)) == f"mpirun {expected}"
+    assert shlex.join(mpirun(words, env).with_variable("A", value)) == f"mpirun {expected}"
 
 
 def test_secrets_stay_out_of_the_arguments_of_ssh():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rankdoctor.launch.grammar import grammar
 from rankdoctor.launch.job import read_job
-from rankdoctor.launch.launcher import spell_probe
+from rankdoctor.launch.launcher import probe_launch
 from rankdoctor.model.launcher_env import Executable, LauncherEnv, MpiLauncherInfo
 
 SHOW = """\
@@ -90,7 +90,7 @@ class OnCluster(Told):
         """The launch's group, and what its ranks see behind the stand-in."""
         (group,) = read_job(command, self).groups
         assert group.modelled is None, group.modelled.modelled
-        return group, self.ranks(spell_probe(group.path, ["/usr/bin/python3", "/shared/show.py"]), by)
+        return group, self.ranks(probe_launch(group.path, ["/usr/bin/python3", "/shared/show.py"]), by)
 
 
 def told(command, **answers):
@@ -102,7 +102,7 @@ def started(command, *names, on_node=None, **answers):
     (group,) = told(command, **answers).groups
     show = ["/bin/sh", "-c", "echo " + " ".join(f"${{{name}-unset}}" for name in names)]
     env = {"PATH": "/usr/bin:/bin", **answers.get("env", {}), **(on_node or {})}
-    done = subprocess.run(spell_probe(group.path, show), env=env, capture_output=True, text=True, check=True)
+    done = subprocess.run(probe_launch(group.path, show), env=env, capture_output=True, text=True, check=True)
     assert done.stderr == ""
     return sorted(done.stdout.splitlines())
 

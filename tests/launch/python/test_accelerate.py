@@ -79,7 +79,7 @@ def test_deepspeed_over_pdsh_takes_the_whole_environment():
     files = {DEFAULT: DEEPSPEED % "pdsh", "hosts": "a slots=8\nb slots=8\n"}
     launcher = told("accelerate launch t.py", files=files, env={"LD_LIBRARY_PATH": "/lib"}).root
 
-    assert (launcher.convention, launcher.count(0), launcher.appends) == ("deepspeed", 4, ())
+    assert (launcher.convention, launcher.count(0), launcher.appended_options) == ("deepspeed", 4, ())
     assert [login.host for login in launcher.logins()] == ["a", "b"]
     assert "rd_put LD_LIBRARY_PATH" in " ".join(launcher.probe(0, ["payload"]))
     assert told("accelerate launch t.py", files={DEFAULT: DEEPSPEED % "standard"}).root.convention == "torch"
@@ -92,6 +92,6 @@ def test_a_hostfile_for_mpirun_leads_on_to_it():
 
 
 def test_a_prefix_names_the_interpreter():
-    fixed = told("accelerate launch --multi_gpu -m pkg x").root.prefixing(["env", "A=1"], {0})
+    fixed = told("accelerate launch --multi_gpu -m pkg x").root.with_prefix(["env", "A=1"], {0})
 
     assert shlex.join(fixed) == "accelerate launch --multi_gpu --no_python env A=1 python -u -m pkg x"

@@ -29,7 +29,7 @@ def assert_agreement(here, command, *, by="RANK", per_run=(), left_out="$^"):
     assert len(modelled) == len(real)
     for ours, theirs in zip(modelled, real, strict=True):
         assert compared(ours) == compared(theirs)
-        added = [f"{option}={ours['env']['LOCAL_RANK']}" for option in group.launchers[-1].appends]
+        added = [f"{option}={ours['env']['LOCAL_RANK']}" for option in group.launchers[-1].appended_options]
         own = group.program.words
         assert [*added, *own[own.index("show.py") + 1 :]] == theirs["argv"]
     return group.launchers[-1]
@@ -73,7 +73,7 @@ def test_launch_and_its_fixes(here):
     launcher = assert_agreement(
         here, "python -m torch.distributed.launch --nproc_per_node 2 --master_port 29512 show.py a"
     )
-    fixed = here.ranks(launcher.prefixing(MAPPING, {0}))
+    fixed = here.ranks(launcher.with_prefix(MAPPING, {0}))
 
     assert [(each["env"]["PMI_RANK"], each["argv"]) for each in fixed] == [
         ("0", ["--local-rank=0", "a"]),
@@ -94,8 +94,8 @@ def test_deepspeed_over_pdsh_and_its_fixes(here):
     command = "deepspeed -H hosts -e gpu01:1 --master_addr gpu02 show.py 'a b' c"
     launcher = assert_agreement(here, command)
 
-    forwarded = here.modelled(launcher.forwarding("MINE", None))[0].numbering
-    fixed = here.ranks(forwarded.prefixing(MAPPING, {0}))
+    forwarded = here.modelled(launcher.with_variable("MINE", None))[0].numbering
+    fixed = here.ranks(forwarded.with_prefix(MAPPING, {0}))
     assert [(each["env"]["PMI_RANK"], each["env"]["MINE"], each["argv"][1:]) for each in fixed] == [
         (rank, "1", ["a b", "c"]) for rank in "012"
     ]

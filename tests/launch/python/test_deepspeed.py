@@ -51,10 +51,10 @@ def test_other_hosts_need_the_interpreter_and_the_directory():
     job = over_pdsh("--ssh_port 2222 --launcher_args='-l bob'")
     launcher = job.root
 
-    assert (launcher.crosses, launcher.workdir, launcher.count(0)) == (True, "/work", 5)
+    assert (launcher.is_remote, launcher.workdir, launcher.count(0)) == (True, "/work", 5)
     assert job.groups[0].program.runner == "/venv/bin/python"
     assert [login.ssh[-6:] for login in launcher.logins()] == [("-p", "2222", "-l", "bob", "--", h) for h in "ab"]
-    assert not over_pdsh("--include b").root.crosses
+    assert not over_pdsh("--include b").root.is_remote
 
 
 def test_nccl_settings_travel_only_from_a_host_with_a_gpu():
@@ -108,8 +108,8 @@ def test_protected_words_arrive_as_they_were(word):
 
 
 def test_a_forwarded_variable_is_read_back():
-    first = over_pdsh("--launcher_args '-l bob'").root.forwarding("LD_LIBRARY_PATH", "/a b")
-    second = read_job(first, Told(files=HOSTS)).root.forwarding("FI_PROVIDER", "efa")
+    first = over_pdsh("--launcher_args '-l bob'").root.with_variable("LD_LIBRARY_PATH", "/a b")
+    second = read_job(first, Told(files=HOSTS)).root.with_variable("FI_PROVIDER", "efa")
     launcher = read_job(second, Told(files=HOSTS)).root
 
     assert (launcher.modelled, launcher.drops("LD_LIBRARY_PATH"), launcher.drops("FI_PROVIDER")) == (None, None, None)
@@ -122,7 +122,7 @@ def test_a_change_to_its_mpirun_is_spelled_as_its_own_option():
 
     assert job.groups[0].numbering is mpirun
     assert job.groups[0].program.words == ["/venv/bin/python", "-u", "t.py"]
-    assert shlex.join(job.amended({mpirun: mpirun.forwarding("A", "1")})) == (
+    assert shlex.join(job.amended({mpirun: mpirun.with_variable("A", "1")})) == (
         "deepspeed -H hosts --launcher OpenMPI '--launcher_args=-x A=1' t.py"
     )
 

@@ -119,9 +119,9 @@ def test_the_release_decides_what_launch_gives(version, option, size):
     printed = f"installed\n__version__ = '{version}'\n"
     launcher = told(f"{LAUNCH} t.py", printed=printed).root
 
-    assert launcher.appends == (option,)
-    assert launcher.supplying({option}) == [f"{LAUNCH} --use_env t.py".split()]
-    assert launcher.supplying({"PMI_RANK"}) == []
+    assert launcher.appended_options == (option,)
+    assert launcher.with_rank_variables({option}) == [f"{LAUNCH} --use_env t.py".split()]
+    assert launcher.with_rank_variables({"PMI_RANK"}) == []
     assert started(f"{LAUNCH} t.py", "LOCAL_WORLD_SIZE", printed=printed) == [size]
 
 
@@ -143,8 +143,8 @@ def test_finding_the_release_runs_nothing(tmp_path):
 
 
 def test_a_prefix_names_the_interpreter():
-    fixed = told("torchrun --nnodes 1 -m pkg x").root.prefixing(["env", "A=1"], {0})
-    elsewhere = told("torchrun t.py", env={"PATH": "/bin:/venv/bin"}).root.prefixing(["env"], {0})
+    fixed = told("torchrun --nnodes 1 -m pkg x").root.with_prefix(["env", "A=1"], {0})
+    elsewhere = told("torchrun t.py", env={"PATH": "/bin:/venv/bin"}).root.with_prefix(["env"], {0})
 
     assert shlex.join(fixed) == "torchrun --nnodes 1 --no_python env A=1 python -u -m pkg x"
     assert shlex.join(elsewhere) == "torchrun --no_python env /venv/bin/python -u t.py"
@@ -153,7 +153,7 @@ def test_a_prefix_names_the_interpreter():
 def test_the_local_rank_keeps_its_place_behind_a_prefix():
     launcher = told(f"{LAUNCH} t.py a").root
 
-    assert shlex.join(launcher.prefixing(MAPPING, {0})) == (
+    assert shlex.join(launcher.with_prefix(MAPPING, {0})) == (
         f"{LAUNCH} --no_python --use_env sh -c "
         """'export PMI_RANK=$RANK; exec python -u t.py --local-rank=$LOCAL_RANK "$@"' sh a"""
     )

@@ -61,7 +61,7 @@ def unless_mended(job: GpuJob, finding: Finding, least: Version = ()) -> Finding
     why = host.context.why_may_exist(host.group, "variable", "LD_LIBRARY_PATH")
     # The entrypoint of NVIDIA's framework images turns forward compatibility on where the host needs it.
     for omitted in (
-        each for launcher in host.group.launchers for each in launcher.omits if "nvidia_entrypoint" in each.what
+        each for launcher in host.group.launchers for each in launcher.omissions if "nvidia_entrypoint" in each.what
     ):
         why = f"a check leaves out {omitted.what}, which may supply it"
     if fitting and why:

@@ -133,7 +133,7 @@ class GpuJob:
     @cached_property
     def is_prepared_unseen(self) -> bool:
         """The launch runs something that a check leaves out and that may set variables, such as a task prolog."""
-        return any("variable" in each.makes for launcher in self.host.group.launchers for each in launcher.omits)
+        return any("variable" in each.makes for launcher in self.host.group.launchers for each in launcher.omissions)
 
     @cached_property
     def masks(self) -> set[str | None]:

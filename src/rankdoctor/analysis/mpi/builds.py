@@ -101,7 +101,7 @@ def spans_hosts(host: HostContext) -> bool:
     group = host.group
     return not group.modelled and (
         group.launch in host.context.cached(_on_several_hosts)
-        or any(launcher.crosses for launcher, _ in group.each(MpiLauncher))
+        or any(launcher.is_remote for launcher, _ in group.each(MpiLauncher))
     )
 
 

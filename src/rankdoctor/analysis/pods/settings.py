@@ -185,7 +185,7 @@ def _finding(
     """`lost` has None for a variable that the launcher holds."""
     first, flags = next(iter(lost)), list[str]()
     for name, value in lost.items():
-        words = launcher.forwarding(name, value) if value is None or is_bare(value) else None
+        words = launcher.with_variable(name, value) if value is None or is_bare(value) else None
         added = len(words or ()) - len(launcher.words)
         if not words or added <= 0 or words[added + 1 :] != launcher.words[1:] or not is_known(value or ""):
             flags = []

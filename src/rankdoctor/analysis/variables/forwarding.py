@@ -85,7 +85,7 @@ def why_lacking(host: HostContext, name: str, directory: str | None = None) -> l
             evidence.append(
                 Evidence("in an MPIJob, ranks start from the workers' sshd, without the container's variables")
             )
-        if not (lost.launcher.crosses and lost.launcher.convention != "slurm"):
+        if not (lost.launcher.is_remote and lost.launcher.convention != "slurm"):
             return evidence  # No start-up file is read on the way.
     for setting in host.view.answer(Startup()) or ():
         system_path = name == "PATH" and setting.place.path == "/etc/profile"

@@ -113,10 +113,10 @@ def mappings(host: HostContext) -> list[Fix]:
     launcher = host.group.numbering
     fixes: list[Fix] = []
     if barrier := kept_out(host, names):
-        for words in barrier.supplying(set(names)):
+        for words in barrier.with_rank_variables(set(names)):
             fixes += changed(host, f"have {barrier.label} hand {listed(names)} on", barrier, words)
     if launcher:
-        for words in launcher.supplying(set(names)):
+        for words in launcher.with_rank_variables(set(names)):
             fixes += changed(host, f"have {launcher.label} set {listed(names)}", launcher, words)
     sources = {name: _source(host, roles()[name]) if name in roles() else None for name in names}
     python = host.view.facts.python

@@ -26,7 +26,7 @@ from rankdoctor.collect.live.views import file_answers, views_of
 from rankdoctor.data import frameworks
 from rankdoctor.data.search_locations import places
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.launcher import Login, spell_probe
+from rankdoctor.launch.launcher import Login, probe_launch
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import Executable
@@ -274,7 +274,7 @@ class LiveCollector:
             seconds = min(self._session.left * 0.4, 30)
 
             def attempt(login: Login, at: int = at, seconds: float = seconds) -> Reach:
-                argv = spell_probe(self._group.path[:at], [*login.ssh, "true"])
+                argv = probe_launch(self._group.path[:at], [*login.ssh, "true"])
                 return Reach(login.host, self._session.run(argv, min(seconds, self._session.left))[0])
 
             reaches += self._session.each(attempt, list(dict.fromkeys(launcher.logins())))
@@ -288,8 +288,8 @@ class LiveCollector:
         lost = {each.host for each in breakdown.logins if each.ran.status != 0} if breakdown else set()
         seconds = self._session.left * 0.8
         for at, (launcher, branch) in enumerate(path):
-            if commands := launcher.over_ssh(branch, spell_probe(path[at + 1 :], probe(seconds))):
-                argvs = [spell_probe(path[:at], argv) for host, argv in commands if host not in lost]
+            if commands := launcher.over_ssh(branch, probe_launch(path[at + 1 :], probe(seconds))):
+                argvs = [probe_launch(path[:at], argv) for host, argv in commands if host not in lost]
                 inboxes = self._session.each(
                     lambda argv: self._session.run(argv, min(seconds, self._session.left))[1], argvs
                 )

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from rankdoctor.collect.live.messages import Answer, ProbeCall, ViewRequest
 from rankdoctor.collect.live.payload import probe_command
 from rankdoctor.collect.live.session import NOOP, Session, nonce
-from rankdoctor.launch.launcher import Path, spell_probe
+from rankdoctor.launch.launcher import Path, probe_launch
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import DaemonHost, Survey
 from rankdoctor.model.views import Breakdown
@@ -34,7 +34,7 @@ def surveyed(session: Session, path: Path, breakdown: Breakdown, prefixes: Seque
     if (
         launcher is None
         or launcher.modelled
-        or not launcher.crosses
+        or not launcher.is_remote
         or any(each.ran.status != 0 for each in breakdown.logins)
     ):
         return breakdown
@@ -55,7 +55,7 @@ def surveyed(session: Session, path: Path, breakdown: Breakdown, prefixes: Seque
 
     def visit(command: tuple[str, Argv]) -> DaemonHost:
         host, argv = command
-        messages = session.run(spell_probe(path[:at], argv), min(seconds, session.left))[1].messages
+        messages = session.run(probe_launch(path[:at], argv), min(seconds, session.left))[1].messages
         answers = {
             _FIELDS[each.question]: each.value for each in messages if isinstance(each, Answer) and each.error is None
         }

@@ -12,7 +12,7 @@ from rankdoctor.collect.live.children import Child
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.messages import LauncherEnvAnswer, LauncherEnvRequest
 from rankdoctor.collect.live.payload import probe_command
-from rankdoctor.launch.launcher import Allocation, Path, spell_probe
+from rankdoctor.launch.launcher import Allocation, Path, probe_launch
 from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.model.views import Ran
 from rankdoctor.probe.frames import SH_SAY
@@ -128,7 +128,7 @@ class Session:
         self._allocate(path)
         seconds = self.share(path)
         hang_pattern = [launcher.hang_pattern for launcher, _ in path if launcher.hang_pattern]
-        ran, inbox = self.run(spell_probe(path, inner(seconds)), seconds, done, hang_pattern)
+        ran, inbox = self.run(probe_launch(path, inner(seconds)), seconds, done, hang_pattern)
         if ran.status is None and not inbox.messages:
             self._hung[path] = ran
         return ran, inbox
@@ -183,7 +183,7 @@ class Session:
     def _hold(self, path: Path, wanted: Allocation) -> None:
         inbox, start = Inbox(), time.monotonic()
         self.progress("waiting for an allocation")
-        child = Child(spell_probe(path, wanted.hold), inbox.take, holds_input=True)
+        child = Child(probe_launch(path, wanted.hold), inbox.take, holds_input=True)
         status = granted = None
 
         def is_granted() -> bool:
@@ -198,12 +198,12 @@ class Session:
         finally:
             if granted is None:
                 if queued := re.search(wanted.queued, inbox.said):
-                    self.run(spell_probe(path, [*wanted.cancel, queued[1]]), 10)
+                    self.run(probe_launch(path, [*wanted.cancel, queued[1]]), 10)
                 child.close()
         if granted is None:
             self._refused[tuple(wanted.hold)] = ran = Ran(status, inbox.said, time.monotonic() - start)
             raise NoAllocation(ran)
-        self._held = _Held(wanted.hold, granted[1], child, spell_probe(path, [*wanted.cancel, granted[1]]))
+        self._held = _Held(wanted.hold, granted[1], child, probe_launch(path, [*wanted.cancel, granted[1]]))
         reported = (note.subject for note in inbox.notes if note.kind == "granted")
         self._grant = next(reported, "".join(granted.groups()[1:]))
         self.progress(f"looking at what the ranks see, in job {granted[1]}")
@@ -219,7 +219,7 @@ class Session:
 
 def travels(path: Path) -> bool:
     """Whether the probe may land where rankdoctor's own files cannot be read."""
-    return any(step.launcher.crosses for step in path)
+    return any(step.launcher.is_remote for step in path)
 
 
 def nonce() -> str:

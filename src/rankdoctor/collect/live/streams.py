@@ -7,7 +7,7 @@ import msgspec
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.messages import Answer
 from rankdoctor.collect.live.session import NoAllocation, Session
-from rankdoctor.launch.launcher import Path, spell_probe
+from rankdoctor.launch.launcher import Path, probe_launch
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.streams import Course, Event
 from rankdoctor.text.words import Argv
@@ -49,5 +49,5 @@ def _together(probes: Mapping[Path, Probe]) -> tuple[Path, Probe]:
         if isinstance(launcher, MpiLauncher) and len(launcher.children) > 1
     )
     return first[:at], lambda seconds: launcher.probe_all(
-        [spell_probe(path[at + 1 :], probe(seconds)) for path, probe in probes.items()]
+        [probe_launch(path[at + 1 :], probe(seconds)) for path, probe in probes.items()]
     )

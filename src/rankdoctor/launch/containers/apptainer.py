@@ -21,7 +21,7 @@ class Apptainer(ContainerLauncher):
     names = ("apptainer", "singularity")
     verbs = ("exec", "run")
     common = "apptainer"
-    complains = r"(?m)^(FATAL: +|ERROR +: |Error for command)"
+    error_pattern = r"(?m)^(FATAL: +|ERROR +: |Error for command)"
     by_name = False
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
@@ -89,13 +89,13 @@ class Apptainer(ContainerLauncher):
         plain = not re.search(r'[$`"\\]', value) and not ("=" in value and "," in value)
         return super().setting(name, value) if plain else None
 
-    def supplying(self, names: set[str]) -> list[Argv]:
+    def with_rank_variables(self, names: set[str]) -> list[Argv]:
         """It has no flag that hands on each rank's own value."""
         cleaning = self.options.all("--cleanenv", "--containall")
         keep = ["--contain", "--ipc", "--pid"] * self.options.has("--containall")
         return [self.respelled(keep, cleaning)] * bool(cleaning)
 
-    def binding(self, directory: str | None, start: str | None) -> Argv | None:
+    def with_mount(self, directory: str | None, start: str | None) -> Argv | None:
         if directory and (re.search("[:,]", directory) or (self.container and not self.container.image)):
             return None
         add = [*(["--bind", directory] if directory else ()), *(["--pwd", start] if start else ())]

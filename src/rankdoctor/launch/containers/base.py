@@ -18,7 +18,7 @@ _TRANSPARENT = ("tini", "tini-static", "dumb-init", "docker-init", "catatonit", 
 class ContainerLauncher(Wrapper):
     """`ENGINE VERB [options] TARGET [arguments]`. A subclass sets `container`, and calls `start` last."""
 
-    crosses = True
+    is_remote = True
     by_name = True
     """`--env NAME` hands a variable on."""
 
@@ -33,7 +33,7 @@ class ContainerLauncher(Wrapper):
 
     def survey(self, point: LaunchPoint, queries: Sequence[Argv] = (), files: Sequence[str] = ()) -> LauncherEnv | None:
         """Look around outside the container."""
-        self.launcher_env = point.look(self.words[0], files, [*queries, *path_tests(self.arguments)])
+        self.launcher_env = point.inspect(self.words[0], files, [*queries, *path_tests(self.arguments)])
         self.outside = paths_found(self.launcher_env)
         return self.launcher_env
 
@@ -56,7 +56,7 @@ class ContainerLauncher(Wrapper):
         self.workdir = self.container.workdir
         self.entry = list(entry)
         while self.entry and name_of(self.entry[0]) in _TRANSPARENT:
-            self.omits = [*self.omits, Omission(f"the entrypoint `{self.entry.pop(0)}`", ())]
+            self.omissions = [*self.omissions, Omission(f"the entrypoint `{self.entry.pop(0)}`", ())]
             while self.entry and self.entry[0].startswith("-"):
                 self.entry.pop(0)
         if self.target and (command := [*self.entry, *(self.arguments or default)]):
@@ -65,7 +65,7 @@ class ContainerLauncher(Wrapper):
     def respelled(self, add: Sequence[str] = (), remove: Sequence[Given] = ()) -> Argv:
         return [*self.own(add, remove), *self.options.rest]
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         if inner[0][: len(self.entry)] != self.entry:
             return self.without_entry(inner[0])
         return [*self.words[: len(self.words) - len(self.arguments)], *inner[0][len(self.entry) :]]
@@ -97,14 +97,14 @@ class ContainerLauncher(Wrapper):
         old = [g for g in self.options.all("--env") if {*re.findall(r"(?:^|,)(\w+)(?:=|$)", g.value)} <= {*variables}]
         return self.respelled(flags, old)
 
-    def forwarding(self, name: str, value: str | None) -> Argv | None:
+    def with_variable(self, name: str, value: str | None) -> Argv | None:
         return self.giving({name: value})
 
-    def passing(self, names: Sequence[str]) -> Argv | None:
+    def with_forwarded(self, names: Sequence[str]) -> Argv | None:
         return self.giving(dict.fromkeys(names))
 
-    def supplying(self, names: set[str]) -> list[Argv]:
-        words = self.passing(sorted(names)) if self.by_name else None
+    def with_rank_variables(self, names: set[str]) -> list[Argv]:
+        words = self.with_forwarded(sorted(names)) if self.by_name else None
         return [words] if words else []
 
     def as_flags(self, prefix: Argv) -> Argv | None:
@@ -112,5 +112,5 @@ class ContainerLauncher(Wrapper):
         only_sets = prefix[0] == "env" and all(re.match(r"\w+=", word) for word in prefix[1:])
         return self.giving(dict(word.split("=", 1) for word in prefix[1:])) if only_sets else None
 
-    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
-        return self.as_flags(prefix) or super().prefixing(prefix, branches)
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
+        return self.as_flags(prefix) or super().with_prefix(prefix, branches)

@@ -34,7 +34,7 @@ _GUARDED = (
 class Docker(ContainerLauncher):
     names = ("docker", "podman")
     verbs = ("run", "exec")
-    complains = r"(?m)^(docker: |Error(:| response from daemon)|Cannot connect to the Docker|OCI runtime)"
+    error_pattern = r"(?m)^(docker: |Error(:| response from daemon)|Cannot connect to the Docker|OCI runtime)"
 
     @classmethod
     def head_of(cls, words: Argv) -> Argv | None:
@@ -100,7 +100,7 @@ class Docker(ContainerLauncher):
             self.start(_words_of(chosen))
             return
         if inspected is None and self.value("--pull"):
-            self.omits = [Omission("the entrypoint of an image that it has just pulled", ANYTHING)]
+            self.omissions = [Omission("the entrypoint of an image that it has just pulled", ANYTHING)]
         self.start(config.get("Entrypoint") or (), config.get("Cmd") or ())
         if not self.inner and inspected is None and self.target:
             self.close(f"the image is not there to say what it runs, and {_NOT_PULLED[1]}")
@@ -134,7 +134,7 @@ class Docker(ContainerLauncher):
     def without_entry(self, command: Argv) -> Argv:
         return [*self.own(["--entrypoint", command[0]], self.options.all("--entrypoint")), *self.target, *command[1:]]
 
-    def binding(self, directory: str | None, start: str | None) -> Argv | None:
+    def with_mount(self, directory: str | None, start: str | None) -> Argv | None:
         if directory and (not self._runs or ":" in directory):
             return None
         add = [

@@ -20,7 +20,7 @@ _IMPORTED = re.compile(r'^ +exec (.*?) ?"\$@"\nelse\n +exec (.*)\nfi\s*\Z', re.M
 class Enroot(ContainerLauncher):
     names = ("enroot",)
     verbs = ("start", "exec")
-    complains = r"(?m)^(\[ERROR\] |enroot-\w+: )"
+    error_pattern = r"(?m)^(\[ERROR\] |enroot-\w+: )"
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
@@ -31,14 +31,14 @@ class Enroot(ContainerLauncher):
         mounts = tuple(map(bind_of, self.values("--mount")))
         self.container = Container(image, mounts, *self.flagged(), "none", (), None, None)
         if script := self.value("--rc"):
-            self.omits = [Omission(f"the command script `{script}`", ANYTHING)]
+            self.omissions = [Omission(f"the command script `{script}`", ANYTHING)]
         self.start(*self._entrypoint(point) if self._starts and not script else ())
 
     def _entrypoint(self, point: LaunchPoint) -> tuple[Argv, Argv]:
         """As `enroot import` has written it down."""
         texts = self.inside(point, "/etc/rc", "/etc/rc.local")
         if re.search(r"(?m)^\s*(?!#|exec \"\$@\"$)\S", texts.get("/etc/rc.local", "")):
-            self.omits = [Omission("the container's `/etc/rc.local`", ANYTHING)]
+            self.omissions = [Omission("the container's `/etc/rc.local`", ANYTHING)]
         if found := _IMPORTED.search(texts.get("/etc/rc", "")):
             try:
                 entry, whole = map(shlex.split, found.groups())
@@ -46,7 +46,7 @@ class Enroot(ContainerLauncher):
                 return ["/etc/rc"], []
             return entry, whole[len(entry) :]
         if "/etc/rc" in texts:
-            self.omits = [Omission("the container's `/etc/rc`", ANYTHING)]
+            self.omissions = [Omission("the container's `/etc/rc`", ANYTHING)]
         return [], []
 
     def probe(self, branch: int, inner: Argv) -> Argv:
@@ -54,11 +54,11 @@ class Enroot(ContainerLauncher):
         head = ["bash", "-c", _WITH_RC, "bash", *program, _RC] if self._starts else [*program, "exec"]
         return without(self.table.harmful_twins(self.env), [*head, *self.kept(), *self.target, *inner])
 
-    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
         """No flag sets an entrypoint aside, so nothing can be put in front of one."""
-        return self.as_flags(prefix) if self.entry else super().prefixing(prefix, branches)
+        return self.as_flags(prefix) if self.entry else super().with_prefix(prefix, branches)
 
-    def binding(self, directory: str | None, start: str | None) -> Argv | None:
+    def with_mount(self, directory: str | None, start: str | None) -> Argv | None:
         if (start and self.entry) or (directory and (not self._starts or re.search(r"[:\s]", directory))):
             return None
         own = self.own(["--mount", f"{directory}:{directory}"] if directory else ())

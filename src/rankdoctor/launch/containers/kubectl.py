@@ -10,8 +10,8 @@ from rankdoctor.text.words import Argv, frozen
 class Kubectl(Wrapper):
     names = ("kubectl", "oc")
     verbs = ("exec",)
-    crosses = True
-    complains = r"(?m)^(error: |Error from server|The connection to the server|Unable to connect)"
+    is_remote = True
+    error_pattern = r"(?m)^(error: |Error from server|The connection to the server|Unable to connect)"
     container = Container(None, (), {}, (), "none", (), None, None)
 
     @classmethod

@@ -49,7 +49,7 @@ class MpiLauncher(Placing):
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
-        found = point.look(words[0])
+        found = point.inspect(words[0])
         if found is None or found.executable.mpi_launcher is None:
             raise UsageError(f"`{words[0]}` is not an MPI launcher")
         self.launcher_env = found
@@ -126,8 +126,8 @@ class MpiLauncher(Placing):
         options = self.branches[branch] if self.family == "openmpi" else self.options
         return [directory for directory in (options.value("--path", "-path") or "").split(":") if directory]
 
-    def spell(self, inner: list[Argv]) -> Argv:
-        return self.line.spell([segment.options.own for segment in self.segments], inner)
+    def rebuild(self, inner: list[Argv]) -> Argv:
+        return self.line.rebuild([segment.options.own for segment in self.segments], inner)
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         if self.modelled:
@@ -138,7 +138,7 @@ class MpiLauncher(Placing):
 
     def probe_all(self, programs: list[Argv]) -> Argv:
         """A harmless command that runs these in its branches, one each, as one job."""
-        launcher, *rest = self.line.spell([self._kept(at) for at in range(len(self.segments))], programs)
+        launcher, *rest = self.line.rebuild([self._kept(at) for at in range(len(self.segments))], programs)
         return self._harmless([str(launcher), *rest])
 
     def count(self, branch: int) -> int | None:
@@ -206,7 +206,7 @@ class MpiLauncher(Placing):
         if not new:
             return
         self._asked += new
-        if launcher_env := point.look(self.words[0], files=self._asked):
+        if launcher_env := point.inspect(self.words[0], files=self._asked):
             self.launcher_env = launcher_env
         else:
             self.modelled = "its configuration files could not be read"
@@ -256,7 +256,7 @@ class MpiLauncher(Placing):
             self.modelled = "it would have srun queue a job"
         if not self.modelled:
             reached = self._reached()
-            self.crosses = not reached or not all(self.is_local(host.name) for host in reached)
+            self.is_remote = not reached or not all(self.is_local(host.name) for host in reached)
             directories = {self.directory(branch) for branch in branches}
             self.workdir = directories.pop() if len(directories) == 1 else None
 

@@ -26,7 +26,7 @@ class Line:
             rest = options.rest[end + 1 :] if end < len(options.rest) else None
         self.programs = [segment.program for segment in self.segments if segment.program]
 
-    def spell(self, options: Sequence[Argv], programs: Sequence[Argv]) -> Argv:
+    def rebuild(self, options: Sequence[Argv], programs: Sequence[Argv]) -> Argv:
         """With these options for each segment, and these programs for those that have one."""
         left = iter(programs)
         words = [self._launcher]
@@ -43,4 +43,4 @@ class Line:
                 start = next(i for i in range(len(left)) if left[i : i + len(given.words)] == given.words)
                 words, left = [*words, *left[:start], *change(given)], left[start + len(given.words) :]
             edited.append([*words, *left])
-        return self.spell(edited, self.programs)
+        return self.rebuild(edited, self.programs)

@@ -78,7 +78,7 @@ class Hydra(MpiLauncher):
         means = next(filter(None, (self._withholding(branch, name) for branch in branches)), None)
         return means and f"is told by `{means}` not to give it to ranks on other hosts"
 
-    def forwarding(self, name: str, value: str | None) -> Argv | None:
+    def with_variable(self, name: str, value: str | None) -> Argv | None:
         def change(given: Given) -> Argv:
             option = given.option.name
             if option in ("-genv", "-env"):

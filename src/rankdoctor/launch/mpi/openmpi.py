@@ -111,7 +111,7 @@ class OpenMpi(MpiLauncher):
         means = f"in `{ENV_LIST}`" if self._needs_list else "with `-x`"
         return f"gives ranks on other hosts only the variables named {means}"
 
-    def forwarding(self, name: str, value: str | None) -> Argv | None:
+    def with_variable(self, name: str, value: str | None) -> Argv | None:
         entry = name if value is None else f"{name}={value}"
         others = [each for each in self._listed() if each.partition("=")[0] != name]
         by_list = self._needs_list or len(others) < len(self._listed())

@@ -49,7 +49,7 @@ class Accelerate(PythonLauncher):
         self._config: dict[str, Any] = {}
         cache = self.env.get("HF_HOME") or f"{self.env.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
         self._file = value_of(self.options, "--config_file") or Value(f"{cache}/accelerate/default_config.yaml")
-        seen = point.look("mpirun", [self._file.text], [queries.GPUS]) if self.launcher_env else None
+        seen = point.inspect("mpirun", [self._file.text], [queries.GPUS]) if self.launcher_env else None
         self._read_config(seen)
         # A login node that answers for the compute nodes does not have their GPUs.
         self._gpus = None if any(step.launcher.modelled for step in point.path) else queries.gpus(seen)
@@ -159,8 +159,8 @@ class Accelerate(PythonLauncher):
         inner = self._deepspeed = Deepspeed([*words, *self.options.rest], point, self._settings())
         if launcher == "nossh":
             inner.node_rank = self._value("machine_rank") or Value("0")
-        self.inner, self.convention, self.appends = inner.inner, inner.convention, inner.appends
-        self.crosses, self.workdir = inner.crosses, inner.workdir
+        self.inner, self.convention, self.appended_options = inner.inner, inner.convention, inner.appended_options
+        self.is_remote, self.workdir = inner.is_remote, inner.workdir
         self.modelled, self.refusal = inner.modelled, inner.refusal
 
     def _through_mpirun(self, seen: LauncherEnv | None) -> None:
@@ -225,11 +225,11 @@ class Accelerate(PythonLauncher):
     def logins(self) -> list[Login]:
         return self._deepspeed.logins() if self._deepspeed else []
 
-    def spell(self, inner: list[Argv]) -> Argv:
-        return self._delegation.direct(inner[0]) if self._delegation else super().spell(inner)
+    def rebuild(self, inner: list[Argv]) -> Argv:
+        return self._delegation.direct(inner[0]) if self._delegation else super().rebuild(inner)
 
-    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
-        if self._delegation or self.appends:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
+        if self._delegation or self.appended_options:
             return None
         if self._deepspeed:
             command = self._deepspeed.rank_command(prefix, None)

@@ -58,7 +58,7 @@ class PythonLauncher(Launcher):
             raise UsageError(f"{self.label} is given no program to run")
         self.unknown = self.options.unknown
         self.modelled = "it has an option that cannot be modelled" if self.unknown else point.unallocated
-        self.launcher_env = point.look(self.words[0])
+        self.launcher_env = point.inspect(self.words[0])
         self.env = self.launcher_env.env if self.launcher_env else {}
         self.python = str(self.words[0]) if self.module else _interpreter(self.launcher_env)
         """The interpreter that runs the launcher, and by default its ranks."""
@@ -79,7 +79,7 @@ class PythonLauncher(Launcher):
     def label(self) -> str:
         return f"`{self.module or name_of(self.words[0])}`"
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         return [*self.head, *self.options.own, *inner[0][self._runs_module :]]
 
     def respelled(self, add: Sequence[str], remove: Sequence[str] = (), command: Argv | None = None) -> Argv:
@@ -90,8 +90,8 @@ class PythonLauncher(Launcher):
         own = own[:-1] if own[-1:] == ["--"] else own
         return [*self.head, *own, *add, *(self.options.rest if command is None else command)]
 
-    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
-        return self.explicitly(prefix, next(iter(self.appends), None))
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
+        return self.explicitly(prefix, next(iter(self.appended_options), None))
 
     def with_rank_option(self, option: str) -> Argv | None:
         return self.explicitly([], option)

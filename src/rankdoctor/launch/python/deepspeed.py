@@ -52,8 +52,12 @@ class Deepspeed(PythonLauncher):
         self._seen = self._look(point)
 
         self.run_script(words[0], module=self.options.has("--module"), no_python=self._no_python)
-        self.appends = () if self.options.has("--no_local_rank") else ("--local_rank",)
-        if self._no_python and self.appends and re.match(r"python|(ba)?sh$|env$", name_of(self.options.rest[0])):
+        self.appended_options = () if self.options.has("--no_local_rank") else ("--local_rank",)
+        if (
+            self._no_python
+            and self.appended_options
+            and re.match(r"python|(ba)?sh$|env$", name_of(self.options.rest[0]))
+        ):
             self.refuse(f"`--local_rank` would be given to `{self.options.rest[0]}` itself")
         try:
             self._plan()
@@ -78,7 +82,7 @@ class Deepspeed(PythonLauncher):
     def _look(self, point: LaunchPoint) -> LauncherEnv | None:
         files = [self._hostfile, *self._env_files, *filter(None, [self._venv])]
         source = queries.search(self.python, "deepspeed/launcher/*runner.py", _MARKS)
-        return point.look("pdsh", files, [queries.GPUS, source]) if self.launcher_env else None
+        return point.inspect("pdsh", files, [queries.GPUS, source]) if self.launcher_env else None
 
     def _plan(self) -> None:
         if self._seen is None:
@@ -137,7 +141,7 @@ class Deepspeed(PythonLauncher):
         for flag, value in (("-p", self.options.value("--ssh_port")), ("-l", pdsh.value("-l"))):
             options += [flag, value] if value else []
         self._logins = [stand_in.login(host, options) for host in self._slots]
-        self._pdsh = self.crosses = True
+        self._pdsh = self.is_remote = True
         self.workdir = seen.cwd
 
         # The other hosts need the same interpreter at the same path, but not the `deepspeed` script.
@@ -186,7 +190,7 @@ class Deepspeed(PythonLauncher):
         else:
             raise hosts.Refused(f"it has no launcher called `{launcher}`")
         self._delegation = Delegation(head, command, stand_in.public(settings))
-        self.inner, self.convention, self.appends = [self._delegation.words], None, ()
+        self.inner, self.convention, self.appended_options = [self._delegation.words], None, ()
         self.sets = list(settings)
 
     @property
@@ -194,7 +198,7 @@ class Deepspeed(PythonLauncher):
         return {"MASTER_ADDR": self._master, "MASTER_PORT": self.options.value("--master_port") or "29500"}
 
     def counts_gpus(self) -> bool:
-        return not (self.crosses or self.options.has("--num_gpus", "--include", "--hostfile"))
+        return not (self.is_remote or self.options.has("--num_gpus", "--include", "--hostfile"))
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         if self._delegation:
@@ -245,7 +249,7 @@ class Deepspeed(PythonLauncher):
         also = "; it adds `NCCL*` only where it sees a GPU itself" * name.startswith("NCCL")
         return f"hands other hosts only {starts} and the lines of `.deepspeed_env`{also}"
 
-    def forwarding(self, name: str, value: str | None) -> Argv | None:
+    def with_variable(self, name: str, value: str | None) -> Argv | None:
         # pdsh takes what follows its options as the start of the remote command. Unlike a prefix, this also
         # reaches deepspeed's own process on each host, which imports torch before any rank does.
         if not self._pdsh or name in (*self._carried, *self._file_settings):
@@ -258,14 +262,14 @@ class Deepspeed(PythonLauncher):
         text = " ".join([*map(shlex.quote, own), *(f'"{line}"' if "'" in line else line for line in lines)])
         return self.respelled([f"--launcher_args={text}"], ["--launcher_args"])
 
-    def supplying(self, names: set[str]) -> list[Argv]:
-        return [self.respelled(["--no_local_rank"])] if names.intersection(self.appends) else []
+    def with_rank_variables(self, names: set[str]) -> list[Argv]:
+        return [self.respelled(["--no_local_rank"])] if names.intersection(self.appended_options) else []
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         if self._delegation is None:
             before = dict(zip(self.children[0].words[::-1], self.options.rest[::-1], strict=False))
             words = [before.get(word) or hosts.protect(word) for word in inner[0]] if self._pdsh else inner[0]
-            return super().spell([words])
+            return super().rebuild([words])
         match self._delegation.changes(inner[0]):
             case (added, command) if command == self._delegation.command:
                 extra = shlex.join([*split(self.options.value("--launcher_args")), *frozen(added)])
@@ -285,5 +289,5 @@ class Deepspeed(PythonLauncher):
 
     def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:
         command = self.rank_command(prefix, option)
-        add = ["--no_python"] * (not self._no_python) + ["--no_local_rank"] * bool(self.appends)
+        add = ["--no_python"] * (not self._no_python) + ["--no_local_rank"] * bool(self.appended_options)
         return command and self.respelled(add, ["--module"], command)

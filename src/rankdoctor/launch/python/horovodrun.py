@@ -44,7 +44,7 @@ class Horovodrun(PythonLauncher):
         self._carried = [name for name in {**self.env, **self._settings} if not _KEPT_BACK.match(name)]
         files = [str(name) for name in map(self.options.value, ("--hostfile", "--config-file")) if name]
         built = queries.search(self.python, "horovod/*/mpi_lib*.so", r"libmpi")
-        seen = point.look("mpirun", files, [built]) if self.launcher_env else None
+        seen = point.inspect("mpirun", files, [built]) if self.launcher_env else None
         if seen is None:
             self.modelled = self.modelled or "the place at which it starts could not be examined"
         elif missing := [name for name in files if name not in seen.texts]:
@@ -117,7 +117,7 @@ class Horovodrun(PythonLauncher):
         self._hosts = [(host, count) for host, count in used if count]
         options = [*_ANY_KEY, *self._ssh_options]
         self._logins = {host: stand_in.login(host, options) for host, _ in self._hosts if host in remote}
-        self.crosses = bool(self._logins)
+        self.is_remote = bool(self._logins)
         self.workdir = seen.cwd if self._logins else None
         self.sets = ["NCCL_SOCKET_IFNAME"]
 
@@ -208,17 +208,17 @@ class Horovodrun(PythonLauncher):
     def drops(self, name: str) -> str | None:
         return "hands other hosts every variable but this one" if _KEPT_BACK.match(name) and self._logins else None
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         if self._delegation is None:
-            return super().spell(inner)
+            return super().rebuild(inner)
         changes = self._delegation.changes(inner[0])
         if changes is None:
             return self._delegation.direct(inner[0])
         added, command = changes
         if not added:
-            return super().spell([command])
+            return super().rebuild([command])
         extra = shlex.join([*split(self.options.value("--mpi-args")), *frozen(added)])
         return self.respelled([f"--mpi-args={extra}"], ["--mpi-args"], command)
 
-    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
         return self.respelled([], command=[*prefix, *self.options.rest])

@@ -59,10 +59,10 @@ class Paddle(PythonLauncher):
         values = {name: value for name in _SETTINGS if (value := value_of(self.options, f"--{name}"))}
         return command(outer_place(self._path) + _TWINS + _COUNTS + _RANKS + each_rank("rd_start"), values, inner)
 
-    def spell(self, inner: list[Argv]) -> Argv:
-        return self.words if self.options.rest[0] == "run_check" else super().spell(inner)
+    def rebuild(self, inner: list[Argv]) -> Argv:
+        return self.words if self.options.rest[0] == "run_check" else super().rebuild(inner)
 
-    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
         if self.options.rest[0] == "run_check":
             return None
         return self.respelled([], command=self.explicit(prefix, [self.short_python(self.python), "-u"]))

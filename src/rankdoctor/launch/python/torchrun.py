@@ -52,7 +52,7 @@ class Torchrun(PythonLauncher):
             if self.options.has("--use_env"):
                 self.refuse(f"`--use_env` is an option of `{_LEGACY}` alone")
         elif not self.options.has("--use_env"):
-            self.appends = ("--local-rank" if self._version >= (2, 0) else "--local_rank",)
+            self.appended_options = ("--local-rank" if self._version >= (2, 0) else "--local_rank",)
             if no_python:
                 self.refuse("`--no_python` needs `--use_env`")
 
@@ -79,7 +79,7 @@ class Torchrun(PythonLauncher):
 
     def _torch_version(self, point: LaunchPoint) -> tuple[int, int]:
         query = queries.search(self.python, "torch/version.py", r"__version__\b.*")
-        match = re.search(r"(\d+)\.(\d+)", queries.printed(point.look(self.words[0], queries=[query])))
+        match = re.search(r"(\d+)\.(\d+)", queries.printed(point.inspect(self.words[0], queries=[query])))
         return (int(match[1]), int(match[2])) if match else _NEWEST
 
     def counts_gpus(self) -> bool:
@@ -96,11 +96,11 @@ class Torchrun(PythonLauncher):
         count = None if value.varies else parse_count(value.text)
         return min(count, MOST_RANKS) if count else None
 
-    def supplying(self, names: set[str]) -> list[Argv]:
-        return [self.respelled(["--use_env"])] if names.intersection(self.appends) else []
+    def with_rank_variables(self, names: set[str]) -> list[Argv]:
+        return [self.respelled(["--use_env"])] if names.intersection(self.appended_options) else []
 
     def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:
         if any(parse_count(self.env.get(twin)) for twin in ("PET_MODULE", "PET_RUN_PATH")):
             return None
-        add = ["--no_python"] * isinstance(self.inner[0], Program) + ["--use_env"] * bool(self.appends)
+        add = ["--no_python"] * isinstance(self.inner[0], Program) + ["--use_env"] * bool(self.appended_options)
         return self.respelled(add, ["--module", "--run_path"], self.explicit(prefix, [self._python, "-u"], option))

@@ -15,7 +15,7 @@ MAX_HOSTS = 16384
 class HostList(Launcher):
     """Stands outside the user's command, which it has checked on every host. `words` may be empty."""
 
-    crosses = True
+    is_remote = True
 
     def __init__(self, words: Argv, point: LaunchPoint, hosts: list[str], directory: str, seconds: float) -> None:
         super().__init__(words, point)
@@ -29,7 +29,7 @@ class HostList(Launcher):
     def label(self) -> str:
         return "ssh"
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         return inner[0]
 
     def probe(self, branch: int, inner: Argv) -> Argv:

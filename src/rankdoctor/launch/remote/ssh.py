@@ -11,7 +11,7 @@ from rankdoctor.text.words import Argv, frozen
 class Ssh(ShellTextLauncher):
     names = ("ssh",)
     chooses_hosts = True
-    crosses = True
+    is_remote = True
     login_shell = True
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
@@ -27,11 +27,11 @@ class Ssh(ShellTextLauncher):
         self._ssh = (*frozen(words[:1]), "-nT", *QUIET_SSH, *before.kept(), *after.kept(), "--", destination)
         self.modelled = point.unallocated
         self.note_unknown_options(before.unknown + after.unknown)
-        self.launcher_env = point.look(words[0]) if point.path else None
+        self.launcher_env = point.inspect(words[0]) if point.path else None
         if self._command:
             self.read(" ".join(self._command), point)
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         return self.with_text(self.rewrite_text(inner))
 
     def with_text(self, text: str) -> Argv:

@@ -41,7 +41,7 @@ class ShellLauncher(ShellTextLauncher):
 
     arguments: Argv
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         """A change to what `"$@"` stands for is made in the arguments, and any other in the text."""
         for spans, new, child in zip(self._spans, inner, self.children, strict=False):
             passed = spans[-1].fields if spans and self.arguments else []
@@ -85,7 +85,7 @@ def interpreter_line(text: str) -> Argv:
 
 def find_program(word: str, point: LaunchPoint) -> LauncherEnv | None:
     """The station here, with the file that the launcher in front would take for `word`."""
-    launcher_env = point.look(word)
+    launcher_env = point.inspect(word)
     if (
         launcher_env
         and launcher_env.executable.path is None
@@ -93,14 +93,14 @@ def find_program(word: str, point: LaunchPoint) -> LauncherEnv | None:
         and point.path
         and point.path[-1].launcher.finds_in_cwd
     ):
-        return point.look(f"./{word}") or launcher_env
+        return point.inspect(f"./{word}") or launcher_env
     return launcher_env
 
 
 def read_source(word: str, point: LaunchPoint) -> Source | None:
     """None if the file cannot be read, or the place cannot be reached."""
     name = str(word)
-    launcher_env = point.look(name, files=[name], queries=[["cksum", name]])
+    launcher_env = point.inspect(name, files=[name], queries=[["cksum", name]])
     if launcher_env is None or name not in launcher_env.texts:
         return None
     checksum = " ".join(launcher_env.outputs.get(f"cksum {name}", "").split()[:2])

@@ -69,7 +69,7 @@ class Eval(ShellTextLauncher):
         self.login_shell = outer.login_shell
         self.read(" ".join(words[1:]), point)
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         return self.with_text(self.rewrite_text(inner))
 
     def with_text(self, text: str) -> Argv:
@@ -104,7 +104,7 @@ class ShellScript(ShellLauncher):
             self._read_executable(point)
         named = self.name if self.name in words[1:] else words[0]
         self.path = self.source.path if self.source else str(self.name)
-        self._elsewhere = any(launcher.crosses for launcher, _ in point.path) and not self.submitter
+        self._elsewhere = any(launcher.is_remote for launcher, _ in point.path) and not self.submitter
         env = point.found.env if point.found else {}
         self.may_submit = "SLURM_JOB_ID" not in env
         earlier = [launcher for launcher, _ in point.path if isinstance(launcher, ShellScript)]
@@ -143,7 +143,7 @@ class ShellScript(ShellLauncher):
         # With extglob, which a script may turn on as it runs, patterns such as `!(a)` parse.
         shell = [self._shell, *["-O", "extglob"] * (name_of(self._shell) == "bash"), "-n"]
         query = ["/bin/sh", "-c", '"$@" 2>&1; :', "sh", *shell, str(self.path)]
-        launcher_env = point.look(self._shell, queries=[query])
+        launcher_env = point.inspect(self._shell, queries=[query])
         said = launcher_env.outputs.get(" ".join(query), "") if launcher_env else ""
         error = next((line for line in said.splitlines() if re.search("syntax error|unexpected EOF", line, re.I)), None)
         line = int(found[1]) if (found := re.search(r": (?:line )?(\d+):", error or "")) else None
@@ -164,7 +164,7 @@ class ShellScript(ShellLauncher):
         bakes = any(each.bakes or UNKNOWN in each.text for each in self._splices(inner))
         return carrying(self.words, None) if bakes or not self._spans else super()._respelled(inner)
 
-    def prefixing(self, prefix: Argv, branches: set[int]) -> Argv | None:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
         """Variables get an `export` line of their own, above a launch that starts its line."""
         if prefix[0] == "env" and all(re.match(r"\w+=", each) for each in prefix[1:]):
             settings = (each.partition("=") for each in prefix[1:])
@@ -172,15 +172,15 @@ class ShellScript(ShellLauncher):
         elif prefix[:2] == ["sh", "-c"] and (found := re.fullmatch(r'(export .*); exec "\$@"', prefix[2])):
             export = found[1]
         else:
-            return super().prefixing(prefix, branches)
+            return super().with_prefix(prefix, branches)
         if not self.launches:
-            return super().prefixing(prefix, branches)
+            return super().with_prefix(prefix, branches)
         rows = self.text.split("\n")
         for line in sorted({self.launches[at] for at in branches}, key=lambda each: -each.line):
             indent = rows[line.line - 1][: line.column - 1]
             continues = line.line > 1 and rows[line.line - 2].rstrip().endswith(("\\", "&&", "|"))
             if indent.strip() or continues or re.match(r'\w+=|(exec )?"\$@"$', line.text):
-                return super().prefixing(prefix, branches)
+                return super().with_prefix(prefix, branches)
             rows.insert(line.line - 1, indent + export)
         return self.with_text("\n".join(rows))
 

@@ -28,7 +28,7 @@ class SlurmAllocator(Launcher):
 
     def read(self, point: LaunchPoint) -> None:
         """Set `given`, the options of each component of the job, and `rest`, the words after them."""
-        launcher_env = point.look(self.words[0])
+        launcher_env = point.inspect(self.words[0])
         assert launcher_env is not None
         self.launcher_env, self._table = launcher_env, grammar(self.names[0])
         self.given = [self._table.read(self.words[1:])]

@@ -50,7 +50,7 @@ class Pyxis:
             return "a check pulls no image: make a file of it with `enroot import`, and give that file's path"
         return None
 
-    def omits(self, in_script: bool) -> list[Omission]:
+    def omissions(self, in_script: bool) -> list[Omission]:
         omitted = [Omission("the image's entrypoint", ANYTHING)] * bool(self._value("entrypoint"))
         if self.name and (self.image or in_script):
             omitted.append(Omission(f"what other steps do to the container `{self.name}`", ANYTHING[:3]))
@@ -76,11 +76,11 @@ class Pyxis:
             return None
         return "uses Pyxis, which " + ("removes it" if name in _LOCALE else "lets the image's own value win")
 
-    def passing(self, names: Argv) -> dict[str, str]:
+    def with_forwarded(self, names: Argv) -> dict[str, str]:
         """The options that hand these variables in."""
         return {"--container-env": ",".join([*self._passes, *names])}
 
-    def binding(self, directory: str | None, start: str | None) -> dict[str, str]:
+    def with_mount(self, directory: str | None, start: str | None) -> dict[str, str]:
         """The options that mount a directory and start in one; none for a name that they cannot hold."""
         if directory and re.search("[:,]", directory):
             return {}

@@ -110,7 +110,7 @@ class Sbatch(SlurmAllocator, Submitter):
         self._wrap = next(filter(None, (part.value("--wrap") for part in reversed(self.given))), None)
         self.script = str(self.rest[0]) if self.rest and self._wrap is None else None
         self.launcher_env = (
-            point.look(words[0], [self.script] if self.script else [], [SHOW_CONFIG]) or self.launcher_env
+            point.inspect(words[0], [self.script] if self.script else [], [SHOW_CONFIG]) or self.launcher_env
         )
         config = self.launcher_env.outputs.get(" ".join(SHOW_CONFIG), "")
         self._config: dict[str, str] = dict(re.findall(r"(?m)^(\w+) *= *(\S+)", config))
@@ -126,7 +126,7 @@ class Sbatch(SlurmAllocator, Submitter):
             self.modelled = "it would turn the script down"
         elif "SLURM_JOB_ID" in self.launcher_env.env and not (self.unknown or self.is_wanted):
             self.modelled = "it asks for more than the present allocation has, and another needs --submit"
-        self.crosses = not self.modelled and not self.borrows
+        self.is_remote = not self.modelled and not self.borrows
         self._export = Export(self.options.value("--export") or "ALL")
         self.sets = list(self._export.settings)
         self.workdir = posixpath.normpath(posixpath.join(self.launcher_env.cwd, self.options.value("--chdir") or "."))
@@ -212,10 +212,10 @@ class Sbatch(SlurmAllocator, Submitter):
         named = filter(None, (self.options.value(option) for option in ("--output", "--error")))
         directories = {posixpath.join(str(self.workdir), posixpath.dirname(each)) for each in named if "/" in each}
         tests = [["test", "-d", each] for each in sorted(directories) if "%" not in each and UNKNOWN not in each]
-        launcher_env = point.look(self.words[0], queries=tests) if tests and release < (23, 2) else None
+        launcher_env = point.inspect(self.words[0], queries=tests) if tests and release < (23, 2) else None
         return [test[-1] for test in tests if launcher_env and " ".join(test) not in launcher_env.outputs]
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         (words,) = inner
         if self._wrap is not None:
             return self.with_option("--wrap", words[2] if words[:2] == ["/bin/sh", "-c"] else written(words))
@@ -271,7 +271,7 @@ class Sbatch(SlurmAllocator, Submitter):
     def drops(self, name: str) -> str | None:
         return None if self._export.hands_on(name) else f"is given {self._export.flag}"
 
-    def forwarding(self, name: str, value: str | None) -> Argv | None:
+    def with_variable(self, name: str, value: str | None) -> Argv | None:
         if self._export.is_all or "," in (value or ""):
             return None
         listed = [] if self._export.is_none else [self._export.text]

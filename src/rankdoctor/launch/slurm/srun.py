@@ -38,7 +38,7 @@ class Srun(Launcher):
         self._parts = [table.read(list(part)) for colon, part in groupby(words[1:], ":".__eq__) if not colon]
         self._parts = self._parts or [table.read([])]
         self._options = self._parts[0]
-        self._env = launcher_env.env if (launcher_env := point.look(words[0])) else {}
+        self._env = launcher_env.env if (launcher_env := point.inspect(words[0])) else {}
         self.job = self._options.value("--jobid") or self._env.get("SLURM_JOB_ID") or self._env.get("SLURM_JOBID")
         self.unknown = [name for part in self._parts for name in part.unknown] + table.refused_twins(self._env)
         if self.unknown:
@@ -62,7 +62,7 @@ class Srun(Launcher):
         left_out = (
             Omission(f"`srun {option}`", makes) for option, makes in _PREPARING.items() if self._setting(option)
         )
-        self.omits = [*self.omits, *left_out]
+        self.omissions = [*self.omissions, *left_out]
         version = [str(words[0]), "--version"]
         listing = [str(words[0]), "--mpi=list"]
         self.mpi_type = self._setting("--mpi")
@@ -71,7 +71,7 @@ class Srun(Launcher):
         logs = (dirname(self._options.value(option) or "") for option in ("--output", "--error"))
         directories = [["test", "-d", directory] for directory in logs if directory and "%" not in directory]
         tests = path_tests(self._parts[-1].rest) if self._box else []
-        self.launcher_env = launcher_env = point.look(words[0], queries=queries + directories + tests)
+        self.launcher_env = launcher_env = point.inspect(words[0], queries=queries + directories + tests)
         self.outside = paths_found(launcher_env)
         outputs = launcher_env.outputs if launcher_env else {}
         configuration = outputs.get(" ".join(SHOW_CONFIG), "")
@@ -92,7 +92,7 @@ class Srun(Launcher):
         self.nesting = None if is_apart else nesting(point, words[0], str(words[0]), self._env, self.exact)
         self._export = Export(self._setting("--export") or "ALL")
         self.sets = list(self._export.settings)
-        self.crosses = not self.modelled
+        self.is_remote = not self.modelled
         self.copies_files = self._options.has("--bcast") or "SLURM_BCAST" in self._env
         chdir = self._setting("--chdir")
         if launcher_env:
@@ -107,8 +107,10 @@ class Srun(Launcher):
         return next(reversed(grammar("srun").values(self._options, self._env, option)), "")
 
     def _contain(self, box: Pyxis, point: LaunchPoint) -> None:
-        self.container, self.complains = box.container, COMPLAINS
-        self.omits = box.omits(in_script=any(isinstance(launcher, ShellTextLauncher) for launcher, _ in point.path))
+        self.container, self.error_pattern = box.container, COMPLAINS
+        self.omissions = box.omissions(
+            in_script=any(isinstance(launcher, ShellTextLauncher) for launcher, _ in point.path)
+        )
         obstacle = next(filter(None, (each.obstacle for each in self._boxes)), None)
         self.unprobeable_reason = (
             f"{self.modelled}; `rankdoctor lint` reads the image without a job" if self.modelled else obstacle
@@ -120,7 +122,7 @@ class Srun(Launcher):
         """Those of its first component."""
         return self._options
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         commands = iter(inner)
         return self._joined([[*part.own, *(next(commands) if part.rest else ())] for part in self._parts])
 
@@ -167,20 +169,20 @@ class Srun(Launcher):
             return f"is given {self._export.flag}"
         return f"inherits `{'SRUN' if self._env.get('SRUN_EXPORT_ENV') else 'SLURM'}_EXPORT_ENV={self._export.text}`"
 
-    def forwarding(self, name: str, value: str | None) -> Argv | None:
+    def with_variable(self, name: str, value: str | None) -> Argv | None:
         if value is None and self._box and self._exports(name):
-            return self.passing([name])
+            return self.with_forwarded([name])
         if value is not None or self._export.is_all:
             return None
         return self._with("--export", "ALL" if self._export.is_none else f"{self._export.text},{name}")
 
-    def passing(self, names: Sequence[str]) -> Argv | None:
+    def with_forwarded(self, names: Sequence[str]) -> Argv | None:
         if self._box and all(map(self._exports, names)):
-            return self._with_all(self._box.passing([*names]))
-        return super().passing(names)
+            return self._with_all(self._box.with_forwarded([*names]))
+        return super().with_forwarded(names)
 
-    def binding(self, directory: str | None, start: str | None) -> Argv | None:
-        return self._with_all(self._box.binding(directory, start)) if self._box else None
+    def with_mount(self, directory: str | None, start: str | None) -> Argv | None:
+        return self._with_all(self._box.with_mount(directory, start)) if self._box else None
 
     def _with_all(self, options: dict[str, str]) -> Argv | None:
         if len(self._parts) > 1 or not options:
@@ -191,7 +193,7 @@ class Srun(Launcher):
     def _exports(self, name: str) -> bool:
         return name.startswith("SLURM") or self._export.hands_on(name)
 
-    def supplying(self, names: set[str]) -> list[Argv]:
+    def with_rank_variables(self, names: set[str]) -> list[Argv]:
         types = {"pmi2": {"PMI_RANK", "PMI_SIZE"}, "pmix": {"PMIX_RANK"}}
         return [self.with_mpi(kind) for kind, gives in types.items() if names <= gives and kind != self._mpi]
 

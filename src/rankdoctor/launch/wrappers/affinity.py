@@ -8,7 +8,7 @@ from rankdoctor.text.words import Argv, frozen, name_of
 
 class Affinity(Wrapper):
     names = ("numactl", "taskset")
-    complains = r"(?m)^(taskset|numactl|libnuma|sched_setaffinity|set_mempolicy): |^<.*> is invalid"
+    error_pattern = r"(?m)^(taskset|numactl|libnuma|sched_setaffinity|set_mempolicy): |^<.*> is invalid"
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)

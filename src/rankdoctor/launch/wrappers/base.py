@@ -32,7 +32,7 @@ class Wrapper(Launcher):
         self.head = self.head_of(self.words) or []
         self.table = grammar(table)
         self.options = self.table.read(self.words[len(self.head) :])
-        self.launcher_env = point.look(self.words[0])
+        self.launcher_env = point.inspect(self.words[0])
         self.env = self.launcher_env.env if self.launcher_env else {}
         self.refuse([*self.options.unknown, *self.table.refused_twins(self.env)])
 

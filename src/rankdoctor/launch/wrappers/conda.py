@@ -9,7 +9,7 @@ from rankdoctor.text.words import Argv, frozen, name_of
 class Conda(Wrapper):
     names = ("conda", "mamba", "micromamba")
     verbs = ("run",)
-    complains = r"Not a conda environment|NotACondaEnv|libmamba|CondaError|(conda|mamba)\b.*(not found|No such)"
+    error_pattern = r"Not a conda environment|NotACondaEnv|libmamba|CondaError|(conda|mamba)\b.*(not found|No such)"
 
     @classmethod
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
@@ -31,7 +31,7 @@ class Conda(Wrapper):
     def drops(self, name: str) -> str | None:
         return "is given `--clean-env`" if self.value("--clean-env") and name not in self.values("--env") else None
 
-    def forwarding(self, name: str, value: str | None) -> Argv | None:
+    def with_variable(self, name: str, value: str | None) -> Argv | None:
         if not self.value("--clean-env"):
             return None
         return [*self.own(["--env", name if value is None else f"{name}={value}"]), *self.options.rest]

@@ -28,7 +28,7 @@ class Env(Launcher):
     def drops(self, name: str) -> str | None:
         return "is told to start with an empty environment" if self._clears else None
 
-    def forwarding(self, name: str, value: str | None) -> Argv | None:
+    def with_variable(self, name: str, value: str | None) -> Argv | None:
         if value is None:
             return None
         others = [word for word in self._settings if word.partition("=")[0] != name]

@@ -10,7 +10,7 @@ from rankdoctor.text.words import Argv
 
 class Sudo(Launcher):
     names = ("sudo",)
-    crosses = True
+    is_remote = True
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
@@ -31,7 +31,7 @@ class Sudo(Launcher):
             self._own.append(rest[0])
             rest = rest[1:]
         self.modelled = self.modelled or point.unallocated
-        self.launcher_env = point.look(words[0]) if point.path else None
+        self.launcher_env = point.inspect(words[0]) if point.path else None
         if rest:
             self.inner = [rest]
 

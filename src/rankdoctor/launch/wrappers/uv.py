@@ -21,7 +21,7 @@ class Uv(Wrapper):
     names = ("uv",)
     verbs = ("run",)
     common = "uv-run"
-    complains = r"(?m)^error: "
+    error_pattern = r"(?m)^error: "
     probe_only_errors = (_NO_PYTHON,)
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
@@ -42,7 +42,7 @@ class Uv(Wrapper):
         directory, environment = self.value("--directory") or ".", active or self.env.get("UV_PROJECT_ENVIRONMENT")
         find = frozen(["/bin/sh", "-c", _FIND, "sh", directory, self.value("--project") or ".", environment or ".venv"])
         script = rest[0] if rest[0].startswith("/") else f"{directory}/{rest[0]}"
-        self.launcher_env = launcher_env = point.look(words[0], [script] * is_script, [find])
+        self.launcher_env = launcher_env = point.inspect(words[0], [script] * is_script, [find])
         found = launcher_env.outputs.get(" ".join(find), "").splitlines() if launcher_env else []
         found = [] if self.value("--no-project") else found
         self._python = found[-1] if found else self.value("--python")
@@ -53,9 +53,9 @@ class Uv(Wrapper):
         elif (found and not self.value("--no-sync")) or any(
             g.option.name.startswith("--with") for g in self.options.given
         ):
-            self.omits = [_SYNC]
+            self.omissions = [_SYNC]
 
-    def spell(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv:
         own = [word for each in self._after.given if each not in self._implied for word in each.words]
         return [*self.head, *own, *inner[0]]
 

@@ -48,7 +48,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     if not 0 < started < least or not any(env.get("RANK") == "0" for env in envs):
         return
     if isinstance(outer, Sbatch):
-        leaves = any(launcher.crosses for launcher in group.launchers[group.launchers.index(outer) + 1 :])
+        leaves = any(launcher.is_remote for launcher in group.launchers[group.launchers.index(outer) + 1 :])
         # In a smaller job, the others can only come from another one.
         if leaves or (parse_count(envs[0].get("SLURM_JOB_NUM_NODES")) or 0) < least:
             return

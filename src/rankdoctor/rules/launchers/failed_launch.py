@@ -79,7 +79,7 @@ def _large_launch(group: Group, hosts: tuple[str, ...]) -> Iterator[Passed]:
     for launcher, _ in group.each(MpiLauncher):
         if (
             launcher.family == "openmpi"
-            and launcher.crosses
+            and launcher.is_remote
             and not group.modelled
             and set(hosts) - {launcher.launcher_env.host}
         ):
@@ -88,12 +88,12 @@ def _large_launch(group: Group, hosts: tuple[str, ...]) -> Iterator[Passed]:
 
 def _judge(context: JobContext, group: Group, breakdown: Breakdown) -> Iterator[Outcome]:
     launcher = next(
-        (launcher for launcher in reversed(group.launchers) if launcher.crosses or isinstance(launcher, MpiLauncher)),
+        (launcher for launcher in reversed(group.launchers) if launcher.is_remote or isinstance(launcher, MpiLauncher)),
         None,
     )
     said = (breakdown.noop or breakdown.launch).said
     blamed = next(
-        (each for each in reversed(group.launchers) if each.complains and re.search(each.complains, said)), None
+        (each for each in reversed(group.launchers) if each.error_pattern and re.search(each.error_pattern, said)), None
     )
     excuse = next(
         (why for each in group.launchers for pattern, why in each.probe_only_errors if re.search(pattern, said)), None
@@ -156,7 +156,7 @@ def _odd_daemons(breakdown: Breakdown) -> list[str]:
 def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str, also: list[str]) -> Finding:
     category: Category = "mpi" if any(group.each(MpiLauncher)) else "unknown"
     said = _paragraphs(ran)
-    if any(launcher.complains and re.search(launcher.complains, ran.said) for launcher in group.launchers):
+    if any(launcher.error_pattern and re.search(launcher.error_pattern, ran.said) for launcher in group.launchers):
         category = "job-file" if re.search(_STALE, ran.said) else "unknown"
         said = [each for each in said if re.search(_STALE, each)] or said
     known = complaint(ran.said) if severity == "error" else None

@@ -43,7 +43,7 @@ def _finding(host: HostContext, parser: Parser) -> Finding | None:
     if launcher is None or own is None:
         return None
     words = {word.partition("=")[0] for word in host.group.program.words}
-    added = [option for option in launcher.appends if option in _SPELLINGS]
+    added = [option for option in launcher.appended_options if option in _SPELLINGS]
     declared = [option for option in _SPELLINGS if option in parser.options]
     rejected = [option for option in added if option not in declared]
     severity: Severity = "error"
@@ -71,7 +71,7 @@ def _finding(host: HostContext, parser: Parser) -> Finding | None:
             host, passing, prefix
         )
     else:
-        for command in launcher.supplying(set(rejected)):
+        for command in launcher.with_rank_variables(set(rejected)):
             fixes += changed(host, f"have {launcher.label} set LOCAL_RANK alone", launcher, command)
     fixes.append(Fix("or, in the script, accept both spellings with `LOCAL_RANK` as the default"))
     return build_finding(

@@ -56,7 +56,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if launch.breakdown.daemons:
             yield from _of_failure(launch, launch.breakdown.daemons)
     for host in context.hosts:
-        launcher = next((launcher for launcher, _ in host.group.each(MpiLauncher) if launcher.crosses), None)
+        launcher = next((launcher for launcher, _ in host.group.each(MpiLauncher) if launcher.is_remote), None)
         if launcher and not host.group.modelled and not context.probe_results[host.group].breakdown:
             yield from _of_success(host, launcher)
 

@@ -48,7 +48,7 @@ def _may_apply(host: HostContext) -> bool:
         return spans_hosts(host) or any("libhwloc.so.5" in path for path in builds_question(host).files)
     launched = host.context.probe_results[host.group].breakdown is None
     return launched and any(
-        launcher.kind == "openmpi4" and launcher.crosses for launcher, _ in host.group.each(MpiLauncher)
+        launcher.kind == "openmpi4" and launcher.is_remote for launcher, _ in host.group.each(MpiLauncher)
     )
 
 

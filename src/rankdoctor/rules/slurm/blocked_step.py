@@ -88,7 +88,7 @@ def _takes_all_cpus(env: dict[str, str]) -> bool:
 def _waits(launcher: Srun | MpiLauncher, nesting: Nesting, env: dict[str, str], holder: _Holder) -> bool:
     if isinstance(launcher, MpiLauncher):
         # Later releases let an MPI's daemons start beside any step.
-        return launcher.crosses and nesting.release < (23, 11) and not holder.free_nodes
+        return launcher.is_remote and nesting.release < (23, 11) and not holder.free_nodes
     nodes = leading_count(launcher.options.value("--nodes") or env.get("SLURM_JOB_NUM_NODES"))
     tasks = leading_count(launcher.options.value("--ntasks") or env.get("SLURM_NTASKS"))
     return min(nodes, tasks or nodes) > holder.free_nodes
