@@ -18,6 +18,7 @@ from rankdoctor.data import signatures as schema
 from rankdoctor.data.log_marks import Hint, Mark
 from rankdoctor.data.signatures import BadSignatures, Signature
 from rankdoctor.logs import sieve
+from rankdoctor.text.atomic_write import replacing
 
 compiled = cache(re.compile)
 
@@ -72,9 +73,8 @@ def _cached(files: tuple[Path, ...], stamp: str) -> Catalog:
     built = _build(files, stamp)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(msgspec.msgpack.encode(built))
-        draft.replace(path)
+        with replacing(path) as file:
+            file.write(msgspec.msgpack.encode(built))
     return built
 
 
