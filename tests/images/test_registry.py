@@ -73,7 +73,7 @@ def test_logins_come_from_dockers_file_and_helpers(tmp_path, small, monkeypatch)
             log_in(config)
             assert which(reference) == "small"
         for config, message in (
-            ({"auths": {"other.example": {"auth": LOGIN}}}, "wants a login: `docker login` has stored none"),
+            ({"auths": {"other.example": {"auth": LOGIN}}}, "requires a login: `docker login` has stored none"),
             ({"auths": {served.host: {"username": images.USER, "password": "wrong"}}}, "refused the stored login"),
             ({"credsStore": "absent"}, "`docker-credential-absent`, which holds the login, cannot be run"),
             ({"auths": []}, "config.json` cannot be read"),
@@ -169,7 +169,7 @@ def test_a_registry_that_fails_gives_a_message(public, small, cache, monkeypatch
     monkeypatch.setattr(registry, "SILENT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         reference = f"127.0.0.1:{silent.getsockname()[1]}/team/small:1"
-        with pytest.raises(ImageError, match="no answer came in time"):
+        with pytest.raises(ImageError, match="it timed out"):
             open_image(reference)
     with pytest.raises(ImageError, match="Connection refused"):
         open_image(reference)

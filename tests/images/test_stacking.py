@@ -107,7 +107,7 @@ def test_no_name_or_link_leads_out_of_the_image(tmp_path, cache):
     assert not any(map(directory.files.exists, ("/etc/absolute", "/etc/relative")))
 
     images.set_top(tmp_path / "oci", {"digest": "sha256:../../../outside", "size": 13})
-    with pytest.raises(ImageError, match="which is no SHA-256"):
+    with pytest.raises(ImageError, match="which is not a SHA-256"):
         open_image(str(tmp_path / "oci"))
 
 
@@ -144,7 +144,7 @@ def huge_header():
     ids=["cut gzip", "bad gzip", "bad zstd", "bad header", "cut header", "cut file", "cut unread file", "page", "huge"],
 )
 def test_a_damaged_layer_is_refused_and_not_cached(tmp_path, cache, blob):
-    with pytest.raises(ImageError, match=r"its layer sha256:\w+ is cut short or damaged"):
+    with pytest.raises(ImageError, match=r"its layer sha256:\w+ is truncated or damaged"):
         files_of(tmp_path / "oci", blob)
     assert not list(cache.iterdir())
 

@@ -1,4 +1,4 @@
-"""Container images, read with no container engine and no root. Nothing in them is run or unpacked."""
+"""Reads container images without a container engine and without root. Nothing in them is run or unpacked."""
 
 import os
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _SUFFIXES = (".sqsh", ".sqfs", ".squashfs", ".sif", ".simg", ".tar", ".tar.gz", 
 
 
 def open_image(reference: str, platforms: Sequence[str] = (), progress: Progress = lambda *_: None) -> "list[Image]":
-    """One `Image` for each of `platforms`, or for all that there are. Raises `ImageError`."""
+    """Return one `Image` for each of `platforms`, or for every platform of the image. Raises `ImageError`."""
     from rankdoctor.images import forms
 
     try:
@@ -33,17 +33,17 @@ def open_image(reference: str, platforms: Sequence[str] = (), progress: Progress
 
 
 def on_disk(reference: str) -> tuple[str, str] | None:
-    """The path, and the tag that picks one of the images there; None for an image in a registry."""
+    """Return the path and the tag of a local image, or None for an image in a registry."""
     if "://" in reference:
         return None
-    is_marked = reference.startswith(_TRANSPORTS)
-    text = os.path.expanduser(reference.partition(":")[2] if is_marked else reference)
+    has_transport = reference.startswith(_TRANSPORTS)
+    text = os.path.expanduser(reference.partition(":")[2] if has_transport else reference)
     path, _, tag = text.partition(":")
     if os.path.exists(text):
         return text, ""
-    # A directory that shares its name with an image, as `pytorch` may with `pytorch:24.01`, is not that image.
+    # A directory named `pytorch` is not the image `pytorch:24.01`, unless it holds an image layout.
     if os.path.isfile(os.path.join(path, "oci-layout")) or os.path.isfile(os.path.join(path, "manifest.json")):
         return path, tag
-    if is_marked or path.startswith(("/", ".")) or path.endswith(_SUFFIXES):
+    if has_transport or path.startswith(("/", ".")) or path.endswith(_SUFFIXES):
         return path, tag
     return None

@@ -1,4 +1,4 @@
-"""A root directory on this machine, read as it is asked about."""
+"""Reads a root directory on this machine as an image, on demand."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from rankdoctor.images.tree import OF_THE_KERNEL, ImageFiles, Node
 
 
 class DirectoryFiles(ImageFiles):
-    """The kernel never follows a link for it, so an absolute one stays inside the directory."""
+    """Links are resolved here and never by the kernel, so an absolute link stays inside the directory."""
 
     def __init__(self, path: str) -> None:
         super().__init__(Node(os.stat(path).st_mode, source=os.path.realpath(path)))
@@ -35,5 +35,5 @@ class DirectoryFiles(ImageFiles):
     def content(self, node: Node, path: str) -> IO[bytes]:
         try:
             return open(node.source, "rb")
-        except PermissionError as error:  # which says nothing of the container's user
+        except PermissionError as error:  # The container's user may still be able to read it.
             raise NotKept(path) from error

@@ -1,4 +1,4 @@
-"""The configuration that enroot and Apptainer write into an image's own files."""
+"""Reads the configuration that enroot and Apptainer write into an image's own files."""
 
 import dataclasses
 import os
@@ -11,30 +11,30 @@ from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.probe.files import contents
 
 _ASSIGNMENT = re.compile(r"(\s*)(?:export\s+)?([A-Za-z_]\w*)=(.*)")
-# How Apptainer writes a variable of the Docker image, which one of the host's may replace.
+# Apptainer writes a Docker image's variable in this form, so that the host's value can override it.
 _DEFAULTED = re.compile(r'"\$\{(\w+):-(".*")\}"')
 _PIECE = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|((?:\\.|[^\s;'"\\])+)""")
 _EXPANSION = re.compile(r"\\([$`\"\\])|\$(\w+)|\$\{(\w+)(?:(:?[-+])((?:[^{}]|\{\w+\})*))?\}|[$`]")
 
 
-def image_of(name: str, files: ImageFiles) -> Image:
-    image = Image(name, platforms.of_files(files), files)
+def image_from_files(name: str, files: ImageFiles) -> Image:
+    image = Image(name, platforms.detect_platform(files), files)
     if files.isdir("/.singularity.d/env"):
-        return _apptainer(image)
-    if re.search(r'(?m)^\s*exec .*"\$@"$', _text(files, "/etc/rc")):
-        return _enroot(image)
+        return _with_apptainer_config(image)
+    if re.search(r'(?m)^\s*exec .*"\$@"$', _read_text(files, "/etc/rc")):
+        return _with_enroot_config(image)
     return image
 
 
-def _enroot(image: Image) -> Image:
-    """See `docker::configure` in enroot's src/docker.sh."""
-    script = _text(image.files, "/etc/rc")
-    starts = [_words(each) for each in re.findall(r"(?ms)^\s*exec (.*?)\n(?=else$|fi$|\Z)", script)] or [()]
+def _with_enroot_config(image: Image) -> Image:
+    """Add the configuration that `docker::configure` in enroot's src/docker.sh writes."""
+    script = _read_text(image.files, "/etc/rc")
+    starts = [_split_words(each) for each in re.findall(r"(?ms)^\s*exec (.*?)\n(?=else$|fi$|\Z)", script)] or [()]
     entrypoint = starts[0][:-1]
     directory = re.search(r'(?m)^cd "(.*)" &&', script)
     return dataclasses.replace(
         image,
-        env=dict(re.findall(r"(?m)^([A-Za-z_]\w*)=(.*)$", _text(image.files, "/etc/environment"))),
+        env=dict(re.findall(r"(?m)^([A-Za-z_]\w*)=(.*)$", _read_text(image.files, "/etc/environment"))),
         entrypoint=entrypoint,
         cmd=starts[-1][len(entrypoint) :] if len(starts) > 1 else (),
         workdir=directory[1] if directory else "",
@@ -42,30 +42,32 @@ def _enroot(image: Image) -> Image:
     )
 
 
-def _apptainer(image: Image) -> Image:
+def _with_apptainer_config(image: Image) -> Image:
     env: dict[str, str] = {}
     for path in image.files.glob("/.singularity.d/env/*.sh"):
         # The others are Apptainer's own, and the same in every image.
         if not re.search(r"/(01-base|9[4-9]-(apps|appsbase|base|runtimevars))\.sh$", path):
-            _assign(_text(image.files, path), env)
-    told = dict(re.findall(r"(?m)^OCI_(ENTRYPOINT|CMD)='(.*)'$", _text(image.files, "/.singularity.d/runscript")))
-    entrypoint, cmd = (_words(told.get(each, "").replace("'\"'\"'", "'")) for each in ("ENTRYPOINT", "CMD"))
+            _apply_assignments(_read_text(image.files, path), env)
+    commands = dict(
+        re.findall(r"(?m)^OCI_(ENTRYPOINT|CMD)='(.*)'$", _read_text(image.files, "/.singularity.d/runscript"))
+    )
+    entrypoint, cmd = (_split_words(commands.get(each, "").replace("'\"'\"'", "'")) for each in ("ENTRYPOINT", "CMD"))
     return dataclasses.replace(image, env=env, entrypoint=entrypoint, cmd=cmd, configured=True)
 
 
-def _assign(script: str, env: dict[str, str]) -> None:
-    """Follow a script's plain assignments. One under a condition leaves its variable unknown."""
+def _apply_assignments(script: str, env: dict[str, str]) -> None:
+    """Apply a script's plain assignments to `env`. A conditional assignment makes its variable unknown."""
     depth = 0
     for line in script.replace("\\\n", "").splitlines():
         first = [*line.split(), ""][0]
         if found := _ASSIGNMENT.fullmatch(line):
             defaulted = _DEFAULTED.fullmatch(found[3])
             text = defaulted[2] if defaulted and defaulted[1] == found[2] else found[3]
-            env[found[2]], rest = _value(text, env)
+            env[found[2]], rest = _expand_word(text, env)
             if depth:
                 env.update(dict.fromkeys(re.findall(r"(\w+)=", line), UNKNOWN))
             elif _ASSIGNMENT.fullmatch(rest):
-                _assign(rest, env)
+                _apply_assignments(rest, env)
         elif not first.startswith("#"):
             env.update(dict.fromkeys(re.findall(r"\bexport (\w+)=", line), UNKNOWN))
             depth += len(re.findall(r"(?:^|;)\s*(?:if|case|for|while)\b", line))
@@ -75,8 +77,8 @@ def _assign(script: str, env: dict[str, str]) -> None:
                     env[name] = ":".join(filter(None, [UNKNOWN, env.get(name)]))
 
 
-def _value(text: str, env: dict[str, str]) -> tuple[str, str]:
-    """The first word, expanded, and the rest of the line."""
+def _expand_word(text: str, env: dict[str, str]) -> tuple[str, str]:
+    """Return the first word, expanded, and the rest of the line."""
 
     def expand(found: re.Match[str]) -> str:
         escaped, plain, braced, operator, other = found.groups()
@@ -94,12 +96,12 @@ def _value(text: str, env: dict[str, str]) -> tuple[str, str]:
     return (UNKNOWN if text[at : at + 1] in ("'", '"') else value), text[at:].lstrip("; ")
 
 
-def _words(text: str) -> tuple[str, ...]:
+def _split_words(text: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(text))
     except ValueError:
         return (UNKNOWN,)
 
 
-def _text(files: ImageFiles, path: str) -> str:
+def _read_text(files: ImageFiles, path: str) -> str:
     return os.fsdecode(contents(files, path))

@@ -1,4 +1,4 @@
-"""What can go wrong with an image."""
+"""The errors that reading an image can raise."""
 
 import errno
 
@@ -8,7 +8,7 @@ class ImageError(Exception):
 
 
 class NotKept(OSError):
-    """The file is there, but its content is not known."""
+    """The file exists, but its content is not known."""
 
     def __init__(self, path: str) -> None:
         super().__init__(errno.ENODATA, "its content was not read from the image", path)

@@ -1,4 +1,4 @@
-"""One platform's image: its files, and how a container of it starts."""
+"""An image for one platform consists of its files and the settings with which a container starts."""
 
 from dataclasses import dataclass, field
 
@@ -11,12 +11,12 @@ __all__ = ["Image", "ImageFiles"]
 class Image:
     name: str
     platform: str
-    """Such as `linux/arm64`; empty if nothing tells."""
+    """This is a name such as `linux/arm64`, or empty if it is not known."""
     files: ImageFiles
     env: dict[str, str] = field(default_factory=dict)
-    """A value that only running a script would give holds `_model.station.UNKNOWN`."""
+    """A value that depends on running a script contains `model.launcher_env.UNKNOWN`."""
     entrypoint: tuple[str, ...] = ()
     cmd: tuple[str, ...] = ()
     workdir: str = ""
     configured: bool = False
-    """False when the image has files alone, so that the fields above say nothing."""
+    """This is False if the image has only files, in which case the fields above mean nothing."""

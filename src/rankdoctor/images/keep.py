@@ -1,4 +1,4 @@
-"""Chooses what to keep of a file: what the loader model, the version readers and the import walk will read."""
+"""Chooses the parts of a file to cache: those that the loader model, the version readers and the import walk read."""
 
 import contextlib
 import io
@@ -20,15 +20,15 @@ _SOURCES = re.compile(
 )
 _IRRELEVANT = (".pyc", ".pyi", ".h", ".hpp", ".cuh", ".c", ".cpp", ".go", ".js", ".html", ".gz", ".png", ".mo", ".a")
 _LOADER = re.compile(r"(ld-linux.*|ld64|ld-2[.\d]+|libc|libc-2[.\d]+)\.so")
-_TELLS_VERSION = re.compile(r"lib(.*[nr]ccl|mpi|open-(rte|pal)|prrte|pmix|hwloc|torch_cuda(_cpp)?\.so)")
-_MARKS = ("MPI_Init", "ncclCommInitRank")
+_HAS_VERSION_STRING = re.compile(r"lib(.*[nr]ccl|mpi|open-(rte|pal)|prrte|pmix|hwloc|torch_cuda(_cpp)?\.so)")
+_MARKER_SYMBOLS = ("MPI_Init", "ncclCommInitRank")
 
 Piece = tuple[int, bytes]
-"""An offset in the file, and the bytes there."""
+"""A piece is an offset in the file and the bytes at that offset."""
 
 
 def pieces(path: str, mode: int, size: int, read: Callable[[int], bytes], spool: IO[bytes]) -> Iterator[Piece]:
-    """The parts to keep, in order. `read` goes forward only, so a large ELF file passes through `spool`."""
+    """Yield the parts to keep, in order. `read` cannot seek, so a large ELF file is first copied to `spool`."""
     name = path.rpartition("/")[2]
     may_run = bool(mode & 0o111) or ".so" in name
     if name.endswith(_IRRELEVANT) and not may_run and not _SOURCES.search(path):
@@ -50,7 +50,7 @@ def pieces(path: str, mode: int, size: int, read: Callable[[int], bytes], spool:
         for start in range(len(head), size, CHUNK):
             spool.write(read(min(CHUNK, size - start)))
         spool.flush()
-        for start, end in _joined(_elf_parts(name, spool, size), size):
+        for start, end in _merge_ranges(_elf_parts(name, spool, size), size):
             spool.seek(start)
             for at in range(start, end, CHUNK):
                 yield at, spool.read(min(CHUNK, end - at))
@@ -58,8 +58,8 @@ def pieces(path: str, mode: int, size: int, read: Callable[[int], bytes], spool:
         yield 0, head
 
 
-class _Watched(io.RawIOBase):
-    """Notes which parts of a file are read."""
+class _ReadTracker(io.RawIOBase):
+    """Records which parts of a file are read."""
 
     def __init__(self, file: IO[bytes], size: int, parts: list[tuple[int, int]]) -> None:
         self._file, self._size, self._parts, self._at = file, size, parts, 0
@@ -83,27 +83,27 @@ class _OneFile(FileSystem):
         self.parts = [(0, 8192)]
 
     def open(self, path: str) -> Any:
-        return _Watched(self._file, self._size, self.parts)
+        return _ReadTracker(self._file, self._size, self.parts)
 
 
 def _elf_parts(name: str, file: IO[bytes], size: int) -> list[tuple[int, int]]:
-    """The loader model's own reader goes over the file, so it will later find all that it looks for."""
+    """Return the ranges that the loader model's own ELF reader reads, so that it finds them all in the cache later."""
     fs = _OneFile(file, size)
     with contextlib.suppress(ElfError, struct.error, IndexError, ValueError, OverflowError):
         elf = Elf(fs, name, Status(stat.S_IFREG, size, (0, 0), 0))
         elf.symbols.relocation_tables()
         is_program = elf.interpreter and not elf.soname and size <= _PROGRAM
-        if is_program or _TELLS_VERSION.match(name) or any(map(elf.defines, _MARKS)):
+        if is_program or _HAS_VERSION_STRING.match(name) or any(map(elf.defines, _MARKER_SYMBOLS)):
             found = [sections.find(fs.open(name), each) for each in (b".rodata", b".data")]
             fs.parts += [(start, start + min(length, _STRINGS)) for start, length in filter(None, found)]
     return fs.parts
 
 
-def _joined(parts: list[tuple[int, int]], size: int) -> list[list[int]]:
-    joined: list[list[int]] = []
+def _merge_ranges(parts: list[tuple[int, int]], size: int) -> list[list[int]]:
+    merged: list[list[int]] = []
     for start, end in sorted(parts):
-        if joined and start <= joined[-1][1] + 4096:
-            joined[-1][1] = max(joined[-1][1], min(end, size))
+        if merged and start <= merged[-1][1] + 4096:
+            merged[-1][1] = max(merged[-1][1], min(end, size))
         elif start < size:
-            joined.append([start, min(end, size)])
-    return joined
+            merged.append([start, min(end, size)])
+    return merged

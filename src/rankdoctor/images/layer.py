@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple, cast
 from rankdoctor.images import cache, keep, pack
 from rankdoctor.images.errors import ImageError
 from rankdoctor.images.pack import Member
-from rankdoctor.images.streams import Metered, decompressed, file_name, short
+from rankdoctor.images.streams import MeteredReader, digest_file_name, open_decompressed, short
 from rankdoctor.text.atomic_write import replacing
 
 MAX_MEMBERS = 2_000_000
@@ -31,36 +31,36 @@ class Layer(NamedTuple):
     size: int
     open: Callable[[], AbstractContextManager[Any]]
     hashed: str = "blob"
-    """What the digest is of: the `blob`, its decompressed `content`, or "" for neither."""
+    """This says what the digest covers: the `blob`, its decompressed `content`, or "" for neither."""
 
     @property
     def pack(self) -> Path:
-        return cache.directory() / (file_name(self.digest) + ".pack")
+        return cache.directory() / (digest_file_name(self.digest) + ".pack")
 
 
 def read(layer: Layer, count: Callable[[int], None]) -> list[Member]:
-    """Nothing is cached unless the whole layer matches its digest."""
-    called = f"its layer {short(layer.digest)}" if layer.hashed else "it"
+    """Read a layer into the cache and return its members. Nothing is cached unless it matches its digest."""
+    subject = f"its layer {short(layer.digest)}" if layer.hashed else "it"
     with replacing(layer.pack) as out, cache.scratch() as spool, layer.open() as source:
-        blob = checked = Metered(source, layer.digest if layer.hashed == "blob" else "", count)
+        blob = checked = MeteredReader(source, layer.digest if layer.hashed == "blob" else "", count)
         buffered = io.BufferedReader(blob)
-        content, damage = decompressed(buffered)
+        content, damage_errors = open_decompressed(buffered)
         if layer.hashed == "content":
-            content = io.BufferedReader(checked := Metered(content, layer.digest))
+            content = io.BufferedReader(checked := MeteredReader(content, layer.digest))
         try:
-            members = _members(_Forward(content), out, spool)
+            members = _read_members(_ForwardReader(content), out, spool)
             while content.read(keep.CHUNK) or buffered.read(keep.CHUNK):
                 pass
-        except damage as error:
-            raise ImageError(f"{called} is cut short or damaged ({error})") from error
+        except damage_errors as error:
+            raise ImageError(f"{subject} is truncated or damaged ({error})") from error
         if not checked.is_intact():
-            raise ImageError(f"{called} does not match its digest")
+            raise ImageError(f"{subject} does not match its digest")
         pack.finish(out, members)
     return members
 
 
-class _Forward:
-    """All that `tarfile` needs of a file. Its own mode for streams copies every byte twice more."""
+class _ForwardReader:
+    """The minimal file that `tarfile` needs. Its own stream mode would copy every byte two more times."""
 
     def __init__(self, content: IO[bytes]) -> None:
         self._content, self._at, self.last = content, 0, b""
@@ -75,7 +75,7 @@ class _Forward:
         self._at += len(self.last)
         return self.last
 
-    def exactly(self, size: int) -> bytes:
+    def read_exactly(self, size: int) -> bytes:
         if len(self.read(size)) < size:
             raise tarfile.ReadError("unexpected end of data")
         return self.last
@@ -84,10 +84,10 @@ class _Forward:
         if offset < self._at:
             raise tarfile.ReadError("a size is negative")
         while self._at < offset:
-            self.exactly(min(offset - self._at, keep.CHUNK))
+            self.read_exactly(min(offset - self._at, keep.CHUNK))
 
 
-def _members(stream: _Forward, out: IO[bytes], spool: IO[bytes]) -> list[Member]:
+def _read_members(stream: _ForwardReader, out: IO[bytes], spool: IO[bytes]) -> list[Member]:
     members: list[Member] = []
     end = 0
     try:
@@ -96,9 +96,11 @@ def _members(stream: _Forward, out: IO[bytes], spool: IO[bytes]) -> list[Member]
             cast(Any, archive).members.clear()
             if len(members) == MAX_MEMBERS:
                 raise ImageError(f"a layer has more than {MAX_MEMBERS:,} files")
-            end = entry.offset_data + (0 if entry.issparse() else entry.size * entry.isreg())
-            members.append(_member(entry, stream, out, spool))
-        # `tarfile` takes a bad header for the end of the archive.
+            end = entry.offset_data
+            if entry.isreg() and not entry.issparse():
+                end += entry.size
+            members.append(_read_member(entry, stream, out, spool))
+        # `tarfile` treats a bad header as the end of the archive.
         if stream.last.strip(b"\0"):
             raise tarfile.ReadError("a header is invalid")
     except tarfile.ReadError:
@@ -108,7 +110,7 @@ def _members(stream: _Forward, out: IO[bytes], spool: IO[bytes]) -> list[Member]
     return members
 
 
-def _member(entry: tarfile.TarInfo, stream: _Forward, out: IO[bytes], spool: IO[bytes]) -> Member:
+def _read_member(entry: tarfile.TarInfo, stream: _ForwardReader, out: IO[bytes], spool: IO[bytes]) -> Member:
     if max(len(entry.name), len(entry.linkname)) > _LONGEST_PATH:
         raise tarfile.ReadError("a name is too long")
     if not 0 <= entry.size < 1 << 62:
@@ -120,5 +122,5 @@ def _member(entry: tarfile.TarInfo, stream: _Forward, out: IO[bytes], spool: IO[
     if entry.islnk():
         member.mode = 0
     elif kind == stat.S_IFREG and entry.size and not entry.issparse():
-        member.extents = pack.append(out, keep.pieces(path, entry.mode, entry.size, stream.exactly, spool))
+        member.extents = pack.append(out, keep.pieces(path, entry.mode, entry.size, stream.read_exactly, spool))
     return member

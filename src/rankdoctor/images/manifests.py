@@ -13,13 +13,13 @@ from rankdoctor.images.errors import ImageError
 from rankdoctor.images.image import Image
 from rankdoctor.images.layer import Layer
 from rankdoctor.images.progress import Progress
-from rankdoctor.images.stack import stacked
-from rankdoctor.images.streams import file_name, matches, short
+from rankdoctor.images.stack import stack_layers
+from rankdoctor.images.streams import digest_file_name, matches, short
 
 MAX_DOCUMENT = 16 << 20
 INDEXES = ("application/vnd.oci.image.index.v1+json", "application/vnd.docker.distribution.manifest.list.v2+json")
 MANIFESTS = ("application/vnd.oci.image.manifest.v1+json", "application/vnd.docker.distribution.manifest.v2+json")
-_MOST_MANIFESTS, _MOST_LAYERS = 256, 1024
+_MAX_MANIFESTS, _MAX_LAYERS = 256, 1024
 T = TypeVar("T")
 
 
@@ -31,7 +31,7 @@ class Platform(Struct):
     @property
     def name(self) -> str:
         parts = (self.os or "linux", self.architecture, self.variant or "")
-        return platforms.spelt("/".join(parts)) if self.architecture else ""
+        return platforms.normalise("/".join(parts)) if self.architecture else ""
 
 
 class Settings(Struct, rename="pascal"):
@@ -60,7 +60,7 @@ class Descriptor(Struct, rename="camel"):
 
 
 class Manifest(Struct):
-    """An index, or one image's manifest."""
+    """This is either an index or one image's manifest."""
 
     manifests: list[Descriptor] | None = None
     config: Descriptor | None = None
@@ -68,6 +68,8 @@ class Manifest(Struct):
 
 
 class Store(Protocol):
+    """A source of blobs, which is either a registry or a layout on disk."""
+
     def has(self, digest: str) -> bool: ...
 
     def document(self, digest: str, is_manifest: bool) -> bytes: ...
@@ -75,7 +77,7 @@ class Store(Protocol):
     def blob(self, digest: str) -> AbstractContextManager[Any]: ...
 
 
-def decoded(data: bytes, shape: type[T], what: str) -> T:
+def decode_document(data: bytes, shape: type[T], what: str) -> T:
     if len(data) > MAX_DOCUMENT:
         raise ImageError(f"its {what} is larger than {MAX_DOCUMENT >> 20} MB")
     try:
@@ -86,30 +88,34 @@ def decoded(data: bytes, shape: type[T], what: str) -> T:
 
 def images(name: str, store: Store, top: Manifest, wanted: Sequence[str], progress: Progress) -> list[Image]:
     offered: dict[str, Descriptor | Manifest] = {}
-    for platform, entry in _leaves(store, top, []):
+    for platform, entry in _platform_entries(store, top, []):
         offered.setdefault(platform, entry)
     linux = [each for each in offered if not each or each.startswith("linux/")]
     if not linux:
         raise ImageError("it holds no container image for Linux")
     found = []
-    for platform in platforms.chosen(linux, wanted):
+    for platform in platforms.choose_platforms(linux, wanted):
         entry = offered[platform]
-        manifest = entry if isinstance(entry, Manifest) else _document(store, entry, Manifest)
+        manifest = entry if isinstance(entry, Manifest) else _fetch_document(store, entry, Manifest)
         if not manifest.config or not _is_image(manifest):
             raise ImageError(f"what it holds for {platform} is not a container image")
         layers = [Layer(each.digest, each.size, partial(store.blob, each.digest)) for each in manifest.layers or ()]
-        found.append(assembled(name, platform, _document(store, manifest.config, Configuration), layers, progress))
+        found.append(
+            assemble_image(name, platform, _fetch_document(store, manifest.config, Configuration), layers, progress)
+        )
     return found
 
 
-def assembled(name: str, platform: str, configuration: Configuration, layers: list[Layer], progress: Progress) -> Image:
-    if len(layers) > _MOST_LAYERS:
-        raise ImageError(f"it has more than {_MOST_LAYERS} layers")
-    files = stacked(layers, f"{name} ({platform})" if platform else name, progress)
+def assemble_image(
+    name: str, platform: str, configuration: Configuration, layers: list[Layer], progress: Progress
+) -> Image:
+    if len(layers) > _MAX_LAYERS:
+        raise ImageError(f"it has more than {_MAX_LAYERS} layers")
+    files = stack_layers(layers, f"{name} ({platform})" if platform else name, progress)
     settings = configuration.config or Settings()
     return Image(
         name,
-        platform or platforms.of_files(files),
+        platform or platforms.detect_platform(files),
         files,
         dict(each.partition("=")[::2] for each in settings.env or ()),
         settings.entrypoint or (),
@@ -120,31 +126,34 @@ def assembled(name: str, platform: str, configuration: Configuration, layers: li
 
 
 def may_be_image(entry: Descriptor) -> bool:
-    """An index also lists attestations and other artifacts, and a media type that is not known is no error."""
+    """Return whether an index entry may be an image.
+
+    An index also lists attestations and other artifacts, and an unknown media type is not an error.
+    """
     is_attestation = "vnd.docker.reference.type" in (entry.annotations or {})
     if is_attestation or (entry.platform and entry.platform.architecture == "unknown"):
         return False
     return entry.media_type in ("", *INDEXES, *MANIFESTS) and _is_configuration(entry.artifact_type)
 
 
-def _leaves(store: Store, manifest: Manifest, seen: list[str]) -> Iterator[tuple[str, Descriptor | Manifest]]:
-    """Each image's platform. A manifest is fetched only if the index does not tell that."""
+def _platform_entries(store: Store, manifest: Manifest, seen: list[str]) -> Iterator[tuple[str, Descriptor | Manifest]]:
+    """Yield each image with its platform. A manifest is fetched only if the index does not give the platform."""
     if manifest.config and _is_image(manifest):
-        yield _document(store, manifest.config, Configuration).name, manifest
+        yield _fetch_document(store, manifest.config, Configuration).name, manifest
     entries = [each for each in manifest.manifests or () if may_be_image(each)]
-    # `docker save` keeps the whole index of an image of which it has pulled one platform.
+    # `docker save` keeps the whole index even if only one platform was pulled.
     for entry in [each for each in entries if store.has(each.digest)] or entries:
         seen.append(entry.digest)
-        if len(seen) > _MOST_MANIFESTS:
-            raise ImageError(f"it has more than {_MOST_MANIFESTS} manifests")
+        if len(seen) > _MAX_MANIFESTS:
+            raise ImageError(f"it has more than {_MAX_MANIFESTS} manifests")
         if entry.platform and entry.platform.name and entry.media_type not in INDEXES:
             yield entry.platform.name, entry
         else:
-            yield from _leaves(store, _document(store, entry, Manifest), seen)
+            yield from _platform_entries(store, _fetch_document(store, entry, Manifest), seen)
 
 
 def _is_image(manifest: Manifest) -> bool:
-    """Registries also hold signatures, Helm charts and models."""
+    """Return whether the manifest is an image's. Registries also hold signatures, Helm charts and models."""
     return _is_configuration(manifest.config.media_type if manifest.config else "")
 
 
@@ -152,10 +161,10 @@ def _is_configuration(kind: str) -> bool:
     return kind.endswith(("image.config.v1+json", "container.image.v1+json", "octet-stream")) or not kind
 
 
-def _document(store: Store, entry: Descriptor, shape: type[T]) -> T:
-    file_name(entry.digest)
+def _fetch_document(store: Store, entry: Descriptor, shape: type[T]) -> T:
+    digest_file_name(entry.digest)  # This rejects a malformed digest.
     what = f"{shape.__name__.lower()} {short(entry.digest)}"
     data = store.document(entry.digest, shape is Manifest)
     if len(data) <= MAX_DOCUMENT and not matches(data, entry.digest):
         raise ImageError(f"its {what} does not match its digest")
-    return decoded(data, shape, what)
+    return decode_document(data, shape, what)

@@ -1,4 +1,4 @@
-"""A file of the cache: the kept parts of some files, then the list of all of them, then that list's place."""
+"""A pack is a cache file. It holds the kept parts of files, then a list of all members, then that list's offset."""
 
 import io
 import os
@@ -16,19 +16,20 @@ from rankdoctor.images.keep import ELF, Piece
 _TRAILER = struct.Struct("<QI")  # the list's offset and checksum
 
 Extent = tuple[int, int, int]
-"""An offset in the file, a length, and an offset in the pack."""
+"""An extent is an offset in the file, a length, and an offset in the pack."""
 
 
 class Member(msgspec.Struct, array_like=True, gc=False):
     path: bytes
     mode: int
-    """0 for a hard link."""
+    """The mode is 0 for a hard link."""
     size: int = 0
     link: bytes = b""
     extents: tuple[Extent, ...] = ()
 
 
 def append(pack: IO[bytes], pieces: Iterable[Piece]) -> tuple[Extent, ...]:
+    """Write a file's pieces to the pack, and return their extents."""
     extents: list[Extent] = []
     for offset, data in pieces:
         if extents and sum(extents[-1][:2]) == offset:
@@ -40,12 +41,13 @@ def append(pack: IO[bytes], pieces: Iterable[Piece]) -> tuple[Extent, ...]:
 
 
 def finish(pack: IO[bytes], members: list[Member]) -> None:
+    """Write the list of members and the trailer."""
     listing = msgspec.msgpack.encode(members)
     pack.write(listing + _TRAILER.pack(pack.tell(), zlib.crc32(listing)))
 
 
 def members(path: Path) -> list[Member] | None:
-    """None if there is no such pack, or it is not whole."""
+    """Return a pack's members, or None if it is missing or incomplete."""
     try:
         with path.open("rb") as pack:
             end = pack.seek(-_TRAILER.size, os.SEEK_END)
@@ -58,18 +60,18 @@ def members(path: Path) -> list[Member] | None:
 
 
 def content(pack: Path, member: Member, path: str) -> IO[bytes]:
-    """What was left out of an ELF file reads as zeros. To read what was left out of another raises `NotKept`."""
+    """Open a member. The omitted parts of an ELF file read as zeros, and those of any other file raise `NotKept`."""
     if not member.size:
         return io.BytesIO()
     if not member.extents:
         raise NotKept(path)
     try:
-        return io.BufferedReader(_Sparse(pack.open("rb", 0), member, path))
+        return io.BufferedReader(_SparseReader(pack.open("rb", 0), member, path))
     except OSError as error:  # the cache was emptied
         raise NotKept(path) from error
 
 
-class _Sparse(io.RawIOBase):
+class _SparseReader(io.RawIOBase):
     def __init__(self, pack: IO[bytes], member: Member, path: str) -> None:
         self._pack, self._member, self._path, self._at = pack, member, path, 0
 
@@ -88,18 +90,18 @@ class _Sparse(io.RawIOBase):
         return self._at
 
     def readinto(self, buffer: Any) -> int:
-        data = self._next(min(len(buffer), self._member.size - self._at)) if self._at < self._member.size else b""
+        data = self._read_next(min(len(buffer), self._member.size - self._at)) if self._at < self._member.size else b""
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
 
-    def _next(self, most: int) -> bytes:
+    def _read_next(self, limit: int) -> bytes:
         extents, at = self._member.extents, self._at
         for start, length, place in extents:
             if at < start:
-                return bytes(min(most, start - at))
+                return bytes(min(limit, start - at))
             if at < start + length:
-                return os.pread(self._pack.fileno(), min(most, start + length - at), place + at - start)
+                return os.pread(self._pack.fileno(), min(limit, start + length - at), place + at - start)
         if os.pread(self._pack.fileno(), len(ELF), extents[0][2]) != ELF:
             raise NotKept(self._path)
-        return bytes(most)
+        return bytes(limit)

@@ -1,4 +1,4 @@
-"""What an image, or its Dockerfile, says about a path: where the thing has moved to, and whether it is needed."""
+"""Looks a path up in an image: where its target has moved to, and whether a search path needs it."""
 
 import os
 import re
@@ -18,12 +18,12 @@ _LIBRARY = re.compile(r"lib.*\.so(\.\d+)*$")
 
 @lru_cache(maxsize=4096)
 def words(path: str) -> set[str]:
-    """Those that tell it from other paths."""
+    """Return the words that distinguish the path from others."""
     return {word.removeprefix("lib") for word in re.findall(r"[a-z0-9]+", path.lower()) if not _COMMON.fullmatch(word)}
 
 
 def nearest(path: str, others: Iterable[str]) -> str | None:
-    """The one that has most of its words, if that is at least half of them and no other directory does as well."""
+    """Return the candidate that shares the most words with `path`, if it shares at least half and has no rival."""
     own = {word for word in words(path) if not word.isdigit()}
     kind = "bin" if basename(path.rstrip("/")) in ("bin", "sbin") else ""
     alike = [each for each in others if (basename(each.rstrip("/")) in ("bin", "sbin")) == bool(kind)]
@@ -39,7 +39,7 @@ def libraries(image: "Image", directory: str) -> list[str]:
 
 
 def moved(image: "Image", name: str, path: str) -> str | None:
-    """Where the image has what this entry of the variable seems to mean."""
+    """Return the path in the image that this entry of the variable `name` probably refers to, or None."""
     files, last = image.files, basename(path.rstrip("/"))
     if name not in ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "FI_PROVIDER_PATH") and "." in last:
         same = [each for each in files.named(last) if files.exists(each)]
@@ -52,7 +52,7 @@ def moved(image: "Image", name: str, path: str) -> str | None:
 
 
 def listing_file(image: "Image", directory: str) -> str | None:
-    """The file of `ld.so.conf` that lists the directory."""
+    """Return the `ld.so.conf` file that lists the directory, or None."""
     files = image.files
     for path in ("/etc/ld.so.conf", *files.glob("/etc/ld.so.conf.d/*.conf")):
         lines = (line.partition("#")[0].strip() for line in os.fsdecode(contents(files, path)).splitlines())
@@ -62,7 +62,7 @@ def listing_file(image: "Image", directory: str) -> str | None:
 
 
 def is_cached(image: "Image", directory: str) -> bool:
-    """Whether the loader finds each of the directory's libraries with no search path, under each of its names."""
+    """Return whether the loader's cache finds every library of the directory, under each of its names."""
     from rankdoctor.probe.loader import cache
 
     files, names = image.files, libraries(image, directory)
@@ -79,7 +79,10 @@ def is_cached(image: "Image", directory: str) -> bool:
 
 
 def is_needless(image: "Image", directory: str) -> bool:
-    """Whether every load gives the same file without this entry. A second copy anywhere could win through a RUNPATH."""
+    """Return whether every load finds the same file without this entry.
+
+    A second copy anywhere could win through a RUNPATH.
+    """
     files = image.files
     return is_cached(image, directory) and all(
         files.realpath(other) == files.realpath(join(directory, name))
@@ -89,18 +92,21 @@ def is_needless(image: "Image", directory: str) -> bool:
 
 
 def short_names(variable: str, old: str, images: Sequence["Image"], places: Sequence[str]) -> list[str]:
-    """Values that name the NCCL plugin at `places` with no directory. The edit's trial shows if NCCL takes one."""
+    """Return values that name the NCCL plugin at `places` without a directory.
+
+    The trial of the edit shows whether NCCL accepts one.
+    """
     kind, last = variable.split("_")[1].lower(), basename(old)
-    each_has = []
+    suffixes_by_image = []
     for image, place in zip(images, places, strict=True):
         files = image.files
         siblings = files.glob(f"{dirname(place)}/libnccl-{kind}-*.so")
         same = [p for p in siblings if files.realpath(p) == files.realpath(place) or words(basename(p)) == words(last)]
-        each_has.append({basename(p).removeprefix(f"libnccl-{kind}-").removesuffix(".so") for p in same})
-    # `ldconfig` lists a library under its soname, and passes over the other links to it.
+        suffixes_by_image.append({basename(p).removeprefix(f"libnccl-{kind}-").removesuffix(".so") for p in same})
+    # `ldconfig` lists a library under its soname, and ignores the other links to it.
     real_names = {basename(image.files.realpath(place)) for image, place in zip(images, places, strict=True)}
     own_name = real_names - {last} if len(real_names) == 1 else ()
-    return [*sorted(set.intersection(*each_has)), last, *own_name]
+    return [*sorted(set.intersection(*suffixes_by_image)), last, *own_name]
 
 
 def platforms(images: Sequence["Image"]) -> str:

@@ -1,6 +1,6 @@
-"""How the reading of an image tells of its progress."""
+"""The callback that reports progress while an image is read."""
 
 from collections.abc import Callable
 
 Progress = Callable[[str, int, int], None]
-"""Gets a label, the bytes done and the bytes in all. It may be called from other threads, one at a time."""
+"""It receives a label, the bytes done and the total bytes. Other threads may call it, but only one at a time."""

@@ -1,10 +1,10 @@
-"""The name of an image in a registry, as Docker, Apptainer and Pyxis spell it."""
+"""Parses the name of an image in a registry, as Docker, Apptainer and Pyxis write it."""
 
 import re
 from typing import NamedTuple
 
 from rankdoctor.images.errors import ImageError
-from rankdoctor.images.streams import file_name
+from rankdoctor.images.streams import digest_file_name
 
 DOCKER_HUB = "registry-1.docker.io"
 _HUB_NAMES = ("", "docker.io", "index.docker.io", DOCKER_HUB)
@@ -16,13 +16,13 @@ class Reference(NamedTuple):
     host: str
     repository: str
     version: str
-    """A tag or a digest."""
+    """This is a tag or a digest."""
 
 
 def parse(text: str) -> Reference:
     scheme, _, rest = text.rpartition("://")
     if scheme not in ("", "docker"):
-        raise ImageError(f"`{scheme}://` images are not read; save it to a file, and give that")
+        raise ImageError(f"`{scheme}://` images are not supported; save the image to a file and pass that")
     # enroot's form is [USER@][REGISTRY#]IMAGE[:TAG].
     rest = re.sub(r"^[^/:#]+@(?!sha\d+:)", "", rest)
     host, mark, name = rest.partition("#")
@@ -36,13 +36,13 @@ def parse(text: str) -> Reference:
         raise ImageError("there is no such file, and it is not the name of an image in a registry")
     repository, tag, digest = found.groups()
     if digest:
-        file_name(digest)
+        digest_file_name(digest)  # This rejects a malformed digest.
     if host in _HUB_NAMES:
         host, repository = DOCKER_HUB, repository if "/" in repository else "library/" + repository
     return Reference(host, repository, digest or tag or "latest")
 
 
 def same_registry(key: str, host: str) -> bool:
-    """Whether a key of Docker's `config.json`, which may be a whole address, means `host`."""
+    """Return whether a key of Docker's `config.json`, which may be a whole URL, refers to `host`."""
     named = key.rpartition("://")[2].partition("/")[0]
     return named == host or (host == DOCKER_HUB and named in _HUB_NAMES[1:])

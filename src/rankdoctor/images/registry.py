@@ -1,4 +1,4 @@
-"""Pulls from a registry, by the OCI distribution specification and Docker's token authentication."""
+"""Pulls from a registry, following the OCI distribution specification and Docker's token authentication."""
 
 import base64
 import contextlib
@@ -16,9 +16,9 @@ from msgspec import Struct
 from rankdoctor import __version__
 from rankdoctor.images import cache, credentials
 from rankdoctor.images.errors import ImageError
-from rankdoctor.images.manifests import INDEXES, MANIFESTS, MAX_DOCUMENT, Manifest, decoded
+from rankdoctor.images.manifests import INDEXES, MANIFESTS, MAX_DOCUMENT, Manifest, decode_document
 from rankdoctor.images.reference import Reference
-from rankdoctor.images.streams import file_name, matches, short
+from rankdoctor.images.streams import digest_file_name, matches, short
 from rankdoctor.text.atomic_write import replacing
 
 CONNECT_SECONDS, SILENT_SECONDS = 10.0, 30.0
@@ -30,29 +30,30 @@ class _Token(Struct):
 
 
 class Registry:
-    """One repository. What is named by a digest is fetched once, and then comes from the cache."""
+    """One repository of a registry. Anything named by a digest is fetched once and then cached."""
 
     def __init__(self, reference: Reference) -> None:
         self._reference, self._host = reference, reference.host
         self._scheme, self._authorization = "https", ""
         self._is_loopback = _is_loopback(f"//{self._host}")
-        self._login_trouble = ""
+        self._login_error = ""
 
     def top(self) -> Manifest:
+        """Fetch the index or manifest that the reference names."""
         version = self._reference.version
-        data = self.document(version, True) if ":" in version else self._small(f"manifests/{version}")
+        data = self.document(version, True) if ":" in version else self._get_document(f"manifests/{version}")
         if ":" in version and not matches(data, version):
             raise ImageError(f"its manifest {short(version)} does not match its digest")
-        return decoded(data, Manifest, "manifest")
+        return decode_document(data, Manifest, "manifest")
 
     def has(self, digest: str) -> bool:
         return True
 
     def document(self, digest: str, is_manifest: bool) -> bytes:
-        path = cache.directory() / (file_name(digest) + ".json")
+        path = cache.directory() / (digest_file_name(digest) + ".json")
         if path.exists() and matches(data := path.read_bytes(), digest):
             return data
-        data = self._small(f"{'manifests' if is_manifest else 'blobs'}/{digest}")
+        data = self._get_document(f"{'manifests' if is_manifest else 'blobs'}/{digest}")
         if matches(data, digest):
             with replacing(path) as file:
                 file.write(data)
@@ -60,19 +61,19 @@ class Registry:
 
     @contextlib.contextmanager
     def blob(self, digest: str) -> Iterator[Any]:
-        with self._talking(), self._get(f"blobs/{digest}") as response:
+        with self._connection_errors(), self._get(f"blobs/{digest}") as response:
             yield response.raw
 
-    def _small(self, path: str) -> bytes:
-        with self._talking(), self._get(path) as response:
+    def _get_document(self, path: str) -> bytes:
+        with self._connection_errors(), self._get(path) as response:
             return _body(response)
 
     @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _connection_errors(self) -> Iterator[None]:
         try:
             yield
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            raise ImageError(f"the connection to {self._host} failed: {_cause(error)}") from error
+            raise ImageError(f"the connection to {self._host} failed: {_root_cause(error)}") from error
 
     def _get(self, path: str) -> requests.Response:
         response = self._send(path)
@@ -82,7 +83,7 @@ class Registry:
             response = self._send(path)
         if response.status_code != 200:
             response.close()
-            raise self._refusal(response, path)
+            raise self._http_error(response, path)
         return response
 
     def _send(self, path: str) -> requests.Response:
@@ -93,7 +94,7 @@ class Registry:
         try:
             return attempt()
         except requests.exceptions.SSLError:
-            # As for Docker, only a registry on this machine may do without TLS.
+            # As in Docker, only a registry on this machine may use plain HTTP.
             if not self._is_loopback or self._scheme == "http":
                 raise
             self._scheme = "http"
@@ -104,22 +105,25 @@ class Registry:
         try:
             return credentials.login(self._host)
         except ImageError as error:  # a public image needs none
-            self._login_trouble = str(error)
+            self._login_error = str(error)
             return None
 
     def _authorize(self, challenge: str) -> str:
+        """Answer a `WWW-Authenticate` challenge, and return the value of the `Authorization` header."""
         login = self._login
         basic = "Basic " + base64.b64encode(":".join(login).encode()).decode() if login else ""
         # A registry may offer several schemes, in any order.
         bearer = re.search(r"(?i)(?:^|,\s*)bearer\s+(.*)", challenge)
         if not bearer:
             return basic
-        told = {name.lower(): value or "" for name, value in requests.utils.parse_dict_header(bearer[1]).items()}
-        realm = told.get("realm", "")
+        parameters = {name.lower(): value or "" for name, value in requests.utils.parse_dict_header(bearer[1]).items()}
+        realm = parameters.get("realm", "")
         if not realm.startswith("https://") and not (self._is_loopback and _is_loopback(realm)):
             raise ImageError(f"{self._host} asks for a login at {realm[:200]!r}, which is not an HTTPS address")
-        scopes = list(dict.fromkeys([f"repository:{self._reference.repository}:pull", *told.get("scope", "").split()]))
-        fields = {"service": told.get("service"), "scope": " ".join(scopes)}
+        scopes = list(
+            dict.fromkeys([f"repository:{self._reference.repository}:pull", *parameters.get("scope", "").split()])
+        )
+        fields = {"service": parameters.get("service"), "scope": " ".join(scopes)}
         if login and login.user == credentials.TOKEN_USER:
             fields.update(grant_type="refresh_token", refresh_token=login.secret, client_id="rankdoctor")
             response = _request("POST", realm, "", data=fields, allow_redirects=False)
@@ -127,17 +131,17 @@ class Registry:
             response = _request("GET", realm, basic, params=fields | {"scope": scopes})
         with response:
             if response.status_code != 200:
-                raise self._refusal(response, "")
-            token = decoded(_body(response), _Token, "registry's token")
+                raise self._http_error(response, "")
+            token = decode_document(_body(response), _Token, "registry's token")
         return "Bearer " + (token.token or token.access_token)
 
-    def _refusal(self, response: requests.Response, path: str) -> ImageError:
+    def _http_error(self, response: requests.Response, path: str) -> ImageError:
         host, status = self._host, response.status_code
         if status in (401, 403) and self._login:
             return ImageError(f"{host} refused the stored login, or has no such image")
         if status in (401, 403):
-            why = self._login_trouble or "`docker login` has stored none for it"
-            return ImageError(f"{host} has no such image, or wants a login: {why}")
+            why = self._login_error or "`docker login` has stored none for it"
+            return ImageError(f"{host} has no such image, or requires a login: {why}")
         if status == 404 and path:
             is_top = path == f"manifests/{self._reference.version}"
             return ImageError(f"{host} has no such image" if is_top else f"{host} lacks its part `{path}`")
@@ -145,7 +149,7 @@ class Registry:
 
 
 def _request(method: str, address: str, authorization: str, **options: Any) -> requests.Response:
-    """`requests` drops the authorization when it is redirected to another host."""
+    """Send one request. `requests` drops the authorization if it is redirected to another host."""
 
     def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
         if authorization:
@@ -176,10 +180,10 @@ def _is_loopback(address: str) -> bool:
         return False
 
 
-def _cause(error: BaseException) -> str:
-    """The system's own words, which `requests` wraps three deep."""
+def _root_cause(error: BaseException) -> str:
+    """Return the message of the innermost error, which `requests` wraps three levels deep."""
     while deeper := error.__cause__ or error.__context__:
         error = deeper
     if isinstance(error, TimeoutError):
-        return "no answer came in time"
+        return "it timed out"
     return str(getattr(error, "strerror", None) or error)

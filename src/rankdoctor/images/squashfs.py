@@ -1,4 +1,4 @@
-"""A squashfs, alone or in a SIF file. `unsquashfs` lists it once, and reads each file that is asked for."""
+"""Reads a squashfs, alone or in a SIF file. `unsquashfs` lists it once, and extracts each file on demand."""
 
 import contextlib
 import hashlib
@@ -34,23 +34,23 @@ class SquashedFiles(StackedFiles):
     def __init__(self, path: str, offset: int, identity: str) -> None:
         super().__init__()
         self._path, self._offset, self._identity = os.path.abspath(path), offset, identity
-        members = pack.members(self._pack(""))
+        members = pack.members(self._pack_path(""))
         if members is None:
-            with replacing(self._pack("")) as out:
+            with replacing(self._pack_path("")) as out:
                 pack.finish(out, members := self._list())
-        self.lay(None, members)
+        self.apply_layer(None, members)
 
     def content(self, node: Node, path: str) -> IO[bytes]:
-        where = self._pack(path)
-        members = pack.members(where)
+        pack_path = self._pack_path(path)
+        members = pack.members(pack_path)
         if not members:
             try:
-                members = [self._extract(node, path, where)]
+                members = [self._extract(node, path, pack_path)]
             except (ImageError, OSError) as error:
                 raise NotKept(path) from error
-        return pack.content(where, members[0], path)
+        return pack.content(pack_path, members[0], path)
 
-    def _pack(self, path: str) -> Path:
+    def _pack_path(self, path: str) -> Path:
         return cache.directory() / f"squashfs-{hashlib.sha256(os.fsencode(self._identity + path)).hexdigest()}.pack"
 
     def _list(self) -> list[Member]:
@@ -59,16 +59,16 @@ class SquashedFiles(StackedFiles):
             for found in filter(None, map(_LINE.fullmatch, lines)):
                 kind, letters, size, path = found[1], found[2], int(found[3]), found[4]
                 mode = _KINDS[kind] | sum(0o400 >> at for at, letter in enumerate(letters) if letter in b"rwxst")
-                # A link's size is its target's length, which tells the two apart whatever arrows they hold.
+                # A link's size is the length of its target, which splits the two even if a name contains ` -> `.
                 path, link = (path[: -size - len(" -> ")], path[-size:]) if kind == b"l" else (path, b"")
                 members.append(Member(os.path.normpath(path), mode, size, link))
                 if len(members) > MAX_MEMBERS:
                     raise ImageError(f"it has more than {MAX_MEMBERS:,} files")
         return members
 
-    def _extract(self, node: Node, path: str, where: Path) -> Member:
+    def _extract(self, node: Node, path: str, pack_path: Path) -> Member:
         member = Member(os.fsencode(path), node.mode, node.size)
-        with replacing(where) as out, cache.scratch() as spool:
+        with replacing(pack_path) as out, cache.scratch() as spool:
             with self._unsquashfs("-cat", member=path) as data:
                 member.extents = pack.append(out, keep.pieces(path, node.mode, node.size, data.read, spool))
                 while data.read(keep.CHUNK):
@@ -80,14 +80,14 @@ class SquashedFiles(StackedFiles):
     def _unsquashfs(self, *options: str, member: str = "") -> Iterator[IO[bytes]]:
         program = shutil.which("unsquashfs") or shutil.which("unsquashfs", path="/usr/sbin:/sbin")
         if not program:
-            raise ImageError("reading it takes `unsquashfs`, from squashfs-tools 4.5 or later")
-        # An older one rejects `-no-wildcards`, and so fails on the list and not on each file.
+            raise ImageError("reading it requires `unsquashfs`, from squashfs-tools 4.5 or later")
+        # An older version rejects `-no-wildcards`, so it fails once on the listing and not on each file.
         argv = [program, "-no-wildcards", "-o", str(self._offset), "-da", "32", "-fr", "32", *options, self._path]
+        if member:
+            argv.append(member)
         with (
             cache.scratch() as errors,
-            subprocess.Popen(
-                argv + [member] * bool(member), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors
-            ) as child,
+            subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as child,
         ):
             assert child.stdout
             timer = threading.Timer(SECONDS, child.kill)
@@ -99,16 +99,16 @@ class SquashedFiles(StackedFiles):
                 timer.cancel()
                 child.kill()
             errors.seek(0)
-            said = errors.read(4096).decode(errors="replace").strip()
-        if "SYNTAX" in said:
-            raise ImageError(f"`{program}` is too old: reading it takes squashfs-tools 4.5 or later")
+            message = errors.read(4096).decode(errors="replace").strip()
+        if "SYNTAX" in message:
+            raise ImageError(f"`{program}` is too old: reading it requires squashfs-tools 4.5 or later")
         if status:
-            why = said.partition("\n")[0] or ("it was stopped" if status < 0 else f"status {status}")
-            raise ImageError(f"it is cut short or damaged (`unsquashfs`: {why})")
+            why = message.partition("\n")[0] or ("it was stopped" if status < 0 else f"status {status}")
+            raise ImageError(f"it is truncated or damaged (`unsquashfs`: {why})")
 
 
 def sif_offset(file: IO[bytes]) -> int:
-    """Where a SIF file's root file system starts."""
+    """Return the offset of a SIF file's root file system."""
     try:
         count, start = _SIF_HEADER.unpack(os.pread(file.fileno(), _SIF_HEADER.size, 0))
         table = os.pread(file.fileno(), min(count, 4096) * _SIF_DESCRIPTOR.size, start)
@@ -116,5 +116,5 @@ def sif_offset(file: IO[bytes]) -> int:
             if is_used and (kind, system, role) == (_PARTITION, _SQUASHFS, _PRIMARY):
                 return int(offset)
     except (struct.error, OSError, OverflowError, ValueError) as error:
-        raise ImageError("its SIF header is cut short or damaged") from error
-    raise ImageError("it is a SIF file with no plain squashfs root: an encrypted, ext3 or OCI-SIF one is not read")
+        raise ImageError("its SIF header is truncated or damaged") from error
+    raise ImageError("it is a SIF file with no plain squashfs root: encrypted, ext3 and OCI-SIF are not supported")

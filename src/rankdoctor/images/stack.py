@@ -1,4 +1,4 @@
-"""Lays layers over each other, by the rules of the OCI image specification's layer.md."""
+"""Stacks layers into one file system, following layer.md in the OCI image specification."""
 
 import contextlib
 import os
@@ -15,26 +15,27 @@ from rankdoctor.images.progress import Progress
 from rankdoctor.images.tree import ImageFiles, Node, new_directory
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
-_MOST_AT_ONCE = 4
+_MAX_THREADS = 4
 
 
 class StackedFiles(ImageFiles):
     def content(self, node: Node, path: str) -> IO[bytes]:
-        where, member = node.source
-        return pack.content(where, member, path)
+        source, member = node.source
+        return pack.content(source, member, path)
 
-    def lay(self, where: object, members: list[Member]) -> None:
+    def apply_layer(self, source: object, members: list[Member]) -> None:
+        """Add a layer's members on top of the tree. `source` is the file that holds their content."""
         entries = [(*os.fsdecode(member.path).rpartition("/")[::2], member) for member in members]
-        # Whiteouts hide only what is below, wherever in the layer they come.
+        # Whiteouts hide only files of lower layers, wherever they appear in this one.
         for directory, name, _ in entries:
             if name.startswith(_WHITEOUT):
-                self._hide(directory, name)
+                self._apply_whiteout(directory, name)
         last, children = None, {}
         for directory, name, member in entries:
             if not name or name.startswith(_WHITEOUT) or "/" + _WHITEOUT in directory:
                 continue
             if directory != last:
-                last, children = directory, self._made(directory)
+                last, children = directory, self._make_directory(directory)
             old = children.get(name)
             if not member.mode:
                 with contextlib.suppress(OSError):
@@ -42,13 +43,13 @@ class StackedFiles(ImageFiles):
                     if target.children is None:
                         children[name] = target
             elif not stat.S_ISDIR(member.mode):
-                children[name] = Node(member.mode, member.size, os.fsdecode(member.link), (where, member))
+                children[name] = Node(member.mode, member.size, os.fsdecode(member.link), (source, member))
             elif old and old.children is not None:
                 old.mode = member.mode
             else:
                 children[name] = Node(member.mode, children={})
 
-    def _hide(self, directory: str, name: str) -> None:
+    def _apply_whiteout(self, directory: str, name: str) -> None:
         children = self.children(self.root)
         for part in directory.split("/")[1:]:
             children = (children[part].children or {}) if part in children else {}
@@ -57,8 +58,8 @@ class StackedFiles(ImageFiles):
         else:
             children.pop(name.removeprefix(_WHITEOUT), None)
 
-    def _made(self, directory: str) -> dict[str, Node]:
-        """An archive need not list a file's directories."""
+    def _make_directory(self, directory: str) -> dict[str, Node]:
+        """Return the directory's children, creating it if needed. An archive need not list a file's parents."""
         children = self.children(self.root)
         for part in filter(None, self.realpath(directory).split("/")):
             if part not in children or children[part].children is None:
@@ -67,18 +68,18 @@ class StackedFiles(ImageFiles):
         return children
 
 
-def stacked(layers: Sequence[Layer], label: str, progress: Progress) -> StackedFiles:
+def stack_layers(layers: Sequence[Layer], label: str, progress: Progress) -> StackedFiles:
     known = {each.digest: pack.members(each.pack) for each in layers}
     unread = {each.digest: each for each in layers if known[each.digest] is None}
     if unread:
-        known.update(zip(unread, _read([*unread.values()], label, progress), strict=True))
+        known.update(zip(unread, _read_layers([*unread.values()], label, progress), strict=True))
     files = StackedFiles()
     for each in layers:
-        files.lay(each.pack, known[each.digest] or [])
+        files.apply_layer(each.pack, known[each.digest] or [])
     return files
 
 
-def _read(layers: list[Layer], label: str, progress: Progress) -> list[list[Member]]:
+def _read_layers(layers: list[Layer], label: str, progress: Progress) -> list[list[Member]]:
     done, total = 0, sum(each.size for each in layers)
     lock, stop = threading.Lock(), threading.Event()
 
@@ -90,7 +91,7 @@ def _read(layers: list[Layer], label: str, progress: Progress) -> list[list[Memb
             done += size
             progress(label, min(done, total), total)
 
-    with ThreadPoolExecutor(min(_MOST_AT_ONCE, len(os.sched_getaffinity(0)))) as pool:
+    with ThreadPoolExecutor(min(_MAX_THREADS, len(os.sched_getaffinity(0)))) as pool:
         try:
             futures = [pool.submit(layer.read, each, count) for each in layers]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:

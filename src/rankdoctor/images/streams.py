@@ -1,4 +1,4 @@
-"""Bytes on their way out of a blob: counted, hashed and decompressed."""
+"""Counts, hashes and decompresses the bytes of a blob as they are read."""
 
 import hashlib
 import io
@@ -16,10 +16,10 @@ _DAMAGE = (EOFError, tarfile.TarError, RecursionError)  # `tarfile` recurses on 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 
 
-def file_name(digest: str) -> str:
-    """A digest comes from the image, and is checked before it becomes part of a path or an address."""
+def digest_file_name(digest: str) -> str:
+    """Return the digest as a file name. It comes from the image, so it is validated before use in a path or a URL."""
     if not _DIGEST.fullmatch(digest):
-        raise ImageError(f"it names a part by {digest[:80]!r}, which is no SHA-256 or SHA-512 digest")
+        raise ImageError(f"it names a part by {digest[:80]!r}, which is not a SHA-256 or SHA-512 digest")
     return digest.replace(":", "-")
 
 
@@ -32,8 +32,8 @@ def matches(data: bytes, digest: str) -> bool:
     return hashlib.new(kind, data).hexdigest() == value
 
 
-class Metered(io.RawIOBase):
-    """Tells `count` of each read, and hashes it if there is a `digest` to compare."""
+class MeteredReader(io.RawIOBase):
+    """Reports the size of each read to `count`, and hashes the data if there is a `digest` to compare with."""
 
     def __init__(self, source: Any, digest: str = "", count: Callable[[int], None] = lambda _: None) -> None:
         self._source, self._digest, self._count = source, digest, count
@@ -50,7 +50,7 @@ class Metered(io.RawIOBase):
         return size
 
     def is_intact(self) -> bool:
-        """Once all has been read."""
+        """Return whether the data matches the digest. Call it after everything has been read."""
         return not self._hash or self._hash.hexdigest() == self._digest.partition(":")[2]
 
 
@@ -58,8 +58,11 @@ def is_compressed(head: bytes) -> bool:
     return head.startswith(_GZIP) or bool(_ZSTD.match(head))
 
 
-def decompressed(source: "io.BufferedReader[Any]") -> tuple[IO[bytes], tuple[type[Exception], ...]]:
-    """The content, and the errors that tell of damage to it. Media types are often wrong, so the bytes decide."""
+def open_decompressed(source: "io.BufferedReader[Any]") -> tuple[IO[bytes], tuple[type[Exception], ...]]:
+    """Return the content, and the error types that indicate damage.
+
+    Media types are often wrong, so the first bytes decide the format.
+    """
     head = source.peek(4)
     if head.startswith(_GZIP):
         from isal import igzip, isal_zlib

@@ -1,4 +1,4 @@
-"""An image's files, as a tree in memory. A link leads nowhere but into the same tree."""
+"""Holds an image's files as a tree in memory. A link can only lead into the same tree."""
 
 import errno
 import fnmatch
@@ -16,8 +16,8 @@ from rankdoctor.images.errors import NotKept
 from rankdoctor.probe.files import FileSystem, Status
 
 OF_THE_KERNEL = ("/dev", "/proc", "/sys")
-"""What an image has in these is hidden when a container starts."""
-_MOST_LINKS = 40  # the kernel's MAXSYMLINKS
+"""The kernel's file systems hide what an image has in these directories when a container starts."""
+_MAX_LINKS = 40  # the kernel's MAXSYMLINKS
 
 
 class Node(Struct, eq=False, gc=False):
@@ -27,7 +27,7 @@ class Node(Struct, eq=False, gc=False):
     size: int = 0
     link: str = ""
     source: Any = None
-    """Where its content is, in the terms of the `ImageFiles` that holds it."""
+    """This locates the content, in a form that depends on the `ImageFiles` subclass."""
     children: "dict[str, Node] | None" = None
 
 
@@ -35,7 +35,7 @@ def new_directory() -> Node:
     return Node(stat.S_IFDIR | 0o755, children={})
 
 
-def refusal(number: int, path: str) -> OSError:
+def os_error(number: int, path: str) -> OSError:
     return OSError(number, os.strerror(number), path)
 
 
@@ -53,51 +53,51 @@ class ImageFiles(FileSystem):
         return directory.children
 
     def content(self, node: Node, path: str) -> IO[bytes]:
-        """A regular file's. `path` has no links in it."""
+        """Open a regular file. `path` contains no links."""
         raise NotKept(path)
 
     def child(self, directory: Node, name: str) -> Node | None:
         return self.children(directory).get(name)
 
     def resolve(self, path: str, follow: bool = True, lenient: bool = False) -> tuple[Node, str]:
-        """The node at `path`, and its path without links. If `lenient`, what is not there counts as a directory."""
+        """Return the node at `path` and its real path. If `lenient`, a missing component counts as a directory."""
         nodes, names, links = [self.root], list[str](), 0
         rest = path.split("/")[::-1]
         while rest:
             name = rest.pop()
             is_directory = stat.S_ISDIR(nodes[-1].mode)
             if not is_directory and not lenient:
-                raise refusal(errno.ENOTDIR, path)
+                raise os_error(errno.ENOTDIR, path)
             if name == ".." and names:
                 del nodes[-1], names[-1]
             if name in ("", ".", ".."):
                 continue
             node = self.child(nodes[-1], name) if is_directory else None
             if node is None and not lenient:
-                raise refusal(errno.ENOENT, path)
+                raise os_error(errno.ENOENT, path)
             if node and stat.S_ISLNK(node.mode) and (rest or follow):
                 links += 1
-                if links <= _MOST_LINKS:
+                if links <= _MAX_LINKS:
                     if node.link.startswith("/"):
                         del nodes[1:], names[:]
                     rest += node.link.split("/")[::-1]
                     continue
                 if not lenient:
-                    raise refusal(errno.ELOOP, path)
+                    raise os_error(errno.ELOOP, path)
             nodes.append(node or new_directory())
             names.append(name)
         return nodes[-1], "/" + "/".join(names)
 
     def stat(self, path: str) -> Status:
         if not path:
-            raise refusal(errno.ENOENT, path)
+            raise os_error(errno.ENOENT, path)
         node = self.resolve(path)[0]
         return Status(node.mode, node.size, (0, id(node)), 0)
 
     def open(self, path: str) -> IO[bytes]:
         node, real = self.resolve(path)
         if stat.S_ISDIR(node.mode):
-            raise refusal(errno.EISDIR, path)
+            raise os_error(errno.EISDIR, path)
         if not stat.S_ISREG(node.mode):
             raise NotKept(path)
         return self.content(node, real)
@@ -112,20 +112,20 @@ class ImageFiles(FileSystem):
             return False
 
     def is_secure(self, path: str) -> bool:
-        """A container runs as root, or with no new privileges."""
+        """Return False, since a container runs as root or with no new privileges."""
         return False
 
     def home(self, user: str = "") -> str:
         return "/root"
 
     def allows(self, path: str, access: int) -> bool:
-        """For root, since the user may be any."""
+        """Return whether root has this access, since the container's user is not known."""
         return self.exists(path) and (not access & os.X_OK or bool(self.stat(path).mode & 0o111))
 
     def listdir(self, path: str) -> list[str]:
         node = self.resolve(path)[0]
         if not stat.S_ISDIR(node.mode):
-            raise refusal(errno.ENOTDIR, path)
+            raise os_error(errno.ENOTDIR, path)
         return sorted(self.children(node))
 
     def glob(self, pattern: str) -> list[str]:
@@ -144,7 +144,7 @@ class ImageFiles(FileSystem):
         return [path for path in paths if self.exists(path) or self.is_link(path)]
 
     def paths(self) -> Iterator[str]:
-        """Every file, directory and link, each once: links to directories are not followed."""
+        """Yield every file, directory and link once. Links to directories are not followed."""
         waiting = [("", self.root)]
         while waiting:
             path, directory = waiting.pop()
@@ -154,11 +154,11 @@ class ImageFiles(FileSystem):
                     waiting.append((f"{path}/{name}", node))
 
     def named(self, basename: str) -> list[str]:
-        """All the paths with this last part."""
+        """Return all the paths that have this base name."""
         return sorted(self._by_name.get(basename, ()))
 
     def names(self, pattern: str) -> list[str]:
-        """The last parts of paths that match a shell's pattern."""
+        """Return the base names that match a shell pattern."""
         return sorted(fnmatch.filter(self._by_name, pattern))
 
     @cached_property

@@ -1,1 +1,1 @@
-"""Reads logs: finds the lines that matter, and reasons from them to the cause and the rank at fault."""
+"""Reads logs, finds the lines that matter, and works out the root cause and the rank at fault."""

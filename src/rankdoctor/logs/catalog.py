@@ -1,6 +1,7 @@
-"""Every pattern that `explain` looks for, ready to use.
+"""The catalog holds every pattern that `explain` looks for.
 
-Reading the TOML files takes longer than answering a pasted error, so the result is kept in the user's cache directory.
+Parsing the TOML files takes longer than explaining a pasted error, so the catalog is cached in the user's cache
+directory.
 """
 
 import os
@@ -27,7 +28,7 @@ class Pattern(Struct, frozen=True, array_like=True):
     text: str
     words: tuple[str, ...]
     owner: int
-    """Counts through the signatures, and on through the marks."""
+    """This indexes the signatures followed by the marks, as if they were one list."""
 
 
 class Catalog(Struct, frozen=True):
@@ -42,18 +43,19 @@ class Catalog(Struct, frozen=True):
         return self.conclusions | {each.id: each for each in self.signatures}
 
     def matching(self, text: str) -> set[int]:
-        """The numbers of the patterns that match a short text."""
+        """Return the indexes of the patterns that match a short text."""
         lowered = text.lower()
         found = {number for number, each in enumerate(self.patterns) for word in each.words if word in lowered}
         return {number for number in found if compiled(self.patterns[number].text).search(text)}
 
     def owner(self, pattern: Pattern) -> Signature | Mark:
-        beyond = pattern.owner - len(self.signatures)
-        return self.signatures[pattern.owner] if beyond < 0 else self.marks[beyond]
+        """Return the signature or mark that the pattern belongs to."""
+        mark_index = pattern.owner - len(self.signatures)
+        return self.signatures[pattern.owner] if mark_index < 0 else self.marks[mark_index]
 
 
 def catalog() -> Catalog:
-    """Raises BadSignatures."""
+    """Return the catalog, from the cache if no source file has changed. Raises BadSignatures."""
     files = tuple(schema.signature_files())
     marks = Path(log_marks.__file__)
     sources = [*files, marks, marks.with_suffix(".toml"), Path(schema.__file__), Path(sieve.__file__), Path(__file__)]
@@ -61,15 +63,15 @@ def catalog() -> Catalog:
         stamp = " ".join(f"{zlib.crc32(path.read_bytes()):x}" for path in sources)
     except OSError as error:
         raise BadSignatures(f"{error.filename}: {error.strerror}") from None
-    return _cached(files, stamp)
+    return _load_or_build(files, stamp)
 
 
 @lru_cache(1)
-def _cached(files: tuple[Path, ...], stamp: str) -> Catalog:
+def _load_or_build(files: tuple[Path, ...], stamp: str) -> Catalog:
     path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "rankdoctor", "signatures.msgpack")
     with suppress(OSError, msgspec.DecodeError):
-        if (kept := msgspec.msgpack.decode(path.read_bytes(), type=Catalog)).stamp == stamp:
-            return kept
+        if (cached := msgspec.msgpack.decode(path.read_bytes(), type=Catalog)).stamp == stamp:
+            return cached
     built = _build(files, stamp)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +85,7 @@ def _build(files: tuple[Path, ...], stamp: str) -> Catalog:
     for path in files:
         for signature in schema.read_signatures(path):
             if path.parent != files[0].parent:
-                _verify(signature, path)
+                _validate(signature, path)
             by_id[signature.id] = signature
     signatures, marks = list(by_id.values()), log_marks.read_marks()
     owners: list[Signature | Mark] = [*signatures, *marks.mark]
@@ -91,8 +93,8 @@ def _build(files: tuple[Path, ...], stamp: str) -> Catalog:
     return Catalog(stamp, signatures, marks.mark, marks.hint, {each.id: each for each in marks.conclusion}, patterns)
 
 
-def _verify(signature: Signature, path: Path) -> None:
-    """Of a site's record. Tests hold rankdoctor's own to the same."""
+def _validate(signature: Signature, path: Path) -> None:
+    """Check that a site's signature compiles and matches its examples. Tests check the built-in ones."""
     for text in (*signature.patterns, *signature.details):
         try:
             pattern = compiled(text)

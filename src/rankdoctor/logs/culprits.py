@@ -1,4 +1,7 @@
-"""Which rank is at fault. Launchers name the first to exit, which is often a victim, so that alone names nobody."""
+"""Works out which rank is at fault.
+
+Launchers name the first rank to exit, which is often a victim, so that alone is not enough to blame it.
+"""
 
 import re
 import signal
@@ -8,25 +11,25 @@ from typing import NamedTuple
 
 from rankdoctor.data.log_marks import Kind
 from rankdoctor.logs.ledger import Event, Ledger, Note, Place
-from rankdoctor.logs.rank_resolver import RankResolver, Who, named_in, only
+from rankdoctor.logs.rank_resolver import RankHost, RankResolver, only, processes_named_in
 
 _CRASHES = {4: "SIGILL", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV"}
 _SIGNALS = {
     "killed": 9, "out of memory": 9, "segmentation": 11, "bus error": 7, "illegal": 4, "floating": 8, "abort": 6,
     "terminated": 15, "interrupt": 2, "hangup": 1,
 }  # fmt: skip
-_A_LAUNCHERS_SIGNALS = (1, 2, 9, 15)
+_LAUNCHER_SIGNALS = (1, 2, 9, 15)
 _BLAMELESS = ("unknown", "network", "rendezvous", "ssh")
 ABOUT_A_DEATH = re.compile(r"(?i)signal|exit ?code|exited|\bkilled|sig[a-z]{3,4}\b|core dumped|bad termination")
-_SUFFERINGS: tuple[Kind, ...] = ("wait", "victim", "disagree")
-_NOBODY = Who(None, None)
+_VICTIM_MARKS: tuple[Kind, ...] = ("wait", "victim", "disagree")
+_NOBODY = RankHost(None, None)
 _SMALL_NODE, _FULL_NODE = 4, 8
-_COMMON_ENDS = ("0", "1", "255", "6", "-6", "134", "250", "Aborted")
-"""Unknown, an uncaught exception, or SIGABRT in each launcher's spelling."""
+_COMMON_STATUSES = ("0", "1", "255", "6", "-6", "134", "250", "Aborted")
+"""These statuses mean unknown, an uncaught exception, or SIGABRT as the various launchers print it."""
 
 
 class Death(NamedTuple):
-    who: Who
+    who: RankHost
     signal: int | None
     place: Place
     status: str
@@ -37,40 +40,51 @@ class Death(NamedTuple):
 
 
 class Blame(NamedTuple):
-    culprits: frozenset[Who] = frozenset()
+    """The ranks at fault, and the evidence for that."""
+
+    culprits: frozenset[RankHost] = frozenset()
     why: str = ""
-    """Where it is an inference."""
+    """This gives the reasoning if the blame is an inference."""
     place: Place | None = None
     silent: str = ""
-    """Who never came to the collective, in words."""
+    """This names the ranks that never entered the collective, as in `rank 3`."""
 
 
 class Culprits:
-    def __init__(self, ledger: Ledger, whole: bool) -> None:
-        """`whole`: the log reaches back to before the trouble. If not, a rank that says nothing may have said it."""
-        self._ledger, self._whole = ledger, whole
+    def __init__(self, ledger: Ledger, has_start: bool) -> None:
+        """Index the ledger's victims.
+
+        `has_start` says that the log begins before the failure. If it does not, a rank that seems silent may have
+        printed its error earlier.
+        """
+        self._ledger, self._has_start = ledger, has_start
         self.rank_resolver = RankResolver(ledger)
-        self._sufferers = [note for kind in _SUFFERINGS for note in ledger.of(kind)]
-        self.victims = {self.rank_resolver.who(note.speaker).rank for note in self._sufferers} - {None}
+        self._victim_notes = [note for kind in _VICTIM_MARKS for note in ledger.of(kind)]
+        self.victims = {self.rank_resolver.who(note.speaker).rank for note in self._victim_notes} - {None}
 
     def blame(self, event: Event | None) -> Blame:
-        """For the first finding, which is about `event`, or about a failure that no message accounts for."""
-        if self._ledger.of("disagree") and (event is None or event.suffered or not self._blames_speaker(event)):
-            return self._odd_one() or Blame()
-        if event and not event.suffered and (own := self.named_by(event)).culprits:
+        """Return the blame for the first finding, which is about `event`, or about an unexplained failure if None."""
+        if self._ledger.of("disagree") and (event is None or event.is_victim or not self._blames_speaker(event)):
+            return self._mismatched_rank() or Blame()
+        if event and not event.is_victim and (own := self.named_by(event)).culprits:
             return own
-        if event is None or event.suffered or not self._blames_speaker(event) or ABOUT_A_DEATH.search(event.place.text):
+        if (
+            event is None
+            or event.is_victim
+            or not self._blames_speaker(event)
+            or ABOUT_A_DEATH.search(event.place.text)
+        ):
             if self.fatal:
                 blame = Blame(frozenset(death.who for death in self.fatal), place=self.fatal[0].place)
-                told = event is not None and not event.suffered and self._blames_speaker(event)
-                return blame if told or self._whole or self._died_first(blame) else _withheld(blame)
+                explained = event is not None and not event.is_victim and self._blames_speaker(event)
+                return blame if explained or self._has_start or self._died_first(blame) else _unconfirmed(blame)
             if event and (own := self.named_by(event)).culprits:
                 return own
-            return self.absent or (Blame() if event else self._first_to_go())
-        return self._by_exit(event.count)
+            return self.absent or (Blame() if event else self._first_to_exit())
+        return self._blame_by_exit(event.count)
 
     def named_by(self, event: Event) -> Blame:
-        """What the event's own lines say."""
+        """Return the ranks that the event's own lines blame."""
         if ABOUT_A_DEATH.search(event.place.text) and any(each.place[:2] == event.place[:2] for each in self.deaths):
             return Blame()
         speakers = event.accused or (event.speakers if self._blames_speaker(event) else ())
@@ -78,14 +92,14 @@ class Culprits:
 
     @cached_property
     def absent(self) -> Blame | None:
-        """Who was not in the collective where the others waited."""
-        return self._odd_one() or self._silent()
+        """Return the ranks that were missing from the collective in which the others waited."""
+        return self._mismatched_rank() or self._silent_ranks()
 
     @cached_property
     def deaths(self) -> list[Death]:
-        """Those that were not a launcher's doing."""
+        """Return the process deaths that a launcher did not cause."""
         stops = self._ledger.of("stop")
-        told = {int(note.fields["pid"]) for note in stops if "pid" in note.fields}
+        stopped_pids = {int(note.fields["pid"]) for note in stops if "pid" in note.fields}
         ends = {note.place.stream: note.place for note in reversed(stops) if "pid" not in note.fields}
         deaths = []
         for note in self._ledger.of("death"):
@@ -93,14 +107,14 @@ class Culprits:
             late = place.stream in ends and ends[place.stream] < place and "Out Of Memory" not in place.text
             # The first worker that torchrun finds dead is one that it has not stopped.
             own = "local" in note.fields and "rank" not in note.fields
-            for each in named_in(note):
-                if number in _CRASHES or not (late or each.pid in told or (number in (1, 2, 15) and not own)):
+            for each in processes_named_in(note):
+                if number in _CRASHES or not (late or each.pid in stopped_pids or (number in (1, 2, 15) and not own)):
                     deaths.append(Death(self.rank_resolver.who(each), number, place, _status_of(note)))
         return deaths
 
     @cached_property
     def fatal(self) -> list[Death]:
-        """Deaths by a signal that no peer's failure accounts for."""
+        """Return the deaths by signal that no peer's failure explains."""
         # Data of the wrong size can crash the rank that receives it.
         deaths = [each for each in self.deaths if each.who.rank not in self.victims and not self._ledger.of("disagree")]
         if crashed := [each for each in deaths if each.crash]:
@@ -109,8 +123,8 @@ class Culprits:
         # Hydra ends the other ranks with SIGKILL, and reports them just as it does the first.
         hydra = [each for each in self.deaths if "RUNNING AT" in each.place.text]
         if hydra and (len(hydra) > 1 or self._ledger.of("wait")):
-            alone = all(each.signal == signal.SIGKILL for each in hydra) and not self._sufferers
-            return [hydra[0]._replace(who=_NOBODY)] * alone
+            alone = all(each.signal == signal.SIGKILL for each in hydra) and not self._victim_notes
+            return [hydra[0]._replace(who=_NOBODY)] if alone else []
         waits = self._ledger.of("wait")
         killed = [each for each in killed if not waits or each.place < waits[0].place]
         # A launcher kills on all hosts at once.
@@ -119,61 +133,69 @@ class Culprits:
         return killed
 
     def _died_first(self, blame: Blame) -> bool:
-        """Whether the tail of a log shows by itself that the rest of the job only followed these deaths."""
+        """Return whether the tail of a log is enough to show that these deaths came before the job's other failures."""
         ranks, notes = {who.rank for who in blame.culprits}, self._ledger.of("death")
-        ends = [(self.rank_resolver.who(each).rank, _signal_of(note)) for note in notes for each in named_in(note)]
+        ends = [
+            (self.rank_resolver.who(each).rank, _signal_of(note)) for note in notes for each in processes_named_in(note)
+        ]
         others = [(rank, number) for rank, number in ends if rank is not None and rank not in ranks]
-        if any(rank not in self.victims and number not in _A_LAUNCHERS_SIGNALS for rank, number in others):
+        if any(rank not in self.victims and number not in _LAUNCHER_SIGNALS for rank, number in others):
             return False
         death = self.fatal[0]
         # srun lists the tasks that it has killed itself, and the other launchers name the first to die.
         if not death.crash and "srun: " not in death.place.text:
             return True
-        dumped = any(named_in(note) == [note.speaker] and _signal_of(note) in _CRASHES for note in notes)
+        dumped = any(processes_named_in(note) == [note.speaker] and _signal_of(note) in _CRASHES for note in notes)
         return bool(
-            dumped or others or self._sufferers or any("pid" in each.fields for each in self._ledger.of("stop"))
+            dumped or others or self._victim_notes or any("pid" in each.fields for each in self._ledger.of("stop"))
         )
 
     def _blames_speaker(self, event: Event) -> bool:
+        """Return whether the process that printed the event is the one at fault."""
         if event.signature is None:
-            return not event.suffered
+            return not event.is_victim
         if event.signature.blames:
             return event.signature.blames == "speaker"
-        return event.signature.role == "cause" and event.signature.category not in _BLAMELESS and not event.suffered
+        return event.signature.role == "cause" and event.signature.category not in _BLAMELESS and not event.is_victim
 
-    def _by_exit(self, most: int) -> Blame:
-        """The ranks that failed, less the victims, if the victims' lines say who they are and at most `most` remain."""
+    def _blame_by_exit(self, limit: int) -> Blame:
+        """Blame the ranks that failed and are not victims, if every victim is identified and at most `limit` remain."""
         if any(
-            self.rank_resolver.who(note.speaker).rank is None and not _repeats(note, self._sufferers)
-            for note in self._sufferers
+            self.rank_resolver.who(note.speaker).rank is None and not _is_unlabelled_copy(note, self._victim_notes)
+            for note in self._victim_notes
         ):
             return Blame()
         failed = [each for each in self.deaths if each.who.rank not in self.victims and each.who != _NOBODY]
-        # An MPI rank that loses a peer may abort with no word of why.
+        # An MPI rank that loses a peer may abort without a message.
         kinds = {each.signal for each in failed if each.signal != signal.SIGKILL}
         if len(kinds) != 1:
             return Blame()
         failed = [each for each in failed if each.signal in kinds]
         ranks = {each.who.rank for each in failed} - {None}
-        if len(ranks) > most:
+        if len(ranks) > limit:
             return Blame()
         return Blame(frozenset(each.who for each in failed), place=failed[0].place)
 
-    def _first_to_go(self) -> Blame:
-        """With no message to go by. A victim exits with status 1 or aborts, and its words may have been cut off."""
-        blame = self._by_exit(1)
+    def _first_to_exit(self) -> Blame:
+        """Blame a rank by its exit status alone, when there is no error message.
+
+        A victim exits with status 1 or aborts, and its message may have been cut off.
+        """
+        blame = self._blame_by_exit(1)
         ranks = {who.rank for who in blame.culprits}
         known = {self.rank_resolver.who(each).rank for each in self.rank_resolver.everyone} | ranks
-        size = max(self.rank_resolver.size, self._size_of_torchrun(), *(rank + 1 for rank in known if rank is not None))
-        unusual = all(each.status not in _COMMON_ENDS for each in self.deaths if each.who in blame.culprits)
+        size = max(
+            self.rank_resolver.size, self._torchrun_world_size(), *(rank + 1 for rank in known if rank is not None)
+        )
+        unusual = all(each.status not in _COMMON_STATUSES for each in self.deaths if each.who in blame.culprits)
         if unusual:
             return blame
         if size > 2 and {*range(size)} - self.victims == ranks:
-            return blame if self._whole else _withheld(blame)
+            return blame if self._has_start else _unconfirmed(blame)
         return Blame()
 
-    def _odd_one(self) -> Blame | None:
-        """The one rank that called another collective than the rest."""
+    def _mismatched_rank(self) -> Blame | None:
+        """Blame the one rank that called a different collective from the rest."""
         pairs = {frozenset(map(int, note.fields.values())) for note in self._ledger.of("differs")}
         if len(pairs) > 1 and (odd := only(frozenset.intersection(*pairs))) is not None:
             return self._inferred({odd}, f"each report of a mismatch has rank {odd} on one side")
@@ -181,7 +203,9 @@ class Culprits:
         for note in self._ledger.of("wait"):
             if "call" in note.fields and (rank := self.rank_resolver.who(note.speaker).rank) is not None:
                 calls[note.fields["turn"]][rank] = note.fields["call"]
-        for turn, by_rank in calls.items() if len(calls) == 1 else ():
+        if len(calls) != 1:
+            return None
+        for turn, by_rank in calls.items():
             match Counter(by_rank.values()).most_common():
                 case [(usual, many), (unusual, 1)] if many > 1:
                     odd = next(rank for rank, call in by_rank.items() if call == unusual)
@@ -189,16 +213,16 @@ class Culprits:
                     return self._inferred({odd}, why)
         return None
 
-    def _silent(self) -> Blame | None:
-        """The one rank, or the one host, that never arrived where all the others waited."""
+    def _silent_ranks(self) -> Blame | None:
+        """Blame the one rank or host that never reached the point where all the others waited."""
         waits = self._ledger.of("wait")
         if not waits or not self.victims or self._ledger.partial & {"wait", "victim"}:
             return None
         known = {
             who.rank: who for who in map(self.rank_resolver.who, self.rank_resolver.everyone) if who.rank is not None
         }
-        size = max(self.rank_resolver.size, self._size_of_torchrun(), max(known) + 1)
-        if not (self.rank_resolver.size or self._size_of_torchrun() or self.deaths) and size % _FULL_NODE:
+        size = max(self.rank_resolver.size, self._torchrun_world_size(), max(known) + 1)
+        if not (self.rank_resolver.size or self._torchrun_world_size() or self.deaths) and size % _FULL_NODE:
             return None
         if size > 2 * len(self.victims) + _FULL_NODE:
             return None
@@ -211,12 +235,14 @@ class Culprits:
         name = f"rank {min(silent)}" if len(silent) == 1 else f"the ranks of {host}"
         why = f"{size - len(silent)} of {size} ranks timed out or lost a peer; {name} did not"
         blame = self._inferred(silent, why)._replace(silent=name)
-        # Ranks that fill no whole nodes suggest an excerpt, unless the list of those that exited agrees with it.
-        is_complete = self._whole or not size % _SMALL_NODE or {each.who.rank for each in self.deaths} == self.victims
-        return blame if is_complete else _withheld(blame)
+        # A size that does not fill whole nodes suggests an excerpt, unless the list of exited ranks confirms it.
+        is_complete = (
+            self._has_start or not size % _SMALL_NODE or {each.who.rank for each in self.deaths} == self.victims
+        )
+        return blame if is_complete else _unconfirmed(blame)
 
-    def _size_of_torchrun(self) -> int:
-        """torchrun names each of its workers as failed or as told to stop."""
+    def _torchrun_world_size(self) -> int:
+        """Return the number of torchrun's workers, or 0. torchrun lists each one as either failed or stopped."""
         notes = [*self._ledger.of("death"), *self._ledger.of("stop")]
         summary = [note for note in notes if "rank" in note.fields and "local" in note.fields]
         if not summary or any(note.fields["rank"] != note.fields["local"] for note in summary):
@@ -224,11 +250,11 @@ class Culprits:
         return len({note.fields["pid"] for note in notes if "pid" in note.fields})
 
     def _inferred(self, ranks: set[int], why: str) -> Blame:
-        return Blame(frozenset(self.rank_resolver.who_is(rank) for rank in ranks), why)
+        return Blame(frozenset(self.rank_resolver.resolve_rank(rank) for rank in ranks), why)
 
 
-def _withheld(blame: Blame) -> Blame:
-    """For a suspect who may be a victim, in words that were cut off."""
+def _unconfirmed(blame: Blame) -> Blame:
+    """Replace a blame with a note that the suspect may be a victim whose message was cut off."""
     ranks = sorted(who.rank for who in blame.culprits if who.rank is not None)
     if not ranks:
         return Blame(place=blame.place)
@@ -237,8 +263,8 @@ def _withheld(blame: Blame) -> Blame:
     return Blame(why=why, place=blame.place)
 
 
-def _repeats(note: Note, notes: list[Note]) -> bool:
-    """Whether a line with no label is a copy of one that has it, as in torchrun's summary."""
+def _is_unlabelled_copy(note: Note, notes: list[Note]) -> bool:
+    """Return whether an unlabelled line repeats a labelled one, as in torchrun's summary."""
     return any(each.place.text == note.place.text and each.speaker.rank is not None for each in notes[:100])
 
 
@@ -247,6 +273,7 @@ def _status_of(note: Note) -> str:
 
 
 def _signal_of(note: Note) -> int | None:
+    """Return the signal that killed the process, from a number, a description or an exit status."""
     how = _status_of(note)
     if not re.fullmatch(r"-?\d{1,9}", how):
         return next((number for word, number in _SIGNALS.items() if word in how.lower()), None)

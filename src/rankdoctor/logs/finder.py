@@ -1,4 +1,4 @@
-"""Finds the places in a block of text where a pattern may match. `re` has the last word on each."""
+"""Finds the places in a block of text where a pattern may match. Each place is then confirmed with `re`."""
 
 import re
 import string
@@ -10,55 +10,59 @@ from rankdoctor.logs.catalog import Pattern
 from rankdoctor.logs.sieve import LINE_END, outline
 
 SMALL = 128 * 1024
-"""Up to this many bytes, looking for each word in turn is quicker than setting hyperscan up."""
+"""Up to this many bytes, searching for each word in turn is faster than setting up hyperscan."""
 NUMERALS = b"0123456789abcdef"
-"""A line's shape is what is left without these."""
+"""A line's shape is the line with these characters removed."""
 
-_COMMON = 500
-"""Hits on a word, which cost about as much to read as compiling again."""
-_IDLE = 50_000
-_MOST_SHAPES = 4000
-_SHAPINGS = (NUMERALS, (string.digits + string.ascii_lowercase + " _-./").encode())
+_COMMON_HITS = 500
+"""Reading this many hits on a word costs about as much as recompiling the database."""
+_MAX_WASTED_HITS = 50_000
+_MAX_SHAPES = 4000
+_IGNORED_IN_SHAPES = (NUMERALS, (string.digits + string.ascii_lowercase + " _-./").encode())
 """When there are too many shapes, only capitals and punctuation count."""
 
 Places = dict[int, list[int]]
-"""For a pattern's number, the offsets at which its hits end, in order."""
+"""This maps a pattern's index to the sorted offsets at which its hits end."""
 
 
 class Finder:
-    """All the patterns together take hyperscan seconds to compile, and their fixed words no time. So each starts as
-    its words, and is compiled whole only if those are common in this log."""
+    """A prefilter that adapts to the log.
+
+    hyperscan takes seconds to compile all the patterns, but almost no time to compile their literal words. So each
+    pattern starts as its words, and is compiled in full only if those are common in this log.
+    """
 
     def __init__(self, patterns: list[Pattern], small: int = SMALL) -> None:
         self._patterns = patterns
-        self._allowance = small
+        self._bytes_until_hyperscan = small
         self._by_words = set(range(len(patterns)))
-        self._whole: set[int] = set()
+        self._by_outline: set[int] = set()
         self._thinned: set[int] = set()
         self._dropped: set[int] = set()
         self._database: Any = None
         self._owners: list[list[int]] = []
         self._hits: Counter[int] = Counter()
-        self._shapes: list[set[int]] = [set() for _ in _SHAPINGS]
+        self._shapes: list[set[int]] = [set() for _ in _IGNORED_IN_SHAPES]
 
     def drop(self, number: int) -> None:
-        """The pattern is of no more interest."""
+        """Stop searching for the pattern."""
         self._dropped.add(number)
 
     def thin(self, number: int) -> None:
-        """The pattern floods the log. From now on, only one line of each shape is found."""
+        """Report only one line of each shape from now on, because the pattern floods the log."""
         if number not in self._thinned:
             self._thinned.add(number)
             self._database = None
 
     def find(self, data: bytes, low: int, high: int) -> Places:
-        self._allowance -= high - low
-        if self._allowance >= 0:
+        """Return the possible matches in `data[low:high]`."""
+        self._bytes_until_hyperscan -= high - low
+        if self._bytes_until_hyperscan >= 0:
             return self._search(self._by_words - self._dropped, data, [(low, high)])
         hits = self._scan(data, low, high)
         places: Places = {}
         if flood := hits.pop(len(self._owners), None):
-            places = self._search(self._thinned, data, self._new_lines(data, low, flood))
+            places = self._search(self._thinned, data, self._lines_with_new_shapes(data, low, flood))
         for expression, ends in hits.items():
             for number in {*self._owners[expression]} - self._dropped:
                 places[number] = sorted(places.get(number, []) + [low + end for end in ends])
@@ -76,6 +80,7 @@ class Finder:
         return {number: sorted(ends) for number, ends in places.items()}
 
     def _scan(self, data: bytes, low: int, high: int) -> Places:
+        """Scan with hyperscan. If the words give too many hits, recompile and scan again."""
         if self._database is None:
             self._compile()
         hits: Places = defaultdict(list)
@@ -83,22 +88,25 @@ class Finder:
         for expression in hits.keys() - {len(self._owners)}:
             self._hits.update(dict.fromkeys(self._owners[expression], len(hits[expression])))
         wanted = {number: count for number, count in self._hits.items() if number not in self._dropped}
-        common = {number for number, count in wanted.items() if number in self._by_words and count > _COMMON // 5}
-        idle = self._hits.total() - sum(wanted.values())
-        if idle < _IDLE and all(wanted[each] < _COMMON for each in common):
+        common = {number for number, count in wanted.items() if number in self._by_words and count > _COMMON_HITS // 5}
+        wasted = self._hits.total() - sum(wanted.values())
+        if wasted < _MAX_WASTED_HITS and all(wanted[each] < _COMMON_HITS for each in common):
             return hits
         self._by_words -= common
-        self._whole |= common
+        self._by_outline |= common
         self._database = None
         return self._scan(data, low, high)
 
-    def _new_lines(self, data: bytes, low: int, ends: list[int]) -> list[tuple[int, int]]:
-        """This runs for each line of a flood, so it has no loop but comprehensions."""
+    def _lines_with_new_shapes(self, data: bytes, low: int, ends: list[int]) -> list[tuple[int, int]]:
+        """Return the bounds of the lines whose shape has not been seen.
+
+        This handles every line of a flood, so it uses comprehensions for speed.
+        """
         rfind = data.rfind
         lines = [data[rfind(b"\n", 0, low + end - 1) + 1 : low + end] for end in ends]
         chosen = [0, len(lines) - 1]
-        for ignored, seen in zip(_SHAPINGS, self._shapes, strict=True):
-            if len(seen) < _MOST_SHAPES:
+        for ignored, seen in zip(_IGNORED_IN_SHAPES, self._shapes, strict=True):
+            if len(seen) < _MAX_SHAPES:
                 shapes = b"".join(lines).translate(None, ignored).split(b"\n")[:-1]
                 chosen = sorted(shapes.index(shape) for shape in set(shapes) if hash(shape) not in seen)
                 seen.update(hash(shapes[index]) for index in chosen)
@@ -113,11 +121,11 @@ class Finder:
         for number in self._by_words - self._dropped - self._thinned:
             for word in self._patterns[number].words:
                 owners[f"(?i){re.escape(word)}"].append(number)
-        for number in sorted(self._whole - self._dropped - self._thinned):
+        for number in sorted(self._by_outline - self._dropped - self._thinned):
             owners[outline(self._patterns[number].text)].append(number)
         expressions, self._owners = [*owners], [*owners.values()]
         if self._thinned:
-            # One hit a line, at its end, however many of them match it.
+            # This gives one hit at the end of a line, however many of the patterns match it.
             texts = (self._patterns[number].text for number in self._thinned)
             outlines = sorted({f"(?:{outline(text).replace(LINE_END, '')})" for text in texts})
             expressions.append(rf"(?:{'|'.join(outlines)})[^\n]*\n")

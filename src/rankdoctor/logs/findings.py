@@ -1,4 +1,4 @@
-"""Says what the logs show, as findings."""
+"""Turns the events of a log into findings."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -8,38 +8,41 @@ from msgspec.structs import replace
 
 from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.catalog import Catalog
-from rankdoctor.logs.causes import Causes, Tier, is_plain
+from rankdoctor.logs.causes import Causes, Tier, is_plain_error
 from rankdoctor.logs.culprits import ABOUT_A_DEATH, Blame, Culprits
 from rankdoctor.logs.ledger import Event, Ledger, Place
-from rankdoctor.logs.opening import shows_the_start
+from rankdoctor.logs.opening import includes_job_start
 from rankdoctor.logs.outcome import Outcome
 from rankdoctor.model.report import Candidate, Evidence, Finding, Fix, Location, Severity
 
-_MOST_ERRORS, _MOST_OTHERS, _MOST_FALLOUT = 4, 4, 2
-_QUOTE, _IN_TITLE = 300, 140
+_MAX_ERRORS, _MAX_OTHERS, _MAX_FALLOUT = 4, 4, 2
+_QUOTE_WIDTH, _TITLE_WIDTH = 300, 140
 
 
 class Diagnosis(NamedTuple):
     findings: list[Finding]
     root: Event | None
-    doubt: bool = False
-    """The log shows neither failure nor success, and ends in a line that reads like an error."""
+    inconclusive: bool = False
+    """The log shows neither failure nor success, and it ends with a line that looks like an error."""
 
 
 def diagnose(ledger: Ledger, catalog: Catalog, ignored: Collection[str], failed: bool | None) -> Diagnosis:
-    """`failed`: how the job ended, if that is known from having watched it run."""
-    return _Writer(ledger, catalog, ignored, whole=failed is not None).diagnose(failed)
+    """Return the findings for a ledger.
+
+    `failed` is the job's result if it was watched as it ran, and otherwise None.
+    """
+    return _FindingBuilder(ledger, catalog, ignored, watched=failed is not None).diagnose(failed)
 
 
-def filled(text: str, fields: Mapping[str, str]) -> str:
-    """A field that the line did not have is shown as `?`."""
+def fill_fields(text: str, fields: Mapping[str, str]) -> str:
+    """Substitute the fields into a signature's text. A field that the line lacks becomes `?`."""
     return re.sub(r"(?<![$%])\{([a-z_]+)\}", lambda found: fields.get(found[1], "?"), text)
 
 
-class _Writer:
-    def __init__(self, ledger: Ledger, catalog: Catalog, ignored: Collection[str], whole: bool) -> None:
+class _FindingBuilder:
+    def __init__(self, ledger: Ledger, catalog: Catalog, ignored: Collection[str], watched: bool) -> None:
         self._ledger, self._conclusions, self._ignored = ledger, catalog.conclusions, ignored
-        self._culprits, self._outcome = Culprits(ledger, whole or shows_the_start(ledger)), Outcome(ledger)
+        self._culprits, self._outcome = Culprits(ledger, watched or includes_job_start(ledger)), Outcome(ledger)
         self._causes = Causes(ledger, self._culprits, self._outcome, catalog.hints, ignored)
 
     def diagnose(self, failed: bool | None) -> Diagnosis:
@@ -47,30 +50,35 @@ class _Writer:
         stopping = (each for each in events if not each.signature or each.signature.effect == "stops")
         signs = self._outcome.signs_of_failure(stopping, marks=not self._ignored)
         if not (bool(signs) if failed is None else failed):
-            lesser = [each for each in events if tier[each] < Tier.FALLOUT or _worth_a_word(each, tier[each])]
-            findings = [self._lesser(each) for each in lesser[:_MOST_OTHERS]]
+            nonfatal = [each for each in events if tier[each] < Tier.FALLOUT or _is_worth_reporting(each, tier[each])]
+            findings = [self._nonfatal_finding(each) for each in nonfatal[:_MAX_OTHERS]]
             ended = self._ledger.last_success or self._ledger.last_farewell
             settled = failed is False or ended or findings or self._ignored
-            if doubt := not settled and self._ledger.alarm is not None:
-                title = "the log ends in what reads like an error, and no signature knows it"
-                findings = [replace(self._unknown([], Blame()), severity="warning", title=title)]
-            return Diagnosis(self._kept(findings), None, doubt)
+            if inconclusive := not settled and self._ledger.unknown_error is not None:
+                title = "the log ends with what looks like an error, but no signature matches it"
+                findings = [replace(self._unknown_finding([], Blame()), severity="warning", title=title)]
+            return Diagnosis(self._without_ignored(findings), None, inconclusive)
         root = next(filter(self._may_be_root, events), None)
         if root is None and not self._culprits.fatal and not self._culprits.absent:
             root = next((each for each in events if tier[each] == Tier.SURVIVED and each.raised), None)
-        findings = [self._first(root, signs)]
+        findings = [self._root_finding(root, signs)]
         for each in events:
-            if each is not root and len(findings) < _MOST_ERRORS and self._stands_alone(each, findings):
-                findings.append(self._of_event(each, self._culprits.named_by(each), "error"))
+            if each is not root and len(findings) < _MAX_ERRORS and self._is_independent(each, findings):
+                findings.append(self._event_finding(each, self._culprits.named_by(each), "error"))
         slow = [each for each in events if _slows(each)]
-        return Diagnosis(self._kept(findings + [self._lesser(each) for each in slow[:_MOST_OTHERS]]), root)
+        return Diagnosis(
+            self._without_ignored(findings + [self._nonfatal_finding(each) for each in slow[:_MAX_OTHERS]]), root
+        )
 
-    def _kept(self, findings: list[Finding]) -> list[Finding]:
+    def _without_ignored(self, findings: list[Finding]) -> list[Finding]:
         kept = [each for each in findings if each.rule not in self._ignored]
         return sorted(kept, key=lambda each: each.severity == "note")
 
     def _may_be_root(self, event: Event) -> bool:
-        """What jobs survive gives way to a rank that was killed, and to a silent one unless it is about that rank."""
+        """Return whether the event can be the root cause.
+
+        A survivable event ranks below a killed rank, and below a silent rank unless the event is about that rank.
+        """
         tier = self._causes.tier[event]
         if tier >= Tier.WARNED and self._culprits.fatal:
             return False
@@ -79,14 +87,14 @@ class _Writer:
             return bool(named) and named <= absent.culprits
         return tier < Tier.FALLOUT
 
-    def _first(self, root: Event | None, signs: list[Place]) -> Finding:
+    def _root_finding(self, root: Event | None, signs: list[Place]) -> Finding:
         tier, blame = self._causes.tier, self._culprits.blame(root)
         if root:
-            finding = self._of_event(root, blame, "error")
+            finding = self._event_finding(root, blame, "error")
         elif self._culprits.fatal:
-            finding = self._of_death(blame)
+            finding = self._death_finding(blame)
         else:
-            finding = self._unknown(signs, blame)
+            finding = self._unknown_finding(signs, blame)
         if blame.silent and finding.category == "unknown":
             title = f"{blame.silent} stayed silent while the others timed out, and the log does not show why"
             finding = replace(finding, title=title)
@@ -98,16 +106,16 @@ class _Writer:
             if Tier.SYMPTOM <= tier[each] <= Tier.FALLOUT and not ABOUT_A_DEATH.search(each.place.text)
         ]
         warned = [each for each in others if tier[each] == Tier.WARNED and finding.confidence == "possible"]
-        evidence = [self._quote(each, "may bear on it") for each in warned[:_MOST_FALLOUT]]
+        evidence = [self._quote(each, "may be related") for each in warned[:_MAX_FALLOUT]]
         if root or self._culprits.fatal:
-            evidence += [self._quote(each, "is taken as fallout") for each in fallout[:_MOST_FALLOUT]]
+            evidence += [self._quote(each, "is treated as fallout") for each in fallout[:_MAX_FALLOUT]]
         for death in self._culprits.deaths[:1]:
             if finding.ranks and death.who.rank in self._culprits.victims - {*finding.ranks}:
-                evidence.append(_said(death.place, f"names rank {death.who.rank}, which is a victim"))
+                evidence.append(_quote_line(death.place, f"names rank {death.who.rank}, which is a victim"))
         return replace(finding, evidence=(*finding.evidence, *evidence))
 
-    def _stands_alone(self, event: Event, findings: list[Finding]) -> bool:
-        """Whether it is a second fault, and no consequence of those found or other wording for one."""
+    def _is_independent(self, event: Event, findings: list[Finding]) -> bool:
+        """Return whether the event is a separate fault, and not a consequence or a rewording of one already found."""
         signature = event.signature
         if not signature or self._causes.tier[event] != Tier.CAUSE or signature.confidence != "confirmed":
             return False
@@ -119,22 +127,26 @@ class _Writer:
             for each in findings
         )
 
-    def _lesser(self, event: Event) -> Finding:
-        """For a job that went on."""
+    def _nonfatal_finding(self, event: Event) -> Finding:
+        """Build a warning or a note for an event that the job survived."""
         slows = _slows(event)
         minor = self._causes.tier[event] == Tier.SURVIVED and not event.raised and not slows
         severity: Severity = "note" if minor else "warning"
-        finding = self._of_event(event, self._culprits.named_by(event), severity)
+        finding = self._event_finding(event, self._culprits.named_by(event), severity)
         remark = () if slows else (Evidence("nothing here shows that it ended the job"),)
         return replace(finding, retry=None, evidence=(*finding.evidence, *remark))
 
-    def _of_event(self, event: Event, blame: Blame, severity: Severity) -> Finding:
+    def _event_finding(self, event: Event, blame: Blame, severity: Severity) -> Finding:
         signature, fields = event.signature, event.fields
         own = next((frame for frame in event.trace.frames if frame.own), None)
         evidence = [self._quote(event, "says")]
         if own:
-            text = f"is the job's own last frame{f', in `{own.function}`' * bool(own.function)}"
-            evidence.append(Evidence(text + f": `{own.code[:_IN_TITLE]}`" * bool(own.code), None, own.path, own.line))
+            text = "is the job's own last frame"
+            if own.function:
+                text += f", in `{own.function}`"
+            if own.code:
+                text += f": `{own.code[:_TITLE_WIDTH]}`"
+            evidence.append(Evidence(text, None, own.path, own.line))
         if signature:
             finding = self._finding(signature, fields, blame, evidence, severity)
             if self._causes.tier[event] == Tier.WARNED and severity == "error":
@@ -142,47 +154,53 @@ class _Writer:
             if self._outcome.survived(event) and severity == "error":
                 finding = replace(finding, confidence="possible")
         else:
-            finding = self._of_exception(event, blame, evidence, severity)
+            finding = self._exception_finding(event, blame, evidence, severity)
         if own and finding.category in ("application", "rank-env"):
             return replace(finding, location=Location(own.path, own.line, 1))
         return finding
 
-    def _of_exception(self, event: Event, blame: Blame, evidence: list[Evidence], severity: Severity) -> Finding:
+    def _exception_finding(self, event: Event, blame: Blame, evidence: list[Evidence], severity: Severity) -> Finding:
         assert event.raised
         name, text = event.raised
-        if self._causes.tier[event] == Tier.STRANGE:
+        if self._causes.tier[event] == Tier.UNRECOGNISED:
             finding = self._finding(self._conclusions["unknown-failure"], {}, blame, evidence, severity)
-            return self._hinted(finding, f"{name}: {text}")
-        fields = {"subject": name, "text": f": {_cut(text, _IN_TITLE)}" * bool(text)}
+            return self._with_hints(finding, f"{name}: {text}")
+        fields = {"subject": name, "text": f": {_shorten(text, _TITLE_WIDTH)}" if text else ""}
         finding = self._finding(self._conclusions["uncaught-exception"], fields, blame, evidence, severity)
         frames = event.trace.frames
-        # Native code and the operating system speak through the other types, of faults that need not be the code's.
-        meant = bool(frames) and frames[0].own and frames[0].code.startswith(("raise ", "assert "))
-        if self._outcome.survived(event) or not (meant or is_plain(name) or name in ("ValueError", "AssertionError")):
+        # Native code and the operating system raise the other types, for faults that may not be in the job's code.
+        deliberate = bool(frames) and frames[0].own and frames[0].code.startswith(("raise ", "assert "))
+        if self._outcome.survived(event) or not (
+            deliberate or is_plain_error(name) or name in ("ValueError", "AssertionError")
+        ):
             return replace(finding, confidence="possible")
         return replace(finding, confidence="confirmed" if frames and frames[0].own else "likely")
 
-    def _of_death(self, blame: Blame) -> Finding:
+    def _death_finding(self, blame: Blame) -> Finding:
         death = self._culprits.fatal[0]
         ranks = {who.rank for who in blame.culprits} - {None}
-        fields = {"who": f"rank {ranks.pop()}" if len(ranks) == 1 else "more than one rank" if ranks else "a process"}
-        fields |= {"subject": death.crash} if death.crash else {}
+        if len(ranks) == 1:
+            fields = {"who": f"rank {ranks.pop()}"}
+        else:
+            fields = {"who": "more than one rank" if ranks else "a process"}
+        if death.crash:
+            fields["subject"] = death.crash
         return self._finding(self._conclusions["crashed-rank" if death.crash else "killed-rank"], fields, blame, [])
 
-    def _unknown(self, signs: list[Place], blame: Blame) -> Finding:
-        places = sorted({*signs, *filter(None, [self._ledger.alarm])})[:3]
-        evidence = [_said(place, "says") for place in places] or [Evidence("the job's output shows no error")]
+    def _unknown_finding(self, signs: list[Place], blame: Blame) -> Finding:
+        places = sorted({*signs, *filter(None, [self._ledger.unknown_error])})[:3]
+        evidence = [_quote_line(place, "says") for place in places] or [Evidence("the job's output shows no error")]
         finding = self._finding(self._conclusions["unknown-failure"], {}, blame, evidence)
         offered = (
-            Candidate(cause.category, filled(cause.title, each.fields), filled(cause.check, each.fields))
+            Candidate(cause.category, fill_fields(cause.title, each.fields), fill_fields(cause.check, each.fields))
             for each in self._causes.events
             if each.signature and self._causes.tier[each] == Tier.FALLOUT
             for cause in each.signature.candidates
         )
         finding = replace(finding, candidates=tuple(dict.fromkeys(offered))[:5] or finding.candidates)
-        return self._hinted(finding, " ".join(place.text for place in places))
+        return self._with_hints(finding, " ".join(place.text for place in places))
 
-    def _hinted(self, finding: Finding, text: str) -> Finding:
+    def _with_hints(self, finding: Finding, text: str) -> Finding:
         offered = {each.category for each in finding.candidates}
         hinted = [hint.candidate for hint in self._causes.hints(text) if hint.candidate.category not in offered]
         return replace(finding, candidates=(*hinted, *finding.candidates), retry=None)
@@ -196,47 +214,51 @@ class _Writer:
         severity: Severity = "error",
     ) -> Finding:
         if blame.place and all((each.path, each.line) != blame.place[2:4] for each in evidence):
-            evidence.append(_said(blame.place, "says"))
+            evidence.append(_quote_line(blame.place, "says"))
+        if blame.why:
+            evidence = [*evidence, Evidence(blame.why)]
         return Finding(
             rule=signature.id,
             category=signature.category,
             severity=severity,
             confidence=signature.confidence,
             subject=fields.get("subject"),
-            title=filled(signature.title, fields),
+            title=fill_fields(signature.title, fields),
             hosts=tuple(sorted({who.host for who in blame.culprits if who.host})),
             ranks=tuple(sorted({who.rank for who in blame.culprits if who.rank is not None})),
-            evidence=(*evidence, *[Evidence(blame.why)] * bool(blame.why)),
+            evidence=tuple(evidence),
             candidates=tuple(
-                Candidate(each.category, filled(each.title, fields), filled(each.check, fields))
+                Candidate(each.category, fill_fields(each.title, fields), fill_fields(each.check, fields))
                 for each in signature.candidates
             ),
             retry=None if (signature.category, signature.retry) == ("unknown", "no") else signature.retry,
-            fixes=(Fix(filled(signature.fix, fields)),) * bool(signature.fix),
+            fixes=(Fix(fill_fields(signature.fix, fields)),) if signature.fix else (),
         )
 
     def _quote(self, event: Event, verb: str) -> Evidence:
-        return _said(event.place, f"{verb}{f' ({_times(event, self._ledger)})' * (event.count > 1)}")
+        if event.count > 1:
+            verb += f" ({_times(event, self._ledger)})"
+        return _quote_line(event.place, verb)
 
 
 def _slows(event: Event) -> bool:
     return event.signature is not None and event.signature.effect == "slows"
 
 
-def _worth_a_word(event: Event, tier: Tier) -> bool:
+def _is_worth_reporting(event: Event, tier: Tier) -> bool:
     return tier == Tier.SURVIVED and (event.signature.role == "cause" if event.signature else not event.trace.ignored)
 
 
 def _times(event: Event, ledger: Ledger) -> str:
-    cut = (event.signature.id if event.signature else "exception") in ledger.partial
-    return f"{'at least ' * cut}{event.count} times"
+    name = event.signature.id if event.signature else "exception"
+    return f"at least {event.count} times" if name in ledger.partial else f"{event.count} times"
 
 
-def _said(place: Place, verb: str) -> Evidence:
-    return Evidence(f"{verb}: {_cut(place.text, _QUOTE)}", None, place.path, place.number)
+def _quote_line(place: Place, verb: str) -> Evidence:
+    return Evidence(f"{verb}: {_shorten(place.text, _QUOTE_WIDTH)}", None, place.path, place.number)
 
 
-def _cut(text: str, most: int) -> str:
-    if len(text) <= most:
+def _shorten(text: str, width: int) -> str:
+    if len(text) <= width:
         return text
-    return f"{text[:most].rpartition(' ')[0] or text[:most]} ..."
+    return f"{text[:width].rpartition(' ')[0] or text[:width]} ..."

@@ -1,7 +1,7 @@
-"""A signature's manual page."""
+"""Builds a signature's manual page."""
 
 from rankdoctor.data.signatures import Signature
-from rankdoctor.logs.findings import filled
+from rankdoctor.logs.findings import fill_fields
 
 _ROLES = {
     "fallout": "It follows from another failure, or wraps one. It shows that the job failed, and is never the cause.",
@@ -14,17 +14,19 @@ _EFFECTS = {
 }
 
 
-class _Names(dict[str, str]):
+class _Placeholders(dict[str, str]):
+    """Stands in for a line's fields, and gives each field's name in capitals."""
+
     def get(self, name: str, _default: object = None) -> str:
         return "" if name == "text" else name.upper()
 
 
 def summary(signature: Signature) -> str:
-    return filled(signature.title, _Names())
+    return fill_fields(signature.title, _Placeholders())
 
 
 def manual(signature: Signature) -> str:
-    """Its first line is the summary."""
+    """Return the manual page. Its first line is the summary."""
     cause = f"Its category is `{signature.category}` ({signature.confidence}). {_EFFECTS[signature.effect]}"
     paragraphs = [
         summary(signature),
@@ -35,4 +37,7 @@ def manual(signature: Signature) -> str:
         signature.fix and f"Fix: {signature.fix}.",
         f"Source: {signature.source}",
     ]
-    return "\n\n".join(each if each.startswith(" ") else filled(each, _Names()) for each in paragraphs if each) + "\n"
+    return (
+        "\n\n".join(each if each.startswith(" ") else fill_fields(each, _Placeholders()) for each in paragraphs if each)
+        + "\n"
+    )

@@ -1,4 +1,4 @@
-"""Whether the job failed. An error that progress, a restart or a success followed does not show that it did."""
+"""Decides whether the job failed. An error is no proof of that if progress, a restart or a success follows it."""
 
 import re
 from collections.abc import Iterable
@@ -6,44 +6,54 @@ from collections.abc import Iterable
 from rankdoctor.logs.ledger import Event, Ledger, Note, Place
 from rankdoctor.logs.speakers import NOBODY
 
-_AT_ONCE = 1500
-"""Bytes. A script prints its last words whatever became of the program before them."""
-_STREAM_ENDING = re.compile(r"(?:std)?(?:out|err)(?:\.log|\.txt)?(?:\.gz|\.zst)?$")
+_EPILOGUE_BYTES = 1500
+"""A script prints its closing message even if the program failed, so one this soon after an error proves nothing."""
+_STREAM_SUFFIX = re.compile(r"(?:std)?(?:out|err)(?:\.log|\.txt)?(?:\.gz|\.zst)?$")
 
 
 class Outcome:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._restarts = {note.place.stream: note.place.offset for note in ledger.of("death") if self._retried(note)}
-        self._launchers_lines = {note.place[:2] for note in ledger.of("stop") + ledger.of("death")}
+        self._launcher_lines = {note.place[:2] for note in ledger.of("stop") + ledger.of("death")}
         self._finished = {self._job_of(stream) for stream in ledger.last_success}
 
     def survived(self, event: Event) -> bool:
-        """Whether the program went on after each time. What the kernel or a launcher says always stands."""
-        kernels = event.signature is not None and event.signature.category == "hardware" and not event.raised
-        if kernels or event.place[:2] in self._launchers_lines:
+        """Return whether the program continued after every occurrence.
+
+        A kernel or launcher message is never survived.
+        """
+        from_kernel = event.signature is not None and event.signature.category == "hardware" and not event.raised
+        if from_kernel or event.place[:2] in self._launcher_lines:
             return False
         return event.survived or all(
             self._ledger.progress.get((stream, tag), -1) > offset for stream, (offset, tag) in event.last.items()
         )
 
     def signs_of_failure(self, events: Iterable[Event], marks: bool) -> list[Place]:
-        """Of these events, and with `marks` of the lines that only say how a process ended."""
+        """Return the places of the events that show a failure.
+
+        With `marks`, include the lines that only say how a process ended.
+        """
         ledger = self._ledger
-        places = [each.place for each in events if not (self.survived(each) or self._made_good(each))]
+        places = [each.place for each in events if not (self.survived(each) or self._recovered_from(each))]
         if marks:
-            accounted = any(each.raised for each in ledger.events.values())
-            notes = ledger.of("failure") + ledger.of("traceback") * (not accounted) + ledger.of("wait")
-            places += [note.place for note in notes if not self._passed(note)]
+            notes = ledger.of("failure")
+            if not any(each.raised for each in ledger.events.values()):
+                notes += ledger.of("traceback")
+            notes += ledger.of("wait")
+            places += [note.place for note in notes if not self._is_superseded(note)]
         return places + [note.place for note in ledger.of("death") if (marks or places) and not self._retried(note)]
 
-    def _made_good(self, event: Event) -> bool:
-        """Whether a success or a restart came after it."""
+    def _recovered_from(self, event: Event) -> bool:
+        """Return whether a success or a restart followed the event."""
         cause = event.signature is None or event.signature.role == "cause"
+        success_margin = _EPILOGUE_BYTES if event.trace.uncaught else 0
+        farewell_margin = _EPILOGUE_BYTES if cause else 0
         return all(
             offset <= self._restarts.get(stream, -1)
-            or offset + _AT_ONCE * event.trace.uncaught < self._ledger.last_success.get(stream, -1)
-            or offset + _AT_ONCE * cause < self._ledger.last_farewell.get(stream, -1)
+            or offset + success_margin < self._ledger.last_success.get(stream, -1)
+            or offset + farewell_margin < self._ledger.last_farewell.get(stream, -1)
             or (
                 stream not in self._ledger.last_success
                 and event.trace.caught
@@ -52,18 +62,23 @@ class Outcome:
             for stream, (offset, _) in event.last.items()
         )
 
-    def _passed(self, note: Note) -> bool:
+    def _is_superseded(self, note: Note) -> bool:
+        """Return whether a restart, a success or progress followed the note."""
         stream, ledger = note.place.stream, self._ledger
         later = [ends.get(stream, -1) for ends in (self._restarts, ledger.last_success)]
-        later += [ledger.last_farewell.get(stream, -1) - _AT_ONCE]
-        later += [ledger.progress.get((stream, ""), -1)] * (note.speaker == NOBODY)
+        later += [ledger.last_farewell.get(stream, -1) - _EPILOGUE_BYTES]
+        if note.speaker == NOBODY:
+            later.append(ledger.progress.get((stream, ""), -1))
         return note.place.offset <= max(later)
 
     def _retried(self, death: Note) -> bool:
-        """torchrun gives a worker's local rank each time one fails, and its rank only when it gives up."""
+        """Return whether torchrun restarted the worker.
+
+        It prints a worker's local rank each time one fails, and its global rank only when it gives up.
+        """
         worker = "local" in death.fields and "rank" not in death.fields
         return worker and self._ledger.progress.get((death.place.stream, ""), -1) > death.place.offset
 
     def _job_of(self, stream: int) -> str:
-        """What a job's output and error files have in common."""
-        return _STREAM_ENDING.sub("", self._ledger.paths[stream])
+        """Return the part of the path that a job's output and error files share."""
+        return _STREAM_SUFFIX.sub("", self._ledger.paths[stream])

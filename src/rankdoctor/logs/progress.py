@@ -1,4 +1,4 @@
-"""Recognises a job's progress: lines of one form that count steps, epochs or losses."""
+"""Recognises a job's progress, which is a series of similar lines that report steps, epochs or losses."""
 
 import re
 from collections import defaultdict
@@ -8,23 +8,25 @@ from rankdoctor.logs.window import Window
 
 REACH = 16_384
 COUNTER = re.compile(rb"(?:[Ss]tep|[Ee]poch|[Ii]ter(?:ation)?|[Ll]oss)(?P<value>['\"]?[ :=\[]{1,4}\d[^\n\r]*)")
-_ENOUGH = 3
-_MOST_LINES = 60
+_MIN_VALUES = 3
+_MAX_LINES = 60
 _WORD = re.compile(rb"[A-Za-z_]*\Z")
 
 
-def goes_on(window: Window, at: int, tag: str) -> bool:
-    """Whether the speaker with this tag, or anyone if it is empty, reports progress soon after `at`."""
-    return any(each == tag for each, _ in series(window, at, at + REACH, tag))
+def continues(window: Window, at: int, tag: str) -> bool:
+    """Return whether the process with this tag (any process, if it is empty) reports progress soon after `at`."""
+    return any(each == tag for each, _ in find_series(window, at, at + REACH, tag))
 
 
-def series(window: Window, low: int, high: int, only: str = "") -> Iterator[tuple[str, int]]:
-    """Each tag with progress in this stretch, and where that starts. The empty tag stands for anyone.
+def find_series(window: Window, low: int, high: int, only: str = "") -> Iterator[tuple[str, int]]:
+    """Yield each tag that shows progress in this range, with the offset where it starts.
 
-    A list of settings has `epoch: 3` and `save_step: 500` too, but never one name with three values.
+    The empty tag means any process.
+
+    A list of settings also has `epoch: 3` and `save_step: 500`, but never one name with three values.
     """
     values: dict[tuple[str, bytes], dict[bytes, int]] = defaultdict(dict)
-    wanted, left = only.encode(), _MOST_LINES
+    wanted, left = only.encode(), _MAX_LINES
     for found in COUNTER.finditer(window.data, low, high):
         at = found.start("value")
         before = window.data[window.data.rfind(b"\n", max(at - REACH, 0), at) + 1 or max(at - REACH, 0) : at]
@@ -35,7 +37,7 @@ def series(window: Window, low: int, high: int, only: str = "") -> Iterator[tupl
             seen = values[tag, name[0] if name else b""]
             seen.pop(found["value"], None)
             seen[found["value"]] = at
-            if len(seen) >= _ENOUGH:
-                yield tag, [*seen.values()][-_ENOUGH]
+            if len(seen) >= _MIN_VALUES:
+                yield tag, [*seen.values()][-_MIN_VALUES]
         if not (left := left - 1):
             return

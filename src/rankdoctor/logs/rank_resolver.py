@@ -1,4 +1,4 @@
-"""Who is who in a job: turns local ranks, tasks and process ids into ranks and hosts, where the log allows it."""
+"""Resolves local ranks, task numbers and process ids to global ranks and hosts, as far as the log allows."""
 
 import os
 from collections import defaultdict
@@ -6,36 +6,37 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from rankdoctor.logs.ledger import Ledger, Note
-from rankdoctor.logs.recorder import numbers_in
+from rankdoctor.logs.recorder import parse_number_list
 from rankdoctor.logs.speakers import Speaker, speaker_of_file
 
 T = TypeVar("T")
 
 
-class Who(NamedTuple):
+class RankHost(NamedTuple):
     rank: int | None
     host: str | None
 
-    def is_not(self, other: "Who") -> bool:
-        """Whether the two are known to be different processes."""
+    def differs_from(self, other: "RankHost") -> bool:
+        """Return whether the two are known to be different processes."""
         if self.rank is not None and other.rank is not None:
             return self.rank != other.rank
         return bool(self.host and other.host and self.host.partition(".")[0] != other.host.partition(".")[0])
 
 
-def named_in(note: Note) -> list[Speaker]:
-    """Those that a mark's fields name, or else its speaker."""
+def processes_named_in(note: Note) -> list[Speaker]:
+    """Return the processes that a mark's fields name, or else the process that printed it."""
     fields = note.fields
     numbers = {name: int(fields[name]) for name in ("rank", "local", "pid") if name in fields}
     if "task" in fields:
-        return [Speaker(task=task, host=fields.get("host"), **numbers) for task in numbers_in(fields["task"])]
+        return [Speaker(task=task, host=fields.get("host"), **numbers) for task in parse_number_list(fields["task"])]
     if not numbers:
         return [note.speaker]
-    # A launcher's label gives the host of its children, but is no child's name.
+    # A launcher's label gives its children's host, but does not identify any child.
     return [Speaker(host=fields.get("host", note.speaker.host), **numbers)]
 
 
 def only(values: Iterable[T | None]) -> T | None:
+    """Return the single distinct value other than None, or None if there are none or several."""
     distinct = set(values) - {None}
     return distinct.pop() if len(distinct) == 1 else None
 
@@ -45,12 +46,12 @@ class RankResolver:
         roster = ledger.of("roster")
         sizes = [int(note.fields.get("size", 0)) or int(note.fields.get("peers", -1)) + 1 for note in roster]
         self.size = max(sizes, default=0)
-        """0 if the log does not give it."""
+        """This is the world size, or 0 if the log does not give it."""
         self.everyone = {speaker for event in ledger.events.values() for speaker in event.speakers}
         self.everyone |= {note.speaker for notes in ledger.notes.values() for note in notes.values()}
-        self.everyone |= {each for note in (*ledger.of("death"), *roster) for each in named_in(note)}
+        self.everyone |= {each for note in (*ledger.of("death"), *roster) for each in processes_named_in(note)}
         self.everyone |= {
-            Speaker(rank=int(note.fields["member"])).over(note.speaker)
+            Speaker(rank=int(note.fields["member"])).filled_from(note.speaker)
             for note, size in zip(roster, sizes, strict=True)
             if "member" in note.fields and size == self.size
         }
@@ -67,7 +68,8 @@ class RankResolver:
                 self._ranks[each.pid, host].add(each.rank)
         self._first_rank = self._first_rank_of_only_node(ledger)
 
-    def who(self, speaker: Speaker) -> Who:
+    def who(self, speaker: Speaker) -> RankHost:
+        """Return the global rank and the host of a speaker, as far as they are known."""
         rank = self._own_rank(speaker)
         if rank is None and speaker.pid:
             rank = only(self._ranks.get((speaker.pid, speaker.host), ()))
@@ -77,21 +79,21 @@ class RankResolver:
         for kind, number in (("rank", rank), ("task", speaker.task)):
             if host is None and number is not None:
                 host = only(self._hosts.get((kind, number), ()))
-        return Who(rank, host)
+        return RankHost(rank, host)
 
-    def who_is(self, rank: int) -> Who:
+    def resolve_rank(self, rank: int) -> RankHost:
         return self.who(Speaker(rank=rank))
 
     def _own_rank(self, speaker: Speaker) -> int | None:
         return speaker.task if speaker.rank is None and not self.nested else speaker.rank
 
     def _first_rank_of_only_node(self, ledger: Ledger) -> int | None:
-        """A local rank names a rank only if all the local ranks in the log are those of one launcher."""
+        """Return the global rank of local rank 0, provided that all the local ranks in the log share one launcher."""
         local = [each for each in self.everyone if each.local is not None]
         if len({each.host for each in local} - {None}) > 1 or len({each.task for each in local} - {None}) > 1:
             return None
         places = [event.place for event in ledger.events.values()]
-        trees = {_tree(path) for path in ledger.paths if speaker_of_file(path).local is not None}
+        trees = {_log_tree(path) for path in ledger.paths if speaker_of_file(path).local is not None}
         offsets = {each.rank - (each.local or 0) for each in local if each.rank is not None}
         if len(trees) > 1 or (not trees and len({place.stream for place in places}) > 2):
             return None
@@ -100,5 +102,5 @@ class RankResolver:
         return only(offsets)
 
 
-def _tree(path: str) -> str:
+def _log_tree(path: str) -> str:
     return path.rpartition("attempt_")[0] if "attempt_" in path else os.path.dirname(path)

@@ -1,4 +1,4 @@
-"""Takes logs in as they come, a block at a time, in constant memory."""
+"""Reads logs incrementally, a block at a time, in constant memory."""
 
 from collections import Counter, defaultdict
 
@@ -6,21 +6,21 @@ from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.catalog import Catalog
 from rankdoctor.logs.finder import NUMERALS, SMALL, Finder
 from rankdoctor.logs.ledger import Ledger
-from rankdoctor.logs.paste import unpasted
+from rankdoctor.logs.paste import undo_paste_damage
 from rankdoctor.logs.recorder import Origin, Recorder
 from rankdoctor.logs.speakers import speaker_of_file
-from rankdoctor.logs.tidy import cleaned, whole_part
+from rankdoctor.logs.tidy import clean, cleanable_length
 from rankdoctor.logs.window import REACH, Window
 
 BLOCK = 1024 * 1024
 _CONTEXT = 128 * 1024
-"""How much is kept on each side of a block, for tracebacks and details."""
-_PASTED = 64 * 1024
+"""This many bytes are kept on each side of a block, for tracebacks and details."""
+_MAX_PASTE = 64 * 1024
 _PROGRESS_REACH = {False: 4096, True: _CONTEXT}
-"""How far back progress is looked for, from the end of a block and from the end of the log."""
-_PATIENCE = 1000
-"""After this many lines of a pattern in a row that tell nothing new, only lines of a new shape are read."""
-_MOST_SHAPES = 200
+"""Progress is searched for this far back from the end of a block (False) and from the end of the log (True)."""
+_FLOOD_THRESHOLD = 1000
+"""After this many consecutive lines of a pattern that add nothing, only lines of a new shape are read."""
+_MAX_SHAPES = 200
 
 
 class _Stream:
@@ -30,7 +30,7 @@ class _Stream:
         self.pending_size = 0
         self.kept = b""
         self.done = 0
-        """How much of `kept` has been searched."""
+        """This many bytes of `kept` have been searched."""
         self.first_line = 1
 
 
@@ -44,7 +44,7 @@ class Reader:
         self._stale: Counter[int] = Counter()
 
     def feed(self, path: str, data: bytes) -> None:
-        """The next bytes of a stream, cut anywhere."""
+        """Add the next bytes of a stream. They may be cut anywhere."""
         if path not in self._streams:
             self._streams[path] = _Stream(len(self.ledger.paths), path)
             self.ledger.paths.append(path)
@@ -62,12 +62,14 @@ class Reader:
         self._streams.clear()
 
     def _advance(self, stream: _Stream, last: bool) -> None:
+        """Search the pending bytes, and keep enough of them as context for the next block."""
         data = b"".join(stream.pending)
-        cut = len(data) if last else whole_part(data)
-        stream.pending, stream.pending_size = [data[cut:]] * (cut < len(data)), len(data) - cut
-        data = cleaned(data[:cut])
-        if last and not stream.kept and len(data) <= _PASTED:
-            data = unpasted(data, self._catalog.matching)
+        cut = len(data) if last else cleanable_length(data)
+        stream.pending = [data[cut:]] if cut < len(data) else []
+        stream.pending_size = len(data) - cut
+        data = clean(data[:cut])
+        if last and not stream.kept and len(data) <= _MAX_PASTE:
+            data = undo_paste_damage(data, self._catalog.matching)
         data = stream.kept + data
         if last and data and not data.endswith(b"\n"):
             data += b"\n"
@@ -97,29 +99,32 @@ class Reader:
                 if at > end + 1:
                     _, end = bounds = window.bounds(at - 1)
                     lines[bounds].append(number)
-        # Until the finder takes it over with the next block, a flood is thinned here.
+        # The finder thins a flood only from the next block on, so this block's is thinned here.
         shapes: dict[int, set[bytes]] = defaultdict(set)
         for (start, end), numbers in sorted(lines.items()):
             shape = window.data[start:end].translate(None, NUMERALS)
-            numbers = [each for each in numbers if self._stale[each] < _PATIENCE or _admit(shapes[each], shape)]
-            news = self._recorder.record(window, origin, start, end, numbers) if numbers else {}
+            numbers = [
+                each for each in numbers if self._stale[each] < _FLOOD_THRESHOLD or _add_shape(shapes[each], shape)
+            ]
+            is_new = self._recorder.record(window, origin, start, end, numbers) if numbers else {}
             for number in numbers:
-                self._count(number, news.get(number))
+                self._count(number, is_new.get(number))
 
-    def _count(self, number: int, news: bool | None) -> None:
-        """`news` is None where the pattern did not match."""
-        self._stale[number] = 0 if news else self._stale[number] + 1
-        if news is not None and number in self._recorder.harmless:
-            self._stale[number] = _PATIENCE
+    def _count(self, number: int, is_new: bool | None) -> None:
+        """Count a hit, and drop or thin a pattern that floods the log. `is_new` is None if it did not match."""
+        self._stale[number] = 0 if is_new else self._stale[number] + 1
+        if is_new is not None and number in self._recorder.harmless:
+            self._stale[number] = _FLOOD_THRESHOLD
             self._finder.drop(number)
-        elif self._stale[number] == _PATIENCE:
+        elif self._stale[number] == _FLOOD_THRESHOLD:
             self._finder.thin(number)
             owner = self._catalog.owner(self._catalog.patterns[number])
             self.ledger.partial.add(owner.id if isinstance(owner, Signature) else owner.kind)
 
 
-def _admit(shapes: set[bytes], shape: bytes) -> bool:
-    if shape in shapes or len(shapes) >= _MOST_SHAPES:
+def _add_shape(shapes: set[bytes], shape: bytes) -> bool:
+    """Add the shape if it is new and there is room, and return whether it was added."""
+    if shape in shapes or len(shapes) >= _MAX_SHAPES:
         return False
     shapes.add(shape)
     return True

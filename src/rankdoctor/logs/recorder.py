@@ -1,4 +1,4 @@
-"""Matches one line against its patterns, and enters what it says in the ledger."""
+"""Matches one line against its candidate patterns, and records the result in the ledger."""
 
 import re
 from collections.abc import Iterable
@@ -18,15 +18,15 @@ from rankdoctor.logs.window import Window
 _DETAIL_LINES = {Signature: 12, Mark: 2}
 _LONGEST_FIELD = 300
 _PROGRESS_STEP = 2048
-_ALARM = re.compile(
+_ERROR_WORDS = re.compile(
     r"(?i)\b(?:error|fatal|abort(?:ed|ing)|failed|failure|cannot|unable to|could not)\b(?![ _=:]*(?:0|rate))"
 )
-_MILD = re.compile(
+_HARMLESS_WORDS = re.compile(
     r"(?i)warn|\bretry(?:ing| loop)|\binfo\b|\bdebug\b|\b(?:0|no) (?:error|fail)|^\[?[WI]\d* "
     r"|^#.*\w {2,}error(?: {2}|$)|error[ =:]+[\d.]+(?:e-\d+)?%?(?:,|$)"
 )
 _SHELL_TRACE = re.compile(r"\++ (?:[a-z./]|\w+=)")
-"""A command as `set -x` prints it, whose arguments are no messages."""
+"""This matches a command as `set -x` prints it. Its arguments are not messages."""
 _FIELD = re.compile(r" +Error\w*(?: \w+)?: |Error code: ")
 
 
@@ -43,68 +43,77 @@ class Recorder:
     def __init__(self, catalog: Catalog, ledger: Ledger) -> None:
         self._catalog, self._ledger = catalog, ledger
         self._has_exception = False
-        """From then on, the start of a traceback is no news of a failure."""
+        """Once an exception is recorded, the start of a traceback adds no evidence of failure."""
         self._last_match: dict[int, int] = {}
         self.harmless = {
             number
             for number, pattern in enumerate(catalog.patterns)
             if isinstance(owner := catalog.owner(pattern), Signature) and owner.role == "harmless"
         }
-        excuses = [(_shape(word), number) for number in self.harmless for word in catalog.patterns[number].words]
-        self._excuses_for = lru_cache(256)(lambda shape: {number for word, number in excuses if word in shape})
+        harmless_words = [(_shape(word), number) for number in self.harmless for word in catalog.patterns[number].words]
+        self._harmless_candidates = lru_cache(256)(
+            lambda shape: {number for word, number in harmless_words if word in shape}
+        )
 
     def record(self, window: Window, origin: Origin, start: int, end: int, numbers: list[int]) -> dict[int, bool]:
-        """For each of these patterns that matches the line, whether that was news."""
+        """Record the line, and return for each of the patterns that match it whether it added anything."""
         line = window.line(start, end)
         matches = {number: found for number in sorted(numbers) if (found := self._match(number, line))}
-        news = dict.fromkeys(matches, False)
+        is_new = dict.fromkeys(matches, False)
         if not matches or tracebacks.is_source(window, start, end):
-            return news
+            return is_new
         owners = {number: self._catalog.owner(self._catalog.patterns[number]) for number in matches}
         kinds = {owner.kind for owner in owners.values() if isinstance(owner, Mark)}
-        excused, suffered = self._excused(line), bool(kinds & {"wait", "victim", "disagree"})
-        spot = _Spot(window, origin, start, end)
+        harmless, is_victim = self._is_harmless(line), bool(kinds & {"wait", "victim", "disagree"})
+        context = _LineInContext(window, origin, start, end)
         self._last_match[origin.number] = origin.offset + start
         signed: set[str] = set()
         for number, owner in owners.items():
             if isinstance(owner, Signature):
-                if not excused and owner.id not in signed and spot.follows(owner.before):
+                if not harmless and owner.id not in signed and context.follows(owner.before):
                     signed.add(owner.id)
-                    news[number] = self._sign(spot, owner, matches[number], suffered)
-            elif not excused or owner.kind in ("roster", "nested", "start", "success", "farewell"):
-                news[number] = self._mark(spot, owner, matches[number], bool(signed), suffered)
-        return news
+                    is_new[number] = self._record_signature(context, owner, matches[number], is_victim)
+            elif not harmless or owner.kind in ("roster", "nested", "start", "success", "farewell"):
+                is_new[number] = self._record_mark(context, owner, matches[number], bool(signed), is_victim)
+        return is_new
 
     def record_progress(self, window: Window, origin: Origin, low: int, high: int) -> None:
-        """Looks for the last progress in this stretch, if anything has matched since the one before."""
+        """Record the last progress in this range, if any pattern has matched since the previous progress."""
         ledger = self._ledger
         if self._last_match.get(origin.number, -1) <= ledger.progress.get((origin.number, ""), -1):
             return
         for end in range(high, low, -_PROGRESS_STEP):
             start = max(end - 2 * _PROGRESS_STEP, low)
-            if found := dict(progress.series(window, start, end)):
+            if found := dict(progress.find_series(window, start, end)):
                 if len(ledger.progress) > MOST_SPEAKERS // 10:
                     found = {"": found[""]}
                 ledger.progress |= {(origin.number, tag): origin.offset + at for tag, at in found.items()}
                 return
 
     def record_opening(self, window: Window, origin: Origin) -> None:
-        """Looks for progress in the first lines of a log. A single line may have come late out of a buffer."""
+        """Record progress in the first lines of a log. One line is not enough, since it may have been flushed late."""
         for found in islice(progress.COUNTER.finditer(window.data, 0, progress.REACH), 1, 2):
             self._ledger.first_progress[origin.number] = found.start()
 
     def record_ending(self, window: Window, origin: Origin) -> None:
-        """Looks for an error that nothing knows, or a traceback with no end, in the last lines of a log."""
+        """Record an unrecognised error or a truncated traceback in the last lines of a log."""
         at, left, indented = len(window.data) - 1, 4, True
-        while at >= 0 and left and len(window.data) - at < progress.REACH and not self._ledger.alarm:
+        while at >= 0 and left and len(window.data) - at < progress.REACH and not self._ledger.unknown_error:
             start, end = window.bounds(at)
             line, at = window.line(start, end), start - 1
             left -= any(map(str.isalpha, line.message))
             indented &= line.message[:1] in ("", " ")
-            spot, cut_short = _Spot(window, origin, start, end), indented and tracebacks.is_frame(line.message)
-            alarming = _ALARM.search(line.message) and not _MILD.search(line.message) and not spot.ends_a_warning()
-            if (cut_short or alarming) and not self._excused(line):
-                self._ledger.alarm = None if progress.COUNTER.search(window.data, start) else spot.place()
+            context, cut_short = (
+                _LineInContext(window, origin, start, end),
+                indented and tracebacks.is_frame(line.message),
+            )
+            looks_like_error = (
+                _ERROR_WORDS.search(line.message)
+                and not _HARMLESS_WORDS.search(line.message)
+                and not context.ends_a_warning()
+            )
+            if (cut_short or looks_like_error) and not self._is_harmless(line):
+                self._ledger.unknown_error = None if progress.COUNTER.search(window.data, start) else context.place()
 
     def _match(self, number: int, line: Line) -> re.Match[str] | None:
         text = self._catalog.patterns[number].text
@@ -114,61 +123,66 @@ class Recorder:
             found = pattern.search(line.message.strip())
         return found or (pattern.search(line.text) if len(line.text) > len(line.message) else None)
 
-    def _excused(self, line: Line) -> bool:
-        excused = _SHELL_TRACE.match(line.message) is not None
-        for number in self._excuses_for(_shape(f"{line.text}\n")):
+    def _is_harmless(self, line: Line) -> bool:
+        """Return whether the line is a shell trace or matches a harmless signature, which is then recorded."""
+        harmless = _SHELL_TRACE.match(line.message) is not None
+        for number in self._harmless_candidates(_shape(f"{line.text}\n")):
             owner = self._catalog.owner(self._catalog.patterns[number])
             if isinstance(owner, Signature) and self._match(number, line):
-                self._ledger.harmless[owner.id], excused = owner, True
-        return excused
+                self._ledger.harmless[owner.id], harmless = owner, True
+        return harmless
 
-    def _sign(self, spot: "_Spot", signature: Signature, found: re.Match[str], suffered: bool) -> bool:
-        fields = spot.fields(found, signature)
+    def _record_signature(
+        self, context: "_LineInContext", signature: Signature, found: re.Match[str], is_victim: bool
+    ) -> bool:
+        fields = context.fields(found, signature)
         key = self._ledger.key(signature.id, fields.get("subject", ""), exception=False)
-        return self._enter(spot, key, signature, None, fields, len(found[0]), suffered)
+        return self._record_event(context, key, signature, None, fields, len(found[0]), is_victim)
 
-    def _mark(self, spot: "_Spot", mark: Mark, found: re.Match[str], signed: bool, suffered: bool) -> bool:
-        window, origin, start, end = spot
+    def _record_mark(
+        self, context: "_LineInContext", mark: Mark, found: re.Match[str], signed: bool, is_victim: bool
+    ) -> bool:
+        window, origin, start, end = context
         if mark.kind == "success":
             self._ledger.last_success[origin.number] = origin.offset + start
         elif mark.kind == "farewell":
             self._ledger.last_farewell[origin.number] = origin.offset + start
         elif mark.kind == "exception":
             raised = None if signed else tracebacks.raised_at(window, start, end)
-            return raised is not None and self._raise(spot, raised, suffered)
+            return raised is not None and self._record_exception(context, raised, is_victim)
         elif mark.kind == "traceback" and (last := tracebacks.end_of_traceback(window, start, end)):
-            return self._raise(_Spot(window, origin, *last[:2]), last[2], False)
+            return self._record_exception(_LineInContext(window, origin, *last[:2]), last[2], False)
         elif mark.kind in ("traceback", "failure"):
             accounted = mark.kind == "traceback" and self._has_exception
-            if accounted or spot.is_warning() or spot.survived():
+            if accounted or context.is_warning() or context.survived():
                 return False
-        return self._ledger.note(mark.kind, Note(spot.speaker(), spot.fields(found, mark), spot.place()))
+        return self._ledger.note(mark.kind, Note(context.speaker(), context.fields(found, mark), context.place()))
 
-    def _raise(self, spot: "_Spot", raised: Raised, suffered: bool) -> bool:
+    def _record_exception(self, context: "_LineInContext", raised: Raised, is_victim: bool) -> bool:
         key = self._ledger.key(raised.name, re.sub(r"0x\w+|\d+", "", raised.text)[:60], exception=True)
-        return self._enter(spot, key, None, raised, {}, 0, suffered)
+        return self._record_event(context, key, None, raised, {}, 0, is_victim)
 
-    def _enter(
+    def _record_event(
         self,
-        spot: "_Spot",
+        context: "_LineInContext",
         key: tuple[str, str],
         signature: Signature | None,
         raised: Raised | None,
         fields: Fields,
         matched: int,
-        suffered: bool,
+        is_victim: bool,
     ) -> bool:
-        ledger, (window, origin, start, end) = self._ledger, spot
+        ledger, (window, origin, start, end) = self._ledger, context
         old = ledger.events.get(key)
-        survived = (old is None or old.survived) and spot.survived()
-        # The time that ended the job is the one to show, and of those the one that a traceback leads up to.
+        survived = (old is None or old.survived) and context.survived()
+        # Show the occurrence that ended the job, and prefer one that has a traceback.
         if old is None or (old.survived and not survived) or (old.count < 4 and not old.trace.frames):
             raised = raised or tracebacks.raised_at(window, start, end)
             trace = tracebacks.trace_above(window, start, end) if raised else tracebacks.Trace()
-            trace = trace._replace(ignored=True) if trace.frames and spot.is_warning() else trace
+            trace = trace._replace(ignored=True) if trace.frames and context.is_warning() else trace
             if old is None or (old.survived and not survived and not trace.ignored):
-                place, time = spot.place(), time_of(window.line(start, end).text)
-                ledger.events[key] = Event(signature, raised, fields, place, time, trace, matched, suffered)
+                place, time = context.place(), time_of(window.line(start, end).text)
+                ledger.events[key] = Event(signature, raised, fields, place, time, trace, matched, is_victim)
                 ledger.events[key].survived = survived or trace.ignored
                 ledger.events[key].count = old.count if old else 0
             elif trace.frames:
@@ -176,33 +190,35 @@ class Recorder:
         event = ledger.events[key]
         event.count += 1
         self._has_exception |= event.raised is not None
-        event.last[origin.number] = origin.offset + start, spot.witness()
-        news = ledger.add(event.speakers, spot.speaker().over(Speaker(host=fields.get("own_host"))), key[0])
+        event.last[origin.number] = origin.offset + start, context.progress_tag()
+        is_new = ledger.add(event.speakers, context.speaker().filled_from(Speaker(host=fields.get("own_host"))), key[0])
         if "rank" in fields or "host" in fields:
-            ranks: list[int | None] = [*numbers_in(fields.get("rank", ""))]
+            ranks: list[int | None] = [*parse_number_list(fields.get("rank", ""))]
             for rank in ranks or [None]:
-                news |= ledger.add(event.accused, Speaker(rank=rank, host=fields.get("host")), key[0])
-        return news
+                is_new |= ledger.add(event.accused, Speaker(rank=rank, host=fields.get("host")), key[0])
+        return is_new
 
 
 def _shape(text: str) -> bytes:
     return text.lower().encode().translate(None, b"0123456789")
 
 
-def numbers_in(text: str) -> list[int]:
-    """Of a list such as `0-3,8`."""
+def parse_number_list(text: str) -> list[int]:
+    """Expand a list such as `0-3,8`, to at most 1024 numbers."""
     spans = re.findall(r"(\d{1,7})(?:-(\d{1,7}))?", text)
     return list(islice(chain.from_iterable(range(int(low), int(high or low) + 1) for low, high in spans), 1024))
 
 
-class _Spot(NamedTuple):
+class _LineInContext(NamedTuple):
+    """One line, with the window and the stream that it is in."""
+
     window: Window
     origin: Origin
     start: int
     end: int
 
     def speaker(self) -> Speaker:
-        return speaker_of(self.window.line(self.start, self.end)).over(self.origin.speaker)
+        return speaker_of(self.window.line(self.start, self.end)).filled_from(self.origin.speaker)
 
     def place(self) -> Place:
         window, origin, start, end = self
@@ -213,35 +229,40 @@ class _Spot(NamedTuple):
         fields = _groups(found)
         if owner.details:
             own = self.window.line(self.start, self.end).message
-            fields = _first(owner.details, [own, *self._near(True, _DETAIL_LINES[type(owner)])]) | fields
+            fields = (
+                _first_fields(owner.details, [own, *self._nearby_messages(True, _DETAIL_LINES[type(owner)])]) | fields
+            )
         if owner.before:
-            fields = _first(owner.before, self._near(False, _DETAIL_LINES[Mark])) | fields
+            fields = _first_fields(owner.before, self._nearby_messages(False, _DETAIL_LINES[Mark])) | fields
         return fields
 
     def follows(self, patterns: tuple[str, ...]) -> bool:
-        lines = self._near(False, _DETAIL_LINES[Mark]) if patterns else []
+        """Return whether a line just above matches one of the patterns, or there are no patterns."""
+        lines = self._nearby_messages(False, _DETAIL_LINES[Mark]) if patterns else []
         return not patterns or any(compiled(pattern).search(line) for pattern in patterns for line in lines)
 
     def survived(self) -> bool:
-        """Whether the speaker went on to report progress."""
-        return progress.goes_on(self.window, self.end, self.witness())
+        """Return whether the same process reported progress afterwards."""
+        return progress.continues(self.window, self.end, self.progress_tag())
 
     def is_warning(self) -> bool:
         return LOGGED_WARNING.match(self.window.line(self.start, self.end).message) is not None
 
     def ends_a_warning(self) -> bool:
-        """Whether it is a field, such as `Error code: 2`, below the text of one of Open MPI's warnings."""
+        """Return whether the line is a field, such as `Error code: 2`, below one of Open MPI's warnings."""
         if not _FIELD.match(self.window.line(self.start, self.end).message):
             return False
-        box = takewhile(lambda text: not text.startswith("---"), self._near(False, _DETAIL_LINES[Signature]))
+        box = takewhile(lambda text: not text.startswith("---"), self._nearby_messages(False, _DETAIL_LINES[Signature]))
         return any(text.startswith("WARNING: ") for text in box)
 
-    def witness(self) -> str:
-        """The tag of the lines that would show it. torch tags its own warnings, and not what the program prints."""
+    def progress_tag(self) -> str:
+        """Return the tag that this process's progress lines would have. torch tags its own warnings, but not what the
+        program prints.
+        """
         line = self.window.line(self.start, self.end)
         return "" if line.message.startswith("[W") else line.tag
 
-    def _near(self, forward: bool, count: int) -> list[str]:
+    def _nearby_messages(self, forward: bool, count: int) -> list[str]:
         return [line.message for _, _, line in islice(self.window.neighbours(self.start, self.end, forward), count)]
 
 
@@ -249,7 +270,7 @@ def _groups(found: re.Match[str]) -> Fields:
     return {name: value[:_LONGEST_FIELD] for name, value in found.groupdict().items() if value}
 
 
-def _first(patterns: Iterable[str], lines: list[str]) -> Fields:
+def _first_fields(patterns: Iterable[str], lines: list[str]) -> Fields:
     fields: Fields = {}
     for pattern in patterns:
         if found := next(filter(None, map(compiled(pattern).search, lines)), None):

@@ -1,4 +1,4 @@
-"""Derives from a regular expression two cheaper tests, each of which passes whatever the expression matches."""
+"""Derives two cheaper prefilters from a regular expression. Each accepts everything that the expression matches."""
 
 import re
 from collections.abc import Iterator
@@ -21,8 +21,8 @@ _NEXT_BRACKET = re.compile(r"(?:[^\\\[()]|\\.|\[\^?\]?(?:\\.|[^\]\\])*\])*([()])
 _ESCAPE = re.compile(r"\\(.)")
 _OPTIONAL = re.compile(r"[*?]|\{0*[,}]")
 LINE_END = r"[^\w\n]*[\r\n]"
-"""Stands for `$` in an outline."""
-_ENOUGH, _FEWEST = 24, 3
+"""This replaces `$` in an outline."""
+_LONG_WORD, _MIN_WORD = 24, 3
 _GAPS = ("(?:.)*", "(?:.)+")
 _EVERY_LINE = ("\n",)
 
@@ -30,24 +30,28 @@ _EVERY_LINE = ("\n",)
 class _Part(NamedTuple):
     words: tuple[str, ...]
     outline: str
-    stretches: bool = False
+    variable_length: bool = False
 
 
 def words(pattern: str) -> tuple[str, ...]:
-    """A matching line holds one of these, apart from case. The first run works them out for every pattern."""
+    """Return lowercase words of which every matching line contains one.
+
+    The first run computes them for every pattern, so this has to be fast.
+    """
     return _words(_branches(_tokens(pattern))) or _EVERY_LINE
 
 
 def outline(pattern: str) -> str:
-    """The expression less its look-arounds, its counts, its start anchor and one side of a gap, for hyperscan."""
+    """Simplify the expression for hyperscan: drop its look-arounds, counts, start anchor and one side of a gap."""
     branches = _branches(_tokens(pattern))
     if not _words(branches):
         return LINE_END
-    return "(?i)" * ("(?i" in pattern) + _choice([_trimmed(_one_side(parts)) for parts in branches]).outline
+    flags = "(?i)" if "(?i" in pattern else ""
+    return flags + _alternation([_trim_variable_ends(_one_side_of_gap(parts)) for parts in branches]).outline
 
 
 def _tokens(pattern: str) -> Iterator[re.Match[str]]:
-    """Less the look-arounds, which are passed over by their brackets alone."""
+    """Yield the pattern's tokens. Look-arounds are skipped by counting brackets."""
     at = 0
     while token := _TOKEN.search(pattern, at):
         at = token.end()
@@ -60,7 +64,7 @@ def _tokens(pattern: str) -> Iterator[re.Match[str]]:
 
 
 def _branches(tokens: Iterator[re.Match[str]]) -> list[list[_Part]]:
-    """Reads up to the bracket that closes them."""
+    """Parse alternatives up to the bracket that closes them."""
     branches: list[list[_Part]] = [[]]
     for token in tokens:
         kind, text, parts = token.lastgroup, token[0], branches[-1]
@@ -72,7 +76,7 @@ def _branches(tokens: Iterator[re.Match[str]]) -> list[list[_Part]]:
             plain = "".join(_ESCAPE.split(text)) if "\\" in text else text
             parts.append(_Part((plain.lower(),) if plain.isascii() else (), text if text.isascii() else ".*"))
         elif kind == "open":
-            parts.append(_choice(_branches(tokens)))
+            parts.append(_alternation(_branches(tokens)))
         elif kind == "repeat" and parts:
             optional, last = _OPTIONAL.match(text) is not None, parts.pop()
             sign = "?" if text[0] == "?" else "*" if optional else "+"
@@ -84,37 +88,44 @@ def _branches(tokens: Iterator[re.Match[str]]) -> list[list[_Part]]:
     return branches
 
 
-def _choice(branches: list[list[_Part]]) -> _Part:
+def _alternation(branches: list[list[_Part]]) -> _Part:
     outlines = ["".join([part.outline for part in parts]) for parts in branches]
-    return _Part(_words(branches), f"(?:{'|'.join(outlines)})", any(parts[-1].stretches for parts in branches if parts))
+    return _Part(
+        _words(branches), f"(?:{'|'.join(outlines)})", any(parts[-1].variable_length for parts in branches if parts)
+    )
 
 
 def _words(branches: list[list[_Part]]) -> tuple[str, ...]:
-    best = [*map(_best, branches)]
+    best = [*map(_best_words, branches)]
     return tuple(dict.fromkeys(chain.from_iterable(best))) if all(best) else ()
 
 
-def _best(parts: list[_Part]) -> tuple[str, ...]:
+def _best_words(parts: list[_Part]) -> tuple[str, ...]:
     choices = [part.words for part in parts if part.words]
-    return choices[0] if len(choices) == 1 else max(choices, key=_worth, default=())
+    return choices[0] if len(choices) == 1 else max(choices, key=_selectivity, default=())
 
 
-def _worth(texts: tuple[str, ...]) -> tuple[int, int]:
-    return min(_ENOUGH, *map(len, texts)) if texts else 0, -len(texts)
+def _selectivity(texts: tuple[str, ...]) -> tuple[int, int]:
+    return min(_LONG_WORD, *map(len, texts)) if texts else 0, -len(texts)
 
 
-def _one_side(parts: list[_Part]) -> list[_Part]:
-    """A gap such as `.*` makes hyperscan several times slower. An outline is used when its words have proved common,
-    so the best stretch between gaps that does not hold them is kept."""
+def _one_side_of_gap(parts: list[_Part]) -> list[_Part]:
+    """Keep one stretch between gaps such as `.*`, which make hyperscan several times slower.
+
+    An outline is used only when the pattern's words have proved common, so this keeps the most selective stretch that
+    does not contain them.
+    """
     sides = [[*side] for gap, side in groupby(parts, lambda part: part.outline in _GAPS) if not gap]
-    best = _best(parts)
+    best = _best_words(parts)
     others = [side for side in sides if all(part.words != best for part in side)]
-    rated = [(max(_worth(part.words) for part in side), side) for side in others]
-    worth, side = max(rated, key=itemgetter(0), default=((0, 0), parts))
-    return side if worth[0] >= _FEWEST else parts
+    rated = [(max(_selectivity(part.words) for part in side), side) for side in others]
+    selectivity, side = max(rated, key=itemgetter(0), default=((0, 0), parts))
+    return side if selectivity[0] >= _MIN_WORD else parts
 
 
-def _trimmed(parts: list[_Part]) -> list[_Part]:
-    """hyperscan reports every place where a match can end, so an end that stretches would cost a call a byte."""
-    kept = [index for index, part in enumerate(parts) if part.words or not part.stretches]
+def _trim_variable_ends(parts: list[_Part]) -> list[_Part]:
+    """Drop variable-length parts at both ends. hyperscan reports every offset at which a match can end, so they would
+    cost one callback for each byte.
+    """
+    kept = [index for index, part in enumerate(parts) if part.words or not part.variable_length]
     return parts[kept[0] : kept[-1] + 1] if kept else parts

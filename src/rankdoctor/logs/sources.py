@@ -18,43 +18,45 @@ _NOT_LOGS = re.compile(
 )
 _CONTROLS = bytes({*range(1, 7), *range(14, 32)} - {0x1B})
 _SAMPLE = 8192
-_PACKED_BLOCK = 64 * 1024
+_COMPRESSED_BLOCK = 64 * 1024
 
 
 class Unreadable(Exception):
-    """Its text says why."""
+    """A log cannot be read. The message says why."""
 
 
 class NotALog(Unreadable):
-    """It is empty, or not text."""
+    """The file is empty or is not text."""
 
 
 def files_under(directory: str) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether its name allows it to be a log. A directory that cannot be listed stands for itself."""
-    closed: list[OSError] = []
-    for parent, directories, names in os.walk(directory, onerror=closed.append):
+    """Yield each file, and whether its name allows it to be a log. A directory that cannot be listed is yielded too."""
+    unlistable: list[OSError] = []
+    for parent, directories, names in os.walk(directory, onerror=unlistable.append):
         directories[:] = sorted(name for name in directories if not name.startswith(".") and name != "site-packages")
         for path in sorted(os.path.join(parent, name) for name in names if not name.startswith(".")):
             yield path, os.path.isfile(path) and not _NOT_LOGS.search(path)
-    yield from ((error.filename, True) for error in closed)
+    yield from ((error.filename, True) for error in unlistable)
 
 
 def blocks(path: str) -> Iterator[bytes]:
-    """A log's bytes, unpacked. `-` is standard input. Raises Unreadable, after whatever could be read."""
+    """Yield a log's bytes, decompressed. `-` is standard input. Raises Unreadable after yielding what could be read."""
     try:
         with ExitStack() as stack:
             file = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
             head = file.read(4)
-            if unpacker := _unpacker(head):
-                yield from _text(_unpacked(chain([head], iter(partial(file.read, _PACKED_BLOCK), b"")), *unpacker))
+            if decompressor := _decompressor(head):
+                yield from _require_text(
+                    _decompress(chain([head], iter(partial(file.read, _COMPRESSED_BLOCK), b"")), *decompressor)
+                )
             else:
-                yield from _text(chain([head + file.read(BLOCK)], iter(partial(file.read, BLOCK), b"")))
+                yield from _require_text(chain([head + file.read(BLOCK)], iter(partial(file.read, BLOCK), b"")))
     except OSError as error:
         raise Unreadable(error.strerror or str(error)) from None
 
 
-def _unpacker(head: bytes) -> tuple[Callable[[], Any], Any] | None:
-    """What makes a decompressor for a stream that starts so, and the error that it raises."""
+def _decompressor(head: bytes) -> tuple[Callable[[], Any], Any] | None:
+    """Return a decompressor factory and its error type for a stream with these first bytes, or None."""
     if head[:2] == b"\x1f\x8b":
         from isal import igzip_lib
 
@@ -69,30 +71,39 @@ def _unpacker(head: bytes) -> tuple[Callable[[], Any], Any] | None:
     return None
 
 
-def _unpacked(packed: Iterator[bytes], start: Callable[[], Any], damage: type[Exception]) -> Iterator[bytes]:
-    """The libraries' file objects drop the last block of a stream that is cut short, and the job's error with it."""
-    member = start()
+def _decompress(
+    compressed: Iterator[bytes], new_decompressor: Callable[[], Any], error_type: type[Exception]
+) -> Iterator[bytes]:
+    """Decompress every member of a stream.
+
+    The libraries' file objects are not used, because they drop the last block of a truncated stream, and the job's
+    error with it.
+    """
+    member = new_decompressor()
     try:
-        for data in packed:
+        for data in compressed:
             while data or not (member.eof or member.needs_input):
                 if member.eof:
                     if not (data := data.lstrip(b"\0")):
                         break
-                    member = start()
+                    member = new_decompressor()
                 yield member.decompress(data, BLOCK)
                 data = member.unused_data if member.eof else b""
-    except damage as error:
+    except error_type as error:
         raise Unreadable(f"it is damaged: {error}") from None
     if not member.eof:
         raise Unreadable("it is cut short or damaged")
 
 
-def _text(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _require_text(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Pass the blocks through, or raise NotALog if they are empty or binary."""
     blank_lines = 0
     for block in blocks:
         if sample := block.replace(b"\0", b"").strip()[:_SAMPLE]:
             if len(sample.translate(None, _CONTROLS)) < 0.96 * len(sample):
-                raise NotALog("it is binary data, not a log; gzip and zstd are the only packed forms that are read")
+                raise NotALog(
+                    "it is binary data, not a log; gzip and zstd are the only compressed formats that are read"
+                )
             yield from (b"\n" * min(BLOCK, blank_lines - at) for at in range(0, blank_lines, BLOCK))
             yield block
             yield from blocks

@@ -1,4 +1,4 @@
-"""Takes the prefixes off a line, and says who printed it and when."""
+"""Splits the prefixes off a line, and works out which process printed it and when."""
 
 import re
 from functools import lru_cache
@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 
 class Speaker(NamedTuple):
+    """What is known about the process that printed a line."""
+
     rank: int | None = None
     task: int | None = None
-    """What srun or mpirun started: a rank, unless it starts ranks of its own."""
+    """This numbers the process that srun or mpirun started. It is a rank, unless it starts ranks of its own."""
     local: int | None = None
     host: str | None = None
     pid: int | None = None
 
-    def over(self, other: "Speaker") -> "Speaker":
-        """With the gaps filled from `other`."""
+    def filled_from(self, other: "Speaker") -> "Speaker":
+        """Return a copy whose unknown fields are taken from `other`."""
         if other == NOBODY:
             return self
         return Speaker(*(theirs if mine is None else mine for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
@@ -26,11 +28,11 @@ NOBODY = Speaker()
 class Line(NamedTuple):
     text: str
     message: str
-    """The text less its prefixes, with its indentation."""
+    """This is the text without its prefixes. Indentation is kept."""
     label: Speaker
-    """What the prefixes say, which is the same on each line that the process prints."""
+    """This is what the prefixes say. It is the same on every line that the process prints."""
     tag: str
-    """The text of the last of those prefixes."""
+    """This is the text of the last prefix that identifies the process."""
 
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
@@ -39,7 +41,7 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 _CTIME = rf"(?:[A-Z][a-z]{{2}} )?[A-Z][a-z]{{2}} +\d+ {_CLOCK}(?: \d{{4}})?"
 _ADDRESS = r"\d+\.\d+\.\d+\.\d+"
 _HOST = r"[A-Za-z\d][\w.-]*"
-# Without brackets around it, only a name with a number in it is taken for a host's, and not a program's or a device's.
+# Outside brackets, only a name with a digit counts as a host name, and known programs and devices are excluded.
 _BARE_HOST = (
     r"(?!python|pip|mlx|hfi|eth\d|ib\d|cuda|lib|rank|slurm|mpi|nvme|epoch|step|iter|task|layer|conv|worker\d+:|gpu\d:)"
     rf"(?:{_ADDRESS}|[a-z][a-z-]*\d[a-z\d-]*(?:\.[a-z\d-]+\.[a-z\d.-]+)?)"
@@ -68,9 +70,11 @@ _PREFIX = re.compile(
     ])
 )  # fmt: skip
 LOGGED_WARNING = re.compile(rf"WARNING \d\d-\d\d {_CLOCK} |W\d{{4}} {_CLOCK} \d+ \S*torch/_\w+/\S+\.py:\d+\] ")
-"""vLLM and torch's compiler put the level on each line of a traceback. In other forms it may be that of whatever
-relays the output."""
-_INSIDE = re.compile(
+"""vLLM and torch's compiler put the log level on each line of a traceback.
+
+In other formats, the level may belong to the program that relays the output.
+"""
+_SPEAKER_IN_MESSAGE = re.compile(
     rf"(?P<host>{_HOST}):(?P<pid>\d{{1,9}}):\d+ \[\d+\] (?:\S+ )?NCCL "
     rf"|\[(?P<host_>(?![A-Z]\d* )(?![\w-]+\.(?:py|cc?|cpp|h|cu|go):)[A-Za-z][\w.-]*) *:(?P<pid_>\d{{3,9}})(?::\d+)*\] "
     rf"|\[(?P<host__>{_HOST})\]\[\[\d+,\d+\],(?P<task>\d{{1,7}})\]"
@@ -90,37 +94,38 @@ _TIME = re.compile(
 
 
 def split(text: str) -> Line:
+    """Split a line into its prefixes and its message."""
     at, label, tag = 0, NOBODY, ""
     while found := _PREFIX.match(text, at):
         at = found.end()
         if found.lastgroup:
-            # The outermost of a kind counts: a number further in is more likely a frame's or a list's.
-            label, tag = label.over(_named(found)), found[0].strip()
+            # The outermost prefix of a kind wins: a number further in more likely belongs to a frame or a list.
+            label, tag = label.filled_from(_speaker_from(found)), found[0].strip()
     return Line(text, text[at:], label, tag)
 
 
 def speaker_of(line: Line) -> Speaker:
-    """The label, and what the message itself says of its writer."""
-    found = _INSIDE.match(line.message.lstrip())
-    return line.label.over(_named(found)) if found else line.label
+    """Return the line's label, completed by what the message says about its writer."""
+    found = _SPEAKER_IN_MESSAGE.match(line.message.lstrip())
+    return line.label.filled_from(_speaker_from(found)) if found else line.label
 
 
 def speaker_of_file(path: str) -> Speaker:
-    """Who wrote a file of a launcher's per-rank tree."""
+    """Return the process that wrote a file, if the path is in a launcher's per-rank log tree."""
     found = _PATHS.search(re.sub(r"\.(gz|zst)$", "", path))
-    return _named(found) if found else NOBODY
+    return _speaker_from(found) if found else NOBODY
 
 
 @lru_cache(256)
 def time_of(text: str) -> tuple[int, int, str] | None:
-    """Month, day and time of day. Many formats have no year."""
+    """Return the month, day and time of day in a line, or None. Many formats have no year."""
     if not (found := _TIME.search(text, 0, 160)):
         return None
     month, day, clock = filter(None, found.groups())
     return int(month) if month.isdigit() else _MONTHS.index(month) + 1, int(day), clock.replace(",", ".")
 
 
-def _named(found: re.Match[str]) -> Speaker:
+def _speaker_from(found: re.Match[str]) -> Speaker:
     fields = {name.rstrip("_"): value for name, value in found.groupdict().items() if value}
     host = fields.pop("host", None)
     return Speaker(host=host, **{name: int(value) for name, value in fields.items()})

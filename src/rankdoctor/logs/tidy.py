@@ -1,13 +1,13 @@
-"""Undoes what terminals and log collectors do to a log. No step changes the number of a line.
+"""Undoes what terminals and log collectors do to a log. Line numbers are preserved.
 
-A carriage return stands for a break within a line: a progress bar's, or an escaped newline.
+A carriage return marks a break within a line, from a progress bar or an escaped newline.
 """
 
 import re
 
 _COLOUR = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,300}(?:\x07|\x1b\\)|\([A-Z])?")
 _DRIVE = re.compile(rb":\\(?<=\b[A-Z]..)")
-"""In a Windows path, a backslash starts no escape."""
+"""In a Windows path, a backslash does not start an escape."""
 _OPEN_END = re.compile(rb"[\x1b\r\\][^\n]*\Z")
 _ESCAPES = {
     b"\\r\\n": b"\r", b"\\n": b"\r", b"\\r": b"\r", b"\\t": b"\t", b'\\"': b'"', b"\\'": b"'", b"\\/": b"/",
@@ -15,14 +15,14 @@ _ESCAPES = {
 }  # fmt: skip
 
 
-def whole_part(data: bytes) -> int:
-    """How much of a block can be cleaned without cutting a colour code or an escape in two."""
+def cleanable_length(data: bytes) -> int:
+    """Return how many bytes of a block can be cleaned without cutting a colour code or an escape in two."""
     found = _OPEN_END.search(data, max(len(data) - 64, 0))
     return found.start() if found else len(data)
 
 
-def cleaned(data: bytes) -> bytes:
-    """Less NULs, colour codes and escapes. Each test for a byte runs at memory speed, so clean text costs little."""
+def clean(data: bytes) -> bytes:
+    """Remove NULs and colour codes, and decode escapes. Each test for a byte is fast, so clean text costs little."""
     if b"\0" in data:
         data = data.replace(b"\0", b"")
     if b"\r" in data:

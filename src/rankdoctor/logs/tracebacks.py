@@ -21,11 +21,11 @@ _INSTALLED = re.compile(
     r"(?:site|dist)-packages\b|\\[Ll]ib\\|/lib(?:64)?/python\d|^<frozen |\.pyx$|/bin/[\w-]+$|\.egg/"
 )
 _SURVIVABLE = re.compile(r"Exception ignored|--- Logging error|Error in atexit|Error processing line|(?i:\bretrying\b)")
-_PRINTS_AND_GOES_ON = re.compile(
+_PRINTS_AND_CONTINUES = re.compile(
     r"(?:multiprocess(?:ing)?/util\.py _run_finalizers|resource_tracker\.py main|/weakref\.py _exitfunc"
     r"|/socketserver\.py (?:process_request_thread|_handle_request_noblock))$"
 )
-"""The standard library's own handlers, as the outermost frame of a traceback."""
+"""These standard library handlers print an exception and continue. They appear as the outermost frame."""
 
 
 class Frame(NamedTuple):
@@ -36,7 +36,7 @@ class Frame(NamedTuple):
 
     @property
     def own(self) -> bool:
-        """Whether it is the user's code, and not an installed package's."""
+        """Return whether the frame is in the user's code and not in an installed package."""
         return not _INSTALLED.search(self.path)
 
 
@@ -47,15 +47,15 @@ class Raised(NamedTuple):
 
 class Trace(NamedTuple):
     frames: tuple[Frame, ...] = ()
-    """Innermost first."""
+    """The innermost frame comes first."""
     ignored: bool = False
-    """Python reported it and went on."""
+    """Python reported the exception and continued."""
     handled: Raised | None = None
-    """The exception whose handling raised this one."""
+    """This is the exception that was being handled when this one was raised."""
 
     @property
     def uncaught(self) -> bool:
-        """A traceback starts at the frame that caught its exception, and this one starts at the top."""
+        """Return whether the traceback starts at the top level. A caught one starts at the frame that caught it."""
         return bool(self.frames) and self.frames[-1].function in ("<module>", "_run_module_as_main")
 
     @property
@@ -68,7 +68,7 @@ def is_frame(message: str) -> bool:
 
 
 def is_source(window: Window, start: int, end: int) -> bool:
-    """Whether the line quotes code, whose strings are messages that may never have been printed."""
+    """Return whether the line quotes source code, whose strings may never have been printed."""
     message = window.line(start, end).message
     if _SOURCE.match(message):
         return True
@@ -78,7 +78,7 @@ def is_source(window: Window, start: int, end: int) -> bool:
 
 
 def raised_at(window: Window, start: int, end: int) -> Raised | None:
-    """The exception that this line reports, if it does. One that a sentence only mentions has no frames above it."""
+    """Return the exception that this line reports, or None. A mere mention of one has no frames above it."""
     message = window.line(start, end).message
     if not (found := _RAISED.search(message)):
         return None
@@ -91,7 +91,7 @@ def raised_at(window: Window, start: int, end: int) -> Raised | None:
 
 
 def end_of_traceback(window: Window, start: int, end: int) -> tuple[int, int, Raised] | None:
-    """The last line of the traceback that starts here, if its exception has a name of an unusual form."""
+    """Return the bounds and exception of the last line of the traceback that starts here, if its name is unusual."""
     framed = False
     for first, last, line in window.neighbours(start, end, True):
         if framed and not line.message.startswith(" "):
@@ -104,7 +104,7 @@ def end_of_traceback(window: Window, start: int, end: int) -> tuple[int, int, Ra
 
 
 def trace_above(window: Window, start: int, end: int) -> Trace:
-    """The traceback that ends at this line, or a few lines before it."""
+    """Parse the traceback that ends at this line or a few lines before it."""
     frames: list[Frame] = []
     below, others = "", 0
     above = window.neighbours(start, end, False)
@@ -117,7 +117,7 @@ def trace_above(window: Window, start: int, end: int) -> Trace:
             before = [each.message.strip() for _, _, each in islice(above, 2)]
             chained = len(before) == 2 and before[0].startswith("During handling") and _RAISED.match(before[1])
             handled = Raised(chained["name"], chained["text"] or "") if chained else None
-            printed = any(_PRINTS_AND_GOES_ON.search(f"{each.path} {each.function}") for each in frames[-1:])
+            printed = any(_PRINTS_AND_CONTINUES.search(f"{each.path} {each.function}") for each in frames[-1:])
             return Trace(tuple(frames), printed or any(map(_SURVIVABLE.search, before[:1])), handled)
         elif (others := others + 1) > 25 or (frames and _RAISED.match(line.message)):
             break

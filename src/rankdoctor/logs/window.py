@@ -1,4 +1,4 @@
-"""A stretch of a log in memory, read line by line only where something was found."""
+"""A window is a part of a log in memory. It is split into lines only where a pattern was found."""
 
 import re
 from collections.abc import Iterator
@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from rankdoctor.logs.speakers import NOBODY, Line, split
 
 REACH = 2000
-"""Of a longer line, this many bytes on each side of a hit are read."""
+"""In a longer line, this many bytes are read on each side of a hit."""
 _PIECE = 32 * 1024
-_MOST_PASSED = 150
-_APART = 128 * 1024
-"""The most that other speakers print between two lines of one message."""
-_GLUED = re.compile(
+_MAX_NEIGHBOURS = 150
+_MAX_GAP = 128 * 1024
+"""Other processes may print this many bytes between two lines of one message."""
+_UNTERMINATED_JOIN = re.compile(
     rb"""\[(?:(?<=[^\s:\]>"`|]\[)|(?<=it/s\]\[)|(?<=s/it\]\[))rank\d+\]:"""
     rb"|[WEI](?<=[^\s:\[\]>\"`|A-Z].)\d{4} \d\d:\d\d:\d\d\."
 )
-"""The start of another process's line, after one that had not been ended."""
+"""This matches the start of another process's line that follows a line with no newline."""
 _JSON_END = re.compile(r'"(?:, ?"\w+": ?(?:"[^"]{0,80}"|[\w.]+))*\}$')
 
 
@@ -27,14 +27,14 @@ class Window:
         self._has_returns = b"\r" in data
 
     def bounds(self, at: int) -> tuple[int, int]:
-        """Of the line that holds the byte `at`."""
+        """Return the start and end of the line that contains offset `at`."""
         low, high = max(at - REACH, 0), min(at + REACH, len(self.data))
         start, end = self.data.rfind(b"\n", low, at) + 1 or low, self.data.find(b"\n", at, high)
         end = high if end < 0 else end
         if self._has_returns:
             start, ret = self.data.rfind(b"\r", start, at) + 1 or start, self.data.find(b"\r", at, end)
             end = end if ret < 0 else ret
-        for found in _GLUED.finditer(self.data, start + 1, end):
+        for found in _UNTERMINATED_JOIN.finditer(self.data, start + 1, end):
             if found.start() > at:
                 return start, found.start()
             start = found.start()
@@ -57,24 +57,28 @@ class Window:
         return self._lines[start]
 
     def number(self, at: int) -> int:
+        """Return the line number of offset `at`."""
         counted, number = self._counted
-        number += self._newlines(counted, at) - self._newlines(at, counted)
+        number += self._count_newlines(counted, at) - self._count_newlines(at, counted)
         self._counted = at, number
         return number
 
-    def _newlines(self, low: int, high: int) -> int:
-        """`count` looks at each byte in turn, and takes three times as long. Small pieces need no new pages."""
+    def _count_newlines(self, low: int, high: int) -> int:
+        """Count the newlines in a range.
+
+        `bytes.count` takes three times as long as `replace`, and small pieces need no new memory pages.
+        """
         pieces = (self.data[at : min(at + _PIECE, high)] for at in range(low, high, _PIECE))
         return sum(len(piece) - len(piece.replace(b"\n", b"")) for piece in pieces)
 
     def neighbours(self, start: int, end: int, forward: bool) -> Iterator[tuple[int, int, Line]]:
-        """The same speaker's other lines, nearest first, less the blank ones."""
+        """Yield the same process's other non-blank lines, nearest first."""
         own, data = self.line(start, end), self.data
         tag = own.tag.encode()
-        for _ in range(_MOST_PASSED):
+        for _ in range(_MAX_NEIGHBOURS):
             at = end + 1 if forward else start - 1
             if tag and 0 <= at < len(data) and data[end if forward else at] == ord("\n"):
-                at = data.find(tag, at, at + _APART) if forward else data.rfind(tag, max(at - _APART, 0), at)
+                at = data.find(tag, at, at + _MAX_GAP) if forward else data.rfind(tag, max(at - _MAX_GAP, 0), at)
             if not 0 <= at < len(data):
                 return
             start, end = self.bounds(at)

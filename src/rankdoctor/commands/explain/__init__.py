@@ -70,7 +70,7 @@ class Explainer:
 
     def _report(self, diagnosis: Diagnosis, more: Iterable[Unchecked] = ()) -> Report:
         findings, unchecked = diagnosis.findings, [*self.unreadable, *more]
-        if diagnosis.doubt:
+        if diagnosis.inconclusive:
             unchecked.append(Unchecked("whether the job failed", "the log does not show its end", required=True))
         if self._left_out:
             what = self._left_out[0] + f" and {len(self._left_out) - 1} more" * (len(self._left_out) > 1)
