@@ -13,6 +13,7 @@ from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.accelerate import Accelerate
+from rankdoctor.launch.python.elastic_config import ElasticConfig
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.request import JobRequest
 from rankdoctor.launch.slurm.request import count_gpus
@@ -24,13 +25,6 @@ from rankdoctor.text.traced import Traced, extent, is_known, standing_for
 
 _RESHAPES = ("--ntasks-per-gpu", "--ntasks-per-socket", "--ntasks-per-core", "--multi-prog", "--het-group", "--jobid")
 _PICKS = ("--nodelist", "--nodefile", "--exclude", "--relative")
-_OF_ACCELERATE = {
-    "nnodes": "--num_machines",
-    "node_rank": "--machine_rank",
-    "master_addr": "--main_process_ip",
-    "master_port": "--main_process_port",
-    "rdzv_backend": "--rdzv_backend",
-}
 
 
 class Spread(NamedTuple):
@@ -193,19 +187,9 @@ class Agent(NamedTuple):
     launcher: Torchrun | Accelerate
     spread: Spread
 
-    def option(self, name: str) -> str | None:
-        """What its own line gives for the option that torchrun calls by this name."""
-        if isinstance(self.launcher, Torchrun):
-            return self.launcher.options.value(f"--{name}")
-        return self.launcher.options.value(_OF_ACCELERATE[name]) if name in _OF_ACCELERATE else None
-
-    def value(self, name: str) -> str | None:
-        twin = self.launcher.env.get(f"PET_{name.upper()}") if isinstance(self.launcher, Torchrun) else None
-        given = self.option(name)
-        return twin if given is None else given
-
-    def flag(self, name: str) -> str:
-        return f"--{name}" if isinstance(self.launcher, Torchrun) else _OF_ACCELERATE[name]
+    @property
+    def config(self) -> ElasticConfig:
+        return self.launcher.elastic_config()
 
     @property
     def is_whole(self) -> bool:
@@ -217,36 +201,29 @@ class Agent(NamedTuple):
         )
 
     @property
-    def is_alone(self) -> bool:
-        return self.launcher.options.has("--standalone") or "PET_STANDALONE" in self.launcher.env
-
-    @property
     def is_static(self) -> bool:
         """Whether the agents go by the numbers that they are given."""
-        backend = self.value("rdzv_backend")
+        backend = self.config.value("rdzv_backend")
         has_file = isinstance(self.launcher, Accelerate) and self.launcher.options.has("--config_file")
-        return not self.is_alone and (
+        return not self.config.is_standalone and (
             backend == "static" or (backend is None and not has_file and not self.launcher.unknown)
         )
 
     @property
-    def wanted(self) -> tuple[int, int] | None:
-        """The least and the most agents that it is told of."""
-        least, _, most = (self.value("nnodes") or "").partition(":")
-        low, high = parse_count(least), parse_count(most or least)
-        return (low, high) if low and high else None
-
-    @property
     def joins(self) -> bool:
         """Whether it is started on several nodes, and means to meet the others."""
-        if self.is_alone or self.value("nnodes") is None or self.spread.launcher is None:
+        if self.config.is_standalone or self.config.value("nnodes") is None or self.spread.launcher is None:
             return False
-        return self.wanted[1] > 1 and self.spread.several if self.wanted else self.spread.several or self.counts_nodes
+        return (
+            self.config.node_range[1] > 1 and self.spread.several
+            if self.config.node_range
+            else self.spread.several or self.counts_nodes
+        )
 
     @property
     def counts_nodes(self) -> bool:
         """Whether it is told of as many agents as Slurm has nodes, and `srun` uses them all."""
-        span = extent(self.value("nnodes") or "")
+        span = extent(self.config.value("nnodes") or "")
         named = span and re.fullmatch(r"\$\{?SLURM_(NNODES|JOB_NUM_NODES)\}?", span.text)
         return (
             bool(named) and isinstance(self.spread.launcher, Srun) and self.spread.nodes != 1 and not self.spread.picked

@@ -48,10 +48,6 @@ def renumbered(title: str, word: str, value: int) -> Fix:
     return Fix(title, edits=(span.edit(str(value)),) if span else ())
 
 
-def _torch_value(launcher: Torchrun, name: str) -> str | None:
-    return launcher.options.value(f"--{name}") or launcher.env.get(f"PET_{name.upper()}")
-
-
 def mpi_launches(context: JobContext) -> Iterator[tuple["Resource", Group, MpiLauncher]]:
     """Those that start one program on the operator's hosts, and are wholly understood."""
     resource = resource_of(context)
@@ -91,7 +87,9 @@ def _crowds(context: JobContext) -> list[Crowd]:
             found.append(Crowd(role_at(context.model.modelled_env(group.path)), most, word, group, launcher))
     for group in context.job.groups:
         agent = group.numbering
-        if isinstance(agent, Torchrun) and (count := parse_count(value := _torch_value(agent, "nproc_per_node"))):
+        if isinstance(agent, Torchrun) and (
+            count := parse_count(value := agent.elastic_config().value("nproc_per_node"))
+        ):
             found.append(Crowd(role_at(context.model.modelled_env(group.path)), count, value or "", group, agent))
     launchers = [launcher for group in context.job.groups for launcher in group.launchers[1:] if launcher.convention]
     if not found and all(map(_follows_operator, launchers)) and parse_count(processes):
@@ -104,7 +102,11 @@ def _crowds(context: JobContext) -> list[Crowd]:
 def _follows_operator(launcher: Launcher) -> bool:
     if isinstance(launcher, Deepspeed):
         return launcher.options.has("--hostfile") and not launcher.options.has("--num_gpus", "--include", "--exclude")
-    return isinstance(launcher, Torchrun) and not launcher.unknown and _torch_value(launcher, "nproc_per_node") is None
+    return (
+        isinstance(launcher, Torchrun)
+        and not launcher.unknown
+        and launcher.elastic_config().value("nproc_per_node") is None
+    )
 
 
 def placed(context: JobContext, finding: Finding, group: Group | None, *words: str | None) -> Finding:

@@ -124,7 +124,7 @@ def idle_nodes(context: JobContext) -> Iterator[Finding]:
     if not runs_python(group) or not is_known(group.program.words[0]):
         return
     is_plain = not group.numbering and request.gpus_per_node and "python" in group.program.words[0]
-    if (agent.value("nnodes") in (None, "1") and agent.is_whole) if agent else is_plain:
+    if (agent.config.value("nnodes") in (None, "1") and agent.is_whole) if agent else is_plain:
         title = f"the job has {request.nodes} nodes, and nothing in the script starts a rank on any but the first"
         evidence = seen(request.origin("nodes", "tasks"), f"asks for {request.nodes} nodes")
         fix = Fix("start it with `srun`, or ask for one node")
@@ -136,11 +136,11 @@ def idle_nodes(context: JobContext) -> Iterator[Finding]:
 
 def counted_for_one_node(context: JobContext) -> Iterator[Finding]:
     """For `unused-gpus`."""
-    for agent in (each for each in agents(context) if isinstance(each.launcher, Accelerate) and each.wanted):
+    for agent in (each for each in agents(context) if isinstance(each.launcher, Accelerate) and each.config.node_range):
         total, gpus, nodes = (
             agent.launcher.options.value("--num_processes"),
             agent.spread.gpus,
-            parse_count(agent.value("nnodes")),
+            parse_count(agent.config.value("nnodes")),
         )
         # One rank on each node may well use all its GPUs.
         if total and nodes and total == gpus and 1 < nodes < int(total):
@@ -157,7 +157,7 @@ def _own_count(group: Group) -> str | None:
     """The number of ranks that a Python launcher is told to start on its node."""
     launcher = group.numbering
     if isinstance(launcher, Torchrun):
-        return launcher.options.value("--nproc_per_node") or launcher.env.get("PET_NPROC_PER_NODE")
+        return launcher.elastic_config().value("nproc_per_node")
     if isinstance(launcher, Deepspeed):
         return launcher.options.value("--num_gpus")
     if isinstance(launcher, Accelerate) and (total := launcher.options.value("--num_processes")):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from rankdoctor.analysis.rendezvous.agent import agent_of, backend_of, is_standalone, option
+from rankdoctor.analysis.rendezvous.agent import agent_of
 from rankdoctor.analysis.rendezvous.participants import ADDRESS, PORT, Meeting, Participant, is_local, known
 from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.launcher import Launcher
@@ -23,7 +23,7 @@ def of_agents(hosts: list[HostContext]) -> Iterator[Meeting]:
         return
     if any({ADDRESS, PORT} & {*later.sets} for later in _behind(first, launcher)):
         return  # what the agent was given can no longer be seen in the ranks' variables
-    backend = backend_of(launcher, first)
+    backend = launcher.elastic_config(first.view.env).backend
     if backend not in ("static", "c10d"):
         return
     agents = {
@@ -39,7 +39,9 @@ def of_agents(hosts: list[HostContext]) -> Iterator[Meeting]:
         # They are several jobs.
         yield from (Meeting(kind, [participant], True, nodes == 1, launcher) for participant in participants)
         return
-    unknown = any(UNKNOWN in (option(launcher, first, name) or "") for name in ("node_rank", "machine_rank"))
+    unknown = any(
+        UNKNOWN in (launcher.elastic_config(first.view.env).value(name) or "") for name in ("node_rank", "machine_rank")
+    )
     if unknown or sum(bool(participant.serves) for participant in participants) > 1:
         participants = [participant._replace(serves=None) for participant in participants]
     yield Meeting(kind, participants, True, len(participants) >= nodes, launcher)
@@ -47,8 +49,12 @@ def of_agents(hosts: list[HostContext]) -> Iterator[Meeting]:
 
 def _agent(launcher: PythonLauncher, host: HostContext, env: dict[str, str], backend: str) -> Participant:
     hostname, port = known(env.get(ADDRESS)), known(env.get(PORT))
-    endpoint = "localhost:0" if is_standalone(launcher, host) else option(launcher, host, "rdzv_endpoint")
-    given = endpoint or option(launcher, host, "master_port") or ""
+    endpoint = (
+        "localhost:0"
+        if launcher.elastic_config(host.view.env).is_standalone
+        else launcher.elastic_config(host.view.env).value("rdzv_endpoint")
+    )
+    given = endpoint or launcher.elastic_config(host.view.env).value("master_port") or ""
     # The stand-in has this number in the place of a free port too.
     if port == _C10D_PORT and (
         given.rpartition(":")[2] == "0" or (isinstance(launcher, Accelerate) and backend == "static")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.rendezvous.agent import agent_of, backend_of, picks_a_port, torch_release
+from rankdoctor.analysis.rendezvous.agent import agent_of, picks_a_port, torch_release
 from rankdoctor.analysis.rendezvous.group_calls import calls, world_size
 from rankdoctor.analysis.rendezvous.participants import ADDRESS, PORT, Meeting, Participant, is_local, known
 from rankdoctor.analysis.rendezvous.process_group import GroupCall
@@ -36,7 +36,7 @@ def of_ranks(hosts: list[HostContext]) -> Iterator[Meeting]:
             participant = Participant(host, *where, None if own is None else own == 0, call)
             if (
                 (launcher := agent_of(host))
-                and backend_of(launcher, host) != "static"
+                and launcher.elastic_config(host.view.env).backend != "static"
                 and not is_local(participant.address)
             ):
                 participant = participant._replace(address=None)  # which agent gets rank 0 is decided as they meet

@@ -8,7 +8,6 @@ See torch/distributed/{run,rendezvous}.py and elastic/rendezvous/.
 from rankdoctor.analysis.rendezvous.agent import (
     RECENT,
     agent_of,
-    option,
     picks_a_port,
     takes_default_port,
     torch_release,
@@ -29,7 +28,6 @@ __all__ = [
     "agent_of",
     "calls",
     "meetings",
-    "option",
     "picks_a_port",
     "port_number",
     "takes_default_port",

@@ -1,7 +1,7 @@
 """Fixes that move a meeting to another address or port."""
 
 from rankdoctor.analysis.fixes import assigned, changed, exporting, prefixed
-from rankdoctor.analysis.rendezvous.find import ADDRESS, PORT, Meeting, Participant, option
+from rankdoctor.analysis.rendezvous.find import ADDRESS, PORT, Meeting, Participant
 from rankdoctor.analysis.rendezvous.routes import best_addresses
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.deepspeed import Deepspeed
@@ -50,7 +50,7 @@ def moved(meeting: Meeting, participant: Participant, name: str, value: str, tit
     if isinstance(launcher, Accelerate):
         flag = "--main_process_ip" if name == ADDRESS else "--main_process_port"
     elif participant.call is None and meeting.agent:
-        if meeting.kind == "c10d" or option(meeting.agent, host, "rdzv_endpoint"):
+        if meeting.kind == "c10d" or meeting.agent.elastic_config(host.view.env).value("rdzv_endpoint"):
             hostname, port = (value, participant.port) if name == ADDRESS else (participant.address, value)
             if hostname is None or port is None:
                 return [Fix(f"{title}, in `--rdzv_endpoint`")]

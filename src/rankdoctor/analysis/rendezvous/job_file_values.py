@@ -52,7 +52,7 @@ def _told(context: JobContext, part: Part) -> Iterator[Told]:
     for group in context.job.groups:
         launchers = [launcher for launcher in group.launchers if isinstance(launcher, PythonLauncher)]
         agent = next((each for each in agents(context) if each.launcher in launchers), None)
-        if agent and agent.is_alone:
+        if agent and agent.config.is_standalone:
             continue
         for launcher in launchers:
             given = dict(_options(launcher.options.own, part))

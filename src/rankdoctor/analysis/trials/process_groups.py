@@ -207,8 +207,7 @@ def _common(of_programs: list[list[Stack]], first: HostContext) -> list[Stack]:
 def _master(group: Group, env: dict[str, str], call: GroupCall | None) -> Master | None:
     launcher, method = group.numbering, call.call.method or "" if call else ""
     if isinstance(launcher, PythonLauncher) and launcher.convention in _TORCHS_OWN:
-        kind = launcher.options.value("--rdzv_backend") or env.get("PET_RDZV_BACKEND", "static")
-        master = Master(None, None, True, kind != "static")
+        master = Master(None, None, True, launcher.elastic_config(env).backend != "static")
     elif call and method == "env://" and call.call.backends != ("mpi",):
         address, port = (call.env[name] if name in call.set_at else None for name in ("MASTER_ADDR", "MASTER_PORT"))
         master = Master(address, port, call.certain and not call.open)

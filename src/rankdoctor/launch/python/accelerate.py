@@ -5,6 +5,7 @@ only tune a plugin (`FSDP_*`, `MEGATRON_LM_*`, `ACCELERATE_DEEPSPEED_*` and the 
 """
 
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec.yaml
@@ -14,6 +15,7 @@ from rankdoctor.launch.python import elastic, queries
 from rankdoctor.launch.python.base import PythonLauncher, module_run
 from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.delegation import Delegation
+from rankdoctor.launch.python.elastic_config import ElasticConfig
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Value, value_of, whole
 from rankdoctor.model.launcher_env import Executable, LauncherEnv
 from rankdoctor.text.counts import parse_count
@@ -26,6 +28,13 @@ _SWITCHES = {
     "--multi_gpu": "MULTI_GPU",
     "--tpu": "XLA",
     "--tpu_cluster": "XLA",
+}
+_ELASTIC_OPTIONS = {
+    "nnodes": "--num_machines",
+    "node_rank": "--machine_rank",
+    "master_addr": "--main_process_ip",
+    "master_port": "--main_process_port",
+    "rdzv_backend": "--rdzv_backend",
 }
 
 
@@ -176,6 +185,9 @@ class Accelerate(PythonLauncher):
         head += ["-n", self._get("num_processes") or "1"]
         self._delegation = Delegation(head, self.explicit([], [self.python]), self._settings())
         self.inner = [self._delegation.words]
+
+    def elastic_config(self, env: Mapping[str, str] | None = None) -> ElasticConfig:
+        return ElasticConfig(self.options, {}, _ELASTIC_OPTIONS)
 
     def counts_gpus(self) -> bool:
         return not self._get("num_processes")

@@ -2,10 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rankdoctor.launch.grammar import Grammar, Options, UsageError, grammar
 from rankdoctor.launch.launcher import Launcher, LaunchPoint, Program
+from rankdoctor.launch.python.elastic_config import ElasticConfig
 from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.text.words import Argv, frozen, is_python, name_of
 
@@ -63,6 +64,13 @@ class PythonLauncher(Launcher):
         self.python = str(self.words[0]) if self.module else _interpreter(self.launcher_env)
         """The interpreter that runs the launcher, and by default its ranks."""
         self._runs_module = False
+
+    def elastic_config(self, env: Mapping[str, str] | None = None) -> ElasticConfig:
+        """Return the settings of the launcher's elastic agent, on a node with the variables `env` if they are given.
+
+        Only torchrun reads `PET_` variables. Other launchers configure their agent from their own options.
+        """
+        return ElasticConfig(self.options, {})
 
     def run_script(self, runner: str, *, module: bool, no_python: bool) -> None:
         if module and no_python:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from rankdoctor.data.conventions import conventions
 from rankdoctor.launch.launcher import Path
+from rankdoctor.launch.python.elastic_config import variable_for
 from rankdoctor.launch.python.queries import COUNT_GPUS
 from rankdoctor.launch.python.stand_in import Value, command, each_rank, whole
 from rankdoctor.text.words import Argv
@@ -76,7 +77,7 @@ def start(values: Mapping[str, Value], path: Path, inner: Argv, *, setup: str = 
     `setup` runs once the values are known. Without `agent` it is `torch.distributed.launch` before torch 1.9.
     """
     twins = "".join(
-        f"rd_{name}=${{PET_{name.upper()}-{default}}}; " for name, default in DEFAULTS.items() if name not in values
+        f"rd_{name}=${{{variable_for(name)}-{default}}}; " for name, default in DEFAULTS.items() if name not in values
     )
     script = twins + outer_place(path) + setup + _COUNT + _NODES + _MASTER + (_AGENT if agent else _NO_AGENT)
     return command(script + _RANKS + each_rank("rd_start"), values, inner)

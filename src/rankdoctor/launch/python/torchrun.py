@@ -1,10 +1,12 @@
 """`torchrun`, and the modules `torch.distributed.run` and `torch.distributed.launch`."""
 
 import re
+from collections.abc import Mapping
 
 from rankdoctor.launch.launcher import LaunchPoint, Program
 from rankdoctor.launch.python import elastic, queries
 from rankdoctor.launch.python.base import PythonLauncher, module_run
+from rankdoctor.launch.python.elastic_config import ElasticConfig
 from rankdoctor.launch.python.stand_in import MOST_RANKS, Value, value_of
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
@@ -40,12 +42,13 @@ class Torchrun(PythonLauncher):
             if self.options.has(f"--{name}")
         }
 
-        in_process = self._is_on("run_path")
-        no_python = self._is_on("no_python") and not in_process
+        config = self.elastic_config()
+        in_process = config.is_on("run_path")
+        no_python = config.is_on("no_python") and not in_process
         chosen = self.env.get("PYTHON_EXEC") if self._version >= (1, 9) else None
         self._python = chosen or self.short_python(self.python)
         runner = chosen if chosen and not in_process else words[0]
-        self.run_script(runner, module=self._is_on("module") and not in_process, no_python=no_python)
+        self.run_script(runner, module=config.is_on("module") and not in_process, no_python=no_python)
 
         self._read_counts(point)
         if self.module != _LEGACY:
@@ -74,8 +77,8 @@ class Torchrun(PythonLauncher):
                     f"`--{name}` needs a number, and is " + (f"given `{value.text}`" if value.text else "empty")
                 )
 
-    def _is_on(self, flag: str) -> bool:
-        return self.options.has(f"--{flag}") or bool(parse_count(self.env.get(f"PET_{flag.upper()}")))
+    def elastic_config(self, env: Mapping[str, str] | None = None) -> ElasticConfig:
+        return ElasticConfig(self.options, self.env if env is None else env)
 
     def _torch_version(self, point: LaunchPoint) -> tuple[int, int]:
         query = queries.search(self.python, "torch/version.py", r"__version__\b.*")
@@ -83,7 +86,7 @@ class Torchrun(PythonLauncher):
         return (int(match[1]), int(match[2])) if match else _NEWEST
 
     def counts_gpus(self) -> bool:
-        return (self.options.value("--nproc_per_node") or self.env.get("PET_NPROC_PER_NODE")) in ("gpu", "auto")
+        return self.elastic_config().value("nproc_per_node") in ("gpu", "auto")
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         return elastic.start(self._values, self._path, inner, agent=self._version >= (1, 9))
@@ -92,7 +95,7 @@ class Torchrun(PythonLauncher):
         value = self._values.get("nproc_per_node")
         if value is None:
             # Each node has a twin of its own, and only the first was seen.
-            return 1 if self.launcher_env and "PET_NPROC_PER_NODE" not in self.env else None
+            return 1 if self.launcher_env and self.elastic_config().value("nproc_per_node") is None else None
         count = None if value.varies else parse_count(value.text)
         return min(count, MOST_RANKS) if count else None
 
@@ -100,7 +103,7 @@ class Torchrun(PythonLauncher):
         return [self.respelled(["--use_env"])] if names.intersection(self.appended_options) else []
 
     def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:
-        if any(parse_count(self.env.get(twin)) for twin in ("PET_MODULE", "PET_RUN_PATH")):
+        if any(map(self.elastic_config().is_on_by_variable, ("module", "run_path"))):
             return None
         add = ["--no_python"] * isinstance(self.inner[0], Program) + ["--use_env"] * bool(self.appended_options)
         return self.respelled(add, ["--module", "--run_path"], self.explicit(prefix, [self._python, "-u"], option))

@@ -53,8 +53,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for request in filter(None, dict.fromkeys(requests)):
         yield from _of_request(request)
     for agent in agents(context):
-        if finding := _lonely(agent) if agent.is_alone else _crowded(agent) or _miscounted(context, agent):
-            yield on_line(context, agent.group, finding, agent.value("nnodes"), agent.spread.origin)
+        if finding := _lonely(agent) if agent.config.is_standalone else _crowded(agent) or _miscounted(context, agent):
+            yield on_line(context, agent.group, finding, agent.config.value("nnodes"), agent.spread.origin)
     for group in context.job.groups:
         yield from _of_step(context, group)
         yield from _nested(context, group)
@@ -73,10 +73,12 @@ def _of_request(request: JobRequest) -> Iterator[Finding]:
 
 def _lonely(agent: Agent) -> Finding | None:
     """`--standalone` keeps the rendezvous to one node, and leaves the number of nodes as it is."""
-    if not agent.wanted or agent.wanted[0] < 2 or not agent.launcher.options.has("--standalone"):
+    if not agent.config.node_range or agent.config.node_range[0] < 2 or not agent.launcher.options.has("--standalone"):
         return None
-    title = f"{agent.launcher.label} waits for {agent.wanted[0]} nodes, and `--standalone` lets no other join"
-    told = _told(agent) if agent.option("nnodes") else [Evidence("PET_NNODES gives it that number")]
+    title = (
+        f"{agent.launcher.label} waits for {agent.config.node_range[0]} nodes, and `--standalone` lets no other join"
+    )
+    told = _told(agent) if agent.config.option("nnodes") else [Evidence("PET_NNODES gives it that number")]
     fix = Fix("leave `--standalone` out, or give `--nnodes=1` for a job on each node")
     where = next((word for word in agent.launcher.words if word == "--standalone"), None)
     return build_finding("rendezvous", "error", title, told, [fix], subject="--standalone", at=where)
@@ -97,11 +99,11 @@ def _nested(context: JobContext, group: Group) -> Iterator[Finding]:
 
 def _crowded(agent: Agent) -> Finding | None:
     """Several agents on a node. That works if each is counted, and starts one rank."""
-    launcher, spread, wanted = agent.launcher, agent.spread, agent.wanted
+    launcher, spread, wanted = agent.launcher, agent.spread, agent.config.node_range
     if (spread.each or 0) < 2 or (wanted and spread.copies and wanted[0] <= spread.copies <= wanted[1]):
         return None
-    unknown = agent.value("nnodes") is not None and not wanted and not agent.counts_nodes
-    if unknown and parse_count(agent.value("nproc_per_node") or "1") == 1:
+    unknown = agent.config.value("nnodes") is not None and not wanted and not agent.counts_nodes
+    if unknown and parse_count(agent.config.value("nproc_per_node") or "1") == 1:
         return None
     sure = agent.counts_nodes or (wanted and (spread.copies or spread.each or 0) > wanted[1])
     edits = replaced(spread.origin or "", "1") if parse_count(spread.origin) == spread.each else ()
@@ -109,7 +111,7 @@ def _crowded(agent: Agent) -> Finding | None:
         edits = replaced(spread.origin or "", str(spread.nodes))
     return build_finding(
         "rank-env",
-        "error" if sure or (agent.value("nnodes") is None and agent.is_whole and agent.is_static) else "warning",
+        "error" if sure or (agent.config.value("nnodes") is None and agent.is_whole and agent.is_static) else "warning",
         f"{launcher.label} is started {spread.each} times on a node, and each starts that node's ranks",
         [*spread.evidence(), *_told(agent)],
         [Fix("start one task on each node", edits=edits)],
@@ -119,13 +121,18 @@ def _crowded(agent: Agent) -> Finding | None:
 
 
 def _told(agent: Agent) -> list[Evidence]:
-    told = agent.value("nnodes")
-    return seen(told, f"gives `{agent.flag('nnodes')}` as {shown(told)}") if told else []
+    told = agent.config.value("nnodes")
+    return seen(told, f"gives `{agent.config.flag('nnodes')}` as {shown(told)}") if told else []
 
 
 def _miscounted(context: JobContext, agent: Agent) -> Finding | None:
-    launcher, copies, told, flag = agent.launcher, agent.spread.copies, agent.value("nnodes"), agent.flag("nnodes")
-    wanted = agent.wanted or ((1, 1) if told is None and agent.is_whole else None)
+    launcher, copies, told, flag = (
+        agent.launcher,
+        agent.spread.copies,
+        agent.config.value("nnodes"),
+        agent.config.flag("nnodes"),
+    )
+    wanted = agent.config.node_range or ((1, 1) if told is None and agent.is_whole else None)
     if (
         not copies
         or not wanted
@@ -151,7 +158,7 @@ def _miscounted(context: JobContext, agent: Agent) -> Finding | None:
         severity = "error" if agent.is_static else "warning"
         title = f"{launcher.label} is started {times}, and has room for {wanted[1]} nodes"
     evidence = [*agent.spread.evidence(), *_told(agent)]
-    where = agent.option("nnodes") if extent(agent.option("nnodes") or "") else launcher.words[0]
+    where = agent.config.option("nnodes") if extent(agent.config.option("nnodes") or "") else launcher.words[0]
     return build_finding("rendezvous", severity, title, evidence, fixes, subject=flag, at=where)
 
 
@@ -172,7 +179,7 @@ def _is_only_start(context: JobContext, agent: Agent) -> bool:
     line = model_of(context).span_of(agent.group)
     if not request or request.is_array or re.search(r"(?<![&>])&[ \t]*$", line.source.text, re.M):
         return False
-    numbered = parse_count(agent.option("node_rank"))
+    numbered = parse_count(agent.config.option("node_rank"))
     others = agent.spread.launcher is None and any(
         re.search(r"\b(srun|ssh|mpirun|pdsh|sbatch)\b", each.words[0])
         and re.search(r"\$0|\.(sh|sbatch|slurm)\b|torch", each.span.text)

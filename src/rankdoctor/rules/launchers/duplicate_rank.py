@@ -87,7 +87,7 @@ def _fixes(host: HostContext, outer: Launcher, inner: Launcher) -> Iterator[Fix]
 def _in_files(context: JobContext) -> Iterator[Outcome]:
     for agent in agents(context):
         if agent.joins and agent.is_static and (finding := _of_agent(context, agent)):
-            yield on_line(context, agent.group, finding, agent.option("node_rank"), agent.value("nnodes"))
+            yield on_line(context, agent.group, finding, agent.config.option("node_rank"), agent.config.value("nnodes"))
     for group in (each for each in context.job.groups if request_of(context, each)):
         yield from _of_program(context, group)
 
@@ -100,10 +100,12 @@ def _early(context: JobContext, value: str | None) -> tuple[Span, str] | None:
 
 
 def _of_agent(context: JobContext, agent: Agent) -> Finding | None:
-    value, flag, outer = agent.option("node_rank"), agent.flag("node_rank"), agent.spread.launcher
+    value, flag, outer = agent.config.option("node_rank"), agent.config.flag("node_rank"), agent.spread.launcher
     if isinstance(outer, Pod) and (outer.role.replicas or 0) < 2:
         before = agents(context)[: agents(context).index(agent)]
-        if not value or not any(e.option("node_rank") == value and e.group.launchers[0] is not outer for e in before):
+        if not value or not any(
+            e.config.option("node_rank") == value and e.group.launchers[0] is not outer for e in before
+        ):
             return None
     fixes = [Fix(f"give each node its own `{flag}`, in a shell that runs on that node, or use `--rdzv_backend=c10d`")]
     evidence = agent.spread.evidence()
@@ -115,7 +117,7 @@ def _of_agent(context: JobContext, agent: Agent) -> Finding | None:
             fixes.insert(0, Fix("leave it to each node's shell", edits=(where.edit(f"\\{where.text}"),)))
     elif value and parse_count(value) is not None and verbatim(value):
         where, title = value, f"every node gets `{flag}` {value}"
-    elif agent.value("node_rank") is None and agent.is_whole:
+    elif agent.config.value("node_rank") is None and agent.is_whole:
         where, title = (
             agent.launcher.words[0],
             f"{agent.launcher.label} is given no `{flag}`, so every node takes itself for the first",

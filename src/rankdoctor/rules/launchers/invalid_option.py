@@ -52,19 +52,19 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _refused(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
     for name, (wrong, wanted) in _WRONG.items():
-        value, flag = agent.option(name) or "", agent.flag(name)
+        value, flag = agent.config.option(name) or "", agent.config.flag(name)
         is_backend = name == "rdzv_backend"
         # `--standalone` picks its own backend.
-        if is_known(value) and re.fullmatch(wrong, value) and not (is_backend and agent.is_alone):
+        if is_known(value) and re.fullmatch(wrong, value) and not (is_backend and agent.config.is_standalone):
             fix = Fix(f"give it {wanted}", edits=replaced(value, "c10d") * is_backend)
             title = f"{agent.launcher.label} does not accept `{value}` for `{flag}`"
             yield build_finding("job-file", "error", title, fixes=[fix], subject=flag, at=value), [value]
 
 
 def _beyond_last(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
-    rank, nodes = agent.option("node_rank"), agent.value("nnodes")
-    if agent.is_static and agent.wanted and 1 < agent.wanted[1] <= (parse_count(rank) or 0):
-        last = agent.wanted[1] - 1
+    rank, nodes = agent.config.option("node_rank"), agent.config.value("nnodes")
+    if agent.is_static and agent.config.node_range and 1 < agent.config.node_range[1] <= (parse_count(rank) or 0):
+        last = agent.config.node_range[1] - 1
         title = f"`--node_rank` is {rank}, and the last of {last + 1} nodes has the number {last}"
         evidence = seen(nodes, f"gives `--nnodes` as {nodes}")
         fix = Fix("number the nodes from 0")

@@ -73,7 +73,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _is_lacking(agent: Agent, name: str) -> bool:
     name = name.replace("-", "_")
-    return not agent.launcher.options.has(f"--{name}") and agent.value(name) is None
+    return not agent.launcher.options.has(f"--{name}") and agent.config.value(name) is None
 
 
 def _after_program(context: JobContext, group: Group) -> Iterator[Finding]:

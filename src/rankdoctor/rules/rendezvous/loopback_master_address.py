@@ -97,17 +97,17 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
             finding = build_finding(
                 "rendezvous", severity, title, ranks.evidence(), fixes, subject=each.name, at=each.value
             )
-            yield on_line(context, each.group, finding, each.value, agent.value("nnodes") if agent else None)
+            yield on_line(context, each.group, finding, each.value, agent.config.value("nnodes") if agent else None)
     for agent in by_group.values():
         if (
             agent.joins
             and agent.is_whole
             and not agent.spread.is_partial
-            and not any(map(agent.value, ("master_addr", "rdzv_endpoint")))
+            and not any(map(agent.config.value, ("master_addr", "rdzv_endpoint")))
         ):
             title = f"{agent.launcher.label} is given no address to meet at, so each node looks at its own"
             reads = Evidence("it reads `--master_addr` or `--rdzv_endpoint`, and not MASTER_ADDR")
             evidence = [*agent.spread.evidence(), reads]
             where = agent.launcher.words[0]
             finding = build_finding("rendezvous", "error", title, evidence, fixes, subject="--master_addr", at=where)
-            yield on_line(context, agent.group, finding, agent.value("nnodes"))
+            yield on_line(context, agent.group, finding, agent.config.value("nnodes"))

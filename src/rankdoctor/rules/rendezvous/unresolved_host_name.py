@@ -16,7 +16,7 @@ c10d agent looks up its own name to compare it with the endpoint, and ends with 
 from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import changed
-from rankdoctor.analysis.rendezvous.find import RECENT, Meeting, calls, meetings, option, picks_a_port, torch_release
+from rankdoctor.analysis.rendezvous.find import RECENT, Meeting, calls, meetings, picks_a_port, torch_release
 from rankdoctor.analysis.rendezvous.routes import is_loopback, names_question, resolved
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -40,14 +40,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         )
         if stopped := list(_stopped(meeting, launcher)):
             yield from stopped
-        elif by_name and not option(launcher, first, "local_addr"):
+        elif by_name and not launcher.elastic_config(first.view.env).value("local_addr"):
             yield from _of_agents(meeting, launcher, used)
 
 
 def _stopped(meeting: Meeting, launcher: Torchrun) -> Iterator[Outcome]:
     """The agents that end as they look up their own name, to compare it with the endpoint."""
     for host, hostname, *_ in meeting.participants if meeting.kind == "c10d" else ():
-        answer, told = resolved(host), "is_host" in (option(launcher, host, "rdzv_conf") or "")
+        answer, told = resolved(host), "is_host" in (launcher.elastic_config(host.view.env).value("rdzv_conf") or "")
         if answer and answer.own.error and not told and hostname and hostname not in ("localhost", host.name):
             if is_loopback(hostname):
                 continue

@@ -23,7 +23,7 @@ where a job of several nodes gives the whole list of them as the address.
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import on_line
-from rankdoctor.analysis.rendezvous.find import ADDRESS, Meeting, meetings, option
+from rankdoctor.analysis.rendezvous.find import ADDRESS, Meeting, meetings
 from rankdoctor.analysis.rendezvous.fixes import working_address
 from rankdoctor.analysis.rendezvous.job_file_values import unshared, whole_lists
 from rankdoctor.analysis.rendezvous.routes import (
@@ -123,7 +123,7 @@ def _login_node(route: Route) -> str | None:
 def _of_c10d(meeting: Meeting, known: list[Route]) -> Iterator[Outcome]:
     first = known[0].participant
     assert meeting.agent
-    if not meeting.whole or "is_host" in (option(meeting.agent, first.host, "rdzv_conf") or ""):
+    if not meeting.whole or "is_host" in (meeting.agent.elastic_config(first.host.view.env).value("rdzv_conf") or ""):
         return
     if pending := [ask for route in known for ask in route.participant.host.pending(names_question(first.host))]:
         yield from pending
@@ -142,7 +142,9 @@ def _of_c10d(meeting: Meeting, known: list[Route]) -> Iterator[Outcome]:
             else "is on none of the hosts, so the job waits unless a store already runs there"
         )
         # A further node of an elastic job joins a store that runs elsewhere.
-        sure = meant or (_login_node(route) and ":" not in (option(meeting.agent, host, "nnodes") or ""))
+        sure = meant or (
+            _login_node(route) and ":" not in (meeting.agent.elastic_config(host.view.env).value("nnodes") or "")
+        )
         finding = build_finding(
             "rendezvous",
             "error" if sure else "warning",
