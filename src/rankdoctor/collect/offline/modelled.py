@@ -13,11 +13,12 @@ from rankdoctor.jobfiles.model import Model
 from rankdoctor.jobfiles.modelled_env import ModelledEnv
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
-from rankdoctor.launch.python.base import PythonLauncher, number
+from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.nccl import Mapped, ReadNccl, Setup
 from rankdoctor.model.questions import Asked, Basics, Question
 from rankdoctor.model.views import HostView, ProbeResult, Rank
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import is_known
 
 SOMEWHERE = "/.rankdoctor-job-directory"
@@ -101,7 +102,7 @@ def _has_several(group: Group, modelled_env: ModelledEnv) -> bool:
             launcher.counts_gpus() and (not modelled_env.role or modelled_env.role.gpus != 1)
         )
     asked = launcher.options.value("--npernode", "-ppn") if isinstance(launcher, MpiLauncher) else None
-    return (number(asked or modelled_env.env.values.get("SLURM_NTASKS_PER_NODE")) or 0) > 1
+    return (parse_count(asked or modelled_env.env.values.get("SLURM_NTASKS_PER_NODE")) or 0) > 1
 
 
 def _beside(group: Group, modelled_env: ModelledEnv, cwd: str, directory: str) -> dict[str, str]:

@@ -30,11 +30,6 @@ def module_run(words: Argv) -> tuple[str, int]:
     return "", 0
 
 
-def number(text: object) -> int | None:
-    """The value as a whole number that is not negative, if it is one."""
-    return int(str(text)) if re.fullmatch(r"[0-9]{1,9}", str(text)) else None
-
-
 def split(text: str | None) -> Argv:
     """The words of an option that holds another program's arguments."""
     try:
