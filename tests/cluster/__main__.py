@@ -1,6 +1,7 @@
 """A cluster to try things on by hand. Needs root.
 
 python -m tests.cluster up NAME [N] [--no-slurm]    start hosts NAME01, NAME02, ... (default: 2)
+python -m tests.cluster up NAME [N] --accounting    the same, with Slurm's accounting database
 python -m tests.cluster exec HOST COMMAND...        run as the unprivileged user, in /shared
 python -m tests.cluster root HOST COMMAND...        run as root
 python -m tests.cluster down NAME                   end it, and forget all its files
@@ -33,7 +34,7 @@ def live_records():
     return {name: record for name, record in records.items() if start_time(record["keeper"]) == record["since"]}
 
 
-def up(name, count, with_slurm):
+def up(name, count, options):
     if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
         raise ClusterError(f"{name!r} cannot begin a host name")
     if name in live_records():
@@ -42,14 +43,14 @@ def up(name, count, with_slurm):
     log = RECORDS / f"{name}.log"
     keeper = os.fork()
     if keeper == 0:
-        keep(name, count, with_slurm, log)
+        keep(name, count, options, log)
     wait_until(lambda: name in live_records() or not start_time(keeper), f"{name} is up", patience=300)
     if name not in live_records():
         raise ClusterError(log.read_text())
     print(*live_records()[name]["pids"])
 
 
-def keep(name, count, with_slurm, log):
+def keep(name, count, options, log):
     """Hold the cluster, away from the terminal, until a signal ends this process."""
     os.setsid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -58,8 +59,8 @@ def keep(name, count, with_slurm, log):
     os.dup2(output, 2)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with running_cluster(count, name) as cluster:
-        if with_slurm:
-            cluster.start_slurm()
+        if "--no-slurm" not in options:
+            cluster.start_slurm(accounting="--accounting" in options)
         draft = RECORDS / f"{name}.draft"
         draft.write_text(json.dumps({"keeper": os.getpid(), "since": start_time(os.getpid()), "pids": cluster.pids}))
         draft.replace(RECORDS / f"{name}.json")
@@ -87,8 +88,8 @@ def main(arguments):
     if os.geteuid() != 0:
         sys.exit(__doc__)
     match arguments:
-        case ["up", name, *rest] if re.fullmatch(r"(\d+)?(--no-slurm)?", "".join(rest)):
-            up(name, int(rest[0]) if rest and rest[0].isdigit() else 2, "--no-slurm" not in rest)
+        case ["up", name, *rest] if re.fullmatch(r"(\d+)?(--no-slurm|--accounting)?", "".join(rest)):
+            up(name, int(rest[0]) if rest and rest[0].isdigit() else 2, rest)
         case ["exec" | "root" as verb, host, *command] if command:
             enter(host, command, verb == "root")
         case ["down", name]:

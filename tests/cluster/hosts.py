@@ -134,15 +134,20 @@ class Cluster:
             raise ClusterError(f"rankdoctor gave no report:\n{result}")
         return json.loads(result.stdout), result.status
 
-    def start_slurm(self):
-        """Start munged and slurmd on every host, and slurmctld on the first."""
-        for path, text in slurm.configuration(self.hosts).items():
-            self.write(path, text, mode=0o600 if path == slurm.KEY else None)
+    def start_slurm(self, accounting=False, settings=None, layout=None):
+        """Start munged and slurmd on every host, and slurmctld on the first.
+
+        With `accounting`, the first also runs MariaDB and slurmdbd. The rest is as for `slurm.configuration`.
+        """
+        for path, text in slurm.configuration(self.hosts, accounting, settings, layout).items():
+            self.write(path, text, mode=0o600 if path in (slurm.KEY, slurm.ACCOUNTING_FILE) else None)
         self.as_root(slurm.START_MUNGE)
+        if accounting:
+            self.as_root(slurm.START_ACCOUNTING, self.hosts[:1])
         self.as_root(slurm.START_CONTROLLER, self.hosts[:1])
         self.as_root(["slurmd"])
         wait_until(
-            lambda: self.run(["sinfo", "-hN", "-o%t"]).stdout.split() == ["idle"] * len(self.hosts),
+            lambda: set(self.run(["sinfo", "-hN", "-o%t"]).stdout.split()) == {"idle"},
             "Slurm's nodes are idle",
         )
 

@@ -4,6 +4,7 @@ import secrets
 import shlex
 
 PROGRAMS = ("munged", "slurmctld", "slurmd", "sinfo", "salloc", "sbatch", "srun")
+ACCOUNTING_PROGRAMS = ("mariadb-install-db", "mariadbd", "slurmdbd", "sacct", "sacctmgr")
 
 KEY = "/run/munge/cluster.key"
 START_MUNGE = [
@@ -18,6 +19,18 @@ START_CONTROLLER = """
 slurmctld -c || exit
 until (: </dev/tcp/localhost/6817) 2>/dev/null; do sleep 0.02; done
 """
+# The database listens on a socket only, and is kept small because its files are held in memory.
+START_ACCOUNTING = """
+set -e
+database="--no-defaults --user=mysql --datadir=/tmp/accounts --innodb-log-file-size=8M --innodb-buffer-pool-size=32M"
+install -d -o mysql /run/mysqld
+mariadb-install-db $database --skip-test-db >/dev/null
+setsid -f mariadbd $database --skip-networking --socket=/run/mysqld/mysqld.sock &>/var/log/mariadb.log
+until [ -S /run/mysqld/mysqld.sock ]; do sleep 0.02; done
+slurmdbd
+until (: </dev/tcp/localhost/6819) 2>/dev/null; do sleep 0.02; done
+"""
+ACCOUNTING_FILE = "/etc/slurm/slurmdbd.conf"
 
 SETTINGS = {
     "ClusterName": "test",
@@ -40,15 +53,30 @@ SETTINGS = {
 }
 
 
-def configuration(hosts):
-    """Each file that Slurm needs on every host, by path."""
-    lines = [f"{name}={value}" for name, value in SETTINGS.items()]
-    lines += [
-        f"SlurmctldHost={hosts[0]}",
+def configuration(hosts, accounting=False, settings=None, layout=None):
+    """Return each file that Slurm needs on every host, by path.
+
+    `settings` are laid over SETTINGS. `layout` replaces the lines that define the nodes and partitions.
+    """
+    chosen = dict(SETTINGS, SlurmctldHost=hosts[0])
+    files = {}
+    if accounting:
+        chosen |= {
+            "AccountingStorageType": "accounting_storage/slurmdbd",
+            "AccountingStorageHost": hosts[0],
+            "AccountingStoreFlags": "job_script",
+            "JobAcctGatherType": "jobacct_gather/linux",
+        }
+        files[ACCOUNTING_FILE] = (
+            f"DbdHost={hosts[0]}\nSlurmUser=root\nLogFile=/var/log/slurmdbd.log\n"
+            "StorageType=accounting_storage/mysql\nStorageHost=localhost\nStorageUser=root\n"
+        )
+    lines = [f"{name}={value}" for name, value in (chosen | (settings or {})).items()]
+    lines += layout or [
         f"NodeName={','.join(hosts)} CPUs=4 RealMemory=4096",
         "PartitionName=batch Nodes=ALL Default=YES",
     ]
-    return {
+    return files | {
         "/etc/slurm/slurm.conf": "\n".join(lines) + "\n",
         # slurmd 22.05 otherwise looks for /sys/fs/cgroup, even when no plugin uses it.
         "/etc/slurm/cgroup.conf": "CgroupPlugin=cgroup/v1\n",

@@ -105,4 +105,8 @@ class LauncherEnvAnswer(Message, tag="launcher_env"):
     value: LauncherEnv
 
 
-AnyMessage = Hello | Answer | ProgramAbsent | LoginEnded | LauncherEnvAnswer
+class PySpyWanted(Message, tag="send-py-spy"):
+    """A host that is sampling a Python job waits for py-spy on its standard input."""
+
+
+AnyMessage = Hello | Answer | ProgramAbsent | LoginEnded | LauncherEnvAnswer | PySpyWanted

@@ -1,0 +1,1 @@
+"""Reaches the hosts of a running job, and brings back one sample of it."""
