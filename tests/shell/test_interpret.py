@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from rankdoctor.jobfiles.launch_lines import is_launch
+from rankdoctor.launch.shell.lines import is_launch
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.shell.interpret.results import Environment
 from rankdoctor.shell.interpret.run import interpret

@@ -106,7 +106,7 @@ class Model:
         return self._around.describe(modelled_env, word)
 
     def interpret(self, launcher: Launcher, text: str, path: Path, arguments: Argv | None) -> list[Line]:
-        from rankdoctor.jobfiles.launch_lines import is_launch
+        from rankdoctor.launch.shell.lines import is_launch
         from rankdoctor.shell.interpret.run import interpret
 
         modelled_env = self.modelled_env(path)

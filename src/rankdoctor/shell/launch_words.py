@@ -14,10 +14,14 @@ def launch_words(script: Script, command: Node) -> list[Node]:
         if script.text(words[1]).startswith("-"):
             break
         words = words[1:]
-    texts = [script.text(word) for word in words]
-    if texts[1:2] == ["run"] and name_of(texts[0]) == "rankdoctor" and "--" in texts[:-1]:
-        return words[texts.index("--") + 1 :]
-    return words
+    return words[launch_start([script.text(word) for word in words]) :]
+
+
+def launch_start(words: list[str]) -> int:
+    """Return the index of the word after `rankdoctor run ... --`, or 0 for any other command."""
+    if words[1:2] == ["run"] and name_of(words[0]) == "rankdoctor" and "--" in words[:-1]:
+        return words.index("--") + 1
+    return 0
 
 
 def hands_on(script: Script, command: Node) -> bool:

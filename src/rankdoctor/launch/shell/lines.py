@@ -19,7 +19,9 @@ Route = tuple[Node, ...]
 _MAX_COMMANDS = 4096
 _NOT_RUN_HERE = ("command_substitution", "process_substitution", "function_definition", "heredoc_body")
 _BUILTINS = ("cd", "pushd", "exit", "exec")
-_HOUSEKEEPING = re.compile(r"-m (pip|venv|ensurepip|compileall|rankdoctor (?!exec))\b|(-V|--version)$|setup\.py\b")
+_HOUSEKEEPING = re.compile(
+    r"-m (pip|venv|ensurepip|compileall|rankdoctor (?!exec))\b|(-V|--version|-h|--help)$|setup\.py\b"
+)
 
 
 class Line(NamedTuple):
@@ -74,7 +76,7 @@ def launch_lines(script: Script, submits: bool = True, foreign: Mapping[str, str
             last, follows = (route, arguments.split()[0]), True
         elif starts_ranks(name) or name.endswith(".py"):
             is_test = arguments.startswith("-c ") and may_fail(script, route[-1]) and route != routes[-1]
-            if not is_test and not _is_housekeeping(name, arguments, alone=len(routes) == 1):
+            if not is_test and is_launch([name, arguments], is_only_command=len(routes) == 1):
                 lines.append(Line(route))
                 follows = False
         elif harmless.makes(name) is None or len(routes) == 1:
@@ -109,25 +111,28 @@ def script_on_input(script: Script, command: Node) -> tuple[list[str], Node] | N
     return (["-c"], heredoc) if re.search(r" (\S*/)?(ba|z)?sh( -[elux]+| --login)*$", " ".join(words)) else None
 
 
-def is_launch(words: Sequence[str]) -> bool:
-    """For the expanded words of a tentative line."""
-    if words[:1] == ["eval"]:
-        return any(map(starts_ranks, " ".join(words[1:]).split()))
-    starts = bool(words) and (starts_ranks(words[0]) or words[0].endswith(".py"))
-    return starts and not _is_housekeeping(words[0], " ".join(words[1:]), alone=False)
+def is_launch(words: Sequence[str], is_only_command: bool = False) -> bool:
+    """Tell whether a command starts a Python or a launcher in order to do the job's work.
 
-
-def _is_housekeeping(name: str, arguments: str, alone: bool) -> bool:
-    """`python -m pip ...`, `sudo apt-get ...`, `docker pull`, `rankdoctor check`, and a bare `env`."""
-    if name_of(name) == "rankdoctor":
-        return not arguments.startswith("exec ")
-    if lacks_verb(name, arguments.split()):
-        return True
-    if alone or name.endswith(".py"):
+    `check` and `lint` both use this test. Housekeeping such as `python -m pip`, `sudo apt-get`, `docker pull`,
+    `torchrun --help` or a bare `env` does not count, though most of it does when it is the text's only command.
+    """
+    if not words:
         return False
-    if not arguments or _HOUSEKEEPING.match(arguments):
+    name, arguments = words[0], " ".join(words[1:])
+    if name == "eval":
+        return any(map(starts_ranks, arguments.split()))
+    if name.endswith(".py"):
         return True
-    return name == "sudo" and harmless.makes(arguments.partition(" ")[0]) is not None
+    if not starts_ranks(name) or lacks_verb(name, arguments.split()):
+        return False
+    if name_of(name) == "rankdoctor":
+        return arguments.startswith("exec ")
+    if is_only_command:
+        return True
+    if not arguments or _HOUSEKEEPING.match(arguments):
+        return False
+    return name != "sudo" or harmless.makes(arguments.partition(" ")[0]) is None
 
 
 def _needed(name: str, definitions: Mapping[str, str]) -> str:

@@ -17,6 +17,7 @@ from rankdoctor.shell.interpret.results import Command, Line
 from rankdoctor.shell.interpret.state import ARGUMENTS, State, meet
 from rankdoctor.shell.interpret.text import Text
 from rankdoctor.shell.interpret.words import DECLARATIONS, Assignment, Simple, Substitution
+from rankdoctor.shell.launch_words import launch_start
 from rankdoctor.shell.outputs import redirected_to
 from rankdoctor.shell.replay import harmless
 from rankdoctor.shell.syntax import reportable
@@ -202,6 +203,7 @@ class Runner(Expander):
                 text = None if self.doubts else printing.printed(words, fed, cwd)
                 self.printed.append(UNKNOWN if text is None else text)
             return Status.MAYBE
+        words = words[launch_start(words) :]
         if fed is not None and name_of(words[-1 - (words[-1] == "-s" and len(words) > 1)]) in ("bash", "sh"):
             words = [*words[: len(words) - (words[-1] == "-s")], "-c", fed]
         is_launch = self._is_launch(words)

@@ -1,0 +1,43 @@
+"""The replay (`check`) and the interpreter (`lint`) find the same launch lines."""
+
+import pytest
+
+from rankdoctor.launch.shell.lines import is_launch, launch_lines
+from rankdoctor.shell.interpret.results import Environment
+from rankdoctor.shell.interpret.run import interpret
+from rankdoctor.shell.launch_words import launch_words
+from rankdoctor.shell.syntax import Script
+from rankdoctor.text.source import Source
+from rankdoctor.text.traced import written
+
+LAST = "srun python train.py"
+
+
+@pytest.mark.parametrize(
+    ("line", "launches"),
+    [
+        ("python3 -m build", ["python3 -m build"]),
+        ("timeout 60 ./solver", ["timeout 60 ./solver"]),
+        ("env OMP_NUM_THREADS=4 ./solver", ["env OMP_NUM_THREADS=4 ./solver"]),
+        ("rankdoctor exec -- python t.py", ["rankdoctor exec -- python t.py"]),
+        ("rankdoctor run --submit -- mpirun ./solver", ["mpirun ./solver"]),
+        ("torchrun --help", []),
+        ("mpirun -h", []),
+        ("mpirun --version", []),
+        ("python -m pip install torch", []),
+        ("rankdoctor check -- mpirun ./solver", []),
+        ("python -m rankdoctor lint", []),
+        ("sudo mkdir /scratch", []),
+        ("docker pull ubuntu", []),
+        ("env", []),
+    ],
+)
+def test_both_readers_agree(line, launches):
+    text = f"{line}\n{LAST}\n"
+    script = Script(text)
+
+    replayed = [launch_words(script, each.command) for each in launch_lines(script)]
+    reading = interpret(written(Source("job.sh", text)), Environment({}), "/", [], is_launch)
+
+    assert [" ".join(map(script.text, words)) for words in replayed] == [*launches, LAST]
+    assert [" ".join(each.words) for each in reading.lines] == [*launches, LAST]
