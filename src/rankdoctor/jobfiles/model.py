@@ -14,7 +14,7 @@ from rankdoctor.jobfiles.workload import Manifest, Script, Workload
 from rankdoctor.launch.discovery import is_mpi_launcher
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import Group, Job, read_job
-from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path, Program
+from rankdoctor.launch.launcher import Grant, Launcher, LaunchPoint, Path, Program
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.request import predicted_variables
@@ -62,6 +62,7 @@ class Model:
 
     def __init__(self, workload: Workload, around: Surroundings) -> None:
         self.workload, self._around = workload, around
+        self.grants: dict[Launcher, Grant] = {}
         self.readings: list[Reading] = []
         """Of all the shell text in it: the script, and what is given to `bash -c`."""
         self.pods: list[ModelledEnv] = []

@@ -58,6 +58,14 @@ class Allocation(NamedTuple):
     """A pattern for its output, whose group says why the job has not started."""
 
 
+class Grant(NamedTuple):
+    """The job that was obtained for a launcher's `allocation`."""
+
+    job: str
+    details: str = ""
+    """What else the job's holder reported: a note of the kind `granted`, or else the pattern's second group."""
+
+
 class Declined(Exception):
     """From a launcher's constructor: on a closer look, the command is a plain program."""
 
@@ -121,15 +129,12 @@ class Launcher:
     """A pattern for the lines in which it says that it has failed."""
     probe_only_errors: Sequence[tuple[str, str]] = ()
     """Patterns for failures that only the probe's launch may meet, each with the reason."""
-    granted: str | None = None
-    """The id of the job that was taken for its `allocation`."""
-    grant: str = ""
-    """What else that job's holder said: in a note of the kind `granted`, or the pattern's second group."""
     queues: bool = False
     """What it starts runs in a job of its own, which the scheduler must grant first."""
 
     def __init__(self, words: Argv, point: "LaunchPoint") -> None:
         self.words = words
+        self._resolver = point.resolver
         self.inner: list[Argv | Program] = []
         """What it starts, one for each branch (MPMD has several). Words are read on as a command."""
         self.children: list[Launcher | Program] = []
@@ -145,6 +150,16 @@ class Launcher:
         if options:
             self.unknown = [*self.unknown, *options]
             self.modelled = "it has an option that is not known"
+
+    @property
+    def grant(self) -> Grant | None:
+        """Return the job that the session has obtained for this launcher's `allocation`, if any."""
+        return self._resolver.grants.get(self)
+
+    @property
+    def granted(self) -> str | None:
+        """Return the id of that job."""
+        return self.grant.job if self.grant else None
 
     @property
     def label(self) -> str:
@@ -241,6 +256,8 @@ class EnvResolver(Protocol):
 
     submit: bool
     """The user allows a new allocation."""
+    grants: dict[Launcher, Grant]
+    """The job that was obtained for each launcher that needs an allocation."""
 
     def launcher_env(
         self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]

@@ -27,6 +27,7 @@ class Recorder:
         self._resolver = resolver
         self._launcher_envs: list[StoredLookup] = []
         self._expansions: list[Expansion] = []
+        self.grants = resolver.grants
         self._replays: list[Replayed] = []
 
     def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv | None:

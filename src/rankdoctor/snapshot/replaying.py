@@ -12,7 +12,7 @@ from rankdoctor.engine.judge import Judgement
 from rankdoctor.engine.loop import ask_and_judge
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import read_job
-from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path
+from rankdoctor.launch.launcher import Grant, Launcher, LaunchPoint, Path
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import LauncherEnv, Note
@@ -39,6 +39,7 @@ class Replayer:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.submit = snapshot.submit
+        self.grants: dict[Launcher, Grant] = {}
         self.missed: list[str] = []
         """What was asked, and is not in the snapshot."""
         self._snapshot = snapshot
@@ -57,7 +58,8 @@ class Replayer:
         pairs = list(zip(job.groups, snapshot.groups, strict=True))
         for group, seen in pairs:
             for launcher, granted in zip(group.launchers, seen.granted, strict=False):
-                launcher.granted = granted
+                if granted:
+                    self.grants[launcher] = Grant(granted)
         shell = Shell(snapshot.host, snapshot.cwd, snapshot.env)
         collectors = {group: StoredCollector(seen.probe_result) for group, seen in pairs}
         return ask_and_judge(collectors, partial(JobContext, job, shell, deep=snapshot.deep), ignored)

@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 from pathlib import Path
+from types import MappingProxyType
 
 from rankdoctor.launch.grammar import grammar
 from rankdoctor.launch.job import read_job
@@ -31,6 +32,7 @@ class Told:
     """The host `gpu01`, on which every command is a script of the environment /venv."""
 
     submit = False
+    grants = MappingProxyType({})
 
     def __init__(self, env=None, files=None, printed="", mpi="openmpi4", absent=()):
         self.env = {"PATH": "/venv/bin:/usr/bin", **(env or {})}

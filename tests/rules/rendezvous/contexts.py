@@ -8,6 +8,7 @@ import os
 import shlex
 import subprocess
 import sys
+from types import MappingProxyType
 
 from msgspec.structs import replace
 
@@ -35,6 +36,7 @@ RULES = {
 
 class EnvResolver:
     submit = False
+    grants = MappingProxyType({})
 
     def launcher_env(self, path, word, files, queries):
         return LauncherEnv("login", "/job", {"SLURM_JOB_ID": "1"}, Executable(word, f"/bin/{word}", kind="native"))

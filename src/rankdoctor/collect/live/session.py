@@ -12,7 +12,7 @@ from rankdoctor.collect.live.children import Child
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.messages import LauncherEnvAnswer, LauncherEnvRequest
 from rankdoctor.collect.live.payload import probe_command
-from rankdoctor.launch.launcher import Allocation, Path, probe_launch
+from rankdoctor.launch.launcher import Allocation, Grant, Launcher, Path, probe_launch
 from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.model.views import Ran
 from rankdoctor.probe.frames import SH_SAY
@@ -39,7 +39,7 @@ class NoAllocation(Exception):
 
 class _Held(NamedTuple):
     command: Argv
-    job: str
+    grant: Grant
     holder: Child
     cancel: Argv
 
@@ -49,6 +49,7 @@ class Session:
 
     def __init__(self, seconds: float, submit: bool, queue_seconds: float, progress: Callable[[str], None]) -> None:
         self.submit = submit
+        self.grants: dict[Launcher, Grant] = {}
         self.progress = progress
         self.meanwhile: Callable[[], object] = lambda: None
         """Work to get done while a command runs."""
@@ -57,7 +58,6 @@ class Session:
         self._deadline = time.monotonic() + seconds - min(2.0, seconds / 4)
         self._hung: dict[Path, Ran] = {}
         self._held: _Held | None = None
-        self._grant = ""
         self._refused: dict[tuple[str, ...], Ran] = {}
 
     @property
@@ -178,7 +178,7 @@ class Session:
                 with self._off_the_clock():
                     self._hold(path[:at], wanted)
             assert self._held is not None
-            launcher.granted, launcher.grant = self._held.job, self._grant
+            self.grants[launcher] = self._held.grant
 
     def _hold(self, path: Path, wanted: Allocation) -> None:
         inbox, start = Inbox(), time.monotonic()
@@ -203,9 +203,9 @@ class Session:
         if granted is None:
             self._refused[tuple(wanted.hold)] = ran = Ran(status, inbox.said, time.monotonic() - start)
             raise NoAllocation(ran)
-        self._held = _Held(wanted.hold, granted[1], child, probe_launch(path, [*wanted.cancel, granted[1]]))
         reported = (note.subject for note in inbox.notes if note.kind == "granted")
-        self._grant = next(reported, "".join(granted.groups()[1:]))
+        grant = Grant(granted[1], next(reported, "".join(granted.groups()[1:])))
+        self._held = _Held(wanted.hold, grant, child, probe_launch(path, [*wanted.cancel, grant.job]))
         self.progress(f"looking at what the ranks see, in job {granted[1]}")
 
     @contextmanager

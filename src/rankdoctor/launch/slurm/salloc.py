@@ -38,7 +38,8 @@ class Salloc(SlurmAllocator):
         )
 
     def probe(self, branch: int, inner: Argv) -> Argv:
-        granted = dict(line.split("=", 1) for line in self.grant.splitlines() if "=" in line)
+        reported = self.grant.details if self.grant else ""
+        granted = dict(line.split("=", 1) for line in reported.splitlines() if "=" in line)
         variables = self.model() if self.modelled else granted
         variables["SLURM_JOB_NAME"] = str(self.options.value("--job-name") or name_of(self.rest[0]))
         chdir = self.options.value("--chdir")

@@ -255,7 +255,7 @@ class Sbatch(SlurmAllocator, Submitter):
             first = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0")
             first |= {"SLURMD_NODENAME": self.launcher_env.host, "ENVIRONMENT": "BATCH"}
             return without(self.of_other_job(), self._in_job(self.model() | first | own, inner))
-        host, _, gpus = self.grant.partition("/")
+        host, _, gpus = (self.grant.details if self.grant else "").partition("/")
         step = [self.beside("srun"), f"--jobid={self.granted}", f"--nodelist={host}", "--overlap", "--whole"]
         # A batch script has all the job's GPUs on its host. A step that names none inherits the job's request, which
         # may be for all nodes or for one task (`_copy_job_tres_to_step`).
