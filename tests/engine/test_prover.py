@@ -15,7 +15,7 @@ def checked(*findings, hosts="ab", unchecked=(), real=True):
 
 
 def settle(original, **results):
-    findings, command = Prover(original, lambda command: results.get(command[0])).settle()
+    findings, command = Prover(original, lambda revision: results.get(revision.command[0])).settle()
     return [[(fix.proof, *fix.command) for fix in each.fixes] for each in findings], command
 
 

@@ -171,7 +171,7 @@ def test_a_fix_keeps_the_users_own_text(replay):
     job, _ = replay(text)
     program = job.groups[0].program
 
-    fixed = job.amended({program: ["env", "A=a b", *program.words]})
+    fixed = list(job.amended({program: ["env", "A=a b", *program.words]}).command)
 
     assert fixed == ["bash", "-c", text.replace("python", f"env {shlex.quote('A=a b')} python")]
 

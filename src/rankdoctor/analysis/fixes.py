@@ -7,6 +7,7 @@ from posixpath import dirname, normpath
 from rankdoctor.analysis.variables.forwarding import entries, loss
 from rankdoctor.engine.context import HostContext, per_group
 from rankdoctor.launch.launcher import Launcher
+from rankdoctor.launch.revision import Revision
 from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.launch.wrappers.env import Env
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -17,21 +18,21 @@ from rankdoctor.text.wording import listed
 from rankdoctor.text.words import Argv
 
 
-def changed(host: HostContext, title: str, launcher: Launcher, words: Argv | None) -> list[Fix]:
+def changed(host: HostContext, title: str, launcher: Launcher, words: Argv | Revision | None) -> list[Fix]:
     """The fix that gives one launcher other words, if there are any."""
-    return [] if words is None else [Fix(title, command=tuple(host.context.job.amended({launcher: words})))]
+    return [] if words is None else [host.context.job.amended({launcher: words}).as_fix(title)]
 
 
 def reworded(host: HostContext, title: str, words: Argv) -> list[Fix]:
     """The fix that gives the program other words."""
-    return [Fix(title, command=tuple(host.context.job.amended({host.group.program: words})))]
+    return [host.context.job.amended({host.group.program: words}).as_fix(title)]
 
 
 def prefixed(host: HostContext, title: str, prefix: Argv, launcher: Launcher | None = None) -> list[Fix]:
     """The fix that puts a command behind `launcher`, or else in front of the program, in all of the launch's groups."""
     launcher = launcher or next(reversed(host.group.launchers), None)
     if launcher is None:
-        return [Fix(title, command=(*prefix, *host.context.job.command))]
+        return [host.context.job.prefixed(prefix).as_fix(title)]
     groups = [group for group in host.context.job.groups if group.launch == host.group.launch]
     branches = {branch for group in groups for each, branch in group.path if each is launcher}
     return changed(host, title, launcher, launcher.with_prefix(prefix, branches))
@@ -68,7 +69,7 @@ def assigned(host: HostContext, title: str, values: dict[str, str]) -> list[Fix]
     deciding = (h for h in reversed(host.group.launchers) if any(name in h.sets or h.drops(name) for name in values))
     launcher = next(deciding, job.root if isinstance(job.root, Env) else None)
     if launcher is None:
-        return [Fix(title, command=("env", *settings, *job.command))]
+        return [job.prefixed(["env", *settings]).as_fix(title)]
     flagged = launcher.with_variable(*next(iter(values.items()))) if len(values) == 1 else None
     return changed(host, title, launcher, flagged) or prefixed(host, title, ["env", *settings], launcher)
 

@@ -59,7 +59,7 @@ def raised(host: HostContext, flag: str, what: str, value: int) -> list[Fix]:
     # The agent holds the store's sockets, so it needs the limit as much as its ranks do.
     at = launchers.index(agent)
     if at == 0:
-        return [*fixes, Fix(title, command=(*prefix, *host.context.job.command))]
+        return [*fixes, host.context.job.prefixed(prefix).as_fix(title)]
     return fixes + prefixed(host, title, prefix, launchers[at - 1])
 
 

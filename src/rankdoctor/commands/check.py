@@ -21,6 +21,7 @@ from rankdoctor.launch.discovery import reaches_hosts
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import read_job
 from rankdoctor.launch.remote.hostlist import HostList, read_nodeset
+from rankdoctor.launch.revision import Revision
 from rankdoctor.model.installed import description_of
 from rankdoctor.model.inventory import Inventory
 from rankdoctor.model.questions import Question
@@ -67,11 +68,13 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
         session.meanwhile = rules
         progress("looking at what the ranks see")
         recorder = _recorder(session) if options.describe or options.against or options.keep else None
-        context, judgement = _examine(command, hosts, session, options, [Inventory()] if hosts else [], recorder)
+        context, judgement = _examine(
+            Revision(command), hosts, session, options, [Inventory()] if hosts else [], recorder
+        )
         trials = list({question: None for host in context.hosts for question in host.view.answers if question.confirms})
         cut_short = []
 
-        def recheck(fixed: Command) -> Checked | None:
+        def recheck(fixed: Revision) -> Checked | None:
             if session.left < _LEAST_TIME_TO_PROVE:
                 cut_short.append(Unchecked("some of the fixes", "the time ran out; --timeout allows more"))
                 return None
@@ -118,7 +121,7 @@ def _described(report: Report, snapshot: "Snapshot", options: Options) -> Report
 
 
 def _examine(
-    command: Command,
+    revision: Revision,
     hosts: list[str],
     session: Session,
     options: Options,
@@ -127,8 +130,8 @@ def _examine(
 ) -> tuple[JobContext, Judgement]:
     """`trials` are made whether or not a rule asks for them, so that a fix meets the test that the fault failed."""
     listed = partial(HostList, hosts=hosts, directory=os.getcwd(), seconds=session.left * 0.45)
-    job = read_job(list(command), recorder or session, listed if hosts else None)
-    size = sum(len(word) + 1 for word in command)
+    job = read_job(list(revision.command), recorder or session, listed if hosts else None, edits=revision.edits or ())
+    size = sum(len(word) + 1 for word in revision.command)
     collectors = {group: LiveCollector(session, group, options.imports, size, options.deep) for group in job.groups}
     for group, collector in collectors.items():
         collector.launch = [collectors[each] for each in job.groups if each.launch == group.launch]

@@ -91,7 +91,7 @@ class JobContext:
 
     def fix(self, title: str, launcher: Launcher, words: Argv) -> Fix:
         """The fix that gives one launcher other words."""
-        return Fix(title, command=tuple(self.job.amended({launcher: words})))
+        return self.job.amended({launcher: words}).as_fix(title)
 
     def place_finding(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
         """The finding on this host, claiming no more than the way in which it was seen allows."""

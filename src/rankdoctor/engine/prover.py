@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rankdoctor.launch.revision import parted
+from rankdoctor.launch.revision import Revision, UnwritableFix
 from rankdoctor.model.report import Finding, Fix, Unchecked
 
 Command = tuple[str, ...]
@@ -32,37 +32,37 @@ class Checked(NamedTuple):
 class Prover:
     """`recheck` gives None when there is no time left, or the command cannot be read."""
 
-    def __init__(self, original: Checked, recheck: Callable[[Command], Checked | None]) -> None:
-        self._original, self._recheck = _spellable(original), recheck
-        self._checked: dict[Command, Checked | None] = {}
+    def __init__(self, original: Checked, recheck: Callable[[Revision], Checked | None]) -> None:
+        self._original, self._recheck = _writable(original), recheck
+        self._checked: dict[Revision, Checked | None] = {}
 
     def settle(self) -> tuple[list[Finding], Command | None]:
-        """The findings with their fixes tried, and the command that combines the proven ones if it checks clean.
+        """Return the findings with their fixes tried, and the command that combines the proven ones, if it is clean.
 
         A command that works only together with edits to a script is not a corrected launch.
         """
-        findings, command = self._settled()
+        findings, combined = self._settled()
         published = [replace(each, fixes=tuple(map(self._published, each.fixes))) for each in findings]
-        return published, None if command is None or parted(command)[1] else command
+        return published, None if combined is None or combined.edits else combined.command
 
     def _published(self, fix: Fix) -> Fix:
-        words, edits = parted(fix.command or ())
-        if not edits:
-            return fix
-        return replace(fix, edits=edits, command=None if self._original.command in ((), (*words,)) else (*words,))
+        """Leave the command out of a fix that only edits scripts."""
+        if fix.edits and self._original.command in ((), fix.command):
+            return replace(fix, command=None)
+        return fix
 
-    def _settled(self) -> tuple[list[Finding], Command | None]:
+    def _settled(self) -> tuple[list[Finding], Revision | None]:
         findings = [replace(each, fixes=self._fixes(each)) for each in self._original.findings]
-        proven = [(each, fix.command) for each in findings for fix in each.fixes if fix.proof == "proven"]
-        command = proven[0][1] if proven else None
+        proven = [(each, _revision(fix)) for each in findings for fix in each.fixes if fix.proof == "proven"]
+        revision = proven[0][1] if proven else None
         wanted = {_identity(each) for each, _ in proven}
         for _ in range(MAX_STEPS):
-            if command is None or (now := self._check(command)) is None:
+            if revision is None or (now := self._check(revision)) is None:
                 return findings, None
             left = [each for each in now.findings if each.severity == "error" or _identity(each) in wanted]
             if not left:
-                return findings, None if any(each.required for each in now.unchecked) else command
-            command = next(filter(None, (self._mend(now, each, MAX_STEPS) for each in left)), None)
+                return findings, None if any(each.required for each in now.unchecked) else revision
+            revision = next(filter(None, (self._repair(now, each, MAX_STEPS) for each in left)), None)
         return findings, None
 
     def _fixes(self, finding: Finding) -> tuple[Fix, ...]:
@@ -70,30 +70,29 @@ class Prover:
         advice = [fix for fix in finding.fixes if not fix.command]
         if finding.severity == "note":
             # A note is not worth a launch of its own.
-            candidates = [fix for fix in candidates[:1] if fix.command in self._checked] or candidates
-        is_free = finding.severity != "note" or all(fix.command in self._checked for fix in candidates)
+            candidates = [fix for fix in candidates[:1] if _revision(fix) in self._checked] or candidates
+        is_free = finding.severity != "note" or all(_revision(fix) in self._checked for fix in candidates)
         if not (is_free and (self._original.real or finding.rule in self._original.stopping)):
             return (*candidates[:1], *advice)
         for steps in (0, MAX_STEPS):
             for fix in candidates[:MAX_TRIES]:
-                assert fix.command is not None
-                if command := self._complete(self._original, finding, fix.command, steps):
-                    title = fix.title if command == fix.command else f"{fix.title}, and mend what that uncovers"
-                    return (Fix(title, "proven", fix.edits, command), *advice)
+                if revision := self._complete(self._original, finding, _revision(fix), steps):
+                    title = fix.title if revision == _revision(fix) else f"{fix.title}, and mend what that uncovers"
+                    return (replace(revision.as_fix(title), proof="proven"), *advice)
         # What was tried and failed is not offered. What could not be tried still is.
-        untried = [fix for fix in candidates[:MAX_TRIES] if fix.command and not self._refuted(finding, fix.command)]
+        untried = [fix for fix in candidates[:MAX_TRIES] if not self._refuted(finding, _revision(fix))]
         return (*untried[:1], *advice)
 
-    def _mend(self, before: Checked, finding: Finding, steps: int) -> Command | None:
-        commands = [fix.command for fix in finding.fixes if fix.command][:MAX_TRIES]
-        tries = (self._complete(before, finding, command, depth) for depth in (0, steps) for command in commands)
+    def _repair(self, before: Checked, finding: Finding, steps: int) -> Revision | None:
+        revisions = [_revision(fix) for fix in finding.fixes if fix.command][:MAX_TRIES]
+        tries = (self._complete(before, finding, revision, depth) for depth in (0, steps) for revision in revisions)
         return next(filter(None, tries), None)
 
-    def _complete(self, before: Checked, finding: Finding, command: Command, steps: int) -> Command | None:
-        """The command if it ends the finding, with up to `steps` further fixes for faults that it had hidden."""
+    def _complete(self, before: Checked, finding: Finding, revision: Revision, steps: int) -> Revision | None:
+        """The revision if it ends the finding, with up to `steps` further fixes for faults that it had hidden."""
         met = {(finding.title, finding.hosts)}
         for step in range(steps + 1):
-            after = self._check(command)
+            after = self._check(revision)
             if after is None:
                 return None
             if not (comparable := _comparable(before, after)) and not any(
@@ -109,16 +108,16 @@ class Prover:
                 or (each.severity in grave and known.get(_identity(each)) != each.severity)
             ]
             if not left:
-                return command if comparable else None
-            further = next((fix.command for fix in left[0].fixes if fix.command), None)
+                return revision if comparable else None
+            further = next((_revision(fix) for fix in left[0].fixes if fix.command), None)
             if step == steps or further is None or (left[0].title, left[0].hosts) in met:
                 return None
             met.add((left[0].title, left[0].hosts))
-            command = further
+            revision = further
         return None
 
-    def _refuted(self, finding: Finding, command: Command) -> bool:
-        after = self._check(command)
+    def _refuted(self, finding: Finding, revision: Revision) -> bool:
+        after = self._check(revision)
         if after is None:
             return False
         if not _comparable(self._original, after):
@@ -127,19 +126,23 @@ class Prover:
         errors = (_identity(each) for each in after.findings if each.severity == "error")
         return any(_identity(each) == _identity(finding) for each in after.findings) or not known.issuperset(errors)
 
-    def _check(self, command: Command) -> Checked | None:
-        if command not in self._checked:
-            checked = self._recheck(command)
-            self._checked[command] = checked and _spellable(checked)
-        return self._checked[command]
+    def _check(self, revision: Revision) -> Checked | None:
+        if revision not in self._checked:
+            checked = self._recheck(revision)
+            self._checked[revision] = checked and _writable(checked)
+        return self._checked[revision]
 
 
-def _spellable(checked: Checked) -> Checked:
-    """A fix that cannot be written into its script is left out, or is advice if there is no other."""
+def _revision(fix: Fix) -> Revision:
+    return Revision(fix.command or (), fix.edits)
+
+
+def _writable(checked: Checked) -> Checked:
+    """Drop the fixes that cannot be written into their scripts. If no other fix has a command, keep one as advice."""
     findings = []
     for finding in checked.findings:
-        lost = [fix for fix in finding.fixes if parted(fix.command or ())[1] is None]
-        kept = [fix for fix in finding.fixes if fix not in lost]
+        lost = [fix for fix in finding.fixes if isinstance(fix, UnwritableFix)]
+        kept = [fix for fix in finding.fixes if not isinstance(fix, UnwritableFix)]
         advice = [] if any(fix.command for fix in kept) else [Fix(fix.title) for fix in lost[:1]]
         findings.append(replace(finding, fixes=(*advice, *kept)))
     return checked._replace(findings=findings)

@@ -7,7 +7,8 @@ from typing import Protocol
 
 from rankdoctor.jobfiles import inheritance, pods
 from rankdoctor.jobfiles.batch import Batch
-from rankdoctor.jobfiles.launchers import Forest, Guessed, Interpreted, Pod, WholeScript, mixed, nodes
+from rankdoctor.jobfiles.edits import respelt
+from rankdoctor.jobfiles.launchers import Forest, Guessed, Interpreted, Pod, WholeScript, mixed
 from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
 from rankdoctor.jobfiles.mpi_kind import likeliest
 from rankdoctor.jobfiles.workload import Manifest, Script, Workload
@@ -16,6 +17,7 @@ from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import Group, Job, read_job
 from rankdoctor.launch.launcher import Grant, Launcher, LaunchPoint, Path, Program
 from rankdoctor.launch.mpi.base import MpiLauncher
+from rankdoctor.launch.revision import Revision
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.request import predicted_variables
 from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv, Note
@@ -23,9 +25,6 @@ from rankdoctor.shell.interpret.results import SEARCH_PATHS, Environment, Line, 
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent
 from rankdoctor.text.words import Argv
-
-CHANGED = "\0changed "
-"""Starts the command of a fix in a `FileJob`."""
 
 
 class Surroundings(Protocol):
@@ -41,18 +40,18 @@ class Surroundings(Protocol):
 
 
 class FileJob(Job):
-    def amended(self, changes: Mapping[Launcher | Program, Argv]) -> Argv:
-        """A file has no one command. This is the part that changes, after a word that says which."""
-        node, words = next(iter(changes.items()))
-        if isinstance(node, Interpreted):
-            node = max(node.children, key=lambda child: len({*map(id, child.words)} & {*map(id, words)}))
-        return [f"{CHANGED}{nodes(self.root).index(node)}", *words]
+    """The launches of a job file. It has no command to correct, so a change to it is only a set of edits."""
 
-    def change(self, command: Sequence[str]) -> tuple[Argv, Argv] | None:
-        """For the command of a fix: the words that it changes, and the new ones."""
-        if not command[0].startswith(CHANGED):
-            return None
-        return nodes(self.root)[int(command[0].removeprefix(CHANGED))].words, list(command[1:])
+    def prefixed(self, prefix: Argv) -> Revision:
+        return Revision(())
+
+    def amended(self, changes: Mapping[Launcher | Program, Argv | Revision]) -> Revision:
+        node, new = next(iter(changes.items()))
+        words = list(new.command) if isinstance(new, Revision) else new
+        if isinstance(node, ShellTextLauncher):
+            # The words are one of its launch lines: the one with which they share the most.
+            node = max(node.children, key=lambda child: len({*map(id, child.words)} & {*map(id, words)}))
+        return Revision((), respelt(node.words, words))
 
 
 class Model:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from rankdoctor.launch.discovery import find_launcher, starts_ranks
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.launcher import Build, Declined, EnvResolver, Launcher, LaunchPoint, Path, Program, Step
-from rankdoctor.launch.revision import Edits, carrying, parted
+from rankdoctor.launch.revision import Edits, Revision, superseded
 from rankdoctor.launch.shell.script import find_program
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -66,25 +66,28 @@ class Job:
     edits: Edits = ()
     """The changes with which its scripts were read, for the trial of a fix."""
 
-    @property
-    def command(self) -> Argv:
-        return carrying(self.root.words, self.edits)
+    def prefixed(self, prefix: Argv) -> Revision:
+        """Return the whole command with `prefix` in front of it."""
+        return Revision((*prefix, *self.root.words), self.edits)
 
-    def amended(self, changes: Mapping[Launcher | Program, Argv]) -> Argv:
-        """The whole command, with other words for some of its parts, carrying any edits to scripts."""
+    def amended(self, changes: Mapping[Launcher | Program, Argv | Revision]) -> Revision:
+        """Return the whole command with some of its parts replaced, and the edits to scripts that this takes."""
         edits: Edits | None = self.edits
 
-        def spell(node: Launcher | Program) -> Argv:
+        def rebuild(node: Launcher | Program) -> Argv:
             nonlocal edits
-            words = changes.get(node, node.words)
+            new = changes.get(node, node.words)
             if node not in changes and isinstance(node, Launcher):
-                inner = [spell(child) for child in node.children]
-                if any(new != child.words for new, child in zip(inner, node.children, strict=True)):
-                    words = node.rebuild(inner)
-            words, edits = parted(words, edits)
-            return words
+                inner = [rebuild(child) for child in node.children]
+                if any(words != child.words for words, child in zip(inner, node.children, strict=True)):
+                    new = node.rebuild(inner)
+            if not isinstance(new, Revision):
+                return list(new)
+            edits = superseded(edits, new.edits)
+            return list(new.command)
 
-        return carrying(frozen(spell(self.root)), edits)
+        command = tuple(frozen(rebuild(self.root)))
+        return Revision(command, edits)
 
 
 def read_job(
@@ -92,14 +95,14 @@ def read_job(
     resolver: EnvResolver,
     outermost: Callable[[Argv, LaunchPoint], Launcher] | None = None,
     build: Build | None = None,
+    edits: Edits = (),
 ) -> Job:
     """Read a command, asking `surveyor` about the places in it. Raises UsageError.
 
     `outermost` makes a launcher that stands outside the command's own words. `build` makes each other launcher in the
-    place of its constructor.
+    place of its constructor. Scripts are read as if `edits` had been made.
     """
-    command, edits = parted(command)
-    point = LaunchPoint(resolver, build=build, edits=edits or ())
+    point = LaunchPoint(resolver, build=build, edits=edits)
     root = _descend(outermost(command, point), point) if outermost else _read(command, point)
     groups: list[Group] = []
     launches: dict[Path, int] = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from rankdoctor.launch.container import Container
+from rankdoctor.launch.revision import Revision
 from rankdoctor.model.launcher_env import Executable, LauncherEnv, Note
 from rankdoctor.model.report import Edit
 from rankdoctor.model.skipped import Thing
@@ -166,7 +167,7 @@ class Launcher:
         """Its name in a sentence."""
         return f"`{name_of(self.words[0])}`"
 
-    def rebuild(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv | Revision:
         """The user's command, with these words for each branch."""
         return [*self.words[: len(self.words) - len(self.children[0].words)], *inner[0]]
 
@@ -237,7 +238,7 @@ class Launcher:
         """The command that gives the script its local rank in this option, and in no other."""
         return None
 
-    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
         """The command with `prefix` in front of what each rank of these branches runs."""
         return self.rebuild([[*prefix * (at in branches), *each.words] for at, each in enumerate(self.children)])
 

@@ -1,52 +1,37 @@
-"""Lets a command carry edits to the scripts that it runs, so that a fix is checked on a copy held in memory."""
+"""A revised launch: a command, and edits to the scripts that it runs.
 
-from collections.abc import Iterable
+The edits are applied to copies in memory, so a fix can be checked without changing any file.
+"""
+
 from itertools import accumulate
+from typing import NamedTuple
 
-from rankdoctor.model.report import Edit
-from rankdoctor.text.words import Argv
+from rankdoctor.model.report import Edit, Fix
 
 Edits = tuple[Edit, ...]
 
 
-class Revised(str):
-    """A word that speaks for its whole command. With other edits it is another word, and so another command."""
-
-    word: str
-    edits: Edits | None
-    """To the files as they are on disk. None: the change that was asked for cannot be written as an edit."""
-
-    def __new__(cls, word: str, edits: Edits | None) -> "Revised":
-        revised = super().__new__(cls, word)
-        revised.word, revised.edits = word, edits
-        return revised
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Revised) and (self.word, self.edits) == (other.word, other.edits)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash((self.word, self.edits))
+class UnwritableFix(Fix, frozen=True):
+    """A fix that needs a change to a script which cannot be written as an edit. It can only be offered as advice."""
 
 
-def carrying(words: Iterable[str], edits: Edits | None) -> Argv:
-    return [Revised(word, edits) if at == 0 and edits != () else word for at, word in enumerate(words)]
+class Revision(NamedTuple):
+    command: tuple[str, ...]
+    edits: Edits | None = ()
+    """Edits to the files as they are on disk, or None if the change cannot be written as an edit."""
+
+    def as_fix(self, title: str) -> Fix:
+        if self.edits is None:
+            return UnwritableFix(title, command=self.command)
+        return Fix(title, edits=self.edits, command=self.command or None)
 
 
-def parted(words: Iterable[str], earlier: Edits | None = ()) -> tuple[Argv, Edits | None]:
-    """The plain words, and their edits. Those of a file take the place of the `earlier` ones for that file."""
-    plain, edits = [], earlier
-    for word in words:
-        plain.append(word.word if isinstance(word, Revised) else word)
-        if isinstance(word, Revised):
-            if edits is None or word.edits is None:
-                edits = None
-            else:
-                paths = {each.path for each in word.edits}
-                edits = (*(each for each in edits if each.path not in paths), *word.edits)
-    return plain, edits
+def superseded(earlier: Edits | None, later: Edits | None) -> Edits | None:
+    """Combine two sets of edits. For a file that both change, the later edits replace the earlier ones."""
+    if earlier is None or later is None:
+        return None
+    paths = {edit.path for edit in later}
+    return (*(edit for edit in earlier if edit.path not in paths), *later)
 
 
 def differences(path: str, host: str | None, old: str, new: str) -> Edits:

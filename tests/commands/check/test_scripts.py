@@ -7,7 +7,7 @@ import pytest
 from rankdoctor.collect.live.session import Session
 from rankdoctor.commands.check import Options, check
 from rankdoctor.launch.job import read_job
-from rankdoctor.launch.revision import edited, parted
+from rankdoctor.launch.revision import edited
 from rankdoctor.launch.slurm.directives import read_directives
 from tests.support import require
 from tests.support.envs import env_path
@@ -144,7 +144,7 @@ def test_a_here_document_is_not_edited_as_if_it_were_a_word(here):
     program = job.groups[0].program
 
     assert program.words == ["python", "show.py"]
-    assert parted(job.amended({program: ["nice", *program.words]}))[1] is None
+    assert job.amended({program: ["nice", *program.words]}).edits is None
 
 
 def test_a_fix_is_an_edit_that_is_proven_on_a_copy(here):
@@ -170,10 +170,10 @@ def test_an_edit_keeps_the_scripts_variables_and_line_breaks(here):
     job, _ = read("./job.sh")
     program = job.groups[0].program
 
-    _, edits = parted(job.amended({program: ["nice", *program.words]}))
+    edits = job.amended({program: ["nice", *program.words]}).edits
 
     assert edited(str(file), file.read_text(), edits) == file.read_text().replace("python", "nice python")
-    assert parted(job.amended({program: ["python", "show.py", "-y", program.words[-1]]}))[1] is None
+    assert job.amended({program: ["python", "show.py", "-y", program.words[-1]]}).edits is None
 
 
 @pytest.mark.thorough

@@ -122,7 +122,7 @@ def test_a_change_to_its_mpirun_is_spelled_as_its_own_option():
 
     assert job.groups[0].numbering is mpirun
     assert job.groups[0].program.words == ["/venv/bin/python", "-u", "t.py"]
-    assert shlex.join(job.amended({mpirun: mpirun.with_variable("A", "1")})) == (
+    assert shlex.join(job.amended({mpirun: mpirun.with_variable("A", "1")}).command) == (
         "deepspeed -H hosts --launcher OpenMPI '--launcher_args=-x A=1' t.py"
     )
 

@@ -81,10 +81,10 @@ def test_changes_to_its_mpirun_are_spelled_as_its_own(mpi, flag):
     job = told(f"{TWO} --mpi python t.py", mpi=mpi)
     mpirun = job.root.children[0]
 
-    assert job.amended({mpirun: mpirun.with_variable("A", "1")}) == [
+    assert list(job.amended({mpirun: mpirun.with_variable("A", "1")}).command) == [
         *TWO.split(),
         *("--mpi", f"--mpi-args={flag}", "python", "t.py"),
     ]
-    assert shlex.join(job.amended({mpirun: mpirun.with_prefix(["env", "B=2"], {0})})) == (
+    assert shlex.join(job.amended({mpirun: mpirun.with_prefix(["env", "B=2"], {0})}).command) == (
         f"{TWO} --mpi env B=2 python t.py"
     )

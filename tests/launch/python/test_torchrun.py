@@ -43,7 +43,7 @@ def test_the_program_and_its_python(command, env, runner, words):
 
     assert (group.program.runner, group.program.words) == (runner, words.split())
     assert (group.numbering.convention, group.modelled) == ("torch", None)
-    assert job.amended({group.program: [*group.program.words, "more"]}) == [*command.split(), "more"]
+    assert job.amended({group.program: [*group.program.words, "more"]}).command == (*command.split(), "more")
 
 
 @pytest.mark.parametrize("command", ["python t.py -m torch.distributed.run", "python -c x", "python -m", "python"])

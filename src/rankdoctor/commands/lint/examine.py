@@ -16,12 +16,11 @@ from rankdoctor.engine.excuses import MAY_SUPPLY
 from rankdoctor.engine.file_context import FileContext
 from rankdoctor.engine.judge import Judgement
 from rankdoctor.engine.loop import ask_and_judge
-from rankdoctor.jobfiles.edits import respelt
 from rankdoctor.jobfiles.model import Model
 from rankdoctor.jobfiles.workload import Workload
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.own_faults import own_faults
-from rankdoctor.model.report import Evidence, Finding, Fix, Location, Private, Unchecked
+from rankdoctor.model.report import Evidence, Finding, Location, Private, Unchecked
 from rankdoctor.redact.private import of_job, quoted_in
 from rankdoctor.text.traced import shown
 
@@ -76,11 +75,7 @@ def _judged(model: Model, ignored: Collection[str]) -> Judgement:
 
 
 def _in_file(finding: Finding, model: Model, beside: list[tuple[str, str]]) -> Finding:
-    """A rule's corrected launch becomes edits, its paths become those of the files here, and its hosts go."""
-
-    def edited(fix: Fix) -> Fix:
-        change = model.job.change(fix.command) if fix.command else None
-        return replace(fix, command=None, edits=fix.edits or (respelt(*change) if change else ()))
+    """Return the finding with the paths of the files here, and without hosts."""
 
     def here(place: P) -> P:
         path = place.path or ""
@@ -95,7 +90,7 @@ def _in_file(finding: Finding, model: Model, beside: list[tuple[str, str]]) -> F
             evidence=tuple(
                 here(replace(each, host=None)) for each in finding.evidence if f"`{SOMEWHERE}`" not in each.text
             ),
-            fixes=tuple(dict.fromkeys(map(edited, finding.fixes))),
+            fixes=tuple(dict.fromkeys(finding.fixes)),
         )
     )
     return placed

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from rankdoctor.launch.container import path_tests, paths_found
 from rankdoctor.launch.grammar import Given, Grammar
 from rankdoctor.launch.launcher import LaunchPoint, Omission, Step
+from rankdoctor.launch.revision import Revision
 from rankdoctor.launch.wrappers.base import Wrapper
 from rankdoctor.model.launcher_env import UNKNOWN, LauncherEnv
 from rankdoctor.probe.secrets import MASK
@@ -112,5 +113,5 @@ class ContainerLauncher(Wrapper):
         only_sets = prefix[0] == "env" and all(re.match(r"\w+=", word) for word in prefix[1:])
         return self.giving(dict(word.split("=", 1) for word in prefix[1:])) if only_sets else None
 
-    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
         return self.as_flags(prefix) or super().with_prefix(prefix, branches)

@@ -6,6 +6,7 @@ import shlex
 from rankdoctor.launch.container import Container, bind_of
 from rankdoctor.launch.containers.base import ContainerLauncher
 from rankdoctor.launch.launcher import ANYTHING, LaunchPoint, Omission, without
+from rankdoctor.launch.revision import Revision
 from rankdoctor.text.words import Argv, frozen
 
 # In the place of the image's /etc/rc, which goes to its working directory and then starts its entrypoint.
@@ -54,7 +55,7 @@ class Enroot(ContainerLauncher):
         head = ["bash", "-c", _WITH_RC, "bash", *program, _RC] if self._starts else [*program, "exec"]
         return without(self.table.harmful_twins(self.env), [*head, *self.kept(), *self.target, *inner])
 
-    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
         """No flag sets an entrypoint aside, so nothing can be put in front of one."""
         return self.as_flags(prefix) if self.entry else super().with_prefix(prefix, branches)
 

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from rankdoctor.launch.launcher import Launcher, LaunchPoint
+from rankdoctor.launch.revision import Revision
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.redact.detect.credentials import withheld
@@ -41,7 +42,7 @@ class ShellLauncher(ShellTextLauncher):
 
     arguments: Argv
 
-    def rebuild(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv | Revision:
         """A change to what `"$@"` stands for is made in the arguments, and any other in the text."""
         for spans, new, child in zip(self._spans, inner, self.children, strict=False):
             passed = spans[-1].fields if spans and self.arguments else []
@@ -51,7 +52,7 @@ class ShellLauncher(ShellTextLauncher):
                     return [*self.words[: -len(passed)], *new[len(head) :]]
         return self._respelled(inner)
 
-    def _respelled(self, inner: list[Argv]) -> Argv:
+    def _respelled(self, inner: list[Argv]) -> Argv | Revision:
         return self.with_text(self.rewrite_text(inner))
 
     def _started(self, branch: int, inner: Argv, name: str, first: str = "") -> Argv:

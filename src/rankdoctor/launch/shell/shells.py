@@ -5,7 +5,7 @@ import shlex
 
 from rankdoctor.launch.grammar import grammar
 from rankdoctor.launch.launcher import Declined, LaunchPoint
-from rankdoctor.launch.revision import carrying, differences, edited
+from rankdoctor.launch.revision import Revision, differences, edited
 from rankdoctor.launch.shell.script import (
     BOURNE_SHELLS,
     ShellLauncher,
@@ -155,16 +155,16 @@ class ShellScript(ShellLauncher):
     def label(self) -> str:
         return f"`{name_of(self.name)}`"
 
-    def with_text(self, text: str) -> Argv:
+    def with_text(self, text: str) -> Revision:
         assert self.source is not None
         host = self.source.host if self._elsewhere else None
-        return carrying(self.words, differences(self.source.path, host, self.source.text, text))
+        return Revision(tuple(self.words), differences(self.source.path, host, self.source.text, text))
 
-    def _respelled(self, inner: list[Argv]) -> Argv:
+    def _respelled(self, inner: list[Argv]) -> Argv | Revision:
         bakes = any(each.bakes or UNKNOWN in each.text for each in self._splices(inner))
-        return carrying(self.words, None) if bakes or not self._spans else super()._respelled(inner)
+        return Revision(tuple(self.words), None) if bakes or not self._spans else super()._respelled(inner)
 
-    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
         """Variables get an `export` line of their own, above a launch that starts its line."""
         if prefix[0] == "env" and all(re.match(r"\w+=", each) for each in prefix[1:]):
             settings = (each.partition("=") for each in prefix[1:])

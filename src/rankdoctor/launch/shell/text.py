@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path, Program, Step
+from rankdoctor.launch.revision import Revision
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.skipped import FAILURES, Skipped
 from rankdoctor.redact.detect.credentials import withheld
@@ -161,7 +162,7 @@ class ShellTextLauncher(Launcher):
     def text(self) -> str:
         return os.fsdecode(self._text)
 
-    def with_text(self, text: str) -> Argv:
+    def with_text(self, text: str) -> Argv | Revision:
         """The command, with other text for the shell."""
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rankdoctor.launch.grammar import Given, Options, grammar
 from rankdoctor.launch.launcher import Allocation, LaunchPoint, Program, without
-from rankdoctor.launch.revision import carrying, edited
+from rankdoctor.launch.revision import Revision, edited
 from rankdoctor.launch.shell.script import BOURNE_SHELLS, Source, Submitter, interpreter_line
 from rankdoctor.launch.shell.text import rewriter
 from rankdoctor.launch.slurm.base import SlurmAllocator, in_directory
@@ -215,13 +215,13 @@ class Sbatch(SlurmAllocator, Submitter):
         launcher_env = point.inspect(self.words[0], queries=tests) if tests and release < (23, 2) else None
         return [test[-1] for test in tests if launcher_env and " ".join(test) not in launcher_env.outputs]
 
-    def rebuild(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv | Revision:
         (words,) = inner
         if self._wrap is not None:
             return self.with_option("--wrap", words[2] if words[:2] == ["/bin/sh", "-c"] else written(words))
         head = self.children[0].words[: len(self._interpreter) + 1]
         if words[: len(head)] != head:
-            return carrying(self.words, None)
+            return Revision(tuple(self.words), None)
         return [*self.words[: len(self.words) - len(self.rest) + 1], *words[len(head) :]]
 
     def allocation(self, minutes: int) -> Allocation | None:

@@ -78,8 +78,8 @@ def _fixes(host: HostContext, outer: Launcher, inner: Launcher) -> Iterator[Fix]
     elif at is not None:
         text = f"{words[at].partition('=')[0]}=${name}"
         words[at : at + 1 + ("=" not in words[at])] = [Expanded(text, text, text)]
-        command = host.context.job.amended({inner: ["sh", "-c", f"exec {written(words)}"]})
-        yield Fix(f"have each node expand {name} for itself", command=tuple(command))
+        revision = host.context.job.amended({inner: ["sh", "-c", f"exec {written(words)}"]})
+        yield revision.as_fix(f"have each node expand {name} for itself")
     else:
         yield Fix(f"give each node its own `--node_rank`, from {name} in a shell that runs on that node")
 

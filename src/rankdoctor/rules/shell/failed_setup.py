@@ -140,7 +140,7 @@ def _in_script(context: JobContext, launcher: ShellScript, command: str, start: 
     shell = ["/bin/bash"] if name == "source" else ["/bin/bash", "-l"]
     title = "have bash run the script" if name == "source" else "run the script in a login shell"
     if launcher.name in launcher.words[1:] and not launcher.submitter:
-        return [Fix(title, command=tuple(context.job.amended({launcher: [*shell, *launcher.words[1:]]})))]
+        return [context.job.amended({launcher: [*shell, *launcher.words[1:]]}).as_fix(title)]
     rest = text.partition("\n")[2] if text.startswith("#!") else text
     return [_rewritten(context, launcher, title, f"#!{' '.join(shell)}\n{rest}")]
 
@@ -186,4 +186,4 @@ def _saved_wrongly(note: Note) -> Finding | None:
 
 
 def _rewritten(context: JobContext, launcher: ShellTextLauncher, title: str, text: str) -> Fix:
-    return Fix(title, command=tuple(context.job.amended({launcher: launcher.with_text(text)})))
+    return context.job.amended({launcher: launcher.with_text(text)}).as_fix(title)

@@ -49,7 +49,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         for launcher, _ in group.each(MpiLauncher):
             export = launcher.launcher_env.env.get(_NAME, "ALL")
             if noop and noop.status and launcher.starter == "slurm" and not {"ALL", "PATH"} & {*export.split(",")}:
-                command = context.job.amended({launcher: ["env", "-u", _NAME, *launcher.words]})
+                revision = context.job.amended({launcher: ["env", "-u", _NAME, *launcher.words]})
                 yield build_finding(
                     "rank-env",
                     "error",
@@ -58,7 +58,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                         Evidence(f"a launch of a program that does nothing ended with status {noop.status}"),
                         Evidence(f"it starts its daemons with `srun`, which obeys {_NAME}", launcher.launcher_env.host),
                     ],
-                    [Fix(f"unset {_NAME}", command=tuple(command))],
+                    [revision.as_fix(f"unset {_NAME}")],
                     confidence="likely",
                     subject=_NAME,
                     launch=group.launch,
