@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from rankdoctor.data.conventions import ROLES, conventions
-from rankdoctor.jobfiles.launchers import Guessed
 from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
 from rankdoctor.jobfiles.workload import Mount
 from rankdoctor.launch.container import Container
@@ -88,7 +87,7 @@ def _in_new_job(launcher: Sbatch | Salloc, outer: ModelledEnv) -> ModelledEnv:
 
 def conventions_of(launcher: Launcher) -> list[str]:
     """Those by which its ranks may be numbered."""
-    if isinstance(launcher, Guessed):
+    if launcher.is_guessed:
         return list(_ANY_MPI)
     if isinstance(launcher, Srun):
         return ["slurm", *(name for kind, name in _BY_MPI_TYPE.items() if launcher.mpi_type.startswith(kind))]

@@ -8,7 +8,7 @@ from typing import Protocol
 from rankdoctor.jobfiles import inheritance, pods
 from rankdoctor.jobfiles.batch import Batch
 from rankdoctor.jobfiles.edits import respelt
-from rankdoctor.jobfiles.launchers import Forest, Guessed, Interpreted, Pod, WholeScript, mixed
+from rankdoctor.jobfiles.launchers import Forest, Pod, WholeScript
 from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
 from rankdoctor.jobfiles.mpi_kind import likeliest
 from rankdoctor.jobfiles.workload import Manifest, Script, Workload
@@ -72,7 +72,7 @@ class Model:
         self._executables: dict[tuple[Path, str], Executable] = {}
         jobs: list[Job] = []
         if isinstance(workload, Script):
-            whole = partial(WholeScript, text=workload.text)
+            whole = partial(WholeScript, text=workload.text, interpreter=self._interpret)
             jobs.append(self._read(self._outside(workload), [workload.source.path], whole))
         elif isinstance(workload, Manifest):
             self.pods = [pods.started(role, around.contents(role.image)) for role in workload.roles]
@@ -97,7 +97,7 @@ class Model:
 
     def span_of(self, group: Group) -> Span:
         """Where its innermost launch line is written."""
-        lines = [launcher.lines[branch].span for launcher, branch in group.each(Interpreted)]
+        lines = [launcher.lines[branch].span for launcher, branch in group.each(ShellTextLauncher)]
         pod = [extent(launcher.words[0]) or launcher.role.span for launcher, _ in group.each(Pod)]
         return next(filter(None, [*reversed(lines), *pod]), self.workload.span)
 
@@ -105,7 +105,7 @@ class Model:
         """What a command word names in a place's image, if that is at hand."""
         return self._around.describe(modelled_env, word)
 
-    def interpret(self, launcher: Launcher, text: str, path: Path, arguments: Argv | None) -> list[Line]:
+    def _interpret(self, launcher: Launcher, text: str, path: Path, arguments: Argv | None) -> list[Line]:
         from rankdoctor.launch.shell.lines import is_launch
         from rankdoctor.shell.interpret.run import interpret
 
@@ -147,12 +147,9 @@ class Model:
         return read_job(words, self, outermost, self._build)
 
     def _build(self, kind: type[Launcher], words: Argv, point: LaunchPoint) -> Launcher:
+        is_guessed = issubclass(kind, MpiLauncher) and not self._is_shown(words, self.modelled_env(point.path))
         try:
-            if issubclass(kind, ShellTextLauncher):
-                return mixed(Interpreted, kind, words, point)
-            if issubclass(kind, MpiLauncher) and not self._is_shown(words, self.modelled_env(point.path)):
-                return mixed(Guessed, kind, words, point)
-            return kind(words, point)
+            return kind(words, replace(point, interpreter=self._interpret, is_guessed=is_guessed))
         except UsageError as error:
             self.misread.append((words, str(error)))
             return Launcher(words, point)
@@ -168,7 +165,7 @@ class Model:
         return ModelledEnv(Environment(values), UNKNOWN, contents, request=request)
 
     def _behind(self, launcher: Launcher, branch: int, outer: ModelledEnv) -> ModelledEnv:
-        if isinstance(launcher, Interpreted):
+        if isinstance(launcher, ShellTextLauncher):
             return outer._replace(env=launcher.lines[branch].env, cwd=launcher.lines[branch].cwd)
         if isinstance(launcher, Pod):
             return next(each for each in self.pods if each.role is launcher.role)

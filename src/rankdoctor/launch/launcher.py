@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
 
 from rankdoctor.launch.container import Container
 from rankdoctor.launch.revision import Revision
@@ -11,6 +11,9 @@ from rankdoctor.model.launcher_env import Executable, LauncherEnv, Note
 from rankdoctor.model.report import Edit
 from rankdoctor.model.skipped import Thing
 from rankdoctor.text.words import Argv, less_credentials, name_of
+
+if TYPE_CHECKING:
+    from rankdoctor.shell.interpret.results import Line
 
 # ssh takes the first value that it meets for a setting, so these beat the user's flags and files.
 _SSH_SETTINGS = (
@@ -135,6 +138,7 @@ class Launcher:
 
     def __init__(self, words: Argv, point: "LaunchPoint") -> None:
         self.words = words
+        self.is_guessed = point.is_guessed
         self._resolver = point.resolver
         self.inner: list[Argv | Program] = []
         """What it starts, one for each branch (MPMD has several). Words are read on as a command."""
@@ -281,6 +285,10 @@ class LaunchPoint:
     build: "Build | None" = None
     edits: tuple[Edit, ...] = ()
     """Scripts are read as if these had been made."""
+    interpreter: "Interpreter | None" = None
+    """Reads the shell text of a job file, where nothing may be run. Without one, a real shell replays the text."""
+    is_guessed: bool = False
+    """Nothing shows which MPI the launcher here belongs to, so it is read as the likeliest one."""
 
     @property
     def unallocated(self) -> str | None:
@@ -307,6 +315,8 @@ class LaunchPoint:
 
 
 Build = Callable[[type[Launcher], Argv, LaunchPoint], Launcher]
+Interpreter = Callable[[Launcher, str, Path, Argv | None], list["Line"]]
+"""Takes a shell launcher, its text, its path and its positional parameters, and returns the text's launch lines."""
 
 
 def probe_launch(path: Path, inner: Argv) -> Argv:

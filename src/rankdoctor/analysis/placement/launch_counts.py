@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rankdoctor.analysis.job_files.text import model_of, readings, request_of, seen
 from rankdoctor.engine.context import JobContext
-from rankdoctor.jobfiles.launchers import Interpreted, Pod
+from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.jobfiles.workload import Manifest, Role
 from rankdoctor.launch.grammar import Options
 from rankdoctor.launch.job import Group
@@ -16,6 +16,7 @@ from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.elastic_config import ElasticConfig
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.request import JobRequest
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.request import count_gpus
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence
@@ -247,7 +248,7 @@ def _agents(context: JobContext) -> list[Agent]:
 def texts(context: JobContext, group: Group) -> Iterator[tuple[Reading, Spread]]:
     """The shell texts on the way to a group's program, each with how often it is run."""
     for at, launcher in enumerate(group.launchers):
-        if isinstance(launcher, Interpreted):
+        if isinstance(launcher, ShellTextLauncher):
             reading = next(each for each in readings(context) if each.lines is launcher.lines)
             yield reading, spread(context, group, at)
 

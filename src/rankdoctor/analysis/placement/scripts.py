@@ -9,7 +9,6 @@ from rankdoctor.analysis.placement.launch_counts import Spread, agents, may_over
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
-from rankdoctor.jobfiles.launchers import Guessed
 from rankdoctor.jobfiles.workload import Manifest
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -87,7 +86,7 @@ def beyond_allocation(context: JobContext) -> Iterator[Finding]:
                 fix = Fix("start fewer ranks, or ask for more tasks", edits=replaced(asked, str(room)))
                 title = f"{launcher.label} is asked for {asked} {what}, and has room for {room}"
                 # Other MPIs start as many as they are asked for.
-                severity: Severity = "warning" if isinstance(launcher, Guessed) else "error"
+                severity: Severity = "warning" if launcher.is_guessed else "error"
                 yield on_line(context, group, build_finding("mpi", severity, title, evidence, [fix], at=asked), asked)
                 break
 
@@ -105,7 +104,7 @@ def beyond_hosts(context: JobContext) -> Iterator[Finding]:
                 continue
             slots = total_slots(launcher.hosts(0))
             if slots and (parse_count(size) or 0) > slots and not launcher.options.has("--hostfile"):
-                severity: Severity = "error" if is_counted and not isinstance(launcher, Guessed) else "warning"
+                severity: Severity = "error" if is_counted and not launcher.is_guessed else "warning"
                 title = f"{launcher.label} is asked for {size} ranks, and its hosts have {counted(slots, 'slot')}"
                 why = f"it is given `{names}`" + "; a host with no `:COUNT` has one slot" * (not is_counted)
                 fixes = [Fix("give each host its slots, as `HOST:COUNT`")] * (not is_counted)

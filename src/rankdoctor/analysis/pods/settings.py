@@ -12,7 +12,6 @@ from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.images.paths import is_cached, moved
 from rankdoctor.jobfiles.edits import is_bare, respelt
-from rankdoctor.jobfiles.launchers import Guessed
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.openmpi import OpenMpi
@@ -110,7 +109,7 @@ def dropped_in_scripts(context: JobContext, is_tuning: Callable[[str], bool]) ->
             own = [name for name in own if name not in later]
             if isinstance(launcher, OpenMpi):
                 named = launcher.variables(branch)
-                is_sure = not isinstance(launcher, Guessed) and _shows_all_names(launcher, branch)
+                is_sure = not launcher.is_guessed and _shows_all_names(launcher, branch)
                 lost = [name for name in own if name not in named and not launcher.passes(branch, name)]
                 if lost and is_sure and _logs_in(launcher, group, source.text):
                     why = f"{launcher.label} gives ranks on other hosts only the variables that it is told to"

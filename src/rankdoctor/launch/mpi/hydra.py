@@ -46,6 +46,8 @@ class Hydra(MpiLauncher):
 
     @property
     def label(self) -> str:
+        if self.is_guessed:
+            return super().label
         return f"{'Intel MPI' if self._intel else 'MPICH'}'s `{name_of(self.words[0])}`"
 
     def variables(self, branch: int) -> dict[str, str | None]:

@@ -56,6 +56,8 @@ class OpenMpi(MpiLauncher):
 
     @property
     def label(self) -> str:
+        if self.is_guessed:
+            return super().label
         return f"Open MPI's `{name_of(self.words[0])}`"
 
     def setting(self, key: str) -> str | None:

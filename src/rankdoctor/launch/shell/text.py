@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from rankdoctor.launch.launcher import Launcher, LaunchPoint, Path, Program, Step
+from rankdoctor.launch.launcher import Declined, Launcher, LaunchPoint, Path, Program, Step
 from rankdoctor.launch.revision import Revision
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.skipped import FAILURES, Skipped
@@ -17,6 +17,7 @@ from rankdoctor.text.words import Argv, Expanded, ShellText, name_of, replayed, 
 
 if TYPE_CHECKING:
     from rankdoctor.launch.shell.lines import Line
+    from rankdoctor.shell.interpret import results
     from rankdoctor.shell.replay.replay import Replay
     from rankdoctor.shell.replay.spelling import Span, Splice
     from rankdoctor.shell.replay.writer import Manner
@@ -76,6 +77,9 @@ class ShellTextLauncher(Launcher):
         """The line at which the text is not understood."""
         self.exported: dict[int, dict[str, str]] = {}
         """For each branch, the definitions of the functions that are exported to it."""
+        self.lines: list[results.Line] = []
+        """Each branch's launch line, if the text was interpreted instead of replayed."""
+        self._is_interpreted = point.interpreter is not None
         self._replays: dict[int, Replay] = {}
         self._spans: list[list[Span]] = []
         self._own: list[str] = []
@@ -84,6 +88,15 @@ class ShellTextLauncher(Launcher):
 
     def read(self, text: str, point: LaunchPoint, arguments: Argv | None = None) -> None:
         """Find the launch lines. `arguments` are the shell's positional parameters, from `$1` on."""
+        if point.interpreter is None:
+            self._read_by_replay(text, point, arguments)
+            return
+        self.lines = point.interpreter(self, text, point.path, arguments)
+        self.inner = [line.words for line in self.lines]
+        self.skipped = [list(line.before) for line in self.lines]
+        self.optional = {branch for branch, line in enumerate(self.lines) if line.optional}
+
+    def _read_by_replay(self, text: str, point: LaunchPoint, arguments: Argv | None) -> None:
         # The parser takes longer to import than most checks take to run, and most have no shell text.
         from rankdoctor.launch.shell.lines import as_one, launch_lines
         from rankdoctor.shell.replay.replay import Replay
@@ -147,6 +160,8 @@ class ShellTextLauncher(Launcher):
         return bool(self.path and program.words and not program.opaque and harmless.makes(program.words[0]))
 
     def give_up(self, why: str) -> None:
+        if self._is_interpreted:
+            raise Declined  # To a job file, a script whose text is not available is a program like any other.
         what = f"`{self.path}`" if self.path else f"the shell text given to {self.label}"
         self.inner = [Program(self.words, opaque=f"{what} {why}")]
         self.skipped, self._replays = [[]], {}
@@ -165,6 +180,12 @@ class ShellTextLauncher(Launcher):
     def with_text(self, text: str) -> Argv | Revision:
         """The command, with other text for the shell."""
         raise NotImplementedError
+
+    def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
+        if self._is_interpreted:
+            # A job file is edited one launch line at a time. `FileJob.amended` finds the line by its words.
+            return [*prefix, *self.children[min(branches)].words] if branches else self.words
+        return super().with_prefix(prefix, branches)
 
     def rewrite_text(self, inner: list[Argv]) -> str:
         """The user's text, with other words for the launch lines that have changed."""

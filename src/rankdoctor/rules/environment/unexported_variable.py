@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from rankdoctor.analysis.job_files.text import model_of, on_line, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
-from rankdoctor.jobfiles.launchers import Interpreted
 from rankdoctor.launch.python.base import PythonLauncher
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Fix
 from rankdoctor.text.source import Span
@@ -43,7 +43,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     )
     for group in reversed(context.job.groups):
         given = model.modelled_env(group.path).env.values
-        for line in (launcher.lines[branch] for launcher, branch in group.each(Interpreted)):
+        for line in (launcher.lines[branch] for launcher, branch in group.each(ShellTextLauncher)):
             for name in sorted(filter(_SETTING.fullmatch, line.unexported.keys() - reported)):
                 if given.get(name, UNKNOWN) != UNKNOWN or _SCRIPTS_OWN.search(name):
                     continue
