@@ -55,7 +55,7 @@ def forwarded(host: HostContext, *names: str) -> list[Fix]:
         else None
     )
     later = host.group.launchers[host.group.launchers.index(launcher) + 1 :]
-    suffices = not any(each.drops(lost.name) for each in later for lost in losses)
+    suffices = not any(each.drop_reason(lost.name) for each in later for lost in losses)
     return changed(host, title, launcher, flagged if suffices else None) + assigned(
         host, title, {each.name: each.value for each in losses}
     )
@@ -66,7 +66,9 @@ def assigned(host: HostContext, title: str, values: dict[str, str]) -> list[Fix]
     job, settings = host.context.job, [f"{name}={value}" for name, value in values.items()]
     if any(UNKNOWN in each or MASK in each for each in settings):
         return []
-    deciding = (h for h in reversed(host.group.launchers) if any(name in h.sets or h.drops(name) for name in values))
+    deciding = (
+        h for h in reversed(host.group.launchers) if any(name in h.sets or h.drop_reason(name) for name in values)
+    )
     launcher = next(deciding, job.root if isinstance(job.root, Env) else None)
     if launcher is None:
         return [job.prefixed(["env", *settings]).as_fix(title)]

@@ -29,7 +29,9 @@ def through(
     launcher: Launcher, branch: int, outer: ModelledEnv, contents_of: Callable[[str | None], Contents]
 ) -> ModelledEnv:
     """For a launcher that stays in its pod, or outside all pods."""
-    values = {name: value for name, value in outer.env.values.items() if launcher.container or not launcher.drops(name)}
+    values = {
+        name: value for name, value in outer.env.values.items() if launcher.container or not launcher.drop_reason(name)
+    }
     inner = outer._replace(env=outer.env._replace(values=values))
     if isinstance(launcher, MpiLauncher):
         return as_rank(launcher, branch, outer, inner)
@@ -137,7 +139,7 @@ def _named(launcher: Launcher, branch: int, env: Environment) -> dict[str, str |
         # `--export` parts its settings with commas.
         pattern = rf"(?:^|[,=])({re.escape(name)})=({'[^,]*' if isinstance(launcher, Srun | Sbatch) else '.*'})"
         found = [(word, match) for word in own if (match := re.search(pattern, word, re.S))]
-        if found and not (isinstance(launcher, Srun) and name in env.values and not launcher.drops(name)):
+        if found and not (isinstance(launcher, Srun) and name in env.values and not launcher.drop_reason(name)):
             word, match = found[-1]
             changes[word[slice(*match.span(1))]] = word[slice(*match.span(2))]
         elif not found:

@@ -214,7 +214,7 @@ class Launcher:
         """
         return []
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         """If it may keep this variable from a rank: the reason, to follow its label in a sentence."""
         return None
 

@@ -122,14 +122,14 @@ def test_nothing_is_launched_where_that_is_not_safe(command, env, why):
 def test_each_hop_spells_its_own_fixes(command, passed, bound, gpus):
     launcher = read(f"{command} python x.py", env=IN_JOB | {"A": "1", "B": "2"}).launchers[0]
 
-    assert launcher.drops("A")
+    assert launcher.drop_reason("A")
     for words, flags in (
         (launcher.with_forwarded(["A", "B"]), passed),
         (launcher.with_mount("/job", "/job"), bound),
         (launcher.with_resource("gpus"), gpus),
     ):
         assert " ".join(words).endswith(f" {flags} python x.py") if flags else words is None
-    assert read(launcher.with_forwarded(["A", "B"]), env=IN_JOB).launchers[0].drops("A") is None
+    assert read(launcher.with_forwarded(["A", "B"]), env=IN_JOB).launchers[0].drop_reason("A") is None
 
 
 def test_the_container_is_described_with_the_user_s_own_words():

@@ -92,13 +92,13 @@ def test_ranks_get_what_the_model_says(cluster, kind):
         assert {rank["cwd"] for rank in real} == {launcher.workdir}, words
         assert [login.host for login in launcher.logins()] == ["gpu02"]
         for name in ENV:
-            assert bool(launcher.drops(name)) == any(rank[name] is None for rank in real), (words, name)
+            assert bool(launcher.drop_reason(name)) == any(rank[name] is None for rank in real), (words, name)
     assert cluster.must([*launcher.logins()[0].ssh, "hostname"]) == "gpu02\n"
 
     last = len(launcher.inner) - 1
     assert mpirun.ranks(launcher.probe(last, ["./show"])) == real[-launcher.count(last) :]
-    assert launcher.drops("NCCL_DEBUG") or launcher.drops("FI_PROVIDER")
-    for name in filter(launcher.drops, ENV):
+    assert launcher.drop_reason("NCCL_DEBUG") or launcher.drop_reason("FI_PROVIDER")
+    for name in filter(launcher.drop_reason, ENV):
         assert all(rank[name] for rank in mpirun.ranks(launcher.with_variable(name, None))), name
     assert {rank["FI_PROVIDER"] for rank in mpirun.ranks(launcher.with_variable("FI_PROVIDER", "a b"))} == {"a b"}
 
@@ -182,7 +182,7 @@ def test_inside_an_allocation(slurm_cluster):
     for kind in ("openmpi4", "mpich"):
         mpirun = Launcher(slurm_cluster, kind, inside="salloc", env={"SLURM_STDOUTMODE": "/shared/log"})
         launcher = mpirun.read("-n 4 ./show")
-        assert (launcher.logins(), launcher.drops("NCCL_DEBUG")) == ([], None)
+        assert (launcher.logins(), launcher.drop_reason("NCCL_DEBUG")) == ([], None)
         assert_only_the_real_launch_overwrites(mpirun, launcher, 4)
         assert mpirun.without_launcher(launcher) == mpirun.ranks(launcher.probe(0, ["./show"]))
 

@@ -112,13 +112,13 @@ def test_open_mpi_s_hostfile_is_rejected():
 )
 def test_a_variable_that_is_withheld_can_be_forwarded(words, env, means, fixed):
     launcher = mpiexec(f"{words} -hosts gpu02 app", env)
-    assert f"`{means}`" in launcher.drops("A")
+    assert f"`{means}`" in launcher.drop_reason("A")
     assert shlex.join(launcher.with_variable("A", None)) == f"mpiexec {fixed} -hosts gpu02 app"
 
 
 def test_it_forwards_everything_unasked():
     launcher = mpiexec("-hosts gpu02 app")
-    assert (launcher.drops("A"), launcher.with_variable("A", None)) == (None, None)
+    assert (launcher.drop_reason("A"), launcher.with_variable("A", None)) == (None, None)
 
 
 def test_a_new_value_replaces_the_old():

@@ -160,12 +160,12 @@ def test_a_hostfile_that_it_rejects_names_no_hosts():
 
 
 def test_it_drops_unnamed_variables_only_over_ssh():
-    assert "`-x`" in mpirun("-H gpu02 app").drops("NCCL_DEBUG")
-    assert mpirun("-H gpu02 app").drops("OMPI_X") is None
-    assert mpirun("-H gpu01 app").drops("NCCL_DEBUG") is None
-    assert mpirun("-H gpu02 app", SLURM).drops("NCCL_DEBUG") is None
-    assert mpirun("-H gpu02 -x A a : b").drops("A")
-    assert mpirun("-H gpu02 -x A a : b", version=5).drops("A") is None
+    assert "`-x`" in mpirun("-H gpu02 app").drop_reason("NCCL_DEBUG")
+    assert mpirun("-H gpu02 app").drop_reason("OMPI_X") is None
+    assert mpirun("-H gpu01 app").drop_reason("NCCL_DEBUG") is None
+    assert mpirun("-H gpu02 app", SLURM).drop_reason("NCCL_DEBUG") is None
+    assert mpirun("-H gpu02 -x A a : b").drop_reason("A")
+    assert mpirun("-H gpu02 -x A a : b", version=5).drop_reason("A") is None
     assert mpirun("-x A -x B=1 app").sets == ["B"]
 
 

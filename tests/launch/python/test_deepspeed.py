@@ -61,9 +61,9 @@ def test_nccl_settings_travel_only_from_a_host_with_a_gpu():
     env = {"NCCL_DEBUG": "INFO", "LD_LIBRARY_PATH": "/lib"}
     without_gpu, with_gpu = over_pdsh(env=env).root, over_pdsh(env=env, printed="gpus=8").root
 
-    assert "GPU" in without_gpu.drops("NCCL_DEBUG")
-    assert with_gpu.drops("NCCL_DEBUG") is None
-    assert ".deepspeed_env" in with_gpu.drops("LD_LIBRARY_PATH")
+    assert "GPU" in without_gpu.drop_reason("NCCL_DEBUG")
+    assert with_gpu.drop_reason("NCCL_DEBUG") is None
+    assert ".deepspeed_env" in with_gpu.drop_reason("LD_LIBRARY_PATH")
 
 
 def test_the_probe_holds_no_secret_no_substitution_and_one_payload():
@@ -112,7 +112,11 @@ def test_a_forwarded_variable_is_read_back():
     second = read_job(first, Told(files=HOSTS)).root.with_variable("FI_PROVIDER", "efa")
     launcher = read_job(second, Told(files=HOSTS)).root
 
-    assert (launcher.modelled, launcher.drops("LD_LIBRARY_PATH"), launcher.drops("FI_PROVIDER")) == (None, None, None)
+    assert (launcher.modelled, launcher.drop_reason("LD_LIBRARY_PATH"), launcher.drop_reason("FI_PROVIDER")) == (
+        None,
+        None,
+        None,
+    )
     assert "bob" in launcher.logins()[0].ssh
 
 

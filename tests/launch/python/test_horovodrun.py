@@ -37,8 +37,8 @@ def test_gloo_logs_in_only_to_other_hosts_that_get_ranks():
 
     assert [(login.host, "2222" in login.ssh) for login in launcher.logins()] == [("gpu02", True)]
     assert (launcher.count(0), launcher.workdir) == (2, "/work")
-    assert launcher.drops("CUDA_VISIBLE_DEVICES")
-    assert launcher.drops("LD_LIBRARY_PATH") is None
+    assert launcher.drop_reason("CUDA_VISIBLE_DEVICES")
+    assert launcher.drop_reason("LD_LIBRARY_PATH") is None
 
 
 def test_gloo_on_one_host():

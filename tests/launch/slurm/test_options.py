@@ -49,7 +49,7 @@ def test_later_releases_make_the_directory_of_a_log(release, refuses):
 )
 def test_which_variable_decides_the_export(options, env, why):
     launcher = srun(options, IN_JOB | env)
-    assert (launcher.drops("DATA"), launcher.drops("SLURM_MINE")) == (why, None)
+    assert (launcher.drop_reason("DATA"), launcher.drop_reason("SLURM_MINE")) == (why, None)
 
 
 def test_a_working_directory_from_a_variable():

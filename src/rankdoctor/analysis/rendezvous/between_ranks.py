@@ -92,7 +92,7 @@ def _is_given(host: HostContext, name: str) -> bool:
     launchers = host.group.launchers
     for at, launcher in reversed(list(enumerate(launchers))):
         if isinstance(launcher, RankdoctorExec):
-            kept = name in host.context.shell.env and not any(each.drops(name) for each in launchers[:at])
+            kept = name in host.context.shell.env and not any(each.drop_reason(name) for each in launchers[:at])
             if not kept and not any(name in each.sets for each in launchers[:at]):
                 return False
         elif launcher is agent_of(host):

@@ -43,7 +43,7 @@ def loss(host: HostContext, name: str) -> Loss | None:
         return None
     for launcher, env in reversed(upstream(host)):
         value = env.get(name)
-        if not value or UNKNOWN in value or name in launcher.sets or not launcher.drops(name):
+        if not value or UNKNOWN in value or name in launcher.sets or not launcher.drop_reason(name):
             continue
         if launcher.container and any(
             name in each.sets for each in host.group.launchers[host.group.launchers.index(launcher) :]
@@ -79,7 +79,7 @@ def why_lacking(host: HostContext, name: str, directory: str | None = None) -> l
         holder = "your shell" if lost.from_shell else lost.launcher.label
         had = f"{holder} has that directory in {name}" if directory else f"{holder} has {name}"
         evidence.append(
-            Evidence(f"{had}, but {lost.launcher.label if lost.from_shell else 'it'} {lost.launcher.drops(name)}")
+            Evidence(f"{had}, but {lost.launcher.label if lost.from_shell else 'it'} {lost.launcher.drop_reason(name)}")
         )
         if host.context.shell.env.get("K_MPI_JOB_ROLE") == "launcher" and lost.launcher.logins():
             evidence.append(

@@ -136,7 +136,11 @@ def kept_out(host: HostContext, names: list[str]) -> Launcher | None:
     launchers, numbering = host.group.launchers, host.group.numbering
     later = launchers[launchers.index(numbering) + 1 :] if numbering and names else []
     return next(
-        (h for h in later if h.container and h.launcher_env and names[0] in h.launcher_env.env and h.drops(names[0])),
+        (
+            h
+            for h in later
+            if h.container and h.launcher_env and names[0] in h.launcher_env.env and h.drop_reason(names[0])
+        ),
         None,
     )
 

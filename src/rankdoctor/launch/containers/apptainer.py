@@ -77,7 +77,7 @@ class Apptainer(ContainerLauncher):
     def without_entry(self, command: Argv) -> Argv:
         return [*self.head[:-1], "exec", *self.options.own, *self.target, *command]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         if name in self.sets:
             return None
         if self._cleans:

@@ -75,7 +75,7 @@ class ContainerLauncher(Wrapper):
         """The command that starts these words in the place of the image's entrypoint."""
         return [*self.own(), *self.target, *command]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         assert self.container is not None
         if name in self.container.passes or name in self.container.settings:
             return None

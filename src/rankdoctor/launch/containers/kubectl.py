@@ -33,7 +33,7 @@ class Kubectl(Wrapper):
     def probe(self, branch: int, inner: Argv) -> Argv:
         return [*frozen(self.words[:1]), *self._named, *self.kept(), "--", *inner]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         return "starts the command with the pod's environment, and none of the caller's variables"
 
 

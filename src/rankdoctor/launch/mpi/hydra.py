@@ -73,7 +73,7 @@ class Hydra(MpiLauncher):
         per_host = 1 if self.options.has("-rr") else parse_count(self._value("-ppn")) or None
         return [host._replace(slots=per_host) for host in hosts] if per_host else hosts
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         if self.starter != "ssh" or all(self.is_local(host.name) for host in self._reached()):
             return None
         branches = [branch for branch in range(len(self.branches)) if name not in self.variables(branch)]

@@ -104,7 +104,7 @@ class OpenMpi(MpiLauncher):
         in_order = self._version5 or self._rankfile()
         return hosts if in_order else sorted(hosts, key=lambda host: not self.is_local(host.name))
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         branches = range(len(self.branches))
         if self.starter != "ssh" or all(self.is_local(host.name) for host in self._reached()):
             return None

@@ -242,7 +242,7 @@ class Deepspeed(PythonLauncher):
     def logins(self) -> list[Login]:
         return self._logins
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         if not self._pdsh or name in (*self._carried, *self._file_settings, *self._extra):
             return None
         starts = ", ".join(f"`{prefix}*`" for prefix in self._prefixes)

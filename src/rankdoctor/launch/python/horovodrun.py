@@ -205,7 +205,7 @@ class Horovodrun(PythonLauncher):
     def logins(self) -> list[Login]:
         return list(self._logins.values())
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         return "hands other hosts every variable but this one" if _KEPT_BACK.match(name) and self._logins else None
 
     def rebuild(self, inner: list[Argv]) -> Argv:

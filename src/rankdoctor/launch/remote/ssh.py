@@ -44,5 +44,5 @@ class Ssh(ShellTextLauncher):
     def logins(self) -> list[Login]:
         return [] if self.modelled else [Login(self.host, self._ssh)]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         return "starts the command in a new login, with none of the caller's variables"

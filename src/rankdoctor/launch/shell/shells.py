@@ -52,7 +52,7 @@ class Shell(ShellLauncher):
         name = self._parameters[0] if self._parameters else self.words[0]
         return [self.words[0], *self._options.kept(), *self._started(branch, inner, name)]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         return _START_UP if self._options.has("--login", "-i") else None
 
 
@@ -191,7 +191,7 @@ class ShellScript(ShellLauncher):
         name = self.submitter.copy if self.submitter else str(self.name)
         return [self._shell, *self._options.kept(), "-c", *self._started(branch, inner, name, guard)]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         return _START_UP if self._options.has("--login", "-i") else None
 
 

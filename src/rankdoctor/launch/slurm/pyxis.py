@@ -71,7 +71,7 @@ class Pyxis:
         flags += ["--container-writable"] if writable else ["--container-readonly"] * bool(self._value("readonly"))
         return [*flags, "--no-container-entrypoint"]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         if name in self._passes:
             return None
         return "uses Pyxis, which " + ("removes it" if name in _LOCALE else "lets the image's own value win")

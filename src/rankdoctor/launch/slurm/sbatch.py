@@ -268,7 +268,7 @@ class Sbatch(SlurmAllocator, Submitter):
         misleading = [name for name in dict.fromkeys([*twins, *self.of_other_job()]) if name in self.launcher_env.env]
         return without(misleading, [*step, *(f"{k}={v}" for k, v in (self._export.settings | own).items()), *inner])
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         return None if self._export.hands_on(name) else f"is given {self._export.flag}"
 
     def with_variable(self, name: str, value: str | None) -> Argv | None:

@@ -162,9 +162,9 @@ class Srun(Launcher):
     def count(self, branch: int) -> int | None:
         return len(self._modelled_ranks()) if self.modelled else None
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         if self._exports(name):
-            return self._box.drops(name) if self._box else None
+            return self._box.drop_reason(name) if self._box else None
         if self._options.has("--export"):
             return f"is given {self._export.flag}"
         return f"inherits `{'SRUN' if self._env.get('SRUN_EXPORT_ENV') else 'SLURM'}_EXPORT_ENV={self._export.text}`"

@@ -28,7 +28,7 @@ class Conda(Wrapper):
     def probe(self, branch: int, inner: Argv) -> Argv:
         return [*frozen([self._program, "run"]), *self.kept(), *inner]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         return "is given `--clean-env`" if self.value("--clean-env") and name not in self.values("--env") else None
 
     def with_variable(self, name: str, value: str | None) -> Argv | None:

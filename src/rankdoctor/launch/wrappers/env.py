@@ -25,7 +25,7 @@ class Env(Launcher):
     def probe(self, branch: int, inner: Argv) -> Argv:
         return ["/usr/bin/env", *self._options.kept(), *self._settings, *inner]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         return "is told to start with an empty environment" if self._clears else None
 
     def with_variable(self, name: str, value: str | None) -> Argv | None:

@@ -30,5 +30,5 @@ class Nsys(Wrapper):
         changes = [*["-i"] * self._clears, *self._settings]
         return ["/usr/bin/env", *changes, *inner] if changes else inner
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         return "is given `--inherit-environment false`" if self._clears else None

@@ -44,7 +44,7 @@ class Sudo(Launcher):
             inner = ["/bin/sh", "-c", f"eval \"exec `printf %b '{hidden}'`\""]
         return [self.words[0], "-n", *self._own, *inner]
 
-    def drops(self, name: str) -> str | None:
+    def drop_reason(self, name: str) -> str | None:
         if name == "PATH":
             return "sets PATH to its own `secure_path`"
         if name.startswith(("LD_", "PYTHON")):

@@ -56,7 +56,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             *(o for name in SEARCH_PATHS for o in _search_path(host, name)),
         ]
         yield from outcomes
-        if not outcomes and any(launcher.drops("NCCL_DEBUG") for launcher in host.group.launchers):
+        if not outcomes and any(launcher.drop_reason("NCCL_DEBUG") for launcher in host.group.launchers):
             yield host.passed("that the shell's NCCL, libfabric and UCX settings reach the ranks")
 
 

@@ -34,7 +34,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if variable in host.view.env_of(host.view.ranks[0]):
             continue
         dropper = next(
-            (launcher for launcher in launchers[launchers.index(mpirun) + 1 :] if launcher.drops(variable)), None
+            (launcher for launcher in launchers[launchers.index(mpirun) + 1 :] if launcher.drop_reason(variable)), None
         )
         ranks = sum(len(each.view.ranks) for each in context.hosts_of_launch(host.group.launch))
         if dropper and ranks > 1:
@@ -45,7 +45,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _finding(host: HostContext, launcher: Launcher, dropper: Launcher, variable: str, ranks: int) -> Finding:
     evidence = [
-        f"{variable} does not reach the program: {dropper.label} {dropper.drops(variable)}",
+        f"{variable} does not reach the program: {dropper.label} {dropper.drop_reason(variable)}",
         f"in a trial of the job's MPI library on {ranks} ranks, the world had size 1",
     ]
     finding = build_finding(

@@ -133,7 +133,9 @@ def _of_tasks(group: Group, launcher: Srun, env: Mapping[str, str]) -> tuple[Sev
         )
         return "warning" if sourced else "error", f"has `srun` look for `{program}`, with no PATH to find it by"
     own = [
-        name for name, value in env.items() if extent(value) and not name.startswith("SLURM") and launcher.drops(name)
+        name
+        for name, value in env.items()
+        if extent(value) and not name.startswith("SLURM") and launcher.drop_reason(name)
     ]
     own = [name for name in own if name not in launcher.sets]
     return ("warning", f"launches without {listed(own, 3)}") if own else None
