@@ -2,7 +2,7 @@
 
 from rankdoctor.engine.discovery import rules
 
-_COMMANDS = {"ranks": "check", "files": "lint", "both": "check, lint"}
+_COMMANDS = {"ranks": "check", "files": "lint", "both": "check, lint", "sample": "inspect", "scheduler": "inspect"}
 _HEAD = """\
 # Rules
 

@@ -4,18 +4,21 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.context import Outcome, Stage
+
+
+Reads = Literal["ranks", "files", "both", "sample", "scheduler"]
 
 
 class Rule(NamedTuple):
     id: str
     manual: str
     stage: Stage
-    judge: Callable[[JobContext], Iterator[Outcome]]
+    judge: Callable[[Any], Iterator[Outcome]]
     explains: tuple[str, ...]
-    reads: Literal["ranks", "files", "both"]
+    reads: Reads
 
     @property
     def summary(self) -> str:

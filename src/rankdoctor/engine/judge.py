@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.engine.coverage import coverage
-from rankdoctor.engine.discovery import Rule, rules
+from rankdoctor.engine.discovery import Reads, Rule, rules
 from rankdoctor.engine.setup_failures import causes_first
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -63,7 +63,21 @@ def judge(
     )
 
 
-def _outcomes_of(rule: Rule, context: JobContext, failures: Mapping[Question[Any], Exception]) -> list[Outcome]:
+def judge_existing_job(reads: Reads, facts: object, ignored: Collection[str] = ()) -> Judgement:
+    """Run the rules of `inspect` that read this kind of facts. They are given all of them at once, and ask nothing."""
+    outcomes: list[Outcome] = []
+    for rule in rules().values():
+        if rule.reads == reads and rule.id not in ignored:
+            outcomes += _outcomes_of(rule, facts, {})
+    return Judgement(
+        most_severe_first([each for each in outcomes if isinstance(each, Finding)]),
+        [each for each in outcomes if isinstance(each, Passed)],
+        [each for each in outcomes if isinstance(each, Unchecked)],
+        [],
+    )
+
+
+def _outcomes_of(rule: Rule, context: object, failures: Mapping[Question[Any], Exception]) -> list[Outcome]:
     """Run one rule. If it fails, an entry that says so takes the place of all that it has yielded."""
     try:
         outcomes = list(rule.judge(context))

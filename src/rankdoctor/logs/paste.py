@@ -37,7 +37,9 @@ def undo_paste_damage(data: bytes, matching: Matching) -> bytes:
     text = _LITERAL_COLOUR.sub("", data.decode(errors="replace")).lstrip("\ufffd")
     for typed, meant in _RETYPED.items():
         text = text.replace(typed, meant)
-    text = _INTERLEAVED.sub(lambda found: f"{found['name']}: {_repeating_unit(found['text'])}", text.replace("\r\n", "\n"))
+    text = _INTERLEAVED.sub(
+        lambda found: f"{found['name']}: {_repeating_unit(found['text'])}", text.replace("\r\n", "\n")
+    )
     lines = _PADDING.sub("\r", text).split("\n")
     return "\n".join(_strip_traceback_prefix(_unwrap(_strip_line_numbers(lines), matching))).encode()
 

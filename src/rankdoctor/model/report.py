@@ -8,11 +8,12 @@ from rankdoctor import __version__
 
 Severity = Literal["error", "warning", "note"]
 Confidence = Literal["confirmed", "likely", "possible"]
+JobOutcome = Literal["pending", "running", "succeeded", "failed", "cancelled", "unknown"]
 Retry = Literal["no", "yes", "without-hosts"]
 Verdict = Literal["pass", "fail", "incomplete"]
 Category = Literal[
     "library-missing", "library-mismatch", "cuda", "mpi", "rank-env", "ssh", "rendezvous", "network", "plugin",
-    "resources", "gpu-assignment", "hardware", "job-file", "application", "unknown",
+    "resources", "gpu-assignment", "hardware", "job-file", "application", "unknown", "scheduler",
 ]  # fmt: skip
 Kind = Literal["library", "driver", "package", "program", "variable", "host", "version"]
 
@@ -147,6 +148,15 @@ class Private(Struct, frozen=True):
     """If there is such a word, the value is left out only where it follows that word, and only of shared reports."""
 
 
+class Attempt(Struct, frozen=True):
+    """One run of a job that may have been requeued. `path` and `line` are where its output starts, if that is known."""
+
+    outcome: JobOutcome
+    title: str
+    path: str | None = None
+    line: int | None = None
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """The answer of a command. `command` combines the proven fixes, and is null unless it checks clean."""
 
@@ -176,6 +186,12 @@ class Report(Struct, frozen=True, kw_only=True):
     setups: tuple[Setup, ...] = ()
     """Gathered only for a snapshot, a comparison, Markdown and HTML."""
     anonymized: bool = False
+    summary: str | None = None
+    """What `inspect` found of the job, in a clause: `job 4711 is hung`."""
+    outcome: JobOutcome | None = None
+    """How the last attempt of an inspected job stands."""
+    attempts: tuple[Attempt, ...] = ()
+    """Oldest first."""
     private: tuple[Private, ...] | UnsetType = UNSET
     """The masking step takes these values out of the report and unsets this field, so it is never written."""
 

@@ -19,7 +19,7 @@ def tally(report: Report) -> str:
         examined.append(f"{counted(report.ranks, 'rank')} on {folded(report.hosts)}")
     elif report.hosts:
         examined.append(folded(report.hosts))
-    found = found or "no fault found"
+    found = report.summary or found or "no fault found"
     return f"{found}; looked at {' and '.join(examined)}" if examined else found
 
 
