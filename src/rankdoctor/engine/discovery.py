@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 
 from rankdoctor.engine.context import Outcome, Stage
 
-
 Reads = Literal["ranks", "files", "both", "sample", "scheduler"]
 
 
