@@ -9,5 +9,5 @@ T = TypeVar("T")
 
 
 def load(name: str, schema: type[T]) -> T:
-    """Read the data file `name`, given without its ending."""
+    """Read the data file `name`, which is given without `.toml`."""
     return msgspec.toml.decode((Path(__file__).parent / f"{name}.toml").read_bytes(), type=schema)

@@ -23,18 +23,18 @@ class Convention(Struct, frozen=True, forbid_unknown_fields=True):
     master_addr: tuple[str, ...] = ()
     master_port: tuple[str, ...] = ()
     starter: str | None = None
-    """A pattern for the name and arguments of the process that starts its ranks on a host."""
+    """This pattern matches the name and arguments of the process that starts the launcher's ranks on a host."""
     mark: str | None = None
-    """Where its rank variable shows no launcher by itself, a variable that does."""
+    """If the rank variable alone does not identify the launcher, this variable does."""
     job: tuple[str, ...] = ()
-    """Variables that are equal on all ranks of a job, and differ between jobs."""
+    """These variables are equal on all ranks of a job, and differ between jobs."""
 
     def names(self, role: Role) -> tuple[str, ...]:
         names: tuple[str, ...] = getattr(self, role)
         return names
 
     def number(self, role: Role, env: dict[str, str]) -> int | None:
-        """The role's value in `env`, if it is there and is a number."""
+        """Return the role's value in `env`, or None if it is unset or not a number."""
         value = next((env[name] for name in self.names(role) if name in env), "")
         return int(value) if value.isdecimal() and len(value) < 20 else None
 
@@ -46,5 +46,5 @@ def conventions() -> dict[str, Convention]:
 
 @cache
 def roles() -> dict[str, Role]:
-    """The role of every known rank variable."""
+    """Return the role of every known rank variable."""
     return {name: role for each in conventions().values() for role in ROLES for name in each.names(role)}

@@ -13,25 +13,31 @@ class Record(Struct, forbid_unknown_fields=True):
 
 class Floors(Record):
     driver: dict[str, str]
-    """The oldest driver for a toolkit, which from 11 on is named by its major version alone."""
+    """This gives the oldest driver for each toolkit. From CUDA 11 on, the key is the major version alone."""
 
 
 class Vendor(Record):
     pattern: str
-    """Matches the names of NVIDIA's own libraries. They choose their code by the GPU, and many are never called."""
+    """This matches the names of NVIDIA's own libraries.
+
+    They choose their code by the GPU, and many are never called.
+    """
 
 
 class Integrated(Record):
     capabilities: list[int]
-    """Those of the GPUs in Tegra chips, as `nvcc` spells them. They share no cubins with their major version."""
+    """These are the compute capabilities of Tegra GPUs, as `nvcc` writes them.
+
+    They cannot run the other cubins of their major version.
+    """
     unified: tuple[int, int]
-    """The CUDA from which some of them run its cubins."""
+    """From this CUDA version on, some of them can run those cubins."""
     renamed: dict[int, int]
 
 
 class OneEach(Record):
     conventions: list[str]
-    """Launchers whose ranks by custom take the GPU of their local rank."""
+    """The ranks of these launchers conventionally use the GPU of their local rank."""
 
 
 class Cuda(Struct, forbid_unknown_fields=True):

@@ -18,50 +18,55 @@ class Record(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 class Step(Record):
     kind: Literal["extension", "file", "search", "mpi"]
-    """extension: import the first of `targets` that exists. file: open the first that exists, with ctypes.
-    search: open the first of these names that loads. mpi: mpi4py's choice among them, then its module."""
+    """extension: import the first of `targets` that exists.
+    file: open the first that exists, with ctypes.
+    search: open the first of these names that loads.
+    mpi: open the one that mpi4py chooses, then its module."""
     targets: Words
     when: Literal["distributed", "gpu"] | None = None
-    """A late load, made only by a GPU build. The others are part of the import."""
+    """If set, this is a late load that only a GPU build makes. Other steps are part of the import."""
     is_global: bool = False
     preload: list[str] = []
-    """Wheels' libraries, as `component/name`, that are opened by path. Those that fail are passed over."""
+    """These libraries of wheels, written as `component/name`, are opened by path. Failures are ignored."""
     retry: bool = False
     """Preload after the first attempt, not before, and try again if that attempt lacked one of them."""
     unless_set: str | None = None
-    """A variable that turns the step off."""
+    """This variable turns the step off."""
     only_if: tuple[str, str] | None = None
-    """A file, and a pattern that it must hold."""
+    """The step applies only if this file contains this pattern."""
     variable: str | None = None
-    """Names a directory to search first."""
+    """This variable names a directory to search first."""
     directories: list[str] = []
     openers: list[str] = []
     """The first of these files that exists calls `dlopen`, so its RUNPATH applies."""
 
 
 class GpuBuild(Record):
-    """How to tell a GPU build, in this order."""
+    """The ways to recognise a GPU build, in the order in which they are tried."""
 
     files: list[str]
     setting: str
-    """What one of `files` assigns CUDA's version to, if anything."""
+    """One of `files` may assign the CUDA version to this name."""
     distributions: list[str] = []
     content: str | None = None
-    """Text in some file of a package that is too small to be a release."""
+    """This text occurs in some file of a package that is too small to be a release."""
 
 
 class Framework(Record):
     name: str
     modules: Words
-    """Importing one of these, or anything below it, makes the loads."""
+    """Importing one of these modules, or any submodule, makes the loads."""
     distributions: Words
     steps: Annotated[list[Step], Meta(min_length=1)]
     source: Source
     unreached: Literal["idle", "named"]
-    """When to check it though no import reaches it. idle: the job uses no other framework, or has an import
-    that cannot be followed. named: it has such an import, and its code or arguments hold the name."""
+    """This says when to check the framework although no import reaches it.
+
+    idle: the job uses no other framework, or has an import that cannot be followed.
+    named: it has such an import, and its code or arguments contain the framework's name.
+    """
     imports: list[str] = []
-    """Modules that it imports first."""
+    """The framework imports these modules first."""
     gpu: GpuBuild | None = None
 
 
@@ -83,7 +88,7 @@ class Table(Record):
 
 @cache
 def table() -> dict[str, Any]:
-    """The data as the probe takes it: builtins, without the sources."""
+    """Return the data as the probe takes it, in built-in types and without the sources."""
     data: dict[str, Any] = msgspec.to_builtins(load("frameworks", Table))
     for framework in data["frameworks"]:
         del framework["source"]

@@ -1,4 +1,4 @@
-"""The figures below which a rank's space or limits are reported."""
+"""The thresholds below which a rank's space or limits are reported."""
 
 from functools import cache
 

@@ -1,4 +1,4 @@
-"""Lines of a log that name no cause, but say who ran where, who waited and who ended how."""
+"""A mark is a log line that names no cause, but shows where a rank ran, that it waited, or how it ended."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ Kind = Literal[
     "roster", "nested", "wait", "victim", "differs", "death", "stop", "failure", "success", "traceback", "exception",
     "python", "setting", "disagree", "farewell", "start",
 ]  # fmt: skip
-"""Each is described in `log_marks.toml`."""
+"""`log_marks.toml` describes each kind."""
 
 
 class Mark(Struct, frozen=True, forbid_unknown_fields=True):
@@ -20,13 +20,13 @@ class Mark(Struct, frozen=True, forbid_unknown_fields=True):
     patterns: tuple[str, ...]
     source: str
     before: tuple[str, ...] = ()
-    """Patterns that add fields from the speaker's previous lines."""
+    """These patterns add fields from the speaker's previous lines."""
     details: tuple[str, ...] = ()
-    """Patterns that add fields from the same line or the speaker's next lines."""
+    """These patterns add fields from the same line or the speaker's next lines."""
 
 
 class Hint(Struct, frozen=True, forbid_unknown_fields=True):
-    """What to try on a failure that no signature knows, if its text has these words."""
+    """What to try for a failure that matches no signature, if its text has these words."""
 
     words: str
     candidate: Candidate
@@ -36,7 +36,7 @@ class Marks(Struct, frozen=True, forbid_unknown_fields=True):
     mark: tuple[Mark, ...]
     hint: tuple[Hint, ...]
     conclusion: tuple[Signature, ...]
-    """The findings that follow from marks. They have no patterns."""
+    """These findings are inferred from marks, and have no patterns."""
 
 
 def read_marks() -> Marks:

@@ -22,7 +22,7 @@ class Suspect(Struct, frozen=True, forbid_unknown_fields=True):
     hwloc: str
     file: str
     series: tuple[str, ...]
-    """Of Open MPI."""
+    """These are major versions of Open MPI."""
     source: str
 
 

@@ -17,7 +17,7 @@ class Since(Struct, frozen=True, forbid_unknown_fields=True):
     net_variable: Version
     """NCCL_NET is read."""
     net_any_case: Version
-    """Its value may be in any letter case."""
+    """The value of NCCL_NET may be in any letter case."""
     tuner_in_net: Version
     """With no tuner file, the net plugin is searched for a tuner."""
     static_plugin: Version
@@ -29,11 +29,11 @@ class Since(Struct, frozen=True, forbid_unknown_fields=True):
     plugin_list: Version
     """NCCL_NET_PLUGIN is a comma list."""
     plugin_none: Version
-    """`none` switches a plugin off."""
+    """`none` turns a plugin off."""
     running_only: Version
     """An interface needs a link, and `virbr*` comes last."""
     home_variable: Version
-    """The user's file is in $HOME, and not in the account's home."""
+    """The user's file is in $HOME, and not in the passwd entry's home."""
     strips_return: Version
     """A file's lines may end with a carriage return."""
     verbs_variable: Version
@@ -43,11 +43,15 @@ class Since(Struct, frozen=True, forbid_unknown_fields=True):
 class Era(Struct, frozen=True, forbid_unknown_fields=True):
     since: Version
     form: Literal["absent", "fixed", "suffix", "value", "both", "either", "both-if-short"]
-    """What is opened for a value V.
+    """This says what NCCL opens for a value V.
 
-    absent: nothing. fixed: the default name. suffix: `libnccl-KIND-V.so`. value: V, with no default. both: V, then
-    the suffix form. either: V if it is `lib*.so`, else the suffix form. both-if-short: both, but V alone if it is
-    `lib*.so` or a path.
+    absent: nothing.
+    fixed: the default name.
+    suffix: `libnccl-KIND-V.so`.
+    value: V, with no default.
+    both: V, then the suffix form.
+    either: V if it is `lib*.so`, and otherwise the suffix form.
+    both-if-short: V alone if it is `lib*.so` or a path, and otherwise both.
     """
 
 
@@ -60,9 +64,9 @@ class Naming(Struct, frozen=True, forbid_unknown_fields=True):
 class Files(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     holders: str
-    """A pattern for the start of the names of files that NCCL may be linked into."""
+    """This pattern matches the start of the names of files that NCCL may be linked into."""
     directories: tuple[str, ...]
-    """Where plugins, and the libraries that they need, get installed."""
+    """Plugins, and the libraries that they need, are usually installed here."""
 
 
 class Choice(Struct, frozen=True, forbid_unknown_fields=True):
@@ -74,16 +78,16 @@ class Choice(Struct, frozen=True, forbid_unknown_fields=True):
 class Variables(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     newest: Version
-    """The latest series whose names are listed."""
+    """This is the latest release series whose variables are listed."""
     foreign: str
-    """A pattern for the names that frameworks and installations have for themselves."""
+    """This pattern matches the names that frameworks and installations use for their own purposes."""
     integers: str
-    """Those read with `strtoll`: without `NCCL_`, with spaces between."""
+    """NCCL reads these variables with `strtoll`. They are separated by spaces and written without `NCCL_`."""
     others: str
     choices: dict[str, Choice]
 
 
-class Knowledge(Struct, frozen=True, forbid_unknown_fields=True):
+class NcclData(Struct, frozen=True, forbid_unknown_fields=True):
     since: Since
     naming: Naming
     files: Files
@@ -91,8 +95,8 @@ class Knowledge(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @cache
-def nccl() -> Knowledge:
-    return load("nccl", Knowledge)
+def nccl() -> NcclData:
+    return load("nccl", NcclData)
 
 
 @cache

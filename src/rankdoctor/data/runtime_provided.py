@@ -23,12 +23,12 @@ class Interpreter(Struct, frozen=True, forbid_unknown_fields=True):
     compiled: frozenset[str]
 
 
-class Unseen(Struct, frozen=True, forbid_unknown_fields=True):
+class RuntimeProvided(Struct, frozen=True, forbid_unknown_fields=True):
     driver: Driver
     packages: Packages
     interpreter: Interpreter
 
 
 @cache
-def unseen() -> Unseen:
-    return load("runtime_provided", Unseen)
+def unseen() -> RuntimeProvided:
+    return load("runtime_provided", RuntimeProvided)

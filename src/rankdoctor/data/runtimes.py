@@ -1,4 +1,4 @@
-"""The families of libraries whose versions do not stand in for each other."""
+"""The families of libraries whose versions are not interchangeable."""
 
 from functools import cache
 
@@ -11,11 +11,11 @@ class Runtime(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     source: str
     stems: str
-    """Its libraries' names between `lib` and `.so`, with spaces between."""
+    """These are the libraries' names between `lib` and `.so`, separated by spaces."""
     get: str
-    """Where to get it without root."""
+    """This says where to get the runtime without root."""
     sonames: dict[str, str] = {}
-    """The make that a soname stands for, where it is not plain."""
+    """This gives the implementation that a soname belongs to, where that is not obvious."""
 
 
 @cache

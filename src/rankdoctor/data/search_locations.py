@@ -18,5 +18,5 @@ class Places(msgspec.Struct, forbid_unknown_fields=True):
 
 @cache
 def places() -> dict[str, Any]:
-    """In the shape in which it travels to the probe."""
+    """Return the locations in the form in which they are sent to the probe."""
     return msgspec.structs.asdict(load("search_locations", Places))

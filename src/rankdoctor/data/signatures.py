@@ -10,7 +10,7 @@ from msgspec import Struct
 from rankdoctor.model.report import Category, Confidence
 
 SITE_DIRECTORIES = "RANKDOCTOR_SIGNATURES"
-"""The variable that lists a site's own directories, with colons between them."""
+"""This variable lists a site's own signature directories, separated by colons."""
 
 
 class BadSignatures(Exception):
@@ -23,49 +23,55 @@ class Cause(Struct, frozen=True, forbid_unknown_fields=True):
     category: Category
     title: str
     check: str
-    """The command or observation that separates it from the others."""
+    """This command or observation tells the cause apart from the others."""
 
 
 class Signature(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """`title`, `fix` and the candidates' texts may name fields, as in `{subject}`."""
+    """A known log message and what it means. `title`, `fix` and the candidates may use fields, as in `{subject}`."""
 
     id: str
     role: Literal["cause", "fallout", "harmless"]
-    """cause: this is the fault, or as near as the log gets. fallout: it follows from another process's failure, or
-    wraps an error; it shows that the job failed. harmless: healthy jobs print it, and no other signature may
-    match its line."""
+    """cause: the message is the fault, or as close to it as the log gets.
+    fallout: it follows from another process's failure or wraps an error, and shows that the job failed.
+    harmless: healthy jobs print it, and no other signature may match its line."""
     patterns: tuple[str, ...]
-    """Each is searched for in one line. Named groups are the fields: `subject` is the thing at fault, and `rank` and
-    `host` name the culprit where that is not the speaker. `own_host` is the speaker's."""
+    """Each pattern is searched for in one line, and its named groups are the fields.
+
+    `subject` is the thing at fault. `rank` and `host` name the culprit if that is not the speaker (the process that
+    printed the line). `own_host` is the speaker's host.
+    """
     details: tuple[str, ...] = ()
-    """Patterns that add fields from the same line or the speaker's next lines."""
+    """These patterns add fields from the same line or the speaker's next lines."""
     before: tuple[str, ...] = ()
     """If given, one of these must match the speaker's last few lines, such as the code that raised. They add fields."""
     category: Category = "unknown"
-    """`unknown` for a message that establishes no cause, which then has candidates."""
+    """The category is `unknown` for a message that establishes no cause. It then has candidates."""
     confidence: Confidence = "likely"
-    """Of the category, from this message alone."""
+    """This says how certain the category is from this message alone."""
     effect: Literal["stops", "may-stop", "slows"] = "stops"
-    """stops: the job has failed. may-stop: jobs survive it, so it counts only in a log that shows a failure.
-    slows: a warning even when the job ran."""
+    """stops: the job has failed.
+    may-stop: jobs survive it, so it counts only in a log that shows a failure.
+    slows: it is a warning even if the job ran."""
     title: str
     beside: tuple[str, ...] = ()
-    """It counts only if the log also has one of these signatures. Here and below, ids may hold `*`."""
+    """The message counts only if the log also has one of these signatures. Here and below, ids may contain `*`."""
     unless: tuple[str, ...] = ()
-    """It does not count if the log has one of these."""
+    """The message does not count if the log has one of these signatures."""
     explains: tuple[str, ...] = ()
-    """The causes that follow from this one, or say the same less exactly, wherever they stand in the log."""
+    """These causes follow from this one, or say the same less precisely, wherever they are in the log."""
     times: int = 1
-    """It counts only if this many lines match."""
+    """The message counts only if this many lines match."""
     blames: Literal["speaker", "nobody"] | None = None
-    """Whether the process that prints it is the one at fault. Unless given, it is for a cause in any category but
-    `network`, `rendezvous`, `ssh` and `unknown`."""
+    """This says whether the process that prints the message is at fault.
+
+    By default it is, for a cause in any category but `network`, `rendezvous`, `ssh` and `unknown`.
+    """
     candidates: tuple[Cause, ...] = ()
     fix: str = ""
     retry: Literal["no", "yes", "without-hosts"] | None = "no"
     source: str
     examples: tuple[str, ...]
-    """Each pattern matches at least one."""
+    """Each pattern matches at least one example."""
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -73,7 +79,7 @@ class _File(Struct, forbid_unknown_fields=True):
 
 
 def signature_files() -> list[Path]:
-    """rankdoctor's own files, then the site's."""
+    """Return rankdoctor's own signature files, then the site's."""
     directories = [
         Path(__file__).with_suffix(""),
         *map(Path, filter(None, os.environ.get(SITE_DIRECTORIES, "").split(":"))),

@@ -12,26 +12,26 @@ class Gpu(Struct, frozen=True):
     name: str
     capability: Capability
     exclusive: bool = False
-    """Its compute mode admits one process."""
+    """The GPU's compute mode allows only one process."""
 
 
 class Driver(Struct, frozen=True):
-    """What one `libcuda` says."""
+    """What one `libcuda` reports."""
 
     path: str
-    """With links resolved."""
+    """Links in the path are resolved."""
     result: int | None = None
-    """Of `cuInit`. None when there was no answer, and `trouble` says why."""
+    """This is the result of `cuInit`. It is None if there was no answer, and `trouble` then says why."""
     trouble: str = ""
     cuda: Version = ()
-    """The newest CUDA that it supports."""
+    """This is the newest CUDA version that the driver supports."""
     gpus: tuple[Gpu, ...] = ()
     unmasked: int = 0
-    """When CUDA_VISIBLE_DEVICES leaves no GPU: how many there are without it."""
+    """If CUDA_VISIBLE_DEVICES hides every GPU, this many are visible without it."""
     module: str = ""
-    """The release of the loaded kernel module."""
+    """This is the release of the loaded kernel module."""
     nvml: int | None = None
-    """The result of `nvmlInit_v2`."""
+    """This is the result of `nvmlInit_v2`."""
     nvml_path: str = ""
 
 
@@ -42,14 +42,16 @@ class AskDriver(Question[Driver], frozen=True):
 
     path: str
     visible: str | None
-    """CUDA_VISIBLE_DEVICES; None to leave it unset."""
+    """This is the value for CUDA_VISIBLE_DEVICES, or None to leave it unset."""
     only_for: tuple[str, ...] = ()
-    """Leave the driver alone unless one of these files, if any are given, has device code."""
+    """If files are given, the driver is started only if one of them has device code."""
 
 
 class OtherDrivers(Question[dict[str, Driver]], frozen=True):
-    """The drivers that start, by the directory to put first; "" for what loads once `path`'s directory is off the
-    path."""
+    """Asks for the other drivers that start, keyed by the directory to put first on the path.
+
+    The key "" is for the driver that loads once `path`'s directory is removed from the path.
+    """
 
     by = "gpu.driver:others"
     answer = dict[str, Driver]
@@ -60,16 +62,16 @@ class OtherDrivers(Question[dict[str, Driver]], frozen=True):
 
 
 class Code(Struct, frozen=True):
-    """The device code in one file. Targets are spelt as `nvcc` does, less the prefix: `80`, `90a`."""
+    """The device code in one file. Targets are written as for `nvcc`, without the prefix: `80`, `90a`."""
 
     size: int
     cubins: tuple[str, ...] = ()
     ptx: dict[str, Version] = {}
-    """For each target, the oldest PTX ISA in which it is written."""
+    """This maps each target to the oldest PTX ISA version in which it is written."""
     whole: bool = True
     """Every entry was read and understood."""
     toolkit: Version = ()
-    """The release of the compiler, where the code names it."""
+    """This is the compiler's release, if the code names it."""
 
 
 class DeviceCode(Question[dict[str, Code]], frozen=True):
@@ -82,10 +84,10 @@ class DeviceCode(Question[dict[str, Code]], frozen=True):
 
 class Release(Struct, frozen=True):
     version: Version = ()
-    """For a framework's library: the CUDA that it was built for."""
+    """For a framework's library, this is the CUDA version that it was built for."""
     size: int = 0
     cudnn: Version = ()
-    """For a framework's library: the cuDNN that its wheel pins."""
+    """For a framework's library, this is the cuDNN version that its wheel pins."""
 
 
 class Releases(Question[dict[str, Release]], frozen=True):
@@ -98,12 +100,12 @@ class Releases(Question[dict[str, Release]], frozen=True):
 
 class Compiler(Struct, frozen=True):
     home: str = ""
-    """The toolkit that torch would choose, if any."""
+    """This is the toolkit that torch would choose, if any."""
     chosen_by: str = ""
     version: Version = ()
     absent: bool = False
     others: dict[str, Version] = {}
-    """Other toolkits, by their directory."""
+    """This maps the directories of other toolkits to their versions."""
 
 
 class AskCompiler(Question[Compiler], frozen=True):

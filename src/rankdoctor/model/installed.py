@@ -1,4 +1,4 @@
-"""What a job runs on, for snapshots and shared reports. No rule asks for it."""
+"""The builds and versions that a job runs on, for snapshots and shared reports. No rule asks for them."""
 
 from msgspec import Struct, field
 
@@ -6,26 +6,29 @@ from rankdoctor.model.questions import Question
 from rankdoctor.model.views import ProbeResult
 
 MAX_FILES = 600
-"""Whose builds are read, in one group of ranks."""
+"""The builds of at most this many files are read for one group of ranks."""
 
 
 class FileBuild(Struct, frozen=True):
     real_path: str
     size: int
     build: str
-    """Its GNU build id, or else a checksum."""
+    """This is the file's GNU build id, or else a checksum."""
     version: str = ""
-    """For the libraries that maintainers ask about. For a framework's: the CUDA that it was built for."""
+    """Only the libraries that maintainers ask about have one.
+
+    For a framework's, it is the CUDA version that it was built for.
+    """
 
 
 class Installed(Struct, frozen=True):
     files: dict[str, FileBuild] = {}
     late: dict[str, str] = {}
-    """For libraries that plugins open: the first copy on the loader's path."""
+    """This maps each library that plugins open to the first copy on the loader's path."""
     packages: tuple[str, ...] = ()
-    """Each as `name==version`."""
+    """Each package is written as `name==version`."""
     host: dict[str, str] = {}
-    """The answer to `Inventory`."""
+    """This is the answer to `Inventory`."""
 
 
 class Describe(Question[Installed], frozen=True, cache_hash=True):
@@ -34,13 +37,13 @@ class Describe(Question[Installed], frozen=True, cache_hash=True):
     about = "the builds and versions of what the job loads"
 
     paths: tuple[str, ...]
-    """Of every host's files. A host answers for those that it has."""
+    """These are the files of all hosts. Each host answers for those that it has."""
     directories: tuple[str, ...] = field(name="folders")
-    """Those that hold Python packages."""
+    """These directories hold Python packages."""
 
 
 def description_of(probe_result: ProbeResult) -> Describe:
-    """The one Question that serves all of a group's hosts."""
+    """Build one question that serves all of a group's hosts."""
     paths: dict[str | None, None] = {}
     directories: dict[str, None] = {}
     for facts in (view.facts for view in probe_result.views):

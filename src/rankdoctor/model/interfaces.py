@@ -11,7 +11,7 @@ _LOOPBACK = ("127.", "::1")
 
 
 def is_local(address: str) -> bool:
-    """Loopback and link-local addresses name nothing on another host."""
+    """Return whether the address is loopback or link-local, and so cannot name another host."""
     return address.startswith((*_LOOPBACK, "169.254.", "fe80:"))
 
 
@@ -38,17 +38,17 @@ class Address(Struct, frozen=True):
 class Interface(Struct, frozen=True):
     name: str
     flags: tuple[Literal["up", "loopback", "pointopoint", "running"], ...] = ()
-    """`up` is the administrator's switch; `running` means that it has a link too."""
+    """`up` means that the interface is enabled, and `running` that it also has a link."""
     addresses: tuple[Address, ...] = ()
-    """IPv4 before IPv6, each in the kernel's order."""
+    """IPv4 addresses come before IPv6, each in the kernel's order."""
     routed: bool = False
-    """An IPv4 route through a gateway leaves by it."""
+    """An IPv4 route through a gateway uses this interface."""
 
 
 class Port(Struct, frozen=True):
     number: int
     state: str
-    """`ACTIVE`, `DOWN`, `INIT` and so on; empty when it cannot be read."""
+    """The state is `ACTIVE`, `DOWN`, `INIT` and so on, or empty if it cannot be read."""
 
 
 class RdmaDevice(Struct, frozen=True):
@@ -56,17 +56,17 @@ class RdmaDevice(Struct, frozen=True):
     kind: Literal["InfiniBand", "RoCE", "EFA", "Slingshot", "other"]
     ports: tuple[Port, ...] = ()
     opens: bool | None = None
-    """Whether the rank may open its file in /dev, which a container often lacks. None when unknown."""
+    """The rank may open the device's file in /dev, which a container often lacks. None means unknown."""
 
     @property
     def active(self) -> bool:
-        """A Slingshot card has no port to read, and is taken to work."""
+        """Return whether a port is active. A Slingshot card has no port to read, and is assumed to work."""
         return self.kind == "Slingshot" or any(port.state == "ACTIVE" for port in self.ports)
 
 
 class Devices(Struct, frozen=True):
     interfaces: tuple[Interface, ...] = ()
-    """In the kernel's order, with those that are down or have no address."""
+    """They are in the kernel's order, and include those that are down or have no address."""
     rdma: tuple[RdmaDevice, ...] = ()
 
 

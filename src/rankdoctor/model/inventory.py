@@ -8,7 +8,7 @@ _SIZES = ("memory", "size of /dev/shm", "limit of locked memory")
 
 
 class Inventory(Question[dict[str, str]], frozen=True):
-    """Each fact's value as short text. One that a host does not have is left out."""
+    """Asks for each fact's value as short text. Facts that a host does not have are omitted."""
 
     by = "host.inventory:take"
     answer = dict[str, str]
@@ -16,6 +16,6 @@ class Inventory(Question[dict[str, str]], frozen=True):
 
 
 def alike(name: str, value: str, other: str) -> bool:
-    """Sizes within a tenth of each other count as equal."""
+    """Return whether two values of a fact are equal. Sizes within a tenth of each other count as equal."""
     sizes = [int(found[0]) for each in (value, other) if name in _SIZES and (found := re.match(r"\d+", each))]
     return value == other or (len(sizes) == 2 and min(sizes) >= 0.9 * max(sizes))

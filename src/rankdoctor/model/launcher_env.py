@@ -5,14 +5,14 @@ from typing import Literal
 from msgspec import Struct
 
 UNKNOWN = "__rankdoctor_unknown__"
-"""Stands in a replayed value for the output of a substitution that was not run."""
+"""In a replayed value, this replaces the output of a command substitution that was not run."""
 
 
 class MpiLauncherInfo(Struct, frozen=True):
     kind: Literal["openmpi4", "openmpi5", "mpich", "intelmpi"]
     version: str = ""
     zlib: bool | None = None
-    """Whether an Open MPI before version 5 was built with it."""
+    """This says whether an Open MPI before version 5 was built with zlib."""
 
 
 class Executable(Struct, frozen=True):
@@ -21,39 +21,47 @@ class Executable(Struct, frozen=True):
     word: str
     path: str | None = None
     kind: Literal["absent", "denied", "headless", "python", "python-script", "native", "script", "unknown"] = "absent"
-    """`denied`: there, but not executable. `headless`: a script that does not start with `#!`.
-    `script`: of any other language. `unknown`: unreadable."""
+    """`denied` exists but is not executable.
+
+    `headless` is a script without a `#!` line. `script` is a script in any language but Python. `unknown` cannot be
+    read.
+    """
     real_path: str | None = None
     mpi_launcher: MpiLauncherInfo | None = None
     interpreter: "Executable | None" = None
-    """For a script: what its first line names."""
+    """For a script, this is the program that its first line names."""
     build: str = ""
-    """In a search for other copies: a text that identical copies share."""
+    """In a search for other copies, identical copies have the same value here."""
 
 
 class LauncherEnv(Struct, frozen=True):
-    """The place in a chain of launchers at which one of them starts."""
+    """The host, directory and environment in which one launcher of a chain starts."""
 
     host: str
     cwd: str
     env: dict[str, str]
     executable: Executable
     addresses: tuple[str, ...] = ()
-    """The other names that mean this host."""
+    """These other names also refer to this host."""
     texts: dict[str, str] = {}
-    """The files that were asked for and could be read, by the path as it was asked for."""
+    """This holds the requested files that could be read, keyed by the path as it was requested."""
     outputs: dict[str, str] = {}
-    """What the queries that were asked for printed, for those that succeeded."""
+    """This holds the output of the requested queries that succeeded."""
 
 
 class Note(Struct, frozen=True):
-    """A remark from replayed shell text.
+    """Something that happened while shell text was replayed. `kind` is one of:
 
-    no-folder: a `cd` to `subject` fails. no-file: `subject` is to be sourced and is not there. source: it is,
-    and has no replay yet. failed: the set-up command `subject` did.
-    skipped: the line numbered `subject` was met. unreached: the text ended before its
-    launch line. stopped: the shell itself gave up. traced: `subject` logs what changed on the way to the launch.
-    no-script, other-script: on this host the script `subject` is not there, or is not the one that was read.
+    no-folder: a `cd` to `subject` failed.
+    no-file: the file `subject` should be sourced, but does not exist.
+    source: the file `subject` should be sourced and exists, but has not been replayed yet.
+    failed: the set-up command `subject` failed.
+    skipped: the replay reached the skipped line numbered `subject`.
+    unreached: the text ended before its launch line.
+    stopped: the shell itself exited.
+    traced: `subject` records what changed on the way to the launch.
+    no-script: the script `subject` does not exist on this host.
+    other-script: the script `subject` on this host differs from the one that was read.
     granted: `subject` holds the variables of an allocation.
     """
 
@@ -62,7 +70,7 @@ class Note(Struct, frozen=True):
     subject: str = ""
     checksum: str = ""
     activates: bool = False
-    """The sourced file lies in a virtual or conda environment."""
+    """The sourced file is in a virtual or conda environment."""
     shell: str = ""
-    """The user's login shell."""
+    """This is the user's login shell."""
     text: str = ""

@@ -9,9 +9,11 @@ Stage = Literal["loaded", "preload", "path", "rpath", "LD_LIBRARY_PATH", "runpat
 When = Literal["always", "distributed", "gpu", "optional", "unreached"]
 """When the job depends on a load.
 
-always: on every run. distributed: opened late, by multi-GPU or multi-rank work. gpu: only to use a GPU.
-optional: the code carries on without it, or may never get there. unreached: an installed framework that
-no import was seen to reach.
+always: on every run.
+distributed: only for multi-GPU or multi-rank work, which opens it late.
+gpu: only to use a GPU.
+optional: the code continues without it, or may never reach it.
+unreached: it belongs to an installed framework that no import was seen to reach.
 """
 
 
@@ -29,19 +31,19 @@ class Searched(Struct, frozen=True):
 
     stage: Stage
     owner: str | None = None
-    """The file whose RPATH or RUNPATH this is."""
+    """The RPATH or RUNPATH belongs to this file."""
     directories: tuple[str, ...] = field(default=(), name="folders")
     skipped: str | None = None
-    """Why the stage did not apply, such as "the file has a RUNPATH"."""
+    """This says why the stage did not apply, such as "the file has a RUNPATH"."""
     rejected: tuple[tuple[str, str], ...] = ()
-    """Files of the right name that the loader passed over, each with the reason."""
+    """The loader skipped these files of the right name. Each comes with the reason."""
 
 
 class Library(Struct, frozen=True):
     """A file that a load maps."""
 
     name: str
-    """As it was asked for."""
+    """The library was requested by this name."""
     path: str
     via: Stage
     soname: str | None = None
@@ -49,23 +51,23 @@ class Library(Struct, frozen=True):
 
 
 class Fault(Struct, frozen=True):
-    """One reason for which a load fails."""
+    """One reason why a load fails."""
 
     kind: Literal["missing", "unusable", "version", "symbol", "preload", "isa"]
     name: str
-    """The library as it was asked for. For `symbol`: the one that should define it, or "" if none is known."""
+    """This is the requested library. For `symbol`, it is the one that should define it, or "" if that is unknown."""
     chain: tuple[str, ...] = ()
-    """Paths, from the root of the load down to the file that asks."""
+    """These paths lead from the root of the load to the file that requests the library."""
     path: str | None = None
-    """The file chosen for `name`."""
+    """The loader chose this file for `name`."""
     via: Stage | None = None
-    """The stage that chose `path` when it was first loaded."""
+    """This stage chose `path` when it was first loaded."""
     detail: str = ""
-    """The version, symbol or ISA level that is lacking, or why the file is unusable."""
+    """This is the missing version, symbol or ISA level, or the reason why the file is unusable."""
     loaded_for: str | None = None
-    """When `path` was in the process before this request: the file that had asked for it."""
+    """If `path` was already in the process, this file had requested it."""
     lazy: bool = False
-    """The symbol is a lazily bound function: the load passes, and a call to it ends the process."""
+    """The symbol is a lazily bound function, so the load succeeds but a call to it ends the process."""
     trail: tuple[Searched, ...] = ()
 
 
@@ -73,28 +75,28 @@ class Load(Struct, frozen=True):
     """The start of a program, an import, or a `dlopen`. A job's loads are in the order in which it makes them."""
 
     key: str
-    """Names this load alike on every host and under a changed search path; trials are asked for by it."""
+    """The key is the same on every host and under any search path. Trials are requested by it."""
     kind: Literal["program", "import", "dlopen"]
     target: str
-    """The program's path, the module's name, or the name given to `dlopen`."""
+    """This is the program's path, the module's name, or the name given to `dlopen`."""
     when: When = "always"
     place: Place | None = None
-    """The line of the job's code that leads to it."""
+    """This line of the job's code leads to the load."""
     framework: str | None = None
     libraries: tuple[Library, ...] = ()
-    """The files that it adds to the process."""
+    """The load adds these files to the process."""
     faults: tuple[Fault, ...] = ()
     alternatives: tuple[str, ...] = ()
-    """Other names that would serve in place of a target that is not found."""
+    """These names would also do if the target is not found."""
     unknown: str | None = None
-    """Why the model cannot answer for this load, such as a program that is not linked against glibc."""
+    """This says why the model cannot answer for this load, for example that the program does not use glibc."""
 
 
 class Trial(Struct, frozen=True):
-    """A load, really made in a child process."""
+    """The result of really making a load, in a child process."""
 
     outcome: Literal["passed", "failed", "unknown"]
     action: str
-    """What was tried, for people: "import torch"."""
+    """This describes what was tried, as in "import torch"."""
     message: str = ""
-    """The error's own words, or why there is no answer."""
+    """This is the error message, or the reason why there is no answer."""

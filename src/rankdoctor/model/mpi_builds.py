@@ -8,29 +8,29 @@ from rankdoctor.model.questions import Question
 
 
 class Build(Struct, frozen=True):
-    """What is not known, or does not apply, is empty."""
+    """How one MPI file was built. A field is empty if it is unknown or does not apply."""
 
     path: str
     vendor: str = ""
-    """`PRRTE` for the daemons of Open MPI 5, which have versions of their own."""
+    """The vendor is `PRRTE` for the daemons of Open MPI 5, which have their own version numbers."""
     version: str = ""
     prefix: str = ""
     build_id: str = ""
     zlib: bool | None = None
     hwloc: str = ""
-    """`built-in hwloc201`, or `external 2.9.0`."""
+    """Examples are `built-in hwloc201` and `external 2.9.0`."""
     hwloc_path: str = ""
-    """The real path of an external one."""
+    """This is the real path of an external hwloc."""
     pmix: str = ""
 
 
 class Daemon(Struct, frozen=True):
-    """What a host does when it is told to start a launcher's daemon."""
+    """What happens when a host is told to start a launcher's daemon."""
 
     word: str
     state: Literal["loads", "absent", "denied", "unloadable"]
     detail: str = ""
-    """The PATH that was searched, or the loader's words."""
+    """This is the PATH that was searched, or the loader's error message."""
     build: Build | None = None
 
 
@@ -45,16 +45,16 @@ class Install(Struct, frozen=True):
 class DaemonHost(Struct, frozen=True):
     host: str
     daemon: Daemon | None = None
-    """None if the host did not answer. On the launcher's host it is the launcher itself."""
+    """This is None if the host did not answer. On the launcher's host it describes the launcher itself."""
     installs: tuple[Install, ...] = ()
     hwlocs: tuple[Build, ...] = ()
 
 
 class Survey(Struct, frozen=True):
-    """The two ends of an MPI launch that failed."""
+    """The launcher's side and the daemons' side of an MPI launch that failed."""
 
     at: int
-    """The launcher's place in the group's path."""
+    """This is the launcher's index in the group's path."""
     launcher: DaemonHost
     remotes: tuple[DaemonHost, ...]
 
@@ -62,9 +62,9 @@ class Survey(Struct, frozen=True):
 class RankBuilds(Struct, frozen=True):
     library: Build | None = None
     daemon: Build | None = None
-    """The Open MPI daemon or launcher that has started the rank."""
+    """This Open MPI daemon or launcher started the rank."""
     hwlocs: tuple[Build, ...] = ()
-    """The system's copies of hwloc 1, whether or not anything loads them."""
+    """These are the system's copies of hwloc 1, whether or not anything loads them."""
 
 
 class MpiBuilds(Question[RankBuilds], frozen=True):
@@ -73,15 +73,17 @@ class MpiBuilds(Question[RankBuilds], frozen=True):
     about = "how the job's MPI was built"
 
     files: tuple[str, ...]
-    """The MPI library, then those of its support libraries that the rank loads."""
+    """The MPI library comes first, then the support libraries that the rank loads."""
 
 
 class Meeting(Struct, frozen=True):
+    """The result of a trial barrier."""
+
     failed: str = ""
-    """The MPI function that was seen to fail, if any."""
+    """This names the MPI function that failed, if any."""
     message: str = ""
     calls: tuple[str, ...] = ()
-    """After a failure: the functions of communication that a native program imports."""
+    """After a failure, this lists the communication functions that a native program imports."""
 
 
 class Meet(Question[Meeting], frozen=True):

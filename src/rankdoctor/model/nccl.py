@@ -1,4 +1,4 @@
-"""A rank's NCCL: its version, its configuration files, and what each name that it may give to `dlopen` leads to."""
+"""A rank's NCCL: its version, its configuration files, and what each name that it may pass to `dlopen` loads."""
 
 from typing import Literal, NamedTuple
 
@@ -9,21 +9,21 @@ from rankdoctor.model.questions import Question
 
 Version = tuple[int, ...]
 ConfRole = Literal["named", "passwd", "home", "system"]
-"""NCCL_CONF_FILE, `.nccl.conf` in the account's home and in $HOME, and /etc/nccl.conf."""
+"""The roles are NCCL_CONF_FILE, `.nccl.conf` in the passwd entry's home and in $HOME, and /etc/nccl.conf."""
 
 
 class Nccl(Struct, frozen=True):
     path: str
-    """The file that holds it: libnccl, or one that it is linked into."""
+    """This is libnccl, or the file that NCCL is statically linked into."""
     version: Version
     accepts: tuple[str, ...] = ()
-    """The plugin symbols that it looks up, such as `ncclNetPlugin_v8`."""
+    """NCCL looks up these plugin symbols, such as `ncclNetPlugin_v8`."""
     called: bool = False
-    """The native program itself calls for a communicator."""
+    """The native program itself creates a communicator."""
 
 
 class ConfLine(Struct, frozen=True):
-    """Split at its first `=`, and not trimmed."""
+    """A line of a configuration file, split at its first `=` and not trimmed."""
 
     number: int
     name: str
@@ -33,46 +33,46 @@ class ConfLine(Struct, frozen=True):
 class ConfFile(Struct, frozen=True):
     path: str
     lines: tuple[ConfLine, ...] = ()
-    """Those that mention NCCL before the `=`, less comments."""
+    """These are the lines that mention NCCL before the `=`, without comments."""
     problem: str | None = None
-    """Why it cannot be read."""
+    """This says why the file cannot be read."""
 
 
 class Opened(Struct, frozen=True):
-    """What `dlopen` makes of a name, when NCCL calls it."""
+    """The result of NCCL's call to `dlopen` with one name."""
 
     path: str | None = None
-    """None when no file is found."""
+    """The path is None if no file is found."""
     fault: Fault | None = None
     lazily: bool = False
     """Despite the fault, it loads with RTLD_LAZY."""
     said: str = ""
-    """The real loader's words, if a trial has met the fault too."""
+    """This is the real loader's message, if a trial has confirmed the fault."""
     symbols: tuple[str, ...] = ()
-    """The plugin symbols that `dlsym` finds in it."""
+    """`dlsym` finds these plugin symbols in the file."""
     unknown: str | None = None
-    """Why the loader model cannot answer."""
+    """This says why the loader model cannot answer."""
     served: tuple[str, ...] | None = None
-    """For a `libibverbs` that says that it lacks a provider for some adapter: those that it has one for."""
+    """If `libibverbs` reports that some adapter has no provider, these are the adapters that do have one."""
 
 
 class Setup(Struct, frozen=True):
     nccl: Nccl | None = None
     files: dict[ConfRole, ConfFile] = {}
     opened: dict[str, Opened] = {}
-    """For every name that some NCCL version would make of any of the settings."""
+    """This has an entry for every name that any NCCL version would derive from any of the settings."""
     mentioned: tuple[str, ...] = ()
-    """The names that are set and that NCCL, or a plugin that is found, holds as text."""
+    """These variables are set, and their names occur in NCCL or in a plugin that was found."""
 
 
 class Mapped(NamedTuple):
-    """The rank's process by the time that it starts NCCL. It reaches the probe as a list."""
+    """The state of the rank's process when it starts NCCL. The probe receives it as a list."""
 
     program: str | None = None
     roots: tuple[str, ...] = ()
-    """The files that it has opened, in order."""
+    """The process has opened these files, in this order."""
     holders: tuple[str, ...] = ()
-    """The files that may hold NCCL, likeliest first."""
+    """These files may contain NCCL, most likely first."""
 
 
 class ReadNccl(Question[Setup], frozen=True):
@@ -82,18 +82,18 @@ class ReadNccl(Question[Setup], frozen=True):
 
     mapped: Mapped
     assigned: tuple[tuple[str, str], ...]
-    """The variables that the job's code sets."""
+    """The job's code sets these variables."""
 
 
 class Spare(Struct, frozen=True):
-    """A plugin that loads, or a library that one lacks."""
+    """Another copy of a plugin that loads, or of a library that a plugin lacks."""
 
     path: str
     symbols: tuple[str, ...] = ()
     on_path: bool = False
     """The loader finds it by its file name alone."""
     build: str = ""
-    """A text that identical copies share."""
+    """Identical copies have the same value here."""
 
 
 class FindSpares(Question[tuple[Spare, ...]], frozen=True):
@@ -103,6 +103,6 @@ class FindSpares(Question[tuple[Spare, ...]], frozen=True):
 
     mapped: Mapped
     directories: tuple[str, ...] = field(name="folders")
-    """Glob patterns."""
+    """These are glob patterns."""
     names: tuple[str, ...]
-    """File names to look for, beside `libnccl-*.so`."""
+    """These file names are searched for, in addition to `libnccl-*.so`."""

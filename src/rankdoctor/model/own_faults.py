@@ -1,4 +1,4 @@
-"""How a report records a failure of rankdoctor's own, which costs one part of it and sets the exit status."""
+"""Records an internal error in a report. It loses one part of the report and sets the exit status."""
 
 import os
 from collections.abc import Iterable

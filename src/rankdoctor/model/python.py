@@ -1,4 +1,4 @@
-"""What a job's Python, script and imports are, read from outside the interpreter."""
+"""Facts about a job's Python, script and imports, read from outside the interpreter."""
 
 from typing import Literal
 
@@ -12,15 +12,17 @@ class Import(Struct, frozen=True):
 
     module: str
     place: Place | None = None
-    """None when the command line names it."""
+    """The place is None if the command line names the module."""
     certain: bool = True
-    """False when the import is guarded, or lies on a path that the job may not take."""
+    """This is False if the import is guarded, or is on a branch that the job may not take."""
     by: str | None = None
-    """The call that imports it for the job, since no launcher has set torch's rank variables."""
+    """This call imports the module for the job, because no launcher has set torch's rank variables."""
     parent: str | None = None
-    """For a dotted name: the file or directory that its package was found in."""
+    """For a dotted name, its package was found in this file or directory."""
     may_come: bool = False
-    """It would be certain, but the job has first run a command, written files or changed its path out of sight."""
+    """The import is reached, but the job may have provided the module first: it has run a command, written files or
+    changed its path in a way that cannot be followed.
+    """
 
 
 class BrokenImport(Struct, frozen=True):
@@ -28,13 +30,13 @@ class BrokenImport(Struct, frozen=True):
 
     place: Place
     package: str
-    """That of the importing file, or the module that lacks `name`."""
+    """This is the importing file's package, or the module that lacks `name`."""
     name: str = ""
-    """Empty for a relative import that leads out of `package`."""
+    """The name is empty for a relative import that leads out of `package`."""
     path: str = ""
-    """Where the module is that lacks `name`."""
+    """This is the path of the module that lacks `name`."""
     near: tuple[str, ...] = ()
-    """Its files of that name, with a suffix that this Python does not take."""
+    """The module has these files of that name, with a suffix that this Python does not accept."""
 
 
 class Read(Struct, frozen=True):
@@ -43,46 +45,46 @@ class Read(Struct, frozen=True):
     name: str
     place: Place
     required: bool
-    """The job fails here when the variable is absent: there is no fallback."""
+    """The job fails here if the variable is unset, because there is no fallback."""
     certain: bool = True
-    """The line is reached whenever `given` holds. False under a condition that cannot be evaluated."""
+    """The line is reached whenever `given` holds. This is False under a condition that cannot be evaluated."""
     given: tuple[tuple[str, str, str], ...] = ()
-    """Conditions on the environment, all of which lead here: (variable, test, operand).
+    """All these conditions on the environment must hold to reach the line. Each is (variable, test, operand).
 
     The tests are `set`, `unset`, `==`, `!=`, and the numeric `>` and `<=`. A comparison that the job would
     make on a default value has been resolved into these, so an absent variable fails `==` and `>` and passes
     `!=` and `<=`.
     """
     by: str | None = None
-    """The framework call that reads it for the job, such as `torch.distributed.init_process_group`."""
+    """This framework call reads the variable for the job, such as `torch.distributed.init_process_group`."""
 
 
 class Parser(Struct, frozen=True):
-    """The script's `argparse` parser, where all of its options could be read."""
+    """The script's `argparse` parser, if all of its options could be read."""
 
     place: Place
     options: tuple[str, ...]
     strict: bool
-    """It rejects options that it does not know."""
+    """The parser rejects options that it does not know."""
     abbreviates: bool = True
     local_rank: Place | None = None
-    """Where it declares a spelling of `--local-rank`."""
+    """The parser declares `--local-rank` or `--local_rank` here."""
     local_rank_required: bool = False
 
 
 Way = tuple[tuple[str, str, str], ...]
-"""Conditions that all hold, as in `Read.given`. The test `maybe` stands for one that cannot be evaluated."""
+"""A set of conditions that all hold, as in `Read.given`. The test `maybe` marks one that cannot be evaluated."""
 
 
 class Assignment(Struct, frozen=True):
     """The job sets a variable that its rendezvous or its backend reads."""
 
     name: str
-    """`*` when code out of sight may have set any."""
+    """The name is `*` if code that was not read may have set any variable."""
     value: str | None = None
-    """None when it cannot be evaluated."""
+    """The value is None if it cannot be evaluated."""
     ways: tuple[Way, ...] = ((),)
-    """It happens when any of these holds."""
+    """The assignment happens if any of these holds."""
     place: Place | None = None
     literal: bool = False
     """The value does not come from the environment."""
@@ -93,49 +95,60 @@ class Rendezvous(Struct, frozen=True):
 
     place: Place
     ways: tuple[Way, ...] = ((),)
-    """It is reached when any of these holds."""
+    """The call is reached if any of these holds."""
     guarded: bool = False
-    """The job carries on if it fails."""
+    """The job continues if the call fails."""
     backends: tuple[str, ...] | None = None
-    """The backend is one of these, in lower case; "" is torch's default. None when it cannot be evaluated."""
+    """The backend is one of these, in lower case, where "" is torch's default.
+
+    None means that it cannot be evaluated.
+    """
     method: str | None = None
-    """`env://`, a whole address, the scheme alone (`tcp://`) if the rest is not known, or None, as with a store."""
+    """This is `env://`, a whole address, the scheme alone (`tcp://`) if the rest is unknown, or None, as with a store.
+    """
     size: int | None = -1
-    """Its `world_size`: -1 for that of the environment, None when it cannot be evaluated."""
+    """This is the `world_size` argument: -1 to use the environment's, or None if it cannot be evaluated."""
     rank: int | None = -1
-    """Likewise. Where `torch.multiprocessing.spawn` numbers the ranks, it is the first of them."""
+    """This is the `rank` argument, like `size`. If `torch.multiprocessing.spawn` numbers the ranks, it is the first."""
     sets: tuple[Assignment, ...] = ()
-    """What the job has set by then, in order: `MASTER_*`, `RANK`, `WORLD_SIZE`, `GLOO_*`, `NCCL_*`, `TORCH*`."""
+    """The job has made these assignments by then, in order, to `MASTER_*`, `RANK`, `WORLD_SIZE`, `GLOO_*`, `NCCL_*` and
+    `TORCH*`.
+    """
 
 
 class GpuUse(Struct, frozen=True):
     """A call in the job's own code that concerns a GPU."""
 
     kind: Literal["uses", "names", "tests", "compiles", "builds"]
-    """uses: it fails without one. names: it spells a device. tests: it asks whether there is one.
-    compiles: it compiles CUDA code as it runs. builds: it declares an extension for setuptools."""
+    """uses: the call fails without a GPU.
+    names: it names a device.
+    tests: it asks whether there is a GPU.
+    compiles: it compiles CUDA code at run time.
+    builds: it declares an extension for setuptools."""
     place: Place
     ways: tuple[Way, ...] = ((),)
     device: int | str | None = None
-    """The device's index, or the variable that holds it."""
+    """This is the device's index, or the variable that holds it."""
 
 
 class Misfit(Struct, frozen=True):
-    """An installed distribution, or the lack of one, that may keep an import from working."""
+    """An installed or missing distribution that may keep an import from working."""
 
     kind: Literal["absent", "version", "python", "hides", "lacks", "shadows"]
-    """absent, version: `by` requires `wanted`. python: it is built for the Python `wanted`.
+    """absent, version: `by` requires `wanted`.
+    python: the distribution is built for the Python version `wanted`.
     hides: it comes before the version `wanted`, which is in the directory `by`.
-    lacks: its module `by` seems to have no `wanted`. shadows: the job's file `by` is named like a standard module."""
+    lacks: its module `by` seems to have no `wanted`.
+    shadows: the job's file `by` has the name of a standard module."""
     module: str
-    """The job's import that leads to it."""
+    """This import of the job's leads to the distribution."""
     name: str
     version: str
     directory: str = field(name="folder")
     wanted: str
     by: str = ""
     way: Literal["user", "PYTHONPATH"] | None = None
-    """How `directory` gets on the path, if it is not the environment's own."""
+    """This says how `directory` gets on the path, if it is not the environment's own."""
 
 
 class PythonFacts(Struct, frozen=True):
@@ -145,27 +158,27 @@ class PythonFacts(Struct, frozen=True):
     version: tuple[int, ...] = ()
     prefix: str = ""
     start_error: str | None = None
-    """What the interpreter printed when it could not start; nothing else is known then."""
+    """The interpreter printed this when it failed to start. Nothing else is known in that case."""
     script: str | None = None
     script_state: Literal["present", "absent", "unreadable"] = "present"
     syntax_error: tuple[Place, str] | None = None
-    """In a file of the job's own that it certainly compiles, in the words of the job's interpreter."""
+    """The job's interpreter reports this error in one of the job's own files that it certainly compiles."""
     packages: dict[str, str] = {}
-    """Top-level modules outside the standard library that the job imports, and the directory that has each."""
+    """This maps each top-level module that the job imports, outside the standard library, to its directory."""
     versions: dict[str, str] = {}
-    """Versions of the known frameworks that are installed."""
+    """This holds the versions of the known frameworks that are installed."""
     missing: tuple[Import, ...] = ()
     broken: BrokenImport | None = None
     misfits: tuple[Misfit, ...] = ()
     reads: tuple[Read, ...] = ()
     parser: Parser | None = None
     mpi_start: tuple[Place | None, bool] | None = None
-    """Where the job initialises MPI, and whether it certainly does."""
+    """This says where the job initialises MPI, and whether it certainly does."""
     rendezvous: tuple[Rendezvous, ...] = ()
     gpu_uses: tuple[GpuUse, ...] = ()
     sets_visible: str | bool = False
-    """The job assigns CUDA_VISIBLE_DEVICES: the value, or True if that cannot be evaluated."""
+    """This is the value that the job assigns to CUDA_VISIBLE_DEVICES, or True if it cannot be evaluated."""
     gaps: tuple[str, ...] = ()
-    """What the walk could not follow, for people: a dynamic import, a file past the limit."""
+    """These describe what the walk could not follow, such as a dynamic import or a file past the limit."""
     cut_off: tuple[str, ...] = ()
-    """The gaps in which the job's own code was left unread at a limit. They make a check incomplete."""
+    """In these gaps a limit left some of the job's own code unread. They make a check incomplete."""

@@ -1,7 +1,4 @@
-"""The questions that a rule can have put to the ranks, and the shapes of the answers.
-
-A Need's fields are the arguments of the probe's function that `by` names.
-"""
+"""The questions that a rule can ask the ranks, and the shapes of the answers."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -17,20 +14,25 @@ T = TypeVar("T")
 
 
 class Question(Struct, Generic[T], frozen=True):
+    """A request to the probe. Its fields are the arguments of the probe function that `by` names."""
+
     by: ClassVar[str]
     answer: ClassVar[Any]
     about: ClassVar[str]
-    """What goes unchecked without it."""
+    """This names what goes unchecked if there is no answer."""
     of_program: ClassVar[bool] = False
-    """Its function takes a Subject, which is large, and not a plain Context."""
+    """The probe function takes a Subject, which is large, instead of a plain Context."""
     collective: ClassVar[bool] = False
-    """Every rank takes part, in a launch of its own."""
+    """Every rank takes part, in a separate launch."""
     streams: ClassVar[bool] = False
-    """It is a collective whose function yields each rank's `Event`s. The answer is their `Course`."""
+    """The question is a collective whose function yields each rank's `Event`s.
+
+    The answer collects them in a `Course`.
+    """
     confirms: ClassVar[bool] = False
-    """It is a real trial, which the proof of a fix repeats."""
+    """The question is a real trial, which the proof of a fix repeats."""
     searches: ClassVar[bool] = False
-    """Its function also takes `places.toml`, as `where`."""
+    """The probe function also takes `search_locations.toml`, as its argument `where`."""
 
 
 Asked = Mapping[Question[Any], set[str]]
@@ -48,7 +50,7 @@ class Cpu(Struct, frozen=True):
     machine: str
     vendor: str
     flags: str
-    """Its instruction sets as the kernel lists them, with spaces between."""
+    """These are the CPU's instruction sets as the kernel lists them, separated by spaces."""
 
 
 class Entry(Struct, frozen=True):
@@ -58,9 +60,9 @@ class Entry(Struct, frozen=True):
     text: str
     state: Literal["absent", "file", "stubs"]
     meant: str | None = None
-    """The directories that it names once `~` and variables are expanded, if they exist."""
+    """The entry names these directories once `~` and variables are expanded, if they exist."""
     holds: tuple[str, ...] = ()
-    """In a stubs directory: the versioned names, which are the ones that programs ask for."""
+    """For a stubs directory, these are its versioned names, which are the ones that programs request."""
 
 
 class Facts(Struct, frozen=True):
@@ -68,7 +70,7 @@ class Facts(Struct, frozen=True):
 
     program: Executable | None = None
     wrapped: str | None = None
-    """An argument that is itself a program."""
+    """This argument is itself a program."""
     python: PythonFacts | None = None
     loads: tuple[Load, ...] = ()
     mpi: MpiLibrary | None = None
@@ -78,10 +80,10 @@ class Facts(Struct, frozen=True):
     workdir_missing: bool = False
     gpus: int = 0
     cuda_paths: dict[str, str] = {}
-    """The files that `libcuda.so.1` and the names of cuDNN's parts lead to, where they lead to one."""
+    """This maps `libcuda.so.1` and the names of cuDNN's parts to the files that they load, where there is one."""
     room: Resources | None = None
     mpis: tuple[MpiLibrary, ...] = ()
-    """Every MPI library in the process. `mpi` is the first."""
+    """These are all the MPI libraries in the process. `mpi` is the first."""
     cpu: Cpu | None = None
 
 
@@ -113,38 +115,38 @@ class Cure(Struct, frozen=True):
 class Copy(Struct, frozen=True):
     path: str
     soname: str | None = None
-    """None when the file is no library."""
+    """The soname is None if the file is not a library."""
     cure: Cure | None = None
-    """What makes the load pass with this file, by the loader model."""
+    """According to the loader model, this change makes the load succeed with this file."""
     then: Fault | None = None
-    """What goes wrong with it. Beside a cure, this is a missing library of which there are several builds."""
+    """This is what fails with this file. If there is also a `cure`, it is a missing library that has several builds."""
     on_path: bool = False
-    """The loader's search would come to it, were it not for an earlier file."""
+    """The loader's search would reach this file if an earlier one did not match."""
     tried: bool = True
-    """False when there were too many copies, or too little time, to try this one on the model."""
+    """This is False if there were too many copies, or too little time, to try this one on the model."""
     build: str = ""
-    """A text that copies share if they, and the files that they bring into the process, are identical."""
+    """Copies have the same value here if they, and the files that they bring into the process, are identical."""
     replaces: str | None = None
-    """The file that the job loads now under that name."""
+    """The job now loads this file under that name."""
     files: tuple[str, ...] = ()
-    """The real paths of this copy and of the files that are loaded only for it."""
+    """These are the real paths of this copy and of the files that are loaded only for it."""
     needs: tuple[str, ...] = ()
-    """The names that those files ask for."""
+    """Those files request these names."""
     mpis: tuple[MpiLibrary, ...] = ()
-    """The MPI libraries that the process has with this copy."""
+    """The process has these MPI libraries when it uses this copy."""
 
 
 class Search(Struct, frozen=True):
-    """What a host has in the place of a library at fault."""
+    """The files on a host that could replace a library at fault."""
 
     copies: tuple[Copy, ...] = ()
-    """Other files of that name."""
+    """These are other files with the same name."""
     relatives: tuple[Copy, ...] = ()
-    """Files whose name differs in the version alone."""
+    """The names of these files differ only in the version."""
     parents: tuple[Copy, ...] = ()
-    """Other copies of the libraries that ask for it, with which the load passes."""
+    """These are other copies of the libraries that request it, with which the load succeeds."""
     complete: bool = True
-    """False when the time for looking ran out."""
+    """This is False if the search ran out of time."""
 
 
 class Repairs(Question[dict[str, Search]], frozen=True):
@@ -166,7 +168,7 @@ class Replacements(Question[Search], frozen=True):
 
     hints: tuple[str, ...]
     chain: tuple[str, ...]
-    """The libraries that load, and of which one should give way to another build."""
+    """These libraries load, but one of them should be replaced by another build."""
 
 
 class Programs(Question[tuple[Executable, ...]], frozen=True):
@@ -202,7 +204,7 @@ class Guard(Struct, frozen=True):
 
     place: Place
     returns: bool
-    """It ends the file. Otherwise it opens a block."""
+    """The guard returns from the file. Otherwise it opens a block."""
 
 
 class Setting(Struct, frozen=True):
@@ -213,7 +215,7 @@ class Setting(Struct, frozen=True):
     place: Place
     guard: Guard | None = None
     read_by: Literal["", "login", "interactive"] = ""
-    """The only kind of shell that reads the file."""
+    """Only this kind of shell reads the file."""
 
 
 class Startup(Question[tuple[Setting, ...]], frozen=True):
@@ -223,6 +225,8 @@ class Startup(Question[tuple[Setting, ...]], frozen=True):
 
 
 class World(Struct, frozen=True):
+    """The result of a trial `MPI_Init`, with the size of `MPI_COMM_WORLD`."""
+
     outcome: Literal["started", "aborted", "unknown"]
     size: int = 0
     message: str = ""

@@ -1,4 +1,4 @@
-"""What names mean on a host, and whether a port can be listened on there."""
+"""How host names resolve on a host, and whether a port is free there."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from rankdoctor.model.questions import Question
 
 
 class Lookup(Struct, frozen=True):
-    """With neither addresses nor an error, the resolver gave no answer in time."""
+    """The result of resolving a name. With neither addresses nor an error, the resolver timed out."""
 
     addresses: tuple[str, ...] = ()
     error: str | None = None
@@ -18,11 +18,11 @@ class Lookup(Struct, frozen=True):
 
 class Resolved(Struct, frozen=True):
     own: Lookup
-    """The host's own name."""
+    """This is the lookup of the host's own name."""
     bindable: str | None = None
-    """The first of its addresses that a socket can be bound to."""
+    """This is the first of its addresses that a socket can be bound to."""
     full_name: str | None = None
-    """Python's `socket.getfqdn()`; None when it gave no answer in time."""
+    """This is the result of `socket.getfqdn()`, or None if that timed out."""
     others: dict[str, Lookup] = {}
 
 
@@ -37,9 +37,9 @@ class Names(Question[Resolved], frozen=True):
 class Bound(Struct, frozen=True):
     state: Literal["free", "busy", "denied"]
     holder: str | None = None
-    """Who listens there, for people."""
+    """This describes the process that listens on the port."""
     spare: int | None = None
-    """A free port to take its place."""
+    """This free port can be used instead."""
 
 
 class Bind(Question[Bound], frozen=True):
@@ -51,6 +51,8 @@ class Bind(Question[Bound], frozen=True):
 
 
 class Holds(Question[bool], frozen=True):
+    """Asks whether a file contains a text."""
+
     by = "host.rendezvous:holds"
     answer = bool
     about = "which port this release of torchrun takes"

@@ -8,24 +8,24 @@ class Space(Struct, frozen=True):
 
     path: str
     total: int = 0
-    """0 when the file system gives no figures."""
+    """The total is 0 if the file system gives no figures."""
     free: int = 0
     inodes: bool = True
-    """A further file can be numbered."""
+    """The file system has a free inode."""
     writable: bool = False
     error: str | None = None
     absent: bool = False
 
 
 class Resources(Struct, frozen=True):
-    """Limits are (soft, hard), where a negative number means none."""
+    """A rank's file systems and limits. A limit is (soft, hard), and a negative number means unlimited."""
 
     shared: Space
     working: Space
     temporary: tuple[Space, ...]
-    """TMPDIR if it is set, then /tmp and /var/tmp."""
+    """These are TMPDIR if it is set, then /tmp and /var/tmp."""
     open_files: tuple[int, int]
     memlock: tuple[int, int]
     locks_freely: bool = False
-    """It has CAP_IPC_LOCK over the host, to which `memlock` does not apply."""
+    """The rank has CAP_IPC_LOCK on the host, so `memlock` does not apply to it."""
     rdma: bool = False

@@ -1,4 +1,4 @@
-"""What comes back from a collective whose ranks report as they go."""
+"""The results of a collective trial whose ranks report their progress as they go."""
 
 from typing import Any
 
@@ -12,19 +12,19 @@ class Event(Struct, frozen=True):
     kind: str
     rank: int | None = None
     seconds: float = 0
-    """Since this rank began."""
+    """The time is counted from this rank's start."""
     text: str = ""
     values: dict[str, Any] = {}
     last: bool = False
-    """Nothing more is awaited from this rank."""
+    """No more events are expected from this rank."""
     fatal: bool = False
-    """Nothing more is awaited from any rank."""
+    """No more events are expected from any rank."""
 
 
 class Course(Struct, frozen=True):
-    """The whole launch. Every HostView of the group has the same one."""
+    """The events and the result of a whole launch. Every HostView of the group shares one."""
 
     events: tuple[Event, ...]
     status: int | None
-    """0 once nothing more was awaited, None when the time ran out, and otherwise the launcher's own."""
+    """The status is 0 once no more events were expected, None after a timeout, and otherwise the launcher's own."""
     said: str = ""

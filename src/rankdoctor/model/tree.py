@@ -19,18 +19,18 @@ class Node(Struct, frozen=True):
 
     name: str
     path: str | None
-    """The file that answers; null if there is none that loads."""
+    """The loader uses this file. It is null if none loads."""
     via: Stage | None
     owner: str | None = None
-    """The file whose RPATH or RUNPATH found it; for "loaded", the file that had asked first."""
+    """This file's RPATH or RUNPATH found the library. For "loaded", it is the file that requested it first."""
     repeated: bool = False
-    """Its own needs are listed at another node."""
+    """The library's dependencies are listed at another node."""
     shadows: tuple[Copy, ...] = ()
     needs: tuple["Node", ...] = ()
 
 
 class LibraryTree(Struct, frozen=True, kw_only=True):
-    """One tree for a program or library; one for each file opened, for an import."""
+    """A program or library has one tree. An import has one for each file that it opens."""
 
     schema: int = 1
     version: str
@@ -38,6 +38,6 @@ class LibraryTree(Struct, frozen=True, kw_only=True):
     roots: tuple[Node, ...] = ()
     faults: tuple[Fault, ...] = ()
     optional_faults: tuple[Fault, ...] = ()
-    """Those of loads that an import can do without, or makes only later."""
+    """These are the faults of loads that an import does not need, or makes only later."""
     unknown: str | None = None
-    """Why the model cannot answer."""
+    """This says why the model cannot answer."""

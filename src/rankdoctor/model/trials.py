@@ -13,24 +13,24 @@ class Statement(Struct, frozen=True):
     """An import, or a `dlopen`, that the job's own code makes."""
 
     action: str
-    """For people: "import torch"."""
+    """This describes the statement, as in "import torch"."""
     target: str
     place: Place | None = None
     certain: bool = True
-    """False when the job may not get there."""
+    """This is False if the job may not reach the statement."""
 
 
 class Imported(Struct, frozen=True):
-    """The statements were made in the job's order, with the uncertain ones last, as far as the first that failed."""
+    """The result of running the statements in the job's order, uncertain ones last, up to the first failure."""
 
     outcome: Literal["passed", "failed", "unknown"]
     passed: int = 0
     stopped_at: Statement | None = None
     message: str = ""
     prepared: bool = False
-    """Before that statement the job's own code changes a module or a variable, which the trial did not."""
+    """Before that statement, the job's own code changes a module or a variable, and the trial did not."""
     shadow: tuple[str, str] | None = None
-    """A standard module that a file of the job's hides, and the name that the statement needs from it."""
+    """This is a standard module that one of the job's files hides, and the name that the statement needs from it."""
 
 
 class TryImports(Question[Imported], frozen=True):
@@ -42,14 +42,14 @@ class TryImports(Question[Imported], frozen=True):
 
 
 class Endpoint(Struct, frozen=True):
-    """Where a host can be listened on."""
+    """The address and port on which a host can listen."""
 
     port: int
-    """One that the kernel has just picked."""
+    """The kernel has just picked this port."""
     named: str | None = None
-    """The address of the host's own name, if it has one that the host can bind."""
+    """The host's own name resolves to this address, if the host can bind it."""
     is_master: bool = False
-    """The job's master address is one of this host's."""
+    """The job's master address belongs to this host."""
 
 
 class Endpoints(Question[Endpoint], frozen=True):
@@ -58,7 +58,7 @@ class Endpoints(Question[Endpoint], frozen=True):
     about = "the addresses for the trials between ranks"
 
     master: str | None
-    """None stands for the rank's MASTER_ADDR."""
+    """None means the rank's MASTER_ADDR."""
 
 
 class TryConnections(Question[Course], frozen=True, cache_hash=True):
@@ -69,9 +69,12 @@ class TryConnections(Question[Course], frozen=True, cache_hash=True):
 
     rank_variable: str
     ring: tuple[tuple[int, int, tuple[str, ...]], ...]
-    """For each host: the rank that acts for it, a fresh port, and its addresses."""
+    """Each host has an entry: the rank that acts for it, a free port, and its addresses."""
     master: tuple[int, str | None, str | None] | None
-    """The rank that listens on the job's own port, and the address and port; None stands for the rank's variable."""
+    """This is the rank that listens on the job's own port, then the address and port.
+
+    None means the rank's variable.
+    """
 
 
 class TryAllReduce(Question[Course], frozen=True, cache_hash=True):
@@ -87,8 +90,8 @@ class TryAllReduce(Question[Course], frozen=True, cache_hash=True):
     size: int
     backend: str = ""
     store: tuple[int, str, int] | None = None
-    """For torch: the rank that serves its store, and the address and fresh port."""
+    """For torch, this is the rank that serves the store, then its address and a free port."""
     settings: tuple[tuple[str, str], ...] = ()
-    """The variables that the job's own code would have set by then."""
+    """The job's own code would have set these variables by then."""
     wait: float | None = None
-    """How long a rank waits once it has arrived, besides three times what that took. None: as long as allowed."""
+    """Once a rank is ready, it waits this long plus three times its start-up time. None means as long as allowed."""

@@ -1,4 +1,4 @@
-"""What came back from a launch of the probe."""
+"""The results of a launch of the probe."""
 
 from typing import Annotated, Any, Literal, TypeVar, cast
 
@@ -13,13 +13,13 @@ T = TypeVar("T")
 
 class Rank(Struct):
     number: int | None
-    """None when no launcher numbers it."""
+    """The number is None if no launcher gives one."""
     own: dict[str, str]
-    """Its variables that differ from those of the other ranks in its HostView."""
+    """These variables differ from those of the other ranks in the same HostView."""
 
 
 class HostView(Struct):
-    """What the equal ranks of one group see on one host."""
+    """What the equivalent ranks of one group see on one host."""
 
     host: str
     key: str
@@ -28,14 +28,14 @@ class HostView(Struct):
     ranks: Annotated[list[Rank], Meta(min_length=1)]
     answers: dict[Question[Any], Any] = field(default_factory=dict)
     refusals: dict[Question[Any], str] = field(default_factory=dict)
-    """Why a Question that was asked has no answer."""
+    """This gives the reason for each Question that was asked but not answered."""
 
     def answer(self, question: Question[T]) -> T | None:
         return cast(T | None, self.answers.get(question))
 
     @property
     def facts(self) -> Facts:
-        """The basic facts; none at all if they could not be read, which the check reports on its own."""
+        """Return the basic facts. They are empty if they could not be read, which the check reports separately."""
         return self.answer(Basics()) or Facts()
 
     def env_of(self, rank: Rank) -> dict[str, str]:
@@ -46,37 +46,37 @@ class Ran(Struct, frozen=True):
     """How a command ended."""
 
     status: int | None
-    """None when its time ran out."""
+    """The status is None if the command timed out."""
     said: str = ""
-    """Its output, less the probe's."""
+    """This is the command's output, without the probe's."""
     seconds: float = 0
 
 
 class Reach(Struct, frozen=True):
-    """A plain ssh login to a host."""
+    """The result of a plain ssh login to a host."""
 
     host: str
     ran: Ran
 
 
 class Breakdown(Struct, frozen=True):
-    """A launch of the probe that did not go through, and what was tried next."""
+    """A launch of the probe that failed, and what was tried next."""
 
     launch: Ran
     stage: Literal["launch", "allocation"] = "launch"
     logins: tuple[Reach, ...] = ()
     noop: Ran | None = None
-    """The same launch of a program that does nothing, padded to the size of the real command."""
+    """This is the same launch with a program that does nothing, padded to the size of the real command."""
     over_ssh: bool = False
     """The HostViews were gathered without the launcher."""
     daemons: Survey | None = None
 
 
 class ProbeResult(Struct):
-    """All that is known of one group of ranks."""
+    """Everything that is known about one group of ranks."""
 
     views: list[HostView] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     said: str = ""
-    """What the launchers and shells printed."""
+    """The launchers and shells printed this."""
     breakdown: Breakdown | None = None
