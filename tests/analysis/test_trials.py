@@ -5,7 +5,7 @@ import pytest
 from rankdoctor.analysis.trials.all_reduce import _Reports
 from rankdoctor.analysis.trials.connections import Link
 from rankdoctor.analysis.trials.process_groups import Stack, World
-from rankdoctor.model.streams import Course, Event
+from rankdoctor.model.streams import TrialEvent, TrialLog
 from rankdoctor.rules.rendezvous.failed_connection import _at_fault
 
 HOSTS = {0: "a", 1: "a", 2: "b", 3: "b"}
@@ -14,11 +14,11 @@ HOSTS = {0: "a", 1: "a", 2: "b", 3: "b"}
 def read(events, status=None, said="", backend="gloo"):
     world = World(None, [], HOSTS, None, [], None, {})
     stack = Stack("torch" if backend else "mpi", "it", backend=backend)
-    return _Reports(world, stack, Course(tuple(events), status, said)).read()
+    return _Reports(world, stack, TrialLog(tuple(events), status, said)).read()
 
 
 def told(kind, ranks, seconds=1, **more):
-    return [Event(HOSTS[rank], kind, rank, seconds, **more) for rank in ranks]
+    return [TrialEvent(HOSTS[rank], kind, rank, seconds, **more) for rank in ranks]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_ranks_that_the_launcher_ended_are_not_cleared(others, hosts):
     [
         {"events": told("failed", [0], text="DistNetworkError: address already in use"), "status": 0},
         {"events": [], "status": 143, "said": "STEP 1.0 CANCELLED DUE TO TIME LIMIT", "backend": ""},
-        {"events": [Event("a", "error", text="the probe failed", fatal=True)], "status": 0},
+        {"events": [TrialEvent("a", "error", text="the probe failed", fatal=True)], "status": 0},
     ],
     ids=["port-taken", "time-limit", "probe"],
 )

@@ -12,7 +12,7 @@ from rankdoctor.data import frameworks
 from rankdoctor.images import open_image
 from rankdoctor.model.cuda import AskDriver, Releases
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
-from rankdoctor.model.nccl import FindSpares, Mapped, ReadNccl
+from rankdoctor.model.nccl import FindPluginCopies, ProcessFiles, ReadNccl
 from rankdoctor.model.questions import Basics, Facts, Listing, Packages, Programs, Repairs, Startup, TryLoad
 from rankdoctor.probe import analysis, executables, subject
 from tests.images.roots import archive, layout_of, write
@@ -74,7 +74,7 @@ def test_a_library_out_of_reach_is_found_with_its_cure_and_the_driver_is_not_mis
 
 
 def test_nccl_and_its_plugins(files):
-    mapped = Mapped("/opt/app/bin/train", (), (NCCL,))
+    mapped = ProcessFiles("/opt/app/bin/train", (), (NCCL,))
 
     def setup(plugin, **options):
         env = {"LD_LIBRARY_PATH": "/opt/nccl/lib", "NCCL_NET_PLUGIN": plugin, "NCCL_CONF_FILE": "/mnt/nccl.conf"}
@@ -89,7 +89,9 @@ def test_nccl_and_its_plugins(files):
     assert "`/mnt/libnccl-net.so`" in mounted.opened[plugin].unknown and not mounted.files["named"].problem
     plugin = "/usr/local/nvidia/lib64/libnccl-net.so"
     assert setup(plugin).opened[plugin].unknown
-    spares = OfflineCollector(files, [], {"LD_LIBRARY_PATH": "/opt/nccl/lib"}, "/").answer(FindSpares(mapped, (), ()))
+    spares = OfflineCollector(files, [], {"LD_LIBRARY_PATH": "/opt/nccl/lib"}, "/").answer(
+        FindPluginCopies(mapped, (), ())
+    )
     assert [(each.path, each.on_path) for each in spares] == [("/opt/ofi/lib/libnccl-net.so", False)]
 
 
@@ -170,7 +172,7 @@ def test_with_no_image_the_script_is_still_read(tmp_path, nothing_runs, words, o
     assert (read.name, read.certain, read.place.path, read.place.line) == ("PMI_RANK", True, "/job/train.py", 9)
     assert "--lr" in python.parser.options and python.rendezvous[0].backends == ("nccl",)
     assert python.gpu_uses[0].device == "PMI_RANK" and python.mpi_start[0].line == 4
-    assert {each.unknown for each in still.answer(ReadNccl(Mapped(), ())).opened.values()} == {
+    assert {each.unknown for each in still.answer(ReadNccl(ProcessFiles(), ())).opened.values()} == {
         "the image was not given"
     }
     with pytest.raises(Unanswerable, match="the image was not given"):

@@ -4,13 +4,13 @@ from posixpath import join, normpath
 
 from rankdoctor.analysis.fixes import assigned
 from rankdoctor.engine.context import HostContext
-from rankdoctor.model.python import Misfit
+from rankdoctor.model.python import PackageConflict
 from rankdoctor.model.report import Evidence, Fix
 
 _KINDS = ("python", "version", "absent", "hides", "lacks")
 
 
-def suspects(host: HostContext, module: str, message: str) -> list[Misfit]:
+def suspects(host: HostContext, module: str, message: str) -> list[PackageConflict]:
     """The misfits among what `module` needs. Where the failure's own words name some, those alone."""
     python, package = host.view.facts.python, module.partition(".")[0]
     own = [each for each in (python.misfits if python else ()) if package in (each.module, each.name.lower())]
@@ -19,14 +19,14 @@ def suspects(host: HostContext, module: str, message: str) -> list[Misfit]:
     return sorted(named or own, key=lambda each: _KINDS.index(each.kind))[:4]
 
 
-def holders(host: HostContext, module: str) -> list[Misfit]:
+def holders(host: HostContext, module: str) -> list[PackageConflict]:
     """The misfits that should have had a module which is missing."""
     python, package = host.view.facts.python, module.partition(".")[0].lower()
     recorded = (each for each in (python.misfits if python else ()) if each.kind not in ("lacks", "shadows"))
     return [each for each in recorded if each.name.lower().replace("-", "_") == package][:2]
 
 
-def headline(misfit: Misfit) -> str:
+def headline(misfit: PackageConflict) -> str:
     """To follow "and" in a title."""
     own = _named(misfit)
     return {
@@ -38,11 +38,11 @@ def headline(misfit: Misfit) -> str:
     }[misfit.kind]
 
 
-def _named(misfit: Misfit) -> str:
+def _named(misfit: PackageConflict) -> str:
     return f"`{misfit.name}` {misfit.version}".rstrip()
 
 
-def evidence(host: HostContext, misfits: list[Misfit]) -> list[Evidence]:
+def evidence(host: HostContext, misfits: list[PackageConflict]) -> list[Evidence]:
     texts = []
     for each in misfits:
         way = {"user": ", the user's own site directory", "PYTHONPATH": ", by PYTHONPATH", None: ""}[each.way]
@@ -57,7 +57,7 @@ def evidence(host: HostContext, misfits: list[Misfit]) -> list[Evidence]:
     return [host.evidence(text) for text in dict.fromkeys(texts)]
 
 
-def fixes(host: HostContext, misfits: list[Misfit]) -> list[Fix]:
+def fixes(host: HostContext, misfits: list[PackageConflict]) -> list[Fix]:
     """A launch without the directories from outside the environment, and then what to install."""
     found = []
     if any(each.way == "user" for each in misfits):

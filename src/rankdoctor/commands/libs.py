@@ -8,7 +8,7 @@ import msgspec
 
 from rankdoctor import __version__
 from rankdoctor.model.loads import Fault, Load, Stage
-from rankdoctor.model.tree import Copy, LibraryTree, Node
+from rankdoctor.model.tree import LibraryTree, Node, ShadowedCopy
 from rankdoctor.probe import Env, Json
 from rankdoctor.probe.loader import Edge, Elf, ElfError, Loaded, Outcome, read_elf
 from rankdoctor.probe.loader.elf import ET_DYN, ET_EXEC
@@ -161,7 +161,7 @@ def _nodes(process: Process, roots: list[Edge]) -> tuple[Node, ...]:
             cast("Stage | None", edge.via),
             first_asker if edge.via == "loaded" else edge.owner,
             repeated=item is not None and not at_home,
-            shadows=tuple(Copy(path, cast("Stage", via)) for path, via in shadows[not item :]),
+            shadows=tuple(ShadowedCopy(path, cast("Stage", via)) for path, via in shadows[not item :]),
             needs=tuple(node(each, item) for each in item.edges) if item and at_home else (),
         )
 

@@ -30,5 +30,5 @@ class RuntimeProvided(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @cache
-def unseen() -> RuntimeProvided:
+def runtime_provided() -> RuntimeProvided:
     return load("runtime_provided", RuntimeProvided)

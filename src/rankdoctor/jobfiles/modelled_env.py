@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankdoctor.data.runtime_provided import unseen
+from rankdoctor.data.runtime_provided import runtime_provided
 from rankdoctor.jobfiles.workload import Mount, Recipe, Role
 from rankdoctor.launch.request import JobRequest
 from rankdoctor.shell.interpret.results import Environment
@@ -52,5 +52,7 @@ class ModelledEnv(NamedTuple):
         """Whether the path lies in a mount, or holds one, so that the image does not say what is there."""
         targets = (each.target.rstrip("/") + "/" for each in self.mounts)
         path = path.rstrip("/") + "/"
-        is_filled = any(path.startswith(f"{each}/") for each in (*_RUNTIME_DIRECTORIES, *unseen().driver.directories))
+        is_filled = any(
+            path.startswith(f"{each}/") for each in (*_RUNTIME_DIRECTORIES, *runtime_provided().driver.directories)
+        )
         return is_filled or any(path.startswith(target) or target.startswith(path) for target in targets)

@@ -50,7 +50,7 @@ class DaemonHost(Struct, frozen=True):
     hwlocs: tuple[Build, ...] = ()
 
 
-class Survey(Struct, frozen=True):
+class DaemonSurvey(Struct, frozen=True):
     """The launcher's side and the daemons' side of an MPI launch that failed."""
 
     at: int
@@ -76,7 +76,7 @@ class MpiBuilds(Question[RankBuilds], frozen=True):
     """The MPI library comes first, then the support libraries that the rank loads."""
 
 
-class Meeting(Struct, frozen=True):
+class BarrierResult(Struct, frozen=True):
     """The result of a trial barrier."""
 
     failed: str = ""
@@ -86,10 +86,10 @@ class Meeting(Struct, frozen=True):
     """After a failure, this lists the communication functions that a native program imports."""
 
 
-class Meet(Question[Meeting], frozen=True):
+class TryBarrier(Question[BarrierResult], frozen=True):
     by = "mpi.barrier:meet"
     of_program = True
-    answer = Meeting
+    answer = BarrierResult
     about = "a trial barrier between the ranks' MPI libraries"
     collective = True
     confirms = True

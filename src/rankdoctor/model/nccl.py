@@ -56,7 +56,7 @@ class Opened(Struct, frozen=True):
     """If `libibverbs` reports that some adapter has no provider, these are the adapters that do have one."""
 
 
-class Setup(Struct, frozen=True):
+class NcclSetup(Struct, frozen=True):
     nccl: Nccl | None = None
     files: dict[ConfRole, ConfFile] = {}
     opened: dict[str, Opened] = {}
@@ -65,7 +65,7 @@ class Setup(Struct, frozen=True):
     """These variables are set, and their names occur in NCCL or in a plugin that was found."""
 
 
-class Mapped(NamedTuple):
+class ProcessFiles(NamedTuple):
     """The state of the rank's process when it starts NCCL. The probe receives it as a list."""
 
     program: str | None = None
@@ -75,17 +75,17 @@ class Mapped(NamedTuple):
     """These files may contain NCCL, most likely first."""
 
 
-class ReadNccl(Question[Setup], frozen=True):
+class ReadNccl(Question[NcclSetup], frozen=True):
     by = "gpu.nccl:setup"
-    answer = Setup
+    answer = NcclSetup
     about = "NCCL's configuration files and plugins"
 
-    mapped: Mapped
+    mapped: ProcessFiles
     assigned: tuple[tuple[str, str], ...]
     """The job's code sets these variables."""
 
 
-class Spare(Struct, frozen=True):
+class PluginCopy(Struct, frozen=True):
     """Another copy of a plugin that loads, or of a library that a plugin lacks."""
 
     path: str
@@ -96,12 +96,12 @@ class Spare(Struct, frozen=True):
     """Identical copies have the same value here."""
 
 
-class FindSpares(Question[tuple[Spare, ...]], frozen=True):
+class FindPluginCopies(Question[tuple[PluginCopy, ...]], frozen=True):
     by = "gpu.nccl:spares"
-    answer = tuple[Spare, ...]
+    answer = tuple[PluginCopy, ...]
     about = "other copies of NCCL's plugins"
 
-    mapped: Mapped
+    mapped: ProcessFiles
     directories: tuple[str, ...] = field(name="folders")
     """These are glob patterns."""
     names: tuple[str, ...]

@@ -72,7 +72,7 @@ class Parser(Struct, frozen=True):
     local_rank_required: bool = False
 
 
-Way = tuple[tuple[str, str, str], ...]
+Conditions = tuple[tuple[str, str, str], ...]
 """A set of conditions that all hold, as in `Read.given`. The test `maybe` marks one that cannot be evaluated."""
 
 
@@ -83,7 +83,7 @@ class Assignment(Struct, frozen=True):
     """The name is `*` if code that was not read may have set any variable."""
     value: str | None = None
     """The value is None if it cannot be evaluated."""
-    ways: tuple[Way, ...] = ((),)
+    ways: tuple[Conditions, ...] = ((),)
     """The assignment happens if any of these holds."""
     place: Place | None = None
     literal: bool = False
@@ -94,7 +94,7 @@ class Rendezvous(Struct, frozen=True):
     """A call of `torch.distributed.init_process_group`."""
 
     place: Place
-    ways: tuple[Way, ...] = ((),)
+    ways: tuple[Conditions, ...] = ((),)
     """The call is reached if any of these holds."""
     guarded: bool = False
     """The job continues if the call fails."""
@@ -126,12 +126,12 @@ class GpuUse(Struct, frozen=True):
     compiles: it compiles CUDA code at run time.
     builds: it declares an extension for setuptools."""
     place: Place
-    ways: tuple[Way, ...] = ((),)
+    ways: tuple[Conditions, ...] = ((),)
     device: int | str | None = None
     """This is the device's index, or the variable that holds it."""
 
 
-class Misfit(Struct, frozen=True):
+class PackageConflict(Struct, frozen=True):
     """An installed or missing distribution that may keep an import from working."""
 
     kind: Literal["absent", "version", "python", "hides", "lacks", "shadows"]
@@ -169,7 +169,7 @@ class PythonFacts(Struct, frozen=True):
     """This holds the versions of the known frameworks that are installed."""
     missing: tuple[Import, ...] = ()
     broken: BrokenImport | None = None
-    misfits: tuple[Misfit, ...] = ()
+    misfits: tuple[PackageConflict, ...] = ()
     reads: tuple[Read, ...] = ()
     parser: Parser | None = None
     mpi_start: tuple[Place | None, bool] | None = None

@@ -25,9 +25,9 @@ class Question(Struct, Generic[T], frozen=True):
     collective: ClassVar[bool] = False
     """Every rank takes part, in a separate launch."""
     streams: ClassVar[bool] = False
-    """The question is a collective whose function yields each rank's `Event`s.
+    """The question is a collective whose function yields each rank's `TrialEvent`s.
 
-    The answer collects them in a `Course`.
+    The answer collects them in a `TrialLog`.
     """
     confirms: ClassVar[bool] = False
     """The question is a real trial, which the proof of a fix repeats."""
@@ -224,7 +224,7 @@ class Startup(Question[tuple[Setting, ...]], frozen=True):
     about = "the shells' start-up files"
 
 
-class World(Struct, frozen=True):
+class MpiInitResult(Struct, frozen=True):
     """The result of a trial `MPI_Init`, with the size of `MPI_COMM_WORLD`."""
 
     outcome: Literal["started", "aborted", "unknown"]
@@ -232,10 +232,10 @@ class World(Struct, frozen=True):
     message: str = ""
 
 
-class StartMpi(Question[World], frozen=True):
+class StartMpi(Question[MpiInitResult], frozen=True):
     by = "mpi.world_size:size"
     of_program = True
-    answer = World
+    answer = MpiInitResult
     about = "a trial start of the job's MPI library"
     collective = True
     confirms = True

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 
-class Event(Struct, frozen=True):
+class TrialEvent(Struct, frozen=True):
     """One report of one rank. Each collective has its own kinds; `error` is a failure of the probe itself."""
 
     host: str
@@ -21,10 +21,10 @@ class Event(Struct, frozen=True):
     """No more events are expected from any rank."""
 
 
-class Course(Struct, frozen=True):
+class TrialLog(Struct, frozen=True):
     """The events and the result of a whole launch. Every HostView of the group shares one."""
 
-    events: tuple[Event, ...]
+    events: tuple[TrialEvent, ...]
     status: int | None
     """The status is 0 once no more events were expected, None after a timeout, and otherwise the launcher's own."""
     said: str = ""

@@ -7,7 +7,7 @@ from msgspec import Struct
 from rankdoctor.model.loads import Fault, Stage
 
 
-class Copy(Struct, frozen=True):
+class ShadowedCopy(Struct, frozen=True):
     """Another file of the same name, and the stage of the search that would reach it."""
 
     path: str
@@ -25,7 +25,7 @@ class Node(Struct, frozen=True):
     """This file's RPATH or RUNPATH found the library. For "loaded", it is the file that requested it first."""
     repeated: bool = False
     """The library's dependencies are listed at another node."""
-    shadows: tuple[Copy, ...] = ()
+    shadows: tuple[ShadowedCopy, ...] = ()
     needs: tuple["Node", ...] = ()
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from rankdoctor.model.loads import Place
 from rankdoctor.model.questions import Question
-from rankdoctor.model.streams import Course
+from rankdoctor.model.streams import TrialLog
 
 
 class Statement(Struct, frozen=True):
@@ -61,9 +61,9 @@ class Endpoints(Question[Endpoint], frozen=True):
     """None means the rank's MASTER_ADDR."""
 
 
-class TryConnections(Question[Course], frozen=True, cache_hash=True):
+class TryConnections(Question[TrialLog], frozen=True, cache_hash=True):
     by = "trials.connections:attempt"
-    answer = Course
+    answer = TrialLog
     about = "a trial of the connections between hosts"
     collective = streams = True
 
@@ -77,10 +77,10 @@ class TryConnections(Question[Course], frozen=True, cache_hash=True):
     """
 
 
-class TryAllReduce(Question[Course], frozen=True, cache_hash=True):
+class TryAllReduce(Question[TrialLog], frozen=True, cache_hash=True):
     by = "trials.allreduce:attempt"
     of_program = True
-    answer = Course
+    answer = TrialLog
     about = "a trial all-reduce"
     collective = streams = True
 

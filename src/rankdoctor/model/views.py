@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar, cast
 from msgspec import Meta, Struct, field
 
 from rankdoctor.model.launcher_env import Note
-from rankdoctor.model.mpi_builds import Survey
+from rankdoctor.model.mpi_builds import DaemonSurvey
 from rankdoctor.model.questions import Basics, Facts, Question
 
 T = TypeVar("T")
@@ -52,24 +52,24 @@ class Ran(Struct, frozen=True):
     seconds: float = 0
 
 
-class Reach(Struct, frozen=True):
+class SshLogin(Struct, frozen=True):
     """The result of a plain ssh login to a host."""
 
     host: str
     ran: Ran
 
 
-class Breakdown(Struct, frozen=True):
+class LaunchFailure(Struct, frozen=True):
     """A launch of the probe that failed, and what was tried next."""
 
     launch: Ran
     stage: Literal["launch", "allocation"] = "launch"
-    logins: tuple[Reach, ...] = ()
+    logins: tuple[SshLogin, ...] = ()
     noop: Ran | None = None
     """This is the same launch with a program that does nothing, padded to the size of the real command."""
     over_ssh: bool = False
     """The HostViews were gathered without the launcher."""
-    daemons: Survey | None = None
+    daemons: DaemonSurvey | None = None
 
 
 class ProbeResult(Struct):
@@ -79,4 +79,4 @@ class ProbeResult(Struct):
     notes: list[Note] = field(default_factory=list)
     said: str = ""
     """The launchers and shells printed this."""
-    breakdown: Breakdown | None = None
+    breakdown: LaunchFailure | None = None

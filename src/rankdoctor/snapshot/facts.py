@@ -12,7 +12,7 @@ from rankdoctor.model.installed import FileBuild, Installed
 from rankdoctor.model.inventory import alike
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Library
-from rankdoctor.model.nccl import Setup as NcclSetup
+from rankdoctor.model.nccl import NcclSetup
 from rankdoctor.model.questions import Facts
 from rankdoctor.model.report import Kind
 from rankdoctor.model.views import HostView

@@ -11,7 +11,7 @@ from rankdoctor.analysis.nccl.plugins import choose_plugin, tuner_in_net
 from rankdoctor.analysis.nccl.selection import nccl_interfaces
 from rankdoctor.analysis.nccl.settings import conf_settings, integer
 from rankdoctor.model.interfaces import Devices
-from rankdoctor.model.nccl import Setup
+from rankdoctor.model.nccl import NcclSetup
 from rankdoctor.probe.context import Context
 from rankdoctor.probe.gpu import nccl
 from tests.rules.nccl import support
@@ -35,13 +35,13 @@ def numbers(version):
 
 def read_setup(library, env):
     context = Context({"seconds": 60}, [], env, "/")
-    return msgspec.convert(nccl.setup(context, [SYSTEM_PYTHON, [str(library)], [str(library)]], []), Setup)
+    return msgspec.convert(nccl.setup(context, [SYSTEM_PYTHON, [str(library)], [str(library)]], []), NcclSetup)
 
 
 def collect_on(cluster, version, cases=()):
     python = Path(__file__).parents[3] / ".venv/bin/python"
     text = cluster.must([python, "-c", COLLECT, libnccl(version), json.dumps(cases)])
-    return msgspec.json.decode(text, type=tuple[Devices, list[Setup]])
+    return msgspec.json.decode(text, type=tuple[Devices, list[NcclSetup]])
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,10 @@ from rankdoctor.data.mpi_faults import Trait
 from rankdoctor.engine.context import HostContext, JobContext
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
-from rankdoctor.model.mpi_builds import Build, Install, MpiBuilds, Survey
+from rankdoctor.model.mpi_builds import Build, DaemonSurvey, Install, MpiBuilds
 from rankdoctor.model.questions import Facts
 from rankdoctor.model.report import Evidence, Fix
-from rankdoctor.model.views import Breakdown, Ran
+from rankdoctor.model.views import LaunchFailure, Ran
 from rankdoctor.text.wording import brief, listed
 from rankdoctor.text.words import Argv
 
@@ -26,7 +26,7 @@ class Broken(NamedTuple):
     context: JobContext
     group: Group
     launcher: MpiLauncher
-    breakdown: Breakdown
+    breakdown: LaunchFailure
 
     @property
     def said(self) -> str:
@@ -110,7 +110,7 @@ def _on_several_hosts(context: JobContext) -> set[int]:
     return {number for number in numbered if len({host.name for host in context.hosts_of_launch(number)}) > 1}
 
 
-def one_build(launch: Broken, survey: Survey) -> Iterator[Fix]:
+def one_build(launch: Broken, survey: DaemonSurvey) -> Iterator[Fix]:
     """Launches in which every host uses the same build: the launcher's own if possible."""
     launcher, own = launch.launcher, survey.launcher.daemon.build if survey.launcher.daemon else None
 

@@ -17,17 +17,17 @@ from rankdoctor.analysis.nccl.plugins import Kind, Plugin, agreed, plugin_names
 from rankdoctor.analysis.nccl.rank import NcclRank
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.data.nccl import nccl
-from rankdoctor.model.nccl import FindSpares, Spare
+from rankdoctor.model.nccl import FindPluginCopies, PluginCopy
 from rankdoctor.model.report import Evidence, Fix
 
 
-def spares_question(rank: NcclRank, kind: Kind) -> FindSpares:
+def spares_question(rank: NcclRank, kind: Kind) -> FindPluginCopies:
     plugin = rank.plugin(kind)
     named = [name for name in plugin.tried if name.endswith(".so") or ".so." in name]
     lacking = [plugin.file.fault.name] if plugin.state == "broken" and plugin.file.fault else []
     directories = (*shell_entries(rank.host, "LD_LIBRARY_PATH"), *nccl().files.directories)
     names = (basename(name) for name in (*named, *lacking) if name)
-    return FindSpares(rank.mapped, directories, tuple(dict.fromkeys(names)))
+    return FindPluginCopies(rank.mapped, directories, tuple(dict.fromkeys(names)))
 
 
 def with_spares(rank: NcclRank, kind: Kind) -> tuple[list[Evidence], list[Fix]]:
@@ -61,7 +61,7 @@ def with_spares(rank: NcclRank, kind: Kind) -> tuple[list[Evidence], list[Fix]]:
     return evidence, [fix for each in same[:2] for fix in _taking(rank, kind, plugin, each.path, each.on_path)]
 
 
-def _choose(rank: NcclRank, spares: list[Spare], asker: str | None) -> Choice:
+def _choose(rank: NcclRank, spares: list[PluginCopy], asker: str | None) -> Choice:
     candidates = [Candidate(each.path, each.build or each.path) for each in spares]
     on_path = {each.path for each in spares if each.on_path}
     preferences = [

@@ -15,7 +15,7 @@ from rankdoctor.engine.context import Ask, HostContext, JobContext, per_group
 from rankdoctor.model.interfaces import Devices, Interfaces
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Load
-from rankdoctor.model.nccl import Mapped, Opened, ReadNccl, Setup, Version
+from rankdoctor.model.nccl import NcclSetup, Opened, ProcessFiles, ReadNccl, Version
 from rankdoctor.model.report import Edit, Evidence, Fix, Severity
 from rankdoctor.probe.secrets import MASK
 
@@ -87,8 +87,8 @@ class Rank:
 class NcclRank(Rank):
     """A Rank that may use NCCL, once its host has answered. What got no answer is None."""
 
-    mapped: Mapped
-    setup: Setup | None
+    mapped: ProcessFiles
+    setup: NcclSetup | None
     devices: Devices | None
     """None too when the ranks' hosts were not reached."""
 
@@ -219,7 +219,7 @@ def _all(context: JobContext) -> list[NcclRank | Ask]:
         if rank.host.group.launch not in launches and _shows_intent(rank):
             launches.add(rank.host.group.launch)
     found: list[NcclRank | Ask] = []
-    loads, mapped = None, Mapped()
+    loads, mapped = None, ProcessFiles()
     for rank in (each for each in candidates if each.host.group.launch in launches):
         host = rank.host
         # Most hosts load what the one before does, and comparing is far quicker than working it out again.
@@ -262,7 +262,7 @@ def _holders(loads: list[Load]) -> list[str]:
     return linked + shared
 
 
-def _mapped(host: HostContext) -> Mapped:
+def _mapped(host: HostContext) -> ProcessFiles:
     loads = [load for load in host.view.facts.loads if not load.unknown]
     program = next((load.target for load in loads if load.kind == "program"), None)
     # An extension module that brings no library along cannot be what a plugin needs.
@@ -274,7 +274,7 @@ def _mapped(host: HostContext) -> Mapped:
         if "/" in each.name or each is load.libraries[0]
     ]
     native = [program] if program and not host.view.facts.python else []
-    return Mapped(program, tuple(roots), (*_holders(loads), *native))
+    return ProcessFiles(program, tuple(roots), (*_holders(loads), *native))
 
 
 @per_group

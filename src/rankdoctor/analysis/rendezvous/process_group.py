@@ -5,7 +5,7 @@ from typing import NamedTuple
 from rankdoctor.analysis.variables.reads import holds
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Place
-from rankdoctor.model.python import Rendezvous, Way
+from rankdoctor.model.python import Conditions, Rendezvous
 from rankdoctor.model.views import HostView
 
 
@@ -39,7 +39,7 @@ def group_call(view: HostView, env: dict[str, str]) -> GroupCall | None:
     return GroupCall(call, certain, then, set_at, any(assignment.name == "*" for assignment in call.sets))
 
 
-def taken_by(ways: tuple[Way, ...], env: dict[str, str]) -> bool | None:
+def taken_by(ways: tuple[Conditions, ...], env: dict[str, str]) -> bool | None:
     """Whether one of the ways holds; None when that cannot be told."""
     answers = [
         [None if test == "maybe" else holds(env.get(name), test, operand) for name, test, operand in way]

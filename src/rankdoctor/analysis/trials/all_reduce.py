@@ -8,7 +8,7 @@ from rankdoctor.analysis.trials.connections import Links, links
 from rankdoctor.analysis.trials.process_groups import Stack, World
 from rankdoctor.engine.context import Ask, JobContext
 from rankdoctor.model.interfaces import Interfaces, is_local
-from rankdoctor.model.streams import Course, Event
+from rankdoctor.model.streams import TrialEvent, TrialLog
 from rankdoctor.model.trials import TryAllReduce
 from rankdoctor.text.wording import brief, listed
 
@@ -82,9 +82,9 @@ def _store_address(tried: Links) -> str:
 
 
 class _Reports:
-    def __init__(self, world: World, stack: Stack, course: Course) -> None:
+    def __init__(self, world: World, stack: Stack, course: TrialLog) -> None:
         self.world, self.stack, self.course = world, stack, course
-        self.at: dict[str, dict[int, Event]] = {k: {} for k in ("began", "arrived", "met", "joined", "reduced")}
+        self.at: dict[str, dict[int, TrialEvent]] = {k: {} for k in ("began", "arrived", "met", "joined", "reduced")}
         self.latest = {each.rank: each for each in course.events}
         for each in course.events:
             if each.kind in self.at and each.rank is not None:
@@ -126,7 +126,7 @@ class _Reports:
             return self._is("wrong", seen, ranks={*odd})
         return None
 
-    def _failed(self, failures: list[Event]) -> Reduction:
+    def _failed(self, failures: list[TrialEvent]) -> Reduction:
         # The peers of a rank that has died fail too, with words about their connection.
         cause = min(failures, key=lambda each: (each.rank in self.at["arrived"], "by peer" in each.text))
         loading = cause.rank not in self.at["arrived"]
@@ -191,7 +191,7 @@ class _Reports:
             return ["with no data on TCP" + " and an RDMA device open" * ("verbs" in carriers)]
         return ["within the host, with no data on TCP"]
 
-    def _of(self, kind: str) -> list[Event]:
+    def _of(self, kind: str) -> list[TrialEvent]:
         return [each for each in self.course.events if each.kind == kind]
 
     def _quoted(self, rank: int | None) -> list[str]:

@@ -31,7 +31,7 @@ from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.model.questions import Asked, Basics, Facts, Question
-from rankdoctor.model.views import Breakdown, ProbeResult, Ran, Reach
+from rankdoctor.model.views import LaunchFailure, ProbeResult, Ran, SshLogin
 from rankdoctor.redact.masking import as_arguments
 from rankdoctor.text.words import Argv
 
@@ -66,7 +66,7 @@ class LiveCollector:
         try:
             ran, inbox = self._session.launch(self._group.path, self._probe(asked), self._done(asked))
         except NoAllocation as refusal:
-            self.probe_result.breakdown = Breakdown(refusal.ran, "allocation")
+            self.probe_result.breakdown = LaunchFailure(refusal.ran, "allocation")
             return
         self.probe_result.notes, self.probe_result.said = inbox.notes, ran.said
         messages = inbox.messages
@@ -82,10 +82,10 @@ class LiveCollector:
             if reached and ran.status is not None:
                 padded = [*NOOP, "x" * self._command_size]
                 noop = self._session.launch(self._group.path, lambda _: padded)[0]
-            self.probe_result.breakdown = Breakdown(ran, logins=logins, noop=noop)
+            self.probe_result.breakdown = LaunchFailure(ran, logins=logins, noop=noop)
             if fallback := self._over_ssh(self._probe(asked)):
                 messages = fallback
-                self.probe_result.breakdown = Breakdown(ran, logins=logins, noop=noop, over_ssh=True)
+                self.probe_result.breakdown = LaunchFailure(ran, logins=logins, noop=noop, over_ssh=True)
             prefixes = places()["prefixes"]
             self.probe_result.breakdown = surveyed(
                 self._session, self._group.path, self.probe_result.breakdown, prefixes
@@ -267,15 +267,15 @@ class LiveCollector:
 
         return done
 
-    def _log_in(self) -> tuple[Reach, ...]:
+    def _log_in(self) -> tuple[SshLogin, ...]:
         """Try each launcher's logins, from where it would make them, as far as the first that fails."""
-        reaches: list[Reach] = []
+        reaches: list[SshLogin] = []
         for at, (launcher, _) in enumerate(self._group.path):
             seconds = min(self._session.left * 0.4, 30)
 
-            def attempt(login: Login, at: int = at, seconds: float = seconds) -> Reach:
+            def attempt(login: Login, at: int = at, seconds: float = seconds) -> SshLogin:
                 argv = probe_launch(self._group.path[:at], [*login.ssh, "true"])
-                return Reach(login.host, self._session.run(argv, min(seconds, self._session.left))[0])
+                return SshLogin(login.host, self._session.run(argv, min(seconds, self._session.left))[0])
 
             reaches += self._session.each(attempt, list(dict.fromkeys(launcher.logins())))
             if any(each.ran.status != 0 for each in reaches):
@@ -309,15 +309,15 @@ def _call_for(number: int, question: Question[Any], hosts: set[str]) -> ProbeCal
     )
 
 
-def _absentees(hosts: list[str], ran: Ran, messages: Sequence[Message]) -> Breakdown | None:
+def _absentees(hosts: list[str], ran: Ran, messages: Sequence[Message]) -> LaunchFailure | None:
     """The logins of the listed hosts from which no probe has answered."""
     ended = {each.host: Ran(each.status, each.said) for each in messages if isinstance(each, LoginEnded)}
     seen = {each.host for each in messages if isinstance(each, Hello)}
     silent = Ran(None, seconds=ran.seconds)
     if ran.status and not messages:
-        return Breakdown(ran)
-    logins = tuple(Reach(host, ended.get(host, silent)) for host in hosts if host not in seen)
-    return Breakdown(ran, logins=logins) if logins else None
+        return LaunchFailure(ran)
+    logins = tuple(SshLogin(host, ended.get(host, silent)) for host in hosts if host not in seen)
+    return LaunchFailure(ran, logins=logins) if logins else None
 
 
 def _modules(questions: Iterable[Question[Any]]) -> set[str]:

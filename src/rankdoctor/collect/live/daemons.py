@@ -16,8 +16,8 @@ from rankdoctor.collect.live.payload import probe_command
 from rankdoctor.collect.live.session import NOOP, Session, nonce
 from rankdoctor.launch.launcher import Path, probe_launch
 from rankdoctor.launch.mpi.base import MpiLauncher
-from rankdoctor.model.mpi_builds import DaemonHost, Survey
-from rankdoctor.model.views import Breakdown
+from rankdoctor.model.mpi_builds import DaemonHost, DaemonSurvey
+from rankdoctor.model.views import LaunchFailure
 from rankdoctor.text.words import Argv
 
 _MOST_SECONDS = 20
@@ -26,7 +26,7 @@ _FIELDS = ("daemon", "hwlocs", "installs")
 """The field of `DaemonHost` that each call fills, by the call's id."""
 
 
-def surveyed(session: Session, path: Path, breakdown: Breakdown, prefixes: Sequence[str]) -> Breakdown:
+def surveyed(session: Session, path: Path, breakdown: LaunchFailure, prefixes: Sequence[str]) -> LaunchFailure:
     """The breakdown with a Survey, if an MPI launcher in `path` starts daemons. `prefixes` are patterns."""
     at, launcher = next(
         ((at, launcher) for at, (launcher, _) in enumerate(path) if isinstance(launcher, MpiLauncher)), (0, None)
@@ -68,7 +68,7 @@ def surveyed(session: Session, path: Path, breakdown: Breakdown, prefixes: Seque
         return breakdown
     offered = [glob.escape(each.prefix) for each in remotes[0].installs]
     local = visit((launcher.launcher_env.host, probe(launcher.own_program(), [*homes, *offered])))
-    breakdown = replace(breakdown, daemons=Survey(at, local, remotes))
+    breakdown = replace(breakdown, daemons=DaemonSurvey(at, local, remotes))
     if breakdown.noop and breakdown.noop.status != 0 and _compresses(local) and False in map(_compresses, remotes):
         # Here the outcome turns on the size, so neither the launcher's options nor stand-ins may add to it.
         size = sum(len(word) + 1 for child in launcher.children for word in child.words)

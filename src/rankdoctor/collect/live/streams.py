@@ -9,26 +9,26 @@ from rankdoctor.collect.live.messages import Answer
 from rankdoctor.collect.live.session import NoAllocation, Session
 from rankdoctor.launch.launcher import Path, probe_launch
 from rankdoctor.launch.mpi.base import MpiLauncher
-from rankdoctor.model.streams import Course, Event
+from rankdoctor.model.streams import TrialEvent, TrialLog
 from rankdoctor.text.words import Argv
 
 Probe = Callable[[float], Argv]
 
 
-def follow(session: Session, probes: Mapping[Path, Probe], ranks: int) -> Course:
+def follow(session: Session, probes: Mapping[Path, Probe], ranks: int) -> TrialLog:
     """The launch is ended once every rank has made its last report, or one has made a fatal one.
 
     Several probes are those of an MPI launcher's branches, in their order.
     """
     path, probe = _together(probes) if len(probes) > 1 else next(iter(probes.items()))
-    events: list[Event] = []
+    events: list[TrialEvent] = []
     seen = ended = 0
 
     def done(inbox: Inbox) -> bool:
         nonlocal seen, ended
         for message in (each for each in inbox.messages[seen:] if isinstance(each, Answer)):
             value = message.value or {"kind": "error", "text": message.error, "fatal": True}
-            events.append(event := msgspec.convert({**value, "host": message.host}, Event))
+            events.append(event := msgspec.convert({**value, "host": message.host}, TrialEvent))
             ended += ranks if event.fatal else event.last
         seen = len(inbox.messages)
         return ended >= ranks
@@ -38,7 +38,7 @@ def follow(session: Session, probes: Mapping[Path, Probe], ranks: int) -> Course
         done(inbox)
     except NoAllocation as refusal:
         ran = refusal.ran
-    return Course(tuple(events), ran.status, ran.said)
+    return TrialLog(tuple(events), ran.status, ran.said)
 
 
 def _together(probes: Mapping[Path, Probe]) -> tuple[Path, Probe]:

@@ -18,7 +18,7 @@ from rankdoctor.images import platforms
 from rankdoctor.images.tree import ImageFiles
 from rankdoctor.model.cuda import Releases
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
-from rankdoctor.model.nccl import FindSpares, ReadNccl
+from rankdoctor.model.nccl import FindPluginCopies, ReadNccl
 from rankdoctor.model.questions import Basics, Listing, Packages, Programs, Question, Repairs, Startup
 from rankdoctor.probe import Json, executables, subject
 from rankdoctor.probe.program import python_command
@@ -29,7 +29,7 @@ T = TypeVar("T")
 SECONDS = 60
 """For each Question."""
 _ANYWHERE = (Basics, ReadNccl)
-_IN_AN_IMAGE = (Repairs, Programs, Packages, Listing, Startup, FindSpares, Releases)
+_IN_AN_IMAGE = (Repairs, Programs, Packages, Listing, Startup, FindPluginCopies, Releases)
 _NO_IMAGE = "the image was not given"
 _NOTHING: Mapping[str, str] = MappingProxyType({})
 
@@ -73,8 +73,8 @@ class OfflineCollector:
         arguments = msgspec.json.decode(msgspec.json.encode(msgspec.structs.asdict(question))) | (
             {"where": places()} if question.searches else {}
         )
-        if isinstance(question, Repairs | Programs | FindSpares):
-            key = "directories" if isinstance(question, FindSpares) else "hints"
+        if isinstance(question, Repairs | Programs | FindPluginCopies):
+            key = "directories" if isinstance(question, FindPluginCopies) else "hints"
             arguments[key] = [*arguments[key], *self._holders(question)]
         collect = getattr(importlib.import_module(f"rankdoctor.probe.{module}"), function)
         value = collect(self._subject, **arguments)
@@ -101,12 +101,12 @@ class OfflineCollector:
         assert self._image
         if isinstance(question, Programs):
             names = [question.pattern]
-        elif isinstance(question, FindSpares):
+        elif isinstance(question, FindPluginCopies):
             names = [*question.names, *self._image.names("libnccl-*.so")]
         else:
             names = [os.path.basename(fault["name"]) for load in self._basics["loads"] for fault in load["faults"]]
         directories = dict.fromkeys(os.path.dirname(path) for name in names for path in self._image.named(name))
-        return [*map(glob.escape, directories)] if isinstance(question, FindSpares) else [*directories]
+        return [*map(glob.escape, directories)] if isinstance(question, FindPluginCopies) else [*directories]
 
 
 def describe(

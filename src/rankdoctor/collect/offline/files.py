@@ -10,7 +10,7 @@ from typing import IO
 
 import msgspec
 
-from rankdoctor.data.runtime_provided import unseen
+from rankdoctor.data.runtime_provided import runtime_provided
 from rankdoctor.images.directory import DirectoryFiles
 from rankdoctor.images.errors import NotKept
 from rankdoctor.images.tree import OF_THE_KERNEL, ImageFiles, Node, new_directory
@@ -166,7 +166,7 @@ def is_of_driver(path: str) -> bool:
 
 def is_in_driver_directory(path: str) -> bool:
     """Such a directory is on the search paths of every CUDA image, so a search that passes it is still judged."""
-    return _is_within(os.path.normpath(path), unseen().driver.directories)
+    return _is_within(os.path.normpath(path), runtime_provided().driver.directories)
 
 
 def _is_within(path: str, directories: Iterable[str]) -> bool:
@@ -175,4 +175,4 @@ def _is_within(path: str, directories: Iterable[str]) -> bool:
 
 @cache
 def _driver_names() -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, unseen().driver.names)))
+    return re.compile("|".join(map(fnmatch.translate, runtime_provided().driver.names)))

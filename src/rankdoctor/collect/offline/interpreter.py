@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from rankdoctor.data.runtime_provided import unseen
+from rankdoctor.data.runtime_provided import runtime_provided
 from rankdoctor.probe import Env, child
 from rankdoctor.probe.files import contents
 from rankdoctor.probe.loader import ElfError, read_elf
@@ -43,7 +43,9 @@ class ReadInterpreter(Interpreter):
         tags = sorted({found[0] for name in compiled if (found := re.search(r"\.cpython-[\w-]+\.so$", name))})
         self.suffixes = [*(tags or self._tags(named)), ".abi3.so", ".so", *["module.so"] * (self.version < (3,))]
         private = {name for name in sys.stdlib_module_names if re.match("_[a-z]", name)}
-        self.builtin = tuple((private | unseen().interpreter.compiled) - {name.partition(".")[0] for name in compiled})
+        self.builtin = tuple(
+            (private | runtime_provided().interpreter.compiled) - {name.partition(".")[0] for name in compiled}
+        )
         sites = [] if "S" in self.flags else list(dict.fromkeys(self._site_directories(stdlib, base, venv)))
         self.may_have_more = any(map(fs.is_unknown, sites))
         self.add_sites(sites)

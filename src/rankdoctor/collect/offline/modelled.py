@@ -15,7 +15,7 @@ from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
-from rankdoctor.model.nccl import Mapped, ReadNccl, Setup
+from rankdoctor.model.nccl import NcclSetup, ProcessFiles, ReadNccl
 from rankdoctor.model.questions import Asked, Basics, Question
 from rankdoctor.model.views import HostView, ProbeResult, Rank
 from rankdoctor.text.counts import parse_count
@@ -51,7 +51,7 @@ class ModelledCollector:
         # With nothing to read, what the NCCL rules ask is known, and answering it now saves a round.
         self._answer(Basics())
         if not modelled_env.image and not self.beside:
-            self._answer(ReadNccl(Mapped(), ()))
+            self._answer(ReadNccl(ProcessFiles(), ()))
 
     def ask(self, asked: Asked) -> Mapping[Question[Any], Exception]:
         failures = {}
@@ -66,7 +66,7 @@ class ModelledCollector:
         view, program, image = self._view, self._group.program, self._modelled_env.image
         if program.opaque or not (image or self.beside):
             if isinstance(question, ReadNccl):
-                view.answers[question] = Setup()
+                view.answers[question] = NcclSetup()
             else:
                 view.refusals[question] = "neither the image nor the script is at hand"
             return

@@ -6,7 +6,7 @@ from typing import cast
 
 from rankdoctor.collect.offline.files import RankFiles
 from rankdoctor.collect.offline.interpreter import ReadInterpreter
-from rankdoctor.data.runtime_provided import unseen
+from rankdoctor.data.runtime_provided import runtime_provided
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.probe import Env, Json
 from rankdoctor.probe.python.conditions import Atom
@@ -35,7 +35,7 @@ class ReadWalk(Walk):
             return
         super().lack(name)
         package = name.partition(".")[0]
-        is_known = self.records(package) or package in unseen().packages.leave_ranks_alone
+        is_known = self.records(package) or package in runtime_provided().packages.leave_ranks_alone
         if not is_known and self.is_partial():
             self.sets_of.setdefault(package, set()).update(("*", "@group"))
 

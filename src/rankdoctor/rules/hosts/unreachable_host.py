@@ -20,7 +20,7 @@ from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.remote.ssh import Ssh
 from rankdoctor.model.report import Evidence, Fix, Passed, Unchecked
-from rankdoctor.model.views import Reach
+from rankdoctor.model.views import SshLogin
 from rankdoctor.text.wording import brief
 
 STAGE = Stage.REACH
@@ -58,7 +58,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield Passed("logins over ssh", hosts)
 
 
-def _failure(group: Group, reach: Reach) -> Outcome:
+def _failure(group: Group, reach: SshLogin) -> Outcome:
     said = reach.ran.said
     if reach.ran.status is None:
         return Unchecked("the ranks", "ssh got no answer within the time allowed", (reach.host,), required=True)

@@ -27,7 +27,7 @@ from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.wrappers.sudo import Sudo
 from rankdoctor.model.report import Category, Evidence, Finding, Fix, Passed, Severity, Unchecked
 from rankdoctor.model.skipped import Thing
-from rankdoctor.model.views import Breakdown, Ran
+from rankdoctor.model.views import LaunchFailure, Ran
 from rankdoctor.text.wording import brief
 
 STAGE = Stage.LAUNCH
@@ -86,7 +86,7 @@ def _large_launch(group: Group, hosts: tuple[str, ...]) -> Iterator[Passed]:
             yield Passed("a launch message above Open MPI's 4 KB compression threshold", hosts)
 
 
-def _judge(context: JobContext, group: Group, breakdown: Breakdown) -> Iterator[Outcome]:
+def _judge(context: JobContext, group: Group, breakdown: LaunchFailure) -> Iterator[Outcome]:
     launcher = next(
         (launcher for launcher in reversed(group.launchers) if launcher.is_remote or isinstance(launcher, MpiLauncher)),
         None,
@@ -144,7 +144,7 @@ def _judge(context: JobContext, group: Group, breakdown: Breakdown) -> Iterator[
         yield _finding(group, "error", f"{label} fails to launch", small, tried, _odd_daemons(breakdown))
 
 
-def _odd_daemons(breakdown: Breakdown) -> list[str]:
+def _odd_daemons(breakdown: LaunchFailure) -> list[str]:
     survey = breakdown.daemons
     if survey is None or survey.launcher.daemon is None or (own := survey.launcher.daemon.build) is None:
         return []

@@ -36,7 +36,7 @@ from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.translate import relaunch
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.launcher_env import Executable, MpiLauncherInfo
-from rankdoctor.model.questions import MpiLibrary, Programs, StartMpi, World
+from rankdoctor.model.questions import MpiInitResult, MpiLibrary, Programs, StartMpi
 from rankdoctor.model.report import Evidence, Fix
 from rankdoctor.text.wording import brief
 
@@ -71,7 +71,7 @@ def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary)
     ):
         yield from asks
         return
-    world = host.view.answer(StartMpi()) or World("unknown")
+    world = host.view.answer(StartMpi()) or MpiInitResult("unknown")
     if world.size == size or (world.outcome == "unknown" and (fitting or size == 1)):
         yield host.passed("that the launcher fits the job's MPI")
         return
@@ -112,7 +112,7 @@ def _launcher(host: HostContext, launcher: MpiLauncher | Srun, variable: str) ->
     )
 
 
-def _trial(host: HostContext, world: World, size: int) -> list[Evidence]:
+def _trial(host: HostContext, world: MpiInitResult, size: int) -> list[Evidence]:
     if world.outcome == "started":
         return [host.evidence(f"in a trial of that library on {size} ranks, the world had size {world.size}")]
     said = brief(world.message.replace("-" * 8, ""), 200)

@@ -38,7 +38,7 @@ from rankdoctor.data.mpi_faults import Skew, faults
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
-from rankdoctor.model.mpi_builds import Build, Survey
+from rankdoctor.model.mpi_builds import Build, DaemonSurvey
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
 
 STAGE = Stage.LAUNCH
@@ -61,7 +61,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield from _of_success(host, launcher)
 
 
-def _of_failure(launch: Broken, survey: Survey) -> Iterator[Outcome]:
+def _of_failure(launch: Broken, survey: DaemonSurvey) -> Iterator[Outcome]:
     own = survey.launcher.daemon.build if survey.launcher.daemon else None
     if silent := tuple(each.host for each in (survey.launcher, *survey.remotes) if each.daemon is None):
         yield Unchecked("how the MPI's daemons were built", "the probe did not answer there", silent)
@@ -90,7 +90,7 @@ def _cause(launch: Broken, said: str, own: Build, theirs: Build) -> Skew | None:
     return next(shown, None) or next((each for each in possible if silenced and each.trait == "zlib"), None)
 
 
-def _finding(launch: Broken, survey: Survey, skew: Skew, own: Build, odd: dict[Build, list[str]]) -> Finding:
+def _finding(launch: Broken, survey: DaemonSurvey, skew: Skew, own: Build, odd: dict[Build, list[str]]) -> Finding:
     launcher, noop, probe = launch.launcher, launch.breakdown.noop, launch.breakdown.launch
     first = next(iter(odd))
     daemon = basename(first.path)

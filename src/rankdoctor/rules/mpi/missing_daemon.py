@@ -22,7 +22,7 @@ from posixpath import basename
 from rankdoctor.analysis.mpi.builds import Broken, broken, described, one_build
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
-from rankdoctor.model.mpi_builds import Daemon, DaemonHost, Survey
+from rankdoctor.model.mpi_builds import Daemon, DaemonHost, DaemonSurvey
 from rankdoctor.model.report import Evidence, Finding, Fix
 from rankdoctor.text.wording import brief
 
@@ -45,7 +45,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield from _finding(launch, survey, hosts)
 
 
-def _finding(launch: Broken, survey: Survey, hosts: list[DaemonHost]) -> Iterator[Finding]:
+def _finding(launch: Broken, survey: DaemonSurvey, hosts: list[DaemonHost]) -> Iterator[Finding]:
     host, daemon, launcher = hosts[0], hosts[0].daemon, launch.launcher
     assert daemon is not None
     name = basename(daemon.word)

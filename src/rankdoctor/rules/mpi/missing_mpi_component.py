@@ -21,7 +21,7 @@ from rankdoctor.analysis.mpi.compatibility import triable
 from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
-from rankdoctor.model.mpi_builds import Meet
+from rankdoctor.model.mpi_builds import TryBarrier
 from rankdoctor.model.questions import Listing
 from rankdoctor.model.report import Finding, Fix
 from rankdoctor.text.wording import listed
@@ -41,8 +41,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     blamed = {each.launch for each in outcomes if isinstance(each, Finding)}
     # A fix is not proven by a trial that fails in some other way.
     for host in (each for each in users(context) if each.group.launch not in blamed):
-        trial = host.view.answer(Meet())
-        if Meet() in host.view.refusals or (trial and trial.failed == "MPI_Init"):
+        trial = host.view.answer(TryBarrier())
+        if TryBarrier() in host.view.refusals or (trial and trial.failed == "MPI_Init"):
             yield host.unchecked("Open MPI's start", "a trial of MPI_Init failed, or did not end")
 
 
@@ -75,9 +75,9 @@ def _judge(host: HostContext, directory: str, files: tuple[str, ...]) -> Iterato
         lacking = [name for name in demanded if f"mca_{framework}_{name}.so" not in files and name not in _ALIASES]
         if not lacking:
             continue
-        if asks := host.pending(*[Meet()] * triable(host)):
+        if asks := host.pending(*[TryBarrier()] * triable(host)):
             yield from asks
-        elif (trial := host.view.answer(Meet())) is None or trial.failed == "MPI_Init":
+        elif (trial := host.view.answer(TryBarrier())) is None or trial.failed == "MPI_Init":
             yield _finding(host, directory, framework, lacking, tried=trial is not None)
         return
     yield host.passed("the components that Open MPI is told to use")

@@ -28,7 +28,7 @@ from rankdoctor.analysis.mpi.builds import builds_question, described, differenc
 from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, starts, triable
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
-from rankdoctor.model.mpi_builds import Build, Meet, Meeting
+from rankdoctor.model.mpi_builds import BarrierResult, Build, TryBarrier
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.wording import brief, listed
 
@@ -43,7 +43,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             continue
         tried = bool(standard) and not context.probe_results[users[0].group].breakdown
         tried = tried and all(map(_can_meet, users))
-        if asks := [ask for host in users for ask in host.pending(builds_question(host), *[Meet()] * tried)]:
+        if asks := [ask for host in users for ask in host.pending(builds_question(host), *[TryBarrier()] * tried)]:
             yield from asks
         elif standard:
             yield from _releases(users, standard)
@@ -52,7 +52,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 
 def _releases(users: list[HostContext], standard: HostContext) -> Iterator[Finding]:
-    meetings = (host.view.answer(Meet()) for host in users)
+    meetings = (host.view.answer(TryBarrier()) for host in users)
     failure = next((meeting for meeting in meetings if meeting and meeting.failed), None)
     findings: dict[str, Finding] = {}
     for host in (each for each in users if release(each) != release(standard)):
@@ -61,7 +61,7 @@ def _releases(users: list[HostContext], standard: HostContext) -> Iterator[Findi
         yield host.report(findings[release(host)])
 
 
-def _other_release(host: HostContext, standard: HostContext, failure: Meeting | None) -> Finding:
+def _other_release(host: HostContext, standard: HostContext, failure: BarrierResult | None) -> Finding:
     ours, theirs = standard.view.facts.mpi, host.view.facts.mpi
     assert ours is not None and theirs is not None
     needed = failure is not None and (failure.failed == "MPI_Init" or bool(failure.calls))

@@ -26,7 +26,7 @@ from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.interfaces import Address, Devices, Interface, Interfaces
-from rankdoctor.model.mpi_builds import Meet, Meeting
+from rankdoctor.model.mpi_builds import BarrierResult, TryBarrier
 from rankdoctor.model.report import Evidence, Finding, Fix
 from rankdoctor.text.wording import listed
 
@@ -53,11 +53,11 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _judge(seen: StoredGroup) -> Iterator[Outcome]:
     doubts = list(_doubts(seen))
-    if doubts and (asks := [ask for host, _ in seen for ask in host.pending(Meet())]):
+    if doubts and (asks := [ask for host, _ in seen for ask in host.pending(TryBarrier())]):
         yield from asks
         return
     # With no doubt left, a failed trial is that of a fix which has not helped.
-    trials = (host.view.answer(Meet()) for host, _ in seen)
+    trials = (host.view.answer(TryBarrier()) for host, _ in seen)
     if failure := next((each for each in trials if each and each.failed == "MPI_Barrier"), None):
         fixes = _fixes(seen)
         for host, why in doubts or [(seen[0][0], "the interfaces' addresses do not show why")]:
@@ -119,7 +119,7 @@ def _fixes(seen: StoredGroup) -> list[Fix]:
     return fixes or [Fix(f"name the interface that joins the hosts in {_INCLUDE}")]
 
 
-def _finding(why: Evidence, failure: Meeting, fixes: list[Fix]) -> Finding:
+def _finding(why: Evidence, failure: BarrierResult, fixes: list[Fix]) -> Finding:
     evidence = [why, Evidence("in a trial of the job's library, MPI_Barrier failed or did not end")]
     evidence += [Evidence(f"the program calls {listed(failure.calls, 3)}")] * bool(failure.calls)
     return build_finding(
