@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from rankdoctor.analysis.job_files.text import on_line
+from rankdoctor.analysis.job_files.text import model_of, on_line
 from rankdoctor.analysis.placement.launch_counts import may_oversubscribe
+from rankdoctor.analysis.placement.placement import Placement
 from rankdoctor.analysis.pods.manifests import resource_of, role_at, started_in
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
@@ -18,29 +19,15 @@ from rankdoctor.launch.mpi.openmpi import OpenMpi
 from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.horovodrun import Horovodrun
 from rankdoctor.launch.python.torchrun import Torchrun
-from rankdoctor.model.report import Evidence, Finding, Fix, Severity
+from rankdoctor.model.report import Evidence, Finding, Fix
 from rankdoctor.text.counts import parse_count
 from rankdoctor.text.source import Span
-from rankdoctor.text.traced import extent, verbatim
+from rankdoctor.text.traced import extent, standing_for, verbatim
 from rankdoctor.text.wording import counted
 
 if TYPE_CHECKING:
     from rankdoctor.jobfiles.kubernetes.nodes import Node
     from rankdoctor.jobfiles.kubernetes.shapes import Container, Resource
-
-_USES_NCCL = re.compile(r"(?i)nccl|_perf$")
-
-
-class Crowd(NamedTuple):
-    """The ranks in the fullest pod of one role."""
-
-    role: "Container"
-    ranks: int
-    word: str
-    """The number that decides it, as it is written."""
-    group: Group | None = None
-    """None where the launch is not in the file."""
-    launcher: Launcher | None = None
 
 
 def renumbered(title: str, word: str, value: int) -> Fix:
@@ -64,11 +51,12 @@ def mpi_launches(context: JobContext) -> Iterator[tuple["Resource", Group, MpiLa
                 yield resource, group, launcher
 
 
-def crowds(context: JobContext) -> list[Crowd]:
-    return context.cached(_crowds)
+def pod_placements(context: JobContext) -> list[Placement]:
+    """Return the placement of each launch in a manifest."""
+    return context.cached(_pod_placements)
 
 
-def _crowds(context: JobContext) -> list[Crowd]:
+def _pod_placements(context: JobContext) -> list[Placement]:
     resource = resource_of(context)
     if not resource or not context.model:
         return []
@@ -84,19 +72,41 @@ def _crowds(context: JobContext) -> list[Crowd]:
             most = max(Counter(rank.host for rank in launcher.ranks[0]).values(), default=0)
             words = (launcher.options.value("--npernode", "-ppn"), processes, launcher.options.value("--np", "-np"))
             word = next((each for each in words if each and parse_count(each) == most), "")
-            found.append(Crowd(role_at(context.model.modelled_env(group.path)), most, word, group, launcher))
+            found.append(_of_launch(context, group, most, word))
     for group in context.job.groups:
         agent = group.numbering
         if isinstance(agent, Torchrun) and (
             count := parse_count(value := agent.elastic_config().value("nproc_per_node"))
         ):
-            found.append(Crowd(role_at(context.model.modelled_env(group.path)), count, value or "", group, agent))
+            found.append(_of_launch(context, group, count, value or ""))
     launchers = [launcher for group in context.job.groups for launcher in group.launchers[1:] if launcher.convention]
     if not found and all(map(_follows_operator, launchers)) and parse_count(processes):
         # A launcher in a script or an entrypoint is taken to follow it too.
         roles = [each for each in resource.containers if each in resource.roles and resource.workers in (None, each)]
-        found += [Crowd(role, int(processes), processes) for role in roles]
+        found += [_in_pod(role, int(processes), processes) for role in roles]
     return found
+
+
+def _of_launch(context: JobContext, group: Group, ranks: int, origin: str) -> Placement:
+    modelled_env = model_of(context).modelled_env(group.path)
+    placement = _in_pod(role_at(modelled_env), ranks, origin)
+    variables = {**placement.variables, **modelled_env.env.values}
+    return placement._replace(group=group, launcher=group.numbering, variables=variables)
+
+
+def _in_pod(role: "Container", ranks: int, origin: str) -> Placement:
+    # A privileged container sees all of its node's GPUs.
+    gpus = None if role.node["securityContext.privileged"].is_true else role.gpus
+    return Placement(
+        ranks=ranks,
+        ranks_origin=origin,
+        cpus=role.node["resources.limits.cpu"].count(None),
+        gpus=gpus,
+        gpus_origin=standing_for(str(gpus), (role.gpu_limit or role.node).label) if gpus else None,
+        variables={each.name: each.value for each in role.settings},
+        expects_gpu_per_rank=True,
+        role=role,
+    )
 
 
 def _follows_operator(launcher: Launcher) -> bool:
@@ -120,32 +130,6 @@ def place_of(context: JobContext, word: str | None, group: Group | None) -> Span
 
 def gpus_given(role: "Container") -> Evidence:
     return (role.gpu_limit or role.node).label.evidence(f"gives {role.name} {counted(role.gpus or 0, 'GPU')}")
-
-
-def beyond_gpus(context: JobContext) -> Iterator[Finding]:
-    """For `too-few-gpus`."""
-    for role, ranks, word, group, launcher in crowds(context):
-        names = [each.name for each in role.settings]
-        # A privileged container sees all of its node's GPUs.
-        sees_more = role.node["securityContext.privileged"].is_true or any(n.startswith("CUDA_MPS_") for n in names)
-        if not role.gpus or ranks <= role.gpus or sees_more:
-            continue
-        words = [*names, *(launcher.words if launcher else ())]
-        sign = next((each for each in words if _USES_NCCL.search(each)), None) if group else None
-        severity: Severity = "error" if sign and not any("gloo" in each.lower() for each in words) else "warning"
-        harm = "the job fails if it uses NCCL, or selects GPUs by local rank"
-        if severity == "error":
-            harm = f"`{sign}` shows that the job uses NCCL, which refuses two ranks on one GPU"
-        fix = renumbered(f"start {counted(role.gpus, 'rank')} in each pod, one for each GPU", word, role.gpus)
-        title = f"{role.name} has {ranks} ranks for {counted(role.gpus, 'GPU')}"
-        fixes = [fix, Fix(f"give {role.name} {ranks} GPUs")]
-        place = place_of(context, word, group)
-        yield placed(
-            context,
-            build_finding("gpu-assignment", severity, title, [gpus_given(role), harm], fixes, at=place),
-            group,
-            word,
-        )
 
 
 def beyond_slots(context: JobContext) -> Iterator[Finding]:

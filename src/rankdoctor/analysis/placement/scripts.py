@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.gpu.job import VISIBLE
 from rankdoctor.analysis.job_files.text import model_of, on_line, request_of, seen
 from rankdoctor.analysis.placement.launch_counts import Spread, agents, may_oversubscribe, per_node, runs_python, spread
+from rankdoctor.analysis.placement.placement import Placement
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
@@ -29,38 +30,35 @@ _REACHES_NODES = re.compile(
 )
 
 
-def miscounted_gpus(context: JobContext) -> Iterator[Finding]:
-    """For `too-few-gpus`."""
+def script_placements(context: JobContext) -> Iterator[Placement]:
+    """Yield the placement of each launch whose ranks on a node can be counted, except those of `pod_placements`."""
     model = model_of(context)
-    for group in (each for each in context.job.groups if each.numbering):
-        launcher, env = group.numbering, model.modelled_env(group.path).env.values
-        assert launcher
-        if isinstance(launcher, MpiLauncher | Torchrun) and isinstance(model.workload, Manifest):
+    for group in context.job.groups:
+        launcher = group.numbering
+        if not launcher or (isinstance(launcher, MpiLauncher | Torchrun) and isinstance(model.workload, Manifest)):
             continue
-        own = _own_count(group)
-        outer = spread(context, group, group.launchers.index(launcher) + (not isinstance(launcher, PythonLauncher)))
-        ranks = parse_count(own) if isinstance(launcher, PythonLauncher) else outer.each if _wants_gpus(group) else None
-        gpus = _gpus(outer, env.get(VISIBLE), isinstance(launcher, PythonLauncher))
-        words = " ".join(group.program.words)
-        if not ranks or not gpus or ranks <= int(gpus) or "gloo" in words or any(n.startswith("CUDA_MPS") for n in env):
+        position, is_agent = group.launchers.index(launcher), isinstance(launcher, PythonLauncher)
+        if is_agent:
+            outer, origin = spread(context, group, position), _own_count(group)
+            ranks = parse_count(origin)
+        else:
+            outer = spread(context, group, position + 1)
+            ranks, origin = outer.each, outer.origin
+        if not ranks:
             continue
-        uses_nccl = any(name.startswith("NCCL_") for name in env) or "nccl" in words
-        severity: Severity = "error" if uses_nccl and (own or "nccl" in words) else "warning"
-        count = own or outer.origin or ""
-        finding = build_finding(
-            "gpu-assignment",
-            severity,
-            f"{launcher.label} starts {ranks} ranks on a node that has {counted(int(gpus), 'GPU')}",
-            [*seen(gpus, f"gives it {counted(int(gpus), 'GPU')}"), "NCCL refuses two ranks on one GPU"],
-            [
-                Fix(
-                    "start one rank for each GPU, or ask for more GPUs",
-                    edits=replaced(count, gpus) * (parse_count(count) == ranks),
-                )
-            ],
-            at=count if extent(count) else launcher.words[0],
+        variables, request = model.modelled_env(group.path).env.values, request_of(context, group)
+        gpus = _gpus(outer, variables.get(VISIBLE), is_agent)
+        yield Placement(
+            ranks=ranks,
+            ranks_origin=origin or "",
+            cpus=request.granted_cpus if request else None,
+            gpus=parse_count(gpus),
+            gpus_origin=gpus,
+            variables=variables,
+            expects_gpu_per_rank=is_agent,
+            group=group,
+            launcher=launcher,
         )
-        yield on_line(context, group, finding, count, gpus)
 
 
 def beyond_allocation(context: JobContext) -> Iterator[Finding]:
@@ -167,11 +165,6 @@ def _own_count(group: Group) -> str | None:
             return total if machines == 1 else None
         return standing_for(str(int(total) // machines), total)
     return None
-
-
-def _wants_gpus(group: Group) -> bool:
-    """An MPI program may well have ranks that use none."""
-    return runs_python(group) or any(word.endswith("_perf") for word in group.program.words[:1])
 
 
 def _gpus(outer: Spread, visible: str | None, by_agent: bool) -> str | None:

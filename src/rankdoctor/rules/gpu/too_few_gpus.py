@@ -14,12 +14,10 @@ tasks are then not compared, and code that selects its local rank is what fails.
 Sharing is an error under NCCL. It is a warning in exclusive mode, and under `torchrun` and its kin where
 the backend is not known. Otherwise it may be meant, and gives a note, or nothing under MPS.
 
-In a manifest, the ranks of a pod are held against its GPU limit: an error where the job shows that it uses NCCL, and
-otherwise a warning.
-
-In a script, the ranks on a node are set against the GPUs that it asks for, or that CUDA_VISIBLE_DEVICES lists. That
-is an error if a launcher for GPUs starts them and the file sets NCCL up. A job with `--exclusive` may get more GPUs
-than it asks for, and is not judged by that number.
+In a manifest, the ranks of a pod are compared with its GPU limit. In a script, the ranks on a node are compared with
+the GPUs that the job requests, or that CUDA_VISIBLE_DEVICES lists. In both, sharing is an error if the file shows that
+the job uses NCCL, is not reported if the program is told to use Gloo, and is otherwise a warning. A job with
+`--exclusive` may get more GPUs than it requests, so that number is not used.
 """
 
 import re
@@ -28,16 +26,23 @@ from typing import NamedTuple
 
 from rankdoctor.analysis.fixes import changed
 from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, entries
-from rankdoctor.analysis.placement.pods import beyond_gpus
-from rankdoctor.analysis.placement.scripts import miscounted_gpus
+from rankdoctor.analysis.job_files.text import seen
+from rankdoctor.analysis.placement.gpu_sharing import NcclUse, judge_sharing, nccl_allows_sharing, nccl_use
+from rankdoctor.analysis.placement.launch_counts import runs_python
+from rankdoctor.analysis.placement.placement import Placement
+from rankdoctor.analysis.placement.pods import place_of, placed, pod_placements
+from rankdoctor.analysis.placement.scripts import script_placements
 from rankdoctor.data.cuda import cuda
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
+from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.cuda import Driver
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.model.views import Rank
+from rankdoctor.text.counts import parse_count
+from rankdoctor.text.traced import extent, shown
 from rankdoctor.text.wording import counted
 
 STAGE = Stage.INITIALISE
@@ -59,8 +64,9 @@ class Seat(NamedTuple):
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     if context.model:
-        yield from miscounted_gpus(context)
-        yield from beyond_gpus(context)
+        for placement in (*script_placements(context), *pod_placements(context)):
+            if finding := _in_job_file(context, placement):
+                yield finding
         return
     pools: dict[Hashable, list[Seat]] = {}
     for job, driver in drivers(context):
@@ -81,6 +87,39 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for seats in pools.values():
         finding = next(filter(None, (_out_of_range(seat, seats) for seat in seats)), None) or _shared(seats)
         yield finding or seats[0].job.host.passed(_WHAT)
+
+
+def _in_job_file(context: JobContext, placement: Placement) -> Finding | None:
+    ranks, gpus, origin, group = placement.ranks, placement.gpus, placement.ranks_origin, placement.group
+    if not gpus or ranks <= gpus or not _may_use_gpus(placement):
+        return None
+    nccl, sign = nccl_use(placement)
+    verdict = judge_sharing(nccl, placement.variables)
+    if not verdict or not verdict.reason:
+        return None
+    reason = f"`{shown(sign)}` shows that the job uses NCCL, and {verdict.reason}" if sign else verdict.reason
+    evidence = [*seen(placement.gpus_origin, f"gives {placement.host} {counted(gpus, 'GPU')}"), Evidence(reason)]
+    edits = replaced(origin, str(gpus)) if parse_count(origin) == ranks else ()
+    fixes = [
+        Fix(
+            f"start {counted(gpus, 'rank')} on each {'pod' if placement.role else 'node'}, one for each GPU",
+            edits=edits,
+        ),
+        Fix(f"give {placement.host} {ranks} GPUs"),
+    ]
+    title = f"{placement.host} has {ranks} ranks for {counted(gpus, 'GPU')}"
+    word = placement.launcher.words[0] if placement.launcher and not extent(origin) else origin
+    finding = build_finding(
+        "gpu-assignment", verdict.severity, title, evidence, fixes, at=place_of(context, word, group)
+    )
+    return placed(context, finding, group, origin, placement.gpus_origin)
+
+
+def _may_use_gpus(placement: Placement) -> bool:
+    """Return whether every rank is likely to use a GPU. A compiled MPI program may well have ranks that use none."""
+    if placement.expects_gpu_per_rank or not placement.group:
+        return True
+    return runs_python(placement.group) or any(word.endswith("_perf") for word in placement.group.program.words[:1])
 
 
 def _is_bound(job: GpuJob) -> bool:
@@ -146,21 +185,20 @@ def _shared(seats: list[Seat]) -> Finding | None:
         return None
     seat = crowd[-1]
     job, host, launcher = seat.job, seat.job.host, seat.job.host.group.numbering
-    mps = any(name.startswith("CUDA_MPS_") for name in job.env)
-    evidence = [host.evidence(f"{len(crowd)} ranks have the same {counted(len(seat.gpus), 'GPU')}"), _sees(seat)]
-    severity: Severity = "note"
-    if job.call and _nccl(job):
-        severity = "error"
-        evidence.append(host.evidence("starts NCCL, which refuses two ranks on one GPU", job.call.call.place))
-    elif mps:
-        return None
-    elif all(gpu.exclusive for gpu in seat.driver.gpus):
-        severity = "warning"
-        evidence.append(host.evidence("in exclusive mode a GPU admits one process, unless an MPS daemon runs"))
+    nccl: NcclUse = "none"
+    if _nccl(job):
+        nccl = "certain"
     elif launcher and launcher.convention in cuda().one_each.conventions and _may_use_nccl(job) and not _wraps(job):
-        severity = "warning"
-        evidence.append(host.evidence("the job fails if it uses NCCL, or selects GPUs by local rank"))
-    return _finding(seat, severity, "there are more ranks than GPUs", evidence, _fewer(crowd))
+        nccl = "possible"
+    verdict = judge_sharing(nccl, job.env, all(gpu.exclusive for gpu in seat.driver.gpus))
+    if verdict is None:
+        return None
+    evidence = [host.evidence(f"{len(crowd)} ranks have the same {counted(len(seat.gpus), 'GPU')}"), _sees(seat)]
+    if job.call and nccl == "certain":
+        evidence.append(host.evidence(f"starts NCCL, and {verdict.reason}", job.call.call.place))
+    elif verdict.reason:
+        evidence.append(host.evidence(verdict.reason))
+    return _finding(seat, verdict.severity, "there are more ranks than GPUs", evidence, _fewer(crowd))
 
 
 def _wraps(job: GpuJob) -> bool:
@@ -170,8 +208,9 @@ def _wraps(job: GpuJob) -> bool:
 
 def _may_use_nccl(job: GpuJob) -> bool:
     backends = job.call.call.backends if job.call else None
-    allowed = job.env.get("NCCL_MULTI_RANK_GPU_ENABLE", "0") != "0" or "NCCL_HOSTID" in job.env
-    return not allowed and (backends is None or any(not each or "nccl" in each for each in backends))
+    return not nccl_allows_sharing(job.env) and (
+        backends is None or any(not each or "nccl" in each for each in backends)
+    )
 
 
 def _nccl(job: GpuJob) -> bool:

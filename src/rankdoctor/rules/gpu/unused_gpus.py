@@ -14,7 +14,7 @@ is an `accelerate launch` on several nodes whose `--num_processes`, which is the
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.placement.pods import crowds, gpus_given, place_of, placed, renumbered
+from rankdoctor.analysis.placement.pods import gpus_given, place_of, placed, pod_placements, renumbered
 from rankdoctor.analysis.placement.scripts import counted_for_one_node, idle_nodes
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -31,12 +31,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     yield from idle_nodes(context)
     yield from counted_for_one_node(context)
     # Of several launches, a small one is a step that prepares the others.
-    if len({crowd.group for crowd in crowds(context) if crowd.launcher}) > len(
-        {crowd.role for crowd in crowds(context)}
-    ):
+    placements = pod_placements(context)
+    if len({each.group for each in placements if each.launcher}) > len({each.role for each in placements}):
         return
-    for role, ranks, word, group, launcher in crowds(context):
-        if not role.gpus or not launcher or ranks > role.gpus:
+    for placement in placements:
+        role, ranks, group, launcher = placement.role, placement.ranks, placement.group, placement.launcher
+        if not role or not role.gpus or not launcher or ranks > role.gpus:
             continue
         if isinstance(launcher, MpiLauncher):
             hosts, size = launcher.hosts(0), launcher.options.value("--np", "-np")
@@ -54,6 +54,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 "gpu-assignment", "warning", title, evidence, fixes, at=place_of(context, size, group)
             )
         elif ranks < role.gpus:
+            word = placement.ranks_origin
             title = f"{role.name} has {counted(ranks, 'rank')} for {role.gpus} GPUs"
             fixes = [renumbered("start one rank for each GPU", word, role.gpus)]
             finding = build_finding(
