@@ -64,7 +64,11 @@ class Masker(Rewriter):
                 self._heads = None
 
     def text(self, text: str) -> str:
-        return without(text, [*spans(text), *self._met(text), *self._assigned(text), *self._given(text)])
+        return without(text, self.places(text))
+
+    def places(self, text: str) -> list[tuple[int, int]]:
+        """Return where each value that is to be masked starts and ends."""
+        return [*spans(text), *self._met(text), *self._assigned(text), *self._given(text)]
 
     def words(self, words: list[str]) -> list[str]:
         safe = self.text("\0".join(words)).split("\0")

@@ -9,9 +9,10 @@ from typing import NamedTuple, get_args
 from msgspec.structs import replace
 
 from rankdoctor.commands.lint.examine import examine
-from rankdoctor.commands.lint.fixer import Fixer, diff
+from rankdoctor.commands.lint.fixer import Fixer
 from rankdoctor.commands.lint.inputs import STDIN, Inputs
 from rankdoctor.commands.lint.pairing import Pairing
+from rankdoctor.commands.lint.patch import patch
 from rankdoctor.commands.lint.settings import Project
 from rankdoctor.commands.lint.surroundings import Images
 from rankdoctor.engine.discovery import rules
@@ -83,7 +84,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         if options.fix or options.diff:
             mender = Fixer(source, own, partial(relint, ignored=ignored, known=faults))
             mender.mend()
-            diffs.append(diff(source, mender.source))
+            diffs.append(patch(source, mender.source))
         if options.fix and mender.mended:
             if why := _written(source, mender.source):
                 unreadable = True

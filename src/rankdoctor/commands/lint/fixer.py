@@ -1,7 +1,5 @@
 """Tries each edit on a copy in memory, and keeps it only if its finding goes and no other comes."""
 
-import difflib
-import os
 from collections import Counter
 from collections.abc import Callable
 
@@ -81,13 +79,3 @@ def _kind(finding: Finding) -> tuple[str, str | None, str]:
 
 def _tally(findings: list[Finding]) -> Counter[tuple[str, str | None, str]]:
     return Counter(map(_kind, findings))
-
-
-def diff(old: Source, new: Source) -> str:
-    """In the form that `patch -p1` and `git apply` take."""
-    before, after = ([f"{line}\n" for line in ("\ufeff" * each.bom + each.text).split("\n")] for each in (old, new))
-    for lines in (before, after):
-        last = lines.pop()
-        lines += [f"{last}\\ No newline at end of file\n"] * (last != "\n")
-    path = os.path.relpath(old.path)
-    return "".join(difflib.unified_diff(before, after, f"a/{path}", f"b/{path}"))

@@ -20,6 +20,7 @@ from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.model.report import Fix
+from rankdoctor.redact.detect.credentials import holds_secret
 from rankdoctor.text.wording import brief
 
 if TYPE_CHECKING:
@@ -38,12 +39,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
             span = node.span
             is_plain = node.type in ("number", "boolean") and span.text == node.value and not node.is_aliased
-            edits = safe_if(is_plain, [] if "\n" in span.text else [span.edit(in_quotes(span.text))])
+            shown, edits = f"`{brief(span.text)}`", [] if "\n" in span.text else [span.edit(in_quotes(span.text))]
+            if is_plain and holds_secret(subject, span.text):
+                # Two insertions make the same edit, and do not quote the password.
+                shown, edits = "it", [span._replace(start=at, end=at).edit('"') for at in (span.start, span.end)]
             title = f"{what} is a {node.type.replace('sequence', 'list')}, not a string"
-            why = f"YAML reads `{brief(span.text)}` so, and Kubernetes turns the whole object down"
-            yield build_finding(
-                "job-file", "error", title, [why], [Fix("put it in quotes", edits=edits)], subject=subject, at=span
-            )
+            why = f"YAML reads {shown} so, and Kubernetes turns the whole object down"
+            fix = Fix("put it in quotes", edits=safe_if(is_plain, edits))
+            yield build_finding("job-file", "error", title, [why], [fix], subject=subject, at=span)
 
 
 def _strings(resource: "Resource") -> "Iterator[tuple[Node, str, str]]":
