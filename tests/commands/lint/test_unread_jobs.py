@@ -39,6 +39,7 @@ NO_JOBS = {
     ".github/workflows/ci.yml": "jobs:\n  a:\n    command: mpirun -n 2 pytest\n",
     "report.json": '{\n  "command": [\n    "mpirun",\n    "-n",\n    "2"\n  ]\n}\n',
     "recipe/meta.yaml": "test:\n  commands:\n  - mpirun -n 2 ./a\n",
+    "submit.py": '#!/usr/bin/env python3\nSCRIPT = """\n#SBATCH -N 2\n"""\n',
     "Makefile": "test:\n\tmpirun -n 2 ./a\n",
     "install.sh": "#!/bin/bash\n# aprun -n 8 ./a\ncat >a <<END\n#PBS -l nodes=1\nEND\n",
 }
@@ -55,3 +56,9 @@ def test_a_named_job_that_is_not_read_is_incomplete(directory, name):
 @pytest.mark.parametrize("name", NO_JOBS)
 def test_a_named_file_with_no_job_passes(directory, name):
     assert directory.lint(directory.write(name, NO_JOBS[name]), status=0)["verdict"] == "pass"
+
+
+def test_a_named_batch_script_in_python_is_incomplete(directory):
+    directory.write("job.py", "#!/usr/bin/env python3\n#SBATCH --nodes=2\nprint(1)\n")
+
+    assert [each["what"] for each in directory.lint("job.py", status=3)["unchecked"] if each["required"]] == ["job.py"]

@@ -9,7 +9,7 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
-from rankdoctor.commands.lint.unread import why_partly_read, why_unread
+from rankdoctor.commands.lint.unread import why_partly_read, why_python_unread, why_unread
 from rankdoctor.jobfiles import dockerfile, kubernetes, script
 from rankdoctor.jobfiles.workload import Recipe, Script, Workload
 from rankdoctor.model.report import Unchecked
@@ -96,6 +96,8 @@ class Inputs:
                 self._refuse(path, error.strerror)
             return
         if _PROSE_AND_CODE.search(path.removesuffix(".txt")):
+            if path.endswith(".py"):
+                self._leave_unread(path, why_python_unread(head))
             return
         if "\0" in head:
             if is_named and _reader(Source(path, head.partition("\0")[0])):

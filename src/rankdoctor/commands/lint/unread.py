@@ -64,6 +64,15 @@ def why_partly_read(workload: Script) -> str | None:
     return None
 
 
+def why_python_unread(text: str) -> str | None:
+    """Say so if a Python program is itself a batch script, with directives below its `#!` line."""
+    header = _HEADER.match(text)
+    assert header
+    if text.startswith("#!") and (re.search(r"(?m)^#SBATCH +-", header[0]) or _scheduler_of(text)):
+        return "it is a batch script in Python, which `lint` does not read"
+    return None
+
+
 def _scheduler_of(text: str) -> str | None:
     """Name the scheduler whose directives stand above the first command. Later ones may be text that it writes."""
     header = _HEADER.match(text)
