@@ -276,3 +276,19 @@ def test_efa_with_a_plugin_that_leads_elsewhere(hosts, tmp_path):
     ]
     over_tcp = on_both(hosts, LD_LIBRARY_PATH=AWS, FI_PROVIDER="tcp").check()
     assert rules_of(over_tcp) == [("socket-fallback", "warning", "FI_PROVIDER")]
+
+
+def test_a_plugin_that_is_tried_cannot_write_files(host, tmp_path):
+    writes = 'int creat(const char *, int); __attribute__((constructor)) void f(void) { creat("/shared/log", 0644); }'
+    needed = install_plugin(host, tmp_path, "/usr/lib/libwriter.so", body=writes, flags=["-Wl,-soname,libwriter.so"])
+    faulty = "int absent(void); int (*use)(void) = absent;"
+    flags = ["-Wl,--no-as-needed", needed]
+    install_plugin(host, tmp_path, "/usr/lib/libnccl-net-ofi.so", "Net8", body=faulty, flags=flags)
+    host.write("train.py", f"import ctypes\nctypes.CDLL('{libnccl('2.21.5')}')\n")
+    host.write("log", "kept")
+
+    report = Job(host, "python3 train.py", env={"NCCL_NET_PLUGIN": "ofi"}).check()
+
+    finding = assert_finding(report, "unusable-nccl-plugin", hosts=["gpu01"], severity="warning")
+    assert_mentions(finding, "tried, and it fails")
+    assert host.path("/shared/log").read_text() == "kept"

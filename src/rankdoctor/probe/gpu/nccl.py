@@ -20,6 +20,7 @@ from ..host import verbs
 from ..loader import ElfError, FileSystem, Loaded, Outcome, read_elf
 from ..loader.process import Process
 from ..secrets import MASK, is_secret
+from ..trials.confine import Confinement
 
 _SYMBOLS = ["nccl{}Plugin_v{}".format(kind, number) for kind in ("Net", "Tuner") for number in range(1, 33)]
 _STARTS = ("ncclGetUniqueId", "ncclCommInitRank", "ncclCommInitRankConfig", "ncclCommInitAll")
@@ -178,7 +179,8 @@ def _open(context: Context, process: Process, name: str, opener: Optional[str]) 
     argv = [sys.executable, "-I", "-S", "-B", "-c", _TRIAL, outcome.path, *loaded]
     ran = child.Ran(None, "", "")
     if context.fs.live:
-        ran = child.run(argv, context.env, min(_SECONDS, context.seconds / 4), context.cwd)
+        seconds = min(_SECONDS, context.seconds / 4)
+        ran = child.run(argv, context.env, seconds, context.cwd, confinement=Confinement(["/dev/null"]))
     if ran.status == 0:
         return found
     said = ran.err.strip().rpartition("\n")[2]

@@ -7,6 +7,7 @@ from typing import List, Optional
 
 from .. import child
 from ..context import Context
+from ..trials.confine import Confinement
 
 _SECONDS = 8
 # From 2.27 NCCL opens libmlx5 first, and that provider then needs no entry in /etc/libibverbs.d.
@@ -32,6 +33,7 @@ def served(context: Context, path: str) -> Optional[List[str]]:
         return None
     env = {name: value for name, value in context.env.items() if name not in ("LD_PRELOAD", "VERBS_LOG_FILE")}
     argv = [sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, path]
-    ran = child.run(argv, dict(env, IBV_SHOW_WARNINGS="1"), min(_SECONDS, context.seconds / 4), context.cwd)
+    env["IBV_SHOW_WARNINGS"] = "1"
+    ran = child.run(argv, env, min(_SECONDS, context.seconds / 4), context.cwd, confinement=Confinement(["/dev/null"]))
     lacks = ran.status == 0 and "no userspace device-specific driver found" in ran.err
     return re.findall(r"(?m)^rankdoctor:(.*)", ran.out) if lacks else None
