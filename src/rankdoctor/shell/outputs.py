@@ -63,8 +63,8 @@ def effect_of(words: Sequence[str], depth: int = 0) -> Effect:
     name, arguments = name_of(words[0]), words[1:]
     if harmless.is_inquiry(name, " ".join(arguments)):
         return Effect()
-    if [*arguments[:1]] in (["login"], ["logout"]):
-        return Effect()  # As in `docker login`.
+    if [*arguments[:1]] in (["login"], ["logout"]) and name not in ("ssh", "cp", "mv", "ln", "mkdir"):
+        return Effect()  # As in `docker login`. To `ssh`, that word is a host.
     if _PREFIXES.fullmatch(name) and depth < _MAX_WRAPPERS and (inner := _wrapped(arguments)):
         effect = effect_of(inner, depth + 1)
         if name in ("srun", "mpirun", "mpiexec") and effect.makes == "software" and harmless.makes(inner[0]) is None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rankdoctor.shell.outputs import effect_of
 from tests.rules.images.test_image_rules import pod
 from tests.support.linting import found
 
@@ -36,6 +37,8 @@ def test_against_an_image(directory, image, text, verdict):
     ("before", "is_found"),
     [
         ("cp -r data /scratch/data", True),
+        ("kinit -R; quota -s; lstopo; conda config --show", True),
+        ("tensorboard --logdir runs &", True),
         ("cp ../src/train_v2.py .", False),
         ("tar xf code.tar", False),
         ("jupytext --output train_v2.py train.ipynb", False),
@@ -46,3 +49,17 @@ def test_a_script_beside_the_job_file(directory, before, is_found):
     directory.write("job.sh", f"#!/bin/bash\n#SBATCH -N1\n{before}\nsrun python train_v2.py\n")
 
     assert (("missing-script", "warning", "train_v2.py") in found(directory.lint("job.sh"))) == is_found
+
+
+@pytest.mark.parametrize(
+    ("line", "makes"),
+    [
+        ("ssh -N -f -R 6006:localhost:6006 login", "nothing"),
+        ("ssh -fNL 5432:db:5432 login", "nothing"),
+        ("ssh login cp -RN /project/env .", "software"),
+        ("conda config --show", "nothing"),
+        ("conda install numpy", "software"),
+    ],
+)
+def test_a_tunnel_or_an_inquiry_creates_nothing(line, makes):
+    assert effect_of(line.split()).makes == makes
