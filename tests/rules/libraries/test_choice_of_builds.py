@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -231,3 +232,18 @@ def test_programs_that_a_start_up_file_names_in_turn_are_listed(here):
     here.write(".bashrc", lines[1])
 
     assert_proven(here, here.check("env", "tool"), "tool/0/bin")
+
+
+def test_interpreters_that_have_the_package_are_listed(here):
+    here.write("job.py", "import solver\n")
+    for name in ("a", "b"):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", here.path / name], check=True)
+        (site,) = (here.path / name).glob("lib/python*/site-packages")
+        (site / "solver.py").write_text(f"BUILD = {name!r}\n")
+    lines = [f"export PATH={here.path}/{name}/bin:$PATH\n" for name in ("a", "b")]
+    here.write(".bashrc", 'if [ "$SITE" = a ]; then\n{}else\n{}fi\n'.format(*lines))
+
+    report = here.check("python", "job.py")
+
+    assert rules_of(report) == [("missing-package", "error")]
+    assert_listed(report, "several different builds", "/a/bin", "/b/bin")
