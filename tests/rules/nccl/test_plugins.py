@@ -284,7 +284,7 @@ def test_a_plugin_that_is_tried_cannot_write_files(host, tmp_path):
     faulty = "int absent(void); int (*use)(void) = absent;"
     flags = ["-Wl,--no-as-needed", needed]
     install_plugin(host, tmp_path, "/usr/lib/libnccl-net-ofi.so", "Net8", body=faulty, flags=flags)
-    host.write("train.py", f"import ctypes\nctypes.CDLL('{libnccl('2.21.5')}')\n")
+    host.write("train.py", f"from ctypes import CDLL\nCDLL('/usr/lib/libwriter.so')\nCDLL('{libnccl('2.21.5')}')\n")
     host.write("log", "kept")
 
     report = Job(host, "python3 train.py", env={"NCCL_NET_PLUGIN": "ofi"}).check()
