@@ -1,0 +1,1 @@
+"""`inspect`: what holds up a job that exists, or how it ended."""

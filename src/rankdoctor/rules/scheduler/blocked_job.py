@@ -1,0 +1,32 @@
+"""A pending job will not start until somebody acts.
+
+You will have seen one of these in `squeue`:
+
+    JobHeldUser    JobHeldAdmin    PartitionDown    ReqNodeNotAvail, UnavailableNodes:gpu02
+
+The request itself can be granted, but the job is on hold, or its partition or the only nodes that fit it are out of
+service.
+
+    scontrol release 4711
+
+A limit that the request seems to exceed, where Slurm's own reason does not confirm it, is reported here too, as
+possible.
+"""
+
+from collections.abc import Iterator
+
+from rankdoctor.analysis.slurm_record import obstacle_finding, pending_jobs
+from rankdoctor.engine.context import Outcome, Stage
+from rankdoctor.model.slurm_job import JobFacts
+
+STAGE = Stage.REACH
+READS = "scheduler"
+
+
+def judge(facts: JobFacts) -> Iterator[Outcome]:
+    for job, prospect in pending_jobs(facts):
+        for obstacle in prospect.obstacles:
+            if obstacle.effect == "blocked":
+                yield obstacle_finding(job, obstacle, "warning", "is blocked")
+            elif obstacle.effect == "unsure":
+                yield obstacle_finding(job, obstacle, "warning", "may never start")
