@@ -129,9 +129,9 @@ def test_other_ways_to_ask_for_a_job(slurm_cluster):
         assert_finding(check("sbatch -p nowhere --wrap true", "--submit"), "failed-launch", hosts=[])
     )
     assert "DOS line breaks" in slurm_cluster.run("sbatch dos.sh").stderr
-    assert_mentions(assert_finding(check("sbatch dos.sh"), "unrunnable-script", hosts=[]), "DOS line breaks")
+    assert_mentions(assert_finding(check("sbatch dos.sh"), "rejected-script", hosts=[]), "DOS line")
     report = check("sbatch lost.sh")
-    assert_finding(report, "unrunnable-script", hosts=["gpu01"], subject="/shared/logs")
+    assert_finding(report, "late-output-folder", hosts=["gpu01"], subject="/shared/logs")
     assert [(each["rule"], each["location"]["line"]) for each in report["findings"][1:]] == [("ignored-directive", 4)]
 
 
@@ -168,6 +168,18 @@ def test_a_wrapper_script_behind_a_launcher(cluster):
     assert_finding(report, "missing-script", hosts=["gpu02"], subject="/opt/wrap.sh")
 
 
+def test_what_lint_finds_stops_a_job_unless_the_command_line_settles_it(slurm_cluster):
+    check_itself = 'rankdoctor check -- bash "$0" > verdict; touch checked'
+    slurm_cluster.write("job.sh", f"#!/bin/bash\n#SBATCH -N1\n{check_itself}\nsrun -N2 ./a\n")
+    slurm_cluster.write("a", "#!/bin/sh\n", mode=0o755)
+
+    assert "conflicting-counts" in slurm_cluster.run("rankdoctor run -- sbatch job.sh").stderr
+    assert jobs(slurm_cluster) == []
+    slurm_cluster.must("rankdoctor run -- sbatch -N2 job.sh")
+    wait_until(slurm_cluster.path("checked").exists, "the job has checked itself")
+    assert "conflicting-counts" not in slurm_cluster.path("verdict").read_text()
+
+
 AGENT = "torchrun --nnodes=2 --rdzv_backend=c10d --rdzv_endpoint=gpu01:29400 --rdzv_id=1 train.py"
 
 
@@ -179,7 +191,7 @@ def test_a_torchrun_that_waits_for_nodes_which_nothing_starts(slurm_cluster):
         slurm_cluster.write("job.sh", f"#!/bin/bash\n#SBATCH -N{nodes}\n{text}\n")
         return Job(slurm_cluster, "sbatch job.sh", env=scenarios.activated("torch-cpu"), options=options).check()
 
-    assert [each["rule"] for each in check(AGENT).problems] == ["absent-nodes"]
+    assert [each["rule"] for each in check(AGENT).problems] == ["conflicting-counts"]
     fix = check(AGENT, "--submit").problems[0]["fixes"][0]
     spread = f"srun --nodes=2 --ntasks=2 --ntasks-per-node=1 {AGENT}\n"
     assert (fix["proof"], [edit["new"] for edit in fix["edits"]]) == ("proven", [spread])

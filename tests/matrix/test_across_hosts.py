@@ -18,7 +18,7 @@ from tests.support import require
     [
         ("absent-mpi-interface.srun", "unusable-mpi-interface"),
         ("same-docker-bridge-everywhere.openmpi", "unusable-mpi-interface"),
-        ("waits-for-a-node-that-never-comes.sbatch", "absent-nodes"),
+        ("waits-for-a-node-that-never-comes.sbatch", "conflicting-counts"),
         ("firewall-lets-only-ssh-in.mpich", "failed-launch"),
         ("too-few-open-files.openmpi", "failed-launch"),
     ],

@@ -13,7 +13,7 @@ from rankdoctor.cli.reporting import BAD_INPUT, Reporting, reporting_options
     "--job",
     type=click.Path(exists=True, dir_okay=False),
     metavar="FILE",
-    help="Tie the cause to a line of this job file.",
+    help="Tie the cause to a line of this job file, and lint it.",
 )
 @reporting_options
 @click.argument("paths", metavar="PATH...|-", nargs=-1, required=True)

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,12 +22,15 @@ from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import read_job
 from rankdoctor.launch.remote.hostlist import HostList, read_nodeset
 from rankdoctor.launch.revision import Revision
+from rankdoctor.launch.shell.script import Submitter
+from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.model.installed import description_of
 from rankdoctor.model.inventory import Inventory
 from rankdoctor.model.questions import Question
-from rankdoctor.model.report import Report, Unchecked, verdict_of
+from rankdoctor.model.report import Finding, Private, Report, Unchecked, verdict_of
 from rankdoctor.probe.secrets import MASK, is_secret
 from rankdoctor.redact.jobs import JobContents
+from rankdoctor.redact.private import nodes_of
 from rankdoctor.render.hosts import excluded
 from rankdoctor.text.words import as_typed
 
@@ -54,6 +57,15 @@ class Options(NamedTuple):
     """Is given the check's snapshot."""
 
 
+class _Examined(NamedTuple):
+    context: JobContext
+    judgement: Judgement
+    from_scripts: Sequence[Finding] = ()
+    """The findings that rest on a script's text."""
+    private: Sequence[Private] = ()
+    """The values that those findings quote."""
+
+
 def check(command: Command, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
     """With no command, check this shell and its Python. Raises UsageError."""
     command = tuple(as_typed(command))
@@ -68,9 +80,8 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
         session.meanwhile = rules
         progress("looking at what the ranks see")
         recorder = _recorder(session) if options.describe or options.against or options.keep else None
-        context, judgement = _examine(
-            Revision(command), hosts, session, options, [Inventory()] if hosts else [], recorder
-        )
+        examined = _examine(Revision(command), hosts, session, options, [Inventory()] if hosts else [], recorder)
+        context, judgement = examined.context, examined.judgement
         trials = list({question: None for host in context.hosts for question in host.view.answers if question.confirms})
         cut_short = []
 
@@ -80,11 +91,11 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
                 return None
             progress("trying a fix")
             try:
-                return _summary(*_examine(fixed, hosts, session, options, trials))
+                return _summary(_examine(fixed, hosts, session, options, trials))
             except UsageError:
                 return None
 
-        findings, combined = Prover(_summary(context, judgement), recheck).settle()
+        findings, combined = Prover(_summary(examined), recheck).settle()
     unchecked = judgement.unchecked + cut_short[:1]
     report = Report(
         verdict=verdict_of(findings, unchecked, options.strict),
@@ -96,9 +107,11 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
         hosts=tuple(dict.fromkeys(host.name for host in context.hosts)),
         ranks=0 if hosts else _ranks(context),
         checked=command,
-        private=JobContents(context.job, context.probe_results.values()).for_report(),
+        private=(*JobContents(context.job, context.probe_results.values()).for_report(), *examined.private),
     )
-    return _described(report, recorder.snapshot(context, hosts, report, judgement), options) if recorder else report
+    if recorder is None:
+        return report
+    return _described(report, recorder.snapshot(context, hosts, report, judgement, examined.from_scripts), options)
 
 
 def _recorder(session: Session) -> "Recorder":
@@ -127,7 +140,7 @@ def _examine(
     options: Options,
     trials: list[Question[Any]],
     recorder: "Recorder | None" = None,
-) -> tuple[JobContext, Judgement]:
+) -> _Examined:
     """`trials` are made whether or not a rule asks for them, so that a fix meets the test that the fault failed."""
     listed = partial(HostList, hosts=hosts, directory=os.getcwd(), seconds=session.left * 0.45)
     job = read_job(list(revision.command), recorder or session, listed if hosts else None, edits=revision.edits or ())
@@ -150,7 +163,12 @@ def _examine(
         if recorder and collector.probe_result.views:
             session.progress("reading builds and versions")
             collector.ask({description_of(collector.probe_result): set()})
-    return context, judgement
+    if not any(isinstance(node, Submitter | ShellScript) and node.source for _, node in nodes_of(job)):
+        return _Examined(context, judgement)
+    # It brings all of `lint` along, which a command with no script has no use for.
+    from rankdoctor.commands.check_scripts import add_script_findings
+
+    return _Examined(context, *add_script_findings(context, judgement, options.ignored))
 
 
 def _ranks(context: JobContext) -> int:
@@ -162,7 +180,8 @@ def _ranks(context: JobContext) -> int:
     return max(started.values(), default=0)
 
 
-def _summary(context: JobContext, judgement: Judgement) -> Checked:
+def _summary(examined: _Examined) -> Checked:
+    context, judgement = examined.context, examined.judgement
     real = not any(group.modelled or context.probe_results[group].breakdown for group in context.job.groups)
     hosts = {host.name for host in context.hosts if not host.group.modelled}
     stops = frozenset(rule.id for rule in rules().values() if rule.stage == Stage.LAUNCH)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from rankdoctor import __version__
 from rankdoctor.engine.discovery import rules
 from rankdoctor.engine.judge import Judgement, most_severe_first
+from rankdoctor.engine.merging import merge_findings, with_counterparts
 from rankdoctor.engine.prover import Checked, Prover
 from rankdoctor.model.own_faults import own_faults
 from rankdoctor.model.report import Evidence, Finding, Report, Unchecked, verdict_of
@@ -33,8 +34,11 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
     gaps += [Unchecked(f"the answers to `{name}`", "this release cannot read them") for name in unread]
     gaps.append(Unchecked("the hosts as they are now", f"they were seen, and the fixes tried, at {snapshot.taken}"))
 
-    then = {_identity(each): each for each in saved.findings if each.rule not in ignored}
-    untried, _ = Prover(Checked(judgement.findings, [], set(), real=False), lambda _: None).settle()
+    from_scripts = [each for at, each in enumerate(saved.findings) if at in snapshot.from_scripts]
+    then = {_identity(each): each for each in saved.findings if each.rule not in ignored and each not in from_scripts}
+    from_scripts = [each for each in from_scripts if each.rule not in with_counterparts(ignored)]
+    observed, _ = merge_findings(judgement.findings, from_scripts)
+    untried, _ = Prover(Checked(observed, [], set(), real=False), lambda _: None).settle()
     findings = [
         replace(each, fixes=then[_identity(each)].fixes) if _identity(each) in then else _new(each, replayer.missed)
         for each in untried
@@ -48,6 +52,8 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
         for each in then.values()
         if (each.rule, each.subject, each.launch) not in now and not (is_whole and each.rule in rules())
     ]
+    has_new_error = any(_identity(each) not in then for each in findings if each.severity == "error")
+    findings = [*from_scripts, *findings]
     unchecked = judgement.unchecked + gaps
     return replace(
         saved,
@@ -55,7 +61,7 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
         made_by="report",
         verdict=verdict_of(findings, unchecked, strict),
         findings=most_severe_first(findings),
-        command=saved.command if all(_identity(e) in then for e in findings if e.severity == "error") else None,
+        command=None if has_new_error else saved.command,
         passed=judgement.passed,
         unchecked=unchecked,
         exclude=excluded(findings),

@@ -106,8 +106,13 @@ def most_severe_first(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda each: (_SEVERITIES.index(each.severity), each.launch or 0))
 
 
+def is_as_severe(one: Finding, other: Finding) -> bool:
+    """Tell whether `one` is at least as severe as `other`."""
+    return _SEVERITIES.index(one.severity) <= _SEVERITIES.index(other.severity)
+
+
 def _explains(cause: Finding, fallout: Finding) -> bool:
-    as_severe = _SEVERITIES.index(cause.severity) <= _SEVERITIES.index(fallout.severity)
+    as_severe = is_as_severe(cause, fallout)
     return fallout.rule in rules()[cause.rule].explains and cause.launch == fallout.launch and as_severe
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rankdoctor.jobfiles.workload import Script
+from rankdoctor.jobfiles.workload import Invocation, Script
 from rankdoctor.launch.request import JobRequest
 from rankdoctor.launch.slurm.directives import Directive, Header, Word
 from rankdoctor.launch.slurm.foreign_directives import translated
@@ -14,14 +14,15 @@ from rankdoctor.text.traced import Traced, standing_for, written
 class Directives:
     """The scheduler's lines of a batch script."""
 
-    def __init__(self, source: Source, text: Traced, header: Header) -> None:
+    def __init__(self, source: Source, text: Traced, header: Header, invocation: Invocation) -> None:
         self.source, self.header = source, header
+        self.overrides = invocation.options
         options = {each.name: self.traced(each) for each in header.directives}
-        self.foreign = translated(text, options)
-        if header.components > 1:
+        self.foreign = translated(text, {**options, **invocation.options})
+        if header.components > 1 or invocation.is_heterogeneous:
             self.request = JobRequest(is_heterogeneous=True)
         else:
-            self.request = read_request(options | self.foreign.options)
+            self.request = read_request({**options, **self.foreign.options, **invocation.options})
 
     def value(self, option: str) -> str | None:
         """Return the value that takes effect for an option, given by its long name."""

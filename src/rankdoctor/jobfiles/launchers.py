@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rankdoctor.jobfiles.workload import Manifest, Role
+from rankdoctor.jobfiles.workload import Manifest, Role, Script
 from rankdoctor.launch.launcher import Interpreter, Launcher, LaunchPoint
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.text.words import Argv
@@ -29,10 +29,10 @@ class Pod(Launcher):
 class WholeScript(ShellTextLauncher):
     modelled = BY_MODEL
 
-    def __init__(self, words: Argv, point: LaunchPoint, text: str, interpreter: Interpreter) -> None:
+    def __init__(self, words: Argv, point: LaunchPoint, script: Script, interpreter: Interpreter) -> None:
         point = replace(point, interpreter=interpreter)
         super().__init__(words, point)
-        self.read(text, point)
+        self.read(script.text, point, script.invocation.arguments)
 
     @property
     def label(self) -> str:

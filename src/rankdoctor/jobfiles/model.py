@@ -72,7 +72,7 @@ class Model:
         self._executables: dict[tuple[Path, str], Executable] = {}
         jobs: list[Job] = []
         if isinstance(workload, Script):
-            whole = partial(WholeScript, text=workload.text, interpreter=self._interpret)
+            whole = partial(WholeScript, script=workload, interpreter=self._interpret)
             jobs.append(self._read(self._outside(workload), [workload.source.path], whole))
         elif isinstance(workload, Manifest):
             self.pods = [pods.started(role, around.contents(role.image)) for role in workload.roles]
@@ -100,6 +100,11 @@ class Model:
         lines = [launcher.lines[branch].span for launcher, branch in group.each(ShellTextLauncher)]
         pod = [extent(launcher.words[0]) or launcher.role.span for launcher, _ in group.each(Pod)]
         return next(filter(None, [*reversed(lines), *pod]), self.workload.span)
+
+    def line_of(self, group: Group) -> int:
+        """Return the line on which the group's outermost launch starts."""
+        spans = (launcher.lines[branch].span for launcher, branch in group.each(ShellTextLauncher))
+        return next(filter(None, spans), self.workload.span).location.line
 
     def describe(self, modelled_env: ModelledEnv, word: str) -> Executable | None:
         """What a command word names in a place's image, if that is at hand."""
@@ -161,7 +166,11 @@ class Model:
     def _outside(self, script: Script) -> ModelledEnv:
         contents = self._around.home()
         request = script.directives.request if isinstance(script, Batch) else None
-        values = {**(contents.env.values if contents else {}), **(predicted_variables(request) if request else {})}
+        values = {
+            **(contents.env.values if contents else {}),
+            **script.invocation.env,
+            **(predicted_variables(request) if request else {}),
+        }
         return ModelledEnv(Environment(values), UNKNOWN, contents, request=request)
 
     def _behind(self, launcher: Launcher, branch: int, outer: ModelledEnv) -> ModelledEnv:

@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from rankdoctor.jobfiles.batch import Batch, Directives
-from rankdoctor.jobfiles.workload import Script
+from rankdoctor.jobfiles.workload import Invocation, Script
 from rankdoctor.launch.discovery import numbering_names
 from rankdoctor.launch.slurm.directives import Word, read_directives
 from rankdoctor.text.source import Source, Span
@@ -41,19 +41,21 @@ def _launches() -> re.Pattern[str]:
     return re.compile(rf"""(?<![\w$.])(?<!\w-)(?<!--)(?<!for )(?:{names})[\s"')}};]|{_OTHER_SIGNS}""")
 
 
-def read(source: Source) -> Script:
+def read(source: Source, invocation: Invocation | None = None) -> Script:
+    invocation = invocation or Invocation()
     whole = written(source)
     text = joined(_lines(source)) if "\r\n" in whole else whole
     span = Span(source, 0, 0).lines
     header = read_directives(str(text))
     # A script that only writes batch scripts has `#SBATCH` lines in a here-document or a string.
     ignored = _comments(text, header.ignored) if header.ignored else []
-    if not (header.directives or header.problems or ignored or _is_foreign_batch(text)):
-        return Script(source=source, span=span, text=text)
-    directives = Directives(source, text, header._replace(ignored=ignored))
+    has_request = header.directives or header.problems or ignored or invocation.options or _is_foreign_batch(text)
+    if not has_request or invocation.is_submitted is False:
+        return Script(source=source, span=span, text=text, invocation=invocation)
+    directives = Directives(source, text, header._replace(ignored=ignored), invocation)
     if text.startswith("#!") and not _SHEBANG.match(text):
         text = whole.cut(0, 0)
-    return Batch(source=source, span=span, text=text, directives=directives)
+    return Batch(source=source, span=span, text=text, invocation=invocation, directives=directives)
 
 
 def _is_foreign_batch(text: str) -> bool:

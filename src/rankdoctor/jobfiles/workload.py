@@ -23,11 +23,27 @@ class Workload:
     unchecked: list[Unchecked] = field(default_factory=list)
 
 
+class Invocation(NamedTuple):
+    """How a script is started. The defaults are for `lint`, which does not know."""
+
+    arguments: Argv | None = None
+    """The positional parameters from `$1` on."""
+    env: Mapping[str, str] = {}
+    """Variables that are known to be set. Others may be set too."""
+    is_submitted: bool | None = None
+    """Whether `sbatch` reads it. If a shell runs it directly, its `#SBATCH` lines are comments."""
+    options: Mapping[str, str | None] = {}
+    """The options of `sbatch` that override the script's directives, by their long names."""
+    is_heterogeneous: bool = False
+    """The `sbatch` command line has several components."""
+
+
 @dataclass(eq=False, kw_only=True)
 class Script(Workload):
     """A batch script or a plain shell script."""
 
     text: str
+    invocation: Invocation = field(default_factory=Invocation)
 
 
 class Mount(NamedTuple):

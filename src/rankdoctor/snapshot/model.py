@@ -75,6 +75,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """As it was then, with the fixes that were tried."""
     asides: tuple[Unchecked, ...] = ()
     """Those of its unchecked entries that no rule gave."""
+    from_scripts: tuple[int, ...] = ()
+    """The indexes of the report's findings that rest on a script's text. The stored script is too reduced to lint."""
 
 
 def place_of(path: Path) -> str:

@@ -9,7 +9,7 @@ from rankdoctor.launch.launcher import EnvResolver, Launcher, Path
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import LauncherEnv, Note
-from rankdoctor.model.report import Report
+from rankdoctor.model.report import Finding, Report
 from rankdoctor.redact.private import nodes_of
 from rankdoctor.redact.rewriting import Sharer
 from rankdoctor.snapshot.model import Expansion, Replayed, SkippedLines, Snapshot, StoredGroup, StoredLookup, place_of
@@ -48,7 +48,14 @@ class Recorder:
         self._replays.append(Replayed(place_of(path), tuple(notes)))
         return notes
 
-    def snapshot(self, context: JobContext, listed: list[str], report: Report, judgement: Judgement) -> Snapshot:
+    def snapshot(
+        self,
+        context: JobContext,
+        listed: list[str],
+        report: Report,
+        judgement: Judgement,
+        from_scripts: Sequence[Finding],
+    ) -> Snapshot:
         sharer = Sharer()
         groups = tuple(
             StoredGroup(
@@ -80,6 +87,7 @@ class Recorder:
             groups=groups,
             report=report,
             asides=tuple(each for each in report.unchecked if each not in judgement.unchecked),
+            from_scripts=tuple(at for at, each in enumerate(judgement.findings) if each in from_scripts),
         )
         return reduced(snapshot, context.job)
 

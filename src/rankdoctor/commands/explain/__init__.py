@@ -60,12 +60,14 @@ class Explainer:
             from rankdoctor.commands.explain.here import tried_here
 
             findings[0], unchecked = tried_here(findings[0], diagnosis.root, self.ledger, self._ignored, progress)
-        if findings and job:
+        if job:
             from rankdoctor.commands.explain.job_line import JobFile
 
             job_file = JobFile(job)
-            findings[0], more = job_file.tie(findings[0], self._ignored)
-            return replace(self._report(diagnosis, [*unchecked, *more]), private=tuple(job_file.private))
+            has_succeeded = bool(self.ledger.last_success) and all(each.severity != "error" for each in findings)
+            findings, more = job_file.add_to(findings, self._ignored, has_succeeded)
+            report = self._report(diagnosis._replace(findings=findings), [*unchecked, *more])
+            return replace(report, private=tuple(job_file.private))
         return self._report(diagnosis, unchecked)
 
     def _report(self, diagnosis: Diagnosis, more: Iterable[Unchecked] = ()) -> Report:

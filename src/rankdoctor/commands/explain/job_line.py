@@ -1,4 +1,4 @@
-"""`explain --job`: ties the cause to a line of the job file."""
+"""`explain --job`: ties the cause to a line of the job file, and adds what `lint` finds in that file."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from rankdoctor.commands import lint
 from rankdoctor.commands.lint.inputs import MAX_BYTES
+from rankdoctor.engine.judge import is_as_severe
 from rankdoctor.launch.job import starts_ranks
 from rankdoctor.model.own_faults import own_faults
-from rankdoctor.model.report import Finding, Private, Unchecked
+from rankdoctor.model.report import Evidence, Finding, Private, Unchecked
 from rankdoctor.redact.private import unusual
 from rankdoctor.text.source import Source, Span
 
@@ -26,25 +27,48 @@ class JobFile:
             self._source = Source(path, file.read(MAX_BYTES))
         self._code = _COMMENT.sub(lambda found: " " * len(found[0]), self._source.text)
         self.private: list[Private] = []
-        """The values from the file that `tie` has quoted, and that the report must mask."""
+        """The values from the file that the findings quote, and that the report must mask."""
 
-    def tie(self, finding: Finding, ignored: Collection[str]) -> tuple[Finding, list[Unchecked]]:
+    def add_to(
+        self, logged: list[Finding], ignored: Collection[str], has_succeeded: bool
+    ) -> tuple[list[Finding], list[Unchecked]]:
+        """Return the log's findings, the first of them tied to a line, and then the other findings of `lint`."""
         linted = lint.lint([self._source.path], lint.Options(ignored=ignored))
         unchecked = [each for each in linted.report.unchecked if linted.unreadable and each.required]
         unchecked += own_faults(linted.report.unchecked)
-        if found := _same_fault(finding, linted.report.findings):
-            place = found.location
-            assert place
-            self.private += linted.report.private or ()
-            line = Span(self._source, at := self._source.offset(place.line), at)
-            evidence = (*finding.evidence, line.evidence(f"is at fault by `{found.rule}`: {found.title}"))
-            return replace(finding, location=place, evidence=evidence, fixes=found.fixes or finding.fixes), unchecked
+        self.private += linted.report.private or ()
+        others = [_as_warning(each) if has_succeeded else each for each in linted.report.findings]
+        findings: list[Finding] = []
+        for finding in logged:
+            if same := _same_fault(finding, others):
+                others.remove(same)
+                finding = self._merged(finding, same)
+            elif not findings:
+                finding, gaps = self._tied(finding)
+                unchecked = unchecked or gaps
+            findings.append(finding)
+        return findings + others, unchecked
+
+    def _merged(self, logged: Finding, linted: Finding) -> Finding:
+        place = linted.location
+        assert place
+        remark = Evidence(f"is at fault by `{linted.rule}`: {linted.title}", None, place.path, place.line)
+        severity = logged.severity if is_as_severe(logged, linted) else linted.severity
+        return replace(
+            logged,
+            severity=severity,
+            location=place,
+            evidence=(*logged.evidence, remark),
+            fixes=linted.fixes or logged.fixes,
+        )
+
+    def _tied(self, finding: Finding) -> tuple[Finding, list[Unchecked]]:
+        """Point a finding that `lint` does not share at the line that bears on it most."""
         for span, text in self._places(finding):
             self.private += unusual(span.lines.text)
             evidence = (*finding.evidence, span.evidence(f"{text}: `{span.lines.text.strip()[:160]}`"))
-            return replace(finding, location=finding.location or span.location, evidence=evidence), unchecked
-        why = "no line in it names the cause's subject or starts a launch"
-        return finding, unchecked or [Unchecked(self._source.path, why)]
+            return replace(finding, location=finding.location or span.location, evidence=evidence), []
+        return finding, [Unchecked(self._source.path, "no line in it names the cause's subject or starts a launch")]
 
     def _places(self, finding: Finding) -> Iterator[tuple[Span, str]]:
         """The best comes first. Of several lines that set a thing, the last one counts."""
@@ -66,6 +90,14 @@ class JobFile:
         if launchers:
             lines = {each.location.line for each in launchers}
             yield launchers[0], "starts the job" if len(lines) == 1 else "is the first line with a launcher"
+
+
+def _as_warning(finding: Finding) -> Finding:
+    """Lower an error to a warning for a job that has run well, perhaps with options that override the file's."""
+    if finding.severity != "error":
+        return finding
+    remark = Evidence("the log shows that the job ran to its end, so it may have been started with other options")
+    return replace(finding, severity="warning", evidence=(*finding.evidence, remark))
 
 
 def _same_fault(logged: Finding, findings: list[Finding]) -> Finding | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from rankdoctor.commands.lint.examine import examine
+from rankdoctor.commands.lint.examine import examine, unique
 from rankdoctor.commands.lint.fixer import Fixer
 from rankdoctor.commands.lint.inputs import STDIN, Inputs
 from rankdoctor.commands.lint.pairing import Pairing
@@ -65,7 +65,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         if faults := [gap for each in examined for gap in own_faults(each.unchecked) if gap.what not in lost]:
             unchecked.extend(replace(gap, what=f"{gap.what}, after an edit") for gap in faults)
             return None
-        return _unique([finding for each in examined for finding in each.findings])
+        return unique([finding for each in examined for finding in each.findings])
 
     findings, passed, unread, diffs, files = [], [], list[str](), [], []
     private: list[Private] = []
@@ -79,7 +79,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         unchecked += [gap if is_named or gap in faults else replace(gap, required=False) for gap in gaps]
         unread += [name for each in examined for name in each.unread]
         private += [value for each in examined for value in each.private]
-        own = _unique([finding for each in examined for finding in each.findings])
+        own = unique([finding for each in examined for finding in each.findings])
         shown = mender = Fixer(source, own, partial(relint, ignored=ignored, known=faults))
         if options.fix or options.diff:
             mender = Fixer(source, own, partial(relint, ignored=ignored, known=faults))
@@ -100,7 +100,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
     if not files and not unchecked:
         why = "no manifest or script that launches a job was found"
         unchecked.append(Unchecked(listed(STDIN if each == "-" else each for each in paths), why))
-    findings = sorted(_unique(findings), key=lambda each: get_args(Severity).index(each.severity))
+    findings = sorted(unique(findings), key=lambda each: get_args(Severity).index(each.severity))
     strict = options.strict or any(project.is_strict(path) for path in files)
     report = Report(
         verdict=verdict_of(findings, unchecked, strict),
@@ -112,11 +112,6 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         private=tuple(private),
     )
     return Linted(report, unreadable, "".join(diffs))
-
-
-def _unique(findings: list[Finding]) -> list[Finding]:
-    """A line that several launches share is at fault once."""
-    return list({(each.rule, each.title, each.location): each for each in reversed(findings)}.values())[::-1]
 
 
 def _written(old: Source, new: Source) -> str | None:

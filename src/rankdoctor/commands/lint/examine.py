@@ -34,6 +34,8 @@ class Examined(NamedTuple):
     """The images that were not looked into."""
     private: list[Private]
     """The values of the job's own arguments that these findings quote."""
+    launch_lines: dict[int, int]
+    """The line on which each launch starts, by its number."""
 
 
 def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Collection[str]) -> Examined:
@@ -64,7 +66,14 @@ def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Colle
             is_required = gap.required and gap.why.endswith(MAY_SUPPLY)
             gaps.append(replace(gap, what=f"{gap.what} in {path}", required=is_required))
     private = quoted_in(findings, of_job(first.job)) if findings else []
-    return Examined(findings, [_plain(replace(each, hosts=())) for each in gaps], list(around.unread), private)
+    unchecked = [_plain(replace(each, hosts=())) for each in gaps]
+    launch_lines = {group.launch: first.line_of(group) for group in first.job.groups}
+    return Examined(findings, unchecked, list(around.unread), private, launch_lines)
+
+
+def unique(findings: list[Finding]) -> list[Finding]:
+    """Keep one finding for each fault, although several launches may share the line that has it."""
+    return list({(each.rule, each.title, each.location): each for each in reversed(findings)}.values())[::-1]
 
 
 def _judged(model: Model, ignored: Collection[str]) -> Judgement:

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rankdoctor.launch.launcher import Launcher, LaunchPoint
@@ -24,6 +25,8 @@ class Source(NamedTuple):
     text: str
     checksum: str = ""
     """As `cksum` prints it. It is empty for a batch script, of which Slurm hands out copies."""
+    env: Mapping[str, str] = {}
+    """The variables at the place where the file was read."""
 
 
 class Submitter(Launcher):
@@ -110,4 +113,5 @@ def read_source(word: str, point: LaunchPoint) -> Source | None:
         launcher_env.host,
         launcher_env.texts[name],
         checksum,
+        launcher_env.env,
     )

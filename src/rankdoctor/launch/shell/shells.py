@@ -112,8 +112,8 @@ class ShellScript(ShellLauncher):
             (launcher.path, launcher.arguments) == (self.path, self.arguments) for launcher in earlier
         ):
             raise Declined
-        self._is_stale = not self.submitter and rewriter(point.path, named) is not None
-        if self._is_stale:
+        self.is_stale = not self.submitter and rewriter(point.path, named) is not None
+        if self.is_stale:
             self.give_up("is written by a line that was not run")
         elif self.source is None:
             if point.found and point.found.executable.path:
@@ -186,7 +186,7 @@ class ShellScript(ShellLauncher):
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         guard = ""
-        if not self._is_stale and (self.source is None or (self._elsewhere and self.source.checksum)):
+        if not self.is_stale and (self.source is None or (self._elsewhere and self.source.checksum)):
             guard = unless_same(str(self.name), self.source.checksum if self.source else "none")
         name = self.submitter.copy if self.submitter else str(self.name)
         return [self._shell, *self._options.kept(), "-c", *self._started(branch, inner, name, guard)]

@@ -51,6 +51,8 @@ class SlurmAllocator(Launcher):
             for at in range(max(len(weaker), len(self.given)))
         ]
         self.options = self.components[0]
+        self.overrides = option_values(Options([*inherited, *self._typed(0)], [], [], []))
+        """The options from the command line and the environment, which override a script's directives."""
         self.request = read_request(option_values(self.options))
         """The request of the first component."""
         refused = [each.option.name for part in self.components for each in part.given if each.option.probe == "refuse"]

@@ -124,7 +124,8 @@ def _of_value(directives: Directives, directive: Directive, span: Span) -> Findi
 
 def _of_memory(directives: Directives) -> Iterator[Finding]:
     given = {each.name: each for each in directives.header.directives if each.name in _MEMORY}
-    if len(given) > 1 and not directives.request.is_heterogeneous:
+    is_overridden = any(name in directives.overrides for name in _MEMORY)
+    if len(given) > 1 and not is_overridden and not directives.request.is_heterogeneous:
         first, second, *_ = given.values()
         title = f"`{second.name}` cannot be given together with `{first.name}`"
         evidence = [directives.span(first.words[0]).evidence(f"gives `{first.name}`, so `sbatch` refuses the script")]
