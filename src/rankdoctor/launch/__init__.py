@@ -1,1 +1,1 @@
-"""Reads a launch line into a Job, and spells it again with the probe or a fix in it."""
+"""Parses a launch command into a Job, and rebuilds the command with the probe or a fix in it."""

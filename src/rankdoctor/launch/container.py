@@ -1,4 +1,4 @@
-"""What a launch line says about the container in which its ranks run."""
+"""What a launch command says about the container in which its ranks run."""
 
 import re
 from posixpath import join, normpath
@@ -8,52 +8,57 @@ from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.text.words import Argv
 
 GPU_DEVICE = "/dev/nvidiactl"
-"""A host with NVIDIA GPUs has it."""
+"""The device file that shows that a host has NVIDIA GPUs."""
 _MAX_PATHS = 16
 _PATH = re.compile(r"(?<![^\s'\";&|(])(?:[\w.+@-]*/[\w./+@-]+|[\w.+@-]+\.py)(?![^\s'\";&|)])")
 
 
 class Container(NamedTuple):
-    """Read from flags and their environment twins alone. A string that is a whole word is the user's own object."""
+    """A container, as the command's options and the equivalent environment variables describe it.
+
+    A value that is a whole word of the command is that same object, so it can be traced to where it was written.
+    """
 
     image: str | None
-    """As written: a reference, a file or a directory. None where the command names only a running container."""
+    """The reference, file or directory as written, or None if the command names a running container."""
     mounts: tuple[tuple[str, str], ...]
-    """Source and target, for those that the command asks for."""
+    """The source and target of each mount that the command asks for."""
     settings: dict[str, str]
-    """The variables that flags give a value. They beat the image's."""
+    """The variables that options set. They override the image's."""
     passes: tuple[str, ...]
-    """The variables that flags hand on by name. They beat the image's."""
+    """The variables that options forward by name. They override the image's."""
     inherits: Literal["all", "none", "unless-image-sets"]
-    """What becomes of the other outer variables."""
+    """Which of the host's other variables the container inherits."""
     keeps_out: tuple[str, ...]
-    """Those that do not come in, whatever `inherits` says."""
+    """The variables that are never inherited, whatever `inherits` says."""
     workdir: str | None
-    """Where a flag says that the program starts."""
+    """The working directory, if an option sets one."""
     gpus: bool | None
-    """Whether the host's GPUs and driver are handed in. None where the command does not settle it."""
+    """Whether the container gets the host's GPUs and driver, or None if the command does not show it."""
 
 
 def mount_of(text: str) -> tuple[str, str] | None:
-    """The source and target of `--mount type=bind,source=A,target=B`. Another type has its own name for a source."""
+    """Return the source and target of `--mount type=bind,source=A,target=B`. Without a source, return the type."""
     fields = {key: value for key, _, value in (each.strip('"').partition("=") for each in text.split(","))}
     target = fields.get("target") or fields.get("destination") or fields.get("dst")
     return (fields.get("source") or fields.get("src") or fields.get("type", ""), target) if target else None
 
 
 def bind_of(text: str) -> tuple[str, str]:
-    """The source and target of `SOURCE[:TARGET[:OPTIONS]]`."""
+    """Return the source and target of `SOURCE[:TARGET[:OPTIONS]]`."""
     source, target, *_ = [*text.split(":"), ""] if ":" in text else [text, text]
     return source, target or source
 
 
 def path_tests(command: Argv) -> list[Argv]:
-    """Queries that tell whether the host has GPUs, and the files that a command or its shell text names."""
+    """Build the queries that tell whether the host has GPUs, and which of the files that `command` names exist."""
     names = dict.fromkeys(name for word in command for name in _PATH.findall(word))
     return [["test", "-e", name] for name in [GPU_DEVICE, *names][:_MAX_PATHS]]
 
 
 def paths_found(launcher_env: LauncherEnv | None) -> set[str]:
-    """The answers to `path_tests`."""
-    tests = (each for each in (launcher_env.outputs if launcher_env else ()) if each.startswith("test -e "))
-    return {normpath(join(launcher_env.cwd, each.removeprefix("test -e "))) for each in tests if launcher_env}
+    """Return the absolute paths that `path_tests` found to exist."""
+    if launcher_env is None:
+        return set()
+    names = (query.removeprefix("test -e ") for query in launcher_env.outputs if query.startswith("test -e "))
+    return {normpath(join(launcher_env.cwd, name)) for name in names}

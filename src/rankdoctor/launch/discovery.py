@@ -47,36 +47,37 @@ def launcher_classes() -> list[type[Launcher]]:
 
 
 def find_launcher(words: Argv, executable: Executable | None) -> type[Launcher] | None:
+    """Return the class of the launcher that the command starts with, or None for a plain program."""
     return next((kind for kind in launcher_classes() if kind.claims(words, executable)), None)
 
 
 def starts_ranks(word: str) -> bool:
-    """Whether a command of this name is a Python or a known launcher."""
+    """Tell whether a command of this name is a Python or a known launcher."""
     name = name_of(word)
     return is_python(name) or is_mpi_launcher(name) or name in _names()
 
 
 def is_mpi_launcher(word: str) -> bool:
-    """By its name alone."""
+    """Tell from its name alone whether a command is an MPI launcher."""
     return bool(_MPI_LAUNCHER.match(name_of(word)))
 
 
 def lacks_verb(word: str, arguments: Argv) -> bool:
-    """Whether a launcher is put to another use, as in `docker pull` or `uv sync`."""
+    """Tell whether a launcher is used for something other than launching, as in `docker pull` or `uv sync`."""
     return any(
         name_of(word) in kind.names and kind.verbs and not {*kind.verbs} & {*arguments} for kind in launcher_classes()
     )
 
 
 def reaches_hosts(word: str) -> bool:
-    """Whether a command of this name starts its program on other hosts."""
+    """Tell whether a command of this name starts its program on other hosts."""
     return is_mpi_launcher(word) or any(
         name_of(word) in kind.names and kind.chooses_hosts for kind in launcher_classes()
     )
 
 
 def numbering_names() -> list[str]:
-    """The names of the launchers that always number ranks. An MPI's are not among them, since it may have any."""
+    """Return the names of the launchers that always number ranks, except MPI launchers, which can have any name."""
     return [name for kind in launcher_classes() if kind.convention for name in kind.names]
 
 

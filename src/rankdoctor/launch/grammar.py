@@ -1,4 +1,4 @@
-"""Reads a launcher's options by the table in `data/launchers`, which also says what the probe may keep."""
+"""Parses a launcher's options by its table in `data/launchers`, which also says which ones the probe may keep."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,18 +12,23 @@ from rankdoctor.text.words import Argv, frozen, name_of
 
 
 class UsageError(Exception):
-    """The command cannot be read as a launch; the text says why."""
+    """The command cannot be parsed as a launch. The message says why."""
 
 
 class Option(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """One entry of a launcher's table."""
+
     names: str
-    """Its spellings, with spaces between. The first is the one that code asks for."""
+    """The option's names, separated by spaces. Code refers to the option by the first."""
     values: int | Literal["attached", "setting"] = 0
-    """How many it takes. `attached`: one at most, in the same word. `setting`: NAME=VALUE or NAME VALUE."""
+    """The number of values. `attached` is at most one, in the same word; `setting` is NAME=VALUE or NAME VALUE."""
     probe: Literal["keep", "drop", "replace", "refuse"] = "keep"
-    """In the probe's launch. `replace`: the launcher's module gives its own. `refuse`: none is made."""
+    """What the probe's launch does with the option.
+
+    With `replace`, the launcher's class supplies its own value. With `refuse`, the real launcher is not run at all.
+    """
     twins: str = ""
-    """The environment variables that do the same, with spaces between."""
+    """The environment variables that have the same effect as the option, separated by spaces."""
 
     @cached_property
     def name(self) -> str:
@@ -31,16 +36,16 @@ class Option(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
 
 class Given(NamedTuple):
-    """An option as the command has it."""
+    """An option as it appears in the command."""
 
     option: Option
     values: Argv
     words: Argv
-    """The option and its values, standing alone: one out of a cluster such as `-lv` has its own dash."""
+    """The option and its values as separate words. An option from a cluster such as `-lv` gets its own dash."""
 
     @property
     def value(self) -> str:
-        """`true` for a switch. Go's option parser reads `-e=A` as `-e A`."""
+        """Return the first value, or `true` for a switch. As in Go's option parser, `-e=A` means `-e A`."""
         value = self.values[0] if self.values else "true"
         return value[1:] if value.startswith("=") and len(self.words) == 1 else value
 
@@ -50,10 +55,10 @@ class Options(NamedTuple):
 
     given: list[Given]
     own: Argv
-    """The words before `rest`, as they were."""
+    """The words before `rest`, unchanged."""
     rest: Argv
     unknown: list[str]
-    """Options that the table lacks or refuses."""
+    """The options that the table lacks or refuses."""
 
     def all(self, *names: str) -> list[Given]:
         return [each for each in self.given if each.option.name in names]
@@ -62,15 +67,15 @@ class Options(NamedTuple):
         return bool(self.all(*names))
 
     def value(self, *names: str) -> str | None:
-        """The last value given to any of these options."""
+        """Return the last value given to any of these options."""
         return next((each.values[-1] for each in reversed(self.all(*names)) if each.values), None)
 
     def without(self, *names: str) -> Argv:
-        """The words of all the other options."""
+        """Return the words of all options except these."""
         return [word for each in self.given if each.option.name not in names for word in each.words]
 
     def kept(self, *but: str) -> Argv:
-        """The words that the probe's launch keeps, as the values that were examined."""
+        """Return the options that the probe's launch keeps, except those in `but`, with shell variables expanded."""
         kept = [each for each in self.given if each.option.probe == "keep" and each.option.name not in but]
         return frozen(word for each in kept for word in each.words)
 
@@ -78,32 +83,35 @@ class Options(NamedTuple):
 class Grammar(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     source: str
     style: Literal["getopt", "argparse", "mpi"]
-    """getopt: clusters, `-n4`, and any unique start of a long name. argparse: the same, and one dash may
-    start a long name. mpi: whole names only, with one dash or two."""
+    """The syntax of the options.
+
+    `getopt` allows clusters, `-n4` and any unique prefix of a long name. `argparse` also allows a long name with one
+    dash. `mpi` allows only whole names, with one dash or two.
+    """
     options: tuple[Option, ...]
     abbreviated: bool = False
-    """In the mpi style: any unique start of a name will do."""
+    """True if the `mpi` style also accepts any unique prefix of a name."""
     ignores_case: bool = False
 
     def harmful_twins(self, env: dict[str, str]) -> list[str]:
-        """The variables in `env` that stand for options which the probe's launch must not have."""
+        """Return the variables in `env` that are equivalent to options which the probe's launch must not have."""
         twins = (twin for option in self.options if option.probe != "keep" for twin in option.twins.split())
         return [twin for twin in twins if twin in env]
 
     def refused_twins(self, env: dict[str, str]) -> list[str]:
-        """The variables in `env` that stand for refused options. Taking them away would probe another job."""
+        """Return the variables in `env` that are equivalent to refused options. Unsetting them would change the job."""
         refused = (option for option in self.options if option.probe == "refuse")
         return [twin for option in refused for twin in option.twins.split() if env.get(twin)]
 
     def values(self, options: Options, env: Mapping[str, str], name: str) -> Argv:
-        """What the option's twins and then its flags say. A switch that is on gives `true`."""
+        """Return the option's values, first from its variables and then from the command. A switch gives `true`."""
         option = next(each for each in self.options if each.name == name)
         found = [env[twin] for twin in option.twins.split() if env.get(twin)]
         found += [each.value for each in options.all(name)]
         return found if option.values else ["true" for last in found[-1:] if last.lower() not in ("0", "false", "no")]
 
     def read(self, words: Argv) -> Options:
-        """Read options from the start of `words`, up to the first word that is none."""
+        """Parse options from the start of `words`, up to the first word that is not an option."""
         given: list[Given] = []
         unknown: list[str] = []
         rest = list(words)
@@ -117,14 +125,14 @@ class Grammar(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
                 if "=" not in word and len(rest) > 1 and not _starts_command(rest[0]):
                     rest.pop(0)
                 continue
-            for option, spelling, values in found:
+            for option, text, values in found:
                 wanted = _arity(option, [*values, *rest[:1]]) - len(values)
                 if wanted > len(rest):
                     raise UsageError(f"the option `{word}` lacks its value")
                 taken, rest = rest[: max(wanted, 0)], rest[max(wanted, 0) :]
-                given.append(Given(option, [*values, *taken], [spelling, *taken]))
+                given.append(Given(option, [*values, *taken], [text, *taken]))
                 if option.probe == "refuse":
-                    unknown.append(spelling.partition("=")[0])
+                    unknown.append(text.partition("=")[0])
         return Options(given, words[: len(words) - len(rest)], rest, unknown)
 
     @cached_property
@@ -136,6 +144,7 @@ class Grammar(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         return name.lstrip("-") if self.style == "mpi" else name
 
     def _match(self, word: str, table: dict[str, Option]) -> list[tuple[Option, str, Argv]] | None:
+        """Return each option in `word` with its text and any attached value, or None if the word is not recognised."""
         name, equals, value = word.partition("=")
         option = table.get(self._key(name))
         shortened = self.abbreviated and len(name) > 2 if self.style == "mpi" else word.startswith("--")
@@ -159,7 +168,7 @@ class Grammar(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
 
 def joined(parts: Iterable[Options]) -> Options:
-    """Several sets of options as one, in which the last value counts."""
+    """Merge several sets of options into one, in which the last value wins."""
     given: list[Given] = []
     unknown: list[str] = []
     for part in parts:
@@ -175,11 +184,11 @@ def _arity(option: Option, following: Argv) -> int:
 
 
 def _starts_command(word: str) -> bool:
-    """After an unknown option: whether this word is likelier the next option or the program than a value."""
+    """Guess whether the word after an unknown option is the next option or the program, rather than a value."""
     return word.startswith(("-", "./")) or bool(re.match(r"python|torchrun$|(ba)?sh$|env$|.*\.py$", name_of(word)))
 
 
 @cache
 def grammar(table: str | Grammar) -> Grammar:
-    """The table of this name in `data/launchers`. A launcher with few options may give its own in place of a name."""
+    """Load the named table from `data/launchers`. A launcher with few options may pass a Grammar instead."""
     return load(f"launchers/{table}", Grammar) if isinstance(table, str) else table

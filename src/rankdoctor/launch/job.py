@@ -1,4 +1,4 @@
-"""A Job: the launches of a command, each a set of groups of ranks."""
+"""Parses a command into a Job: a tree of launchers, whose leaves are the programs that groups of ranks run."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from rankdoctor.text.words import Argv, frozen, is_python, name_of
 
 __all__ = ["Group", "Job", "read_job", "starts_ranks"]
 
-H = TypeVar("H", bound=Launcher)
+L = TypeVar("L", bound=Launcher)
 
 MAX_DEPTH = 16
 
@@ -26,6 +26,7 @@ class Group:
     """The ranks that run one program through one chain of launchers."""
 
     launch: int
+    """The index of the launch that the group belongs to. The groups of an MPMD command share one launch."""
     path: Path
     program: Program
 
@@ -35,17 +36,17 @@ class Group:
 
     @property
     def numbering(self) -> Launcher | None:
-        """The innermost launcher that numbers ranks."""
+        """Return the innermost launcher that numbers ranks."""
         return next((launcher for launcher in reversed(self.launchers) if launcher.convention), None)
 
     @property
     def modelled(self) -> Launcher | None:
-        """The first launcher in whose place a model answers."""
+        """Return the outermost launcher that is modelled instead of run."""
         return next((launcher for launcher in self.launchers if launcher.modelled), None)
 
     @property
     def directory(self) -> tuple[Launcher, str] | None:
-        """The innermost launcher that carries a working directory to the ranks, and that directory."""
+        """Return the innermost launcher that sets the ranks' working directory, and that directory."""
         inside = max((at for at, launcher in enumerate(self.launchers) if launcher.container), default=0)
         directories = (
             (launcher, launcher.directory(branch))
@@ -54,8 +55,8 @@ class Group:
         )
         return next(((launcher, directory) for launcher, directory in directories if directory), None)
 
-    def each(self, kind: type[H]) -> Iterator[tuple[H, int]]:
-        """Its launchers of this kind, each with the branch taken."""
+    def each(self, kind: type[L]) -> Iterator[tuple[L, int]]:
+        """Iterate over the group's launchers of this class, each with the branch that the group takes."""
         return ((launcher, branch) for launcher, branch in self.path if isinstance(launcher, kind))
 
 
@@ -64,7 +65,7 @@ class Job:
     root: Launcher | Program
     groups: tuple[Group, ...]
     edits: Edits = ()
-    """The changes with which its scripts were read, for the trial of a fix."""
+    """The edits that were applied to the job's scripts in memory, in order to try a fix."""
 
     def prefixed(self, prefix: Argv) -> Revision:
         """Return the whole command with `prefix` in front of it."""
@@ -97,20 +98,20 @@ def read_job(
     build: Build | None = None,
     edits: Edits = (),
 ) -> Job:
-    """Read a command, asking `surveyor` about the places in it. Raises UsageError.
+    """Parse a command, asking `resolver` what its launchers would see. Raise UsageError if it is not a valid launch.
 
-    `outermost` makes a launcher that stands outside the command's own words. `build` makes each other launcher in the
-    place of its constructor. Scripts are read as if `edits` had been made.
+    `outermost` constructs a launcher that is not part of the command's own words, as for `--hosts`. `build` is called
+    instead of every other launcher's constructor. Scripts are read as if `edits` had been made.
     """
     point = LaunchPoint(resolver, build=build, edits=edits)
     root = _descend(outermost(command, point), point) if outermost else _read(command, point)
     groups: list[Group] = []
     launches: dict[Path, int] = {}
-    for path, program in _ends(root, ()):
-        # The branches of a launcher that numbers ranks are one launch; any other branch is its own.
-        line = tuple(step for step in path if len(step.launcher.children) > 1 and not step.launcher.convention)
-        groups.append(Group(launches.setdefault(line, len(launches)), path, program))
-    # A script's settings are meant for its work, and would be judged wrongly on the errands beside it.
+    for path, program in _leaves(root, ()):
+        # The branches of a launcher that numbers ranks are one launch; any other branch is a separate launch.
+        forks = tuple(step for step in path if len(step.launcher.children) > 1 and not step.launcher.convention)
+        groups.append(Group(launches.setdefault(forks, len(launches)), path, program))
+    # A script's settings are meant for its work, and would be misjudged against its utility commands.
     work = [group for group in groups if not _is_utility_command(group)]
     for group in (each for each in groups if work and each not in work):
         launcher, branch = next(
@@ -121,18 +122,20 @@ def read_job(
 
 
 def _is_utility_command(group: Group) -> bool:
-    texts = [launcher for launcher, _ in group.each(ShellTextLauncher)]
-    return any(launcher.path for launcher in texts) and (
-        texts[-1].idle or any(launcher.is_chore(group.program) for launcher in texts)
+    """Tell whether the group comes from a script, and runs only an everyday command such as `hostname`."""
+    shells = [launcher for launcher, _ in group.each(ShellTextLauncher)]
+    return any(launcher.path for launcher in shells) and (
+        shells[-1].idle or any(launcher.is_chore(group.program) for launcher in shells)
     )
 
 
-def _ends(node: Launcher | Program, path: Path) -> Iterator[tuple[Path, Program]]:
+def _leaves(node: Launcher | Program, path: Path) -> Iterator[tuple[Path, Program]]:
+    """Yield each program under `node` with the path that leads to it."""
     if isinstance(node, Program):
         yield path, node
         return
     for branch, child in enumerate(node.children):
-        yield from _ends(child, (*path, Step(node, branch)))
+        yield from _leaves(child, (*path, Step(node, branch)))
 
 
 def _read(words: Argv, point: LaunchPoint) -> Launcher | Program:
@@ -154,13 +157,14 @@ def _read(words: Argv, point: LaunchPoint) -> Launcher | Program:
     except UsageError as error:
         if not any(isinstance(launcher, ShellTextLauncher) and launcher.path for launcher, _ in point.path):
             raise
-        return Program(words, opaque=str(error))  # The fault is the script's, and not in how rankdoctor was called.
+        return Program(words, opaque=str(error))  # The script is at fault, not rankdoctor's own command line.
     if not launcher.inner:
         return Program(words, opaque=f"{launcher.label} is given no program that can be examined")
     return _descend(launcher, point)
 
 
 def _descend(launcher: Launcher, point: LaunchPoint) -> Launcher:
+    """Parse what the launcher starts into its `children`."""
     for branch, inner in enumerate(launcher.inner):
         deeper = replace(point, path=(*point.path, Step(launcher, branch)), found=None)
         launcher.children.append(inner if isinstance(inner, Program) else _read(inner, deeper))
@@ -168,15 +172,19 @@ def _descend(launcher: Launcher, point: LaunchPoint) -> Launcher:
 
 
 def _may_be_launcher(words: Argv, point: LaunchPoint) -> bool:
-    """An MPI launcher or a script can go by any name. Behind a launcher that starts ranks, a look costs a launch."""
+    """Tell whether it is worth inspecting the executable, since an MPI launcher or a script can have any name.
+
+    Behind a launcher that starts ranks, inspecting costs a launch. So in that case the file is first looked up in front
+    of that launcher.
+    """
     name = name_of(words[0])
     if is_python(name) or name.endswith(".py"):
         return False
-    fans = [
+    fan_outs = [
         at for at, (launcher, branch) in enumerate(point.path) if launcher.count(branch) != 1 or launcher.convention
     ]
-    if not fans or name.endswith(".sh") or any(starts_ranks(word) for word in words):
+    if not fan_outs or name.endswith(".sh") or any(starts_ranks(word) for word in words):
         return True
     word = f"./{name}" if "/" not in words[0] and point.path[-1].launcher.finds_in_cwd else words[0]
-    launcher_env = point.resolver.launcher_env(point.path[: fans[0]], word, (), ())
+    launcher_env = point.resolver.launcher_env(point.path[: fan_outs[0]], word, (), ())
     return launcher_env is not None and launcher_env.executable.kind == "script"

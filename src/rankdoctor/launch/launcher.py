@@ -1,4 +1,4 @@
-"""The parts of a launch line: launchers that start something else, and the program at the end."""
+"""The parts of a launch command: launchers, each of which starts something else, and the program at the end."""
 
 import shlex
 from collections.abc import Callable, Collection, Sequence
@@ -15,7 +15,7 @@ from rankdoctor.text.words import Argv, less_credentials, name_of
 if TYPE_CHECKING:
     from rankdoctor.shell.interpret.results import Line
 
-# ssh takes the first value that it meets for a setting, so these beat the user's flags and files.
+# ssh takes the first value that it finds for a setting, so these override the user's flags and files.
 _SSH_SETTINGS = (
     "BatchMode=yes",
     "ClearAllForwardings=yes",
@@ -24,20 +24,20 @@ _SSH_SETTINGS = (
     "UpdateHostKeys=no",
 )
 QUIET_SSH = [word for setting in _SSH_SETTINGS for word in ("-o", setting)]
-"""The options with which a check's ssh asks nothing and leaves nothing behind."""
+"""The options that keep a check's ssh from prompting, and from leaving anything behind."""
 
 
 @dataclass(eq=False)
 class Program:
-    """What the ranks run."""
+    """The program that the ranks run."""
 
     words: Argv
     runner: str | None = None
-    """A Python launcher or interpreter whose own Python runs `words`, which are then that Python's arguments."""
+    """The launcher or interpreter whose own Python runs `words`. The words are then that Python's arguments."""
     imports: tuple[str, ...] = ()
-    """What its launcher imports first."""
+    """The modules that the launcher imports before it runs the program."""
     opaque: str | None = None
-    """Why the words cannot be examined any further."""
+    """The reason why the words cannot be examined any further, if there is one."""
 
 
 class Login(NamedTuple):
@@ -49,17 +49,18 @@ class Login(NamedTuple):
 
 
 class Allocation(NamedTuple):
-    """How to hold nodes for the length of a check."""
+    """The commands and output patterns with which a check holds nodes while it runs."""
 
     hold: Argv
-    """Waits for the nodes, and keeps them until its standard input ends."""
+    """The command that waits for the nodes, and keeps them until its standard input ends."""
     queued: str
+    """The pattern for the line in which `hold` reports a queued job. Its first group is the job id."""
     granted: str
-    """Patterns for its output; the group of each is the job's id."""
+    """The pattern for the line in which `hold` reports that the job has started. Its first group is the job id."""
     cancel: Argv
-    """Takes the job's id."""
+    """The command that cancels the job, once the job id is appended."""
     waiting: str = "(?!)"
-    """A pattern for its output, whose group says why the job has not started."""
+    """The pattern whose first group says why the job has not started. The default never matches."""
 
 
 class Grant(NamedTuple):
@@ -71,87 +72,93 @@ class Grant(NamedTuple):
 
 
 class Declined(Exception):
-    """From a launcher's constructor: on a closer look, the command is a plain program."""
+    """A launcher's constructor raises this when the command turns out to be a plain program."""
 
 
 class Omission(NamedTuple):
-    """Something that the real launch does on its way to the program, and the probe's launch does not."""
+    """A step that the real launch takes before the program starts, and that the probe's launch leaves out."""
 
     what: str
     makes: tuple[Thing, ...]
+    """The kinds of thing that the step could create, whose absence therefore proves nothing."""
 
 
 ANYTHING: tuple[Thing, ...] = ("directory", "file", "software", "variable")
 
 
 class Launcher:
-    """One launcher in a command. Each is a subclass in a module of `launchers`, found by discovery.
+    """One launcher in a command, such as `srun`, `torchrun` or `env`. Each subclass is listed in `discovery.py`.
 
-    The constructor reads `words`, the whole command from the launcher's name on, and sets `inner`. It does no
-    I/O, and asks `site` for what it must know. It raises UsageError for a command that is no launch.
+    The constructor parses `words`, the whole command from the launcher's name on, and sets `inner`. It does no I/O
+    itself: it asks `point` for what it needs to know. It raises UsageError if the command is not a valid launch.
+
+    `probe` builds the harmless launch that a check runs. The `with_...` methods build corrected commands for fixes, and
+    return None if the launcher has no option for the purpose.
     """
 
     names: ClassVar[tuple[str, ...]] = ()
     verbs: ClassVar[tuple[str, ...]] = ()
-    """For a program with many uses: the words, such as `run`, without one of which it launches nothing."""
+    """The subcommands that launch something, such as `run`, if the program has other uses too."""
     chooses_hosts: ClassVar[bool] = False
-    """It can start its program on other hosts."""
+    """True if it can start its program on other hosts."""
     needs_file: ClassVar[bool] = False
-    """Where it is not installed, it is left to be reported as a missing program."""
+    """True if it counts as a launcher only where it is installed. Elsewhere it is reported as a missing program."""
 
     convention: str | None = None
-    """The entry in `conventions.toml` by which it numbers the ranks that it starts; None if it starts one."""
+    """The entry in `conventions.toml` by which it numbers its ranks, or None if it starts a single process."""
     is_remote: bool = False
-    """The probe's launch reaches another host or user through it."""
+    """True if the probe's launch goes through it to another host, container or user."""
     modelled: str | None = None
-    """Why the launcher, which ought to run for real, does not: `probe` then starts stand-ins on this host."""
+    """The reason why the real launcher is not run, if there is one. `probe` then starts stand-ins on this host."""
     refusal: str | None = None
-    """Why the real launcher would stop before it starts a rank, where the probe's launch cannot show that."""
+    """The reason why the real launcher would stop before starting a rank, if the probe's launch cannot show it."""
     unknown: Sequence[str] = ()
-    """Its options that the table lacks or refuses. With any, it must be `modelled`."""
+    """The given options that its table lacks or refuses. A launcher with any such option must be `modelled`."""
     launcher_env: LauncherEnv | None = None
+    """The environment that the launcher itself starts in, if it was inspected."""
     workdir: str | None = None
-    """The directory in which it means its ranks to start, where it carries one to other hosts."""
+    """The directory in which its ranks should start, if it passes one to other hosts."""
     appended_options: Sequence[str] = ()
     """The options that it adds to the script's arguments, such as `--local-rank`."""
     sets: Sequence[str] = ()
     """The variables that its options set or remove by name."""
     finds_in_cwd: bool = False
-    """It also looks for a bare program name in the working directory."""
+    """True if it also looks for a bare program name in the working directory."""
     copies_files: bool = False
-    """It is told to copy the program or files to the hosts, which the probe's launch does not do."""
+    """True if it is told to copy the program or other files to the hosts. The probe's launch copies nothing."""
     hang_pattern: str | None = None
-    """A pattern for output after which it neither goes on nor ends."""
+    """A pattern for output that shows that the launcher has hung."""
     container: Container | None = None
     """The container that it starts or enters."""
     outside: Collection[str] = ()
-    """Of the paths that the command names: those that exist outside its `container`, made absolute."""
+    """The absolute paths that the command names and that exist on the host, outside its `container`."""
     unprobeable_reason: str | None = None
-    """Why nothing is launched through it, where this host cannot stand in for what lies behind. It is `modelled`."""
+    """The reason why no probe is launched through it, not even a stand-in. The launcher is then `modelled` too."""
     omissions: Sequence[Omission] = ()
     error_pattern: str | None = None
-    """A pattern for the lines in which it says that it has failed."""
+    """A pattern for the launcher's own error messages."""
     probe_only_errors: Sequence[tuple[str, str]] = ()
-    """Patterns for failures that only the probe's launch may meet, each with the reason."""
+    """Patterns for failures that may happen only to the probe's launch, each with an explanation."""
     queues: bool = False
-    """What it starts runs in a job of its own, which the scheduler must grant first."""
+    """True if its program runs in a job of its own, which the scheduler must grant first."""
 
     def __init__(self, words: Argv, point: "LaunchPoint") -> None:
         self.words = words
         self.is_guessed = point.is_guessed
         self._resolver = point.resolver
         self.inner: list[Argv | Program] = []
-        """What it starts, one for each branch (MPMD has several). Words are read on as a command."""
+        """What it starts, with one entry for each branch (MPMD has several). Words are parsed as a further command."""
         self.children: list[Launcher | Program] = []
+        """The parsed form of each entry in `inner`."""
 
     @classmethod
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
-        """Whether the command is this launcher's. It is asked without the file first, then with it."""
+        """Tell whether the command is this launcher. This is asked first without the executable, and then with it."""
         is_installed = executable is not None and executable.path is not None
         return name_of(words[0]) in cls.names and (is_installed or not cls.needs_file)
 
     def note_unknown_options(self, options: Sequence[str]) -> None:
-        """Note options that its table lacks or refuses."""
+        """Record options that the launcher's table lacks or refuses."""
         if options:
             self.unknown = [*self.unknown, *options]
             self.modelled = "it has an option that is not known"
@@ -168,83 +175,86 @@ class Launcher:
 
     @property
     def label(self) -> str:
-        """Its name in a sentence."""
+        """Return the launcher's name as messages give it."""
         return f"`{name_of(self.words[0])}`"
 
     def rebuild(self, inner: list[Argv]) -> Argv | Revision:
-        """The user's command, with these words for each branch."""
+        """Return the user's command with `inner` as the words of each branch."""
         return [*self.words[: len(self.words) - len(self.children[0].words)], *inner[0]]
 
     def probe(self, branch: int, inner: Argv) -> Argv:
-        """A harmless command that runs `inner` wherever the branch would run, as it would run."""
+        """Build a harmless command that runs `inner` where the branch would run, and in the same environment."""
         raise NotImplementedError
 
     def allocation(self, minutes: int) -> Allocation | None:
-        """What the probe's launch must be given first."""
+        """Return the allocation that the probe's launch needs first, if any."""
         return None
 
     def count(self, branch: int) -> int | None:
-        """How many copies of `inner` the probe's launch starts, if that is known beforehand."""
+        """Return how many copies of `inner` the probe's launch starts, or None if that is not known in advance."""
         return None if self.convention else 1
 
     def directory(self, branch: int) -> str | None:
-        """The directory in which the branch is meant to start, if this launcher carries one."""
+        """Return the directory in which the branch should start, if this launcher sets one."""
         return self.workdir
 
     def needs_directory(self, branch: int) -> bool:
-        """Whether the launch fails on a host that lacks that directory."""
+        """Tell whether the launch fails on a host that lacks the branch's directory."""
         return False
 
     def program_directories(self, branch: int) -> list[str]:
-        """Where an option has it look for a bare program name, besides PATH."""
+        """Return the directories besides PATH in which an option makes it look for a bare program name."""
         return []
 
     def counts_gpus(self) -> bool:
-        """Whether it starts one rank for each GPU that it finds. A stand-in can only estimate their number."""
+        """Tell whether it starts one rank for each GPU that it finds. A stand-in can only estimate that number."""
         return False
 
     def logins(self) -> list[Login]:
-        """The hosts that it reaches over ssh."""
+        """Return the hosts that it reaches over ssh."""
         return []
 
     def over_ssh(self, branch: int, inner: Argv) -> list[tuple[str, Argv]]:
-        """For when the launcher is broken: for each host, a command that does without it.
+        """Return each host with an ssh command that bypasses the launcher, for use when the launcher is broken.
 
-        Each starts where the launcher would, and runs `inner` with what the launcher would give its ranks.
+        Each command starts where the launcher would, and runs `inner` with the environment that its ranks would get.
         """
         return []
 
     def drop_reason(self, name: str) -> str | None:
-        """If it may keep this variable from a rank: the reason, to follow its label in a sentence."""
+        """Return why the ranks may not inherit this variable, as a phrase that follows the label, or None."""
         return None
 
     def with_variable(self, name: str, value: str | None) -> Argv | None:
-        """The command with its own flag that gives ranks the variable; None for `value` hands on its own."""
+        """Return the command with an option that sets the variable for the ranks, or forwards it if `value` is None."""
         return None
 
     def with_forwarded(self, names: Sequence[str]) -> Argv | None:
-        """The command with its own flags that hand all of these variables on."""
+        """Return the command with options that forward all of these variables to the ranks."""
         return self.with_variable(names[0], None) if len(names) == 1 else None
 
     def with_mount(self, directory: str | None, start: str | None) -> Argv | None:
-        """The command whose container has the host's `directory` at the same path, and starts in `start`."""
+        """Return the command with the host's `directory` mounted at the same path, and `start` as working directory."""
         return None
 
     def with_resource(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
-        """The command whose container gets this, if a flag is lacking for that."""
+        """Return the command with the option that gives its container this resource, if that option is missing."""
         return None
 
     def with_rank_variables(self, names: set[str]) -> list[Argv]:
-        """Commands with a flag that may make it set these rank variables, or stop adding these options."""
+        """Return commands with an option that may make it set these rank variables, or stop appending these options."""
         return []
 
     def with_rank_option(self, option: str) -> Argv | None:
-        """The command that gives the script its local rank in this option, and in no other."""
+        """Return the command that passes the local rank to the script in this option only."""
         return None
 
     def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
-        """The command with `prefix` in front of what each rank of these branches runs."""
-        return self.rebuild([[*prefix * (at in branches), *each.words] for at, each in enumerate(self.children)])
+        """Return the command with `prefix` in front of the program in each of these branches."""
+        inner = [list(child.words) for child in self.children]
+        for branch in branches:
+            inner[branch] = [*prefix, *inner[branch]]
+        return self.rebuild(inner)
 
 
 class Step(NamedTuple):
@@ -257,10 +267,10 @@ Path = tuple[Step, ...]
 
 
 class EnvResolver(Protocol):
-    """Answers for places in a command. None means that the place could not be reached."""
+    """Finds out what a launcher would see at a place in a command. None means that the place was not reached."""
 
     submit: bool
-    """The user allows a new allocation."""
+    """True if the user allows a new allocation."""
     grants: dict[Launcher, Grant]
     """The job that was obtained for each launcher that needs an allocation."""
 
@@ -269,45 +279,49 @@ class EnvResolver(Protocol):
     ) -> LauncherEnv | None: ...
 
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:
-        """The fields that the shell at the end of `path` makes of each word."""
+        """Return the fields into which the shell at the end of `path` expands each word."""
 
     def notes(self, path: Path) -> list[Note]:
-        """What the replayed shell text at the end of `path` reports on its way to the launch."""
+        """Return what the replayed shell text at the end of `path` reports before it reaches the launch."""
 
 
 @dataclass
 class LaunchPoint:
-    """The place in the command at which a launcher is being read."""
+    """The place in the command at which a launcher is being parsed."""
 
     resolver: EnvResolver
     path: Path = ()
     found: LauncherEnv | None = field(default=None, repr=False)
+    """The result of the last call to `inspect`."""
     build: "Build | None" = None
     edits: tuple[Edit, ...] = ()
     """Scripts are read as if these had been made."""
     interpreter: "Interpreter | None" = None
-    """Reads the shell text of a job file, where nothing may be run. Without one, a real shell replays the text."""
+    """The reader for a job file's shell text, of which nothing may be run. Without one, a shell replays the text."""
     is_guessed: bool = False
-    """Nothing shows which MPI the launcher here belongs to, so it is read as the likeliest one."""
+    """True if nothing shows which MPI the launcher here belongs to, so that it is parsed as the likeliest one."""
 
     @property
     def unallocated(self) -> str | None:
-        """Why no host may be reached from here: the job that this place is in is only a model."""
-        outer = next((launcher for launcher, _ in self.path if launcher.queues and launcher.modelled), None)
-        return f"the job of {outer.label} was not queued" if outer else None
+        """Return why no other host may be reached from here, if the enclosing job is only modelled."""
+        for launcher, _ in self.path:
+            if launcher.queues and launcher.modelled:
+                return f"the job of {launcher.label} was not queued"
+        return None
 
     @property
     def in_modelled_step(self) -> str | None:
-        """Why no Slurm step may be started from here: the job's id is only that of a model."""
-        outer = next(
-            (launcher for launcher, _ in self.path if launcher.convention == "slurm" and launcher.modelled), None
-        )
-        return f"{outer.label} in front of it was not run" if outer else None
+        """Return why no Slurm step may be started from here, if the enclosing `srun` is only modelled."""
+        for launcher, _ in self.path:
+            if launcher.convention == "slurm" and launcher.modelled:
+                return f"{launcher.label} in front of it was not run"
+        return None
 
     def inspect(self, word: str, files: Sequence[str] = (), queries: Sequence[Argv] = ()) -> LauncherEnv | None:
-        """See the environment here, what `word` names, these files (`~` works), and read-only queries' output.
+        """Fetch the environment here, the executable that `word` names, `files`, and the output of `queries`.
 
-        Behind a launcher that crosses, each call costs a launch.
+        A file's name may start with `~`. The queries must be read-only. Behind a remote launcher, each call costs a
+        launch.
         """
         if files or queries or self.found is None or self.found.executable.word != word:
             self.found = self.resolver.launcher_env(self.path, word, files, queries)
@@ -316,28 +330,28 @@ class LaunchPoint:
 
 Build = Callable[[type[Launcher], Argv, LaunchPoint], Launcher]
 Interpreter = Callable[[Launcher, str, Path, Argv | None], list["Line"]]
-"""Takes a shell launcher, its text, its path and its positional parameters, and returns the text's launch lines."""
+"""A function from a shell launcher, its text, its path and its positional parameters to the text's launch lines."""
 
 
 def probe_launch(path: Path, inner: Argv) -> Argv:
-    """The command that runs `inner` at the end of `path`."""
+    """Build the command that runs `inner` through all the launchers of `path`."""
     for launcher, branch in reversed(path):
         inner = less_credentials(launcher.probe(branch, inner), inner, launcher is path[-1].launcher)
     return inner
 
 
 def without(names: Sequence[str], words: Argv, **settings: str) -> Argv:
-    """`words`, run without these variables and with those settings."""
+    """Build a command that runs `words` with the variables in `names` unset and with `settings` set."""
     changes = [word for name in names for word in ("-u", name)] + [f"{k}={v}" for k, v in settings.items()]
     return ["/usr/bin/env", *changes, *words] if changes else words
 
 
 def entering(directory: str | None, words: Argv) -> Argv:
-    """`words`, run in this directory if it is there."""
+    """Build a command that runs `words` in `directory`, if that directory exists."""
     return ["/bin/sh", "-c", 'cd "$0" 2>/dev/null; exec "$@"', str(directory), *words] if directory else words
 
 
 def stand_ins(ranks: Sequence[dict[str, str]], inner: Argv) -> Argv:
-    """A command that starts `inner` on this host once for each set of variables."""
+    """Build a command that starts `inner` on this host once for each rank's set of variables."""
     starts = (" ".join(f"{name}={shlex.quote(value)}" for name, value in each.items()) for each in ranks)
     return ["/bin/sh", "-c", "".join(f'{start} "$@" & ' for start in starts) + "wait", "sh", *inner]

@@ -35,7 +35,7 @@ def superseded(earlier: Edits | None, later: Edits | None) -> Edits | None:
 
 
 def differences(path: str, host: str | None, old: str, new: str) -> Edits:
-    """Edits of whole lines."""
+    """Return the whole-line edits that turn the text `old` into `new`."""
     from difflib import SequenceMatcher
 
     before, after = _lines(old), _lines(new)
@@ -47,6 +47,7 @@ def differences(path: str, host: str | None, old: str, new: str) -> Edits:
 
 
 def edited(path: str, text: str, edits: Edits) -> str:
+    """Return the text of the file `path` with its edits applied."""
     starts = [0, *accumulate(map(len, _lines(text)))]
     for edit in sorted((each for each in edits if each.path == path), key=lambda each: -each.line):
         at = starts[min(edit.line, len(starts)) - 1] + edit.column - 1
@@ -55,5 +56,7 @@ def edited(path: str, text: str, edits: Edits) -> str:
 
 
 def _lines(text: str) -> list[str]:
+    """Split at `\\n` only, keeping the line ends."""
     *whole, last = text.split("\n")
-    return [f"{line}\n" for line in whole] + [last] * bool(last)
+    lines = [f"{line}\n" for line in whole]
+    return [*lines, last] if last else lines

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from typing import IO
 
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV, errno.EINVAL, errno.ENOTSUP)
-"""Why a writable file may not be replaced: it is another user's or a bind mount, or its directory is read-only."""
+"""The errors from replacing a writable file that is another user's, a bind mount, or in a read-only directory."""
 
 
 def write_whole(path: str, data: bytes) -> None:
-    """Give one of the user's files this content, and keep its links, owner, mode and extended attributes.
+    """Write `data` to one of the user's files, keeping its links, owner, mode and extended attributes.
 
-    A new file takes its place if one can have all of these. Otherwise the file is overwritten in place.
+    The file is replaced by a new one if that can keep all of these. Otherwise it is overwritten in place.
     """
     exists = os.path.exists(path)
     if not exists or os.stat(path).st_nlink == 1:
@@ -35,10 +35,10 @@ def write_whole(path: str, data: bytes) -> None:
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """Open a file that gets its name only once it is whole. Symbolic links to the one that it replaces stay.
+    """Open a new file that replaces `path` only once it is complete. Symbolic links to `path` are kept.
 
-    Until then it has no name at all, so that even SIGKILL leaves nothing. NFS and Lustre have no such files, and
-    there it is `.partial-*` meanwhile.
+    Until then the file has no name, so even SIGKILL leaves nothing behind. NFS and Lustre do not support unnamed files,
+    so there it is temporarily called `.partial-*`.
     """
     path = os.path.realpath(path)
     partial = os.path.join(os.path.dirname(path), f".partial-{os.urandom(6).hex()}")
@@ -60,7 +60,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 def _copy_metadata(path: str, file: int) -> None:
-    """Copy what `shutil.copystat` would, less the times, and raise where that would silently leave something out."""
+    """Copy what `shutil.copystat` would, except the times, and raise where it would silently leave something out."""
     old = os.stat(path)
     os.chown(file, old.st_uid, old.st_gid)
     wanted, inherited = _attributes(path), _attributes(file)
@@ -82,7 +82,7 @@ def _attributes(file: str | int) -> dict[str, bytes]:
 
 
 def _overwrite(path: str, data: bytes) -> None:
-    """Write in place. The file grows first, so that a full disk is met before any old byte has changed."""
+    """Write in place. The file is extended first, so that a full disk is noticed before any old byte changes."""
     with open(path, "r+b", buffering=0) as file:
         old = file.read()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

@@ -9,7 +9,7 @@ from rankdoctor.model.report import Edit, Evidence, Location
 
 
 class Unreadable(Exception):
-    """A job file that cannot be read. The text says why, and goes on from the file's name and line."""
+    """A job file cannot be read. The message gives the reason, worded to follow the file's name and line."""
 
     def __init__(self, why: str, location: Location) -> None:
         super().__init__(why)
@@ -17,7 +17,7 @@ class Unreadable(Exception):
 
 
 class Source:
-    """`text` is the file as it is saved, line ends included, less a byte-order mark."""
+    """A job file. `text` is its content as saved, with the original line ends but without a byte-order mark."""
 
     def __init__(self, path: str, text: str) -> None:
         self.path = path
@@ -37,12 +37,12 @@ class Source:
         return Location(self.path, line, offset - self._starts[line - 1] + 1)
 
     def offset(self, line: int, column: int = 1) -> int:
-        """Both count from 1."""
+        """Return the offset of a line and column, both of which count from 1."""
         return self._starts[line - 1] + column - 1
 
 
 class Span(NamedTuple):
-    """Characters of a file, from `start` up to `end`."""
+    """The characters of a file from `start` up to, but not including, `end`."""
 
     source: Source
     start: int
@@ -58,7 +58,7 @@ class Span(NamedTuple):
 
     @property
     def lines(self) -> "Span":
-        """The whole lines that it touches, with the last one's end."""
+        """Return the whole lines that the span touches, including the last line end."""
         text = self.source.text
         end = text.find("\n", max(self.start, self.end - 1)) + 1 or len(text)
         return Span(self.source, text.rfind("\n", 0, self.start) + 1, end)
@@ -67,6 +67,6 @@ class Span(NamedTuple):
         return Evidence(text, path=self.source.path, line=self.location.line)
 
     def edit(self, new: str) -> Edit:
-        """Replace this text. The edit is shown and never applied, unless a rule passes it through `safe_if`."""
+        """Return an edit that replaces this text. `--fix` applies it only if a rule passes it through `safe_if`."""
         place = self.location
         return Edit(place.path, None, place.line, place.column, self.text, new, safe=False)

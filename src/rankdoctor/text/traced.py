@@ -9,14 +9,19 @@ from rankdoctor.text.source import Source, Span
 
 
 class _Run(NamedTuple):
+    """Consecutive characters of a string that come from one place."""
+
     length: int
     span: Span | None
     verbatim: bool
-    """The characters are those of the span. Otherwise they stand for it as a whole, as an escape's value does."""
+    """True if the characters are the span's own. Otherwise they replace the whole span, as an escape's value does."""
 
 
 class Traced(str):
-    """Slices, `+`, `partition`, `split` and `strip` keep the places. Any other operation gives a plain string."""
+    """A string that knows where its characters were written.
+
+    Slicing, `+`, `partition`, `split` and `strip` keep that knowledge. Any other operation returns a plain string.
+    """
 
     _runs: tuple[_Run, ...]
 
@@ -39,6 +44,7 @@ class Traced(str):
         return joined((other, self))
 
     def cut(self, start: int, end: int | None = None) -> "Traced":
+        """Return `self[start:end]`, for indices that are not negative."""
         size = len(self)
         end = size if end is None else end if end > start else start
         if start == 0 and end == size:
@@ -82,7 +88,7 @@ class Traced(str):
 
 
 class Loose(Traced):
-    """An unknown word that may as well be several, or none: `$EXTRA` without quotes, or `"$@"`."""
+    """An unknown word that may also be several words or none, such as an unquoted `$EXTRA`, or `"$@"`."""
 
     @classmethod
     def of(cls, text: Traced) -> "Loose":
@@ -94,25 +100,26 @@ _new = tuple.__new__
 
 
 def _of(text: str, run: _Run) -> Traced:
-    """As the constructor does, at half its cost."""
+    """Construct a Traced with a single run, at half the constructor's cost."""
     result = str.__new__(Traced, text)
     result._runs = (run,)
     return result
 
 
 def written(source: Source, start: int = 0, end: int | None = None) -> Traced:
-    """A part of a file, as it stands there."""
+    """Return a part of a file, exactly as it is written there."""
     span = Span(source, start, len(source.text) if end is None else end)
     return Traced(span.text, [_Run(span.end - start, span, True)])
 
 
 def standing_for(value: str, origin: Span | str) -> Traced:
-    """A value that is written otherwise: an escape's character, a sum, or UNKNOWN for what a substitution prints."""
+    """Return `value` traced to text that reads differently, such as an escape, a sum or a command substitution."""
     span = origin if isinstance(origin, Span) else extent(origin)
     return _of(value, _new(_Run, (len(value), span, False)))
 
 
 def joined(parts: Iterable[str], between: str = "") -> Traced:
+    """Join the parts as `between.join` would, keeping their places."""
     pieces = [Traced(each) for part in parts for each in (between, part)][1:]
     runs: list[_Run] = []
     for run in (run for piece in pieces for run in piece._runs if run.length):
@@ -126,12 +133,12 @@ def joined(parts: Iterable[str], between: str = "") -> Traced:
 
 
 def spans(text: str) -> Iterator[Span]:
-    """The places that its characters come from, in its own order."""
+    """Iterate over the places that the text's characters come from, in the text's order."""
     return (run.span for run in (text._runs if isinstance(text, Traced) else ()) if run.span)
 
 
 def extent(text: str) -> Span | None:
-    """From its first character that a file holds, as far as the others follow on in that file."""
+    """Return the span from the text's first traced character to the last one that follows it in the same file."""
     if isinstance(text, Traced) and len(text._runs) == 1:
         return text._runs[0].span
     whole = None
@@ -143,12 +150,13 @@ def extent(text: str) -> Span | None:
 
 
 def verbatim(text: str) -> Span | None:
-    """The one place where it stands just as it is, which an edit may then replace."""
+    """Return the span in which the text is written literally and in one piece, if any. An edit may replace it."""
     runs = text._runs if isinstance(text, Traced) else ()
     return runs[0].span if len(runs) == 1 and runs[0].verbatim else None
 
 
 def location(text: str) -> Location | None:
+    """Return where the text's first traced character is written."""
     return next((span.location for span in spans(text)), None)
 
 
@@ -157,7 +165,7 @@ def is_known(text: str) -> bool:
 
 
 def shown(text: str) -> str:
-    """For people: each unknown part as it is written, or as `...`."""
+    """Return the text for a message, with each unknown part as it is written, or as `...`."""
     before, found, after = text.partition(UNKNOWN)
     if not found:
         return str(text)

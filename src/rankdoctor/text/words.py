@@ -1,4 +1,4 @@
-"""Command words, and how they are written in shell text."""
+"""The words of a command, and how to write them as shell text."""
 
 import operator
 import os
@@ -21,18 +21,18 @@ _FOR_MANAGERS = re.compile("LMOD_|MODULE|SPACK_|MAMBA_")
 
 
 class Expanded(str):
-    """A word's value on the first rank, with the shell text that gives each rank its own.
+    """A word's value on the first rank, together with the shell text that gives each rank its own value.
 
-    A word that a launcher hands on untouched keeps that text, so `--node_rank=$SLURM_NODEID` stays a variable in
-    the probe's launch and in a fix. Any string made from it is a plain value.
+    A word that a launcher passes on untouched keeps that text, so `--node_rank=$SLURM_NODEID` stays a variable in the
+    probe's launch and in a fix. Any string derived from it is a plain value.
     """
 
     written: str
-    """As the user wrote it."""
+    """The shell text as the user wrote it."""
     replayed: str
-    """The same, less the substitutions that are not safe to run."""
+    """The same text without the substitutions that are not safe to run."""
     run: "Sequence[Expanded]" = ()
-    """When the text gave several words, as a glob does: all of them."""
+    """All the words that the text expanded to, if there were several, as with a glob."""
 
     def __new__(cls, value: str, written: str, replayed: str) -> "Expanded":
         word = super().__new__(cls, value)
@@ -41,21 +41,21 @@ class Expanded(str):
 
 
 class ShellText(str):
-    """Text among the words of a launch that a replay takes as it is, without quoting it, such as `|`."""
+    """A word such as `|` that a replay writes as it is, without quoting it."""
 
 
 def frozen(words: Iterable[str]) -> Argv:
-    """The words as the plain values that were examined."""
+    """Return the words as plain strings, so that no shell expands them again."""
     return [str(word) for word in words]
 
 
 def quoted(word: str) -> str:
-    """For people: text that holds single quotes, and nothing that double ones would expand, gets double ones."""
+    """Quote a word readably. Text with single quotes gets double quotes, if these would expand nothing in it."""
     return f'"{word}"' if "'" in word and not re.search(r'["$`\\!]', word) else shlex.quote(word)
 
 
 def written(words: Iterable[str]) -> str:
-    """Shell text for a fix."""
+    """Return the words as shell text for a fix, keeping the user's own variables and globs."""
     left, texts = list(words), []
     while left:
         word = left[0]
@@ -67,7 +67,7 @@ def written(words: Iterable[str]) -> str:
 
 
 def replayed(words: Iterable[str]) -> str:
-    """Shell text for the probe's launch."""
+    """Return the words as shell text for the probe's launch."""
     texts = []
     for word in words:
         if isinstance(word, Expanded):
@@ -78,14 +78,16 @@ def replayed(words: Iterable[str]) -> str:
 
 
 def may_be_password(name: str, value: str) -> bool:
-    """Tell whether a variable has a value that looks like a password, and steers no launcher or library."""
-    steers = is_allowed(name) or _FOR_LAUNCHERS.match(name) or _FOR_MANAGERS.match(name)
-    return not steers and not is_ordinary(value)
+    """Tell whether a variable's value looks like a password, and no launcher or library is known to read it."""
+    is_configuration = is_allowed(name) or _FOR_LAUNCHERS.match(name) or _FOR_MANAGERS.match(name)
+    return not is_configuration and not is_ordinary(value)
 
 
 def less_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
-    """A launcher's launch of `inner`, less the secret values that it sets, unless a later launcher may log in with
-    them."""
+    """Mask the secret values that a launcher's `words` set for `inner`.
+
+    Unless this is the last launcher, keep the secrets that a later launcher may need in order to log in.
+    """
 
     def is_withheld(name: str, value: str) -> bool:
         is_credential = holds_secret(name, value) or withheld([value], os.environ) != [value]
@@ -112,7 +114,7 @@ def less_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
 
 
 def name_of(word: str) -> str:
-    """The command's name without its directory."""
+    """Return the command's name without its directory."""
     return str.rpartition(word, "/")[2]
 
 
@@ -121,5 +123,5 @@ def is_python(word: str) -> bool:
 
 
 def as_typed(command: Sequence[str]) -> Argv:
-    """The command for words that may start with `NAME=VALUE`, as they can in a shell."""
+    """Put `env` in front of a command that starts with `NAME=VALUE`, which only a shell would understand."""
     return ["env", *command] if command and re.match(r"[a-zA-Z_]\w*=", command[0]) else [*command]

@@ -1,4 +1,4 @@
-"""`kubectl exec`, into a pod that is running."""
+"""`kubectl exec`, which runs a command in a pod that is already running."""
 
 from rankdoctor.launch.container import Container
 from rankdoctor.launch.grammar import Options, grammar
@@ -15,30 +15,31 @@ class Kubectl(Wrapper):
     container = Container(None, (), {}, (), "none", (), None, None)
 
     @classmethod
-    def head_of(cls, words: Argv) -> Argv | None:
-        """Options may stand on both sides of the verb and of the pod."""
+    def find_head(cls, words: Argv) -> Argv | None:
+        """Return only the program's name, since options may come before or after the subcommand and the pod."""
         return words[:1] if "--" in words and _read(words)[1][:1] == ["exec"] else None
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
         self.read("kubectl-exec", point)
-        self.options, self._named = _read(words)
-        self.refuse([name for name in self.options.unknown if name not in self.unknown])
-        self.inner = [self.options.rest] * bool(self.options.rest)
+        self.options, self._operands = _read(words)
+        self.note_unknown([name for name in self.options.unknown if name not in self.unknown])
+        if self.options.rest:
+            self.inner = [self.options.rest]
 
     @property
     def label(self) -> str:
         return f"{super().label[:-1]} exec`"
 
     def probe(self, branch: int, inner: Argv) -> Argv:
-        return [*frozen(self.words[:1]), *self._named, *self.kept(), "--", *inner]
+        return [*frozen(self.words[:1]), *self._operands, *self.kept(), "--", *inner]
 
     def drop_reason(self, name: str) -> str | None:
         return "starts the command with the pod's environment, and none of the caller's variables"
 
 
 def _read(words: Argv) -> tuple[Options, Argv]:
-    """The options in front of `--`, and the other words there."""
+    """Return the options before `--`, and the other words there: the subcommand and the pod."""
     end = words.index("--")
     whole, rest = Options([], words[1 : end + 1], words[end + 1 :], []), words[1:end]
     named: Argv = []

@@ -1,4 +1,4 @@
-"""A bare list of hosts, reached through ClusterShell and the site's own ssh."""
+"""The hosts of `--hosts`, which are reached through ClusterShell and the site's own ssh."""
 
 import re
 import shlex
@@ -13,14 +13,14 @@ MAX_HOSTS = 16384
 
 
 class HostList(Launcher):
-    """Stands outside the user's command, which it has checked on every host. `words` may be empty."""
+    """Wraps the user's command, so that it is checked on every host. `words` may be empty."""
 
     is_remote = True
 
     def __init__(self, words: Argv, point: LaunchPoint, hosts: list[str], directory: str, seconds: float) -> None:
         super().__init__(words, point)
         self.hosts = hosts
-        """Those that are still asked: one that cannot be reached is waited for only once."""
+        """The hosts that are still probed. An unreachable one is removed, so that it is waited for only once."""
         self.inner = [words]
         self.workdir = directory if words else None
         self._seconds = seconds
@@ -51,7 +51,7 @@ _FAN_OUT = "import sys; sys.path[:] = {path!a}; from rankdoctor.launch.remote.fa
 
 
 def read_nodeset(text: str) -> list[str]:
-    """The hosts of a ClusterShell node set, such as `gpu[01-64]` or `@gpus`. Raises UsageError."""
+    """Return the hosts of a ClusterShell node set, such as `gpu[01-64]` or `@gpus`, or raise UsageError."""
     from ClusterShell.NodeSet import NodeSet, NodeSetException
     from ClusterShell.NodeUtils import GroupResolverError, GroupSourceError
 
@@ -61,18 +61,18 @@ def read_nodeset(text: str) -> list[str]:
     try:
         hosts = list(NodeSet(text))
     except (NodeSetException, GroupResolverError, GroupSourceError) as error:
-        raise UsageError(f"--hosts is no node set: {error}") from None
+        raise UsageError(f"--hosts is not a valid node set: {error}") from None
     if len(hosts) > MAX_HOSTS:
         raise too_many
     if bad := next((host for host in hosts if not re.fullmatch(r"\w[\w.:-]*", host, re.A)), None):
-        raise UsageError(f"--hosts holds {bad!r}, which is no host's name")
+        raise UsageError(f"--hosts contains {bad!r}, which is not a valid host name")
     if not hosts:
         raise UsageError("--hosts names no host")
     return hosts
 
 
 def count_hosts(text: str) -> int:
-    """At most. ClusterShell expands a range as it reads it, which takes minutes for millions."""
+    """Return an upper bound on a node set's size. ClusterShell would expand it, which takes minutes for millions."""
     terms = re.findall(r"(?:[^\[,!&^]|\[[^\]]*\]?)+", text)
     return sum(prod(map(_size, re.findall(r"\[([^\]]*)", term))) for term in terms)
 

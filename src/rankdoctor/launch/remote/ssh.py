@@ -1,4 +1,4 @@
-"""`ssh HOST COMMAND`."""
+"""`ssh HOST COMMAND`. The command's words are joined into text for the remote user's login shell."""
 
 import shlex
 

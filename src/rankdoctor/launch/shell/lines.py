@@ -14,7 +14,7 @@ from rankdoctor.shell.syntax import Script, functions_of, may_fail
 from rankdoctor.text.words import name_of
 
 Route = tuple[Node, ...]
-"""The way to a command: for each function on it, the call and then the function's body; last the command itself."""
+"""The path to a command: the call and the body of each function that leads to it, and last the command itself."""
 
 _MAX_COMMANDS = 4096
 _NOT_RUN_HERE = ("command_substitution", "process_substitution", "function_definition", "heredoc_body")
@@ -25,19 +25,21 @@ _HOUSEKEEPING = re.compile(
 
 
 class Line(NamedTuple):
+    """A command that is, or may be, a launch."""
+
     route: Route
     tentative: bool = False
-    """Its name is in a variable, and only its expansion tells whether it is a launch."""
+    """True if the command's name is in a variable, so that only its expansion shows whether it is a launch."""
     definitions: str = ""
-    """Where it calls a function of another text that launches: the functions which that needs."""
+    """If the line calls a launching function from another text, the function definitions that it needs."""
 
     @property
     def command(self) -> Node:
         return self.route[-1]
 
 
-def strangers(script: Script) -> list[Line]:
-    """The commands whose names are not known, and so may be functions of a file that the text sources."""
+def unknown_commands(script: Script) -> list[Line]:
+    """Return the commands with unknown names, which may be functions from a file that the text sources."""
     named = ((route, script.literal(launch_words(script, route[-1])[0]) or "") for route in _all_routes(script))
     table = harmless.table()
     return [
@@ -49,15 +51,15 @@ def strangers(script: Script) -> list[Line]:
 
 
 def launch_lines(script: Script, submits: bool = True, foreign: Mapping[str, str] = {}) -> list[Line]:
-    """The commands that start a Python or a launcher, and the last other one if it may be the program.
+    """Return the commands that start a Python or a launcher, and the last other command if it may be the program.
 
-    Without `submits`, a line that queues a further job is none. `foreign` are the definitions of functions from
-    other texts, by name.
+    Unless `submits` is true, a line that queues another job does not count. `foreign` maps the names of functions from
+    other texts to their definitions.
     """
     routes = _all_routes(script)
     lines: list[Line] = []
-    last: tuple[Route, str] | None = None
-    follows = False
+    last: tuple[Route, str] | None = None  # The last command that is not a known launch, and its name.
+    is_after_launches = False
     for route in routes:
         words = launch_words(script, route[-1])
         literal = script.literal(words[0])
@@ -65,43 +67,47 @@ def launch_lines(script: Script, submits: bool = True, foreign: Mapping[str, str
         if name in _BUILTINS or harmless.is_setup(script, words) or (name in ("sbatch", "salloc") and not submits):
             continue
         if name in foreign:
-            definitions = _needed(name, foreign)
-            if _launches(Script(f"{definitions}\n{' '.join(map(script.text, words))}"), arguments):
+            definitions = _definitions_for(name, foreign)
+            if _function_launches(Script(f"{definitions}\n{' '.join(map(script.text, words))}"), arguments):
                 lines.append(Line(route, definitions=definitions))
-                follows = False
+                is_after_launches = False
         elif name == "eval":
             if not re.match(r"\"?(\$\(|`)", arguments):
                 lines.append(Line(route, tentative=len(routes) > 1))
         elif name in ("bash", "sh") and re.match(r"\S+\.sh\b", arguments):
-            last, follows = (route, arguments.split()[0]), True
+            last, is_after_launches = (route, arguments.split()[0]), True
         elif starts_ranks(name) or name.endswith(".py"):
             is_test = arguments.startswith("-c ") and may_fail(script, route[-1]) and route != routes[-1]
             if not is_test and is_launch([name, arguments], is_only_command=len(routes) == 1):
                 lines.append(Line(route))
-                follows = False
+                is_after_launches = False
         elif harmless.makes(name) is None or len(routes) == 1:
-            last, follows = (route, name), True
-            lines += [Line(route, tentative=True)] * (literal is None and "/" not in name)
+            last, is_after_launches = (route, name), True
+            if literal is None and "/" not in name:
+                lines.append(Line(route, tentative=True))
     if last is None:
         return lines
-    # A shell script among other lines is more often set-up or tidying than the job.
-    is_program = follows and (re.search(r"[/$].*(?<!\.sh)$", last[1]) or (script.path and last[1].endswith(".sh")))
+    # A shell script among other lines is more often set-up or clean-up than the job itself.
+    is_program = is_after_launches and (
+        re.search(r"[/$].*(?<!\.sh)$", last[1]) or (script.path and last[1].endswith(".sh"))
+    )
     if is_program or not lines:
         lines = [each for each in lines if each.route != last[0]] + [Line(last[0])]
     return sorted(lines, key=lambda each: routes.index(each.route))
 
 
-def as_one(script: Script, lines: list[Line]) -> Line | None:
-    """Where a wrapper has several lines that each run its arguments: the one that does no more."""
+def single_wrapper_line(script: Script, lines: list[Line]) -> Line | None:
+    """Return the line that only runs `"$@"`, if every line of a wrapper script runs its arguments in some way."""
     if len(lines) < 2 or not all(len(each.route) == 1 and hands_on(script, each.command) for each in lines):
         return None
     return next((Line(each.route) for each in reversed(lines) if len(launch_words(script, each.command)) == 1), None)
 
 
 def script_on_input(script: Script, command: Node) -> tuple[list[str], Node] | None:
-    """Where a launch hands a here-document to a shell: the words that give it as an argument instead, and the document.
+    """Return the options that would pass a shell its here-document as an argument instead, and the document.
 
-    `ssh` would join such words again, and an MPI launcher gives its input to one rank.
+    Return None if the launch feeds no such document to a shell, or if that would not be equivalent: `ssh` joins its
+    arguments again, and an MPI launcher gives its input to only one rank.
     """
     heredoc, words = inputs.input_of(command), list(map(script.text, launch_words(script, command)))
     if heredoc is None or heredoc.type != "heredoc_redirect" or any(map(is_mpi_launcher, words)):
@@ -135,16 +141,16 @@ def is_launch(words: Sequence[str], is_only_command: bool = False) -> bool:
     return name != "sudo" or harmless.makes(arguments.partition(" ")[0]) is None
 
 
-def _needed(name: str, definitions: Mapping[str, str]) -> str:
-    """The definition of a function, and of those that it may call."""
+def _definitions_for(name: str, definitions: Mapping[str, str]) -> str:
+    """Return the definitions of a function and of all the functions that it may call."""
     names = [name]
     for each in names:
         names += sorted((definitions.keys() - names) & {*re.findall(r"\w+", definitions[each])})
     return "\n".join(definitions[each] for each in names)
 
 
-def _launches(call: Script, arguments: str) -> bool:
-    """Whether a function launches: by a line of its own, or by running its arguments."""
+def _function_launches(call: Script, arguments: str) -> bool:
+    """Tell whether a function launches something, either on a line of its own or by running its arguments."""
     for line in launch_lines(call):
         name = call.text(launch_words(call, line.command)[0]).strip("\"'")
         if re.fullmatch(r"\$\{?[@*]\}?", name):
@@ -160,15 +166,16 @@ def _all_routes(script: Script) -> list[Route]:
     return list(islice(_routes(script, script.root, functions, ()), _MAX_COMMANDS))
 
 
-def _routes(script: Script, node: Node, functions: dict[str, Node], way: Route) -> Iterator[Route]:
-    """Each command, in the order of the text, with a function's commands in the place of each call."""
+def _routes(script: Script, node: Node, functions: dict[str, Node], route: Route) -> Iterator[Route]:
+    """Yield the route to each command in the order of the text, with each call replaced by the function's commands."""
     if node.type == "command":
         words = launch_words(script, node)
         body = functions.get(script.text(words[0])) if words else None
         if body is None:
-            yield from [(*way, node)] * bool(words)
-        elif body not in way:
-            yield from _routes(script, body, functions, (*way, node, body))
+            if words:
+                yield (*route, node)
+        elif body not in route:
+            yield from _routes(script, body, functions, (*route, node, body))
     elif node.type not in _NOT_RUN_HERE:
         for child in node.named_children:
-            yield from _routes(script, child, functions, way)
+            yield from _routes(script, child, functions, route)

@@ -1,8 +1,9 @@
-"""The base of launchers that hand text to a shell. Each launch line in the text is a branch."""
+"""The base class of launchers that give text to a shell. Each launch line in the text is a branch."""
 
 import os
 import re
 import shlex
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -26,55 +27,59 @@ if TYPE_CHECKING:
 MAX_TEXT = 65536
 MAX_LAUNCHES = 16
 MAX_NESTING = 5
-"""Of sourced files. Each level costs a launch."""
+"""The deepest level of sourced files that is followed. Each level costs a launch."""
 
 _SETS_UP = re.compile(r"\b(module|ml|activate|source|spack)\b")
 _ALL_ARGUMENTS = re.compile(r'"\$@"|"\$\{@(:\d+)?\}"|\$[@*]')
 
 
 class Bypass(NamedTuple):
-    """What may have kept a replay from a launch line."""
+    """The possible reasons why a replay did not reach a launch line."""
 
     failures: frozenset[str]
-    """The subjects of the set-up that failed on the way."""
+    """The subjects of the set-up commands that failed before the line."""
     awaited: tuple[str, ...]
     """The patterns of the paths that have to exist for the line to run."""
 
 
 class ShellTextLauncher(Launcher):
-    """A subclass calls `read` last in its constructor, when its `probe` already works."""
+    """A subclass calls `read` last in its constructor, because `read` may use the subclass's `probe`.
+
+    For `check`, a real shell replays the text's harmless set-up commands. For a job file, `point.interpreter` evaluates
+    the text instead.
+    """
 
     login_shell = False
-    """The text goes to the user's login shell, which may be of any kind."""
+    """True if the text goes to the user's login shell, which need not be a POSIX shell."""
     path: str | None = None
-    """The file that holds the text; None for text from the command line."""
+    """The file that holds the text, or None for text from the command line."""
     may_submit = True
-    """A line that queues a job is a launch, and not a job's way of queueing its successor."""
+    """True if a line that queues a job counts as a launch. Inside a job, such a line only queues its successor."""
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
         self.skipped: list[list[Skipped]] = []
-        """For each branch, the lines that are left out before it."""
+        """For each branch, the lines before it that are not run."""
         self.others: list[Skipped] = []
         """Every line of the text that is neither set-up nor a launch."""
         self.optional: set[int] = set()
-        """The branches that the text may not take, or whose failure it provides for, while it has others."""
+        """In a text with several branches, those that may be passed over or whose failure the text handles."""
         self.looped: dict[int, bool] = {}
-        """The branches that are in a loop, and whether other turns may launch something else."""
+        """For each branch in a loop, whether other iterations may launch something else."""
         self.sourced: dict[str, Note] = {}
-        """The files that were replayed, by path."""
+        """The sourced files that were replayed, by path."""
         self.launches: list[Statement] = []
         """Each branch's launch line."""
         self.origins: dict[int, list[Origin]] = {}
-        """For the branches that were traced, what set the variables on the way."""
+        """For each branch that was traced, the lines that set the variables before it."""
         self.stops: dict[int, Statement] = {}
-        """For those whose replay ends early, the statement at which it does."""
+        """For each branch whose replay ends early, the statement at which it ends."""
         self.bypassed: dict[Statement, Bypass] = {}
         """The launch lines of a file that the replay does not reach."""
         self.idle = False
-        """The text has no launch in it."""
+        """True if the text has no launch in it."""
         self.unparsed: int | None = None
-        """The line at which the text is not understood."""
+        """The line at which parsing fails, if it does."""
         self.exported: dict[int, dict[str, str]] = {}
         """For each branch, the definitions of the functions that are exported to it."""
         self.lines: list[results.Line] = []
@@ -83,7 +88,7 @@ class ShellTextLauncher(Launcher):
         self._replays: dict[int, Replay] = {}
         self._spans: list[list[Span]] = []
         self._own: list[str] = []
-        """The words that this shell expands, and not one further out."""
+        """The words that this shell expands, as opposed to an enclosing one."""
         self._text = b""
 
     def read(self, text: str, point: LaunchPoint, arguments: Argv | None = None) -> None:
@@ -98,7 +103,7 @@ class ShellTextLauncher(Launcher):
 
     def _read_by_replay(self, text: str, point: LaunchPoint, arguments: Argv | None) -> None:
         # The parser takes longer to import than most checks take to run, and most have no shell text.
-        from rankdoctor.launch.shell.lines import as_one, launch_lines
+        from rankdoctor.launch.shell.lines import launch_lines, single_wrapper_line
         from rankdoctor.shell.replay.replay import Replay
         from rankdoctor.shell.replay.writer import Manner
         from rankdoctor.shell.syntax import as_read, program_of, walk
@@ -112,13 +117,11 @@ class ShellTextLauncher(Launcher):
         if script.root.has_error:
             faulty = (node for node in walk(script.root) if node.is_error or node.is_missing)
             self.unparsed = script.line(next(faulty, script.root))
-            return self.give_up("is not understood" + f" at line {self.unparsed}" * bool(self.path))
-        outer = [
-            launcher.exported.get(branch, {})
-            for launcher, branch in point.path
-            if isinstance(launcher, ShellTextLauncher)
-        ]
-        inherited = {} if self.login_shell else {name: text for each in outer for name, text in each.items()}
+            return self.give_up(f"is not understood at line {self.unparsed}" if self.path else "is not understood")
+        inherited: dict[str, str] = {}
+        for launcher, branch in point.path:
+            if isinstance(launcher, ShellTextLauncher) and not self.login_shell:
+                inherited |= launcher.exported.get(branch, {})
         self._manner = Manner(
             not self.login_shell,
             bool(point.unallocated),
@@ -127,17 +130,16 @@ class ShellTextLauncher(Launcher):
         )
         sourced: list[Note] = []
         foreign = self._foreign_functions(script, point, sourced)
-        lines = launch_lines(
-            script, self.may_submit and not any(launcher.queues for launcher, _ in point.path), foreign
-        )
+        is_in_job = any(launcher.queues for launcher, _ in point.path)
+        lines = launch_lines(script, self.may_submit and not is_in_job, foreign)
         if len(lines) > MAX_LAUNCHES:
             return self.give_up(f"has more than {MAX_LAUNCHES} launch lines")
-        if any(launcher.convention for launcher, _ in point.path) and (line := as_one(script, lines)):
+        if any(launcher.convention for launcher, _ in point.path) and (line := single_wrapper_line(script, lines)):
             lines, self._manner = [line], self._manner._replace(hands_on=True)
         taken: set[tuple[int, str]] = set()
         for at, line in enumerate(lines):
-            is_last_hope = not self.inner and at == len(lines) - 1
-            if self._read_line(script, line, point, arguments or [], sourced, is_last_hope):
+            is_last_candidate = not self.inner and at == len(lines) - 1
+            if self._read_line(script, line, point, arguments or [], sourced, is_last_candidate):
                 taken.update((script.line(call), program_of(script, call)) for call in line.route[::2])
         self.sourced = {note.subject: note for note in sourced}
         self.optional &= set(range(len(self.inner))) if len(self.inner) > 1 else set()
@@ -154,12 +156,13 @@ class ShellTextLauncher(Launcher):
         return None
 
     def is_chore(self, program: Program) -> bool:
-        """Whether a launch of this script only starts an everyday command, as `srun hostname` does."""
+        """Tell whether a launch in this script only starts an everyday command, as `srun hostname` does."""
         from rankdoctor.shell.replay import harmless
 
         return bool(self.path and program.words and not program.opaque and harmless.makes(program.words[0]))
 
     def give_up(self, why: str) -> None:
+        """Treat the whole text as a program that cannot be examined. `why` follows the text's name in a sentence."""
         if self._is_interpreted:
             raise Declined  # To a job file, a script whose text is not available is a program like any other.
         what = f"`{self.path}`" if self.path else f"the shell text given to {self.label}"
@@ -167,7 +170,7 @@ class ShellTextLauncher(Launcher):
         self.skipped, self._replays = [[]], {}
 
     def replay(self, branch: int, inner: Argv) -> str:
-        """The text that sets up for this branch and then runs `inner`."""
+        """Return shell text that repeats the set-up for this branch, and then runs `inner`."""
         if branch not in self._replays:
             return replayed(inner)
         is_builtin = inner[:1] == ["eval"] or any(isinstance(word, ShellText) for word in inner)
@@ -178,7 +181,7 @@ class ShellTextLauncher(Launcher):
         return os.fsdecode(self._text)
 
     def with_text(self, text: str) -> Argv | Revision:
-        """The command, with other text for the shell."""
+        """Return the command with different text for the shell."""
         raise NotImplementedError
 
     def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
@@ -188,7 +191,7 @@ class ShellTextLauncher(Launcher):
         return super().with_prefix(prefix, branches)
 
     def rewrite_text(self, inner: list[Argv]) -> str:
-        """The user's text, with other words for the launch lines that have changed."""
+        """Return the user's text with `inner` as the words of the launch lines. Unchanged lines stay as written."""
         from rankdoctor.shell.replay.spelling import spliced
 
         return spliced(self._text, self._splices(inner))
@@ -200,13 +203,13 @@ class ShellTextLauncher(Launcher):
         return [each for spans, new, old in changed if new != old.words for each in splices(self._text, spans, new)]
 
     def _foreign_functions(self, script: "Script", point: LaunchPoint, sourced: list[Note]) -> dict[str, str]:
-        """Those that the text may call and does not define. Finding the sourced ones takes a replay."""
-        from rankdoctor.launch.shell.lines import strangers
+        """Return the functions that the text may call but does not define. Finding sourced ones takes a replay."""
+        from rankdoctor.launch.shell.lines import unknown_commands
         from rankdoctor.shell.replay.replay import Replay
 
-        if not (calls := strangers(script)):
+        if not (calls := unknown_commands(script)):
             return {}
-        self._rehearse(script, calls[-1], point, (*point.path, Step(self, 0)), sourced, self._manner)
+        self._replay_until_sourced(script, calls[-1], point, (*point.path, Step(self, 0)), sourced, self._manner)
         return Replay(script, (), sourced, self._manner).definitions if sourced or self._manner.inherited else {}
 
     def _read_line(
@@ -216,9 +219,9 @@ class ShellTextLauncher(Launcher):
         point: LaunchPoint,
         arguments: Argv,
         sourced: list[Note],
-        is_last_hope: bool,
+        is_last_candidate: bool,
     ) -> bool:
-        """Make the line a branch, unless it turns out to be no launch or not to be reached."""
+        """Add the line as a branch and return True, unless it turns out not to be a launch or not to be reached."""
         from rankdoctor.launch.shell.lines import is_launch
         from rankdoctor.shell.paths import awaited_files
         from rankdoctor.shell.replay.replay import Replay
@@ -229,24 +232,28 @@ class ShellTextLauncher(Launcher):
         statement = script.statement(line.command)
         traced = not self.login_shell and bool(self.path or _SETS_UP.search(self.text))
         manner = self._manner
-        met, notes = self._rehearse(script, line, point, path, sourced, manner._replace(reports=True, traced=traced))
+        skipped, notes = self._replay_until_sourced(
+            script, line, point, path, sourced, manner._replace(reports=True, traced=traced)
+        )
         statements = self._replays[branch].statements
 
         log = next((note.subject for note in notes if note.kind == "traced"), None)
         ends = [note for note in notes if note.kind in ("unreached", "stopped")] if traced and log is None else []
         stop = statement_at(ends[0].subject, statements) if ends else None
         self._replays[branch] = replay = Replay(script, line.route, sourced, manner._replace(expands=bool(stop)))
-        gives_up = any(note.kind == "stopped" for note in ends) or (stop and re.match(r"exit +-?[1-9]", stop.text))
-        if self.path and ends and not gives_up and not is_last_hope:
+        exits_with_error = any(note.kind == "stopped" for note in ends) or (
+            stop and re.match(r"exit +-?[1-9]", stop.text)
+        )
+        if self.path and ends and not exits_with_error and not is_last_candidate:
             failures = frozenset(note.subject for note in notes if note.kind in FAILURES)
             self.bypassed[statement] = Bypass(failures, awaited_files(script, line.route))
             return False
         spans, inner = self._expand(script, line, point, path, arguments, reached=not ends)
-        if not (is_last_hope or not line.tentative or (isinstance(inner, list) and is_launch(inner))):
+        if not (is_last_candidate or not line.tentative or (isinstance(inner, list) and is_launch(inner))):
             return False
 
         if line.definitions and isinstance(inner, list):
-            # It is read as the text that it stands for, which no edit of this one can change.
+            # The call is read as the function's text, which no edit to this text can change.
             inner = ["eval", f"{line.definitions}\n{shlex.join(inner)}"]
             spans = [spans[0]._replace(end=spans[0].start, fields=inner)]
 
@@ -254,13 +261,13 @@ class ShellTextLauncher(Launcher):
         self.exported[branch] = {name: text for name, text in replay.definitions.items() if name in replay.exported}
         self._spans.append(spans)
         self.launches.append(statement)
-        self.skipped.append(replay.skipped + met)
+        self.skipped.append(replay.skipped + skipped)
         if log is not None:
             self.origins[branch] = origins(log, statements)
         if stop:
             self.stops[branch] = stop
         self.sets = [*self.sets, *replay.assigned, *(each.name for each in self.origins.get(branch, ()))]
-        # Some ranks come to it, and the others go another way.
+        # Some ranks reach the line, and the others take another branch.
         is_partial = {note.kind for note in notes} - {"skipped"} == {"traced", "unreached"}
         if replay.doubtful or is_partial or any(may_fail(script, node) for node in line.route):
             self.optional.add(branch)
@@ -269,10 +276,10 @@ class ShellTextLauncher(Launcher):
             self.looped[branch] = any((at < 2 and f[:1] != "-") or f.endswith((".py", ".sh")) for at, f in varying)
         return True
 
-    def _rehearse(
+    def _replay_until_sourced(
         self, script: "Script", line: "Line", point: LaunchPoint, path: Path, sourced: list[Note], manner: "Manner"
     ) -> tuple[list[Skipped], list[Note]]:
-        """Replay until the sourced files are known. Returns the skipped lines that were met, and the last notes."""
+        """Replay until all sourced files are known. Return the skipped lines that were reached, and the last notes."""
         from rankdoctor.shell.replay import harmless
         from rankdoctor.shell.replay.replay import Replay, unread
 
@@ -281,18 +288,19 @@ class ShellTextLauncher(Launcher):
             if not (replay.sources or (replay.unsure and manner.reports) or manner.traced):
                 break
             notes = point.resolver.notes(path)
-            met = _met(notes, replay.unsure)
+            reached = _skipped_lines_reached(notes, replay.unsure)
             new = [note for note in notes if note.kind == "source"]
             if new and (level == MAX_NESTING or (self.login_shell and new[0].shell.endswith("csh"))):
-                return met + [unread(each) for each in {n.subject for n in new}], notes
+                return reached + [unread(each) for each in {n.subject for n in new}], notes
             sourced += new
             if not new or (not manner.traced and all(harmless.is_activation(n.subject, n.activates) for n in new)):
-                return met, notes
+                return reached, notes
         return [], []
 
     def _expand(
         self, script: "Script", line: "Line", point: LaunchPoint, path: Path, arguments: Argv, reached: bool
     ) -> "tuple[list[Span], Argv | Program]":
+        """Expand a launch line in the shell. Return each word's place with its fields, and the resulting command."""
         from rankdoctor.launch.shell.lines import script_on_input
         from rankdoctor.shell.launch_words import launch_words
         from rankdoctor.shell.replay import harmless
@@ -317,7 +325,7 @@ class ShellTextLauncher(Launcher):
         if arguments and written(words) == '"$@"' and len(line.route) == 1 and not re.search("shift|set --", self.text):
             fields = [given]
         elif None in values:
-            # Only these travel, so a credential that the line spells out does not.
+            # Only the words without a known value are sent, so a credential written in the line is not.
             open_words = [word for word, value in zip(words, values, strict=True) if value is None]
             found = point.resolver.expand(path, open_words) if reached else None
             answers = iter(found or ())
@@ -329,21 +337,17 @@ class ShellTextLauncher(Launcher):
             if made and _ALL_ARGUMENTS.fullmatch(script.between(*place)) and given[-len(made) :] == made:
                 made = arguments[-len(made) :]
             else:
-                made = _valued(word, made)
+                made = _expanded_fields(word, made)
                 self._own += made
             spans.append(Span(*place, made, value is not None))
         return spans, [field for span in spans for field in span.fields]
 
 
 def rewriter(path: Path, word: str) -> Skipped | None:
-    """Return the skipped line on the way here that writes the file which `word` names, so that it is stale."""
+    """Return an earlier skipped line that writes the file which `word` names. The copy on disk is then stale."""
     variables = re.findall(r"\$\{?(\w+)", getattr(word, "written", ""))[-1:]
-    for line in (
-        line
-        for launcher, branch in path
-        if isinstance(launcher, ShellTextLauncher)
-        for line in launcher.skipped[branch]
-    ):
+    skipped = (launcher.skipped[branch] for launcher, branch in path if isinstance(launcher, ShellTextLauncher))
+    for line in chain.from_iterable(skipped):
         for name in (name_of(each.pattern) for each in line.outputs if each.kind == "text"):
             parts = re.split(r"\*|\$\{\w+\??\}", name)
             if any(parts) and re.fullmatch(".*".join(map(re.escape, parts)), name_of(word)):
@@ -353,20 +357,21 @@ def rewriter(path: Path, word: str) -> Skipped | None:
     return None
 
 
-def _met(notes: list[Note], unsure: dict[str, list[Skipped]]) -> list[Skipped]:
-    """Return the skipped lines of functions and sourced files that a replay has met."""
-    met: dict[str, list[Skipped]] = {}
+def _skipped_lines_reached(notes: list[Note], unsure: dict[str, list[Skipped]]) -> list[Skipped]:
+    """Return the skipped lines, in functions and sourced files, that a replay has reached."""
+    reached: dict[str, list[Skipped]] = {}
     failed: dict[str, dict[str, None]] = {}
     for note in notes:
         if note.kind in FAILURES:
             failed.setdefault(note.host, {})[note.subject] = None
-        elif note.subject in unsure and note.subject not in met:
+        elif note.subject in unsure and note.subject not in reached:
             follows = tuple(failed.get(note.host, ()))
-            met[note.subject] = [replace(line, follows=follows) for line in unsure[note.subject]]
-    return list(dict.fromkeys(line for lines in met.values() for line in lines))
+            reached[note.subject] = [replace(line, follows=follows) for line in unsure[note.subject]]
+    return list(dict.fromkeys(line for lines in reached.values() for line in lines))
 
 
-def _valued(word: str, fields: Argv) -> Argv:
+def _expanded_fields(word: str, fields: Argv) -> Argv:
+    """Return the fields that a word expanded to, each remembering the word's shell text."""
     assert isinstance(word, Expanded)
     if len(fields) == 1:
         return [Expanded(fields[0], word.written, word.replayed)]

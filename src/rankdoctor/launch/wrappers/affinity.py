@@ -1,4 +1,4 @@
-"""`numactl` and `taskset`. They run for real, since a CPU or node that a host lacks stops the job."""
+"""`numactl` and `taskset`. A check runs them, since naming a CPU or NUMA node that a host lacks stops the job."""
 
 from rankdoctor.launch.launcher import LaunchPoint
 from rankdoctor.launch.wrappers.base import Wrapper
@@ -13,13 +13,12 @@ class Affinity(Wrapper):
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
         self.read(name_of(words[0]), point)
-        masks = name_of(words[0]) == "taskset"
-        self._own = [*self.kept(), *self.options.rest[:masks]]
-        # Where a model stands in for the ranks' hosts, this one's CPUs say nothing.
-        self._applies = not any(launcher.modelled for launcher, _ in point.path) and not any(
-            UNKNOWN in w for w in self._own
-        )
-        if command := self.options.rest[masks:]:
+        mask_words = 1 if name_of(words[0]) == "taskset" else 0
+        self._own = [*self.kept(), *self.options.rest[:mask_words]]
+        # If the ranks' hosts are only modelled, this host's CPUs prove nothing about them.
+        is_modelled = any(launcher.modelled for launcher, _ in point.path)
+        self._applies = not is_modelled and not any(UNKNOWN in word for word in self._own)
+        if command := self.options.rest[mask_words:]:
             self.inner = [command]
 
     def probe(self, branch: int, inner: Argv) -> Argv:

@@ -1,4 +1,4 @@
-"""The base of the launchers that start one program: in an environment, on some CPUs, or in a container."""
+"""The base class of launchers that start a single process: in an environment, on some CPUs, or in a container."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -13,35 +13,38 @@ class Wrapper(Launcher):
     """A subclass calls `read` first in its constructor."""
 
     needs_file = True
-    common: ClassVar[str | None] = None
-    """The table of the options that may stand before its verb."""
+    global_options: ClassVar[str | None] = None
+    """The name of the table of options that may come before the subcommand."""
 
     @classmethod
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
-        return super().claims(words, executable) and cls.head_of(words) is not None
+        return super().claims(words, executable) and cls.find_head(words) is not None
 
     @classmethod
-    def head_of(cls, words: Argv) -> Argv | None:
-        """The words up to and including the verb; None if the program is put to another use."""
+    def find_head(cls, words: Argv) -> Argv | None:
+        """Return the words up to and including the subcommand, or None if that subcommand launches nothing."""
         if not cls.verbs:
             return words[:1]
-        rest = grammar(cls.common).read(words[1:]).rest if cls.common else words[1:]
+        rest = grammar(cls.global_options).read(words[1:]).rest if cls.global_options else words[1:]
         return words[: len(words) - len(rest) + 1] if {*rest[:1]} & {*cls.verbs} else None
 
     def read(self, table: str | Grammar, point: LaunchPoint) -> None:
-        self.head = self.head_of(self.words) or []
+        """Parse the options after the subcommand, and inspect the wrapper's environment."""
+        self.head = self.find_head(self.words) or []
         self.table = grammar(table)
         self.options = self.table.read(self.words[len(self.head) :])
         self.launcher_env = point.inspect(self.words[0])
         self.env = self.launcher_env.env if self.launcher_env else {}
-        self.refuse([*self.options.unknown, *self.table.refused_twins(self.env)])
+        self.note_unknown([*self.options.unknown, *self.table.refused_twins(self.env)])
 
-    def refuse(self, unknown: Sequence[str]) -> None:
+    def note_unknown(self, unknown: Sequence[str]) -> None:
+        """Record unknown options. With any of them, nothing is launched through this wrapper."""
         if unknown:
             self.note_unknown_options(unknown)
             self.unprobeable_reason = self.modelled = self.unprobeable_reason or self.modelled
 
-    def close(self, why: str) -> None:
+    def mark_unprobeable(self, why: str) -> None:
+        """Record why nothing is launched through this wrapper. The first reason is kept."""
         self.unprobeable_reason = self.modelled = self.unprobeable_reason or why
 
     def values(self, name: str) -> Argv:
@@ -51,16 +54,17 @@ class Wrapper(Launcher):
         return next(reversed(self.values(name)), None)
 
     def kept(self) -> Argv:
-        """The options that the probe's launch keeps. One that holds a variable still gives each rank its own value."""
+        """Return the options that the probe's launch keeps. A variable in one is still expanded on each rank."""
         return [word for each in self.options.given if each.option.probe == "keep" for word in each.words]
 
-    def own(self, add: Sequence[str] = (), remove: Sequence[Given] = ()) -> Argv:
-        """The user's words up to the end of the options, with more of them and less some."""
-        own = (
-            [w for each in self.options.given if each not in remove for w in each.words] if remove else self.options.own
-        )
-        ends = own[-1:] == ["--"]
-        return [*self.head, *own[: len(own) - ends], *add, *["--"] * ends]
+    def own_words(self, add: Sequence[str] = (), remove: Sequence[Given] = ()) -> Argv:
+        """Return the user's words up to the end of the options, with some options added and some removed."""
+        options = self.options.own
+        if remove:
+            options = [word for each in self.options.given if each not in remove for word in each.words]
+        if options[-1:] == ["--"]:
+            return [*self.head, *options[:-1], *add, "--"]
+        return [*self.head, *options, *add]
 
     @property
     def label(self) -> str:

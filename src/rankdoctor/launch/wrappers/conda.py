@@ -1,4 +1,4 @@
-"""`conda run`, `mamba run` and `micromamba run`, which run for real."""
+"""`conda run`, `mamba run` and `micromamba run`. The probe's launch really runs them."""
 
 from rankdoctor.launch.launcher import LaunchPoint
 from rankdoctor.launch.wrappers.base import Wrapper
@@ -13,8 +13,8 @@ class Conda(Wrapper):
 
     @classmethod
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
-        """It is often a shell function, with no file on the PATH."""
-        return name_of(words[0]) in cls.names and cls.head_of(words) is not None
+        """Claim the command by name alone, since conda is often a shell function with no file on the PATH."""
+        return name_of(words[0]) in cls.names and cls.find_head(words) is not None
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
@@ -23,7 +23,8 @@ class Conda(Wrapper):
         if self.launcher_env and self.launcher_env.executable.path is None and "/" not in words[0]:
             self._program = self.env.get("CONDA_EXE" if words[0] == "conda" else "MAMBA_EXE", self._program)
         self.sets = [each.partition("=")[0] for each in self.values("--env") if "=" in each]
-        self.inner = [self.options.rest] * bool(self.options.rest)
+        if self.options.rest:
+            self.inner = [self.options.rest]
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         return [*frozen([self._program, "run"]), *self.kept(), *inner]
@@ -34,4 +35,4 @@ class Conda(Wrapper):
     def with_variable(self, name: str, value: str | None) -> Argv | None:
         if not self.value("--clean-env"):
             return None
-        return [*self.own(["--env", name if value is None else f"{name}={value}"]), *self.options.rest]
+        return [*self.own_words(["--env", name if value is None else f"{name}={value}"]), *self.options.rest]

@@ -1,4 +1,4 @@
-"""`env`."""
+"""`env`, which sets and unsets variables for a command."""
 
 from itertools import takewhile
 

@@ -1,4 +1,4 @@
-"""Nsight Systems' `nsys profile` and `nsys launch`. It is never run, and so writes no profile."""
+"""Nsight Systems' `nsys profile` and `nsys launch`. A check never runs them, so it writes no profile."""
 
 import re
 from collections.abc import Sequence
@@ -19,15 +19,16 @@ class Nsys(Wrapper):
         self._settings = [each for each in self._settings if re.match(r"\w+=", each)]
         self._clears = self.value("--inherit-environment") == "false"
         self.sets = [each.partition("=")[0] for each in self._settings]
-        self.inner = [self.options.rest] * bool(self.options.rest)
+        if self.options.rest:
+            self.inner = [self.options.rest]
 
-    def refuse(self, unknown: Sequence[str]) -> None:
-        """Each release brings new options. One that is joined to its value does not hide where the program starts."""
+    def note_unknown(self, unknown: Sequence[str]) -> None:
+        """Tolerate a new option of the form `--name=value`, which cannot hide where the program starts."""
         listed = {name for each in self.table.options for name in each.names.split()}
-        super().refuse([name for name in unknown if name in listed or name in self.options.own])
+        super().note_unknown([name for name in unknown if name in listed or name in self.options.own])
 
     def probe(self, branch: int, inner: Argv) -> Argv:
-        changes = [*["-i"] * self._clears, *self._settings]
+        changes = ["-i", *self._settings] if self._clears else self._settings
         return ["/usr/bin/env", *changes, *inner] if changes else inner
 
     def drop_reason(self, name: str) -> str | None:

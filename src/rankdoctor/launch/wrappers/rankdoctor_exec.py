@@ -1,4 +1,4 @@
-"""`rankdoctor exec`, which runs for real, with the probe as its program."""
+"""`rankdoctor exec`, which a check really runs, with the probe as its program."""
 
 from rankdoctor.data.conventions import ROLES, conventions
 from rankdoctor.launch.grammar import UsageError, grammar
@@ -26,21 +26,25 @@ class RankdoctorExec(Launcher):
         self._options = grammar("rankdoctor-exec").read(words[start:])
         if not self._options.rest:
             raise UsageError("`rankdoctor exec` is given no program to run")
-        also = [name for each in self._options.all("--as") for name in each.values[0].split(",")]
-        if strange := [*self._options.unknown, *(name for name in also if name not in conventions())]:
-            raise UsageError(f"`rankdoctor exec` does not know `{strange[0]}`")
+        extra_conventions = [name for each in self._options.all("--as") for name in each.values[0].split(",")]
+        if unknown := [*self._options.unknown, *(name for name in extra_conventions if name not in conventions())]:
+            raise UsageError(f"`rankdoctor exec` does not know `{unknown[0]}`")
         self.inner = [self._options.rest]
         self.sets = [name for role in ROLES for name in conventions()["torch"].names(role)]
-        self.sets += [name for each in also for role in ROLES for name in conventions()[each].names(role)[:1]]
-        # A model has no rank 0 to ask, and the probe is in only one branch of a launch that has several.
+        self.sets += [
+            name for each in extra_conventions for role in ROLES for name in conventions()[each].names(role)[:1]
+        ]
+        # A modelled launch has no rank 0 to ask, and the probe runs in only one branch of an MPMD launch.
         outer = [step.launcher for step in point.path]
-        self._apart = any(launcher.modelled or (launcher.convention and len(launcher.inner) > 1) for launcher in outer)
+        self._cannot_rendezvous = any(
+            launcher.modelled or (launcher.convention and len(launcher.inner) > 1) for launcher in outer
+        )
 
     @property
     def label(self) -> str:
         return "`rankdoctor exec`"
 
     def probe(self, branch: int, inner: Argv) -> Argv:
-        wait = "0" if self._apart or self._options.value("--wait") == "0" else _WAIT
+        wait = "0" if self._cannot_rendezvous or self._options.value("--wait") == "0" else _WAIT
         words = [*self._head, *self._options.kept("--wait"), "--wait", wait, "--", *inner]
-        return ["/bin/sh", "-c", _ASSUMED, "sh", *words] if self._apart else words
+        return ["/bin/sh", "-c", _ASSUMED, "sh", *words] if self._cannot_rendezvous else words

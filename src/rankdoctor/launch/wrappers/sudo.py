@@ -1,4 +1,4 @@
-"""`sudo`."""
+"""`sudo`. The probe's launch adds `-n`, so that it never asks for a password."""
 
 import re
 import shlex
@@ -40,13 +40,13 @@ class Sudo(Launcher):
             return inner
         if self._shell:
             # With -i and -s, sudo escapes every character for the shell except `$`.
-            hidden = re.sub(r"[$`\\'\"\n]", lambda found: f"\\0{ord(found[0]):03o}", shlex.join(inner))
-            inner = ["/bin/sh", "-c", f"eval \"exec `printf %b '{hidden}'`\""]
+            escaped = re.sub(r"[$`\\'\"\n]", lambda found: f"\\0{ord(found[0]):03o}", shlex.join(inner))
+            inner = ["/bin/sh", "-c", f"eval \"exec `printf %b '{escaped}'`\""]
         return [self.words[0], "-n", *self._own, *inner]
 
     def drop_reason(self, name: str) -> str | None:
         if name == "PATH":
             return "sets PATH to its own `secure_path`"
         if name.startswith(("LD_", "PYTHON")):
-            return "removes it" + ", even with -E" * self._preserves
+            return "removes it, even with -E" if self._preserves else "removes it"
         return None if self._preserves else "resets the environment"
