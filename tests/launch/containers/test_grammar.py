@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from types import MappingProxyType
 
 import pytest
 
@@ -29,6 +30,7 @@ class OfflineCollector:
     """A host that has every program, and these variables and files. `inspect` is what an engine says of an image."""
 
     submit = False
+    grants = MappingProxyType({})
 
     def __init__(self, env=None, files=None, inspect=None):
         self.env, self.files, self.inspect = env or {}, files or {}, inspect

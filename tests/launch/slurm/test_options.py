@@ -1,6 +1,7 @@
 """What Slurm's commands make of their options and variables, also in releases other than the one installed."""
 
 import shlex
+from types import MappingProxyType
 
 import pytest
 
@@ -19,6 +20,7 @@ class LoginNode:
     """It has this release of Slurm, and no directory that a command asks about."""
 
     submit = True
+    grants = MappingProxyType({})
 
     def __init__(self, env, release):
         self.env, self.outputs = env, {"srun --version": f"slurm {release}\n"}
