@@ -195,6 +195,6 @@ def test_a_node_rank_that_the_batch_shell_has_expanded(slurm_cluster):
     assert_works(job.as_fixed(report["command"]))
     misplaced = job.as_fixed(f"{launch} train.py --node-rank=0".split()).check()
     (fix,) = assert_finding(misplaced, "duplicate-rank", hosts=BOTH)["fixes"]
-    assert fix["title"].startswith("`--node-rank` stands after the script")
+    assert fix["title"].startswith("`--node-rank` comes after the script")
     standalone = "srun --ntasks-per-node=1 -n2 torchrun --standalone --nproc-per-node=2 train.py"
     assert_checks_clean(job.as_fixed(standalone.split()))

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from rankdoctor.launch.job import read_job
-from rankdoctor.launch.python.deepspeed_hosts import arrives, protect
+from rankdoctor.launch.python.deepspeed_hosts import as_received, quote_for_pdsh
 from tests.launch.python.support import OnCluster, Told, assert_table_covers, started, told
 from tests.support import require
 from tests.support.envs import env_path
@@ -80,10 +80,10 @@ def test_the_probe_holds_no_secret_no_substitution_and_one_payload():
     [
         ("", {"absent": ["pdsh"]}, "pdsh"),
         ("", {"files": {"hosts": "a\n"}}, "HOST slots=N"),
-        ("--include c", {}, "names no host"),
+        ("--include c", {}, "does not name one of its hosts"),
         ("--include a:1,2@b:2", {}, "slot 2 of `a`"),
         ("--include a --num_gpus 1", {}, "do not go with"),
-        ("--launcher mpich", {}, "as many slots"),
+        ("--launcher mpich", {}, "same number of slots"),
     ],
 )
 def test_a_launch_that_would_be_refused_contacts_no_host(options, answers, why):
@@ -104,7 +104,7 @@ def test_what_cannot_be_modelled_is_said(options):
 
 @pytest.mark.parametrize("word", ['export A=$B; exec "$@"', "a=$b;c", "100%n", "", "a\\b `c`"])
 def test_protected_words_arrive_as_they_were(word):
-    assert arrives(protect(word)) == word
+    assert as_received(quote_for_pdsh(word)) == word
 
 
 def test_a_forwarded_variable_is_read_back():

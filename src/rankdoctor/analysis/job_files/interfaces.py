@@ -1,4 +1,4 @@
-"""The interfaces that a job file names, against those that a pod or any host has, for `unmatched-interface`."""
+"""Compares the interfaces that a job file names with those that a pod or host has, for `unmatched-interface`."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rankdoctor.jobfiles.kubernetes.shapes import Container
 
 _NCCL, _GLOO = "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"
-_OF_HOSTS = ("eth0", "eno1", "ens5", "enp1s0", "ib0")
+_USUAL_NAMES = ("eth0", "eno1", "ens5", "enp1s0", "ib0")
 
 
 def unmatched_in_pods(context: JobContext) -> Iterator[Finding]:
@@ -40,13 +40,13 @@ def unmatched_in_pods(context: JobContext) -> Iterator[Finding]:
                 continue
             chosen, on_host = name_list(value), role.pod["hostNetwork"].is_true
             if on_host:
-                if not (has := _unfit(name, value, spans_pods)):
+                if not (reason := _why_unusable(name, value, spans_pods)):
                     continue
             else:
                 takes = chosen.takes if name == _NCCL else value.split(",").__contains__
                 if takes("eth0") or (takes("lo") and not spans_pods) or _has_more_networks(role):
                     continue
-                has = "a pod has only `eth0` and `lo`, unless it asks for `hostNetwork` or another network"
+                reason = "a pod has only `eth0` and `lo`, unless it asks for `hostNetwork` or another network"
             is_sure = (
                 name == _NCCL and chosen.excludes and not on_host and spans_pods and place.source is resource.source
             )
@@ -57,7 +57,7 @@ def unmatched_in_pods(context: JobContext) -> Iterator[Finding]:
                 fix = Fix("name the pod's own interface", edits=(span.edit("eth0"),))
             title = f"{name} matches no interface by which pods reach each other"
             finding = build_finding(
-                "network", severity, title, [f"its value is `{value}`", has], [fix], subject=name, at=place
+                "network", severity, title, [f"its value is `{value}`", reason], [fix], subject=name, at=place
             )
             yield replace(finding, confidence="likely")
 
@@ -69,7 +69,7 @@ def unmatched_in_scripts(context: JobContext) -> Iterator[Finding]:
             if not (names_interfaces(value) and is_known(value) and extent(value)):
                 continue
             starts = next((at + 1 for at, launcher in enumerate(group.launchers) if launcher.convention), 0)
-            if why := _unfit(name, value, spread(context, group, starts).several):
+            if why := _why_unusable(name, value, spread(context, group, starts).several):
                 title = f"{name} matches no interface by which hosts usually reach each other"
                 fix = Fix("name the interface by which the nodes reach each other; `ip -br address` lists them")
                 evidence = [f"its value is `{value}`", why]
@@ -77,21 +77,23 @@ def unmatched_in_scripts(context: JobContext) -> Iterator[Finding]:
                 yield on_line(context, group, finding)
 
 
-def _unfit(name: str, value: str, several: bool) -> str | None:
-    """Why the value will not do, whatever a host calls its interfaces."""
+def _why_unusable(name: str, value: str, spans_hosts: bool) -> str | None:
+    """Return why the value cannot work, whatever a host calls its interfaces."""
     chosen = name_list(value)
     if name == _GLOO and re.search(r"[=^*]", value):
         return "gloo takes whole names only"
     if chosen.excludes:
-        return None if any(map(chosen.takes, _OF_HOSTS)) else "it excludes the usual names for Ethernet and InfiniBand"
+        return (
+            None if any(map(chosen.takes, _USUAL_NAMES)) else "it excludes the usual names for Ethernet and InfiniBand"
+        )
     kinds = {
         r".*\*.*": "NCCL takes prefixes, and no wildcards",
         r"\d+\.\d.*": "it takes the names of interfaces, not addresses",
         r"mlx[45]_\d*": "that is the name of an RDMA device, not of an interface",
-        **({"lo": "the job has several nodes, and `lo` leads each to itself"} if several else {}),
+        **({"lo": "the job has several nodes, and over `lo` each reaches only itself"} if spans_hosts else {}),
     }
-    whys = [next((why for form, why in kinds.items() if re.fullmatch(form, e)), None) for e, _ in chosen.entries]
-    return whys[0] if whys and all(whys) else None
+    reasons = [next((why for form, why in kinds.items() if re.fullmatch(form, e)), None) for e, _ in chosen.entries]
+    return reasons[0] if reasons and all(reasons) else None
 
 
 def _has_more_networks(role: "Container") -> bool:

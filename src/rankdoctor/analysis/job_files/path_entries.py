@@ -1,4 +1,4 @@
-"""The paths that a job file gives a container, in search paths and other variables, and how to take one out."""
+"""The paths that a job file gives a container, in search paths and other variables, and how to remove one."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _ARCHITECTURE = re.compile(rf"(?<=/)({'|'.join(ARCHITECTURES)})(?=-linux)")
 
 
 class Variable(NamedTuple):
-    """A value that the job file has a hand in, with the containers that get it, outermost first."""
+    """A variable that the job file sets or extends, with the containers that get it, outermost first."""
 
     name: str
     value: str
@@ -37,11 +37,16 @@ class Variable(NamedTuple):
 
     @property
     def is_in_pod(self) -> bool:
-        """Tell whether only pods get it. What a script exports may also serve the host, whose files are not known."""
+        """Return whether only pods get it.
+
+        What a script exports may also be for the host, whose files are not known.
+        """
         return all(modelled_env.role for modelled_env in self.modelled_envs)
 
 
 class Entry(NamedTuple):
+    """One path in a variable, at offset `start` of its value."""
+
     variable: Variable
     start: int
     text: str
@@ -57,7 +62,7 @@ class Entry(NamedTuple):
 
     @property
     def twins(self) -> list[str]:
-        """The same path for each other architecture."""
+        """Return the same path for each other architecture."""
         return [path for path in map(self.for_architecture, ARCHITECTURES) if path != self.text]
 
     def removal(self, context: JobContext) -> tuple[Edit, ...]:
@@ -71,11 +76,12 @@ def variables(context: JobContext) -> list[Variable]:
 
 
 def entries(context: JobContext) -> list[Entry]:
-    """The absolute paths that are wholly known, and lie in no mount."""
+    """Return the absolute paths that are fully known, and are not in a mount."""
     return context.cached(_entries)
 
 
 def parts_of(variable: Variable) -> Iterator[Entry]:
+    """Yield the variable's entries that are written in the job file, and not in the Dockerfile."""
     start = 0
     recipe = variable.contents.recipe
     for part in variable.parts:
@@ -85,7 +91,7 @@ def parts_of(variable: Variable) -> Iterator[Entry]:
 
 
 def launch_of(context: JobContext, variable: Variable) -> int | None:
-    """The first launch that has it on its way."""
+    """Return the number of the first launch that passes through a container with this variable."""
     model = context.model
     assert model is not None
     for group in context.job.groups:
@@ -95,7 +101,7 @@ def launch_of(context: JobContext, variable: Variable) -> int | None:
 
 
 def unsetting(context: JobContext, variable: Variable) -> tuple[Edit, ...]:
-    """The edit that takes the whole setting out."""
+    """Return the edit that removes the whole setting."""
     assert context.model is not None
     settings = [setting for pod in context.model.pods if pod.role for setting in pod.role.settings]
     settings += [setting for reading in context.model.readings for setting in reading.settings]

@@ -1,4 +1,4 @@
-"""What a job loses when its own value of a search path takes the place of the image's."""
+"""What a job loses when its own value of a search path replaces the image's."""
 
 from posixpath import basename, join, normpath
 from typing import NamedTuple
@@ -12,13 +12,14 @@ from rankdoctor.model.report import Evidence
 
 class Lost(NamedTuple):
     directories: list[str]
-    """The image's entries that the value lacks, less those known to add nothing."""
+    """The image's entries that the value lacks, except those that are known to add nothing."""
     needed: Evidence | None
-    """What shows that the job does without something in them."""
+    """Evidence that the job needs something in them."""
     is_fatal: bool = False
 
 
 def lost(context: JobContext, variable: Variable) -> Lost:
+    """Return the image's directories that the variable's new value leaves out."""
     name, contents, modelled_env = variable.name, variable.contents, variable.modelled_envs[0]
     have = {normpath(each) for each in variable.parts}
     directories: dict[str, None] = {}
@@ -38,6 +39,7 @@ def lost(context: JobContext, variable: Variable) -> Lost:
 
 
 def _needed(context: JobContext, variable: Variable, directories: list[str]) -> tuple[Evidence | None, bool]:
+    """Return evidence that the job needs a file in these directories, and whether it fails without that file."""
     assert context.model is not None and variable.contents.image is not None
     files, model = variable.contents.image.files, context.model
     wanted: list[tuple[str, str, bool]] = []
@@ -48,8 +50,9 @@ def _needed(context: JobContext, variable: Variable, directories: list[str]) -> 
             [] if group.program.runner else group.program.words,
         ]
         for at, command in enumerate(commands[1:], 1):
-            if variable.name == "PATH" and command and model.modelled_env(group.path[:at]) in variable.modelled_envs:
-                wanted += [(command[0], "which the job starts", True)] * ("/" not in command[0])
+            is_searched = variable.name == "PATH" and command and "/" not in command[0]
+            if is_searched and model.modelled_env(group.path[:at]) in variable.modelled_envs:
+                wanted.append((command[0], "which the job starts", True))
         facts = host.view.facts
         if variable.name == "LD_LIBRARY_PATH" and model.modelled_env(group.path) in variable.modelled_envs:
             faults = ((fault, load) for load in facts.loads for fault in load.faults if fault.kind == "missing")
@@ -59,9 +62,9 @@ def _needed(context: JobContext, variable: Variable, directories: list[str]) -> 
                 top = each.module.partition(".")[0]
                 wanted += [(name, "which the job imports", each.certain) for name in (top, f"{top}.py")]
     if variable.name == "LD_LIBRARY_PATH":
-        wanted += [("libnccl-net.so", "NCCL's net plugin, without which it goes on silently", False)]
+        wanted += [("libnccl-net.so", "NCCL's net plugin, without which NCCL silently uses another network", False)]
     for name, role, is_fatal in wanted:
         if not any(files.exists(join(each, name)) for each in variable.parts if each.startswith("/")):
             for directory in (each for each in directories if files.exists(join(each, name))):
-                return Evidence(f"`{directory}` holds `{name}`, {role}"), is_fatal
+                return Evidence(f"`{directory}` contains `{name}`, {role}"), is_fatal
     return None, False

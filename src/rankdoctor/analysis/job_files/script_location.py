@@ -1,4 +1,4 @@
-"""Whether the script that a job file launches is there: in the image, a ConfigMap, the build context, or beside it."""
+"""Looks for the script that a job file launches: in the image, a ConfigMap, the build context, or beside the file."""
 
 import posixpath
 import re
@@ -41,11 +41,11 @@ def missing_scripts(context: JobContext) -> Iterator[Finding | Unchecked]:
         if path.startswith("/") and is_known(path) and modelled_env.contents:
             finding = (_in_mount if modelled_env.is_supplied(path) else _in_image)(context, group, word, path)
         else:
-            finding = _beside(context, modelled_env, word) if isinstance(model.workload, Script) else None
+            finding = _beside_job_file(context, modelled_env, word) if isinstance(model.workload, Script) else None
         if finding is None:
             continue
         lines = (line for launcher, branch in group.each(ShellTextLauncher) for line in launcher.skipped[branch])
-        # Against an image, any line that can write files counts. Elsewhere the finding is a guess from a like name.
+        # With an image, any line that can write files counts. Otherwise the finding is a guess from a similar name.
         why = context.why_may_exist(group, "file", path) if modelled_env.image else None
         if line := next((each for each in lines if may_create(context, each, path, name)), None):
             why = f"{line.label} {MAY_SUPPLY}"
@@ -56,7 +56,7 @@ def missing_scripts(context: JobContext) -> Iterator[Finding | Unchecked]:
 
 
 def may_create(context: JobContext, line: Skipped, path: str, name: str, thing: Thing = "file") -> bool:
-    """Tell whether a line writes to a path, or gives `name` to a program that can write anywhere."""
+    """Return whether a line writes to the path, or gives `name` to a program that can write anywhere."""
     if any(could_be(each, path, thing) for each in line.outputs):
         return True
     if line.makes == "named":
@@ -66,7 +66,7 @@ def may_create(context: JobContext, line: Skipped, path: str, name: str, thing: 
 
 
 def _not_a_script(group: Group) -> Finding | None:
-    """A Python launcher starts the interpreter by itself."""
+    """Return a finding if a Python launcher, which starts the interpreter itself, is given `python` as its script."""
     launcher, words = group.numbering, group.program.words
     if not isinstance(launcher, PythonLauncher) or group.program.runner is None or not is_python(words[0]):
         return None
@@ -74,16 +74,16 @@ def _not_a_script(group: Group) -> Finding | None:
     is_plain = first and second and re.fullmatch(r"""[\s\\,'"-]+""", first.source.text[first.end : second.start])
     edits = (first._replace(end=second.start).edit(""),) if first and second and is_plain else ()
     fix = Fix(f"leave `{shown(words[0])}` out, or give the launcher `--no_python`", edits=edits)
-    title = f"{launcher.label} takes `{shown(words[0])}` for the script"
+    title = f"{launcher.label} treats `{shown(words[0])}` as the script"
     return build_finding(
-        "job-file", "error", title, ["it starts a Python by itself"], [fix], subject=name_of(words[0]), at=words[0]
+        "job-file", "error", title, ["it starts Python itself"], [fix], subject=name_of(words[0]), at=words[0]
     )
 
 
 def _script_of(group: Group) -> Traced:
     words = group.program.words
     has_runner = group.program.runner is None and words and _RUNS_FILES.fullmatch(name_of(words[0]))
-    word = next((each for each in words[bool(has_runner) :] if not re.fullmatch("-[uOBxeE]+", each)), "")
+    word = next((each for each in words[1 if has_runner else 0 :] if not re.fullmatch("-[uOBxeE]+", each)), "")
     is_path = has_runner or group.program.runner or "/" in word
     return Traced(word if is_path and word.endswith((".py", ".sh")) and not word.startswith("-") else "")
 
@@ -91,10 +91,10 @@ def _script_of(group: Group) -> Traced:
 def _in_mount(context: JobContext, group: Group, word: Traced, path: str) -> Finding | None:
     mounts = model_of(context).modelled_env(group.path).mounts
     directory, name = posixpath.split(path)
-    held = [file for mount in mounts for file in mount.texts if posixpath.dirname(file) == directory == mount.target]
-    if not held or path in held or any(mount.target == path for mount in mounts):
+    mounted = [file for mount in mounts for file in mount.texts if posixpath.dirname(file) == directory == mount.target]
+    if not mounted or path in mounted or any(mount.target == path for mount in mounts):
         return None
-    names = [posixpath.basename(each) for each in held]
+    names = [posixpath.basename(each) for each in mounted]
     title = f"the script `{name}` is not in the ConfigMap that is mounted at `{directory}`"
     return _finding("warning", title, word, _nearest(name, names), [f"it has {listed(names)}"])
 
@@ -103,10 +103,10 @@ def _in_image(context: JobContext, group: Group, word: Traced, path: str) -> Fin
     modelled_env = model_of(context).modelled_env(group.path)
     directory, name = posixpath.split(path)
     if modelled_env.image:
-        # A Python that can be read says so itself, and so does the search for a program.
-        is_told = any(each.view.facts.python for each in context.hosts if each.group is group)
+        # Other rules report it if the image's Python can be analysed, or if the script is itself the program.
+        has_python_facts = any(each.view.facts.python for each in context.hosts if each.group is group)
         if (
-            is_told
+            has_python_facts
             or (word is group.program.words[0] and not group.program.runner)
             or modelled_env.image.files.exists(path)
         ):
@@ -131,10 +131,10 @@ def _in_image(context: JobContext, group: Group, word: Traced, path: str) -> Fin
     if name in names or not (near := _nearest(name, names)):
         return None
     title = f"the Dockerfile does not seem to copy `{name}` into `{directory}`, and does copy `{near}`"
-    return _finding("warning", title, word, near, [Evidence("is taken to build the image", path=recipe.source.path)])
+    return _finding("warning", title, word, near, [Evidence("is assumed to build the image", path=recipe.source.path)])
 
 
-def _beside(context: JobContext, modelled_env: ModelledEnv, word: Traced) -> Finding | None:
+def _beside_job_file(context: JobContext, modelled_env: ModelledEnv, word: Traced) -> Finding | None:
     source = model_of(context).workload.source
     path = str(word)
     if word.startswith(f"{UNKNOWN}/"):
@@ -149,8 +149,8 @@ def _beside(context: JobContext, modelled_env: ModelledEnv, word: Traced) -> Fin
             return build_finding("job-file", "warning", title, [why], [fix], subject=posixpath.basename(path), at=start)
         if not (is_own or (start and _WORKING_DIRECTORY.fullmatch(start.text))):
             return None
-    elif modelled_env.contents or _has_moved(context):
-        return None  # A relative name may then lead anywhere.
+    elif modelled_env.contents or _changes_directory(context):
+        return None  # A relative path may then refer to any directory.
     directory, name = posixpath.split(path)
     names = listing(source, directory) or [] if is_known(path) and not path.startswith("/") else []
     if name in names or not (near := _nearest(name, set(names) - {posixpath.basename(source.path)})):
@@ -162,7 +162,7 @@ def _beside(context: JobContext, modelled_env: ModelledEnv, word: Traced) -> Fin
     return _finding("warning", f"the script `{name}` is not beside the job file, and `{near}` is", word, near, [])
 
 
-def _has_moved(context: JobContext) -> bool:
+def _changes_directory(context: JobContext) -> bool:
     targets = (extent(each.words[-1]) for each in commands(context) if each.words[0] in ("cd", "pushd"))
     return not all(
         each and (_WORKING_DIRECTORY.fullmatch(each.text) or _OWN_DIRECTORY.match(each.text)) for each in targets
@@ -170,14 +170,16 @@ def _has_moved(context: JobContext) -> bool:
 
 
 def _nearest(name: str, names: Iterable[str]) -> str | None:
-    """One that is spelt much the same, or has the same words in another order, or has one word more or less."""
+    """Return a similar name: one that is nearly the same, reorders the words, or has one word more or less."""
 
     def words(text: str) -> set[str]:
         return set(re.findall("[a-z0-9]+", text[:-3].lower()))
 
-    kin, own = sorted(each for each in names if each.endswith(name[-3:])), words(name)
-    reworded = sorted((len(own ^ words(each)), each) for each in kin if own & words(each))
-    return next(iter([*get_close_matches(name, kin, 1, 0.8), *(each for gap, each in reworded if gap < 2)]), None)
+    candidates, own = sorted(each for each in names if each.endswith(name[-3:])), words(name)
+    reworded = sorted((len(own ^ words(each)), each) for each in candidates if own & words(each))
+    return next(
+        iter([*get_close_matches(name, candidates, 1, 0.8), *(each for gap, each in reworded if gap < 2)]), None
+    )
 
 
 def _finding(severity: Severity, title: str, word: Traced, near: str | None, evidence: list[Evidence | str]) -> Finding:

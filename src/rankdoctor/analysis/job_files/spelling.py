@@ -12,12 +12,12 @@ def is_typographic(word: str) -> bool:
 
 
 def plain(word: str) -> str:
-    """Without its leading dashes of any kind, and with plain ones inside."""
+    """Return the word without its leading dashes of any kind, and with plain dashes inside."""
     return str(word).lstrip(f"-{DASHES}").translate(dict.fromkeys(map(ord, DASHES), "-"))
 
 
 def dashed(table: Grammar, word: str) -> str | None:
-    """The option that differs from the word only in its dashes."""
+    """Return the option that differs from the word only in its dashes."""
     bare = plain(word)
     names = (name for each in table.options if bare in each.names for name in each.names.split())
     right = next((name for name in names if name.lstrip("-") == bare), None)
@@ -25,6 +25,7 @@ def dashed(table: Grammar, word: str) -> str | None:
 
 
 def nearest(table: Grammar, word: str) -> str | None:
+    """Return the option whose name is closest to the word, if one is close enough."""
     names = [name for name in _names(table) if len(name) > 3]
     exact = next((name for name in names if name.replace("_", "-") == word.replace("_", "-").lower()), None)
     return exact or next(iter(get_close_matches(str(word), names, 1, 0.88)), None)

@@ -33,7 +33,7 @@ def directives_of(context: JobContext) -> Directives | None:
 
 
 def request_of(context: JobContext, group: Group) -> JobRequest | None:
-    """That of the Slurm job in which the group runs: the script's own, or one that a line of it asks for."""
+    """Return the request of the job in which the group runs: the script's own, or that of an `sbatch` line in it."""
     return model_of(context).modelled_env(group.path).request
 
 
@@ -46,29 +46,29 @@ def commands(context: JobContext) -> Iterator[Command]:
 
 
 def is_template(context: JobContext, span: Span | None = None) -> bool:
-    """Whether the file, or these lines of it, are to be filled in before a shell or Slurm sees them."""
+    """Return whether the file, or these lines of it, are to be filled in before a shell or Slurm sees them."""
     source = model_of(context).workload.source
     return bool(_TEMPLATE.search(source.path) or _PLACEHOLDER.search(span.lines.text if span else source.text))
 
 
 def seen(value: str | None, text: str) -> list[Evidence]:
-    """Evidence at the line that holds the value, if one does."""
+    """Return evidence that points at the line with the value, if the value comes from a file."""
     span = extent(value or "")
     return [span.evidence(text) if span else Evidence(text)]
 
 
 def on_line(context: JobContext, group: Group, finding: Finding, *values: str | None) -> Finding:
-    """The finding on a launch line. It is no error if the caller can override one of the values that it rests on."""
+    """Attach the finding to a launch line. It is only a warning if the caller can override one of the `values`."""
     defaults = (reading.assumes(value) for reading in readings(context) for value in values if value)
     if default := next(filter(None, defaults), None):
-        remark = default.evidence("gives a default, which holds unless the caller sets the variable")
+        remark = default.evidence("gives a default, which applies unless the caller sets the variable")
         severity = "warning" if finding.severity == "error" else finding.severity
         finding = replace(finding, severity=severity, evidence=(*finding.evidence, remark))
     return context.place_finding(finding, group, "", by_model=True)
 
 
 def launch_at(context: JobContext, span: Span) -> Group | None:
-    """A group whose launch line has a word that is written within the span."""
+    """Return a group whose launch line has a word that is written within the span."""
     for group in context.job.groups:
         for word in (*(word for launcher in group.launchers[1:] for word in launcher.words), *group.program.words):
             if any(span.start <= each.start < span.end and each.source is span.source for each in spans(word)):

@@ -1,4 +1,4 @@
-"""How many processes a job file's launch line starts on how many nodes, and what its torchrun agents are told."""
+"""How many processes a job file's launch line starts on how many nodes, and how its agents are configured."""
 
 import re
 from collections.abc import Iterator
@@ -21,37 +21,45 @@ from rankdoctor.launch.slurm.request import count_gpus
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence
 from rankdoctor.shell.interpret.results import Reading
-from rankdoctor.text.counts import parse_count
+from rankdoctor.text.counts import divide_up, parse_count
 from rankdoctor.text.traced import Traced, extent, is_known, standing_for
+from rankdoctor.text.wording import counted
 
-_RESHAPES = ("--ntasks-per-gpu", "--ntasks-per-socket", "--ntasks-per-core", "--multi-prog", "--het-group", "--jobid")
-_PICKS = ("--nodelist", "--nodefile", "--exclude", "--relative")
+_UNMODELLED_OPTIONS = (
+    "--ntasks-per-gpu",
+    "--ntasks-per-socket",
+    "--ntasks-per-core",
+    "--multi-prog",
+    "--het-group",
+    "--jobid",
+)
+_NODE_SELECTORS = ("--nodelist", "--nodefile", "--exclude", "--relative")
 
 
 class Spread(NamedTuple):
-    """How often a place in a launch is reached. A count is None where the files do not settle it."""
+    """How many copies of a command a launch starts, and where. A count is None if the files do not settle it."""
 
     launcher: Launcher | None = None
-    """What multiplies it."""
+    """The launcher that starts the copies."""
     copies: int | None = None
     nodes: int | None = None
     each: int | None = None
-    """How many copies the fullest node has, at the least."""
+    """The least number of copies that the busiest node has."""
     origin: str | None = None
-    """The written value that says so."""
+    """The text in the file that decides the count."""
     gpus: str | None = None
-    """The number on each node, traced to where it is written."""
+    """The number of GPUs on each node, traced to where it is written."""
     picked: bool = False
-    """The line chooses its own nodes, as one of several that make up a launch may."""
+    """Whether the line selects its own nodes, as it may if it is one of several that make up a launch."""
 
     @property
     def several(self) -> bool:
-        """Whether it is on more than one node."""
+        """Return whether the copies are on more than one node."""
         return (self.nodes or 0) > 1
 
     @property
     def is_partial(self) -> bool:
-        """Whether these are pods of which just one runs this line, as the first of a launch may."""
+        """Return whether only one pod runs this line, as the first pod of a larger launch may."""
         return (
             isinstance(self.launcher, Pod)
             and (self.launcher.role.replicas or 0) < 2
@@ -61,106 +69,123 @@ class Spread(NamedTuple):
     def evidence(self) -> list[Evidence]:
         label = self.launcher.label if self.launcher else "the script"
         if self.copies is None:
-            return seen(self.origin, f"has {label} start {self.each} on each node") if self.each else []
-        nodes = f" on {self.nodes} node{'s' * (self.nodes != 1)}" if self.nodes else ""
-        return seen(
-            self.origin, f"{'has' if extent(self.origin or '') else 'the file has'} {label} start {self.copies}{nodes}"
-        )
+            return seen(self.origin, f"makes {label} start {self.each} on each node") if self.each else []
+        nodes = f" on {counted(self.nodes, 'node')}" if self.nodes else ""
+        verb = "makes" if extent(self.origin or "") else "the file makes"
+        return seen(self.origin, f"{verb} {label} start {self.copies}{nodes}")
 
 
 def spread(context: JobContext, group: Group, end: int) -> Spread:
-    """That of what the first `end` launchers of the group start."""
+    """Return the process and node counts produced by the first `end` launchers of the group."""
     model, request = model_of(context), request_of(context, group)
-    fanning = [at for at, launcher in enumerate(group.launchers[:end]) if _fans(launcher)]
+    multiplying = [at for at, launcher in enumerate(group.launchers[:end]) if _starts_copies(launcher)]
     pod = next((launcher for launcher, _ in group.each(Pod)), None)
-    if not fanning and pod:
-        return _of_pods(context, pod)
-    if not fanning:
+    if not multiplying and pod:
+        return _count_pods(context, pod)
+    if not multiplying:
         return Spread(None, 1, 1, 1, None, request.granted_gpus) if request else Spread()
-    launcher, env = group.launchers[fanning[0]], model.modelled_env(group.path[: fanning[0]]).env.values
-    if len(fanning) > 1 or len(launcher.inner) > 1:
+    launcher, env = group.launchers[multiplying[0]], model.modelled_env(group.path[: multiplying[0]]).env.values
+    if len(multiplying) > 1 or len(launcher.inner) > 1:
         return Spread(launcher)
     if isinstance(launcher, Srun):
-        return _of_srun(launcher, request, dict(env))
+        return _count_srun_tasks(launcher, request, dict(env))
     if isinstance(launcher, MpiLauncher):
         workers = model.workload.workers if isinstance(model.workload, Manifest) else None
-        listed = launcher.options.has("--host", "--hostfile", "-hosts", "-hostfile")
-        nodes = workers.replicas if workers else request.nodes if request and not listed else None
-        asked, each = launcher.options.value("--np", "-np"), per_node(launcher)
-        copies = parse_count(asked) if asked else (parse_count(each) or 0) * (nodes or 0) or None
-        if copies and nodes and parse_count(each):
-            nodes = min(nodes, -(-copies // int(each or 1)))
-        fullest = min(parse_count(each) or 0, copies or 1 << 30) or (-(-copies // nodes) if copies and nodes else None)
-        # Ranks fill one node's slots before the next, so only a count for each node shows how many are used.
-        gpus = request.granted_gpus if request and not listed else None
-        return Spread(launcher, copies, nodes if parse_count(each) else None, fullest, each or asked, gpus)
+        return _count_mpi_ranks(launcher, request, workers)
     return Spread(launcher)
 
 
+def _count_mpi_ranks(launcher: MpiLauncher, request: JobRequest | None, workers: Role | None) -> Spread:
+    if launcher.options.has("--host", "--hostfile", "-hosts", "-hostfile"):
+        request = None  # The line chooses its own hosts.
+    nodes = request.nodes if request else None
+    if workers:
+        nodes = workers.replicas
+    total_text, each_text = launcher.options.value("--np", "-np"), per_node(launcher)
+    copies, each = parse_count(total_text), parse_count(each_text)
+    if not total_text and each and nodes:
+        copies = each * nodes
+    if each:
+        busiest: int | None = min(each, copies or each)
+        if copies and nodes:
+            nodes = min(nodes, divide_up(copies, each))
+    else:
+        # Ranks fill one node's slots before the next, so only a count for each node shows how many nodes are used.
+        busiest = divide_up(copies, nodes) if copies and nodes else None
+        nodes = None
+    return Spread(launcher, copies, nodes, busiest, each_text or total_text, request.granted_gpus if request else None)
+
+
 def per_node(launcher: MpiLauncher) -> str | None:
+    """Return the text of the number of ranks for each node, if the command line gives one."""
     mapping = Traced(launcher.options.value("--map-by", "-map-by") or "")
     found = re.match(r"ppr:(\d+):node", mapping)
     return mapping.cut(*found.span(1)) if found else launcher.options.value("--npernode", "-ppn")
 
 
 def may_oversubscribe(launcher: MpiLauncher) -> bool:
-    """By its command line or its environment."""
+    """Return whether its command line or its environment allows more ranks than slots."""
     settings = [f"{name}={value}" for name, value in launcher.launcher_env.env.items() if "_MCA_" in name]
     words = [*(word for given in launcher.options.given for word in given.words), *settings]
     return bool(re.search(r"(?i)(?<!no)(?<!no_)oversubscribe", " ".join(words)))
 
 
-def _fans(launcher: Launcher) -> bool:
+def _starts_copies(launcher: Launcher) -> bool:
     return not isinstance(launcher, Pod) and bool(
         launcher.convention or isinstance(launcher, MpiLauncher) or launcher.words[0].endswith("ssh")
     )
 
 
-def _of_pods(context: JobContext, pod: Pod) -> Spread:
-    """An operator that numbers its pods makes one launch of all their roles."""
+def _count_pods(context: JobContext, pod: Pod) -> Spread:
+    """Count the pods. An operator that numbers its pods makes one launch of all their roles."""
     workload, role = model_of(context).workload, pod.role
     assert isinstance(workload, Manifest)
     peers = [each for each in workload.roles if each.convention or "PET_NNODES" in each.injected]
     if all(_is_indexed_node(each, workload) for each in workload.roles):
         peers = workload.roles
-    whole_job = role in peers
-    counts = [each.replicas for each in (peers if whole_job else [role])]
+    is_whole_job = role in peers
+    counts = [each.replicas for each in (peers if is_whole_job else [role])]
     total = None if None in counts else sum(filter(None, counts))
     gpus = standing_for(str(role.gpus), role.span) if role.gpus else None
-    return Spread(pod, total, total, 1, standing_for("", role.span), gpus, picked=not whole_job)
+    return Spread(pod, total, total, 1, standing_for("", role.span), gpus, picked=not is_whole_job)
 
 
 def _is_indexed_node(role: Role, workload: Manifest) -> bool:
-    """Pods with an index may be a sweep, or a part of a launch whose first node is another Job."""
+    """Return whether these indexed pods are the nodes of one launch.
+
+    They may instead be a sweep, or part of a launch whose first node is another Job.
+    """
     words = " ".join([*(role.command or ()), *(role.args or ())])
     indexed = role.injected.keys() & {"JOB_COMPLETION_INDEX", "LWS_WORKER_INDEX"}
     is_part = workload.kind == "Job" and (role.replicas == 1 or re.search(r"INDEX\W*\+|\+\W*JOB_COMPLETION", words))
     return bool(indexed and not is_part and re.search(r"--node.rank|--rdzv.endpoint[= ]\S*-0\.", words))
 
 
-def _of_srun(launcher: Srun, request: JobRequest | None, env: dict[str, str]) -> Spread:
+def _count_srun_tasks(launcher: Srun, request: JobRequest | None, env: dict[str, str]) -> Spread:
     options = launcher.options
-    reshaped = options.has(*_RESHAPES) or (request and request.options.keys() & set(_RESHAPES))
+    reshaped = options.has(*_UNMODELLED_OPTIONS) or (request and request.options.keys() & set(_UNMODELLED_OPTIONS))
     if reshaped or (request and request.is_heterogeneous):
         return Spread(launcher)
-    picked = options.has(*_PICKS)
+    picked = options.has(*_NODE_SELECTORS)
     own_nodes, own_tasks, own_each = map(options.value, ("--nodes", "--ntasks", "--ntasks-per-node"))
     nodes_text = own_nodes or env.get("SLURM_JOB_NUM_NODES")
     tasks_text = own_tasks or env.get("SLURM_NTASKS")
     each_text = own_each or env.get("SLURM_NTASKS_PER_NODE")
     nodes, tasks, each = parse_count(nodes_text), parse_count(tasks_text), parse_count(each_text)
-    if not own_tasks and tasks_text and (own_nodes or own_each) and (nodes or 0) * (each or 0) != tasks:
+    implied_tasks = nodes * each if nodes and each else 0
+    if not own_tasks and tasks_text and (own_nodes or own_each) and implied_tasks != tasks:
         # Releases differ in whether the job's task count or the step's own options win.
         same_nodes = not own_each and own_nodes == env.get("SLURM_JOB_NUM_NODES") and (nodes or not tasks)
         if not same_nodes:
             return Spread(launcher, None, nodes, picked=picked)
     if tasks_text is None and (request or own_nodes):
         gpus_decide = options.has("--gpus-per-task") or "SLURM_GPUS_PER_TASK" in env
-        each = each if each_text else None if gpus_decide or not request else 1
+        if not each_text:
+            each = None if gpus_decide or not request else 1
         tasks = nodes * each if nodes and each else None
     if tasks and (nodes or tasks == 1):
         nodes = min(nodes or 1, tasks)
-        each = -(-tasks // nodes)
+        each = divide_up(tasks, nodes)
     elif own_tasks:
         each = None
     origin = (
@@ -170,19 +195,20 @@ def _of_srun(launcher: Srun, request: JobRequest | None, env: dict[str, str]) ->
 
 
 def _step_gpus(request: JobRequest | None, options: Options) -> str | None:
+    """Return the GPUs that a step has on each node, traced to the option that requests them."""
     for name in ("--gpus-per-node", "--gres"):
         if (value := options.value(name)) is not None:
             return standing_for(str(count), value) if (count := count_gpus(name, value)) else None
     if options.has("--gpus", "--gpus-per-task") or not request:
         return None
     total = request.origin("gpus") if not request.is_exclusive and not options.has("--nodes") else None
-    # Slurm may share them out unevenly, and then some node has fewer still.
+    # Slurm may distribute them unevenly, and then some node has even fewer.
     share = (request.gpus or 0) // request.nodes if total and request.nodes else None
     return request.granted_gpus or (standing_for(str(share), total) if share and total else None)
 
 
 class Agent(NamedTuple):
-    """A `torchrun` or an `accelerate launch`, one of which is to run on each node."""
+    """A `torchrun` or an `accelerate launch`, which must run once on each node."""
 
     group: Group
     launcher: Torchrun | Accelerate
@@ -194,7 +220,7 @@ class Agent(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        """Whether an option that is not seen is not given."""
+        """Return whether all its options were read, so that one that was not seen is really absent."""
         return (
             isinstance(self.launcher, Torchrun)
             and not self.launcher.unknown
@@ -203,7 +229,7 @@ class Agent(NamedTuple):
 
     @property
     def is_static(self) -> bool:
-        """Whether the agents go by the numbers that they are given."""
+        """Return whether the rendezvous is static, so that the agents use the node ranks that they are given."""
         backend = self.config.value("rdzv_backend")
         has_file = isinstance(self.launcher, Accelerate) and self.launcher.options.has("--config_file")
         return not self.config.is_standalone and (
@@ -212,7 +238,7 @@ class Agent(NamedTuple):
 
     @property
     def joins(self) -> bool:
-        """Whether it is started on several nodes, and means to meet the others."""
+        """Return whether it is started on several nodes, and is to join the others in one rendezvous."""
         if self.config.is_standalone or self.config.value("nnodes") is None or self.spread.launcher is None:
             return False
         return (
@@ -223,7 +249,7 @@ class Agent(NamedTuple):
 
     @property
     def counts_nodes(self) -> bool:
-        """Whether it is told of as many agents as Slurm has nodes, and `srun` uses them all."""
+        """Return whether its node count is Slurm's own variable, and `srun` uses all of those nodes."""
         span = extent(self.config.value("nnodes") or "")
         named = span and re.fullmatch(r"\$\{?SLURM_(NNODES|JOB_NUM_NODES)\}?", span.text)
         return (
@@ -232,6 +258,7 @@ class Agent(NamedTuple):
 
 
 def agents(context: JobContext) -> list[Agent]:
+    """Return every agent that the job file starts."""
     return context.cached(_agents)
 
 
@@ -246,7 +273,7 @@ def _agents(context: JobContext) -> list[Agent]:
 
 
 def texts(context: JobContext, group: Group) -> Iterator[tuple[Reading, Spread]]:
-    """The shell texts on the way to a group's program, each with how often it is run."""
+    """Yield each shell text on the way to a group's program, with how many times it is run."""
     for at, launcher in enumerate(group.launchers):
         if isinstance(launcher, ShellTextLauncher):
             reading = next(each for each in readings(context) if each.lines is launcher.lines)

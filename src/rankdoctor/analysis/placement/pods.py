@@ -1,4 +1,4 @@
-"""The ranks that a manifest's launchers start, against its pods' slots and GPUs."""
+"""The ranks that a manifest's launchers start, compared with its pods' slots and GPUs."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.horovodrun import Horovodrun
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.report import Evidence, Finding, Fix
-from rankdoctor.text.counts import parse_count
+from rankdoctor.text.counts import divide_up, parse_count
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent, standing_for, verbatim
 from rankdoctor.text.wording import counted
@@ -31,21 +31,22 @@ if TYPE_CHECKING:
 
 
 def renumbered(title: str, word: str, value: int) -> Fix:
+    """Return a fix that replaces the number `word` with `value`."""
     span = verbatim(word)
     return Fix(title, edits=(span.edit(str(value)),) if span else ())
 
 
 def mpi_launches(context: JobContext) -> Iterator[tuple["Resource", Group, MpiLauncher]]:
-    """Those that start one program on the operator's hosts, and are wholly understood."""
+    """Yield the MPI launches that start one program on the operator's hosts, and are fully understood."""
     resource = resource_of(context)
     for group in context.job.groups if resource and resource.workers else ():
         for launcher, _ in group.each(MpiLauncher):
             # Horovod writes the operator's hostfile out as a list.
-            has_file = any(each.options.has("--hostfile") for each, _ in group.each(Horovodrun))
+            has_hostfile = any(each.options.has("--hostfile") for each, _ in group.each(Horovodrun))
             is_plain = (
                 len(launcher.branches) == 1
                 and not launcher.unknown
-                and (has_file or not launcher.options.has("--host", "-hosts"))
+                and (has_hostfile or not launcher.options.has("--host", "-hosts"))
             )
             if resource and is_plain and launcher.named_hosts[0] and started_in(context, group) is not resource.workers:
                 yield resource, group, launcher
@@ -81,7 +82,7 @@ def _pod_placements(context: JobContext) -> list[Placement]:
             found.append(_of_launch(context, group, count, value or ""))
     launchers = [launcher for group in context.job.groups for launcher in group.launchers[1:] if launcher.convention]
     if not found and all(map(_follows_operator, launchers)) and parse_count(processes):
-        # A launcher in a script or an entrypoint is taken to follow it too.
+        # A launcher in a script or an entrypoint is assumed to use the operator's count too.
         roles = [each for each in resource.containers if each in resource.roles and resource.workers in (None, each)]
         found += [_in_pod(role, int(processes), processes) for role in roles]
     return found
@@ -120,10 +121,12 @@ def _follows_operator(launcher: Launcher) -> bool:
 
 
 def placed(context: JobContext, finding: Finding, group: Group | None, *words: str | None) -> Finding:
+    """Attach the finding to its launch line, if the file has that line."""
     return on_line(context, group, finding, *words) if group else finding
 
 
 def place_of(context: JobContext, word: str | None, group: Group | None) -> Span:
+    """Return where `word` is written, or else the launch line, or else the whole resource."""
     assert context.model is not None
     return extent(word or "") or (context.model.span_of(group) if group else context.model.workload.span)
 
@@ -133,7 +136,7 @@ def gpus_given(role: "Container") -> Evidence:
 
 
 def beyond_slots(context: JobContext) -> Iterator[Finding]:
-    """For `too-few-slots`. Open MPI 4.1 and 5.0 refuse these launches alike."""
+    """Yield the `too-few-slots` findings of a manifest. Open MPI 4.1 and 5.0 both refuse these launches."""
     for resource, group, launcher in mpi_launches(context):
         hosts = launcher.hosts(0)
         slots = total_slots(hosts)
@@ -144,34 +147,43 @@ def beyond_slots(context: JobContext) -> Iterator[Finding]:
         ):
             continue
         size_word, each_word = launcher.options.value("--np"), launcher.options.value("--npernode")
-        size, each, room = parse_count(size_word), parse_count(each_word), slots // len(hosts)
-        free = may_oversubscribe(launcher)
+        size, each, slots_per_pod = parse_count(size_word), parse_count(each_word), slots // len(hosts)
+        oversubscribes = may_oversubscribe(launcher)
         pods = counted(len(hosts), "pod")
-        has = [_said(resource.processes, f"gives each pod {counted(room, 'slot')}"), _replicas(resource, pods)]
+        evidence = [
+            _evidence_at(resource.processes, f"gives each pod {counted(slots_per_pod, 'slot')}"),
+            _replicas(resource, pods),
+        ]
         if size and each and size > each * len(hosts):
             title = f"{launcher.label} is asked for {size} ranks, but for only {each} in each of {pods}"
-            word, has, fix = size_word, has[1:], renumbered("start fewer ranks", size_word or "", each * len(hosts))
-        elif size and size > slots and not free:
+            word, evidence = size_word, evidence[1:]
+            fix = renumbered("start fewer ranks", size_word or "", each * len(hosts))
+        elif size and size > slots and not oversubscribes:
             title = f"{launcher.label} is asked for {size} ranks, and has {counted(slots, 'slot')}"
             word, fix = size_word, renumbered("start one rank for each slot", size_word or "", slots)
-        elif each and each > room and size_word is None and not free:
-            title = f"{launcher.label} is asked for {each} ranks in each pod, which has {counted(room, 'slot')}"
-            word, fix = each_word, renumbered("start one rank for each slot", each_word or "", room)
+        elif each and each > slots_per_pod and size_word is None and not oversubscribes:
+            title = (
+                f"{launcher.label} is asked for {each} ranks in each pod, which has {counted(slots_per_pod, 'slot')}"
+            )
+            word, fix = each_word, renumbered("start one rank for each slot", each_word or "", slots_per_pod)
         else:
             continue
         fixes = [fix, Fix("give the job more workers, or more slots in each")]
-        wanted, gpus = each or -(-(size or 0) // len(hosts)), resource.workers and resource.workers.gpus
-        if resource.processes and room < wanted <= (gpus or 0):
+        wanted, gpus = each or divide_up(size or 0, len(hosts)), resource.workers and resource.workers.gpus
+        if resource.processes and slots_per_pod < wanted <= (gpus or 0):
             fixes.insert(0, renumbered(f"give each pod {wanted} slots", resource.processes.text, wanted))
         yield placed(
-            context, build_finding("mpi", "error", title, has, fixes, at=place_of(context, word, group)), group, word
+            context,
+            build_finding("mpi", "error", title, evidence, fixes, at=place_of(context, word, group)),
+            group,
+            word,
         )
 
 
-def _said(node: "Node | None", text: str) -> Evidence:
+def _evidence_at(node: "Node | None", text: str) -> Evidence:
     return node.label.evidence(text) if node else Evidence(f"the operator's default {text}")
 
 
 def _replicas(resource: "Resource", pods: str) -> Evidence:
     workers = next(each for each in resource.containers if each is resource.workers)
-    return _said(workers.counted_by, f"makes {pods} for ranks")
+    return _evidence_at(workers.counted_by, f"makes {pods} for ranks")

@@ -1,4 +1,4 @@
-"""The ranks that a script starts, against its GPUs and its allocation. `_pod_counts` is its twin for manifests."""
+"""The ranks that a script starts, compared with its GPUs and its allocation. `pods` does this for manifests."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def script_placements(context: JobContext) -> Iterator[Placement]:
             continue
         position, is_agent = group.launchers.index(launcher), isinstance(launcher, PythonLauncher)
         if is_agent:
-            outer, origin = spread(context, group, position), _own_count(group)
+            outer, origin = spread(context, group, position), _ranks_per_agent(group)
             ranks = parse_count(origin)
         else:
             outer = spread(context, group, position + 1)
@@ -47,7 +47,7 @@ def script_placements(context: JobContext) -> Iterator[Placement]:
         if not ranks:
             continue
         variables, request = model.modelled_env(group.path).env.values, request_of(context, group)
-        gpus = _gpus(outer, variables.get(VISIBLE), is_agent)
+        gpus = _usable_gpus(outer, variables.get(VISIBLE), is_agent)
         yield Placement(
             ranks=ranks,
             ranks_origin=origin or "",
@@ -62,7 +62,7 @@ def script_placements(context: JobContext) -> Iterator[Placement]:
 
 
 def beyond_allocation(context: JobContext) -> Iterator[Finding]:
-    """For `too-few-slots`. In an allocation, Open MPI has one slot for each task."""
+    """Yield the `too-few-slots` findings of an allocation, in which Open MPI has one slot for each task."""
     for group in context.job.groups:
         request = request_of(context, group)
         launcher = next((each for each in group.launchers if each.convention), None)
@@ -90,7 +90,7 @@ def beyond_allocation(context: JobContext) -> Iterator[Finding]:
 
 
 def beyond_hosts(context: JobContext) -> Iterator[Finding]:
-    """For `too-few-slots`, where the line itself lists the hosts."""
+    """Yield the `too-few-slots` findings of launch lines that list their own hosts."""
     for group in context.job.groups:
         for launcher, _ in group.each(OpenMpi):
             names, size = launcher.options.value("--host"), launcher.options.value("--np")
@@ -104,15 +104,18 @@ def beyond_hosts(context: JobContext) -> Iterator[Finding]:
             if slots and (parse_count(size) or 0) > slots and not launcher.options.has("--hostfile"):
                 severity: Severity = "error" if is_counted and not launcher.is_guessed else "warning"
                 title = f"{launcher.label} is asked for {size} ranks, and its hosts have {counted(slots, 'slot')}"
-                why = f"it is given `{names}`" + "; a host with no `:COUNT` has one slot" * (not is_counted)
-                fixes = [Fix("give each host its slots, as `HOST:COUNT`")] * (not is_counted)
-                fixes += [Fix("start one rank for each slot", edits=replaced(size, str(slots)))] * is_counted
-                finding = build_finding("mpi", severity, title, [why], fixes, at=size)
+                if is_counted:
+                    why = f"it is given `{names}`"
+                    fix = Fix("start one rank for each slot", edits=replaced(size, str(slots)))
+                else:
+                    why = f"it is given `{names}`; a host with no `:COUNT` has one slot"
+                    fix = Fix("give each host its slots, as `HOST:COUNT`")
+                finding = build_finding("mpi", severity, title, [why], [fix], at=size)
                 yield on_line(context, group, finding, size, names)
 
 
 def idle_nodes(context: JobContext) -> Iterator[Finding]:
-    """For `unused-gpus`. A batch script runs on its first node, and only a launcher reaches the others."""
+    """Yield an `unused-gpus` finding if a batch script, which runs on its first node, never reaches the others."""
     group = context.job.groups[-1] if context.job.groups else None
     request, text = group and request_of(context, group), model_of(context).workload.source.text
     if not group or not request or (request.nodes or 0) < 2 or _REACHES_NODES.search(_COMMENT.sub("", text)):
@@ -132,7 +135,7 @@ def idle_nodes(context: JobContext) -> Iterator[Finding]:
 
 
 def counted_for_one_node(context: JobContext) -> Iterator[Finding]:
-    """For `unused-gpus`."""
+    """Yield an `unused-gpus` finding where the total rank count of `accelerate launch` is one node's GPUs."""
     for agent in (each for each in agents(context) if isinstance(each.launcher, Accelerate) and each.config.node_range):
         total, gpus, nodes = (
             agent.launcher.options.value("--num_processes"),
@@ -150,8 +153,8 @@ def counted_for_one_node(context: JobContext) -> Iterator[Finding]:
             yield on_line(context, agent.group, finding)
 
 
-def _own_count(group: Group) -> str | None:
-    """The number of ranks that a Python launcher is told to start on its node."""
+def _ranks_per_agent(group: Group) -> str | None:
+    """Return the number of ranks that a Python launcher is told to start on its node."""
     launcher = group.numbering
     if isinstance(launcher, Torchrun):
         return launcher.elastic_config().value("nproc_per_node")
@@ -167,8 +170,8 @@ def _own_count(group: Group) -> str | None:
     return None
 
 
-def _gpus(outer: Spread, visible: str | None, by_agent: bool) -> str | None:
-    """The fewer of those that are asked for and those that are made visible."""
+def _usable_gpus(outer: Spread, visible: str | None, by_agent: bool) -> str | None:
+    """Return the number of GPUs that are requested or that are visible, whichever is smaller."""
     counts = [outer.gpus] if outer.gpus else []
     if by_agent and visible and is_known(visible) and extent(visible) and visible[0].isdigit() and "$" not in visible:
         counts.append(standing_for(str(visible.count(",") + 1), visible))

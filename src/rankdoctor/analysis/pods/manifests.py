@@ -1,4 +1,4 @@
-"""What the rules about Kubernetes manifests share."""
+"""Finds a manifest's containers, and the launches that they start."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
@@ -18,7 +18,7 @@ def resource_of(context: JobContext) -> "Resource | None":
 
 
 def containers(context: JobContext) -> "Iterator[tuple[Resource, Container]]":
-    """Sidecars and init containers included."""
+    """Yield every container of the manifest, including sidecars and init containers."""
     if resource := resource_of(context):
         yield from ((resource, each) for each in resource.containers)
 
@@ -28,17 +28,18 @@ def role_at(modelled_env: "ModelledEnv") -> "Container":
 
 
 def started_in(context: JobContext, group: Group) -> "Container":
-    """The container whose command the group's launch is."""
+    """Return the container whose command starts the group."""
     assert context.model is not None
     return role_at(context.model.modelled_env(group.path[:1]))
 
 
 def groups_of(context: JobContext, container: "Container") -> list[Group]:
+    """Return the groups that the container's command starts."""
     return [group for group in context.job.groups if started_in(context, group) is container]
 
 
 def launcher_words(context: JobContext, container: "Container") -> int:
-    """How many of its items come before the program that its launcher starts; 0 where they are no such launch."""
+    """Return how many of its `command` and `args` items precede the launched program, or 0 if that is unclear."""
     groups = groups_of(context, container)
     if (
         len(groups) != 1
@@ -50,5 +51,5 @@ def launcher_words(context: JobContext, container: "Container") -> int:
 
 
 def pod_of(context: JobContext, container: "Container") -> "ModelledEnv | None":
-    """What it starts with; None for a container that does not run the job."""
+    """Return the environment that the container starts with, or None if it does not run the job."""
     return next((each for each in (context.model.pods if context.model else ()) if each.role is container), None)

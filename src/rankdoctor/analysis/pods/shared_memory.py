@@ -19,11 +19,14 @@ if TYPE_CHECKING:
     from rankdoctor.jobfiles.kubernetes.shapes import Container
 
 _SHM = "/dev/shm"
-_FOR_ANY_WORK = ("Pod", "Deployment", "StatefulSet", "Job", "CronJob")
+_GENERAL_PURPOSE_KINDS = ("Pod", "Deployment", "StatefulSet", "Job", "CronJob")
 _SHARES_MEMORY = re.compile(
     r"(?i)nccl|python|\.py\b|torch|tensor|llm|sglang|triton|(?<![a-z])(jax|nemo|mpi|train|infer|serv)"
 )
-"""In a container's image, command or variables. A burn-in or a placeholder holds GPUs too, and needs none."""
+"""Signs, in a container's image, command or variables, that it needs shared memory.
+
+A burn-in or a placeholder has GPUs too, but needs none.
+"""
 _UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "m": 0.001}
 
 
@@ -35,13 +38,13 @@ def without_shared_memory(context: JobContext) -> Iterator[Finding]:
         mount = next((each for each in role.mounted if each["mountPath"].value.rstrip("/") == _SHM), None)
         directory = (role.volumes.get(mount["name"].value) or mount)["emptyDir"] if mount else None
         is_off = any(each.name == "NCCL_SHM_DISABLE" and each.value == "1" for each in role.settings)
-        may_need = resource.kind not in _FOR_ANY_WORK or _SHARES_MEMORY.search(role.node.span.text)
+        may_need = resource.kind not in _GENERAL_PURPOSE_KINDS or _SHARES_MEMORY.search(role.node.span.text)
         severity: Severity = "warning" if may_need and role.gpus != 1 and not is_off else "note"
         wanted = limits().shared_memory_per_rank.least * MIB * max(role.gpus or 0, 2)
-        question = f"NCCL and data loaders may need over {size(wanted)}"
+        need = f"NCCL and data loaders may need over {size(wanted)}"
         if not any(each.target in (_SHM, "/dev") or not each.target.startswith("/") for each in role.mounts):
             title, place = f"{role.name} has GPUs, and only the default `/dev/shm`", role.gpu_limit.label
-            why, fix = f"a container gets 64 MiB unless a volume is mounted there; {question}", _mounting(role)
+            why, fix = f"a container gets 64 MiB unless a volume is mounted there; {need}", _mount_fix(role)
         elif directory and not directory["medium"].text:
             title, place = f"the `/dev/shm` of {role.name} is on disk", directory.label
             why, fix = "an `emptyDir` is in memory only with `medium: Memory`", Fix("add `medium: Memory`")
@@ -49,7 +52,7 @@ def without_shared_memory(context: JobContext) -> Iterator[Finding]:
                 fix = Fix(fix.title, edits=(directory.span.edit('{"medium": "Memory"}'),))
         elif directory and (most := _bytes(directory["sizeLimit"].value)) and most < wanted:
             title, place = f"the `/dev/shm` of {role.name} is small", directory["sizeLimit"].span
-            why, fix = f"it holds {size(int(most))}; {question}", Fix("raise `sizeLimit`, or leave it out")
+            why, fix = f"it holds {size(int(most))}; {need}", Fix("raise `sizeLimit`, or leave it out")
         else:
             continue
         yield build_finding("resources", severity, title, [why], [fix], subject=_SHM, at=place)
@@ -71,7 +74,7 @@ def _under_docker(context: JobContext) -> Iterator[Finding]:
                 why = "a container gets 64 MiB unless it asks for more; NCCL and data loaders may need far more"
                 at = launcher.words.index("run") + 1
                 fix = Fix(
-                    "ask for more",
+                    "give it more shared memory",
                     edits=respelt(launcher.words, [*launcher.words[:at], "--shm-size=8g", *launcher.words[at:]]),
                 )
                 finding = build_finding("resources", "warning", title, [why], [fix], subject=_SHM, at=launcher.words[0])
@@ -83,11 +86,11 @@ def _bytes(quantity: str) -> float | None:
     return float(found[1]) * _UNITS[found[2]] if found and found[2] in _UNITS else None
 
 
-def _mounting(role: "Container") -> Fix:
+def _mount_fix(role: "Container") -> Fix:
     from rankdoctor.jobfiles.kubernetes.edits import with_item
 
     name = "shm" if "shm" not in role.volumes else "dev-shm"
     mount = with_item(role.node, "volumeMounts", {"name": name, "mountPath": _SHM})
     volume = with_item(role.pod, "volumes", {"name": name, "emptyDir": {"medium": "Memory"}})
-    title = "mount an `emptyDir` with `medium: Memory` there; what it holds counts against the memory limit"
+    title = "mount an `emptyDir` with `medium: Memory` there; its contents count against the memory limit"
     return Fix(title, edits=(*mount, *volume) if mount and volume else ())

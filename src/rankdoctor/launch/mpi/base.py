@@ -1,4 +1,4 @@
-"""What the launchers of every MPI have in common: the probe's launch through them, and the ways around a broken one."""
+"""What all MPI launchers share: launching the probe through them, and reaching the hosts when they fail."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -7,10 +7,10 @@ from typing import ClassVar, Literal, NamedTuple
 from rankdoctor.launch.grammar import Given, UsageError, grammar, joined
 from rankdoctor.launch.launcher import LaunchPoint, Login, entering, stand_ins, without
 from rankdoctor.launch.mpi import direct
-from rankdoctor.launch.mpi.command_line import Line
+from rankdoctor.launch.mpi.command_line import MpiCommandLine
 from rankdoctor.launch.mpi.foreign_options import Flag, respelled, with_foreign
 from rankdoctor.launch.mpi.hosts import Host, Rank
-from rankdoctor.launch.mpi.placement import Placing
+from rankdoctor.launch.mpi.placement import RankMapper
 from rankdoctor.launch.shell.text import rewriter
 from rankdoctor.launch.slurm.steps import Nesting, nesting
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
@@ -34,8 +34,8 @@ class DaemonStart(NamedTuple):
     """The directories that it puts ahead of the daemon's search paths."""
 
 
-class MpiLauncher(Placing):
-    """An MPI launcher, which is known by what its file is and never by its name."""
+class MpiLauncher(RankMapper):
+    """An MPI launcher. It is recognized by the contents of its file, never by its name."""
 
     family: ClassVar[Literal["openmpi", "mpich"]]
     kinds: ClassVar[tuple[str, ...]] = ()
@@ -45,7 +45,7 @@ class MpiLauncher(Placing):
     agent: Sequence[str] = ("ssh",)
     """The command by which it logs in."""
     nesting: Nesting | None = None
-    """Where it has srun start its daemons from inside a step."""
+    """This is set if it starts its daemons with srun from inside another step."""
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
@@ -55,68 +55,68 @@ class MpiLauncher(Placing):
         self.launcher_env = found
         self.kind = found.executable.mpi_launcher.kind
         self.grammar = with_foreign(self.kind)
-        self.line = Line(self.grammar, words)
+        self.line = MpiCommandLine(self.grammar, words)
         self.segments = self.line.segments
         self.branches = [segment.options for segment in self.segments if segment.program]
         self.inner = [*self.line.programs]
         self.options = joined(segment.options for segment in self.segments)
-        """Those of all segments."""
+        """The options of all segments."""
         self.refused = [*self.options.unknown, *self.grammar.refused_twins(found.env)]
         self._unset = self.grammar.harmful_twins(found.env)
         self._overrides: dict[str, str] = {}
-        self._asked: list[str] = []
+        self._requested_files: list[str] = []
         self._overlaps = False
         if self.inner:
             self._configure(point)
             self.modelled = self.modelled or point.unallocated or self._stale_hostfile(point)
             if self.starter == "slurm":
-                # Hydra does without Slurm on one host, and Open MPI never does.
+                # On a single host Hydra does not call srun, but Open MPI always does.
                 self.modelled = self.modelled or (point.in_modelled_step if self.family == "openmpi" else None)
                 self.nesting = None if self._overlaps else nesting(point, words[0], "srun", found.env)
-            self._conclude()
+            self._plan_probe()
 
     @classmethod
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
         return bool(executable and executable.mpi_launcher and executable.mpi_launcher.kind in cls.kinds)
 
     def variables(self, branch: int) -> dict[str, str | None]:
-        """The variables that it is told by name to give the ranks. None stands for its own value."""
+        """Return the variables that it is told by name to give the ranks. None means that it forwards its own value."""
         raise NotImplementedError
 
     def passes(self, branch: int, name: str) -> bool:
-        """Whether a variable of its own reaches ranks over ssh without being named."""
+        """Return whether one of its variables reaches ranks over ssh without being named."""
         raise NotImplementedError
 
     def directory_option(self, branch: int) -> str | None:
-        """The working directory that an option asks for, as written."""
+        """Return the working directory that an option asks for, as written."""
         raise NotImplementedError
 
     def needs_directory(self, branch: int) -> bool:
-        """Whether the job fails on a host that lacks the working directory. If not, ranks start at home."""
+        """Return whether a missing working directory fails the job. Otherwise, ranks start in the home directory."""
         raise NotImplementedError
 
-    def daemon_start(self, said: str) -> DaemonStart:
-        """`said` is the output of `prefix_query`."""
+    def daemon_start(self, query_output: str) -> DaemonStart:
+        """Return how it starts its daemon on another host, given the output of `prefix_query`."""
         raise NotImplementedError
 
     def own_program(self) -> str:
-        """The program that talks to the daemons, which the launcher's own file may only be a front for."""
+        """Return the program that talks to the daemons. The launcher's own file may be only a wrapper for it."""
         raise NotImplementedError
 
     def prefix_query(self) -> Argv | None:
-        """A read-only command that tells whether it was built to hand its own prefix to its daemons."""
+        """Return a read-only command that shows whether it was built to pass its own prefix to its daemons."""
         return None
 
     def _configure(self, point: LaunchPoint) -> None:
         """Read its files and settings: the hosts, the starter, and what the probe's launch must not have."""
         raise NotImplementedError
 
-    def _kept(self, segment: int) -> Argv:
-        """The segment's options in the probe's launch."""
+    def _probe_options(self, segment: int) -> Argv:
+        """Return the segment's options for the probe's launch."""
         raise NotImplementedError
 
-    def _in_front(self, branch: int, local: bool) -> dict[str, str]:
-        """The directories that it puts ahead of the ranks' search paths."""
+    def _prepended_paths(self, branch: int, local: bool) -> dict[str, str]:
+        """Return the directories that it prepends to the ranks' search paths."""
         return {}
 
     def directory(self, branch: int) -> str | None:
@@ -131,27 +131,30 @@ class MpiLauncher(Placing):
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         if self.modelled:
-            given = direct.assignable(self._explicit(branch))
-            models = [{**given, **self._rank_variables(rank)} for rank in self._stand_ins(branch)]
+            given = direct.assignable(self._explicit_variables(branch))
+            models = [{**given, **self._rank_variables(rank)} for rank in self._stand_in_ranks(branch)]
             return stand_ins(models, entering(self.directory_option(branch), inner))
         return self.probe_all([inner if at == branch else list(NO_OP) for at in range(len(self.branches))])
 
     def probe_all(self, programs: list[Argv]) -> Argv:
-        """A harmless command that runs these in its branches, one each, as one job."""
-        launcher, *rest = self.line.rebuild([self._kept(at) for at in range(len(self.segments))], programs)
-        return self._harmless([str(launcher), *rest])
+        """Build a harmless command that runs these programs as one job, one in each branch."""
+        launcher, *rest = self.line.rebuild([self._probe_options(at) for at in range(len(self.segments))], programs)
+        return self._without_harmful_variables([str(launcher), *rest])
 
     def count(self, branch: int) -> int | None:
-        return len(self._stand_ins(branch)) if self.modelled else self._size(branch)
+        return len(self._stand_in_ranks(branch)) if self.modelled else self._size(branch)
 
     def logins(self) -> list[Login]:
         if self.starter != "ssh" or self.modelled:
             return []
-        remote = {host.name: host for host in self._reached() if not self.is_local(host.name)}
+        remote = {host.name: host for host in self._daemon_hosts() if not self.is_local(host.name)}
         return [Login(name, self._ssh(host)) for name, host in remote.items()]
 
     def over_ssh(self, branch: int, inner: Argv) -> list[tuple[str, Argv]]:
-        """Where Slurm starts the daemons it starts these too, since ssh would give other variables."""
+        """Return a command for each host that starts its ranks without the launcher.
+
+        Where Slurm starts the daemons, these commands use srun too, since ssh would give different variables.
+        """
         by_host: dict[str, list[Rank]] = {}
         for rank in () if self.modelled else self.ranks[branch]:
             by_host.setdefault(rank.host, []).append(rank)
@@ -159,9 +162,9 @@ class MpiLauncher(Placing):
         commands: list[tuple[str, Argv]] = []
         for host, ranks in by_host.items():
             local = self.is_local(host) or self.starter == "fork"
-            given = self._remote_variables(branch) if host in logins else self._explicit(branch)
+            given = self._remote_variables(branch) if host in logins else self._explicit_variables(branch)
             each = [self._rank_variables(rank) for rank in ranks[:MAX_PER_HOST]]
-            words = direct.starting(each, inner, self.directory(branch), given, self._in_front(branch, local))
+            words = direct.start_ranks(each, inner, self.directory(branch), given, self._prepended_paths(branch, local))
             if local:
                 commands.append((host, words))
             elif host in logins:
@@ -171,42 +174,42 @@ class MpiLauncher(Placing):
         return commands
 
     def at_daemons(self, start: DaemonStart, inner: Argv) -> list[tuple[str, Argv]]:
-        """For each other host, a command that runs `inner` in its daemon's place and environment."""
-        words = direct.starting([{}], inner, None, {}, start.in_front)
+        """Return, for each remote host, a command that runs `inner` in the daemon's environment."""
+        words = direct.start_ranks([{}], inner, None, {}, start.in_front)
         if self.starter != "slurm":
             return [(host, [*ssh, direct.for_login_shell(words)]) for host, ssh in self.logins()]
-        remote = dict.fromkeys(host.name for host in self._reached() if not self.is_local(host.name))
+        remote = dict.fromkeys(host.name for host in self._daemon_hosts() if not self.is_local(host.name))
         return [(host, self._step(host, words)) for host in remote]
 
     @property
     def foreign(self) -> list[Given]:
-        """The options on its command line that belong to another MPI."""
+        """Return the options on its command line that belong to another MPI."""
         return [each for segment in self.segments for each in segment.options.given if isinstance(each.option, Flag)]
 
     def respelled(self) -> Argv | None:
-        """The command with its own words for those options, if it has words for all."""
+        """Return the command with those options translated, or None if one has no equivalent."""
         if any(respelled(each) is None for each in self.foreign):
             return None
         return self.line.edited(lambda given: respelled(given) or [], lambda _: [])
 
     def with_options(self, add: Argv, remove: Sequence[str] = (), launcher: str | None = None) -> Argv:
-        """The command with more options and less some, and perhaps under another launcher."""
+        """Return the command with options added and removed, and under another `launcher` if one is given."""
         words = self.line.edited(
-            lambda given: given.words * (given.option.name not in remove), lambda at: add * (at == 0)
+            lambda given: [] if given.option.name in remove else given.words, lambda at: add if at == 0 else []
         )
         return [launcher or words[0], *words[1:]]
 
     def _step(self, host: str, words: Argv) -> Argv:
         step = ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", f"--nodelist={host}", "--cpu-bind=none"]
-        return self._harmless(["srun", *step, *words])
+        return self._without_harmful_variables(["srun", *step, *words])
 
     def _fetch(self, point: LaunchPoint, paths: Iterable[str]) -> None:
-        """Have these files in `station.texts`, if they can be read. Each new request may cost a launch."""
-        new = [path for path in dict.fromkeys(frozen(paths)) if path not in self._asked]
+        """Load these files into `launcher_env.texts`, if they can be read. Each new request may cost a launch."""
+        new = [path for path in dict.fromkeys(frozen(paths)) if path not in self._requested_files]
         if not new:
             return
-        self._asked += new
-        if launcher_env := point.inspect(self.words[0], files=self._asked):
+        self._requested_files += new
+        if launcher_env := point.inspect(self.words[0], files=self._requested_files):
             self.launcher_env = launcher_env
         else:
             self.modelled = "its configuration files could not be read"
@@ -217,12 +220,12 @@ class MpiLauncher(Placing):
         return stale and f"`{stale}` is written by a line that was not run"
 
     def _prefix(self) -> str | None:
-        """The directory in which this MPI is installed."""
+        """Return the directory in which this MPI is installed."""
         path = self.launcher_env.executable.real_path or self.launcher_env.executable.path
         return posixpath.dirname(posixpath.dirname(path)) if path else None
 
     def _srun_arguments(self, text: str) -> str:
-        """The harmless part of the extra arguments that it would give to srun."""
+        """Return the harmless part of its extra arguments for srun, and record any that cannot be probed."""
         try:
             options = grammar("srun").read(text.split())
         except UsageError:
@@ -233,7 +236,8 @@ class MpiLauncher(Placing):
         self.refused += [*options.unknown, *options.rest[:1], *containers]
         return " ".join(options.kept("--exclusive"))
 
-    def _conclude(self) -> None:
+    def _plan_probe(self) -> None:
+        """Decide whether the real launcher can start the probe, or must be modelled."""
         env, srun = self.launcher_env.env, grammar("srun") if self.starter == "slurm" else None
         if srun:
             self.refused += [*srun.refused_twins(env), *filter(env.get, _CONTAINERS.values())]
@@ -241,7 +245,7 @@ class MpiLauncher(Placing):
             self._overrides["SLURM_OVERLAP"] = "1"
         self.unknown = list(dict.fromkeys(self.refused))
         branches = range(len(self.branches))
-        self.sets = list(dict.fromkeys(name for branch in branches for name in self._explicit(branch)))
+        self.sets = list(dict.fromkeys(name for branch in branches for name in self._explicit_variables(branch)))
         unknowable = (
             each.words[0]
             for each in self.options.given
@@ -255,27 +259,27 @@ class MpiLauncher(Placing):
         elif srun and not self.in_slurm:
             self.modelled = "it would have srun queue a job"
         if not self.modelled:
-            reached = self._reached()
+            reached = self._daemon_hosts()
             self.is_remote = not reached or not all(self.is_local(host.name) for host in reached)
             directories = {self.directory(branch) for branch in branches}
             self.workdir = directories.pop() if len(directories) == 1 else None
 
-    def _harmless(self, words: Argv) -> Argv:
+    def _without_harmful_variables(self, words: Argv) -> Argv:
         unset = [name for name in dict.fromkeys(self._unset) if name not in self._overrides]
         return without(unset, words, **self._overrides)
 
-    def _explicit(self, branch: int) -> dict[str, str]:
+    def _explicit_variables(self, branch: int) -> dict[str, str]:
         return {name: value for name, value in self.variables(branch).items() if value is not None}
 
     def _remote_variables(self, branch: int) -> dict[str, str]:
         named = self.variables(branch)
         own = (item for item in self.launcher_env.env.items() if item[0] in named or self.passes(branch, item[0]))
         shown = {name: value for name, value in own if direct.may_show(name)}
-        return shown | {name: value for name, value in self._explicit(branch).items() if not is_secret(name)}
+        return shown | {name: value for name, value in self._explicit_variables(branch).items() if not is_secret(name)}
 
     def _ssh(self, host: Host) -> tuple[str, ...]:
         program, *arguments = frozen(self.agent)
-        # ssh goes by the first value that it is given for a setting.
+        # ssh uses the first value that it is given for a setting.
         batch = ["-o", "BatchMode=yes"] if name_of(program) == "ssh" else []
         port = ["-p", host.port] if host.port else []
         return (program, *batch, *arguments, *port, f"{host.user}@{host.name}" if host.user else host.name)

@@ -8,13 +8,13 @@ from rankdoctor.text.words import Argv
 
 
 class Segment(NamedTuple):
-    """The words between two colons. One that holds only options is no branch."""
+    """The words between two colons. A segment that has a program is a branch; one may also hold only options."""
 
     options: Options
     program: Argv
 
 
-class Line:
+class MpiCommandLine:
     def __init__(self, table: Grammar, words: Argv) -> None:
         self._launcher = words[0]
         self.segments: list[Segment] = []
@@ -27,15 +27,19 @@ class Line:
         self.programs = [segment.program for segment in self.segments if segment.program]
 
     def rebuild(self, options: Sequence[Argv], programs: Sequence[Argv]) -> Argv:
-        """With these options for each segment, and these programs for those that have one."""
+        """Build the command with these options for each segment, and these programs for the segments that have one."""
         left = iter(programs)
         words = [self._launcher]
         for at, (segment, own) in enumerate(zip(self.segments, options, strict=True)):
-            words += [*[":"] * (at > 0), *own, *(next(left) if segment.program else ())]
+            if at > 0:
+                words.append(":")
+            words += own
+            if segment.program:
+                words += next(left)
         return words
 
     def edited(self, change: Callable[[Given], Argv], front: Callable[[int], Argv]) -> Argv:
-        """The user's command, with other words for each option, and more at the front of each segment."""
+        """Return the user's command with each option replaced by `change`, and `front` added to each segment."""
         edited: list[Argv] = []
         for at, (options, _) in enumerate(self.segments):
             words, left = front(at), options.own

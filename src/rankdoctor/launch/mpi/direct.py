@@ -16,30 +16,31 @@ _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 def is_setting(name: str) -> bool:
-    """Whether the variable is a search path, or steers a communication library."""
+    """Return whether the variable is a search path, or configures a communication library."""
     return bool(_SETTING.fullmatch(name))
 
 
 def may_show(name: str) -> bool:
-    """Whether a variable out of the user's environment may go into arguments, which `ps` shows to all."""
+    """Return whether one of the user's variables may be put in arguments, which `ps` shows to everyone."""
     return bool(is_setting(name) or _CONTEXT.fullmatch(name) or name in roles()) and not is_secret(name)
 
 
 def assignable(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those whose names a shell accepts."""
+    """Return the variables whose names a shell accepts."""
     return {name: value for name, value in variables.items() if _NAME.fullmatch(name)}
 
 
-def starting(
+def start_ranks(
     ranks: Sequence[Mapping[str, str]],
     inner: Argv,
     directory: str | None,
     variables: Mapping[str, str],
     in_front: Mapping[str, str],
 ) -> Argv:
-    """Run `inner` once for each of `ranks`, with `variables`, and with `in_front` ahead of search paths.
+    """Build a command that runs `inner` once for each of `ranks`, with `variables` set.
 
-    Where `directory` is missing it runs in the home directory, so that the host can still tell of that.
+    `in_front` holds directories to prepend to search paths. If `directory` is missing, the ranks run in the home
+    directory, so that the host can still report that.
     """
     steps = [f"cd {shlex.quote(directory)} 2>/dev/null || cd"] if directory else []
     steps += [f"export {name}={shlex.quote(value)}" for name, value in assignable(variables).items()]
@@ -50,9 +51,9 @@ def starting(
 
 
 def for_login_shell(words: Argv) -> str:
-    """Text that runs `words` in a Bourne shell and in csh alike.
+    """Return text that runs `words` in both a Bourne shell and csh.
 
-    csh allows no line break inside quotes, and looks for `!` even there.
+    csh allows no line break inside quotes, and expands `!` even there.
     """
     if any("\n" in word for word in words):
         joined = shlex.join(words).replace("\n", "'\"$_rd\"'")

@@ -1,4 +1,4 @@
-"""The options of other MPIs that a launcher is known to turn down, and how it spells the same."""
+"""The options of other MPIs that a launcher is known to reject, and its own equivalents."""
 
 from functools import cache
 
@@ -13,7 +13,7 @@ from rankdoctor.text.words import Argv
 class Flag(Option, frozen=True, forbid_unknown_fields=True):
     instead: tuple[str, ...] | None = None
     each: bool = False
-    """Its value is a list, and `instead` is repeated for each entry."""
+    """Whether its value is a list, for each entry of which `instead` is repeated."""
 
 
 class Foreign(Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,18 +29,19 @@ class _Table(Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def foreign_to(kind: str) -> Foreign:
+    """Return the options that this kind of launcher rejects, and the MPI that they belong to."""
     return next(each for each in load("mpi_flags", _Table).launchers if kind in each.kinds)
 
 
 @cache
 def with_foreign(kind: str) -> Grammar:
-    """The launcher's grammar, in which those options are refused. Their values are then not taken for the program."""
+    """Return the launcher's grammar with those options marked as refused, so that no value passes for the program."""
     own = grammar(kind)
     return replace(own, options=(*own.options, *(replace(flag, probe="refuse") for flag in foreign_to(kind).flags)))
 
 
 def respelled(given: Given) -> Argv | None:
-    """The words that do the same as this option for the launcher at hand; None if there are none."""
+    """Return this launcher's equivalent of an option, or None if it has none."""
     flag = given.option
     if not isinstance(flag, Flag):
         return given.words
@@ -49,6 +50,6 @@ def respelled(given: Given) -> Argv | None:
     value = "=".join(given.values)
     name, equals, setting = value.partition("=")
     if "{setting}" in flag.instead and not equals:
-        return []  # Hydra hands on every variable unasked
+        return []  # Hydra forwards every variable by default.
     values = value.split(",") if flag.each else [value]
     return [word.format(value=each, name=name, setting=setting) for each in values for word in flag.instead]

@@ -7,16 +7,16 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from rankdoctor.launch.slurm.values import per_node
-from rankdoctor.text.counts import parse_count
+from rankdoctor.text.counts import divide_up, parse_count
 
 MOST_RANKS = 1 << 17
-"""That the model places. It also bounds the names of a node set."""
+"""The most ranks that the model places. It also limits the names in a node set."""
 
 
 class Host(NamedTuple):
     name: str
     slots: int | None = None
-    """None where the launcher goes by the host's cores."""
+    """This is None where the launcher uses the number of the host's cores."""
     user: str | None = None
     port: str | None = None
 
@@ -30,7 +30,7 @@ class Rank(NamedTuple):
 
 
 class HostfileError(Exception):
-    """The launcher will not accept a file of hosts. `why` follows the file's name in a sentence."""
+    """The launcher will not accept a hostfile. `why` follows the file's name in a sentence."""
 
     def __init__(self, why: str, line: int | None = None) -> None:
         super().__init__(why)
@@ -38,9 +38,9 @@ class HostfileError(Exception):
 
 
 def host_list(text: str, slots: int | None = 1) -> list[Host]:
-    """`a:2,b`, where a host without a count has `slots`."""
+    """Parse a list such as `a:2,b`. A host without a count gets `slots`."""
     entries = (entry.strip().partition(":") for entry in text.split(","))
-    return [_host(name, parse_count(count) or None if count else slots) for name, _, count in entries if name]
+    return [_host(name, (parse_count(count) or None) if count else slots) for name, _, count in entries if name]
 
 
 def openmpi_hostfile(text: str) -> list[Host]:
@@ -69,7 +69,7 @@ def openmpi_hostfile(text: str) -> list[Host]:
 
 
 def openmpi_rankfile(text: str) -> list[Host]:
-    """One entry for each rank, in order."""
+    """Return the host of each rank, in rank order."""
     lines = re.findall(r"(?m)^\s*rank\s+(\d{1,9})\s*=\s*(\S+)", text)
     return [_host(name, 1) for _, name in sorted(lines, key=lambda line: int(line[0]))]
 
@@ -86,7 +86,7 @@ def hydra_hostfile(text: str, slots: int | None = 1) -> list[Host]:
 
 
 def node_set(pattern: str) -> list[str]:
-    """The names in `gpu[01-04],login`, in order; none if it is malformed or too large."""
+    """Expand `gpu[01-04],login` into names, in order. Return none if it is malformed or too large."""
     if "[" not in pattern:
         return [name for name in pattern.split(",") if name]
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
@@ -103,14 +103,14 @@ def node_set(pattern: str) -> list[str]:
 
 
 def slurm_hosts(env: dict[str, str]) -> list[Host]:
-    """The hosts of the allocation, each with as many slots as it has tasks."""
+    """Return the hosts of the allocation, each with one slot for each of its tasks."""
     names = node_set(env.get("SLURM_NODELIST") or env.get("SLURM_JOB_NODELIST", ""))
     tasks = per_node(env.get("SLURM_TASKS_PER_NODE", ""))
     return [Host(name, next(tasks, None)) for name in names]
 
 
 def merged(hosts: Iterable[Host]) -> list[Host]:
-    """Each host once, with the sum of its slots."""
+    """Return each host once, with the sum of its slots."""
     found: dict[str, Host] = {}
     for host in hosts:
         first = found.setdefault(host.name, host._replace(slots=0))
@@ -123,14 +123,14 @@ def total_slots(hosts: Sequence[Host]) -> int | None:
     return sum(host.slots or 0 for host in hosts) if hosts and all(host.slots for host in hosts) else None
 
 
-def turns(hosts: Sequence[Host], ranks: int) -> Iterator[str]:
-    """Each host's name once for each slot, round and round. Those without a count share `ranks` evenly."""
-    share = max(-(-ranks // max(len(hosts), 1)), 1)
+def cycle_slots(hosts: Sequence[Host], ranks: int) -> Iterator[str]:
+    """Yield each host's name once for each slot, cycling. Hosts without a count share `ranks` evenly."""
+    share = max(divide_up(ranks, max(len(hosts), 1)), 1)
     return islice((host.name for host in cycle(hosts) for _ in range(host.slots or share)), MOST_RANKS)
 
 
-def numbered(placement: Sequence[Sequence[str]]) -> list[list[Rank]]:
-    """The ranks of each branch, given the host of each."""
+def number_ranks(placement: Sequence[Sequence[str]]) -> list[list[Rank]]:
+    """Number the ranks of each branch, given the host of each rank."""
     totals = Counter(host for branch in placement for host in branch)
     size = totals.total()
     seen: Counter[str] = Counter()

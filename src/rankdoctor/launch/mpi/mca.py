@@ -41,12 +41,12 @@ class Parameter(NamedTuple):
     name: str
     value: str
     origin: Literal["command", "environment", "file", "override"]
-    """Nothing outranks an `override` file."""
+    """An `override` file has the highest precedence."""
     project: str = "OMPI"
 
     @property
     def key(self) -> str:
-        """The name that all versions' spellings share."""
+        """Return the name under which all versions' synonyms are merged."""
         return _key(self.name)
 
     @property
@@ -55,7 +55,7 @@ class Parameter(NamedTuple):
 
     @property
     def refused(self) -> bool:
-        """It starts no ranks, or starts them through a wrapper whose effect is not known."""
+        """Return whether it starts no ranks, or starts them through a wrapper whose effect is not known."""
         if self.key == "launch_agent":
             return len(self.value.split()) > 1 or name_of(self.value) not in ("orted", "prted")
         if self.key == "rtos":
@@ -64,11 +64,12 @@ class Parameter(NamedTuple):
 
     @property
     def dropped(self) -> bool:
+        """Return whether the probe's launch must not have it."""
         return self.key in _table().lasting or self.key in _table().cancelled
 
     @property
     def cancelling(self) -> str | None:
-        """The value that undoes it."""
+        """Return the value that switches it off, if there is one."""
         return _table().cancelled.get(self.key)
 
 
@@ -78,7 +79,7 @@ def from_variable(name: str, value: str) -> Parameter | None:
 
 
 def from_file(path: str, text: str) -> Iterator[Parameter]:
-    """The `name = value` lines of a parameter file, and the `--mca name value` of a tune file."""
+    """Yield the `name = value` lines of a parameter file, and the `--mca name value` of a tune file."""
     origin: Literal["override", "file"] = "override" if path.endswith("-override.conf") else "file"
     project = "PRTE" if re.search(r"(/\.prte/|/prte-)mca", path) else "PMIX" if "pmix" in path[-32:] else "OMPI"
     for line in _lines(text):
@@ -88,14 +89,14 @@ def from_file(path: str, text: str) -> Iterator[Parameter]:
 
 
 def exports(text: str) -> list[str]:
-    """What the `-x` options of a tune file name: NAME or NAME=VALUE."""
+    """Return the values of a tune file's `-x` options: NAME or NAME=VALUE."""
     pattern = r"""(?:^|\s)--?x\s+(\w+)(?:\s*(=)\s*("[^"]*"|'[^']*'|\S*))?"""
     found = (each for line in _lines(text) for each in re.findall(pattern, line))
     return [name + equals + value.strip("\"'") for name, equals, value in found]
 
 
 def system_directories(prefix: str | None, env: dict[str, str]) -> list[str]:
-    """Where the installation's configuration is. Distributions move it out of their prefix."""
+    """Return the installation's configuration directories. Distributions move them out of the prefix."""
     if directory := env.get("OPAL_SYSCONFDIR"):
         return [directory]
     prefix = env.get("OPAL_PREFIX") or prefix or "/usr"
@@ -107,8 +108,8 @@ def system_directories(prefix: str | None, env: dict[str, str]) -> list[str]:
 
 
 def files(directories: list[str], with_prrte: bool) -> list[str]:
-    """The parameter files that are read unasked, the weakest first."""
-    projects = ["openmpi", *["pmix", "prte"] * with_prrte]
+    """Return the parameter files that are read by default, in order of rising precedence."""
+    projects = ["openmpi", "pmix", "prte"] if with_prrte else ["openmpi"]
     return [
         *(f"{directory}/{project}-mca-params.conf" for project in projects for directory in directories),
         *(f"~/.{project}/mca-params.conf" for project in projects),

@@ -12,12 +12,12 @@ from rankdoctor.launch.mpi import mca
 from rankdoctor.launch.mpi.base import DaemonStart, MpiLauncher, Starter
 from rankdoctor.launch.mpi.hosts import (
     Host,
+    cycle_slots,
     host_list,
     merged,
     openmpi_hostfile,
     openmpi_rankfile,
     total_slots,
-    turns,
 )
 from rankdoctor.launch.mpi.mca import Parameter
 from rankdoctor.text.counts import parse_count
@@ -61,27 +61,32 @@ class OpenMpi(MpiLauncher):
         return f"Open MPI's `{name_of(self.words[0])}`"
 
     def setting(self, key: str) -> str | None:
-        """The value of an MCA parameter, by `Parameter.key`, wherever it is set."""
+        """Return the value of an MCA parameter by its `Parameter.key`, wherever it is set."""
         return next((each.value for each in reversed(self._parameters) if each.key == key), None)
 
     def variables(self, branch: int) -> dict[str, str | None]:
         def exported(at: int) -> list[str]:
             named = [each.values[0] for each in self.branches[at].all("-x", "--set-env")]
             # Of two values in one branch, version 4 takes the last and version 5 the first.
-            return named[::-1] if self._version5 else named
+            return named[::-1] if self._is_version5 else named
 
         # Version 5 gives the first branch's variables to all.
-        entries = [*self._tuned, *self._listed(), *(exported(0) if self._version5 else ()), *exported(branch)]
+        entries = [
+            *self._tune_file_exports,
+            *self._env_list(),
+            *(exported(0) if self._is_version5 else ()),
+            *exported(branch),
+        ]
         variables: dict[str, str | None] = {}
         for name, equals, value in (entry.partition("=") for entry in entries):
-            if self._version5 and name.endswith("*"):
+            if self._is_version5 and name.endswith("*"):
                 variables |= {own: None for own in self.launcher_env.env if fnmatchcase(own, name)}
             else:
                 variables[name] = value if equals else None
         return variables
 
     def passes(self, branch: int, name: str) -> bool:
-        if not self._version5:
+        if not self._is_version5:
             return name.startswith(("OMPI_", "PMIX_"))
         asked = [(each.values or ["1"])[0] for each in self.options.all("--fwd-environment")]
         everything = (asked[-1] if asked else self.setting("fwd_environment")) or "0"
@@ -98,25 +103,25 @@ class OpenMpi(MpiLauncher):
         return self.directory_option(branch) is not None
 
     def hosts(self, branch: int) -> list[Host]:
-        away = self.options.has("--nolocal") or "nolocal" in self._mapping
-        hosts = [host for host in super().hosts(branch) if not (away and self.is_local(host.name))]
+        skips_local = self.options.has("--nolocal") or "nolocal" in self._mapping
+        hosts = [host for host in super().hosts(branch) if not (skips_local and self.is_local(host.name))]
         # Version 4 fills its own host first, wherever that is listed.
-        in_order = self._version5 or self._rankfile()
+        in_order = self._is_version5 or self._rankfile()
         return hosts if in_order else sorted(hosts, key=lambda host: not self.is_local(host.name))
 
     def drop_reason(self, name: str) -> str | None:
         branches = range(len(self.branches))
-        if self.starter != "ssh" or all(self.is_local(host.name) for host in self._reached()):
+        if self.starter != "ssh" or all(self.is_local(host.name) for host in self._daemon_hosts()):
             return None
         if all(name in self.variables(branch) or self.passes(branch, name) for branch in branches):
             return None
         means = f"in `{ENV_LIST}`" if self._needs_list else "with `-x`"
-        return f"gives ranks on other hosts only the variables named {means}"
+        return f"forwards to other hosts only the variables named {means}"
 
     def with_variable(self, name: str, value: str | None) -> Argv | None:
         entry = name if value is None else f"{name}={value}"
-        others = [each for each in self._listed() if each.partition("=")[0] != name]
-        by_list = self._needs_list or len(others) < len(self._listed())
+        others = [each for each in self._env_list() if each.partition("=")[0] != name]
+        by_list = self._needs_list or len(others) < len(self._env_list())
         if by_list and self._delimiter in entry:
             return None
         in_list = ["--mca", ENV_LIST, self._delimiter.join([*others, entry])]
@@ -133,25 +138,29 @@ class OpenMpi(MpiLauncher):
 
         return self.line.edited(change, front)
 
-    def daemon_start(self, said: str) -> DaemonStart:
-        by_default = self._version5 or ("prefix_by_default:yes" in said and not self.options.has("--noprefix"))
+    def daemon_start(self, query_output: str) -> DaemonStart:
+        by_default = self._is_version5 or (
+            "prefix_by_default:yes" in query_output and not self.options.has("--noprefix")
+        )
         prefix = self._given_prefix() or (self._prefix() if by_default else None)
-        word = self.setting("launch_agent") or ("prted" if self._version5 else "orted")
+        word = self.setting("launch_agent") or ("prted" if self._is_version5 else "orted")
         if not prefix:
             return DaemonStart(word, {})
-        in_front = {"LD_LIBRARY_PATH": f"{prefix}/lib"} | ({} if self._version5 else {"PATH": f"{prefix}/bin"})
+        in_front = {"LD_LIBRARY_PATH": f"{prefix}/lib"} | ({} if self._is_version5 else {"PATH": f"{prefix}/bin"})
         return DaemonStart(posixpath.join(prefix, "bin", word), in_front)
 
     def own_program(self) -> str:
-        return f"{self._prefix()}/bin/prte" if self._version5 else self.launcher_env.executable.path or self.words[0]
+        return f"{self._prefix()}/bin/prte" if self._is_version5 else self.launcher_env.executable.path or self.words[0]
 
     def prefix_query(self) -> Argv | None:
         return (
-            None if self._version5 or self._given_prefix() else [f"{self._prefix()}/bin/ompi_info", "-c", "--parsable"]
+            None
+            if self._is_version5 or self._given_prefix()
+            else [f"{self._prefix()}/bin/ompi_info", "-c", "--parsable"]
         )
 
     @property
-    def _version5(self) -> bool:
+    def _is_version5(self) -> bool:
         return self.kind == "openmpi5"
 
     @property
@@ -160,19 +169,19 @@ class OpenMpi(MpiLauncher):
 
     @property
     def _needs_list(self) -> bool:
-        """Version 4 aborts when it has both `-x` and the list."""
-        return not self._version5 and self.setting(ENV_LIST) is not None
+        """Return whether variables must go in the list. Version 4 aborts when it has both `-x` and the list."""
+        return not self._is_version5 and self.setting(ENV_LIST) is not None
 
     @property
     def _mapping(self) -> str:
         return (self.setting("mapby") or "").lower()
 
-    def _listed(self) -> list[str]:
+    def _env_list(self) -> list[str]:
         return [entry for entry in (self.setting(ENV_LIST) or "").split(self._delimiter) if entry]
 
     def _configure(self, point: LaunchPoint) -> None:
         self._directories = mca.system_directories(self._prefix(), self.launcher_env.env)
-        # A file can name further files, which is rare: as a rule the first request is the only one.
+        # A file can name further files, which is rare: usually the first request is the only one.
         for _ in range(3):
             self._read_parameters()
             hostfiles = [each.values[0] for each in self.options.all("--hostfile", "--add-hostfile")]
@@ -183,11 +192,11 @@ class OpenMpi(MpiLauncher):
         agent = (self.setting("plm_rsh_agent") or "").partition(":")[0].split() or ["ssh"]
         self.agent = [*agent, *(self.setting("plm_rsh_args") or "").split()]
         self.copies_files = self.options.has("--preload-binary", "--preload-files")
-        named = [self._named(branch) for branch in range(len(self.branches))]
+        named = [self._named_hosts(branch) for branch in range(len(self.branches))]
         # A branch that names no hosts may use those of the others.
         shared = merged(host for hosts in named for host in hosts) or self._default_hosts()
         self.named_hosts = [hosts or shared for hosts in named]
-        self._disarm()
+        self._neutralize_parameters()
 
     def _given_parameter(self, given: Given) -> Parameter | None:
         name = given.option.name
@@ -196,40 +205,43 @@ class OpenMpi(MpiLauncher):
         return Parameter(_PARAMETER_OPTIONS[name], given.values[0], "command") if name in _PARAMETER_OPTIONS else None
 
     def _read_parameters(self) -> None:
-        """Set `_parameters`, the weakest first."""
+        """Set `_parameters`, in order of rising precedence."""
         inherited = filter(None, (mca.from_variable(*item) for item in self.launcher_env.env.items()))
-        self._parameters = [each for each in inherited if self._version5 or each.project == "OMPI"]
+        self._parameters = [each for each in inherited if self._is_version5 or each.project == "OMPI"]
         self._parameters += filter(None, map(self._given_parameter, self.options.given))
-        texts = {path: self.launcher_env.texts[path] for path in self._asked if path in self.launcher_env.texts}
-        self._tuned: list[str] = []
+        texts = {
+            path: self.launcher_env.texts[path] for path in self._requested_files if path in self.launcher_env.texts
+        }
+        self._tune_file_exports: list[str] = []
         for _ in range(2):
             read = [path for path in self._parameter_files() if path in texts]
-            filed = [each for path in read for each in mca.from_file(path, texts[path])]
-            self._tuned = [entry for path in read for entry in mca.exports(texts[path])]
+            from_files = [each for path in read for each in mca.from_file(path, texts[path])]
+            self._tune_file_exports = [entry for path in read for entry in mca.exports(texts[path])]
             self._parameters = [
-                *(each for each in filed if each.origin == "file"),
+                *(each for each in from_files if each.origin == "file"),
                 *(each for each in self._parameters if each.origin in ("environment", "command")),
-                *(each for each in filed if each.origin == "override"),
+                *(each for each in from_files if each.origin == "override"),
             ]
 
     def _parameter_files(self) -> list[str]:
         lists = (each.value for each in self._parameters if each.key in _FILE_LISTS)
         named = [path for value in lists for path in re.split("[,:]", value) if path and path != "none"]
         sets = [f"{self._prefix()}/share/openmpi/amca-param-sets/{name}" for name in named if "/" not in name]
-        return [*mca.files(self._directories, self._version5), *sets, *named]
+        return [*mca.files(self._directories, self._is_version5), *sets, *named]
 
     def _default_hostfiles(self) -> list[str]:
         if path := self.setting("default_hostfile"):
             return [] if path == "none" else [path]
         return [
-            f"{directory}/{'prte' if self._version5 else 'openmpi'}-default-hostfile" for directory in self._directories
+            f"{directory}/{'prte' if self._is_version5 else 'openmpi'}-default-hostfile"
+            for directory in self._directories
         ]
 
     def _rankfile(self) -> str | None:
         found = re.match(r"(?i)rankfile\b.*:file=([^:]+)", self.setting("mapby") or "")
         return found[1] if found else self.setting("rankfile")
 
-    def _named(self, branch: int) -> list[Host]:
+    def _named_hosts(self, branch: int) -> list[Host]:
         options = self.branches[branch]
         if rankfile := self._rankfile():
             return self._hostfile(rankfile, openmpi_rankfile)
@@ -259,7 +271,8 @@ class OpenMpi(MpiLauncher):
             return "fork"
         return "manager" if self.managed and (excluding or not names & {"rsh", "ssh"}) else "ssh"
 
-    def _disarm(self) -> None:
+    def _neutralize_parameters(self) -> None:
+        """Unset or override the parameters that the probe's launch must not have, or record that it cannot."""
         for each in self._parameters:
             if each.refused and each.value == self.setting(each.key):
                 self.refused.append(each.name)
@@ -274,12 +287,12 @@ class OpenMpi(MpiLauncher):
                     self.refused.append(each.name)
                 else:
                     self._overrides[each.variable] = each.cancelling
-        if not self._version5:
-            # Version 4 turns down `--name=value`, and dropping the option would hide that.
+        if not self._is_version5:
+            # Version 4 rejects `--name=value`, and dropping the option would hide that.
             dropped = (each.words[0] for each in self.options.given if each.option.probe == "drop")
             self.refused += [word for word in dropped if "=" in word]
 
-    def _kept(self, segment: int) -> Argv:
+    def _probe_options(self, segment: int) -> Argv:
         words: Argv = []
         for given in self.segments[segment].options.given:
             parameter = self._given_parameter(given)
@@ -289,7 +302,8 @@ class OpenMpi(MpiLauncher):
                 continue
             if parameter and parameter.key == "plm_slurm_args" and given.option.name != "-x":
                 harmless = self._srun_arguments(parameter.value)
-                words += [*given.words[:-1], harmless] if harmless else []
+                if harmless:
+                    words += [*given.words[:-1], harmless]
             elif not (given.option.name == "-x" and parameter and parameter.refused):
                 words += given.words
         return frozen(words)
@@ -303,7 +317,7 @@ class OpenMpi(MpiLauncher):
         if size := super()._size(branch):
             return size
         hosts = self.hosts(branch)
-        # An allocation's slots, and those of a hostfile, outrank what `-H` says.
+        # An allocation's slots, and those of a hostfile, override those of `-H`.
         if len(self.branches) > 1 or self.managed or not hosts:
             return None
         if per_host := self._per_host():
@@ -318,7 +332,7 @@ class OpenMpi(MpiLauncher):
         placement: list[list[str]] = []
         per_host = self._per_host()
         for branch in range(len(self.branches)):
-            hosts, wanted = self.hosts(branch), self._wanted(branch)
+            hosts, wanted = self.hosts(branch), self._modelled_size(branch)
             if per_host:
                 hosts = [host._replace(slots=per_host) for host in hosts]
                 wanted = self._size(branch) or per_host * len(hosts)
@@ -328,7 +342,7 @@ class OpenMpi(MpiLauncher):
                 hosts = [host._replace(slots=1) for host in islice(rounds, wanted + used.total())]
             taken = used.copy()
             names: list[str] = []
-            for name in turns(hosts, wanted):
+            for name in cycle_slots(hosts, wanted):
                 if len(names) == wanted:
                     break
                 taken[name] -= 1
@@ -339,7 +353,7 @@ class OpenMpi(MpiLauncher):
         return placement
 
     def _given_prefix(self) -> str | None:
-        """By an option, or by the absolute path that it is called by."""
+        """Return the prefix that an option gives, or that follows from calling it by an absolute path."""
         directory = posixpath.dirname(self.words[0])
         if not directory.startswith("/") or self.options.has("--noprefix"):
             return self.options.value("--prefix")
@@ -347,9 +361,9 @@ class OpenMpi(MpiLauncher):
             posixpath.dirname(directory) if name_of(directory) == "bin" else self._prefix()
         )
 
-    def _in_front(self, branch: int, local: bool) -> dict[str, str]:
+    def _prepended_paths(self, branch: int, local: bool) -> dict[str, str]:
         prefix = self._given_prefix()
-        if not self._version5:
+        if not self._is_version5:
             return {"PATH": f"{prefix}/bin", "LD_LIBRARY_PATH": f"{prefix}/lib"} if prefix else {}
         # Ranks inherit this from version 5's daemons. On other hosts a forwarded path takes its place.
         if not local and "LD_LIBRARY_PATH" in self.variables(branch):

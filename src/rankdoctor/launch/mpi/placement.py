@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rankdoctor.data.conventions import Role, conventions
 from rankdoctor.launch.grammar import Options
 from rankdoctor.launch.launcher import Launcher, LaunchPoint
-from rankdoctor.launch.mpi.hosts import MOST_RANKS, Host, HostfileError, Rank, numbered, slurm_hosts
+from rankdoctor.launch.mpi.hosts import MOST_RANKS, Host, HostfileError, Rank, number_ranks, slurm_hosts
 from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv
@@ -22,10 +22,12 @@ class BadHostfile(NamedTuple):
     path: str
     line: int | None
     why: str
-    """To follow the path in a sentence."""
+    """The words that follow the path in a sentence."""
 
 
-class Placing(Launcher):
+class RankMapper(Launcher):
+    """The part of an MPI launcher that maps ranks to hosts."""
+
     launcher_env: LauncherEnv
     branches: list[Options]
 
@@ -36,7 +38,7 @@ class Placing(Launcher):
         self.bad_hostfiles: list[BadHostfile] = []
 
     def hosts(self, branch: int) -> list[Host]:
-        """The hosts that the branch may use; none if they cannot be known."""
+        """Return the hosts that the branch may use, or none if they cannot be known."""
         if self.bad_hostfiles:
             return []
         if self.named_hosts[branch] or self.in_slurm:
@@ -49,7 +51,7 @@ class Placing(Launcher):
 
     @property
     def managed(self) -> bool:
-        """Whether it runs in an allocation."""
+        """Return whether it runs in a resource manager's allocation."""
         return self.in_slurm or any(name in self.launcher_env.env for name in OTHER_MANAGERS)
 
     def is_local(self, host: str) -> bool:
@@ -60,19 +62,19 @@ class Placing(Launcher):
 
     @cached_property
     def ranks(self) -> list[list[Rank]]:
-        """Each branch's ranks, by the model. Where the launcher goes by cores, they are spread evenly."""
-        return numbered(self._place())
+        """Return each branch's modelled ranks. Where the launcher would count cores, they are spread evenly."""
+        return number_ranks(self._place())
 
     def _place(self) -> list[list[str]]:
-        """For each branch, the host of each rank."""
+        """Return, for each branch, the host of each rank."""
         raise NotImplementedError
 
     def _size(self, branch: int) -> int | None:
-        """The number of ranks, if it is certain."""
+        """Return the number of ranks, if it is certain. `-np 0` leaves it to the launcher."""
         return parse_count(self.branches[branch].value("--np", "-np")) or None
 
-    def _reached(self) -> list[Host]:
-        """The hosts on which it starts a daemon."""
+    def _daemon_hosts(self) -> list[Host]:
+        """Return the hosts on which it starts a daemon."""
         return [host for branch in range(len(self.branches)) for host in self.hosts(branch)]
 
     def _hostfile(self, path: str, read: Callable[[str], list[Host]]) -> list[Host]:
@@ -85,16 +87,16 @@ class Placing(Launcher):
                 self.bad_hostfiles.append(bad)
             return []
 
-    def _wanted(self, branch: int) -> int:
-        """How many ranks the model starts."""
+    def _modelled_size(self, branch: int) -> int:
+        """Return how many ranks the model starts."""
         size = self._size(branch) or sum(host.slots or 1 for host in self.hosts(branch))
         return min(size or 1, MAX_MODELLED_RANKS)
 
-    def _stand_ins(self, branch: int) -> list[Rank]:
+    def _stand_in_ranks(self, branch: int) -> list[Rank]:
         placed = self.ranks
         if not all(placed):
-            counts = (min(self._wanted(at), MOST_RANKS) for at in range(len(self.branches)))
-            placed = numbered([[self.launcher_env.host] * count for count in counts])
+            counts = (min(self._modelled_size(at), MOST_RANKS) for at in range(len(self.branches)))
+            placed = number_ranks([[self.launcher_env.host] * count for count in counts])
         return placed[branch][:MAX_STAND_INS]
 
     def _rank_variables(self, rank: Rank) -> dict[str, str]:

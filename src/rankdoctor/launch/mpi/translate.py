@@ -1,4 +1,4 @@
-"""Spells an MPI launch for another MPI's launcher."""
+"""Translates an MPI launch into a command for another MPI's launcher."""
 
 from collections import Counter
 from itertools import groupby
@@ -10,7 +10,7 @@ from rankdoctor.launch.mpi.direct import is_setting
 from rankdoctor.launch.mpi.hosts import slurm_hosts
 from rankdoctor.text.words import Argv
 
-Placement = list[list[tuple[str, int]]]
+HostCounts = list[list[tuple[str, int]]]
 """For each branch: its hosts in the order of their ranks, each with its number of ranks."""
 
 
@@ -25,10 +25,10 @@ class _Branch(NamedTuple):
         return sum(count for _, count in self.hosts)
 
 
-def relaunch(launcher: MpiLauncher, program: str, kind: str, placement: Placement) -> Argv:
-    """The same ranks, hosts, directories and variables under the word `launcher`, which is of this `kind`.
+def relaunch(launcher: MpiLauncher, program: str, kind: str, placement: HostCounts) -> Argv:
+    """Build a command for `program`, a launcher of this `kind`, with the same ranks, hosts and variables.
 
-    Options for binding, output and tuning belong to one MPI, and are left behind.
+    Options for binding, output and tuning are specific to one MPI, and are dropped.
     """
     branches = [
         _Branch(hosts, launcher.directory_option(at), launcher.variables(at), child.words)
@@ -52,7 +52,7 @@ def _for_openmpi(
     words = [program]
     if launcher.options.has("--allow-run-as-root") or env.get("USER") == "root" or env.get("HOME") == "/root":
         words.append("--allow-run-as-root")
-    if _oversubscribed(launcher, totals, named):
+    if _may_oversubscribe(launcher, totals, named):
         words.append("--oversubscribe")
     if version5 and max(totals.values(), default=0) > 1:
         # It would otherwise bind each rank to a core, and fail where the ranks outnumber them.
@@ -67,16 +67,22 @@ def _for_openmpi(
     one_list = version5 and len(list(runs)) == len(totals)
     so_far: Counter[str] = Counter()
     for at, branch in enumerate(branches):
-        words += [*[":"] * (at > 0), "-np", str(branch.size)]
+        if at > 0:
+            words.append(":")
+        words += ["-np", str(branch.size)]
         so_far.update(dict(branch.hosts))
         if named and one_list:
-            words += [] if at else ["-H", ",".join(f"{host}:{count}" for host, count in totals.items())]
+            if at == 0:
+                words += ["-H", ",".join(f"{host}:{count}" for host, count in totals.items())]
         elif named:
             # The slots that earlier branches have filled count against a later one's.
             words += ["-H", ",".join(f"{host}:{so_far[host]}" for host, _ in branch.hosts)]
-        words += ["--wdir", branch.directory] if branch.directory else []
-        unasked = [name for name in sorted(env) if over_ssh and _travels(name) and launcher.passes(at, name)]
-        for name, value in {**dict.fromkeys(unasked), **branch.variables}.items():
+        if branch.directory:
+            words += ["--wdir", branch.directory]
+        implicit = [
+            name for name in sorted(env) if over_ssh and _is_needed_by_ranks(name) and launcher.passes(at, name)
+        ]
+        for name, value in {**dict.fromkeys(implicit), **branch.variables}.items():
             if value is not None or name in env:
                 words += ["-x", name if value is None else f"{name}={value}"]
         words += branch.program
@@ -89,7 +95,8 @@ def _for_hydra(
     words = [program]
     if launcher.logins() and list(launcher.agent) != ["ssh"]:
         program, *arguments = launcher.agent
-        words += ["-launcher-exec", program] if program != "ssh" else []
+        if program != "ssh":
+            words += ["-launcher-exec", program]
         if arguments and intel:
             words += ["-bootstrap-exec-args", " ".join(arguments)]
         elif arguments:
@@ -100,31 +107,38 @@ def _for_hydra(
     if named and not intel:
         words += ["-hosts", ",".join(f"{host}:{count}" for each in branches for host, count in each.hosts)]
     elif not by_host:
-        words += ["-hosts", ",".join(totals)] if named else []
-        words += ["-ppn", str(per_host)] if per_host else []
+        if named:
+            words += ["-hosts", ",".join(totals)]
+        if per_host:
+            words += ["-ppn", str(per_host)]
     parts: list[Argv] = []
     for branch in branches:
         directory = branch.directory or (launcher.launcher_env.cwd if intel and branches[0].directory else None)
         own = ["-wdir", directory] if directory else []
         for name, value in branch.variables.items():
-            own += [] if value is None else ["-env" if len(branches) > 1 or by_host else "-genv", name, value]
+            if value is not None:
+                own += ["-env" if len(branches) > 1 or by_host else "-genv", name, value]
         shares = [["-n", str(count), "-host", host] for host, count in branch.hosts]
         parts += [[*share, *own, *branch.program] for share in (shares if by_host else [["-n", str(branch.size)]])]
-    return words + [word for at, part in enumerate(parts) for word in [*[":"] * (at > 0), *part]]
+    for at, part in enumerate(parts):
+        if at > 0:
+            words.append(":")
+        words += part
+    return words
 
 
-def _travels(name: str) -> bool:
+def _is_needed_by_ranks(name: str) -> bool:
     return is_setting(name) or roles().get(name) in ("master_addr", "master_port")
 
 
 def _per_host(branches: list[_Branch], totals: Counter[str]) -> int | None:
-    """The number of ranks that each of several hosts has alike."""
+    """Return the ranks on each host, if there are several hosts and all have the same number."""
     counts = set(totals.values())
     return counts.pop() if len(branches) == 1 and len(totals) > 1 and len(counts) == 1 else None
 
 
-def _oversubscribed(launcher: MpiLauncher, totals: Counter[str], named: bool) -> bool:
-    """Whether Open MPI may find too few slots. Without a host list it counts cores, which are not known."""
+def _may_oversubscribe(launcher: MpiLauncher, totals: Counter[str], named: bool) -> bool:
+    """Return whether Open MPI may find too few slots. Without a host list it counts cores, which are not known."""
     if launcher.in_slurm:
         slots = {host.name: host.slots or 0 for host in slurm_hosts(launcher.launcher_env.env)}
         return any(count > slots.get(host, 0) for host, count in totals.items())

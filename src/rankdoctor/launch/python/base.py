@@ -1,4 +1,4 @@
-"""The base of the Python launchers: reading `LAUNCHER [options] SCRIPT ARGS`, and spelling it again."""
+"""The base class of the Python launchers, which parses and rebuilds `LAUNCHER [options] SCRIPT ARGS`."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ _LAST_EXEC = 'exec "$@"'
 
 
 def module_run(words: Argv) -> tuple[str, int]:
-    """For `python [options] -m MODULE`: the module, and how many words that takes. Otherwise ("", 0)."""
+    """Return the module of `python [options] -m MODULE` and the number of words up to it, or ("", 0)."""
     at = 1
     while is_python(words[0]) and at < len(words):
         match = _PYTHON_OPTIONS.fullmatch(words[at])
@@ -31,7 +31,7 @@ def module_run(words: Argv) -> tuple[str, int]:
 
 
 def split(text: str | None) -> Argv:
-    """The words of an option that holds another program's arguments."""
+    """Split the value of an option that holds another program's arguments."""
     try:
         return shlex.split(text or "")
     except ValueError as error:
@@ -39,14 +39,15 @@ def split(text: str | None) -> Argv:
 
 
 class PythonLauncher(Launcher):
-    """A subclass calls `read`, and then `run_script` if it gives the script to a Python."""
+    """A subclass calls `read`, and then `run_script` if the launcher runs the script with Python."""
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
-        self.module, self._named = module_run(words)
+        self.module, self._module_end = module_run(words)
 
     def read(self, table: str | Grammar, point: LaunchPoint, subcommands: int = 0) -> None:
-        start = (self._named or 1) + subcommands
+        """Parse the command with this option table, and inspect the environment in which it starts."""
+        start = (self._module_end or 1) + subcommands
         self.head = self.words[:start]
         self.grammar = grammar(table)
         self.options: Options = self.grammar.read(self.words[start:])
@@ -68,13 +69,15 @@ class PythonLauncher(Launcher):
         return ElasticConfig(self.options, {})
 
     def run_script(self, runner: str, *, module: bool, no_python: bool) -> None:
+        """Record the script as the ranks' program. `runner` is the word that decides which Python runs it."""
         if module and no_python:
             self.refuse("it is told both to run a module and not to use Python")
         self._runs_module = module and not no_python
-        words = [*["-m"] * self._runs_module, *self.options.rest]
+        words = ["-m", *self.options.rest] if self._runs_module else [*self.options.rest]
         self.inner = [words if no_python else Program(words, runner=str(runner), imports=("torch",))]
 
     def refuse(self, why: str) -> None:
+        """Record why the real launcher would refuse to start. The first reason is kept."""
         self.refusal = self.refusal or why
         self.modelled = f"it would refuse to start, since {self.refusal}"
 
@@ -83,10 +86,11 @@ class PythonLauncher(Launcher):
         return f"`{self.module or name_of(self.words[0])}`"
 
     def rebuild(self, inner: list[Argv]) -> Argv:
-        return [*self.head, *self.options.own, *inner[0][self._runs_module :]]
+        program = inner[0][1:] if self._runs_module else inner[0]
+        return [*self.head, *self.options.own, *program]
 
     def respelled(self, add: Sequence[str], remove: Sequence[str] = (), command: Argv | None = None) -> Argv:
-        """The user's command with more options, less some, and perhaps with another program."""
+        """Return the user's command with options added and removed, and with `command` as its program if given."""
         own = self.options.own
         if self.options.has(*remove):
             own = self.options.without(*remove)
@@ -94,25 +98,25 @@ class PythonLauncher(Launcher):
         return [*self.head, *own, *add, *(self.options.rest if command is None else command)]
 
     def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
-        return self.explicitly(prefix, next(iter(self.appended_options), None))
+        return self.with_explicit_command(prefix, next(iter(self.appended_options), None))
 
     def with_rank_option(self, option: str) -> Argv | None:
-        return self.explicitly([], option)
+        return self.with_explicit_command([], option)
 
-    def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:
-        """The command whose ranks run `explicit`, if the launcher can be told to add nothing to that."""
+    def with_explicit_command(self, prefix: Argv, option: str | None) -> Argv | None:
+        """Return the command whose ranks run `explicit_command`, or None if the launcher cannot run that unchanged."""
         return None
 
-    def explicit(self, prefix: Argv, python: Argv, option: str | None = None) -> Argv:
-        """What each rank runs, as a command of its own behind `prefix`.
+    def explicit_command(self, prefix: Argv, python: Argv, option: str | None = None) -> Argv:
+        """Build the full command that each rank runs, behind `prefix`.
 
-        `option` is what the launcher would have put before the script's arguments. It keeps that place, since
-        a script may give all that follows its first plain argument to something else.
+        `option` is what the launcher would have put before the script's arguments. It keeps that position, since a
+        script may pass everything after its first positional argument to another program.
         """
         script, *arguments = self.options.rest
         start = [script]
         if isinstance(self.inner[0], Program):
-            start = [*python, *["-m"] * self._runs_module, script]
+            start = [*python, "-m", script] if self._runs_module else [*python, script]
         if option is None:
             return [*prefix, *start, *arguments]
         setup = ""
@@ -124,7 +128,7 @@ class PythonLauncher(Launcher):
         return ["sh", "-c", text, "sh", *arguments]
 
     def short_python(self, python: str) -> str:
-        """The interpreter by its bare name, if that is sure to find the same one."""
+        """Return the interpreter's bare name if that is sure to find the same file, or else its path."""
         directory, _, name = python.rpartition("/")
         return name if directory and self.env.get("PATH", "").split(":")[0] == directory else python
 
@@ -133,5 +137,5 @@ def _interpreter(launcher_env: LauncherEnv | None) -> str:
     script = launcher_env.executable if launcher_env else None
     if script and script.interpreter and script.interpreter.kind == "python" and script.interpreter.path:
         return script.interpreter.path
-    # A pyenv shim, or the shell preamble that pip writes for a long path: both lie beside their Python.
+    # A pyenv shim, or the shell preamble that pip writes for a long path: both are in their Python's directory.
     return f"{script.path.rpartition('/')[0]}/python3" if script and script.path else "python3"

@@ -16,15 +16,17 @@ from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv, frozen, name_of
 
 _PREFIXES = ("MLFLOW", "MV2", "PYTHON", "UCX")
-_MARKS = r"EXPORT_ENVS = .*NCCL|processed_args"
-"""In its source: that it hands on NCCL_* even with no GPU, and that it quotes as `protect` expects."""
+_SOURCE_PATTERNS = r"EXPORT_ENVS = .*NCCL|processed_args"
+"""Patterns in deepspeed's source that show that it forwards NCCL_* even with no GPU, and quotes as `quote_for_pdsh`
+expects.
+"""
 _HYDRA_RANKS = ["sh", "-c", 'export RANK=$PMI_RANK LOCAL_RANK=$MPI_LOCALRANKID; exec "$@"', "sh"]
 _EXPORT = re.compile(r"export (\w+)=('[^']*'|[\w@%+=:,./-]*);\s*")
 _RANKS = "RANK=$((rd_first + rd_at)) LOCAL_RANK=$(((rd_first + rd_at) % rd_count))"
 
 
 class Deepspeed(PythonLauncher):
-    """Without `--master_addr`, the first host's name stands in for its answer to `hostname -I`."""
+    """Without `--master_addr`, the model uses the first host's name where deepspeed would run `hostname -I`."""
 
     names = ("deepspeed", "ds")
     chooses_hosts = True
@@ -34,22 +36,22 @@ class Deepspeed(PythonLauncher):
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
         return super().claims(words, executable) or module_run(words)[0] == "deepspeed.launcher.runner"
 
-    def __init__(self, words: Argv, point: LaunchPoint, written_out: dict[str, str] | None = None) -> None:
-        """`written_out` is what `accelerate` adds to `.deepspeed_env`, beside its whole environment."""
+    def __init__(self, words: Argv, point: LaunchPoint, accelerate_env: dict[str, str] | None = None) -> None:
+        """Parse the command. `accelerate_env` is what `accelerate` adds to `.deepspeed_env`, beside its environment."""
         super().__init__(words, point)
         self.read("deepspeed", point)
-        self._written_out = written_out
+        self._accelerate_env = accelerate_env
         self._hostfile = str(self.options.value("--hostfile") or "/job/hostfile")
         self._slots: hosts.Slots = {"localhost": [0]}
         self._master = "127.0.0.1"
         self._logins: list[Login] = []
         self._delegation: Delegation | None = None
         self._extra: dict[str, str] = {}
-        """What `--launcher_args` exports."""
+        """The variables that `--launcher_args` exports."""
         self._pdsh = False
         given = stand_in.value_of(self.options, "--node_rank")
         self.node_rank = given if given and self.options.has("--no_ssh") else Value("0")
-        self._seen = self._look(point)
+        self._inspected = self._inspect(point)
 
         self.run_script(words[0], module=self.options.has("--module"), no_python=self._no_python)
         self.appended_options = () if self.options.has("--no_local_rank") else ("--local_rank",)
@@ -75,28 +77,30 @@ class Deepspeed(PythonLauncher):
 
     @property
     def _venv(self) -> str:
-        """The file which shows that `--venv_script` activates a virtual environment."""
+        """Return the file whose presence shows that `--venv_script` activates a virtual environment."""
         script = self.options.value("--venv_script") or ""
         return script.removesuffix("bin/activate") + "pyvenv.cfg" if script.endswith("bin/activate") else ""
 
-    def _look(self, point: LaunchPoint) -> LauncherEnv | None:
+    def _inspect(self, point: LaunchPoint) -> LauncherEnv | None:
         files = [self._hostfile, *self._env_files, *filter(None, [self._venv])]
-        source = queries.search(self.python, "deepspeed/launcher/*runner.py", _MARKS)
+        source = queries.search(self.python, "deepspeed/launcher/*runner.py", _SOURCE_PATTERNS)
         return point.inspect("pdsh", files, [queries.GPUS, source]) if self.launcher_env else None
 
     def _plan(self) -> None:
-        if self._seen is None:
+        if self._inspected is None:
             self.modelled = self.modelled or "its hostfile could not be looked for"
             return
-        if self._hostfile not in self._seen.texts:
+        if self._hostfile not in self._inspected.texts:
             if (parse_count(self.options.value("--num_nodes")) or 0) > 1:
                 raise hosts.Refused(f"`--num_nodes` needs a hostfile, and `{self._hostfile}` is not there")
-            pool = {"localhost": hosts.slots(queries.gpus(self._seen) or parse_count(self.env.get("LOCAL_SIZE")) or 1)}
+            pool = {
+                "localhost": hosts.slots(queries.gpus(self._inspected) or parse_count(self.env.get("LOCAL_SIZE")) or 1)
+            }
             self._slots = hosts.choose(pool, self.options, self.env.get("CUDA_VISIBLE_DEVICES", ""))
             if not self.options.has("--force_multi"):
                 return
         else:
-            pool = hosts.read_hostfile(self._seen.texts[self._hostfile])
+            pool = hosts.read_hostfile(self._inspected.texts[self._hostfile])
             self._slots = hosts.choose(pool, self.options)
             hosts.require_slots(pool, self.options)
             self._master = self.options.value("--master_addr") or next(iter(self._slots)).rpartition("@")[2]
@@ -104,34 +108,36 @@ class Deepspeed(PythonLauncher):
             if not self.options.has("--node_rank"):
                 raise hosts.Refused("`--no_ssh` needs `--node_rank`")
         elif (len(self._slots) > 1 or self.options.has("--force_multi")) and not self.modelled:
-            self._plan_others(self._seen, (self.options.value("--launcher") or "pdsh").lower())
+            self._plan_remote(self._inspected, (self.options.value("--launcher") or "pdsh").lower())
 
-    def _plan_others(self, seen: LauncherEnv, launcher: str) -> None:
-        self._file_settings = hosts.read_settings(seen.texts.get(name, "") for name in self._env_files)
-        self._pythonpath = ":".join([seen.cwd, *filter(None, [self.env.get("PYTHONPATH")])])
-        # Only its CUDA accelerator asks for NCCL_*, so a login node with no GPU keeps those back.
-        cuda = queries.gpus(seen) or self.env.get("DS_ACCELERATOR") == "cuda" or "NCCL" in queries.printed(seen)
+    def _plan_remote(self, inspected: LauncherEnv, launcher: str) -> None:
+        self._file_settings = hosts.read_settings(inspected.texts.get(name, "") for name in self._env_files)
+        self._pythonpath = ":".join([inspected.cwd, *filter(None, [self.env.get("PYTHONPATH")])])
+        # Only its CUDA accelerator forwards NCCL_*, so they are lost from a login node with no GPU.
+        cuda = (
+            queries.gpus(inspected) or self.env.get("DS_ACCELERATOR") == "cuda" or "NCCL" in queries.printed(inspected)
+        )
         self._prefixes = ("NCCL", *_PREFIXES) if cuda else _PREFIXES
-        everything = self._written_out is not None
-        self._carried = [
+        everything = self._accelerate_env is not None
+        self._forwarded = [
             name
-            for name, value in {**self.env, **(self._written_out or {}), "PYTHONPATH": seen.cwd}.items()
+            for name, value in {**self.env, **(self._accelerate_env or {}), "PYTHONPATH": inspected.cwd}.items()
             if name.startswith(self._prefixes) or (everything and re.fullmatch(r"[^;\n<> ]+", value))
         ]
         if launcher == "pdsh":
-            self._plan_pdsh(seen)
+            self._plan_pdsh(inspected)
         else:
             self._delegate(launcher)
 
-    def _plan_pdsh(self, seen: LauncherEnv) -> None:
-        if seen.executable.kind in ("absent", "denied"):
+    def _plan_pdsh(self, inspected: LauncherEnv) -> None:
+        if inspected.executable.kind in ("absent", "denied"):
             raise hosts.Refused("it needs `pdsh` to reach other hosts, and none is on its PATH")
         pdsh = grammar("pdsh").read(split(self.options.value("--launcher_args")))
         text = " ".join(pdsh.rest)
         if pdsh.unknown or _EXPORT.sub("", text):
             self.modelled = "its `--launcher_args` cannot be modelled"
             return
-        if self.options.has("--venv_script") and self._venv not in seen.texts:
+        if self.options.has("--venv_script") and self._venv not in inspected.texts:
             self.modelled = "its `--venv_script` is not known to be harmless"
             return
         self._extra = {name: value.strip("'") for name, value in _EXPORT.findall(text)}
@@ -139,13 +145,14 @@ class Deepspeed(PythonLauncher):
         own = split(f"{self.env.get('PDSH_SSH_ARGS', '')} {self.env.get('PDSH_SSH_ARGS_APPEND', '')}")
         options = grammar("ssh").read([word for word in own if not re.fullmatch(r"%h|-l%u|-2", word)]).kept()
         for flag, value in (("-p", self.options.value("--ssh_port")), ("-l", pdsh.value("-l"))):
-            options += [flag, value] if value else []
+            if value:
+                options += [flag, value]
         self._logins = [stand_in.login(host, options) for host in self._slots]
         self._pdsh = self.is_remote = True
-        self.workdir = seen.cwd
+        self.workdir = inspected.cwd
 
         # The other hosts need the same interpreter at the same path, but not the `deepspeed` script.
-        arrived = [self._arrives(word) for word in self.options.rest]
+        arrived = [self._as_received(word) for word in self.options.rest]
         program = self.inner[0]
         if isinstance(program, Program):
             program.runner, program.words = self.python, [*program.words[: -len(arrived)], *arrived]
@@ -154,10 +161,10 @@ class Deepspeed(PythonLauncher):
 
     @property
     def _quotes_known(self) -> bool:
-        return "processed_args" in queries.printed(self._seen)
+        return "processed_args" in queries.printed(self._inspected)
 
-    def _arrives(self, word: str) -> str:
-        arrived = hosts.arrives(word) if self._quotes_known else word
+    def _as_received(self, word: str) -> str:
+        arrived = hosts.as_received(word) if self._quotes_known else word
         return word if arrived == word else arrived
 
     def _delegate(self, launcher: str) -> None:
@@ -167,29 +174,33 @@ class Deepspeed(PythonLauncher):
         if launcher != "slurm" and self.options.has("--include", "--exclude", "--num_nodes", "--num_gpus"):
             raise hosts.Refused(f"its `{launcher}` launcher cannot leave out hosts or devices")
         settings = {"PYTHONPATH": self._pythonpath, **self._file_settings}
-        command = self.explicit([], [self.python, "-u"])
+        command = self.explicit_command([], [self.python, "-u"])
         if launcher == "openmpi":
             settings = {"UCX_TLS": self.env.get("UCX_TLS", "tcp"), **settings}
             head = ["mpirun", "-n", total, "-hostfile", self._hostfile, "--mca", "btl", "^openib"]
-            head += ["--mca", "btl_tcp_if_include", "eth0"] * ("btl_tcp_if_include" not in extra) + extra
-            head += [word for name in dict.fromkeys([*self._carried, *settings]) for word in ("-x", name)]
+            if "btl_tcp_if_include" not in extra:
+                head += ["--mca", "btl_tcp_if_include", "eth0"]
+            head += extra
+            head += [word for name in dict.fromkeys([*self._forwarded, *settings]) for word in ("-x", name)]
         elif launcher == "slurm":
             head = ["srun", "-n", total, *extra]
             if self.options.has("--include", "--exclude"):
                 head += ["--nodelist", names]
             if self.options.has("--include", "--exclude", "--num_nodes"):
                 head += ["--nodes", str(len(counts))]
-            head += ["--gpus-per-node", each] * self.options.has("--num_gpus") + ["--export=ALL"]
+            if self.options.has("--num_gpus"):
+                head += ["--gpus-per-node", each]
+            head.append("--export=ALL")
         elif launcher in ("mpich", "impi", "mvapich"):
             if len(set(counts)) > 1:
-                raise hosts.Refused(f"its `{launcher}` launcher needs as many slots on every host")
+                raise hosts.Refused(f"its `{launcher}` launcher needs the same number of slots on every host")
             head = ["mpirun", "-n", total, "-ppn", each, *extra, "-hosts", names]
             if launcher != "mvapich":
                 settings |= {**self._rendezvous, "WORLD_SIZE": total, "LOCAL_SIZE": each}
                 command = [*_HYDRA_RANKS, *command]
         else:
             raise hosts.Refused(f"it has no launcher called `{launcher}`")
-        self._delegation = Delegation(head, command, stand_in.public(settings))
+        self._delegation = Delegation(head, command, stand_in.without_secrets(settings))
         self.inner, self.convention, self.appended_options = [self._delegation.words], None, ()
         self.sets = list(settings)
 
@@ -214,11 +225,11 @@ class Deepspeed(PythonLauncher):
         script += stand_in.each_rank(_RANKS)
         if self._pdsh:
             nodes = [Node(*pair) for pair in zip(setups, self._logins, strict=True)]
-            launch = stand_in.fan_out(nodes, self._carried, self._remote_setup(), script, inner)
+            launch = stand_in.fan_out(nodes, self._forwarded, self._remote_setup(), script, inner)
             return without((), launch, PYTHONPATH=self._pythonpath)
         choice = "".join(f"{node}) {setup}; " for node, setup in enumerate(setups))
         # The default is for a rank that came from a substitution which was not run.
-        script = f"{stand_in.whole('node', '0')}case $rd_node in {choice}*) {setups[0]}; esac; {script}"
+        script = f"{stand_in.as_integer('node', '0')}case $rd_node in {choice}*) {setups[0]}; esac; {script}"
         return stand_in.command(script, {"node": self.node_rank}, inner)
 
     def _remote_setup(self) -> str:
@@ -226,9 +237,9 @@ class Deepspeed(PythonLauncher):
         if self._venv:
             text += f"[ -f {shlex.quote(self._venv)} ] && . {shlex.quote(self._venv[:-10] + 'bin/activate')}; "
         text += "rd_carry; "
-        ours = [name for name in self._file_settings if self._written_out is None or name not in self._carried]
+        ours = [name for name in self._file_settings if self._accelerate_env is None or name not in self._forwarded]
         text += "".join(hosts.export(name, self._file_settings[name]) for name in ours)
-        # csh knows no `export`: it complains of each, and goes on.
+        # csh has no `export`: it prints an error for each, and continues.
         return f"case $SHELL in *csh) ;; *) {text}esac; cd {shlex.quote(self.workdir or '.')}"
 
     def count(self, branch: int) -> int | None:
@@ -243,16 +254,18 @@ class Deepspeed(PythonLauncher):
         return self._logins
 
     def drop_reason(self, name: str) -> str | None:
-        if not self._pdsh or name in (*self._carried, *self._file_settings, *self._extra):
+        if not self._pdsh or name in (*self._forwarded, *self._file_settings, *self._extra):
             return None
         starts = ", ".join(f"`{prefix}*`" for prefix in self._prefixes)
-        also = "; it adds `NCCL*` only where it sees a GPU itself" * name.startswith("NCCL")
-        return f"hands other hosts only {starts} and the lines of `.deepspeed_env`{also}"
+        reason = f"forwards only {starts} and the lines of `.deepspeed_env` to other hosts"
+        if name.startswith("NCCL"):
+            reason += "; it adds `NCCL*` only where it sees a GPU itself"
+        return reason
 
     def with_variable(self, name: str, value: str | None) -> Argv | None:
         # pdsh takes what follows its options as the start of the remote command. Unlike a prefix, this also
         # reaches deepspeed's own process on each host, which imports torch before any rank does.
-        if not self._pdsh or name in (*self._carried, *self._file_settings):
+        if not self._pdsh or name in (*self._forwarded, *self._file_settings):
             return None
         value = self.env.get(name) if value is None else value
         if value is None or re.search(r"['\"\\%\n]", value):
@@ -268,7 +281,7 @@ class Deepspeed(PythonLauncher):
     def rebuild(self, inner: list[Argv]) -> Argv:
         if self._delegation is None:
             before = dict(zip(self.children[0].words[::-1], self.options.rest[::-1], strict=False))
-            words = [before.get(word) or hosts.protect(word) for word in inner[0]] if self._pdsh else inner[0]
+            words = [before.get(word) or hosts.quote_for_pdsh(word) for word in inner[0]] if self._pdsh else inner[0]
             return super().rebuild([words])
         match self._delegation.changes(inner[0]):
             case (added, command) if command == self._delegation.command:
@@ -277,17 +290,19 @@ class Deepspeed(PythonLauncher):
         return self._delegation.direct(inner[0])
 
     def rank_command(self, prefix: Argv, option: str | None) -> Argv | None:
-        """What to give it with `--no_python`, so that each rank runs the program behind `prefix`."""
+        """Return the program to give it with `--no_python`, so that each rank runs the script behind `prefix`."""
         if self._delegation:
             return None
         if not self._pdsh:
-            return self.explicit(prefix, [self.short_python(self.python), "-u"], option)
-        words = self.explicit(prefix, [self.python, "-u"], option)
+            return self.explicit_command(prefix, [self.short_python(self.python), "-u"], option)
+        words = self.explicit_command(prefix, [self.python, "-u"], option)
         new = len(words) - len(self.options.rest) + (option is not None)
-        protected = [hosts.protect(word) for word in words[:new]]
+        protected = [hosts.quote_for_pdsh(word) for word in words[:new]]
         return [*protected, *words[new:]] if self._quotes_known or protected == words[:new] else None
 
-    def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:
+    def with_explicit_command(self, prefix: Argv, option: str | None) -> Argv | None:
         command = self.rank_command(prefix, option)
-        add = ["--no_python"] * (not self._no_python) + ["--no_local_rank"] * bool(self.appended_options)
+        add = [] if self._no_python else ["--no_python"]
+        if self.appended_options:
+            add.append("--no_local_rank")
         return command and self.respelled(add, ["--module"], command)

@@ -1,4 +1,4 @@
-"""Which hosts and devices `deepspeed` uses, and which variables it hands to other hosts."""
+"""Which hosts and devices `deepspeed` uses, and which variables it forwards to other hosts."""
 
 import re
 import shlex
@@ -42,7 +42,7 @@ def slots(count: int) -> list[int]:
 
 
 def choose(pool: Slots, options: Options, visible: str = "") -> Slots:
-    """Apply the options that narrow the pool. `visible` is CUDA_VISIBLE_DEVICES, where that counts."""
+    """Apply the options that narrow the pool. `visible` is CUDA_VISIBLE_DEVICES, where it applies."""
     include, exclude = options.value("--include"), options.value("--exclude")
     nodes, gpus = parse_count(options.value("--num_nodes")), parse_count(options.value("--num_gpus"))
     if include and exclude:
@@ -66,12 +66,12 @@ def choose(pool: Slots, options: Options, visible: str = "") -> Slots:
 
 
 def require_slots(pool: Slots, options: Options) -> None:
-    """Every device that an option names must be among a hostfile's slots."""
+    """Raise `Refused` if an option names a device that is not among the hostfile's slots."""
     text = options.value("--include") or options.value("--exclude")
     for host, devices in _read_filter(text, pool).items() if text else ():
         if beyond := [device for device in devices if device not in pool[host]]:
             raise Refused(
-                f"it is told of slot {beyond[0]} of `{host}`, whose hostfile line has `slots={len(pool[host])}`"
+                f"it is given slot {beyond[0]} of `{host}`, whose hostfile line has `slots={len(pool[host])}`"
             )
 
 
@@ -81,19 +81,19 @@ def _read_filter(text: str | None, pool: Slots) -> Slots:
         host, _, listed = part.partition(":")
         devices = [parse_count(device.strip()) for device in listed.split(",") if listed]
         if host not in pool or None in devices:
-            raise Refused(f"`{part}` names no host and devices that it has")
+            raise Refused(f"`{part}` does not name one of its hosts with a list of devices")
         named[host] = sorted({*named.get(host, ()), *(device or 0 for device in devices)})
     return named
 
 
 def read_settings(texts: Iterable[str]) -> dict[str, str]:
-    """The variables that `.deepspeed_env` files set, as they are written there."""
+    """Return the variables that `.deepspeed_env` files set, as they are written there."""
     pairs = (line.partition("=") for text in texts for line in text.splitlines())
     return {name.strip(): value.strip() for name, equals, value in pairs if equals and is_name(name.strip())}
 
 
 def export(name: str, value: str) -> str:
-    """Harmless text for a setting that deepspeed hands to the remote shell between double quotes."""
+    """Return a harmless `export` for a setting that deepspeed passes to the remote shell in double quotes."""
     if is_secret(name):
         value = MASK
     elif len(value) > 1 and value[0] == value[-1] == '"' and " " not in value:
@@ -101,14 +101,14 @@ def export(name: str, value: str) -> str:
     return f'export {name}="{value}"; ' if _PLAIN_EXPANSIONS.fullmatch(value) else f"export {name}={UNKNOWN}; "
 
 
-def protect(word: str) -> str:
-    """The argument for `deepspeed` that reaches the script as `word`, through pdsh and the remote shell."""
+def quote_for_pdsh(word: str) -> str:
+    """Return the argument for `deepspeed` that reaches the script as `word`, through pdsh and the remote shell."""
     word = word.replace("%", "%%")
     return re.sub(r"[\\$`]" if " " in word else r"[^\w@%+=:,./-]", r"\\\g<0>", word) if word else "''"
 
 
-def arrives(word: str) -> str:
-    """What the script gets for this argument, the inverse of `protect`."""
+def as_received(word: str) -> str:
+    """Return what the script receives for this argument. This is the inverse of `quote_for_pdsh`."""
     text = re.sub(r"%([%hnu])", lambda match: "%" if match[1] == "%" else UNKNOWN, word)
     if " " in text:
         return re.sub(r"\\([\\$`])|\$(?:\{.*?\}|\w+|[@*#])|`.*?`", lambda match: match[1] or UNKNOWN, text)

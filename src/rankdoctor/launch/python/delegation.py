@@ -1,4 +1,4 @@
-"""For a launcher that only builds another's command line: reads a change to that line back."""
+"""For a launcher that only builds another launcher's command line: maps a change to that line back to it."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Delegation(NamedTuple):
         return [*self.head, *self.command]
 
     def changes(self, words: Argv) -> tuple[Argv, Argv] | None:
-        """The options that `words` add, and their command. None if they change anything else."""
+        """Return the options that `words` add, and their command. Return None if they change anything else."""
         if words[:1] != self.head[:1]:
             return None
         starts = (at for at in range(len(self.head), len(words)) if self._starts_command(words[at]))
@@ -28,7 +28,7 @@ class Delegation(NamedTuple):
             return None
         options, own = words[1:start], self.head[1:]
         added = len(options) - len(own)
-        # The new options are one run of words, which may have been put anywhere among the others.
+        # The new options are consecutive words, which may have been inserted anywhere among the others.
         for at in range(len(own), -1, -1):
             run = options[at : at + added]
             if options[:at] + options[at + added :] == own and (not run or run[0].startswith("-")):
@@ -36,7 +36,7 @@ class Delegation(NamedTuple):
         return None
 
     def direct(self, words: Argv) -> Argv:
-        """A command that does without the outer launcher, for a change that it has no way to say."""
+        """Return a command that bypasses the outer launcher, for a change that its options cannot express."""
         settings = [f"{name}={value}" for name, value in self.settings.items()]
         return ["env", *settings, *words] if settings else words
 

@@ -1,6 +1,6 @@
 """The stand-in for torch's elastic agent, which starts the ranks of `torchrun` and of `accelerate launch`.
 
-Where the agent picks a value as it runs (a free port, a run id, a temporary file), a fixed one stands in.
+Where the agent picks a value as it runs (a free port, a run id, a temporary file), the stand-in uses a fixed one.
 """
 
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from rankdoctor.data.conventions import conventions
 from rankdoctor.launch.launcher import Path
 from rankdoctor.launch.python.elastic_config import variable_for
 from rankdoctor.launch.python.queries import COUNT_GPUS
-from rankdoctor.launch.python.stand_in import Value, command, each_rank, whole
+from rankdoctor.launch.python.stand_in import Value, as_integer, command, each_rank
 from rankdoctor.text.words import Argv
 
 DEFAULTS = {
@@ -27,20 +27,20 @@ DEFAULTS = {
     "standalone": "0",
     "virtual_local_rank": "0",
 }
-"""The options that change a rank's variables. One that is not given is read from its twin, on the node."""
+"""The options that affect a rank's variables. One that is not given is read from its `PET_` variable on the node."""
 
 _COUNT = (
     f"{COUNT_GPUS}rd_count=$rd_nproc_per_node; "
     "case $rd_count in gpu|auto) rd_count=$(rd_gpus);; esac; "
     "case $rd_nproc_per_node:$rd_count in cpu:*|auto:0) "
     "rd_count=$(OMP_NUM_THREADS= OMP_THREAD_LIMIT= command -p nproc);; esac; "
-    f"{whole('count', '1')}[ $rd_count -gt 0 ] || rd_count=1; "
+    f"{as_integer('count', '1')}[ $rd_count -gt 0 ] || rd_count=1; "
 )
 _NODES = (
     "rd_nodes=${rd_nnodes%:*}; rd_most=${rd_nnodes#*:}; "
-    f"{whole('nodes', '${rd_outer_size:-1}')}{whole('most', '$rd_nodes')}{whole('node_rank', '0')}"
+    f"{as_integer('nodes', '${rd_outer_size:-1}')}{as_integer('most', '$rd_nodes')}{as_integer('node_rank', '0')}"
     '[ "$rd_standalone" = 0 ] || { rd_rdzv_backend=c10d; rd_rdzv_endpoint=localhost:0; }; '
-    # Any other rendezvous numbers the agents itself, as they join. Any order serves.
+    # A dynamic rendezvous numbers the agents as they join, so any order is realistic.
     'if [ "$rd_rdzv_backend" = static ]; then :; else rd_node_rank=0; rd_master_port=29400; '
     'if [ $rd_most -gt 1 ] && [ "$rd_outer_rank" -ge 0 ] 2>/dev/null; then rd_node_rank=$rd_outer_rank; '
     'if [ "$rd_outer_size" -gt $rd_nodes ] 2>/dev/null; '
@@ -72,19 +72,21 @@ _RANKS = 'rd_start() { export RANK=$((rd_node_rank * rd_count + rd_at)) LOCAL_RA
 
 
 def start(values: Mapping[str, Value], path: Path, inner: Argv, *, setup: str = "", agent: bool = True) -> Argv:
-    """The command that starts `inner` for each local rank, at the end of `path`.
+    """Build the command that starts `inner` for each local rank, at the end of `path`.
 
-    `setup` runs once the values are known. Without `agent` it is `torch.distributed.launch` before torch 1.9.
+    `setup` runs once the values are known. Without `agent`, it imitates `torch.distributed.launch` before torch 1.9.
     """
-    twins = "".join(
+    from_variables = "".join(
         f"rd_{name}=${{{variable_for(name)}-{default}}}; " for name, default in DEFAULTS.items() if name not in values
     )
-    script = twins + outer_place(path) + setup + _COUNT + _NODES + _MASTER + (_AGENT if agent else _NO_AGENT)
+    script = (
+        from_variables + outer_rank_script(path) + setup + _COUNT + _NODES + _MASTER + (_AGENT if agent else _NO_AGENT)
+    )
     return command(script + _RANKS + each_rank("rd_start"), values, inner)
 
 
-def outer_place(path: Path) -> str:
-    """Text that finds this agent's place among those that an outer launcher started."""
+def outer_rank_script(path: Path) -> str:
+    """Return shell text that finds this agent's rank among the processes that an outer launcher started."""
     name = next((step.launcher.convention for step in reversed(path) if step.launcher.convention), None)
     if name is None:
         return "rd_outer_rank=; rd_outer_size=; "

@@ -1,8 +1,8 @@
 """`horovodrun`: with Gloo over its own ssh, or through the `mpirun` that it would start.
 
 It finds the interfaces that all hosts share by starting servers on them. A check does not, so where the
-command names none, they and the address of its rendezvous are unknown. Options that only tune Horovod set
-nothing here.
+command names none, they and the address of its rendezvous are unknown. Options that only tune Horovod are not
+modelled.
 """
 
 import re
@@ -17,9 +17,9 @@ from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv
 from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv, frozen
 
-_KEPT_BACK = re.compile(r"BASH_FUNC_|OLDPWD|.*CUDA_VISIBLE_DEVICES|_HOROVOD_SECRET_KEY")
+_NOT_FORWARDED = re.compile(r"BASH_FUNC_|OLDPWD|.*CUDA_VISIBLE_DEVICES|_HOROVOD_SECRET_KEY")
 _KUBEFLOW_AGENT = "/etc/mpi/kubexec.sh"
-# It accepts any host key. With no file to note them in, the check leaves the user's alone.
+# It accepts any host key. The check records none, so that the user's known_hosts stays unchanged.
 _ANY_KEY = ("-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", "-o", "LogLevel=ERROR")
 
 
@@ -38,34 +38,34 @@ class Horovodrun(PythonLauncher):
         self.inner = [self.options.rest]
         self._delegation: Delegation | None = None
         self._logins: dict[str, Login] = {}
-        self._wanted = parse_count(self.options.value("--num-proc")) or 0
-        self._hosts = [("localhost", self._wanted or 1)]
+        self._num_proc = parse_count(self.options.value("--num-proc")) or 0
+        self._hosts = [("localhost", self._num_proc or 1)]
         self._settings = {"NCCL_IB_DISABLE": "1"} if self.options.has("--tcp") else {}
-        self._carried = [name for name in {**self.env, **self._settings} if not _KEPT_BACK.match(name)]
+        self._forwarded = [name for name in {**self.env, **self._settings} if not _NOT_FORWARDED.match(name)]
         files = [str(name) for name in map(self.options.value, ("--hostfile", "--config-file")) if name]
         built = queries.search(self.python, "horovod/*/mpi_lib*.so", r"libmpi")
-        seen = point.inspect("mpirun", files, [built]) if self.launcher_env else None
-        if seen is None:
-            self.modelled = self.modelled or "the place at which it starts could not be examined"
-        elif missing := [name for name in files if name not in seen.texts]:
+        inspected = point.inspect("mpirun", files, [built]) if self.launcher_env else None
+        if inspected is None:
+            self.modelled = self.modelled or "the environment in which it starts could not be examined"
+        elif missing := [name for name in files if name not in inspected.texts]:
             self.refuse(f"`{missing[0]}` cannot be read")
         elif not self.modelled:
-            self._read_hosts(seen)
-        if seen is None or self.modelled:
-            self._hosts = [("localhost", self._wanted or 1)]
-        elif self._uses_mpi(seen):
-            self._delegate(seen)
+            self._read_hosts(inspected)
+        if inspected is None or self.modelled:
+            self._hosts = [("localhost", self._num_proc or 1)]
+        elif self._uses_mpi(inspected):
+            self._delegate(inspected)
         else:
-            self._plan_gloo(seen)
+            self._plan_gloo(inspected)
 
-    def _read_hosts(self, seen: LauncherEnv) -> None:
+    def _read_hosts(self, inspected: LauncherEnv) -> None:
         listed = self.options.value("--hosts")
         if not listed and (name := self.options.value("--hostfile")):
-            lines = seen.texts[name].splitlines()
+            lines = inspected.texts[name].splitlines()
             listed = ",".join(f"{''.join(line.split()[:1])}:{line.partition('=')[2].strip()}" for line in lines)
         if not listed and "LSB_JOBID" in self.env:
             self.modelled = "it takes its hosts from LSF, which cannot be modelled"
-        elif not self._wanted:
+        elif not self._num_proc:
             self.refuse("it is not told how many processes to start, with `-np`")
         elif listed:
             pairs = [re.fullmatch(r"([\w.-]+):([0-9]{1,18})", each.strip()) for each in listed.split(",")]
@@ -73,15 +73,15 @@ class Horovodrun(PythonLauncher):
             if None in pairs:
                 self.refuse("each of its hosts must be given with its slots, as `HOST:N` or `HOST slots=N`")
 
-    def _uses_mpi(self, seen: LauncherEnv) -> bool:
+    def _uses_mpi(self, inspected: LauncherEnv) -> bool:
         if self.options.has("--min-np", "--gloo", "--mpi"):
             return not self.options.has("--min-np", "--gloo")
-        config = seen.texts.get(self.options.value("--config-file") or "", "")
+        config = inspected.texts.get(self.options.value("--config-file") or "", "")
         if controller := re.search(r"^controller:\W*(gloo|mpi)\b", config, re.M | re.I):
             return controller[1].lower() == "mpi"
-        # It takes MPI whenever its extensions were built with one.
-        printed = queries.printed(seen)
-        return "libmpi" in printed if "installed" in printed else seen.executable.mpi_launcher is not None
+        # It uses MPI whenever its extensions were built with one.
+        printed = queries.printed(inspected)
+        return "libmpi" in printed if "installed" in printed else inspected.executable.mpi_launcher is not None
 
     def _is_local(self, host: str) -> bool:
         own = (self.launcher_env.host, *self.launcher_env.addresses) if self.launcher_env else ()
@@ -98,17 +98,17 @@ class Horovodrun(PythonLauncher):
         pairs = (("-p", self.options.value("--ssh-port")), ("-i", self.options.value("--ssh-identity-file")))
         return [word for flag, value in pairs if value for word in (flag, str(value))]
 
-    def _plan_gloo(self, seen: LauncherEnv) -> None:
+    def _plan_gloo(self, inspected: LauncherEnv) -> None:
         slots = sum(count for _, count in self._hosts)
         remote = [host for host, _ in self._hosts if not self._is_local(host)]
-        if slots < self._wanted:
-            self.refuse(f"it is asked for {self._wanted} processes on {slots} slots")
+        if slots < self._num_proc:
+            self.refuse(f"it is asked for {self._num_proc} processes on {slots} slots")
         elif remote and self.env.get("OMPI_MCA_plm_rsh_agent") == _KUBEFLOW_AGENT:
             self.modelled = "it reaches other pods through kubectl, which cannot be modelled"
         if self.modelled:
-            self._hosts = [("localhost", self._wanted)]
+            self._hosts = [("localhost", self._num_proc)]
             return
-        # With Gloo, `-np` is only the least: every slot gets a rank.
+        # With Gloo, `-np` is only a minimum: every slot gets a rank.
         left = (self.options.has("--min-np") and parse_count(self.options.value("--max-np"))) or slots
         used = []
         for host, count in self._hosts:
@@ -118,22 +118,22 @@ class Horovodrun(PythonLauncher):
         options = [*_ANY_KEY, *self._ssh_options]
         self._logins = {host: stand_in.login(host, options) for host, _ in self._hosts if host in remote}
         self.is_remote = bool(self._logins)
-        self.workdir = seen.cwd if self._logins else None
+        self.workdir = inspected.cwd if self._logins else None
         self.sets = ["NCCL_SOCKET_IFNAME"]
 
-    def _delegate(self, seen: LauncherEnv) -> None:
-        mpi = seen.executable.mpi_launcher
-        if seen.executable.kind in ("absent", "denied"):
+    def _delegate(self, inspected: LauncherEnv) -> None:
+        mpi = inspected.executable.mpi_launcher
+        if inspected.executable.kind in ("absent", "denied"):
             self.refuse("it was built for MPI, and no `mpirun` is on its PATH")
         elif mpi is None:
-            self.modelled = "its `mpirun` is of no known kind"
+            self.modelled = "its `mpirun` belongs to an unknown MPI"
         elif not mpi.kind.startswith("openmpi") and len({count for _, count in self._hosts}) > 1:
-            self.refuse("with MPICH or Intel MPI every host must have as many slots")
+            self.refuse("with MPICH or Intel MPI every host must have the same number of slots")
         if mpi is None or self.modelled:
-            self._hosts = [("localhost", self._wanted)]
+            self._hosts = [("localhost", self._num_proc)]
             return
         options = self._open_mpi_options() if mpi.kind.startswith("openmpi") else self._hydra_options(mpi.kind)
-        head = ["mpirun", "-np", str(self._wanted), *options, *split(self.options.value("--mpi-args"))]
+        head = ["mpirun", "-np", str(self._num_proc), *options, *split(self.options.value("--mpi-args"))]
         self._delegation = Delegation(head, self.options.rest, self._settings)
         self.inner, self.convention = [self._delegation.words], None
 
@@ -148,7 +148,7 @@ class Horovodrun(PythonLauncher):
             options += ["-mca", "plm_rsh_args", " ".join(self._ssh_options)]
         if names := self._interfaces:
             options += ["-mca", "btl_tcp_if_include", names, "-x", f"NCCL_SOCKET_IFNAME={names}"]
-        return options + [word for name in sorted(self._carried) if stand_in.is_name(name) for word in ("-x", name)]
+        return options + [word for name in sorted(self._forwarded) if stand_in.is_name(name) for word in ("-x", name)]
 
     def _hydra_options(self, kind: str) -> Argv:
         options = ["-ppn", str(self._hosts[0][1]), "-hosts", ",".join(host for host, _ in self._hosts)]
@@ -196,7 +196,7 @@ class Horovodrun(PythonLauncher):
             launch = stand_in.command(f"{nodes[0].setup} {script}", {}, inner)
         else:
             remote = f"cd {shlex.quote(self.workdir or '.')} 2>/dev/null; rd_carry"
-            launch = stand_in.fan_out(nodes, self._carried, remote, script, inner)
+            launch = stand_in.fan_out(nodes, self._forwarded, remote, script, inner)
         return without((), launch, **self._settings)
 
     def count(self, branch: int) -> int | None:
@@ -206,7 +206,11 @@ class Horovodrun(PythonLauncher):
         return list(self._logins.values())
 
     def drop_reason(self, name: str) -> str | None:
-        return "hands other hosts every variable but this one" if _KEPT_BACK.match(name) and self._logins else None
+        return (
+            "forwards every variable but this one to other hosts"
+            if _NOT_FORWARDED.match(name) and self._logins
+            else None
+        )
 
     def rebuild(self, inner: list[Argv]) -> Argv:
         if self._delegation is None:

@@ -2,25 +2,25 @@
 
 from rankdoctor.launch.launcher import LaunchPoint, Program
 from rankdoctor.launch.python.base import PythonLauncher, module_run
-from rankdoctor.launch.python.elastic import outer_place
+from rankdoctor.launch.python.elastic import outer_rank_script
 from rankdoctor.launch.python.queries import COUNT_GPUS
-from rankdoctor.launch.python.stand_in import command, each_rank, value_of, whole
+from rankdoctor.launch.python.stand_in import as_integer, command, each_rank, value_of
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.text.words import Argv
 
 _SETTINGS = ("master", "rank", "nnodes", "nproc_per_node", "devices", "ips")
-# Unlike torchrun's, these variables win over the options.
-_TWINS = "".join(f"rd_{name}=${{PADDLE_{name.upper()}-${{rd_{name}-}}}}; " for name in _SETTINGS)
+# Unlike torchrun's, these variables override the options.
+_FROM_VARIABLES = "".join(f"rd_{name}=${{PADDLE_{name.upper()}-${{rd_{name}-}}}}; " for name in _SETTINGS)
 _COUNTS = (
     f'{COUNT_GPUS}rd_items() {{ IFS=,; set -- $1; echo $#; }}; rd_count=$(rd_items "$rd_devices"); '
     "[ $rd_count -gt 0 ] || rd_count=$(rd_gpus); rd_gpu=$rd_count; [ $rd_count -gt 0 ] || rd_count=1; "
-    f"{whole('nproc_per_node', '0')}[ $rd_nproc_per_node = 0 ] || rd_count=$rd_nproc_per_node; "
+    f"{as_integer('nproc_per_node', '0')}[ $rd_nproc_per_node = 0 ] || rd_count=$rd_nproc_per_node; "
     'rd_nodes=${rd_nnodes%:*}; [ "$rd_master" ] || [ -z "$rd_ips" ] || rd_nodes=$(rd_items "$rd_ips"); '
-    f"{whole('nodes', '1')}rd_rank=${{PADDLE_TRAINER_ID-$rd_rank}}; "
-    # Without a rank the nodes are numbered as they join, or by their addresses. Any order serves.
-    f"{whole('outer_rank', '0')}{whole('rank', '$rd_outer_rank')}[ $rd_nodes -gt 1 ] || rd_rank=0; "
+    f"{as_integer('nodes', '1')}rd_rank=${{PADDLE_TRAINER_ID-$rd_rank}}; "
+    # Without a rank the nodes are numbered as they join, or by their addresses. Any order is realistic.
+    f"{as_integer('outer_rank', '0')}{as_integer('rank', '$rd_outer_rank')}[ $rd_nodes -gt 1 ] || rd_rank=0; "
 )
-# The launcher picks free ports as it runs, for which fixed ones stand in.
+# The launcher picks free ports as it runs, and the stand-in uses fixed ones.
 _RANKS = (
     "rd_size=$((rd_nodes * rd_count)); "
     "export PADDLE_TRAINERS_NUM=$rd_size PADDLE_GLOBAL_SIZE=$rd_size PADDLE_LOCAL_SIZE=$rd_count "
@@ -57,7 +57,9 @@ class Paddle(PythonLauncher):
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         values = {name: value for name in _SETTINGS if (value := value_of(self.options, f"--{name}"))}
-        return command(outer_place(self._path) + _TWINS + _COUNTS + _RANKS + each_rank("rd_start"), values, inner)
+        return command(
+            outer_rank_script(self._path) + _FROM_VARIABLES + _COUNTS + _RANKS + each_rank("rd_start"), values, inner
+        )
 
     def rebuild(self, inner: list[Argv]) -> Argv:
         return self.words if self.options.rest[0] == "run_check" else super().rebuild(inner)
@@ -65,4 +67,4 @@ class Paddle(PythonLauncher):
     def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
         if self.options.rest[0] == "run_check":
             return None
-        return self.respelled([], command=self.explicit(prefix, [self.short_python(self.python), "-u"]))
+        return self.respelled([], command=self.explicit_command(prefix, [self.short_python(self.python), "-u"]))

@@ -1,4 +1,4 @@
-"""Read-only questions about the place at which a Python launcher starts. None imports a framework."""
+"""Read-only queries about the environment in which a Python launcher starts. None imports a framework."""
 
 import re
 
@@ -20,8 +20,8 @@ COUNT_GPUS = (
 
 GPUS: Argv = ["/bin/sh", "-c", f"{COUNT_GPUS}echo gpus=$(rd_gpus)"]
 
-# It runs no `.pth` line, `sitecustomize` or file of the user's. Python 2's `site` cannot be held back in that
-# way, so there the usual directories are taken.
+# This runs no `.pth` line, `sitecustomize` or user code. Python 2's `site` cannot be restricted in that way, so for
+# Python 2 the usual directories are searched.
 _SEARCH = (
     "import sys;sys.path[:]=[p for p in sys.path if p];import glob,os,re;"
     "site=sys.version_info[0]>2 and __import__('site');"
@@ -37,15 +37,16 @@ _SEARCH = (
 
 
 def search(python: str, files: str, pattern: str) -> Argv:
-    """Prints `installed` if this Python has such files, and then what matches `pattern` in them."""
+    """Build a query that prints `installed` if this Python has such files, and then the matches of `pattern`."""
     return [python, "-BES", "-c", _SEARCH, files, pattern]
 
 
 def printed(launcher_env: LauncherEnv | None) -> str:
+    """Return the output of all the queries."""
     return "\n".join(launcher_env.outputs.values()) if launcher_env else ""
 
 
 def gpus(launcher_env: LauncherEnv | None) -> int | None:
-    """The answer to GPUS."""
+    """Return the number that the `GPUS` query printed."""
     match = re.search(r"^gpus=(\d+)$", printed(launcher_env), re.M)
     return int(match[1]) if match else None

@@ -1,7 +1,7 @@
 """Shell commands that start a launcher's ranks in its place, on this host or over ssh.
 
-Their own variables begin with `rd_`, and are never exported. Their text is one line with no `!`, since it may
-pass through tcsh on its way.
+The scripts' own variables begin with `rd_`, and are never exported. Each script is one line with no `!`, since it may
+pass through tcsh.
 """
 
 import re
@@ -15,7 +15,7 @@ from rankdoctor.probe.secrets import MASK, is_secret
 from rankdoctor.text.words import Argv, Expanded, frozen
 
 MOST_RANKS = 64
-"""On one host. More would tell nothing new."""
+"""The most ranks that are started on one host. More would show nothing new."""
 
 # Writes an `export` line. Only built-ins touch the value, so it is never among a process's arguments.
 _PUT = (
@@ -30,7 +30,7 @@ class Value(NamedTuple):
 
     word: str
     attached: bool = False
-    """The word is `--option=value`."""
+    """Whether the word has the form `--option=value`."""
 
     @property
     def text(self) -> str:
@@ -38,7 +38,7 @@ class Value(NamedTuple):
 
     @property
     def varies(self) -> bool:
-        """Another node's shell may give it another value."""
+        """Return whether another node's shell may expand the word to a different value."""
         return isinstance(self.word, Expanded) and re.search(r"[$`]", self.word.replayed) is not None
 
 
@@ -53,9 +53,12 @@ def value_of(options: Options, name: str) -> Value | None:
 
 
 def command(script: str, values: Mapping[str, Value], inner: Argv) -> Argv:
-    """Runs `script` with each value in `rd_NAME`, and with `inner` as its arguments."""
-    taken = "".join(f"rd_{name}=${{1{'#*=' * each.attached}}}; shift; " for name, each in values.items())
-    # On some node a word may expand to no field or to several. What follows it is then no command to run.
+    """Build the command that runs `script` with each value in `rd_NAME`, and with `inner` as its arguments."""
+    taken = ""
+    for name, value in values.items():
+        expansion = "${1#*=}" if value.attached else "${1}"
+        taken += f"rd_{name}={expansion}; shift; "
+    # On some node a word may expand to no field or to several. The remaining arguments must then not be run.
     guard = '[ "$1" = -- ] || exit 2; shift; '
     return [
         "/bin/sh",
@@ -69,15 +72,15 @@ def command(script: str, values: Mapping[str, Value], inner: Argv) -> Argv:
 
 
 def each_rank(settings: str) -> str:
-    """Text that starts the arguments `rd_count` times. `settings` may use the local rank, `rd_at`."""
+    """Return shell text that runs its arguments `rd_count` times. `settings` may use the local rank, `rd_at`."""
     return (
         f'rd_at=0; while [ $rd_at -lt "$rd_count" ] && [ $rd_at -lt {MOST_RANKS} ]; '
         f'do {settings} "$@" & rd_at=$((rd_at + 1)); done; wait'
     )
 
 
-def whole(name: str, otherwise: str) -> str:
-    """Text that makes `rd_NAME` safe for arithmetic, which takes a leading zero to mean octal."""
+def as_integer(name: str, otherwise: str) -> str:
+    """Return shell text that makes `rd_NAME` safe for arithmetic, where a leading zero would mean octal."""
     return (
         f'if [ "$rd_{name}" -ge 0 ] 2>/dev/null; then rd_{name}=${{rd_{name}#"${{rd_{name}%%[1-9]*}}"}}; '
         f"rd_{name}=${{rd_{name}:-0}}; else rd_{name}={otherwise}; fi; "
@@ -85,17 +88,17 @@ def whole(name: str, otherwise: str) -> str:
 
 
 def exports(settings: Mapping[str, str]) -> str:
-    """Text that sets these variables."""
-    return "".join(f"export {name}={shlex.quote(value)}; " for name, value in public(settings).items())
+    """Return shell text that exports these variables."""
+    return "".join(f"export {name}={shlex.quote(value)}; " for name, value in without_secrets(settings).items())
 
 
-def public(settings: Mapping[str, str]) -> dict[str, str]:
-    """The settings as they may stand among a process's arguments."""
+def without_secrets(settings: Mapping[str, str]) -> dict[str, str]:
+    """Return the settings with secret values masked, so that they can be among a process's arguments."""
     return {name: MASK if is_secret(name) else str(value) for name, value in settings.items()}
 
 
 def is_name(name: str) -> bool:
-    """Whether a shell can hold a variable of this name."""
+    """Return whether a shell accepts this as a variable's name."""
     return name.isidentifier() and name.isascii()
 
 
@@ -105,18 +108,19 @@ def login(host: str, options: Sequence[str]) -> Login:
 
 class Node(NamedTuple):
     setup: str
-    """Text that runs there first."""
+    """Shell text that runs first on the node."""
     login: Login | None
-    """None for this host."""
+    """How to log in to the node, or None for this host."""
 
 
 def fan_out(nodes: Sequence[Node], carried: Iterable[str], remote: str, script: str, inner: Argv) -> Argv:
-    """Runs each node's set-up there, then `script` with `inner` as its arguments.
+    """Build the command that runs each node's set-up there, and then `script` with `inner` as its arguments.
 
-    Behind ssh, `remote` runs before these. It may call `rd_carry` to set the `carried` variables to the
-    values that they have here. The logins differ in their host alone.
+    Behind ssh, `remote` runs first. It may call `rd_carry` to give the `carried` variables the values that they have
+    here. The logins must differ only in their host.
 
-    It all travels on ssh's standard input, to `/bin/sh`: the login shell may be tcsh, and a value secret.
+    Everything is sent to `/bin/sh` on ssh's standard input, because the login shell may be tcsh and a value may be
+    secret.
     """
     ssh = next((node.login.ssh[2:-1] for node in nodes if node.login), ())
     puts = "".join(f'[ "${{{name}+set}}" ] && rd_put {name} "${name}"; ' for name in carried if is_name(name))
@@ -125,7 +129,7 @@ def fan_out(nodes: Sequence[Node], carried: Iterable[str], remote: str, script: 
         'while [ $# -gt 0 ]; do if [ "$1" ]; then '
         "printf '%s\\n' '{ rd_carry() { :' \"$rd_carried\" '}' "
         '"$rd_remote" "$2" "$rd_body" "} </dev/null" | '
-        # Each ssh writes in pieces of any size, which would cut into the lines of the others.
+        # Each ssh writes in pieces of any size, which would interleave with the other hosts' lines.
         f"{shlex.join(['ssh', '-T', *ssh])} \"$1\" /bin/sh | command -p grep -a --line-buffered '' & "
         'else eval "$2 $rd_body" & fi; shift 2; done; wait'
     )

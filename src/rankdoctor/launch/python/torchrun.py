@@ -16,13 +16,13 @@ from rankdoctor.text.words import Argv
 _LEGACY = "torch.distributed.launch"
 _FLAGS = ("standalone", "virtual_local_rank")
 _NEWEST = (99, 0)
-_WHOLE = r"\s*[-+]?\d[\d_]*\s*"
+_INTEGER = r"\s*[-+]?\d[\d_]*\s*"
 # `--nproc_per_node` also takes a kind of device, and a plug-in may add one.
-_FORMS = {"nnodes": f"{_WHOLE}(:{_WHOLE})?", "nproc_per_node": rf"{_WHOLE}|[a-z]+", "node_rank": _WHOLE}
+_FORMS = {"nnodes": f"{_INTEGER}(:{_INTEGER})?", "nproc_per_node": rf"{_INTEGER}|[a-z]+", "node_rank": _INTEGER}
 
 
 class Torchrun(PythonLauncher):
-    """Fixes spell its options with `_`, which every release accepts."""
+    """Fixes write its options with `_`, which every release accepts."""
 
     names = ("torchrun",)
     convention = "torch"
@@ -50,7 +50,7 @@ class Torchrun(PythonLauncher):
         runner = chosen if chosen and not in_process else words[0]
         self.run_script(runner, module=config.is_on("module") and not in_process, no_python=no_python)
 
-        self._read_counts(point)
+        self._validate_counts(point)
         if self.module != _LEGACY:
             if self.options.has("--use_env"):
                 self.refuse(f"`--use_env` is an option of `{_LEGACY}` alone")
@@ -59,7 +59,7 @@ class Torchrun(PythonLauncher):
             if no_python:
                 self.refuse("`--no_python` needs `--use_env`")
 
-    def _read_counts(self, point: LaunchPoint) -> None:
+    def _validate_counts(self, point: LaunchPoint) -> None:
         # A model does not have all of a launcher's variables, and a line that was skipped may set any.
         skipped = (
             line
@@ -67,12 +67,12 @@ class Torchrun(PythonLauncher):
             if isinstance(launcher, ShellTextLauncher)
             for line in launcher.skipped[branch]
         )
-        in_doubt = any(launcher.modelled for launcher, _ in point.path) or any(
+        may_be_set = any(launcher.modelled for launcher, _ in point.path) or any(
             line.makes == "variables" for line in skipped
         )
         for name, form in _FORMS.items():
             value = self._values.get(name, Value("1"))
-            if not (re.fullmatch(form, value.text) or UNKNOWN in value.text or (in_doubt and value.varies)):
+            if not (re.fullmatch(form, value.text) or UNKNOWN in value.text or (may_be_set and value.varies)):
                 self.refuse(
                     f"`--{name}` needs a number, and is " + (f"given `{value.text}`" if value.text else "empty")
                 )
@@ -94,7 +94,7 @@ class Torchrun(PythonLauncher):
     def count(self, branch: int) -> int | None:
         value = self._values.get("nproc_per_node")
         if value is None:
-            # Each node has a twin of its own, and only the first was seen.
+            # Each node may have its own PET_NPROC_PER_NODE, and only the first node's was seen.
             return 1 if self.launcher_env and self.elastic_config().value("nproc_per_node") is None else None
         count = None if value.varies else parse_count(value.text)
         return min(count, MOST_RANKS) if count else None
@@ -102,8 +102,12 @@ class Torchrun(PythonLauncher):
     def with_rank_variables(self, names: set[str]) -> list[Argv]:
         return [self.respelled(["--use_env"])] if names.intersection(self.appended_options) else []
 
-    def explicitly(self, prefix: Argv, option: str | None) -> Argv | None:
+    def with_explicit_command(self, prefix: Argv, option: str | None) -> Argv | None:
         if any(map(self.elastic_config().is_on_by_variable, ("module", "run_path"))):
             return None
-        add = ["--no_python"] * isinstance(self.inner[0], Program) + ["--use_env"] * bool(self.appended_options)
-        return self.respelled(add, ["--module", "--run_path"], self.explicit(prefix, [self._python, "-u"], option))
+        add = ["--no_python"] if isinstance(self.inner[0], Program) else []
+        if self.appended_options:
+            add.append("--use_env")
+        return self.respelled(
+            add, ["--module", "--run_path"], self.explicit_command(prefix, [self._python, "-u"], option)
+        )

@@ -14,7 +14,7 @@ _SPACE = " \t\r\f\v"
 
 class Word(NamedTuple):
     text: str
-    """Without its quotes. Nothing in it is expanded: `$HOME` and `~` stay as they are."""
+    """The word without its quotes. Nothing in it is expanded: `$HOME` and `~` stay as they are."""
     line: int
     column: int
     written: str
@@ -23,13 +23,13 @@ class Word(NamedTuple):
 class Directive(NamedTuple):
     given: Given
     words: tuple[Word, ...]
-    """The option, and its value if that stands apart. The options of a cluster such as `-Hk` share a word."""
+    """The option, and its value if that is a separate word. Combined options such as `-Hk` share a word."""
     component: int
-    """Of a heterogeneous job, from 0."""
+    """The component of a heterogeneous job that it belongs to, counting from 0."""
 
     @property
     def name(self) -> str:
-        """The long name, such as `--nodes`, however it was spelt."""
+        """Return the long name, such as `--nodes`, whichever form was written."""
         return self.given.option.name
 
     @property
@@ -46,7 +46,7 @@ class Directive(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """A word at which sbatch refuses the script. An `unknown` option may yet belong to one of a site's plugins."""
+    """A word that makes sbatch reject the script. An `unknown` option may still belong to a site's plugin."""
 
     kind: Literal["unknown", "stray", "no-value", "needless-value", "open-quote"]
     word: Word
@@ -54,13 +54,13 @@ class Problem(NamedTuple):
 
 class Header(NamedTuple):
     directives: list[Directive]
-    """In the script's order. Of two with one name in one component, the later counts."""
+    """They are in the script's order. If a component repeats an option, the later one takes effect."""
     problems: list[Problem]
     components: int
     end: int | None
     """The line of the first command, at which sbatch stops reading."""
     ignored: list[Word]
-    """The whole `#SBATCH` lines that sbatch takes for comments: indented, or after `end`."""
+    """The whole `#SBATCH` lines that sbatch treats as comments, because they are indented or come after `end`."""
 
 
 def read_directives(text: str) -> Header:
@@ -84,7 +84,7 @@ def read_directives(text: str) -> Header:
 
 
 def refusal(text: str) -> str | None:
-    """Why sbatch would not take this text for a script at all, to follow the script's name in a sentence."""
+    """Return why sbatch would not accept this text as a script, in words that follow the script's name."""
     if not text.strip():
         return "is empty"
     if text.startswith("\ufeff"):
@@ -92,7 +92,7 @@ def refusal(text: str) -> str | None:
     if not text.startswith("#!"):
         return "does not start with a `#!` line"
     if "\0" in text:
-        return "holds a NUL character"
+        return "contains a NUL character"
     return "has DOS line breaks" if "\r\n" in text else None
 
 
@@ -107,13 +107,13 @@ def _words(line: str, at: int, number: int, problems: list[Problem]) -> Iterator
         if line[at : at + 1] in ("'", '"'):
             problems.append(Problem("open-quote", Word(line[start:], number, start + 1, line[start:])))
             return
-        if not text:  # A comment or the line's end; sbatch takes an empty pair of quotes for the same.
+        if not text:  # A comment or the line's end; sbatch also stops at an empty pair of quotes.
             return
         yield Word(text, number, start + 1, line[start:at])
 
 
 def _options(words: list[Word], component: int, problems: list[Problem]) -> Iterator[Directive]:
-    """All the lines of a component are one command line, so an option can take its value from the next."""
+    """Yield a component's directives. Its lines form one command line, so a value can be on the next line."""
     table, at = grammar("sbatch"), 0
     while at < len(words):
         word, taken = words[at], words[at : at + 1]
@@ -131,7 +131,8 @@ def _options(words: list[Word], component: int, problems: list[Problem]) -> Iter
         elif options.unknown and not options.given:
             problems.append(Problem("unknown", word))
             following = words[at] if at < len(words) else word
-            at += "=" not in word.text and following.line == word.line and not following.text.startswith("-")
+            if "=" not in word.text and following.line == word.line and not following.text.startswith("-"):
+                at += 1  # Skip what is probably the unknown option's value.
         for given in options.given:
             if given.values and not given.option.values:
                 problems.append(Problem("needless-value", word))

@@ -1,4 +1,4 @@
-"""The `#BSUB` or `#PBS` lines of a script, which `sbatch` takes for options of its own (src/sbatch/xlate.c)."""
+"""The `#BSUB` or `#PBS` lines of a script, which `sbatch` translates into its own options (src/sbatch/xlate.c)."""
 
 import re
 import shlex
@@ -10,12 +10,12 @@ from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import Traced, joined, standing_for
 
 _MOST_OTHER_LINES = 100
-# For each mark, in the order in which `sbatch` looks for them: the options with a value, and those with none.
+# For each prefix, in the order in which `sbatch` looks for them: the options with a value, and those without.
 _LETTERS = {
     "#BSUB": ("-cwd -c -e -J -m -M -n -o -q -W", "-x"),
     "#PBS": ("-a -A -c -C -d -e -j -J -k -l -m -M -N -o -p -q -r -S -t -u -v -w -W", "-h -I -V -z"),
 }
-_ALIKE = {
+_EQUIVALENTS = {
     "#BSUB": {"-J": "--job-name", "-o": "--output", "-e": "--error", "-n": "--ntasks", "-x": "--exclusive"},
     "#PBS": {"-N": "--job-name", "-o": "--output", "-e": "--error", "-J": "--array", "-t": "--array"},
 }
@@ -24,9 +24,9 @@ _RESOURCE = re.compile(r"(?<![a-z])(nodes)=([^,]*)|(select|mpiprocs)=([^:]*)|(na
 
 class Translation(NamedTuple):
     options: dict[str, str | None]
-    """Those that bear on a launch. They override the `#SBATCH` lines."""
+    """The options that affect a launch. They override the `#SBATCH` lines."""
     refused: str | None = None
-    """The first word that `sbatch` has no meaning for, and at which it refuses the script."""
+    """The first word that `sbatch` does not recognize, which makes it reject the script."""
 
 
 def translated(text: Traced, own: Mapping[str, str | None]) -> Translation:
@@ -42,13 +42,15 @@ def translated(text: Traced, own: Mapping[str, str | None]) -> Translation:
 
 
 def _lines(text: Traced, mark: str) -> Iterator[Traced]:
-    """Unlike `#SBATCH` lines, they count after the first command too."""
+    """Yield the lines that start with `mark`. Unlike `#SBATCH` lines, they count after the first command too."""
     others = 0
     for line in re.finditer(r"(?m)^.*$", text):
         if line[0].startswith(mark):
             yield text.cut(line.start() + len(mark), line.end())
-        elif (others := others + (not line[0].startswith("#"))) > _MOST_OTHER_LINES:
-            return
+        elif not line[0].startswith("#"):
+            others += 1
+            if others > _MOST_OTHER_LINES:
+                return
 
 
 def _words(line: Traced) -> Iterator[str]:
@@ -70,18 +72,18 @@ def _read(mark: str, table: Grammar, words: list[str], export: str | None) -> Tr
     options: dict[str, str | None] = {}
     for option, values, _ in read.given:
         value = Traced(values[0] if values else "")
-        if name := _ALIKE[mark].get(option.name):
-            # `-n LEAST,MOST` asks for the most.
+        if name := _EQUIVALENTS[mark].get(option.name):
+            # `-n MIN,MAX` asks for the maximum.
             options[name] = value.rpartition(",")[2] if name == "--ntasks" else value
         elif option.name == "-l":
             options |= _resources(value)
         elif option.name == "-v":
             options["--export"] = export = joined(filter(None, (export, value)), ",")
-    # Long names are known to `sbatch`, and not to these tables.
-    strange = [*(name for name in read.unknown if not name.startswith("--")), *read.rest]
+    # `sbatch` accepts long names, which these tables do not list.
+    unrecognized = [*(name for name in read.unknown if not name.startswith("--")), *read.rest]
     # An option that takes a value has no effect without one.
     options = {name: value for name, value in options.items() if value or name == "--exclusive"}
-    return Translation(options, next(iter(strange), None))
+    return Translation(options, next(iter(unrecognized), None))
 
 
 def _resources(listed: Traced) -> Iterator[tuple[str, str]]:
@@ -97,12 +99,12 @@ def _resources(listed: Traced) -> Iterator[tuple[str, str]]:
 
 
 def _nodes(listed: Traced) -> Iterator[tuple[str, str]]:
-    """Such as `2:ppn=8:gpus=4`. The counts of parts that `+` joins are added up."""
+    """Translate a node list such as `2:ppn=8:gpus=4`. The counts of parts joined by `+` are added up."""
     parts = [listed.cut(*found.span()) for found in re.finditer(r"[^:+]+", listed)]
     counts = [part for part in parts if parse_count(part)]
-    nodes = sum(map(int, counts))
+    nodes = sum(map(int, counts)) or 1
     if counts:
         yield "--nodes", counts[0] if len(counts) == 1 else standing_for(str(nodes), listed)
     if tasks := sum(parse_count(part.removeprefix("ppn=")) or 0 for part in parts if part.startswith("ppn=")):
-        yield "--ntasks", standing_for(str(tasks * (nodes or 1)), listed)
+        yield "--ntasks", standing_for(str(tasks * nodes), listed)
     yield from (("--gpus-per-node", part.partition("=")[2]) for part in parts if part.startswith("gpus="))

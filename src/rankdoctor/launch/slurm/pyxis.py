@@ -9,7 +9,7 @@ from rankdoctor.launch.launcher import ANYTHING, Omission
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.text.words import Argv
 
-COMPLAINS = r"error: pyxis: |unrecognized option '--(no-)?container-"
+ERROR_PATTERN = r"error: pyxis: |unrecognized option '--(no-)?container-"
 _LOCALE = ("LANG", "LANGUAGE", "LC_ALL")
 _SWITCHES = ("mount-home", "remap-root")
 
@@ -37,13 +37,13 @@ class Pyxis:
         return next(reversed(self._values(option)), None)
 
     def _listed(self, option: str) -> Argv:
-        """A twin counts only where there is no flag."""
+        """Return the entries of a list option. Its variable is used only if the option is not given."""
         given = self._values(option)[-len(self._options.all(f"--container-{option}")) :]
         return [each for value in given for each in (value.split(",") if "," in value else [value]) if each]
 
     @property
     def obstacle(self) -> str | None:
-        """Why a check does not start this container."""
+        """Return why a check does not start this container, or None if it does."""
         if any(UNKNOWN in word for word in self.flags()):
             return "one of its options comes from a substitution that was not run"
         if self.image and not self.image.startswith((".", "/")):
@@ -51,24 +51,33 @@ class Pyxis:
         return None
 
     def omissions(self, in_script: bool) -> list[Omission]:
-        omitted = [Omission("the image's entrypoint", ANYTHING)] * bool(self._value("entrypoint"))
+        omitted = []
+        if self._value("entrypoint"):
+            omitted.append(Omission("the image's entrypoint", ANYTHING))
         if self.name and (self.image or in_script):
             omitted.append(Omission(f"what other steps do to the container `{self.name}`", ANYTHING[:3]))
         return omitted
 
     def flags(self) -> Argv:
-        """For the probe's launch. With a name, the container would outlive it; without an image, it is there."""
+        """Return the container's options for the probe's launch.
+
+        A named container would outlive the probe, so the name is kept only where there is no image, and the container
+        must already exist.
+        """
         named = {"image": self.image} if self.image else {"name": self.name}
         named |= {"mounts": ",".join(self._mounts), "env": ",".join(self._passes), "workdir": self.container.workdir}
         named["unshare"] = self._value("unshare")
         flags = [f"--container-{option}={value}" for option, value in named.items() if value]
         for name in _SWITCHES:
             yes, no = f"--container-{name}", f"--no-container-{name}"
-            twin = self._env.get(f"PYXIS_CONTAINER_{name.upper().replace('-', '_')}")
-            said = [yes if self._value(name) else no] * bool(twin) + [g.option.name for g in self._options.all(yes, no)]
-            flags += said[-1:]
-        writable = self.image and self._value("writable") and not self._value("readonly")
-        flags += ["--container-writable"] if writable else ["--container-readonly"] * bool(self._value("readonly"))
+            if given := self._options.all(yes, no):
+                flags.append(given[-1].option.name)
+            elif self._env.get(f"PYXIS_CONTAINER_{name.upper().replace('-', '_')}"):
+                flags.append(yes if self._value(name) else no)
+        if self._value("readonly"):
+            flags.append("--container-readonly")
+        elif self.image and self._value("writable"):
+            flags.append("--container-writable")
         return [*flags, "--no-container-entrypoint"]
 
     def drop_reason(self, name: str) -> str | None:
@@ -76,12 +85,12 @@ class Pyxis:
             return None
         return "uses Pyxis, which " + ("removes it" if name in _LOCALE else "lets the image's own value win")
 
-    def with_forwarded(self, names: Argv) -> dict[str, str]:
-        """The options that hand these variables in."""
+    def forwarding_options(self, names: Argv) -> dict[str, str]:
+        """Return the options that forward these variables into the container."""
         return {"--container-env": ",".join([*self._passes, *names])}
 
-    def with_mount(self, directory: str | None, start: str | None) -> dict[str, str]:
-        """The options that mount a directory and start in one; none for a name that they cannot hold."""
+    def mount_options(self, directory: str | None, start: str | None) -> dict[str, str]:
+        """Return the options that mount `directory` and start in `start`, or none if Pyxis cannot express the path."""
         if directory and re.search("[:,]", directory):
             return {}
         mounts = {"--container-mounts": ",".join([*self._mounts, f"{directory}:{directory}"])} if directory else {}

@@ -8,11 +8,11 @@ from rankdoctor.probe.frames import SH_SAY
 from rankdoctor.text.words import Argv, name_of
 
 ENDED_EARLY = (r"Slurm job \d+ has expired|Job/step already completing or completed", "the probing job ended early")
-# From 23.11 on, it also tells the MPI launchers how to start their daemons.
-_GIVEN = "^((SLURM|SRUN)_|(OMPI|PRTE)_MCA_plm_slurm_args=|(I_MPI_)?HYDRA_(BOOTSTRAP|LAUNCHER_EXTRA))"
-# The allocation lasts as long as this can read from us, so it ends even if rankdoctor is killed.
+# The variables that salloc sets. From Slurm 23.11 on, some tell the MPI launchers how to start their daemons.
+_JOB_VARIABLES = "^((SLURM|SRUN)_|(OMPI|PRTE)_MCA_plm_slurm_args=|(I_MPI_)?HYDRA_(BOOTSTRAP|LAUNCHER_EXTRA))"
+# The allocation lasts until this command's input closes, so it ends even if rankdoctor is killed.
 _HOLD = (
-    f"{SH_SAY}{{ env | grep -E '{_GIVEN}' | grep -v ^SLURM_JWT=; printf '\\0'; }} | say granted; "
+    f"{SH_SAY}{{ env | grep -E '{_JOB_VARIABLES}' | grep -v ^SLURM_JWT=; printf '\\0'; }} | say granted; "
     'echo "rankdoctor holds job $SLURM_JOB_ID." >&2; read line; exit 0'
 )
 

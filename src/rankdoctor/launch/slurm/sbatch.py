@@ -1,4 +1,4 @@
-"""Slurm's `sbatch`. The script is replayed in a model of its job, in a short job like it, or in the present one."""
+"""Slurm's `sbatch`. The script is replayed in a modelled job, a short probing job, or the current allocation."""
 
 import posixpath
 import re
@@ -63,7 +63,7 @@ trap end HUP INT TERM
 read -r line
 end
 """
-# In a step on the batch host: swaps the step's variables for those that Slurm gave the sleeping batch script.
+# Runs in a step on the batch host, and replaces the step's variables with those of the sleeping batch script.
 # The probe's own processes have that script's path among their arguments too, but not as their name.
 _ENTER = r"""
 held=
@@ -89,10 +89,10 @@ exec /usr/bin/env "${functions[@]}" "$@"
 
 
 class Fault(NamedTuple):
-    """Why sbatch would turn the script down."""
+    """A reason why sbatch would reject the script."""
 
     text: str
-    """To follow the script's name in a sentence."""
+    """The words that follow the script's name in a sentence, such as "is empty"."""
     line: int = 1
     column: int = 1
 
@@ -116,31 +116,31 @@ class Sbatch(SlurmAllocator, Submitter):
         self._config: dict[str, str] = dict(re.findall(r"(?m)^(\w+) *= *(\S+)", config))
         self.faults: list[Fault] = []
         self.ignored: list[Word] = []
-        """The `#SBATCH` lines that it takes for comments."""
+        """The `#SBATCH` lines that sbatch treats as comments."""
         self.settle(point, self._read_script(point))
-        self.borrows = not self.unknown and not point.resolver.submit and self._fits_present_job()
-        """It is given in an allocation that has what it asks for, which then serves."""
+        self.borrows = not self.unknown and not point.resolver.submit and self._fits_current_job()
+        """Whether it runs inside an allocation that satisfies its request, which the probe then uses."""
         if self.borrows:
             self.modelled = None
         elif self.faults:
-            self.modelled = "it would turn the script down"
+            self.modelled = "it would reject the script"
         elif "SLURM_JOB_ID" in self.launcher_env.env and not (self.unknown or self.is_wanted):
-            self.modelled = "it asks for more than the present allocation has, and another needs --submit"
+            self.modelled = "it asks for more than the current allocation has, and another needs --submit"
         self.is_remote = not self.modelled and not self.borrows
         self._export = Export(self.options.value("--export") or "ALL")
         self.sets = list(self._export.settings)
         self.workdir = posixpath.normpath(posixpath.join(self.launcher_env.cwd, self.options.value("--chdir") or "."))
-        self.lacking_directories = self._lacking_directories(point)
+        self.lacking_directories = self._missing_log_directories(point)
         self._name = str(self.options.value("--job-name") or name_of(self.script or "wrap"))
         if self._wrap is not None:
             self.inner = [["/bin/sh", "-c", self._wrap]]
         elif self.faults:
-            self.inner = [Program(self.rest, opaque="sbatch would turn the script down")]
+            self.inner = [Program(self.rest, opaque="sbatch would reject the script")]
         elif self.source:
             self.inner = [[*self._interpreter, self.source.path, *self.rest[1:]]]
 
     def _read_script(self, point: LaunchPoint) -> list[list[Given]]:
-        """The options of each component in its `#SBATCH` lines."""
+        """Read the script, record its faults, and return each component's `#SBATCH` options."""
         if self.script is None or UNKNOWN in self.script:
             return []
         path = posixpath.normpath(posixpath.join(self.launcher_env.cwd, self.script))
@@ -164,7 +164,7 @@ class Sbatch(SlurmAllocator, Submitter):
             for each in header.directives
             if each.name in _COUNTS and "$" in (each.value or "")
         ]
-        # Those in a here-document are for another job.
+        # `#SBATCH` lines in a here-document belong to another job.
         self.ignored = [each for each in header.ignored if " -" in each.text] if "<<" not in text else []
         self._interpreter = interpreter_line(text) or ["/bin/sh"]
         if name_of(self._interpreter[0]) in BOURNE_SHELLS:
@@ -183,7 +183,7 @@ class Sbatch(SlurmAllocator, Submitter):
         words = [f"{name}={value}" if value else name for name, value in options.items()]
         return self._table.read(words).given
 
-    def _fits_present_job(self) -> bool:
+    def _fits_current_job(self) -> bool:
         env = self.launcher_env.env
         if self.faults or len(self.components) > 1 or not env.get("SLURM_JOB_NUM_NODES", "").isdecimal():
             return False
@@ -191,14 +191,14 @@ class Sbatch(SlurmAllocator, Submitter):
         nodes, cpus_per_task = job.nodes or 1, job.cpus_per_task or 1
         cpus = list(per_node(env.get("SLURM_JOB_CPUS_PER_NODE", "")))
         if self.options.has("--ntasks-per-node"):
-            roomy = all(each >= job.busiest_node_tasks * cpus_per_task for each in cpus)
+            has_cpus = all(each >= job.busiest_node_tasks * cpus_per_task for each in cpus)
         else:
-            roomy = sum(each // cpus_per_task for each in cpus) >= (job.tasks or nodes)
-        return len(cpus) >= nodes and roomy and _gpus_per_node(env, len(cpus)) >= (job.gpus_per_node or 0)
+            has_cpus = sum(each // cpus_per_task for each in cpus) >= (job.tasks or nodes)
+        return len(cpus) >= nodes and has_cpus and _gpus_per_node(env, len(cpus)) >= (job.gpus_per_node or 0)
 
     @property
     def spool(self) -> str:
-        """The directory in which Slurm keeps its copies of batch scripts."""
+        """Return the directory in which Slurm keeps its copies of batch scripts."""
         return self._config.get("SlurmdSpoolDir", "/var/spool/slurmd").rstrip("/")
 
     @property
@@ -206,8 +206,8 @@ class Sbatch(SlurmAllocator, Submitter):
         job = self.launcher_env.env.get("SLURM_JOB_ID", "") if self.borrows else self.granted or ""
         return f"{self.spool}/job{job.zfill(5)}/slurm_script"
 
-    def _lacking_directories(self, point: LaunchPoint) -> list[str]:
-        """Those of its output files, if this Slurm is too old to make them (before 23.02)."""
+    def _missing_log_directories(self, point: LaunchPoint) -> list[str]:
+        """Return the missing directories of its output files, if Slurm is too old to create them (before 23.02)."""
         release = release_in(self._config.get("SLURM_VERSION", ""))
         named = filter(None, (self.options.value(option) for option in ("--output", "--error")))
         directories = {posixpath.join(str(self.workdir), posixpath.dirname(each)) for each in named if "/" in each}
@@ -242,15 +242,15 @@ class Sbatch(SlurmAllocator, Submitter):
             nodes = int(self.launcher_env.env["SLURM_JOB_NUM_NODES"])
             own = (
                 self.task_variables(self.request.with_defaults(nodes))
-                | self._array()
+                | self._array_variables()
                 | {"SLURM_SUBMIT_DIR": self.launcher_env.cwd}
             )
             if not self.options.has("--ntasks-per-node"):
-                own.pop("SLURM_TASKS_PER_NODE", None)  # Slurm knows better how the tasks fit
+                own.pop("SLURM_TASKS_PER_NODE", None)  # Keep the allocation's own distribution of tasks.
             return self._in_job(
                 {k: v for k, v in own.items() if "ARRAY" not in k or k not in self.launcher_env.env}, inner
             )
-        own = self._array() | {"SLURM_JOB_NAME": self._name}
+        own = self._array_variables() | {"SLURM_JOB_NAME": self._name}
         if self.modelled:
             first = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0")
             first |= {"SLURMD_NODENAME": self.launcher_env.host, "ENVIRONMENT": "BATCH"}
@@ -259,17 +259,20 @@ class Sbatch(SlurmAllocator, Submitter):
         step = [self.beside("srun"), f"--jobid={self.granted}", f"--nodelist={host}", "--overlap", "--whole"]
         # A batch script has all the job's GPUs on its host. A step that names none inherits the job's request, which
         # may be for all nodes or for one task (`_copy_job_tres_to_step`).
-        step += [f"--gpus={gpus}"] * bool(gpus and self._config.get("SelectType") == "select/cons_tres")
+        if gpus and self._config.get("SelectType") == "select/cons_tres":
+            step.append(f"--gpus={gpus}")
         step += ["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--mpi=none", "--cpu-bind=none", "--input=none"]
         step += [f"--chdir={self.workdir}", f"--export={'ALL' if self._export.is_all else 'NONE'}"]
-        step += ["--quiet", *["--het-group=0"] * (len(self.components) > 1)]
+        step.append("--quiet")
+        if len(self.components) > 1:
+            step.append("--het-group=0")
         step += ["/bin/bash", "--norc", "-c", _ENTER, "bash", "slurm" if self._export.is_all else "all"]
         twins = [twin for option in grammar("srun").options for twin in option.twins.split()]
         misleading = [name for name in dict.fromkeys([*twins, *self.of_other_job()]) if name in self.launcher_env.env]
         return without(misleading, [*step, *(f"{k}={v}" for k, v in (self._export.settings | own).items()), *inner])
 
     def drop_reason(self, name: str) -> str | None:
-        return None if self._export.hands_on(name) else f"is given {self._export.flag}"
+        return None if self._export.includes(name) else f"is given {self._export.flag}"
 
     def with_variable(self, name: str, value: str | None) -> Argv | None:
         if self._export.is_all or "," in (value or ""):
@@ -277,8 +280,8 @@ class Sbatch(SlurmAllocator, Submitter):
         listed = [] if self._export.is_none else [self._export.text]
         return self.with_option("--export", ",".join([*listed, name if value is None else f"{name}={value}"]))
 
-    def _array(self) -> dict[str, str]:
-        """The probing job is no array. It stands for the first task."""
+    def _array_variables(self) -> dict[str, str]:
+        """Return the variables of the array's first task, which the probing job imitates."""
         numbers = [int(each) for each in re.findall(r"(?<![%:\d])\d{1,9}", self.options.value("--array") or "")]
         if not numbers:
             return {}
@@ -287,14 +290,14 @@ class Sbatch(SlurmAllocator, Submitter):
         return {f"SLURM_ARRAY_{k}": str(v) for k, v in values.items()} | {"SLURM_ARRAY_JOB_ID": self.granted or "0"}
 
     def _in_job(self, variables: dict[str, str], inner: Argv) -> Argv:
-        """`inner` on this host, with the environment that `--export` would give the job."""
+        """Wrap `inner` to run on this host, with the environment that `--export` would give the job."""
         variables = variables | self._export.settings
         if self._export.text.upper() != "ALL":
             variables["SLURM_EXPORT_ENV"] = str(self._export.text)
         entered = in_directory(self.workdir if self.options.has("--chdir") else None, variables, inner)
         if self._export.is_all:
             return entered
-        # Unless it is NIL, Slurm fills in the environment of a fresh login.
+        # Unless `--export` is NIL, Slurm adds the environment of a fresh login.
         named = [each for each in self._export.text.split(",") if each.isidentifier()]
         kept = "|".join(["SLURM*", "HOME", "USER", "LOGNAME", "SHELL", *named])
         clear = f"for n in $(compgen -e); do case $n in {kept}) ;; *) unset $n;; esac; done"
@@ -315,7 +318,10 @@ class Sbatch(SlurmAllocator, Submitter):
 
 
 def _gpus_per_node(env: Mapping[str, str], nodes: int) -> int:
-    """In the present allocation. The shell that `salloc` starts on a login node has only the request's variables."""
+    """Return the GPUs on each node of the current allocation.
+
+    The shell that `salloc` starts on a login node has only the variables that repeat the request.
+    """
     for name, sharers in (("SLURM_GPUS_ON_NODE", 1), ("SLURM_GPUS_PER_NODE", 1), ("SLURM_GPUS", nodes or 1)):
         if count := re.search(r"\d{1,9}$", env.get(name, "")):
             return int(count[0]) // sharers

@@ -7,30 +7,30 @@ from typing import NamedTuple
 from rankdoctor.launch.grammar import UsageError, grammar
 from rankdoctor.text.words import Argv, name_of
 
-_OF_THE_STEP = re.compile(
+_STEP_OPTIONS = re.compile(
     "--(accel-bind|auto-resume|bcast.*|chdir|compress|(no-)?container-.*|cpu-bind|disable-status|(task-)?(epi|pro)log"
     "|error|exact|export|ignore-signals|input|kill-on-bad-exit|label|mpi|msg-timeout|open-mode|output|overlap"
     "|preserve-env|propagate|pty|quiet|quit-on-interrupt|send-libs|slurmd-debug|threads|treewidth|unbuffered|verbose"
     "|wait|wait-for-children|whole)"
 )
-_OF_THE_JOB = ("--constraint", "--dependency", "--exclusive", "--immediate")
-"""These mean something else to a step. With `--exclusive`, its tasks would have one CPU each of a whole node."""
-_ELSEWHERE = ("--clusters", "--jobid")
+_JOB_OPTIONS = ("--constraint", "--dependency", "--exclusive", "--immediate")
+"""These have another meaning for a step. With `--exclusive`, each task would get only one CPU of a whole node."""
+_OTHER_JOB_OPTIONS = ("--clusters", "--jobid")
 
 
 class Split(NamedTuple):
     salloc: Argv
-    """Lacks only its command."""
+    """The `salloc` command line, without the command that it is to run."""
     env: dict[str, str]
-    """For `salloc`."""
+    """The environment to run `salloc` in."""
     command: Argv
-    """What to check and launch inside."""
+    """The command to check and launch inside the allocation."""
     is_step: bool
-    """It is the srun that would have made the allocation, and is launched `as_step`."""
+    """Whether `command` is the srun that would have made the allocation. It must then go through `as_step`."""
 
 
 def split(command: Argv, env: Mapping[str, str]) -> Split | None:
-    """None where the command takes no allocation, or where salloc might not be given the same one."""
+    """Split the command. Return None if it takes no allocation, or if salloc might get a different one."""
     at = _launcher_at(command)
     name = name_of(command[at]) if at < len(command) else ""
     env = {**env, **dict(word.split("=", 1) for word in command[1:at])}
@@ -41,37 +41,40 @@ def split(command: Argv, env: Mapping[str, str]) -> Split | None:
         options = table.read(command[at + 1 :])
     except UsageError:
         return None
-    if options.unknown or not options.rest or options.has(*_ELSEWHERE) or "SLURM_CLUSTERS" in env:
+    if options.unknown or not options.rest or options.has(*_OTHER_JOB_OPTIONS) or "SLURM_CLUSTERS" in env:
         return None
     named = [] if options.has("--job-name") else [f"--job-name={env.get('SLURM_JOB_NAME') or name_of(options.rest[0])}"]
     if name == "salloc":
-        kept = None if options.has("--chdir") else [command[at], *named, *options.own]
-        return Split(kept, dict(env), [*command[:at], *options.rest], False) if kept else None
+        if options.has("--chdir"):
+            return None
+        return Split([command[at], *named, *options.own], dict(env), [*command[:at], *options.rest], False)
     if table.refused_twins(dict(env)) or "SLURM_EXCLUSIVE" in env:
         return None
-    # salloc reads other variables than srun does.
+    # salloc does not read srun's variables, so they become options.
     twins = [
         f"{option.name}={env[twin]}" if option.values else option.name
         for option in table.options
         for twin in option.twins.split()
-        if env.get(twin) and not options.has(option.name) and not _OF_THE_STEP.fullmatch(option.name)
+        if env.get(twin) and not options.has(option.name) and not _STEP_OPTIONS.fullmatch(option.name)
     ]
-    own = [word for each in options.given if not _OF_THE_STEP.fullmatch(each.option.name) for word in each.words]
+    own = [word for each in options.given if not _STEP_OPTIONS.fullmatch(each.option.name) for word in each.words]
     salloc = [command[at].removesuffix("srun") + "salloc", "--wait-all-nodes=1", *named, *twins, *own]
     return Split(salloc, {k: v for k, v in env.items() if not k.startswith("SALLOC_")}, command, True)
 
 
 def as_step(command: Argv) -> Argv:
-    """The `srun` of a `split`, or a corrected one, as it must be in the allocation."""
+    """Adapt the `srun` of a `split`, or a fixed version of it, to run inside the allocation."""
     at = _launcher_at(command)
     if name_of(command[at]) != "srun":
         return command
     options = grammar("srun").read(command[at + 1 :])
-    return [*command[: at + 1], *options.without(*_OF_THE_JOB), *options.rest] if options.has(*_OF_THE_JOB) else command
+    return (
+        [*command[: at + 1], *options.without(*_JOB_OPTIONS), *options.rest] if options.has(*_JOB_OPTIONS) else command
+    )
 
 
 def _launcher_at(command: Argv) -> int:
-    """Past `env NAME=VALUE...`."""
+    """Return the position of the launcher, after any `env NAME=VALUE...`."""
     if name_of(command[0]) != "env":
         return 0
     return next((at for at, word in enumerate(command[1:], 1) if not re.match(r"\w+=", word)), len(command))

@@ -1,4 +1,4 @@
-"""Slurm's `srun`: a step in the allocation that it is in, in one taken for the check, or a model."""
+"""Slurm's `srun`. The probe runs as a step in the current allocation, in one taken for the check, or in a model."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from rankdoctor.launch.container import path_tests, paths_found
 from rankdoctor.launch.grammar import Options, grammar
 from rankdoctor.launch.launcher import ANYTHING, Allocation, Launcher, LaunchPoint, Omission, stand_ins, without
 from rankdoctor.launch.shell.text import ShellTextLauncher
-from rankdoctor.launch.slurm.pyxis import COMPLAINS, Pyxis
+from rankdoctor.launch.slurm.pyxis import ERROR_PATTERN, Pyxis
 from rankdoctor.launch.slurm.steps import nesting
 from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, release_in, repeated
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -19,9 +19,9 @@ from rankdoctor.text.words import Argv, frozen
 _STEP_ONLY = ("--mpi", "--export", "--chdir")
 _EXACT = ("--exact", "--exclusive", "--cpus-per-task", "--threads-per-core")
 _MODELLED_NODES, _MODELLED_PER_NODE = 2, 4
-# What the probe's launch drops although it prepares the tasks. A task prolog's output sets their variables.
+# Options that prepare the tasks, but that the probe's launch drops. A task prolog's output sets their variables.
 _PREPARING = {"--task-prolog": ANYTHING, "--prolog": ANYTHING[:3], "--bb": ANYTHING, "--bbf": ANYTHING}
-# The allocation lasts as long as its tasks can read from us, so it ends even if rankdoctor is killed.
+# The allocation lasts until its tasks' input closes, so it ends even if rankdoctor is killed.
 _HOLD = ["/bin/sh", "-c", 'echo "rankdoctor holds job $SLURM_JOB_ID."; read line; exit 0']
 
 
@@ -35,18 +35,18 @@ class Srun(Launcher):
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
         table = grammar("srun")
-        self._parts = [table.read(list(part)) for colon, part in groupby(words[1:], ":".__eq__) if not colon]
-        self._parts = self._parts or [table.read([])]
-        self._options = self._parts[0]
+        self._components = [table.read(list(part)) for colon, part in groupby(words[1:], ":".__eq__) if not colon]
+        self._components = self._components or [table.read([])]
+        self._options = self._components[0]
         self._env = launcher_env.env if (launcher_env := point.inspect(words[0])) else {}
         self.job = self._options.value("--jobid") or self._env.get("SLURM_JOB_ID") or self._env.get("SLURM_JOBID")
-        self.unknown = [name for part in self._parts for name in part.unknown] + table.refused_twins(self._env)
+        self.unknown = [name for part in self._components for name in part.unknown] + table.refused_twins(self._env)
         if self.unknown:
             self.modelled = "it has an option that is not known"
         elif why := point.unallocated or point.in_modelled_step:
             self.modelled = why
         elif unknowable := next(
-            (word for part in self._parts for word in part.kept("--export") if UNKNOWN in word), ""
+            (word for part in self._components for word in part.kept("--export") if UNKNOWN in word), ""
         ):
             self.modelled = f"`{unknowable.replace(UNKNOWN, '...')}` comes from a substitution that was not run"
         elif not self.job and not point.resolver.submit:
@@ -55,10 +55,10 @@ class Srun(Launcher):
             self.modelled = "it would queue a second job, and a check takes only one"
         elif not self.job and re.fullmatch("all|.*,.*", self._setting("--clusters"), re.I):
             self.modelled = "it would queue a job on any of several clusters, which a check cannot follow"
-        self._boxes = [Pyxis(part, self._env) for part in self._parts]
-        self._box = next(filter(None, self._boxes), None)
-        if self._box:
-            self._contain(self._box, point)
+        self._containers = [Pyxis(part, self._env) for part in self._components]
+        self._pyxis = next(filter(None, self._containers), None)
+        if self._pyxis:
+            self._use_container(self._pyxis, point)
         left_out = (
             Omission(f"`srun {option}`", makes) for option, makes in _PREPARING.items() if self._setting(option)
         )
@@ -66,30 +66,34 @@ class Srun(Launcher):
         version = [str(words[0]), "--version"]
         listing = [str(words[0]), "--mpi=list"]
         self.mpi_type = self._setting("--mpi")
-        """The type that it is told to use."""
-        queries = [SHOW_CONFIG if self.modelled else version, *[listing] * bool(self.mpi_type or not self.modelled)]
+        """The `--mpi` type that an option or a variable selects."""
+        queries = [SHOW_CONFIG if self.modelled else version]
+        if self.mpi_type or not self.modelled:
+            queries.append(listing)
         logs = (dirname(self._options.value(option) or "") for option in ("--output", "--error"))
         directories = [["test", "-d", directory] for directory in logs if directory and "%" not in directory]
-        tests = path_tests(self._parts[-1].rest) if self._box else []
+        tests = path_tests(self._components[-1].rest) if self._pyxis else []
         self.launcher_env = launcher_env = point.inspect(words[0], queries=queries + directories + tests)
         self.outside = paths_found(launcher_env)
         outputs = launcher_env.outputs if launcher_env else {}
         configuration = outputs.get(" ".join(SHOW_CONFIG), "")
-        told = outputs.get(" ".join(version)) or configuration.partition("SLURM_VERSION")[2]
-        release = release_in(told)
-        # From 23.02 on, Slurm makes the directories of its output files.
+        version_text = outputs.get(" ".join(version)) or configuration.partition("SLURM_VERSION")[2]
+        release = release_in(version_text)
+        # From 23.02 on, Slurm creates the directories of its output files.
         for test in (each for each in directories if release < (23, 2) and " ".join(each) not in outputs):
             self.refusal = f"`{test[-1]}`, the directory for its output, does not exist"
         default = re.search(r"^MpiDefault\s*=\s*(\w+)", configuration, re.M)
         self._mpi = self.mpi_type or (default[1] if default else "")
         self.mpi_types = re.findall(r"(?m)(?:^\s+|available: |,)(\w+)(?=,|$)", outputs.get(" ".join(listing), ""))
-        """Those that it offers; none if it did not tell."""
-        # Steps shared resources unasked, and knew no --overlap, before 20.11.
-        self._overlap = ["--overlap"] * (release >= (20, 11))
+        """The `--mpi` types that this Slurm offers. The list is empty if it could not be asked."""
+        # Before 20.11, steps shared resources by default and there was no --overlap.
+        self._overlap = ["--overlap"] if release >= (20, 11) else []
         self.overlaps = any(map(self._setting, ("--overlap", "--external-launcher")))
         self.exact = any(map(self._setting, _EXACT))
-        is_apart = self.overlaps or self.unknown or len(self._parts) > 1 or self._options.has("--jobid", "--het-group")
-        self.nesting = None if is_apart else nesting(point, words[0], str(words[0]), self._env, self.exact)
+        is_independent = (
+            self.overlaps or self.unknown or len(self._components) > 1 or self._options.has("--jobid", "--het-group")
+        )
+        self.nesting = None if is_independent else nesting(point, words[0], str(words[0]), self._env, self.exact)
         self._export = Export(self._setting("--export") or "ALL")
         self.sets = list(self._export.settings)
         self.is_remote = not self.modelled
@@ -99,19 +103,19 @@ class Srun(Launcher):
             self.workdir = chdir if chdir.startswith("/") else f"{launcher_env.cwd}/{chdir}".removesuffix("/") or "/"
         if self.container:
             self.workdir = self.container.workdir
-        if self._parts[-1].rest:
-            self.inner = [part.rest for part in self._parts if part.rest]
+        if self._components[-1].rest:
+            self.inner = [part.rest for part in self._components if part.rest]
 
     def _setting(self, option: str) -> str:
-        """From the command line, or else from the last of its variables that is set."""
+        """Return an option's value from the command line, or else from the last of its variables that is set."""
         return next(reversed(grammar("srun").values(self._options, self._env, option)), "")
 
-    def _contain(self, box: Pyxis, point: LaunchPoint) -> None:
-        self.container, self.error_pattern = box.container, COMPLAINS
-        self.omissions = box.omissions(
+    def _use_container(self, pyxis: Pyxis, point: LaunchPoint) -> None:
+        self.container, self.error_pattern = pyxis.container, ERROR_PATTERN
+        self.omissions = pyxis.omissions(
             in_script=any(isinstance(launcher, ShellTextLauncher) for launcher, _ in point.path)
         )
-        obstacle = next(filter(None, (each.obstacle for each in self._boxes)), None)
+        obstacle = next(filter(None, (each.obstacle for each in self._containers)), None)
         self.unprobeable_reason = (
             f"{self.modelled}; `rankdoctor lint` reads the image without a job" if self.modelled else obstacle
         )
@@ -119,22 +123,22 @@ class Srun(Launcher):
 
     @property
     def options(self) -> Options:
-        """Those of its first component."""
+        """Return the options of the first component."""
         return self._options
 
     def rebuild(self, inner: list[Argv]) -> Argv:
         commands = iter(inner)
-        return self._joined([[*part.own, *(next(commands) if part.rest else ())] for part in self._parts])
+        return self._joined([[*part.own, *(next(commands) if part.rest else ())] for part in self._components])
 
     def allocation(self, minutes: int) -> Allocation | None:
         if self.modelled or (self.job and not self.granted):
             return None
         own = ["--job-name=rankdoctor", f"--time={minutes}", "--mpi=none", "--chdir=/"]
-        words = self._joined([[*part.kept(*_STEP_ONLY), *own, *_HOLD] for part in self._parts])
-        # Another cluster's job can have the id of one here.
-        cluster = [f"--clusters={self._setting('--clusters')}"] * bool(self._setting("--clusters"))
+        words = self._joined([[*part.kept(*_STEP_ONLY), *own, *_HOLD] for part in self._components])
+        # Job ids are unique only within a cluster.
+        cluster = [f"--clusters={name}"] if (name := self._setting("--clusters")) else []
         return Allocation(
-            hold=self._harmless(words),
+            hold=self._without_harmful_variables(words),
             queued=r"job (\d+) queued",
             granted=r"rankdoctor holds job (\d+)\.",
             cancel=[str(self.words[0]).removesuffix("srun") + "scancel", "--quiet", *cluster],
@@ -145,77 +149,74 @@ class Srun(Launcher):
             return self._model(inner)
         job = self.granted or self._options.value("--jobid")
         # A rank that has answered must not end the others, and --exclusive contradicts --overlap.
-        own = [
-            *self._overlap,
-            "--kill-on-bad-exit=0",
-            "--wait=0",
-            "--input=none",
-            *[f"--jobid={job}"] * bool(job),
-        ]
+        own = [*self._overlap, "--kill-on-bad-exit=0", "--wait=0", "--input=none"]
+        if job:
+            own.append(f"--jobid={job}")
         commands = iter(inner if at == branch else ["/bin/true"] for at in range(len(self.inner)))
         parts = [
-            [*part.kept("--exclusive"), *own, *(box.flags() if box else ()), *(next(commands) if part.rest else ())]
-            for part, box in zip(self._parts, self._boxes, strict=True)
+            [*part.kept("--exclusive"), *own, *(pyxis.flags() if pyxis else ()), *(next(commands) if part.rest else ())]
+            for part, pyxis in zip(self._components, self._containers, strict=True)
         ]
-        return self._harmless(self._joined(parts), "SLURM_EXCLUSIVE")
+        return self._without_harmful_variables(self._joined(parts), "SLURM_EXCLUSIVE")
 
     def count(self, branch: int) -> int | None:
         return len(self._modelled_ranks()) if self.modelled else None
 
     def drop_reason(self, name: str) -> str | None:
         if self._exports(name):
-            return self._box.drop_reason(name) if self._box else None
+            return self._pyxis.drop_reason(name) if self._pyxis else None
         if self._options.has("--export"):
             return f"is given {self._export.flag}"
         return f"inherits `{'SRUN' if self._env.get('SRUN_EXPORT_ENV') else 'SLURM'}_EXPORT_ENV={self._export.text}`"
 
     def with_variable(self, name: str, value: str | None) -> Argv | None:
-        if value is None and self._box and self._exports(name):
+        if value is None and self._pyxis and self._exports(name):
             return self.with_forwarded([name])
         if value is not None or self._export.is_all:
             return None
-        return self._with("--export", "ALL" if self._export.is_none else f"{self._export.text},{name}")
+        return self._with_option("--export", "ALL" if self._export.is_none else f"{self._export.text},{name}")
 
     def with_forwarded(self, names: Sequence[str]) -> Argv | None:
-        if self._box and all(map(self._exports, names)):
-            return self._with_all(self._box.with_forwarded([*names]))
+        if self._pyxis and all(map(self._exports, names)):
+            return self._with_options(self._pyxis.forwarding_options([*names]))
         return super().with_forwarded(names)
 
     def with_mount(self, directory: str | None, start: str | None) -> Argv | None:
-        return self._with_all(self._box.with_mount(directory, start)) if self._box else None
+        return self._with_options(self._pyxis.mount_options(directory, start)) if self._pyxis else None
 
-    def _with_all(self, options: dict[str, str]) -> Argv | None:
-        if len(self._parts) > 1 or not options:
+    def _with_options(self, options: dict[str, str]) -> Argv | None:
+        if len(self._components) > 1 or not options:
             return None
         others = self._options.without(*options)
         return [self.words[0], *others, *(f"{name}={value}" for name, value in options.items()), *self._options.rest]
 
     def _exports(self, name: str) -> bool:
-        return name.startswith("SLURM") or self._export.hands_on(name)
+        return name.startswith("SLURM") or self._export.includes(name)
 
     def with_rank_variables(self, names: set[str]) -> list[Argv]:
         types = {"pmi2": {"PMI_RANK", "PMI_SIZE"}, "pmix": {"PMIX_RANK"}}
         return [self.with_mpi(kind) for kind, gives in types.items() if names <= gives and kind != self._mpi]
 
     def overlapping(self) -> Argv:
-        """The command whose step shares CPUs with the others."""
+        """Return the command with `--overlap`, so that its step shares CPUs with other steps."""
         return [self.words[0], "--overlap", *self._options.without("--exclusive"), *self._options.rest]
 
     def with_mpi(self, kind: str) -> Argv:
-        """The command with this `--mpi` type."""
-        return self._with("--mpi", kind)
+        """Return the command with this `--mpi` type."""
+        return self._with_option("--mpi", kind)
 
-    def _with(self, option: str, value: str) -> Argv:
-        return self._joined([[f"{option}={value}", *part.without(option), *part.rest] for part in self._parts])
+    def _with_option(self, option: str, value: str) -> Argv:
+        return self._joined([[f"{option}={value}", *part.without(option), *part.rest] for part in self._components])
 
     def _joined(self, parts: list[Argv]) -> Argv:
         return [self.words[0], *[word for part in parts for word in (":", *part)][1:]]
 
-    def _harmless(self, words: Argv, *also: str) -> Argv:
+    def _without_harmful_variables(self, words: Argv, *also: str) -> Argv:
         twins = grammar("srun").harmful_twins(self._env) + [name for name in also if name in self._env]
         return without(twins, [*frozen(words[:1]), *words[1:]])
 
     def _model(self, inner: Argv) -> Argv:
+        """Build the command that starts `inner` on this host for each modelled rank, honouring `--export`."""
         entries = [each for each in self._export.text.split(",") if re.match(r"\w+(=|$)", each)]
         entries = [each for each in entries if each.upper() not in ("ALL", "NONE", "NIL")]
         ranks = stand_ins(self._modelled_ranks(), inner)
@@ -237,15 +238,15 @@ class Srun(Launcher):
         ]
 
     def _modelled_ranks(self) -> list[dict[str, str]]:
-        """A small job of the same shape."""
+        """Return each rank's variables in a scaled-down job of the same shape."""
 
-        def number(option: str, inherited: str = "") -> int:
+        def count(option: str, inherited: str = "") -> int:
             return leading_count(self._options.value(option) or self._env.get(inherited))
 
-        nodes = number("--nodes", "SLURM_JOB_NUM_NODES") or 1
-        nodes = min(nodes, number("--ntasks", "SLURM_NTASKS") or nodes)
-        per_node = number("--ntasks-per-node") or -(-number("--ntasks") // nodes)
-        per_node = per_node or number("", "SLURM_NTASKS_PER_NODE") or -(-number("", "SLURM_NTASKS") // nodes) or 1
+        nodes = count("--nodes", "SLURM_JOB_NUM_NODES") or 1
+        nodes = min(nodes, count("--ntasks", "SLURM_NTASKS") or nodes)
+        per_node = count("--ntasks-per-node") or -(-count("--ntasks") // nodes)
+        per_node = per_node or count("", "SLURM_NTASKS_PER_NODE") or -(-count("", "SLURM_NTASKS") // nodes) or 1
         nodes, per_node = min(nodes, _MODELLED_NODES), min(per_node, _MODELLED_PER_NODE)
         size = str(nodes * per_node)
         host = self.launcher_env.host if self.launcher_env else "localhost"

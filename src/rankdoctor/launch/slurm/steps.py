@@ -1,6 +1,6 @@
-"""For a launcher that starts a Slurm step from inside another step: asks whether the new one would have to wait.
+"""Finds out whether a Slurm step that is started inside another step would have to wait.
 
-The probe's own launch cannot show that, since it always overlaps.
+The probe's own launch cannot show that, since it always uses `--overlap`.
 """
 
 import re
@@ -16,24 +16,31 @@ _ONE_TASK = ("--immediate=1", "--nodes=1", "--ntasks=1", "--ntasks-per-node=1", 
 
 
 class Nesting(NamedTuple):
+    """What is known about a step that starts inside another step."""
+
     release: tuple[int, ...]
     exact: bool
-    """The new step asks for its tasks' CPUs alone. Any other wants all that the job has on its nodes."""
+    """Whether the new step requests only its tasks' CPUs. Otherwise it wants all of the job's CPUs on its nodes."""
     refusal: str | None
-    """What Slurm said to a trial step on this node, if it was busy. Only a step outside the command is tried."""
+    """Slurm's answer to a trial step on this node, if it was busy.
+
+    There is no trial if the command itself starts the outer step.
+    """
 
 
 def nesting(point: LaunchPoint, word: str, srun: str, env: Mapping[str, str], exact: bool = False) -> Nesting | None:
-    """None outside a step, and where the environment lets steps overlap. `word` is the launcher's."""
+    """Examine the step that the launcher `word` starts in. Return None if there is none, or if steps may overlap."""
     if not is_step(env.get("SLURM_STEP_ID", "")) or "SLURM_OVERLAP" in env:
         return None
-    # srun does not even tell its version under the id that a model's job has.
+    # With a modelled job's id in its environment, srun does not even print its version.
     version = without(["SLURM_JOB_ID", "SLURM_JOBID"], [srun, "--version"])
-    trial = ["/bin/sh", "-c", _TRIAL, "sh", srun, *_ONE_TASK, *["--exact"] * exact]
+    trial = ["/bin/sh", "-c", _TRIAL, "sh", srun, *_ONE_TASK]
+    if exact:
+        trial.append("--exact")
     trial = without(grammar("srun").harmful_twins(dict(env)), trial)
     is_outside = not any(launcher.convention or launcher.queues for launcher, _ in point.path)
-    tries = is_outside and not grammar("srun").refused_twins(dict(env)) and "PYXIS_CONTAINER_IMAGE" not in env
-    launcher_env = point.resolver.launcher_env(point.path, word, (), [version, *[trial] * tries])
+    may_try = is_outside and not grammar("srun").refused_twins(dict(env)) and "PYXIS_CONTAINER_IMAGE" not in env
+    launcher_env = point.resolver.launcher_env(point.path, word, (), [version, trial] if may_try else [version])
     if launcher_env is None or " ".join(version) not in launcher_env.outputs:
         return None
     busy = re.search(

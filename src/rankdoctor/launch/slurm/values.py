@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 SHOW_CONFIG = ["scontrol", "show", "config"]
 _SPECIAL_STEPS = 0xFFFFFFF0
-"""From here up, a step is a batch script or the shell of `salloc`."""
+"""Step ids from here up belong to a batch script or to the shell of `salloc`."""
 
 
 class Export(NamedTuple):
@@ -28,29 +28,29 @@ class Export(NamedTuple):
 
     @property
     def flag(self) -> str:
-        """For a sentence. It ends before the first value, which may be a credential."""
+        """Return the option for use in a message. It is cut before the first value, which may be a credential."""
         return f"`--export={self.text.partition('=')[0]}`"
 
-    def hands_on(self, name: str) -> bool:
+    def includes(self, name: str) -> bool:
         return self.is_all or name in self.text.split(",")
 
 
 def repeated(count: int, nodes: int) -> str:
-    """A count that several nodes have, as in `2(x3)`."""
+    """Write a count that several nodes share as Slurm does, such as `2(x3)`."""
     return f"{count}(x{nodes})" if nodes > 1 else str(count)
 
 
 def per_node(text: str) -> Iterator[int]:
-    """Each node's count in `2(x3),1`."""
+    """Yield each node's count from text such as `2(x3),1`."""
     runs = re.findall(r"(\d{1,9})(?:\(x(\d{1,9})\))?", text)
     return (int(count) for count, times in runs for _ in range(int(times or 1)))
 
 
 def release_in(text: str) -> tuple[int, ...]:
-    """The first two numbers. One that does not tell is taken to be the newest."""
+    """Return the major and minor release. Text without a version is treated as the newest release."""
     return tuple(map(int, re.findall(r"\d+", text)[:2])) or (99,)
 
 
 def is_step(number: str) -> bool:
-    """Whether this SLURM_STEP_ID is that of tasks which `srun` has started."""
+    """Return whether this SLURM_STEP_ID belongs to tasks that `srun` started."""
     return bool(re.fullmatch("[0-9]{1,10}", number)) and int(number) < _SPECIAL_STEPS

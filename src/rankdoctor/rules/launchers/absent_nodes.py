@@ -1,4 +1,4 @@
-"""`torchrun` is told of more nodes than its launcher starts it on.
+"""`torchrun` expects more nodes than its launcher starts it on.
 
 You will have seen the job hang at its start, until one of:
 
@@ -11,7 +11,7 @@ You will have seen the job hang at its start, until one of:
 A batch script runs on its first node alone, so a `torchrun` in it needs `srun` in front.
 
 It is a warning, since the other nodes may be started by another command. These are not judged: a job of several launch
-lines, a line in a loop, a `torchrun` that is not told to be the first node, and one that neither another launcher nor
+lines, a line in a loop, a `torchrun` that is not the first node, and one that neither another launcher nor
 a batch script starts.
 """
 
@@ -44,25 +44,29 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         return
     envs = [host.view.env_of(rank) for host in context.hosts for rank in host.view.ranks]
     started = sum(env.get("LOCAL_RANK") == "0" for env in envs)
-    least = parse_count((inner.options.value("--nnodes") or "").partition(":")[0]) or 0
-    if not 0 < started < least or not any(env.get("RANK") == "0" for env in envs):
+    min_nodes = parse_count((inner.options.value("--nnodes") or "").partition(":")[0]) or 0
+    if not 0 < started < min_nodes or not any(env.get("RANK") == "0" for env in envs):
         return
     if isinstance(outer, Sbatch):
-        leaves = any(launcher.is_remote for launcher in group.launchers[group.launchers.index(outer) + 1 :])
+        reaches_other_nodes = any(
+            launcher.is_remote for launcher in group.launchers[group.launchers.index(outer) + 1 :]
+        )
         # In a smaller job, the others can only come from another one.
-        if leaves or (parse_count(envs[0].get("SLURM_JOB_NUM_NODES")) or 0) < least:
+        if reaches_other_nodes or (parse_count(envs[0].get("SLURM_JOB_NUM_NODES")) or 0) < min_nodes:
             return
-        how, fixes = "the batch script starts it on its first node alone", _spread(first, inner, least)
+        how, fixes = "the batch script starts it on its first node alone", _start_with_srun(first, inner, min_nodes)
     elif group.modelled:
         return
     else:
         how = f"{outer.label} starts it on {started}"
-        fixes = changed(first, f"tell it of {started}", inner, inner.respelled([f"--nnodes={started}"], ["--nnodes"]))
-        fixes.append(Fix(f"or have {outer.label} start it on {least} nodes"))
+        fixes = changed(
+            first, f"set `--nnodes` to {started}", inner, inner.respelled([f"--nnodes={started}"], ["--nnodes"])
+        )
+        fixes.append(Fix(f"or have {outer.label} start it on {min_nodes} nodes"))
     finding = build_finding(
         "rendezvous",
         "warning",
-        f"{inner.label} waits for {least} nodes, and {how}",
+        f"{inner.label} waits for {min_nodes} nodes, and {how}",
         [Evidence(f"it is given `--nnodes={inner.options.value('--nnodes')}`")],
         fixes,
         subject="--nnodes",
@@ -70,7 +74,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     yield from (host.report(finding) for host in context.hosts)
 
 
-def _spread(host: HostContext, agent: Launcher, nodes: int) -> list[Fix]:
+def _start_with_srun(host: HostContext, agent: Launcher, nodes: int) -> list[Fix]:
     words = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", *agent.words]
     return [
         *changed(host, "start it once on each node", agent, words),

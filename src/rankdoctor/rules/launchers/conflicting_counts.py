@@ -13,9 +13,9 @@ and be told how many of them there are.
     #SBATCH --nodes=2 --ntasks-per-node=1    # after
     srun torchrun --nnodes=2 --nproc_per_node=8 ...
 
-Nodes that each run a job of their own give a warning, and nothing with `--standalone`. A launch that is made of
-several lines, or whose `srun` picks its nodes, is not counted. Options on the `sbatch` command line are seen only
-where that line holds the launch, as with `--wrap`.
+Nodes that each run a separate job get a warning, unless `--standalone` shows that this is intended. A launch that is
+made of several lines, or whose `srun` selects its nodes, is not counted. Options on the `sbatch` command line are seen
+only where that line contains the launch, as with `--wrap`.
 
 `--standalone` with more than one node is an error, and `srun mpirun` with several tasks on a node a warning.
 """
@@ -38,6 +38,7 @@ from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import extent, shown
+from rankdoctor.text.wording import counted
 
 STAGE = Stage.LAUNCH
 READS = "files"
@@ -51,40 +52,49 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         *(request_of(context, group) for group in context.job.groups),
     ]
     for request in filter(None, dict.fromkeys(requests)):
-        yield from _of_request(request)
+        yield from _judge_request(request)
     for agent in agents(context):
-        if finding := _lonely(agent) if agent.config.is_standalone else _crowded(agent) or _miscounted(context, agent):
+        if agent.config.is_standalone:
+            finding = _standalone_with_many_nodes(agent)
+        else:
+            finding = _several_agents_per_node(agent) or _wrong_agent_count(context, agent)
+        if finding:
             yield on_line(context, agent.group, finding, agent.config.value("nnodes"), agent.spread.origin)
     for group in context.job.groups:
-        yield from _of_step(context, group)
-        yield from _nested(context, group)
+        yield from _judge_step(context, group)
+        yield from _mpirun_under_srun(context, group)
 
 
-def _of_request(request: JobRequest) -> Iterator[Finding]:
+def _judge_request(request: JobRequest) -> Iterator[Finding]:
     nodes, tasks, each = request.nodes, request.tasks, request.tasks_per_node
     if nodes and tasks and each and tasks > nodes * each:
         asked = request.origin("tasks") or ""
-        title = f"{tasks} tasks do not fit on {nodes} node{'s' * (nodes > 1)} with {each} on each"
+        title = f"{tasks} tasks do not fit on {counted(nodes, 'node')} with {each} on each"
         fix = Fix(f"ask for {nodes * each} tasks", edits=replaced(asked, str(nodes * each)))
         yield build_finding(
-            "job-file", "error", title, ["`sbatch` refuses the job"], [fix], subject="--ntasks", at=asked
+            "job-file", "error", title, ["`sbatch` rejects the job"], [fix], subject="--ntasks", at=asked
         )
 
 
-def _lonely(agent: Agent) -> Finding | None:
-    """`--standalone` keeps the rendezvous to one node, and leaves the number of nodes as it is."""
+def _standalone_with_many_nodes(agent: Agent) -> Finding | None:
+    """Report `--standalone` with several nodes.
+
+    It confines the rendezvous to one node, but leaves `--nnodes` as it is.
+    """
     if not agent.config.node_range or agent.config.node_range[0] < 2 or not agent.launcher.options.has("--standalone"):
         return None
     title = (
         f"{agent.launcher.label} waits for {agent.config.node_range[0]} nodes, and `--standalone` lets no other join"
     )
-    told = _told(agent) if agent.config.option("nnodes") else [Evidence("PET_NNODES gives it that number")]
+    evidence = (
+        _nnodes_evidence(agent) if agent.config.option("nnodes") else [Evidence("PET_NNODES gives it that number")]
+    )
     fix = Fix("leave `--standalone` out, or give `--nnodes=1` for a job on each node")
     where = next((word for word in agent.launcher.words if word == "--standalone"), None)
-    return build_finding("rendezvous", "error", title, told, [fix], subject="--standalone", at=where)
+    return build_finding("rendezvous", "error", title, evidence, [fix], subject="--standalone", at=where)
 
 
-def _nested(context: JobContext, group: Group) -> Iterator[Finding]:
+def _mpirun_under_srun(context: JobContext, group: Group) -> Iterator[Finding]:
     for at, launcher in enumerate(group.launchers):
         outer = spread(context, group, at) if isinstance(launcher, MpiLauncher) else None
         # A wrapper may have only one of the tasks call it.
@@ -97,50 +107,52 @@ def _nested(context: JobContext, group: Group) -> Iterator[Finding]:
             )
 
 
-def _crowded(agent: Agent) -> Finding | None:
-    """Several agents on a node. That works if each is counted, and starts one rank."""
+def _several_agents_per_node(agent: Agent) -> Finding | None:
+    """Report several agents on one node, unless each is counted as a node and starts one rank."""
     launcher, spread, wanted = agent.launcher, agent.spread, agent.config.node_range
     if (spread.each or 0) < 2 or (wanted and spread.copies and wanted[0] <= spread.copies <= wanted[1]):
         return None
     unknown = agent.config.value("nnodes") is not None and not wanted and not agent.counts_nodes
     if unknown and parse_count(agent.config.value("nproc_per_node") or "1") == 1:
         return None
-    sure = agent.counts_nodes or (wanted and (spread.copies or spread.each or 0) > wanted[1])
+    is_certain = agent.counts_nodes or (wanted and (spread.copies or spread.each or 0) > wanted[1])
     edits = replaced(spread.origin or "", "1") if parse_count(spread.origin) == spread.each else ()
     if not edits and spread.nodes and parse_count(spread.origin) == spread.copies:
         edits = replaced(spread.origin or "", str(spread.nodes))
     return build_finding(
         "rank-env",
-        "error" if sure or (agent.config.value("nnodes") is None and agent.is_whole and agent.is_static) else "warning",
+        "error"
+        if is_certain or (agent.config.value("nnodes") is None and agent.is_whole and agent.is_static)
+        else "warning",
         f"{launcher.label} is started {spread.each} times on a node, and each starts that node's ranks",
-        [*spread.evidence(), *_told(agent)],
+        [*spread.evidence(), *_nnodes_evidence(agent)],
         [Fix("start one task on each node", edits=edits)],
         subject="--ntasks-per-node" if isinstance(spread.launcher, Srun) else None,
         at=launcher.words[0],
     )
 
 
-def _told(agent: Agent) -> list[Evidence]:
-    told = agent.config.value("nnodes")
-    return seen(told, f"gives `{agent.config.flag('nnodes')}` as {shown(told)}") if told else []
+def _nnodes_evidence(agent: Agent) -> list[Evidence]:
+    nnodes = agent.config.value("nnodes")
+    return seen(nnodes, f"gives `{agent.config.flag('nnodes')}` as {shown(nnodes)}") if nnodes else []
 
 
-def _miscounted(context: JobContext, agent: Agent) -> Finding | None:
-    launcher, copies, told, flag = (
+def _wrong_agent_count(context: JobContext, agent: Agent) -> Finding | None:
+    launcher, copies, nnodes, flag = (
         agent.launcher,
         agent.spread.copies,
         agent.config.value("nnodes"),
         agent.config.flag("nnodes"),
     )
-    wanted = agent.config.node_range or ((1, 1) if told is None and agent.is_whole else None)
+    wanted = agent.config.node_range or ((1, 1) if nnodes is None and agent.is_whole else None)
     if (
         not copies
         or not wanted
-        or any(wanted[0] <= each <= wanted[1] for each in (copies, _in_own_job(context, agent)))
+        or any(wanted[0] <= each <= wanted[1] for each in (copies, _pods_in_own_job(context, agent)))
     ):
         return None
     times = "once" if copies == 1 else f"{copies} times"
-    fixes = [Fix(f"give `{flag}={copies}`", edits=replaced(told or "", str(copies)))]
+    fixes = [Fix(f"give `{flag}={copies}`", edits=replaced(nnodes or "", str(copies)))]
     severity: Severity = "error"
     if copies < wanted[0]:
         if agent.spread.picked or not _is_only_start(context, agent):
@@ -156,14 +168,14 @@ def _miscounted(context: JobContext, agent: Agent) -> Finding | None:
     else:
         # Agents that a dynamic rendezvous has no room for wait as spares, and the job runs.
         severity = "error" if agent.is_static else "warning"
-        title = f"{launcher.label} is started {times}, and has room for {wanted[1]} nodes"
-    evidence = [*agent.spread.evidence(), *_told(agent)]
+        title = f"{launcher.label} is started {times}, and accepts at most {wanted[1]} nodes"
+    evidence = [*agent.spread.evidence(), *_nnodes_evidence(agent)]
     where = agent.config.option("nnodes") if extent(agent.config.option("nnodes") or "") else launcher.words[0]
     return build_finding("rendezvous", severity, title, evidence, fixes, subject=flag, at=where)
 
 
-def _in_own_job(context: JobContext, agent: Agent) -> int:
-    """The pods in one Job of a JobSet, whose indexes start from 0 and which may be a launch by themselves."""
+def _pods_in_own_job(context: JobContext, agent: Agent) -> int:
+    """Return the pods in one Job of a JobSet. Their indexes start from 0, and they may be a launch by themselves."""
     resource = resource_of(context)
     if not resource or resource.kind != "JobSet" or not isinstance(agent.spread.launcher, Pod):
         return 0
@@ -172,7 +184,7 @@ def _in_own_job(context: JobContext, agent: Agent) -> int:
 
 
 def _is_only_start(context: JobContext, agent: Agent) -> bool:
-    """Whether nothing else in the file, and no other run of it, can start the agents that are missing."""
+    """Return whether nothing else in the file, and no other run of it, can start the missing agents."""
     request = request_of(context, agent.group)
     if isinstance(agent.spread.launcher, Pod):
         return True
@@ -189,7 +201,7 @@ def _is_only_start(context: JobContext, agent: Agent) -> bool:
     return not others and not numbered and (request.nodes or 0) > 0
 
 
-def _of_step(context: JobContext, group: Group) -> Iterator[Finding]:
+def _judge_step(context: JobContext, group: Group) -> Iterator[Finding]:
     request = request_of(context, group)
     for launcher, _ in group.each(Srun):
         asked = launcher.options.value("--nodes")

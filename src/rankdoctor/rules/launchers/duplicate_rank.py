@@ -5,7 +5,7 @@ You will have seen the job hang at its start, until:
     DistStoreError: Timed out after 901 seconds waiting for clients. 1/2 clients joined.
 
 `torchrun --node_rank=$SLURM_NODEID` is expanded once, by the batch script's shell, where it is 0. Every node then
-takes itself for the first. The variable has to be expanded on each node:
+acts as the first. The variable has to be expanded on each node:
 
     srun torchrun --nnodes=2 --node_rank=$SLURM_NODEID train.py              # before
     srun bash -c 'torchrun --nnodes=2 --node_rank=$SLURM_NODEID train.py'    # after
@@ -38,7 +38,7 @@ from rankdoctor.text.words import Argv, Expanded, written
 STAGE = Stage.CONNECT
 READS = "both"
 
-_OF_A_TASK = ("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID")
+_PER_TASK_VARIABLES = ("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID")
 _OPTION = re.compile(r"--(node|machine)[-_]rank(=.*)?")
 
 
@@ -74,7 +74,7 @@ def _fixes(host: HostContext, outer: Launcher, inner: Launcher) -> Iterator[Fix]
     at = next((at for at, word in enumerate(words) if _OPTION.fullmatch(word)), None)
     if at is not None and isinstance(inner, PythonLauncher) and at >= len(words) - len(inner.options.rest):
         option = words[at].partition("=")[0]
-        yield Fix(f"`{option}` stands after the script, which gets it: put it before, with each node's own {name}")
+        yield Fix(f"`{option}` comes after the script, which receives it: put it before, with each node's own {name}")
     elif at is not None:
         text = f"{words[at].partition('=')[0]}=${name}"
         words[at : at + 1 + ("=" not in words[at])] = [Expanded(text, text, text)]
@@ -86,20 +86,22 @@ def _fixes(host: HostContext, outer: Launcher, inner: Launcher) -> Iterator[Fix]
 
 def _in_files(context: JobContext) -> Iterator[Outcome]:
     for agent in agents(context):
-        if agent.joins and agent.is_static and (finding := _of_agent(context, agent)):
+        if agent.joins and agent.is_static and (finding := _judge_agent(context, agent)):
             yield on_line(context, agent.group, finding, agent.config.option("node_rank"), agent.config.value("nnodes"))
     for group in (each for each in context.job.groups if request_of(context, each)):
-        yield from _of_program(context, group)
+        yield from _judge_program(context, group)
 
 
-def _early(context: JobContext, value: str | None) -> tuple[Span, str] | None:
-    """If the batch script's own shell has expanded one of a task's numbers into this value: where, and which."""
+def _expanded_too_early(context: JobContext, value: str | None) -> tuple[Span, str] | None:
+    """Return the place and name of a per-task variable that the batch script's own shell expanded into this value."""
     span = extent(value) if value == "0" else None
     found = (each.expansions[span] for each in readings(context) if span and span in each.expansions)
-    return next(((span, each.name) for each in found if span and each.name in _OF_A_TASK and each.value == value), None)
+    return next(
+        ((span, each.name) for each in found if span and each.name in _PER_TASK_VARIABLES and each.value == value), None
+    )
 
 
-def _of_agent(context: JobContext, agent: Agent) -> Finding | None:
+def _judge_agent(context: JobContext, agent: Agent) -> Finding | None:
     value, flag, outer = agent.config.option("node_rank"), agent.config.flag("node_rank"), agent.spread.launcher
     if isinstance(outer, Pod) and (outer.role.replicas or 0) < 2:
         before = agents(context)[: agents(context).index(agent)]
@@ -110,7 +112,7 @@ def _of_agent(context: JobContext, agent: Agent) -> Finding | None:
     fixes = [Fix(f"give each node its own `{flag}`, in a shell that runs on that node, or use `--rdzv_backend=c10d`")]
     evidence = agent.spread.evidence()
     where: Span | str
-    if early := _early(context, value):
+    if early := _expanded_too_early(context, value):
         where, name = early
         title = f"`${name}` is expanded by the batch script's shell, so every node gets `{flag}` 0"
         if where.text in (f"${name}", f"${{{name}}}") and _is_in_shell_text(context, agent, where):
@@ -118,38 +120,34 @@ def _of_agent(context: JobContext, agent: Agent) -> Finding | None:
     elif value and parse_count(value) is not None and verbatim(value):
         where, title = value, f"every node gets `{flag}` {value}"
     elif agent.config.value("node_rank") is None and agent.is_whole:
-        where, title = (
-            agent.launcher.words[0],
-            f"{agent.launcher.label} is given no `{flag}`, so every node takes itself for the first",
-        )
+        where = agent.launcher.words[0]
+        title = f"{agent.launcher.label} is given no `{flag}`, so every node acts as the first"
     else:
         return None
     return build_finding("rank-env", "error", title, evidence, fixes, subject=flag, at=where)
 
 
 def _is_in_shell_text(context: JobContext, agent: Agent, span: Span) -> bool:
-    """Whether a second shell reads the word that holds the expansion."""
+    """Return whether a second shell reads the word that contains the expansion."""
     line = model_of(context).span_of(agent.group)
     shells = [launcher for launcher in agent.group.launchers[1:] if isinstance(launcher, ShellTextLauncher)]
     return bool(shells) and line.start <= span.start < line.end
 
 
-def _of_program(context: JobContext, group: Group) -> Iterator[Finding]:
+def _judge_program(context: JobContext, group: Group) -> Iterator[Finding]:
     if sum(bool(launcher.convention) for launcher in group.launchers) != 1 or any(
         each.group is group for each in agents(context)
     ):
         return
-    ranks, env, words = (
-        spread(context, group, len(group.path)),
-        model_of(context).modelled_env(group.path).env.values,
-        group.program.words,
-    )
+    ranks = spread(context, group, len(group.path))
+    env, words = model_of(context).modelled_env(group.path).env.values, group.program.words
     given = [(name, env.get(name)) for name in ("RANK", "LOCAL_RANK", "NODE_RANK")]
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, equals, attached = word.partition("=")
-        given += [(name, attached if equals else following)] * bool(re.fullmatch(r"--[a-z_-]*rank", name))
+        if re.fullmatch(r"--[a-z_-]*rank", name):
+            given.append((name, attached if equals else following))
     for name, value in given:
-        if not (early := _early(context, value)):
+        if not (early := _expanded_too_early(context, value)):
             continue
         count = {"SLURM_NODEID": ranks.nodes, "SLURM_LOCALID": ranks.each}.get(early[1], ranks.copies or ranks.each)
         if ranks.launcher and (count or 0) > 1:

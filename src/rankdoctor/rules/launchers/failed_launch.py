@@ -3,8 +3,8 @@
 When the probe's launch fails and every host can be logged in to, a check launches a program that does nothing,
 padded to the size of your command. If that fails too, the finding is an error, and quotes the launcher: a binding
 that cannot be made, a component that does not exist, an allocation that cannot be granted. Where another rule knows
-the cause, its finding takes this one's place. MPI daemons that are not the launcher's build are listed, unblamed.
-A complaint of Slurm's or of an MPI's that `explain` knows gives the finding its category and its advice.
+the cause, its finding takes this one's place. MPI daemons of a different build from the launcher's are listed, but
+not blamed. If `explain` knows the error message of Slurm or the MPI, that gives the finding its category and advice.
 
 If the small launch passes, Open MPI gets a warning: a job that starts today may fail as its command, environment or
 host list grows.
@@ -32,19 +32,21 @@ from rankdoctor.text.wording import brief
 
 STAGE = Stage.LAUNCH
 
-_STALE = r"(?i)no such|not exist|n't exist|not ?found|out of range"
-"""In a wrapper's complaint: the command names something that is not there."""
+_NOT_FOUND = r"(?i)no such|not exist|n't exist|not ?found|out of range"
+"""Words in a wrapper's error message which show that the command names something that does not exist."""
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for group, probe_result in context.probe_results.items():
-        # A skipped line may have made the file or directory that the launcher wants.
-        for launcher in (each for each in group.launchers if each.refusal and not _unmade(context, group, [each])):
+        # A skipped line may create the file or directory that the launcher needs.
+        for launcher in (
+            each for each in group.launchers if each.refusal and not _why_may_exist(context, group, [each])
+        ):
             yield build_finding(
                 "job-file",
                 "warning",
                 f"{launcher.label} would refuse to start",
-                [Evidence(f"by its model: {launcher.refusal}")],
+                [Evidence(f"according to rankdoctor's model of it, {launcher.refusal}")],
                 launch=group.launch,
             )
         breakdown = probe_result.breakdown
@@ -55,14 +57,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         notes = {note.kind for note in probe_result.notes} & {"no-folder", "no-file", "no-script"}
         gave_up = not probe_result.views and any(note.kind == "failed" for note in probe_result.notes)
         if gave_up or any(branch in launcher.stops for launcher, branch in group.each(ShellTextLauncher)):
-            continue  # It is the shell that ended, in its set-up.
+            continue  # The shell exited during the script's set-up, before the launcher ran.
         needs_directory = any(launcher.needs_directory(branch) for launcher, branch in group.path)
         if not notes and not (needs_directory and any(view.facts.workdir_missing for view in probe_result.views)):
             yield from _judge(context, group, breakdown)
 
 
-def _unmade(context: JobContext, group: Group, launchers: list[Launcher]) -> str | None:
-    """Say why a launcher, or a file or directory that its options name, may be there only when the job runs."""
+def _why_may_exist(context: JobContext, group: Group, launchers: list[Launcher]) -> str | None:
+    """Return why a launcher, or a file or directory that its options name, may exist only when the job runs."""
     wanted: list[tuple[Thing, str]] = []
     for launcher in (each for each in launchers if each.words and not isinstance(each, ShellTextLauncher)):
         inner = {word for child in launcher.children for word in child.words}
@@ -75,7 +77,10 @@ def _unmade(context: JobContext, group: Group, launchers: list[Launcher]) -> str
 
 
 def _large_launch(group: Group, hosts: tuple[str, ...]) -> Iterator[Passed]:
-    """A probe that travels is in the launch message, which is then far above the size that Open MPI compresses."""
+    """Yield a pass for large launches.
+
+    The probe is in the launch message, far above the size that Open MPI compresses.
+    """
     for launcher, _ in group.each(MpiLauncher):
         if (
             launcher.family == "openmpi"
@@ -95,7 +100,7 @@ def _judge(context: JobContext, group: Group, breakdown: LaunchFailure) -> Itera
     blamed = next(
         (each for each in reversed(group.launchers) if each.error_pattern and re.search(each.error_pattern, said)), None
     )
-    excuse = next(
+    probe_only_error = next(
         (why for each in group.launchers for pattern, why in each.probe_only_errors if re.search(pattern, said)), None
     )
     launcher = blamed or launcher
@@ -105,8 +110,8 @@ def _judge(context: JobContext, group: Group, breakdown: LaunchFailure) -> Itera
     seen = {view.host for view in context.probe_results[group].views}
     silent = tuple(each.host for each in breakdown.logins if each.host not in seen)
     what = f"the ranks behind {label}"
-    if excuse:
-        yield Unchecked(what, excuse + _quoted(breakdown.noop or ran), silent, required=True)
+    if probe_only_error:
+        yield Unchecked(what, probe_only_error + _quoted(breakdown.noop or ran), silent, required=True)
     elif ran.status is None and launcher and launcher.hang_pattern and re.search(launcher.hang_pattern, ran.said):
         yield _finding(group, "error", f"{label} fails to launch", ran, "the probe's launch", [])
     elif ran.status is None or small is None or small.status is None:
@@ -126,13 +131,13 @@ def _judge(context: JobContext, group: Group, breakdown: LaunchFailure) -> Itera
                 f"{label} starts a small launch, and fails on a larger one",
                 ran,
                 "the probe's launch",
-                _odd_daemons(breakdown),
+                _differing_daemons(breakdown),
             )
         else:
             yield Unchecked(what, "not every rank of the probe answered" + _quoted(ran), silent, required=True)
     elif any(group.each(Sudo)) and re.search(r"^(sudo:|Sorry, user)", small.said, re.M):
         yield Unchecked(what, "`sudo` does not run the probe without a prompt" + _quoted(small), required=True)
-    elif why := _unmade(context, group, group.launchers):
+    elif why := _why_may_exist(context, group, group.launchers):
         yield Unchecked(what, f"the launch failed, but {why}" + _quoted(small), required=True)
     elif blamed and group.modelled:
         finding = _finding(group, "error", f"{label} fails to launch", small, "a launch on this host", [])
@@ -141,10 +146,10 @@ def _judge(context: JobContext, group: Group, breakdown: LaunchFailure) -> Itera
         tried = (
             "a short allocation with the same options" if small is ran else "a launch of a program that does nothing"
         )
-        yield _finding(group, "error", f"{label} fails to launch", small, tried, _odd_daemons(breakdown))
+        yield _finding(group, "error", f"{label} fails to launch", small, tried, _differing_daemons(breakdown))
 
 
-def _odd_daemons(breakdown: LaunchFailure) -> list[str]:
+def _differing_daemons(breakdown: LaunchFailure) -> list[str]:
     survey = breakdown.daemons
     if survey is None or survey.launcher.daemon is None or (own := survey.launcher.daemon.build) is None:
         return []
@@ -157,8 +162,8 @@ def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str,
     category: Category = "mpi" if any(group.each(MpiLauncher)) else "unknown"
     said = _paragraphs(ran)
     if any(launcher.error_pattern and re.search(launcher.error_pattern, ran.said) for launcher in group.launchers):
-        category = "job-file" if re.search(_STALE, ran.said) else "unknown"
-        said = [each for each in said if re.search(_STALE, each)] or said
+        category = "job-file" if re.search(_NOT_FOUND, ran.said) else "unknown"
+        said = [each for each in said if re.search(_NOT_FOUND, each)] or said
     known = complaint(ran.said) if severity == "error" else None
     evidence = [
         f"{tried} {ended(ran)}",
@@ -182,7 +187,7 @@ def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str,
 
 
 def _paragraphs(ran: Ran) -> list[str]:
-    """Open MPI frames its messages in rules of dashes; others print one a line."""
+    """Split a launcher's output into messages. Open MPI frames each in lines of dashes; others print one to a line."""
     framed = "-" * 20 in ran.said
     parts = re.split(r"-{20,}", ran.said) if framed else ran.said.splitlines()
     return list(dict.fromkeys(brief(each, 240) for each in parts if each.strip()))

@@ -13,7 +13,7 @@ SLURM_GPUS_PER_NODE has their type if the job asks for one.
     torchrun --nproc_per_node=$SLURM_GPUS_PER_NODE ...    # before
     torchrun --nproc_per_node=$SLURM_GPUS_ON_NODE ...     # after
 
-`--rdzv_backend` says how the nodes find each other; NCCL or gloo is chosen in the script. Nodes count from 0, so a
+`--rdzv_backend` says how the nodes find each other; NCCL or Gloo is chosen in the script. Nodes count from 0, so a
 `--node_rank` that is not below `--nnodes` is a warning.
 """
 
@@ -33,11 +33,11 @@ from rankdoctor.text.traced import is_known
 STAGE = Stage.LAUNCH
 READS = "files"
 
-# Only lists of numbers and counts with a type are judged: any other text may be a blank that is yet to be filled in.
+# Only lists of numbers and counts with a type are judged: any other text may be a placeholder.
 _LIST = r"\d+(,\d+)+"
-_WRONG = {
+_MISTAKES = {
     "nproc_per_node": (rf"{_LIST}|[\w.-]+:\d+", "the number of ranks on a node, or `gpu`"),
-    "nnodes": (_LIST, "the number of nodes, or `LEAST:MOST`"),
+    "nnodes": (_LIST, "the number of nodes, or `MIN:MAX`"),
     "node_rank": (_LIST, "this node's own number"),
     "rdzv_backend": ("nccl|gloo|mpi", "`c10d`"),
 }
@@ -46,22 +46,22 @@ _WRONG = {
 def judge(context: JobContext) -> Iterator[Outcome]:
     for agent in agents(context):
         if isinstance(agent.launcher, Torchrun) and not is_template(context):
-            for finding, values in (*_refused(agent), *_beyond_last(agent)):
+            for finding, values in (*_rejected_values(agent), *_node_rank_out_of_range(agent)):
                 yield on_line(context, agent.group, finding, *values)
 
 
-def _refused(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
-    for name, (wrong, wanted) in _WRONG.items():
+def _rejected_values(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
+    for name, (wrong, wanted) in _MISTAKES.items():
         value, flag = agent.config.option(name) or "", agent.config.flag(name)
         is_backend = name == "rdzv_backend"
         # `--standalone` picks its own backend.
         if is_known(value) and re.fullmatch(wrong, value) and not (is_backend and agent.config.is_standalone):
-            fix = Fix(f"give it {wanted}", edits=replaced(value, "c10d") * is_backend)
+            fix = Fix(f"give it {wanted}", edits=replaced(value, "c10d") if is_backend else ())
             title = f"{agent.launcher.label} does not accept `{value}` for `{flag}`"
             yield build_finding("job-file", "error", title, fixes=[fix], subject=flag, at=value), [value]
 
 
-def _beyond_last(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
+def _node_rank_out_of_range(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
     rank, nodes = agent.config.option("node_rank"), agent.config.value("nnodes")
     if agent.is_static and agent.config.node_range and 1 < agent.config.node_range[1] <= (parse_count(rank) or 0):
         last = agent.config.node_range[1] - 1

@@ -7,9 +7,9 @@ You will have seen:
 `torch.distributed.launch` adds `--local-rank=N` to the script's arguments from PyTorch 2.0 on, and added
 `--local_rank=N` before. DeepSpeed adds `--local_rank=N`. torchrun adds neither, and sets `LOCAL_RANK`.
 
-The rule speaks only when all of the script's `argparse` options can be read. It is an error when the parser
+The rule applies only when all of the script's `argparse` options can be read. It is an error when the parser
 rejects what the launcher adds, or requires what it does not add. When the option is declared with a default, is
-never given, and `LOCAL_RANK` is not read either, it is a note: the ranks may all take the same GPU.
+never given, and `LOCAL_RANK` is not read either, it is a note: the ranks may all use the same GPU.
 
 A job file does not show the release of PyTorch, so there the older spelling is a warning.
 """
@@ -58,7 +58,7 @@ def _finding(host: HostContext, parser: Parser) -> Finding | None:
     else:
         return None
     place = parser.local_rank or parser.place
-    seen = f"declares {listed(declared)}" if declared else "makes a parser that has no such option"
+    seen = f"declares {listed(declared)}" if declared else "creates a parser that has no such option"
     evidence = [host.evidence(seen, place)]
     if host.context.model and isinstance(launcher, Torchrun) and rejected and declared and severity == "error":
         severity = "warning"

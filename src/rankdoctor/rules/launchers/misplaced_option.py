@@ -1,4 +1,4 @@
-"""An option stands on the wrong side of the script's name.
+"""An option is on the wrong side of the script's name.
 
 You will have seen one of:
 
@@ -41,17 +41,19 @@ from rankdoctor.text.traced import Loose, extent, is_known, shown, verbatim
 STAGE = Stage.LAUNCH
 READS = "files"
 
-_TORCHRUNS = re.compile(r"--(nproc[-_]per[-_]node|nnodes|rdzv[-_](backend|endpoint|id)|standalone)(=|$)")
-_MPIRUNS = re.compile(r"-x [A-Z]+(_[A-Z0-9]+)+\b|--?mca (btl|pml|plm|mtl|coll)|--allow-run-as-root ")
-_SRUNS = re.compile(r"--mpi[= ]pmi[2x]|--container-(image|mounts)\b|--kill-on-bad-exit\b")
+_TORCHRUN_OPTIONS = re.compile(r"--(nproc[-_]per[-_]node|nnodes|rdzv[-_](backend|endpoint|id)|standalone)(=|$)")
+_MPIRUN_OPTIONS = re.compile(r"-x [A-Z]+(_[A-Z0-9]+)+\b|--?mca (btl|pml|plm|mtl|coll)|--allow-run-as-root ")
+_SRUN_OPTIONS = re.compile(r"--mpi[= ]pmi[2x]|--container-(image|mounts)\b|--kill-on-bad-exit\b")
 # Each release of accelerate adds options to these families.
-_NEWER = re.compile(r"--(fsdp|megatron|deepspeed_(?!config$)|dynamo|fp8|parallelism|zero|offload|use_|rdzv|mpirun)")
+_GROWING_FAMILIES = re.compile(
+    r"--(fsdp|megatron|deepspeed_(?!config$)|dynamo|fp8|parallelism|zero|offload|use_|rdzv|mpirun)"
+)
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for group in context.job.groups:
         for launcher, _ in group.each(PythonLauncher):
-            if launcher.unknown and not isinstance(launcher, Horovodrun) and (finding := _early(launcher)):
+            if launcher.unknown and not isinstance(launcher, Horovodrun) and (finding := _before_script(launcher)):
                 yield replace(finding, launch=group.launch)
         yield from _after_program(context, group)
     for agent in (each for each in agents(context) if isinstance(each.launcher, Torchrun)):
@@ -59,7 +61,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         late = (
             word
             for word in launcher.options.rest[1:]
-            if (found := _TORCHRUNS.match(word)) and _is_lacking(agent, found[1])
+            if (found := _TORCHRUN_OPTIONS.match(word)) and _is_lacking(agent, found[1])
         )
         word = next(late, None)
         if word and agent.is_whole and launcher.options.rest[0].endswith(".py"):
@@ -78,8 +80,10 @@ def _is_lacking(agent: Agent, name: str) -> bool:
 
 def _after_program(context: JobContext, group: Group) -> Iterator[Finding]:
     launcher, words = group.numbering, group.program.words
-    pattern = _MPIRUNS if isinstance(launcher, MpiLauncher) else _SRUNS if isinstance(launcher, Srun) else None
-    if launcher and pattern and any(each.endswith((".py", "_perf")) for each in words[:3]):
+    if not isinstance(launcher, MpiLauncher | Srun):
+        return
+    pattern = _MPIRUN_OPTIONS if isinstance(launcher, MpiLauncher) else _SRUN_OPTIONS
+    if any(each.endswith((".py", "_perf")) for each in words[:3]):
         for word in (word for word, after in pairwise([*words, ""]) if pattern.match(f"{word} {after}")):
             name = word.partition("=")[0]
             title = f"`{name}` comes after the program, so {launcher.label} does not read it"
@@ -90,20 +94,23 @@ def _after_program(context: JobContext, group: Group) -> Iterator[Finding]:
             return
 
 
-def _early(launcher: PythonLauncher) -> Finding | None:
+def _before_script(launcher: PythonLauncher) -> Finding | None:
     own, script, table = launcher.options.own, launcher.options.rest[0], launcher.grammar
     for at, word in enumerate(own):
         name = word.partition("=")[0]
         if isinstance(word, Loose):
-            return None  # It may hold the script's name.
+            return None  # It may contain the script's name.
         known = table.read([name, "", ""]).given if name in launcher.unknown else True
         is_sure = isinstance(launcher, Torchrun)
-        is_slip = dashed(table, name) or (nearest(table, name) if is_sure else _NEWER.match(name))
-        if not known and is_known(name) and not is_slip:
-            words = own[at : at + 1 + ("=" not in word and not "".join(own[at + 1 : at + 2] or "-").startswith("-"))]
-            fix = Fix(f"if it is the script's, put it after `{shown(script)}`", edits=_moved(words, script))
+        is_typo = dashed(table, name) or (nearest(table, name) if is_sure else _GROWING_FAMILIES.match(name))
+        if not known and is_known(name) and not is_typo:
+            has_value = "=" not in word and at + 1 < len(own) and not own[at + 1].startswith("-")
+            words = own[at : at + 2] if has_value else [word]
+            fix = Fix(f"if it is the script's, put it after `{shown(script)}`", edits=_move_after_script(words, script))
             if word == "-u":
-                fix = Fix("leave it out: the ranks' Python gets it anyway", edits=_moved([word], script)[:1])
+                fix = Fix(
+                    "leave it out: the ranks' Python gets it anyway", edits=_move_after_script([word], script)[:1]
+                )
             why = "it reads every option that comes before the script, and stops at one that it does not know"
             title = f"{launcher.label} {'has no' if is_sure else 'is not known to have an'} option `{name}`"
             return build_finding(
@@ -112,8 +119,8 @@ def _early(launcher: PythonLauncher) -> Finding | None:
     return None
 
 
-def _moved(words: list[str], script: str) -> tuple[Edit, ...]:
-    """Only for bare words in shell text."""
+def _move_after_script(words: list[str], script: str) -> tuple[Edit, ...]:
+    """Return the edits that move `words` after the script, if they are unquoted words in shell text."""
     first, last, target = verbatim(words[0]), verbatim(words[-1]), extent(script)
     if not (first and last and target and verbatim(script)) or not first.end <= last.end < target.start:
         return ()

@@ -6,7 +6,7 @@ You will have seen one of:
     python: can't open file 'nproc_per_node=8'
     srun: unrecognized option '--ntasks_per_node=8'
 
-A launcher takes the first word without a plain dash for its program. Word processors and web pages turn `--` into
+A launcher treats the first word without a plain dash as its program. Word processors and web pages turn `--` into
 one long dash, which looks much the same.
 
     horovodrun np 4 python train.py     # before
@@ -46,12 +46,12 @@ _NAMES_HOSTS = ("hosts", "hostfile", "H")
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for group in context.job.groups:
-        # A launcher that hands its command to another hands on the mistake too.
-        findings = next(filter(None, (list(_of_launcher(launcher, branch)) for launcher, branch in group.path)), [])
-        findings = findings or list(_hard_spaces(group))
+        # A launcher that passes its command to another launcher passes the mistake too.
+        findings = next(filter(None, (list(_judge_launcher(launcher, branch)) for launcher, branch in group.path)), [])
+        findings = findings or list(_no_break_spaces(group))
         for word in group.program.words if not findings else ():
             if _STARTS_LONG.fullmatch(name := Traced(word).partition("=")[0]):
-                right = "-" * (1 + (len(plain(name)) > 1)) + plain(name)
+                right = ("--" if len(plain(name)) > 1 else "-") + plain(name)
                 fix = Fix(f"write `{right}`", edits=replaced(name, right))
                 findings.append(
                     build_finding(
@@ -61,7 +61,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield from (replace(each, launch=group.launch) for each in findings)
 
 
-def _hard_spaces(group: Group) -> Iterator[Finding]:
+def _no_break_spaces(group: Group) -> Iterator[Finding]:
     words = [*(group.launchers[1].words if group.launchers[1:] else ()), *group.program.words]
     for word in (
         Traced(each)
@@ -81,7 +81,7 @@ def _hard_spaces(group: Group) -> Iterator[Finding]:
             return
 
 
-def _of_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
+def _judge_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
     if isinstance(launcher, PythonLauncher):
         table, own, rest = launcher.grammar, launcher.options.own, launcher.options.rest
     elif isinstance(launcher, Srun) and len(launcher.inner) == 1:
@@ -92,7 +92,7 @@ def _of_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
         return
     names = (Traced(word).partition("=")[0] for word in (own if launcher.unknown else ()))
     for name in (each for each in names if each in launcher.unknown):
-        # Only these two tables are sure to be whole.
+        # Only these two tables are known to be complete.
         near = nearest(table, name) if isinstance(launcher, Srun | Torchrun) and is_known(name) else None
         right = dashed(table, name) if table.style != "mpi" or is_typographic(name) else None
         if (right := right or near) and right != name:
@@ -110,17 +110,17 @@ def _of_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
     if rest and is_sure and re.match(r"[A-Z]\w*=", rest[0]):
         name, before = Traced(rest[0]).partition("=")[0], "-x" if own[-2:-1] == ["-x"] else "env"
         fix = Fix(f"put `{before}` in front of it", edits=respelt([*own, *rest], [*own, before, *rest]))
-        why = "only a shell takes such a word for a variable"
+        why = "only a shell treats such a word as a variable assignment"
         yield build_finding(
             "job-file",
             "error",
-            f"{launcher.label} takes `{name}=...` for the program",
+            f"{launcher.label} treats `{name}=...` as the program",
             [why],
             [fix],
             subject=name,
             at=name,
         )
-    elif pairs := list(_undashed(table, rest)):
+    elif pairs := list(_options_lacking_dashes(table, rest)):
         name = Traced(pairs[0][0])
         what = "has a typographic dash" if is_typographic(name) else "has no dash"
         # A plain word may be a program that is named like an option, as `timeout` is.
@@ -132,15 +132,15 @@ def _of_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
         yield build_finding(
             "job-file",
             "error",
-            f"`{name}` {what}, so {launcher.label} takes it for the program",
+            f"`{name}` {what}, so {launcher.label} treats it as the program",
             fixes=[fix],
             subject=name,
             at=name,
         )
 
 
-def _undashed(table: Grammar, words: Argv) -> Iterator[tuple[str, str]]:
-    """The options at the start of these words, each with its right spelling."""
+def _options_lacking_dashes(table: Grammar, words: Argv) -> Iterator[tuple[str, str]]:
+    """Yield each mistyped option at the start of these words, with its correct form."""
     at = 0
     while at < len(words):
         name, equals, _ = Traced(words[at]).partition("=")

@@ -1,6 +1,6 @@
 """A launcher starts a Slurm step from inside another step, which holds the CPUs that it needs.
 
-You will have seen a job that prints nothing, or in time:
+You will have seen a job that prints nothing, or eventually:
 
     srun: Job 4711 step creation temporarily disabled, retrying (Requested nodes are busy)
 
@@ -35,11 +35,11 @@ STAGE = Stage.LAUNCH
 _SIZING = ("--nodes", "--ntasks", "--nodelist", "--exclude", "--relative", "--nodefile")
 
 
-class _Holder(NamedTuple):
-    """The outer step."""
+class _OuterStep(NamedTuple):
+    """The step that holds the CPUs."""
 
     launcher: Srun | None
-    """None for the one in which rankdoctor was started."""
+    """The `srun` that starts it, or None for the step in which rankdoctor itself was started."""
     free_nodes: int
     evidence: str
 
@@ -53,30 +53,30 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 and launcher.nesting
                 and launcher.nesting.release >= (20, 11)
             ):
-                holder = _holder(group, at, launcher.nesting, launcher.launcher_env.env)
-                if holder and _waits(launcher, launcher.nesting, launcher.launcher_env.env, holder):
-                    finding = _finding(context, launcher, launcher.launcher_env.env, holder)
+                outer_step = _outer_step(group, at, launcher.nesting, launcher.launcher_env.env)
+                if outer_step and _waits(launcher, launcher.nesting, launcher.launcher_env.env, outer_step):
+                    finding = _finding(context, launcher, launcher.launcher_env.env, outer_step)
                     yield replace(
                         context.place_finding(finding, group, launcher.launcher_env.host, by_model=True), hosts=()
                     )
 
 
-def _holder(group: Group, at: int, nesting: Nesting, env: dict[str, str]) -> _Holder | None:
+def _outer_step(group: Group, at: int, nesting: Nesting, env: dict[str, str]) -> _OuterStep | None:
     outer = next(
         (launcher for launcher in reversed(group.launchers[:at]) if launcher.convention or launcher.queues), None
     )
     job_nodes, step_nodes = (leading_count(env.get(f"SLURM_{each}_NUM_NODES")) for each in ("JOB", "STEP"))
     free = job_nodes - step_nodes
     if outer is None:
-        said = f"in a trial of one task on this node, it said: {nesting.refusal}"
-        return _Holder(None, free, said) if nesting.refusal else None
+        evidence = f"a trial step of one task on this node printed: {nesting.refusal}"
+        return _OuterStep(None, free, evidence) if nesting.refusal else None
     if not isinstance(outer, Srun) or outer.overlaps or outer.unknown or len(outer.children) > 1:
         return None
     if outer.modelled and outer.job and outer.options.has(*_SIZING):
-        return None  # Its model does not tell how much of the job it takes.
+        return None  # Its model does not show how much of the job it uses.
     if nesting.exact and outer.exact and not _takes_all_cpus(env):
         return None
-    return _Holder(outer, free, "the `srun` in front of it is not given `--overlap`, and keeps its CPUs to itself")
+    return _OuterStep(outer, free, "the `srun` in front of it is not given `--overlap`, and so does not share its CPUs")
 
 
 def _takes_all_cpus(env: dict[str, str]) -> bool:
@@ -85,30 +85,30 @@ def _takes_all_cpus(env: dict[str, str]) -> bool:
     return is_even and 0 < most <= leading_count(env.get("SLURM_CPUS_ON_NODE"))
 
 
-def _waits(launcher: Srun | MpiLauncher, nesting: Nesting, env: dict[str, str], holder: _Holder) -> bool:
+def _waits(launcher: Srun | MpiLauncher, nesting: Nesting, env: dict[str, str], outer_step: _OuterStep) -> bool:
     if isinstance(launcher, MpiLauncher):
         # Later releases let an MPI's daemons start beside any step.
-        return launcher.is_remote and nesting.release < (23, 11) and not holder.free_nodes
+        return launcher.is_remote and nesting.release < (23, 11) and not outer_step.free_nodes
     nodes = leading_count(launcher.options.value("--nodes") or env.get("SLURM_JOB_NUM_NODES"))
     tasks = leading_count(launcher.options.value("--ntasks") or env.get("SLURM_NTASKS"))
-    return min(nodes, tasks or nodes) > holder.free_nodes
+    return min(nodes, tasks or nodes) > outer_step.free_nodes
 
 
-def _finding(context: JobContext, launcher: Srun | MpiLauncher, env: dict[str, str], holder: _Holder) -> Finding:
-    if holder.launcher and leading_count(env.get("SLURM_STEP_NUM_TASKS")) > 1:
+def _finding(context: JobContext, launcher: Srun | MpiLauncher, env: dict[str, str], outer_step: _OuterStep) -> Finding:
+    if outer_step.launcher and leading_count(env.get("SLURM_STEP_NUM_TASKS")) > 1:
         # With --overlap, each of the outer tasks would start a job of its own.
         fixes = [Fix("leave the outer `srun` out, or submit the script with `sbatch`: every task runs all of it")]
     else:
         words = launcher.overlapping() if isinstance(launcher, Srun) else ["env", "SLURM_OVERLAP=1", *launcher.words]
         fixes = [context.fix("let the new step share the CPUs", launcher, words)]
     step = f"{env.get('SLURM_JOB_ID')}.{env['SLURM_STEP_ID']}"
-    where = "a step of its own job" if holder.launcher else f"the step {step}"
+    where = "a step of its own job" if outer_step.launcher else f"the step {step}"
     return build_finding(
         "resources",
         "error",
         f"{launcher.label} would wait for CPUs that another step holds",
-        [Evidence(f"{launcher.label} is started inside {where}, without `--overlap`"), Evidence(holder.evidence)],
+        [Evidence(f"{launcher.label} is started inside {where}, without `--overlap`"), Evidence(outer_step.evidence)],
         fixes,
-        confidence="likely" if holder.launcher else "confirmed",
+        confidence="likely" if outer_step.launcher else "confirmed",
         subject="--overlap",
     )

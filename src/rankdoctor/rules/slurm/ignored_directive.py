@@ -1,6 +1,6 @@
-"""`sbatch` takes an `#SBATCH` line for a comment.
+"""`sbatch` treats an `#SBATCH` line as a comment.
 
-Nothing is said. The job runs with the cluster's defaults: on one node, with no GPU, or with another time limit.
+There is no message. The job runs with the cluster's defaults: on one node, with no GPU, or with another time limit.
 `sbatch` stops reading at the first line that is neither blank nor a comment, and reads only lines that start with
 `#SBATCH` exactly.
 
@@ -33,7 +33,7 @@ _MISSPELT = re.compile(r"^#((?!SBATCH\b)(?i:SBATCH|SBTACH|SBACTH|SBATH|SBACH|SBA
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     if context.model is None:
-        yield from _submitted(context)
+        yield from _in_submitted_scripts(context)
         return
     if not (directives := directives_of(context)):
         return
@@ -43,7 +43,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     read = {line.strip() for line in source.text[:end].split("\n") if line.startswith("#SBATCH")}
     ignored = [each for each in ignored if each.text not in read]
     for span in (each for each in ignored if each.start < end):
-        fix = Fix("start the line with it", edits=(Span(source, span.lines.start, span.start).edit(""),))
+        fix = Fix("remove the indentation", edits=(Span(source, span.lines.start, span.start).edit(""),))
         yield build_finding(
             "job-file", "warning", f"`{brief(span.text)}` is indented, so `sbatch` ignores it", fixes=[fix], at=span
         )
@@ -55,10 +55,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         )
     late = [each for each in ignored if each.start >= end]
     if late and not is_template(context, Span(source, end, end)):
-        yield _late(directives, late, Span(source, end, end))
+        yield _after_first_command(directives, late, Span(source, end, end))
 
 
-def _submitted(context: JobContext) -> Iterator[Finding]:
+def _in_submitted_scripts(context: JobContext) -> Iterator[Finding]:
     for launcher in {launcher: None for group in context.job.groups for launcher, _ in group.each(Sbatch)}:
         if launcher.source and launcher.ignored:
             first, path = launcher.ignored[0], launcher.source.path
@@ -74,7 +74,7 @@ def _submitted(context: JobContext) -> Iterator[Finding]:
             )
 
 
-def _late(directives: Directives, late: list[Span], command: Span) -> Finding:
+def _after_first_command(directives: Directives, late: list[Span], command: Span) -> Finding:
     moved = "".join(each.text + directives.source.newline for each in late)
     edits = (command.edit(moved), *(each.lines.edit("") for each in late))
     which = f"`{brief(late[0].text)}` comes" if len(late) == 1 else f"{len(late)} `#SBATCH` lines come"

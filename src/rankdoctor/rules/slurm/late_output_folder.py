@@ -8,8 +8,8 @@ comes too late.
 
     mkdir -p logs && sbatch job.sh  # after
 
-It is a warning: the directory may be left from an earlier run, and releases after 22.05 may create it. Nothing is said
-if it lies beside the script.
+It is a warning: the directory may be left from an earlier run, and releases after 22.05 may create it. It is not
+reported if the directory exists beside the script.
 """
 
 import posixpath
@@ -33,9 +33,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     made = [(word, each) for each in commands(context) if _creates_directories(each.words) for word in each.words[1:]]
     for directory, value in {posixpath.dirname(posixpath.normpath(each)): each for each in values}.items():
         named = directory.replace("%j", UNKNOWN).replace("%x", directives.value("--job-name") or UNKNOWN)
-        maker = next((each for word, each in made if _makes(word, named)), None)
-        if directory.strip("/") and maker and "$" not in directory and listing(directives.source, directory) is None:
-            ahead = (
+        creator = next((each for word, each in made if _names_directory(word, named)), None)
+        if directory.strip("/") and creator and "$" not in directory and listing(directives.source, directory) is None:
+            advice = (
                 "leave `%j` out of the directory's name"
                 if "%j" in directory
                 else f"run `mkdir -p {directory}` before `sbatch`"
@@ -45,10 +45,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 "warning",
                 f"the job's output goes into `{directory}`, which the job creates only after Slurm has opened the file",
                 [
-                    maker.span.evidence("creates the directory"),
+                    creator.span.evidence("creates the directory"),
                     "where it is missing, Slurm 22.05 fails the job with no log",
                 ],
-                [Fix(ahead)],
+                [Fix(advice)],
                 subject=directory,
                 at=value,
             )
@@ -58,6 +58,6 @@ def _creates_directories(words: list[str]) -> bool:
     return words[0] == "mkdir" or (words[0] == "install" and "-d" in words)
 
 
-def _makes(word: str, directory: str) -> bool:
-    """A directory inside it does not show that the script counts on making this one."""
+def _names_directory(word: str, directory: str) -> bool:
+    """Return whether the word is the directory itself. A subdirectory does not show that the script relies on this."""
     return posixpath.normpath(word) in (directory, f"{UNKNOWN}/{directory}")

@@ -1,4 +1,4 @@
-"""A script is saved in a form that `sbatch` or the shell turns down.
+"""A script is saved in a form that `sbatch` or the shell rejects.
 
 You will have seen one of:
 
@@ -9,10 +9,10 @@ You will have seen one of:
 An editor on Windows, or git's `core.autocrlf`, ends each line with a carriage return or puts a byte-order mark in
 front. The rest of the file is judged as it would be without them.
 
-Where only some lines end so, `--fix` changes nothing. One in a here-document or in quotes is then taken for data,
-unless `sbatch` reads the script.
+If only some lines end that way, `--fix` changes nothing. A carriage return in a here-document or in quotes is then
+treated as data, unless `sbatch` reads the script.
 
-A mark in a script that `sbatch` does not read is a warning: bash complains of the first line, and goes on.
+A byte-order mark in a script that `sbatch` does not read is a warning: bash reports the first line, and continues.
 """
 
 import re
@@ -41,10 +41,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     is_dos_file = len(returns) == source.text.count("\n")
     if returns and not is_dos_file and not directives:
         returns = _outside_data(source, returns)
-    # To a shell, one at the end of a comment is part of the comment.
+    # To a shell, a carriage return at the end of a comment is part of the comment.
     harmful = [each for each in returns if directives or not re.match(r"\s*#(?!!)", each.lines.text)]
     if harmful:
-        why = "`sbatch` refuses such a script" if directives else "the shell takes it for part of the line's last word"
+        why = "`sbatch` rejects such a script" if directives else "the shell reads it as part of the line's last word"
         count = f"{len(returns)} of its lines end" if len(returns) > 1 else "one of its lines ends"
         fix = Fix("save it with Unix line ends", edits=safe_if(is_dos_file, (each.edit("") for each in returns)))
         yield build_finding(
@@ -56,7 +56,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             at=harmful[0],
         )
     if source.bom:
-        why = "`sbatch` finds no `#!`, and refuses it" if directives else "the first line is then run as a command"
+        why = "`sbatch` finds no `#!`, and rejects it" if directives else "the first line is then run as a command"
         removal = Edit(source.path, None, 1, 1, "\ufeff", "", safe=False)
         fix = Fix("save it as UTF-8 without the mark", edits=safe_if(True, [removal]))
         yield build_finding(
@@ -74,12 +74,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             "make the `#!` line the first" if late else "start it with `#!/bin/bash`", edits=safe_if(bool(late), [edit])
         )
         yield build_finding(
-            "job-file", "error", "the batch script does not start with `#!`", ["`sbatch` refuses it"], [fix], at=start
+            "job-file", "error", "the batch script does not start with `#!`", ["`sbatch` rejects it"], [fix], at=start
         )
 
 
 def _outside_data(source: Source, returns: list[Span]) -> list[Span]:
-    """Leave out the carriage returns that lie in a here-document or inside a quoted word."""
+    """Leave out the carriage returns that are in a here-document or inside a quoted word."""
     from rankdoctor.shell.interpret.run import MAX_TEXT
     from rankdoctor.shell.interpret.text import NotUnderstood, Text
     from rankdoctor.shell.interpret.tokens import tokens

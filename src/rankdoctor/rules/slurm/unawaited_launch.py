@@ -36,7 +36,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     source, group = directives.source, launch_at(context, last)
     rest = _ENDS_AT_ONCE.match(source.text, found.end())
     if group and rest and rest.end() == len(source.text) and not re.search(r"(?m)^[^#\n]*\bwait\b(?!-)", source.text):
-        line = source.newline * (not source.text.endswith("\n")) + f"wait{source.newline}"
+        line = f"wait{source.newline}"
+        if not source.text.endswith("\n"):
+            line = source.newline + line
         fix = Fix("end the script with `wait`", edits=(Span(source, rest.end(), rest.end()).edit(line),))
         title = "the script ends while its launch is still in the background, and Slurm then ends the job"
         yield on_line(

@@ -4,7 +4,7 @@ You will have seen Open MPI blame the network:
 
     An ORTE daemon has unexpectedly failed after launch and before communicating back to mpirun
 
-sbatch hands its `--export` on to every `srun` in the job through `SLURM_EXPORT_ENV`, and `mpirun` starts its daemons
+sbatch passes its `--export` to every `srun` in the job through `SLURM_EXPORT_ENV`, and `mpirun` starts its daemons
 with `srun`. They then have no PATH, and are not found.
 
     mpirun python train.py                            # before
@@ -12,8 +12,8 @@ with `srun`. They then have no PATH, and are not found.
 
 It is reported only when the launch of a program that does nothing has really failed.
 
-In a batch script, the same is reported of `srun` itself: an error if it must then find its program with no PATH, and
-a warning if its tasks lose what the script has set up. `export SLURM_EXPORT_ENV=ALL` below the directives mends both.
+In a batch script, this is also reported for `srun` itself: an error if it must then find its program with no PATH, and
+a warning if its tasks lose what the script has set up. `export SLURM_EXPORT_ENV=ALL` below the directives fixes both.
 `srun --export=NAME=value`, with no `ALL`, has the same effect.
 """
 
@@ -66,7 +66,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 
 def _in_files(context: JobContext) -> Iterator[Outcome]:
-    yield from _of_steps(context)
+    yield from _in_srun_options(context)
     directives = directives_of(context)
     export = directives.value("--export") if directives else None
     if not directives or not export or not directives.header.end or {"ALL", "PATH"} & {*export.upper().split(",")}:
@@ -77,29 +77,30 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
         first = directives.source.offset(directives.header.end)
         line = f"export {_NAME}=ALL{directives.source.newline}"
         fix = Fix(f"set `{_NAME}=ALL` in the script", edits=(Span(directives.source, first, first).edit(line),))
-        title = f"`--export={export}` also holds for every `srun` in the job, whose tasks get no environment"
+        title = f"`--export={export}` also applies to every `srun` in the job, whose tasks get no environment"
         evidence = [model_of(context).span_of(group).evidence(text)]
         finding = build_finding("rank-env", severity, title, evidence, [fix], subject=_NAME, at=export)
         yield on_line(context, group, finding)
 
 
-def _of_steps(context: JobContext) -> Iterator[Finding]:
+def _in_srun_options(context: JobContext) -> Iterator[Finding]:
     for group in context.job.groups:
         for at, launcher in enumerate(group.launchers):
             export = launcher.options.value("--export") if isinstance(launcher, Srun) else None
             if not export or not is_known(export) or re.search(r"(?i)(^|,)(ALL|PATH)\b", export):
                 continue
             assert isinstance(launcher, Srun)
-            if loss := _of_tasks(group, launcher, model_of(context).modelled_env(group.path[:at]).env.values):
+            if loss := _loss_in_tasks(group, launcher, model_of(context).modelled_env(group.path[:at]).env.values):
                 title = f"`srun --export={export}` gives its tasks none of the script's other variables"
                 old, new = (export, "ALL") if export.upper() in ("NONE", "NIL") else (export[:1], f"ALL,{export[0]}")
-                fix = Fix("have it hand on `ALL`", edits=replaced(old, new))
+                fix = Fix("have it export `ALL`", edits=replaced(old, new))
                 evidence = [model_of(context).span_of(group).evidence(loss[1])]
                 finding = build_finding("rank-env", loss[0], title, evidence, [fix], subject="--export", at=export)
                 yield on_line(context, group, finding)
 
 
 def _loss(context: JobContext, group: Group, export: str) -> tuple[Severity, str] | None:
+    """Return the severity and the evidence, if the job's `--export` deprives this launch of its environment."""
     at, launcher = next(
         ((at, launcher) for at, launcher in enumerate(group.launchers) if isinstance(launcher, Srun | MpiLauncher)),
         (0, None),
@@ -115,15 +116,15 @@ def _loss(context: JobContext, group: Group, export: str) -> tuple[Severity, str
         request = request_of(context, group)
         several = request and (request.nodes or 0) > 1 and "/" not in launcher.words[0]
         return (
-            ("warning", f"has {launcher.label}, which starts its daemons with `srun`, and so with no PATH")
+            ("warning", f"runs {launcher.label}, which starts its daemons with `srun` and so without a PATH")
             if several
             else None
         )
     assert isinstance(launcher, Srun)
-    return _of_tasks(group, launcher, env)
+    return _loss_in_tasks(group, launcher, env)
 
 
-def _of_tasks(group: Group, launcher: Srun, env: Mapping[str, str]) -> tuple[Severity, str] | None:
+def _loss_in_tasks(group: Group, launcher: Srun, env: Mapping[str, str]) -> tuple[Severity, str] | None:
     program = launcher.options.rest[0] if launcher.options.rest else "/"
     if "/" not in program and is_known(program) and not launcher.container:
         sourced = any(
@@ -131,7 +132,7 @@ def _of_tasks(group: Group, launcher: Srun, env: Mapping[str, str]) -> tuple[Sev
             for text, branch in group.each(ShellTextLauncher)
             for each in text.skipped[branch]
         )
-        return "warning" if sourced else "error", f"has `srun` look for `{program}`, with no PATH to find it by"
+        return "warning" if sourced else "error", f"makes `srun` look for `{program}` without a PATH"
     own = [
         name
         for name, value in env.items()

@@ -28,7 +28,7 @@ from rankdoctor.text.wording import listed
 STAGE = Stage.LAUNCH
 EXPLAINS = ("failed-launch", "foreign-launcher")
 
-# Slurm takes these without listing them.
+# Slurm accepts these without listing them.
 _UNLISTED = ("", "none", "openmpi", "list")
 _WHAT = "that Slurm has the `--mpi` type"
 
@@ -48,13 +48,16 @@ def _judge(context: JobContext, group: Group, launcher: Srun, host: str) -> Outc
         return Passed(_WHAT, (host,))
     if not refusal and not launcher.mpi_types:
         return Unchecked(_WHAT, "`srun --mpi=list` gave no list", (host,))
-    evidence = [f"`srun --mpi=list` offers {listed(launcher.mpi_types, 8)}"] * bool(launcher.mpi_types)
-    evidence += [f"in a trial, the launch said: {refusal[0]}"] if refusal else []
+    evidence = []
+    if launcher.mpi_types:
+        evidence.append(f"`srun --mpi=list` offers {listed(launcher.mpi_types, 8)}")
+    if refusal:
+        evidence.append(f"a trial launch printed: {refusal[0]}")
     families = {view.facts.mpi.family for view in context.probe_results[group].views if view.facts.mpi}
     wanted = ["pmix", "pmi2"] if launcher.mpi_type.startswith("pmix") else ["pmi2", "pmix"]
     wanted = [{"openmpi": "pmix", "mpich": "pmi2"}[family] for family in families] or wanted
     fixes = [
-        context.fix(f"have {launcher.label} speak {kind}", launcher, launcher.with_mpi(kind))
+        context.fix(f"have {launcher.label} use {kind}", launcher, launcher.with_mpi(kind))
         for kind in wanted
         if kind in launcher.mpi_types
     ]
