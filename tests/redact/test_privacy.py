@@ -10,7 +10,7 @@ from rankdoctor.probe.secrets import is_secret
 from rankdoctor.redact.detect.arguments import is_harmless, is_ordinary
 from rankdoctor.redact.masking import Masker, as_arguments
 from rankdoctor.redact.names import Anonymizer
-from rankdoctor.text.words import less_credentials
+from rankdoctor.text.words import mask_credentials
 
 TOKEN = "Zq81xPlanted7w"
 
@@ -148,14 +148,14 @@ def test_the_probe_is_given_valid_code_and_no_credential():
 def test_a_launcher_is_given_only_the_credentials_that_a_later_one_logs_in_with():
     words = ["env", "HF_TOKEN=a1", "SLURM_JWT_SECRET=b2", "--export=ALL,API_KEY=c3,N=4", "-genv", "TOKEN", "d4"]
 
-    assert less_credentials(words, [], is_last=False) == [
+    assert mask_credentials(words, [], is_last=False) == [
         "env", "HF_TOKEN=__masked__", "SLURM_JWT_SECRET=b2", "--export=ALL,API_KEY=__masked__,N=4", "-genv", "TOKEN",
         "__masked__",
     ]  # fmt: skip
 
 
 def test_a_launch_keeps_its_size_when_a_long_value_is_withheld():
-    (setting,) = less_credentials([f"BIG={TOKEN * 400}"], [], is_last=True)
+    (setting,) = mask_credentials([f"BIG={TOKEN * 400}"], [], is_last=True)
 
     assert TOKEN not in setting and len(setting) == len(f"BIG={TOKEN * 400}")
 

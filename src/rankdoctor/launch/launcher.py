@@ -10,7 +10,7 @@ from rankdoctor.launch.revision import Revision
 from rankdoctor.model.launcher_env import Executable, LauncherEnv, Note
 from rankdoctor.model.report import Edit
 from rankdoctor.model.skipped import Thing
-from rankdoctor.text.words import Argv, less_credentials, name_of
+from rankdoctor.text.words import Argv, mask_credentials, name_of
 
 if TYPE_CHECKING:
     from rankdoctor.shell.interpret.results import Line
@@ -336,7 +336,7 @@ Interpreter = Callable[[Launcher, str, Path, Argv | None], list["Line"]]
 def probe_launch(path: Path, inner: Argv) -> Argv:
     """Build the command that runs `inner` through all the launchers of `path`."""
     for launcher, branch in reversed(path):
-        inner = less_credentials(launcher.probe(branch, inner), inner, launcher is path[-1].launcher)
+        inner = mask_credentials(launcher.probe(branch, inner), inner, launcher is path[-1].launcher)
     return inner
 
 

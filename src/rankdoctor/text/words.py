@@ -83,7 +83,7 @@ def may_be_password(name: str, value: str) -> bool:
     return not is_configuration and not is_ordinary(value)
 
 
-def less_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
+def mask_credentials(words: Argv, inner: Argv, is_last: bool) -> Argv:
     """Mask the secret values that a launcher's `words` set for `inner`.
 
     Unless this is the last launcher, keep the secrets that a later launcher may need in order to log in.

@@ -18,69 +18,74 @@ _LONG_WORD = 1024
 
 
 class Source(NamedTuple):
-    """A script's file, as the first host has it."""
+    """A script's file, as it was read on the first host."""
 
     path: str
     host: str
     text: str
     checksum: str = ""
-    """As `cksum` prints it. It is empty for a batch script, of which Slurm hands out copies."""
+    """The checksum as `cksum` prints it. It is empty for a batch script, because Slurm distributes copies of that."""
     env: Mapping[str, str] = {}
     """The variables at the place where the file was read."""
 
 
 class Submitter(Launcher):
-    """A launcher that reads a script where it starts, and has a copy of it run somewhere else."""
+    """A launcher that reads a script on its own host, and has a copy of it run somewhere else."""
 
     source: Source | None = None
 
     @property
     def copy(self) -> str:
-        """The copy's path, which is the script's `$0`."""
+        """Return the copy's path, which is the script's `$0`."""
         raise NotImplementedError
 
 
 class ShellLauncher(ShellTextLauncher):
-    """A shell that is started for the text, and has positional parameters."""
+    """A shell process that is started to run the text, and that has positional parameters."""
 
     arguments: Argv
 
     def rebuild(self, inner: list[Argv]) -> Argv | Revision:
-        """A change to what `"$@"` stands for is made in the arguments, and any other in the text."""
+        """Apply a change to the arguments if it only affects what `"$@"` expands to, and to the text otherwise."""
         for spans, new, child in zip(self._spans, inner, self.children, strict=False):
             passed = spans[-1].fields if spans and self.arguments else []
             if new != child.words and passed and passed[-1] is self.arguments[-1]:
                 head = child.words[: -len(passed)]
                 if new[: len(head)] == head:
                     return [*self.words[: -len(passed)], *new[len(head) :]]
-        return self._respelled(inner)
+        return self._rebuild_text(inner)
 
-    def _respelled(self, inner: list[Argv]) -> Argv | Revision:
+    def _rebuild_text(self, inner: list[Argv]) -> Argv | Revision:
         return self.with_text(self.rewrite_text(inner))
 
-    def _started(self, branch: int, inner: Argv, name: str, first: str = "") -> Argv:
-        """What follows `-c`: the replay, `$0` and the arguments. The text `first` runs before the replay.
+    def _replay_arguments(self, branch: int, inner: Argv, name: str, first: str = "") -> Argv:
+        """Return the words after `-c`: the replay, `$0` and the arguments. The text `first` runs before the replay.
 
-        Some of `inner` travels in arguments of its own: the probe's code, so that it does not count towards the size
-        of the text, and what a shell further out must expand for each rank.
+        Two kinds of word in `inner` are passed as separate arguments: the probe's code, so that it does not count
+        towards the size of the text, and words that an enclosing shell must expand on each rank.
         """
         own = set(map(id, self._own))
-        apart: Argv = []
+        separate: Argv = []
         words: Argv = []
         for word in inner:
-            is_apart = (len(word) > _LONG_WORD or isinstance(word, Expanded)) and id(word) not in own
-            if is_apart and not self.login_shell and not isinstance(word, ShellText):
-                variable = f'"$__rd_word{len(apart)}"'
-                apart.append(word)
+            is_separate = (len(word) > _LONG_WORD or isinstance(word, Expanded)) and id(word) not in own
+            if is_separate and not self.login_shell and not isinstance(word, ShellText):
+                variable = f'"$__rd_word{len(separate)}"'
+                separate.append(word)
                 words.append(Expanded(word, variable, variable))
             else:
                 words.append(word)
-        taken = "".join(f"__rd_word{at}=$1; shift; " for at in range(len(apart)))
-        return [taken + first + self.replay(branch, words), name, *apart, *withheld(self.arguments, os.environ)]
+        take_separate = "".join(f"__rd_word{at}=$1; shift; " for at in range(len(separate)))
+        return [
+            take_separate + first + self.replay(branch, words),
+            name,
+            *separate,
+            *withheld(self.arguments, os.environ),
+        ]
 
 
 def interpreter_line(text: str) -> Argv:
-    """The words after `#!`, less an `env` in front; none if there is no such line."""
+    """Return the words of the `#!` line without a leading `env`, or an empty list if there is no such line."""
     words = text.partition("\n")[0][2:].split() if text.startswith("#!") else []
     if words and name_of(words[0]) == "env" and (rest := [each for each in words[1:] if each != "-S"]):
         return words if re.match(r"-|\w+=", rest[0]) else rest
@@ -88,21 +93,16 @@ def interpreter_line(text: str) -> Argv:
 
 
 def find_program(word: str, point: LaunchPoint) -> LauncherEnv | None:
-    """The station here, with the file that the launcher in front would take for `word`."""
+    """Inspect the environment here, with the executable that the enclosing launcher would find for `word`."""
     launcher_env = point.inspect(word)
-    if (
-        launcher_env
-        and launcher_env.executable.path is None
-        and "/" not in word
-        and point.path
-        and point.path[-1].launcher.finds_in_cwd
-    ):
+    searches_cwd = "/" not in word and point.path and point.path[-1].launcher.finds_in_cwd
+    if launcher_env and launcher_env.executable.path is None and searches_cwd:
         return point.inspect(f"./{word}") or launcher_env
     return launcher_env
 
 
 def read_source(word: str, point: LaunchPoint) -> Source | None:
-    """None if the file cannot be read, or the place cannot be reached."""
+    """Read a script's file. Return None if it cannot be read, or its host cannot be reached."""
     name = str(word)
     launcher_env = point.inspect(name, files=[name], queries=[["cksum", name]])
     if launcher_env is None or name not in launcher_env.texts:

@@ -1,4 +1,4 @@
-"""`bash -c`, `sh -lc` and their kin, `eval`, and shell scripts."""
+"""Shells as launchers: `bash -c TEXT` and the like, `eval`, and shell scripts."""
 
 import re
 import shlex
@@ -19,10 +19,12 @@ from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.shell.replay.notes import unless_same
 from rankdoctor.text.words import Argv, Expanded, name_of, quoted
 
-_START_UP = "reads start-up files, which can set it anew"
+_START_UP = "reads start-up files, which can change it"
 
 
 class Shell(ShellLauncher):
+    """A shell that is given its text with `-c`."""
+
     names = (*BOURNE_SHELLS, "tcsh", "csh")
 
     @classmethod
@@ -43,21 +45,21 @@ class Shell(ShellLauncher):
 
     @property
     def label(self) -> str:
-        return f"`{name_of(self.words[0])} -{'l' * self._options.has('--login')}c`"
+        return f"`{name_of(self.words[0])} {'-lc' if self._options.has('--login') else '-c'}`"
 
     def with_text(self, text: str) -> Argv:
-        return [self.words[0], *self._options.own, _extended(self._options.rest[0], text), *self._parameters]
+        return [self.words[0], *self._options.own, _replace_text_word(self._options.rest[0], text), *self._parameters]
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         name = self._parameters[0] if self._parameters else self.words[0]
-        return [self.words[0], *self._options.kept(), *self._started(branch, inner, name)]
+        return [self.words[0], *self._options.kept(), *self._replay_arguments(branch, inner, name)]
 
     def drop_reason(self, name: str) -> str | None:
         return _START_UP if self._options.has("--login", "-i") else None
 
 
 class Eval(ShellTextLauncher):
-    """Its text is replayed in the shell that it stands in, whose unexported variables it sees."""
+    """`eval`. Its text is replayed in the enclosing shell, so it also sees that shell's unexported variables."""
 
     names = ("eval",)
 
@@ -73,7 +75,7 @@ class Eval(ShellTextLauncher):
         return self.with_text(self.rewrite_text(inner))
 
     def with_text(self, text: str) -> Argv:
-        return [self.words[0], _extended(self.words[1], text) if len(self.words) == 2 else text]
+        return [self.words[0], _replace_text_word(self.words[1], text) if len(self.words) == 2 else text]
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         return ["eval", self.replay(branch, inner)]
@@ -104,7 +106,7 @@ class ShellScript(ShellLauncher):
             self._read_executable(point)
         named = self.name if self.name in words[1:] else words[0]
         self.path = self.source.path if self.source else str(self.name)
-        self._elsewhere = any(launcher.is_remote for launcher, _ in point.path) and not self.submitter
+        self._is_on_other_host = any(launcher.is_remote for launcher, _ in point.path) and not self.submitter
         env = point.found.env if point.found else {}
         self.may_submit = "SLURM_JOB_ID" not in env
         earlier = [launcher for launcher, _ in point.path if isinstance(launcher, ShellScript)]
@@ -122,9 +124,10 @@ class ShellScript(ShellLauncher):
         else:
             self.read(edited(self.path, self.source.text, point.edits), point, self.arguments)
         self.syntax_error = self._syntax_error(point) if self.unparsed else None
-        """What the shell itself says of a text that is not understood, and at which line."""
+        """The shell's own error message and line number, if the text could not be parsed and the shell agrees."""
 
     def _read_executable(self, point: LaunchPoint) -> None:
+        """Read a script that is run by its own name, or raise Declined if it is not a Bourne shell script."""
         launcher_env = find_program(self.words[0], point)
         found = launcher_env.executable if launcher_env else None
         if found is None or found.path is None:
@@ -140,12 +143,15 @@ class ShellScript(ShellLauncher):
             raise Declined
 
     def _syntax_error(self, point: LaunchPoint) -> tuple[str, int | None] | None:
+        """Ask the real shell, with `-n`, for its error message and the line number."""
         # With extglob, which a script may turn on as it runs, patterns such as `!(a)` parse.
-        shell = [self._shell, *["-O", "extglob"] * (name_of(self._shell) == "bash"), "-n"]
+        shell = [self._shell, "-O", "extglob", "-n"] if name_of(self._shell) == "bash" else [self._shell, "-n"]
         query = ["/bin/sh", "-c", '"$@" 2>&1; :', "sh", *shell, str(self.path)]
         launcher_env = point.inspect(self._shell, queries=[query])
-        said = launcher_env.outputs.get(" ".join(query), "") if launcher_env else ""
-        error = next((line for line in said.splitlines() if re.search("syntax error|unexpected EOF", line, re.I)), None)
+        output = launcher_env.outputs.get(" ".join(query), "") if launcher_env else ""
+        error = next(
+            (line for line in output.splitlines() if re.search("syntax error|unexpected EOF", line, re.I)), None
+        )
         line = int(found[1]) if (found := re.search(r": (?:line )?(\d+):", error or "")) else None
         # What follows an `exit` is never read, and may be data.
         before = self.text.split("\n")[:line]
@@ -157,15 +163,15 @@ class ShellScript(ShellLauncher):
 
     def with_text(self, text: str) -> Revision:
         assert self.source is not None
-        host = self.source.host if self._elsewhere else None
+        host = self.source.host if self._is_on_other_host else None
         return Revision(tuple(self.words), differences(self.source.path, host, self.source.text, text))
 
-    def _respelled(self, inner: list[Argv]) -> Argv | Revision:
-        bakes = any(each.bakes or UNKNOWN in each.text for each in self._splices(inner))
-        return Revision(tuple(self.words), None) if bakes or not self._spans else super()._respelled(inner)
+    def _rebuild_text(self, inner: list[Argv]) -> Argv | Revision:
+        loses_expansion = any(each.bakes or UNKNOWN in each.text for each in self._splices(inner))
+        return Revision(tuple(self.words), None) if loses_expansion or not self._spans else super()._rebuild_text(inner)
 
     def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
-        """Variables get an `export` line of their own, above a launch that starts its line."""
+        """Turn a prefix that only sets variables into an `export` line above each launch, where that is safe."""
         if prefix[0] == "env" and all(re.match(r"\w+=", each) for each in prefix[1:]):
             settings = (each.partition("=") for each in prefix[1:])
             export = "export " + " ".join(f"{name}={quoted(value)}" for name, _, value in settings)
@@ -186,17 +192,17 @@ class ShellScript(ShellLauncher):
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         guard = ""
-        if not self.is_stale and (self.source is None or (self._elsewhere and self.source.checksum)):
+        if not self.is_stale and (self.source is None or (self._is_on_other_host and self.source.checksum)):
             guard = unless_same(str(self.name), self.source.checksum if self.source else "none")
         name = self.submitter.copy if self.submitter else str(self.name)
-        return [self._shell, *self._options.kept(), "-c", *self._started(branch, inner, name, guard)]
+        return [self._shell, *self._options.kept(), "-c", *self._replay_arguments(branch, inner, name, guard)]
 
     def drop_reason(self, name: str) -> str | None:
         return _START_UP if self._options.has("--login", "-i") else None
 
 
-def _extended(word: str, text: str) -> str:
-    """`text` in the place of `word`. What is only put in front of a variable leaves it a variable."""
+def _replace_text_word(word: str, text: str) -> str:
+    """Return `text` as the replacement for `word`. If it only adds a prefix to a variable, keep the variable."""
     if isinstance(word, Expanded) and not word.run and "$" in word.written and text.endswith(word):
         front = shlex.quote(text.removesuffix(word))
         return Expanded(text, front + word.written, front + word.replayed)
