@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rankdoctor.jobfiles.workload import Invocation, Script
 from rankdoctor.launch.request import JobRequest
 from rankdoctor.launch.slurm.directives import Directive, Header, Word
-from rankdoctor.launch.slurm.foreign_directives import translated
+from rankdoctor.launch.slurm.foreign_directives import translate_directives
 from rankdoctor.launch.slurm.request import read_request
 from rankdoctor.text.source import Source, Span
 from rankdoctor.text.traced import Traced, standing_for, written
@@ -18,7 +18,7 @@ class Directives:
         self.source, self.header = source, header
         self.overrides = invocation.options
         options = {each.name: self.traced(each) for each in header.directives}
-        self.foreign = translated(text, {**options, **invocation.options})
+        self.foreign = translate_directives(text, {**options, **invocation.options})
         if header.components > 1 or invocation.is_heterogeneous:
             self.request = JobRequest(is_heterogeneous=True)
         else:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.job_files.text import model_of, on_line
+from rankdoctor.analysis.job_files.text import attach_to_line, model_of
 from rankdoctor.analysis.nccl.selection import name_list, names_interfaces
-from rankdoctor.analysis.placement.launch_counts import spread
+from rankdoctor.analysis.placement.launch_counts import count_copies
 from rankdoctor.analysis.pods.manifests import groups_of, resource_of, role_at
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
@@ -69,12 +69,12 @@ def unmatched_in_scripts(context: JobContext) -> Iterator[Finding]:
             if not (names_interfaces(value) and is_known(value) and extent(value)):
                 continue
             starts = next((at + 1 for at, launcher in enumerate(group.launchers) if launcher.convention), 0)
-            if why := _why_unusable(name, value, spread(context, group, starts).several):
+            if why := _why_unusable(name, value, count_copies(context, group, starts).spans_nodes):
                 title = f"{name} matches no interface by which hosts usually reach each other"
                 fix = Fix("name the interface by which the nodes reach each other; `ip -br address` lists them")
                 evidence = [f"its value is `{value}`", why]
                 finding = build_finding("network", "warning", title, evidence, [fix], subject=name, at=value)
-                yield on_line(context, group, finding)
+                yield attach_to_line(context, group, finding)
 
 
 def _why_unusable(name: str, value: str, spans_hosts: bool) -> str | None:

@@ -67,7 +67,7 @@ class Entry(NamedTuple):
 
     def removal(self, context: JobContext) -> tuple[Edit, ...]:
         if len(self.variable.parts) == 1:
-            return unsetting(context, self.variable)
+            return unset_edits(context, self.variable)
         return without_entry(self.variable.value, self.start, self.start + len(self.text))
 
 
@@ -100,7 +100,7 @@ def launch_of(context: JobContext, variable: Variable) -> int | None:
     return None
 
 
-def unsetting(context: JobContext, variable: Variable) -> tuple[Edit, ...]:
+def unset_edits(context: JobContext, variable: Variable) -> tuple[Edit, ...]:
     """Return the edit that removes the whole setting."""
     assert context.model is not None
     settings = [setting for pod in context.model.pods if pod.role for setting in pod.role.settings]

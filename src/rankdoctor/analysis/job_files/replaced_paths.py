@@ -18,7 +18,7 @@ class Lost(NamedTuple):
     is_fatal: bool = False
 
 
-def lost(context: JobContext, variable: Variable) -> Lost:
+def find_lost_directories(context: JobContext, variable: Variable) -> Lost:
     """Return the image's directories that the variable's new value leaves out."""
     name, contents, modelled_env = variable.name, variable.contents, variable.modelled_envs[0]
     have = {normpath(each) for each in variable.parts}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
-from rankdoctor.analysis.job_files.text import commands, directives_of, model_of, on_line, readings
+from rankdoctor.analysis.job_files.text import attach_to_line, commands, directives_of, model_of, readings
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.excuses import MAY_SUPPLY, could_be
 from rankdoctor.engine.findings import build_finding
@@ -32,7 +32,7 @@ def missing_scripts(context: JobContext) -> Iterator[Finding | Unchecked]:
     model = model_of(context)
     for group in context.job.groups:
         if finding := _not_a_script(group):
-            yield on_line(context, group, finding, group.program.words[0])
+            yield attach_to_line(context, group, finding, group.program.words[0])
         word, modelled_env = _script_of(group), model.modelled_env(group.path)
         name = posixpath.basename(word)
         if not name or not is_known(name):
@@ -52,7 +52,7 @@ def missing_scripts(context: JobContext) -> Iterator[Finding | Unchecked]:
         if why:
             yield Unchecked(f"`{path}`, which was not found", why, required=finding.severity == "error")
         else:
-            yield on_line(context, group, finding, word)
+            yield attach_to_line(context, group, finding, word)
 
 
 def may_create(context: JobContext, line: Skipped, path: str, name: str, thing: Thing = "file") -> bool:

@@ -11,20 +11,20 @@ def is_typographic(word: str) -> bool:
     return any(each in DASHES for each in word)
 
 
-def plain(word: str) -> str:
+def strip_dashes(word: str) -> str:
     """Return the word without its leading dashes of any kind, and with plain dashes inside."""
     return str(word).lstrip(f"-{DASHES}").translate(dict.fromkeys(map(ord, DASHES), "-"))
 
 
-def dashed(table: Grammar, word: str) -> str | None:
+def with_correct_dashes(table: Grammar, word: str) -> str | None:
     """Return the option that differs from the word only in its dashes."""
-    bare = plain(word)
+    bare = strip_dashes(word)
     names = (name for each in table.options if bare in each.names for name in each.names.split())
     right = next((name for name in names if name.lstrip("-") == bare), None)
     return right if right != word else None
 
 
-def nearest(table: Grammar, word: str) -> str | None:
+def closest_option(table: Grammar, word: str) -> str | None:
     """Return the option whose name is closest to the word, if one is close enough."""
     names = [name for name in _names(table) if len(name) > 3]
     exact = next((name for name in names if name.replace("_", "-") == word.replace("_", "-").lower()), None)

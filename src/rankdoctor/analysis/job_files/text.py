@@ -51,13 +51,13 @@ def is_template(context: JobContext, span: Span | None = None) -> bool:
     return bool(_TEMPLATE.search(source.path) or _PLACEHOLDER.search(span.lines.text if span else source.text))
 
 
-def seen(value: str | None, text: str) -> list[Evidence]:
+def evidence_at(value: str | None, text: str) -> list[Evidence]:
     """Return evidence that points at the line with the value, if the value comes from a file."""
     span = extent(value or "")
     return [span.evidence(text) if span else Evidence(text)]
 
 
-def on_line(context: JobContext, group: Group, finding: Finding, *values: str | None) -> Finding:
+def attach_to_line(context: JobContext, group: Group, finding: Finding, *values: str | None) -> Finding:
     """Attach the finding to a launch line. It is only a warning if the caller can override one of the `values`."""
     defaults = (reading.assumes(value) for reading in readings(context) for value in values if value)
     if default := next(filter(None, defaults), None):

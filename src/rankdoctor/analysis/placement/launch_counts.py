@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rankdoctor.analysis.job_files.text import model_of, readings, request_of, seen
+from rankdoctor.analysis.job_files.text import evidence_at, model_of, readings, request_of
 from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.jobfiles.workload import Manifest, Role
@@ -36,24 +36,24 @@ _UNMODELLED_OPTIONS = (
 _NODE_SELECTORS = ("--nodelist", "--nodefile", "--exclude", "--relative")
 
 
-class Spread(NamedTuple):
+class LaunchCounts(NamedTuple):
     """How many copies of a command a launch starts, and where. A count is None if the files do not settle it."""
 
     launcher: Launcher | None = None
     """The launcher that starts the copies."""
     copies: int | None = None
     nodes: int | None = None
-    each: int | None = None
+    per_node: int | None = None
     """The least number of copies that the busiest node has."""
     origin: str | None = None
     """The text in the file that decides the count."""
     gpus: str | None = None
     """The number of GPUs on each node, traced to where it is written."""
-    picked: bool = False
+    selects_nodes: bool = False
     """Whether the line selects its own nodes, as it may if it is one of several that make up a launch."""
 
     @property
-    def several(self) -> bool:
+    def spans_nodes(self) -> bool:
         """Return whether the copies are on more than one node."""
         return (self.nodes or 0) > 1
 
@@ -69,13 +69,15 @@ class Spread(NamedTuple):
     def evidence(self) -> list[Evidence]:
         label = self.launcher.label if self.launcher else "the script"
         if self.copies is None:
-            return seen(self.origin, f"makes {label} start {self.each} on each node") if self.each else []
+            return (
+                evidence_at(self.origin, f"makes {label} start {self.per_node} on each node") if self.per_node else []
+            )
         nodes = f" on {counted(self.nodes, 'node')}" if self.nodes else ""
         verb = "makes" if extent(self.origin or "") else "the file makes"
-        return seen(self.origin, f"{verb} {label} start {self.copies}{nodes}")
+        return evidence_at(self.origin, f"{verb} {label} start {self.copies}{nodes}")
 
 
-def spread(context: JobContext, group: Group, end: int) -> Spread:
+def count_copies(context: JobContext, group: Group, end: int) -> LaunchCounts:
     """Return the process and node counts produced by the first `end` launchers of the group."""
     model, request = model_of(context), request_of(context, group)
     multiplying = [at for at, launcher in enumerate(group.launchers[:end]) if _starts_copies(launcher)]
@@ -83,25 +85,25 @@ def spread(context: JobContext, group: Group, end: int) -> Spread:
     if not multiplying and pod:
         return _count_pods(context, pod)
     if not multiplying:
-        return Spread(None, 1, 1, 1, None, request.granted_gpus) if request else Spread()
+        return LaunchCounts(None, 1, 1, 1, None, request.granted_gpus) if request else LaunchCounts()
     launcher, env = group.launchers[multiplying[0]], model.modelled_env(group.path[: multiplying[0]]).env.values
     if len(multiplying) > 1 or len(launcher.inner) > 1:
-        return Spread(launcher)
+        return LaunchCounts(launcher)
     if isinstance(launcher, Srun):
         return _count_srun_tasks(launcher, request, dict(env))
     if isinstance(launcher, MpiLauncher):
         workers = model.workload.workers if isinstance(model.workload, Manifest) else None
         return _count_mpi_ranks(launcher, request, workers)
-    return Spread(launcher)
+    return LaunchCounts(launcher)
 
 
-def _count_mpi_ranks(launcher: MpiLauncher, request: JobRequest | None, workers: Role | None) -> Spread:
+def _count_mpi_ranks(launcher: MpiLauncher, request: JobRequest | None, workers: Role | None) -> LaunchCounts:
     if launcher.options.has("--host", "--hostfile", "-hosts", "-hostfile"):
         request = None  # The line chooses its own hosts.
     nodes = request.nodes if request else None
     if workers:
         nodes = workers.replicas
-    total_text, each_text = launcher.options.value("--np", "-np"), per_node(launcher)
+    total_text, each_text = launcher.options.value("--np", "-np"), ranks_per_node(launcher)
     copies, each = parse_count(total_text), parse_count(each_text)
     if not total_text and each and nodes:
         copies = each * nodes
@@ -113,10 +115,12 @@ def _count_mpi_ranks(launcher: MpiLauncher, request: JobRequest | None, workers:
         # Ranks fill one node's slots before the next, so only a count for each node shows how many nodes are used.
         busiest = divide_up(copies, nodes) if copies and nodes else None
         nodes = None
-    return Spread(launcher, copies, nodes, busiest, each_text or total_text, request.granted_gpus if request else None)
+    return LaunchCounts(
+        launcher, copies, nodes, busiest, each_text or total_text, request.granted_gpus if request else None
+    )
 
 
-def per_node(launcher: MpiLauncher) -> str | None:
+def ranks_per_node(launcher: MpiLauncher) -> str | None:
     """Return the text of the number of ranks for each node, if the command line gives one."""
     mapping = Traced(launcher.options.value("--map-by", "-map-by") or "")
     found = re.match(r"ppr:(\d+):node", mapping)
@@ -136,7 +140,7 @@ def _starts_copies(launcher: Launcher) -> bool:
     )
 
 
-def _count_pods(context: JobContext, pod: Pod) -> Spread:
+def _count_pods(context: JobContext, pod: Pod) -> LaunchCounts:
     """Count the pods. An operator that numbers its pods makes one launch of all their roles."""
     workload, role = model_of(context).workload, pod.role
     assert isinstance(workload, Manifest)
@@ -147,7 +151,7 @@ def _count_pods(context: JobContext, pod: Pod) -> Spread:
     counts = [each.replicas for each in (peers if is_whole_job else [role])]
     total = None if None in counts else sum(filter(None, counts))
     gpus = standing_for(str(role.gpus), role.span) if role.gpus else None
-    return Spread(pod, total, total, 1, standing_for("", role.span), gpus, picked=not is_whole_job)
+    return LaunchCounts(pod, total, total, 1, standing_for("", role.span), gpus, selects_nodes=not is_whole_job)
 
 
 def _is_indexed_node(role: Role, workload: Manifest) -> bool:
@@ -161,11 +165,11 @@ def _is_indexed_node(role: Role, workload: Manifest) -> bool:
     return bool(indexed and not is_part and re.search(r"--node.rank|--rdzv.endpoint[= ]\S*-0\.", words))
 
 
-def _count_srun_tasks(launcher: Srun, request: JobRequest | None, env: dict[str, str]) -> Spread:
+def _count_srun_tasks(launcher: Srun, request: JobRequest | None, env: dict[str, str]) -> LaunchCounts:
     options = launcher.options
     reshaped = options.has(*_UNMODELLED_OPTIONS) or (request and request.options.keys() & set(_UNMODELLED_OPTIONS))
     if reshaped or (request and request.is_heterogeneous):
-        return Spread(launcher)
+        return LaunchCounts(launcher)
     picked = options.has(*_NODE_SELECTORS)
     own_nodes, own_tasks, own_each = map(options.value, ("--nodes", "--ntasks", "--ntasks-per-node"))
     nodes_text = own_nodes or env.get("SLURM_JOB_NUM_NODES")
@@ -177,7 +181,7 @@ def _count_srun_tasks(launcher: Srun, request: JobRequest | None, env: dict[str,
         # Releases differ in whether the job's task count or the step's own options win.
         same_nodes = not own_each and own_nodes == env.get("SLURM_JOB_NUM_NODES") and (nodes or not tasks)
         if not same_nodes:
-            return Spread(launcher, None, nodes, picked=picked)
+            return LaunchCounts(launcher, None, nodes, selects_nodes=picked)
     if tasks_text is None and (request or own_nodes):
         gpus_decide = options.has("--gpus-per-task") or "SLURM_GPUS_PER_TASK" in env
         if not each_text:
@@ -191,7 +195,7 @@ def _count_srun_tasks(launcher: Srun, request: JobRequest | None, env: dict[str,
     origin = (
         own_tasks or own_each or (each_text if each == parse_count(each_text) else None) or tasks_text
     ) or nodes_text
-    return Spread(launcher, tasks, nodes, each, origin, _step_gpus(request, options), picked)
+    return LaunchCounts(launcher, tasks, nodes, each, origin, _step_gpus(request, options), picked)
 
 
 def _step_gpus(request: JobRequest | None, options: Options) -> str | None:
@@ -212,14 +216,14 @@ class Agent(NamedTuple):
 
     group: Group
     launcher: Torchrun | Accelerate
-    spread: Spread
+    counts: LaunchCounts
 
     @property
     def config(self) -> ElasticConfig:
         return self.launcher.elastic_config()
 
     @property
-    def is_whole(self) -> bool:
+    def all_options_known(self) -> bool:
         """Return whether all its options were read, so that one that was not seen is really absent."""
         return (
             isinstance(self.launcher, Torchrun)
@@ -237,23 +241,26 @@ class Agent(NamedTuple):
         )
 
     @property
-    def joins(self) -> bool:
+    def joins_rendezvous(self) -> bool:
         """Return whether it is started on several nodes, and is to join the others in one rendezvous."""
-        if self.config.is_standalone or self.config.value("nnodes") is None or self.spread.launcher is None:
+        if self.config.is_standalone or self.config.value("nnodes") is None or self.counts.launcher is None:
             return False
         return (
-            self.config.node_range[1] > 1 and self.spread.several
+            self.config.node_range[1] > 1 and self.counts.spans_nodes
             if self.config.node_range
-            else self.spread.several or self.counts_nodes
+            else self.counts.spans_nodes or self.uses_slurm_node_count
         )
 
     @property
-    def counts_nodes(self) -> bool:
+    def uses_slurm_node_count(self) -> bool:
         """Return whether its node count is Slurm's own variable, and `srun` uses all of those nodes."""
         span = extent(self.config.value("nnodes") or "")
         named = span and re.fullmatch(r"\$\{?SLURM_(NNODES|JOB_NUM_NODES)\}?", span.text)
         return (
-            bool(named) and isinstance(self.spread.launcher, Srun) and self.spread.nodes != 1 and not self.spread.picked
+            bool(named)
+            and isinstance(self.counts.launcher, Srun)
+            and self.counts.nodes != 1
+            and not self.counts.selects_nodes
         )
 
 
@@ -264,7 +271,7 @@ def agents(context: JobContext) -> list[Agent]:
 
 def _agents(context: JobContext) -> list[Agent]:
     found = {
-        launcher: Agent(group, launcher, spread(context, group, at))
+        launcher: Agent(group, launcher, count_copies(context, group, at))
         for group in context.job.groups
         for at, launcher in enumerate(group.launchers)
         if isinstance(launcher, Torchrun | Accelerate)
@@ -272,12 +279,12 @@ def _agents(context: JobContext) -> list[Agent]:
     return list(found.values())
 
 
-def texts(context: JobContext, group: Group) -> Iterator[tuple[Reading, Spread]]:
+def shell_texts(context: JobContext, group: Group) -> Iterator[tuple[Reading, LaunchCounts]]:
     """Yield each shell text on the way to a group's program, with how many times it is run."""
     for at, launcher in enumerate(group.launchers):
         if isinstance(launcher, ShellTextLauncher):
             reading = next(each for each in readings(context) if each.lines is launcher.lines)
-            yield reading, spread(context, group, at)
+            yield reading, count_copies(context, group, at)
 
 
 def runs_python(group: Group) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rankdoctor.analysis.job_files.text import model_of, on_line
+from rankdoctor.analysis.job_files.text import attach_to_line, model_of
 from rankdoctor.analysis.placement.launch_counts import may_oversubscribe
 from rankdoctor.analysis.placement.placement import Placement
 from rankdoctor.analysis.pods.manifests import resource_of, role_at, started_in
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from rankdoctor.jobfiles.kubernetes.shapes import Container, Resource
 
 
-def renumbered(title: str, word: str, value: int) -> Fix:
+def fix_count(title: str, word: str, value: int) -> Fix:
     """Return a fix that replaces the number `word` with `value`."""
     span = verbatim(word)
     return Fix(title, edits=(span.edit(str(value)),) if span else ())
@@ -120,22 +120,22 @@ def _follows_operator(launcher: Launcher) -> bool:
     )
 
 
-def placed(context: JobContext, finding: Finding, group: Group | None, *words: str | None) -> Finding:
+def attach_to_launch(context: JobContext, finding: Finding, group: Group | None, *words: str | None) -> Finding:
     """Attach the finding to its launch line, if the file has that line."""
-    return on_line(context, group, finding, *words) if group else finding
+    return attach_to_line(context, group, finding, *words) if group else finding
 
 
-def place_of(context: JobContext, word: str | None, group: Group | None) -> Span:
+def span_for(context: JobContext, word: str | None, group: Group | None) -> Span:
     """Return where `word` is written, or else the launch line, or else the whole resource."""
     assert context.model is not None
     return extent(word or "") or (context.model.span_of(group) if group else context.model.workload.span)
 
 
-def gpus_given(role: "Container") -> Evidence:
+def gpu_limit_evidence(role: "Container") -> Evidence:
     return (role.gpu_limit or role.node).label.evidence(f"gives {role.name} {counted(role.gpus or 0, 'GPU')}")
 
 
-def beyond_slots(context: JobContext) -> Iterator[Finding]:
+def find_pod_slot_shortages(context: JobContext) -> Iterator[Finding]:
     """Yield the `too-few-slots` findings of a manifest. Open MPI 4.1 and 5.0 both refuse these launches."""
     for resource, group, launcher in mpi_launches(context):
         hosts = launcher.hosts(0)
@@ -157,24 +157,24 @@ def beyond_slots(context: JobContext) -> Iterator[Finding]:
         if size and each and size > each * len(hosts):
             title = f"{launcher.label} is asked for {size} ranks, but for only {each} in each of {pods}"
             word, evidence = size_word, evidence[1:]
-            fix = renumbered("start fewer ranks", size_word or "", each * len(hosts))
+            fix = fix_count("start fewer ranks", size_word or "", each * len(hosts))
         elif size and size > slots and not oversubscribes:
             title = f"{launcher.label} is asked for {size} ranks, and has {counted(slots, 'slot')}"
-            word, fix = size_word, renumbered("start one rank for each slot", size_word or "", slots)
+            word, fix = size_word, fix_count("start one rank for each slot", size_word or "", slots)
         elif each and each > slots_per_pod and size_word is None and not oversubscribes:
             title = (
                 f"{launcher.label} is asked for {each} ranks in each pod, which has {counted(slots_per_pod, 'slot')}"
             )
-            word, fix = each_word, renumbered("start one rank for each slot", each_word or "", slots_per_pod)
+            word, fix = each_word, fix_count("start one rank for each slot", each_word or "", slots_per_pod)
         else:
             continue
         fixes = [fix, Fix("give the job more workers, or more slots in each")]
         wanted, gpus = each or divide_up(size or 0, len(hosts)), resource.workers and resource.workers.gpus
         if resource.processes and slots_per_pod < wanted <= (gpus or 0):
-            fixes.insert(0, renumbered(f"give each pod {wanted} slots", resource.processes.text, wanted))
-        yield placed(
+            fixes.insert(0, fix_count(f"give each pod {wanted} slots", resource.processes.text, wanted))
+        yield attach_to_launch(
             context,
-            build_finding("mpi", "error", title, evidence, fixes, at=place_of(context, word, group)),
+            build_finding("mpi", "error", title, evidence, fixes, at=span_for(context, word, group)),
             group,
             word,
         )

@@ -4,8 +4,15 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.job import VISIBLE
-from rankdoctor.analysis.job_files.text import model_of, on_line, request_of, seen
-from rankdoctor.analysis.placement.launch_counts import Spread, agents, may_oversubscribe, per_node, runs_python, spread
+from rankdoctor.analysis.job_files.text import attach_to_line, evidence_at, model_of, request_of
+from rankdoctor.analysis.placement.launch_counts import (
+    LaunchCounts,
+    agents,
+    count_copies,
+    may_oversubscribe,
+    ranks_per_node,
+    runs_python,
+)
 from rankdoctor.analysis.placement.placement import Placement
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
@@ -39,11 +46,11 @@ def script_placements(context: JobContext) -> Iterator[Placement]:
             continue
         position, is_agent = group.launchers.index(launcher), isinstance(launcher, PythonLauncher)
         if is_agent:
-            outer, origin = spread(context, group, position), _ranks_per_agent(group)
+            outer, origin = count_copies(context, group, position), _ranks_per_agent(group)
             ranks = parse_count(origin)
         else:
-            outer = spread(context, group, position + 1)
-            ranks, origin = outer.each, outer.origin
+            outer = count_copies(context, group, position + 1)
+            ranks, origin = outer.per_node, outer.origin
         if not ranks:
             continue
         variables, request = model.modelled_env(group.path).env.values, request_of(context, group)
@@ -61,7 +68,7 @@ def script_placements(context: JobContext) -> Iterator[Placement]:
         )
 
 
-def beyond_allocation(context: JobContext) -> Iterator[Finding]:
+def find_allocation_slot_shortages(context: JobContext) -> Iterator[Finding]:
     """Yield the `too-few-slots` findings of an allocation, in which Open MPI has one slot for each task."""
     for group in context.job.groups:
         request = request_of(context, group)
@@ -70,7 +77,7 @@ def beyond_allocation(context: JobContext) -> Iterator[Finding]:
             continue
         if launcher.options.has("--host", "--hostfile") or may_oversubscribe(launcher):
             continue
-        size, each = launcher.options.value("--np"), per_node(launcher)
+        size, each = launcher.options.value("--np"), ranks_per_node(launcher)
         limits = [
             (size, request.tasks, "ranks"),
             (None if size else each, request.tasks_per_node, "ranks on each node"),
@@ -80,16 +87,21 @@ def beyond_allocation(context: JobContext) -> Iterator[Finding]:
         for asked, room, what in limits:
             if asked and room and (parse_count(asked) or 0) > room:
                 given = request.origin("tasks", "tasks_per_node", "tasks_per_gpu", "nodes")
-                evidence = [*seen(given, "sets the size of the allocation"), Evidence("Open MPI refuses such a launch")]
+                evidence = [
+                    *evidence_at(given, "sets the size of the allocation"),
+                    Evidence("Open MPI refuses such a launch"),
+                ]
                 fix = Fix("start fewer ranks, or ask for more tasks", edits=replaced(asked, str(room)))
                 title = f"{launcher.label} is asked for {asked} {what}, and has room for {room}"
                 # Other MPIs start as many as they are asked for.
                 severity: Severity = "warning" if launcher.is_guessed else "error"
-                yield on_line(context, group, build_finding("mpi", severity, title, evidence, [fix], at=asked), asked)
+                yield attach_to_line(
+                    context, group, build_finding("mpi", severity, title, evidence, [fix], at=asked), asked
+                )
                 break
 
 
-def beyond_hosts(context: JobContext) -> Iterator[Finding]:
+def find_host_slot_shortages(context: JobContext) -> Iterator[Finding]:
     """Yield the `too-few-slots` findings of launch lines that list their own hosts."""
     for group in context.job.groups:
         for launcher, _ in group.each(OpenMpi):
@@ -111,10 +123,10 @@ def beyond_hosts(context: JobContext) -> Iterator[Finding]:
                     why = f"it is given `{names}`; a host with no `:COUNT` has one slot"
                     fix = Fix("give each host its slots, as `HOST:COUNT`")
                 finding = build_finding("mpi", severity, title, [why], [fix], at=size)
-                yield on_line(context, group, finding, size, names)
+                yield attach_to_line(context, group, finding, size, names)
 
 
-def idle_nodes(context: JobContext) -> Iterator[Finding]:
+def find_idle_nodes(context: JobContext) -> Iterator[Finding]:
     """Yield an `unused-gpus` finding if a batch script, which runs on its first node, never reaches the others."""
     group = context.job.groups[-1] if context.job.groups else None
     request, text = group and request_of(context, group), model_of(context).workload.source.text
@@ -124,33 +136,33 @@ def idle_nodes(context: JobContext) -> Iterator[Finding]:
     if not runs_python(group) or not is_known(group.program.words[0]):
         return
     is_plain = not group.numbering and request.gpus_per_node and "python" in group.program.words[0]
-    if (agent.config.value("nnodes") in (None, "1") and agent.is_whole) if agent else is_plain:
+    if (agent.config.value("nnodes") in (None, "1") and agent.all_options_known) if agent else is_plain:
         title = f"the job has {request.nodes} nodes, and nothing in the script starts a rank on any but the first"
-        evidence = seen(request.origin("nodes", "tasks"), f"asks for {request.nodes} nodes")
+        evidence = evidence_at(request.origin("nodes", "tasks"), f"asks for {request.nodes} nodes")
         fix = Fix("start it with `srun`, or ask for one node")
         finding = build_finding(
             "gpu-assignment", "warning", title, evidence, [fix], at=model_of(context).span_of(group)
         )
-        yield on_line(context, group, finding)
+        yield attach_to_line(context, group, finding)
 
 
-def counted_for_one_node(context: JobContext) -> Iterator[Finding]:
+def find_single_node_totals(context: JobContext) -> Iterator[Finding]:
     """Yield an `unused-gpus` finding where the total rank count of `accelerate launch` is one node's GPUs."""
     for agent in (each for each in agents(context) if isinstance(each.launcher, Accelerate) and each.config.node_range):
         total, gpus, nodes = (
             agent.launcher.options.value("--num_processes"),
-            agent.spread.gpus,
+            agent.counts.gpus,
             parse_count(agent.config.value("nnodes")),
         )
         # One rank on each node may well use all its GPUs.
         if total and nodes and total == gpus and 1 < nodes < int(total):
             title = f"`--num_processes` counts the ranks of all {nodes} nodes, and is one node's {total} GPUs"
             fix = Fix("start one rank for each GPU", edits=replaced(total, str(int(total) * nodes)))
-            evidence = seen(gpus, f"gives each node {gpus} GPUs")
+            evidence = evidence_at(gpus, f"gives each node {gpus} GPUs")
             finding = build_finding(
                 "gpu-assignment", "warning", title, evidence, [fix], subject="--num_processes", at=total
             )
-            yield on_line(context, agent.group, finding)
+            yield attach_to_line(context, agent.group, finding)
 
 
 def _ranks_per_agent(group: Group) -> str | None:
@@ -170,7 +182,7 @@ def _ranks_per_agent(group: Group) -> str | None:
     return None
 
 
-def _usable_gpus(outer: Spread, visible: str | None, by_agent: bool) -> str | None:
+def _usable_gpus(outer: LaunchCounts, visible: str | None, by_agent: bool) -> str | None:
     """Return the number of GPUs that are requested or that are visible, whichever is smaller."""
     counts = [outer.gpus] if outer.gpus else []
     if by_agent and visible and is_known(visible) and extent(visible) and visible[0].isdigit() and "$" not in visible:

@@ -6,7 +6,7 @@ from posixpath import normpath
 from typing import TYPE_CHECKING
 
 from rankdoctor.analysis.job_files.text import model_of
-from rankdoctor.analysis.placement.pods import place_of, placed
+from rankdoctor.analysis.placement.pods import attach_to_launch, span_for
 from rankdoctor.analysis.pods.manifests import resource_of, role_at
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
@@ -135,7 +135,7 @@ def dropped_in_scripts(context: JobContext, is_tuning: Callable[[str], bool]) ->
             if own:
                 title = f"the script's {listed(own)} {'does' if len(own) == 1 else 'do'} not reach the ranks"
                 finding = build_finding("rank-env", "warning", title, [why], [Fix(fix)], subject=own[0], at=own[0])
-                yield placed(context, finding, group)
+                yield attach_to_launch(context, finding, group)
 
 
 def _shows_all_names(launcher: MpiLauncher, branch: int) -> bool:
@@ -213,8 +213,8 @@ def _finding(
     fix = Fix(f"{how} {listed(lost)} to the ranks", edits=edits)
     title = f"{whose} {listed(lost)} {'does' if len(lost) == 1 else 'do'} not reach the ranks"
     span = extent(first)
-    place = span if span and severity != "note" else place_of(context, None, group)
+    place = span if span and severity != "note" else span_for(context, None, group)
     evidence = [span.evidence(f"sets {first}")] if span and span is not place else []
-    return placed(
+    return attach_to_launch(
         context, build_finding("rank-env", severity, title, [*evidence, why], [fix], subject=first, at=place), group
     )

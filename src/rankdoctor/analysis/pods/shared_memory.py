@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rankdoctor.analysis.job_files.text import on_line
+from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.pods.manifests import containers
 from rankdoctor.analysis.resources import MIB, size
 from rankdoctor.data.limits import limits
@@ -78,7 +78,7 @@ def _under_docker(context: JobContext) -> Iterator[Finding]:
                     edits=respelt(launcher.words, [*launcher.words[:at], "--shm-size=8g", *launcher.words[at:]]),
                 )
                 finding = build_finding("resources", "warning", title, [why], [fix], subject=_SHM, at=launcher.words[0])
-                yield on_line(context, group, finding)
+                yield attach_to_line(context, group, finding)
 
 
 def _bytes(quantity: str) -> float | None:

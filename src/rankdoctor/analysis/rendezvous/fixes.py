@@ -55,8 +55,8 @@ def moved(meeting: Meeting, participant: Participant, name: str, value: str, tit
             if hostname is None or port is None:
                 return [Fix(f"{title}, in `--rdzv_endpoint`")]
             flag, value = "--rdzv_endpoint", f"[{hostname}]:{port}" if ":" in hostname else f"{hostname}:{port}"
-        return changed(host, title, meeting.agent, meeting.agent.respelled([f"{flag}={value}"], [flag]))
+        return changed(host, title, meeting.agent, meeting.agent.with_options([f"{flag}={value}"], [flag]))
     if isinstance(launcher, Accelerate | Deepspeed):
-        return changed(host, title, launcher, launcher.respelled([f"{flag}={value}"], [flag])) + advice
+        return changed(host, title, launcher, launcher.with_options([f"{flag}={value}"], [flag])) + advice
     # A script's own value may be no more than a default, which the proof finds out.
     return assigned(host, title, {name: value}) + advice

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from rankdoctor.analysis.job_files.text import model_of, readings, request_of
-from rankdoctor.analysis.placement.launch_counts import agents, texts
+from rankdoctor.analysis.placement.launch_counts import agents, shell_texts
 from rankdoctor.engine.context import JobContext
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.python.base import PythonLauncher
@@ -109,11 +109,11 @@ def unshared(context: JobContext, part: Part) -> Iterator[Unshared]:
     """The values that shell text works out on each of several nodes, with another result on each."""
     for each in told(context, part):
         agent = next((agent for agent in agents(context) if agent.launcher in each.group.launchers), None)
-        if agent and (not agent.joins or (part == "id" and agent.is_static)):
+        if agent and (not agent.joins_rendezvous or (part == "id" and agent.is_static)):
             continue
-        for reading, spread in texts(context, each.group):
-            together = spread.several or (agent and agent.counts_nodes and spread.launcher)
-            if together or (part == "port" and not agent and (spread.copies or spread.each or 0) > 1):
+        for reading, spread in shell_texts(context, each.group):
+            together = spread.spans_nodes or (agent and agent.uses_slurm_node_count and spread.launcher)
+            if together or (part == "port" and not agent and (spread.copies or spread.per_node or 0) > 1):
                 own = (span for span in spans(each.value) if _differs(reading, span, part))
                 if span := next(own, None):
                     yield Unshared(each, span, spread.evidence())

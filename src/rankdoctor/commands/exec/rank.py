@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rankdoctor.data.conventions import ROLES, Role, conventions
-from rankdoctor.launch.slurm.values import is_step, per_node
+from rankdoctor.launch.slurm.values import expand_node_counts, is_step
 
 Env = dict[str, str]
 
@@ -77,7 +77,7 @@ def _numbers(name: str, env: Env) -> dict[Role, int]:
         # The allocation's own counts reach a step that has others.
         size = env.get("SLURM_STEP_NUM_TASKS", "")
         found["size"] = int(size) if size.isdecimal() else None
-        counts = list(per_node(env.get("SLURM_STEP_TASKS_PER_NODE", "")))
+        counts = list(expand_node_counts(env.get("SLURM_STEP_TASKS_PER_NODE", "")))
         node = found["node_rank"]
         found["local_size"] = counts[node] if node is not None and node < len(counts) else None
     elif name == "horovod":

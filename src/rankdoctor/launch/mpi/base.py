@@ -8,11 +8,11 @@ from rankdoctor.launch.grammar import Given, UsageError, grammar, joined
 from rankdoctor.launch.launcher import LaunchPoint, Login, entering, stand_ins, without
 from rankdoctor.launch.mpi import direct
 from rankdoctor.launch.mpi.command_line import MpiCommandLine
-from rankdoctor.launch.mpi.foreign_options import Flag, respelled, with_foreign
+from rankdoctor.launch.mpi.foreign_options import Flag, native_equivalent, with_foreign
 from rankdoctor.launch.mpi.hosts import Host, Rank
 from rankdoctor.launch.mpi.placement import RankMapper
 from rankdoctor.launch.shell.text import rewriter
-from rankdoctor.launch.slurm.steps import Nesting, nesting
+from rankdoctor.launch.slurm.steps import Nesting, inspect_nesting
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.probe.secrets import is_secret
 from rankdoctor.text.words import Argv, frozen, name_of
@@ -72,7 +72,7 @@ class MpiLauncher(RankMapper):
             if self.starter == "slurm":
                 # On a single host Hydra does not call srun, but Open MPI always does.
                 self.modelled = self.modelled or (point.in_modelled_step if self.family == "openmpi" else None)
-                self.nesting = None if self._overlaps else nesting(point, words[0], "srun", found.env)
+                self.nesting = None if self._overlaps else inspect_nesting(point, words[0], "srun", found.env)
             self._plan_probe()
 
     @classmethod
@@ -186,11 +186,11 @@ class MpiLauncher(RankMapper):
         """Return the options on its command line that belong to another MPI."""
         return [each for segment in self.segments for each in segment.options.given if isinstance(each.option, Flag)]
 
-    def respelled(self) -> Argv | None:
+    def with_native_options(self) -> Argv | None:
         """Return the command with those options translated, or None if one has no equivalent."""
-        if any(respelled(each) is None for each in self.foreign):
+        if any(native_equivalent(each) is None for each in self.foreign):
             return None
-        return self.line.edited(lambda given: respelled(given) or [], lambda _: [])
+        return self.line.edited(lambda given: native_equivalent(given) or [], lambda _: [])
 
     def with_options(self, add: Argv, remove: Sequence[str] = (), launcher: str | None = None) -> Argv:
         """Return the command with options added and removed, and under another `launcher` if one is given."""

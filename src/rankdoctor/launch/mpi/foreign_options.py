@@ -40,7 +40,7 @@ def with_foreign(kind: str) -> Grammar:
     return replace(own, options=(*own.options, *(replace(flag, probe="refuse") for flag in foreign_to(kind).flags)))
 
 
-def respelled(given: Given) -> Argv | None:
+def native_equivalent(given: Given) -> Argv | None:
     """Return this launcher's equivalent of an option, or None if it has none."""
     flag = given.option
     if not isinstance(flag, Flag):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
 
-from rankdoctor.launch.slurm.values import per_node
+from rankdoctor.launch.slurm.values import expand_node_counts
 from rankdoctor.text.counts import divide_up, parse_count
 
 MOST_RANKS = 1 << 17
@@ -105,7 +105,7 @@ def node_set(pattern: str) -> list[str]:
 def slurm_hosts(env: dict[str, str]) -> list[Host]:
     """Return the hosts of the allocation, each with one slot for each of its tasks."""
     names = node_set(env.get("SLURM_NODELIST") or env.get("SLURM_JOB_NODELIST", ""))
-    tasks = per_node(env.get("SLURM_TASKS_PER_NODE", ""))
+    tasks = expand_node_counts(env.get("SLURM_TASKS_PER_NODE", ""))
     return [Host(name, next(tasks, None)) for name in names]
 
 

@@ -253,7 +253,7 @@ class Accelerate(PythonLauncher):
                 python.append("-u")
             command = self.explicit_command(prefix, python)
         add = ["--no_python"] if isinstance(self.inner[0], Program) else []
-        return command and self.respelled(add, ["--module"], command)
+        return command and self.with_options(add, ["--module"], command)
 
 
 def _subcommands(words: Argv) -> int | None:

@@ -89,7 +89,7 @@ class PythonLauncher(Launcher):
         program = inner[0][1:] if self._runs_module else inner[0]
         return [*self.head, *self.options.own, *program]
 
-    def respelled(self, add: Sequence[str], remove: Sequence[str] = (), command: Argv | None = None) -> Argv:
+    def with_options(self, add: Sequence[str], remove: Sequence[str] = (), command: Argv | None = None) -> Argv:
         """Return the user's command with options added and removed, and with `command` as its program if given."""
         own = self.options.own
         if self.options.has(*remove):

@@ -273,10 +273,10 @@ class Deepspeed(PythonLauncher):
         own = grammar("pdsh").read(split(self.options.value("--launcher_args"))).own
         lines = [f"export {key}={shlex.quote(each)};" for key, each in {**self._extra, name: value}.items()]
         text = " ".join([*map(shlex.quote, own), *(f'"{line}"' if "'" in line else line for line in lines)])
-        return self.respelled([f"--launcher_args={text}"], ["--launcher_args"])
+        return self.with_options([f"--launcher_args={text}"], ["--launcher_args"])
 
     def with_rank_variables(self, names: set[str]) -> list[Argv]:
-        return [self.respelled(["--no_local_rank"])] if names.intersection(self.appended_options) else []
+        return [self.with_options(["--no_local_rank"])] if names.intersection(self.appended_options) else []
 
     def rebuild(self, inner: list[Argv]) -> Argv:
         if self._delegation is None:
@@ -286,7 +286,7 @@ class Deepspeed(PythonLauncher):
         match self._delegation.changes(inner[0]):
             case (added, command) if command == self._delegation.command:
                 extra = shlex.join([*split(self.options.value("--launcher_args")), *frozen(added)])
-                return self.respelled([f"--launcher_args={extra}"], ["--launcher_args"])
+                return self.with_options([f"--launcher_args={extra}"], ["--launcher_args"])
         return self._delegation.direct(inner[0])
 
     def rank_command(self, prefix: Argv, option: str | None) -> Argv | None:
@@ -305,4 +305,4 @@ class Deepspeed(PythonLauncher):
         add = [] if self._no_python else ["--no_python"]
         if self.appended_options:
             add.append("--no_local_rank")
-        return command and self.respelled(add, ["--module"], command)
+        return command and self.with_options(add, ["--module"], command)

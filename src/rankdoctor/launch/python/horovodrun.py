@@ -222,7 +222,7 @@ class Horovodrun(PythonLauncher):
         if not added:
             return super().rebuild([command])
         extra = shlex.join([*split(self.options.value("--mpi-args")), *frozen(added)])
-        return self.respelled([f"--mpi-args={extra}"], ["--mpi-args"], command)
+        return self.with_options([f"--mpi-args={extra}"], ["--mpi-args"], command)
 
     def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
-        return self.respelled([], command=[*prefix, *self.options.rest])
+        return self.with_options([], command=[*prefix, *self.options.rest])

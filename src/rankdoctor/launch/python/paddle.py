@@ -67,4 +67,4 @@ class Paddle(PythonLauncher):
     def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | None:
         if self.options.rest[0] == "run_check":
             return None
-        return self.respelled([], command=self.explicit_command(prefix, [self.short_python(self.python), "-u"]))
+        return self.with_options([], command=self.explicit_command(prefix, [self.short_python(self.python), "-u"]))

@@ -100,7 +100,7 @@ class Torchrun(PythonLauncher):
         return min(count, MOST_RANKS) if count else None
 
     def with_rank_variables(self, names: set[str]) -> list[Argv]:
-        return [self.respelled(["--use_env"])] if names.intersection(self.appended_options) else []
+        return [self.with_options(["--use_env"])] if names.intersection(self.appended_options) else []
 
     def with_explicit_command(self, prefix: Argv, option: str | None) -> Argv | None:
         if any(map(self.elastic_config().is_on_by_variable, ("module", "run_path"))):
@@ -108,6 +108,6 @@ class Torchrun(PythonLauncher):
         add = ["--no_python"] if isinstance(self.inner[0], Program) else []
         if self.appended_options:
             add.append("--use_env")
-        return self.respelled(
+        return self.with_options(
             add, ["--module", "--run_path"], self.explicit_command(prefix, [self._python, "-u"], option)
         )

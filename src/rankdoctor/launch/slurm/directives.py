@@ -83,7 +83,7 @@ def read_directives(text: str) -> Header:
     return Header(directives, sorted(problems, key=lambda each: each.word[1:3]), len(components), end, ignored)
 
 
-def refusal(text: str) -> str | None:
+def why_rejected(text: str) -> str | None:
     """Return why sbatch would not accept this text as a script, in words that follow the script's name."""
     if not text.strip():
         return "is empty"

@@ -29,7 +29,7 @@ class Translation(NamedTuple):
     """The first word that `sbatch` does not recognize, which makes it reject the script."""
 
 
-def translated(text: Traced, own: Mapping[str, str | None]) -> Translation:
+def translate_directives(text: Traced, own: Mapping[str, str | None]) -> Translation:
     """Translate the script's `#BSUB` lines or, if it has none, its `#PBS` lines. `own` are its `#SBATCH` options."""
     if "--ignore-pbs" in own:
         return Translation({})

@@ -11,11 +11,11 @@ from rankdoctor.launch.revision import Revision, edited
 from rankdoctor.launch.shell.script import BOURNE_SHELLS, Source, Submitter, interpreter_line
 from rankdoctor.launch.shell.text import rewriter
 from rankdoctor.launch.slurm.base import SlurmAllocator, in_directory
-from rankdoctor.launch.slurm.directives import Word, read_directives, refusal
-from rankdoctor.launch.slurm.foreign_directives import translated
+from rankdoctor.launch.slurm.directives import Word, read_directives, why_rejected
+from rankdoctor.launch.slurm.foreign_directives import translate_directives
 from rankdoctor.launch.slurm.request import option_values
 from rankdoctor.launch.slurm.salloc import ENDED_EARLY
-from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, per_node, release_in
+from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, expand_node_counts, parse_release
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.text.traced import Traced
 from rankdoctor.text.words import Argv, name_of, written
@@ -118,19 +118,19 @@ class Sbatch(SlurmAllocator, Submitter):
         self.ignored: list[Word] = []
         """The `#SBATCH` lines that sbatch treats as comments."""
         self.settle(point, self._read_script(point))
-        self.borrows = not self.unknown and not point.resolver.submit and self._fits_current_job()
+        self.uses_current_job = not self.unknown and not point.resolver.submit and self._fits_current_job()
         """Whether it runs inside an allocation that satisfies its request, which the probe then uses."""
-        if self.borrows:
+        if self.uses_current_job:
             self.modelled = None
         elif self.faults:
             self.modelled = "it would reject the script"
         elif "SLURM_JOB_ID" in self.launcher_env.env and not (self.unknown or self.is_wanted):
             self.modelled = "it asks for more than the current allocation has, and another needs --submit"
-        self.is_remote = not self.modelled and not self.borrows
+        self.is_remote = not self.modelled and not self.uses_current_job
         self._export = Export(self.options.value("--export") or "ALL")
         self.sets = list(self._export.settings)
         self.workdir = posixpath.normpath(posixpath.join(self.launcher_env.cwd, self.options.value("--chdir") or "."))
-        self.lacking_directories = self._missing_log_directories(point)
+        self.missing_log_directories = self._missing_log_directories(point)
         self._name = str(self.options.value("--job-name") or name_of(self.script or "wrap"))
         if self._wrap is not None:
             self.inner = [["/bin/sh", "-c", self._wrap]]
@@ -149,7 +149,7 @@ class Sbatch(SlurmAllocator, Submitter):
             return []
         self.source = Source(path, self.launcher_env.host, self.launcher_env.texts[self.script])
         text = edited(path, self.source.text, point.edits)
-        if why := refusal(text):
+        if why := why_rejected(text):
             self.faults = [Fault(why)]
             return []
         header = read_directives(text)
@@ -179,7 +179,7 @@ class Sbatch(SlurmAllocator, Submitter):
         """Return the options that the script's `#PBS` or `#BSUB` lines stand for. `own` are its `#SBATCH` options."""
         if self.given[0].has("--ignore-pbs") or self.launcher_env.env.get("SBATCH_IGNORE_PBS"):
             return []
-        options = translated(Traced(text), option_values(Options(own, [], [], []))).options
+        options = translate_directives(Traced(text), option_values(Options(own, [], [], []))).options
         words = [f"{name}={value}" if value else name for name, value in options.items()]
         return self._table.read(words).given
 
@@ -189,7 +189,7 @@ class Sbatch(SlurmAllocator, Submitter):
             return False
         job = self.request.with_defaults()
         nodes, cpus_per_task = job.nodes or 1, job.cpus_per_task or 1
-        cpus = list(per_node(env.get("SLURM_JOB_CPUS_PER_NODE", "")))
+        cpus = list(expand_node_counts(env.get("SLURM_JOB_CPUS_PER_NODE", "")))
         if self.options.has("--ntasks-per-node"):
             has_cpus = all(each >= job.busiest_node_tasks * cpus_per_task for each in cpus)
         else:
@@ -203,12 +203,12 @@ class Sbatch(SlurmAllocator, Submitter):
 
     @property
     def copy(self) -> str:
-        job = self.launcher_env.env.get("SLURM_JOB_ID", "") if self.borrows else self.granted or ""
+        job = self.launcher_env.env.get("SLURM_JOB_ID", "") if self.uses_current_job else self.granted or ""
         return f"{self.spool}/job{job.zfill(5)}/slurm_script"
 
     def _missing_log_directories(self, point: LaunchPoint) -> list[str]:
         """Return the missing directories of its output files, if Slurm is too old to create them (before 23.02)."""
-        release = release_in(self._config.get("SLURM_VERSION", ""))
+        release = parse_release(self._config.get("SLURM_VERSION", ""))
         named = filter(None, (self.options.value(option) for option in ("--output", "--error")))
         directories = {posixpath.join(str(self.workdir), posixpath.dirname(each)) for each in named if "/" in each}
         tests = [["test", "-d", each] for each in sorted(directories) if "%" not in each and UNKNOWN not in each]
@@ -225,7 +225,7 @@ class Sbatch(SlurmAllocator, Submitter):
         return [*self.words[: len(self.words) - len(self.rest) + 1], *words[len(head) :]]
 
     def allocation(self, minutes: int) -> Allocation | None:
-        if self.modelled or self.borrows:
+        if self.modelled or self.uses_current_job:
             return None
         own = ("--output=/dev/null", "--error=/dev/null", "--no-requeue", "--parsable")
         holder = ["/bin/bash", "--norc", "-c", _HOLD, "bash", self.beside(""), str(minutes * 60)]
@@ -238,7 +238,7 @@ class Sbatch(SlurmAllocator, Submitter):
         )
 
     def probe(self, branch: int, inner: Argv) -> Argv:
-        if self.borrows:
+        if self.uses_current_job:
             nodes = int(self.launcher_env.env["SLURM_JOB_NUM_NODES"])
             own = (
                 self.task_variables(self.request.with_defaults(nodes))

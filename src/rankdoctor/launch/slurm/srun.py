@@ -10,8 +10,8 @@ from rankdoctor.launch.grammar import Options, grammar
 from rankdoctor.launch.launcher import ANYTHING, Allocation, Launcher, LaunchPoint, Omission, stand_ins, without
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.pyxis import ERROR_PATTERN, Pyxis
-from rankdoctor.launch.slurm.steps import nesting
-from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, release_in, repeated
+from rankdoctor.launch.slurm.steps import inspect_nesting
+from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, parse_release, repeated
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.text.counts import leading_count
 from rankdoctor.text.words import Argv, frozen
@@ -78,7 +78,7 @@ class Srun(Launcher):
         outputs = launcher_env.outputs if launcher_env else {}
         configuration = outputs.get(" ".join(SHOW_CONFIG), "")
         version_text = outputs.get(" ".join(version)) or configuration.partition("SLURM_VERSION")[2]
-        release = release_in(version_text)
+        release = parse_release(version_text)
         # From 23.02 on, Slurm creates the directories of its output files.
         for test in (each for each in directories if release < (23, 2) and " ".join(each) not in outputs):
             self.refusal = f"`{test[-1]}`, the directory for its output, does not exist"
@@ -93,7 +93,9 @@ class Srun(Launcher):
         is_independent = (
             self.overlaps or self.unknown or len(self._components) > 1 or self._options.has("--jobid", "--het-group")
         )
-        self.nesting = None if is_independent else nesting(point, words[0], str(words[0]), self._env, self.exact)
+        self.nesting = (
+            None if is_independent else inspect_nesting(point, words[0], str(words[0]), self._env, self.exact)
+        )
         self._export = Export(self._setting("--export") or "ALL")
         self.sets = list(self._export.settings)
         self.is_remote = not self.modelled

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rankdoctor.launch.grammar import grammar
 from rankdoctor.launch.launcher import LaunchPoint, without
-from rankdoctor.launch.slurm.values import is_step, release_in
+from rankdoctor.launch.slurm.values import is_step, parse_release
 
 _TRIAL = '"$@" --nodelist="$SLURMD_NODENAME" /bin/true 2>&1; :'
 _ONE_TASK = ("--immediate=1", "--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--mpi=none", "--input=none")
@@ -28,7 +28,9 @@ class Nesting(NamedTuple):
     """
 
 
-def nesting(point: LaunchPoint, word: str, srun: str, env: Mapping[str, str], exact: bool = False) -> Nesting | None:
+def inspect_nesting(
+    point: LaunchPoint, word: str, srun: str, env: Mapping[str, str], exact: bool = False
+) -> Nesting | None:
     """Examine the step that the launcher `word` starts in. Return None if there is none, or if steps may overlap."""
     if not is_step(env.get("SLURM_STEP_ID", "")) or "SLURM_OVERLAP" in env:
         return None
@@ -46,4 +48,4 @@ def nesting(point: LaunchPoint, word: str, srun: str, env: Mapping[str, str], ex
     busy = re.search(
         r"(?m)^.*Unable to create step.*(busy|temporarily).*", launcher_env.outputs.get(" ".join(trial), "")
     )
-    return Nesting(release_in(launcher_env.outputs[" ".join(version)]), exact, busy[0] if busy else None)
+    return Nesting(parse_release(launcher_env.outputs[" ".join(version)]), exact, busy[0] if busy else None)

@@ -40,13 +40,13 @@ def repeated(count: int, nodes: int) -> str:
     return f"{count}(x{nodes})" if nodes > 1 else str(count)
 
 
-def per_node(text: str) -> Iterator[int]:
+def expand_node_counts(text: str) -> Iterator[int]:
     """Yield each node's count from text such as `2(x3),1`."""
     runs = re.findall(r"(\d{1,9})(?:\(x(\d{1,9})\))?", text)
     return (int(count) for count, times in runs for _ in range(int(times or 1)))
 
 
-def release_in(text: str) -> tuple[int, ...]:
+def parse_release(text: str) -> tuple[int, ...]:
     """Return the major and minor release. Text without a version is treated as the newest release."""
     return tuple(map(int, re.findall(r"\d+", text)[:2])) or (99,)
 

@@ -13,7 +13,7 @@ print it. It is a warning, since the caller may have exported that name, which t
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import model_of, on_line, readings
+from rankdoctor.analysis.job_files.text import attach_to_line, model_of, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.python.base import PythonLauncher
@@ -61,7 +61,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                     subject=name,
                     at=place,
                 )
-                yield on_line(context, group, finding)
+                yield attach_to_line(context, group, finding)
 
 
 def _idle(context: JobContext, name: str) -> Span | None:

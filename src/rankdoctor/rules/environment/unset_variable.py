@@ -19,11 +19,11 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from rankdoctor.analysis.job_files.text import (
+    attach_to_line,
     commands,
     directives_of,
     is_template,
     model_of,
-    on_line,
     readings,
     request_of,
 )
@@ -68,7 +68,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 finding = build_finding(
                     "job-file", "warning", title, [cause[0]], [cause[1]], subject=found.name, at=span
                 )
-                yield on_line(context, group, finding)
+                yield attach_to_line(context, group, finding)
 
 
 def _unknown_parts(launcher: Launcher) -> Iterator[Span]:

@@ -26,11 +26,11 @@ from typing import NamedTuple
 
 from rankdoctor.analysis.fixes import changed
 from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, entries
-from rankdoctor.analysis.job_files.text import seen
+from rankdoctor.analysis.job_files.text import evidence_at
 from rankdoctor.analysis.placement.gpu_sharing import NcclUse, judge_sharing, nccl_allows_sharing, nccl_use
 from rankdoctor.analysis.placement.launch_counts import runs_python
 from rankdoctor.analysis.placement.placement import Placement
-from rankdoctor.analysis.placement.pods import place_of, placed, pod_placements
+from rankdoctor.analysis.placement.pods import attach_to_launch, pod_placements, span_for
 from rankdoctor.analysis.placement.scripts import script_placements
 from rankdoctor.data.cuda import cuda
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -98,7 +98,7 @@ def _in_job_file(context: JobContext, placement: Placement) -> Finding | None:
     if not verdict or not verdict.reason:
         return None
     reason = f"`{shown(sign)}` shows that the job uses NCCL, and {verdict.reason}" if sign else verdict.reason
-    evidence = [*seen(placement.gpus_origin, f"gives {placement.host} {counted(gpus, 'GPU')}"), Evidence(reason)]
+    evidence = [*evidence_at(placement.gpus_origin, f"gives {placement.host} {counted(gpus, 'GPU')}"), Evidence(reason)]
     edits = replaced(origin, str(gpus)) if parse_count(origin) == ranks else ()
     fixes = [
         Fix(
@@ -110,9 +110,9 @@ def _in_job_file(context: JobContext, placement: Placement) -> Finding | None:
     title = f"{placement.host} has {ranks} ranks for {counted(gpus, 'GPU')}"
     word = placement.launcher.words[0] if placement.launcher and not extent(origin) else origin
     finding = build_finding(
-        "gpu-assignment", verdict.severity, title, evidence, fixes, at=place_of(context, word, group)
+        "gpu-assignment", verdict.severity, title, evidence, fixes, at=span_for(context, word, group)
     )
-    return placed(context, finding, group, origin, placement.gpus_origin)
+    return attach_to_launch(context, finding, group, origin, placement.gpus_origin)
 
 
 def _may_use_gpus(placement: Placement) -> bool:
@@ -227,7 +227,9 @@ def _fewer(seats: list[Seat]) -> list[Fix]:
     host, count = seats[0].job.host, len({gpu for seat in seats for gpu in seat.gpus})
     launcher, title = host.group.numbering, f"start {counted(count, 'rank')} on each host, one for each GPU"
     if isinstance(launcher, Torchrun) and count:
-        return changed(host, title, launcher, launcher.respelled([f"--nproc_per_node={count}"], ["--nproc_per_node"]))
+        return changed(
+            host, title, launcher, launcher.with_options([f"--nproc_per_node={count}"], ["--nproc_per_node"])
+        )
     return [Fix(f"{title}, or give the ranks more GPUs")]
 
 

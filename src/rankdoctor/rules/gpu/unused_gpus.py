@@ -14,8 +14,8 @@ is an `accelerate launch` on several nodes whose `--num_processes`, which is the
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.placement.pods import gpus_given, place_of, placed, pod_placements, renumbered
-from rankdoctor.analysis.placement.scripts import counted_for_one_node, idle_nodes
+from rankdoctor.analysis.placement.pods import attach_to_launch, fix_count, gpu_limit_evidence, pod_placements, span_for
+from rankdoctor.analysis.placement.scripts import find_idle_nodes, find_single_node_totals
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -28,8 +28,8 @@ READS = "files"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    yield from idle_nodes(context)
-    yield from counted_for_one_node(context)
+    yield from find_idle_nodes(context)
+    yield from find_single_node_totals(context)
     # Of several launches, a small one is a step that prepares the others.
     placements = pod_placements(context)
     if len({each.group for each in placements if each.launcher}) > len({each.role for each in placements}):
@@ -43,23 +43,23 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             idle = len(hosts) - len({rank.host for rank in launcher.ranks[0]})
             if not (idle and size):
                 continue
-            fix = renumbered("start ranks in every pod", size, min(total_slots(hosts) or 0, ranks * len(hosts)))
+            fix = fix_count("start ranks in every pod", size, min(total_slots(hosts) or 0, ranks * len(hosts)))
             title = f"{launcher.label} starts no rank in {idle} of {counted(len(hosts), 'pod')}"
             evidence: list[Evidence | str] = [
                 f"it starts {counted(len(launcher.ranks[0]), 'rank')}, up to {ranks} in a pod",
-                gpus_given(role),
+                gpu_limit_evidence(role),
             ]
             fixes = [fix, Fix("ask for fewer workers")]
             finding = build_finding(
-                "gpu-assignment", "warning", title, evidence, fixes, at=place_of(context, size, group)
+                "gpu-assignment", "warning", title, evidence, fixes, at=span_for(context, size, group)
             )
         elif ranks < role.gpus:
             word = placement.ranks_origin
             title = f"{role.name} has {counted(ranks, 'rank')} for {role.gpus} GPUs"
-            fixes = [renumbered("start one rank for each GPU", word, role.gpus)]
+            fixes = [fix_count("start one rank for each GPU", word, role.gpus)]
             finding = build_finding(
-                "gpu-assignment", "note", title, [gpus_given(role)], fixes, at=place_of(context, word, group)
+                "gpu-assignment", "note", title, [gpu_limit_evidence(role)], fixes, at=span_for(context, word, group)
             )
         else:
             continue
-        yield placed(context, finding, group)
+        yield attach_to_launch(context, finding, group)

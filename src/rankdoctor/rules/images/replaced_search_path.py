@@ -14,7 +14,7 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.path_entries import launch_of, parts_of, variables
-from rankdoctor.analysis.job_files.replaced_paths import lost
+from rankdoctor.analysis.job_files.replaced_paths import find_lost_directories
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, safe_if
@@ -33,7 +33,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         name, own = variable.name, list(parts_of(variable))
         if name not in SEARCH_PATHS or not own or re.search(rf"\$[({{]?{name}|{UNKNOWN}", variable.value):
             continue
-        directories, needed, is_fatal = lost(context, variable)
+        directories, needed, is_fatal = find_lost_directories(context, variable)
         if needed:
             longer = ":".join([own[-1].text, *directories])
             yield build_finding(

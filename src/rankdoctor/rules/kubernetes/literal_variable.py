@@ -18,9 +18,9 @@ import re
 from collections.abc import Iterator
 from posixpath import normpath
 
-from rankdoctor.analysis.job_files.path_entries import Entry, Variable, launch_of, parts_of, unsetting, variables
-from rankdoctor.analysis.job_files.replaced_paths import lost
-from rankdoctor.analysis.job_files.text import is_template, model_of, on_line
+from rankdoctor.analysis.job_files.path_entries import Entry, Variable, launch_of, parts_of, unset_edits, variables
+from rankdoctor.analysis.job_files.replaced_paths import find_lost_directories
+from rankdoctor.analysis.job_files.text import attach_to_line, is_template, model_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, safe_if
@@ -69,7 +69,7 @@ def _in_script(context: JobContext) -> Iterator[Finding]:
                         subject=name,
                         at=entry,
                     )
-                    yield on_line(context, group, finding)
+                    yield attach_to_line(context, group, finding)
 
 
 def _is_quoted(entry: str) -> bool:
@@ -83,7 +83,7 @@ def _finding(context: JobContext, entry: Entry, is_own: bool) -> Finding:
     evidence = [Evidence("Kubernetes expands only `$(NAME)`, and only for a variable that an earlier entry sets")]
     fixes = [Fix("write the directory out")]
     if is_own:
-        directories, needed, is_fatal = lost(context, variable)
+        directories, needed, is_fatal = find_lost_directories(context, variable)
         evidence += [Evidence(f"of the image's own value, the job loses {listed(directories)}")] * bool(directories)
         evidence += filter(None, [needed])
         fixes = _fixes(context, entry, directories)
@@ -106,7 +106,7 @@ def _fixes(context: JobContext, entry: Entry, directories: list[str]) -> list[Fi
     fixes = []
     if _adds_nothing(variable, entry):
         title = f"remove the setting: the image's own {variable.name} has all of its entries"
-        fixes.append(Fix(title, edits=safe_if(is_read, unsetting(context, variable))))
+        fixes.append(Fix(title, edits=safe_if(is_read, unset_edits(context, variable))))
     advice = f"write the image's entries out, or extend {variable.name} in a shell"
     if not variable.contents.image:
         return [*fixes, Fix(f"{advice}; --image lists them")]

@@ -17,7 +17,7 @@ a second container or a `postStart` hook is taken to start it.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import on_line
+from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.placement.pods import mpi_launches
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -45,4 +45,4 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             title = f"{worker.name} runs `{brief(command, 40)}`, and no sshd for {launcher.label} to log in to"
             fix = Fix("start `/usr/sbin/sshd -De` there; an MPIJob does so when `command` and `args` are left out")
             finding = build_finding("ssh", severity, title, fixes=[fix], subject="sshd", at=worker.items[0].span)
-            yield on_line(context, group, finding)
+            yield attach_to_line(context, group, finding)

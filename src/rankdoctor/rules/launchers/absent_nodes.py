@@ -60,7 +60,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     else:
         how = f"{outer.label} starts it on {started}"
         fixes = changed(
-            first, f"set `--nnodes` to {started}", inner, inner.respelled([f"--nnodes={started}"], ["--nnodes"])
+            first, f"set `--nnodes` to {started}", inner, inner.with_options([f"--nnodes={started}"], ["--nnodes"])
         )
         fixes.append(Fix(f"or have {outer.label} start it on {min_nodes} nodes"))
     finding = build_finding(

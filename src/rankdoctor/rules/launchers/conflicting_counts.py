@@ -23,8 +23,15 @@ only where that line contains the launch, as with `--wrap`.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import commands, directives_of, model_of, on_line, request_of, seen
-from rankdoctor.analysis.placement.launch_counts import Agent, agents, runs_python, spread
+from rankdoctor.analysis.job_files.text import (
+    attach_to_line,
+    commands,
+    directives_of,
+    evidence_at,
+    model_of,
+    request_of,
+)
+from rankdoctor.analysis.placement.launch_counts import Agent, agents, count_copies, runs_python
 from rankdoctor.analysis.pods.manifests import resource_of, started_in
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -59,7 +66,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         else:
             finding = _several_agents_per_node(agent) or _wrong_agent_count(context, agent)
         if finding:
-            yield on_line(context, agent.group, finding, agent.config.value("nnodes"), agent.spread.origin)
+            yield attach_to_line(context, agent.group, finding, agent.config.value("nnodes"), agent.counts.origin)
     for group in context.job.groups:
         yield from _judge_step(context, group)
         yield from _mpirun_under_srun(context, group)
@@ -96,55 +103,55 @@ def _standalone_with_many_nodes(agent: Agent) -> Finding | None:
 
 def _mpirun_under_srun(context: JobContext, group: Group) -> Iterator[Finding]:
     for at, launcher in enumerate(group.launchers):
-        outer = spread(context, group, at) if isinstance(launcher, MpiLauncher) else None
+        outer = count_copies(context, group, at) if isinstance(launcher, MpiLauncher) else None
         # A wrapper may have only one of the tasks call it.
         is_direct = not any(isinstance(each, ShellTextLauncher) for each in group.launchers[1:at])
-        if outer and isinstance(outer.launcher, Srun) and (outer.each or 0) > 1 and is_direct:
-            title = f"`srun` starts {launcher.label} {outer.each} times on a node, and each starts a whole job"
+        if outer and isinstance(outer.launcher, Srun) and (outer.per_node or 0) > 1 and is_direct:
+            title = f"`srun` starts {launcher.label} {outer.per_node} times on a node, and each starts a whole job"
             fix = Fix(f"use one of the two: {launcher.label} finds the allocation by itself")
-            yield on_line(
+            yield attach_to_line(
                 context, group, build_finding("mpi", "warning", title, outer.evidence(), [fix], at=launcher.words[0])
             )
 
 
 def _several_agents_per_node(agent: Agent) -> Finding | None:
     """Report several agents on one node, unless each is counted as a node and starts one rank."""
-    launcher, spread, wanted = agent.launcher, agent.spread, agent.config.node_range
-    if (spread.each or 0) < 2 or (wanted and spread.copies and wanted[0] <= spread.copies <= wanted[1]):
+    launcher, counts, wanted = agent.launcher, agent.counts, agent.config.node_range
+    if (counts.per_node or 0) < 2 or (wanted and counts.copies and wanted[0] <= counts.copies <= wanted[1]):
         return None
-    unknown = agent.config.value("nnodes") is not None and not wanted and not agent.counts_nodes
+    unknown = agent.config.value("nnodes") is not None and not wanted and not agent.uses_slurm_node_count
     if unknown and parse_count(agent.config.value("nproc_per_node") or "1") == 1:
         return None
-    is_certain = agent.counts_nodes or (wanted and (spread.copies or spread.each or 0) > wanted[1])
-    edits = replaced(spread.origin or "", "1") if parse_count(spread.origin) == spread.each else ()
-    if not edits and spread.nodes and parse_count(spread.origin) == spread.copies:
-        edits = replaced(spread.origin or "", str(spread.nodes))
+    is_certain = agent.uses_slurm_node_count or (wanted and (counts.copies or counts.per_node or 0) > wanted[1])
+    edits = replaced(counts.origin or "", "1") if parse_count(counts.origin) == counts.per_node else ()
+    if not edits and counts.nodes and parse_count(counts.origin) == counts.copies:
+        edits = replaced(counts.origin or "", str(counts.nodes))
     return build_finding(
         "rank-env",
         "error"
-        if is_certain or (agent.config.value("nnodes") is None and agent.is_whole and agent.is_static)
+        if is_certain or (agent.config.value("nnodes") is None and agent.all_options_known and agent.is_static)
         else "warning",
-        f"{launcher.label} is started {spread.each} times on a node, and each starts that node's ranks",
-        [*spread.evidence(), *_nnodes_evidence(agent)],
+        f"{launcher.label} is started {counts.per_node} times on a node, and each starts that node's ranks",
+        [*counts.evidence(), *_nnodes_evidence(agent)],
         [Fix("start one task on each node", edits=edits)],
-        subject="--ntasks-per-node" if isinstance(spread.launcher, Srun) else None,
+        subject="--ntasks-per-node" if isinstance(counts.launcher, Srun) else None,
         at=launcher.words[0],
     )
 
 
 def _nnodes_evidence(agent: Agent) -> list[Evidence]:
     nnodes = agent.config.value("nnodes")
-    return seen(nnodes, f"gives `{agent.config.flag('nnodes')}` as {shown(nnodes)}") if nnodes else []
+    return evidence_at(nnodes, f"gives `{agent.config.flag('nnodes')}` as {shown(nnodes)}") if nnodes else []
 
 
 def _wrong_agent_count(context: JobContext, agent: Agent) -> Finding | None:
     launcher, copies, nnodes, flag = (
         agent.launcher,
-        agent.spread.copies,
+        agent.counts.copies,
         agent.config.value("nnodes"),
         agent.config.flag("nnodes"),
     )
-    wanted = agent.config.node_range or ((1, 1) if nnodes is None and agent.is_whole else None)
+    wanted = agent.config.node_range or ((1, 1) if nnodes is None and agent.all_options_known else None)
     if (
         not copies
         or not wanted
@@ -155,13 +162,13 @@ def _wrong_agent_count(context: JobContext, agent: Agent) -> Finding | None:
     fixes = [Fix(f"give `{flag}={copies}`", edits=replaced(nnodes or "", str(copies)))]
     severity: Severity = "error"
     if copies < wanted[0]:
-        if agent.spread.picked or not _is_only_start(context, agent):
+        if agent.counts.selects_nodes or not _is_only_start(context, agent):
             return None
         title = f"{launcher.label} waits for {wanted[0]} nodes, and is started {times}"
-        if agent.spread.launcher is None:
+        if agent.counts.launcher is None:
             fixes = [Fix("start it with `srun`, once on each node: a batch script runs on its first node alone")]
     elif wanted[1] == 1:
-        if isinstance(agent.spread.launcher, Pod) and agent.spread.picked:
+        if isinstance(agent.counts.launcher, Pod) and agent.counts.selects_nodes:
             return None
         severity, title = "warning", f"{launcher.label} is started {times}, each time for a job of one node"
         fixes.append(Fix("if each node is to run a job of its own, say so with `--standalone`"))
@@ -169,7 +176,7 @@ def _wrong_agent_count(context: JobContext, agent: Agent) -> Finding | None:
         # Agents that a dynamic rendezvous has no room for wait as spares, and the job runs.
         severity = "error" if agent.is_static else "warning"
         title = f"{launcher.label} is started {times}, and accepts at most {wanted[1]} nodes"
-    evidence = [*agent.spread.evidence(), *_nnodes_evidence(agent)]
+    evidence = [*agent.counts.evidence(), *_nnodes_evidence(agent)]
     where = agent.config.option("nnodes") if extent(agent.config.option("nnodes") or "") else launcher.words[0]
     return build_finding("rendezvous", severity, title, evidence, fixes, subject=flag, at=where)
 
@@ -177,7 +184,7 @@ def _wrong_agent_count(context: JobContext, agent: Agent) -> Finding | None:
 def _pods_in_own_job(context: JobContext, agent: Agent) -> int:
     """Return the pods in one Job of a JobSet. Their indexes start from 0, and they may be a launch by themselves."""
     resource = resource_of(context)
-    if not resource or resource.kind != "JobSet" or not isinstance(agent.spread.launcher, Pod):
+    if not resource or resource.kind != "JobSet" or not isinstance(agent.counts.launcher, Pod):
         return 0
     counted_by = started_in(context, agent.group).counted_by
     return (counted_by.count(0) if counted_by else 1) or 0
@@ -186,13 +193,13 @@ def _pods_in_own_job(context: JobContext, agent: Agent) -> int:
 def _is_only_start(context: JobContext, agent: Agent) -> bool:
     """Return whether nothing else in the file, and no other run of it, can start the missing agents."""
     request = request_of(context, agent.group)
-    if isinstance(agent.spread.launcher, Pod):
+    if isinstance(agent.counts.launcher, Pod):
         return True
     line = model_of(context).span_of(agent.group)
     if not request or request.is_array or re.search(r"(?<![&>])&[ \t]*$", line.source.text, re.M):
         return False
     numbered = parse_count(agent.config.option("node_rank"))
-    others = agent.spread.launcher is None and any(
+    others = agent.counts.launcher is None and any(
         re.search(r"\b(srun|ssh|mpirun|pdsh|sbatch)\b", each.words[0])
         and re.search(r"\$0|\.(sh|sbatch|slurm)\b|torch", each.span.text)
         for each in commands(context)
@@ -213,9 +220,9 @@ def _judge_step(context: JobContext, group: Group) -> Iterator[Finding]:
             and not launcher.options.has("--jobid")
         ):
             title = f"`srun` asks for {asked} nodes, and the job has {request.nodes}"
-            evidence = seen(request.origin("nodes"), f"asks for {request.nodes}")
+            evidence = evidence_at(request.origin("nodes"), f"asks for {request.nodes}")
             fix = Fix(f"use {request.nodes}", edits=replaced(asked, str(request.nodes)))
-            yield on_line(
+            yield attach_to_line(
                 context,
                 group,
                 build_finding("job-file", "error", title, evidence, [fix], subject="--nodes", at=asked),
@@ -223,11 +230,16 @@ def _judge_step(context: JobContext, group: Group) -> Iterator[Finding]:
             )
     size = model_of(context).modelled_env(group.path).env.values.get("WORLD_SIZE", "")
     if isinstance(group.numbering, Srun) and parse_count(size) and extent(size) and runs_python(group):
-        ranks = spread(context, group, len(group.path))
-        if ranks.copies and ranks.copies != parse_count(size) and ranks.copies != ranks.nodes and not ranks.picked:
+        ranks = count_copies(context, group, len(group.path))
+        if (
+            ranks.copies
+            and ranks.copies != parse_count(size)
+            and ranks.copies != ranks.nodes
+            and not ranks.selects_nodes
+        ):
             title = f"`WORLD_SIZE` is {size}, and `srun` starts {ranks.copies} ranks"
             fix = Fix("take it from `SLURM_NTASKS`")
             finding = build_finding(
                 "rank-env", "warning", title, ranks.evidence(), [fix], subject="WORLD_SIZE", at=size
             )
-            yield on_line(context, group, finding, size)
+            yield attach_to_line(context, group, finding, size)

@@ -19,8 +19,8 @@ program may not read it.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import model_of, on_line, readings, request_of
-from rankdoctor.analysis.placement.launch_counts import Agent, agents, spread
+from rankdoctor.analysis.job_files.text import attach_to_line, model_of, readings, request_of
+from rankdoctor.analysis.placement.launch_counts import Agent, agents, count_copies
 from rankdoctor.data.conventions import conventions
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -86,8 +86,10 @@ def _fixes(host: HostContext, outer: Launcher, inner: Launcher) -> Iterator[Fix]
 
 def _in_files(context: JobContext) -> Iterator[Outcome]:
     for agent in agents(context):
-        if agent.joins and agent.is_static and (finding := _judge_agent(context, agent)):
-            yield on_line(context, agent.group, finding, agent.config.option("node_rank"), agent.config.value("nnodes"))
+        if agent.joins_rendezvous and agent.is_static and (finding := _judge_agent(context, agent)):
+            yield attach_to_line(
+                context, agent.group, finding, agent.config.option("node_rank"), agent.config.value("nnodes")
+            )
     for group in (each for each in context.job.groups if request_of(context, each)):
         yield from _judge_program(context, group)
 
@@ -102,7 +104,7 @@ def _expanded_too_early(context: JobContext, value: str | None) -> tuple[Span, s
 
 
 def _judge_agent(context: JobContext, agent: Agent) -> Finding | None:
-    value, flag, outer = agent.config.option("node_rank"), agent.config.flag("node_rank"), agent.spread.launcher
+    value, flag, outer = agent.config.option("node_rank"), agent.config.flag("node_rank"), agent.counts.launcher
     if isinstance(outer, Pod) and (outer.role.replicas or 0) < 2:
         before = agents(context)[: agents(context).index(agent)]
         if not value or not any(
@@ -110,7 +112,7 @@ def _judge_agent(context: JobContext, agent: Agent) -> Finding | None:
         ):
             return None
     fixes = [Fix(f"give each node its own `{flag}`, in a shell that runs on that node, or use `--rdzv_backend=c10d`")]
-    evidence = agent.spread.evidence()
+    evidence = agent.counts.evidence()
     where: Span | str
     if early := _expanded_too_early(context, value):
         where, name = early
@@ -119,7 +121,7 @@ def _judge_agent(context: JobContext, agent: Agent) -> Finding | None:
             fixes.insert(0, Fix("leave it to each node's shell", edits=(where.edit(f"\\{where.text}"),)))
     elif value and parse_count(value) is not None and verbatim(value):
         where, title = value, f"every node gets `{flag}` {value}"
-    elif agent.config.value("node_rank") is None and agent.is_whole:
+    elif agent.config.value("node_rank") is None and agent.all_options_known:
         where = agent.launcher.words[0]
         title = f"{agent.launcher.label} is given no `{flag}`, so every node acts as the first"
     else:
@@ -139,7 +141,7 @@ def _judge_program(context: JobContext, group: Group) -> Iterator[Finding]:
         each.group is group for each in agents(context)
     ):
         return
-    ranks = spread(context, group, len(group.path))
+    ranks = count_copies(context, group, len(group.path))
     env, words = model_of(context).modelled_env(group.path).env.values, group.program.words
     given = [(name, env.get(name)) for name in ("RANK", "LOCAL_RANK", "NODE_RANK")]
     for word, following in zip(words, [*words[1:], ""], strict=False):
@@ -149,9 +151,11 @@ def _judge_program(context: JobContext, group: Group) -> Iterator[Finding]:
     for name, value in given:
         if not (early := _expanded_too_early(context, value)):
             continue
-        count = {"SLURM_NODEID": ranks.nodes, "SLURM_LOCALID": ranks.each}.get(early[1], ranks.copies or ranks.each)
+        count = {"SLURM_NODEID": ranks.nodes, "SLURM_LOCALID": ranks.per_node}.get(
+            early[1], ranks.copies or ranks.per_node
+        )
         if ranks.launcher and (count or 0) > 1:
             title = f"`${early[1]}` is expanded by the batch script's shell, so every task gets `{name}` 0"
             fix = Fix("expand it in a shell that each task runs, or start the program through `rankdoctor exec`")
             finding = build_finding("rank-env", "warning", title, ranks.evidence(), [fix], subject=name, at=early[0])
-            yield on_line(context, group, finding)
+            yield attach_to_line(context, group, finding)

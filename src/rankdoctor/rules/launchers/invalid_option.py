@@ -20,7 +20,7 @@ SLURM_GPUS_PER_NODE has their type if the job asks for one.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import is_template, on_line, seen
+from rankdoctor.analysis.job_files.text import attach_to_line, evidence_at, is_template
 from rankdoctor.analysis.placement.launch_counts import Agent, agents
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -47,7 +47,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for agent in agents(context):
         if isinstance(agent.launcher, Torchrun) and not is_template(context):
             for finding, values in (*_rejected_values(agent), *_node_rank_out_of_range(agent)):
-                yield on_line(context, agent.group, finding, *values)
+                yield attach_to_line(context, agent.group, finding, *values)
 
 
 def _rejected_values(agent: Agent) -> Iterator[tuple[Finding, list[str | None]]]:
@@ -66,7 +66,7 @@ def _node_rank_out_of_range(agent: Agent) -> Iterator[tuple[Finding, list[str | 
     if agent.is_static and agent.config.node_range and 1 < agent.config.node_range[1] <= (parse_count(rank) or 0):
         last = agent.config.node_range[1] - 1
         title = f"`--node_rank` is {rank}, and the last of {last + 1} nodes has the number {last}"
-        evidence = seen(nodes, f"gives `--nnodes` as {nodes}")
+        evidence = evidence_at(nodes, f"gives `--nnodes` as {nodes}")
         fix = Fix("number the nodes from 0")
         yield (
             build_finding("rank-env", "warning", title, evidence, [fix], subject="--node_rank", at=rank),

@@ -23,8 +23,8 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.job_files.spelling import dashed, nearest
-from rankdoctor.analysis.job_files.text import on_line
+from rankdoctor.analysis.job_files.spelling import closest_option, with_correct_dashes
+from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.placement.launch_counts import Agent, agents
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -64,11 +64,11 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             if (found := _TORCHRUN_OPTIONS.match(word)) and _is_lacking(agent, found[1])
         )
         word = next(late, None)
-        if word and agent.is_whole and launcher.options.rest[0].endswith(".py"):
+        if word and agent.all_options_known and launcher.options.rest[0].endswith(".py"):
             name, script = word.partition("=")[0], shown(launcher.options.rest[0])
             title = f"`{name}` comes after `{script}`, so {launcher.label} does not read it"
             fix = Fix(f"put it before `{script}`")
-            yield on_line(
+            yield attach_to_line(
                 context, agent.group, build_finding("job-file", "warning", title, fixes=[fix], subject=name, at=word)
             )
 
@@ -88,7 +88,7 @@ def _after_program(context: JobContext, group: Group) -> Iterator[Finding]:
             name = word.partition("=")[0]
             title = f"`{name}` comes after the program, so {launcher.label} does not read it"
             fix = Fix(f"put it before `{shown(words[0])}`")
-            yield on_line(
+            yield attach_to_line(
                 context, group, build_finding("job-file", "warning", title, fixes=[fix], subject=name, at=word)
             )
             return
@@ -102,7 +102,9 @@ def _before_script(launcher: PythonLauncher) -> Finding | None:
             return None  # It may contain the script's name.
         known = table.read([name, "", ""]).given if name in launcher.unknown else True
         is_sure = isinstance(launcher, Torchrun)
-        is_typo = dashed(table, name) or (nearest(table, name) if is_sure else _GROWING_FAMILIES.match(name))
+        is_typo = with_correct_dashes(table, name) or (
+            closest_option(table, name) if is_sure else _GROWING_FAMILIES.match(name)
+        )
         if not known and is_known(name) and not is_typo:
             has_value = "=" not in word and at + 1 < len(own) and not own[at + 1].startswith("-")
             words = own[at : at + 2] if has_value else [word]

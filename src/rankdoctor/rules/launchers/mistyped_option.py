@@ -21,7 +21,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.job_files.spelling import DASHES, dashed, is_typographic, nearest, plain
+from rankdoctor.analysis.job_files.spelling import (
+    DASHES,
+    closest_option,
+    is_typographic,
+    strip_dashes,
+    with_correct_dashes,
+)
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced, respelt, safe_if
@@ -51,7 +57,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         findings = findings or list(_no_break_spaces(group))
         for word in group.program.words if not findings else ():
             if _STARTS_LONG.fullmatch(name := Traced(word).partition("=")[0]):
-                right = ("--" if len(plain(name)) > 1 else "-") + plain(name)
+                right = ("--" if len(strip_dashes(name)) > 1 else "-") + strip_dashes(name)
                 fix = Fix(f"write `{right}`", edits=replaced(name, right))
                 findings.append(
                     build_finding(
@@ -93,10 +99,10 @@ def _judge_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
     names = (Traced(word).partition("=")[0] for word in (own if launcher.unknown else ()))
     for name in (each for each in names if each in launcher.unknown):
         # Only these two tables are known to be complete.
-        near = nearest(table, name) if isinstance(launcher, Srun | Torchrun) and is_known(name) else None
-        right = dashed(table, name) if table.style != "mpi" or is_typographic(name) else None
+        near = closest_option(table, name) if isinstance(launcher, Srun | Torchrun) and is_known(name) else None
+        right = with_correct_dashes(table, name) if table.style != "mpi" or is_typographic(name) else None
         if (right := right or near) and right != name:
-            differs_in_dashes = plain(right) == plain(name).replace("_", "-")
+            differs_in_dashes = strip_dashes(right) == strip_dashes(name).replace("_", "-")
             fix = Fix(f"write `{right}`", edits=safe_if(differs_in_dashes, replaced(name, right)))
             yield build_finding(
                 "job-file", "error", f"{launcher.label} has no option `{name}`", fixes=[fix], subject=name, at=name
@@ -144,7 +150,7 @@ def _options_lacking_dashes(table: Grammar, words: Argv) -> Iterator[tuple[str, 
     at = 0
     while at < len(words):
         name, equals, _ = Traced(words[at]).partition("=")
-        right = name if at and name.startswith("-") else dashed(table, name)
+        right = name if at and name.startswith("-") else with_correct_dashes(table, name)
         given = table.read([right, "", "", ""]).given if right else []
         if not right or not given:
             return

@@ -20,7 +20,7 @@ from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
-from rankdoctor.launch.mpi.foreign_options import foreign_to, respelled
+from rankdoctor.launch.mpi.foreign_options import foreign_to, native_equivalent
 from rankdoctor.model.report import Evidence, Finding, Fix
 from rankdoctor.text.wording import listed
 
@@ -37,12 +37,12 @@ def _finding(context: JobContext, group: Group, launcher: MpiLauncher) -> Findin
     owner, executable = foreign_to(launcher.kind).owner, launcher.launcher_env.executable
     version = executable.mpi_launcher.version if executable.mpi_launcher else ""
     fixes = [Fix(f"if the job was built for that MPI, launch it with {owner}")]
-    if words := launcher.respelled():
-        gone = [" ".join(each.words[:2]) for each in launcher.foreign if not respelled(each)]
+    if words := launcher.with_native_options():
+        gone = [" ".join(each.words[:2]) for each in launcher.foreign if not native_equivalent(each)]
         title = "use this launcher's own options" + f", which leaves out {listed(gone)}" * bool(gone)
         fixes.insert(0, context.fix(title, launcher, words))
     else:
-        lacking = [name for name, each in zip(names, launcher.foreign, strict=True) if respelled(each) is None]
+        lacking = [name for name, each in zip(names, launcher.foreign, strict=True) if native_equivalent(each) is None]
         fixes.append(Fix(f"otherwise do without {listed(lacking)}"))
     finding = build_finding(
         "mpi",

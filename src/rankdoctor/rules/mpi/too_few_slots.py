@@ -22,8 +22,8 @@ Open MPI.
 from collections.abc import Iterator
 
 from rankdoctor.analysis.mpi.builds import Broken, broken
-from rankdoctor.analysis.placement.pods import beyond_slots
-from rankdoctor.analysis.placement.scripts import beyond_allocation, beyond_hosts
+from rankdoctor.analysis.placement.pods import find_pod_slot_shortages
+from rankdoctor.analysis.placement.scripts import find_allocation_slot_shortages, find_host_slot_shortages
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Evidence, Fix
@@ -40,9 +40,9 @@ _REFUSAL = (
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     if context.model:
-        yield from beyond_slots(context)
-        yield from beyond_allocation(context)
-        yield from beyond_hosts(context)
+        yield from find_pod_slot_shortages(context)
+        yield from find_allocation_slot_shortages(context)
+        yield from find_host_slot_shortages(context)
         return
     for launch in broken(context):
         if launch.launcher.family == "openmpi" and (quoted := launch.quote(_REFUSAL)):

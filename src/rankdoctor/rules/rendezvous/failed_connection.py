@@ -79,7 +79,7 @@ def _next_port(world: World, port: int) -> list[Fix]:
     """Since other ports are open, the next may be."""
     host, launcher, title = world.hosts[0], world.group.numbering, f"use port {port + 1} for the master"
     if isinstance(launcher, Torchrun) and not launcher.options.has("--rdzv_endpoint"):
-        return changed(host, title, launcher, launcher.respelled([f"--master_port={port + 1}"], ["--master_port"]))
+        return changed(host, title, launcher, launcher.with_options([f"--master_port={port + 1}"], ["--master_port"]))
     from_outside = world.master and world.master.port is None and not isinstance(launcher, PythonLauncher)
     return assigned(host, title, {"MASTER_PORT": str(port + 1)}) if from_outside else []
 

@@ -19,7 +19,7 @@ the job's id, is a warning too.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import on_line, readings, request_of
+from rankdoctor.analysis.job_files.text import attach_to_line, readings, request_of
 from rankdoctor.analysis.rendezvous.find import PORT, Participant, calls, meetings, port_number, world_size
 from rankdoctor.analysis.rendezvous.fixes import USUAL_PORT, other_port
 from rankdoctor.analysis.rendezvous.job_file_values import Told, drawn, told
@@ -83,7 +83,7 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
         ports += [Told(context.job.groups[-1], PORT, each, False) for each in uses if drawn(context, each)]
     for port in {extent(each.value): each for each in reversed(ports)}.values():
         if finding := _of_range(context, port) or _of_number(port) or _of_batch_job(context, port):
-            yield on_line(context, port.group, finding, port.value)
+            yield attach_to_line(context, port.group, finding, port.value)
 
 
 def _of_range(context: JobContext, port: Told) -> Finding | None:

@@ -20,8 +20,8 @@ In a job file, it is reported where one line starts a launch on several nodes.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import on_line
-from rankdoctor.analysis.placement.launch_counts import agents, spread
+from rankdoctor.analysis.job_files.text import attach_to_line
+from rankdoctor.analysis.placement.launch_counts import agents, count_copies
 from rankdoctor.analysis.rendezvous.find import ADDRESS, Meeting, meetings
 from rankdoctor.analysis.rendezvous.fixes import working_address
 from rankdoctor.analysis.rendezvous.job_file_values import told
@@ -90,24 +90,26 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
         if not re.fullmatch(r"localhost|127(\.\d+){3}", each.value):
             continue
         agent = by_group.get(each.group)
-        ranks = agent.spread if agent else spread(context, each.group, len(each.group.path))
-        if (agent.joins and each.binding if agent else ranks.several) and not ranks.is_partial:
+        ranks = agent.counts if agent else count_copies(context, each.group, len(each.group.path))
+        if (agent.joins_rendezvous and each.binding if agent else ranks.spans_nodes) and not ranks.is_partial:
             severity: Severity = "error" if each.binding else "warning"
             title = f"the ranks are to meet at `{each.value}`, which leads each node to itself"
             finding = build_finding(
                 "rendezvous", severity, title, ranks.evidence(), fixes, subject=each.name, at=each.value
             )
-            yield on_line(context, each.group, finding, each.value, agent.config.value("nnodes") if agent else None)
+            yield attach_to_line(
+                context, each.group, finding, each.value, agent.config.value("nnodes") if agent else None
+            )
     for agent in by_group.values():
         if (
-            agent.joins
-            and agent.is_whole
-            and not agent.spread.is_partial
+            agent.joins_rendezvous
+            and agent.all_options_known
+            and not agent.counts.is_partial
             and not any(map(agent.config.value, ("master_addr", "rdzv_endpoint")))
         ):
             title = f"{agent.launcher.label} is given no address to meet at, so each node looks at its own"
             reads = Evidence("it reads `--master_addr` or `--rdzv_endpoint`, and not MASTER_ADDR")
-            evidence = [*agent.spread.evidence(), reads]
+            evidence = [*agent.counts.evidence(), reads]
             where = agent.launcher.words[0]
             finding = build_finding("rendezvous", "error", title, evidence, fixes, subject="--master_addr", at=where)
-            yield on_line(context, agent.group, finding, agent.config.value("nnodes"))
+            yield attach_to_line(context, agent.group, finding, agent.config.value("nnodes"))

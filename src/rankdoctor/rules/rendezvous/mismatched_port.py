@@ -17,7 +17,7 @@ In a job file, it is reported where shell text that runs on every node draws the
 from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import prefixed
-from rankdoctor.analysis.job_files.text import on_line
+from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.rendezvous.find import (
     PORT,
     RECENT,
@@ -120,4 +120,4 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
         fix = Fix("use a fixed port, or draw it once before the launch", edits=(span.edit("29500"),))
         severity: Severity = "error" if told.binding else "warning"
         finding = build_finding("rendezvous", severity, title, evidence, [fix], subject=PORT, at=span)
-        yield on_line(context, told.group, finding, told.value)
+        yield attach_to_line(context, told.group, finding, told.value)

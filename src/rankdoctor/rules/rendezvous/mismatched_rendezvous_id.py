@@ -14,7 +14,7 @@ Agents meet only under the same `--rdzv_id`. Text in single quotes, or in a pod'
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import on_line, request_of
+from rankdoctor.analysis.job_files.text import attach_to_line, request_of
 from rankdoctor.analysis.rendezvous.job_file_values import unshared
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -32,4 +32,4 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         title = f"`{told.name}` is drawn at random on each node, so the agents never meet"
         severity: Severity = "error" if told.binding else "warning"
         finding = build_finding("rendezvous", severity, title, evidence, [fix], subject=told.name, at=span)
-        yield on_line(context, told.group, finding, told.value)
+        yield attach_to_line(context, told.group, finding, told.value)

@@ -76,7 +76,7 @@ def _of_agents(meeting: Meeting, launcher: Torchrun, used: bool) -> Iterator[Out
     name, leader = min(named, key=lambda pair: pair[0])
     alone = len(hosts) == 1 and meeting.whole
     if alone:
-        words = launcher.respelled(["--local_addr=127.0.0.1"])
+        words = launcher.with_options(["--local_addr=127.0.0.1"])
         fixes = changed(leader, "have the ranks meet at 127.0.0.1", launcher, words)
     else:
         fixes = [Fix(f"give {launcher.label} each node's own address, as `--local_addr`")]

@@ -22,7 +22,7 @@ where a job of several nodes gives the whole list of them as the address.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import on_line
+from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.rendezvous.find import ADDRESS, Meeting, meetings
 from rankdoctor.analysis.rendezvous.fixes import working_address
 from rankdoctor.analysis.rendezvous.job_file_values import unshared, whole_lists
@@ -164,10 +164,10 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
         finding = build_finding(
             "rendezvous", "error" if told.binding else "warning", title, (), [fix], subject=told.name, at=span
         )
-        yield on_line(context, told.group, finding)
+        yield attach_to_line(context, told.group, finding)
     for told, span, evidence in unshared(context, "address"):
         title = f"`{span.text}` is expanded on each node, so each takes itself for the place to meet"
         fix = Fix("work the first node's name out before the launch, and give that to every node")
         severity: Severity = "error" if told.binding else "warning"
         finding = build_finding("rendezvous", severity, title, evidence, [fix], subject=told.name, at=span)
-        yield on_line(context, told.group, finding, told.value)
+        yield attach_to_line(context, told.group, finding, told.value)

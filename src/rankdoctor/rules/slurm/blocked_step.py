@@ -26,7 +26,7 @@ from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.launch.slurm.steps import Nesting
-from rankdoctor.launch.slurm.values import per_node
+from rankdoctor.launch.slurm.values import expand_node_counts
 from rankdoctor.model.report import Evidence, Finding, Fix
 from rankdoctor.text.counts import leading_count
 
@@ -80,7 +80,7 @@ def _outer_step(group: Group, at: int, nesting: Nesting, env: dict[str, str]) ->
 
 
 def _takes_all_cpus(env: dict[str, str]) -> bool:
-    most = max(per_node(env.get("SLURM_JOB_CPUS_PER_NODE", "")), default=0)
+    most = max(expand_node_counts(env.get("SLURM_JOB_CPUS_PER_NODE", "")), default=0)
     is_even = "," not in env.get("SLURM_STEP_TASKS_PER_NODE", ",")
     return is_even and 0 < most <= leading_count(env.get("SLURM_CPUS_ON_NODE"))
 

@@ -1,4 +1,4 @@
-"""An `#SBATCH` line does not mean to `sbatch` what it seems to.
+"""An `#SBATCH` line is invalid, or `sbatch` reads it differently from how it was meant.
 
 You will have seen one of:
 
@@ -17,13 +17,13 @@ name. Word processors and web pages turn `--` into a dash.
 An option that Slurm does not have is an error if it is close to one that it has. Otherwise it is a warning, since a
 site's plugin may add it. Variables are not reported in a file that is named as a template.
 
-`sbatch` also reads `#PBS` or `#BSUB` lines, and lets them override its own. A word in one that it refuses is a warning.
+`sbatch` also reads `#PBS` or `#BSUB` lines, and lets them override its own. A word that it rejects there is a warning.
 """
 
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.spelling import DASHES, dashed, is_typographic, nearest
+from rankdoctor.analysis.job_files.spelling import DASHES, closest_option, is_typographic, with_correct_dashes
 from rankdoctor.analysis.job_files.text import directives_of, is_template
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -57,8 +57,8 @@ _PATTERNS = {
     "SLURM_ARRAY_JOB_ID": "%A", "SLURM_ARRAY_TASK_ID": "%a", "SLURMD_NODENAME": "%N",
 }  # fmt: skip
 _VARIABLE = re.compile(r"\$\{(\w+)[^}]*\}|\$(\w+)|\$\([^)]*\)*|^~(?=/)")
-_OF_PLUGINS = re.compile(r"--((no-)?container|auto-resume|uenv|view|image|module|volume|x11|environment)")
-_TO_FILL_IN = re.compile(r"<.*>|\{.*\}|@\w+@|%\(|__\w+__|^[A-Z_]+$")
+_PLUGIN_OPTIONS = re.compile(r"--((no-)?container|auto-resume|uenv|view|image|module|volume|x11|environment)")
+_PLACEHOLDER = re.compile(r"<.*>|\{.*\}|@\w+@|%\(|__\w+__|^[A-Z_]+$")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
@@ -67,19 +67,19 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     reported = set()
     for directive in directives.header.directives:
         span = directives.span(directive.words[-1])
-        if not is_template(context, span) and (finding := _of_value(directives, directive, span)):
+        if not is_template(context, span) and (finding := _judge_value(directives, directive, span)):
             reported.add(span.location.line)
             yield finding
     for problem in directives.header.problems:
         span = directives.span(problem.word)
         filled_in = is_template(context, span) or re.search(r"<.*>", span.lines.text)
-        if problem.word.line not in reported and not filled_in and not _OF_PLUGINS.match(problem.word.text):
+        if problem.word.line not in reported and not filled_in and not _PLUGIN_OPTIONS.match(problem.word.text):
             reported.add(problem.word.line)
-            yield _of_word(problem, span)
-    yield from _of_memory(directives)
+            yield _judge_word(problem, span)
+    yield from _judge_memory(directives)
     if (word := directives.foreign.refused) and not is_template(context):
-        title = f"`sbatch` reads `#PBS` and `#BSUB` lines too, and has no meaning for `{word}`"
-        why = "it refuses the script, unless it is given `--ignore-pbs` or SBATCH_IGNORE_PBS"
+        title = f"`sbatch` reads `#PBS` and `#BSUB` lines too, and does not recognize `{word}`"
+        why = "it rejects the script, unless it is given `--ignore-pbs` or SBATCH_IGNORE_PBS"
         yield build_finding(
             "job-file",
             "warning",
@@ -91,7 +91,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         )
 
 
-def _of_value(directives: Directives, directive: Directive, span: Span) -> Finding | None:
+def _judge_value(directives: Directives, directive: Directive, span: Span) -> Finding | None:
     name, value = directive.name, Traced(directives.traced(directive) or "")
     form, wanted = _FORMS.get(name, (".*", ""))
     if len(directive.words) == 2 and value.startswith("=") and directive.words[0].text.startswith("--"):
@@ -99,9 +99,9 @@ def _of_value(directives: Directives, directive: Directive, span: Span) -> Findi
         gap = re.compile(r"[ \t]*=[ \t]*").match(span.source.text, option.end)
         # Where any text will do, `sbatch` accepts a value that starts with `=`.
         closed = safe_if(bool(wanted), [Span(span.source, *gap.span()).edit("=")] if gap else [])
-        title = f"`{name}` has a space before its `=`, and takes `{value}` for its value"
+        title = f"`{name}` has a space before its `=`, so its value is `{value}`"
         return build_finding(
-            "job-file", "error", title, fixes=[Fix("take the spaces out", edits=closed)], subject=name, at=option
+            "job-file", "error", title, fixes=[Fix("remove the spaces", edits=closed)], subject=name, at=option
         )
     if variables := list(_VARIABLE.finditer(value)):
         first = variables[0][0]
@@ -110,55 +110,59 @@ def _of_value(directives: Directives, directive: Directive, span: Span) -> Findi
         fix = Fix("use Slurm's own pattern for file names", edits=edits)
         if len(edits) < len(variables):
             fix = Fix(f"write the value out, or give `{name}` on the `sbatch` command line")
-        then = f"`sbatch` wants {wanted} there, and refuses the script" if wanted else f"the value stays `{value}`"
+        then = f"`sbatch` expects {wanted} there, and rejects the script" if wanted else f"the value stays `{value}`"
         title = f"`{first}` is not expanded in an `#SBATCH` line"
         where = value.cut(*variables[0].span())
         return build_finding(
             "job-file", "error" if wanted else "warning", title, [then], [fix], subject=first.strip("${}"), at=where
         )
-    if directive.value and not re.fullmatch(form, value) and not _TO_FILL_IN.search(value):
+    if directive.value and not re.fullmatch(form, value) and not _PLACEHOLDER.search(value):
         title = f"`sbatch` does not accept `{value}` for `{name}`"
         return build_finding("job-file", "error", title, fixes=[Fix(f"give it {wanted}")], subject=name, at=span)
     return None
 
 
-def _of_memory(directives: Directives) -> Iterator[Finding]:
+def _judge_memory(directives: Directives) -> Iterator[Finding]:
     given = {each.name: each for each in directives.header.directives if each.name in _MEMORY}
     is_overridden = any(name in directives.overrides for name in _MEMORY)
     if len(given) > 1 and not is_overridden and not directives.request.is_heterogeneous:
         first, second, *_ = given.values()
         title = f"`{second.name}` cannot be given together with `{first.name}`"
-        evidence = [directives.span(first.words[0]).evidence(f"gives `{first.name}`, so `sbatch` refuses the script")]
+        evidence = [directives.span(first.words[0]).evidence(f"gives `{first.name}`, so `sbatch` rejects the script")]
         where = directives.span(second.words[0])
         yield build_finding(
             "job-file", "error", title, evidence, [Fix("keep one of them")], subject=second.name, at=where
         )
 
 
-def _of_word(problem: Problem, span: Span) -> Finding:
+def _judge_word(problem: Problem, span: Span) -> Finding:
     text, table = problem.word.text, grammar("sbatch")
     name = text.partition("=")[0]
     start = Span(span.source, span.start, span.start + len(name))
-    refuses = ["`sbatch` refuses the script"]
-    if problem.kind in ("stray", "unknown") and span.text.startswith(name) and (right := dashed(table, name)):
+    evidence = ["`sbatch` rejects the script"]
+    if (
+        problem.kind in ("stray", "unknown")
+        and span.text.startswith(name)
+        and (right := with_correct_dashes(table, name))
+    ):
         what = "a typographic dash" if is_typographic(name) else "the wrong number of dashes"
-        # A bare word may be the rest of a value or of a remark.
+        # A bare word may be the rest of a value or of a comment.
         is_option = "=" in text or name.startswith(("-", *DASHES))
         fix = Fix(f"write `{right}`", edits=safe_if(is_option, [start.edit(right)]))
-        return build_finding("job-file", "error", f"`{name}` has {what}", refuses, [fix], subject=name, at=span)
+        return build_finding("job-file", "error", f"`{name}` has {what}", evidence, [fix], subject=name, at=span)
     if problem.kind == "unknown":
         title = f"`sbatch` has no option `{name}`"
-        if right := nearest(table, name):
+        if right := closest_option(table, name):
             fix = Fix(f"write `{right}`", edits=safe_if(right == name.replace("_", "-"), [start.edit(right)]))
-            return build_finding("job-file", "error", title, refuses, [fix], subject=name, at=span)
-        why = "it refuses the script, unless one of the site's plugins adds the option"
+            return build_finding("job-file", "error", title, evidence, [fix], subject=name, at=span)
+        why = "it rejects the script, unless one of the site's plugins adds the option"
         return build_finding(
             "job-file", "warning", title, [why], [Fix("look for it in `sbatch --help`")], subject=name, at=span
         )
     title, advice = {
-        "stray": (f"`{text}` belongs to no option", "quote a value that has spaces, and start a remark with `#`"),
+        "stray": (f"`{text}` belongs to no option", "quote a value that has spaces, and start a comment with `#`"),
         "no-value": (f"`{name}` lacks its value", "give it one"),
         "needless-value": (f"`{name}` takes no value", "leave the value out"),
         "open-quote": ("a quote in an `#SBATCH` line is not closed", "close it on the same line"),
     }[problem.kind]
-    return build_finding("job-file", "error", title, refuses, [Fix(advice)], subject=name, at=span)
+    return build_finding("job-file", "error", title, evidence, [Fix(advice)], subject=name, at=span)

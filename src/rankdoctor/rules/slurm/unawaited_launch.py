@@ -15,7 +15,7 @@ Slurm ends the job, and all its steps, when the script ends.
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.text import directives_of, launch_at, on_line, readings
+from rankdoctor.analysis.job_files.text import attach_to_line, directives_of, launch_at, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
@@ -41,6 +41,6 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             line = source.newline + line
         fix = Fix("end the script with `wait`", edits=(Span(source, rest.end(), rest.end()).edit(line),))
         title = "the script ends while its launch is still in the background, and Slurm then ends the job"
-        yield on_line(
+        yield attach_to_line(
             context, group, build_finding("job-file", "error", title, fixes=[fix], at=Span(source, *found.span(1)))
         )

@@ -20,7 +20,7 @@ a warning if its tasks lose what the script has set up. `export SLURM_EXPORT_ENV
 import re
 from collections.abc import Iterator, Mapping
 
-from rankdoctor.analysis.job_files.text import directives_of, model_of, on_line, request_of
+from rankdoctor.analysis.job_files.text import attach_to_line, directives_of, model_of, request_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
@@ -80,7 +80,7 @@ def _in_files(context: JobContext) -> Iterator[Outcome]:
         title = f"`--export={export}` also applies to every `srun` in the job, whose tasks get no environment"
         evidence = [model_of(context).span_of(group).evidence(text)]
         finding = build_finding("rank-env", severity, title, evidence, [fix], subject=_NAME, at=export)
-        yield on_line(context, group, finding)
+        yield attach_to_line(context, group, finding)
 
 
 def _in_srun_options(context: JobContext) -> Iterator[Finding]:
@@ -96,7 +96,7 @@ def _in_srun_options(context: JobContext) -> Iterator[Finding]:
                 fix = Fix("have it export `ALL`", edits=replaced(old, new))
                 evidence = [model_of(context).span_of(group).evidence(loss[1])]
                 finding = build_finding("rank-env", loss[0], title, evidence, [fix], subject="--export", at=export)
-                yield on_line(context, group, finding)
+                yield attach_to_line(context, group, finding)
 
 
 def _loss(context: JobContext, group: Group, export: str) -> tuple[Severity, str] | None:

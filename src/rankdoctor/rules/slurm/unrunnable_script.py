@@ -39,7 +39,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 yield Unchecked(f"`{name}`, which was not found", why, required=True)
             elif launcher.faults:
                 yield _rejected(launcher, group.launch)
-            for directory in launcher.lacking_directories:
+            for directory in launcher.missing_log_directories:
                 # Only what runs before sbatch can create it.
                 before = group.path[: group.launchers.index(launcher)]
                 if not context.why_may_exist(replace(group, path=before), "directory", directory):
