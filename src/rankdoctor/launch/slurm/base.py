@@ -1,4 +1,4 @@
-"""What sbatch and salloc have in common: a request for nodes, and a model of the variables of the job that it gets."""
+"""What sbatch and salloc share: a request for nodes, and a model of the resulting job's variables."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,26 +7,29 @@ from rankdoctor.launch.grammar import Given, Options, grammar
 from rankdoctor.launch.launcher import Launcher, LaunchPoint, without
 from rankdoctor.launch.request import JobRequest
 from rankdoctor.launch.slurm.request import option_values, read_request, requested_variables
-from rankdoctor.launch.slurm.values import repeated
+from rankdoctor.launch.slurm.values import format_node_counts
 from rankdoctor.model.launcher_env import UNKNOWN, LauncherEnv
 from rankdoctor.text.words import Argv, frozen
 
 _MOST_LISTED = 256
-# Every job has these, or has them where the cluster keeps accounts.
+# The cluster decides these. Every job has them, except that some need accounting to be enabled.
 _UNKNOWABLE = """SLURM_CLUSTER_NAME SLURM_JOB_PARTITION SLURM_JOB_ACCOUNT SLURM_JOB_QOS SLURM_JOB_USER SLURM_JOB_UID
     SLURM_JOB_GID SLURM_JOB_START_TIME SLURM_JOB_END_TIME"""
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2}
 
 
 class SlurmAllocator(Launcher):
-    """A subclass calls `read`. Without `--submit` the launcher is modelled, and so is every launcher behind it."""
+    """A command that allocates nodes. A subclass calls `read_options` and then `plan_probe`.
+
+    Without `--submit` the launcher is modelled, and so is every launcher that it starts.
+    """
 
     chooses_hosts = True
     needs_file = True
     queues = True
     launcher_env: LauncherEnv
 
-    def read(self, point: LaunchPoint) -> None:
+    def read_options(self, point: LaunchPoint) -> None:
         """Set `given`, the options of each component of the job, and `rest`, the words after them."""
         launcher_env = point.inspect(self.words[0])
         assert launcher_env is not None
@@ -37,28 +40,33 @@ class SlurmAllocator(Launcher):
         self.rest = self.given[-1].rest
         self.components = self.given
 
-    def settle(self, point: LaunchPoint, weaker: Sequence[Sequence[Given]] = ()) -> None:
-        """Decide how to probe. `weaker` are options that the command line and the environment override."""
+    def plan_probe(self, point: LaunchPoint, weaker: Sequence[Sequence[Given]] = ()) -> None:
+        """Combine the options from all sources, and decide whether the probe may queue a job.
+
+        `weaker` holds each component's options that the command line and the environment override.
+        """
         env = self.launcher_env.env
         inherited = [
-            Given(option, [env[twin]] * bool(option.values), [])
+            Given(option, [env[twin]] if option.values else [], [])
             for option in self._table.options
             for twin in option.twins.split()
             if env.get(twin)
         ]
         self.components = [
-            Options([*(weaker[at] if at < len(weaker) else ()), *inherited, *self._typed(at)], [], [], [])
+            Options(
+                [*(weaker[at] if at < len(weaker) else ()), *inherited, *self._command_line_options(at)], [], [], []
+            )
             for at in range(max(len(weaker), len(self.given)))
         ]
         self.options = self.components[0]
-        self.overrides = option_values(Options([*inherited, *self._typed(0)], [], [], []))
+        self.overrides = option_values(Options([*inherited, *self._command_line_options(0)], [], [], []))
         """The options from the command line and the environment, which override a script's directives."""
         self.request = read_request(option_values(self.options))
         """The request of the first component."""
         refused = [each.option.name for part in self.components for each in part.given if each.option.probe == "refuse"]
         self.unknown = list(dict.fromkeys([*self.unknown, *(n for part in self.given for n in part.unknown), *refused]))
         self.is_wanted = point.resolver.submit
-        """The user has asked for a real job."""
+        """Whether the user has allowed a real job to be queued, with `--submit`."""
         if self.unknown:
             self.modelled = "it has an option that is not known"
         elif any(UNKNOWN in word for part in self.components for word in part.kept()):
@@ -72,24 +80,25 @@ class SlurmAllocator(Launcher):
         ):
             self.modelled = "it would queue a second job, and a check takes only one"
 
-    def _typed(self, at: int) -> list[Given]:
+    def _command_line_options(self, at: int) -> list[Given]:
         return self.given[at].given if at < len(self.given) else []
 
-    def asking(self, minutes: int, *own: str) -> Argv:
-        """The command that asks for the same nodes, for a short while, with nothing else that the job would do."""
+    def probe_request(self, minutes: int, *own: str) -> Argv:
+        """Build the command that requests the same nodes for `minutes`, without the job's side effects."""
         parts = []
         for part in self.components:
-            # Of one option the last counts. Those from the environment are still there.
+            # An option's last value takes effect. Options from the environment have no words, and are inherited.
             last = {each.option.name: each for each in part.given if each.option.probe == "keep"}
             kept = [word for each in last.values() for word in each.words]
             parts += [":", *kept, "--job-name=rankdoctor", f"--time={minutes}", *own]
         return without(self._table.harmful_twins(self.launcher_env.env), frozen([self.words[0], *parts[1:]]))
 
-    def beside(self, program: str) -> str:
-        """Another of Slurm's programs, from the same directory."""
+    def sibling_program(self, program: str) -> str:
+        """Return the path of another Slurm program in the same directory."""
         return str(self.words[0]).removesuffix(self.names[0]) + program
 
     def with_option(self, option: str, value: str) -> Argv:
+        """Return the user's command with `option` set to `value`."""
         first = self.given[0]
         return [self.words[0], *first.without(option), f"{option}={value}", *first.rest]
 
@@ -99,13 +108,14 @@ class SlurmAllocator(Launcher):
         if job.tasks and job.nodes:
             per_node, with_one_more = divmod(job.tasks, job.nodes)
             runs = [(per_node + 1, with_one_more), (per_node, job.nodes - with_one_more)]
-            values["SLURM_TASKS_PER_NODE"] = ",".join(repeated(*run) for run in runs if all(run))
+            values["SLURM_TASKS_PER_NODE"] = ",".join(format_node_counts(*run) for run in runs if all(run))
         return values
 
     def model(self) -> dict[str, str]:
-        """The job's variables, with this host in the place of each node."""
+        """Return the job's variables, with this host in place of every node."""
         job, host = self.request.with_defaults(), self.launcher_env.host
-        nodes, cpus = job.nodes or 1, job.busiest_node_tasks * (job.cpus_per_task or 1)
+        nodes, cpus_per_task = job.nodes or 1, job.cpus_per_task or 1
+        cpus = job.busiest_node_tasks * cpus_per_task
         values = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), "0")
         values |= dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(nodes))
         listed = ",".join([host] * min(nodes, _MOST_LISTED))
@@ -116,9 +126,10 @@ class SlurmAllocator(Launcher):
             "SLURM_SUBMIT_HOST": host,
             "SLURM_CPUS_ON_NODE": str(cpus),
         }
-        values["SLURM_JOB_CPUS_PER_NODE"] = repeated(cpus, nodes)
-        values["SLURM_TASKS_PER_NODE"] = repeated(1, nodes)
-        values |= {"SLURM_GPUS_ON_NODE": str(job.gpus_per_node)} if job.gpus_per_node else {}
+        values["SLURM_JOB_CPUS_PER_NODE"] = format_node_counts(cpus, nodes)
+        values["SLURM_TASKS_PER_NODE"] = format_node_counts(1, nodes)
+        if job.gpus_per_node:
+            values["SLURM_GPUS_ON_NODE"] = str(job.gpus_per_node)
         if job.gpus_per_node and self.names[0] == "sbatch":
             indexes = ",".join(map(str, range(min(job.gpus_per_node, _MOST_LISTED))))
             values |= dict.fromkeys(("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"), indexes)
@@ -127,15 +138,15 @@ class SlurmAllocator(Launcher):
                 values[name] = str(int(int(size[1]) * _MEGABYTES[size[2]]))
         return values | self.task_variables(job)
 
-    def of_other_job(self) -> list[str]:
-        """The variables of an allocation that this command is given in, which would mislead a step of a new one."""
+    def inherited_job_variables(self) -> list[str]:
+        """Return the names of the current allocation's variables, which would mislead a step of a new job."""
         if "SLURM_JOB_ID" not in self.launcher_env.env:
             return []
         return [name for name in self.launcher_env.env if re.match(r"SLURMD?_(?!CONF|JWT|MPI_TYPE)", name)]
 
 
 def in_directory(directory: str | None, variables: Mapping[str, str], inner: Argv, unset: Sequence[str] = ()) -> Argv:
-    """`inner`, with these variables. Slurm starts a job in /tmp where its directory is missing."""
+    """Wrap `inner` to run in `directory` with these variables. Like Slurm, it falls back to /tmp."""
     entering = (
         ["/bin/bash", "--norc", "-c", 'cd "$0" 2>/dev/null || cd /tmp; exec "$@"', directory] if directory else []
     )

@@ -23,18 +23,18 @@ class Salloc(SlurmAllocator):
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
-        self.read(point)
-        self.settle(point)
+        self.read_options(point)
+        self.plan_probe(point)
         self.inner = [self.rest] if self.rest else []
 
     def allocation(self, minutes: int) -> Allocation | None:
         if self.modelled:
             return None
         return Allocation(
-            hold=[*self.asking(minutes), "/bin/sh", "-c", _HOLD],
+            hold=[*self.probe_request(minutes), "/bin/sh", "-c", _HOLD],
             queued=r"job allocation (\d+)",
             granted=r"rankdoctor holds job (\d+)\.",
-            cancel=[self.beside("scancel"), "--quiet"],
+            cancel=[self.sibling_program("scancel"), "--quiet"],
         )
 
     def probe(self, branch: int, inner: Argv) -> Argv:
@@ -44,5 +44,5 @@ class Salloc(SlurmAllocator):
         variables["SLURM_JOB_NAME"] = str(self.options.value("--job-name") or name_of(self.rest[0]))
         chdir = self.options.value("--chdir")
         return in_directory(
-            chdir and posixpath.join(self.launcher_env.cwd, chdir), variables, inner, self.of_other_job()
+            chdir and posixpath.join(self.launcher_env.cwd, chdir), variables, inner, self.inherited_job_variables()
         )

@@ -106,7 +106,7 @@ class Sbatch(SlurmAllocator, Submitter):
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
-        self.read(point)
+        self.read_options(point)
         self._wrap = next(filter(None, (part.value("--wrap") for part in reversed(self.given))), None)
         self.script = str(self.rest[0]) if self.rest and self._wrap is None else None
         self.launcher_env = (
@@ -117,7 +117,7 @@ class Sbatch(SlurmAllocator, Submitter):
         self.faults: list[Fault] = []
         self.ignored: list[Word] = []
         """The `#SBATCH` lines that sbatch treats as comments."""
-        self.settle(point, self._read_script(point))
+        self.plan_probe(point, self._read_script(point))
         self.uses_current_job = not self.unknown and not point.resolver.submit and self._fits_current_job()
         """Whether it runs inside an allocation that satisfies its request, which the probe then uses."""
         if self.uses_current_job:
@@ -228,12 +228,12 @@ class Sbatch(SlurmAllocator, Submitter):
         if self.modelled or self.uses_current_job:
             return None
         own = ("--output=/dev/null", "--error=/dev/null", "--no-requeue", "--parsable")
-        holder = ["/bin/bash", "--norc", "-c", _HOLD, "bash", self.beside(""), str(minutes * 60)]
+        holder = ["/bin/bash", "--norc", "-c", _HOLD, "bash", self.sibling_program(""), str(minutes * 60)]
         return Allocation(
-            hold=without(self.of_other_job(), [*holder, *self.asking(minutes, *own)]),
+            hold=without(self.inherited_job_variables(), [*holder, *self.probe_request(minutes, *own)]),
             queued=r"rankdoctor queued job (\d+)\.",
             granted=r"rankdoctor holds job (\d+) on (\S+)\.",
-            cancel=[self.beside("scancel"), "--quiet"],
+            cancel=[self.sibling_program("scancel"), "--quiet"],
             waiting=r"rankdoctor waits for: (\w+)",
         )
 
@@ -254,9 +254,9 @@ class Sbatch(SlurmAllocator, Submitter):
         if self.modelled:
             first = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0")
             first |= {"SLURMD_NODENAME": self.launcher_env.host, "ENVIRONMENT": "BATCH"}
-            return without(self.of_other_job(), self._in_job(self.model() | first | own, inner))
+            return without(self.inherited_job_variables(), self._in_job(self.model() | first | own, inner))
         host, _, gpus = (self.grant.details if self.grant else "").partition("/")
-        step = [self.beside("srun"), f"--jobid={self.granted}", f"--nodelist={host}", "--overlap", "--whole"]
+        step = [self.sibling_program("srun"), f"--jobid={self.granted}", f"--nodelist={host}", "--overlap", "--whole"]
         # A batch script has all the job's GPUs on its host. A step that names none inherits the job's request, which
         # may be for all nodes or for one task (`_copy_job_tres_to_step`).
         if gpus and self._config.get("SelectType") == "select/cons_tres":
@@ -268,7 +268,9 @@ class Sbatch(SlurmAllocator, Submitter):
             step.append("--het-group=0")
         step += ["/bin/bash", "--norc", "-c", _ENTER, "bash", "slurm" if self._export.is_all else "all"]
         twins = [twin for option in grammar("srun").options for twin in option.twins.split()]
-        misleading = [name for name in dict.fromkeys([*twins, *self.of_other_job()]) if name in self.launcher_env.env]
+        misleading = [
+            name for name in dict.fromkeys([*twins, *self.inherited_job_variables()]) if name in self.launcher_env.env
+        ]
         return without(misleading, [*step, *(f"{k}={v}" for k, v in (self._export.settings | own).items()), *inner])
 
     def drop_reason(self, name: str) -> str | None:

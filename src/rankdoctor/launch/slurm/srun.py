@@ -11,7 +11,7 @@ from rankdoctor.launch.launcher import ANYTHING, Allocation, Launcher, LaunchPoi
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.pyxis import ERROR_PATTERN, Pyxis
 from rankdoctor.launch.slurm.steps import inspect_nesting
-from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, parse_release, repeated
+from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, format_node_counts, parse_release
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.text.counts import leading_count
 from rankdoctor.text.words import Argv, frozen
@@ -256,7 +256,7 @@ class Srun(Launcher):
         common |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_STEP_NUM_NODES"), str(nodes))
         common |= dict.fromkeys(("SLURM_NODELIST", "SLURM_JOB_NODELIST", "SLURM_STEP_NODELIST"), host)
         common |= {"SLURM_JOB_ID": "0", "SLURM_JOBID": "0", "SLURM_STEP_ID": "0"}
-        common["SLURM_STEP_TASKS_PER_NODE"] = repeated(per_node, nodes)
+        common["SLURM_STEP_TASKS_PER_NODE"] = format_node_counts(per_node, nodes)
         if self._options.has("--ntasks-per-node"):
             common["SLURM_NTASKS_PER_NODE"] = str(per_node)
         ranks = []

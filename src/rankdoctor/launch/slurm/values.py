@@ -35,7 +35,7 @@ class Export(NamedTuple):
         return self.is_all or name in self.text.split(",")
 
 
-def repeated(count: int, nodes: int) -> str:
+def format_node_counts(count: int, nodes: int) -> str:
     """Write a count that several nodes share as Slurm does, such as `2(x3)`."""
     return f"{count}(x{nodes})" if nodes > 1 else str(count)
 
