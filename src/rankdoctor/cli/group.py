@@ -10,7 +10,7 @@ import click
 from rankdoctor import __version__
 from rankdoctor.cli.reporting import OWN_FAILURE, BadInput
 
-_COMMANDS = ("check", "exec", "explain", "libs", "lint", "report", "rules", "run")
+_COMMANDS = ("check", "exec", "explain", "inspect", "libs", "lint", "report", "rules", "run")
 
 
 class _StandardOutput(io.FileIO):

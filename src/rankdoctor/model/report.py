@@ -157,6 +157,35 @@ class Attempt(Struct, frozen=True):
     line: int | None = None
 
 
+class StackFrame(Struct, frozen=True):
+    """A call in a stack. For native code without debug information, `path` is its library and `line` is null."""
+
+    function: str
+    path: str | None = None
+    line: int | None = None
+
+
+class RankGroup(Struct, frozen=True, kw_only=True):
+    """Ranks that are at the same place. `frames` has the innermost first, and is empty if no stack could be read."""
+
+    ranks: tuple[int, ...]
+    hosts: tuple[str, ...]
+    state: Literal["working", "waiting", "blocked", "stopped", "exited", "unknown"]
+    """A `waiting` rank waits for other ranks. A `blocked` one waits for something else, such as a file."""
+    frames: tuple[StackFrame, ...] = ()
+    location: StackFrame | None = None
+    """The innermost frame in the user's own code."""
+    code: str | None = None
+    """The text of that line."""
+    activity: str = ""
+    """A few words, such as `all_reduce #17` or `sleeping`."""
+    at_fault: bool = False
+    launch: str | None = None
+    """Tells apart the launches of a job that runs several at once, each with a rank 0."""
+    rule: str | None = None
+    """The rule of the finding for which the groups are evidence."""
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """The answer of a command. `command` combines the proven fixes, and is null unless it checks clean."""
 
@@ -192,6 +221,8 @@ class Report(Struct, frozen=True, kw_only=True):
     """How the last attempt of an inspected job stands."""
     attempts: tuple[Attempt, ...] = ()
     """Oldest first."""
+    stacks: tuple[RankGroup, ...] = ()
+    """Where the ranks of a running job, or of its dumps, are. Those at fault come first, and then the largest group."""
     private: tuple[Private, ...] | UnsetType = UNSET
     """The masking step takes these values out of the report and unsets this field, so it is never written."""
 

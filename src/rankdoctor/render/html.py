@@ -8,15 +8,16 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from rankdoctor.model.report import Fact, Finding, Kind, LoadedFile, Report, Setup
-from rankdoctor.render import wording
+from rankdoctor.model.report import Fact, Finding, Kind, LoadedFile, RankGroup, Report, Setup
+from rankdoctor.render import stacks, wording
 from rankdoctor.render.hosts import folded
 from rankdoctor.render.library_tree import indented
 from rankdoctor.render.safe import printable
-from rankdoctor.text.wording import counted
+from rankdoctor.text.wording import brief, counted
 
 MAX_COLUMNS = 30
 MAX_TREES = 20
+MAX_GROUPS = 200
 _LONG_NAMES = 40
 _SAME = "\N{MIDDLE DOT}"
 
@@ -72,6 +73,8 @@ def _body(report: Report) -> Iterator[_Markup]:
         yield _pre(wording.command(report.command))
     if report.exclude:
         yield _tag("p", "Hosts to leave out, as Slurm's --exclude takes them: ", _tag("code", report.exclude))
+    if report.stacks:
+        yield from _stack_tree(report)
     if any(each.facts for each in report.setups):
         yield from _hosts(report)
     yield from _trees(report)
@@ -115,6 +118,43 @@ def _finding(report: Report, finding: Finding) -> _Markup:
         parts += [_pre(wording.command(fix.command))] if fix.command else []
         parts += [_pre(*wording.edit(each)) for each in fix.edits]
     return _tag("article", *parts, kind=finding.severity)
+
+
+def _stack_tree(report: Report) -> Iterator[_Markup]:
+    yield _tag("h2", "Where the ranks are")
+    key = "The stacks are merged from the outermost call inwards, and fork where ranks part."
+    if any(group.at_fault for group in report.stacks):
+        key += " The marked branch is at fault."
+    yield _tag("p", _tag("small", key))
+    yield _tag("ul", *map(_branch, stacks.merge_stacks(report.stacks[:MAX_GROUPS])), kind="stacks")
+    if rest := report.stacks[MAX_GROUPS:]:
+        yield _tag("p", f"{stacks.summarize(rest)}, which --format json lists")
+
+
+def _branch(branch: stacks.Branch) -> _Markup:
+    own = {group.location for group in branch.groups}
+    frames = []
+    for frame in branch.frames:
+        place = _tag("small", stacks.name_file(frame, whole_path=True))
+        frames.append(_tag("div", _tag("code", frame.function), " ", place, kind="own" if frame in own else ""))
+    head = _tag("div", _tag("b", stacks.name_group(*branch.groups)), " ", _tag("small", _on_hosts(branch.groups)))
+    ends = [_stack_end(group, names_ranks=len(branch.groups) > 1) for group in branch.ends]
+    forks = [_tag("ul", *map(_branch, branch.forks))] if branch.forks else []
+    is_odd = all(group.at_fault for group in branch.groups)
+    return _tag("li", _tag("div", head, *frames, *ends, kind="calls error" if is_odd else "calls"), *forks)
+
+
+def _stack_end(group: RankGroup, names_ranks: bool) -> _Markup:
+    parts: list[str] = [f"{stacks.name_group(group)}: "] if names_ranks else []
+    parts += [_tag("b", group.state), ": ", _prose(group.activity)]
+    if group.code:
+        parts += [", at ", _tag("code", group.code)]
+    return _tag("div", *parts, kind="end error" if group.at_fault else "end")
+
+
+def _on_hosts(groups: list[RankGroup]) -> str:
+    hosts = folded(host for group in groups for host in group.hosts)
+    return f"on {brief(hosts)}" if hosts else ""
 
 
 def _hosts(report: Report) -> Iterator[_Markup]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from rankdoctor.model.report import Fact, Finding, Report, Setup
-from rankdoctor.render import wording
+from rankdoctor.render import stacks, wording
 from rankdoctor.render.hosts import folded
 from rankdoctor.render.library_tree import indented
 from rankdoctor.render.safe import printable
@@ -49,6 +49,7 @@ class _Page:
         if report.command and wording.has_own_command(report):
             yield "With all the fixes together, this launch checks clean:"
             yield _fenced([wording.command(report.command)], "sh")
+        yield from self._stacks()
         yield from self._setups()
         if report.unchecked:
             yield "#### Not checked"
@@ -71,6 +72,23 @@ class _Page:
             yield f"Fix ({fix.proof}): {_prose(fix.title)}"
             yield _fenced([wording.command(fix.command)], "sh") if fix.command else ""
             yield _fenced([line for each in fix.edits for line in wording.edit(each)], "diff") if fix.edits else ""
+
+    def _stacks(self) -> Iterator[str]:
+        groups = self._report.stacks[: self._most]
+        if not groups:
+            return
+        yield "#### Where the ranks are"
+        yield _fenced(stacks.format_table(groups))
+        if rest := self._report.stacks[self._most :]:
+            yield stacks.summarize(rest)
+        lines = []
+        for group in (each for each in groups if each.frames):
+            frames = [f"  {_cut(stacks.describe_frame(frame), 200)}" for frame in group.frames[: 3 * self._most]]
+            lines += [f"{stacks.name_group(group)}, innermost call first:", *frames]
+            if more := _more(group.frames, len(frames), "frames"):
+                lines.append(f"  {more}")
+        if lines:
+            yield _fenced(lines)
 
     def _setups(self) -> Iterator[str]:
         programs: dict[str, list[Setup]] = {}

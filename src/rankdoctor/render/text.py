@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from click import style
 
 from rankdoctor.model.report import Finding, Passed, Report, Unchecked
-from rankdoctor.render import wording
+from rankdoctor.render import stacks, wording
 from rankdoctor.render.safe import printable
 from rankdoctor.text.wording import counted
 
 _WIDTH = 110
 _MOST_CHANGES = 12
+_MOST_GROUPS = 5
 _LONGEST_QUOTE = 120
 _LONGEST_REMARK = 260
 _AFTER_LAUNCH = ("explain", "inspect")
@@ -38,7 +39,10 @@ def to_text(report: Report, verbose: bool = False) -> str:
     if not verbose and report.made_by not in _AFTER_LAUNCH:
         shown = [each for each in shown if each.severity != "note"]
     blocks = ["\n".join(_changes(report))] if report.against else []
-    blocks += ["\n".join(_finding(report, each, verbose)) for each in shown]
+    with_stacks = stacks.find_owner(report)
+    blocks += ["\n".join(_finding(report, each, verbose, each is with_stacks)) for each in shown]
+    if report.stacks and with_stacks is None:
+        blocks.append("\n".join([style("Where the ranks are", bold=True), *_stack_table(report, verbose, "  ")]))
     if report.command and wording.has_own_command(report):
         heading = style("With all the fixes together", bold=True)
         blocks.append(f"{heading}, this launch checks clean:\n  {_command(report.command)}")
@@ -58,7 +62,7 @@ def _changes(report: Report) -> Iterator[str]:
         yield f"  and {len(report.changes) - _MOST_CHANGES} more, which --format json or html lists"
 
 
-def _finding(report: Report, finding: Finding, verbose: bool) -> Iterator[str]:
+def _finding(report: Report, finding: Finding, verbose: bool, shows_stacks: bool) -> Iterator[str]:
     head = style(f"{finding.severity}[{printable(finding.rule)}]", fg=_COLOURS[finding.severity], bold=True)
     title = finding.title if verbose else _shorten_quotes(finding.title)
     yield f"{head}: {style(printable(title), bold=True)}"
@@ -71,6 +75,8 @@ def _finding(report: Report, finding: Finding, verbose: bool) -> Iterator[str]:
             text = _elide(_shorten_quotes(text), _LONGEST_REMARK)
         indent = "      " if label == "check" else "  "
         yield f"{indent}{_label(label)}: {printable(text)}"
+    if shows_stacks:
+        yield from _stack_table(report, verbose, "      ")
     for fix in finding.fixes:
         proof = style("proven", fg="green", bold=True) if fix.proof == "proven" else "untested"
         yield f"  {style('help', fg='green')}: {printable(fix.title)} ({proof})"
@@ -79,6 +85,17 @@ def _finding(report: Report, finding: Finding, verbose: bool) -> Iterator[str]:
         for place, *lines in map(wording.edit, fix.edits):
             yield f"      {printable(place)}"
             yield from (f"      {style(printable(line), fg=_COLOURS[line[0]])}" for line in lines)
+
+
+def _stack_table(report: Report, verbose: bool, indent: str) -> Iterator[str]:
+    """Yield a row for each of the first few groups of ranks. `verbose` shows every group, and its whole stack."""
+    groups = report.stacks if verbose else report.stacks[:_MOST_GROUPS]
+    for group, row in zip(groups, stacks.format_table(groups), strict=True):
+        yield indent + (style(row, bold=True) if group.at_fault else row)
+        if verbose:
+            yield from (f"{indent}    {printable(stacks.describe_frame(frame))}" for frame in group.frames)
+    if rest := report.stacks[len(groups) :]:
+        yield f"{indent}{stacks.summarize(rest)}, which --verbose lists"
 
 
 def _shorten_quotes(text: str) -> str:

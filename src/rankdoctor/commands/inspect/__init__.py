@@ -1,1 +1,112 @@
-"""`inspect`: what holds up a job that exists, or how it ended."""
+"""`inspect`: say what a job that exists is doing. It may be pending, running or ended."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from rankdoctor.commands.inspect.ended import report_ended
+from rankdoctor.commands.inspect.pending import report_pending
+from rankdoctor.commands.inspect.running import Options, report_launcher, report_running
+from rankdoctor.commands.inspect.script import add_script_findings
+from rankdoctor.engine.judge import most_severe_first
+from rankdoctor.launch.slurm.client.lookup import find_job
+from rankdoctor.model.report import Evidence, Report, Unchecked, verdict_of
+from rankdoctor.model.slurm_job import Choice, JobFacts, NoJob, SlurmJob
+from rankdoctor.render.hosts import excluded
+
+__all__ = ["NotInspectable", "Options", "inspect_job", "inspect_process"]
+
+_MOST_TASKS = 8
+"""How many running tasks of an array are sampled. Each takes a step of its own."""
+_GRAVITY = ("fail", "incomplete", "pass")
+
+
+class NotInspectable(Exception):
+    """There is no such job or process, it is another user's, or the user has to choose among `jobs`."""
+
+    def __init__(self, message: str, jobs: Sequence[SlurmJob] = ()) -> None:
+        super().__init__(message)
+        self.jobs = jobs
+
+
+def inspect_process(pid: int, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
+    """Report on the job below a launcher on this host. Raises NotInspectable."""
+    from rankdoctor.collect.attach.launcher import UnreadableProcess
+
+    try:
+        return report_launcher(pid, options, progress)
+    except UnreadableProcess as error:
+        raise NotInspectable(str(error)) from None
+
+
+def inspect_job(job_id: str | None, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
+    """Report on a Slurm job: by default the current allocation, or the user's only job. Raises NotInspectable."""
+    progress("asking Slurm")
+    facts = find_job(job_id)
+    if isinstance(facts, NoJob):
+        if any(gap.cause == "not-installed" and gap.command == "squeue" for gap in facts.gaps):
+            raise NotInspectable("Slurm's `squeue` is not on the PATH; without Slurm, name the launcher with --pid")
+        raise NotInspectable(facts.message)
+    if isinstance(facts, Choice):
+        if facts.jobs:
+            raise NotInspectable("you have several jobs; name one, as in `rankdoctor inspect JOBID`", facts.jobs)
+        raise NotInspectable("you have no job in the queue; give the id of one that has ended, or --pid")
+
+    phases = {job.phase for job in facts.jobs}
+    reports = []
+    if "running" in phases:
+        reports += _report_running_jobs(facts, options, progress)
+    if "pending" in phases:
+        reports.append(report_pending(facts, options.ignored, options.strict))
+    if phases & {"completing", "ended"}:
+        progress("reading the job's logs")
+        reports.append(report_ended(facts, options.ignored, options.strict))
+    return add_script_findings(_combine(reports, options.strict), facts, options.ignored, options.strict)
+
+
+def _report_running_jobs(facts: JobFacts, options: Options, progress: Callable[[str], None]) -> list[Report]:
+    """Sample a job with all its components, or the first few running tasks of an array."""
+    running = [job for job in facts.jobs if job.phase == "running"]
+    if running[0].uid != os.getuid():
+        owner = running[0].user
+        raise NotInspectable(f"job {facts.id} belongs to another user, {owner}; only {owner} can enter its nodes")
+    if running[0].component is not None or len(facts.jobs) == 1:
+        return [report_running(facts, running, options, progress)]
+
+    def report_task(task: SlurmJob) -> Report:
+        report = report_running(replace(facts, id=task.id), [task], options, progress)
+        remark = Evidence(f"this is in task {task.id}")
+        return replace(report, findings=[replace(each, evidence=(remark, *each.evidence)) for each in report.findings])
+
+    pool = ThreadPoolExecutor(_MOST_TASKS)
+    try:
+        reports = list(pool.map(report_task, running[:_MOST_TASKS]))
+    finally:
+        pool.shutdown(wait=False)
+    if rest := running[_MOST_TASKS:]:
+        why = f"only {_MOST_TASKS} are sampled at once; name one, as in `rankdoctor inspect {rest[0].id}`"
+        gap = Unchecked(f"{len(rest)} more of the running tasks", why, required=True)
+        reports[0] = replace(reports[0], unchecked=[*reports[0].unchecked, gap])
+    return reports
+
+
+def _combine(reports: list[Report], strict: bool) -> Report:
+    """Join the reports on the tasks of an array. The gravest gives the summary, the outcome and the stacks."""
+    if len(reports) == 1:
+        return reports[0]
+    reports = sorted(reports, key=lambda report: _GRAVITY.index(report.verdict))
+    findings = most_severe_first([finding for report in reports for finding in report.findings])
+    unchecked = list(dict.fromkeys(gap for report in reports for gap in report.unchecked))
+    return replace(
+        reports[0],
+        verdict=verdict_of(findings, unchecked, strict),
+        findings=findings,
+        passed=[each for report in reports for each in report.passed],
+        unchecked=unchecked,
+        exclude=excluded(findings),
+        hosts=tuple(dict.fromkeys(host for report in reports for host in report.hosts)),
+        ranks=sum(report.ranks for report in reports),
+        files=tuple(dict.fromkeys(path for report in reports for path in report.files)),
+    )

@@ -1,0 +1,148 @@
+"""Samples a running job, for longer if that settles whether it is hung, and reports on it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rankdoctor.analysis.hang.diagnose import diagnose
+from rankdoctor.analysis.hang.diagnosis import Diagnosis
+from rankdoctor.analysis.hang.findings import SampledJob
+from rankdoctor.commands.hang_report import report_sample
+from rankdoctor.commands.inspect.output import JobOutput
+from rankdoctor.commands.inspect.record import list_attempts
+from rankdoctor.commands.inspect.refusals import list_refusals
+from rankdoctor.launch.mpi.hosts import node_set
+from rankdoctor.launch.slurm.client.logs import find_logs
+from rankdoctor.model.live import JobSample, SilentHost
+from rankdoctor.model.report import Passed, Report, Unchecked, verdict_of
+from rankdoctor.model.slurm_job import JobFacts, LogFile, SlurmJob
+from rankdoctor.text.wording import listed
+
+DEFAULT_SECONDS = 3.0
+LONGEST_DEFAULT_SECONDS = 65.0
+"""Unless the user has chosen the window, one of up to this length is taken to settle whether a job is hung."""
+
+
+class Options(NamedTuple):
+    seconds: float | None = None
+    """How long to sample. None allows a second, longer window."""
+    ignored: Collection[str] = ()
+    strict: bool = False
+    silent_seconds: float | None = None
+    """For how long the job had written nothing when it was inspected, if the caller relays its output."""
+    on_logs: Callable[[list[str]], None] = lambda _: None
+    """Is given the files to which the job writes, so that the report cannot replace one of them."""
+
+
+class Target(NamedTuple):
+    """A running job, and how to look at it."""
+
+    name: str
+    """As the report's last line calls it: `job 4711`."""
+    take_sample: Callable[[float], JobSample]
+    find_logs: Callable[[], list[LogFile]] = list
+    has_every_host: bool = False
+
+
+def report_launcher(pid: int, options: Options, progress: Callable[[str], None]) -> Report:
+    """Report on the job below a process on this host. Raises UnreadableProcess."""
+    from rankdoctor.collect.attach.launcher import sample_launcher
+
+    target = Target(f"the job of pid {pid}", lambda seconds: sample_launcher(pid, seconds))
+    return report_target(target, options, progress)
+
+
+def report_running(
+    facts: JobFacts, components: Sequence[SlurmJob], options: Options, progress: Callable[[str], None]
+) -> Report:
+    """Report on one running Slurm job. Only a heterogeneous job has several components."""
+    from rankdoctor.collect.attach.slurm_job import sample_slurm_job
+
+    def take_sample(seconds: float) -> JobSample:
+        sample = sample_slurm_job({str(job.raw_id): node_set(job.last.nodes) for job in components}, seconds)
+        return replace(sample, silent=tuple(_add_node_state(host, facts) for host in sample.silent))
+
+    target = Target(
+        f"job {facts.id}",
+        take_sample,
+        lambda: [log for job in components for log in find_logs(facts, job)],
+        has_every_host=facts.leader is None or len(components) > 1,
+    )
+    return replace(report_target(target, options, progress), attempts=list_attempts(components[0]))
+
+
+def _add_node_state(host: SilentHost, facts: JobFacts) -> SilentHost:
+    node = facts.nodes.get(host.name)
+    if node is None or node.is_responding:
+        return host
+    return replace(host, reason=f"{host.reason}; Slurm also has the node as not responding (`{node.state}`)")
+
+
+def report_target(target: Target, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
+    """Sample the job and judge it. Unless it is seen to be hung or to make progress, the report is incomplete."""
+    seconds = options.seconds or DEFAULT_SECONDS
+    progress(f"sampling the job for {seconds:g} s")
+    job = _examine(target, seconds, options)
+    needed = _find_needed_seconds(job.diagnosis)
+    if options.seconds is None and needed is not None and needed <= LONGEST_DEFAULT_SECONDS:
+        progress(f"{job.diagnosis.summary}; sampling for {needed} s to see whether that lasts")
+        longer = _examine(target, needed, options)
+        # A job that has ended meanwhile leaves the first sample as the only evidence.
+        if longer.diagnosis.groups:
+            job = longer
+
+    report = report_sample(job, options.ignored, options.strict)
+    unchecked = [*_list_open_questions(job), *report.unchecked, *list_refusals(job.sample)]
+    is_progressing = job.diagnosis.state == "progressing"
+    return replace(
+        report,
+        verdict=verdict_of(report.findings, unchecked, options.strict),
+        passed=[Passed(f"progress: {job.diagnosis.summary}")] if is_progressing else [],
+        unchecked=unchecked,
+        made_by="inspect",
+        summary=f"{target.name} {_describe_state(job.diagnosis)}",
+        outcome="running",
+    )
+
+
+def _examine(target: Target, seconds: float, options: Options) -> SampledJob:
+    sample = target.take_sample(seconds)
+    output = JobOutput(sample, target.find_logs)
+    options.on_logs(output.paths)
+    silence = output.silent_seconds if options.silent_seconds is None else options.silent_seconds
+    diagnosis = diagnose(sample, silence, target.has_every_host)
+    return SampledJob(sample, diagnosis, output.quote_last_lines(diagnosis.causes))
+
+
+def _find_needed_seconds(diagnosis: Diagnosis) -> int | None:
+    """Return the length of the shortest window that would show the job to be hung, if nothing moved in it."""
+    lengths = [cause.seconds_needed for cause in diagnosis.causes if cause.seconds_needed is not None]
+    if diagnosis.state != "undecided" or not lengths:
+        return None
+    return math.ceil(min(lengths)) + 1
+
+
+def _describe_state(diagnosis: Diagnosis) -> str:
+    if diagnosis.state == "hung":
+        return "is hung"
+    if diagnosis.state == "progressing":
+        return "is making progress"
+    return "may be hung" if diagnosis.causes else "is running"
+
+
+def _list_open_questions(job: SampledJob) -> Iterator[Unchecked]:
+    diagnosis = job.diagnosis
+    if diagnosis.state != "undecided" or not job.sample.hosts:
+        return
+    why = diagnosis.summary
+    if needed := _find_needed_seconds(diagnosis):
+        why = f"a healthy job could also wait this long; `--seconds {needed}` settles it"
+    elif diagnosis.causes:
+        why = "a sample cannot tell long work from a loop that does not end"
+    elif not diagnosis.groups:
+        names = Counter(process.name for host in job.sample.hosts for process in host.processes)
+        why += f"; its processes are {listed(name for name, _ in names.most_common())}" if names else ", and no process"
+    yield Unchecked("whether the job is making progress", why, required=True)

@@ -1,0 +1,1 @@
+"""Rules about a running job, or its flight-recorder dumps: what holds it up, and which rank."""
