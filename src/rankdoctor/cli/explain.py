@@ -20,7 +20,8 @@ from rankdoctor.cli.reporting import BAD_INPUT, Reporting, reporting_options
 def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str, ...]) -> None:
     """Name the root cause, and the rank at fault, in a job's logs.
 
-    A PATH is a log, plain or packed with gzip or zstd, or a directory of logs; - is standard input.
+    A PATH is a log, plain or packed with gzip or zstd, or a directory of logs; - is standard input. The dumps of
+    torch's flight recorder are read too, alone or beside the logs.
 
     \b
       rankdoctor explain slurm-1234.out
@@ -44,10 +45,10 @@ def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str,
 
         reporting.require_known({*catalog().by_id(), *rules()})
     explainer.read(paths)
-    reporting.require_apart(explainer.ledger.paths)
+    reporting.require_apart([*explainer.ledger.paths, *explainer.dumps])
     for each in explainer.unreadable:
         click.echo(f"rankdoctor: cannot read {printable(each.what)}: {printable(each.why)}", err=True)
-    if not explainer.ledger.paths:
+    if not explainer.ledger.paths and not explainer.dumps:
         sys.exit(BAD_INPUT)
     if here or job:
         from rankdoctor.render.progress import Progress

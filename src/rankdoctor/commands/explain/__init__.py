@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from msgspec.structs import replace
 
 from rankdoctor.logs.catalog import catalog
+from rankdoctor.logs.dumps import find_dumps
 from rankdoctor.logs.findings import Diagnosis, diagnose
 from rankdoctor.logs.manual import manual
 from rankdoctor.logs.reader import Reader
@@ -24,6 +25,8 @@ class Explainer:
         self.ledger = self._reader.ledger
         self.unreadable: list[Unchecked] = []
         self._left_out: list[str] = []
+        self.dumps: list[str] = []
+        """The flight-recorder dumps among the inputs."""
 
     def feed(self, stream_name: str, data: bytes) -> None:
         """The next bytes of a stream, cut anywhere. Streams may take turns."""
@@ -31,17 +34,22 @@ class Explainer:
 
     def read(self, paths: Iterable[str]) -> None:
         """Files, directories and `-`. What cannot be read is added to `unreadable`."""
-        for path in dict.fromkeys(paths):
-            if path == "-" or not os.path.isdir(path):
+        paths = list(dict.fromkeys(paths))
+        listed = {path: list(files_under(path)) for path in paths if path != "-" and os.path.isdir(path)}
+        self.dumps += find_dumps(dict.fromkeys([*paths, *(file for files in listed.values() for file, _ in files)]))
+        dumps = set(self.dumps)
+        for path in (each for each in paths if each not in dumps):
+            if path not in listed:
                 self._read(path, asked_for=True)
                 continue
             before = len(self.ledger.paths), len(self.unreadable)
-            for file, may_be_log in files_under(path):
+            others = [(file, may_be_log) for file, may_be_log in listed[path] if file not in dumps]
+            for file, may_be_log in others:
                 if may_be_log:
                     self._read(file, asked_for=False)
                 else:
                     self._left_out.append(file)
-            if before == (len(self.ledger.paths), len(self.unreadable)):
+            if before == (len(self.ledger.paths), len(self.unreadable)) and others == listed[path]:
                 self.unreadable.append(Unchecked(path, "the directory holds no log", required=True))
 
     def _diagnose(self, failed: bool | None) -> Diagnosis:
@@ -81,7 +89,7 @@ class Explainer:
         passed = [Passed(f"no sign of failure in {self.ledger.lines:,} line{'s' * (self.ledger.lines != 1)}")]
         if harmless := ", ".join(sorted(self.ledger.harmless)):
             passed.append(Passed(f"lines that healthy jobs print too ({harmless})"))
-        return Report(
+        report = Report(
             verdict=verdict,
             findings=findings,
             passed=passed[verdict != "pass" :],
@@ -90,6 +98,11 @@ class Explainer:
             files=tuple(self.ledger.paths),
             made_by="explain",
         )
+        if not self.dumps:
+            return report
+        from rankdoctor.commands.explain.dumps import add_dumps
+
+        return add_dumps(report, self.dumps, self._ignored, self._strict)
 
     def manuals(self, report: Report) -> dict[str, str]:
         """Of the signatures that the report's findings name."""
