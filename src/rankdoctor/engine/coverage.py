@@ -14,7 +14,7 @@ from rankdoctor.model.report import Unchecked
 from rankdoctor.model.skipped import Skipped
 from rankdoctor.shell.replay.trace import Statement
 from rankdoctor.text.wording import brief, listed
-from rankdoctor.text.words import name_of
+from rankdoctor.text.words import is_python, name_of
 
 _MOST_LISTED = 5
 _EXPLAINING = {"no-folder", "no-file", "no-script", "other-script", "failed"}
@@ -140,6 +140,21 @@ def _programs(lines: list[Skipped]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
+def _reads_code_from_input(group: Group) -> bool:
+    """Tell whether the ranks of a script's launch line run `python` or `python -`.
+
+    On the command line, a bare `python` asks only about the interpreter.
+    """
+    program, *arguments = group.program.words or [""]
+    operands = [word for word in arguments if word != "-u"]
+    is_in_script = any(group.each(ShellTextLauncher))
+    return (
+        bool(group.numbering)
+        and is_python(name_of(program))
+        and (operands[:1] == ["-"] or (is_in_script and not operands))
+    )
+
+
 def _of_view(host: HostContext) -> Iterator[Unchecked]:
     facts = host.view.facts
     for question, why in host.view.refusals.items():
@@ -149,6 +164,9 @@ def _of_view(host: HostContext) -> Iterator[Unchecked]:
     for load in facts.loads:
         if load.unknown:
             yield host.unchecked("shared libraries", load.unknown, required=False)
-    if python := facts.python:
+    if facts.python and _reads_code_from_input(host.group):
+        why = "the launch names no script, so Python reads its program from standard input"
+        yield host.unchecked("the Python code", why, required=True)
+    elif python := facts.python:
         for gap in python.gaps:
             yield host.unchecked("part of the Python code", gap, required=gap in python.cut_off)

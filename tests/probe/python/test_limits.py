@@ -3,6 +3,7 @@
 import pytest
 
 from rankdoctor.probe.python import imports
+from tests.support import require
 from tests.support.local import Directory, rules_of
 
 
@@ -46,3 +47,21 @@ def test_the_limit_on_installed_files_cuts_off_none_of_the_jobs_code(bench, monk
     job = bench.script("import one\nimport absent")
 
     assert (job.missing(), len(job.facts.gaps), job.facts.cut_off) == ({"absent": True}, 1, ())
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        ("mpiexec.mpich -n 1 python - <<END\nimport absent\nEND", "incomplete"),
+        ("mpiexec.mpich -n 1 python -u <train.py", "incomplete"),
+        ("ls *.py | while read script; do mpiexec.mpich -n 1 python $script; done", "incomplete"),
+        ("python - <<END\nprint(1)\nEND\nmpiexec.mpich -n 1 python train.py", "pass"),
+    ],
+)
+def test_ranks_whose_code_comes_on_standard_input_are_not_passed(bench, text, verdict):
+    require.programs("mpiexec.mpich")
+    here = Directory(bench.project)
+    here.write("train.py", "")
+    here.write("job.sh", f"#!/bin/bash\n{text}\n")
+
+    assert here.check("bash", "job.sh")["verdict"] == verdict
