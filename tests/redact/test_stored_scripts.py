@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from rankdoctor.launch.shell.lines import launch_lines
+from rankdoctor.redact.masking import Masker
 from rankdoctor.redact.scripts import Reducer
 from rankdoctor.shell.replay.replay import Replay
 from rankdoctor.shell.replay.writer import Manner
@@ -71,3 +72,13 @@ def test_a_script_that_cannot_be_parsed_keeps_its_directives_and_still_cannot_be
 
 def test_windows_line_ends_are_still_there_to_be_found():
     assert reduced(f"# gone\r\ntool gone\r\n{LAUNCH}") == f"#\r\ntool \r\n{LAUNCH}"
+
+
+@pytest.mark.parametrize("operator", [":=", ":-", "=", "-"])
+def test_the_default_of_a_secret_variable_is_masked(operator):
+    text = f': "${{API_KEY{operator}gone}}" "${{MODEL{operator}kept}}" "${{HF_TOKEN:?kept}}"\n{LAUNCH}'
+
+    stored = Masker({}).text(reduced(text))
+
+    assert "gone" not in stored
+    assert stored.count("kept") == reduced(text).count("kept") > 0

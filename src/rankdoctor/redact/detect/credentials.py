@@ -31,6 +31,7 @@ _NAMED = [
         rf"""["']{_NAME}\\?["']:""",
         rf"""{_START}--?{_NAME}(?:{_GAP}|["'], )(?!["']?-)""",
         rf"{_START}(?:--?g?env|ENV|setenv){_GAP}{_NAME}{_GAP}",
+        r"\$\{(?P<name>\w{1,80}):?[-=]",  # A shell variable's default.
         rf"""\bname: *["']?{_NAME}["']?[\s,]+value: *""",
     )
 ]
