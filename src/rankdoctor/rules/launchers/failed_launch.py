@@ -15,6 +15,7 @@ that refuses the probe, make the check incomplete instead.
 
 import re
 from collections.abc import Iterator
+from posixpath import dirname
 
 from rankdoctor.analysis.launcher_errors import complaint
 from rankdoctor.analysis.mpi.builds import described, differences, ended
@@ -24,6 +25,7 @@ from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.launch.wrappers.sudo import Sudo
 from rankdoctor.model.report import Category, Evidence, Finding, Fix, Passed, Severity, Unchecked
 from rankdoctor.model.skipped import Thing
@@ -71,6 +73,10 @@ def _why_may_exist(context: JobContext, group: Group, launchers: list[Launcher])
         parts = (part for word in launcher.words if word not in inner for part in re.split("[=,:]", word))
         for name in (part for part in parts if part and not part.startswith("-") and not part.isdecimal()):
             wanted += [("file", name), ("directory", name)]
+        if isinstance(launcher, Srun):
+            # It creates its log files, but not their directories.
+            logs = launcher.options.all("--output", "--error")
+            wanted += [("directory", dirname(each.value)) for each in logs if "/" in each.value]
         if launcher.launcher_env and launcher.launcher_env.executable.kind == "absent":
             wanted.append(("software", launcher.words[0]))
     return next(filter(None, (context.why_may_exist(group, *each) for each in wanted or [("file", "")])), None)
