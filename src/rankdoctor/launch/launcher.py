@@ -340,18 +340,18 @@ def probe_launch(path: Path, inner: Argv) -> Argv:
     return inner
 
 
-def without(names: Sequence[str], words: Argv, **settings: str) -> Argv:
+def run_with_env(names: Sequence[str], words: Argv, **settings: str) -> Argv:
     """Build a command that runs `words` with the variables in `names` unset and with `settings` set."""
     changes = [word for name in names for word in ("-u", name)] + [f"{k}={v}" for k, v in settings.items()]
     return ["/usr/bin/env", *changes, *words] if changes else words
 
 
-def entering(directory: str | None, words: Argv) -> Argv:
+def run_in_directory(directory: str | None, words: Argv) -> Argv:
     """Build a command that runs `words` in `directory`, if that directory exists."""
     return ["/bin/sh", "-c", 'cd "$0" 2>/dev/null; exec "$@"', str(directory), *words] if directory else words
 
 
-def stand_ins(ranks: Sequence[dict[str, str]], inner: Argv) -> Argv:
+def start_stand_ins(ranks: Sequence[dict[str, str]], inner: Argv) -> Argv:
     """Build a command that starts `inner` on this host once for each rank's set of variables."""
     starts = (" ".join(f"{name}={shlex.quote(value)}" for name, value in each.items()) for each in ranks)
     return ["/bin/sh", "-c", "".join(f'{start} "$@" & ' for start in starts) + "wait", "sh", *inner]

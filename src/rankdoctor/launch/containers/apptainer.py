@@ -7,7 +7,7 @@ from typing import Literal
 from rankdoctor.launch.container import Container, bind_of, mount_of
 from rankdoctor.launch.containers.base import ContainerLauncher
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import LaunchPoint, without
+from rankdoctor.launch.launcher import LaunchPoint, run_with_env
 from rankdoctor.text.words import Argv, frozen, name_of
 
 _CLEAN_ENV_FLAGS = ("--cleanenv", "--containall", "--compat")
@@ -82,7 +82,7 @@ class Apptainer(ContainerLauncher):
             *self.target,
             *inner,
         ]
-        return without(self.table.harmful_twins(self.env), words)
+        return run_with_env(self.table.harmful_twins(self.env), words)
 
     def without_entrypoint(self, command: Argv) -> Argv:
         return [*self.head[:-1], "exec", *self.options.own, *self.target, *command]

@@ -5,7 +5,7 @@ import shlex
 
 from rankdoctor.launch.container import Container, bind_of
 from rankdoctor.launch.containers.base import ContainerLauncher
-from rankdoctor.launch.launcher import ANYTHING, LaunchPoint, Omission, without
+from rankdoctor.launch.launcher import ANYTHING, LaunchPoint, Omission, run_with_env
 from rankdoctor.launch.revision import Revision
 from rankdoctor.text.words import Argv, frozen
 
@@ -53,7 +53,7 @@ class Enroot(ContainerLauncher):
     def probe(self, branch: int, inner: Argv) -> Argv:
         program = frozen(self.words[:1])
         head = ["bash", "-c", _WITH_RC, "bash", *program, _RC] if self._is_start else [*program, "exec"]
-        return without(self.table.harmful_twins(self.env), [*head, *self.kept(), *self.target, *inner])
+        return run_with_env(self.table.harmful_twins(self.env), [*head, *self.kept(), *self.target, *inner])
 
     def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
         """Add a prefix only as options if there is an entrypoint, since no option of enroot can bypass one."""

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 from rankdoctor.launch.grammar import Given, UsageError, grammar, joined
-from rankdoctor.launch.launcher import LaunchPoint, Login, entering, stand_ins, without
+from rankdoctor.launch.launcher import LaunchPoint, Login, run_in_directory, run_with_env, start_stand_ins
 from rankdoctor.launch.mpi import direct
 from rankdoctor.launch.mpi.command_line import MpiCommandLine
 from rankdoctor.launch.mpi.foreign_options import Flag, native_equivalent, with_foreign
 from rankdoctor.launch.mpi.hosts import Host, Rank
 from rankdoctor.launch.mpi.placement import RankMapper
-from rankdoctor.launch.shell.text import rewriter
+from rankdoctor.launch.shell.text import find_skipped_writer
 from rankdoctor.launch.slurm.steps import Nesting, inspect_nesting
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.probe.secrets import is_secret
@@ -133,7 +133,7 @@ class MpiLauncher(RankMapper):
         if self.modelled:
             given = direct.assignable(self._explicit_variables(branch))
             models = [{**given, **self._rank_variables(rank)} for rank in self._stand_in_ranks(branch)]
-            return stand_ins(models, entering(self.directory_option(branch), inner))
+            return start_stand_ins(models, run_in_directory(self.directory_option(branch), inner))
         return self.probe_all([inner if at == branch else list(NO_OP) for at in range(len(self.branches))])
 
     def probe_all(self, programs: list[Argv]) -> Argv:
@@ -216,7 +216,7 @@ class MpiLauncher(RankMapper):
 
     def _stale_hostfile(self, point: LaunchPoint) -> str | None:
         given = self.options.all("--hostfile", "-hostfile", "-machinefile", "--rankfile")
-        stale = next((each.values[0] for each in given if rewriter(point.path, each.values[0])), None)
+        stale = next((each.values[0] for each in given if find_skipped_writer(point.path, each.values[0])), None)
         return stale and f"`{stale}` is written by a line that was not run"
 
     def _prefix(self) -> str | None:
@@ -266,7 +266,7 @@ class MpiLauncher(RankMapper):
 
     def _without_harmful_variables(self, words: Argv) -> Argv:
         unset = [name for name in dict.fromkeys(self._unset) if name not in self._overrides]
-        return without(unset, words, **self._overrides)
+        return run_with_env(unset, words, **self._overrides)
 
     def _explicit_variables(self, branch: int) -> dict[str, str]:
         return {name: value for name, value in self.variables(branch).items() if value is not None}

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec.yaml
 
-from rankdoctor.launch.launcher import LaunchPoint, Login, Program, without
+from rankdoctor.launch.launcher import LaunchPoint, Login, Program, run_with_env
 from rankdoctor.launch.python import elastic, queries
 from rankdoctor.launch.python.base import PythonLauncher, module_run
 from rankdoctor.launch.python.deepspeed import Deepspeed
@@ -199,7 +199,7 @@ class Accelerate(PythonLauncher):
             inner = self._deepspeed.probe(branch, inner)
         elif self.convention:
             inner = self._through_agent(inner)
-        return without((), inner, **self._settings())
+        return run_with_env((), inner, **self._settings())
 
     def _through_agent(self, inner: Argv) -> Argv:
         values = {

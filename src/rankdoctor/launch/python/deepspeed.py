@@ -5,7 +5,7 @@ import shlex
 from itertools import accumulate
 
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import LaunchPoint, Login, Program, without
+from rankdoctor.launch.launcher import LaunchPoint, Login, Program, run_with_env
 from rankdoctor.launch.python import deepspeed_hosts as hosts
 from rankdoctor.launch.python import queries, stand_in
 from rankdoctor.launch.python.base import PythonLauncher, module_run, split
@@ -213,7 +213,7 @@ class Deepspeed(PythonLauncher):
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         if self._delegation:
-            return without((), inner, **self._delegation.settings)
+            return run_with_env((), inner, **self._delegation.settings)
         firsts = list(accumulate(map(len, self._slots.values()), initial=0))
         setups = [
             f"rd_node={node}; rd_first={firsts[node]}; rd_count={len(devices)}; "
@@ -226,7 +226,7 @@ class Deepspeed(PythonLauncher):
         if self._pdsh:
             nodes = [Node(*pair) for pair in zip(setups, self._logins, strict=True)]
             launch = stand_in.fan_out(nodes, self._forwarded, self._remote_setup(), script, inner)
-            return without((), launch, PYTHONPATH=self._pythonpath)
+            return run_with_env((), launch, PYTHONPATH=self._pythonpath)
         choice = "".join(f"{node}) {setup}; " for node, setup in enumerate(setups))
         # The default is for a rank that came from a substitution which was not run.
         script = f"{stand_in.as_integer('node', '0')}case $rd_node in {choice}*) {setups[0]}; esac; {script}"

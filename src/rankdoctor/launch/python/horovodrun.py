@@ -8,7 +8,7 @@ modelled.
 import re
 import shlex
 
-from rankdoctor.launch.launcher import LaunchPoint, Login, without
+from rankdoctor.launch.launcher import LaunchPoint, Login, run_with_env
 from rankdoctor.launch.python import queries, stand_in
 from rankdoctor.launch.python.base import PythonLauncher, module_run, split
 from rankdoctor.launch.python.delegation import Delegation
@@ -162,7 +162,7 @@ class Horovodrun(PythonLauncher):
 
     def probe(self, branch: int, inner: Argv) -> Argv:
         if self._delegation:
-            return without((), inner, **self._settings)
+            return run_with_env((), inner, **self._settings)
         names = self._interfaces
         script = stand_in.exports(
             {
@@ -197,7 +197,7 @@ class Horovodrun(PythonLauncher):
         else:
             remote = f"cd {shlex.quote(self.workdir or '.')} 2>/dev/null; rd_carry"
             launch = stand_in.fan_out(nodes, self._forwarded, remote, script, inner)
-        return without((), launch, **self._settings)
+        return run_with_env((), launch, **self._settings)
 
     def count(self, branch: int) -> int | None:
         return 1 if self._delegation else sum(min(count, MOST_RANKS) for _, count in self._hosts)

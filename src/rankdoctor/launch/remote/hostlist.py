@@ -6,7 +6,7 @@ import sys
 from math import prod
 
 from rankdoctor.launch.grammar import UsageError
-from rankdoctor.launch.launcher import Launcher, LaunchPoint, entering
+from rankdoctor.launch.launcher import Launcher, LaunchPoint, run_in_directory
 from rankdoctor.text.words import Argv
 
 MAX_HOSTS = 16384
@@ -40,7 +40,7 @@ class HostList(Launcher):
             *fan_out,
             str(NodeSet.fromlist(self.hosts)),
             str(self._seconds),
-            shlex.join(entering(self.workdir, inner)),
+            shlex.join(run_in_directory(self.workdir, inner)),
         ]
 
     def count(self, branch: int) -> int | None:

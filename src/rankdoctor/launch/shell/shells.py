@@ -14,7 +14,7 @@ from rankdoctor.launch.shell.script import (
     interpreter_line,
     read_source,
 )
-from rankdoctor.launch.shell.text import ShellTextLauncher, rewriter
+from rankdoctor.launch.shell.text import ShellTextLauncher, find_skipped_writer
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.shell.replay.notes import unless_same
 from rankdoctor.text.words import Argv, Expanded, name_of, quoted
@@ -114,7 +114,7 @@ class ShellScript(ShellLauncher):
             (launcher.path, launcher.arguments) == (self.path, self.arguments) for launcher in earlier
         ):
             raise Declined
-        self.is_stale = not self.submitter and rewriter(point.path, named) is not None
+        self.is_stale = not self.submitter and find_skipped_writer(point.path, named) is not None
         if self.is_stale:
             self.give_up("is written by a line that was not run")
         elif self.source is None:

@@ -343,7 +343,7 @@ class ShellTextLauncher(Launcher):
         return spans, [field for span in spans for field in span.fields]
 
 
-def rewriter(path: Path, word: str) -> Skipped | None:
+def find_skipped_writer(path: Path, word: str) -> Skipped | None:
     """Return an earlier skipped line that writes the file which `word` names. The copy on disk is then stale."""
     variables = re.findall(r"\$\{?(\w+)", getattr(word, "written", ""))[-1:]
     skipped = (launcher.skipped[branch] for launcher, branch in path if isinstance(launcher, ShellTextLauncher))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from rankdoctor.launch.grammar import Given, Options, grammar
-from rankdoctor.launch.launcher import Launcher, LaunchPoint, without
+from rankdoctor.launch.launcher import Launcher, LaunchPoint, run_with_env
 from rankdoctor.launch.request import JobRequest
 from rankdoctor.launch.slurm.request import option_values, read_request, requested_variables
 from rankdoctor.launch.slurm.values import format_node_counts
@@ -91,7 +91,7 @@ class SlurmAllocator(Launcher):
             last = {each.option.name: each for each in part.given if each.option.probe == "keep"}
             kept = [word for each in last.values() for word in each.words]
             parts += [":", *kept, "--job-name=rankdoctor", f"--time={minutes}", *own]
-        return without(self._table.harmful_twins(self.launcher_env.env), frozen([self.words[0], *parts[1:]]))
+        return run_with_env(self._table.harmful_twins(self.launcher_env.env), frozen([self.words[0], *parts[1:]]))
 
     def sibling_program(self, program: str) -> str:
         """Return the path of another Slurm program in the same directory."""
@@ -150,4 +150,4 @@ def in_directory(directory: str | None, variables: Mapping[str, str], inner: Arg
     entering = (
         ["/bin/bash", "--norc", "-c", 'cd "$0" 2>/dev/null || cd /tmp; exec "$@"', directory] if directory else []
     )
-    return without(unset, [*entering, *inner], **variables)
+    return run_with_env(unset, [*entering, *inner], **variables)

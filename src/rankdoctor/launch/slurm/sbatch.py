@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rankdoctor.launch.grammar import Given, Options, grammar
-from rankdoctor.launch.launcher import Allocation, LaunchPoint, Program, without
+from rankdoctor.launch.launcher import Allocation, LaunchPoint, Program, run_with_env
 from rankdoctor.launch.revision import Revision, edited
 from rankdoctor.launch.shell.script import BOURNE_SHELLS, Source, Submitter, interpreter_line
-from rankdoctor.launch.shell.text import rewriter
+from rankdoctor.launch.shell.text import find_skipped_writer
 from rankdoctor.launch.slurm.base import SlurmAllocator, in_directory
 from rankdoctor.launch.slurm.directives import Word, read_directives, why_rejected
 from rankdoctor.launch.slurm.foreign_directives import translate_directives
@@ -144,7 +144,7 @@ class Sbatch(SlurmAllocator, Submitter):
         if self.script is None or UNKNOWN in self.script:
             return []
         path = posixpath.normpath(posixpath.join(self.launcher_env.cwd, self.script))
-        if self.script not in self.launcher_env.texts or rewriter(point.path, self.rest[0]):
+        if self.script not in self.launcher_env.texts or find_skipped_writer(point.path, self.rest[0]):
             self.faults = [Fault("does not exist, or cannot be read")]
             return []
         self.source = Source(path, self.launcher_env.host, self.launcher_env.texts[self.script])
@@ -230,7 +230,7 @@ class Sbatch(SlurmAllocator, Submitter):
         own = ("--output=/dev/null", "--error=/dev/null", "--no-requeue", "--parsable")
         holder = ["/bin/bash", "--norc", "-c", _HOLD, "bash", self.sibling_program(""), str(minutes * 60)]
         return Allocation(
-            hold=without(self.inherited_job_variables(), [*holder, *self.probe_request(minutes, *own)]),
+            hold=run_with_env(self.inherited_job_variables(), [*holder, *self.probe_request(minutes, *own)]),
             queued=r"rankdoctor queued job (\d+)\.",
             granted=r"rankdoctor holds job (\d+) on (\S+)\.",
             cancel=[self.sibling_program("scancel"), "--quiet"],
@@ -254,7 +254,7 @@ class Sbatch(SlurmAllocator, Submitter):
         if self.modelled:
             first = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0")
             first |= {"SLURMD_NODENAME": self.launcher_env.host, "ENVIRONMENT": "BATCH"}
-            return without(self.inherited_job_variables(), self._in_job(self.model() | first | own, inner))
+            return run_with_env(self.inherited_job_variables(), self._in_job(self.model() | first | own, inner))
         host, _, gpus = (self.grant.details if self.grant else "").partition("/")
         step = [self.sibling_program("srun"), f"--jobid={self.granted}", f"--nodelist={host}", "--overlap", "--whole"]
         # A batch script has all the job's GPUs on its host. A step that names none inherits the job's request, which
@@ -271,7 +271,9 @@ class Sbatch(SlurmAllocator, Submitter):
         misleading = [
             name for name in dict.fromkeys([*twins, *self.inherited_job_variables()]) if name in self.launcher_env.env
         ]
-        return without(misleading, [*step, *(f"{k}={v}" for k, v in (self._export.settings | own).items()), *inner])
+        return run_with_env(
+            misleading, [*step, *(f"{k}={v}" for k, v in (self._export.settings | own).items()), *inner]
+        )
 
     def drop_reason(self, name: str) -> str | None:
         return None if self._export.includes(name) else f"is given {self._export.flag}"

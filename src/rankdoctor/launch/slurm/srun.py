@@ -7,7 +7,15 @@ from posixpath import dirname
 
 from rankdoctor.launch.container import path_tests, paths_found
 from rankdoctor.launch.grammar import Options, grammar
-from rankdoctor.launch.launcher import ANYTHING, Allocation, Launcher, LaunchPoint, Omission, stand_ins, without
+from rankdoctor.launch.launcher import (
+    ANYTHING,
+    Allocation,
+    Launcher,
+    LaunchPoint,
+    Omission,
+    run_with_env,
+    start_stand_ins,
+)
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.pyxis import ERROR_PATTERN, Pyxis
 from rankdoctor.launch.slurm.steps import inspect_nesting
@@ -215,13 +223,13 @@ class Srun(Launcher):
 
     def _without_harmful_variables(self, words: Argv, *also: str) -> Argv:
         twins = grammar("srun").harmful_twins(self._env) + [name for name in also if name in self._env]
-        return without(twins, [*frozen(words[:1]), *words[1:]])
+        return run_with_env(twins, [*frozen(words[:1]), *words[1:]])
 
     def _model(self, inner: Argv) -> Argv:
         """Build the command that starts `inner` on this host for each modelled rank, honouring `--export`."""
         entries = [each for each in self._export.text.split(",") if re.match(r"\w+(=|$)", each)]
         entries = [each for each in entries if each.upper() not in ("ALL", "NONE", "NIL")]
-        ranks = stand_ins(self._modelled_ranks(), inner)
+        ranks = start_stand_ins(self._modelled_ranks(), inner)
         if self._export.is_all:
             # With ALL, the caller's own value wins.
             return [

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rankdoctor.launch.grammar import grammar
-from rankdoctor.launch.launcher import LaunchPoint, without
+from rankdoctor.launch.launcher import LaunchPoint, run_with_env
 from rankdoctor.launch.slurm.values import is_step, parse_release
 
 _TRIAL = '"$@" --nodelist="$SLURMD_NODENAME" /bin/true 2>&1; :'
@@ -35,11 +35,11 @@ def inspect_nesting(
     if not is_step(env.get("SLURM_STEP_ID", "")) or "SLURM_OVERLAP" in env:
         return None
     # With a modelled job's id in its environment, srun does not even print its version.
-    version = without(["SLURM_JOB_ID", "SLURM_JOBID"], [srun, "--version"])
+    version = run_with_env(["SLURM_JOB_ID", "SLURM_JOBID"], [srun, "--version"])
     trial = ["/bin/sh", "-c", _TRIAL, "sh", srun, *_ONE_TASK]
     if exact:
         trial.append("--exact")
-    trial = without(grammar("srun").harmful_twins(dict(env)), trial)
+    trial = run_with_env(grammar("srun").harmful_twins(dict(env)), trial)
     is_outside = not any(launcher.convention or launcher.queues for launcher, _ in point.path)
     may_try = is_outside and not grammar("srun").refused_twins(dict(env)) and "PYXIS_CONTAINER_IMAGE" not in env
     launcher_env = point.resolver.launcher_env(point.path, word, (), [version, trial] if may_try else [version])

@@ -5,7 +5,7 @@ It creates a project's environment even with `--no-sync`, so the probe's launch 
 
 import re
 
-from rankdoctor.launch.launcher import LaunchPoint, Omission, without
+from rankdoctor.launch.launcher import LaunchPoint, Omission, run_with_env
 from rankdoctor.launch.wrappers.base import Wrapper
 from rankdoctor.text.words import Argv, frozen
 
@@ -71,4 +71,6 @@ class Uv(Wrapper):
         own = ["--no-project", "--offline", "--no-cache", "--no-python-downloads"]
         if self._python:
             own += ["--python", self._python]
-        return without(self.table.harmful_twins(self.env), [*frozen(self.words[:1]), "run", *self.kept(), *own, *inner])
+        return run_with_env(
+            self.table.harmful_twins(self.env), [*frozen(self.words[:1]), "run", *self.kept(), *own, *inner]
+        )
