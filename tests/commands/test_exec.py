@@ -10,8 +10,8 @@ import pytest
 
 from rankdoctor.commands.exec.master import find_master, first_host
 from rankdoctor.commands.exec.pmi import node_of
-from rankdoctor.commands.exec.program import numbered
-from rankdoctor.commands.exec.rank import find_place
+from rankdoctor.commands.exec.program import with_rank_variables
+from rankdoctor.commands.exec.rank import find_rank_info
 from tests.support import require
 from tests.support.envs import env_path
 
@@ -198,7 +198,7 @@ def test_jobs_on_one_host_get_ports_of_their_own(cluster):
     ],
 )
 def test_the_innermost_launcher_counts(env, ancestors, launcher, numbers):
-    place = find_place(env, enumerate(ancestors, 2))
+    place = find_rank_info(env, enumerate(ancestors, 2))
 
     assert place.launcher == launcher
     assert [place.numbers.get(role) for role in ("rank", "size", "local_rank", "local_size")] == numbers
@@ -206,7 +206,7 @@ def test_the_innermost_launcher_counts(env, ancestors, launcher, numbers):
 
 def test_other_conventions_replace_what_an_outer_launcher_left():
     env = BATCH | OMPI | {"GROUP_RANK": "7"}
-    after = numbered(env, find_place(env, iter(())), ["pmi", "slurm"])
+    after = with_rank_variables(env, find_rank_info(env, iter(())), ["pmi", "slurm"])
 
     assert [after[name] for name in ("PMI_RANK", "PMI_SIZE", "SLURM_LOCALID", "SLURM_NTASKS")] == list("3414")
     assert not {"GROUP_RANK", "SLURM_NODEID"} & set(after)
@@ -215,7 +215,7 @@ def test_other_conventions_replace_what_an_outer_launcher_left():
 def test_the_users_address_is_kept():
     env = STEP | {"MASTER_ADDR": "head"}
 
-    assert find_master(find_place(env, iter(())), env, 0).address == "head"
+    assert find_master(find_rank_info(env, iter(())), env, 0).address == "head"
 
 
 def test_host_lists_and_rank_maps():

@@ -39,6 +39,6 @@ def exec_command(also: list[str], wait: int, program: tuple[str, ...]) -> None:
     \b
       mpirun -H a:2,b:2 rankdoctor exec -- python train.py
     """
-    from rankdoctor.commands.exec.program import become
+    from rankdoctor.commands.exec.program import exec_program
 
-    sys.exit(become(program, also, wait))
+    sys.exit(exec_program(program, also, wait))

@@ -27,7 +27,7 @@ def libs(target: str | None, module: str | None, reporting: Reporting) -> None:
     if not target and not module:
         raise click.UsageError("name a FILE or SONAME, or give --import MODULE")
     from rankdoctor.commands.libs import UnreadableInput, trace
-    from rankdoctor.commands.libs_report import MANUALS, as_report, judged
+    from rankdoctor.commands.libs_report import MANUALS, apply_options, as_report
     from rankdoctor.model.report import EXIT_STATUS
     from rankdoctor.render.json import to_json
     from rankdoctor.render.tree import as_text
@@ -36,7 +36,7 @@ def libs(target: str | None, module: str | None, reporting: Reporting) -> None:
         raise click.BadParameter(f"`libs` has no rule {unknown[0]!r}, only {', '.join(MANUALS)}", param_hint="--ignore")
     reporting.require_apart([target])
     try:
-        tree = judged(trace(target, module, dict(os.environ), os.getcwd()), reporting.ignored, reporting.strict)
+        tree = apply_options(trace(target, module, dict(os.environ), os.getcwd()), reporting.ignored, reporting.strict)
     except UnreadableInput as error:
         raise BadInput(str(error)) from error
     report = as_report(tree, target or f"import {module}")

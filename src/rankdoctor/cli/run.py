@@ -29,7 +29,7 @@ def run(
     Exit status: the job's own, or 125 if it was not launched.
     """
     from rankdoctor.commands import run as workflow
-    from rankdoctor.commands.run.decision import Wishes
+    from rankdoctor.commands.run.decision import RunOptions
     from rankdoctor.commands.run.subprocesses import say
 
     if reporting.ignored:
@@ -48,7 +48,7 @@ def run(
             say(error.format_message())
             reporting._replace(output=None).write(report, manuals)
 
-    wishes = Wishes(
+    wishes = RunOptions(
         write=write,
         descriptors=reporting.output.descriptors if reporting.output else (),
         brief=reporting.form == "text" and not reporting.output and not reporting.verbose,

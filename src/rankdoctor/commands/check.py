@@ -51,10 +51,10 @@ class Options(NamedTuple):
     ignored: Collection[str] = ()
     strict: bool = False
     describe: bool = False
-    """Fill in `Report.setups`, which takes one more launch. The next two imply it."""
+    """Fill in `Report.setups`, which takes one more launch. `against` and `keep` imply it."""
     against: "Snapshot | None" = None
     keep: "Callable[[Snapshot], None] | None" = None
-    """Is given the check's snapshot."""
+    """A function that receives the check's snapshot."""
 
 
 class _Examined(NamedTuple):
@@ -67,7 +67,7 @@ class _Examined(NamedTuple):
 
 
 def check(command: Command, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
-    """With no command, check this shell and its Python. Raises UsageError."""
+    """Check a command, or this shell and its Python if the command is empty. Raises UsageError."""
     command = tuple(as_typed(command))
     if len(command) == 1 and " " in command[0] and not os.path.exists(command[0]):
         raise UsageError("the command is one quoted word: give it without the quotes, or after `bash -c`")
@@ -91,11 +91,11 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
                 return None
             progress("trying a fix")
             try:
-                return _summary(_examine(fixed, hosts, session, options, trials))
+                return _for_prover(_examine(fixed, hosts, session, options, trials))
             except UsageError:
                 return None
 
-        findings, combined = Prover(_summary(examined), recheck).settle()
+        findings, combined = Prover(_for_prover(examined), recheck).settle()
     unchecked = judgement.unchecked + cut_short[:1]
     report = Report(
         verdict=verdict_of(findings, unchecked, options.strict),
@@ -105,13 +105,15 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
         unchecked=unchecked,
         exclude=excluded(findings),
         hosts=tuple(dict.fromkeys(host.name for host in context.hosts)),
-        ranks=0 if hosts else _ranks(context),
+        ranks=0 if hosts else _count_ranks(context),
         checked=command,
         private=(*JobContents(context.job, context.probe_results.values()).for_report(), *examined.private),
     )
     if recorder is None:
         return report
-    return _described(report, recorder.snapshot(context, hosts, report, judgement, examined.from_scripts), options)
+    return _add_snapshot_facts(
+        report, recorder.snapshot(context, hosts, report, judgement, examined.from_scripts), options
+    )
 
 
 def _recorder(session: Session) -> "Recorder":
@@ -120,7 +122,8 @@ def _recorder(session: Session) -> "Recorder":
     return Recorder(session)
 
 
-def _described(report: Report, snapshot: "Snapshot", options: Options) -> Report:
+def _add_snapshot_facts(report: Report, snapshot: "Snapshot", options: Options) -> Report:
+    """Save the snapshot if asked, and add the hosts' software and its changes to the report."""
     from rankdoctor.snapshot.changes import changes_between
     from rankdoctor.snapshot.setups import setups_of, undescribed
 
@@ -141,7 +144,10 @@ def _examine(
     trials: list[Question[Any]],
     recorder: "Recorder | None" = None,
 ) -> _Examined:
-    """`trials` are made whether or not a rule asks for them, so that a fix meets the test that the fault failed."""
+    """Read a command, probe its ranks and run the rules.
+
+    `trials` are run whether or not a rule asks for them, so that a fix must pass the test that the fault failed.
+    """
     listed = partial(HostList, hosts=hosts, directory=os.getcwd(), seconds=session.left * 0.45)
     job = read_job(list(revision.command), recorder or session, listed if hosts else None, edits=revision.edits or ())
     size = sum(len(word) + 1 for word in revision.command)
@@ -165,14 +171,14 @@ def _examine(
             collector.ask({description_of(collector.probe_result): set()})
     if not any(isinstance(node, Submitter | ShellScript) and node.source for _, node in nodes_of(job)):
         return _Examined(context, judgement)
-    # It brings all of `lint` along, which a command with no script has no use for.
+    # This imports all of `lint`, which a command with no script does not need.
     from rankdoctor.commands.check_scripts import add_script_findings
 
     return _Examined(context, *add_script_findings(context, judgement, options.ignored))
 
 
-def _ranks(context: JobContext) -> int:
-    """Of the largest launch, counting only those that the real launcher has started."""
+def _count_ranks(context: JobContext) -> int:
+    """Return the size of the largest launch, counting only the ranks that a real launcher started."""
     started: Counter[int] = Counter()
     for group, probe_result in context.probe_results.items():
         if not group.modelled and not (probe_result.breakdown and probe_result.breakdown.over_ssh):
@@ -180,7 +186,7 @@ def _ranks(context: JobContext) -> int:
     return max(started.values(), default=0)
 
 
-def _summary(examined: _Examined) -> Checked:
+def _for_prover(examined: _Examined) -> Checked:
     context, judgement = examined.context, examined.judgement
     real = not any(group.modelled or context.probe_results[group].breakdown for group in context.job.groups)
     hosts = {host.name for host in context.hosts if not host.group.modelled}

@@ -40,9 +40,9 @@ _SETS_UP = re.compile(r"^[^#\n]*(\b(source|module|ml|activate|spack|eval)\b|(?<!
 
 class ScriptFindings(NamedTuple):
     judgement: Judgement
-    """That of the whole check."""
+    """The judgement of the whole check."""
     findings: list[Finding]
-    """Those of its findings that rest on a script's text."""
+    """The findings in it that rest on a script's text."""
     private: list[Private]
 
 
@@ -132,7 +132,7 @@ def _invocation(script: _Script) -> Invocation:
         return Invocation(arguments, _variables(script.file.env, script.file.text, varies), is_submitted=False)
     env = {name: value for name, value in launcher.launcher_env.env.items() if not launcher.drop_reason(name)}
     env |= dict.fromkeys(launcher.sets, UNKNOWN)
-    env |= {name: UNKNOWN for name in (*launcher.of_other_job(), "CUDA_VISIBLE_DEVICES") if name in env}
+    env |= {name: UNKNOWN for name in (*launcher.inherited_job_variables(), "CUDA_VISIBLE_DEVICES") if name in env}
     return Invocation(
         arguments,
         _variables(env, script.file.text, varies),
@@ -169,7 +169,7 @@ def _unless_optional(finding: Finding, path: Path) -> Finding:
     is_optional = any(isinstance(each, ShellTextLauncher) and branch in each.optional for each, branch in path)
     if finding.severity != "error" or not is_optional:
         return finding
-    remark = Evidence("the shell may not reach this script, or goes on when it fails")
+    remark = Evidence("the shell may not reach this script, or continues if it fails")
     return replace(finding, severity="warning", evidence=(*finding.evidence, remark))
 
 
@@ -180,5 +180,5 @@ def _to_try(fix: Fix, job: Job, script: _Script, source: Source) -> Fix:
     if changed is None:
         return fix
     host = script.file.host if any(each.is_remote for each, _ in script.path) else None
-    edits = differences(source.path, host, script.file.text, "\ufeff" * changed.bom + changed.text)
+    edits = differences(source.path, host, script.file.text, changed.saved_text)
     return Revision(tuple(job.root.words), superseded(job.edits, edits)).as_fix(fix.title)

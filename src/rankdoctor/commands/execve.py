@@ -11,14 +11,14 @@ NOT_LAUNCHED, NOT_EXECUTABLE, NOT_FOUND = 125, 126, 127
 
 
 def given_environment() -> dict[str, str]:
-    """`os.environ` already holds the LC_CTYPE that Python gives itself in the C locale."""
+    """Return the environment as this process received it. In the C locale, Python adds LC_CTYPE to `os.environ`."""
     entries = map(os.fsdecode, Path("/proc/self/environ").read_bytes().split(b"\0"))
     return {name: value for name, equals, value in (entry.partition("=") for entry in entries) if name and equals}
 
 
 def execute(program: Sequence[str], env: Mapping[str, str], say: Callable[[str], None]) -> int:
-    """Returns only if the program was not started, with the exit status."""
-    # Python ignores both for its own sake, and that would outlast the exec.
+    """Replace this process with a program. If it cannot be started, return the exit status that a shell would give."""
+    # Python ignores both signals, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:

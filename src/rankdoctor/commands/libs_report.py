@@ -18,13 +18,13 @@ MANUALS = {
 }
 
 
-def judged(tree: LibraryTree, ignored: Collection[str], strict: bool) -> LibraryTree:
-    """Without the ignored faults, and with the verdict that is then left."""
+def apply_options(tree: LibraryTree, ignored: Collection[str], strict: bool) -> LibraryTree:
+    """Return the tree without the ignored faults, and with the verdict that follows from `ignored` and `strict`."""
     faults, optional = (
         tuple(each for each in some if _rule(each) not in ignored) for some in (tree.faults, tree.optional_faults)
     )
-    was_mended = faults != tree.faults and all(map(is_harmless, faults))
-    verdict = ("incomplete" if tree.unknown else "pass") if was_mended else tree.verdict
+    only_ignored_faults = faults != tree.faults and all(map(is_harmless, faults))
+    verdict = ("incomplete" if tree.unknown else "pass") if only_ignored_faults else tree.verdict
     is_warned = strict and bool(faults or optional)
     return replace(tree, faults=faults, optional_faults=optional, verdict="fail" if is_warned else verdict)
 
@@ -51,7 +51,7 @@ def as_report(tree: LibraryTree, subject: str) -> Report:
         unchecked=[Unchecked("the load", tree.unknown, required=True)] if tree.unknown else [],
         files=(subject,),
         made_by="libs",
-        setups=(Setup(subject, (), (), files),) * bool(files),
+        setups=(Setup(subject, (), (), files),) if files else (),
     )
 
 

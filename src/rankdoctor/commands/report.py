@@ -16,17 +16,17 @@ from rankdoctor.snapshot import file
 from rankdoctor.snapshot.replaying import Replayer
 from rankdoctor.snapshot.setups import setups_of
 
-_NOT_HELD = "the snapshot does not hold it"
+_NOT_STORED = "the snapshot does not hold it"
 
 
 def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Report:
-    """Raises SnapshotError."""
+    """Run today's rules on a snapshot, and return the report. Raises SnapshotError."""
     snapshot, unread = file.load(path)
     saved, replayer = snapshot.report, Replayer(snapshot)
     judged = None if "Basics" in unread else replayer.judge(ignored)
     if judged:
         _, judgement = judged
-        gaps = [Unchecked(what, _NOT_HELD) for what in dict.fromkeys(replayer.missed)] + list(snapshot.asides)
+        gaps = [Unchecked(what, _NOT_STORED) for what in dict.fromkeys(replayer.missed)] + list(snapshot.asides)
     else:
         judgement = Judgement([], saved.passed, saved.unchecked, [])
         why = "it reads the command differently, so the saved verdict is shown"
@@ -35,24 +35,28 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
     gaps.append(Unchecked("the hosts as they are now", f"they were seen, and the fixes tried, at {snapshot.taken}"))
 
     from_scripts = [each for at, each in enumerate(saved.findings) if at in snapshot.from_scripts]
-    then = {_identity(each): each for each in saved.findings if each.rule not in ignored and each not in from_scripts}
+    earlier = {
+        _identity(each): each for each in saved.findings if each.rule not in ignored and each not in from_scripts
+    }
     from_scripts = [each for each in from_scripts if each.rule not in with_counterparts(ignored)]
     observed, _ = merge_findings(judgement.findings, from_scripts)
     untried, _ = Prover(Checked(observed, [], set(), real=False), lambda _: None).settle()
     findings = [
-        replace(each, fixes=then[_identity(each)].fixes) if _identity(each) in then else _new(each, replayer.missed)
+        replace(each, fixes=earlier[_identity(each)].fixes)
+        if _identity(each) in earlier
+        else _qualify_new(each, replayer.missed)
         for each in untried
     ]
-    # A finding does not go away because this release would have asked for more.
+    # A saved finding is kept if this release needs answers that the snapshot lacks.
     is_whole = judged and not (judgement.asks or replayer.missed or unread or own_faults(judgement.unchecked))
     now = {(each.rule, each.subject, each.launch) for each in findings}
     remark = Evidence(f"rankdoctor {saved.version} found this when the snapshot was taken; it was not judged again")
     findings += [
         replace(each, evidence=(*each.evidence, remark))
-        for each in then.values()
+        for each in earlier.values()
         if (each.rule, each.subject, each.launch) not in now and not (is_whole and each.rule in rules())
     ]
-    has_new_error = any(_identity(each) not in then for each in findings if each.severity == "error")
+    has_new_error = any(_identity(each) not in earlier for each in findings if each.severity == "error")
     findings = [*from_scripts, *findings]
     unchecked = judgement.unchecked + gaps
     return replace(
@@ -73,8 +77,8 @@ def _identity(finding: Finding) -> tuple[object, ...]:
     return finding.rule, finding.subject, finding.launch, finding.hosts
 
 
-def _new(finding: Finding, missed: list[str]) -> Finding:
-    """One that rests on a command which was read with answers lacking may be an effect of that."""
+def _qualify_new(finding: Finding, missed: list[str]) -> Finding:
+    """Lower a new finding's severity if the command was parsed with answers missing, which may have caused it."""
     if not missed:
         return finding
     severity = "warning" if finding.severity == "error" else finding.severity

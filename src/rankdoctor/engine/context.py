@@ -1,4 +1,4 @@
-"""What a rule is given: the Job, the shell that it is launched from, and what each group of ranks saw."""
+"""What a rule is given: the job, the shell that it is launched from, and what each group of ranks saw."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeV
 from msgspec.structs import replace
 
 from rankdoctor.engine.excuses import MAY_SUPPLY, Excuses
-from rankdoctor.engine.origins import traced
+from rankdoctor.engine.origins import add_origins
 from rankdoctor.launch.job import Group, Job
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.shell.text import ShellTextLauncher
@@ -31,7 +31,7 @@ _ONLY_IMPORTS = re.compile(r"(?:pass\b|import [\w., ]+(?![\w., ])|[;\s])+")
 
 
 class Stage(IntEnum):
-    """When a job meets a fault. Of two equally severe findings, the earlier one comes first."""
+    """The point at which a job runs into a fault. Of two equally severe findings, the earlier one comes first."""
 
     REACH = 0
     ENTER = 1
@@ -46,7 +46,7 @@ class Stage(IntEnum):
 
 
 class Ask(NamedTuple):
-    """A Need, put to one HostView."""
+    """A rule's request for more facts: one question for the ranks of one `HostView`."""
 
     group: Group
     view: HostView
@@ -57,7 +57,7 @@ Outcome = Finding | Passed | Unchecked | Ask
 
 
 class Shell(NamedTuple):
-    """Where rankdoctor was started."""
+    """The host, directory and environment in which rankdoctor was started."""
 
     host: str
     cwd: str
@@ -65,42 +65,48 @@ class Shell(NamedTuple):
 
 
 class JobContext:
+    """Everything that is known about a job. Each rule's `judge` function receives it."""
+
     model: "Model | None" = None
-    """For a job file: the HostViews then come from this model of it, and nothing was observed."""
+    """The model of a job file. If it is set, the hosts' facts come from the model and nothing was observed."""
 
     def __init__(self, job: Job, shell: Shell, probe_results: dict[Group, ProbeResult], deep: bool = False) -> None:
         self.deep = deep
-        """The user has asked for real trials of what is not predicted to fail."""
+        """The user has asked for real trials, even of things that are not predicted to fail."""
         self.job, self.shell, self.probe_results = job, shell, probe_results
         self.hosts = [HostContext(self, group, view) for group in job.groups for view in probe_results[group].views]
         self.errors: list[Finding] = []
-        """What the rules before `Stage.TRIAL` have found, once they have run."""
+        """The errors that the rules before `Stage.TRIAL` have found so far."""
         self._fatal_if_real: set[str] = set()
         """The titles of the errors that became warnings only because a model answered in a launcher's place."""
-        self._shared: dict[Callable[[JobContext], Any], Any] = {}
+        self._cache: dict[Callable[[JobContext], Any], Any] = {}
 
     def cached(self, derive: Callable[["JobContext"], T]) -> T:
-        """What several rules work out alike, worked out once."""
-        if derive not in self._shared:
-            self._shared[derive] = derive(self)
-        result: T = self._shared[derive]
+        """Return `derive(self)`, computing it only once however many rules need it."""
+        if derive not in self._cache:
+            self._cache[derive] = derive(self)
+        result: T = self._cache[derive]
         return result
 
     def hosts_of_launch(self, number: int) -> list["HostContext"]:
-        return self.cached(_by_launch).get(number, [])
+        """Return the hosts of all the groups that belong to one launch line."""
+        return self.cached(_hosts_by_launch).get(number, [])
 
     def fix(self, title: str, launcher: Launcher, words: Argv) -> Fix:
-        """The fix that gives one launcher other words."""
+        """Return a fix that replaces one launcher's command line with `words`."""
         return self.job.amended({launcher: words}).as_fix(title)
 
     def place_finding(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
-        """The finding on this host, claiming no more than the way in which it was seen allows."""
-        finding = replace(traced(finding, group), launch=group.launch, hosts=(host,))
+        """Attach a finding to a host, and lower its severity or confidence if the evidence is indirect.
+
+        With `by_model`, a model of the launcher is enough to establish the fault, so an error stays an error.
+        """
+        finding = replace(add_origins(finding, group), launch=group.launch, hosts=(host,))
         if finding.severity == "error" and any(
             branch in launcher.optional for launcher, branch in group.each(ShellTextLauncher)
         ):
-            goes_on = Evidence("the shell text may not come to this line, or goes on when it fails")
-            finding = replace(finding, severity="warning", evidence=(*finding.evidence, goes_on))
+            optional = Evidence("the shell text may not reach this line, or continues if it fails")
+            finding = replace(finding, severity="warning", evidence=(*finding.evidence, optional))
         breakdown = self.probe_results[group].breakdown
         if launcher := group.modelled:
             remark = (
@@ -126,9 +132,9 @@ class JobContext:
     def why_may_exist(
         self, group: Group, thing: Thing, name: str, at: HostView | Note | None = None, paths: Sequence[str] = ()
     ) -> str | None:
-        """Say why a thing that was not found may yet be there when the job runs.
+        """Return why something that was not found may still exist when the job runs, or None.
 
-        `at` is where it was missed: by some ranks, or by a line of set-up. `paths` are the variables that are searched.
+        `at` is where it was missed: by some ranks, or by a set-up line. `paths` names the search path variables.
         """
         if UNKNOWN in name:
             return "its name depends on a value that the replay of the shell text does not have"
@@ -146,7 +152,7 @@ class JobContext:
 
 
 class HostContext(NamedTuple):
-    """One HostView, with the group whose it is."""
+    """The ranks of one group that see the same things on one host."""
 
     context: JobContext
     group: Group
@@ -158,14 +164,14 @@ class HostContext(NamedTuple):
 
     @property
     def is_idle(self) -> bool:
-        """The program does nothing but import, or there is none: the machine itself is in question."""
+        """Tell whether the program only imports, or there is none. The user is then asking about the machine itself."""
         words = self.group.program.words
         if self.view.facts.python:
             return len(words) == 3 and words[1] == "-c" and bool(_ONLY_IMPORTS.fullmatch(words[2]))
         return words in ([], ["true"])
 
     def pending(self, *questions: Question[Any]) -> list[Ask]:
-        """The Asks for those of these Questions that have not been put yet."""
+        """Return an `Ask` for each of these questions that has not been answered or refused yet."""
         put = (self.view.answers, self.view.refusals)
         return [
             Ask(self.group, self.view, question) for question in questions if not any(question in each for each in put)
@@ -181,12 +187,15 @@ class HostContext(NamedTuple):
         return Unchecked(what, why, (self.view.host,), required)
 
     def report(self, finding: Finding, by_model: bool = False) -> Finding:
-        """The finding, placed on these ranks. `by_model`: the launcher's model suffices to establish it."""
+        """Return the finding, attached to this host and its ranks. See `JobContext.place_finding` for `by_model`."""
         ranks = tuple(rank.number for rank in self.view.ranks if rank.number is not None)
         return self.context.place_finding(replace(finding, ranks=ranks), self.group, self.view.host, by_model)
 
     def report_missing(self, finding: Finding, thing: Thing, name: str, *paths: str) -> Finding | Unchecked:
-        """The finding that something is missing, unless a skipped line, or what it put in `paths`, may supply it."""
+        """Return a finding that `name` is missing, or an unchecked entry if a skipped line may supply it.
+
+        `paths` names the search path variables in which it was looked for.
+        """
         why = self.context.why_may_exist(self.group, thing, name, self.view, paths)
         for variable in paths:
             if UNKNOWN in self.view.env.get(variable, ""):
@@ -195,11 +204,11 @@ class HostContext(NamedTuple):
 
 
 def per_group(function: Callable[Concatenate[HostContext, P], T]) -> Callable[Concatenate[HostContext, P], T]:
-    """For a function that gives the same for every HostContext of a group: on 1,000 hosts it then runs once."""
+    """Cache a function whose result is the same for every host of a group, so that it runs once on 1,000 hosts."""
 
     @wraps(function)
     def once(host: HostContext, /, *arguments: P.args, **named: P.kwargs) -> T:
-        known, key = host.context.cached(_memory), (function, host.group, arguments, *named.items())
+        known, key = host.context.cached(_per_group_results), (function, host.group, arguments, *named.items())
         if key not in known:
             known[key] = function(host, *arguments, **named)
         result: T = known[key]
@@ -208,11 +217,11 @@ def per_group(function: Callable[Concatenate[HostContext, P], T]) -> Callable[Co
     return once
 
 
-def _memory(_: JobContext) -> dict[object, Any]:
+def _per_group_results(_: JobContext) -> dict[object, Any]:
     return {}
 
 
-def _by_launch(context: JobContext) -> dict[int, list[HostContext]]:
+def _hosts_by_launch(context: JobContext) -> dict[int, list[HostContext]]:
     launches: dict[int, list[HostContext]] = {}
     for host in context.hosts:
         launches.setdefault(host.group.launch, []).append(host)

@@ -1,4 +1,4 @@
-"""Lists what a check could not or did not examine, where no rule has a finding to make of it."""
+"""Lists what a check could not or did not examine, where no rule reports it as a finding."""
 
 from collections.abc import Iterator
 
@@ -22,14 +22,14 @@ _EXPLAINING = {"no-folder", "no-file", "no-script", "other-script", "failed"}
 
 def coverage(context: JobContext) -> Iterator[Unchecked]:
     for group in context.job.groups:
-        yield from _of_group(context, group)
+        yield from _gaps_of_group(context, group)
     for host in context.hosts:
-        yield from _of_view(host)
+        yield from _gaps_of_host(host)
     if not context.deep and any(host.group.numbering for host in context.hosts):
         yield Unchecked("real imports, connections and an all-reduce", "--deep tries them")
 
 
-def _of_group(context: JobContext, group: Group) -> Iterator[Unchecked]:
+def _gaps_of_group(context: JobContext, group: Group) -> Iterator[Unchecked]:
     probe_result = context.probe_results[group]
     unqueued = next(
         (at for at, launcher in enumerate(group.launchers) if launcher.queues and launcher.modelled),
@@ -41,7 +41,7 @@ def _of_group(context: JobContext, group: Group) -> Iterator[Unchecked]:
             yield Unchecked(f"the container behind {launcher.label}", launcher.unprobeable_reason, required=True)
         elif launcher.unknown:
             why = f"nothing was launched through it, since what {listed(launcher.unknown)} would do is not known"
-            why = "it would turn down its options" if isinstance(launcher, MpiLauncher) and launcher.foreign else why
+            why = "it would reject its options" if isinstance(launcher, MpiLauncher) and launcher.foreign else why
             yield Unchecked(f"the ranks behind {launcher.label}", why, required=True)
         elif launcher.modelled and launcher.queues:
             what = "the compute nodes: their files, libraries, GPUs, limits and network, and a real launch"
@@ -53,7 +53,7 @@ def _of_group(context: JobContext, group: Group) -> Iterator[Unchecked]:
             why = f"{launcher.modelled}; its model and this host answered instead"
             what = f"the hosts behind {launcher.label}"
             yield Unchecked(what, why, required=launcher.convention != "slurm", prominent=True)
-    yield from _of_shell_text(context, group)
+    yield from _gaps_of_shell_text(context, group)
     for note in dict.fromkeys(note for note in probe_result.notes if note.kind == "other-script"):
         yield Unchecked(f"`{note.subject}`", "it is not the file that was read on the first host", (note.host,), True)
     stop = next(
@@ -92,7 +92,7 @@ def _launch_label(group: Group) -> str:
     return f"`{program}`" if program and "=" not in program else "the program"
 
 
-def _of_shell_text(context: JobContext, group: Group) -> Iterator[Unchecked]:
+def _gaps_of_shell_text(context: JobContext, group: Group) -> Iterator[Unchecked]:
     # A script that calls itself takes some lines in one run, and others in the next.
     taken = [line for launcher, _ in group.each(ShellTextLauncher) if launcher.path for line in launcher.launches]
     for launcher, branch in group.each(ShellTextLauncher):
@@ -102,18 +102,18 @@ def _of_shell_text(context: JobContext, group: Group) -> Iterator[Unchecked]:
             )
         elsewhere = {line.line for line in taken if line.path == launcher.path and line not in launcher.launches}
         if others := [each for each in launcher.others if each.line not in elsewhere]:
-            yield Unchecked(f"{_programs(others)} in {launcher.path or 'the shell text'}", "only set-up is run")
+            yield Unchecked(f"{_name_programs(others)} in {launcher.path or 'the shell text'}", "only set-up is run")
         for line, bypass in launcher.bypassed.items():
             if line.line not in elsewhere:
-                yield _bypassed(context, launcher, line, bypass)
+                yield _describe_bypassed(context, launcher, line, bypass)
         for path in dict.fromkeys(
             each.path for each in launcher.skipped[branch] if each.path not in (None, launcher.path)
         ):
             lines = [each for each in launcher.skipped[branch] if each.path == path]
-            yield Unchecked(f"{_programs(lines)} in {path}", "only set-up is run")
+            yield Unchecked(f"{_name_programs(lines)} in {path}", "only set-up is run")
 
 
-def _bypassed(context: JobContext, launcher: ShellTextLauncher, line: Statement, bypass: Bypass) -> Unchecked:
+def _describe_bypassed(context: JobContext, launcher: ShellTextLauncher, line: Statement, bypass: Bypass) -> Unchecked:
     """Describe a launch line that the replay does not reach. That leaves a gap if the real job may reach it."""
     what = f"`{line.program}` at {line.path}:{line.line}"
     reported = {note.subject for probe_result in context.probe_results.values() for note in probe_result.notes}
@@ -123,10 +123,10 @@ def _bypassed(context: JobContext, launcher: ShellTextLauncher, line: Statement,
     earlier = (each for each in (*launcher.others, *launches) if each.line < line.line)
     if maker := next((each for each in earlier for path in bypass.awaited if could_meet(each, path)), None):
         return Unchecked(what, f"it runs only if a file exists; {maker.label} {MAY_SUPPLY}", required=True)
-    return Unchecked(what, "the script does not come to that line")
+    return Unchecked(what, "the script does not reach that line")
 
 
-def _programs(lines: list[Skipped]) -> str:
+def _name_programs(lines: list[Skipped]) -> str:
     """Name skipped commands by their programs and line numbers, those that only print last."""
     numbers: dict[str, set[int]] = {}
     for each in sorted(lines, key=lambda each: each.program in ("echo", "printf")):
@@ -155,7 +155,7 @@ def _reads_code_from_input(group: Group) -> bool:
     )
 
 
-def _of_view(host: HostContext) -> Iterator[Unchecked]:
+def _gaps_of_host(host: HostContext) -> Iterator[Unchecked]:
     facts = host.view.facts
     for question, why in host.view.refusals.items():
         yield host.unchecked(question.about, why, required=isinstance(question, Basics))

@@ -26,7 +26,7 @@ class Rule(NamedTuple):
 
 @cache
 def rules() -> dict[str, Rule]:
-    """Every rule by its id, in the order in which a job meets their faults."""
+    """Return every rule by its id, in the order in which a job would run into their faults."""
     found_modules = pkgutil.walk_packages(importlib.import_module("rankdoctor.rules").__path__, "rankdoctor.rules.")
     modules = {
         found.name.rpartition(".")[2].replace("_", "-"): importlib.import_module(found.name)

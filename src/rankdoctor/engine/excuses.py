@@ -15,8 +15,13 @@ MAY_SUPPLY = "was not run, and may supply it"
 
 _VARIABLE = re.compile(r"\$\{(\w+)(\??)\}")
 _INSTALLED = re.compile(r"/(s?bin|lib(64|exec)?|(site|dist)-packages|share|include)(/|$)")
-"""In a path at which a package can put a file."""
-_WANTED_BY: dict[str, Thing] = {"no-folder": "directory", "no-file": "file", "no-script": "file", "failed": "software"}
+"""Matches a path at which a package can install a file."""
+_MISSING_IN_NOTE: dict[str, Thing] = {
+    "no-folder": "directory",
+    "no-file": "file",
+    "no-script": "file",
+    "failed": "software",
+}
 
 
 def could_be(output: Output, path: str, thing: Thing = "file") -> bool:
@@ -50,7 +55,7 @@ def _matches(pattern: str, kind: str, path: str, thing: Thing) -> bool:
 
 
 class Excuses:
-    """The skipped lines of one launch that come before the point `at`, or else before its program."""
+    """The skipped lines of one launch that run before the point `at`, or before its program if `at` is None."""
 
     def __init__(
         self, group: Group, probe_result: ProbeResult, cwd: str, env: Mapping[str, str], at: HostView | Note | None
@@ -79,7 +84,7 @@ class Excuses:
         """Return a line that could create the thing, or that could change where the job looks for it."""
         if not self._lines:
             return None
-        return self._creator(thing, name, paths) or self._unseen_setup(thing)
+        return self._creator(thing, name, paths) or self._cause_of_failed_setup(thing)
 
     def _earlier_lines(self, place: str) -> Iterator[Skipped]:
         note = self._note
@@ -99,8 +104,11 @@ class Excuses:
                 return line
         return None
 
-    def _unseen_setup(self, thing: Thing) -> Skipped | None:
-        """Return a line without which earlier set-up has failed, or has read a stale file. That may do anything."""
+    def _cause_of_failed_setup(self, thing: Thing) -> Skipped | None:
+        """Return a skipped line whose absence made earlier set-up fail or read a stale file.
+
+        The real set-up could then do anything.
+        """
         host = self._note.host if self._note else self._view.host if self._view else None
         for note in self._probe_result.notes:
             if note == self._note:
@@ -111,7 +119,7 @@ class Excuses:
                 and (thing != "variable" or note.kind != "no-folder")
             ):
                 earlier = Excuses(self._group, self._probe_result, *self._start, note)
-                if line := earlier._creator(_WANTED_BY[note.kind], note.subject, ()):
+                if line := earlier._creator(_MISSING_IN_NOTE[note.kind], note.subject, ()):
                     return line
         sourced = [path for launcher, _ in self._group.each(ShellTextLauncher) for path in launcher.sourced]
         return next((line for line in self._lines if self._writes(line, sourced, kinds=("text", "file"))), None)
@@ -206,7 +214,7 @@ class Excuses:
         return [each for file in dict.fromkeys(files) for each in self._names_of(file)]
 
     def _writes(self, line: Skipped, files: Sequence[str], kinds: Sequence[str] = ("text", "file", "tree")) -> bool:
-        """Tell whether a line could write one of these files. A name that is wholly unknown is taken for a log's."""
+        """Tell whether a line could write one of these files. A wholly unknown name is assumed to be a log file."""
         for output in (each for each in line.outputs if each.kind in kinds):
             for pattern in self._patterns(output):
                 is_named = output.kind == "tree" or basename(pattern).strip("*")

@@ -1,4 +1,4 @@
-"""The JobContext of a job file, in which findings have a line in place of a host."""
+"""The `JobContext` of a job file. Its findings point to a line, and not to a host."""
 
 import glob
 from collections.abc import Sequence
@@ -26,8 +26,8 @@ _PACKAGE_LISTS = ("/var/lib/dpkg", "/var/lib/rpm", "/usr/lib/sysimage/rpm", "/li
 _SHELLS = ("/bin/sh", "/bin/bash", "/usr/bin/env", "sh", "bash")
 
 
-def _is_nowhere(modelled_env: ModelledEnv, name: str, commands: Sequence[Launcher | Program]) -> bool:
-    """No PATH leads to a program that no directory of the image has, unless a mount holds it."""
+def _is_absent_from_image(modelled_env: ModelledEnv, name: str, commands: Sequence[Launcher | Program]) -> bool:
+    """Tell whether a program that the job calls is nowhere in the image, and no mount could supply it."""
     is_called = any(name in each.words[:1] for each in commands) and name not in _SHELLS
     has_mounts = any(not each.in_memory and not each.texts and "ssh" not in each.target for each in modelled_env.mounts)
     return bool(is_called and not has_mounts and modelled_env.image and not modelled_env.image.files.named(name))
@@ -41,29 +41,31 @@ class FileContext(JobContext):
         self.model = model
 
     def place_finding(self, finding: Finding, group: Group, host: str, by_model: bool = False) -> Finding:
+        """Attach a finding to a line of the job file, and lower an error to a warning if the file leaves doubt."""
         line, evidence = self.model.span_of(group), finding.evidence
-        place = finding.location or self._written(finding.subject or "", group) or line.location
+        place = finding.location or self._location_of(finding.subject or "", group) or line.location
         if place.path != line.source.path:
             evidence += (line.evidence("launches it"),)
         image, fixes = self.model.modelled_env(group.path).image, finding.fixes
         if image and finding.category == "job-file" and finding.subject in group.program.words[:6]:
-            # A live host is searched in the likely places. An image is known whole.
+            # On a live host only the likely places are searched, but every file of an image is known.
             word = next(each for each in group.program.words if each == finding.subject)
             copies = [each for each in image.files.named(name_of(word)) if each != word and image.files.isfile(each)]
-            evidence += (Evidence(f"the image has {listed(copies, 3)}"),) * (bool(copies) and "/" in word)
+            if copies and "/" in word:
+                evidence += (Evidence(f"the image has {listed(copies, 3)}"),)
             fixes = (*(Fix(f"name `{each}`", edits=replaced(word, each)) for each in copies[:1]), *fixes)
         severity = finding.severity
         if severity == "error" and any(
             branch in launcher.optional for launcher, branch in group.each(ShellTextLauncher)
         ):
             severity = "warning"
-            evidence += (Evidence("the shell may not come to this line, or goes on when it fails"),)
+            evidence += (Evidence("the shell may not reach this line, or continues if it fails"),)
         elif severity == "error" and (
             launcher := next((launcher for launcher in group.launchers if launcher.unknown), None)
         ):
             severity = "warning"
             evidence += (Evidence(f"what `{launcher.unknown[0]}` does to {launcher.label} is not known"),)
-        elif severity == "error" and (listing := self._indexed_at_start(group, finding)):
+        elif severity == "error" and (listing := self._stale_cache_source(group, finding)):
             severity = "warning"
             why = "NVIDIA's container toolkit runs `ldconfig` as a container starts, where a cluster uses it"
             evidence += (Evidence(f"the image's `{listing}` lists a directory that has the library, and {why}"),)
@@ -84,7 +86,7 @@ class FileContext(JobContext):
     ) -> str | None:
         modelled_env = self.model.modelled_env(group.path)
         if name_of(name) in ("srun", "sbatch", "salloc") and not modelled_env.role:
-            return "it is the cluster's, and need not be in the image"
+            return "the cluster provides it, so it need not be in the image"
         if thing == "variable" and group.numbering is None and modelled_env.env.open:
             return "whatever starts this file may set it"
         if thing in ("file", "directory"):
@@ -95,19 +97,19 @@ class FileContext(JobContext):
                 and modelled_env.image
                 and not any(map(modelled_env.image.files.exists, _PACKAGE_LISTS))
             ):
-                return "nearly every system has it, and the image is not seen to be a whole system"
+                return "nearly every system has it, and the image may be only part of a system"
             if not name.startswith("/") and not modelled_env.cwd.startswith("/"):
                 return "the working directory is not known"
             if modelled_env.image is None or modelled_env.is_supplied(
                 name if name.startswith("/") else f"{modelled_env.cwd}/{name}"
             ):
-                return "it would lie outside the image"
+                return "it would be outside the image"
         if thing == "software":
             has_python = any(each.view.facts.python for each in self.hosts if each.group is group)
-            values = (
-                modelled_env.env.values.get(each, "")
-                for each in ("PATH", "LD_LIBRARY_PATH", *["PYTHONPATH"] * has_python)
-            )
+            search_paths = ["PATH", "LD_LIBRARY_PATH"]
+            if has_python:
+                search_paths.append("PYTHONPATH")
+            values = (modelled_env.env.values.get(each, "") for each in search_paths)
             mounted = (
                 entry
                 for value in values
@@ -116,17 +118,22 @@ class FileContext(JobContext):
                 if f"{entry}/".startswith(mount.target.rstrip("/") + "/")
             )
             if entry := next(mounted, None):
-                return f"`{entry}` is searched, and lies in a mount"
+                return f"`{entry}` is searched, and is in a mount"
             if modelled_env.env.open and (
                 not modelled_env.image or not modelled_env.image.configured or modelled_env.role
             ):
-                if modelled_env.role and _is_nowhere(modelled_env, name, [group.program, *group.launchers[1:]]):
+                if modelled_env.role and _is_absent_from_image(
+                    modelled_env, name, [group.program, *group.launchers[1:]]
+                ):
                     return super().why_may_exist(group, thing, name, at, paths)
                 return "the ranks may have variables that the files do not show"
         return super().why_may_exist(group, thing, name, at, paths)
 
-    def _indexed_at_start(self, group: Group, finding: Finding) -> str | None:
-        """For a library that only a stale `ld.so.cache` hides from a container with GPUs: the file that lists it."""
+    def _stale_cache_source(self, group: Group, finding: Finding) -> str | None:
+        """Return the `ld.so.conf` file that lists a missing library's directory, or None.
+
+        This applies only to a container with GPUs, where the cache may be rebuilt at start-up.
+        """
         modelled_env = self.model.modelled_env(group.path)
         if finding.category != "library-missing" or not modelled_env.image or not finding.subject:
             return None
@@ -141,7 +148,7 @@ class FileContext(JobContext):
         directories = (dirname(path) for path in paths if not is_cached(modelled_env.image, dirname(path)))
         return next(filter(None, (listing_file(modelled_env.image, each) for each in directories)), None)
 
-    def _written(self, subject: str, group: Group) -> Location | None:
-        """Where the file has the variable or word of that name."""
+    def _location_of(self, subject: str, group: Group) -> Location | None:
+        """Return where the job file sets the variable, or writes the word, that is named `subject`."""
         words = [*self.model.modelled_env(group.path).env.values, *group.program.words]
         return next(filter(None, (location(each) for each in words if each == subject)), None)

@@ -1,4 +1,4 @@
-"""Runs every rule over a JobContext, and makes one finding of each cause."""
+"""Runs the rules over a `JobContext`, and merges their results so that each cause is one finding."""
 
 import re
 from collections.abc import Collection, Hashable, Mapping
@@ -22,6 +22,8 @@ _SEVERITIES = ("error", "warning", "note")
 
 
 class Judgement(NamedTuple):
+    """The merged results of one pass over the rules."""
+
     findings: list[Finding]
     passed: list[Passed]
     unchecked: list[Unchecked]
@@ -31,34 +33,37 @@ class Judgement(NamedTuple):
 def judge(
     context: JobContext, ignored: Collection[str] = (), failures: Mapping[Question[Any], Exception] | None = None
 ) -> Judgement:
-    """Run the rules. `failures` has the Questions whose answering raised an exception, which costs the rules that
-    ask."""
+    """Run the rules that apply to the context.
+
+    `failures` holds the questions that raised an exception. A rule that asks one of them counts as not checked.
+    """
     outcomes: list[Outcome] = []
-    fitting = ("files" if context.model else "ranks", "both")
-    for rule in (each for each in rules().values() if each.reads in fitting and each.id not in ignored):
+    applicable = ("files" if context.model else "ranks", "both")
+    for rule in (each for each in rules().values() if each.reads in applicable and each.id not in ignored):
         own = _outcomes_of(rule, context, failures or {})
         if not context.model:
             own = [_unless_about_a_stream(each, rule) for each in own]
         if rule.stage < Stage.TRIAL:
             context.errors += [each for each in own if isinstance(each, Finding) and each.severity == "error"]
         outcomes += own
-    outcomes += () if context.model else coverage(context)
-    # When no round is left to answer them, this is what becomes of the Asks.
+    if not context.model:
+        outcomes += coverage(context)
+    # If no round is left to answer the open questions, they are reported as not checked.
     asks = [each for each in outcomes if isinstance(each, Ask)]
     outcomes += [Unchecked(ask.question.about, "it was not gathered", (ask.view.host,), required=True) for ask in asks]
     outcomes = [
         replace(each, what=each.what.replace(UNKNOWN, "...")) if isinstance(each, Unchecked) else each
         for each in outcomes
     ]
-    findings = _merged([each for each in outcomes if isinstance(each, Finding)])
+    findings = _merge_hosts([each for each in outcomes if isinstance(each, Finding)])
     findings = [each for each in findings if not any(_explains(cause, each) for cause in findings)]
     if any(launcher.path for group in context.job.groups for launcher, _ in group.each(ShellTextLauncher)):
-        # A fault in a script's set-up is met again by each of its launch lines.
+        # A fault in a script's set-up is found again for each of its launch lines.
         findings = [*{(e.rule, e.title, e.severity, e.hosts, e.location): e for e in reversed(findings)}.values()][::-1]
     return Judgement(
         most_severe_first(findings if context.model else causes_first(findings)),
-        _merged([each for each in outcomes if isinstance(each, Passed)]),
-        sorted(_merged([each for each in outcomes if isinstance(each, Unchecked)]), key=lambda e: not e.required),
+        _merge_hosts([each for each in outcomes if isinstance(each, Passed)]),
+        sorted(_merge_hosts([each for each in outcomes if isinstance(each, Unchecked)]), key=lambda e: not e.required),
         asks,
     )
 
@@ -78,7 +83,7 @@ def judge_existing_job(reads: Reads, facts: object, ignored: Collection[str] = (
 
 
 def _outcomes_of(rule: Rule, context: object, failures: Mapping[Question[Any], Exception]) -> list[Outcome]:
-    """Run one rule. If it fails, an entry that says so takes the place of all that it has yielded."""
+    """Run one rule. If it raises an exception, return an entry that says so in place of all its outcomes."""
     try:
         outcomes = list(rule.judge(context))
         for each in outcomes:
@@ -111,13 +116,14 @@ def is_as_severe(one: Finding, other: Finding) -> bool:
     return _SEVERITIES.index(one.severity) <= _SEVERITIES.index(other.severity)
 
 
-def _explains(cause: Finding, fallout: Finding) -> bool:
-    as_severe = is_as_severe(cause, fallout)
-    return fallout.rule in rules()[cause.rule].explains and cause.launch == fallout.launch and as_severe
+def _explains(cause: Finding, consequence: Finding) -> bool:
+    """Tell whether `consequence` follows from `cause`, and so need not be reported."""
+    as_severe = is_as_severe(cause, consequence)
+    return consequence.rule in rules()[cause.rule].explains and cause.launch == consequence.launch and as_severe
 
 
-def _merged(items: list[T]) -> list[T]:
-    """Entries that differ only in where they were seen become one, with the fullest evidence."""
+def _merge_hosts(items: list[T]) -> list[T]:
+    """Merge the entries that differ only in their hosts and ranks. The one with the most evidence is kept."""
     equal: dict[Hashable, list[T]] = {}
     for each in items:
         key = (

@@ -1,4 +1,4 @@
-"""Marks a fix proven only when the whole check, repeated with it, shows the finding gone and nothing new."""
+"""Proves fixes. A fix is proven only if the whole check, repeated with it, finds the fault gone and no new one."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,9 +11,9 @@ from rankdoctor.model.report import Finding, Fix, Unchecked
 Command = tuple[str, ...]
 
 MAX_TRIES = 4
-"""Of one finding's candidates."""
+"""The most fixes to try for one finding."""
 MAX_STEPS = 12
-"""Of fixes that are applied on top of each other."""
+"""The most fixes to apply on top of each other."""
 
 
 class Checked(NamedTuple):
@@ -30,7 +30,7 @@ class Checked(NamedTuple):
 
 
 class Prover:
-    """`recheck` gives None when there is no time left, or the command cannot be read."""
+    """Tries the fixes of a check. `recheck` returns None if no time is left or the command cannot be read."""
 
     def __init__(self, original: Checked, recheck: Callable[[Revision], Checked | None]) -> None:
         self._original, self._recheck = _writable(original), recheck
@@ -41,18 +41,19 @@ class Prover:
 
         A command that works only together with edits to a script is not a corrected launch.
         """
-        findings, combined = self._settled()
-        published = [replace(each, fixes=tuple(map(self._published, each.fixes))) for each in findings]
+        findings, combined = self._prove_and_combine()
+        published = [replace(each, fixes=tuple(map(self._for_report, each.fixes))) for each in findings]
         return published, None if combined is None or combined.edits else combined.command
 
-    def _published(self, fix: Fix) -> Fix:
+    def _for_report(self, fix: Fix) -> Fix:
         """Leave the command out of a fix that only edits scripts."""
         if fix.edits and self._original.command in ((), fix.command):
             return replace(fix, command=None)
         return fix
 
-    def _settled(self) -> tuple[list[Finding], Revision | None]:
-        findings = [replace(each, fixes=self._fixes(each)) for each in self._original.findings]
+    def _prove_and_combine(self) -> tuple[list[Finding], Revision | None]:
+        """Prove each finding's fixes, then apply them on top of each other until the check is clean."""
+        findings = [replace(each, fixes=self._prove(each)) for each in self._original.findings]
         proven = [(each, _revision(fix)) for each in findings for fix in each.fixes if fix.proof == "proven"]
         revision = proven[0][1] if proven else None
         wanted = {_identity(each) for each, _ in proven}
@@ -65,7 +66,8 @@ class Prover:
             revision = next(filter(None, (self._repair(now, each, MAX_STEPS) for each in left)), None)
         return findings, None
 
-    def _fixes(self, finding: Finding) -> tuple[Fix, ...]:
+    def _prove(self, finding: Finding) -> tuple[Fix, ...]:
+        """Return a finding's fixes after trying them: the first that is proven, or else one that could not be tried."""
         candidates = [fix for fix in finding.fixes if fix.command]
         advice = [fix for fix in finding.fixes if not fix.command]
         if finding.severity == "note":
@@ -77,50 +79,52 @@ class Prover:
         for steps in (0, MAX_STEPS):
             for fix in candidates[:MAX_TRIES]:
                 if revision := self._complete(self._original, finding, _revision(fix), steps):
-                    title = fix.title if revision == _revision(fix) else f"{fix.title}, and mend what that uncovers"
+                    title = fix.title if revision == _revision(fix) else f"{fix.title}, and fix what that uncovers"
                     return (replace(revision.as_fix(title), proof="proven"), *advice)
         # What was tried and failed is not offered. What could not be tried still is.
-        untried = [fix for fix in candidates[:MAX_TRIES] if not self._refuted(finding, _revision(fix))]
+        untried = [fix for fix in candidates[:MAX_TRIES] if not self._is_refuted(finding, _revision(fix))]
         return (*untried[:1], *advice)
 
     def _repair(self, before: Checked, finding: Finding, steps: int) -> Revision | None:
+        """Return the first of a finding's fixes that removes it, or None."""
         revisions = [_revision(fix) for fix in finding.fixes if fix.command][:MAX_TRIES]
         tries = (self._complete(before, finding, revision, depth) for depth in (0, steps) for revision in revisions)
         return next(filter(None, tries), None)
 
     def _complete(self, before: Checked, finding: Finding, revision: Revision, steps: int) -> Revision | None:
-        """The revision if it ends the finding, with up to `steps` further fixes for faults that it had hidden."""
-        met = {(finding.title, finding.hosts)}
+        """Return the revision if it removes the finding, adding up to `steps` fixes for faults that it had hidden."""
+        seen = {(finding.title, finding.hosts)}
         for step in range(steps + 1):
             after = self._check(revision)
             if after is None:
                 return None
-            if not (comparable := _comparable(before, after)) and not any(
+            if not (comparable := _is_comparable(before, after)) and not any(
                 each.rule in after.stopping for each in after.findings
             ):
                 return None
             known = {_identity(each): each.severity for each in before.findings}
-            grave = ("error", finding.severity)
+            serious = ("error", finding.severity)
             left = [
                 each
                 for each in after.findings
                 if _identity(each) == _identity(finding)
-                or (each.severity in grave and known.get(_identity(each)) != each.severity)
+                or (each.severity in serious and known.get(_identity(each)) != each.severity)
             ]
             if not left:
                 return revision if comparable else None
             further = next((_revision(fix) for fix in left[0].fixes if fix.command), None)
-            if step == steps or further is None or (left[0].title, left[0].hosts) in met:
+            if step == steps or further is None or (left[0].title, left[0].hosts) in seen:
                 return None
-            met.add((left[0].title, left[0].hosts))
+            seen.add((left[0].title, left[0].hosts))
             revision = further
         return None
 
-    def _refuted(self, finding: Finding, revision: Revision) -> bool:
+    def _is_refuted(self, finding: Finding, revision: Revision) -> bool:
+        """Tell whether the check with this revision shows that it does not work."""
         after = self._check(revision)
         if after is None:
             return False
-        if not _comparable(self._original, after):
+        if not _is_comparable(self._original, after):
             return any(each.rule in after.stopping and each.severity == "error" for each in after.findings)
         known = {_identity(each) for each in self._original.findings}
         errors = (_identity(each) for each in after.findings if each.severity == "error")
@@ -152,7 +156,7 @@ def _identity(finding: Finding) -> tuple[str, str | None, int | None]:
     return finding.rule, finding.subject, finding.launch
 
 
-def _comparable(before: Checked, after: Checked) -> bool:
-    """A finding that is gone because less was seen is not mended."""
+def _is_comparable(before: Checked, after: Checked) -> bool:
+    """Tell whether the second check saw as much as the first. Otherwise a finding that is gone proves nothing."""
     gaps = {each.what for each in before.unchecked if each.required}
     return after.real and before.hosts <= after.hosts and all(e.what in gaps for e in after.unchecked if e.required)

@@ -9,22 +9,25 @@ from rankdoctor.model.report import Evidence, Finding
 
 _SUPPLIES = re.compile(r"(module|ml|conda|mamba|micromamba|spack|source) ")
 _ACTIVATES = ("activate", "conda.sh", "setvars.sh", "modules.sh")
-_LACKS = ("missing-package", "missing-program", "absent-library", "unreachable-library")
+_MISSING_RULES = ("missing-package", "missing-program", "absent-library", "unreachable-library")
 
 
 def causes_first(findings: list[Finding]) -> list[Finding]:
-    """The line becomes the error. A lack keeps a finding of its own only if that has a fix to try."""
+    """Make a failed set-up line the error, if it explains why something is missing.
+
+    The finding about the missing thing stays only if it has a fix to try.
+    """
     for cause in filter(_failed_to_supply, findings):
-        lacks = [each for each in findings if _follows(each, cause)]
-        if not lacks:
+        consequences = [each for each in findings if _follows_from(each, cause)]
+        if not consequences:
             continue
-        folded = [each for each in lacks if not any(fix.command for fix in each.fixes)]
-        results = [Evidence(f"the job then fails, probably for want of it: {each.title}") for each in lacks]
+        folded = [each for each in consequences if not any(fix.command for fix in each.fixes)]
+        results = [Evidence(f"the job then fails, probably because of it: {each.title}") for each in consequences]
         details = [item for each in folded[:1] for item in each.evidence if item not in cause.evidence]
         evidence = (*cause.evidence, *results, *details)
         promoted = replace(cause, severity="error", confidence="likely", evidence=evidence)
         rest = [promoted if each is cause else each for each in findings if each not in folded]
-        at = min(findings.index(each) for each in (cause, *lacks))
+        at = min(findings.index(each) for each in (cause, *consequences))
         rest.remove(promoted)
         return [*rest[:at], promoted, *rest[at:]]
     return findings
@@ -39,7 +42,7 @@ def _failed_to_supply(finding: Finding) -> bool:
     return finding.rule == "failed-setup" and bool(_SUPPLIES.match(subject))
 
 
-def _follows(lack: Finding, cause: Finding) -> bool:
-    """What the line's own host has, the line was not needed for."""
-    same_place = lack.launch == cause.launch and set(cause.hosts) <= set(lack.hosts)
-    return lack.rule in _LACKS and lack.severity == "error" and same_place
+def _follows_from(missing: Finding, cause: Finding) -> bool:
+    """Tell whether something is missing on every host where the set-up line failed, so that the line was needed."""
+    same_place = missing.launch == cause.launch and set(cause.hosts) <= set(missing.hosts)
+    return missing.rule in _MISSING_RULES and missing.severity == "error" and same_place

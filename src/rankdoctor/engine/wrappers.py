@@ -1,4 +1,4 @@
-"""Tells a program that only starts another one from the job's own."""
+"""Recognises a program that only starts another one, so that the job's real program cannot be examined."""
 
 from functools import cache
 from itertools import pairwise
@@ -22,7 +22,7 @@ def _table() -> _Table:
 
 
 def wrapper_reason(facts: Facts, words: list[str]) -> str | None:
-    """Why the real program cannot be seen behind this one; None if it is the real one, or is not there at all."""
+    """Return why the real program is hidden behind this one, or None if this is the real one or does not exist."""
     program = facts.program
     module = next((name for option, name in pairwise(words[:6]) if option == "-m"), None)
     if facts.python and module in _table().modules.split():

@@ -1,4 +1,4 @@
-"""What has changed between two snapshots, most suspect first."""
+"""Lists what has changed between two snapshots, with the likeliest cause of a failure first."""
 
 import re
 import shlex
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rankdoctor.model.report import Change, Kind
 from rankdoctor.probe.secrets import MASK
-from rankdoctor.snapshot.facts import Table, Tabulator, Value, are_equal, steady
+from rankdoctor.snapshot.facts import Table, Tabulator, Value, are_equal, without_temporary_names
 from rankdoctor.snapshot.model import Snapshot, StoredGroup
 
 _KINDS: tuple[Kind, ...] = ("library", "driver", "package", "program", "variable", "host")
@@ -28,33 +28,33 @@ def changes_between(old: Snapshot, new: Snapshot) -> tuple[Change, ...]:
         for view in seen.probe_result.views
         for name in (view.facts.python.packages if view.facts.python else ())
     }
-    blamed = _at_fault(new) - _at_fault(old)
+    blamed = _subjects_of_errors(new) - _subjects_of_errors(old)
 
-    def innocence(change: Change) -> tuple[bool, bool, int, bool, int, bool]:
-        # What a swapped library brings along, or a failed load no longer reaches, is its fallout.
+    def rank_of(change: Change) -> tuple[bool, bool, int, bool, int, bool]:
+        # A library that a swapped one pulls in, or that a failed load no longer reaches, is only a consequence.
         comes_or_goes = None in (change.before, change.after)
-        is_remote = (change.kind == "library" and comes_or_goes) or (
+        is_indirect = (change.kind == "library" and comes_or_goes) or (
             change.kind == "package" and change.what not in imported
         )
         of_the_system = bool(_OF_THE_SYSTEM.match(change.what))
         return (
             change.what not in blamed,
-            is_remote,
+            is_indirect,
             _KINDS.index(change.kind),
             comes_or_goes,
             len(change.hosts),
             of_the_system,
         )
 
-    return tuple(sorted([*changes, *_of_the_whole(old, new)], key=innocence))
+    return tuple(sorted([*changes, *_changes_to_launch(old, new)], key=rank_of))
 
 
-def _at_fault(snapshot: Snapshot) -> set[str | None]:
+def _subjects_of_errors(snapshot: Snapshot) -> set[str | None]:
     return {each.subject for each in snapshot.report.findings if each.severity == "error"}
 
 
 def _pairs(old: Snapshot, new: Snapshot) -> Iterator[tuple[StoredGroup, StoredGroup]]:
-    """Each group with the one that ran the same program, or else with the one in its position."""
+    """Pair each new group with the old one that ran the same program, or else with the one in the same position."""
     for at, after in enumerate(new.groups):
         in_position = old.groups[at : at + 1]
         same = [each for each in (*in_position, *old.groups) if each.words[:2] == after.words[:2]]
@@ -76,7 +76,7 @@ def _differences(
                     yield host, kind, what, candidates[0], table[kind].get(what)
 
 
-def _of_the_whole(old: Snapshot, new: Snapshot) -> Iterator[Change]:
+def _changes_to_launch(old: Snapshot, new: Snapshot) -> Iterator[Change]:
     before, after = old.report, new.report
     if len(before.hosts) != len(after.hosts):
         # Where some stay, it is not simply another allocation, and the others are worth naming.
@@ -85,22 +85,24 @@ def _of_the_whole(old: Snapshot, new: Snapshot) -> Iterator[Change]:
         yield Change("host", "number of hosts that answer", str(len(before.hosts)), str(len(after.hosts)), named)
     if before.ranks != after.ranks:
         yield Change("host", "number of ranks", str(before.ranks), str(after.ranks))
-    if not _are_alike(_steady_command(old), _steady_command(new)):
+    if not _are_alike(_normalized_command(old), _normalized_command(new)):
         yield Change("program", "command", shlex.join(old.command), shlex.join(new.command))
 
 
 def _are_alike(before: str, after: str) -> bool:
-    """Compare two commands. A value that is masked in one may be spelt out in the other, if a finding was about it."""
+    """Compare two commands. A value that is masked in one may be visible in the other, if a finding was about it."""
     pairs = ((before, after), (after, before))
     return before == after or any(re.fullmatch(re.escape(one).replace(MASK, r"\S+"), other) for one, other in pairs)
 
 
-def _steady_command(snapshot: Snapshot) -> str:
-    """Less the names of hosts, ports and the job's id."""
-    fleeting = {
+def _normalized_command(snapshot: Snapshot) -> str:
+    """Return the command without host names, ports and the job id."""
+    transient = {
         *snapshot.report.hosts,
         *(host.partition(".")[0] for host in snapshot.report.hosts),
         snapshot.env.get("SLURM_JOB_ID"),
     }
     text = _PORTS.sub("*", " ".join(snapshot.command))
-    return "".join(word for word in re.split(r"([\s,:=/.@]|\[[\d,-]+\])", steady(text)) if word not in fleeting)
+    return "".join(
+        word for word in re.split(r"([\s,:=/.@]|\[[\d,-]+\])", without_temporary_names(text)) if word not in transient
+    )

@@ -1,4 +1,4 @@
-"""What a host runs a job on, as a table of short texts. Hosts and runs are compared by it."""
+"""Summarises a host's software as a table of short texts, by which hosts and runs are compared."""
 
 import re
 from collections.abc import Iterator
@@ -31,22 +31,24 @@ _COMPONENTS = {
 _TEMPORARY = re.compile(
     r"(?<![\w.-])((?:/var)?/tmp|/dev/shm|/run/user)/(?:tmp[\w.-]{6,}|[^/:]*\d{3}[^/:]*|[^/:]+\.\w{6}\b)"
 )
-_NOTHING = Installed()
+_NOTHING_INSTALLED = Installed()
 _JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 
 
 class Value(NamedTuple):
     shown: str
-    essence: str
-    """What is left of it without the job's id, the host's name and the like."""
+    normalized: str
+    """The value without what changes from run to run, such as the job id and the host name."""
     build: str = ""
-    """Of a file. It counts only where both sides know it."""
+    """A file's build id and size. It is compared only if both sides have it."""
 
 
 def are_equal(what: str, one: Value | None, other: Value | None) -> bool:
     if one is None or other is None:
         return one is other
-    return alike(what, one.essence, other.essence) and (one.build == other.build or "" in (one.build, other.build))
+    return alike(what, one.normalized, other.normalized) and (
+        one.build == other.build or "" in (one.build, other.build)
+    )
 
 
 Table = dict[Kind, dict[str, Value]]
@@ -54,16 +56,16 @@ Table = dict[Kind, dict[str, Value]]
 
 
 class Tabulator:
-    """Works once on what hosts have alike, which is one object in a snapshot."""
+    """Builds the tables of one group. Equal facts are one object in a snapshot, and are processed once."""
 
-    def __init__(self, seen: StoredGroup) -> None:
-        self._seen = seen
+    def __init__(self, group: StoredGroup) -> None:
+        self._group = group
         self._parts: dict[tuple[int, ...], Table] = {}
 
     def tables(self) -> dict[str, Table]:
-        """By host. The first HostView stands for a host that has several."""
+        """Return each host's table. If a host has several views, the first one is used."""
         firsts: dict[str, HostView] = {}
-        for view in self._seen.probe_result.views:
+        for view in self._group.probe_result.views:
             firsts.setdefault(view.host, view)
         return {host: self._table(view) for host, view in firsts.items()}
 
@@ -72,14 +74,14 @@ class Tabulator:
         installed = next((each for each in answers if isinstance(each, Installed)), None)
         driver = next((each for each in answers if isinstance(each, Driver) and each.result is not None), None)
         nccl = next((each for each in answers if isinstance(each, NcclSetup) and each.nccl), None)
-        known = installed or _NOTHING
+        known = installed or _NOTHING_INSTALLED
         key = tuple(
             map(id, (facts.loads, facts.python, facts.program, known.files, known.packages, known.host, driver, nccl))
         )
         if key not in self._parts:
             table: Table = {
                 "version": _plain(_versions(facts, known, driver, nccl)),
-                "program": _programs(self._seen, facts, known),
+                "program": _programs(self._group, facts, known),
             }
             if facts.loads:
                 table["library"] = {each.name: _file(each.path, known) for each in libraries_of(facts)}
@@ -95,7 +97,7 @@ class Tabulator:
 
 
 def libraries_of(facts: Facts) -> list[Library]:
-    """Each under its file's name, in the order of loading."""
+    """Return the loaded libraries by their file names, in load order."""
     named = (
         Library(basename(e.name), e.path, e.via, e.soname, e.needed_by) for load in facts.loads for e in load.libraries
     )
@@ -108,23 +110,23 @@ def _plain(texts: dict[str, str]) -> dict[str, Value]:
     return {name: Value(text, text) for name, text in texts.items()}
 
 
-def steady(text: str) -> str:
-    """Less the names of temporary directories."""
+def without_temporary_names(text: str) -> str:
+    """Replace the names of temporary directories with `*`."""
     return _TEMPORARY.sub(r"\1/*", text)
 
 
 def _file(path: str, installed: Installed) -> Value:
     if (file := installed.files.get(path)) is None:
-        return Value(path, steady(path))
+        return Value(path, without_temporary_names(path))
     target = basename(file.real_path) if basename(file.real_path) != basename(path) else ""
     details = ", ".join(filter(None, [target, f"build {file.build[:8]}", f"{file.size} bytes"]))
-    return Value(f"{path} ({details})", steady(path), f"{file.build} {file.size}")
+    return Value(f"{path} ({details})", without_temporary_names(path), f"{file.build} {file.size}")
 
 
-def _programs(seen: StoredGroup, facts: Facts, installed: Installed) -> dict[str, Value]:
+def _programs(group: StoredGroup, facts: Facts, installed: Installed) -> dict[str, Value]:
     files = {"program": facts.program and facts.program.path, "script": facts.python and facts.python.script}
     table = {name: _file(path, installed) for name, path in files.items() if path and path != "-c"}
-    return table | _plain({"launcher": " > ".join(seen.launchers)} if seen.launchers else {})
+    return table | _plain({"launcher": " > ".join(group.launchers)} if group.launchers else {})
 
 
 def _packages(facts: Facts, installed: Installed) -> dict[str, Value]:
@@ -136,23 +138,23 @@ def _packages(facts: Facts, installed: Installed) -> dict[str, Value]:
 def _variables(view: HostView) -> Iterator[tuple[str, Value]]:
     reads = {read.name for read in view.facts.python.reads} if view.facts.python else set()
     job = next(filter(None, map(view.env.get, _JOB_IDS)), None)
-    fleeting = re.compile(
+    transient = re.compile(
         "|".join(rf"(?<![^\W_]){re.escape(each)}(?![^\W_])" for each in filter(None, [job, view.host]))
     )
     for name, value in (view.env_of(view.ranks[0]) if view.ranks else view.env).items():
         if is_compared(name) or (name in reads and not is_allowed(name) and not name.endswith("_PORT")):
             if name.endswith("_VISIBLE_DEVICES") and job:
-                # A scheduler hands out whichever are free.
-                essence = str(value.count(",") + bool(value))
+                # A scheduler assigns whichever GPUs are free.
+                normalized = str(value.count(",") + bool(value))
             else:
-                essence = steady(
-                    ":".join(fleeting.sub("*", e) if "/" in e or e == view.host else e for e in value.split(":"))
+                normalized = without_temporary_names(
+                    ":".join(transient.sub("*", e) if "/" in e or e == view.host else e for e in value.split(":"))
                 )
-            yield name, Value(value.replace(UNKNOWN, "..."), essence)
+            yield name, Value(value.replace(UNKNOWN, "..."), normalized)
 
 
 def _versions(facts: Facts, installed: Installed, driver: Driver | None, nccl: NcclSetup | None) -> dict[str, str]:
-    """What maintainers ask for, read from the files that the job would load."""
+    """Return the versions that a bug report needs, read from the files that the job would load."""
     loaded = [each.path for each in libraries_of(facts)]
 
     def first(pattern: str, paths: list[str]) -> tuple[str, FileBuild] | None:
@@ -163,7 +165,7 @@ def _versions(facts: Facts, installed: Installed, driver: Driver | None, nccl: N
     if (python := facts.python) and python.version:
         versions["Python"] = f"{dotted(python.version[:3])} in {python.prefix}"
         versions |= {
-            name: version + " (not imported)" * (name not in python.packages)
+            name: version if name in python.packages else f"{version} (not imported)"
             for name, version in python.versions.items()
         }
     if (built := first(r"libtorch_cuda\.so|libtensorflow_framework", loaded)) and built[1].version:
@@ -179,7 +181,9 @@ def _versions(facts: Facts, installed: Installed, driver: Driver | None, nccl: N
         late = first(pattern, list(installed.late.values())) if facts.mpi or "NCCL" in versions or built else None
         if chosen := found or late:
             version = chosen[1].version or basename(chosen[1].real_path)
-            versions[name] = f"{version} at {chosen[0]}" + " (first on the path; not seen to load)" * (not found)
+            versions[name] = f"{version} at {chosen[0]}"
+            if not found:
+                versions[name] += " (first on the path; not seen to load)"
     if nccl and nccl.nccl:
         versions["NCCL"] = f"{dotted(nccl.nccl.version)} at {nccl.nccl.path}"
     if (pal := first("libopen-pal", loaded)) and pal[1].version:

@@ -1,4 +1,4 @@
-"""A snapshot as a file: one JSON object, in which what several hosts have alike is stored once."""
+"""Reads and writes snapshot files. A file is one JSON object, in which equal answers are stored once."""
 
 import hashlib
 import json
@@ -22,11 +22,11 @@ _MARK = "rankdoctor_snapshot"
 
 
 class SnapshotError(Exception):
-    """The message is for the user."""
+    """A snapshot cannot be read or written. The message is for the user."""
 
 
 class _Answered(msgspec.Struct):
-    """A HostView's answers and refusals, as positions in `_Body.needs` and `_Body.values`."""
+    """A HostView's answers and refusals, as positions in `_Body.questions` and `_Body.values`."""
 
     answers: list[tuple[int, int]]
     refusals: list[tuple[int, str]]
@@ -34,10 +34,10 @@ class _Answered(msgspec.Struct):
 
 class _Body(msgspec.Struct):
     snapshot: Snapshot
-    """With its HostViews' answers taken out."""
+    """The snapshot without its views' answers."""
     views: list[_Answered]
     questions: list[tuple[str, Any]] = field(name="needs")
-    """The stored name of each, and its fields."""
+    """The stored name and the fields of each question."""
     values: list[Any]
 
 
@@ -54,7 +54,7 @@ class _Pool:
 
 
 def save(snapshot: Snapshot, path: str) -> None:
-    """The file is replaced whole or not at all."""
+    """Write a snapshot atomically. Raises SnapshotError."""
     body = _packed(snapshot)
     head = {_MARK: FORMAT, "version": __version__, "sha256": _digest(body)}
     data = json.dumps(head | body, separators=(",", ":")).encode() + b"\n"
@@ -67,7 +67,7 @@ def save(snapshot: Snapshot, path: str) -> None:
 
 
 def load(path: str) -> tuple[Snapshot, list[str]]:
-    """The snapshot, and the names of the Questions in it that this release cannot read."""
+    """Return a file's snapshot, and the names of the questions in it that this release cannot read."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -75,14 +75,14 @@ def load(path: str) -> tuple[Snapshot, list[str]]:
         raise SnapshotError(f"cannot read `{path}`: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise SnapshotError(f"`{path}` is larger than {MAX_BYTES >> 20} MB, which no snapshot is")
-    foreign = SnapshotError(f"`{path}` is not a snapshot; `rankdoctor check --save FILE` writes one")
+    not_a_snapshot = SnapshotError(f"`{path}` is not a snapshot; `rankdoctor check --save FILE` writes one")
     try:
         document = json.loads(data)
     except (ValueError, RecursionError):
         cut = SnapshotError(f"`{path}` is damaged: it is cut short, or no longer JSON")
-        raise cut if _MARK.encode() in data[:100] else foreign from None
+        raise cut if _MARK.encode() in data[:100] else not_a_snapshot from None
     if not isinstance(document, dict) or _MARK not in document:
-        raise foreign
+        raise not_a_snapshot
     number, version, digest = (document.pop(name, None) for name in (_MARK, "version", "sha256"))
     if isinstance(number, int) and number > FORMAT:
         raise SnapshotError(
@@ -100,12 +100,12 @@ def load(path: str) -> tuple[Snapshot, list[str]]:
 
 
 def _digest(body: dict[str, Any]) -> str:
-    """Of the content, whatever its layout and encoding."""
+    """Return a checksum of the content that does not depend on the file's layout or encoding."""
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
 
 
 def _views(snapshot: Snapshot) -> list[HostView]:
-    return [view for seen in snapshot.groups for view in seen.probe_result.views]
+    return [view for group in snapshot.groups for view in group.probe_result.views]
 
 
 def _packed(snapshot: Snapshot) -> dict[str, Any]:
@@ -119,12 +119,12 @@ def _packed(snapshot: Snapshot) -> dict[str, Any]:
     ]
     groups = tuple(
         replace(
-            seen,
+            group,
             probe_result=replace(
-                seen.probe_result, views=[replace(v, answers={}, refusals={}) for v in seen.probe_result.views]
+                group.probe_result, views=[replace(v, answers={}, refusals={}) for v in group.probe_result.views]
             ),
         )
-        for seen in snapshot.groups
+        for group in snapshot.groups
     )
     named = [(NAME_BY_TYPE[type(question)], question) for question in questions.items]
     body = _Body(replace(snapshot, groups=groups), answered, named, values.items)

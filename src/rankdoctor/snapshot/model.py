@@ -1,7 +1,7 @@
-"""What a snapshot holds.
+"""The contents of a snapshot.
 
-Launchers are not stored. Reading a command is pure, so the command and the surveyor's answers give the Job again, in
-whatever shape a later release has for it. Every field that is added here, or to a model that it holds, needs a default.
+Launchers are not stored. Parsing a command is pure, so the command and the resolver's answers give the `Job` again, in
+whatever form a later release has for it. Every field that is added here, or to a type used here, needs a default.
 """
 
 from msgspec import Struct, field
@@ -15,7 +15,7 @@ from rankdoctor.text.words import name_of
 
 
 class StoredLookup(Struct, frozen=True):
-    """A question about a station, and its answer."""
+    """A request for a launcher's environment, and its answer."""
 
     place: str
     word: str
@@ -36,7 +36,7 @@ class Replayed(Struct, frozen=True):
 
 
 class SkippedLines(Struct, frozen=True):
-    """The lines that a check left out of one shell text. The stored text lacks the arguments that they follow from."""
+    """The lines that a check skipped in one shell text. They cannot be derived from the stored, reduced text."""
 
     place: str
     before_launches: tuple[tuple[Skipped, ...], ...]
@@ -49,7 +49,7 @@ class StoredGroup(Struct, frozen=True):
     place: str
     words: tuple[str, ...]
     launchers: tuple[str, ...]
-    """Its launchers, for people."""
+    """A description of each launcher, for reports."""
     granted: tuple[str | None, ...]
     """Each launcher's allocation."""
     probe_result: ProbeResult = field(name="sighting")
@@ -65,20 +65,20 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     host: str
     cwd: str
     env: dict[str, str]
-    """These three are of the shell in which rankdoctor was started."""
+    """`host`, `cwd` and `env` describe the shell in which rankdoctor was started."""
     launcher_envs: tuple[StoredLookup, ...] = field(default=(), name="stations")
     expansions: tuple[Expansion, ...] = ()
     replays: tuple[Replayed, ...] = ()
     skipped: tuple[SkippedLines, ...] = ()
     groups: tuple[StoredGroup, ...]
     report: Report
-    """As it was then, with the fixes that were tried."""
+    """The original report, with the fixes that were tried."""
     asides: tuple[Unchecked, ...] = ()
-    """Those of its unchecked entries that no rule gave."""
+    """The report's unchecked entries that did not come from a rule."""
     from_scripts: tuple[int, ...] = ()
     """The indexes of the report's findings that rest on a script's text. The stored script is too reduced to lint."""
 
 
 def place_of(path: Path) -> str:
-    """Names a place in a command by the user's own words: `ssh:0 mpirun:1`."""
+    """Name a point in a command by the user's own words, such as `ssh:0 mpirun:1`."""
     return " ".join(f"{name_of(launcher.words[0]) if launcher.words else ''}:{branch}" for launcher, branch in path)

@@ -13,14 +13,14 @@ from rankdoctor.model.report import Finding, Report
 from rankdoctor.redact.private import nodes_of
 from rankdoctor.redact.rewriting import Sharer
 from rankdoctor.snapshot.model import Expansion, Replayed, SkippedLines, Snapshot, StoredGroup, StoredLookup, place_of
-from rankdoctor.snapshot.reducing import reduced
+from rankdoctor.snapshot.reducing import reduce_snapshot
 from rankdoctor.text.words import Argv, frozen, name_of
 
 _LAUNCHERS = {"openmpi4": "Open MPI", "openmpi5": "Open MPI", "mpich": "MPICH", "intelmpi": "Intel MPI"}
 
 
 class Recorder:
-    """A EnvResolver that notes another's answers."""
+    """An `EnvResolver` that passes each request to another one, and records the answers."""
 
     def __init__(self, resolver: EnvResolver) -> None:
         self.submit = resolver.submit
@@ -61,7 +61,7 @@ class Recorder:
             StoredGroup(
                 place_of(group.path),
                 tuple(frozen(group.program.words)),
-                tuple(map(_launcher, group.launchers)),
+                tuple(map(_describe_launcher, group.launchers)),
                 tuple(launcher.granted for launcher in group.launchers),
                 sharer.rewrite(probe_result),
             )
@@ -89,15 +89,16 @@ class Recorder:
             asides=tuple(each for each in report.unchecked if each not in judgement.unchecked),
             from_scripts=tuple(at for at, each in enumerate(judgement.findings) if each in from_scripts),
         )
-        return reduced(snapshot, context.job)
+        return reduce_snapshot(snapshot, context.job)
 
 
-def _launcher(launcher: Launcher) -> str:
+def _describe_launcher(launcher: Launcher) -> str:
     executable = launcher.launcher_env.executable if launcher.launcher_env else None
     mpi = executable.mpi_launcher if executable else None
     details = [
         f"{_LAUNCHERS[mpi.kind]} {mpi.version}".strip() if mpi else None,
         executable.path if executable else None,
     ]
-    told = ", ".join(filter(None, details))
-    return ("ssh" if isinstance(launcher, HostList) else name_of(launcher.words[0])) + f" ({told})" * bool(told)
+    name = "ssh" if isinstance(launcher, HostList) else name_of(launcher.words[0])
+    described = ", ".join(filter(None, details))
+    return f"{name} ({described})" if described else name

@@ -1,4 +1,4 @@
-"""Takes out of a snapshot whatever a job's author may not want to show and no rule needs."""
+"""Removes from a snapshot whatever a job's author may not want to show and no rule needs."""
 
 import os
 from typing import Any
@@ -20,7 +20,7 @@ from rankdoctor.redact.variables import VariableFilter
 from rankdoctor.snapshot.model import Expansion, Snapshot
 
 
-def reduced(snapshot: Snapshot, job: Job) -> Snapshot:
+def reduce_snapshot(snapshot: Snapshot, job: Job) -> Snapshot:
     """Reduce the scripts in a snapshot, mask its credentials and the job's arguments, and filter its variables."""
     contents = JobContents(job, (seen.probe_result for seen in snapshot.groups))
     report = snapshot.report

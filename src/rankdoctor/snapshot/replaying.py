@@ -1,4 +1,4 @@
-"""Reads a snapshot's command again, with its stored answers in the place of launches."""
+"""Parses a snapshot's command again, using the stored answers in place of launches."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -35,13 +35,13 @@ class StoredCollector:
 
 
 class Replayer:
-    """A EnvResolver that answers by place, so that a release which asks in another order gets the same."""
+    """An `EnvResolver` that looks answers up by their place in the command, so the order of asking does not matter."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.submit = snapshot.submit
         self.grants: dict[Launcher, Grant] = {}
         self.missed: list[str] = []
-        """What was asked, and is not in the snapshot."""
+        """Descriptions of what was asked for and is not in the snapshot."""
         self._snapshot = snapshot
         self._turns: Counter[tuple[str, str]] = Counter()
 
@@ -53,15 +53,15 @@ class Replayer:
             job = read_job(list(snapshot.command), self, listed if snapshot.listed else None, self._build)
         except UsageError:
             return None
-        if [place_of(group.path) for group in job.groups] != [seen.place for seen in snapshot.groups]:
+        if [place_of(group.path) for group in job.groups] != [stored_group.place for stored_group in snapshot.groups]:
             return None
         pairs = list(zip(job.groups, snapshot.groups, strict=True))
-        for group, seen in pairs:
-            for launcher, granted in zip(group.launchers, seen.granted, strict=False):
+        for group, stored_group in pairs:
+            for launcher, granted in zip(group.launchers, stored_group.granted, strict=False):
                 if granted:
                     self.grants[launcher] = Grant(granted)
         shell = Shell(snapshot.host, snapshot.cwd, snapshot.env)
-        collectors = {group: StoredCollector(seen.probe_result) for group, seen in pairs}
+        collectors = {group: StoredCollector(stored_group.probe_result) for group, stored_group in pairs}
         return ask_and_judge(collectors, partial(JobContext, job, shell, deep=snapshot.deep), ignored)
 
     def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv | None:
@@ -69,9 +69,11 @@ class Replayer:
         there = [each for each in self._snapshot.launcher_envs if each.place == place]
         same = [each for each in there if each.word == word]
         known = {name for each in there for name in (*each.files, *each.queries)}
-        self.missed += [f"what `{word}` names"] * (not same) + [f"`{each}`" for each in files if each not in known]
+        if not same:
+            self.missed.append(f"what `{word}` names")
+        self.missed += [f"`{each}`" for each in files if each not in known]
         self.missed += [f"a question to `{name_of(word)}`" for each in asked if each not in known]
-        if not same or (launcher_env := same[self._turn(place, word, len(same))].launcher_env) is None:
+        if not same or (launcher_env := same[self._next_index(place, word, len(same))].launcher_env) is None:
             return None
         launcher_envs = [each.launcher_env for each in there if each.launcher_env]
         return replace(
@@ -83,7 +85,7 @@ class Replayer:
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:
         place = place_of(path)
         stored = [each for each in self._snapshot.expansions if each.place == place]
-        there = [each for each in (*map(_open_words, stored), *stored) if len(each.words) == len(words)]
+        there = [each for each in (*map(_only_expanded_words, stored), *stored) if len(each.words) == len(words)]
         if not there:
             self.missed.append("the values of the shell's words")
             return None
@@ -97,23 +99,23 @@ class Replayer:
         if not there:
             self.missed.append("the files that the shell text sources")
             return []
-        return list(there[self._turn(place, "", len(there))].notes)
+        return list(there[self._next_index(place, "", len(there))].notes)
 
     def _build(self, kind: type[Launcher], words: Argv, site: LaunchPoint) -> Launcher:
-        """Make a launcher. What its skipped lines could make is as it was judged while their arguments were known."""
+        """Build a launcher, and restore its skipped lines as they were analysed while their arguments were known."""
         launcher = kind(words, site)
         stored = next((each for each in self._snapshot.skipped if each.place == place_of(site.path)), None)
         if isinstance(launcher, ShellTextLauncher) and stored and len(stored.before_launches) == len(launcher.skipped):
             launcher.skipped, launcher.others = [list(lines) for lines in stored.before_launches], list(stored.others)
         return launcher
 
-    def _turn(self, place: str, word: str, answers: int) -> int:
-        """A question that was put several times gets its answers in order, and then the last again."""
+    def _next_index(self, place: str, word: str, answers: int) -> int:
+        """Return the index of the next answer. A repeated question gets its answers in order, then the last again."""
         self._turns[place, word] += 1
         return min(self._turns[place, word], answers) - 1
 
 
-def _open_words(stored: Expansion) -> Expansion:
-    """A snapshot may hold a whole launch line, in which the words that had no value yet are empty."""
+def _only_expanded_words(stored: Expansion) -> Expansion:
+    """Keep only the words that needed expansion. A snapshot may hold a whole line, in which those are empty."""
     fields = stored.fields and tuple(each for word, each in zip(stored.words, stored.fields, strict=False) if not word)
     return replace(stored, words=tuple(word for word in stored.words if not word), fields=fields)

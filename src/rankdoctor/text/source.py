@@ -29,6 +29,11 @@ class Source:
         return [0, *map(re.Match.end, re.finditer("\n", self.text))]
 
     @property
+    def saved_text(self) -> str:
+        """Return the text with its byte-order mark, if it has one."""
+        return f"\ufeff{self.text}" if self.bom else self.text
+
+    @property
     def newline(self) -> str:
         return "\r\n" if self.text.partition("\n")[0].endswith("\r") else "\n"
 

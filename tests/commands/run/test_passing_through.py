@@ -21,11 +21,11 @@ import os, sys, time
 from rankdoctor.cli import main
 from rankdoctor.commands.run import decision
 
-def checked(command, wishes):
+def checked(command, options):
     {fault}
     return command
 
-decision._checked, decision._OVERTIME = checked, 0.2
+decision._check_and_choose, decision._OVERTIME = checked, 0.2
 main()
 """
 COUNTS_SIGNALS = """\

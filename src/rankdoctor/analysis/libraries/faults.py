@@ -11,7 +11,7 @@ from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.data.runtimes import runtime_of
 from rankdoctor.engine.context import Ask, HostContext, JobContext
 from rankdoctor.engine.findings import build_finding
-from rankdoctor.engine.origins import bringer, installs_only
+from rankdoctor.engine.origins import is_left_unchanged, origin_of_library
 from rankdoctor.model.loads import Fault, Load, Searched, Trial
 from rankdoctor.model.questions import Copy, Repairs, Search, Startup, TryLoad
 from rankdoctor.model.report import Category, Evidence, Finding, Fix, Severity, Unchecked
@@ -127,8 +127,12 @@ class Case(NamedTuple):
             subject=self.name,
         )
         # A wrong copy that a script's own line puts first is there on any node, and no package takes its place.
-        origin = bringer(self.host.group, self.fault.path) if self.fault.kind != "missing" and self.fault.path else None
-        stays = origin is not None and self.good is not None and installs_only(self.host.group, origin)
+        origin = (
+            origin_of_library(self.host.group, self.fault.path)
+            if self.fault.kind != "missing" and self.fault.path
+            else None
+        )
+        stays = origin is not None and self.good is not None and is_left_unchanged(self.host.group, origin)
         found = self.host.report(finding, by_model=origin is not None)
         thing: Thing = "variable" if stays else "software"
         return self.host.report_missing(found, thing, self.name, "LD_LIBRARY_PATH", "LD_PRELOAD")

@@ -15,15 +15,16 @@ from rankdoctor.text.words import Argv
 
 _MAX_LINE = 1 << 16
 _TIME_TO_END = 2.0
-# Waits for the launch's session and then for a second line. Without that line, rankdoctor has been killed.
+# The guard reads the launch's session id, then waits for a second line. If its input ends first, rankdoctor has been
+# killed, and the guard runs `sweep.py`.
 _GUARD = 'read session; read _ || exec "$@" "$session"'
 
 
 class Child:
-    """A command in a session of its own, so with no terminal. Each line that it prints goes to `on_line`."""
+    """A command that runs in its own session, without a terminal. Each line that it prints goes to `on_line`."""
 
     def __init__(self, argv: Argv, on_line: Callable[[bytes], None], holds_input: bool = False) -> None:
-        """Raises OSError if it cannot be started. With `holds_input`, its input stays open until it is closed."""
+        """Start the command, or raise OSError. With `holds_input`, its standard input stays open until `close`."""
         self._on_line = on_line
         self._mark = os.urandom(8).hex()
         self._guard = subprocess.Popen(
@@ -59,7 +60,7 @@ class Child:
         return self
 
     def __exit__(self, raised: type[BaseException] | None, *_: BaseException | TracebackType | None) -> None:
-        # After a signal no deadline presses, and Open MPI takes seconds to remove its session's directories.
+        # After a signal there is no deadline to keep, and Open MPI takes seconds to remove its session's directories.
         self.close(sweep.TIME_TO_TIDY if raised else _TIME_TO_END / 2)
 
     @property
@@ -67,19 +68,19 @@ class Child:
         return self._process.poll() == 0
 
     def wait(self, seconds: float, until: Callable[[], bool] = lambda: False) -> int | None:
-        """Its exit status; None if it is still running after `seconds`, or once `until` holds."""
+        """Return the exit status, or None if the command is still running after `seconds` or once `until` is true."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0 and not until():
             if not self._selector.get_map():
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     return self._process.wait(min(left, 0.1))
-            # A daemon that it has left, such as ssh's connection master, can keep the pipes open.
+            # A daemon that it started, such as ssh's connection master, can keep the pipes open.
             elif not self._read(min(left, 0.1)) and self._process.poll() is not None and not self._read(0):
                 return self._process.returncode
         return None
 
-    def close(self, patience: float = _TIME_TO_END / 2) -> None:
-        """End it and all that it started. A launcher is asked first, so that it can end its remote ranks."""
+    def close(self, grace_seconds: float = _TIME_TO_END / 2) -> None:
+        """End the command and all that it started. A launcher gets SIGTERM first, so that it can end its ranks."""
         if self._process.stdin is not None:
             with contextlib.suppress(OSError):
                 self._process.stdin.close()
@@ -88,10 +89,11 @@ class Child:
             sweep.warn_steps(self._mark, self._process.pid)
             with contextlib.suppress(OSError):
                 self._process.terminate()
-            self.wait(patience)
+            self.wait(grace_seconds)
             for number in (signal.SIGTERM, signal.SIGKILL):
-                sweep.send(number, left := sweep.offspring(self._mark, self._process.pid))
-                time.sleep(0.1 * bool(left))
+                if remaining := sweep.offspring(self._mark, self._process.pid):
+                    sweep.send(number, remaining)
+                    time.sleep(0.1)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_TIME_TO_END / 2)
         for key in list(self._selector.get_map().values()):

@@ -1,4 +1,4 @@
-"""Puts Questions to one group of ranks, and keeps the HostViews that come back."""
+"""Asks one group of ranks questions by launching the probe, and keeps the answers."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from rankdoctor.collect.live.daemons import surveyed
+from rankdoctor.collect.live.daemons import survey_daemons
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.messages import (
     Answer,
@@ -22,7 +22,7 @@ from rankdoctor.collect.live.payload import MAX_CODE, code_size, probe_command
 from rankdoctor.collect.live.plans import Analysis, Plans
 from rankdoctor.collect.live.session import NOOP, NoAllocation, Session, nonce, travels
 from rankdoctor.collect.live.streams import Probe, follow
-from rankdoctor.collect.live.views import file_answers, views_of
+from rankdoctor.collect.live.views import build_views, store_answers
 from rankdoctor.data import frameworks
 from rankdoctor.data.search_locations import places
 from rankdoctor.launch.job import Group
@@ -40,6 +40,8 @@ _MAX_WORDS = 8192
 
 
 class LiveCollector:
+    """The `Collector` of `check`. It runs the probe through the job's own launchers."""
+
     def __init__(
         self, session: Session, group: Group, imports: tuple[str, ...], command_size: int, deep: bool = False
     ) -> None:
@@ -48,34 +50,34 @@ class LiveCollector:
         self.max_rounds = 3 if deep else 2
         self.probe_result = ProbeResult()
         self.launch = [self]
-        """The observers of all the groups of its launch."""
-        self._listed = next((launcher for launcher, _ in group.each(HostList)), None)
+        """The collectors of all the groups in the same launch."""
+        self._host_list = next((launcher for launcher, _ in group.each(HostList)), None)
         self._session, self._group, self._imports, self._command_size = session, group, imports, command_size
         self._plans = Plans()
         self._view_names: dict[str, set[str]] = {}
-        """For each host, what its views call themselves."""
+        """For each host, the names by which its ranks look up their load plans."""
         self._plans_expire = False
         """The ranks' search paths differ from launch to launch, so each launch analyses the job again."""
 
     def begin(self, also: Iterable[Question[Any]]) -> None:
-        """The first round: who the ranks are, and the basic facts."""
+        """Run the first round, which finds the ranks and their basic facts. If the launch fails, find out why."""
         if any(launcher.unprobeable_reason for launcher in self._group.launchers):
             return
         questions: list[Question[Any]] = [Analysis(), Basics(), *also]
         asked, *later = self._batches({question: set() for question in questions}, in_order=True)
         try:
-            ran, inbox = self._session.launch(self._group.path, self._probe(asked), self._done(asked))
+            ran, inbox = self._session.launch(self._group.path, self._probe(asked), self._completion_test(asked))
         except NoAllocation as refusal:
             self.probe_result.breakdown = LaunchFailure(refusal.ran, "allocation")
             return
         self.probe_result.notes, self.probe_result.said = inbox.notes, ran.said
         messages = inbox.messages
         answered = sum(isinstance(each, Hello) for each in messages)
-        if self._listed:
-            self.probe_result.breakdown = _absentees(self._listed.hosts, ran, messages)
+        if self._host_list:
+            self.probe_result.breakdown = _unreached_hosts(self._host_list.hosts, ran, messages)
         elif not answered and any(branch in launcher.stops for launcher, branch in self._group.each(ShellTextLauncher)):
             pass  # A script has ended in its set-up, and no launcher has failed.
-        elif ran.status != 0 or (answered < (self._expected() or 1) and not inbox.notes):
+        elif ran.status != 0 or (answered < (self._expected_ranks() or 1) and not inbox.notes):
             logins = self._log_in()
             reached = all(each.ran.status == 0 for each in logins)
             noop = None
@@ -87,35 +89,37 @@ class LiveCollector:
                 messages = fallback
                 self.probe_result.breakdown = LaunchFailure(ran, logins=logins, noop=noop, over_ssh=True)
             prefixes = places()["prefixes"]
-            self.probe_result.breakdown = surveyed(
+            self.probe_result.breakdown = survey_daemons(
                 self._session, self._group.path, self.probe_result.breakdown, prefixes
             )
-        self.probe_result.views = views_of(self._group, messages)
-        self._file(asked, messages)
+        self.probe_result.views = build_views(self._group, messages)
+        self._store_answers(asked, messages)
         self.ask({question: hosts for batch in later for question, hosts in batch.items()})
         self._join_analysis()
         absent = {each.host: each.word for each in messages if isinstance(each, ProgramAbsent)}
         for view in (each for each in self.probe_result.views if each.host in absent and not each.key):
-            # This much plain `sh` can tell, and there is no more to know of a program that is not there.
+            # Even without Python, `sh` can tell that the program is missing, and nothing more needs to be known.
             view.answers[Basics()] = Facts(program=Executable(absent[view.host]))
             view.refusals.pop(Basics(), None)
 
     def ask(self, asked: Asked) -> Mapping[Question[Any], Exception]:
-        """A later round. A collective has a launch of its own."""
+        """Run a later round. Each collective question gets a launch of its own."""
         if not self.probe_result.views:
             return {}
         for batch in self._batches(asked):
             if (first := next(iter(batch))).streams:
                 self._follow(first)
                 continue
-            if self._listed:
+            if self._host_list:
                 seen = [view.host for view in self.probe_result.views]
-                self._listed.hosts = [host for host in seen if any(not each or host in each for each in batch.values())]
-            self._file(batch, self._launch_with_plans(batch))
+                self._host_list.hosts = [
+                    host for host in seen if any(not each or host in each for each in batch.values())
+                ]
+            self._store_answers(batch, self._launch_with_plans(batch))
         return {}
 
     def _launch_with_plans(self, batch: Asked) -> list[Answer]:
-        """Launch once for each bundle of plans, and once more with the analyser if some ranks were left without."""
+        """Launch once for each bundle of plans, and once more with the analyser if some ranks got no plan."""
         answers: dict[tuple[str, str, int], Answer] = {}
         for bundle in self._bundles(batch):
             for each in self._launch(batch, bundle):
@@ -153,14 +157,15 @@ class LiveCollector:
             messages = self._over_ssh(probe)
         else:
             with contextlib.suppress(NoAllocation):
-                messages = self._session.launch(self._group.path, probe, self._done(batch))[1].messages
+                messages = self._session.launch(self._group.path, probe, self._completion_test(batch))[1].messages
         return [each for each in messages if isinstance(each, Answer)]
 
-    def _file(self, batch: Asked, messages: Sequence[Message]) -> None:
+    def _store_answers(self, batch: Asked, messages: Sequence[Message]) -> None:
+        """Store a launch's answers in the views, and keep the load plans that came with them."""
         answers = [each for each in messages if isinstance(each, Answer)]
         for each in answers:
             self._plans.restore(each)
-        file_answers(self.probe_result.views, batch, answers)
+        store_answers(self.probe_result.views, batch, answers)
         names = {(each.host, each.key): each.view for each in answers}
         for view in self.probe_result.views if Analysis() in batch else ():
             if (analysed := view.answer(Analysis())) and (name := names.get((view.host, view.key))):
@@ -168,7 +173,7 @@ class LiveCollector:
                 self._view_names.setdefault(view.host, set()).add(name)
 
     def _join_analysis(self) -> None:
-        """Make the analysis part of each HostView's `Basics`, which is all that rules and snapshots see of it."""
+        """Make the analysis part of each view's `Basics`, which is all that rules and snapshots see of it."""
         for view in self.probe_result.views:
             analysis, refusal = view.answers.pop(Analysis(), None), view.refusals.pop(Analysis(), None)
             if analysis and (facts := view.answer(Basics())):
@@ -178,7 +183,7 @@ class LiveCollector:
                 view.refusals[Basics()] = refusal
 
     def _follow(self, question: Question[Any]) -> None:
-        """One launch serves all the groups of an MPMD launch, whichever of them is asked first."""
+        """Run a streaming collective. One launch serves all the groups of an MPMD job, whichever is asked first."""
         views = [view for each in self.launch for view in each.probe_result.views]
         if question not in views[0].answers:
             shared = nonce()
@@ -189,25 +194,25 @@ class LiveCollector:
                 view.answers[question] = course
 
     def _batches(self, asked: Asked, in_order: bool = False) -> list[Asked]:
-        """Divide the Questions among as few launches as the limit on the probe's size allows.
+        """Divide the questions among as few launches as the limit on the probe's size allows.
 
-        With `in_order`, no Question is answered in an earlier launch than the one before it.
+        With `in_order`, no question is answered in an earlier launch than the one before it.
         """
         batches: list[dict[Question[Any], set[str]]] = []
         for question, hosts in asked.items():
-            roomy = (
+            with_room = (
                 batch
                 for batch in (batches[-1:] if in_order else batches)
                 if not any(each.collective for each in (question, *batch))
                 if not travels(self._group.path) or code_size(_modules([question, *batch])) <= MAX_CODE
             )
-            if (batch := next(roomy, None)) is None:
+            if (batch := next(with_room, None)) is None:
                 batches.append(batch := {})
             batch[question] = hosts
         return [*batches]
 
     def _probe(self, asked: Asked, shared: str = "", plans: PlanBundle | None = None) -> Probe:
-        """Spell the probe for these Questions. Without `plans`, it analyses the job itself if it has to."""
+        """Build the probe's command for these questions. Without `plans`, it analyses the job itself if needed."""
         analyses = Analysis() in asked or (plans is None and any(question.of_program for question in asked))
         modules = _modules([*asked, Analysis()] if analyses else asked)
         group, program = self._group, self._group.program
@@ -223,7 +228,7 @@ class LiveCollector:
             introduce=not self.probe_result.views,
             questions=[
                 # A listed host goes by the name that the user gave, which it may not know as its own.
-                _call_for(number, question, set() if self._listed else hosts)
+                _call_for(number, question, set() if self._host_list else hosts)
                 for number, (question, hosts) in enumerate(asked.items())
             ],
             runner=program.runner is not None,
@@ -234,11 +239,12 @@ class LiveCollector:
             deep=self._deep,
             also_in=also_in,
             workdir=group.directory[1] if group.directory else None,
-            linger=0.5 if (self._expected() or 0) > 16 and not self._listed else 0,
+            linger=0.5 if (self._expected_ranks() or 0) > 16 and not self._host_list else 0,
         )
-        return lambda seconds: probe_command(request, seconds, _for_probe(words), modules, travels(group.path))
+        return lambda seconds: probe_command(request, seconds, _words_for_probe(words), modules, travels(group.path))
 
-    def _expected(self) -> int | None:
+    def _expected_ranks(self) -> int | None:
+        """Return the number of ranks that the launchers start, or None if it is not known."""
         total = 1
         for launcher, branch in self._group.path:
             if (count := launcher.count(branch)) is None:
@@ -246,30 +252,30 @@ class LiveCollector:
             total *= count
         return total
 
-    def _done(self, asked: Asked) -> Callable[[Inbox], bool]:
-        """Whether every rank has spoken, and every equal group on every host has answered."""
-        expected = self._expected()
-        seen, hellos, owed = 0, 0, set[tuple[str, str, int]]()
-        paid = set[tuple[str, str, int]]()
+    def _completion_test(self, asked: Asked) -> Callable[[Inbox], bool]:
+        """Return a test for whether every rank has said hello and every view on every host has answered."""
+        expected = self._expected_ranks()
+        seen, hellos, awaited = 0, 0, set[tuple[str, str, int]]()
+        answered = set[tuple[str, str, int]]()
 
         def done(inbox: Inbox) -> bool:
             nonlocal seen, hellos
             for each in inbox.messages[seen:]:
                 if isinstance(each, Answer):
-                    paid.add((each.host, each.key, each.question))
+                    answered.add((each.host, each.key, each.question))
                 elif isinstance(each, Hello):
                     hellos += 1
                     if each.key:
                         put = [n for n, hosts in enumerate(asked.values()) if not hosts or each.host in hosts]
-                        owed.update((each.host, each.key, number) for number in put)
+                        awaited.update((each.host, each.key, number) for number in put)
             seen = len(inbox.messages)
-            return expected is not None and hellos >= expected and owed <= paid
+            return expected is not None and hellos >= expected and awaited <= answered
 
         return done
 
     def _log_in(self) -> tuple[SshLogin, ...]:
-        """Try each launcher's logins, from where it would make them, as far as the first that fails."""
-        reaches: list[SshLogin] = []
+        """Try each launcher's ssh logins from where it would make them, and stop at the first launcher that fails."""
+        logins: list[SshLogin] = []
         for at, (launcher, _) in enumerate(self._group.path):
             seconds = min(self._session.left * 0.4, 30)
 
@@ -277,13 +283,13 @@ class LiveCollector:
                 argv = probe_launch(self._group.path[:at], [*login.ssh, "true"])
                 return SshLogin(login.host, self._session.run(argv, min(seconds, self._session.left))[0])
 
-            reaches += self._session.each(attempt, list(dict.fromkeys(launcher.logins())))
-            if any(each.ran.status != 0 for each in reaches):
+            logins += self._session.each(attempt, list(dict.fromkeys(launcher.logins())))
+            if any(each.ran.status != 0 for each in logins):
                 break
-        return tuple(reaches)
+        return tuple(logins)
 
     def _over_ssh(self, probe: Probe) -> list[Message]:
-        """The messages from the hosts that can be logged in to, without the outermost launcher that allows it."""
+        """Run the probe over plain ssh, bypassing the outermost launcher that allows it, and return its messages."""
         path, breakdown = self._group.path, self.probe_result.breakdown
         lost = {each.host for each in breakdown.logins if each.ran.status != 0} if breakdown else set()
         seconds = self._session.left * 0.8
@@ -309,8 +315,8 @@ def _call_for(number: int, question: Question[Any], hosts: set[str]) -> ProbeCal
     )
 
 
-def _absentees(hosts: list[str], ran: Ran, messages: Sequence[Message]) -> LaunchFailure | None:
-    """The logins of the listed hosts from which no probe has answered."""
+def _unreached_hosts(hosts: list[str], ran: Ran, messages: Sequence[Message]) -> LaunchFailure | None:
+    """Return a failure that lists the hosts of `--hosts` from which no probe answered, or None if all did."""
     ended = {each.host: Ran(each.status, each.said) for each in messages if isinstance(each, LoginEnded)}
     seen = {each.host for each in messages if isinstance(each, Hello)}
     silent = Ran(None, seconds=ran.seconds)
@@ -321,13 +327,17 @@ def _absentees(hosts: list[str], ran: Ran, messages: Sequence[Message]) -> Launc
 
 
 def _modules(questions: Iterable[Question[Any]]) -> set[str]:
-    return {
-        name for question in questions for name in (question.by.partition(":")[0], *["subject"] * question.of_program)
-    }
+    """Return the probe's modules that these questions need."""
+    modules = set()
+    for question in questions:
+        modules.add(question.by.partition(":")[0])
+        if question.of_program:
+            modules.add("subject")
+    return modules
 
 
-def _for_probe(words: Argv) -> Argv:
-    """The start of the program's words, with no credential in them. The probe needs little past the script."""
+def _words_for_probe(words: Argv) -> Argv:
+    """Return the program's first words with credentials masked. The probe needs little after the script's name."""
     kept: Argv = []
     for word, safe in zip(words, as_arguments(words), strict=True):
         if len(kept) > 3 and sum(map(len, kept)) + len(word) > _MAX_WORDS:

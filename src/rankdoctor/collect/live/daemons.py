@@ -1,7 +1,7 @@
-"""After an MPI launch has failed: reads the launcher's build, and what each other host would start as its daemon.
+"""Diagnoses a failed MPI launch: reads the launcher's build, and the daemon that each other host would start.
 
-A daemon is not in a rank's place. It gets neither `-x PATH` nor what a wrapper sets up, and the launcher's host
-may run no rank at all, so these questions go to those places directly.
+A daemon does not run in a rank's environment. It gets neither `-x PATH` nor what a wrapper sets up, and the launcher's
+host may run no rank at all. So these questions go to those places directly.
 """
 
 import glob
@@ -26,8 +26,8 @@ _FIELDS = ("daemon", "hwlocs", "installs")
 """The field of `DaemonHost` that each call fills, by the call's id."""
 
 
-def surveyed(session: Session, path: Path, breakdown: LaunchFailure, prefixes: Sequence[str]) -> LaunchFailure:
-    """The breakdown with a Survey, if an MPI launcher in `path` starts daemons. `prefixes` are patterns."""
+def survey_daemons(session: Session, path: Path, breakdown: LaunchFailure, prefixes: Sequence[str]) -> LaunchFailure:
+    """Add a survey of the daemons to a failure, if an MPI launcher in `path` starts any. `prefixes` are globs."""
     at, launcher = next(
         ((at, launcher) for at, (launcher, _) in enumerate(path) if isinstance(launcher, MpiLauncher)), (0, None)
     )
@@ -70,7 +70,7 @@ def surveyed(session: Session, path: Path, breakdown: LaunchFailure, prefixes: S
     local = visit((launcher.launcher_env.host, probe(launcher.own_program(), [*homes, *offered])))
     breakdown = replace(breakdown, daemons=DaemonSurvey(at, local, remotes))
     if breakdown.noop and breakdown.noop.status != 0 and _compresses(local) and False in map(_compresses, remotes):
-        # Here the outcome turns on the size, so neither the launcher's options nor stand-ins may add to it.
+        # The outcome depends on the command's size, so neither the launcher's options nor stand-ins may add to it.
         size = sum(len(word) + 1 for child in launcher.children for word in child.words)
         padded = [*NOOP, "x" * max(size - sum(len(word) + 1 for word in NOOP), 1)]
         breakdown = replace(breakdown, noop=session.launch(path[: at + 1], lambda _: padded)[0])

@@ -15,10 +15,12 @@ from rankdoctor.model.launcher_env import Note
 _FRAME = re.compile(rb"@rankdoctor:([js]\w*):(\d{1,9}):([\w+/=]*)@ *")
 _LISTED = re.compile(rb"@host:(\S+) ")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_MAX_SAID = 200
+_MAX_OTHER_LINES = 200
 
 
 class Inbox:
+    """Collects the messages and notes of one launch, and the start of its other output."""
+
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.notes: list[Note] = []
@@ -27,27 +29,28 @@ class Inbox:
 
     @property
     def said(self) -> str:
-        """The start of the output that is not the probe's."""
+        """Return the start of the output that did not come from the probe."""
         return "\n".join(self._said)
 
     def take(self, line: bytes) -> None:
+        """Process one line of the launcher's output."""
         frames = _FRAME.findall(line)
         listed = _LISTED.match(line)
         for name, number, chunk in frames:
             self._chunks[name][int(number)] = chunk
             if not chunk:
                 count = len(self.messages)
-                self._open(name, self._chunks.pop(name))
+                self._decode(name, self._chunks.pop(name))
                 for message in self.messages[count:]:
                     if listed:
                         message.host = os.fsdecode(listed[1])
-        if not frames and line.strip() and len(self._said) < _MAX_SAID:
+        if not frames and line.strip() and len(self._said) < _MAX_OTHER_LINES:
             # A launcher's complaint may quote the probe's arguments.
             text = re.sub(r"[\w+/=]{200,}", "...", os.fsdecode(line).rstrip())
             self._said.append(_COLOUR.sub("", text)[:500])
 
-    def _open(self, name: bytes, chunks: dict[int, bytes]) -> None:
-        """A damaged message is dropped. Its rank then counts as silent, which is reported."""
+    def _decode(self, name: bytes, chunks: dict[int, bytes]) -> None:
+        """Decode one message. A damaged one is dropped, and its rank is then reported as not having answered."""
         try:
             data = binascii.a2b_base64(b"".join(chunks[number] for number in range(len(chunks))))
             if name.startswith(b"j"):

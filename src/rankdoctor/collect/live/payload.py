@@ -1,4 +1,4 @@
-"""The command that starts the probe on a node that has nothing of rankdoctor."""
+"""Builds the command that starts the probe on a node where rankdoctor is not installed."""
 
 import binascii
 import json
@@ -17,8 +17,8 @@ from rankdoctor.probe.frames import SH_SAY
 from rankdoctor.text.words import Argv
 
 MAX_CODE = 95_000
-"""Of one launch's code and plans. With the rest of the request and the boot script, this keeps the probe's arguments
-under 100 KB. Linux allows 128 KB for one argument, and ssh makes one of them all."""
+"""The most bytes of code and plans in one launch. With the rest of the request and the boot script, the probe's
+arguments stay under 100 KB. Linux allows 128 KB for one argument, and ssh joins them all into one."""
 
 _ROOT = Path(probe.__file__).parent
 _SIGNATURE = re.compile(r"(?<=def )\w+\((?:[^\n]*|\n.*?\n *)\) -> [^\n]*(?=:$)", re.M | re.S)
@@ -73,9 +73,10 @@ _BOOT = (
 def probe_command(
     request: ViewRequest | LauncherEnvRequest, seconds: float, words: Argv, modules: Iterable[str], travels: bool
 ) -> Argv:
-    """`words` reach the probe as its arguments, and `modules` are those that the request makes it import.
+    """Return the command that runs the probe for at most `seconds`.
 
-    A probe that does not travel is imported from where rankdoctor is installed.
+    `words` become the probe's arguments, and `modules` are those that the request needs. With `travels` the command
+    carries their code; otherwise the probe is imported from where rankdoctor is installed.
     """
     python = words[0] if words and re.fullmatch(r"(.*/)?python[\d.]*", words[0]) else ""
     installed = f"sys.path.append({str(_ROOT.parent.parent)!a}); from rankdoctor.probe.main import main"
@@ -86,7 +87,7 @@ def probe_command(
 
 
 def code_size(modules: Iterable[str]) -> int:
-    """How many bytes of arguments it takes to send these modules."""
+    """Return how many bytes of arguments it takes to send these modules."""
     return len(_packed_code(frozenset(modules)))
 
 
@@ -97,7 +98,7 @@ def packed_size(value: object) -> int:
 
 @cache
 def _packed_code(modules: frozenset[str]) -> str:
-    """The modules, and all that they import."""
+    """Return these modules and all that they import, minified and compressed."""
     files = {".".join(path.relative_to(_ROOT).with_suffix("").parts): path for path in _ROOT.rglob("*.py")}
     sources = {"": _IMPORTER}
     wanted = ["main", *modules]

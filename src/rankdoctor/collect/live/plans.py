@@ -20,7 +20,7 @@ class Analysed(Struct, frozen=True):
 
 
 class Analysis(Question[Analysed | None], frozen=True):
-    """Its answer is not stored: the facts join those of `Basics`, and the plan stays in `Plans`."""
+    """Asks for the analysis of a Python job. The facts are merged into `Basics`, and the plan is kept in `Plans`."""
 
     by = "analysis:analyse"
     answer = Analysed | None

@@ -1,4 +1,4 @@
-"""The launches of one check: their common deadline, and the one allocation that they may hold."""
+"""Runs the launches of one check, which share a deadline and at most one allocation."""
 
 import math
 import os
@@ -24,12 +24,12 @@ R = TypeVar("R")
 
 _FAN_OUT = 32
 NOOP = ["/bin/sh", "-c", "true"]
-"""Not `:`, at which an MPI launcher would begin another program."""
+"""A command that does nothing. It cannot be `:`, which an MPI launcher takes for the start of another program."""
 _NEXT_WORD = "@rankdoctor-next-word@"
 _END_OF_FIELD = "@rankdoctor-end-of-field@"
 _SEND_WORDS = ["/bin/sh", "-c", f'{SH_SAY}{{ command -p cat; printf "%s\\0" ""; }} | say words']
 _GRACE = 3.0
-"""For a launcher to end once every rank has answered. Open MPI 4 can hang when many ranks exit at once."""
+"""The seconds that a launcher gets to exit once every rank has answered. Open MPI 4 can hang at that point."""
 
 
 class NoAllocation(Exception):
@@ -45,7 +45,7 @@ class _Held(NamedTuple):
 
 
 class Session:
-    """Runs commands at places in a launch line. It is the EnvResolver with which the line is read."""
+    """Runs commands at points in a launch line. It is the `EnvResolver` with which that line is read."""
 
     def __init__(self, seconds: float, submit: bool, queue_seconds: float, progress: Callable[[str], None]) -> None:
         self.submit = submit
@@ -54,7 +54,7 @@ class Session:
         self.meanwhile: Callable[[], object] = lambda: None
         """Work to get done while a command runs."""
         self._seconds, self._queue_seconds = seconds, queue_seconds
-        # What is held back is for ending children and printing the report.
+        # Some time is reserved for ending children and printing the report.
         self._deadline = time.monotonic() + seconds - min(2.0, seconds / 4)
         self._hung: dict[Path, Ran] = {}
         self._held: _Held | None = None
@@ -65,14 +65,14 @@ class Session:
         return max(0.0, self._deadline - time.monotonic())
 
     def share(self, path: Path) -> float:
-        """The time for one launch. Behind ssh, half is kept for finding out which host is silent."""
+        """Return the seconds that one launch may take. Behind ssh, half is kept for finding the unresponsive host."""
         return self.left * (0.5 if any(step.launcher.logins() for step in path) else 0.9)
 
     def close(self) -> None:
         if self._held:
             held, self._held = self._held, None
             held.holder.close()
-            # A holder that waits for a silent node has to be killed, and then gives nothing back.
+            # A holder that waits for an unresponsive node has to be killed, and then does not release the job.
             if not held.holder.succeeded:
                 self.run(held.cancel, 10)
 
@@ -83,9 +83,9 @@ class Session:
         done: Callable[[Inbox], bool] = lambda _: False,
         hang_pattern: Sequence[str] = (),
     ) -> tuple[Ran, Inbox]:
-        """Run a command here. It has succeeded once `done` holds, however it then ends.
+        """Run a command on this host. It counts as successful once `done` is true, however it then exits.
 
-        It is not waited for once its output matches a pattern in `hopeless`.
+        The wait ends early if its output matches a pattern in `hang_pattern`.
         """
         inbox, start = Inbox(), time.monotonic()
         if seconds <= 0:
@@ -168,6 +168,7 @@ class Session:
             return []
 
     def _allocate(self, path: Path) -> None:
+        """Get the allocation that each launcher in `path` needs, or raise NoAllocation."""
         for at, (launcher, _) in enumerate(path):
             if (wanted := launcher.allocation(math.ceil(self._seconds / 60) + 1)) is None:
                 continue
@@ -181,6 +182,7 @@ class Session:
             self.grants[launcher] = self._held.grant
 
     def _hold(self, path: Path, wanted: Allocation) -> None:
+        """Request an allocation, wait for it, and keep its holder running."""
         inbox, start = Inbox(), time.monotonic()
         self.progress("waiting for an allocation")
         child = Child(probe_launch(path, wanted.hold), inbox.take, holds_input=True)
@@ -210,6 +212,7 @@ class Session:
 
     @contextmanager
     def _off_the_clock(self) -> Iterator[None]:
+        """Leave the time spent in this block, such as a wait in the queue, out of the deadline."""
         start = time.monotonic()
         try:
             yield
@@ -218,7 +221,7 @@ class Session:
 
 
 def travels(path: Path) -> bool:
-    """Whether the probe may land where rankdoctor's own files cannot be read."""
+    """Tell whether the probe may run where rankdoctor's own files cannot be read."""
     return any(step.launcher.is_remote for step in path)
 
 

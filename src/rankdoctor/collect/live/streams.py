@@ -1,4 +1,4 @@
-"""Follows a collective whose ranks report as they go, so that a hang or an abort still tells how far each got."""
+"""Follows a collective whose ranks report their progress, so that even a hang or an abort shows how far each got."""
 
 from collections.abc import Callable, Mapping
 
@@ -16,11 +16,11 @@ Probe = Callable[[float], Argv]
 
 
 def follow(session: Session, probes: Mapping[Path, Probe], ranks: int) -> TrialLog:
-    """The launch is ended once every rank has made its last report, or one has made a fatal one.
+    """Run a collective, and end it once every rank has made its last report or one has made a fatal one.
 
-    Several probes are those of an MPI launcher's branches, in their order.
+    If there are several probes, they belong to an MPI launcher's branches, in order.
     """
-    path, probe = _together(probes) if len(probes) > 1 else next(iter(probes.items()))
+    path, probe = _combine_branches(probes) if len(probes) > 1 else next(iter(probes.items()))
     events: list[TrialEvent] = []
     seen = ended = 0
 
@@ -41,7 +41,7 @@ def follow(session: Session, probes: Mapping[Path, Probe], ranks: int) -> TrialL
     return TrialLog(tuple(events), ran.status, ran.said)
 
 
-def _together(probes: Mapping[Path, Probe]) -> tuple[Path, Probe]:
+def _combine_branches(probes: Mapping[Path, Probe]) -> tuple[Path, Probe]:
     first = next(iter(probes))
     at, launcher = next(
         (at, launcher)

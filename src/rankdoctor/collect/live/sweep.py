@@ -12,12 +12,12 @@ from pathlib import Path
 
 MARK = "RANKDOCTOR_LAUNCH"
 TIME_TO_TIDY = 8.0
-"""For a launcher that has been asked to end."""
+"""The seconds that a launcher gets to clean up after it has been asked to end."""
 _TIME_FOR_STEPS = 2.0
 
 
 def offspring(mark: str, session: int) -> list[int]:
-    """The live processes in the launch's session, and those that left the session but carry its mark."""
+    """Return the live processes in the launch's session, and those that left the session but carry its mark."""
     found = []
     entry = f"{MARK}={mark}\0".encode()
     for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
@@ -35,9 +35,10 @@ def send(number: int, pids: list[int]) -> None:
 
 
 def warn_steps(mark: str, session: int) -> None:
-    """Lets the probes of Slurm steps tidy up. On SIGTERM srun kills a step outright, but it hands SIGUSR1 on.
+    """Let the probes in Slurm steps clean up. On SIGTERM srun kills a step outright, but it forwards SIGUSR1.
 
-    The srun that holds an allocation is left out: a silent node would keep it from hearing the SIGTERM that follows.
+    The srun that holds an allocation is left out: an unresponsive node would keep it from handling the SIGTERM that
+    follows.
     """
 
     def sruns() -> list[int]:
@@ -58,7 +59,7 @@ def _is_step(pid: int) -> bool:
 
 
 def _after_a_kill(mark: str, session: int) -> None:
-    """What holds an allocation gives it back by itself, now that its input has ended. So all get time for that."""
+    """End the launch's processes. Wait first, since an allocation's holder releases it once its input has ended."""
     for seconds, number in ((2.0, signal.SIGTERM), (TIME_TO_TIDY, signal.SIGKILL)):
         deadline = time.monotonic() + seconds
         while offspring(mark, session) and time.monotonic() < deadline:

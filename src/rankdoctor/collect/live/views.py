@@ -1,4 +1,4 @@
-"""Makes HostViews of the probe's messages, and gives each the answers that are its own."""
+"""Builds `HostView`s from the probe's messages, and stores each answer in the view that it belongs to."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,7 +13,8 @@ from rankdoctor.model.views import HostView, Rank
 from rankdoctor.probe.secrets import MASK, is_secret
 
 
-def views_of(group: Group, messages: Iterable[Message]) -> list[HostView]:
+def build_views(group: Group, messages: Iterable[Message]) -> list[HostView]:
+    """Group the ranks that said hello by host, directory and the files that they see."""
     numbering = group.numbering
     convention = conventions()[numbering.convention] if numbering and numbering.convention else None
     equal: defaultdict[tuple[str, str, str], list[dict[str, str]]] = defaultdict(list)
@@ -36,7 +37,8 @@ def views_of(group: Group, messages: Iterable[Message]) -> list[HostView]:
     return sorted(views, key=lambda view: (view.ranks[0].number or 0, view.host))
 
 
-def file_answers(views: list[HostView], asked: Asked, messages: Iterable[Answer]) -> None:
+def store_answers(views: list[HostView], asked: Asked, messages: Iterable[Answer]) -> None:
+    """Store an answer or a refusal in each view for every question that it was asked."""
     answers = {(each.host, each.key, each.question): each for each in messages}
     # A search path that holds a step's number or a temporary directory changes the key from round to round.
     by_host = {(host, number): message for (host, _, number), message in answers.items()}

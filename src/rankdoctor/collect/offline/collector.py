@@ -1,4 +1,4 @@
-"""Answers Questions from files alone, with the probe's own code. Nothing is executed."""
+"""Answers questions from files alone, with the probe's own code. Nothing is executed."""
 
 import glob
 import importlib
@@ -27,7 +27,7 @@ from rankdoctor.probe.python.command import NAME, interpreter_of
 T = TypeVar("T")
 
 SECONDS = 60
-"""For each Question."""
+"""The time limit for each question."""
 _ANYWHERE = (Basics, ReadNccl)
 _IN_AN_IMAGE = (Repairs, Programs, Packages, Listing, Startup, FindPluginCopies, Releases)
 _NO_IMAGE = "the image was not given"
@@ -35,15 +35,15 @@ _NOTHING: Mapping[str, str] = MappingProxyType({})
 
 
 class Unanswerable(Exception):
-    """Files alone do not tell. The message says why."""
+    """The files alone cannot answer the question. The message says why."""
 
 
 class OfflineCollector:
-    """One group's ranks, before they run.
+    """Answers questions about one group of ranks before they run.
 
-    `files` is their image, if it is at hand. With `runner`, the first word is a Python program such as `torchrun`,
+    `files` is their image, if available. With `runner`, the first word is a Python program such as `torchrun`,
     whose interpreter runs the rest. `beside` maps paths as the ranks see them to real files and directories, which are
-    laid over the image. What else `mounts` hold is unknown.
+    laid over the image. The other contents of `mounts` are unknown.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class OfflineCollector:
         )
         if isinstance(question, Repairs | Programs | FindPluginCopies):
             key = "directories" if isinstance(question, FindPluginCopies) else "hints"
-            arguments[key] = [*arguments[key], *self._holders(question)]
+            arguments[key] = [*arguments[key], *self._directories_with(question)]
         collect = getattr(importlib.import_module(f"rankdoctor.probe.{module}"), function)
         value = collect(self._subject, **arguments)
         if not self._image:
@@ -96,8 +96,8 @@ class OfflineCollector:
         late = {name: path for name, path in facts["cuda_paths"].items() if not is_of_driver(name)}
         return facts | {"search_paths": entries, "cuda_paths": late} | ({} if self._image else {"program": None})
 
-    def _holders(self, question: Question[Any]) -> list[str]:
-        """A host is searched in the likely places. An image is known whole."""
+    def _directories_with(self, question: Question[Any]) -> list[str]:
+        """Return the image's directories that hold what a question looks for. Unlike a host, it is fully indexed."""
         assert self._image
         if isinstance(question, Programs):
             names = [question.pattern]
@@ -117,13 +117,13 @@ def describe(
     beside: Mapping[str, str] = _NOTHING,
     mounts: Sequence[str] = (),
 ) -> Executable:
-    """What a command word names. Its kind is `unknown` where that depends on what cannot be seen."""
+    """Return the file that a command word names. Its kind is `unknown` if that depends on files that cannot be seen."""
     env, cwd = dict(env), os.path.join("/", cwd)
     found = executables.describe(word, env, cwd, fs=RankFiles(files, env, cwd, beside, mounts))
-    return msgspec.convert(_hedged(found), Executable)
+    return msgspec.convert(_unknown_if_from_driver(found), Executable)
 
 
-def _hedged(program: Json) -> Json:
+def _unknown_if_from_driver(program: Json) -> Json:
     if "kind" not in program and is_in_driver_directory(program["word"]):
         return program | {"kind": "unknown"}
     return program
@@ -132,10 +132,10 @@ def _hedged(program: Json) -> Json:
 class _Subject(subject.Subject):
     @cached_property
     def python(self) -> ReadPlan | None:
-        """An interpreter that cannot be seen is known by its name, or by the script that it is given."""
+        """Return the job's load plan. An interpreter that cannot be seen is recognised by its name or by its script."""
         if not self.words:
             return None
-        self.program = _hedged(self.program)
+        self.program = _unknown_if_from_driver(self.program)
         interpreter = self.program.get("interpreter") or self.program
         command = python_command(self)
         is_unseen = interpreter.get("kind") == "unknown"

@@ -1,4 +1,4 @@
-"""The files that a rank will see: its image, under its mounts and the files that lie beside the job file."""
+"""The files that a rank will see: its image, overlaid by its mounts and by the files beside the job file."""
 
 import fnmatch
 import os
@@ -25,7 +25,7 @@ _NO_REAL_PATH = re.compile(r"\$[{(]?\w|libnccl-(net|tuner)-/")
 
 
 class RankFiles(ImageFiles):
-    """With no image, all that is not `beside` is unknown."""
+    """A rank's file system. If there is no image, everything outside `beside` is unknown."""
 
     def __init__(
         self, image: ImageFiles | None, env: Env, cwd: str, beside: Mapping[str, str], mounts: Iterable[str]
@@ -46,7 +46,7 @@ class RankFiles(ImageFiles):
             # A mount may be one file, which must not turn into a directory.
             self._put(path, None)
         for path, real in sorted(beside.items()):
-            self._lay(self.realpath(os.path.join(cwd, path)), os.path.realpath(real))
+            self._overlay(self.realpath(os.path.join(cwd, path)), os.path.realpath(real))
         if not self.exists(cwd):  # a container's runtime makes it
             self._put(self.realpath(cwd), new_directory())
 
@@ -68,34 +68,36 @@ class RankFiles(ImageFiles):
             raise
 
     def allows(self, path: str, access: int) -> bool:
-        """The mode of a file beside the job file says nothing of the one that it will be given."""
+        """Tell whether the access is allowed. For a file beside the job file it is, as its final mode is unknown."""
         return super().allows(path, access) or (self.exists(path) and self._is_beside(self.resolve(path)[0]))
 
     def is_unknown(self, path: str) -> bool:
         return is_of_driver(path) or (self.is_open(path) and not self.isfile(path))
 
     def is_open(self, path: str) -> bool:
-        """Whether it, or what it holds, may be other than it seems."""
+        """Tell whether a path, or anything below it, may be different when the job runs."""
         return UNKNOWN in path or _is_within(self.realpath(path), self._hidden)
 
     def review(self, outcome: Outcome) -> None:
+        """Drop a load's faults that may not occur when the job runs, and note what could not be seen."""
         faults, outcome.faults = outcome.faults, []
         for fault in (each for each in faults if not is_of_driver(each["name"])):
-            if (place := self._doubted(fault)) is None:
+            if (place := self._unseen_place(fault)) is None:
                 outcome.faults.append(fault)
             else:
                 outcome.unknown = f"what `{place.replace(UNKNOWN, '...')}` holds is not known before the job runs"
 
-    def _doubted(self, fault: Json) -> str | None:
-        """A place that cannot be seen, and that may hold what would prevent the fault."""
+    def _unseen_place(self, fault: Json) -> str | None:
+        """Return a path that cannot be seen and may hold a file that prevents the fault, or None."""
         name: str = fault["name"]
         if is_in_driver_directory(name):
             return name
-        places = [name] * ("/" in name or UNKNOWN in name)
+        places = [name] if "/" in name or UNKNOWN in name else []
         for tried in msgspec.convert(fault["trail"], list[Searched]):
             places += [*tried.directories, *(path for path, _ in tried.rejected)]
             places += [f"{directory}/{name}" for directory in tried.directories]
-            places += [loader_cache.PATH] * (tried.stage == "cache")
+            if tried.stage == "cache":
+                places.append(loader_cache.PATH)
         if fault["kind"] != "preload" and "/" not in name:  # a preloaded file answers to its soname
             places += [
                 each for each in re.split("[ :]", self._env.get("LD_PRELOAD", "")) if "/" in each or UNKNOWN in each
@@ -113,10 +115,10 @@ class RankFiles(ImageFiles):
         return node
 
     def _is_beside(self, node: Node) -> bool:
-        return isinstance(self._owners.get(node), _Beside)
+        return isinstance(self._owners.get(node), _LocalFiles)
 
     def _copy(self, directory: Node) -> Node:
-        """One of this tree's own, which it may change."""
+        """Return a copy of a directory that this tree may change."""
         return Node(directory.mode, children=self.children(directory)) if directory in self._owners else directory
 
     def _put(self, path: str, node: Node | None) -> None:
@@ -133,9 +135,9 @@ class RankFiles(ImageFiles):
         else:
             children.pop(name, None)
 
-    def _lay(self, path: str, real: str) -> None:
+    def _overlay(self, path: str, real: str) -> None:
         try:
-            owner = _Beside(real)
+            owner = _LocalFiles(real)
         except OSError:
             self._hidden.append(path)
             return
@@ -156,8 +158,8 @@ class RankFiles(ImageFiles):
         return Node(upper.mode, children=children)
 
 
-class _Beside(DirectoryFiles):
-    """A file or directory of the user's."""
+class _LocalFiles(DirectoryFiles):
+    """A file or directory beside the job file."""
 
 
 def is_of_driver(path: str) -> bool:
@@ -165,7 +167,10 @@ def is_of_driver(path: str) -> bool:
 
 
 def is_in_driver_directory(path: str) -> bool:
-    """Such a directory is on the search paths of every CUDA image, so a search that passes it is still judged."""
+    """Tell whether a path is in a directory that the container runtime fills with the GPU driver.
+
+    Every CUDA image has these on its search paths, so a search that passes through one is still judged.
+    """
     return _is_within(os.path.normpath(path), runtime_provided().driver.directories)
 
 

@@ -1,4 +1,4 @@
-"""The HostViews of a job file's ranks: made from its model, with answers from images and from the files beside it."""
+"""Builds the ranks of a job file from its model, and answers questions from images and the files beside it."""
 
 import os
 import posixpath
@@ -26,7 +26,7 @@ SOMEWHERE = "/.rankdoctor-job-directory"
 
 
 class ModelledCollector:
-    """One group's ranks on one host: two where it is sure to have several, and otherwise one."""
+    """The `Collector` of `lint`. It models one host, with two ranks if the group surely has several, or else one."""
 
     max_rounds = 3
 
@@ -34,10 +34,11 @@ class ModelledCollector:
         self._group, self._modelled_env = group, model.modelled_env(group.path)
         modelled_env, numbering = self._modelled_env, group.numbering
         outer = [name for launcher in group.launchers for name in conventions_of(launcher)]
-        outer += ["slurm"] * bool(modelled_env.request)
+        if modelled_env.request:
+            outer.append("slurm")
         env = dict(modelled_env.env.values)
         ranks = [Rank(0 if numbering else None, {})]
-        if numbering and _has_several(group, modelled_env):
+        if numbering and _has_several_ranks(group, modelled_env):
             counted = [
                 n for n in rank_variables(outer) if roles()[n] in ("rank", "local_rank") and env.get(n) == UNKNOWN
             ]
@@ -46,7 +47,9 @@ class ModelledCollector:
             ranks = [Rank(at, dict.fromkeys(own, str(at))) for at in range(2)]
         self._view = HostView("", "modelled", modelled_env.cwd if is_known(modelled_env.cwd) else SOMEWHERE, env, ranks)
         self.probe_result = ProbeResult([self._view])
-        self.beside = _beside(group, modelled_env, self._view.cwd, os.path.dirname(model.workload.source.path))
+        self.beside = _find_script_directory(
+            group, modelled_env, self._view.cwd, os.path.dirname(model.workload.source.path)
+        )
         self._collector: Any = None
         # With nothing to read, what the NCCL rules ask is known, and answering it now saves a round.
         self._answer(Basics())
@@ -70,7 +73,7 @@ class ModelledCollector:
             else:
                 view.refusals[question] = "neither the image nor the script is at hand"
             return
-        # It brings the loader model and the Python walk along, which most job files have no use for.
+        # This imports the loader model and the Python analyser, which most job files do not need.
         from rankdoctor.collect.offline.collector import OfflineCollector, Unanswerable
 
         self._collector = self._collector or OfflineCollector(
@@ -90,12 +93,12 @@ class ModelledCollector:
 
 
 def _untraced(question: Question[Any]) -> Question[Any]:
-    """Copy a Question with ordinary strings. A rule builds it from a job file's values, which remember their places."""
+    """Copy a question with ordinary strings. A rule builds it from a job file's values, which remember their places."""
     copy: Question[Any] = msgspec.convert(msgspec.to_builtins(question, enc_hook=str.__str__), type(question))
     return copy
 
 
-def _has_several(group: Group, modelled_env: ModelledEnv) -> bool:
+def _has_several_ranks(group: Group, modelled_env: ModelledEnv) -> bool:
     launcher, branch = next(step for step in reversed(group.path) if step.launcher.convention)
     if isinstance(launcher, PythonLauncher):
         return (launcher.count(branch) or 0) > 1 or (
@@ -105,8 +108,8 @@ def _has_several(group: Group, modelled_env: ModelledEnv) -> bool:
     return (parse_count(asked or modelled_env.env.values.get("SLURM_NTASKS_PER_NODE")) or 0) > 1
 
 
-def _beside(group: Group, modelled_env: ModelledEnv, cwd: str, directory: str) -> dict[str, str]:
-    """Where the directory of the job's Python script lies here, by the path at which the ranks see it."""
+def _find_script_directory(group: Group, modelled_env: ModelledEnv, cwd: str, directory: str) -> dict[str, str]:
+    """Map the directory of the job's Python script, as the ranks see it, to the same directory on this host."""
     script = next((word for word in group.program.words[:6] if word.endswith(".py")), None)
     if script is None or not is_known(script):
         return {}

@@ -1,9 +1,9 @@
-"""Why the ranks have no master address."""
+"""The reasons why the ranks may have no master address."""
 
 
-class NoWay(Exception):
-    """The launcher offers no means to find rank 0; the text says what is lacking."""
+class MasterUnknown(Exception):
+    """The launcher offers no way to find rank 0. The message says what is missing."""
 
 
-class Stuck(Exception):
-    """The ranks cannot agree, so the job would hang or split; the text says why."""
+class RanksDisagree(Exception):
+    """The ranks cannot agree on a master, so the job would hang or split. The message says why."""

@@ -1,8 +1,8 @@
-"""Shares a value between ranks by the PMI-1 wire protocol, which Hydra (MPICH, Intel MPI) and Flux speak.
+"""Shares a value between ranks over the PMI-1 wire protocol, which Hydra (MPICH, Intel MPI) and Flux speak.
 
-A launcher that has heard from a rank expects `finalize` before its socket closes, and takes the lack of it
-for a crash; but after `finalize` the program could not start MPI. So a small relay stays between the two, and
-says `finalize` at the end if the program never spoke.
+A launcher that has heard from a rank expects `finalize` before the socket closes, and otherwise assumes a crash. But
+after `finalize` the program could not start MPI. So a small relay stays between the two, and sends `finalize` at the
+end if the program never used the socket.
 """
 
 import contextlib
@@ -12,49 +12,49 @@ import select
 import signal
 import socket
 
-from rankdoctor.commands.exec.failures import NoWay, Stuck
-from rankdoctor.commands.exec.rank import Place
+from rankdoctor.commands.exec.failures import MasterUnknown, RanksDisagree
+from rankdoctor.commands.exec.rank import RankInfo
 
 _KEY = "rankdoctor-master"
 
 
-def share(offer: str | None, place: Place, descriptor: int, patience: float) -> tuple[str, int | None]:
-    """Rank 0's offer, and this host's number. Every rank of the job must call it."""
+def share(offer: str | None, info: RankInfo, descriptor: int, timeout: float) -> tuple[str, int | None]:
+    """Return the value that rank 0 offers, and this host's node rank. Every rank of the job must call this."""
     try:
         launcher = socket.socket(fileno=os.dup(descriptor))
     except OSError:
-        raise NoWay("its PMI_FD was closed on the way here") from None
+        raise MasterUnknown("its PMI_FD was closed on the way here") from None
     with launcher:
         try:
-            _ask(launcher, "init pmi_version=1 pmi_subversion=1", patience)
-            space = _ask(launcher, "get_my_kvsname", patience)["kvsname"]
+            _ask(launcher, "init pmi_version=1 pmi_subversion=1", timeout)
+            space = _ask(launcher, "get_my_kvsname", timeout)["kvsname"]
             if offer:
-                _ask(launcher, f"put kvsname={space} key={_KEY} value={offer}", patience)
-            _ask(launcher, "barrier_in", patience)
-            shared = _ask(launcher, f"get kvsname={space} key={_KEY}", patience)
-            mapping = _ask(launcher, f"get kvsname={space} key=PMI_process_mapping", patience)
+                _ask(launcher, f"put kvsname={space} key={_KEY} value={offer}", timeout)
+            _ask(launcher, "barrier_in", timeout)
+            shared = _ask(launcher, f"get kvsname={space} key={_KEY}", timeout)
+            mapping = _ask(launcher, f"get kvsname={space} key=PMI_process_mapping", timeout)
         except TimeoutError:
-            raise Stuck(f"not every rank came to `rankdoctor exec` within {patience:g} s") from None
+            raise RanksDisagree(f"not every rank came to `rankdoctor exec` within {timeout:g} s") from None
         except (OSError, KeyError):
-            raise Stuck("the launcher broke off its PMI connection") from None
+            raise RanksDisagree("the launcher broke off its PMI connection") from None
         if "," not in shared.get("value", ""):
-            raise Stuck("rank 0 did not start through `rankdoctor exec`")
+            raise RanksDisagree("rank 0 did not start through `rankdoctor exec`")
         _interpose(launcher, descriptor)
-    return shared["value"], node_of(place.numbers["rank"], mapping.get("value", ""))
+    return shared["value"], node_of(info.numbers["rank"], mapping.get("value", ""))
 
 
 def node_of(rank: int, mapping: str) -> int | None:
-    """Each block of the mapping is (first node, nodes, ranks on each), and the whole of it repeats."""
+    """Return a rank's node. Each block of the mapping is (first node, nodes, ranks on each), and the blocks repeat."""
     blocks = [[int(each) for each in block] for block in re.findall(r"\((\d+),(\d+),(\d+)\)", mapping)]
     nodes = [first + node for first, count, each in blocks for node in range(count) for _ in range(each)]
     return list(dict.fromkeys(nodes)).index(nodes[rank % len(nodes)]) if nodes else None
 
 
-def _ask(launcher: socket.socket, request: str, patience: float) -> dict[str, str]:
+def _ask(launcher: socket.socket, request: str, timeout: float) -> dict[str, str]:
     launcher.sendall(f"cmd={request}\n".encode())
     answer = b""
     while not answer.endswith(b"\n"):
-        if not select.select([launcher], [], [], patience)[0]:
+        if not select.select([launcher], [], [], timeout)[0]:
             raise TimeoutError
         if not (piece := launcher.recv(4096)):
             raise ConnectionError
@@ -63,7 +63,7 @@ def _ask(launcher: socket.socket, request: str, patience: float) -> dict[str, st
 
 
 def _interpose(launcher: socket.socket, descriptor: int) -> None:
-    """Put a socket to the relay at `descriptor`."""
+    """Start the relay, and replace `descriptor` with a socket to it."""
     ours, relays = socket.socketpair()
     with ours, relays:
         if child := os.fork():

@@ -1,9 +1,9 @@
 """Shares a value between Open MPI's ranks, through the PMIx library that its own daemon has loaded.
 
-A child makes the calls and ends its session, which leaves the program free to begin its own. The value goes
-through the launcher's name service, apart from the data that MPI_Init exchanges. Open MPI fails a job in
-which only some ranks have had a session, so every rank has one. Connecting as a tool instead is no way out:
-Open MPI 4 has no tools, and after one has come and gone, 5.0.11's `mpirun` does not end.
+A child process makes the calls and ends its session, so the program can still begin its own. The value goes through the
+launcher's name service, separately from the data that MPI_Init exchanges. Open MPI fails a job in which only some ranks
+have had a session, so every rank has one. Connecting as a tool does not work: Open MPI 4 has no tools, and the `mpirun`
+of 5.0.11 never exits once a tool has connected and left.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rankdoctor.commands.exec.failures import NoWay, Stuck
-from rankdoctor.commands.exec.rank import Env, Place
+from rankdoctor.commands.exec.failures import MasterUnknown, RanksDisagree
+from rankdoctor.commands.exec.rank import Env, RankInfo
 
 # The layouts and numbers are those of pmix_common.h, the same in PMIx 2 to 6 on 64-bit machines.
 _NAME, _PROCESS, _KEY, _FLAGS, _VALUE, _DATA = 256, 264, 512, 8, 24, 8
@@ -29,10 +29,10 @@ _PREFIXES = ("", "OPAL_MCA_PMIX3X_", "OPAL_MCA_PMIX2X_")
 """Open MPI renames the symbols of the copy that it bundles."""
 
 
-def share(offer: str | None, place: Place, env: Env, patience: float) -> tuple[str, int | None]:
-    """Rank 0's offer, and this host's number. It may change PMIX_GDS_MODULE in `env`."""
+def share(offer: str | None, info: RankInfo, env: Env, timeout: float) -> tuple[str, int | None]:
+    """Return the value that rank 0 offers, and this host's node rank. This may change PMIX_GDS_MODULE in `env`."""
     if "PMIX_NAMESPACE" not in env:
-        raise NoWay("its PMIx variables are not set")
+        raise MasterUnknown("its PMIx variables are not set")
     # The ds21 store has one lock for each local rank, and never frees it (gds_ds21_lock_pthread.c), so a
     # second session could read nothing. A job's sessions must all use the same store.
     if "ds21" in env.get("PMIX_GDS_MODULE", ""):
@@ -40,57 +40,57 @@ def share(offer: str | None, place: Place, env: Env, patience: float) -> tuple[s
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:
-            signal.setitimer(signal.ITIMER_REAL, patience)
-            _session(offer, place, lambda line: os.write(writing, f"{line}\n".encode()))
+            signal.setitimer(signal.ITIMER_REAL, timeout)
+            _session(offer, info, lambda line: os.write(writing, f"{line}\n".encode()))
         finally:
             os._exit(0)
     os.close(writing)
     with open(reading) as pipe:
         lines = pipe.read().splitlines()
     os.waitpid(child, 0)
-    _await_neighbours(place, env["PMIX_NAMESPACE"], patience)
+    _await_neighbours(info, env["PMIX_NAMESPACE"], timeout)
     if not lines:
-        raise NoWay("its PMIx library cannot be loaded here, or cannot reach it")
+        raise MasterUnknown("its PMIx library cannot be loaded here, or cannot reach it")
     if len(lines) < 3:
         if env.get("MASTER_ADDR") and env.get("MASTER_PORT"):
-            raise NoWay("rank 0 did not answer")
-        raise Stuck(f"rank 0 did not come to `rankdoctor exec` within {patience:g} s")
+            raise MasterUnknown("rank 0 did not answer")
+        raise RanksDisagree(f"rank 0 did not come to `rankdoctor exec` within {timeout:g} s")
     return lines[2], int(lines[1]) if lines[1] else None
 
 
-def _await_neighbours(place: Place, job: str, patience: float) -> None:
-    """Wait until every session on this host has ended.
+def _await_neighbours(info: RankInfo, job: str, timeout: float) -> None:
+    """Wait until every PMIx session on this host has ended.
 
-    The daemon strikes a rank whose connection closes from the barrier that is under way (`lost_connection` in
-    ptl_base_sendrecv.c), and that could be the one in a quicker neighbour's MPI_Init.
+    When a rank's connection closes, the daemon removes it from the barrier in progress (`lost_connection` in
+    ptl_base_sendrecv.c). That could be the barrier in a quicker neighbour's MPI_Init.
     """
     name = f"\0rankdoctor-{os.getuid()}-{job[-80:]}"
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     try:
-        with socket.socket(socket.AF_UNIX) as meeting, contextlib.ExitStack() as waiting:
-            meeting.settimeout(patience)
-            if place.numbers.get("local_rank", 0) == 0:
-                meeting.bind(name)
-                meeting.listen()
-                for _ in range(place.numbers.get("local_size", 1) - 1):
-                    waiting.enter_context(meeting.accept()[0])
+        with socket.socket(socket.AF_UNIX) as barrier, contextlib.ExitStack() as waiting:
+            barrier.settimeout(timeout)
+            if info.numbers.get("local_rank", 0) == 0:
+                barrier.bind(name)
+                barrier.listen()
+                for _ in range(info.numbers.get("local_size", 1) - 1):
+                    waiting.enter_context(barrier.accept()[0])
                 return
-            while meeting.connect_ex(name):
+            while barrier.connect_ex(name):
                 if time.monotonic() > deadline:
                     raise TimeoutError
                 time.sleep(0.01)
-            meeting.recv(1)
+            barrier.recv(1)
     except OSError:
-        raise Stuck(f"not every rank on this host came to `rankdoctor exec` within {patience:g} s") from None
+        raise RanksDisagree(f"not every rank on this host came to `rankdoctor exec` within {timeout:g} s") from None
 
 
-def _session(offer: str | None, place: Place, say: Callable[[str], object]) -> None:
-    """Says that it has begun, then this host's number, then the shared value."""
+def _session(offer: str | None, info: RankInfo, say: Callable[[str], object]) -> None:
+    """Run one PMIx session. Report through `say` that it has begun, then the node rank, then the shared value."""
     import ctypes
     import struct
 
     _hold_connection_open()
-    library = _load(place.daemon)
+    library = _load(info.daemon)
     me = ctypes.create_string_buffer(_PROCESS)
     none = ctypes.c_size_t(0)
     if library is None or library("Init")(me, None, none) != 0:
@@ -113,7 +113,7 @@ def _session(offer: str | None, place: Place, say: Callable[[str], object]) -> N
         text = ctypes.create_string_buffer(offer.encode())
         entry = key + bytes(_FLAGS) + struct.pack("HP8x", _STRING, ctypes.addressof(text))
         library("Publish")(ctypes.create_string_buffer(entry), ctypes.c_size_t(1))
-    hosts = [host_of(rank) for rank in range(place.numbers["rank"] + 1)]
+    hosts = [host_of(rank) for rank in range(info.numbers["rank"] + 1)]
     say(str(list(dict.fromkeys(hosts)).index(hosts[-1])) if all(hosts) else "")
 
     shared, pause = offer, 0.01
@@ -146,7 +146,7 @@ def _hold_connection_open() -> None:
     def relay() -> None:
         with contextlib.suppress(OSError), listener, listener.accept()[0] as library:
             daemon = socket.create_connection((server[1], int(server[2])))
-            # Another descriptor, which nothing closes.
+            # The duplicate is never closed, so the connection stays open until the process exits.
             os.dup(daemon.fileno())
             while piece := (source := select.select([library, daemon], [], [])[0][0]).recv(65536):
                 (daemon if source is library else library).sendall(piece)
@@ -155,7 +155,7 @@ def _hold_connection_open() -> None:
 
 
 def _load(daemon: int | None) -> Callable[[str], Any] | None:
-    """The functions of the first library that loads, by the end of their names."""
+    """Load the daemon's PMIx library. Return a function that looks up `PMIx_NAME` by NAME, or None on failure."""
     import ctypes
 
     maps = ""

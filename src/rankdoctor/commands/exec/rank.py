@@ -1,8 +1,8 @@
-"""A process's place in its job, by the innermost launcher.
+"""Finds a process's rank and its job's size from the innermost launcher.
 
-Outer launchers leave their variables behind, with values that are wrong for this process. The nearest
-ancestor that is a launcher's own process settles whose count. Where none can be seen, as in a container, the
-usual order of nesting does.
+Outer launchers leave their variables behind, with values that are wrong for this process. The nearest ancestor that is
+a launcher's process decides whose variables count. If none is visible, as in a container, the usual order of nesting
+decides.
 """
 
 import re
@@ -16,9 +16,9 @@ from rankdoctor.launch.slurm.values import expand_node_counts, is_step
 Env = dict[str, str]
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     launcher: str | None
-    """Its convention. None if no launcher numbered this process."""
+    """The launcher's convention for rank variables, or None if no launcher numbered this process."""
     numbers: dict[Role, int]
     daemon: int | None = None
     """The launcher's process on this host."""
@@ -28,26 +28,26 @@ class Place(NamedTuple):
         return self.numbers.get("local_size") == self.numbers.get("size", 0)
 
 
-def find_place(env: Env, ancestors: Iterator[tuple[int, str]]) -> Place:
-    """`ancestors` gives each one's id with its name and arguments, nearest first."""
+def find_rank_info(env: Env, ancestors: Iterator[tuple[int, str]]) -> RankInfo:
+    """Return this process's rank numbers. `ancestors` yields each ancestor's pid and command, nearest first."""
     present = [name for name, each in conventions().items() if each.starter and _is_present(name, env)]
     for pid, command in ancestors if present else ():
         for name in present:
             if re.match(conventions()[name].starter or "", command):
-                return Place(name, _numbers(name, env), pid)
+                return RankInfo(name, _numbers(name, env), pid)
     # Slurm's own PMI plugins set these names too, but only Hydra numbers the local ranks in its way.
     if "pmi" in present and "MPI_LOCALRANKID" not in env and present[-1] != "pmi":
         present.remove("pmi")
     if "pals" in present and "slurm" in present:
         present.remove("pals")
     if present:
-        return Place(present[0], _numbers(present[0], env))
+        return RankInfo(present[0], _numbers(present[0], env))
     if "PMIX_RANK" in env:
-        return Place("pmix", _numbers("pmix", env))
+        return RankInfo("pmix", _numbers("pmix", env))
     by_hand = _numbers("torch", env)
     if "rank" in by_hand and "size" in by_hand:
-        return Place("torch", by_hand)
-    return Place(None, {"rank": 0, "size": 1, "local_rank": 0, "local_size": 1, "node_rank": 0})
+        return RankInfo("torch", by_hand)
+    return RankInfo(None, {"rank": 0, "size": 1, "local_rank": 0, "local_size": 1, "node_rank": 0})
 
 
 def own_ancestors() -> Iterator[tuple[int, str]]:
@@ -74,7 +74,7 @@ def _is_present(name: str, env: Env) -> bool:
 def _numbers(name: str, env: Env) -> dict[Role, int]:
     found = {role: conventions()[name].number(role, env) for role in ROLES if not role.startswith("master")}
     if name == "slurm":
-        # The allocation's own counts reach a step that has others.
+        # A step inherits the allocation's counts even if its own differ, so the step's variables are used.
         size = env.get("SLURM_STEP_NUM_TASKS", "")
         found["size"] = int(size) if size.isdecimal() else None
         counts = list(expand_node_counts(env.get("SLURM_STEP_TASKS_PER_NODE", "")))

@@ -13,6 +13,7 @@ from rankdoctor.logs.reader import Reader
 from rankdoctor.logs.sources import STANDARD_INPUT, NotALog, Unreadable, blocks, files_under
 from rankdoctor.model.report import Passed, Report, Unchecked, verdict_of
 from rankdoctor.render.hosts import folded
+from rankdoctor.text.wording import plural
 
 
 class Explainer:
@@ -29,11 +30,11 @@ class Explainer:
         """The flight-recorder dumps among the inputs."""
 
     def feed(self, stream_name: str, data: bytes) -> None:
-        """The next bytes of a stream, cut anywhere. Streams may take turns."""
+        """Process the next bytes of a stream. They may be cut anywhere, and several streams may be interleaved."""
         self._reader.feed(stream_name, data)
 
     def read(self, paths: Iterable[str]) -> None:
-        """Files, directories and `-`. What cannot be read is added to `unreadable`."""
+        """Read files, directories and `-`. What cannot be read is added to `unreadable`."""
         paths = list(dict.fromkeys(paths))
         listed = {path: list(files_under(path)) for path in paths if path != "-" and os.path.isdir(path)}
         self.dumps += find_dumps(dict.fromkeys([*paths, *(file for files in listed.values() for file, _ in files)]))
@@ -57,17 +58,17 @@ class Explainer:
         return diagnose(self.ledger, self._catalog, self._ignored, failed)
 
     def report(self, failed: bool | None = None) -> Report:
-        """Ends the streams. With `failed` true there is an error, and with false none; without it the log decides."""
+        """End the streams and return the report. `failed` is the job's known result; if it is None, the log decides."""
         return self._report(self._diagnose(failed))
 
     def investigate(self, here: bool, job: str | None, progress: Callable[[str], None] = lambda _: None) -> Report:
-        """The report, with its first finding tested on this machine, tied to a job file, or both."""
+        """Return the report, with its first finding tested on this machine, tied to a job file, or both."""
         diagnosis, unchecked = self._diagnose(None), list[Unchecked]()
         findings = diagnosis.findings
         if findings and here:
-            from rankdoctor.commands.explain.here import tried_here
+            from rankdoctor.commands.explain.here import reproduce_here
 
-            findings[0], unchecked = tried_here(findings[0], diagnosis.root, self.ledger, self._ignored, progress)
+            findings[0], unchecked = reproduce_here(findings[0], diagnosis.root, self.ledger, self._ignored, progress)
         if job:
             from rankdoctor.commands.explain.job_line import JobFile
 
@@ -83,16 +84,18 @@ class Explainer:
         if diagnosis.inconclusive:
             unchecked.append(Unchecked("whether the job failed", "the log does not show its end", required=True))
         if self._left_out:
-            what = self._left_out[0] + f" and {len(self._left_out) - 1} more" * (len(self._left_out) > 1)
+            what = self._left_out[0]
+            if len(self._left_out) > 1:
+                what += f" and {len(self._left_out) - 1} more"
             unchecked.append(Unchecked(what, "binary, or code or settings by its name"))
         verdict = verdict_of(findings, unchecked, self._strict)
-        passed = [Passed(f"no sign of failure in {self.ledger.lines:,} line{'s' * (self.ledger.lines != 1)}")]
+        passed = [Passed(f"no sign of failure in {self.ledger.lines:,} {plural(self.ledger.lines, 'line')}")]
         if harmless := ", ".join(sorted(self.ledger.harmless)):
             passed.append(Passed(f"lines that healthy jobs print too ({harmless})"))
         report = Report(
             verdict=verdict,
             findings=findings,
-            passed=passed[verdict != "pass" :],
+            passed=passed if verdict == "pass" else passed[1:],
             unchecked=unchecked,
             exclude=folded(host for each in findings if each.retry == "without-hosts" for host in each.hosts) or None,
             files=tuple(self.ledger.paths),
@@ -105,7 +108,7 @@ class Explainer:
         return add_dumps(report, self.dumps, self._ignored, self._strict)
 
     def manuals(self, report: Report) -> dict[str, str]:
-        """Of the signatures that the report's findings name."""
+        """Return the manual page of each signature that the report's findings name."""
         known = self._catalog.by_id()
         return {each.rule: manual(known[each.rule]) for each in report.findings if each.rule in known}
 

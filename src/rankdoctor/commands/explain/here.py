@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from rankdoctor.commands import check
-from rankdoctor.commands.explain.leads import Command, commands, interpreter
+from rankdoctor.commands.explain.leads import Command, choose_python, trial_commands
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.logs.ledger import Event, Ledger
 from rankdoctor.model.own_faults import own_faults
@@ -16,19 +16,19 @@ from rankdoctor.model.report import Evidence, Finding, Unchecked
 from rankdoctor.text.words import quoted
 
 _SECONDS = 60
-"""For each of at most five checks, and one more without `LD_LIBRARY_PATH`."""
+"""The time limit of each check. There are at most five, and one more without `LD_LIBRARY_PATH`."""
 _MOST_CHECKS = 5
 
 
-def tried_here(
+def reproduce_here(
     finding: Finding, root: Event | None, ledger: Ledger, ignored: Collection[str], progress: Callable[[str], None]
 ) -> tuple[Finding, list[Unchecked]]:
-    """The first finding, with what this machine adds to it."""
+    """Try to reproduce a log's finding on this machine, and return it with what was learned."""
     if root and (variable := _variable(finding, root)):
         state = "set, so it did not reach the rank" if variable in os.environ else "not set either"
-        return _with(finding, f"in this shell `{variable}` is {state}"), []
-    python, refused = interpreter(root, ledger) if root else (None, None)
-    trials = list(commands(finding, root, ledger, python))[:_MOST_CHECKS] if root else []
+        return _add_evidence(finding, f"in this shell `{variable}` is {state}"), []
+    python, refused = choose_python(root, ledger) if root else (None, None)
+    trials = list(trial_commands(finding, root, ledger, python))[:_MOST_CHECKS] if root else []
     if not trials:
         return finding, [Unchecked("this machine", "the log names nothing that --here can test")]
     unchecked = []
@@ -45,13 +45,13 @@ def tried_here(
 
     for trial in trials:
         if found := reproduced(trial):
-            return _joined(finding, found, f"it happens on this machine with `{_spelt(trial)}`"), unchecked
+            return _combine(finding, found, f"it happens on this machine with `{_quote(trial)}`"), unchecked
     bare = ("env", "-u", "LD_LIBRARY_PATH", *trials[0])
     if finding.category == "library-missing" and os.environ.get("LD_LIBRARY_PATH") and (found := reproduced(bare)):
-        text = f"it happens on this machine only without this shell's `LD_LIBRARY_PATH`: `{_spelt(bare)}`"
-        return _joined(finding, found, text), unchecked
-    text = f"`{_spelt(trials[0])}` does not show it on this machine"
-    return _with(finding, f"{text}; `rankdoctor check -- COMMAND` shows what the ranks get"), unchecked
+        text = f"it happens on this machine only without this shell's `LD_LIBRARY_PATH`: `{_quote(bare)}`"
+        return _combine(finding, found, text), unchecked
+    text = f"`{_quote(trials[0])}` does not show it on this machine"
+    return _add_evidence(finding, f"{text}; `rankdoctor check -- COMMAND` shows what the ranks get"), unchecked
 
 
 def _variable(finding: Finding, root: Event) -> str | None:
@@ -75,8 +75,8 @@ def _is_same_fault(logged: Finding, found: Finding) -> bool:
     return found.category == logged.category or found.rule == "unmatched-interface"
 
 
-def _joined(logged: Finding, found: Finding, how: str) -> Finding:
-    """The log says that it ended the job, and on which ranks; the check says why."""
+def _combine(logged: Finding, found: Finding, how: str) -> Finding:
+    """Combine two findings. The log gives the severity and the ranks, and the check gives the cause."""
     return replace(
         found,
         severity=logged.severity,
@@ -84,18 +84,22 @@ def _joined(logged: Finding, found: Finding, how: str) -> Finding:
         hosts=logged.hosts or found.hosts,
         ranks=logged.ranks,
         location=None if found.location and found.location.path == "-c" else found.location,
-        evidence=(*logged.evidence, Evidence(how), *(each for each in found.evidence if not _of_the_trial(each))),
+        evidence=(
+            *logged.evidence,
+            Evidence(how),
+            *(each for each in found.evidence if not _doubts_use_of_setting(each)),
+        ),
     )
 
 
-def _of_the_trial(evidence: Evidence) -> bool:
-    """Whether it doubts that the job uses a setting, which the log has shown."""
+def _doubts_use_of_setting(evidence: Evidence) -> bool:
+    """Tell whether evidence doubts that the job uses a setting. The log has shown that it does."""
     return evidence.text.startswith(("no call that uses it was seen", "the job was not seen to start"))
 
 
-def _with(finding: Finding, text: str) -> Finding:
+def _add_evidence(finding: Finding, text: str) -> Finding:
     return replace(finding, evidence=(*finding.evidence, Evidence(text)))
 
 
-def _spelt(command: Command) -> str:
+def _quote(command: Command) -> str:
     return " ".join(map(quoted, command))

@@ -42,14 +42,14 @@ class JobFile:
         for finding in logged:
             if same := _same_fault(finding, others):
                 others.remove(same)
-                finding = self._merged(finding, same)
+                finding = self._merge(finding, same)
             elif not findings:
-                finding, gaps = self._tied(finding)
+                finding, gaps = self._tie_to_line(finding)
                 unchecked = unchecked or gaps
             findings.append(finding)
         return findings + others, unchecked
 
-    def _merged(self, logged: Finding, linted: Finding) -> Finding:
+    def _merge(self, logged: Finding, linted: Finding) -> Finding:
         place = linted.location
         assert place
         remark = Evidence(f"is at fault by `{linted.rule}`: {linted.title}", None, place.path, place.line)
@@ -62,18 +62,20 @@ class JobFile:
             fixes=linted.fixes or logged.fixes,
         )
 
-    def _tied(self, finding: Finding) -> tuple[Finding, list[Unchecked]]:
+    def _tie_to_line(self, finding: Finding) -> tuple[Finding, list[Unchecked]]:
         """Point a finding that `lint` does not share at the line that bears on it most."""
-        for span, text in self._places(finding):
+        for span, text in self._related_lines(finding):
             self.private += unusual(span.lines.text)
             evidence = (*finding.evidence, span.evidence(f"{text}: `{span.lines.text.strip()[:160]}`"))
             return replace(finding, location=finding.location or span.location, evidence=evidence), []
         return finding, [Unchecked(self._source.path, "no line in it names the cause's subject or starts a launch")]
 
-    def _places(self, finding: Finding) -> Iterator[tuple[Span, str]]:
-        """The best comes first. Of several lines that set a thing, the last one counts."""
+    def _related_lines(self, finding: Finding) -> Iterator[tuple[Span, str]]:
+        """Yield the lines that relate to a finding, best first. Of several that set a thing, the last one counts."""
         advice = " ".join([finding.title, *(fix.title for fix in finding.fixes)])
-        settings = ["LD_LIBRARY_PATH"] * finding.category.startswith("library-") + _SETTINGS.findall(advice)
+        settings = _SETTINGS.findall(advice)
+        if finding.category.startswith("library-"):
+            settings.insert(0, "LD_LIBRARY_PATH")
         subjects = [finding.subject] if finding.subject and finding.rule != "uncaught-exception" else []
         for name in [*subjects, *settings]:
             found = list(re.finditer(rf"(?<![\w$-])(?<!\${{){re.escape(name)}(?![\w-])", self._code))

@@ -1,7 +1,7 @@
-"""What a log names that can be tested on this machine, as commands for `check`.
+"""Turns what a log names into commands that `check` can test on this machine.
 
-A log is anybody's text. Only names of a strict form pass from it into a command, which is otherwise ours, and the
-only program that it can have started is a Python that this machine already offers.
+A log is untrusted text. Only names of a strict form pass from it into a command, and the only program that it can cause
+to run is a Python that is already installed on this machine.
 """
 
 import os
@@ -29,20 +29,20 @@ _INTERFACES = re.compile(r"[\w^=][\w.,:^=-]{0,100}", re.ASCII)
 _SYSTEM_LOADERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 
 
-def interpreter(root: Event, ledger: Ledger) -> tuple[str | None, str | None]:
-    """The Python to test with, and the one that the log names if that one is not to be started."""
+def choose_python(root: Event, ledger: Ledger) -> tuple[str | None, str | None]:
+    """Return the Python to test with, and the one that the log names if that one must not be started."""
     texts = [root.place.text, *(frame.path for frame in root.trace.frames)]
     named = [note.fields["path"] for note in ledger.of("python")]
     named += [
         f"{found[1]}/bin/{found[2]}" for found in map(_PREFIX.search, texts) if found and ".local" not in found[1]
     ]
-    if named and _is_offered(named[0]):
+    if named and _is_trusted_python(named[0]):
         return named[0], None
     return next((name for name in ("python", "python3") if shutil.which(name)), None), next(iter(named), None)
 
 
-def commands(finding: Finding, root: Event, ledger: Ledger, python: str | None) -> Iterator[Command]:
-    """The nearest to what failed comes first."""
+def trial_commands(finding: Finding, root: Event, ledger: Ledger, python: str | None) -> Iterator[Command]:
+    """Yield commands that may reproduce a finding, starting with the one closest to what failed."""
     subject, text = finding.subject or "", root.place.text
     if finding.category.startswith("library-") and (found := _PROGRAM.search(text)) and _is_native(found[1]):
         yield (found[1],)
@@ -51,7 +51,7 @@ def commands(finding: Finding, root: Event, ledger: Ledger, python: str | None) 
     if finding.rule == "python-module-missing" and re.fullmatch(_MODULE, subject, re.ASCII):
         yield python, "-c", f"import {subject}"
     if finding.category.startswith("library-") or finding.category == "cuda":
-        yield from ((python, "-c", f"import {module}") for module in _modules(root)[:1])
+        yield from ((python, "-c", f"import {module}") for module in _importing_modules(root)[:1])
         codes = [frame.code for frame in root.trace.frames if frame.own]
         sonames = dict.fromkeys(_SONAME.findall(" ".join([*codes[:1], text, subject])))
         for soname in sorted(sonames, key=lambda name: name == subject)[-3:]:
@@ -67,8 +67,8 @@ def commands(finding: Finding, root: Event, ledger: Ledger, python: str | None) 
                 yield "env", f"{name}={value}", python, "-c", "pass"
 
 
-def _modules(root: Event) -> list[str]:
-    """The installed modules whose import was under way, innermost first."""
+def _importing_modules(root: Event) -> list[str]:
+    """Return the installed modules whose import was in progress, innermost first."""
     importing = [frame for frame in root.trace.frames if frame.function == "<module>"]
     names = [found[1].replace("/", ".") for frame in importing if (found := _IN_PACKAGE.search(frame.path))]
     statements = (re.match(rf"(?:import|from) ({_MODULE})", frame.code, re.ASCII) for frame in importing if frame.own)
@@ -82,9 +82,12 @@ def _port(text: str) -> int | None:
     return int(found[1]) if found and int(found[1]) < 65536 else None
 
 
-def _is_offered(path: str) -> bool:
-    """Whether it is a Python of this shell or this system, a registered conda environment's, or a link to one of
-    those in a virtual environment that only this user or root can change."""
+def _is_trusted_python(path: str) -> bool:
+    """Tell whether a Python that a log names is safe to start.
+
+    It must belong to this shell, this system or a registered conda environment, or link to one of those from a virtual
+    environment that only this user or root can change.
+    """
     if not re.fullmatch(r"/[\w./+@-]*/python[\d.]*", path) or not os.access(path, os.X_OK):
         return False
     directories = [*os.get_exec_path(), "/usr/bin", "/usr/local/bin", os.path.dirname(os.path.realpath(sys.executable))]
@@ -92,17 +95,17 @@ def _is_offered(path: str) -> bool:
         directories += [
             f"{line}/bin" for line in Path.home().joinpath(".conda/environments.txt").read_text().splitlines()
         ]
-    offered = {
+    trusted = {
         each.resolve()
         for directory in directories
         if os.path.isabs(directory)
         for each in Path(directory).glob("python*")
     }
-    return Path(path).resolve() in offered and _is_private(Path(path).parent)
+    return Path(path).resolve() in trusted and _is_private(Path(path).parent)
 
 
 def _is_native(word: str) -> bool:
-    """Whether it is a compiled program that `check` only reads, and traces with this system's own loader."""
+    """Tell whether a word names a compiled program that `check` only reads and traces with the system's loader."""
     path = shutil.which(word)
     if path is None or word.startswith("-") or starts_ranks(word) or not os.path.isfile(path):
         return False
@@ -114,6 +117,7 @@ def _is_native(word: str) -> bool:
 
 
 def _is_private(directory: Path) -> bool:
+    """Tell whether only this user or root can change a directory and those above it."""
     directory = directory.resolve()
     statuses = [each.stat() for each in (directory, *directory.parents)]
     return all(

@@ -22,7 +22,7 @@ from rankdoctor.model.own_faults import own_faults
 from rankdoctor.model.report import Finding, Passed, Private, Report, Severity, Unchecked, verdict_of
 from rankdoctor.text.atomic_write import write_whole
 from rankdoctor.text.source import Source
-from rankdoctor.text.wording import listed
+from rankdoctor.text.wording import listed, plural
 
 
 class Options(NamedTuple):
@@ -34,7 +34,7 @@ class Options(NamedTuple):
     ignored: Collection[str] = ()
     strict: bool = False
     found: Callable[[list[str]], None] = lambda _: None
-    """Is given the job files and settings files once they are found, before any is judged or changed."""
+    """A function that receives the job files and settings files before any is judged or changed."""
 
 
 class Linted(NamedTuple):
@@ -42,11 +42,11 @@ class Linted(NamedTuple):
     unreadable: bool
     """One of the inputs could not be read or written."""
     diff: str
-    """Of the safe edits, under `diff` or `fix`."""
+    """The patch of the safe edits, if `diff` or `fix` is set."""
 
 
 def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_: None) -> Linted:
-    """Raises UsageError."""
+    """Lint the job files among these paths. Raises UsageError."""
     if options.fix and "-" in paths:
         raise UsageError("--fix cannot change standard input; --diff shows the edits")
     project = Project(rules())
@@ -59,7 +59,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
     unchecked = list(inputs.unchecked)
 
     def relint(source: Source, ignored: Collection[str], known: list[Unchecked]) -> list[Finding] | None:
-        """Return None if a further rule fails on this text, since its findings are then not seen to be gone."""
+        """Lint an edited text. Return None if another rule crashes on it, since findings may then only seem gone."""
         examined = [examine(each, images, pairing, ignored) for each in inputs.reread(source)]
         lost = {gap.what for gap in known}
         if faults := [gap for each in examined for gap in own_faults(each.unchecked) if gap.what not in lost]:
@@ -80,22 +80,24 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
         unread += [name for each in examined for name in each.unread]
         private += [value for each in examined for value in each.private]
         own = unique([finding for each in examined for finding in each.findings])
-        shown = mender = Fixer(source, own, partial(relint, ignored=ignored, known=faults))
+        shown = fixer = Fixer(source, own, partial(relint, ignored=ignored, known=faults))
         if options.fix or options.diff:
-            mender = Fixer(source, own, partial(relint, ignored=ignored, known=faults))
-            mender.mend()
-            diffs.append(patch(source, mender.source))
-        if options.fix and mender.mended:
-            if why := _written(source, mender.source):
+            fixer = Fixer(source, own, partial(relint, ignored=ignored, known=faults))
+            fixer.apply_safe_edits()
+            diffs.append(patch(source, fixer.source))
+        if options.fix and fixer.fixed:
+            if why := _write_back(source, fixer.source):
                 unreadable = True
                 unchecked.append(Unchecked(f"the edits to {source.path}", why, required=True))
             else:
-                shown = mender
-                passed.append(Passed(f"{source.path}, mended of {listed(each.rule for each in mender.mended)}"))
+                shown = fixer
+                passed.append(
+                    Passed(f"{source.path}, in which --fix corrected {listed(each.rule for each in fixer.fixed)}")
+                )
         findings += shown.proven()
     unchecked += images.unchecked
     if unread and not images.unchecked:
-        which = f"the image{'s' * (len(set(unread)) > 1)} {listed(unread, 3)}"
+        which = f"the {plural(len(set(unread)), 'image')} {listed(unread, 3)}"
         unchecked.append(Unchecked(f"the files in {which}", "--image or --pull looks into them", prominent=True))
     if not files and not unchecked:
         why = "no manifest or script that launches a job was found"
@@ -114,9 +116,9 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
     return Linted(report, unreadable, "".join(diffs))
 
 
-def _written(old: Source, new: Source) -> str | None:
+def _write_back(old: Source, new: Source) -> str | None:
     """Write the file whole, or leave it as it is and return the reason."""
-    before, after = (("\ufeff" * each.bom + each.text).encode(errors="surrogateescape") for each in (old, new))
+    before, after = (each.saved_text.encode(errors="surrogateescape") for each in (old, new))
     try:
         with open(old.path, "rb") as file:
             if file.read() != before:

@@ -32,7 +32,7 @@ class Inputs:
         self.sources: dict[str, Source] = {}
         """The job files and Dockerfiles."""
         self.job_files: list[str] = []
-        """Those files too that hold a job and could not be read."""
+        """Every file that holds a job, including those that could not be read."""
         self.unchecked: list[Unchecked] = []
         self.unreadable = False
         self.named = {os.path.normpath(path) for path in paths}
@@ -42,7 +42,7 @@ class Inputs:
         for path in (each for given in paths for each in self._files(given, excluded)):
             if (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
-                self._take(path)
+                self._open(path)
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -54,7 +54,7 @@ class Inputs:
         return sorted((each for each in found if not isinstance(each, Recipe)), key=lambda w: order[w.source.path])
 
     def reread(self, source: Source) -> list[Workload]:
-        """The workloads of one file, if it had this text. Raises Unreadable."""
+        """Return the jobs that a file would hold if it had this text. Raises Unreadable."""
         if source.path not in self._documents:
             return [script.read(source)]
         # Another file matters only for a runtime or a ConfigMap, and reading the jobs of all takes long.
@@ -68,7 +68,10 @@ class Inputs:
 
     def _files(self, given: str, excluded: Callable[[str], bool]) -> Iterator[str]:
         if given == "-" or not os.path.isdir(given):
-            yield from [STDIN if given == "-" else os.path.normpath(given)] * (given == "-" or not excluded(given))
+            if given == "-":
+                yield STDIN
+            elif not excluded(given):
+                yield os.path.normpath(given)
             return
         for directory, directories, files in os.walk(
             given, onerror=lambda error: self._refuse(error.filename, error.strerror)
@@ -81,7 +84,7 @@ class Inputs:
                 if os.path.isfile(path) and not excluded(path):
                     yield path
 
-    def _take(self, path: str) -> None:
+    def _open(self, path: str) -> None:
         is_named = path == STDIN or path in self.named
         try:
             with open(sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN) as file:
@@ -155,7 +158,7 @@ def _reader(source: Source) -> ModuleType | None:
 
 
 def _why_unclaimed(source: Source) -> str | None:
-    """Why a job file is not seen to be one."""
+    """Return why a file that seems to hold a job was claimed by no reader, or None."""
     text = source.text
     if "\r" in text and "\n" not in text and _reader(Source(source.path, text.replace("\r", "\n"))):
         return "its lines end with a carriage return alone; save it with Unix line ends"
@@ -163,5 +166,5 @@ def _why_unclaimed(source: Source) -> str | None:
 
 
 def _is_data(path: str, head: str) -> bool:
-    """A directory may hold gigabytes of text that no job file starts like."""
+    """Tell from its start that a file is no job file. A directory may hold gigabytes of such text."""
     return not (_JOB_ENDING.search(path) or re.search(r"(?m)^\W*(#!|#SBATCH|apiVersion|kind|FROM|ARG)", head))

@@ -19,14 +19,14 @@ class Pairing:
     def __init__(self, read: Sequence[Recipe], named: set[str]) -> None:
         self._given = [each for each in read if each.source.path in named]
         self._read = {os.path.abspath(each.source.path): each for each in read}
-        self._in = cache(self._recipes_in)
+        self._recipes = cache(self._recipes_in)
 
     def recipe(self, workload: Workload, reference: str | None) -> Recipe | None:
-        """Of those on the command line, or else beside the job file or one directory up, the one that fits best."""
+        """Return the Dockerfile that best fits a job: from the command line, beside the job file, or one level up."""
         directory = os.path.dirname(workload.source.path)
         is_top = os.path.exists(os.path.join(directory, ".git"))
-        beside = self._in(directory or ".") or (
-            [] if is_top else self._in(os.path.normpath(os.path.join(directory, "..")))
+        beside = self._recipes(directory or ".") or (
+            [] if is_top else self._recipes(os.path.normpath(os.path.join(directory, "..")))
         )
         # A commit's hook names every file that has changed, so a Dockerfile that is merely given may be another job's.
         candidates = [each for each in beside if each in self._given] or self._given or beside
@@ -35,7 +35,7 @@ class Pairing:
         first, *others = candidates
         if not others and (first in self._given or os.path.dirname(first.source.path) == directory):
             return first if first.base != reference else None
-        fits = {each: _fit(each, workload, reference or "") for each in candidates if each.base != reference}
+        fits = {each: _score(each, workload, reference or "") for each in candidates if each.base != reference}
         best = [each for each, fit in fits.items() if fit == max(fits.values())]
         return best[0] if len(best) == 1 and any(fits[best[0]]) else None
 
@@ -54,12 +54,12 @@ class Pairing:
             return None
 
 
-def _fit(recipe: Recipe, workload: Workload, reference: str) -> tuple[int, int]:
-    """How many words of its name the image's or the job file's name has, and how many directories both files name."""
+def _score(recipe: Recipe, workload: Workload, reference: str) -> tuple[int, int]:
+    """Score a Dockerfile by the words that its name shares with the image or job, then by shared directories."""
     own = _words(os.path.basename(recipe.source.path))
     names = _words(f"{reference} {os.path.basename(workload.source.path)}")
     directories = {directory for each in recipe.mentions for directory in _OWN_DIRECTORY.findall(each)}
-    return len(own) * (own <= names), len(directories & set(_OWN_DIRECTORY.findall(workload.source.text)))
+    return len(own) if own <= names else 0, len(directories & set(_OWN_DIRECTORY.findall(workload.source.text)))
 
 
 def _words(name: str) -> set[str]:

@@ -26,7 +26,7 @@ def patch(old: Source, new: Source) -> str:
         return ""
     masker = Masker(os.environ)
     masker.learn([old.text])
-    before, after = (_lines("\ufeff" * each.bom + each.text) for each in (old, new))
+    before, after = (_lines(each.saved_text) for each in (old, new))
     shown_before, shown_after = (_masked_lines(lines, masker) for lines in (before, after))
     doubtful = {at for at, line in enumerate(before) if line != shown_before[at] or _LOGS_IN.search(line)}
 

@@ -23,7 +23,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
 
 
 class Project:
-    """Each file goes by the settings nearest above it."""
+    """A repository's lint settings. Each file uses the nearest settings file above it."""
 
     def __init__(self, rules: Collection[str]) -> None:
         self._rules = rules
@@ -32,18 +32,18 @@ class Project:
         self._found: dict[str, tuple[str, Settings]] = {}
 
     def excludes(self, path: str) -> bool:
-        relative, settings = self._of(path)
+        relative, settings = self._settings_for(path)
         return any(_matches(relative, pattern) for pattern in settings.exclude)
 
     def ignored(self, path: str) -> set[str]:
-        relative, settings = self._of(path)
+        relative, settings = self._settings_for(path)
         by_file = (rules for pattern, rules in settings.per_file_ignores.items() if _matches(relative, pattern))
         return set(settings.ignore).union(*by_file)
 
     def is_strict(self, path: str) -> bool:
-        return self._of(path)[1].strict
+        return self._settings_for(path)[1].strict
 
-    def _of(self, path: str) -> tuple[str, Settings]:
+    def _settings_for(self, path: str) -> tuple[str, Settings]:
         path = os.path.abspath(path)
         root, settings = self._nearest(os.path.dirname(path))
         return path.removeprefix(root).lstrip("/"), settings
@@ -79,18 +79,18 @@ class Project:
 
 
 def is_silenced(finding: Finding, source: Source) -> bool:
-    """By a comment on one of its lines in this file, on the line above, or for the whole file."""
+    """Tell whether a comment silences a finding: on one of its lines, on the line above, or for the whole file."""
     if "rankdoctor:" not in source.text:
         return False
     is_elsewhere = finding.location is None or finding.location.path != source.path
     places = finding.evidence if is_elsewhere else [finding.location]
     lines = {each.line for each in places if each and each.path == source.path}
     comments = (c for c in _COMMENT.finditer(source.text) if c[2] is None or finding.rule in re.split(r"[\s,]+", c[2]))
-    return any(each[1] or lines & _reach(source, each.start()) for each in comments)
+    return any(each[1] or lines & _covered_lines(source, each.start()) for each in comments)
 
 
-def _reach(source: Source, offset: int) -> set[int]:
-    """A comment alone on its line is for the next. No comment can stand inside a continued line, so it covers that."""
+def _covered_lines(source: Source, offset: int) -> set[int]:
+    """Return the lines that a comment applies to: its own or, if it stands alone, the next, with continuations."""
     lines, place = source.text.split("\n"), source.locate(offset)
     first = last = place.line + (not lines[place.line - 1][: place.column - 1].strip())
     while first > 1 and lines[first - 2].rstrip().endswith("\\"):
@@ -101,7 +101,7 @@ def _reach(source: Source, offset: int) -> set[int]:
 
 
 def _matches(path: str, pattern: str) -> bool:
-    """A pattern names a file or a directory, from the settings' directory; one with no slash may lie at any depth."""
+    """Tell whether a pattern names a path or one of its directories. A pattern with no slash matches at any depth."""
     parts, pattern = path.split("/"), pattern.removeprefix("./").rstrip("/")
     starts = ("/".join(parts[:end]) for end in range(1, len(parts) + 1))
     return any(fnmatchcase(each, pattern.lstrip("/")) for each in (starts if "/" in pattern else parts))

@@ -1,4 +1,4 @@
-"""The images and Dockerfiles that go with each job."""
+"""Finds the images and Dockerfiles that belong to each job."""
 
 import os
 import re
@@ -38,14 +38,14 @@ class Images:
             return ()
 
 
-class Around:
-    """One job's Surroundings, on one platform. `platforms` are all those that its images were found to have."""
+class JobImages:
+    """One job's `Surroundings` on one platform. `platforms` collects all the platforms of its images."""
 
     def __init__(self, workload: Workload, images: Images, pairing: Pairing, platform: str | None) -> None:
         self._workload, self._images, self._pairing, self._platform = workload, images, pairing, platform
         self.platforms: dict[str, None] = {}
         self.unread: dict[str, None] = {}
-        """The images that were not looked into."""
+        """The images that were not opened."""
         self.contents = cache(self._contents)
 
     def home(self) -> Contents | None:
@@ -65,11 +65,11 @@ class Around:
         return describe(modelled_env.image.files, str(word), env, cwd, mounts=mounts)
 
     def _contents(self, reference: str | None) -> Contents:
-        builds, is_main = self._builds(reference), reference == self._main(reference)
+        builds, is_main = self._builds(reference), reference == self._main_image(reference)
         roles = self._workload.roles if isinstance(self._workload, Manifest) else []
-        held = {role.architecture for role in roles if role.image == reference}
-        if len(held) == 1 and None not in held:
-            builds = tuple(each for each in builds if each.platform.split("/")[1] in held) or builds
+        required = {role.architecture for role in roles if role.image == reference}
+        if len(required) == 1 and None not in required:
+            builds = tuple(each for each in builds if each.platform.split("/")[1] in required) or builds
         self.platforms |= dict.fromkeys(each.platform for each in builds)
         if reference and not builds:
             self.unread[shown(reference)] = None
@@ -77,11 +77,12 @@ class Around:
         return Contents(reference, image, self._pairing.recipe(self._workload, reference) if is_main else None, builds)
 
     def _builds(self, reference: str | None) -> "tuple[Image, ...]":
+        """Return the image for a reference on each platform: one from --image, one that is pulled, or none."""
         given = self._images.given
-        alike = [each for each in given if _name(each) == _name(reference or "")]
+        alike = [each for each in given if _short_name(each) == _short_name(reference or "")]
         if reference in given or len(alike) == 1:
             return given[reference if reference in given else alike[0]]
-        if len(given) == 1 and reference == self._main(reference):
+        if len(given) == 1 and reference == self._main_image(reference):
             return next(iter(given.values()))
         if not (self._images.pull and reference):
             return ()
@@ -92,14 +93,14 @@ class Around:
         self._images.unchecked.append(Unchecked(f"the image `{shown(reference)}`", why, required=True))
         return ()
 
-    def _main(self, reference: str | None) -> str | None:
-        """Of a manifest's images, the one that the ranks run in."""
+    def _main_image(self, reference: str | None) -> str | None:
+        """Return the image in which a manifest's ranks run. For a script, return `reference`."""
         if not isinstance(self._workload, Manifest) or not self._workload.roles:
             return reference
         roles = self._workload.roles
         return (self._workload.workers or max(roles, key=lambda role: role.gpus != 0)).image
 
 
-def _name(reference: str) -> str:
-    """Less its registry, directory, tag and ending."""
+def _short_name(reference: str) -> str:
+    """Return an image's name without its registry, directory, tag and extension."""
     return re.split(r"[:@.]", re.split(r"[/#]", reference.rstrip("/"))[-1])[0]

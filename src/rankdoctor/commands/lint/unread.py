@@ -60,7 +60,7 @@ def why_partly_read(workload: Script) -> str | None:
     if isinstance(workload, Batch):
         return None if workload.text else "its commands are not in the language of `sh` or `bash`, and are not read"
     if scheduler := _scheduler_of(workload.source.text):
-        return f"its directives for {scheduler} are not read, so its launches are not held against what it asks for"
+        return f"its directives for {scheduler} are not read, so its launches are not compared with what it asks for"
     return None
 
 
@@ -74,7 +74,7 @@ def why_python_unread(text: str) -> str | None:
 
 
 def _scheduler_of(text: str) -> str | None:
-    """Name the scheduler whose directives stand above the first command. Later ones may be text that it writes."""
+    """Name the scheduler whose directives are above the first command. Later ones may be text that it writes."""
     header = _HEADER.match(text)
     assert header
     return next((name for name, form in _SCHEDULERS.items() if re.search(f"(?m)^{form}", header[0])), None)

@@ -1,7 +1,7 @@
 """`run`: check, launch, and explain a failure.
 
-This process only waits and hands signals on. The check, the relays of the job's output and the explainer each have
-their own, and the job goes on without any of them.
+This process only waits and forwards signals. The check, the output relays and the explainer each run in a process of
+their own, and the job continues if any of them fails.
 """
 
 import contextlib
@@ -14,14 +14,14 @@ from typing import NoReturn
 
 from rankdoctor.commands.execve import NOT_EXECUTABLE, NOT_FOUND, NOT_LAUNCHED, execute, given_environment
 from rankdoctor.commands.run.allocation import Allocation, Withdrawn
-from rankdoctor.commands.run.decision import Wishes, decide
-from rankdoctor.commands.run.explain_output import Aftermath
+from rankdoctor.commands.run.decision import RunOptions, decide
+from rankdoctor.commands.run.explain_output import OutputWatcher
 from rankdoctor.commands.run.job import ENDING, Job, end_as, hold_signals
 from rankdoctor.commands.run.subprocesses import say
 from rankdoctor.text.words import Argv, as_typed
 
 _TIME_TO_DRAIN = 2.0
-"""After a signal to end. Otherwise a slow reader is waited for, as the job would have waited."""
+"""The seconds to wait for output after a terminating signal. Otherwise a slow reader is waited for without limit."""
 
 
 class _Signalled(BaseException):
@@ -29,8 +29,8 @@ class _Signalled(BaseException):
         self.number = number
 
 
-def run(command: Argv, wishes: Wishes) -> NoReturn:
-    """End as the job ends."""
+def run(command: Argv, options: RunOptions) -> NoReturn:
+    """Check and launch a command, and exit as the job exits."""
     streams = _open_streams()
     command = as_typed(command)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -39,7 +39,7 @@ def run(command: Argv, wishes: Wishes) -> NoReturn:
     try:
         for number in caught:
             signal.signal(number, _interrupt)
-        chosen = _prepare(command, env, allocation, wishes)
+        chosen = _prepare(command, env, allocation, options)
         mask = hold_signals()
     except _Signalled as signalled:
         hold_signals()
@@ -49,8 +49,8 @@ def run(command: Argv, wishes: Wishes) -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     if chosen is None:
         allocation.release(NOT_LAUNCHED)
-        end_as(_refusal(command[0]))
-    end_as(_launch(chosen, env, mask, Aftermath(streams, wishes), allocation.release))
+        end_as(_status_of_refusal(command[0]))
+    end_as(_launch(chosen, env, mask, OutputWatcher(streams, options), allocation.release))
 
 
 def _interrupt(number: int, _: object) -> None:
@@ -59,25 +59,25 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def _open_streams() -> list[int]:
-    """The output streams that are open. The number of a closed one is taken, by a file that the job does not get."""
+    """Return the output streams that are open. A closed one's descriptor is filled with a file that the job lacks."""
     while (taken := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(taken)
     return [number for number, stream in ((1, sys.stdout), (2, sys.stderr)) if stream is not None]
 
 
-def _prepare(command: Argv, env: dict[str, str], allocation: Allocation, wishes: Wishes) -> Argv | None:
-    """What to launch, if anything. The variables of an allocation are added to `env`."""
+def _prepare(command: Argv, env: dict[str, str], allocation: Allocation, options: RunOptions) -> Argv | None:
+    """Return the command to launch, or None. The variables of an allocation are added to `env`."""
     try:
         from rankdoctor.launch.slurm.split import as_step, split
 
         parts = split(command, env)
         added = allocation.take(parts.salloc, parts.env) if parts else None
         if not (parts and added):
-            return decide(command, {}, wishes)
+            return decide(command, {}, options)
         env |= added
         command = parts.command
-        chosen = decide(command, added, wishes)
+        chosen = decide(command, added, options)
         return as_step(chosen) if chosen and parts.is_step else chosen
     except Withdrawn as why:
         say(f"the job left the queue before it started: {why}")
@@ -87,8 +87,8 @@ def _prepare(command: Argv, env: dict[str, str], allocation: Allocation, wishes:
         return command
 
 
-def _refusal(program: str) -> int:
-    """A program that cannot be started has the status that a shell would give it."""
+def _status_of_refusal(program: str) -> int:
+    """Return the exit status for a job that was not launched. For a missing program it is the shell's."""
     if shutil.which(program):
         return NOT_LAUNCHED
     is_there = os.path.exists(program) if "/" in program else shutil.which(program, os.F_OK)
@@ -96,22 +96,22 @@ def _refusal(program: str) -> int:
 
 
 def _launch(
-    command: Argv, env: dict[str, str], mask: set[int], aftermath: Aftermath, release: Callable[[int], None]
+    command: Argv, env: dict[str, str], mask: set[int], watcher: OutputWatcher, release: Callable[[int], None]
 ) -> int:
     try:
-        job = Job(command, env, mask, aftermath)
+        job = Job(command, env, mask, watcher)
     except OSError:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return execute(command, env, say)
     status = job.wait()
     with contextlib.suppress(Exception):
         release(status)
-        for relay in aftermath.relays:
+        for relay in watcher.relays:
             relay.watch()
             relay.end()
-        for relay in aftermath.relays:
+        for relay in watcher.relays:
             job.until(relay.drained, _TIME_TO_DRAIN if job.interrupted or not relay.pid else float("inf"))
         if status not in (0, -signal.SIGPIPE, 128 + signal.SIGPIPE) and job.started and not job.interrupted:
-            aftermath.explain(status, job.until)
-    aftermath.dismiss()
+            watcher.explain(status, job.until)
+    watcher.dismiss()
     return status

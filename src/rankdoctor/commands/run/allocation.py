@@ -7,7 +7,7 @@ import signal
 import subprocess
 from collections.abc import Mapping
 
-from rankdoctor.commands.run.subprocesses import end_with, say
+from rankdoctor.commands.run.subprocesses import say, signal_on_parent_exit
 from rankdoctor.text.words import Argv
 
 # The allocation lasts until this reads the job's status, which Slurm records, or finds that rankdoctor has gone.
@@ -22,7 +22,7 @@ _TIME_TO_RELEASE = 10.0
 
 
 class Withdrawn(Exception):
-    """The request left the queue without being granted; the text is what Slurm said."""
+    """The request left the queue without being granted; the message is what Slurm said."""
 
 
 class Allocation:
@@ -31,9 +31,9 @@ class Allocation:
         self._held = False
 
     def take(self, salloc: Argv, env: Mapping[str, str]) -> dict[str, str] | None:
-        """Wait for as long as the job would have, and return the allocation's variables. Raises Withdrawn.
+        """Wait in the queue as the job would have, and return the allocation's variables. Raises Withdrawn.
 
-        None if the request was not accepted. The job's own launcher then asks, and gets its own answer.
+        Return None if the request was rejected. The job's own launcher then asks, and shows Slurm's answer.
         """
         parent = os.getpid()
         try:
@@ -44,20 +44,20 @@ class Allocation:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
-                preexec_fn=lambda: end_with(parent, signal.SIGHUP),
+                preexec_fn=lambda: signal_on_parent_exit(parent, signal.SIGHUP),
             )
         except (OSError, subprocess.SubprocessError):
             return None
         assert process.stdout is not None
-        said, queued = b"", None
-        while not (held := _HELD.search(said)):
+        output, queued = b"", None
+        while not (held := _HELD.search(output)):
             if not (data := os.read(process.stdout.fileno(), 1 << 16)):
                 process.wait()
                 if queued:
-                    raise Withdrawn(os.fsdecode(said.strip().rpartition(b"\n")[2]))
+                    raise Withdrawn(os.fsdecode(output.strip().rpartition(b"\n")[2]))
                 return None
-            said += data
-            if not queued and (queued := _QUEUED.search(said)) and b"Pending" in said:
+            output += data
+            if not queued and (queued := _QUEUED.search(output)) and b"Pending" in output:
                 say(f"job {queued[1].decode()} is waiting in the queue; it is checked when it starts")
         self._held = True
         entries = (os.fsdecode(each).partition("=") for each in held[1].split(b"\0"))

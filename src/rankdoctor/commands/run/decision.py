@@ -1,4 +1,4 @@
-"""The check before the launch, and what follows from it."""
+"""Runs the check before a launch, and decides what to launch."""
 
 import contextlib
 import json
@@ -9,18 +9,26 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankdoctor.commands.run.subprocesses import aside, close, dismiss, end_with, is_readable, say
+from rankdoctor.commands.run.subprocesses import (
+    close,
+    fork_worker,
+    is_readable,
+    kill_without_waiting,
+    say,
+    signal_on_parent_exit,
+)
+from rankdoctor.text.wording import counted
 from rankdoctor.text.words import Argv, written
 
 if TYPE_CHECKING:
     from rankdoctor.model.report import Report
 
 _OVERTIME = 3.0
-"""For a check that does not keep its own bound, and again for it to end its launchers."""
+"""The extra seconds that a check gets beyond its time limit, and again to end its launchers."""
 
 
-class Wishes(NamedTuple):
-    """What the command line asks of `run`."""
+class RunOptions(NamedTuple):
+    """The options of `run`."""
 
     write: Callable[["Report", Mapping[str, str] | None], None]
     descriptors: tuple[int, ...] = ()
@@ -38,36 +46,38 @@ class Wishes(NamedTuple):
     strict: bool = False
 
 
-def decide(command: Argv, added: Mapping[str, str], wishes: Wishes) -> Argv | None:
-    """The command to launch, or None. `added` are the variables of an allocation. Only an error that was found
-    stops the launch."""
+def decide(command: Argv, added: Mapping[str, str], run_options: RunOptions) -> Argv | None:
+    """Check a command, and return the command to launch or None. Only an error that was found stops the launch.
+
+    `added` holds the variables of an allocation.
+    """
     reader, writer = os.pipe()
     parent = os.getpid()
 
     def work() -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, _unwind)
-        end_with(parent, signal.SIGTERM)
+                signal.signal(number, _exit_once)
+        signal_on_parent_exit(parent, signal.SIGTERM)
         os.environ.update(added)
         with os.fdopen(writer, "w", closefd=False) as pipe:
-            json.dump(_checked(command, wishes), pipe)
+            json.dump(_check_and_choose(command, run_options), pipe)
 
     try:
-        pid = aside(work, [writer, *wishes.descriptors], "the check")
+        pid = fork_worker(work, [writer, *run_options.descriptors], "the check")
     except OSError as error:
         say(f"the check could not be started ({error.strerror}); launching unchecked")
         close(reader, writer)
         return command
     os.close(writer)
-    answer, deadline = b"", time.monotonic() + wishes.seconds + _OVERTIME
+    answer, deadline = b"", time.monotonic() + run_options.seconds + _OVERTIME
     try:
         while is_readable(reader, deadline - time.monotonic()) and (data := os.read(reader, 1 << 16)):
             answer += data
     finally:
         os.kill(pid, signal.SIGTERM)
         is_readable(reader, _OVERTIME)
-        dismiss(pid)
+        kill_without_waiting(pid)
         os.close(reader)
     try:
         chosen: Argv | None = json.loads(answer)
@@ -77,43 +87,48 @@ def decide(command: Argv, added: Mapping[str, str], wishes: Wishes) -> Argv | No
     return chosen
 
 
-def _unwind(number: int, _: object) -> None:
-    """Once: a second signal must not cut short the ending of the launchers."""
+def _exit_once(number: int, _: object) -> None:
+    """Exit on a signal, and ignore further ones so that they cannot interrupt the ending of the launchers."""
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(each, lambda *_: None)
     sys.exit(128 + number)
 
 
-def _checked(command: Argv, wishes: Wishes) -> Argv | None:
+def _check_and_choose(command: Argv, run_options: RunOptions) -> Argv | None:
     from rankdoctor.commands.check import Options, check
     from rankdoctor.launch.grammar import UsageError
     from rankdoctor.render.progress import Progress
 
-    options = Options(wishes.imports, wishes.deep, seconds=wishes.seconds, ignored=wishes.ignored, strict=wishes.strict)
-    options = options._replace(describe=wishes.describe)
+    options = Options(
+        run_options.imports,
+        run_options.deep,
+        seconds=run_options.seconds,
+        ignored=run_options.ignored,
+        strict=run_options.strict,
+    )
+    options = options._replace(describe=run_options.describe)
     try:
         with Progress() as progress:
             report = check(tuple(command), options, progress.show)
     except UsageError as error:
         say(f"the command could not be checked ({error}); launching unchecked")
         return command
-    if wishes.brief and report.verdict == "pass" and all(each.severity == "note" for each in report.findings):
-        ranks = (
-            f" on {report.ranks} rank{'s' * (report.ranks != 1)}" if report.ranks else ", as far as this host can tell"
-        )
+    if run_options.brief and report.verdict == "pass" and all(each.severity == "note" for each in report.findings):
+        ranks = f" on {counted(report.ranks, 'rank')}" if report.ranks else ", as far as this host can tell"
         say(f"no fault found{ranks}; launching")
         return command
     with contextlib.suppress(OSError):
-        wishes.write(report, None)
-    if wishes.fix and report.command:
-        say("launching the corrected command" + f": {written(report.command)}" * (not wishes.discreet))
+        run_options.write(report, None)
+    if run_options.fix and report.command:
+        shown = "" if run_options.discreet else f": {written(report.command)}"
+        say(f"launching the corrected command{shown}")
         return list(report.command)
     if report.verdict != "fail":
         return command
-    way = (
-        "no corrected command was proven"
-        if wishes.fix
-        else "--fix launches the corrected command" * bool(report.command)
-    )
-    say("; ".join(filter(None, ["the job was not launched", way, "--ignore RULE launches despite a finding"])))
+    clauses = ["the job was not launched"]
+    if run_options.fix:
+        clauses.append("no corrected command was proven")
+    elif report.command:
+        clauses.append("--fix launches the corrected command")
+    say("; ".join([*clauses, "--ignore RULE launches despite a finding"]))
     return None

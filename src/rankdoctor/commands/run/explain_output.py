@@ -8,77 +8,79 @@ import signal
 import stat
 from collections.abc import Callable
 
-from rankdoctor.commands.run.decision import Wishes
+from rankdoctor.commands.run.decision import RunOptions
 from rankdoctor.commands.run.relay import Relay
-from rankdoctor.commands.run.subprocesses import aside, close, dismiss, say
+from rankdoctor.commands.run.subprocesses import close, fork_worker, kill_without_waiting, say
 
 _BLOCK = 1 << 20
 _NAMES = {(1,): "<stdout>", (2,): "<stderr>", (1, 2): "<output>"}
 _SECONDS_TO_EXPLAIN = 15.0
 
 
-class Aftermath:
-    """A stream that goes to a readable file stays the job's own, and the file is read. Any other has a Relay.
+class OutputWatcher:
+    """Feeds the job's output to an explainer process.
 
-    What cannot be set up is done without: the job then writes where it would have.
+    A stream that goes to a readable file is left alone, and the file is read. Any other stream gets a `Relay`. If
+    something cannot be set up, the job writes where it would have without rankdoctor.
     """
 
-    def __init__(self, streams: list[int], wishes: Wishes) -> None:
+    def __init__(self, streams: list[int], options: RunOptions) -> None:
         self.relays: list[Relay] = []
         self.inlets: dict[int, int] = {}
-        """What the job gets in the place of its standard streams."""
+        """The descriptors that replace the job's standard streams."""
         self._pid: int | None = None
         pipes: dict[int, str] = {}
         files: dict[int, str] = {}
-        # Two that go to one place share a relay, and so keep their order.
+        # Two streams with one destination share a relay, which keeps their order.
         together = len(streams) == 2 and os.path.sameopenfile(1, 2)
         for group in [(1, 2)] if together else [(each,) for each in streams]:
             with contextlib.suppress(Exception):
                 if stat.S_ISREG(os.fstat(group[0]).st_mode) and os.access(f"/proc/self/fd/{group[0]}", os.R_OK):
-                    files[_reopened(group[0])] = _NAMES[group]
+                    files[_reopen_for_reading(group[0])] = _NAMES[group]
                 else:
                     self.relays.append(relay := Relay(group[0]))
                     self.inlets |= dict.fromkeys(group, relay.inlet)
                     pipes[relay.copy] = _NAMES[group]
         with contextlib.suppress(OSError):
-            told, self._tells = os.pipe()
-            self._done, does = os.pipe()
-            keep = [*pipes, *files, told, does, *wishes.descriptors]
-            self._pid = aside(lambda: _explain(pipes, files, told, wishes), keep, "the explanation")
-            close(told, does)
+            status_reader, self._status_writer = os.pipe()
+            self._done, done_writer = os.pipe()
+            keep = [*pipes, *files, status_reader, done_writer, *options.descriptors]
+            self._pid = fork_worker(lambda: _explain(pipes, files, status_reader, options), keep, "the explanation")
+            close(status_reader, done_writer)
         close(*pipes, *files)
 
     def explain(self, status: int, wait: Callable[[int, float], bool]) -> None:
-        """`wait` gives whether a file became readable in time."""
+        """Have the explainer report on a failed job. `wait` returns whether a file became readable in time."""
         if self._pid:
             with contextlib.suppress(OSError):
-                os.write(self._tells, str(status).encode())
+                os.write(self._status_writer, str(status).encode())
                 if not wait(self._done, _SECONDS_TO_EXPLAIN):
-                    dismiss(self._pid)
+                    kill_without_waiting(self._pid)
 
     def dismiss(self) -> None:
         if self._pid:
-            dismiss(self._pid)
+            kill_without_waiting(self._pid)
 
 
-def _reopened(file: int) -> int:
-    """For reading, from where the job will start to write."""
+def _reopen_for_reading(file: int) -> int:
+    """Open an output file for reading, at the position where the job will start to write."""
     appends = fcntl.fcntl(file, fcntl.F_GETFL) & os.O_APPEND
     reader = os.open(f"/proc/self/fd/{file}", os.O_RDONLY)
     os.lseek(reader, os.fstat(file).st_size if appends else os.lseek(file, 0, os.SEEK_CUR), os.SEEK_SET)
     return reader
 
 
-def _explain(pipes: dict[int, str], files: dict[int, str], told: int, wishes: Wishes) -> None:
+def _explain(pipes: dict[int, str], files: dict[int, str], status_reader: int, options: RunOptions) -> None:
     os.setpgid(0, 0)
     os.nice(10)
     from rankdoctor.commands.explain import Explainer
 
-    explainer = Explainer(wishes.ignored)
+    explainer = Explainer(options.ignored)
     ending = None
     while pipes or ending is None:
-        ready, _, _ = select.select([*pipes, *[told] * (ending is None)], [], [], 2.0 if files else None)
-        if told in ready and not (ending := os.read(told, 200).decode()):
+        watched = [*pipes, status_reader] if ending is None else [*pipes]
+        ready, _, _ = select.select(watched, [], [], 2.0 if files else None)
+        if status_reader in ready and not (ending := os.read(status_reader, 200).decode()):
             return
         for pipe in {*ready} & pipes.keys():
             if data := os.read(pipe, _BLOCK):
@@ -95,4 +97,4 @@ def _explain(pipes: dict[int, str], files: dict[int, str], told: int, wishes: Wi
     how = f"ended with status {status}" if status > 0 else f"died of signal {-status} ({signal.strsignal(-status)})"
     say(f"the job {how}; from its output:")
     with contextlib.suppress(OSError):
-        wishes.write(report, explainer.manuals(report))
+        options.write(report, explainer.manuals(report))

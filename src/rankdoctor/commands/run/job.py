@@ -1,4 +1,4 @@
-"""Starts the job and stands for it: its signals, its stops and its end are this process's too."""
+"""Starts the job and mirrors it: this process forwards signals, stops when it stops, and exits as it exits."""
 
 import contextlib
 import os
@@ -12,30 +12,30 @@ from pathlib import Path
 from typing import NoReturn
 
 from rankdoctor.commands.execve import NOT_LAUNCHED, execute
-from rankdoctor.commands.run.explain_output import Aftermath
-from rankdoctor.commands.run.subprocesses import blank, close, end_with, is_readable, say
+from rankdoctor.commands.run.explain_output import OutputWatcher
+from rankdoctor.commands.run.subprocesses import close, is_readable, redirect_to_null, say, signal_on_parent_exit
 from rankdoctor.text.words import Argv
 
 ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
-_EVERY = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _FROM_KERNEL = 0x80
-_SWEEP = 0.02
+_SIGNAL_DELAY = 0.02
 """A scheduler signals a job's processes one by one. It has reached them all by then."""
 
 
 def hold_signals() -> set[int]:
-    """From here on signals wait to be taken, and their dispositions stay as the job should inherit them."""
-    return {*signal.pthread_sigmask(signal.SIG_BLOCK, _EVERY)}
+    """Block all signals and return the old mask. Their dispositions stay as the job should inherit them."""
+    return {*signal.pthread_sigmask(signal.SIG_BLOCK, _CATCHABLE)}
 
 
 class Job:
-    """It shares this process's group, session, input and terminal. `hold_signals` must have given `mask`."""
+    """The running job. It shares this process's group, session, input and terminal. `mask` is from `hold_signals`."""
 
-    def __init__(self, command: Argv, env: Mapping[str, str], mask: set[int], aftermath: Aftermath) -> None:
+    def __init__(self, command: Argv, env: Mapping[str, str], mask: set[int], watcher: OutputWatcher) -> None:
         self.interrupted = False
         """Somebody asked it to end."""
-        self._aftermath = aftermath
+        self._watcher = watcher
         self._asked_to_stop, self._stopped_by = False, 0
         failure, fails = os.pipe()
         parent = os.getpid()
@@ -43,8 +43,8 @@ class Job:
         if not self._pid:
             status = NOT_LAUNCHED
             try:
-                end_with(parent, signal.SIGKILL)
-                for stream, inlet in aftermath.inlets.items():
+                signal_on_parent_exit(parent, signal.SIGKILL)
+                for stream, inlet in watcher.inlets.items():
                     os.dup2(inlet, stream)
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
                 status = execute(command, env, say)
@@ -52,19 +52,19 @@ class Job:
             finally:
                 os._exit(status)
         self._failure = failure
-        self._witness = _Witness()
+        self._witness = _SignalWitness()
         with contextlib.suppress(OSError):
-            close(fails, *{*aftermath.inlets.values()})
-            blank(0)
-            blank(1)
+            close(fails, *{*watcher.inlets.values()})
+            redirect_to_null(0)
+            redirect_to_null(1)
 
     @property
     def started(self) -> bool:
-        """Whether the program could be executed. Ask once it has ended."""
+        """Tell whether the program could be executed. Call this after it has ended."""
         return not (is_readable(self._failure, 0) and os.read(self._failure, 1))
 
     def wait(self) -> int:
-        """Its exit status, or the number of the signal that ended it, negated."""
+        """Wait for the job, and return its exit status or the negated number of the signal that killed it."""
         while True:
             pid, status = os.waitpid(self._pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
             if pid and (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
@@ -76,29 +76,31 @@ class Job:
                 self._stopped_by = os.WSTOPSIG(status) if os.WIFSTOPPED(status) else 0
             # A bare SIGSTOP is a debugger's or a scheduler's, which would wake only the job.
             if self._stopped_by in _STOPPING or (self._stopped_by and self._asked_to_stop):
-                _suffer(self._stopped_by)
+                _raise_with_default_action(self._stopped_by)
                 self._asked_to_stop, self._stopped_by = False, 0
-            received = signal.sigwaitinfo(_EVERY)
+            received = signal.sigwaitinfo(_CATCHABLE)
             with contextlib.suppress(Exception):
-                self._take(received)
+                self._forward(received)
 
-    def _take(self, received: signal.struct_siginfo) -> None:
+    def _forward(self, received: signal.struct_siginfo) -> None:
+        """Forward a signal to the job, unless the job has received it too."""
         number = received.si_signo
         self.interrupted |= number in ENDING
         self._asked_to_stop = number in _STOPPING or (self._asked_to_stop and number != signal.SIGCONT)
-        for relay in self._aftermath.relays:
+        for relay in self._watcher.relays:
             relay.watch()
-            relay.resize() if number in (signal.SIGWINCH, signal.SIGCONT) else None
+            if number in (signal.SIGWINCH, signal.SIGCONT):
+                relay.resize()
         if number == signal.SIGCHLD or received.si_pid == os.getpid():
             return
         typed = received.si_code == _FROM_KERNEL and number in {signal.SIGINT, signal.SIGQUIT, *_STOPPING}
-        # Twice is not harmless: a second SIGINT makes srun and mpirun abort. A new size is worth telling again.
+        # A second SIGINT makes srun and mpirun abort, so nothing is sent twice, except a change of window size.
         shared = number != signal.SIGWINCH and (self._witness.saw(number) or typed)
         if not shared or os.getpgid(self._pid) != os.getpgrp():
             os.kill(self._pid, number)
 
     def until(self, file: int, seconds: float) -> bool:
-        """After its end: whether `file` becomes readable in time. A signal to end cuts the wait short."""
+        """Tell whether `file` becomes readable in time, after the job has ended. A terminating signal ends the wait."""
         deadline = time.monotonic() + seconds
         while not is_readable(file, 0.05):
             if time.monotonic() > deadline or signal.sigtimedwait(ENDING, 0):
@@ -107,10 +109,10 @@ class Job:
         return True
 
 
-class _Witness:
-    """Tells a signal for the whole group or cgroup, which the job has had too, from one for this process alone.
+class _SignalWitness:
+    """Distinguishes a signal to the whole group or cgroup, which the job got too, from one to this process alone.
 
-    It is an idle `cat` beside the job, with every signal blocked. What is pending there was sent to all.
+    It is an idle `cat` beside the job, with every signal blocked. A signal that is pending there was sent to all.
     """
 
     def __init__(self) -> None:
@@ -128,7 +130,7 @@ class _Witness:
     def saw(self, number: int) -> bool:
         bit = 1 << (number - 1)
         if not (self._seen | self._pending()) & bit:
-            time.sleep(_SWEEP)
+            time.sleep(_SIGNAL_DELAY)
         if self._pending():
             fresh = self._start()
             self._seen |= self._pending()
@@ -151,9 +153,9 @@ class _Witness:
             self._process.communicate()
 
 
-def _suffer(number: int) -> None:
+def _raise_with_default_action(number: int) -> None:
     """Let a signal do to this process what it does by default."""
-    if number in _EVERY:
+    if number in _CATCHABLE:
         signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
@@ -165,5 +167,5 @@ def end_as(status: int) -> NoReturn:
     if status < 0:
         # A core of this process would overwrite the job's.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        _suffer(-status)
+        _raise_with_default_action(-status)
     os._exit(status if status >= 0 else 128 - status)

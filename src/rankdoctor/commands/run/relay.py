@@ -8,30 +8,30 @@ import select
 import termios
 from collections import deque
 
-from rankdoctor.commands.run.subprocesses import aside, close
+from rankdoctor.commands.run.subprocesses import close, fork_worker
 
 _BLOCK = 1 << 18
 _BACKLOG = 16 << 20
-"""What waits for an explainer that cannot keep up. Beyond it the oldest is lost to the explainer, never to the user."""
+"""The most bytes to queue for a slow explainer. Beyond that the explainer loses the oldest; the user never does."""
 _GONE = (errno.EPIPE, errno.EIO, errno.ECONNRESET)
 
 
 class Relay:
-    """The job writes to `inlet`: a terminal if `file` is one, and otherwise a pipe. The explainer reads `copy`.
+    """Copies one output stream. The job writes to `inlet`, and the explainer reads `copy`. Raises OSError.
 
-    Its process has a group of its own and every signal blocked, and stays for as long as anything
-    that the job has started can write. Raises OSError.
+    `inlet` is a terminal if `file` is one, and otherwise a pipe. The relay's process has its own process group, blocks
+    every signal, and lives as long as anything that the job started can write.
     """
 
     def __init__(self, file: int) -> None:
         self._sink = os.dup(file)
-        self._source, self.inlet = _terminal_like(file) if os.isatty(file) else _roomy_pipe()
-        self.copy, feed = _roomy_pipe()
+        self._source, self.inlet = _terminal_like(file) if os.isatty(file) else _large_pipe()
+        self.copy, feed = _large_pipe()
         ended, self._ends = os.pipe()
         self.drained, drains = os.pipe()
         """Readable once all that the job wrote before `end` has been passed on."""
         files = (self._source, self._sink, feed, ended, drains)
-        self.pid: int | None = aside(lambda: _Pump(*files).run(), files)
+        self.pid: int | None = fork_worker(lambda: _Pump(*files).run(), files)
         close(feed, ended, drains)
         self.resize()
 
@@ -41,7 +41,7 @@ class Relay:
                 fcntl.ioctl(self._source, termios.TIOCSWINSZ, fcntl.ioctl(self._sink, termios.TIOCGWINSZ, bytes(8)))
 
     def watch(self) -> None:
-        """If its process has died, put `cat` in its place. If the reader has gone, let the job find that out."""
+        """Replace the relay's process with `cat` if it has died. If the reader has gone, let the job find that out."""
         if not self.pid or not (ending := os.waitpid(self.pid, os.WNOHANG))[0]:
             return
         self.pid = None
@@ -98,7 +98,7 @@ class _Pump:
                 self._size = 0
 
     def _move(self) -> int | None:
-        """How many bytes were passed on; None once either side has gone."""
+        """Pass on one block. Return the number of bytes, or None once either side has closed."""
         try:
             data = os.read(self._source, _BLOCK)
         except BlockingIOError:
@@ -123,7 +123,7 @@ class _Pump:
         return len(data) or None
 
     def _copy(self, events: int) -> bool:
-        """Give the explainer what it will take without a wait. False once it has all, or has gone."""
+        """Give the explainer what it can take without blocking. Return False once it has everything or has gone."""
         try:
             while self._waiting:
                 data = self._waiting[0]
@@ -141,7 +141,7 @@ class _Pump:
         return not events & select.POLLERR and (self._copying or bool(self._waiting))
 
 
-def _roomy_pipe() -> tuple[int, int]:
+def _large_pipe() -> tuple[int, int]:
     reader, writer = os.pipe()
     with contextlib.suppress(OSError):
         fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _BLOCK)
@@ -149,7 +149,7 @@ def _roomy_pipe() -> tuple[int, int]:
 
 
 def _terminal_like(file: int) -> tuple[int, int]:
-    """It changes no byte, since the real terminal will. The job's controlling terminal stays the real one."""
+    """Open a pseudo-terminal like `file` that changes no bytes. The job keeps its real controlling terminal."""
     master, slave = os.openpty()
     modes = termios.tcgetattr(file)
     modes[1] &= ~termios.OPOST

@@ -1,4 +1,4 @@
-"""Processes for rankdoctor's own work, so that no fault or hang in it reaches the one that stands for the job."""
+"""Runs rankdoctor's own work in child processes, so that no crash or hang in it affects the job's parent."""
 
 import contextlib
 import ctypes
@@ -14,7 +14,7 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 
 def say(text: str) -> None:
-    """A line on standard error, if that can be written."""
+    """Print a line on standard error, if that can be written."""
     with contextlib.suppress(OSError):
         os.write(2, f"rankdoctor: {printable(text)}\n".encode(errors="backslashreplace"))
 
@@ -24,8 +24,8 @@ def close(*files: int) -> None:
         os.close(file)
 
 
-def blank(file: int) -> None:
-    """Let go of a standard stream. Its number stays taken."""
+def redirect_to_null(file: int) -> None:
+    """Point a standard stream at /dev/null, so that its descriptor stays taken."""
     nothing = os.open(os.devnull, os.O_RDWR)
     os.dup2(nothing, file)
     os.close(nothing)
@@ -37,25 +37,25 @@ def is_readable(file: int, seconds: float) -> bool:
     return bool(poll.poll(max(seconds, 0) * 1000))
 
 
-def end_with(parent: int, number: int) -> None:
+def signal_on_parent_exit(parent: int, number: int) -> None:
     """Have the kernel send this process a signal when its parent ends, in whatever way."""
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, number, 0, 0, 0)
     if os.getppid() != parent:
         signal.raise_signal(number)
 
 
-def aside(work: Callable[[], None], keep: Collection[int], what: str | None = None) -> int:
-    """Do `work` in a new process, and return its id. Of the open files it has only `keep`.
+def fork_worker(work: Callable[[], None], keep: Collection[int], what: str | None = None) -> int:
+    """Run `work` in a new process, and return its pid. Of the open files it inherits only `keep`.
 
-    With `what`, the name of the work in a sentence, it also has standard error, and all that it prints goes there.
+    `what` names the work in an error message. If it is given, all that the process prints goes to standard error.
     """
     if pid := os.fork():
         return pid
     status = 1
     try:
-        blank(0)
+        redirect_to_null(0)
         if not what:
-            blank(2)
+            redirect_to_null(2)
         os.dup2(2, 1)
         for file in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, *keep}:
             with contextlib.suppress(OSError):
@@ -70,7 +70,7 @@ def aside(work: Callable[[], None], keep: Collection[int], what: str | None = No
         os._exit(status)
 
 
-def dismiss(pid: int) -> None:
+def kill_without_waiting(pid: int) -> None:
     """End a process without waiting for it, since one that hangs in a file system cannot even be killed."""
     with contextlib.suppress(OSError):
         os.kill(pid, signal.SIGKILL)

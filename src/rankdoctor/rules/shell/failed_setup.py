@@ -25,7 +25,7 @@ from collections.abc import Iterator
 
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
-from rankdoctor.engine.origins import cited
+from rankdoctor.engine.origins import statement_evidence
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.remote.ssh import Ssh
 from rankdoctor.launch.shell.shells import ShellScript
@@ -75,7 +75,7 @@ def _unset(context: JobContext, group: Group, launcher: ShellTextLauncher, branc
         "job-file",
         "error",
         f"{launcher.label} {what}",
-        [cited(stop, f"ends the shell: `{brief(stop.text)}`"), Evidence(f"the shell said: {found[0]}")],
+        [statement_evidence(stop, f"ends the shell: `{brief(stop.text)}`"), Evidence(f"the shell said: {found[0]}")],
         [Fix(f"give it a value, or a default as in `${{{name}:-}}`")],
         subject=name,
     )
