@@ -26,7 +26,7 @@ MEASURE = f"""
 import json, sys, time, typing
 sys.path.insert(0, {str(PROBE)!r})
 started = time.process_time()
-from _probe.live.unwind import Unwinder
+from probe.live.unwind import Unwinder
 unwinder, pids = Unwinder(), list(map(int, sys.argv[1:]))
 imported = time.process_time()
 stacks = [unwinder.stack(pid) for pid in pids]

@@ -15,7 +15,7 @@ from tests.support.local import rules_of
 # Starts a command as on a kernel without Landlock, where `landlock_create_ruleset` fails with ENOSYS.
 WITHOUT_LANDLOCK = """
 import ctypes, os, sys
-from rankdoctor.probe import confine
+from rankdoctor.probe.trials import confine
 assert ctypes.CDLL(None).prctl(38, 1, 0, 0, 0) == 0
 assert confine._filter([(0x15, 0, 1, 444), (0x06, 0, 0, 0x50000 | 38)], 0) == 0
 os.execv(sys.executable, [sys.executable, "-m", "rankdoctor", *sys.argv[1:]])

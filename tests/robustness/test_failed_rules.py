@@ -9,12 +9,12 @@ WITH_A_BROKEN_RULE = """\
 import importlib, sys
 from rankdoctor.cli import main
 
-def judge(scene):
+def judge(context):
     yield from ()
     raise KeyError("planted")
 
-for name in ("low_memlock", "unawaited_launch"):
-    importlib.import_module(f"rankdoctor.engine.discovery.{name}").judge = judge
+for name in ("hosts.low_memlock", "slurm.unawaited_launch"):
+    importlib.import_module(f"rankdoctor.rules.{name}").judge = judge
 main()
 """
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.cluster.hosts import ClusterError, wait_until
 
-SLOW_PACKAGE = 'import os, time\n\nopen("/shared/reached/" + os.uname().nodename, "w")\ntime.sleep(600)\n'
+SLOW_PACKAGE = 'import subprocess\n\nsubprocess.run(["sleep", "601"])\n'
 JOB = "env PYTHONPATH=/shared/site-packages python3 /shared/train.py"
 LAUNCHES = {
     "ssh": f"-- ssh gpu02 {JOB}",
@@ -37,7 +37,6 @@ class Check:
         cluster.write("train.py", "import slow\n")
         cluster.write("site-packages/slow.py", SLOW_PACKAGE)
         cluster.write("kept/snapshot", "an earlier one")
-        cluster.must("mkdir reached")
         # A checkout under /tmp is mounted there on every host.
         self.at_start = set(self.temporary_files(["gpu01", "gpu02"]))
 
@@ -57,7 +56,11 @@ class Check:
 
     def wait_for_the_trials(self):
         hosts = 1 if self.launcher in ("ssh", "hosts") else 2
-        wait_until(lambda: len(os.listdir(self.cluster.path("reached"))) == hosts, "the trials run", patience=200)
+
+        def hosts_in_trial():
+            return {each.host for each in self.cluster.processes() if each.command == "sleep 601"}
+
+        wait_until(lambda: len(hosts_in_trial()) == hosts, "the trials run", patience=60)
 
     def kill(self, number):
         self.cluster.must(f"kill -{number.value} $(<pid)")

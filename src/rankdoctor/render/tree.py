@@ -15,7 +15,7 @@ _STAGES = {
     "rpath": "RPATH",
     "runpath": "RUNPATH",
     "cache": "ld.so.cache",
-    "default": "default directories",
+    "default": "default path",
     "loaded": "already loaded",
     "preload": "preloaded",
 }

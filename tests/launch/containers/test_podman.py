@@ -71,7 +71,7 @@ def test_exec_looks_into_a_running_container(podman):
 @pytest.mark.thorough
 def test_a_cuda_job_in_a_container_that_was_not_given_the_host_s_gpus(podman, monkeypatch):
     device = str(podman.write("nvidiactl", ""))
-    for module in ("_launch.container", "_rules._containers"):
+    for module in ("launch.container", "analysis.containers"):
         monkeypatch.setattr(f"rankdoctor.{module}.GPU_DEVICE", device)
     bench = Bench(podman.directory, monkeypatch)
     runtime = bench.library("libcudart.so.12", "libcudart.so.12", "int cudaMalloc(void) { return 0; }")

@@ -25,7 +25,7 @@ PROBE = Path(rankdoctor.__file__).parent
 READ_STACKS = f"""
 import json, sys
 sys.path.insert(0, {str(PROBE)!r})
-from _probe.live.unwind import Unwinder
+from probe.live.unwind import Unwinder
 unwinder = Unwinder()
 for _ in range(int(sys.argv[2])):
     print(json.dumps(unwinder.stack(int(sys.argv[1]))), flush=True)

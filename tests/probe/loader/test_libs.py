@@ -63,7 +63,7 @@ error: `liba.so` is not found
                         passed over `@/foreign/liba.so`: it is a 32-bit file
     3. RUNPATH          not in `@/tag` (set by `main`)
     4. ld.so.cache      not listed
-    5. default directories  not in `"""
+    5. default path     not in `"""
         in text
     )
 

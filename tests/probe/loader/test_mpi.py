@@ -59,7 +59,7 @@ def test_the_systems_mpis_and_their_programs(tmp_path, flavour, kind):
     assert identify.launcher(str(tmp_path / "renamed"))["kind"] == kind
 
     source, program = tmp_path / "main.c", str(tmp_path / "mpirun")
-    source.write_text("#include <identify.h>\nint main(void) { MPI_Init(0, 0); return MPI_Barrier(MPI_COMM_WORLD); }")
+    source.write_text("#include <mpi.h>\nint main(void) { MPI_Init(0, 0); return MPI_Barrier(MPI_COMM_WORLD); }")
     call(f"mpicc.{flavour}", source, "-o", program)
     assert (identify.launcher(program), identify.describe(program)) == (None, None)
     described = [identify.describe(each["path"]) for each in Process({}, "/").start(program).libraries]

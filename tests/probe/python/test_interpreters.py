@@ -142,9 +142,9 @@ def test_the_probe_gives_the_same_answer_under_python_36(bench):
     program = f"""if 1:
         import json, sys
         sys.path.insert(0, {str(Path(rankdoctor.probe.__file__).parent.parent)!r})
-        from _probe.python.job import PythonJob
-        from _probe.python.loads import LoadPlan
-        from _probe.python.trial import Trials
+        from probe.python.job import PythonJob
+        from probe.python.loads import LoadPlan
+        from probe.python.trial import Trials
         args = json.load(sys.stdin)
         job = PythonJob(*args)
         plan = LoadPlan(job.plan(), job.finder.fs)

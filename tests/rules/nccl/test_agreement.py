@@ -20,7 +20,8 @@ from tests.support.envs import SYSTEM_PYTHON, env_path
 
 COLLECT = """
 import json, os, sys
-from rankdoctor.probe import interfaces, nccl
+from rankdoctor.probe.gpu import nccl
+from rankdoctor.probe.host import interfaces
 from rankdoctor.probe.context import Context
 
 context = Context({"seconds": 60}, [], dict(os.environ), os.getcwd())
