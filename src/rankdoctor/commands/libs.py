@@ -154,7 +154,7 @@ def _nodes(process: Process, roots: list[Edge]) -> tuple[Node, ...]:
         if item:
             shadows = [each for each in shadows if each[0] != item.path and not os.path.samefile(each[0], item.path)]
         at_home = item is not None and homes[item] is edge
-        first_asker = item.asker.path or None if item and item.asker else None
+        first_asker = item.requester.path or None if item and item.requester else None
         return Node(
             edge.name,
             item.path if item else None,
@@ -165,4 +165,4 @@ def _nodes(process: Process, roots: list[Edge]) -> tuple[Node, ...]:
             needs=tuple(node(each, item) for each in item.edges) if item and at_home else (),
         )
 
-    return tuple(node(root, root.target.asker if root.target and root.via != "loaded" else None) for root in roots)
+    return tuple(node(root, root.target.requester if root.target and root.via != "loaded" else None) for root in roots)

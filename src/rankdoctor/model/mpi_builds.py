@@ -87,7 +87,7 @@ class BarrierResult(Struct, frozen=True):
 
 
 class TryBarrier(Question[BarrierResult], frozen=True):
-    by = "mpi.barrier:meet"
+    by = "mpi.barrier:attempt"
     of_program = True
     answer = BarrierResult
     about = "a trial barrier between the ranks' MPI libraries"

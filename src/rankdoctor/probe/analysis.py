@@ -1,11 +1,11 @@
-"""Reads a Python job once, and gives the result as data: its facts, and the plan that later questions follow."""
+"""Analyses a Python job once, and returns its facts and the load plan that later questions follow."""
 
 from typing import Optional
 
 from . import Json, program
 from .context import Context
 from .python.job import PythonJob
-from .python.requirements import misfits
+from .python.requirements import conflicts
 from .python.suspicions import shadows, suspicions
 
 
@@ -19,8 +19,8 @@ def analyse(context: Context) -> Optional[Json]:
         *command, context.env, context.cwd, request["imports"], request["frameworks"], context.seconds, context.fs
     )
     suspected = suspicions(job.walk)
-    facts = dict(job.facts(), misfits=misfits(job.finder, job.distributions()) + suspected)
-    # Standard modules are worth a trial only where something is already suspected.
+    facts = dict(job.facts(), misfits=conflicts(job.finder, job.distributions()) + suspected)
+    # Standard modules are worth a trial only if something is already suspected.
     imports = job.imports(("installed", "stdlib") if suspected else ("installed",))
     hiding = {name: [found.path, found.directories] for name, found in shadows(job.walk).items()}
     context.plan = dict(job.plan(), imports=imports, shadows=hiding)

@@ -1,4 +1,4 @@
-"""What every check reads on a live host."""
+"""Collects the facts that every check reads on a live host."""
 
 import contextlib
 import glob
@@ -12,7 +12,7 @@ from .subject import Subject, of_files
 
 
 def facts(subject: Subject) -> Json:
-    """Return the `Facts`, but for `python`, which comes from the analysis."""
+    """Return the `Facts`, except for `python`, which comes from the analysis."""
     workdir = subject.request["workdir"]
     return dict(
         of_files(subject),

@@ -1,10 +1,10 @@
-"""Tells builds of one file apart."""
+"""Tells different builds of one file apart."""
 
 import zlib
 
 from .loader import ElfError, FileSystem, read_elf
 
-_MOST_READ = 4 << 20
+_MAX_READ = 4 << 20
 
 
 def fingerprint(path: str, fs: FileSystem) -> str:
@@ -29,6 +29,6 @@ def _build_id(path: str, fs: FileSystem) -> str:
 def _checksum(path: str, fs: FileSystem) -> str:
     size = fs.stat(path).size
     with fs.open(path) as file:
-        head = file.read(_MOST_READ)
-        file.seek(max(len(head), size - _MOST_READ))
-        return "{}-{:08x}".format(size, zlib.crc32(head + file.read(_MOST_READ)))
+        head = file.read(_MAX_READ)
+        file.seek(max(len(head), size - _MAX_READ))
+        return "{}-{:08x}".format(size, zlib.crc32(head + file.read(_MAX_READ)))

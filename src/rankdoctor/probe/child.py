@@ -9,13 +9,14 @@ from . import Env
 
 
 class Ran(NamedTuple):
-    status: Optional[int]  # None after a time-out, and 127 when the program could not be started
+    status: Optional[int]  # None after a timeout, and 127 if the program could not be started
     out: str
     err: str
-    hindrance: str = ""  # how its confinement got in its way, in which case a failure says nothing of the job
+    hindrance: str = ""  # how the confinement interfered; if set, a failure says nothing about the job
 
 
-# Acts when its input ends, as it also does when the probe is killed. Slurm signals all of a step's processes.
+# The guard acts when its input closes, which also happens if the probe is killed. It ignores TERM and USR1 because
+# Slurm signals all of a step's processes.
 _GUARD = (
     'trap "" TERM USR1; read pid; read _; [ -z "$pid" ] || kill -9 "-$pid"; [ -z "$1" ] || command -p rm -rf -- "$1"'
 )
@@ -33,7 +34,7 @@ def run(
 ) -> Ran:
     """Run `argv` with no input, under a `Confinement` if one is given, and then remove the directory `scratch`.
 
-    `keep_fds` hands on the launcher's PMI connection, for collectives.
+    `keep_fds` forwards the launcher's PMI connection, which collectives need.
     """
     guard = start_guard(scratch)
     assert guard.stdin
@@ -88,6 +89,6 @@ def end_all() -> None:
 def _end(guard: "subprocess.Popen[bytes]") -> None:
     assert guard.stdin
     guard.stdin.close()
-    # Without a time-out, a wait in a signal's handler would block on the one that it interrupted.
+    # Without a timeout, a wait in a signal handler would block on the wait that the signal interrupted.
     with contextlib.suppress(subprocess.TimeoutExpired):
         guard.wait(2)

@@ -1,7 +1,7 @@
-"""What every collector is given.
+"""The context that every collector receives.
 
-A collector is a function of a Context and a Question's fields. It returns JSON in the shape of the Question's answer.
-Only the modules that a round's collectors import travel with it.
+A collector is a function of a Context and a Question's fields. It returns JSON in the shape of the Question's answer. A
+launch sends only the modules that its collectors import.
 """
 
 import time
@@ -16,11 +16,11 @@ class NoPlan(Exception):
 
 
 class Inconclusive(Exception):
-    """A trial says nothing about the job. The message tells why."""
+    """A trial says nothing about the job. The message says why."""
 
 
 class Context:
-    """A rank's environment as it got it, its directory, and its program's words."""
+    """A rank's unmodified environment, its working directory, and its program's command line."""
 
     def __init__(self, request: Json, words: List[str], env: Env, cwd: str, fs: FileSystem = HOST) -> None:
         self.request, self.words, self.env, self.cwd, self.fs = request, words, env, cwd, fs
@@ -29,9 +29,10 @@ class Context:
         self.restart()
 
     def restart(self) -> None:
+        """Start the time limit again."""
         self._deadline = time.monotonic() + self.request["seconds"] * 0.9
 
     @property
     def seconds(self) -> float:
-        """The time that is left."""
+        """Return the time that is left."""
         return float(self._deadline - time.monotonic())

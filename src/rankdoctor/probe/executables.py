@@ -1,4 +1,4 @@
-"""What a command word names, found and told apart without running it."""
+"""Finds the program that a command word names, and works out its kind without running it."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ _STARTS_PROGRAMS = re.compile(r"(python|pypy)[\d.]*$|torchrun$|deepspeed$|srun$|
 
 
 def describe(word: str, env: Env, cwd: str, also_in: Sequence[str] = (), depth: int = 0, fs: FileSystem = HOST) -> Json:
-    """An `Executable`."""
+    """Return the `Executable` that the word names."""
     path = find(word, env, cwd, also_in, fs)
     if path is None:
         return {"word": word}
@@ -49,7 +49,7 @@ def describe(word: str, env: Env, cwd: str, also_in: Sequence[str] = (), depth: 
 
 
 def wrapped(arguments: List[str], env: Env, cwd: str, fs: FileSystem = HOST) -> Optional[str]:
-    """An argument that is itself a program, which suggests that the command only starts it."""
+    """Return an argument that is itself a program, which suggests that the command is only a wrapper."""
     for at, word in enumerate(arguments[:64]):
         if _STARTS_PROGRAMS.match(os.path.basename(word)) and arguments[at + 1 :]:
             return word

@@ -1,4 +1,4 @@
-"""All that the readers of programs ask of a machine. Subclass `FileSystem` to judge an image instead."""
+"""The file system interface through which programs are read. Subclass `FileSystem` to examine an image."""
 
 import glob
 import os
@@ -16,7 +16,7 @@ class Status(NamedTuple):
 class FileSystem:
     """This host's files. Paths are absolute, and failures are `OSError`s with the kernel's `errno`."""
 
-    live = True  # its programs may be run, and this machine's accounts and devices are the job's
+    live = True  # programs here may be run, and this machine's accounts and devices are the job's
 
     def __init__(self) -> None:
         self.parsed: Dict[Any, Any] = {}
@@ -47,7 +47,7 @@ class FileSystem:
         return os.access(path, access)
 
     def kind(self, path: str) -> int:
-        """Its `S_IFMT`, with links followed; 0 if there is nothing."""
+        """Return the file's `S_IFMT` with links followed, or 0 if it does not exist."""
         try:
             return stat.S_IFMT(self.stat(path).mode)
         except (OSError, ValueError):
@@ -63,14 +63,14 @@ class FileSystem:
         return self.kind(path) == stat.S_IFDIR
 
     def is_unknown(self, path: str) -> bool:
-        """Whether the job will find something else here, which cannot be seen beforehand."""
+        """Return whether the job will find something else at this path, which cannot be seen in advance."""
         return False
 
     def review(self, outcome: Any) -> None:
-        """Withdraw the faults of a load that such files may prevent."""
+        """Remove the faults of a load that unknown files may prevent."""
 
     def is_secure(self, path: str) -> bool:
-        """Whether starting this program changes privileges, which puts the loader in secure mode."""
+        """Return whether starting this program changes privileges, which puts the loader in secure mode."""
         found = os.stat(path)
         if os.statvfs(path).f_flag & os.ST_NOSUID:
             return False
@@ -95,7 +95,7 @@ def status(fs: FileSystem, path: str) -> Optional[Status]:
 
 
 def contents(fs: FileSystem, path: str) -> bytes:
-    """A small file's bytes, or none if it cannot be read."""
+    """Return a small file's bytes, or nothing if it cannot be read."""
     try:
         with fs.open(path) as file:
             return file.read()
@@ -104,7 +104,7 @@ def contents(fs: FileSystem, path: str) -> bytes:
 
 
 def tidy(fs: FileSystem, directory: str) -> str:
-    """`directory` without `..` and doubled slashes, unless a link makes that another place."""
+    """Remove `..` and doubled slashes from `directory`, unless a link would make that a different directory."""
     short = os.path.normpath(directory)
     if ".." in directory:
         found = status(fs, directory)

@@ -1,4 +1,4 @@
-"""How answers travel: numbered lines on standard error that survive prefixes, banners and other ranks' lines.
+"""Sends answers as numbered lines on standard error that survive prefixes, banners and other ranks' lines.
 
 A line is `@rankdoctor:ID:NUMBER:CHUNK@`, and an empty chunk ends a message. The chunks are base64: of
 compressed JSON when ID starts with `j`, and of NUL-separated fields, from plain `sh`, when it starts with `s`.
@@ -21,7 +21,7 @@ SH_SAY = (
     '{ printf "%s\\0" "$1" "$(uname -n)"; cat; } | { base64 -w 468; echo; } | while read l; do '
     'printf "%-511s\\n" "@rankdoctor:s${i##*-}:$n:$l@"; n=$((n+1)); done >&2 ); '
 )
-"""Defines `say KIND`, which sends KIND, the host's name and its input. It is one line, with no `!`, for tcsh."""
+"""This defines `say KIND`, which sends KIND, the host name and its input. For tcsh, it is one line with no `!`."""
 
 
 def send(message: Json) -> None:

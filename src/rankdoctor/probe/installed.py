@@ -1,4 +1,4 @@
-"""The builds of a job's files, and the versions of its libraries and packages. Files are read, never loaded."""
+"""Reads the builds of a job's files and the versions of its libraries and packages. Nothing is loaded."""
 
 import contextlib
 import os
@@ -15,13 +15,13 @@ from .loader.process import Process
 from .mpi import builds as mpi_builds
 from .mpi import identify as mpi
 
-_MOST_READ = 4 << 20
-"""Of each end of a file that has no build id."""
+_MAX_READ = 4 << 20
+"""This many bytes are read from each end of a file that has no build id."""
 _OPENED_LATE = ("libnccl.so.2", "libfabric.so.1", "libhwloc.so.15", "libhwloc.so.5")
 
 
 def describe(context: Context, paths: List[str], directories: List[str]) -> Json:
-    """An `Installed`."""
+    """Return the `Installed` for these files and package directories."""
     process = Process(context.env, context.cwd)
     process.start("/bin/sh")
     late = {name: path for name in _OPENED_LATE for path, _ in process.copies(name)[:1]}
@@ -39,9 +39,9 @@ def _build(context: Context, path: str) -> Json:
         build, version = mpi_builds.build_id(elf), _version(context, elf)
     if not build:
         with open(path, "rb") as file:
-            head = file.read(_MOST_READ)
-            file.seek(max(len(head), size - _MOST_READ))
-            build = "{:08x}".format(zlib.crc32(head + file.read(_MOST_READ)))
+            head = file.read(_MAX_READ)
+            file.seek(max(len(head), size - _MAX_READ))
+            build = "{:08x}".format(zlib.crc32(head + file.read(_MAX_READ)))
     return {"real_path": os.path.realpath(path), "size": size, "build": build, "version": version}
 
 
@@ -56,12 +56,15 @@ def _version(context: Context, elf: Elf) -> str:
     elif stem == "libopen" and "-pal" in elf.path:
         return mpi_builds.built_in_hwloc(elf)
     elif stem == "libfabric":
-        return _libfabric(elf)
+        return _libfabric_version(elf)
     return ".".join(map(str, numbers))
 
 
-def _libfabric(elf: Elf) -> str:
-    """`fi_version` returns the first two numbers as a constant. The whole version is a string that begins with them."""
+def _libfabric_version(elf: Elf) -> str:
+    """Read libfabric's version.
+
+    `fi_version` returns the first two numbers as a constant, and the full version is a string that begins with them.
+    """
     constant = re.search(rb"\xb8(.)\0(.)\0", elf.data("fi_version") or b"", re.S)
     if not constant:
         return ""

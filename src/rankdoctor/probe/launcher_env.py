@@ -1,4 +1,4 @@
-"""What a launcher would find where it starts: its own file, its input files, and the names of its host."""
+"""Reads what a launcher would find where it starts: its own executable, its input files and its host's names."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ MAX_TEXT = 4 << 20
 
 
 def describe(request: Json, env: Env, cwd: str) -> Json:
-    """The rest of a `LauncherEnv`."""
+    """Return the fields of a `LauncherEnv` other than the host, directory and environment."""
     texts: Dict[str, str] = {}
     for name in request["files"]:
         path = os.path.join(cwd, env.get("HOME", "~") + name[1:] if name.startswith("~/") else name)
@@ -32,7 +32,7 @@ def describe(request: Json, env: Env, cwd: str) -> Json:
 
 
 def _own_names() -> List[str]:
-    """From local files alone, since a name server may not answer."""
+    """Return this host's names and addresses. Only local files are read, since a name server may not answer."""
     names = {"localhost", "127.0.0.1", os.uname().nodename.partition(".")[0]}
     with contextlib.suppress(OSError), open("/proc/net/fib_trie") as file:
         names.update(re.findall(r"(\S+)\n\s+/32 host LOCAL", file.read()))

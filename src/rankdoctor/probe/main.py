@@ -1,7 +1,7 @@
-"""The probe's entry point: one request in, framed answers out.
+"""The probe's entry point, which takes one request and sends framed answers.
 
-Every rank says `hello` with its environment. Of the ranks on a host that would see the same files, one goes on
-to do the reading.
+Every rank sends a `hello` with its environment. Among the ranks on a host that would see the same files, only one goes
+on to read them.
 """
 
 import _thread
@@ -19,14 +19,17 @@ from . import Env, Json, frames
 from .context import Context, Inconclusive, NoPlan
 from .secrets import MASK, is_secret
 
-_SHAPES_FILES = (
+_PATH_VARIABLES = (
     "PATH", "HOME", "LD_", "PYTHON", "PYENV", "VIRTUAL_ENV", "CONDA_", "FLAGS_", "MPI4PY_", "GLIBC_", "NCCL_", "FI_",
     "UCX_",
 )  # fmt: skip
 
 
 def main(shell: str, request: Json, words: List[str]) -> None:
-    """`shell` is the process id of the `sh` that the launcher started, which has the environment untouched."""
+    """Answer the request and exit.
+
+    `shell` is the process id of the `sh` that the launcher started, whose environment is unmodified.
+    """
     gc.disable()
     # The parent is read here, since the thread may first run after the probe has been orphaned.
     _thread.start_new_thread(_watch, (request["seconds"], os.getppid()))
@@ -40,7 +43,7 @@ def main(shell: str, request: Json, words: List[str]) -> None:
         value = dict(here, env=shown, **_module("launcher_env").describe(request, env, cwd))
         frames.send({"type": "launcher_env", "host": here["host"], "value": value})
     else:
-        shape = [cwd, words[:1], sorted(pair for pair in env.items() if pair[0].startswith(_SHAPES_FILES))]
+        shape = [cwd, words[:1], sorted(pair for pair in env.items() if pair[0].startswith(_PATH_VARIABLES))]
         here["key"] = "{:08x}".format(zlib.crc32(ascii(shape).encode()))
         claim = _claim(request["nonce"] + here["host"] + here["key"])
         frames.send(dict(here, type="hello", env=shown if request["introduce"] else {}))
@@ -51,6 +54,7 @@ def main(shell: str, request: Json, words: List[str]) -> None:
 
 
 def _answer(request: Json, words: List[str], env: Env, here: Json, leads: bool) -> None:
+    """Answer the collective questions, and the others too if this rank `leads` its host."""
     questions = [question for question in request["questions"] if question["collective"] or leads]
     questions = [question for question in questions if not question["hosts"] or here["host"] in question["hosts"]]
     if not questions:
@@ -78,7 +82,7 @@ def _answer(request: Json, words: List[str], env: Env, here: Json, leads: bool) 
 
 
 def _module(name: str) -> Any:
-    """A module that travels only when it is needed."""
+    """Import a module that is sent only when it is needed."""
     return importlib.import_module("." + name, __package__)
 
 
@@ -110,7 +114,7 @@ def _claim(name: str) -> Optional[socket.socket]:
 
 
 def _watch(seconds: float, parent: int) -> None:
-    """End the probe when its time is up, when nobody listens any more, or when its `sh` has been killed."""
+    """End the probe when its time is up, its output is closed, or its `sh` has been killed."""
     listener, end = select.poll(), time.monotonic() + seconds
     listener.register(1, 0)
     while time.monotonic() < end and os.getppid() == parent and not listener.poll(200):

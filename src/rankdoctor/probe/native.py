@@ -10,13 +10,13 @@ from .loader.glibc import MACHINES, is_glibc
 from .trials.confine import Confinement
 
 _AUDIT_TAGS = {0x6FFFFEFB, 0x6FFFFEFC}
-# These would run a library's code, write a file or change what the trace prints.
+# These variables would run a library's code, write a file or change what the trace prints.
 _DROPPED = ("LD_AUDIT", "LD_DEBUG", "LD_DEBUG_OUTPUT", "LD_PROFILE", "LD_VERBOSE", "LD_TRACE_PRELINKING")
 _HARMLESS = re.compile(r"cannot be preloaded|no version information available|weak version|different size")
 
 
 def trial(path: str, env: Env, cwd: str, seconds: float) -> Json:
-    """A `Trial` of the program's start, in the loader's trace mode: it maps and binds, then exits.
+    """Return a `Trial` of the program's start, made in the loader's trace mode, which maps, binds and exits.
 
     The loader is called on the program, never the program itself, which would simply run if it were
     static or its loader ignored the request. Neither `main` nor any constructor runs.

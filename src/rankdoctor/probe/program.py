@@ -12,7 +12,7 @@ _DEFAULT_PATH = "/bin:/usr/bin"
 
 
 def find(word: str, env: Env, cwd: str, also_in: Sequence[str] = (), fs: FileSystem = HOST) -> Optional[str]:
-    """The file that `execvp` would take, or else one that it would refuse for want of permission."""
+    """Return the file that `execvp` would run, or else one that it would reject for lack of permission."""
     if "/" in word:
         candidates = [os.path.join(cwd, word)]
     else:

@@ -1,6 +1,6 @@
-"""Searches for a change to the loader's variables under which a failing load would pass.
+"""Searches for a change to the loader's variables that would make a failing load succeed.
 
-Each idea is tried on the loader model, for the whole job: it must end the fault and cause no other.
+Each candidate change is tried on the loader model for the whole job. It must remove the fault and cause no other.
 """
 
 import contextlib
@@ -15,24 +15,24 @@ from .mpi import identify
 from .subject import Subject
 
 MAX_TRIED = 16
-"""Copies of one library. The others are listed as not tried."""
+"""At most this many copies of one library are tried. The others are listed as not tried."""
 MAX_COPIES = 64
 MAX_FAULTS = 12
 MAX_ADDITIONS = 6
 
-_Mark = Tuple[str, str, str, str]
+_FaultKey = Tuple[str, str, str, str]
 
 
 def search(subject: Subject, where: Json, hints: List[str]) -> Json:
-    """A `Search` for each library at fault, by its name."""
+    """Return a `Search` for each library at fault, keyed by its name."""
     loads = subject.loads(subject.env)
     faults: Dict[str, Tuple[Json, Json]] = {}
     for load in sorted(loads, key=lambda each: each.get("when") in ("optional", "gpu")):
         for fault in load.get("faults", ()):
             faults.setdefault(fault["name"], (load, fault))
-    askers = [path for _, fault in faults.values() for path in fault.get("chain", ())]
-    repair = _Repair(subject, loads, where, hints, askers)
-    return {name: repair.of(load, fault) for name, (load, fault) in list(faults.items())[:MAX_FAULTS] if name}
+    requesters = [path for _, fault in faults.values() for path in fault.get("chain", ())]
+    repair = _Repair(subject, loads, where, hints, requesters)
+    return {name: repair.search_for(load, fault) for name, (load, fault) in list(faults.items())[:MAX_FAULTS] if name}
 
 
 def replacements(subject: Subject, where: Json, hints: List[str], chain: List[str]) -> Json:
@@ -42,30 +42,33 @@ def replacements(subject: Subject, where: Json, hints: List[str], chain: List[st
 
 
 class _Repair:
-    def __init__(self, subject: Subject, loads: List[Json], where: Json, hints: List[str], askers: List[str]) -> None:
+    def __init__(
+        self, subject: Subject, loads: List[Json], where: Json, hints: List[str], requesters: List[str]
+    ) -> None:
         self._subject, self._fs = subject, subject.fs
-        beside = [os.path.dirname(path) for path in askers]
+        beside = [os.path.dirname(path) for path in requesters]
         if subject.python:
             beside += [os.path.join(subject.python.prefix, "bin")]
-        looked = search_locations.Places(subject, where, hints)
-        self._index = search_locations.libraries(looked, where, [*beside, subject.cwd])
-        self.complete = looked.complete
+        places = search_locations.Places(subject, where, hints)
+        self._index = search_locations.libraries(places, where, [*beside, subject.cwd])
+        self.complete = places.complete
         self._process = subject.process()
         self._before = set(_faults(loads))
         self._names = {each["path"]: each["name"] for each in _libraries(loads)}
 
-    def of(self, load: Json, fault: Json) -> Json:
-        name, mark = os.path.basename(fault["name"]), _mark(load, fault)
-        # Debian's MPICH goes by `libmpich`, and every other MPI by `libmpi`.
+    def search_for(self, load: Json, fault: Json) -> Json:
+        """Return the `Search` for one fault."""
+        name, fault_key = os.path.basename(fault["name"]), _fault_key(load, fault)
+        # Debian's MPICH is called `libmpich`, and every other MPI `libmpi`.
         stem = name.partition(".so")[0]
         stems = ("libmpi.so", "libmpich.so") if stem in ("libmpi", "libmpich") and "so." in name else (stem + ".so",)
         along = [path for path, _ in self._process.copies(name, (fault.get("chain") or [None])[-1])]
         self._index[name] = along + self._index.get(name, [])
-        others = self._others(name, fault.get("path"))
+        others = self._other_copies(name, fault.get("path"))
         if name == os.path.basename(load["target"]):
-            others += [path for each in load.get("alternatives", ()) for path in self._others(each, None)]
+            others += [path for each in load.get("alternatives", ()) for path in self._other_copies(each, None)]
         absent = fault["kind"] == "missing" and name == fault["name"]
-        copies = self._copies(others, absent, fault.get("path"), mark)
+        copies = self._copies(others, absent, fault.get("path"), fault_key)
         relatives: List[Json] = []
         seen: Set[str] = set()
         for other in sorted(each for each in self._index if each.startswith(stems) and each != name):
@@ -77,25 +80,26 @@ class _Repair:
                     and not is_stubs(os.path.dirname(path), self._fs)
                 ):
                     seen.add(self._fs.realpath(path))
-                    # A preloaded file answers to its soname, so it stands in for a missing link.
-                    ideas = [{"preload": [path]}] if soname == name else []
-                    relatives.append(dict(self._copy(path, ideas, None, mark), soname=soname or other))
+                    # A preloaded file satisfies requests for its soname, so it can replace a missing link.
+                    changes = [{"preload": [path]}] if soname == name else []
+                    relatives.append(dict(self._copy(path, changes, None, fault_key), soname=soname or other))
         return {
             "copies": [dict(each, on_path=each["path"] in along) for each in copies],
             "relatives": relatives[:MAX_COPIES],
-            "parents": self.parents(fault.get("chain", []), mark),
+            "parents": self.parents(fault.get("chain", []), fault_key),
             "complete": self.complete,
         }
 
-    def parents(self, chain: List[str], mark: Optional[_Mark]) -> List[Json]:
+    def parents(self, chain: List[str], fault_key: Optional[_FaultKey]) -> List[Json]:
         """Return the other copies of these libraries with which the load passes, or may pass."""
         copies = []
         for path in reversed(chain):
-            others = self._others(os.path.basename(self._names.get(path, "")), path)
-            copies += self._copies(others, False, path, mark)
+            others = self._other_copies(os.path.basename(self._names.get(path, "")), path)
+            copies += self._copies(others, False, path, fault_key)
         return [each for each in copies if each.get("cure") or not each["tried"]]
 
-    def _others(self, name: str, chosen: Optional[str]) -> List[str]:
+    def _other_copies(self, name: str, chosen: Optional[str]) -> List[str]:
+        """Return the distinct files with this name, other than `chosen` and CUDA's stubs."""
         seen = {self._fs.realpath(chosen)} if chosen else set()
         others = []
         for path in self._index.get(name, ()):
@@ -104,24 +108,26 @@ class _Repair:
                 others.append(path)
         return others[:MAX_COPIES]
 
-    def _copies(self, paths: List[str], absent: bool, replaced: Optional[str], mark: Optional[_Mark]) -> List[Json]:
+    def _copies(
+        self, paths: List[str], absent: bool, replaced: Optional[str], fault_key: Optional[_FaultKey]
+    ) -> List[Json]:
         copies = []
         for number, path in enumerate(paths):
             directory = os.path.dirname(path)
-            ideas = [{"back": [directory]}] if absent else [{"front": [directory]}, {"preload": [path]}]
-            copies.append(self._copy(path, ideas if number < MAX_TRIED else [], replaced, mark))
+            changes = [{"back": [directory]}] if absent else [{"front": [directory]}, {"preload": [path]}]
+            copies.append(self._copy(path, changes if number < MAX_TRIED else [], replaced, fault_key))
         return copies
 
-    def _copy(self, path: str, ideas: List[Json], replaced: Optional[str], mark: Optional[_Mark]) -> Json:
-        """Return a `Copy`, with the first of the ideas that makes the job use it."""
+    def _copy(self, path: str, changes: List[Json], replaced: Optional[str], fault_key: Optional[_FaultKey]) -> Json:
+        """Return a `Copy`, with the first of the changes that makes the job use it."""
         copy: Json = {"path": path, "soname": _soname(path, self._fs), "replaces": replaced, "tried": False}
         copy.update(build=builds.fingerprint(path, self._fs), files=[self._fs.realpath(path)])
-        for number, idea in enumerate(ideas):
+        for number, change in enumerate(changes):
             if self._subject.seconds < 2:
                 break
-            cure, then, loads = self._try(idea, mark)
-            # Where no fault has to end, the idea must at least take the other file out of the process.
-            if mark is None and any(each["path"] == replaced for each in _libraries(loads)):
+            cure, then, loads = self._try(change, fault_key)
+            # If there is no fault to remove, the change must at least take the other file out of the process.
+            if fault_key is None and any(each["path"] == replaced for each in _libraries(loads)):
                 cure = None
             if cure or number == 0:
                 copy.update(self._effects(path, loads), cure=cure, then=then, tried=True)
@@ -129,29 +135,29 @@ class _Repair:
                 break
         return copy
 
-    def _try(self, idea: Json, mark: Optional[_Mark]) -> Tuple[Optional[Json], Optional[Json], List[Json]]:
-        """Try an idea, adding the directories that the copy needs in its turn.
+    def _try(self, change: Json, fault_key: Optional[_FaultKey]) -> Tuple[Optional[Json], Optional[Json], List[Json]]:
+        """Try a change, adding any directories that the copy itself needs.
 
-        Return the idea so completed, or None if it does not work; the fault that is left; and the job's loads.
+        Return the completed change (None if it does not work), the fault that remains, and the job's loads.
         """
         first = None
         for _ in range(MAX_ADDITIONS):
-            loads = self._subject.loads(_changed(self._subject.env, idea))
+            loads = self._subject.loads(_apply_change(self._subject.env, change))
             now = _faults(loads)
             new = next((fault for each, fault in now.items() if each not in self._before), None)
             first = first or new
-            if mark and mark in now:
-                return None, first or now[mark], loads
+            if fault_key and fault_key in now:
+                return None, first or now[fault_key], loads
             if new is None:
-                return idea, None, loads
-            added = idea.get("back", [])
-            more = [path for path in self._others(new["name"], None) if os.path.dirname(path) not in added]
+                return change, None, loads
+            added = change.get("back", [])
+            more = [path for path in self._other_copies(new["name"], None) if os.path.dirname(path) not in added]
             if new["kind"] != "missing" or not more or self._subject.seconds < 2:
                 break
-            # The choice among builds is not made here. It falls to the check that is repeated with this idea.
+            # The choice among builds is left to the check that is repeated with this change.
             if len({builds.fingerprint(path, self._fs) for path in more}) > 1:
-                return idea, new, loads
-            idea = dict(idea, back=[*added, os.path.dirname(more[0])])
+                return change, new, loads
+            change = dict(change, back=[*added, os.path.dirname(more[0])])
         return None, first, loads
 
     def _effects(self, path: str, loads: List[Json]) -> Json:
@@ -166,9 +172,9 @@ class _Repair:
         for each in own:
             with contextlib.suppress(ElfError, OSError):
                 needs.update(read_elf(each, self._fs).needed)
-        marks = {builds.fingerprint(each, self._fs) for each in [path, *(each["path"] for each in added)]}
+        fingerprints = {builds.fingerprint(each, self._fs) for each in [path, *(each["path"] for each in added)]}
         return {
-            "build": "{:08x}".format(zlib.crc32(os.fsencode(" ".join(sorted(marks))))),
+            "build": "{:08x}".format(zlib.crc32(os.fsencode(" ".join(sorted(fingerprints))))),
             "files": [self._fs.realpath(each) for each in own],
             "needs": sorted(needs),
             "mpis": identify.libraries(loads, self._fs),
@@ -179,23 +185,23 @@ def _libraries(loads: List[Json]) -> List[Json]:
     return [each for load in loads for each in load.get("libraries", ())]
 
 
-def _changed(env: Env, cure: Json) -> Env:
-    path = [*cure.get("front", ()), env.get("LD_LIBRARY_PATH"), *cure.get("back", ())]
-    preload = [*cure.get("preload", ()), env.get("LD_PRELOAD")]
+def _apply_change(env: Env, change: Json) -> Env:
+    path = [*change.get("front", ()), env.get("LD_LIBRARY_PATH"), *change.get("back", ())]
+    preload = [*change.get("preload", ()), env.get("LD_PRELOAD")]
     return dict(env, LD_LIBRARY_PATH=":".join(filter(None, path)), LD_PRELOAD=":".join(filter(None, preload)))
 
 
-def _faults(loads: List[Json]) -> Dict[_Mark, Json]:
-    """Those that could matter: what a job can do without is no reason to turn an idea down."""
+def _faults(loads: List[Json]) -> Dict[_FaultKey, Json]:
+    """Return the faults that could matter. A library that the job can do without is no reason to reject a change."""
     return {
-        _mark(load, fault): fault
+        _fault_key(load, fault): fault
         for load in loads
         for fault in load.get("faults", ())
         if load.get("when") not in ("optional", "gpu") or len(fault.get("chain", ())) > 1
     }
 
 
-def _mark(load: Json, fault: Json) -> _Mark:
+def _fault_key(load: Json, fault: Json) -> _FaultKey:
     return (
         load["key"],
         fault["kind"],
@@ -205,7 +211,7 @@ def _mark(load: Json, fault: Json) -> _Mark:
 
 
 def _soname(path: str, fs: FileSystem) -> Optional[str]:
-    """Its soname, "" if it has none, and None if it is no library at all."""
+    """Return the file's soname, "" if it has none, or None if it is not a library."""
     try:
         return read_elf(path, fs).soname or ""
     except (ElfError, OSError):

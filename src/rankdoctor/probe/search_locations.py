@@ -1,4 +1,4 @@
-"""Looks where people keep libraries, programs and Python environments, within a time bound."""
+"""Searches the usual places for libraries, programs and Python environments, within a time limit."""
 
 import glob
 import os
@@ -16,8 +16,10 @@ MAX_DIRECTORIES = 20000
 
 
 class Places:
-    """Directories in order of likelihood. `where` is `places.toml`; `hints` are directories that the launch knows
-    of."""
+    """The directories to search, most likely first.
+
+    `where` is `search_locations.toml`, and `hints` are directories that the launch mentions.
+    """
 
     def __init__(self, context: Context, where: Json, hints: List[str]) -> None:
         self._context, self._where, self._hints = context, where, hints
@@ -26,7 +28,7 @@ class Places:
         self.complete = True
 
     def directories(self, variable: str, under: List[str], beside: List[str]) -> Iterator[str]:
-        """Those that `variable` may be meant to hold: `under` each prefix, and `beside` the job's own files."""
+        """Yield the directories that could belong in `variable`: `under` each prefix, and `beside` the job's files."""
         seen: Set[str] = set()
         for directory in self._candidates(variable, under, beside):
             if time.monotonic() > self._deadline or len(seen) > MAX_DIRECTORIES:
@@ -65,7 +67,7 @@ class Places:
 
 
 def libraries(places: Places, where: Json, beside: List[str]) -> Dict[str, List[str]]:
-    """The paths of every shared library in those places, by file name."""
+    """Return the paths of every shared library in the places, keyed by file name."""
     found: Dict[str, List[str]] = {}
     for directory in places.directories("LD_LIBRARY_PATH", where["libraries"], beside):
         try:
@@ -79,7 +81,7 @@ def libraries(places: Places, where: Json, beside: List[str]) -> Dict[str, List[
 
 
 def programs(context: Context, where: Json, hints: List[str], pattern: str) -> List[Json]:
-    """The `Executable` of each program in those places whose name matches."""
+    """Return the `Executable` of each program in the usual places whose name matches."""
     found = []
     for directory in Places(context, where, hints).directories("PATH", ["bin"], [context.cwd]):
         for path in context.fs.glob(os.path.join(glob.escape(directory), pattern)):
@@ -92,7 +94,7 @@ def programs(context: Context, where: Json, hints: List[str], pattern: str) -> L
 
 
 def packages(context: Context, where: Json, hints: List[str], module: str) -> List[str]:
-    """The directories in those places that hold a top-level module."""
+    """Return the directories in the usual places that hold a top-level module."""
     return [
         directory
         for directory in Places(context, where, hints).directories("PYTHONPATH", where["packages"], [])

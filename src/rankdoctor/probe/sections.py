@@ -5,7 +5,10 @@ from typing import IO, Optional, Tuple
 
 
 def find(file: IO[bytes], name: bytes) -> Optional[Tuple[int, int]]:
-    """Its offset and size. A damaged file raises struct.error, IndexError, ValueError or OverflowError."""
+    """Return the section's offset and size.
+
+    A damaged file raises struct.error, IndexError, ValueError or OverflowError.
+    """
     start, count, names_at = struct.unpack("<40xQ12xHH", read(file, 64, 0))
     sections = list(struct.iter_unpack("<I20xQQ24x", read(file, 64 * count, start)))
     names = read(file, min(sections[names_at][2], 1 << 20), sections[names_at][1])

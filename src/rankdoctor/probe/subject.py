@@ -5,7 +5,7 @@ from typing import List, Optional
 from . import Env, Json, executables
 from .context import Context, NoPlan
 from .gpu.cuda_paths import opened_late
-from .host import search_paths as searchpaths
+from .host import search_paths
 from .loader import HOST, ElfError, FileSystem, read_elf
 from .loader.process import Process
 from .mpi import identify
@@ -22,7 +22,7 @@ _MPI_INIT = (
 
 
 class Subject(Context):
-    """The Context of a Question that is `of_program`. It brings the loader model along."""
+    """The Context of a Question that is `of_program`. Using it adds the loader model to the payload."""
 
     def __init__(self, request: Json, words: List[str], env: Env, cwd: str, fs: FileSystem = HOST) -> None:
         super().__init__(request, words, env, cwd, fs)
@@ -31,7 +31,7 @@ class Subject(Context):
 
     @property
     def python(self) -> Optional[LoadPlan]:
-        """The plan of a Python job; None for any other program."""
+        """Return the load plan of a Python job, or None for any other program."""
         interpreter = self.program.get("interpreter") or self.program
         if self._python is None and interpreter.get("kind") == "python":
             if self.plan is None:
@@ -40,7 +40,7 @@ class Subject(Context):
         return self._python
 
     def loads(self, env: Env) -> List[Json]:
-        """What the program would load in this environment."""
+        """Return the loads that the program would make in this environment."""
         if self.python:
             return self.python.loads(env)
         if self.program.get("kind") == "native":
@@ -48,7 +48,7 @@ class Subject(Context):
         return []
 
     def process(self) -> Process:
-        """The loader model, after all that the program loads."""
+        """Return the modelled process after all of the program's loads."""
         if self.python:
             return self.python.process(self.env)
         process = Process(self.env, self.cwd, self.fs)
@@ -57,7 +57,7 @@ class Subject(Context):
 
 
 def of_files(subject: Subject) -> Json:
-    """Return the `Facts` that need no live host, but for `python`."""
+    """Return the `Facts` that need no live host, except for `python`."""
     loads = subject.loads(subject.env)
     mpis = identify.libraries(loads, subject.fs)
     facts: Json = {
@@ -65,9 +65,11 @@ def of_files(subject: Subject) -> Json:
         "loads": loads,
         "mpi": mpis[0] if mpis else None,
         "mpis": mpis,
-        "search_paths": searchpaths.entries(subject.env, subject.cwd, subject.fs),
+        "search_paths": search_paths.entries(subject.env, subject.cwd, subject.fs),
     }
-    facts["cuda_paths"] = opened_late(subject.process() if loads and not loads[0]["unknown"] else _plain(subject))
+    facts["cuda_paths"] = opened_late(
+        subject.process() if loads and not loads[0]["unknown"] else _plain_process(subject)
+    )
     if subject.program.get("kind") == "native":
         facts["starts_mpi"] = _imports_mpi_init(subject.program["path"], subject.fs)
     if (
@@ -79,15 +81,15 @@ def of_files(subject: Subject) -> Json:
     return facts
 
 
-def _plain(subject: Subject) -> Process:
-    """A process with no search paths of its own, for when there is no program to model."""
+def _plain_process(subject: Subject) -> Process:
+    """Return a process with no search paths of its own, for when there is no program to model."""
     process = Process(subject.env, subject.cwd, subject.fs)
     process.start("/bin/sh")
     return process
 
 
 def program_loads(path: str, env: Env, cwd: str, fs: FileSystem = HOST) -> List[Json]:
-    """The one `Load` of a program's start."""
+    """Return the single `Load` of a native program's start."""
     outcome = Process(env, cwd, fs).start(path)
     return [
         {
@@ -102,7 +104,7 @@ def program_loads(path: str, env: Env, cwd: str, fs: FileSystem = HOST) -> List[
 
 
 def mpi_library(loads: List[Json], fs: FileSystem = HOST) -> Optional[Json]:
-    """The first MPI library that the job loads."""
+    """Return the first MPI library that the job loads."""
     return next(iter(identify.libraries(loads, fs)), None)
 
 

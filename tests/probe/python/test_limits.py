@@ -28,7 +28,7 @@ def test_a_missing_import_is_found_after_three_thousand_modules(bench):
     ],
 )
 def test_a_module_past_the_limit_may_extend_the_path(bench, monkeypatch, first, last):
-    monkeypatch.setattr(imports, "_MOST_OWN", 2)
+    monkeypatch.setattr(imports, "_MAX_OWN", 2)
     for name, text in (("first", first), ("middle", "import last"), ("last", last), ("vendor/extra", "")):
         bench.write(f"{name}.py", text)
 
@@ -40,7 +40,7 @@ def test_a_module_past_the_limit_may_extend_the_path(bench, monkeypatch, first, 
 
 
 def test_the_limit_on_installed_files_cuts_off_none_of_the_jobs_code(bench, monkeypatch):
-    monkeypatch.setattr(imports, "_MOST_INSTALLED", 1)
+    monkeypatch.setattr(imports, "_MAX_INSTALLED", 1)
     bench.install("one.py", "import two")
     bench.install("two.py")
 

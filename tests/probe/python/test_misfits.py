@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from rankdoctor.probe.python.requirements import allows, misfits
+from rankdoctor.probe.python.requirements import allows, conflicts
 from tests.support.local import Directory, rules_of
 
 USER_SITE = ".local/lib/python{}.{}/site-packages".format(*sys.version_info)
@@ -62,7 +62,7 @@ def test_only_requirements_that_apply_count(bench):
 
     job = bench.script("import trainer\ntry:\n    import unused\nexcept ImportError:\n    pass\n").raw
 
-    assert [(each["kind"], each["wanted"], each["by"]) for each in misfits(job.finder, job.distributions())] == [
+    assert [(each["kind"], each["wanted"], each["by"]) for each in conflicts(job.finder, job.distributions())] == [
         ("absent", "a", "trainer 1.0"),
         ("version", "D.d>=2", "trainer 1.0"),
         ("version", "f>=1", "d_d 1.0"),

@@ -29,13 +29,13 @@ class ReadWalk(Walk):
     def holds(self, atom: Atom) -> bool | None:
         return None if UNKNOWN in self.python.env.get(atom[0], "") else super().holds(atom)
 
-    def lack(self, name: str) -> None:
+    def note_missing(self, name: str) -> None:
         if UNKNOWN in name:
             self.gap("a module whose name is not known")
             return
-        super().lack(name)
+        super().note_missing(name)
         package = name.partition(".")[0]
-        is_known = self.records(package) or package in runtime_provided().packages.leave_ranks_alone
+        is_known = self.frameworks_of(package) or package in runtime_provided().packages.leave_ranks_alone
         if not is_known and self.is_partial():
             self.sets_of.setdefault(package, set()).update(("*", "@group"))
 

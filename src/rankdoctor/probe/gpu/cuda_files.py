@@ -15,7 +15,7 @@ from ..files import FileSystem, contents
 
 _MAGIC, _PTX, _CUBIN = 0xBA55ED50, 1, 2
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
-# For a library's stem: the header that is installed with it, and the macros that spell its version.
+# For each library: the header that is installed with it, and the macros that give its version.
 _HEADERS = {
     "libcudart": ("cuda_runtime_api.h", "CUDART_VERSION"),
     "libcublas": ("cublas_api.h", "CUBLAS_VER_(?:MAJOR|MINOR|PATCH)"),
@@ -24,7 +24,7 @@ _HEADERS = {
 
 
 def device_code(context: Context, paths: List[str]) -> Json:
-    """The `Code` of each file that has some."""
+    """Return the `Code` of each file that has device code."""
     found = {}
     for path in paths:
         with contextlib.suppress(OSError, struct.error, IndexError, ValueError, OverflowError), open(
@@ -37,7 +37,10 @@ def device_code(context: Context, paths: List[str]) -> Json:
 
 
 def _is_empty(file: IO[bytes], start: int, size: int) -> bool:
-    """nvcc gives a file with no kernel a small, empty module too. Each kernel has a stub, and is registered."""
+    """Return whether the section has no kernels. nvcc adds a small, empty module even to a file that has none.
+
+    A real kernel has a stub and is registered.
+    """
     if size > 16384:
         return False
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -45,7 +48,7 @@ def _is_empty(file: IO[bytes], start: int, size: int) -> bool:
             data.find(name) >= 0 for name in (b"__cudaRegisterFatBinary", b"__device_stub__", b"__cudaRegisterFunction")
         )
         code = data[start : start + size]
-    # Stripped, and with the static runtime, a program shows neither. A cubin has a `.text.` section for each kernel.
+    # A stripped program with the static runtime shows neither. A cubin has a `.text.` section for each kernel.
     bare = b"\x7fELF" in code and b".text." not in code
     return by_nvcc and not stubs and (bare or not registers or sections.find(file, b".symtab") is not None)
 
@@ -55,7 +58,10 @@ def _read(file: IO[bytes], at: int, layout: str) -> Tuple[Any, ...]:
 
 
 def _code(context: Context, file: IO[bytes], start: int, size: int) -> Json:
-    """The section is a row of containers, each a header and entries. An entry is a header and one target's code."""
+    """Parse a `.nv_fatbin` section into a `Code`.
+
+    The section is a series of containers, each with a header and entries. An entry is a header and one target's code.
+    """
     cubins: Set[str] = set()
     ptx: Dict[str, Tuple[int, int]] = {}
     at, end, whole = start, start, True
@@ -80,7 +86,7 @@ def _code(context: Context, file: IO[bytes], start: int, size: int) -> Json:
 
 
 def releases(context: Context, paths: List[str]) -> Json:
-    """The `Release` of each file that exists."""
+    """Return the `Release` of each file that exists."""
     fs = context.fs
     return {path: dict(_release(fs, path), size=fs.stat(path).size) for path in paths if fs.isfile(path)}
 
@@ -101,7 +107,8 @@ def _release(fs: FileSystem, path: str) -> Json:
     named = _numbers(r"\.so\.(\d+\.\d+\.[\d.]+)$", name)
     if named:
         return {"version": named[: 2 if stem == "libcudart" else 3]}
-    # A wheel has only the soname, so its header must tell. Elsewhere a header may belong to another copy.
+    # A wheel's file name has only the soname, so the version comes from its header. Outside a wheel, a header may
+    # belong to another copy.
     header, macros = _HEADERS[stem]
     text = _text(fs, os.path.dirname(directory) + "/include/" + header) if "/nvidia/" in directory else ""
     parts = list(map(int, re.findall(r"#define +" + macros + r" +(\d+)", text)))
@@ -109,12 +116,13 @@ def _release(fs: FileSystem, path: str) -> Json:
 
 
 def compiler(context: Context) -> Json:
-    """A `Compiler`, chosen as by `_find_cuda_home` in torch/utils/cpp_extension.py."""
+    """Return the `Compiler` that `_find_cuda_home` in torch/utils/cpp_extension.py would choose."""
     env = context.env
     on_path = shutil.which("nvcc", path=env.get("PATH", ""))
     choices = [(name, env.get(name, "")) for name in ("CUDA_HOME", "CUDA_PATH")]
     choices.append(("PATH", os.path.dirname(os.path.dirname(on_path or ""))))
-    choices.append(("default", "/usr/local/cuda" * os.path.isdir("/usr/local/cuda")))
+    if os.path.isdir("/usr/local/cuda"):
+        choices.append(("default", "/usr/local/cuda"))
     chosen_by, home = next((each for each in choices if each[1]), ("", ""))
     homes = [each for _, each in choices if each] + sorted(glob.glob("/usr/local/cuda-*"), reverse=True)
     homes = [each for each in homes if each == home or os.path.isfile(each + "/include/cuda_runtime.h")]

@@ -1,4 +1,4 @@
-"""The files that CUDA's own libraries would open later: the driver, and the parts of cuDNN."""
+"""Finds the files that CUDA's own libraries would open later: the driver and the parts of cuDNN."""
 
 import glob
 import os
@@ -9,7 +9,7 @@ from ..loader.process import Process
 
 
 def opened_late(process: Process) -> Dict[str, str]:
-    """The path that each name leads to, after all that the job loads."""
+    """Return the path that each name would load, after all of the job's loads."""
     paths = [each.path for each in reversed(process.objects)]
     stems = {re.split("[.-]", os.path.basename(path))[0]: path for path in paths}
     found = {}
@@ -22,6 +22,8 @@ def opened_late(process: Process) -> Dict[str, str]:
     find("libcuda.so.1", stems.get("libcudart", ""))
     cudnn = stems.get("libcudnn", "")
     for part in process.fs.glob(glob.escape(os.path.dirname(cudnn)) + "/libcudnn_*.so.[89]") if cudnn else ():
-        by_graph = re.search("libcudnn_(engines|heuristic)", part)
-        find(os.path.basename(part), (cudnn, re.sub(r"libcudnn_\w+\.", "libcudnn_graph.", part))[bool(by_graph)])
+        opener = cudnn
+        if re.search("libcudnn_(engines|heuristic)", part):
+            opener = re.sub(r"libcudnn_\w+\.", "libcudnn_graph.", part)
+        find(os.path.basename(part), opener)
     return found

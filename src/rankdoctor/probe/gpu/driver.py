@@ -1,4 +1,4 @@
-"""Asks a GPU driver about itself, in a child, by documented calls that create no context."""
+"""Queries a GPU driver in a child process, using documented calls that create no context."""
 
 import glob
 import json
@@ -12,8 +12,8 @@ from ..context import Context
 from .cuda_files import device_code
 
 SECONDS = 20
-_MOST_OTHERS = 3
-# These load the user's code, or name files that the driver and NVML would write.
+_MAX_OTHERS = 3
+# These variables load the user's code, or name files that the driver and NVML would write.
 _WITHHELD = re.compile(r"LD_(PRELOAD|AUDIT|DEBUG|PROFILE)|\w+_INJECTION\d+_PATH|CUDA_(LOG_FILE|\w*COREDUMP)|__NVML_DBG")
 
 # Attributes 75 and 76 are the compute capability, and 20 is the compute mode, of which 3 is exclusive.
@@ -50,7 +50,7 @@ if not result:
 
 
 def ask(context: Context, path: str, visible: Optional[str], only_for: List[str]) -> Json:
-    """A `Driver`."""
+    """Return the `Driver` for the `libcuda` at `path`."""
     if only_for and not device_code(context, only_for):
         return {"path": path, "trouble": "the program has no GPU code"}
     driver = _query(context, path, context.env, visible)
@@ -65,7 +65,7 @@ def ask(context: Context, path: str, visible: Optional[str], only_for: List[str]
 
 
 def others(context: Context, path: str, visible: Optional[str]) -> Json:
-    """The answer to `OtherDrivers`."""
+    """Return the other drivers that start, as the answer to `OtherDrivers`."""
     env, found = context.env, {}
     directories = [each for each in env.get("LD_LIBRARY_PATH", "").split(":") if each]
     rest = [each for each in directories if os.path.normpath(os.path.join(context.cwd, each)) != os.path.dirname(path)]
@@ -74,10 +74,11 @@ def others(context: Context, path: str, visible: Optional[str]) -> Json:
     homes = [env[name] for name in ("CUDA_HOME", "CUDA_PATH") if env.get(name)]
     homes += sorted(glob.glob("/usr/local/cuda*"), reverse=True)
     places = [home + tail for home in homes for tail in ("/compat", "/compat/lib.real")]
-    places += [env["CONDA_PREFIX"] + "/cuda-compat"] if env.get("CONDA_PREFIX") else []
+    if env.get("CONDA_PREFIX"):
+        places.append(env["CONDA_PREFIX"] + "/cuda-compat")
     copies = {os.path.realpath(each + "/libcuda.so.1"): each for each in places}
     usable = [each for real, each in copies.items() if os.path.isfile(real) and real != os.path.realpath(path)]
-    for directory in usable[:_MOST_OTHERS]:
+    for directory in usable[:_MAX_OTHERS]:
         first = dict(env, LD_LIBRARY_PATH=":".join([directory, *directories]))
         found[directory] = _query(context, directory + "/libcuda.so.1", first, visible)
     return {directory: driver for directory, driver in found.items() if driver.get("result") == 0}
@@ -94,7 +95,7 @@ def _query(context: Context, path: str, env: Env, visible: Optional[str]) -> Jso
     for line in re.findall(r"(?m)^rankdoctor:(.*)", ran.out):
         driver.update(json.loads(line))
     if not driver.get("result") and "gpus" not in driver:
-        said = ran.err.strip().rpartition("\n")[2][:200] or "status {}".format(ran.status)
+        last_line = ran.err.strip().rpartition("\n")[2][:200] or "status {}".format(ran.status)
         late = "no answer in {:.0f} s".format(seconds)
-        driver.update(result=None, trouble=late if ran.status is None else "the query failed: " + said)
+        driver.update(result=None, trouble=late if ran.status is None else "the query failed: " + last_line)
     return driver

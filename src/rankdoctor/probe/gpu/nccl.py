@@ -1,4 +1,4 @@
-"""Reads a rank's NCCL and its configuration files, and has the loader model open its plugins.
+"""Reads a rank's NCCL and its configuration files, and opens its plugins in the loader model.
 
 Which file and which name count depends on NCCL's version. All are reported, and the rules choose.
 """
@@ -23,9 +23,9 @@ from ..secrets import MASK, is_secret
 from ..trials.confine import Confinement
 
 _SYMBOLS = ["nccl{}Plugin_v{}".format(kind, number) for kind in ("Net", "Tuner") for number in range(1, 33)]
-_STARTS = ("ncclGetUniqueId", "ncclCommInitRank", "ncclCommInitRankConfig", "ncclCommInitAll")
+_INIT_CALLS = ("ncclGetUniqueId", "ncclCommInitRank", "ncclCommInitRankConfig", "ncclCommInitAll")
 _VERBS = ("libibverbs.so", "libibverbs.so.1")
-_MOST_TEXT, _MOST_NAMES, _SECONDS = 1 << 28, 64, 8
+_MAX_TEXT, _MAX_NAMES, _SECONDS = 1 << 28, 64, 8
 _TRIAL = """
 import ctypes, sys
 for path in sys.argv[2:]:
@@ -41,30 +41,30 @@ except OSError as error:
 
 
 def setup(context: Context, mapped: List[Any], assigned: List[Tuple[str, str]]) -> Json:
-    """A `Setup`."""
+    """Return the rank's `NcclSetup`."""
     program, roots, holders = mapped
     nccl, text = identify(context.fs, holders, program)
     env = {**context.env, **dict(assigned)}
-    files = _files(context.fs, env, context.cwd)
+    files = _conf_files(context.fs, env, context.cwd)
     pairs = [
         *env.items(),
         *((each["name"], each["value"]) for file in files.values() for each in file.get("lines", ())),
     ]
     process = _process(context, program, roots)
-    opened = {name: _open(context, process, name, nccl["path"] if nccl else None) for name in _names(pairs)}
+    opened = {name: _open(context, process, name, nccl["path"] if nccl else None) for name in _plugin_names(pairs)}
     own = [value for name, value in pairs if name == "NCCL_IBVERBS_LIB"]
     for names in (own, _VERBS):
         for each in [opened[name] for name in names if name in opened and _loads(opened[name])][:1]:
             each["served"] = verbs.served(context, each["path"])
     plugins = {each["path"] for each in opened.values() if each.get("symbols")}
-    texts = [text, *(_text(context.fs, path) for path in plugins)]
+    texts = [text, *(_nccl_strings(context.fs, path) for path in plugins)]
     # Plugins built on NCCL's NCCL_PARAM macro hold whole names too.
     mentioned = {n for n, _ in pairs if n.startswith("NCCL_") and any(os.fsencode(n) + b"\0" in t for t in texts)}
     return {"nccl": nccl, "files": files, "opened": opened, "mentioned": sorted(mentioned)}
 
 
 def spares(context: Context, mapped: List[Any], directories: List[str], names: List[str]) -> List[Json]:
-    """The `Spare`s in those directories."""
+    """Return a `PluginCopy` for each plugin, or library in `names`, that is in these directories."""
     program, roots, holders = mapped
     nccl, deadline = identify(context.fs, holders, program)[0], time.monotonic() + min(_SECONDS, context.seconds / 3)
     opener, found = nccl["path"] if nccl else None, []
@@ -76,7 +76,7 @@ def spares(context: Context, mapped: List[Any], directories: List[str], names: L
             )
             paths.update((os.path.normpath(path), None) for path in context.fs.glob(rooted))
     process = _process(context, program, roots)
-    for path in list(paths)[:_MOST_NAMES]:
+    for path in list(paths)[:_MAX_NAMES]:
         outcome = process.dlopen(path, opener)
         if outcome.path and (outcome.ok or os.path.basename(path) in names):
             copies = process.copies(os.path.basename(path), opener)
@@ -87,40 +87,41 @@ def spares(context: Context, mapped: List[Any], directories: List[str], names: L
 
 
 def identify(fs: FileSystem, holders: List[str], program: Optional[str]) -> Tuple[Optional[Json], bytes]:
+    """Return the `Nccl` of the first file that contains NCCL, and the NCCL strings in that file."""
     for path in holders:
-        text = _text(fs, path)
+        text = _nccl_strings(fs, path)
         version = re.search(rb"NCCL version (\d+)\.(\d+)\.(\d+)\S*\+cuda", text)
         version = version or re.search(rb"/libnccl\.so\.(\d+)\.(\d+)\.(\d+)$", os.fsencode(fs.realpath(path)))
         if version:
             accepts = [symbol for symbol in _SYMBOLS if symbol.encode() + b"\0" in text]
             called = False
             with contextlib.suppress(OSError, ElfError):
-                called = bool(program) and any(map(read_elf(program or "", fs).imports, _STARTS))
+                called = bool(program) and any(map(read_elf(program or "", fs).imports, _INIT_CALLS))
             numbers = [int(number) for number in version.groups()]
             return {"path": path, "version": numbers, "accepts": accepts, "called": called}, text
     return None, b""
 
 
-def _text(fs: FileSystem, path: str) -> bytes:
-    """The strings in `.rodata` that mention NCCL. That section is a five-hundredth of libnccl."""
+def _nccl_strings(fs: FileSystem, path: str) -> bytes:
+    """Return the strings in `.rodata` that mention NCCL. That section is a five-hundredth of libnccl."""
     with contextlib.suppress(OSError, struct.error, IndexError, ValueError, OverflowError), fs.open(path) as file:
         offset, size = sections.find(file, b".rodata") or (0, 0)
-        data = sections.read(file, min(size, _MOST_TEXT), offset)
+        data = sections.read(file, min(size, _MAX_TEXT), offset)
         return b"".join(re.findall(rb"NCCL[ -~]{1,80}\0", data) + re.findall(rb"nccl\w+_v\d+\0", data))
     return b""
 
 
-def _files(fs: FileSystem, env: Env, cwd: str) -> Json:
+def _conf_files(fs: FileSystem, env: Env, cwd: str) -> Json:
     paths = {"named": env.get("NCCL_CONF_FILE")}
     if "HOME" in env:
         paths["home"] = env["HOME"] + "/.nccl.conf"
     with contextlib.suppress(KeyError):
         paths["passwd"] = (pwd.getpwuid(os.getuid()).pw_dir if fs.live else fs.home()) + "/.nccl.conf"
     paths["system"] = "/etc/nccl.conf"
-    return {role: _conf(fs, os.path.join(cwd, path)) for role, path in paths.items() if path}
+    return {role: _read_conf(fs, os.path.join(cwd, path)) for role, path in paths.items() if path}
 
 
-def _conf(fs: FileSystem, path: str) -> Json:
+def _read_conf(fs: FileSystem, path: str) -> Json:
     # A named pipe would hang the probe.
     if fs.is_unknown(path) or fs.kind(path) not in (0, stat.S_IFREG, stat.S_IFDIR):
         return {"path": path}
@@ -137,17 +138,21 @@ def _conf(fs: FileSystem, path: str) -> Json:
     return {"path": path, "lines": lines}
 
 
-def _names(pairs: List[Tuple[str, str]]) -> List[str]:
-    """Those that NCCL is likeliest to open come first, since what one loads stays for the next."""
-    names, spare = [], list(_VERBS)
+def _plugin_names(pairs: List[Tuple[str, str]]) -> List[str]:
+    """Return the names that NCCL may open, most likely first, since what one name loads stays for the next."""
+    names, unlikely = [], list(_VERBS)
     for kind in ("net", "tuner"):
         given = [value for name, value in pairs if name == "NCCL_{}_PLUGIN".format(kind.upper())]
         for value in (each for raw in given for each in (raw, raw.rstrip("\r"))):
             for entry in (value, *value.split(",")):
                 names += [entry, "libnccl-{}-{}.so".format(kind, entry)]
-        (spare if given else names).append("libnccl-{}.so".format(kind))
+        default = "libnccl-{}.so".format(kind)
+        if given:
+            unlikely.append(default)
+        else:
+            names.append(default)
     names += [value for name, value in pairs if name == "NCCL_IBVERBS_LIB"]
-    return list(dict.fromkeys(filter(None, names)))[:_MOST_NAMES] + spare
+    return list(dict.fromkeys(filter(None, names)))[:_MAX_NAMES] + unlikely
 
 
 def _process(context: Context, program: Optional[str], roots: List[str]) -> Process:
@@ -158,13 +163,15 @@ def _process(context: Context, program: Optional[str], roots: List[str]) -> Proc
         process.start_plain(read_elf(sys.executable).machine)
     else:
         process.start_plain(context.request["machine"])
-    # Round 1 does not say which files are opened globally. To take all as such invents no undefined symbol.
+    # The first round does not say which files are opened globally. Assuming that all are cannot invent an undefined
+    # symbol.
     for root in roots:
         process.dlopen(root, is_global=True, now=False, keep=True)
     return process
 
 
 def _open(context: Context, process: Process, name: str, opener: Optional[str]) -> Json:
+    """Return the `Opened` for a name. On a live host, a predicted fault is confirmed in a child process."""
     outcome = process.dlopen(name, opener)
     if outcome.unknown:
         return {"unknown": outcome.unknown}
@@ -184,9 +191,9 @@ def _open(context: Context, process: Process, name: str, opener: Optional[str]) 
     if ran.status == 0:
         return found
     said = ran.err.strip().rpartition("\n")[2]
-    met = any(word and word in said for each in outcome.faults for word in (each["name"], each["detail"]))
+    confirmed = any(word and word in said for each in outcome.faults for word in (each["name"], each["detail"]))
     lazily = fault["kind"] == "symbol" and process.dlopen(name, opener, now=False).ok
-    return dict(found, fault=fault, lazily=lazily, said=said[:300] if met else "")
+    return dict(found, fault=fault, lazily=lazily, said=said[:300] if confirmed else "")
 
 
 def _loads(opened: Json) -> bool:
@@ -194,7 +201,7 @@ def _loads(opened: Json) -> bool:
 
 
 def _scope(outcome: Outcome) -> List[Loaded]:
-    """The file and all that it needs, which is where `dlsym` looks."""
+    """Return the file and all its dependencies, which is where `dlsym` looks."""
     scope = [outcome.root.target] if outcome.root and outcome.root.target else []
     for each in scope:
         scope += [other for other in dict.fromkeys(each.dependencies()) if other not in scope]

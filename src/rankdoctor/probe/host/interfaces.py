@@ -1,4 +1,4 @@
-"""A host's network interfaces, from the `getifaddrs` that NCCL and gloo call too, and its RDMA devices."""
+"""Reads a host's network interfaces with `getifaddrs`, as NCCL and Gloo do, and its RDMA devices."""
 
 import ctypes
 import glob
@@ -10,7 +10,7 @@ from .. import Json
 from ..context import Context
 
 _FLAGS = {"up": 0x1, "loopback": 0x8, "pointopoint": 0x10, "running": 0x40}
-# Where the address lies in a sockaddr, and its length.
+# For each address family: the offset of the address in a sockaddr, and its length.
 _FAMILIES = {2: (4, 4), 10: (8, 16)}
 
 
@@ -25,9 +25,9 @@ class _Entry(ctypes.Structure):
 
 
 def devices(context: Context) -> Json:
-    """A `Devices`."""
+    """Return the host's `Devices`."""
     rdma = [_rdma(each) for each in sorted(glob.glob("/sys/class/infiniband/*"))]
-    # Slingshot's cards are no verbs devices. libfabric reaches them through /dev/cxiN.
+    # Slingshot cards are not verbs devices. libfabric reaches them through /dev/cxiN.
     for name in sorted(map(os.path.basename, glob.glob("/sys/class/cxi/cxi*"))):
         rdma.append({"name": name, "kind": "Slingshot", "opens": os.access("/dev/" + name, os.R_OK | os.W_OK)})
     return {"interfaces": _interfaces(), "rdma": rdma}

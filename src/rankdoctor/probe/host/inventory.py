@@ -1,7 +1,7 @@
-"""The facts by which the hosts of one cluster should be alike, each as short text.
+"""Collects the facts that should be equal on the hosts of one cluster, each as short text.
 
-What differs between healthy hosts is left out or rounded here: addresses, the kernel's patch level, the last
-percent of memory, and interfaces that containers make.
+What differs between healthy hosts is omitted or rounded: addresses, the kernel's patch level, the last percent of
+memory, and interfaces that containers create.
 """
 
 import glob
@@ -23,6 +23,7 @@ _SETTINGS = ("NCCL_", "FI_", "UCX_", "GLOO_", "OMPI_MCA_", "I_MPI_", "LD_LIBRARY
 
 
 def take(context: Context) -> Dict[str, str]:
+    """Return the host's `Inventory`."""
     env, system = context.env, os.uname()
     release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', _text("/etc/os-release")))
     gpus = [_first(r"Model:\s*(.*)", _text(each)) for each in glob.glob("/proc/driver/nvidia/gpus/*/information")]
@@ -67,22 +68,25 @@ def _own_address(context: Context) -> str:
 
 
 def _program(path: str) -> str:
-    """MPI builds of one version can be unable to talk to each other, so a launcher is known by its content."""
+    """Describe a program by its path and a checksum, since MPI builds of one version can be incompatible."""
     real = os.path.realpath(path) if path else ""
     if "python" in os.path.basename(real) or not os.access(real, os.R_OK):
         return real
-    # Open MPI's launcher is a small shell around its run-time library, which is where builds differ.
+    # Open MPI's launcher is a thin wrapper around its run-time library, which is where builds differ.
     prefix = glob.escape(os.path.dirname(os.path.dirname(real)))
     runtimes = [each for lib in ("lib*", "lib/*") for each in glob.glob("{}/{}/libopen-rte.so.*".format(prefix, lib))]
+    files = [real]
+    if "orterun" in real:
+        files += sorted(filter(os.path.isfile, runtimes))[:1]
     checksum = 0
-    for each in [real, *sorted(filter(os.path.isfile, runtimes))[: "orterun" in real]]:
+    for each in files:
         with open(each, "rb") as file:
             checksum = zlib.crc32(file.read(1 << 22), checksum)
     return "{} (checksum {:08x})".format(real, checksum)
 
 
 def _is_fixed(mount: List[str], mounts: List[List[str]]) -> bool:
-    """An automounted directory is there only while somebody uses it."""
+    """Return whether the mount is permanent. An automounted directory exists only while it is in use."""
     return not any(each[2] == "autofs" and mount[1].startswith(each[1]) for each in mounts)
 
 
@@ -108,7 +112,8 @@ def _size(directory: str) -> str:
 
 def _counted(names: Iterable[str]) -> str:
     every = list(names)
-    return ", ".join("{} x ".format(every.count(n)) * (every.count(n) > 1) + n for n in sorted(set(every)))
+    counts = {name: every.count(name) for name in sorted(set(every))}
+    return ", ".join(name if count == 1 else "{} x {}".format(count, name) for name, count in counts.items())
 
 
 def _first(pattern: str, text: str) -> str:

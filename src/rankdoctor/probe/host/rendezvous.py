@@ -1,4 +1,4 @@
-"""Looks up names and tries ports as torch's store would. It connects to nothing, and never listens."""
+"""Resolves names and tries ports as torch's store would. It connects to nothing, and never listens."""
 
 import contextlib
 import errno
@@ -12,14 +12,14 @@ from typing import Any, Callable, Dict, List, Optional
 from .. import Json
 from ..context import Context
 
-_PATIENCE = 12
-"""Seconds. glibc waits 5 for each name server."""
+_LOOKUP_SECONDS = 12
+"""glibc waits 5 seconds for each name server."""
 _USUAL_PORT = 29500
 _LISTENING = "0A"
 
 
 def names(context: Context, names: List[str]) -> Json:
-    """A `Resolved`."""
+    """Resolve the host's own name and the given names, and return a `Resolved`."""
     own = socket.gethostname()
     found: Dict[Optional[str], Any] = {}
 
@@ -29,30 +29,31 @@ def names(context: Context, names: List[str]) -> Json:
         thread.start()
         return thread
 
-    deadline = time.monotonic() + min(_PATIENCE, context.seconds / 2)
+    deadline = time.monotonic() + min(_LOOKUP_SECONDS, context.seconds / 2)
     for thread in [start(None, socket.getfqdn, own), *(start(name, _look_up, name) for name in {own, *names})]:
         thread.join(max(deadline - time.monotonic(), 0))
     mine = found.get(own, {})
     return {
         "own": mine,
-        "bindable": next((each for each in mine.get("addresses", ()) if _try(each, 0) == 0), None),
+        "bindable": next((each for each in mine.get("addresses", ()) if _try_bind(each, 0) == 0), None),
         "full_name": found.get(None),
         "others": {name: found.get(name, {}) for name in names},
     }
 
 
 def bind(context: Context, port: int) -> Json:
-    """A `Bound`. The store takes every address, and falls back on IPv4 alone, so that one decides."""
-    error = _try("0.0.0.0", port)
+    """Return a `Bound` for the port. The store binds every address and falls back to IPv4, so IPv4 decides."""
+    error = _try_bind("0.0.0.0", port)
     if error == 0:
         return {"state": "free"}
     if error not in (errno.EADDRINUSE, errno.EACCES):
         raise OSError(error, os.strerror(error))
-    spare = next((each for each in range(_USUAL_PORT, _USUAL_PORT + 200) if _try("0.0.0.0", each) == 0), None)
+    spare = next((each for each in range(_USUAL_PORT, _USUAL_PORT + 200) if _try_bind("0.0.0.0", each) == 0), None)
     return {"state": "denied" if error == errno.EACCES else "busy", "holder": _holder(port), "spare": spare}
 
 
 def holds(context: Context, path: str, text: str) -> bool:
+    """Return whether the file contains the text."""
     with open(path, "rb") as file:
         return text.encode() in file.read()
 
@@ -65,11 +66,11 @@ def _look_up(name: str) -> Json:
     return {"addresses": [entry[4][0] for entry in entries]}
 
 
-def _try(address: str, port: int) -> int:
-    """The number of the error that binding gives, or 0."""
+def _try_bind(address: str, port: int) -> int:
+    """Bind the address, and return the error number or 0."""
     try:
         with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as trial:
-            # As the store does. The closed connections of an earlier job are then no obstacle.
+            # The store sets this too, so that an earlier job's closed connections do not block the port.
             trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             trial.bind((address, port))
     except OSError as error:
@@ -78,6 +79,7 @@ def _try(address: str, port: int) -> int:
 
 
 def _holder(port: int) -> Optional[str]:
+    """Describe the process that listens on the port, or return None."""
     rows: List[List[str]] = []
     for table in glob.glob("/proc/net/tcp*"):
         with open(table) as file:

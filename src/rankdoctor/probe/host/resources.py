@@ -1,4 +1,4 @@
-"""Free space and resource limits. Every check reads them, so this stays small."""
+"""Reads free space and resource limits. Every check needs them, so this module must stay small."""
 
 import os
 import resource
@@ -7,10 +7,10 @@ from .. import Env, Json
 
 
 def room(env: Env, cwd: str) -> Json:
-    """A `Room`."""
+    """Return the rank's `Resources`."""
     with open("/proc/self/status", "rb") as status:
-        rights = next((line.split()[1] for line in status if line.startswith(b"CapEff")), b"0")
-    # The first user namespace has this inode. Capabilities in any other do not lift a limit.
+        capabilities = next((line.split()[1] for line in status if line.startswith(b"CapEff")), b"0")
+    # The initial user namespace has this inode. Capabilities in any other namespace do not lift a limit.
     users = "/proc/self/ns/user"
     outermost = not os.path.exists(users) or os.stat(users).st_ino == 0xEFFFFFFD
     return {
@@ -19,7 +19,7 @@ def room(env: Env, cwd: str) -> Json:
         "temporary": [_space(each) for each in (env.get("TMPDIR"), "/tmp", "/var/tmp") if each],
         "open_files": resource.getrlimit(resource.RLIMIT_NOFILE),
         "memlock": resource.getrlimit(resource.RLIMIT_MEMLOCK),
-        "locks_freely": outermost and bool(int(rights, 16) >> 14 & 1),
+        "locks_freely": outermost and bool(int(capabilities, 16) >> 14 & 1),
         "rdma": os.path.isdir("/sys/class/infiniband"),
     }
 

@@ -1,4 +1,4 @@
-"""The state of each entry in a rank's search paths."""
+"""Reads the state of each entry in a rank's search paths."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _TOKEN = re.compile(r"\$\{?(ORIGIN|LIB|PLATFORM)\b")
 
 
 def entries(env: Env, cwd: str, fs: FileSystem = HOST) -> List[Json]:
-    """The `Entry` of each one that is not a plain directory."""
+    """Return an `Entry` for each search path entry that is not a plain directory."""
     found = []
     for variable, separator in _SEPARATORS.items():
         for text in re.split(separator, env.get(variable, "")):
@@ -36,18 +36,18 @@ def entries(env: Env, cwd: str, fs: FileSystem = HOST) -> List[Json]:
 
 
 def expanded(text: str, env: Env) -> str:
-    """With `~` and plain variables replaced as a shell would; one that is not set stays as it is."""
+    """Expand `~` and plain variables as a shell would. An unset variable is left as it is."""
     text = re.sub(r"(^|:)~(?=/|:|$)", lambda found: found.group(1) + env.get("HOME", "~"), text)
     return re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda found: env.get(found.group(1) or found.group(2), found.group(0)), text)
 
 
 def is_stubs(directory: str, fs: FileSystem) -> bool:
-    """CUDA's link-time stand-ins for the driver's libraries."""
+    """Return whether the directory holds CUDA's link-time stubs of the driver's libraries."""
     return os.path.basename(fs.realpath(directory)) == "stubs"
 
 
 def listing(context: Context, directories: List[str]) -> Json:
-    """The libraries and modules in each directory that exists."""
+    """Return the file names in each directory that exists."""
     return {
         directory: sorted(_names(directory, context.fs))[:4000]
         for directory in directories

@@ -1,6 +1,6 @@
-"""Which lines of the shells' start-up files set a variable, and what keeps a job's shell from reaching them.
+"""Finds the lines of shell start-up files that set a variable, and what keeps a job's shell from reaching them.
 
-The files are read line by line and never run. That serves bash, zsh and tcsh alike.
+The files are read line by line and never run. The same approach works for bash, zsh and tcsh.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from .search_paths import expanded
 
 MAX_SIZE = 1 << 20
 
-# For each shell: its files, and which of its starts read each ("" for a command sent over ssh too).
+# For each shell: its files, and the kind of shell that reads each. "" includes a command run over ssh.
 _FILES = {
     "bash": [
         ("~/.bashrc", ""), ("~/.bash_profile", "login"), ("~/.bash_login", "login"), ("~/.profile", "login"),
@@ -45,7 +45,7 @@ _LEAVES = re.compile(r"\b(return|exit|goto)\b")
 
 
 def settings(context: Context) -> List[Json]:
-    """A `Setting` for each line that sets a variable, in the files of the user's own shell."""
+    """Return a `Setting` for each line that sets a variable in the start-up files of the user's shell."""
     env, fs, shells = dict(context.env), context.fs, set()
     if fs.live:
         with contextlib.suppress(KeyError):
@@ -73,7 +73,8 @@ def _read(fs: FileSystem, path: str, env: Env, guard: Optional[Json], seen: Set[
             lines = os.fsdecode(file.read(MAX_SIZE)).split("\n")
     except OSError:
         return
-    # The open `if` and `case` blocks; those that test for an interactive shell have their place.
+    # This holds the open `if` and `case` blocks: the place of each that tests for an interactive shell, and whether the
+    # test is negated.
     blocks: List[Tuple[Optional[Json], bool]] = []
     for number, text in enumerate((line.strip() for line in lines), 1):
         if not text or text.startswith("#"):
@@ -94,7 +95,7 @@ def _read(fs: FileSystem, path: str, env: Env, guard: Optional[Json], seen: Set[
         for sh_name, csh_name, value in _SETTING.findall(text):
             name = sh_name or csh_name
             if not is_secret(name):
-                # Its own earlier value is left out, so that the value shows what this line adds.
+                # The variable's earlier value is left out, so that the value shows what this line adds.
                 value = re.sub(r"\$\{%s:?\+(?:[^{}]|\{\w+\})*\}|\$\{%s(:?-)?\}|\$%s\b" % (name, name, name), ":", value)
                 value = expanded(re.sub("[\"']", "", value), env).strip(":")
                 if not name.endswith("PATH") or "_PATH" in name.replace("LIBRARY_PATH", ""):

@@ -1,4 +1,4 @@
-"""Asks a `libibverbs`, in a child, which adapters it has a provider for. No adapter is opened."""
+"""Asks a `libibverbs`, in a child process, which adapters it has a provider for. No adapter is opened."""
 
 import glob
 import re
@@ -28,7 +28,7 @@ for at in range(count.value):
 
 
 def served(context: Context, path: str) -> Optional[List[str]]:
-    """The adapters that it lists, if it says that it lacks a provider for any."""
+    """Return the adapters that the library lists, or None unless it reports a missing provider."""
     if not context.fs.live or not glob.glob("/sys/class/infiniband/*"):
         return None
     env = {name: value for name, value in context.env.items() if name not in ("LD_PRELOAD", "VERBS_LOG_FILE")}

@@ -1,8 +1,8 @@
 """A model of glibc's dynamic loader that reads files and never loads them.
 
-`process.Process` answers for a program's start and its `dlopen`s, in the shapes of `rankdoctor.model.loads`.
-Parsed files are cached on the `FileSystem`, so further processes with other settings cost little.
-It is not imported here, so that a launch that only reads ELF files does not carry it.
+`process.Process` models a program's start and its `dlopen`s, and answers in the shapes of `rankdoctor.model.loads`.
+It is not imported here, so that a launch that only reads ELF files does not have to send it. Parsed files are cached
+on the `FileSystem`, so further processes with other settings cost little.
 """
 
 from ..files import HOST, FileSystem, Status

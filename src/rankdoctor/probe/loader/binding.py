@@ -1,4 +1,4 @@
-"""Finds the symbols that a file's relocations need and its scope lacks, and whose they should be."""
+"""Finds the symbols that a file's relocations need but its scope lacks, and the library that should define each."""
 
 import os
 import re
@@ -10,14 +10,17 @@ from .glibc import Glibc
 from .objects import Edge, Loaded
 from .symbols import Reference, Wanted
 
-# The runtime's own files are needed by everything, so needing one says nothing about a symbol.
+# Everything needs the runtime's own files, so needing one says nothing about a symbol.
 RUNTIME = re.compile(r"(ld-linux.*|ld64|lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+))\.so")
 _MANGLING = re.compile(rb"^_Z(?:T[VIST])?N?K?|^_+")
 _SHORT_PREFIXES = (b"Py", b"cu")
 
 
-def _unsupplied(item: Loaded, scope: List[Loaded], given: Tuple[bytes, ...]) -> Wanted:
-    """Only whether a symbol is defined matters, not by whom, so likely suppliers are asked first."""
+def _undefined_names(item: Loaded, scope: List[Loaded], given: Tuple[bytes, ...]) -> Wanted:
+    """Return the names that no file in the scope defines.
+
+    It does not matter which file defines one, so likely suppliers are asked first.
+    """
     symbols = item.elf.symbols
     files = {each.elf for each in scope}
     earlier = [binding for binding in symbols.bindings if binding[0] <= files]
@@ -45,17 +48,18 @@ def _unsupplied(item: Loaded, scope: List[Loaded], given: Tuple[bytes, ...]) -> 
 def undefined(
     item: Loaded, scope: List[Loaded], glibc: Glibc, now: bool, given: Tuple[bytes, ...]
 ) -> List[Tuple[Reference, bool]]:
-    """The references that cannot be bound, in the order of relocation, and whether each is lazy."""
+    """Return the references that cannot be bound, in the order of relocation, and whether each is lazy."""
     symbols = item.elf.symbols
-    names = _unsupplied(item, scope, given)
+    names = _undefined_names(item, scope, given)
     left = [each for each in symbols.references if each.name in names.get(each.version, ())] if names else []
     if item.elf.interpreter:
         # A program holds its own copy of a library's variable, which still has to come from somewhere.
         numbers = [number for number, kind in symbols.relocations(False) if kind == glibc.machine.copy]
         others = [each.elf.symbols for each in scope if each is not item]
         for copied in symbols.references_at(numbers):
-            left += [] if copied.weak or any(other.satisfies(copied) for other in others) else [copied]
-    left += _refused(item, scope, glibc)
+            if not copied.weak and not any(other.satisfies(copied) for other in others):
+                left.append(copied)
+    left += _version_conflicts(item, scope, glibc)
     if not left:
         return []
     wanted = {each.number: each for each in left}
@@ -67,25 +71,26 @@ def undefined(
     return [(wanted[number], is_lazy) for number, is_lazy in lazy.items()]
 
 
-def _refused(item: Loaded, scope: List[Loaded], glibc: Glibc) -> List[Reference]:
-    """Versioned references whose look-up fails on reaching the library that their version names."""
+def _version_conflicts(item: Loaded, scope: List[Loaded], glibc: Glibc) -> List[Reference]:
+    """Return the versioned references whose look-up fails when it reaches the library that their version names."""
     found = []
     for name, target, _, _ in item.edges:
         if not target:
             continue
         symbols = target.elf.symbols
-        aborts = glibc.insists_on_versions and not symbols.is_versioned
+        aborts = glibc.requires_versions and not symbols.is_versioned
         if aborts or glibc.ties_versions_to_files:
             for each in item.elf.symbols.references:
                 named = each.version and each.version.file == name
                 if named and (aborts if symbols.satisfies(each) else glibc.ties_versions_to_files):
                     earlier = scope[: scope.index(target)]
-                    found += [] if any(other.elf.symbols.satisfies(each) for other in earlier) else [each]
+                    if not any(other.elf.symbols.satisfies(each) for other in earlier):
+                        found.append(each)
     return found
 
 
 class Blame:
-    """Tells which of a file's libraries should have defined a symbol."""
+    """Works out which of a file's libraries should have defined a symbol."""
 
     def __init__(self, item: Loaded, scope: List[Loaded], other_copies: Callable[[str], List[Elf]]) -> None:
         self._direct = [edge for edge in item.edges if edge.target]
@@ -102,6 +107,7 @@ class Blame:
             self._stems.append((None if innocent else edge, stems))
 
     def library(self, reference: Reference) -> Optional[Edge]:
+        """Return the likely supplier, judged by the symbol's version, by other copies, or by similar names."""
         for edge in self._direct:
             if reference.version and reference.version.file == edge.name:
                 return edge
@@ -118,6 +124,6 @@ class Blame:
                     best, supplier = shared, candidate
         if best > 2 or (best == 2 and stem.startswith(_SHORT_PREFIXES)):
             return supplier
-        # A library that supplies nothing was presumably linked for the sake of what is missing.
-        idle = [edge for edge, stems in self._stems[: len(self._direct)] if edge and not stems]
-        return idle[0] if len(idle) == 1 and not stem.startswith(b"Py") else None
+        # A library that supplies nothing was presumably linked for the missing symbol.
+        unused = [edge for edge, stems in self._stems[: len(self._direct)] if edge and not stems]
+        return unused[0] if len(unused) == 1 and not stem.startswith(b"Py") else None

@@ -19,7 +19,7 @@ _EXTENSION_MAGIC, _HWCAPS_SECTION = 0xEAA42174, 1
 class Entry(NamedTuple):
     flags: int
     path: bytes
-    legacy: int  # one bit for each legacy subdirectory that the path lies in
+    legacy: int  # one bit for each legacy subdirectory that the path is in
     level: Optional[str]  # its glibc-hwcaps subdirectory
     kernel: bytes = b""  # its `Elf.kernel`, last number first
 
@@ -62,7 +62,7 @@ def _level_offsets(data: bytes, start: int) -> List[int]:
 
 
 def look_up(fs: FileSystem, glibc: Glibc, name: str) -> List[str]:
-    """The paths listed for `name` that suit this machine, best first. The loader tries only the first."""
+    """Return the cached paths for `name` that suit this machine, best first. The loader tries only the first."""
     key = (glibc.cache, status(fs, glibc.cache))
     if key not in fs.parsed:
         fs.parsed[key] = parse(contents(fs, glibc.cache))

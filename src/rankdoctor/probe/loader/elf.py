@@ -22,8 +22,8 @@ _PT_GNU_PROPERTY = 0x6474E553
 _NT_ABI_TAG, _NT_BUILD_ID = 1, 3
 _X86_ISA_NEEDED = struct.pack("<II", 0xC0008002, 4)  # the property's type and size
 
-# Far above any real file; they keep a corrupt size from costing time or memory.
-_MOST_BYTES, _MOST_ENTRIES, _LONGEST_STRING = 1 << 28, 4096, 1 << 18
+# These limits are far above any real file. They keep a corrupt size from costing time or memory.
+_MAX_BYTES, _MAX_ENTRIES, _LONGEST_STRING = 1 << 28, 4096, 1 << 18
 
 
 class ElfError(Exception):
@@ -85,7 +85,7 @@ class Elf:
                     raise ElfError("it is truncated")
                 self._segments.append((address, length, offset))
             elif kind == _PT_DYNAMIC:
-                dynamic = (address, min(length, 16 * _MOST_ENTRIES))
+                dynamic = (address, min(length, 16 * _MAX_ENTRIES))
             elif kind == _PT_INTERP:
                 self.interpreter = os.fsdecode(self._at(file, offset, min(length, 4096)).split(b"\0")[0])
             elif kind == _PT_NOTE:
@@ -120,20 +120,20 @@ class Elf:
         for address, (file_name, first) in self._linked(file, self.tags.get(_VERNEED), "4xIII"):
             library = self._string(file, file_name)
             for _, (flags, index, name) in self._linked(file, address + first, "4xHHII"):
-                if index & 0x7FFF in self.version_needs or len(self.version_needs) > _MOST_ENTRIES:
+                if index & 0x7FFF in self.version_needs or len(self.version_needs) > _MAX_ENTRIES:
                     raise self.corrupt("version table")
-                question = VersionNeed(library, self._string(file, name), bool(flags & 2), index > 0x7FFF)
-                self.version_needs[index & 0x7FFF] = question
+                need = VersionNeed(library, self._string(file, name), bool(flags & 2), index > 0x7FFF)
+                self.version_needs[index & 0x7FFF] = need
         for address, (index, first) in self._linked(file, self.tags.get(_VERDEF), "4xH6xII"):
             (name,) = struct.unpack(self.order + "I", self.read(file, address + first, 4))
             self.versions[index & 0x7FFF] = self._string(file, name)
 
     def _linked(self, file: IO[bytes], address: Optional[int], layout: str) -> Iterator[Tuple[int, Any]]:
-        """The records of a list in which each ends with the distance to the next."""
+        """Yield the records of a linked list in which each record ends with the distance to the next."""
         if address is None:
             return
         record = struct.Struct(self.order + layout)
-        for _ in range(_MOST_ENTRIES):
+        for _ in range(_MAX_ENTRIES):
             fields = record.unpack(self.read(file, address, record.size))
             yield address, fields[:-1]
             if not fields[-1]:
@@ -150,7 +150,7 @@ class Elf:
         raise self.corrupt("string table")
 
     def _at(self, file: IO[bytes], offset: int, size: int) -> bytes:
-        if size > _MOST_BYTES:
+        if size > _MAX_BYTES:
             raise self.corrupt("dynamic section")
         if offset + size <= self.status.size:
             file.seek(offset)
@@ -160,7 +160,7 @@ class Elf:
         raise ElfError("it is truncated")
 
     def read(self, file: IO[bytes], address: int, size: int, or_less: bool = False) -> bytes:
-        """The bytes that would be mapped at `address`."""
+        """Return the bytes that would be mapped at `address`."""
         if not size:
             return b""
         for start, length, offset in self._segments:
@@ -180,7 +180,7 @@ class Elf:
         return b""
 
     def kernel(self) -> Tuple[int, ...]:
-        """What `.note.ABI-tag` asks for, if there is one: the system, 0 for Linux, and its least release."""
+        """Return the operating system (0 for Linux) and minimum release that `.note.ABI-tag` requires, or ()."""
         tag = self._note(_NT_ABI_TAG)
         return struct.unpack("<4I", tag) if len(tag) == 16 else ()
 
@@ -198,14 +198,14 @@ class Elf:
         return self._symbols
 
     def defines(self, symbol: str) -> bool:
-        """Whether the file exports `symbol`, in any version."""
+        """Return whether the file exports `symbol`, in any version."""
         return bool(self.symbols.definitions(os.fsencode(symbol)))
 
     def imports(self, symbol: str) -> bool:
         return os.fsencode(symbol) in self.symbols.imported
 
     def data(self, symbol: str) -> Optional[bytes]:
-        """The bytes at an exported symbol; None if there is none, or it has no bytes in the file."""
+        """Return the bytes at an exported symbol, or None if it does not exist or has no bytes in the file."""
         for index in self.symbols.definitions(os.fsencode(symbol)):
             _, _, _, address, size = self.symbols.entry(index)
             if any(start <= address <= start + length - size for start, length, _ in self._segments):
@@ -217,7 +217,7 @@ class Elf:
         return any(text in block for block in self.blocks(len(text)))
 
     def blocks(self, overlap: int) -> Iterator[bytes]:
-        """The whole file, a megabyte at a time, so that a search does not hold it in memory."""
+        """Yield the whole file a megabyte at a time, so that a search does not hold it in memory."""
         with self.fs.open(self.path) as file:
             for start in range(0, self.status.size, 1 << 20):
                 file.seek(start)
@@ -225,7 +225,7 @@ class Elf:
 
 
 def read_elf(path: str, fs: Optional[FileSystem] = None) -> Elf:
-    """Read `path`, or recall it if it has not changed. Raises `ElfError` or `OSError`."""
+    """Parse `path`, or return the cached result if it has not changed. Raises `ElfError` or `OSError`."""
     fs = fs or HOST
     status = fs.stat(path)
     elf: Optional[Elf] = fs.parsed.get(status)

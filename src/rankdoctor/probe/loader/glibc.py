@@ -1,6 +1,6 @@
-"""How one glibc loader was built, and what it makes of this CPU.
+"""Describes how one glibc loader was built, and what it detects about this CPU.
 
-A live loader from 2.33 on is asked. Any other is read: an older one, another machine's, an image's.
+A live loader from 2.33 on is run and asked. Any other is only read: an older one, another machine's or an image's.
 """
 
 import os
@@ -42,18 +42,18 @@ class Glibc:
         image = contents(loader.fs, loader.path)
         self.version = self._version(image)
         # Some releases abort when a versioned reference meets its library with no version data at all.
-        self.insists_on_versions = b"version->filename == NULL || ! _dl_name_match_p" in image
+        self.requires_versions = b"version->filename == NULL || ! _dl_name_match_p" in image
         # Older ones end the look-up of a versioned symbol at the library that the version names.
         self.ties_versions_to_files = b"with link time reference" in image
         # A glibc under a prefix of its own, as in EESSI, Nix or Gentoo Prefix, does not read the system's cache.
         cache = re.search(rb"\0(/[!-~]*/ld\.so\.cache)\0", image)
         self.cache = os.fsdecode(cache.group(1)) if cache else CACHE
         self._native = loader.fs.live and os.uname().machine == self.machine.name
-        # Until 2.36 the loader passes over files whose note asks for a later kernel. An image's kernel is not known.
+        # Before 2.36 the loader skips files whose note requires a later kernel. An image's kernel is not known.
         release = re.findall(r"\d+", os.uname().release)[:3]
         self.kernel = (0, *map(int, release)) if loader.fs.live and self.version < (2, 36) else ()
-        self._answers = self._native and b"--list-diagnostics" in image
-        self._checks_isa = self._answers and b"CPU ISA level is lower than required" in image
+        self._can_ask = self._native and b"--list-diagnostics" in image
+        self._checks_isa = self._can_ask and b"CPU ISA level is lower than required" in image
         self._diagnostics: Optional[str] = None
         self._tokens: Dict[str, str] = {}
         self.levels: List[str] = []
@@ -67,7 +67,7 @@ class Glibc:
         else:
             self.directories = _built_in_directories(image)
             self.legacy = ["tls", *self.capabilities()] if self.version < (2, 37) else []
-        # Every selection of the legacy names, as binary numbers counting down (elf/dl-hwcaps.c).
+        # This builds every combination of the legacy names, ordered as binary numbers counting down (elf/dl-hwcaps.c).
         selections = [""]
         for name in reversed(self.legacy):
             selections = [name + "/" + rest for rest in selections] + selections
@@ -82,7 +82,7 @@ class Glibc:
         return 2, max(map(int, re.findall(rb"\0GLIBC_2\.(\d+)", libc)), default=17)
 
     def _ask(self, option: str) -> str:
-        if not self._answers:
+        if not self._can_ask:
             return ""
         from ..child import run
 
@@ -100,41 +100,42 @@ class Glibc:
         """
         needed = elf.isa_levels if self._checks_isa else 0
         # Every CPU has the baseline, and nearly every file asks for no more.
-        told = re.search(r"cpu_features\.isa_1=(\w+)", self._list_diagnostics()) if needed > 1 else None
-        if told and needed & ~int(told.group(1), 16):
+        reported = re.search(r"cpu_features\.isa_1=(\w+)", self._list_diagnostics()) if needed > 1 else None
+        if reported and needed & ~int(reported.group(1), 16):
             return "x86-64-v{}".format(needed.bit_length())
         return ""
 
     def capabilities(self) -> List[str]:
-        """The platform, then the capabilities that name legacy subdirectories (sysdeps/x86/cpu-features.c)."""
+        """Return the platform, then the capabilities that name legacy subdirectories (sysdeps/x86/cpu-features.c)."""
         cpu = set()
         if self._native:
             with self.loader.fs.open("/proc/cpuinfo") as file:
                 cpu = set(file.read(8192).decode("ascii", "replace").split())
         if self.machine.name != "x86_64":
-            return [self.machine.name] + ["atomics"] * ("atomics" in cpu)
+            return [self.machine.name, "atomics"] if "atomics" in cpu else [self.machine.name]
         if self.version < (2, 26):
             return ["x86_64"]
         if {"GenuineIntel", "avx512er", "avx512pf"} <= cpu:
             return ["xeon_phi", "x86_64"]
         haswell = {"GenuineIntel", "avx2", "fma", "bmi1", "bmi2", "abm", "movbe", "popcnt"} <= cpu
         avx512 = {"GenuineIntel", "avx512cd", "avx512bw", "avx512dq", "avx512vl"} <= cpu
-        return ["haswell" if haswell else "x86_64"] + ["avx512_1"] * avx512 + ["x86_64"]
+        platform = "haswell" if haswell else "x86_64"
+        return [platform, "avx512_1", "x86_64"] if avx512 else [platform, "x86_64"]
 
     def token(self, name: str) -> str:
-        """The value of `$LIB` or `$PLATFORM`."""
+        """Return the value of `$LIB` or `$PLATFORM`."""
         if not self._tokens:
-            told = dict(re.findall(r'^(dl_\w+)="(.*)"$', self._list_diagnostics(), re.M))
+            reported = dict(re.findall(r'^(dl_\w+)="(.*)"$', self._list_diagnostics(), re.M))
             first = self.directories[0]
             self._tokens = {
-                "LIB": told.get("dl_dst_lib") or first[first.rfind("/lib") + 1 :],
-                "PLATFORM": told.get("dl_platform") or self.capabilities()[0],
+                "LIB": reported.get("dl_dst_lib") or first[first.rfind("/lib") + 1 :],
+                "PLATFORM": reported.get("dl_platform") or self.capabilities()[0],
             }
         return self._tokens[name]
 
 
 def _built_in_directories(image: bytes) -> List[str]:
-    """The loader keeps them side by side, each ending in a slash."""
+    """Find the default directories in the loader's file, where they are consecutive strings that end in a slash."""
     for run in re.findall(rb"(?:/(?:[\w.+-]+/)+\0)+", image):
         if b"/lib" in run:
             return [os.fsdecode(directory) for directory in run.split(b"/\0")[:-1]]

@@ -1,4 +1,4 @@
-"""The files in a modelled process, and the requests that tie them together."""
+"""The files in a modelled process, and the requests that connect them."""
 
 import os
 from typing import List, NamedTuple, Optional
@@ -8,7 +8,7 @@ from .elf import Elf
 
 
 class Edge(NamedTuple):
-    """One request, and the object that answered it. `via` is "loaded" when nothing new was mapped."""
+    """One request for a library, and the object that satisfied it. `via` is "loaded" if nothing new was mapped."""
 
     name: str
     target: Optional["Loaded"]
@@ -19,18 +19,18 @@ class Edge(NamedTuple):
 class Loaded:
     """A mapped file."""
 
-    def __init__(self, elf: Elf, name: str, path: str, via: str, asker: Optional["Loaded"] = None) -> None:
-        self.elf, self.name, self.path, self.via, self.asker = elf, name, path, via, asker
+    def __init__(self, elf: Elf, name: str, path: str, via: str, requester: Optional["Loaded"] = None) -> None:
+        self.elf, self.name, self.path, self.via, self.requester = elf, name, path, via, requester
         self.origin = os.path.dirname(path)
-        self.parent = asker  # whose RPATH it inherits: nobody's, once opened by `dlopen`
+        self.parent = requester  # the file whose RPATH it inherits; None once it is opened by `dlopen`
         self.edges: List[Edge] = []
-        self.is_broken = False  # a library or version that it needs is lacking
+        self.is_broken = False  # a library or version that it needs is missing
 
     def dependencies(self) -> List["Loaded"]:
         return [edge.target for edge in self.edges if edge.target]
 
     def chain(self) -> List[str]:
-        """Paths from the root of the load that mapped this file down to it."""
+        """Return the paths from the root of the load that mapped this file, down to the file itself."""
         paths = []
         link: Optional[Loaded] = self
         while link:
@@ -39,13 +39,13 @@ class Loaded:
         return [path for path in reversed(paths) if path]
 
     def as_json(self) -> Json:
-        asker = self.asker.path or None if self.asker else None
+        requester = self.requester.path or None if self.requester else None
         soname = self.elf.soname
-        return {"name": self.name, "path": self.path, "via": self.via, "soname": soname, "needed_by": asker}
+        return {"name": self.name, "path": self.path, "via": self.via, "soname": soname, "needed_by": requester}
 
 
 class Outcome:
-    """What one load did. `root` leads to its tree, even when the load was undone."""
+    """The result of one load. `root` leads to its tree, even if the load was undone."""
 
     def __init__(self, unknown: Optional[str] = None) -> None:
         self.libraries: List[Json] = []

@@ -1,7 +1,7 @@
 """A modelled process: a program's start and its later `dlopen`s, in the real loader's order.
 
-A load reports every library that it lacks, but nothing that merely follows from one: symbols are judged
-only where every file in their scope has its libraries and versions.
+A load reports every library that it lacks, but no fault that only follows from one. Symbols are checked only if
+every file in their scope has its libraries and versions.
 """
 
 import contextlib
@@ -20,12 +20,16 @@ from .objects import Edge, Loaded, Outcome
 from .search import Search
 
 _GLIBC_LOADER = re.compile(r"(ld-linux.*|ld64)\.so\.\d$")
-# A file built against another release can lack thousands of symbols; a few tell as much as all.
+# A file built against another release can lack thousands of symbols, and a few say as much as all.
 _SYMBOLS_EXAMINED, _SYMBOLS_REPORTED = 64, 8
 
 
 class Process:
-    """Unversioned symbols that begin with one of `supplied` count as defined, such as an interpreter's."""
+    """A modelled process.
+
+    Unversioned symbols that begin with one of `supplied` count as defined, which serves for an interpreter's own
+    symbols.
+    """
 
     def __init__(
         self,
@@ -42,7 +46,7 @@ class Process:
         self._global: List[Loaded] = []
 
     def start(self, executable: str) -> Outcome:
-        """Start a program. What did load stays, even if the start fails."""
+        """Start a program. The files that did load stay loaded, even if the start fails."""
         directory, base = os.path.split(os.path.join(self._cwd, executable))
         path = os.path.join(tidy(self.fs, directory), base)
         try:
@@ -160,31 +164,31 @@ class Process:
         return outcome
 
     def loaded(self, name: str) -> Optional[str]:
-        """The path of the object that answers to this name or soname."""
+        """Return the path of the loaded object with this name or soname."""
         return self._names[name].path if name in self._names else None
 
     def defining(self, symbol: str) -> Optional[str]:
-        """The path of the first loaded object that defines `symbol`."""
+        """Return the path of the first loaded object that defines `symbol`."""
         for each in self.objects:
             with contextlib.suppress(OSError, ElfError):
                 if each.path and each.elf.defines(symbol):
                     return each.path
         return None
 
-    def copies(self, name: str, requester: Optional[str] = None) -> List[Tuple[str, str]]:
-        """The path and stage of each file called `name` along the requester's search, its winner first."""
+    def copies(self, name: str, opener: Optional[str] = None) -> List[Tuple[str, str]]:
+        """Return the path and stage of each file called `name` on the opener's search path, the winner first."""
         if self._unknown:
             return []
-        asker = self._object(requester)
-        winner = self._search.find(name, asker)[0]
-        return self._search.copies(name, asker, winner)
+        requester = self._object(opener)
+        winner = self._search.find(name, requester)[0]
+        return self._search.copies(name, requester, winner)
 
-    def candidates(self, name: str, asker: Optional[Loaded]) -> List[Tuple[str, str]]:
-        """As `copies`, but plainly in the order of the stages, which is quicker to tell."""
-        return self._search.copies(name, asker or self._main)
+    def candidates(self, name: str, requester: Optional[Loaded]) -> List[Tuple[str, str]]:
+        """Return the same as `copies`, but simply in the order of the stages, which is faster."""
+        return self._search.copies(name, requester or self._main)
 
     def _object(self, path: Optional[str]) -> Loaded:
-        """The object at `path`. A file that is not loaded stands for itself, with no ancestors."""
+        """Return the object at `path`. A file that is not loaded is returned on its own, with no ancestors."""
         if not path:
             return self._main
         if path in self._names:
@@ -203,13 +207,14 @@ class Process:
                 self._names.setdefault(name, item)
 
     def _request(
-        self, name: str, asker: Loaded, dlopen: bool, set_id_only: bool = False
+        self, name: str, requester: Loaded, dlopen: bool, set_id_only: bool = False
     ) -> Tuple[Edge, Optional[Json]]:
+        """Find and map one library. Return its edge, and its fault if it has one."""
         if name in self._names or not name:
             return Edge(name, self._names.get(name, self._main), "loaded"), None
-        found, trail = self._search.find(name, asker, set_id_only)
+        found, trail = self._search.find(name, requester, set_id_only)
         if not found:
-            return Edge(name, None, None), _fault("missing", name, asker.chain(), trail=trail)
+            return Edge(name, None, None), _fault("missing", name, requester.chain(), trail=trail)
         problem = found.problem
         if found.elf:
             # The kernel maps the program, so the loader does not know it by its inode.
@@ -219,12 +224,13 @@ class Process:
                     return Edge(name, each, "loaded"), None
             problem = self._refusal(found.elf, dlopen)
             if not problem:
-                self._add(Loaded(found.elf, name, found.path, found.via, asker))
+                self._add(Loaded(found.elf, name, found.path, found.via, requester))
                 return Edge(name, self.objects[-1], found.via, found.owner), None
-        fault = _fault("unusable", name, asker.chain(), path=found.path, via=found.via, detail=problem)
+        fault = _fault("unusable", name, requester.chain(), path=found.path, via=found.via, detail=problem)
         return Edge(name, None, found.via, found.owner), dict(fault, trail=trail)
 
     def _refusal(self, elf: Elf, dlopen: bool) -> str:
+        """Return the reason why the loader refuses to map the file, or ""."""
         version = self._glibc.version
         if elf.type == ET_EXEC or (elf.is_pie and version >= (2, 30)):
             return "it is a program, not a library"
@@ -240,7 +246,7 @@ class Process:
         return ""
 
     def _link(self, root: Loaded, first_new: int, outcome: Outcome, dlopen: bool, now: bool) -> List[Loaded]:
-        """Load and check all that `root` needs. Returns its scope: itself and those, breadth first."""
+        """Load and check everything that `root` needs. Return its scope: itself and its dependencies, breadth first."""
         old = set(self.objects[:first_new])
         scope, lacking = [root], set()
         for item in scope:
@@ -273,19 +279,19 @@ class Process:
     def _version_faults(self, item: Loaded) -> List[Json]:
         faults = []
         edges = {edge.name: edge for edge in item.edges}
-        for question in item.elf.version_needs.values():
-            edge = edges.get(question.file) or Edge(question.file, self._names.get(question.file), "loaded")
+        for need in item.elf.version_needs.values():
+            edge = edges.get(need.file) or Edge(need.file, self._names.get(need.file), "loaded")
             versions = edge.target.elf.versions if edge.target else None
-            if versions and not question.weak and question.name not in versions.values():
+            if versions and not need.weak and need.name not in versions.values():
                 item.is_broken = True
-                faults.append(self._mismatch("version", item, edge, question.name))
+                faults.append(self._mismatch("version", item, edge, need.name))
         return faults
 
     def _isa_faults(self, item: Loaded) -> List[Json]:
         level = self._glibc.refused_level(item.elf)
         if not level:
             return []
-        chain = item.asker.chain() if item.asker else []
+        chain = item.requester.chain() if item.requester else []
         return [_fault("isa", item.name, chain, path=item.path, via=item.via, detail=level)]
 
     def _symbol_faults(self, item: Loaded, scope: List[Loaded], now: bool) -> List[Json]:
@@ -302,9 +308,9 @@ class Process:
                 faults.append(dict(self._mismatch("symbol", item, edge, os.fsdecode(reference.name)), lazy=lazy))
         return faults
 
-    def _readable_copies(self, name: str, asker: Loaded) -> List[Elf]:
+    def _readable_copies(self, name: str, requester: Loaded) -> List[Elf]:
         copies = []
-        for path, _ in self._search.copies(name, asker):
+        for path, _ in self._search.copies(name, requester):
             with contextlib.suppress(OSError, ElfError):
                 elf = read_elf(path, self.fs)
                 if elf.symbols and elf is not self._names[name].elf:
@@ -312,13 +318,13 @@ class Process:
         return copies
 
     def _mismatch(self, kind: str, item: Loaded, edge: Optional[Edge], detail: str) -> Json:
-        """The fault of a library that is loaded, but lacks what `item` needs of it."""
+        """Build the fault of a library that is loaded but lacks what `item` needs from it."""
         if not edge or not edge.target:
             return _fault(kind, "", item.chain(), detail=detail)
         target = edge.target
         fault = _fault(kind, edge.name, item.chain(), path=target.path, via=target.via, detail=detail)
-        if edge.via == "loaded" and target.asker:
-            fault["loaded_for"] = target.asker.path or None
+        if edge.via == "loaded" and target.requester:
+            fault["loaded_for"] = target.requester.path or None
         fault["trail"] = self._search.find(edge.name, item)[1]
         return fault
 
@@ -329,12 +335,12 @@ def _fault(kind: str, name: str, chain: List[str], **fields: object) -> Json:
 
 
 def _needs_executable_stack(elf: Elf) -> bool:
-    # Without a PT_GNU_STACK header, x86-64 assumes the worst and the others do not.
+    # Without a PT_GNU_STACK header, x86-64 assumes an executable stack and the other architectures do not.
     return elf.machine == 62 if elf.stack_flags is None else bool(elf.stack_flags & 1)
 
 
 def _dependencies_first(root: Loaded, new: Set[Loaded]) -> List[Loaded]:
-    """The new objects in the order in which they are relocated."""
+    """Return the new objects in the order in which they are relocated."""
     order, seen = [], {root}
     stack = [(root, root.dependencies())]
     while stack:

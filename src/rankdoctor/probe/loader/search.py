@@ -1,4 +1,4 @@
-"""The search for one name, stage by stage, as in `_dl_map_object` of glibc's elf/dl-load.c."""
+"""Searches for one library name, stage by stage, as `_dl_map_object` does in glibc's elf/dl-load.c."""
 
 import contextlib
 import errno
@@ -35,7 +35,7 @@ class Found(NamedTuple):
 
 
 class _Skipped(Exception):
-    """The loader passes over this file."""
+    """The loader skips this file."""
 
 
 class Search:
@@ -53,66 +53,69 @@ class Search:
             directories = self._directories(value.replace(";", ":"), main)
             self._variable = Stage("LD_LIBRARY_PATH", directories, None, None if value else "not set")
 
-    def expand(self, text: str, holder: Loaded) -> Optional[str]:
-        """`text` with its tokens replaced; None where secure mode discards it."""
+    def expand(self, text: str, owner_file: Loaded) -> Optional[str]:
+        """Replace the dynamic string tokens in `text`. Return None if secure mode discards it."""
         if "$" not in text:
             return text
         names = {match.start(): match.group(1) or match.group(2) for match in _TOKEN.finditer(text)}
-        values = {name: holder.origin if name == "ORIGIN" else self._glibc.token(name) for name in names.values()}
+        values = {name: owner_file.origin if name == "ORIGIN" else self._glibc.token(name) for name in names.values()}
         expanded = _TOKEN.sub(lambda match: values[names[match.start()]], text)
         if self._secure and "ORIGIN" in values:
             if not re.match(r"\$(ORIGIN|\{ORIGIN\})(/|$)(?!.*\$\{?ORIGIN)", text):
                 return None
-            if holder is self._main and not self._is_system(os.path.normpath(expanded) + "/"):
+            if owner_file is self._main and not self._is_system(os.path.normpath(expanded) + "/"):
                 return None
         return expanded
 
     def _is_system(self, path: str) -> bool:
         return any(path.startswith(directory + "/") for directory in self._glibc.directories)
 
-    def _directories(self, text: str, holder: Loaded) -> List[str]:
-        if (text, holder) not in self._lists:
+    def _directories(self, text: str, owner_file: Loaded) -> List[str]:
+        if (text, owner_file) not in self._lists:
             directories = []
             for entry in text.split(":") if text else ():
-                directory = self.expand(entry, holder)
+                directory = self.expand(entry, owner_file)
                 if directory is not None:
                     directory = tidy(self._fs, directory) if directory[:1] == "/" else directory.rstrip("/") or "."
                     if directory not in directories:
                         directories.append(directory)
-            self._lists[text, holder] = directories
-        return self._lists[text, holder]
+            self._lists[text, owner_file] = directories
+        return self._lists[text, owner_file]
 
-    def _stages(self, asker: Loaded) -> Iterator[Stage]:
-        runpath = asker.elf.runpath
-        holders = []
-        link = asker if runpath is None else None
+    def _stages(self, requester: Loaded) -> Iterator[Stage]:
+        runpath = requester.elf.runpath
+        owners = []
+        link = requester if runpath is None else None
         while link:
-            holders.append(link)
+            owners.append(link)
             link = link.parent
-        if holders and self._main not in holders:
-            holders.append(self._main)
-        holders = [each for each in holders if each.elf.rpath and each.elf.runpath is None]
-        for holder in holders:
-            yield Stage("rpath", self._directories(holder.elf.rpath or "", holder), holder.path)
-        if not holders:
+        if owners and self._main not in owners:
+            owners.append(self._main)
+        owners = [each for each in owners if each.elf.rpath and each.elf.runpath is None]
+        for owner_file in owners:
+            yield Stage("rpath", self._directories(owner_file.elf.rpath or "", owner_file), owner_file.path)
+        if not owners:
             yield Stage("rpath", [], None, "none is set" if runpath is None else "the file has a RUNPATH")
         yield self._variable
         if runpath:
-            yield Stage("runpath", self._directories(runpath, asker), asker.path)
+            yield Stage("runpath", self._directories(runpath, requester), requester.path)
         else:
             yield Stage("runpath", [], None, "the file has none")
         yield Stage("cache", [])
-        if asker.elf.no_default_directories:
+        if requester.elf.no_default_directories:
             yield Stage("default", [], None, "the file was linked with `-z nodefaultlib`")
         else:
             yield Stage("default", self._glibc.directories)
 
     def _places_in(self, directory: str) -> List[str]:
-        """The hardware subdirectories of `directory` that exist, then itself. Absence is remembered."""
+        """Return the hardware subdirectories of `directory` that exist, then the directory itself.
+
+        The result is cached.
+        """
         if directory not in self._places:
             root = os.path.join(tidy(self._fs, os.path.join(self._cwd, directory)), "")
             places = []
-            # The loader takes a relative entry to exist, so before 2.39 one that names a file ends its list.
+            # The loader assumes that a relative entry exists, so before 2.39 one that names a file ends its list.
             if self._is_directory(root) or (directory[0] != "/" and self._glibc.version < (2, 39)):
                 subdirectories = self._glibc.subdirectories
                 tops = {sub.split("/")[0] for sub in subdirectories if sub}
@@ -125,17 +128,17 @@ class Search:
         found = status(self._fs, path)
         return found is not None and stat.S_ISDIR(found.mode)
 
-    def _as_path(self, name: str, asker: Loaded) -> Optional[str]:
-        expanded = self.expand(name, asker)
+    def _as_path(self, name: str, requester: Loaded) -> Optional[str]:
+        expanded = self.expand(name, requester)
         if expanded is None:
             return None
         directory, base = os.path.split(os.path.join(self._cwd, expanded))
         return os.path.join(tidy(self._fs, directory), base)
 
-    def find(self, name: str, asker: Loaded, set_id_only: bool = False) -> Tuple[Optional[Found], List[Json]]:
-        """The file at which the search ends, if any, and the stages that it went through."""
+    def find(self, name: str, requester: Loaded, set_id_only: bool = False) -> Tuple[Optional[Found], List[Json]]:
+        """Return the file at which the search ends, if any, and the stages that it went through."""
         trail: List[Json] = []
-        for stage in [Stage("path", [])] if "/" in name else self._stages(asker):
+        for stage in [Stage("path", [])] if "/" in name else self._stages(requester):
             rejected: List[List[str]] = []
             trail.append(
                 {
@@ -148,10 +151,10 @@ class Search:
             )
             groups = [[place + name for place in self._places_in(directory)] for directory in stage.directories]
             if stage.name == "path":
-                groups = [[path] for path in [self._as_path(name, asker)] if path]
+                groups = [[path] for path in [self._as_path(name, requester)] if path]
             elif stage.name == "cache" and not set_id_only:
                 for path in cache.look_up(self._fs, self._glibc, name)[:1]:
-                    if asker.elf.no_default_directories and self._is_system(path):
+                    if requester.elf.no_default_directories and self._is_system(path):
                         rejected.append([path, "the file that asks was linked with `-z nodefaultlib`"])
                     elif status(self._fs, path):
                         groups = [[path]]
@@ -190,11 +193,11 @@ class Search:
         return None
 
     def _open(self, path: str) -> Elf:
-        """The file, if `open_verify` accepts it. `ElfError` is fatal to the search; `_Skipped` is not."""
+        """Return the file if `open_verify` would accept it. `ElfError` ends the search, and `_Skipped` does not."""
         try:
             elf = read_elf(path, self._fs)
         except ElfError:
-            # A foreign file is passed over on its header alone, however broken the rest is.
+            # A file for another machine is skipped on its header alone, however broken the rest is.
             if stat.S_ISREG(self._fs.stat(path).mode):
                 with self._fs.open(path) as file:
                     head = file.read(64)
@@ -221,10 +224,10 @@ class Search:
         if head[18:20] != own[18:20]:
             raise _Skipped("it is built for another kind of processor")
 
-    def copies(self, name: str, asker: Loaded, first: Optional[Found] = None) -> List[Tuple[str, str]]:
-        """Each distinct file that the search could end at, with its stage, in the order of the search."""
+    def copies(self, name: str, requester: Loaded, first: Optional[Found] = None) -> List[Tuple[str, str]]:
+        """Return each distinct file that the search could end at, with its stage, in search order."""
         candidates = [(first.path, first.via)] if first else []
-        for stage in () if "/" in name else self._stages(asker):
+        for stage in () if "/" in name else self._stages(requester):
             paths = [place + name for directory in stage.directories for place in self._places_in(directory)]
             if stage.name == "cache":
                 paths = cache.look_up(self._fs, self._glibc, name)
@@ -238,7 +241,7 @@ class Search:
 
     def _identity(self, path: str) -> Optional[Tuple[int, int]]:
         try:
-            # A broken file ends a search as surely as a good one.
+            # A broken file ends a search just as a good one does.
             with contextlib.suppress(ElfError):
                 self._open(path)
             return self._fs.stat(path).identity

@@ -33,7 +33,7 @@ _WEAK, _TLS, _ABSOLUTE = 2, 6, 0xFFF1
 _EXPORTED = {binding << 4 | kind for binding in (1, 2, 10) for kind in (0, 1, 2, 5, 6, 10)}
 
 # Bounds on the work that a corrupt table can cause.
-_LONGEST_NAME, _LONGEST_CHAIN, _MOST_TEXT = 1 << 18, 1 << 12, 1 << 28
+_LONGEST_NAME, _LONGEST_CHAIN, _MAX_TEXT = 1 << 18, 1 << 12, 1 << 28
 
 _POWERS = [pow(33, length, 1 << 32) for length in range(601)]
 _DIGITS = b"0123456789abcdef"
@@ -43,7 +43,7 @@ _LOW = _DIGITS * 16
 
 @lru_cache(maxsize=None)
 def gnu_hash(name: bytes) -> int:
-    """h = h * 33 + byte, from 5381."""
+    """Return the GNU hash of a name: h = h * 33 + byte, starting from 5381."""
     value = 5381
     # That is a number in base 33, which `int` reads far faster than a loop: once for the high halves
     # of the bytes and once for the low. Python may refuse more than 640 digits at a time.
@@ -91,7 +91,7 @@ class Symbols:
         self._versions = self._numbers(file, "H", tags[_VERSYM], count) if self.is_versioned else ()
         # Index 1 names the file itself. A program's copy of a variable keeps the version that it needs.
         self._version_names = {index: name for index, name in elf.versions.items() if index > 1}
-        self._version_names.update((index, question.name) for index, question in elf.version_needs.items())
+        self._version_names.update((index, need.name) for index, need in elf.version_needs.items())
         self._read_undefined()
 
     def _numbers(self, file: IO[bytes], code: str, address: int, count: int) -> Sequence[int]:
@@ -126,7 +126,7 @@ class Symbols:
         raise elf.corrupt("hash table")
 
     def entry(self, number: int) -> Tuple[Any, ...]:
-        """A symbol's name offset, binding and type, section, value and size."""
+        """Return a symbol's name offset, binding and type, section, value and size."""
         if number >= self.count:
             raise self._elf.corrupt("symbol table")
         fields = self._layout.unpack_from(self._table, number * self._layout.size)
@@ -138,7 +138,7 @@ class Symbols:
         starts = [offsets[number] for number in numbers]
         strings = self._strings
         ends = [strings.find(b"\0", start, start + _LONGEST_NAME) for start in starts]
-        if -1 in ends or sum(ends) - sum(starts) > _MOST_TEXT:
+        if -1 in ends or sum(ends) - sum(starts) > _MAX_TEXT:
             raise self._elf.corrupt("symbol table")
         return [strings[start:end] for start, end in zip(starts, ends)]
 
@@ -149,7 +149,7 @@ class Symbols:
         return [Reference(*each) for each in zip(self._names(numbers), versions, weak, numbers) if each[0]]
 
     def _read_undefined(self) -> None:
-        """Column by column, since torch alone has 16,000 of them."""
+        """Read the undefined symbols. This works column by column for speed, since torch alone has 16,000 of them."""
         step, wide = self._layout.size, self._elf.bits == 64
         low, high = (self._table[column::step] for column in ((6, 7) if wide else (14, 15)))
         sections = (int.from_bytes(low, "big") | int.from_bytes(high, "big")).to_bytes(self.count, "big")
@@ -168,13 +168,13 @@ class Symbols:
 
     @property
     def references(self) -> List[Reference]:
-        """The undefined symbols."""
+        """Return the undefined symbols."""
         if self._references is None:
             self._references = self.references_at(self._undefined)
         return self._references
 
     def definitions(self, name: bytes) -> List[int]:
-        """The numbers of the exported symbols called `name`."""
+        """Return the indexes of the exported symbols called `name`."""
         if not self._buckets:
             if self._by_name is None:
                 self._by_name = {}
@@ -204,7 +204,7 @@ class Symbols:
         return False
 
     def lacking(self, names: Set[bytes], wanted: Optional["VersionNeed"]) -> Set[bytes]:
-        """Those of `names` that this file does not define in the version `wanted`."""
+        """Return the `names` that this file does not define in the version `wanted`."""
         known = self._known.setdefault(wanted, set())
         names = names - known
         if not wanted and not self._elf.versions and not self._is_split and len(names) > self.count // 32 > 100:
@@ -235,7 +235,8 @@ class Symbols:
             if wanted is None:
                 if index < 3:
                     return True
-                defaults += not hidden
+                if not hidden:
+                    defaults += 1
             else:
                 version = self._version_names.get(index)
                 if version == wanted.name or not (version or wanted.hidden or hidden):
@@ -243,7 +244,7 @@ class Symbols:
         return defaults == 1
 
     def relocations(self, lazy_too: bool = True) -> List[Tuple[int, int]]:
-        """The symbol number and type of each relocation that names a symbol, in the loader's order."""
+        """Return the symbol index and type of each relocation that names a symbol, in the loader's order."""
         tables = self.relocation_tables(lazy_too)
         return [(info >> 32, info & 0xFFFFFFFF) for table in tables for info in table[1::3] if info >> 32]
 

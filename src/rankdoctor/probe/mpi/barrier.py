@@ -1,4 +1,4 @@
-"""Has the Open MPI libraries of all ranks meet in a barrier, with none of the job's code."""
+"""Runs a barrier between the Open MPI libraries of all ranks, without any of the job's code."""
 
 import sys
 
@@ -14,7 +14,7 @@ _CALLS = (
     "Isend", "Sendrecv",
 )  # fmt: skip
 
-# An error is asked to return, since an abort would end every rank's probe before it has answered.
+# Errors are set to return, since an abort would end every rank's probe before it has answered.
 _PROGRAM = """
 import ctypes, sys
 mpi = ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
@@ -33,8 +33,8 @@ mpi.MPI_Finalize()
 """
 
 
-def meet(subject: Subject) -> Json:
-    """A `Meeting`."""
+def attempt(subject: Subject) -> Json:
+    """Run the barrier, and return a `BarrierResult`."""
     library = mpi_library(subject.loads(subject.env))
     if library is None:
         return {}

@@ -1,4 +1,4 @@
-"""Reads how an MPI was built from the files that a process loads. Nothing of it is run."""
+"""Reads how an MPI was built from the files that a process loads. None of them is run."""
 
 import contextlib
 import glob
@@ -13,11 +13,11 @@ from . import identify
 
 _BUILD_ID = re.compile(rb"\x04\0\0\0([\x08-\x20])\0\0\0\x03\0\0\0GNU\0")
 _SYSTEM_DIRECTORIES = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib")
-_MOST_ANCESTORS = 16
+_MAX_ANCESTORS = 16
 
 
 def of_rank(context: Context, files: List[str]) -> Json:
-    """A `RankBuilds`."""
+    """Return the `RankBuilds` for a rank that loads these MPI files."""
     library = identify.describe(files[0]) if files else None
     return {
         "library": library and dict(describe(files[0], files), vendor=library["vendor"], version=library["version"]),
@@ -27,7 +27,7 @@ def of_rank(context: Context, files: List[str]) -> Json:
 
 
 def old_hwlocs(context: Context) -> List[Json]:
-    """The `Build` of each hwloc 1 in the system's directories."""
+    """Return the `Build` of each hwloc 1 in the system's directories."""
     paths = {
         os.path.realpath(path) for directory in _SYSTEM_DIRECTORIES for path in glob.glob(directory + "/libhwloc.so.5")
     }
@@ -35,10 +35,10 @@ def old_hwlocs(context: Context) -> List[Json]:
 
 
 def describe(path: str, files: List[str]) -> Json:
-    """The `Build` of a program or library with which these files are loaded."""
+    """Return the `Build` of a program or library, given the files that are loaded with it."""
     prefix = re.match(r"(.*)/(bin|lib|lib64)/", os.path.realpath(path))
     build: Json = {"path": path, "prefix": prefix.group(1) if prefix else ""}
-    own, runtime = _read(path), _named(files, "lib(open-rte|prrte)")
+    own, runtime = _read(path), _find_by_stem(files, "lib(open-rte|prrte)")
     identified = runtime if runtime and not os.path.basename(path).startswith("lib") else own
     if identified:
         build["build_id"] = build_id(identified)
@@ -49,8 +49,8 @@ def describe(path: str, files: List[str]) -> Json:
         build.update(vendor="PRRTE", version=identify.text_at(runtime, "prte_version_string"))
     elif own and not own.soname:
         build.update(_hydra(own))
-    pal, pmix = _named(files, "libopen-pal"), _named(files, "libpmix")
-    build.update(_hwloc(pal, _named(files, "libhwloc")))
+    pal, pmix = _find_by_stem(files, "libopen-pal"), _find_by_stem(files, "libpmix")
+    build.update(_hwloc(pal, _find_by_stem(files, "libhwloc")))
     if pmix:
         build["pmix"] = identify.text_at(pmix, "pmix_version_string") or identify.search(
             pmix, rb"\0OpenPMIx (\d[\w.]*)"
@@ -98,14 +98,14 @@ def hwloc_version(library: Elf) -> str:
 
 
 def _running_daemon() -> Optional[Json]:
-    """By what the nearest ancestor that is one has really mapped."""
+    """Return the `Build` of the nearest ancestor process that is an Open MPI daemon, from the files that it maps."""
     pid = os.getppid()
     with contextlib.suppress(OSError):
-        for _ in range(_MOST_ANCESTORS):
-            # A `sudo` on the way may not be read, and its parent may.
+        for _ in range(_MAX_ANCESTORS):
+            # A `sudo` among the ancestors may be unreadable, although its parent is readable.
             with contextlib.suppress(PermissionError), open(f"/proc/{pid}/maps", "rb") as file:
                 mapped = list(dict.fromkeys(re.findall(r"(?m) (/.*)$", os.fsdecode(file.read()))))
-                if _named(mapped, "lib(open-rte|prrte)"):
+                if _find_by_stem(mapped, "lib(open-rte|prrte)"):
                     return describe(os.readlink(f"/proc/{pid}/exe"), mapped)
             with open(f"/proc/{pid}/stat", "rb") as file:
                 pid = int(file.read().rpartition(b")")[2].split()[1])
@@ -122,8 +122,8 @@ def _beside(library: Elf, pattern: str) -> List[str]:
     return sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(os.path.realpath(library.path))), pattern)))
 
 
-def _named(files: List[str], stem: str) -> Optional[Elf]:
-    """Wheels add a hash to the names of the libraries that they bundle."""
+def _find_by_stem(files: List[str], stem: str) -> Optional[Elf]:
+    """Return the first library with this stem. Wheels add a hash to the names of the libraries that they bundle."""
     return next((_read(path) for path in files if re.match(stem + r"(-\w+)?\.so", os.path.basename(path))), None)
 
 

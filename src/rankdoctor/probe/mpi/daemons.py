@@ -1,6 +1,6 @@
-"""What a host would start as an MPI launcher's daemon, and which other MPIs it has.
+"""Finds what a host would start as an MPI launcher's daemon, and which other MPIs it has.
 
-These run where the daemon would, in its environment and not in a rank's.
+These collectors run where the daemon would, in its environment and not in a rank's.
 """
 
 import glob
@@ -16,7 +16,7 @@ from . import identify
 from .builds import describe
 
 SECONDS = 5
-MOST_INSTALLS = 12
+MAX_INSTALLS = 12
 # Each daemon, with the kinds of its launcher and their usual names.
 _LAUNCHERS = {
     "orted": (("openmpi4",), ("mpirun", "mpirun.openmpi", "orterun")),
@@ -26,12 +26,12 @@ _LAUNCHERS = {
 
 
 def daemon(context: Context, word: str) -> Json:
-    """A `Daemon`."""
+    """Return the `Daemon` that the word would start."""
     return _daemon(word, context.env, context)
 
 
 def installs(context: Context, names: List[str], prefixes: List[str]) -> List[Json]:
-    """The `Install` of each daemon with one of these names. `prefixes` are patterns, likeliest first."""
+    """Return the `Install` of each daemon with one of these names. `prefixes` are patterns, most likely first."""
     found: List[Json] = []
     seen: Set[str] = set()
     for prefix in _directories(context, prefixes):
@@ -47,7 +47,7 @@ def installs(context: Context, names: List[str], prefixes: List[str]) -> List[Js
                 beside = (os.path.join(prefix, "bin", word) for word in words)
                 launcher = next((each for each in beside if (identify.launcher(each) or {}).get("kind") in kinds), None)
                 found.append({"prefix": prefix, "build": answer["build"], "launcher": launcher})
-        if len(found) >= MOST_INSTALLS:
+        if len(found) >= MAX_INSTALLS:
             break
     return found
 

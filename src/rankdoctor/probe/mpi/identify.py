@@ -1,4 +1,4 @@
-"""Tells MPI libraries and launchers apart by what their files hold, never by name or by running them."""
+"""Identifies MPI libraries and launchers from their content, never by name or by running them."""
 
 import os
 import re
@@ -20,7 +20,7 @@ def libraries(loads: List[Json], fs: FileSystem = HOST) -> List[Json]:
 
 
 def describe(path: str, fs: FileSystem = HOST) -> Optional[Json]:
-    """The family, vendor and version of an MPI library; None for any other file."""
+    """Return the family, vendor and version of an MPI library, or None for any other file."""
     try:
         return _describe(read_elf(path, fs), path)
     except (OSError, ElfError):
@@ -52,7 +52,7 @@ def _describe(elf: Elf, path: str) -> Optional[Json]:
 
 
 def launcher(path: str, fs: FileSystem = HOST) -> Optional[Json]:
-    """The kind and version of an MPI launcher; None for any other file, daemons and wrappers included."""
+    """Return the kind and version of an MPI launcher, or None for any other file, such as a daemon or a wrapper."""
     path = fs.realpath(path)
     try:
         if not fs.isfile(path) or fs.stat(path).size > _LARGEST_LAUNCHER:
@@ -84,7 +84,7 @@ def _compiled_launcher(elf: Elf) -> Optional[Json]:
         if elf.contains(b"Intel(R) MPI Library"):
             return answer("intelmpi", search(elf, _INTEL_VERSION))
         return answer("mpich", search(elf, rb"HYDRA build details:\n\x00+(\d+\.\d[\w.]*)\x00"))
-    # The PyPI wheel's mpirun only sets OPAL_PREFIX and becomes its neighbour, whose name is in pieces.
+    # The PyPI wheel's mpirun only sets OPAL_PREFIX and runs a sibling, whose name it stores in pieces.
     if elf.status.size < 1 << 16 and elf.contains(b"OPAL_PREFIX\0") and elf.contains(b"ompirun_"):
         return _beside(elf.fs, elf.path, "ompirun_wrapper")
     return None
@@ -100,7 +100,7 @@ def _beside(fs: FileSystem, path: str, name: str) -> Optional[Json]:
 
 
 def _runtime(orterun: Elf) -> Json:
-    """`orterun` holds no version of its own; the libopen-rte of its prefix does."""
+    """Read the version and zlib support from the libopen-rte in `orterun`'s prefix. `orterun` itself has no version."""
     prefix = os.path.dirname(os.path.dirname(orterun.path))
     machine = MACHINES[orterun.machine].name if orterun.machine in MACHINES else os.uname().machine
     for name in orterun.needed:
@@ -115,11 +115,13 @@ def _runtime(orterun: Elf) -> Json:
 
 
 def text_at(elf: Elf, symbol: str) -> str:
+    """Return the version string that is stored at a symbol, or ""."""
     found = re.match(rb"\d[\w.+-]*", elf.data(symbol) or b"")
     return found.group().decode() if found else ""
 
 
 def search(elf: Elf, pattern: bytes) -> str:
+    """Return the first group of the pattern's first match in the file, or ""."""
     for block in elf.blocks(256):
         found = re.search(pattern, block)
         if found:

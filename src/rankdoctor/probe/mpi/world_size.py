@@ -1,4 +1,4 @@
-"""Starts the job's MPI library on every rank, with none of the job's code, and asks how large its world is."""
+"""Starts the job's MPI library on every rank, without any of the job's code, and asks for the world size."""
 
 import re
 import sys
@@ -25,7 +25,7 @@ if mpi.MPI_Init(None, None) == 0 and mpi.MPI_Comm_size(world, ctypes.byref(size)
 
 
 def size(subject: Subject) -> Json:
-    """A `World`."""
+    """Initialise MPI, and return an `MpiInitResult`."""
     library = mpi_library(subject.loads(subject.env))
     if library is None:
         return {"outcome": "unknown", "message": "no MPI library loads"}

@@ -1,1 +1,1 @@
-"""The job's Python, read from outside: its interpreter, and what its code imports, loads and reads."""
+"""Reads the job's Python from outside: its interpreter, and what its code imports, loads and reads."""

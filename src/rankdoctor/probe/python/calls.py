@@ -1,4 +1,4 @@
-"""What calls do: those to functions that can be followed, and those to the ones that matter by name."""
+"""Models calls: to the functions that the walk can follow, and to library functions that it knows by name."""
 
 import os
 import re
@@ -47,7 +47,7 @@ _PURE_METHODS = re.compile(
     r"lower|upper|[lr]?strip|r?split|replace|join|(start|end)swith|r?partition|joinpath|with_name|as_posix"
 )
 _TORCH = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
-_IDLE = re.compile(r"deepspeed\.(add_config_arguments|(accelerator\.)?get_accelerator|ops\.)")  # these set no variable
+_SETS_NOTHING = re.compile(r"deepspeed\.(add_config_arguments|(accelerator\.)?get_accelerator|ops\.)")
 _CLOUDS = {"AZUREML_EXPERIMENT_ID", "SM_TRAINING_ENV"}
 _DLOPENS = re.compile(
     r"ctypes\.(CDLL|PyDLL|(cdll|pydll)\.LoadLibrary)|torch\.(ops|classes)\.load_library|tensorflow\.load_op_library"
@@ -57,20 +57,21 @@ _HIDDEN_IMPORTS = re.compile(
     r"|hydra\..*(instantiate|get_class|get_method)$|pydoc\.locate|pkgutil\.resolve_name"
 )
 _MODULE_FILE = re.compile(r"""\.(pyc?|so|zip|egg|whl)(["']|\Z)""")
-# These neither change nor call what they are given.
+# These functions neither change nor call their arguments.
 _HARMLESS = re.compile(r"print|pprint|len|repr|format|isinstance|hasattr|wraps|info|debug|warning|log|dumps?|join")
 
 
 class Calls(Imports):
     def start_calls(self) -> None:
         self.gpu_uses: List[Json] = []
-        #: The job has not changed its directory.
-        self.stays = True
+        #: The job has not changed its working directory.
+        self.cwd_is_known = True
         self.parsers: List[Parser] = []
-        #: Each parser that is certainly given the command line, as it was then.
+        #: Each parser that certainly parses the command line, and its description at that moment.
         self.parsed: List[Tuple[Parser, Json]] = []
 
     def call(self, callee: Value, call: Call) -> Value:
+        """Model a call, and return its result."""
         use = gpu_use(callee, call) if self.scope.module.own and self.stage != "dead" and self.site[0] else None
         if use:
             sure = self.stage == "main" and not self.handler("RuntimeError")
@@ -94,7 +95,7 @@ class Calls(Imports):
             instance = Instance(callee, {})
             method = callee.find("__init__")
             if method is ABSENT:
-                self.release(call)
+                self.note_escape(call)
                 method, call = callee.find("__post_init__"), Call([], {}, call.node)
             if method is not ABSENT:
                 self.call(Method(instance, method), call)
@@ -102,15 +103,15 @@ class Calls(Imports):
         if isinstance(callee, Instance) and callee.of.find("__call__") is not ABSENT:
             return self.call(Method(callee, callee.of.find("__call__")), call)
         if not _HARMLESS.fullmatch(getattr(callee, "name", "").rpartition(".")[2]):
-            self.release(call)
+            self.note_escape(call)
         return UNKNOWN
 
     def _is_foreign(self, callee: Value) -> bool:
         module = self.modules.get(callee.name.partition(".")[0])
-        return module is not None and (not module.own or bool(self.records(module.name)))
+        return module is not None and (not module.own or bool(self.frameworks_of(module.name)))
 
-    def release(self, call: Call) -> None:
-        """Hand arguments to code that is not followed, which may change them or call them."""
+    def note_escape(self, call: Call) -> None:
+        """Note that the arguments are passed to code that is not followed, which may change them or call them."""
         for value in [*call.args, *call.named.values()]:
             for item in [value, *(value if isinstance(value, (tuple, list)) else ())]:
                 if isinstance(item, Parser):
@@ -121,9 +122,9 @@ class Calls(Imports):
                     forget(item)
 
     def _call_named(self, name: str, call: Call) -> Value:
-        """The result of a function that matters by name; ABSENT if it is to be treated as any other."""
+        """Return the result of a function that is known by name, or ABSENT to treat it like any other."""
         package, last = name.partition(".")[0], name.rpartition(".")[2]
-        self._note_making(name, argument(call, 0, "file"), argument(call, 1, "mode", ""))
+        self._note_new_module(name, argument(call, 0, "file"), argument(call, 1, "mode", ""))
         if package == "builtins":
             return self._call_builtin(last, call)
         first = argument(call, 0, "name" if package != "os" else "key", UNKNOWN)
@@ -142,9 +143,12 @@ class Calls(Imports):
             return self.has_group if last == "is_initialized" else self.init_process_group(call)
         elif name == "mpi4py.rc":
             self.initialises_mpi = self.initialises_mpi and call.named.get("initialize", True) is True
-        elif self.among("runs", name):
+        elif self.in_group("runs", name):
             given = argument(call, 1, "args") if "spawn" in name or "start_" in name else None
-            args = [Ref("@index")] * (package == "torch") + list(given) if isinstance(given, (tuple, list)) else [OPEN]
+            args = [OPEN]
+            if isinstance(given, (tuple, list)):
+                # torch passes each process its index first.
+                args = [Ref("@index"), *given] if package == "torch" else list(given)
             target = argument(call, 0, "fn", None) or call.named.get("main") or self.scope.module.names.get("main")
             self.call(target, Call(args, {}, call.node))
         else:
@@ -154,24 +158,31 @@ class Calls(Imports):
             return ABSENT
         return UNKNOWN
 
-    def _note_making(self, name: str, path: Value, mode: Value) -> None:
-        """The job's own code may write, fetch or build a module, which is then not missing."""
+    def _note_new_module(self, name: str, path: Value, mode: Value) -> None:
+        """Note a call by which the job may write, fetch or build a module, which then does not count as missing."""
         if not self.scope.module.own or self.stage != "main":
             return
         last = "." + name.rpartition(".")[2]
-        makes = self.among("makes_modules", name) or self.among("makes_modules", last)
+        makes = self.in_group("makes_modules", name) or self.in_group("makes_modules", last)
         if last in (".write_text", ".write_bytes") or (last == ".open" and re.search("^<|[wax]", str(mode))):
             text = str(path) if is_plain(path) else os.fsdecode(self.scope.module.source.data)
             makes = bool(_MODULE_FILE.search(text))
         if makes:
-            self.path_is_known, self.moved = False, True
+            self.path_is_known, self.files_may_differ = False, True
 
-    def _whole(self, path: Value) -> Value:
-        """An absolute path, while the job's directory is known."""
-        return self.compute(os.path.join, [self.python.cwd, path]) if self.stays or str(path)[:1] == "/" else UNKNOWN
+    def _absolute(self, path: Value) -> Value:
+        """Return the path as an absolute one, or UNKNOWN if that needs a working directory that is not known."""
+        return (
+            self.compute(os.path.join, [self.python.cwd, path])
+            if self.cwd_is_known or str(path)[:1] == "/"
+            else UNKNOWN
+        )
 
     def _start_deepspeed(self, name: str, call: Call) -> None:
-        """Where a launcher's variable is lacking it turns to mpi4py. See `init_distributed` in its comm/comm.py."""
+        """Model DeepSpeed's fallback to mpi4py when a rank variable is missing.
+
+        See `init_distributed` in its comm/comm.py.
+        """
         env, package = self.python.env, self.modules.get("deepspeed")
         if not (self.fs.live and package and self.scope.module.own) or self.has_group is not False:
             return
@@ -187,12 +198,12 @@ class Calls(Imports):
             self.missing.get("mpi4py", {}).setdefault("by", name)
 
     def _note_effects(self, name: str, package: str) -> None:
-        if not self.scope.module.own or self.stage != "main" or _IDLE.match(name):
+        if not self.scope.module.own or self.stage != "main" or _SETS_NOTHING.match(name):
             return
-        self.maybe_set |= {"*", "@group"} if self.among("sets_variables", name) else self.sets_of.get(package, set())
+        self.maybe_set |= {"*", "@group"} if self.in_group("sets_variables", name) else self.sets_of.get(package, set())
         if "@group" in self.maybe_set or name.endswith(("init_device_mesh", ".DeviceMesh")):
             self.has_group = self.has_group or UNKNOWN
-        if self.among("starts_mpi", name):
+        if self.in_group("starts_mpi", name):
             self.note_mpi()
         elif _HIDDEN_IMPORTS.match(name):
             self.gap("what `{}` imports".format(name))
@@ -207,13 +218,13 @@ class Calls(Imports):
         elif name in ("os.environ.keys", "os.environ.has_key"):
             return self.has(first, call.node) if call.args else Ref("os.environ")
         elif name in ("os.getcwd", "pathlib.Path.cwd"):
-            return self.compute(os.path.normpath if name == "os.getcwd" else PurePosixPath, [self._whole(".")])
+            return self.compute(os.path.normpath if name == "os.getcwd" else PurePosixPath, [self._absolute(".")])
         elif name in ("os.path.abspath", "os.path.realpath"):
             resolve = os.path.abspath if name.endswith("abspath") else self.fs.realpath
-            return self.compute(resolve, [self._whole(self.concrete(argument(call, 0, "path")))])
+            return self.compute(resolve, [self._absolute(self.concrete(argument(call, 0, "path")))])
         elif name in ("os.path.exists", "os.path.isfile", "os.path.isdir"):
-            # What is not there yet, the job may make.
-            return self.compute(getattr(self.fs, name[8:]), [self._whole(self.concrete(first))]) or UNKNOWN
+            # The job may create a file that does not exist yet.
+            return self.compute(getattr(self.fs, name[8:]), [self._absolute(self.concrete(first))]) or UNKNOWN
         elif name in ("sys.path.insert", "sys.path.append", "sys.path.extend", "site.addsitedir"):
             directories = items_of(first) if name.endswith("extend") else call.args[-1:]
             self.extend_path(directories, first if name.endswith("insert") else None)
@@ -232,16 +243,16 @@ class Calls(Imports):
             self.gap("the program that `{}` starts".format(name))
             self.leave(call._replace(args=[]))
         elif self.scope.module.own and name.startswith(("sys.meta_path.", "sys.modules.update", "sys.modules.pop")):
-            self.lose_sight()
+            self.note_unseen_code()
         elif (self.scope.module.own and name in ("os.chdir", "os.system", "os.popen")) or "subprocess" in name:
             # A command may install or build a package, and a relative path may now lead elsewhere.
             words = " ".join(str(getattr(w, "start", w)) for w in first) if isinstance(first, list) else first
             if name == "os.chdir":
-                self.moved, self.stays = True, False
+                self.files_may_differ, self.cwd_is_known = True, False
                 self.path_is_known = self.path_is_known and not self.path_is_relative
             elif self.scope.module.own or re.search(r"\b(pip3?|install|make)\b", str(getattr(words, "start", words))):
                 self.path_is_known = False
-                self.moved = True
+                self.files_may_differ = True
         else:
             return ABSENT
         return UNKNOWN
@@ -294,13 +305,13 @@ class Calls(Imports):
     def _call_method(self, of: Value, name: str, call: Call) -> Value:
         if isinstance(of, Parser):
             return self._call_parser(of, name, call)
-        self._note_making(name, of, argument(call, 0, "mode", ""))
+        self._note_new_module(name, of, argument(call, 0, "mode", ""))
         if isinstance(of, Variable):
             self.require(of, "AttributeError")
             return of if name == "strip" else UNKNOWN
         if isinstance(of, PurePosixPath) and name in ("resolve", "absolute"):
             resolve = self.fs.realpath if name == "resolve" else str
-            return self.compute(lambda path: PurePosixPath(resolve(path)), [self._whole(of)])
+            return self.compute(lambda path: PurePosixPath(resolve(path)), [self._absolute(of)])
         if isinstance(of, str) and name == "format":
             whole = self.compute(of.format, call.args) if not call.named and not re.search(r"\d{4}", of) else UNKNOWN
             return whole if whole is not UNKNOWN else Text(of.partition("{")[0])
@@ -308,13 +319,13 @@ class Calls(Imports):
             return self.compute(getattr(of, name), [tuple(a) if isinstance(a, list) else a for a in call.args])
         if isinstance(of, dict) and OPEN not in of and name in ("items", "keys", "values"):
             return list(getattr(of, name)())
-        # On a parser that the walk has lost track of.
+        # This is a call on a parser that the walk has lost track of.
         if name.startswith("add_argument"):
             for parser in self.parsers:
                 parser.is_open = True
         if not _HARMLESS.fullmatch(name) and name not in ("get", "copy"):
             forget(of)
-            self.release(call)
+            self.note_escape(call)
         return UNKNOWN
 
     def _call_parser(self, parser: Parser, name: str, call: Call) -> Value:
@@ -338,7 +349,7 @@ class Calls(Imports):
         return UNKNOWN
 
     def parser(self) -> Optional[Json]:
-        """The parser that decides which options the job accepts, if all of those were seen."""
+        """Describe the parser that decides which options the job accepts, if all of its options were seen."""
         parser, described = max(self.parsed, key=lambda pair: bool(pair[1]["strict"]), default=(None, None))
         return None if parser is None or parser.is_open else described
 
@@ -354,7 +365,7 @@ class Calls(Imports):
         return UNKNOWN if isinstance(result, (str, tuple)) and len(result) > 4096 else result
 
     def leave(self, call: Call) -> None:
-        """The job exits, with the status that is the first argument."""
+        """Model the job's exit, whose status is the first argument."""
         status = call.args[0] if call.args else 0
         if isinstance(status, Text) or (is_plain(status) and status):
             self.fail()
@@ -362,7 +373,7 @@ class Calls(Imports):
             self.exits, self.ways = self.exits + 1, []
 
     def provide(self, name: Value) -> None:
-        """The code stores a module in `sys.modules`."""
+        """Note that the code stores a module in `sys.modules`."""
         self.patches = self.patches or self.scope.module.own
         if isinstance(name, str):
             self.provided.add(name)
@@ -370,18 +381,24 @@ class Calls(Imports):
             self.path_is_known = False
 
     def patch(self, of: Value, name: Value) -> None:
-        """The code stores an attribute, perhaps in a module that a trial would import unchanged."""
+        """Note that the code sets an attribute, perhaps in a module that a trial would import unchanged."""
         if self.scope.module.own and (isinstance(of, Ref) or (isinstance(of, Module) and not of.own)):
             self.provide(of.name + "." + (name if isinstance(name, str) else "*"))
 
     def reorder_path(self) -> None:
-        """The code moves or removes directories. They stay on the walk's path, in an order that is in doubt."""
+        """Note that the code moves or removes entries of `sys.path`.
+
+        They stay on the walk's path, in an uncertain order.
+        """
         if self.scope.module.own:
             self.path_is_changed, self.order_is_known = True, False
 
     def extend_path(self, directories: Optional[List[Value]], index: Value = None) -> None:
         known = [self.concrete(directory) for directory in ([UNKNOWN] if directories is None else directories)]
-        if not all(isinstance(directory, str) and (os.path.isabs(directory) or not self.moved) for directory in known):
+        if not all(
+            isinstance(directory, str) and (os.path.isabs(directory) or not self.files_may_differ)
+            for directory in known
+        ):
             if self.stage != "dead":
                 self.path_is_known = False
                 for missing in self.missing.values() if self.stage == "leftover" else ():
@@ -410,7 +427,7 @@ class Calls(Imports):
         if (
             isinstance(name, str)
             and name
-            and not (self.moved and "/" in name and not self.fs.exists(os.path.join(self.python.cwd, name)))
+            and not (self.files_may_differ and "/" in name and not self.fs.exists(os.path.join(self.python.cwd, name)))
         ):
             is_global = not isinstance(mode, int) or bool(mode & os.RTLD_GLOBAL)
             step = {"kind": "file", "targets": [name], "is_global": is_global, "raises": "OSError"}

@@ -1,4 +1,4 @@
-"""Tells a Python program from any other, and reads a Python command line."""
+"""Recognises Python programs, and parses a Python command line."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _SHIM = r'(?m)^exec "?((?:[^"\n]*/)?(?:pyenv|asdf))"? exec '
 
 
 def is_python(path: str, fs: FileSystem = HOST) -> bool:
-    """Whether `path` is an interpreter, or a version manager's shim for one. A wrapper script is neither."""
+    """Return whether `path` is an interpreter, or a version manager's shim for one. A wrapper script is neither."""
     named = any(NAME.match(os.path.basename(name)) for name in (path, fs.realpath(path)))
     text = head(path, fs)
     if text.startswith("#!"):
@@ -33,11 +33,11 @@ def is_python(path: str, fs: FileSystem = HOST) -> bool:
 
 
 def interpreter_of(script: str, env: Env, cwd: str, fs: FileSystem = HOST) -> Optional[List[str]]:
-    """The interpreter, as written, and its options, if `script` is a Python program by its shebang."""
+    """Return the interpreter as written and its options, if the shebang of `script` names a Python."""
     lines = head(behind_shim(os.path.join(cwd, script), env, cwd, fs), fs).split("\n")
     if not lines[0].startswith("#!"):
         return None
-    # The kernel splits at blanks alone: a carriage return stays in the word, and the job fails on it.
+    # The kernel splits only at blanks. A carriage return stays in the word, and the job fails on it.
     words = re.findall(r"[^ \t]+", lines[0][2:])
     if words[:1] == ["/bin/sh"] and len(lines) > 1 and lines[1].startswith("'''exec' "):
         words = _trampoline(lines[1][9:], os.path.dirname(fs.realpath(os.path.join(cwd, script))))
@@ -51,7 +51,7 @@ def interpreter_of(script: str, env: Env, cwd: str, fs: FileSystem = HOST) -> Op
 
 
 def behind_shim(path: str, env: Env, cwd: str, fs: FileSystem = HOST) -> str:
-    """The program that a pyenv or asdf shim stands for; otherwise `path`."""
+    """Return the program that a pyenv or asdf shim runs, or else `path`."""
     text = head(path, fs)
     shim = re.search(_SHIM, text) if text.startswith("#!") and fs.live else None
     if shim is None:
@@ -63,7 +63,7 @@ def behind_shim(path: str, env: Env, cwd: str, fs: FileSystem = HOST) -> str:
 
 
 def head(path: str, fs: FileSystem = HOST) -> str:
-    """The start of a regular file, or nothing."""
+    """Return the start of a regular file, or ""."""
     try:
         if fs.isfile(path):
             with fs.open(path) as file:
@@ -81,7 +81,8 @@ def read_command(args: List[str]) -> Command:
         if word == "--":
             break
         if word.startswith("--"):
-            del rest[: word == "--check-hash-based-pycs"]
+            if word == "--check-hash-based-pycs":
+                del rest[:1]
             continue
         for at, letter in enumerate(word[1:], 2):
             if letter in "cmWXQ":

@@ -1,7 +1,7 @@
-"""The conditions under which a line is reached.
+"""Tracks the conditions under which a line is reached.
 
-An atom is a test of one environment variable, as in `Read.given`, or `MAYBE` for anything else. A way is
-atoms that all hold. A line has a list of ways, any of which leads to it: none when it is dead.
+An atom is a test of one environment variable, as in `Read.given`, or `MAYBE` for anything else. A way is a set of
+atoms that all hold. A line has a list of ways, any of which reaches it. Dead code has none.
 """
 
 from typing import List, Tuple
@@ -14,7 +14,7 @@ ALWAYS: Ways = [()]
 PERHAPS: Ways = [(MAYBE,)]
 ABSENT_PASSES = ("unset", "!=", "<=")
 _OPPOSITE = {"set": "unset", "unset": "set", "==": "!=", "!=": "==", ">": "<=", "<=": ">", "maybe": "maybe"}
-_MOST = 8
+_LIMIT = 8
 
 
 def opposite(atom: Atom) -> Atom:
@@ -22,6 +22,7 @@ def opposite(atom: Atom) -> Atom:
 
 
 def both(first: Ways, second: Ways) -> Ways:
+    """Return the ways in which `first` and `second` both hold."""
     ways = [
         one + tuple(atom for atom in other if atom not in one)
         for one in first
@@ -32,6 +33,7 @@ def both(first: Ways, second: Ways) -> Ways:
 
 
 def either(first: Ways, second: Ways) -> Ways:
+    """Return the ways in which `first` or `second` holds, simplified."""
     ways = list(first)
     pending = list(second)
     while pending:
@@ -46,12 +48,13 @@ def either(first: Ways, second: Ways) -> Ways:
                 break
         else:
             ways.append(new)
-    if len(ways) > _MOST:
+    if len(ways) > _LIMIT:
         return [(*(atom for atom in ways[0] if atom != MAYBE and all(atom in way for way in ways)), MAYBE)]
     return ways
 
 
 def neither(ways: Ways) -> Ways:
+    """Return the ways in which none of `ways` holds."""
     result = ALWAYS
     for way in ways:
         result = both(result, [(opposite(atom),) for atom in way])
@@ -86,7 +89,7 @@ def atom_test(name: str, test: str, operand: str = "") -> Test:
 
 
 def choose(test: Test, one: Test, other: Test) -> Test:
-    """`one` where `test` holds, and `other` elsewhere."""
+    """Return the test that is `one` where `test` holds, and `other` elsewhere."""
     return Test(
         either(both(test.yes, one.yes), both(test.no, other.yes)),
         either(both(test.yes, one.no), both(test.no, other.no)),

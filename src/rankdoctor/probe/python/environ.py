@@ -1,4 +1,4 @@
-"""Records the job's reads of environment variables, leaving out those that it has set itself."""
+"""Records the job's reads of environment variables, except for those that it has set itself."""
 
 import re
 from pathlib import PurePosixPath
@@ -22,7 +22,7 @@ class Environ(State):
         self.set_when: Dict[str, Ways] = {}
         #: The constants that the job certainly assigns.
         self.settings: Dict[str, str] = {}
-        #: Names that code out of sight may have set by now; "*" stands for all.
+        #: Code that was not read may have set these names by now. "*" means all names.
         self.maybe_set: Set[str] = set()
         #: What `torch.distributed.is_initialized()` returns.
         self.has_group: Value = False
@@ -31,9 +31,11 @@ class Environ(State):
         self._tested: Dict[str, Optional[Json]] = {}
 
     def is_touched(self, name: str) -> bool:
+        """Return whether the job may have set the variable by now."""
         return name in self.set_when or name in self.maybe_set or "*" in self.maybe_set
 
     def record(self, name: str, place: Optional[Json], required: bool, by: Optional[str] = None) -> List[Json]:
+        """Record a read of the variable for each way that reaches this line, and return those reads."""
         if not (self.scope.module.own and place and _NAME.match(name)) or self.stage == "dead":
             return []
         self._tested[name] = place
@@ -47,7 +49,7 @@ class Environ(State):
         return reads
 
     def read(self, name: Value, default: Value, node: Node) -> Value:
-        """`os.environ[name]` when `default` is ABSENT, and otherwise `os.environ.get`."""
+        """Model `os.environ[name]` if `default` is ABSENT, and otherwise `os.environ.get`."""
         if not isinstance(name, str):
             return UNKNOWN
         reads = self.record(name, self.place(node), default is ABSENT and not self.handler("KeyError"))
@@ -64,6 +66,7 @@ class Environ(State):
         return Variable(name, default, reads)
 
     def has(self, name: Value, node: Node = None) -> Test:
+        """Model `name in os.environ`."""
         if not isinstance(name, str):
             return EITHER
         if node is not None and self.scope.module.own:
@@ -73,7 +76,7 @@ class Environ(State):
         return atom_test(name, "set")
 
     def require(self, variable: Variable, error: str) -> Value:
-        """`variable` is used in a way that raises `error` on None. Returns the default that is left."""
+        """Note that `variable` is used in a way that raises `error` on None, and return the default that remains."""
         unset: List[Atom] = []
         last = variable
         while isinstance(last.default, Variable):
@@ -89,7 +92,7 @@ class Environ(State):
         return ABSENT if last is variable else variable.default
 
     def number(self, value: Value) -> Value:
-        """`int(value)`."""
+        """Model `int(value)`."""
         if isinstance(value, Variable):
             default = self.require(value, "TypeError")
             if default == "" and not self.handler("ValueError"):
@@ -100,7 +103,7 @@ class Environ(State):
         return _numeric(value)
 
     def fail(self) -> None:
-        """The job ends in an error here. If that is for want of a variable, it requires the variable."""
+        """End the job with an error here. If the reason is an unset variable, record that the job requires it."""
         for way in self.ways:
             name, test, _ = way[-1] if way else MAYBE
             if test in ABSENT_PASSES and (name, "set", "") not in way:
@@ -109,13 +112,14 @@ class Environ(State):
         self.ways = []
 
     def write(self, name: Value, value: Value = UNKNOWN, default: Value = ABSENT) -> None:
+        """Model an assignment to `os.environ`, or `setdefault` if `default` is given."""
         if isinstance(name, str) and _SETTING.match(name) and self.stage == "main":
             ways = self.ways if default is ABSENT else both(self.ways, self.has(name).no)
             given = value if default is ABSENT else default
             text = self.concrete(given) if name.startswith("MASTER_") else given
             record = {"name": name, "ways": ways, "place": self.place(), "literal": isinstance(given, str)}
             self._assigned.append(dict(record, value=text if isinstance(text, str) else None))
-        # It may have run at any time.
+        # A function that was not seen to be called may have run at any time.
         if self.stage == "leftover":
             for read in self.reads:
                 read["certain"] = read["certain"] and isinstance(name, str) and read["name"] != name
@@ -133,7 +137,7 @@ class Environ(State):
                 self.write(name, value)
 
     def concrete(self, value: Value) -> Value:
-        """`value` as it is under this rank's environment."""
+        """Return `value` as it is in this rank's environment."""
         while isinstance(value, Variable) and not value.numeric:
             value = self.python.env.get(value.name, value.default)
         if value is ABSENT or is_withheld(value):
@@ -141,7 +145,7 @@ class Environ(State):
         return str(value) if isinstance(value, PurePosixPath) else value
 
     def init_process_group(self, call: Call) -> None:
-        """See `_env_rendezvous_handler` in torch/distributed/rendezvous.py."""
+        """Model the call, following `_env_rendezvous_handler` in torch/distributed/rendezvous.py."""
         backend = self.concrete(argument(call, 0, "backend"))
         method = self.concrete(argument(call, 1, "init_method"))
         store = argument(call, 5, "store")
@@ -186,7 +190,7 @@ class Environ(State):
         self.rendezvous.append(record)
 
     def all_reads(self) -> List[Json]:
-        """One read for each name, line and condition: the one that says most."""
+        """Return the strongest read for each name, line and condition."""
         best: Dict[object, Json] = {}
         for read in self.reads:
             key = (read["name"], read["place"]["path"], read["place"]["line"], frozenset(read["given"]))

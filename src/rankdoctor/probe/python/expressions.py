@@ -1,4 +1,4 @@
-"""Evaluates expressions as far as they can be known, in any version's syntax."""
+"""Evaluates expressions as far as they can be known, in the syntax of any Python version."""
 
 import ast
 import builtins
@@ -65,6 +65,7 @@ _BUILTINS = {*vars(builtins), "exit", "quit", "execfile"}
 
 class Expressions(Calls):
     def value(self, node: Node) -> Value:
+        """Evaluate a node with the method that is named after its type, as `ast.NodeVisitor` does."""
         if node is None or not self.ways:
             return UNKNOWN
         method = getattr(self, "_" + kind(node), None)
@@ -95,7 +96,7 @@ class Expressions(Calls):
         return self.outside("builtins." + node.id) if node.id in _BUILTINS else UNKNOWN
 
     def outside(self, name: str) -> Value:
-        """The value of a dotted name in code that is not followed."""
+        """Return the value of a dotted name in code that is not followed."""
         if name == "sys.platform":
             return "linux" if self.python.version >= (3,) else "linux2"
         if name in ("sys.argv", "sys.version_info", "sys.prefix"):
@@ -127,7 +128,7 @@ class Expressions(Calls):
         if isinstance(of, PurePosixPath) and name in ("parent", "parents", "name", "stem"):
             return tuple(of.parents) if name == "parents" else getattr(of, name)
         if isinstance(of, tuple) and name in ("major", "minor") and of[:3] == self.python.version:
-            return of[name == "minor"]
+            return of[1] if name == "minor" else of[0]
         return UNKNOWN
 
     def _Call(self, node: Node) -> Value:
@@ -260,7 +261,7 @@ class Expressions(Calls):
         defaults = dict(zip(reversed(names), reversed([self.value(d) for d in arguments.defaults])))
         for parameter, default in zip(getattr(arguments, "kwonlyargs", []), getattr(arguments, "kw_defaults", [])):
             defaults[parameter.arg] = self.value(default)
-        # The names of a class's body are not seen from its methods.
+        # The names in a class body are not visible from its methods.
         scope = self.scope.outer if "@body" in self.scope.names and self.scope.outer else self.scope
         return Function(node, scope, defaults)
 
@@ -279,12 +280,12 @@ class Expressions(Calls):
         parts = [node.key, node.value] if kind(node) == "DictComp" else [node.elt]
         results: Value = UNKNOWN
         if items is not None and self.unrolls(items) and len(node.generators) == 1 and not first.ifs:
-            results, turns = [], self.turns
-            self.turns *= len(items)
+            results, repeats = [], self.repeats
+            self.repeats *= len(items)
             for item in items:
                 self.store(first.target, item)
                 results.append([self.value(part) for part in parts][-1])
-            self.turns = turns
+            self.repeats = repeats
         else:
             for generator in node.generators:
                 self.store(generator.target, UNKNOWN)
@@ -295,12 +296,12 @@ class Expressions(Calls):
     _GeneratorExp = _SetComp = _DictComp = _ListComp
 
     def unrolls(self, items: List[Value]) -> bool:
-        """Whether a loop is short enough to be followed item by item."""
-        return len(items) <= 16 and self.turns * len(items) <= 64
+        """Return whether a loop is short enough to be followed item by item."""
+        return len(items) <= 16 and self.repeats * len(items) <= 64
 
     def bind(self, name: str, value: Value) -> None:
         module = self.scope.module
-        # A statement that was left out may assign it too.
+        # A statement that skimming left out may assign it too.
         if module.skimmed and is_plain(value):
             data = b"\n" + module.source.data
             value = UNKNOWN if any((start + name).encode() in data for start in ("\n", "global ")) else value
@@ -353,7 +354,7 @@ class Expressions(Calls):
 
 
 def parameter_name(node: Node) -> str:
-    """Python 2 has names and strings where Python 3 has `arg` nodes."""
+    """Return a parameter's name. Python 2 has names and strings where Python 3 has `arg` nodes."""
     return node if isinstance(node, str) else str(getattr(node, "arg", None) or getattr(node, "id", ""))
 
 

@@ -12,13 +12,13 @@ Found = NamedTuple("Found", [("kind", str), ("path", str), ("directories", List[
 
 _SITE = re.compile(r"/(site|dist)-packages(/|$)|\.egg$")
 _LARGEST = 2 << 20
-# Python has these before the script's directory is on the path.
+# Python imports these before the script's directory is on the path.
 _STARTED = ("abc", "codecs", "encodings", "genericpath", "io", "os", "posixpath", "site", "stat", "zipimport")
 _COMPUTES_NAMES = rb"import +\*|__getattr__|__dict__|__path__|setattr|(globals|locals|vars|exec)\(|"
 
 
 def may_define(source: bytes, name: str) -> bool:
-    """False if a module's text neither has this word, other than as an attribute, nor a way to compute names."""
+    """Return whether a module may define the name: it has the word other than as an attribute, or computes names."""
     return bool(re.search(_COMPUTES_NAMES + rb"(?<![.\w])" + name.encode() + rb"(?!\w)", source))
 
 
@@ -55,6 +55,7 @@ class Finder:
                 self.path.append(entry)
 
     def listing(self, directory: str) -> Set[str]:
+        """Return the names in a directory or a zip archive. The result is cached."""
         if directory not in self._listings:
             try:
                 self._listings[directory] = set(self.fs.listdir(directory))
@@ -65,7 +66,7 @@ class Finder:
         return self._listings.setdefault(directory, set())
 
     def read(self, path: str) -> Optional[bytes]:
-        """A file's content; None if it is unreadable, very large or not a regular file."""
+        """Return a file's content, or None if it is unreadable, very large or not a regular file."""
         try:
             if path in self._archives:
                 archive, member = self._archives[path]
@@ -85,22 +86,24 @@ class Finder:
             "_frozen_importlib_external",
         ):
             return Found("opaque", "", [], "stdlib")
-        found = self.among(name, self.python.stdlib if name in _STARTED else self.path if path is None else path)
+        found = self.find_in(name, self.python.stdlib if name in _STARTED else self.path if path is None else path)
         return self._editable(name) or found if found is None or found.kind == "namespace" else found
 
     def below(self, name: str, parent: Found) -> Optional[Found]:
         """Find the module with the dotted `name` in its parent package."""
         origin = None if parent.kind == "namespace" else parent.origin
-        return self.among(name.rpartition(".")[2], parent.directories, origin) or self._editable(name)
+        return self.find_in(name.rpartition(".")[2], parent.directories, origin) or self._editable(name)
 
     def dotted(self, name: str, path: Optional[List[str]] = None) -> Optional[Found]:
+        """Find a module by its full dotted name."""
         parent = name.rpartition(".")[0]
         if not parent:
             return self.top(name, path)
         package = self.dotted(parent, path)
         return self.below(name, package) if package else None
 
-    def among(self, name: str, directories: List[str], origin: Optional[str] = None) -> Optional[Found]:
+    def find_in(self, name: str, directories: List[str], origin: Optional[str] = None) -> Optional[Found]:
+        """Find a module in these directories."""
         portions = []
         for directory in directories:
             inner = directory + "/" + name
@@ -118,13 +121,13 @@ class Finder:
         return None
 
     def holds_installed(self, directory: str) -> bool:
-        """Whether `directory` is one that packages are installed into, unlike a project's own."""
+        """Return whether packages are installed into `directory`, as opposed to it being a project's own."""
         if directory in self.python.sites or _SITE.search(directory):
             return True
         return directory != self.python.cwd and any(name.endswith(".dist-info") for name in self.listing(directory))
 
     def own_among(self, directories: List[str]) -> List[str]:
-        """Modules in these directories that are the user's all the same: links to a project, or neighbours."""
+        """Return the user's own modules in these install directories: links to a project, and files placed there."""
         pairs = ((f, re.sub(r"\.py$", "", name)) for f in directories for name in self.listing(f))
         names = [name for directory, name in pairs if name.isidentifier() and self._origin(directory, name) == "own"]
         # A namespace package may hold the user's modules beside those of others.
@@ -134,7 +137,7 @@ class Finder:
         return [name for name in names + inner if getattr(self.dotted(name), "origin", "") == "own"]
 
     def version(self, distributions: List[str]) -> Optional[str]:
-        """The version of the first installed distribution with one of these names."""
+        """Return the version of the first installed distribution with one of these names."""
         for directory in self.path:
             for entry in sorted(name for name in self.listing(directory) if name.endswith("-info")):
                 name, _, rest = entry.rpartition(".")[0].partition("-")
@@ -160,7 +163,7 @@ class Finder:
                 if self.fs.is_link(path) and not re.search(r"-packages/|/archive-v\d", self.fs.realpath(path)):
                     return "own"
             return "installed"
-        # `pip install --target`, perhaps beside the user's own modules.
+        # This covers `pip install --target`, which may install beside the user's own modules.
         if self.holds_installed(directory):
             listed = re.compile(b"(?m)^" + re.escape(os.fsencode(name)) + b"[/.]")
             for entry in (e for e in self.listing(directory) if e.endswith(".dist-info")):
@@ -198,7 +201,7 @@ class Finder:
         if not self.mapped[name]:
             return Found("opaque", "", [], "own")
         directory, stem = os.path.split(re.sub(r"(/__init__)?\.py$", "", self.mapped[name]))
-        return self.among(stem, [directory], "own")
+        return self.find_in(stem, [directory], "own")
 
     def _read_pth(self, path: str) -> None:
         directory = os.path.dirname(path)

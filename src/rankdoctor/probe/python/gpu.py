@@ -10,7 +10,7 @@ _USES = re.compile(r"torch\.cuda\.(init|synchronize|current_device|get_device_\w
 
 
 def gpu_use(callee: Value, call: Call) -> Optional[Json]:
-    """The `kind` and `device` of a `GpuUse`, if the call is one."""
+    """Return the `kind` and `device` of a `GpuUse`, or None if the call is not one."""
     name = str(callee.function if isinstance(callee, Method) else getattr(callee, "name", ""))
     last, first = name.rpartition(".")[2], next(iter(call.args), None)
     if name.startswith("torch.utils.cpp_extension."):
@@ -24,7 +24,7 @@ def gpu_use(callee: Value, call: Call) -> Optional[Json]:
         texts = device.options if isinstance(device, Choice) else [getattr(device, "start", device)]
         if not any(isinstance(text, str) and re.match(r"cuda(:|$)", text) for text in texts):
             return None
-        # To any other function, `device="cuda"` may be a default or a wish.
+        # For any other function, `device="cuda"` may be only a default or a preference.
         if isinstance(device, Choice) or not (name.startswith("torch.") or last == "to" or last.startswith("new_")):
             return {"kind": "names"}
         first = call.args[1] if name == "torch.device" and call.args[1:] else device

@@ -1,4 +1,4 @@
-"""Follows imports: through source files, down to extension modules, and up to known frameworks."""
+"""Follows imports through source files, as far as extension modules and known frameworks."""
 
 import ast
 import os
@@ -15,7 +15,7 @@ from .planned import Planned
 from .syntax import Source, kind
 from .values import OPEN, UNKNOWN, Module, Ref, Scope, Value
 
-_MOST_INSTALLED, _MOST_OWN = 600, 1500
+_MAX_INSTALLED, _MAX_OWN = 600, 1500
 # An installed file with none of these is only skimmed.
 _WORTH_PARSING = (b"CDLL", b"LoadLibrary", b"load_library", b"sys.path", b"addsitedir", b"setdlopenflags")
 _SETS = re.compile(rb"""environ(?:\[|\.setdefault\()["'](\w+)["'](?:,|\] *=[^=])""")
@@ -28,12 +28,12 @@ class Imports(Environ):
     def start_imports(self, path: List[str]) -> None:
         self.path = path
         self.path_is_known = not self.finder.has_own_hook
-        #: The job's own code has changed the path; and the order of its directories is still certain.
+        #: The job's own code has changed the path, and the order of its directories is still certain.
         self.path_is_changed, self.order_is_known = False, True
         #: The job's own code has changed a module that is not its own.
         self.patches = False
         self.modules: Dict[str, Module] = {}
-        #: Names that the code puts into `sys.modules`, or into another's module; `module.*` for a computed one.
+        #: Names that the code puts into `sys.modules` or into another package's module. `module.*` is a computed one.
         self.provided: Set[str] = set()
         #: Installed packages that are the job itself.
         self.own_packages: Set[str] = set()
@@ -50,9 +50,10 @@ class Imports(Environ):
         #: The installed module that the job's own code is importing.
         self.entry: List[str] = []
         self.dlopen_flags: Value = os.RTLD_NOW
+        #: The job's own code has opened a library by a computed name, so no trial can repeat the later loads exactly.
         self.doubtful = False
-        #: The job has changed its directory, or run a command that may have made files.
-        self.moved = False
+        #: The job has changed its directory, or run a command that may have created files.
+        self.files_may_differ = False
         self.path_is_relative = False
         self.initialises_mpi = True
         self._counts = {True: 0, False: 0}
@@ -60,7 +61,7 @@ class Imports(Environ):
         self._settled: Set[str] = set()
         #: The gaps that a limit has left in the job's own code.
         self.cut_off: List[str] = []
-        # Each kind of module has its share of the time, so that some is always left for the script itself.
+        # Each kind of module gets a share of the time, so that some is always left for the script itself.
         now = time.monotonic()
         shares = {"installed": 0.5, "own": 0.6, "skimmed": 0.8}
         self._ends = {name: now + share * (self.deadline - now) for name, share in shares.items()}
@@ -78,6 +79,7 @@ class Imports(Environ):
             self.entry = entry
 
     def note_import(self, module: str, name: str = "") -> None:
+        """Record an unguarded import in the job's own code, which a trial may repeat."""
         reached = self.reached()
         if reached is False or self.stage == "dead" or any(map(self.handler, _ERRORS)):
             return
@@ -90,7 +92,7 @@ class Imports(Environ):
             self.imported[module, name]["prepared"] = self.patches or not self.path_is_known
 
     def absolute(self, name: str, level: int) -> Optional[str]:
-        """The full name of what the current module imports as `name`, with `level` dots before it."""
+        """Return the full name of the module that the current one imports as `name` with `level` leading dots."""
         module = self.scope.module
         package = module.names.get("__package__")
         parts = module.name.split(".")[: None if module.found.directories else -1]
@@ -98,25 +100,25 @@ class Imports(Environ):
         if level:
             return ".".join([*parts[: len(parts) + 1 - level], *filter(None, [name])]) if level <= len(parts) else None
         implicit = self.python.version < (3,) and parts and "absolute_import" not in module.names
-        if implicit and self.finder.among(name.partition(".")[0], [os.path.dirname(module.found.path)]):
+        if implicit and self.finder.find_in(name.partition(".")[0], [os.path.dirname(module.found.path)]):
             return ".".join([*parts, name])
         return name
 
-    def lack_package(self) -> None:
-        """A relative import leads out of the current module's package, if it has one."""
+    def note_no_package(self) -> None:
+        """Note a relative import that leads out of the current module's package, if it has one."""
         package = self.scope.module.names.get("__package__") or ""
         if isinstance(package, str):
             self._note_broken({"package": package}, rb"\.__package__|__(name|path|spec)__ *=[^=]")
 
-    def lack_name(self, module: Module, name: str, line: int) -> None:
-        """The walk has not seen `module` bind a name that is imported from it."""
+    def note_missing_name(self, module: Module, name: str, line: int) -> None:
+        """Note that a name is imported from `module`, which the walk has not seen define it."""
         lines = module.source.lines()
         text = b"\n".join(lines[: line - 1] + lines[line:] if module is self.scope.module else lines)
         if name[:2] == "__" or module.found.origin != "own" or not (module.tree or module.found.kind == "namespace"):
             return
         # A line of a `.pth` file may have imported the standard module of that name.
         early = self.finder.mapped or any("distutils" not in line for _, line in self.finder.hooks)
-        if OPEN in module.names or (early and self.finder.among(module.name, self.python.stdlib)):
+        if OPEN in module.names or (early and self.finder.find_in(module.name, self.python.stdlib)):
             return
         if module.name + "." + name not in self.provided and not may_define(text, name):
             path = (module.found.directories or [module.found.path])[0]
@@ -124,12 +126,12 @@ class Imports(Environ):
             record = {"package": module.name, "name": name, "path": path, "near": near}
             self._note_broken(record, rb"setattr\((?!self)|\.__dict__|__class__ *=|\." + name.encode() + b" *=[^=]")
 
-    def _note_broken(self, record: Json, mends: bytes) -> None:
-        """Unless something that matches `mends`, in the job's code so far, may make the import work."""
+    def _note_broken(self, record: Json, workarounds: bytes) -> None:
+        """Record a broken import, unless the job's code so far matches `workarounds` and so may make it work."""
         if self.broken or self.handlers or not (self.scope.module.own and self.reached() and self.path_is_known):
             return
         sources = [self.scope.module.source, *self.compiled]
-        if not any(re.search(mends + rb"|sys\.modules|_getframe|currentframe", each.data) for each in sources):
+        if not any(re.search(workarounds + rb"|sys\.modules|_getframe|currentframe", each.data) for each in sources):
             self.broken = dict(record, place=self.place())
 
     def _import(self, name: str, may_be_attribute: bool) -> Value:
@@ -140,12 +142,12 @@ class Imports(Environ):
             module = self.modules.get(dotted) or self._find(dotted, parent)
             if module is None:
                 if not (may_be_attribute and count == len(parts)):
-                    self.lack(dotted)
+                    self.note_missing(dotted)
                 return Ref(name)
             if parent is None:
                 if self._is_contested(module):
                     self.gap("`{}`, of which the path may give either of two copies".format(dotted))
-                    self.lose_sight()
+                    self.note_unseen_code()
                     module = self.modules[dotted] = Module(dotted, Found("opaque", "", [], "own"), True)
                 if self.scope.module.own or not self.scope.module.name:
                     self._note_package(module)
@@ -160,7 +162,7 @@ class Imports(Environ):
         return parent
 
     def _find(self, name: str, parent: Optional[Module]) -> Optional[Module]:
-        # Its directories follow the path.
+        # A namespace package's directories follow changes to the path.
         if parent and parent.found.kind == "namespace":
             again = self.finder.dotted(parent.name, self.path)
             parent.found = again if again and again.kind == "namespace" else parent.found
@@ -171,7 +173,7 @@ class Imports(Environ):
         return self.modules.setdefault(name, Module(name, found, own))
 
     def _is_contested(self, module: Module) -> bool:
-        """Whether the job's changes to the path may give it another copy of a top-level module."""
+        """Return whether the job's changes to the path may give it another copy of a top-level module."""
         if module.settled or not (self.path_is_changed and module.found.path and self.stage == "main"):
             return False
         paths = [self.path] if self.order_is_known else [[directory] for directory in self.path]
@@ -184,16 +186,17 @@ class Imports(Environ):
         if found.origin != "stdlib" and found.path:
             self.packages.setdefault(module.name, os.path.dirname((found.directories or [found.path])[0]))
 
-    def lack(self, name: str) -> None:
+    def note_missing(self, name: str) -> None:
+        """Record that a module was not found, unless something may still supply it."""
         ancestors = [self.modules[name[:at]] for at, letter in enumerate(name) if letter == "."]
-        # Such a package can supply modules that are not files, as `six.moves` is.
+        # Such a package can supply modules that are not files, such as `six.moves`.
         if any(m.found.kind in ("opaque", "extension") or _MAGIC.search(m.source.data) for m in ancestors):
             return
         if name in self.provided or any(m.found.kind == "source" and m.tree is None for m in ancestors):
             return
         needed = bool(self.reached())
         needed = not self.may_raise("ImportError", EITHER) and needed
-        # Code that has had a package in hand may have added to its `__path__`.
+        # Code that has been given a package may have added to its `__path__`.
         certain = needed and self.path_is_known and not any(OPEN in m.names for m in ancestors)
         importer = self.scope.module
         is_skimmed = importer.skimmed or (importer.name and not importer.own)
@@ -206,7 +209,7 @@ class Imports(Environ):
             self.importers[name] = self.entry if by_package else []
 
     def _really_imports(self, name: str) -> bool:
-        """Whether the module's whole tree agrees with its skimmed one, which odd quoting can mislead."""
+        """Return whether the module's full syntax tree has the import too. Odd quoting can mislead the skimmer."""
         module = self.scope.module
         tree = self.syntax.parse(module.source) if module.source.data else None
         if tree is None:
@@ -222,7 +225,7 @@ class Imports(Environ):
         return Ref(name)
 
     def execute(self, module: Module) -> None:
-        """Follow a module's body: once, and once more if that was on a path that the job may not take."""
+        """Follow a module's body once, and once more if the first time was on a branch that the job may not take."""
         settled = bool(self.reached()) and not any(self.handler(error) for error in _ERRORS)
         if module.found.kind == "extension":
             flags = self.dlopen_flags
@@ -259,7 +262,7 @@ class Imports(Environ):
     def _read(self, module: Module) -> bool:
         if not module.own and self.stage != "main":
             return False
-        is_past_limit = self._counts[module.own] >= (_MOST_OWN if module.own else _MOST_INSTALLED)
+        is_past_limit = self._counts[module.own] >= (_MAX_OWN if module.own else _MAX_INSTALLED)
         is_past_limit = is_past_limit or time.monotonic() > self._ends["own" if module.own else "installed"]
         if is_past_limit:
             self.blind, self.has_group = True, UNKNOWN
@@ -279,13 +282,15 @@ class Imports(Environ):
         if data and not module.own:
             names = self.sets_of.setdefault(module.name.partition(".")[0], set())
             names.update(map(bytes.decode, _SETS.findall(data)) if b"environ" in data else ())
-            names.update(["@group"] if b"init_process_group" in data else ())
+            if b"init_process_group" in data:
+                names.add("@group")
         if module.tree is None:
             module.settled = True
             if module.own:
-                self.compiled += [module.source] if self.reached() and not self.handler("SyntaxError") else []
+                if self.reached() and not self.handler("SyntaxError"):
+                    self.compiled.append(module.source)
                 self.gap("`{}`, which cannot be read as Python".format(module.found.path))
-                self.lose_sight()
+                self.note_unseen_code()
         return module.tree is not None
 
     def _may_skim(self, module: Module) -> bool:
@@ -297,7 +302,7 @@ class Imports(Environ):
             # A function that changes the path may be called by a statement that skimming leaves out.
             read = (each.source.data for each in self.modules.values() if each.own)
             if any(re.search(rb"\n[ \t].*(?:" + _CHANGES_PATH + b")", data) for data in read):
-                self.lose_sight()
+                self.note_unseen_code()
         self.note_limit("some of the job's own modules", is_own=True)
         self.maybe_set.add("*")
         self.patches = True
@@ -305,7 +310,7 @@ class Imports(Environ):
             module.source = Source(module.found.path, self.finder.read(module.found.path) or b"")
             if not re.search(_CHANGES_PATH, module.source.data):
                 return True
-        self.lose_sight()
+        self.note_unseen_code()
         return False
 
     def note_limit(self, what: str, is_own: bool) -> None:
@@ -315,13 +320,13 @@ class Imports(Environ):
             if is_own:
                 self.cut_off.append(gap)
 
-    def lose_sight(self) -> None:
-        """Code of the job's own runs that the walk cannot see."""
+    def note_unseen_code(self) -> None:
+        """Note that the job runs code of its own that the walk cannot see."""
         self.path_is_known = False
         self.maybe_set.add("*")
 
     def plan(self, planned: Planned) -> None:
-        """Add a load at the current line, or strengthen the one that is there."""
+        """Add a load at the current line, or replace a weaker load with the same key."""
         reached = self.reached()
         name = os.path.basename(planned.target)
         planned.caught = {error for error in _ERRORS if self.handler(error)}
@@ -329,15 +334,15 @@ class Imports(Environ):
             planned.when, planned.order = planned.when if reached and not planned.caught else "optional", 1
         elif not reached:
             late = planned.kind == "dlopen" and reached is None and self.stage != "dead"
-            # It may be a second choice of name, or be opened only if it exists.
+            # The name may be a fallback, or be opened only if it exists.
             stem = name.partition(".so")[0] + ".so"
             late = late and not any(p.caught and stem in p.target for p in self.loads.values())
             late = late and ("/" not in planned.target or self.fs.exists(planned.target))
-            many = self.many or all(any(atom[1:] == (">", "1") for atom in way) for way in self.ways)
+            is_multi_rank = self.is_multi_rank or all(any(atom[1:] == (">", "1") for atom in way) for way in self.ways)
             planned.when = "optional"
-            if late and self.among("driver_libraries", name):
+            if late and self.in_group("driver_libraries", name):
                 planned.when = "gpu"
-            elif late and (many or self.among("collective_libraries", name)):
+            elif late and (is_multi_rank or self.in_group("collective_libraries", name)):
                 planned.when = "distributed"
         planned.order = planned.order if self.stage == "main" else 2
         planned.place, planned.doubtful = self.place(), self.doubtful
@@ -352,22 +357,27 @@ class Imports(Environ):
             self.may_raise(planned.steps[-1]["raises"], EITHER)
 
     def is_importable(self, name: str) -> bool:
-        """Whether a trial may import `name`."""
+        """Return whether a trial may import `name`."""
         parts = name.split(".")
         modules = [self.modules.get(".".join(parts[:count])) for count in range(1, len(parts) + 1)]
         known = [module for module in modules if module]
         return bool(known) and not any(module.own and module.found.kind != "namespace" for module in known)
 
-    def records(self, package: str) -> List[Json]:
+    def frameworks_of(self, package: str) -> List[Json]:
+        """Return the records in `frameworks.toml` for a top-level package."""
         return [r for r in self.table["frameworks"] if r["modules"][0].partition(".")[0] == package]
 
     def _is_framework(self, package: Module) -> bool:
-        return self._framework != package.name and bool(package.found.directories) and bool(self.records(package.name))
+        return (
+            self._framework != package.name
+            and bool(package.found.directories)
+            and bool(self.frameworks_of(package.name))
+        )
 
     def _import_framework(self, name: str, package: Module, may_be_attribute: bool) -> Value:
         plans: List[Tuple[Json, List[Planned]]] = [
             (record, plan_framework(self.finder, record, package.found))
-            for record in self.records(package.name)
+            for record in self.frameworks_of(package.name)
             if any((name + ".").startswith(module + ".") for module in record["modules"])
             and record["modules"][0] not in self._settled
         ]

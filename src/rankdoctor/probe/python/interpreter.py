@@ -10,9 +10,9 @@ from ..files import HOST, FileSystem
 from ..trials.confine import Confinement
 from .command import behind_shim, head
 
-# Programs for the job's interpreter are valid from Python 2.7 on. In Python 2, in virtualenv before 20 and
-# in versions yet to come, `site` cannot be held back like this, so its directories are worked out instead.
-# A virtualenv for Python 2 has no standard library until then, and `encodings` must be imported afresh.
+# Programs for the job's interpreter must be valid from Python 2.7 on. In Python 2, in virtualenv before 20 and in
+# future versions, `site` cannot be deferred like this, so its directories are computed instead. A Python 2 virtualenv
+# has no standard library until then, and `encodings` must be imported again.
 PRELUDE = """\
 import sys, posix
 sys.path[:] = [entry for entry in sys.path if entry]
@@ -43,7 +43,7 @@ _UNSAFE = ("PYTHONINSPECT", "PYTHONWARNINGS", "PYTHONVERBOSE", "PYTHONPROFILEIMP
 
 
 class Interpreter:
-    """What an interpreter is and where it looks. `version` is empty when it gave no answer."""
+    """An interpreter's version and search path. `version` is empty if it gave no answer."""
 
     def __init__(self, path: str, flags: str, env: Env, cwd: str, seconds: float, fs: FileSystem = HOST) -> None:
         self.fs = fs
@@ -59,11 +59,12 @@ class Interpreter:
         self.suffixes: List[str] = []
         self.builtin: Tuple[str, ...] = ()
         self.error: Optional[str] = None
-        #: Why nothing is known, when there is neither a version nor an error.
+        #: This says why nothing is known, if there is neither a version nor an error.
         self.silence = "the interpreter gave no answer"
         self.learn(seconds)
 
     def learn(self, seconds: float) -> None:
+        """Query the interpreter, and store its answer or its error."""
         ran = self.query(self.env, seconds)
         if ran.status == 0:
             self._take(ran.out.rpartition("\n")[2])
@@ -73,7 +74,7 @@ class Interpreter:
             self.error = ran.err.strip()[-2000:] or "it ended with status {}".format(ran.status)
 
     def setting(self, name: str) -> str:
-        """A `PYTHON*` variable, unless the options turn those off."""
+        """Return a `PYTHON*` variable, or "" if the options turn those off."""
         return "" if "E" in self.flags else self.env.get(name, "")
 
     def user_base(self) -> str:
@@ -87,9 +88,9 @@ class Interpreter:
         return child.run(argv, env, seconds, self.cwd, confinement=Confinement(["/dev/null"]))
 
     def command(self, program: str, args: List[str], env: Env) -> Tuple[List[str], Env]:
-        """What runs one of our own programs, with none of the user's directories on the path."""
+        """Return the command and environment that run a probe program with no user directory on the path."""
         env = {name: value for name, value in env.items() if name not in _UNSAFE}
-        # Another Python's standard library stays, since it keeps this one from starting.
+        # Another Python's standard library stays on the path, since that is what keeps this one from starting.
         entries = env.pop("PYTHONPATH", "").split(":")
         kept = [e for e in entries if all(os.path.exists(e + p) for p in ("/os.py", "/encodings/aliases.py"))]
         if kept:
@@ -102,7 +103,7 @@ class Interpreter:
             version, prefix, stdlib, exact, path, self.suffixes, self.builtin = ast.literal_eval(answer)
         except (ValueError, SyntaxError):
             return
-        # Its strings are bytes.
+        # Python 2's strings are bytes.
         if version < (3,):
             prefix, *stdlib = [os.fsdecode(text.encode("latin-1")) for text in [prefix, *stdlib]]
         self.version, self.prefix = version, os.path.normpath(prefix)

@@ -24,7 +24,10 @@ _UNMASKS = re.compile(rb"(pop\(|del [\w.]*\[|unsetenv\().CUDA_VISIBLE_DEVICES")
 
 
 class PythonJob:
-    """`args` follow the interpreter; `imports` are judged first, as certain; `seconds` bounds the reading."""
+    """An analysed Python job.
+
+    `args` follow the interpreter, `imports` are examined first and count as certain, and `seconds` limits the analysis.
+    """
 
     interpreter_kind = Interpreter
 
@@ -60,11 +63,11 @@ class PythonJob:
             self._planned = sorted(self._walk.loads.values(), key=lambda planned: planned.order)
             self._planned += self._unreached()
             self._syntax_error = self._syntax.error(self._walk.compiled, self._walk.by_path)
-        ctypes = self.finder.among("_ctypes", self._python.stdlib)
+        ctypes = self.finder.find_in("_ctypes", self._python.stdlib)
         self._ctypes = ctypes.path if ctypes and ctypes.kind == "extension" else None
 
     def facts(self) -> Json:
-        """A `PythonFacts`."""
+        """Return the job's `PythonFacts`."""
         python, walk = self._python, self._walk
         if not python.version:
             gaps = [] if python.error else ["everything: " + python.silence]
@@ -158,18 +161,20 @@ class PythonJob:
         return [module.source for module in self._walk.modules.values() if module.own] + self._walk.compiled
 
     def distributions(self) -> Dict[str, List[str]]:
-        """For each installed package that the job certainly imports, the names that it may be installed under."""
+        """Return the possible distribution names of each installed package that the job certainly imports."""
         walk = self._walk
         certain = (module.partition(".")[0] for (module, _), each in walk.imported.items() if each["certain"])
         names = [name for name in certain if name in walk.modules and walk.modules[name].found.origin == "installed"]
-        known = {name: [each for record in walk.records(name) for each in record["distributions"]] for name in names}
+        known = {
+            name: [each for record in walk.frameworks_of(name) for each in record["distributions"]] for name in names
+        }
         return {name: known[name] or [name] for name in names}
 
     def new_walk(self) -> Walk:
         return Walk(self.finder, self._syntax, self._table, self._deadline)
 
     def _unreached(self) -> List[Planned]:
-        """The loads of installed frameworks that the job may use unseen, each in a process of its own."""
+        """Return the loads of installed frameworks that the job may use unseen, each in a separate process."""
         walk = self._walk
         reached: Dict[Optional[str], List[Planned]] = {}
         for planned in walk.loads.values():

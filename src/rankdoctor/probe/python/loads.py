@@ -1,4 +1,4 @@
-"""Plays planned loads through the loader model, under a given environment."""
+"""Replays planned loads through the loader model, in a given environment."""
 
 import os
 from typing import List, Optional, Set, Tuple
@@ -56,7 +56,9 @@ class Replay:
         self.opened: List[List[object]] = []
         started = self.process.start(executable)
         self.program: Json = {"key": "program", "kind": "program", "target": executable, "when": "always"}
-        self.program.update(libraries=started.libraries, faults=self._fresh(started, True), unknown=started.unknown)
+        self.program.update(
+            libraries=started.libraries, faults=self._new_faults(started, True), unknown=started.unknown
+        )
 
     def load(self, planned: Planned) -> Json:
         """Make a load, and describe it as a `Load`."""
@@ -65,11 +67,11 @@ class Replay:
         for step in planned.steps:
             if self._env.get(step.get("unless_set", "")):
                 continue
-            # What a fatal failure did map stays, so that later loads are judged as if it had been mended.
+            # The files that a fatal failure did map stay loaded, so later loads are judged as if it had been fixed.
             fatal = planned.when in ("always", "unreached") and step["raises"] not in planned.caught
-            outcome, raises = self._take(step, fatal)
+            outcome, raises = self._run_step(step, fatal)
             unknown = outcome.unknown
-            faults += self._fresh(outcome, fatal and raises not in planned.caught)
+            faults += self._new_faults(outcome, fatal and raises not in planned.caught)
             if not outcome.ok:
                 when = "optional" if raises in planned.caught else when
                 absent = outcome.path is None and raises == step["raises"]
@@ -80,8 +82,8 @@ class Replay:
         load = {name: getattr(planned, name) for name in ("key", "kind", "target", "place", "framework")}
         return dict(load, when=when, libraries=self._libraries, faults=faults, unknown=unknown, alternatives=others)
 
-    def _fresh(self, outcome: Outcome, fatal: bool) -> List[Json]:
-        """The faults that are not the fallout of an earlier one."""
+    def _new_faults(self, outcome: Outcome, fatal: bool) -> List[Json]:
+        """Return the faults that do not follow from an earlier one."""
         faults = []
         for fault in outcome.faults:
             same = (fault["kind"], fault["name"], fault["detail"])
@@ -92,18 +94,20 @@ class Replay:
             self._broken = self._broken or any(fault["kind"] in ("missing", "unusable") for fault in faults)
         return faults
 
-    def _take(self, step: Json, keep: bool) -> Tuple[Outcome, str]:
+    def _run_step(self, step: Json, keep: bool) -> Tuple[Outcome, str]:
         if step["kind"] == "mpi":
-            return self._take_mpi(step, keep)
+            return self._run_mpi_step(step, keep)
         names, is_global = step["targets"], step.get("is_global", False)
         if step["kind"] == "extension":
-            return self._first(names, None, is_global, keep, step.get("now", True)), step["raises"]
+            return self._open_first(names, None, is_global, keep, step.get("now", True)), step["raises"]
         if step["kind"] == "search":
             variable = step.get("variable", "")
             directory = step.get("settings", {}).get(variable) or self._env.get(variable)
-            directories = [*([directory] if directory else []), *step["directories"], ""]
+            directories = [*step["directories"], ""]
+            if directory:
+                directories.insert(0, directory)
             names = [os.path.join(directory, name) for name in names for directory in directories]
-            return self._first(names, step["opener"], False, keep, now=False), step["raises"]
+            return self._open_first(names, step["opener"], False, keep, now=False), step["raises"]
         if self._ctypes:
             self._open(self._ctypes, None)
         preload = step.get("preload", [])
@@ -117,9 +121,9 @@ class Replay:
             error = outcome.faults[0]["name"] + " " + (outcome.faults[0]["chain"] or [""])[-1]
             preload = preload if any(entry[0] in error for entry in preload) else []
         self._preload(preload)
-        return self._first(names, self._ctypes, is_global, keep), step["raises"]
+        return self._open_first(names, self._ctypes, is_global, keep), step["raises"]
 
-    def _take_mpi(self, step: Json, keep: bool) -> Tuple[Outcome, str]:
+    def _run_mpi_step(self, step: Json, keep: bool) -> Tuple[Outcome, str]:
         abi = "".join(filter(str.isalnum, self._env.get("MPI4PY_MPIABI", "").lower())).replace("impi", "mpich")
         if not abi:
             if self._ctypes:
@@ -128,24 +132,27 @@ class Replay:
                 chosen = self._env.get("MPI4PY_LIBMPI")
                 names: List[str] = []
                 for entry in [*step["directories"], ""] if chosen is None else chosen.split(":"):
-                    entry = entry.replace("~", self._env.get("HOME", "~"), entry.startswith("~"))
+                    if entry.startswith("~"):
+                        entry = self._env.get("HOME", "~") + entry[1:]
                     is_directory = chosen is None or not entry or self.process.fs.isdir(entry)
                     names += [os.path.join(entry, name) for name in step["targets"]] if is_directory else [entry]
-                outcome = self._first(names, self._ctypes, False, keep)
+                outcome = self._open_first(names, self._ctypes, False, keep)
                 if not outcome.ok or outcome.unknown:
                     return outcome, step["raises"]
             abi = "openmpi" if self.process.defining("ompi_mpi_comm_self") else "mpich"
         if abi not in step["variants"]:
             return Outcome("this mpi4py has no module for the MPI ABI `{}`".format(abi)), "ImportError"
-        return self._first([step["variants"][abi]], None, False, keep), "ImportError"
+        return self._open_first([step["variants"][abi]], None, False, keep), "ImportError"
 
     def _preload(self, entries: List[List[str]]) -> None:
         for path in (path for entry in entries for path in entry[1:]):
             if self._open(path, self._ctypes).ok:
                 self.opened.append([[path], False, True])
 
-    def _first(self, names: List[str], opener: Optional[str], is_global: bool, keep: bool, now: bool = True) -> Outcome:
-        """Open the first name that loads. If none does, a file that exists tells most."""
+    def _open_first(
+        self, names: List[str], opener: Optional[str], is_global: bool, keep: bool, now: bool = True
+    ) -> Outcome:
+        """Open the first name that loads. If none does, prefer the failure of a file that exists."""
         failures = []
         for name in names:
             outcome = self._open(name, opener, is_global, keep and len(names) == 1, now)
@@ -154,12 +161,13 @@ class Replay:
                 return outcome
             absent = outcome.path is None and outcome.faults[0]["kind"] == "missing"
             failures.append((absent, absent and "/" in name, outcome, name))
-        # A trial has another opener, so it is given the files that this one's search found.
+        # A trial opens from a different object, so it is given the files that this search found.
         self.opened.append([[f[2].path or f[3] for f in sorted(failures, key=lambda f: f[:2])], is_global, now])
         _, _, outcome, name = min(failures, key=lambda failure: failure[:2])
         if len(names) > 1 and keep:
             return self._open(name, opener, is_global, True, now)
-        self._libraries += [] if keep else outcome.libraries
+        if not keep:
+            self._libraries += outcome.libraries
         return outcome
 
     def _open(

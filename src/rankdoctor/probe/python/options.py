@@ -38,13 +38,13 @@ class Parser:
             self.local_rank, self.local_rank_required = place, certain and call.named.get("required") is True
 
     def describe(self, strict: bool) -> Json:
-        """As a `Parser` of the model."""
+        """Describe the parser as a `model.python.Parser`."""
         options = [flag for call in self.declared for flag in call.args if flag.startswith("-")]
         names = ("place", "abbreviates", "local_rank", "local_rank_required")
         return dict({name: getattr(self, name) for name in names}, options=options, strict=strict)
 
     def parse(self, call: Call, argv: List[Value]) -> Instance:
-        """The namespace, from the real `argparse` given only constants and built-in types."""
+        """Return the namespace that the real `argparse` produces when given only constants and built-in types."""
         import argparse
 
         class Quiet(argparse.ArgumentParser):
@@ -67,12 +67,13 @@ class Parser:
                 pass
         # The probe is not given an argument that may be a credential, so its value is not known.
         values = {name: UNKNOWN if is_withheld(str(value)) else value for name, value in values.items()}
-        # A launcher may add it.
+        # A launcher may add `--local-rank`.
         values.pop("local_rank", None)
         return Instance(Class("Namespace", {}, [UNKNOWN]), values)
 
 
 def _harmless(named: Names) -> Names:
+    """Reduce the keywords of `add_argument` to those that run none of the job's code."""
     kept = {name: named[name] for name in ("default", "dest", "const", "nargs", "action") if name in named}
     converter = getattr(named.get("type"), "name", "builtins.str" if "type" not in named else "")
     simple = kept.get("action") in _ACTIONS and OPEN not in named

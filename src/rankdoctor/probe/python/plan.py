@@ -1,4 +1,4 @@
-"""The loads that a job makes, as far as they can be told without its environment.
+"""Plans the loads that a job makes, as far as they can be known without its environment.
 
 A step is a dict like a `Step` of the frameworks' data, with its patterns resolved into paths. `raises` is
 the exception that Python code sees when it fails.
@@ -20,16 +20,16 @@ def extension_step(path: str) -> Json:
 
 
 def is_small(finder: Finder, package: Found) -> bool:
-    """Whether a package with a framework's name is too small to be one of its releases."""
+    """Return whether a package with a framework's name is too small to be one of its releases."""
     return len(set().union(*map(finder.listing, package.directories)) - {"__pycache__"}) <= 8
 
 
 def plan_framework(finder: Finder, record: Json, package: Found) -> List[Planned]:
-    """The import and the late loads of an installed framework, leaving out what this build does not have."""
+    """Plan the import and the late loads of an installed framework, without those that this build lacks."""
     site = os.path.dirname(package.directories[0] if package.directories else package.path)
     small = is_small(finder, package)
-    holder = _holder(finder, package, record["gpu"].get("content")) if small and "gpu" in record else None
-    cuda = _cuda(finder, record["gpu"], site, holder) if "gpu" in record else "*"
+    holder = _file_containing(finder, package, record["gpu"].get("content")) if small and "gpu" in record else None
+    cuda = _cuda_major(finder, record["gpu"], site, holder) if "gpu" in record else "*"
     first = Planned("import", record["modules"][0], [])
     first.modules = [first.target]
     late: List[Planned] = []
@@ -62,11 +62,11 @@ def plan_framework(finder: Finder, record: Json, package: Found) -> List[Planned
 def _mpi_step(finder: Finder, step: Json, package: Found) -> Json:
     variants = {}
     for abi in ("mpich", "openmpi", "mpiabi"):
-        found = finder.among("MPI." + abi, package.directories)
+        found = finder.find_in("MPI." + abi, package.directories)
         if found:
             variants[abi] = found.path
     if not variants:
-        found = finder.among("MPI", package.directories)
+        found = finder.find_in("MPI", package.directories)
         return extension_step(found.path) if found and found.kind == "extension" else dict(step, targets=[])
     python = finder.python
     # Each prefix whose site directory is in use, in the same order: the venv, the user's base, the base Python.
@@ -75,8 +75,8 @@ def _mpi_step(finder: Finder, step: Json, package: Found) -> Json:
     return dict(step, variants=variants, directories=[f for f in directories if f != "/usr/lib"], raises="RuntimeError")
 
 
-def _cuda(finder: Finder, rule: Json, site: str, holder: Optional[str]) -> str:
-    """CUDA's major version in a GPU build, "*" if that is not known, and "" in any other build."""
+def _cuda_major(finder: Finder, rule: Json, site: str, holder: Optional[str]) -> str:
+    """Return CUDA's major version for a GPU build, "*" if that is not known, and "" for any other build."""
     for file in rule["files"]:
         setting = r"(?m)(?:^|['\"])" + rule["setting"] + r"(?:['\"][,:]|(?:: [^=\n]*)? *=) *['\"]?(\d*)"
         versions = re.findall(setting, _text(finder, site, file))
@@ -85,19 +85,20 @@ def _cuda(finder: Finder, rule: Json, site: str, holder: Optional[str]) -> str:
     return "*" if holder or finder.version(rule.get("distributions", [])) else ""
 
 
-def _holder(finder: Finder, package: Found, content: Optional[str]) -> Optional[str]:
-    """A file of the package that holds `content`: a library, if there is one."""
+def _file_containing(finder: Finder, package: Found, content: Optional[str]) -> Optional[str]:
+    """Return a file of the package that contains `content`, preferring a library."""
     if not content or not package.directories:
         return None
     paths = package.directories[:1]
     for path in itertools.islice(paths, 120):
-        paths += [path + "/" + name for name in sorted(finder.listing(path))] if finder.fs.isdir(path) else []
+        if finder.fs.isdir(path):
+            paths += [path + "/" + name for name in sorted(finder.listing(path))]
     holders = [path for path in paths[:120] if content.encode() in (finder.read(path) or b"")]
     return min(holders, key=lambda path: ".so" not in os.path.basename(path), default=None)
 
 
 def _preloads(finder: Finder, libraries: List[str], cuda: str) -> List[List[str]]:
-    """Each library's name, and its path if a wheel has it."""
+    """Return each library's name, followed by its path if a wheel has it."""
     preloads = []
     for library in libraries:
         component, name = library.split("/")

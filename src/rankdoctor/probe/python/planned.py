@@ -1,4 +1,4 @@
-"""One load of a job's plan: what the analysis finds, and the loader model and the trials follow."""
+"""One load of a job's plan. The analysis creates it, and the loader model and the trials follow it."""
 
 from typing import List, Optional, Set
 
@@ -6,7 +6,7 @@ from .. import Json
 
 
 class Planned:
-    """One load, and how a trial makes it: by importing `modules`, then taking the steps if `direct`."""
+    """One load. A trial makes it by importing `modules`, and then running the steps if `direct`."""
 
     def __init__(self, kind: str, target: str, steps: List[Json], when: str = "always") -> None:
         self.key = kind + ":" + target
@@ -16,7 +16,7 @@ class Planned:
         self.when = when
         self.place: Optional[Json] = None
         self.framework: Optional[str] = None
-        #: The exceptions that the code around it carries on after.
+        #: The code around the load continues after these exceptions.
         self.caught: Set[str] = set()
         self.modules: List[str] = []
         self.direct = True
@@ -31,10 +31,11 @@ class Planned:
         self.process = ""
 
     def strength(self) -> int:
+        """Rank how much the job depends on the load, from 0 (optional) to 3 (always)."""
         return 0 if self.when == "optional" else 1 if self.caught else 3 if self.when == "always" else 2
 
     def to_json(self) -> Json:
-        # A step has all that the job's code assigns, which may be secret, and needs one variable of it.
+        # A step holds every variable that the job's code assigns. They may be secret, and it needs only one.
         steps = [dict(step) for step in self.steps]
         for step in steps:
             settings = step.get("settings", {})

@@ -1,7 +1,7 @@
-"""Finds installed packages that do not fit those which need them, from their metadata.
+"""Finds installed packages that conflict with the requirements of others, from their metadata.
 
-A misfit only suggests a trial, since most do no harm. So whatever cannot be told from a version's leading numbers,
-and any requirement with a marker on more than Python's version and Linux, counts as met.
+A conflict only suggests a trial, since most are harmless. So a requirement counts as met if a version's leading numbers
+cannot decide it, or if its marker tests more than Python's version and Linux.
 """
 
 import os
@@ -14,37 +14,40 @@ from .finder import Finder
 
 Distribution = NamedTuple("Distribution", [("name", str), ("version", str), ("directory", str), ("entry", str)])
 
-_MOST = 400
+_LIMIT = 400
 _REQUIRES = re.compile(r"(?m)^Requires-Dist: *([\w.-]+) *(?:\[.*?\])? *\(?([^;)\r\n]*)\)? *;? *(.*)")
 _CLAUSE = re.compile(r"([<>]=?|[=!~]=) *(\d+(?:\.\d+)*)(\S*)$")
 _LINUX = re.compile(r"""(platform_system|sys_platform) *== *["'][lL]inux["']$""")
 
 
-def misfits(finder: Finder, imported: Dict[str, List[str]]) -> List[Json]:
-    """Each `Misfit` among what the modules need. `imported` gives the distributions that may hold each module."""
+def conflicts(finder: Finder, imported: Dict[str, List[str]]) -> List[Json]:
+    """Return a `PackageConflict` for each unmet requirement.
+
+    `imported` gives the distributions that may hold each module.
+    """
     installed = _installed(finder)
     found: List[Json] = []
     needs: Dict[str, List[Tuple[str, str]]] = {}
     for module, names in imported.items():
-        queue = [name for name in map(_normal, names) if name in installed][:1]
-        found += [dict(each, module=module) for each in _foreign(finder, module)][:1]
+        queue = [name for name in map(_normalise, names) if name in installed][:1]
+        found += [dict(each, module=module) for each in _for_other_python(finder, module)][:1]
         for name in queue:
             own = installed[name][0]
             found += [dict(each, module=module) for each in _out_of_place(finder, installed[name])]
             if name not in needs:
-                needs[name] = _requirements(finder, own) if len(needs) < _MOST else []
+                needs[name] = _requirements(finder, own) if len(needs) < _LIMIT else []
             for needed, clauses in needs[name]:
-                other = installed.get(_normal(needed), [Distribution(needed, "", "", "")])[0]
+                other = installed.get(_normalise(needed), [Distribution(needed, "", "", "")])[0]
                 if not other.directory or not allows(clauses, other.version):
-                    misfit = _misfit(finder, "version" if other.directory else "absent", other, needed + clauses)
-                    found.append(dict(misfit, module=module, by=own.name + " " + own.version))
-                if other.directory and _normal(needed) not in queue:
-                    queue.append(_normal(needed))
+                    conflict = _conflict(finder, "version" if other.directory else "absent", other, needed + clauses)
+                    found.append(dict(conflict, module=module, by=own.name + " " + own.version))
+                if other.directory and _normalise(needed) not in queue:
+                    queue.append(_normalise(needed))
     return found[:40]
 
 
 def allows(clauses: str, version: str) -> bool:
-    """False only if the version is certainly outside `>=1.2,<2`."""
+    """Return False only if the version is certainly outside clauses such as `>=1.2,<2`."""
     has = re.match(r"(\d+(?:\.\d+)*)(?![\d!])([^+]*)", version)
     for clause in (_CLAUSE.match(each.strip()) for each in clauses.split(",")):
         if not has or not clause or "!" in clause.group(3):
@@ -70,17 +73,19 @@ def _numbers(text: str) -> List[int]:
     return [int(part[:20]) for part in text.split(".")]
 
 
-def _normal(name: str) -> str:
+def _normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name).lower()
 
 
 def _installed(finder: Finder) -> Dict[str, List[Distribution]]:
-    """The copies of each distribution, in the order of the path."""
+    """Return the copies of each distribution, in the order of the path."""
     found: Dict[str, List[Distribution]] = {}
     for directory in dict.fromkeys(finder.path):
         for entry in sorted(name for name in finder.listing(directory) if name.endswith("-info")):
             name, version, *_ = [*entry.rpartition(".")[0].split("-"), ""]
-            found.setdefault(_normal(name), []).append(Distribution(name, version, directory, directory + "/" + entry))
+            found.setdefault(_normalise(name), []).append(
+                Distribution(name, version, directory, directory + "/" + entry)
+            )
     return found
 
 
@@ -103,38 +108,38 @@ def _holds(marker: str, python: str) -> bool:
 
 
 def _out_of_place(finder: Finder, copies: List[Distribution]) -> Iterator[Json]:
-    """A copy from outside the environment that is for another Python, or hides another version."""
+    """Yield a conflict for a copy from outside the environment that is for another Python or hides another version."""
     own = copies[0]
-    if _way(finder, own.directory) is None:
+    if _path_source(finder, own.directory) is None:
         return
     tags = re.findall(r"(?m)^Tag: cp(\d)(\d+)-cp", os.fsdecode(finder.read(own.entry + "/WHEEL") or b""))
     hidden = next((each for each in copies if each.directory != own.directory), own)
     if tags and tuple(map(str, finder.python.version[:2])) not in tags:
-        yield _misfit(finder, "python", own, ".".join(tags[0]))
+        yield _conflict(finder, "python", own, ".".join(tags[0]))
     elif hidden.version != own.version:
-        yield dict(_misfit(finder, "hides", own, hidden.version), by=hidden.directory)
+        yield dict(_conflict(finder, "hides", own, hidden.version), by=hidden.directory)
 
 
-def _foreign(finder: Finder, module: str) -> Iterator[Json]:
-    """A package may have no metadata. This goes by its extension modules that only another Python can load."""
+def _for_other_python(finder: Finder, module: str) -> Iterator[Json]:
+    """Yield a conflict for each extension module that only another Python can load. This needs no metadata."""
     package = finder.top(module)
     for directory in package.directories if package else ():
         built = re.findall(r"(?m)^(\w+)\.cpython-(\d)(\d+).*\.so$", "\n".join(sorted(finder.listing(directory))))
         for stem, major, minor in built:
-            if not finder.among(stem, [directory]):
+            if not finder.find_in(stem, [directory]):
                 own = Distribution(module, "", os.path.dirname(directory), "")
-                yield _misfit(finder, "python", own, major + "." + minor)
+                yield _conflict(finder, "python", own, major + "." + minor)
 
 
-def _way(finder: Finder, directory: str) -> Optional[str]:
+def _path_source(finder: Finder, directory: str) -> Optional[str]:
     python = finder.python
     if directory in python.sites:
         return "user" if directory.startswith(python.user_base() + "/lib") else None
     return "PYTHONPATH" if directory in takewhile(lambda each: each not in python.stdlib, finder.path) else None
 
 
-def _misfit(finder: Finder, kind: str, own: Distribution, wanted: str) -> Json:
-    way = _way(finder, own.directory)
+def _conflict(finder: Finder, kind: str, own: Distribution, wanted: str) -> Json:
+    way = _path_source(finder, own.directory)
     return {
         "kind": kind,
         "name": own.name,

@@ -1,7 +1,7 @@
-"""Where the walk stands, and what it has found. The modules that follow statements and calls build on it.
+"""Holds the state of the walk and what it has found. The modules that follow statements and calls build on it.
 
-The walk executes the job's code in the abstract: it knows constants, the job's own functions and objects,
-and environment variables, and carries the conditions under which the current line is reached.
+The walk is an abstract interpretation of the job's code. It knows constants, the job's own functions and objects, and
+environment variables, and it tracks the conditions under which the current line is reached.
 """
 
 import abc
@@ -18,7 +18,7 @@ from .planned import Planned
 from .syntax import Node, Syntax
 from .values import ABSENT, UNKNOWN, Call, Function, Module, Names, Scope, Value, merge
 
-# An `except` clause or a `suppress`. It `swallows` unless it raises again or exits.
+# A handler is an `except` clause or a `suppress`. It `swallows` the exception unless it raises again or exits.
 Handler = NamedTuple("Handler", [("names", Set[str]), ("swallows", bool), ("reached", List[Ways])])
 
 _PARENTS = {
@@ -44,17 +44,18 @@ class State(abc.ABC):
         #: Counts `break` and `continue` in the current loop.
         self.jumps = 0
         self.jumped: Dict[str, Ways] = {"Break": [], "Continue": []}
-        #: How many times the loops around this line repeat it.
-        self.turns = 1
+        #: The enclosing loops repeat this line this many times.
+        self.repeats = 1
         self.exits = 0
+        #: Each assignment with the old value, so that a branch can be undone.
         self.journal: List[Tuple[Names, Value, Value]] = []
-        #: The statement of the job's own code that is under way.
+        #: The statement of the job's own code that is being followed.
         self.site: Tuple[Optional[Module], Node] = (None, None)
-        #: Calls that are under way within the current import.
+        #: The number of active calls within the current import.
         self.depth = 0
         #: The current line is under a test for several GPUs or ranks.
-        self.many = False
-        #: Then "leftover" for functions not seen to be called, and "dead" for those that nothing names.
+        self.is_multi_rank = False
+        #: After "main" comes "leftover" for functions not seen to be called, and "dead" for those that nothing names.
         self.stage = "main"
 
         self.argv: List[Value] = []
@@ -74,7 +75,7 @@ class State(abc.ABC):
     def enter(self, function: Function, call: Call) -> Value: ...
 
     def place(self, node: Node = None) -> Optional[Json]:
-        """The line of the job's own code that leads here."""
+        """Return the line of the job's own code that leads here."""
         module, statement = self.site
         if module is None:
             return None
@@ -82,19 +83,20 @@ class State(abc.ABC):
         return module.source.place(node.lineno, node.col_offset)
 
     def gap(self, what: str, blind: bool = True) -> None:
+        """Record something that the walk cannot follow. `blind` says that it may hide imports."""
         place = self.place()
         text = "{} at {}:{}".format(what, os.path.basename(place["path"]), place["line"]) if place else what
         if text not in self.gaps and self.stage != "dead":
             self.gaps.append(text)
             self.blind = self.blind or blind
 
-    def among(self, group: str, name: str) -> bool:
-        """Whether `name` is in one of the data's groups of names."""
+    def in_group(self, group: str, name: str) -> bool:
+        """Return whether `name` is in one of the groups of names in `frameworks.toml`."""
         start = name[:3]
         return any(fnmatchcase(name, p) for p in self.table["names"][group] if p.startswith(start))
 
     def reached(self) -> Optional[bool]:
-        """Whether this line is reached, given the variables that do not depend on the launcher."""
+        """Return whether this line is reached, or None if the variables that no launcher sets do not decide that."""
         answers = [[self.holds(atom) for atom in way] for way in self.ways]
         if any(all(way) for way in answers):
             return True
@@ -105,7 +107,7 @@ class State(abc.ABC):
         if atom == MAYBE or test in (">", "<=") or _RANK_VARIABLE.search(name):
             return None
         value = self.python.env.get(name)
-        # The atom may stand for a test of truth.
+        # The atom may come from a truth test, for which an empty value is false.
         if value == "" and test in ("set", "unset"):
             return None
         if is_withheld(value) and test in ("==", "!="):
@@ -118,20 +120,20 @@ class State(abc.ABC):
             self.mpi_start = (self.place(), certain)
 
     def handler(self, error: str) -> Optional[Handler]:
-        """The handler that carries on after `error`, raised here."""
+        """Return the handler that would swallow `error` if it were raised here."""
         names: Optional[Set[str]] = {error, "Exception", "BaseException", *_PARENTS.get(error, ())}
         for clauses in reversed(self.handlers):
             for clause in clauses:
                 if names is None or names & clause.names:
                     if clause.swallows:
                         return clause
-                    # It may raise anything in its place.
+                    # A clause that raises again may raise any other exception.
                     names = None
                     break
         return None
 
     def may_raise(self, error: str, passes: Test) -> bool:
-        """Note that this line raises unless `passes`, and tell whether the job carries on after that."""
+        """Note that this line raises unless `passes`, and return whether the job continues after that."""
         handler = self.handler(error)
         if handler:
             handler.reached.append(both(self.ways, passes.no))
@@ -139,7 +141,7 @@ class State(abc.ABC):
         return handler is not None
 
     def departures(self) -> int:
-        """Grows whenever a path leaves the current block, other than by failing."""
+        """Count the paths that have left the current block other than by failing."""
         caught = sum(len(clause.reached) for clauses in self.handlers for clause in clauses)
         return self.exits + self.jumps + len(self.returns) + caught
 
@@ -171,7 +173,7 @@ class State(abc.ABC):
             if names is self.scope.names and not all(ends):
                 value = one if ends[0] else other
             elif one is ABSENT or other is ABSENT:
-                # A name that is used is bound, but an attribute or a key may be looked for, or inherited.
+                # A name that is used must be bound, but an attribute or a key may be tested for, or inherited.
                 value = (other if one is ABSENT else one) if names is self.scope.names else UNKNOWN
             else:
                 value = merge(test, one, other)
@@ -182,4 +184,5 @@ class State(abc.ABC):
         return merge(test, *results)
 
     def perhaps(self, side: Callable[[], Value]) -> None:
+        """Follow code that may or may not run."""
         self.branch(Test(PERHAPS, PERHAPS), side)

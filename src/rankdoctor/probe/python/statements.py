@@ -27,7 +27,7 @@ from .values import (
     truth,
 )
 
-_MOST_CALLS, _DEEPEST = 40, 20
+_MAX_CALLS, _MAX_DEPTH = 40, 20
 _MANY = re.compile(rb"(?i)(world|gpu|device|rank|proc|task|size).*(> *1|>= *2|!= *1)\b|if [\w.]*distributed:")
 _EXITS = ("exit", "_exit", "quit", "abort", "Abort", "die", "fail", "fatal")
 _PLAIN_CONTEXT = re.compile("catch_warnings|redirect_|open$")
@@ -68,30 +68,30 @@ class Statements(Expressions):
         name = self.absolute(node.module or "", node.level or 0)
         module = self.import_module(name) if name else UNKNOWN
         if not name:
-            self.lack_package()
+            self.note_no_package()
         for alias in node.names:
             if alias.name == "*":
                 for star in _STAR_NAMES.get(name or "", ()):
-                    self.bind(star, self._take(module, star, node))
+                    self.bind(star, self._import_name(module, star, node))
                 for star, value in list(getattr(module, "names", {}).items()):
                     if isinstance(star, str) and not star.startswith("_"):
                         self.bind(star, value)
             else:
                 if name and self.scope.module.own:
                     self.note_import(name, alias.name)
-                self.bind(alias.asname or alias.name, self._take(module, alias.name, node))
+                self.bind(alias.asname or alias.name, self._import_name(module, alias.name, node))
 
-    def _take(self, module: Value, name: str, node: Node) -> Value:
+    def _import_name(self, module: Value, name: str, node: Node) -> Value:
         if isinstance(module, Module):
             is_submodule = isinstance(module.names.get(name, module), Module) and bool(module.found.directories)
-            is_submodule = is_submodule or bool(self.records(module.name))
+            is_submodule = is_submodule or bool(self.frameworks_of(module.name))
         else:
             name_of = getattr(module, "name", "")
-            is_submodule = name_of in self.modules and bool(self.records(name_of))
+            is_submodule = name_of in self.modules and bool(self.frameworks_of(name_of))
         if is_submodule:
             self.import_module(module.name + "." + name, may_be_attribute=True)
         if isinstance(module, Module) and name not in module.names:
-            self.lack_name(module, name, node.lineno)
+            self.note_missing_name(module, name, node.lineno)
         return self.attribute(module, name, node)
 
     def _Assign(self, node: Node) -> None:
@@ -130,13 +130,15 @@ class Statements(Expressions):
         self.call(Ref("builtins.exec"), Call([], {}, node))
 
     def _If(self, node: Node) -> None:
-        test, many = truth(self.value(node.test)), self.many
+        test, is_multi_rank = truth(self.value(node.test)), self.is_multi_rank
 
         def body() -> None:
-            if test.no and not many:
-                self.many = any(map(_MANY.search, self.scope.module.source.lines()[node.lineno - 1 : node.lineno]))
+            if test.no and not is_multi_rank:
+                self.is_multi_rank = any(
+                    map(_MANY.search, self.scope.module.source.lines()[node.lineno - 1 : node.lineno])
+                )
             self.block(node.body)
-            self.many = many
+            self.is_multi_rank = is_multi_rank
 
         self.branch(test, body, lambda: self.block(node.orelse))
 
@@ -177,25 +179,25 @@ class Statements(Expressions):
         before, departures, jumps, jumped = self.ways, self.departures(), self.jumps, self.jumped
         self.jumped = {"Break": [], "Continue": []}
 
-        def turn(item: Value = UNKNOWN) -> None:
+        def iteration(item: Value = UNKNOWN) -> None:
             if is_for:
                 self.store(node.target, item)
             self.block(node.body)
             self.ways, self.jumped["Continue"] = either(self.ways, self.jumped["Continue"]), []
 
         if items is not None and self.unrolls(items):
-            turns, self.turns = self.turns, self.turns * len(items)
+            repeats, self.repeats = self.repeats, self.repeats * len(items)
             for item in items:
-                turn(item)
-            self.turns = turns
+                iteration(item)
+            self.repeats = repeats
             self.block(node.orelse)
             if self.jumps != jumps:
                 self._unbind(node)
         else:
-            # The body is followed once, for all of its turns.
+            # The body is followed once, for all of its iterations.
             self._unbind(node)
             self.value(getattr(node, "test", None))
-            self.perhaps(turn)
+            self.perhaps(iteration)
             self.perhaps(lambda: self.block(node.orelse))
             self._unbind(node)
         self.jumps = jumps
@@ -227,7 +229,7 @@ class Statements(Expressions):
             if name in ("suppress", "raises"):
                 suppressed |= _caught(item.context_expr.args)
             elif not _PLAIN_CONTEXT.match(name) and any(kind(each).startswith("Import") for each in node.body):
-                # What is put around an import is there to excuse its failure, or to change where it looks.
+                # A context manager around an import is there to tolerate its failure, or to change where it looks.
                 suppressed.add("ImportError")
             self.value(item.context_expr)
             self.store(item.optional_vars, UNKNOWN)
@@ -237,7 +239,9 @@ class Statements(Expressions):
 
     def _Try(self, node: Node) -> None:
         clauses = getattr(node, "handlers", [])
-        handlers = [Handler(_caught(getattr(c.type, "elts", [c.type])), not _ends(c.body), []) for c in clauses]
+        handlers = [
+            Handler(_caught(getattr(c.type, "elts", [c.type])), not _raises_or_exits(c.body), []) for c in clauses
+        ]
         self._guard(node.body, handlers, [clause.body for clause in clauses], getattr(node, "orelse", []))
         ways, self.ways = self.ways, self.ways or PERHAPS
         self.block(getattr(node, "finalbody", []))
@@ -265,12 +269,12 @@ class Statements(Expressions):
             start, first = self.ways, len(self.journal)
             self.block(statements)
             self._join(first)
-            # What the body raises in ways that the walk does not know is no reason to doubt what follows.
+            # An exception that the walk did not predict is no reason to doubt what follows.
             ends = either(ends, self.ways) if handler.reached or (start and not ends) else ends
         self.ways = before if departures == self.departures() else ends
 
     def _join(self, first: int) -> None:
-        """Allow that the assignments from this entry of the journal on were not made."""
+        """Allow for the possibility that the assignments from this journal entry on were not made."""
         for names, name, old in self.journal[first:]:
             if name in names and (old is not ABSENT or names is not self.scope.names):
                 names[name] = merge(EITHER, old, names[name])
@@ -291,7 +295,7 @@ class Statements(Expressions):
             else:
                 # The decorator may supply arguments.
                 function.defaults = {}
-                if not self.among("decorates", name):
+                if not self.in_group("decorates", name):
                     function.style = function.style or "wrapped"
         self.bind(node.name, value)
 
@@ -307,15 +311,15 @@ class Statements(Expressions):
         for member in made.names.values():
             if isinstance(member, Function):
                 member.owner = made
-        # In a dataclass and its kin, what the body assigns is only a default.
+        # In a dataclass, a NamedTuple or a similar class, what the body assigns is only a default.
         if node.decorator_list or any(not isinstance(b, Class) or OPEN in b.names for b in bases):
             forget(names)
         self.bind(node.name, made)
 
     def enter(self, function: Function, call: Call) -> Value:
-        """Follow a call to a function, and return what it does."""
-        if function.running or function.calls >= _MOST_CALLS or self.depth >= _DEEPEST:
-            self.release(call._replace(args=[arg for arg in call.args if arg is not function], named={}))
+        """Follow a call to a function, and return its result."""
+        if function.running or function.calls >= _MAX_CALLS or self.depth >= _MAX_DEPTH:
+            self.note_escape(call._replace(args=[arg for arg in call.args if arg is not function], named={}))
             return UNKNOWN
         saved = (self.scope, self.returns, self.jumps, self.site)
         before = self.ways
@@ -355,7 +359,8 @@ def _parameters(function: Function, call: Call) -> Names:
     names.update(zip(order, args))
     names.update((name, value) for name, value in call.named.items() if name in declared)
     if arguments.vararg:
-        names[parameter_name(arguments.vararg)] = (*args[len(order) :], *[OPEN] * (OPEN in call.args))
+        extra = args[len(order) :]
+        names[parameter_name(arguments.vararg)] = (*extra, OPEN) if OPEN in call.args else tuple(extra)
     if arguments.kwarg:
         rest = {name: value for name, value in call.named.items() if name not in declared}
         names[parameter_name(arguments.kwarg)] = {**rest, OPEN: UNKNOWN} if is_open else rest
@@ -367,13 +372,13 @@ def _last_name(node: Node) -> str:
 
 
 def _caught(nodes: List[Node]) -> Set[str]:
-    """The exceptions that these expressions name. One that is not plainly a class may stand for any."""
+    """Return the exceptions that these expressions name. One that is not clearly a class may catch any."""
     names = {_last_name(node) for node in nodes}
     plain = re.compile(r"[A-Z][a-z]|OSError|IOError|EOFError|JSON")
     return {name if plain.match(name) else "BaseException" for name in names}
 
 
-def _ends(body: List[Node]) -> bool:
-    """Whether a handler raises or exits."""
+def _raises_or_exits(body: List[Node]) -> bool:
+    """Return whether a handler's body raises or exits."""
     calls = [getattr(statement.value, "func", None) for statement in body if kind(statement) == "Expr"]
     return any(kind(statement) == "Raise" for statement in body) or any(_last_name(c) in _EXITS for c in calls)

@@ -1,4 +1,4 @@
-"""Turns a source file into a tree, whichever Python it was written for."""
+"""Parses a source file into a syntax tree, whichever Python it was written for."""
 
 import ast
 import json
@@ -43,7 +43,7 @@ sys.stdout.write("\\n" + json.dumps(answer))
 _LONG_STRING = re.compile(b'"""[^"]*(?:"(?!"")[^"]*)*"""' + b"|'''[^']*(?:'(?!'')[^']*)*'''")
 _KEPT = re.compile(rb"\n(?:import|from|try|except|finally|if|elif|else|with|os)\b.*(?:\n(?![A-Za-z_@]).*)*")
 _WIDE = re.compile(rb"\xff\xfe|\xfe\xff|.?\0[^\0]\0[^\0]\0")
-# A mark or a declaration turns that reader's test off, and a zero byte this early is not in text.
+# A byte order mark or a coding declaration turns off Python's UTF-8 test, and text has no zero byte this early.
 _EXEMPT = re.compile(rb"\xef\xbb\xbf|(.*\n)?.*#.*coding[:=]|[\s\S]{0,15}\0")
 _classes: Dict[str, type] = {}
 
@@ -70,13 +70,13 @@ class Source:
 
 
 class Syntax:
-    """Parses with this Python, and turns to the job's for what this one rejects."""
+    """Parses with the probe's Python, and falls back to the job's for what that rejects."""
 
     def __init__(self, python: Interpreter, deadline: float) -> None:
         self._python = python
         self._deadline = deadline
         self._trees: Dict[str, Optional[Node]] = {}
-        #: Files that this Python could not parse, and the job's did not parse for it.
+        #: Neither the probe's Python nor the job's could parse these files.
         self.rejected: List[str] = []
 
     def parse(self, source: Source) -> Optional[Node]:
@@ -89,7 +89,10 @@ class Syntax:
         return self._trees[source.path]
 
     def skim(self, source: Source) -> Optional[Node]:
-        """The top-level statements that may import, at their own lines: a tenth of the cost of parsing."""
+        """Parse only the top-level statements that may import, at their own lines.
+
+        This costs a tenth of a full parse.
+        """
         text = b"\n" + _LONG_STRING.sub(lambda m: b"(''" + b"\n" * m.group().count(b"\n") + b" )", source.data)
         pieces, end = [], 0
         for match in _KEPT.finditer(text):
@@ -98,11 +101,11 @@ class Syntax:
         return _parse(b"".join(pieces)[1:]) or self.parse(source)
 
     def error(self, sources: List[Source], by_path: str) -> Optional[Tuple[Json, str]]:
-        """The first of `sources` that the job's interpreter rejects, and why."""
+        """Return the place and message of the first error that the job's interpreter finds in `sources`."""
         for source in sources:
             if _WIDE.match(source.data):
                 return source.place(1), "it is in UTF-16, which Python cannot read"
-            # `compile` and `import` pass over a comment that is not UTF-8, and the reader of a script does not.
+            # `compile` and `import` ignore a comment that is not UTF-8, but the reader of a script does not.
             if source.path == by_path and self._python.version >= (3,) and not _EXEMPT.match(source.data):
                 for at, line in enumerate(source.lines(), 1):
                     if line.decode("utf-8", "ignore").encode() != line:
@@ -132,11 +135,13 @@ def _parse(data: bytes) -> Optional[Node]:
 
 
 def _modernise(data: bytes) -> bytes:
+    """Rewrite Python 2's `print` and `except` so that Python 3 can parse them."""
     data = re.sub(rb"(?m)(^[ \t]*|: *)print\b(?![ \t]*(?:\(|\r?$))[ \t]*(?:>>)?", rb"\1_ = ", data)
     return re.sub(rb"(?m)^(\s*except [\w.]+), *(\w+):", rb"\1 as \2:", data).expandtabs()
 
 
 def _rebuild(plain: Any) -> Any:
+    """Turn the JSON form of a syntax tree back into nodes."""
     if isinstance(plain, list):
         return [_rebuild(item) for item in plain]
     if not isinstance(plain, dict):

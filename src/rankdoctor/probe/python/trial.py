@@ -68,12 +68,12 @@ else:
     posix.write(1, b"\\n@passed\\n")
 posix._exit(0)
 """
-# With these an MPI library would join the launcher's job, and wait there for ranks that make no trial.
+# With these variables an MPI library would join the launcher's job, and wait for ranks that run no trial.
 CONNECTION = re.compile(r"PMI|OMPI_|PRTE_|ORTE_|HYDI_|HYDRA_|MPIR_|PALS_|FLUX_|SLURM_|I_MPI_(HYDRA|PMI)")
 _LOADER_ERROR = re.compile(r"cannot open shared|undefined symbol|version .* not found|ELF|file too short")
 _EXCEPTION = r"([\w.]*(Error|Exception)|Original error was): "
 
-# What Python's locks and Intel's OpenMP make as they start, and remove again.
+# Python's locks and Intel's OpenMP create these files as they start, and remove them again.
 _RUNTIME_SHARED_MEMORY = re.compile(r"`(/dev|/run)/shm/(sem\.|__KMP_)")
 _RELATIVE_FILE = re.compile(r"No such file or directory: '[^/]|(^| )[^/ ]+/\S*: cannot open")
 # Lines of `.pth` files that setuptools and virtualenv write.
@@ -111,7 +111,7 @@ class Trials:
         return self._deadline - time.monotonic()
 
     def load(self, key: str) -> Json:
-        """Return a `Trial` of the load `key`, after those before it; or of "find:MODULE"."""
+        """Return a `Trial` of the load `key`, made after the loads before it. The key may also be "find:MODULE"."""
         if key == "program":
             return self._start()
         if key.startswith("find:"):
@@ -130,7 +130,7 @@ class Trials:
                 break
             if is_allowed:
                 before += [action for action in imports + opens if action not in before]
-        # An import that has failed once can pass, or fail in other words, the second time.
+        # An import that has failed once can succeed, or fail with another message, the second time.
         before = [action for action in before if action not in imports]
         before, actions = (before + imports, opens) if wanted.direct else (before, imports)
         trial = {"outcome": "unknown", "message": NEEDS_DEEP}
@@ -190,7 +190,7 @@ class Trials:
 
 
 def trial_command(finder: Finder, before: List[Action], actions: List[Action], env: Env) -> Tuple[List[str], Env]:
-    """What makes `actions`: functions of the program above, with their arguments."""
+    """Return the command and environment that run `actions`, each a function of `_PROGRAM` with its arguments."""
     python = finder.python
     path = [entry for entry in finder.path if entry in python.stdlib or finder.holds_installed(entry)]
     hooks: List[Action] = [["hook", *hook] for hook in finder.hooks]
@@ -205,7 +205,7 @@ def run_trial(
 ) -> Json:
     """Return the outcome and message of `actions`, and in `at` the last `mark` among them that was reached.
 
-    They are made in an empty directory. A failure that the loader model has not predicted may come from just
+    They run in an empty directory. A failure that the loader model has not predicted may come from just
     that, so it counts only if it recurs in the job's own directory.
     """
     deadline = time.monotonic() + seconds
@@ -217,7 +217,7 @@ def run_trial(
             box = Sandbox(env, finder.python.cwd, in_place, shared_memory)
         except OSError as error:
             return {"outcome": "unknown", "message": "no temporary directory: {}".format(error)}
-        # Some packages make directories and settings under the home directory as they are imported.
+        # Some packages create directories and settings under the home directory as they are imported.
         box.env["HOME"] = box.scratch
         ran = box.run(argv, deadline - time.monotonic())
         trial = _judge(ran, finder, seconds, actions)
@@ -240,11 +240,14 @@ def run_trial(
 
 
 def last_line(text: str, otherwise: str = "") -> str:
-    """The line of an error that says most: the loader's words, which numpy and TensorFlow wrap in advice, or else
-    the last that starts with the pattern `otherwise`."""
+    """Return the most informative line of an error.
+
+    That is the loader's message, which numpy and TensorFlow wrap in advice, or else the last line that starts with the
+    pattern `otherwise`.
+    """
     lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
-    telling = [line for line in lines if _LOADER_ERROR.search(line)]
-    return (telling or [line for line in lines if re.match(otherwise, line)] or lines)[-1][:500]
+    loader_errors = [line for line in lines if _LOADER_ERROR.search(line)]
+    return (loader_errors or [line for line in lines if re.match(otherwise, line)] or lines)[-1][:500]
 
 
 def _judge(ran: child.Ran, finder: Finder, seconds: float, actions: List[Action]) -> Json:

@@ -1,4 +1,7 @@
-"""What the walk knows of a value. Strings, numbers, None, tuples, lists and dicts stand for themselves."""
+"""Represents what the walk knows about a value.
+
+Strings, numbers, None, tuples, lists and dicts represent themselves.
+"""
 
 import operator
 from pathlib import PurePosixPath
@@ -13,9 +16,9 @@ Value = Any
 Names = Dict[Any, Value]
 
 UNKNOWN = object()
-#: No value at all: an unbound name, or the default of a read that has none.
+#: There is no value at all: the name is unbound, or the read has no default.
 ABSENT = object()
-#: In a list or among a dict's keys: there may be more.
+#: In a list or among a dict's keys, this marks that there may be more items.
 OPEN = object()
 
 
@@ -108,7 +111,7 @@ class Instance:
 
 
 class Method:
-    """A function with its first argument, or a method, by name, of a value that is not the job's object."""
+    """A function bound to its first argument, or a named method of a value that is not one of the job's objects."""
 
     def __init__(self, of: Value, function: Value) -> None:
         self.of = of
@@ -131,6 +134,7 @@ _NEGATED = {"NotEq": "Eq", "NotIn": "In", "IsNot": "Is"}
 
 
 def argument(call: Call, position: int, name: str, default: Value = None) -> Value:
+    """Return a call's argument, whether it is given by position or by name."""
     if name in call.named:
         return call.named[name]
     if OPEN in call.args[: position + 1]:
@@ -139,7 +143,7 @@ def argument(call: Call, position: int, name: str, default: Value = None) -> Val
 
 
 def is_plain(value: Value) -> bool:
-    """Whether `value` is fully known, and cannot change."""
+    """Return whether `value` is fully known and cannot change."""
     if isinstance(value, tuple):
         return all(is_plain(item) for item in value)
     return value is None or isinstance(value, (str, int, PurePosixPath))
@@ -150,7 +154,7 @@ def items_of(value: Value) -> Optional[List[Value]]:
 
 
 def forget(value: Value) -> None:
-    """Let go of what is known of an object that code out of sight may change."""
+    """Forget what is known about an object that unread code may change."""
     if isinstance(value, (Instance, Class)) or (isinstance(value, Module) and value.own):
         value = value.names
     if isinstance(value, list):
@@ -166,7 +170,7 @@ def forget(value: Value) -> None:
 
 
 def merge(test: Test, one: Value, other: Value) -> Value:
-    """The value that is `one` where `test` holds and `other` elsewhere."""
+    """Return the value that is `one` where `test` holds, and `other` elsewhere."""
     if one is other or (type(one) is type(other) and is_plain(one) and one == other):
         return one
     if isinstance(one, Ref) and isinstance(other, Ref) and one.name == other.name:
@@ -189,7 +193,7 @@ def truth(value: Value) -> Test:
 
 
 def compare(how: str, left: Value, right: Value) -> Test:
-    """`how` is the name of the operator's node."""
+    """Model a comparison. `how` is the name of the operator's node."""
     if how in _NEGATED:
         return ~compare(_NEGATED[how], left, right)
     if isinstance(right, Variable) and is_plain(left) and how != "In":
@@ -221,7 +225,8 @@ def _compare_variable(how: str, variable: Variable, right: Value) -> Test:
     elif how == "Eq":
         present = atom_test(name, "==", str(right))
     elif variable.numeric and how in _MIRRORED:
-        present = atom_test(name, ">", str(int(right) - (how in ("GtE", "Lt"))))
+        bound = int(right) - 1 if how in ("GtE", "Lt") else int(right)
+        present = atom_test(name, ">", str(bound))
         present = present if how in ("Gt", "GtE") else ~present
     else:
         return EITHER

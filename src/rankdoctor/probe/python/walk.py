@@ -50,6 +50,7 @@ class Walk(Statements):
         self.bounded(work)
 
     def bounded(self, work: Callable[[], object]) -> None:
+        """Run `work`, and record a gap if it runs out of time or stack."""
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, 5000))
         try:
@@ -57,17 +58,17 @@ class Walk(Statements):
         except (OutOfTime, RecursionError):
             self.note_limit("the rest of the job's code", is_own=True)
             self.blind = True
-            self.write_off()
+            self.mark_uncertain()
         finally:
             sys.setrecursionlimit(limit)
 
-    def write_off(self) -> None:
-        """Functions were left unread that may have set any variable, or added to the path, at any time."""
+    def mark_uncertain(self) -> None:
+        """Mark the findings as uncertain, since unread functions may have set any variable or changed the path."""
         for record in [*self.reads, *self.missing.values()] if self.stage == "leftover" else []:
             record["certain"] = False
 
     def _main(self, command: Command) -> Callable[[], None]:
-        """Set up `sys.path` and `sys.argv`, and return what runs the program."""
+        """Set up `sys.path` and `sys.argv`, and return a function that runs the program."""
         cwd = self.python.cwd
         self.argv[:] = [command.target if command.kind == "script" else "-" + command.kind[0], *command.args]
         self.arguments[:] = command.args
@@ -97,7 +98,7 @@ class Walk(Statements):
         return lambda: self.execute(module) if module else None
 
     def _script(self, path: str) -> Optional[Module]:
-        found = self.finder.among("__main__", [os.path.normpath(path)], "own")
+        found = self.finder.find_in("__main__", [os.path.normpath(path)], "own")
         if found is None and self.fs.isfile(path) and self.fs.allows(path, os.R_OK):
             found = Found("source", os.path.normpath(path) if not self.fs.is_link(path) else path, [], "own")
         if found is None:
@@ -120,8 +121,9 @@ class Walk(Statements):
         return module
 
     def _adopt(self, package: str) -> None:
+        """Treat an installed package as the job's own code, because it is the entry point."""
         found = self.finder.top(package)
-        if not self.records(package) and found and found.origin != "stdlib":
+        if not self.frameworks_of(package) and found and found.origin != "stdlib":
             self.own_packages.add(package)
 
     def _run_module(self, command: Command) -> None:
@@ -151,6 +153,7 @@ class Walk(Statements):
         self.execute(module)
 
     def _leftovers(self) -> None:
+        """Follow the functions that were not seen to be called, if they may import, load or read something."""
         sources = {id(f.scope.module): f.scope.module.source for f in self.functions}
         words: Counter[bytes] = Counter()
         for source in sources.values():
@@ -176,7 +179,7 @@ class Walk(Statements):
 
 
 def _is_barred(path: str, fs: FileSystem) -> bool:
-    """Whether a directory on the way to `path` may not be entered."""
+    """Return whether a directory on the way to `path` cannot be entered."""
     try:
         fs.stat(path)
     except OSError as error:

@@ -1,1 +1,1 @@
-"""Real trials: imports, connections and an all-reduce."""
+"""Runs real trials of imports, connections and an all-reduce."""

@@ -1,4 +1,4 @@
-"""One rank's part in a real all-reduce, in a child of the job's interpreter that has none of the job's code."""
+"""Runs one rank's part of a real all-reduce, in a child of the job's interpreter with none of the job's code."""
 
 import ctypes
 import json
@@ -17,10 +17,10 @@ from ..python.trial import Trials, trial_command
 from ..subject import Subject, mpi_library
 from . import sandbox
 
-_LONGEST = 120
-_MOST_LINES = 12
+_MAX_SECONDS = 120
+_MAX_LINES = 12
 _PR_SET_PDEATHSIG = 1
-# These name the user's own logs and dumps, or the real job's rendezvous.
+# These variables name the user's own logs and dumps, or the real job's rendezvous.
 _WITHHELD = re.compile(
     r"(NCCL|TORCH|UCX|FI)_\w*(LOG|DEBUG|DUMP|TEMP|PIPE)_FILE|I_MPI_DEBUG_OUTPUT|LD_(DEBUG|PROFILE)|NCCL_COMM_ID"
     r"|TORCHELASTIC_|NCCL_(PROXY_PROFILE|PROFILER_PLUGIN)|CUDA_(LOG_FILE|\w*COREDUMP)|\w+_INJECTION\d+_PATH"
@@ -132,7 +132,7 @@ def attempt(
     settings: List[Tuple[str, str]],
     wait: Optional[float],
 ) -> Iterator[Json]:
-    """`Event`s: `began`, `arrived`, `met` (torch's store), `joined` and `reduced`; or `failed`, or `waiting`.
+    """Yield the events `began`, `arrived`, `met` (torch's store), `joined` and `reduced`, or `failed` or `waiting`.
 
     `said` has a line of the stack's own output, `network` the transport that NCCL names, and `hindered` what the
     trial's confinement refused. The result is sent before the stack is shut down, since MPICH can hang in
@@ -169,8 +169,8 @@ def attempt(
         close_fds=False,
         preexec_fn=prepare,
     )
-    deadline = start + min(subject.seconds, _LONGEST + size / 10)
-    quoted, next_word, outcome, hindrance = 0, 2.0, "", ""
+    deadline = start + min(subject.seconds, _MAX_SECONDS + size / 10)
+    quoted, next_report, outcome, hindrance = 0, 2.0, "", ""
     for line in _lines(child):
         if time.monotonic() > deadline:
             break
@@ -182,21 +182,21 @@ def attempt(
             hindrance = box.confinement.hindrance(line)
             yield event("hindered", hindrance)
         if line.startswith("@event "):
-            told = json.loads(line[7:])
-            outcome = told["kind"] if told["kind"] in ("reduced", "raised") else ""
-            if told["kind"] == "arrived" and wait:
+            report = json.loads(line[7:])
+            outcome = report["kind"] if report["kind"] in ("reduced", "raised") else ""
+            if report["kind"] == "arrived" and wait:
                 deadline = min(deadline, start + 4 * (time.monotonic() - start) + wait)
             if outcome == "raised":
-                yield event("failed", told["text"], last=True, fatal=True)
+                yield event("failed", report["text"], last=True, fatal=True)
             else:
-                yield event(told["kind"], values=told["values"], last=bool(outcome))
+                yield event(report["kind"], values=report["values"], last=bool(outcome))
         elif network:
             yield event("network", network.group(1))
-        elif re.search(r"\w", line) and not re.search("NCCL (INFO|version)|^@trying", line) and quoted < _MOST_LINES:
+        elif re.search(r"\w", line) and not re.search("NCCL (INFO|version)|^@trying", line) and quoted < _MAX_LINES:
             quoted += 1
             yield event("said", line.strip()[:300])
-        elif time.monotonic() - start > next_word:
-            next_word = (time.monotonic() - start) * 1.2
+        elif time.monotonic() - start > next_report:
+            next_report = (time.monotonic() - start) * 1.2
             yield event("waiting")
     status = child.poll()
     child.kill()
@@ -219,7 +219,8 @@ def _command(subject: Subject, job: Json, env: Env) -> Tuple[List[str], Env]:
         # The program's own RPATH may be what finds the libraries that MPI needs.
         needed = [job["library"]["path"]]
         for library in (each for load in loads for each in load["libraries"]):
-            needed += [library["path"]] * (library.get("needed_by") in needed)
+            if library.get("needed_by") in needed:
+                needed.append(library["path"])
         job["needed"] = needed[:0:-1] * 2
     if not subject.python:
         return [sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, json.dumps(job)], env
@@ -231,7 +232,7 @@ def _command(subject: Subject, job: Json, env: Env) -> Tuple[List[str], Env]:
 
 
 def _lines(child: "subprocess.Popen[bytes]") -> Iterator[str]:
-    """Its output until it ends, with an empty line for each quiet moment."""
+    """Yield the child's output until it ends, with an empty line whenever it is silent for a moment."""
     assert child.stdout is not None
     rest, poll = b"", select.poll()
     poll.register(child.stdout, select.POLLIN)

@@ -16,7 +16,7 @@ import struct
 from functools import lru_cache
 from typing import Any, List, Optional, Tuple
 
-# The columns of the tables below are x86-64 and AArch64, and -1 stands for a call that does not exist.
+# The columns of the tables below are x86-64 and AArch64, and -1 marks a call that does not exist.
 _COLUMN = {"x86_64": 0, "aarch64": 1}.get(os.uname().machine, -1)
 _SECCOMP = (317, 277)[_COLUMN]
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -73,7 +73,7 @@ class Confinement:
 
     def __init__(self, writable: List[str]) -> None:
         self._writable = writable
-        #: The first path that it was kept from writing.
+        #: The first path that the child was kept from writing.
         self.refused = ""
         #: False where attempts cannot be reported, as in a container that has a seccomp listener of its own.
         self.is_watched = False
@@ -116,7 +116,7 @@ class Confinement:
         if self.refused:
             return "it tries to write `{}`, which a trial may not change".format(self.refused)
         denied = re.search(_DENIED if self.is_watched else _DENIED + "|(?<!object file: )Permission denied", output)
-        return "a trial is confined, and it met `{}`".format(denied.group()) if denied and landlock_abi() else ""
+        return "a trial is confined, and it got `{}`".format(denied.group()) if denied and landlock_abi() else ""
 
     def _watch(self, channel: socket.socket) -> None:
         import fcntl
@@ -135,7 +135,7 @@ class Confinement:
                 name, pid, number, *arguments = struct.unpack("QI4xi12x6Q", notice)
                 with contextlib.suppress(OSError, ValueError):
                     self.refused = self.refused or self._refusal(pid, number, arguments) or ""
-                # The call goes on, and Landlock decides.
+                # The call continues, and Landlock decides.
                 fcntl.ioctl(listener, _SEND, bytearray(struct.pack("QqiI", name, 0, 0, 1)))
         os.close(listener)
 

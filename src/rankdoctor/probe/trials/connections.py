@@ -1,4 +1,4 @@
-"""Real TCP connections between the hosts of a launch: each to the next two in a ring, and all to the master.
+"""Tries TCP connections between the hosts of a launch: each to the next two in a ring, and all to the master.
 
 Only a listener of this same launch can pass, since it must send the launch's nonce.
 """
@@ -21,7 +21,7 @@ _GREETING_SIZE = 32768
 
 
 def endpoint(context: Context, master: Optional[str]) -> Json:
-    """An `Endpoint`."""
+    """Return this host's `Endpoint`."""
     names = [os.uname().nodename, master or context.env.get("MASTER_ADDR", "")]
     own: Dict[str, str] = {}
 
@@ -39,7 +39,7 @@ def endpoint(context: Context, master: Optional[str]) -> Json:
 
 
 def _free_port() -> int:
-    """Below the kernel's own range, from which the next launch's ssh may take any port before the trial listens."""
+    """Pick a free port below the kernel's ephemeral range, where the next launch's ssh could take it first."""
     for port in [20000 + int.from_bytes(os.urandom(2), "big") % 9000 for _ in range(20)] + [0]:
         with contextlib.suppress(OSError), _listen(port) as listener:
             return int(listener.getsockname()[1])
@@ -47,9 +47,10 @@ def _free_port() -> int:
 
 
 def attempt(context: Context, rank_variable: str, ring: List[Any], master: Optional[List[Any]]) -> Iterator[Json]:
-    """`Event`s: `listening` or `unable` for each port, `link` for each change in a connection's result, and `over`.
+    """Yield `listening` or `unable` for each port, `link` for each change in a connection's result, and then `over`.
 
-    A host with anything outstanding goes on until the launch is ended, so a late peer is not taken for a shut one.
+    A host with anything outstanding continues until the launch is ended, so a late peer is not mistaken for a blocked
+    one.
     """
     rank = int(context.env[rank_variable])
     over = {"kind": "over", "rank": rank, "last": True}
@@ -75,32 +76,33 @@ def attempt(context: Context, rank_variable: str, ring: List[Any], master: Optio
             links.append({"to": master[0], "role": "master", "address": address, "port": port})
 
     nonce = context.request["nonce"]
-    news: "queue.Queue[Optional[Json]]" = queue.Queue()
+    results: "queue.Queue[Optional[Json]]" = queue.Queue()
     for role, port in ports.items():
         try:
-            _start(_serve, _listen(port), _greeting(nonce, rank), news)
+            _start(_serve, _listen(port), _greeting(nonce, rank), results)
             yield {"kind": "listening", "rank": rank, "values": {"role": role}}
         except OSError as error:
             text = "port {}: {}".format(port, error.strerror)
             yield {"kind": "unable", "rank": rank, "text": text, "values": {"role": role}}
     for link in links:
-        _start(_connect, link, _greeting(nonce, link["to"]), news)
+        _start(_connect, link, _greeting(nonce, link["to"]), results)
 
-    start, made, said_over = time.monotonic(), 0, False
+    start, made, sent_over = time.monotonic(), 0, False
     settled: Set[int] = set()
     while context.seconds > 0 and (awaited > 0 or made < len(links)):
         with contextlib.suppress(queue.Empty):
-            result = news.get(timeout=0.2)
+            result = results.get(timeout=0.2)
             if result is None:
                 awaited -= 1
             else:
-                made += not result["text"]
+                if not result["text"]:
+                    made += 1
                 settled.add(id(result["values"]))
                 yield dict(result, kind="link", rank=rank)
-        if not said_over and len(settled) == len(links) and time.monotonic() - start > _ONE_TRY:
-            said_over = True
+        if not sent_over and len(settled) == len(links) and time.monotonic() - start > _ONE_TRY:
+            sent_over = True
             yield over
-    if not said_over and len(settled) == len(links):
+    if not sent_over and len(settled) == len(links):
         yield over
 
 
@@ -109,7 +111,7 @@ def _greeting(nonce: str, rank: int) -> bytes:
 
 
 def _listen(port: int) -> socket.socket:
-    """On every address of both families, as torch's store does."""
+    """Listen on every address of both families, as torch's store does."""
     try:
         listener = socket.socket(socket.AF_INET6)
         listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
@@ -121,22 +123,22 @@ def _listen(port: int) -> socket.socket:
     return listener
 
 
-def _serve(listener: socket.socket, greeting: bytes, news: "queue.Queue[Optional[Json]]") -> None:
+def _serve(listener: socket.socket, greeting: bytes, results: "queue.Queue[Optional[Json]]") -> None:
     def greet(connection: socket.socket) -> None:
         with contextlib.suppress(OSError), connection:
             connection.settimeout(_ONE_TRY * 4)
             connection.sendall(greeting)
             # The other side closes first, so that the job's own port is not left in TIME_WAIT.
             if connection.makefile("rb").read(2) == b"+":
-                news.put(None)
+                results.put(None)
 
     while True:
         with contextlib.suppress(OSError):
             _start(greet, listener.accept()[0])
 
 
-def _connect(link: Json, greeting: bytes, news: "queue.Queue[Optional[Json]]") -> None:
-    """Tries until it passes. A failure is told at the second try, and each try waits longer for data."""
+def _connect(link: Json, greeting: bytes, results: "queue.Queue[Optional[Json]]") -> None:
+    """Connect until it succeeds. A failure is reported at the second try, and each try waits longer for data."""
     tries = 0
     while True:
         tries += 1
@@ -154,7 +156,7 @@ def _connect(link: Json, greeting: bytes, news: "queue.Queue[Optional[Json]]") -
         except (OSError, UnicodeError) as error:
             text = getattr(error, "strerror", None) or str(error)
         if not text or tries == 2:
-            news.put({"text": text, "values": link})
+            results.put({"text": text, "values": link})
         if not text:
             return
         time.sleep(0.25)

@@ -1,4 +1,4 @@
-"""Makes every import of an installed package that the job's own code has, in one child of its interpreter."""
+"""Runs all of the job's imports of installed packages, in one child of its interpreter."""
 
 import re
 from typing import List
@@ -9,7 +9,7 @@ from ..python.trial import CONNECTION, NEEDS_DEEP, Action, Trials, run_trial
 from ..subject import Subject
 
 # The trial has a temporary home, and does not start MPI.
-_OWN_DOING = re.compile(r"/rankdoctor-\w{8}\b|(?i:before MPI_INIT|before initializing MPI|internal_Comm|PMPI_)")
+_CAUSED_BY_TRIAL = re.compile(r"/rankdoctor-\w{8}\b|(?i:before MPI_INIT|before initializing MPI|internal_Comm|PMPI_)")
 # The trial's own report needs `traceback`, which must not keep the modules that it imports from being hidden.
 _HIDES = """\
 loaded = set(sys.modules)
@@ -27,7 +27,7 @@ _NEEDS = (
 
 
 def every(subject: Subject) -> Json:
-    """An `Imported`."""
+    """Run the imports, and return an `Imported`."""
     if not subject.python:
         return {"outcome": "passed"}
     trials = Trials(subject.python, subject.env, subject.seconds, subject.request["deep"])
@@ -48,7 +48,7 @@ def every(subject: Subject) -> Json:
     at = trial.get("at", 0)
     stopped = statements[at]
     withheld = [name for name in subject.env if CONNECTION.match(name) and name in trial["message"]]
-    if trial["outcome"] == "failed" and (withheld or _OWN_DOING.search(trial["message"])):
+    if trial["outcome"] == "failed" and (withheld or _CAUSED_BY_TRIAL.search(trial["message"])):
         trial.update(outcome="unknown", message="it needs what a trial withholds: " + trial["message"])
     is_after_gap = left_out in planned[: planned.index(stopped)]
     prepared = is_after_gap or stopped["prepared"] or trial.get("prepared", False)
@@ -56,7 +56,10 @@ def every(subject: Subject) -> Json:
 
 
 def _with_shadows(finder: Finder, hiding: Json, actions: List[Action], subject: Subject) -> Json:
-    """The trial, with an empty module for each that hides a standard one. Empty where that tells nothing."""
+    """Run the trial with an empty module in place of each that shadows a standard one.
+
+    Return {} if that shows nothing.
+    """
     if not hiding:
         return {}
     hide: Action = ["hook", "", _HIDES.format(ascii(sorted(hiding)))]
@@ -66,8 +69,8 @@ def _with_shadows(finder: Finder, hiding: Json, actions: List[Action], subject: 
         if module not in hiding:
             continue
         path, directories = hiding[module]
-        if not finder.among(name, directories) and not may_define(finder.read(path) or b"", name):
-            # What Python runs at its start, and a trial does not, may have imported the standard module by then.
+        if not finder.find_in(name, directories) and not may_define(finder.read(path) or b"", name):
+            # Python's start-up hooks, which a trial does not run, may have imported the standard module by then.
             early = [finder.top(each) for each in ("sitecustomize", "usercustomize")]
             prepared = bool(finder.mapped) or any(each and each.origin != "stdlib" for each in early)
             return dict(trial, shadow=[module, name], prepared=prepared)

@@ -1,4 +1,4 @@
-"""Prepares the place where a trial runs code that is not ours: a temporary directory, and what else it may write."""
+"""Prepares the sandbox in which a trial runs third-party code: a temporary directory, and what else it may write."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from .confine import Confinement, landlock_abi
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "MPI4PY_LIBMPI")
 _SHARED_MEMORY = ("/dev/shm", "/dev/hugepages", "/dev/mqueue")
-# A launcher makes these for one launch, and removes them after it.
+# A launcher creates these directories for one launch, and removes them after it.
 _LAUNCHER_VARIABLE = re.compile(r"(OMPI|PMIX|PRTE|PALS|SLURM_PMIX)_\w*(DIR|dir|PATH|LOCATION)$")
 _LAUNCHER_DIRECTORY = re.compile(r"/.*/((ompi|prte|prterun|s?pmix|openmpi-sessions)[._-][^/]*\d[^/]*|palsd/[^/]+)")
 # Landlock keeps one confined process out of another's memory and descriptors, so ranks on a host must copy
@@ -60,7 +60,7 @@ def for_rank(env: Env, cwd: str) -> Sandbox:
 
 
 def _without_cma(transports: str) -> str:
-    """Return a value of UCX_TLS that allows the same transports, but for cross-memory attach."""
+    """Return a value of UCX_TLS that allows the same transports, except for cross-memory attach."""
     if transports == "all":
         return "^cma"
     if transports.startswith("^"):
