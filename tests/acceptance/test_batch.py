@@ -180,6 +180,26 @@ def test_what_lint_finds_stops_a_job_unless_the_command_line_settles_it(slurm_cl
     assert "conflicting-counts" not in slurm_cluster.path("verdict").read_text()
 
 
+@pytest.mark.thorough
+def test_a_job_that_checks_itself_gets_the_findings_of_lint(slurm_cluster):
+    slurm_cluster.write("job.sh", '#!/bin/bash\n#SBATCH -N1\nrankdoctor check -- bash "$0" > verdict\nsrun -N2 ./a\n')
+    slurm_cluster.write("a", "#!/bin/sh\n", mode=0o755)
+
+    slurm_cluster.run("sbatch --wait job.sh")
+
+    assert "error[conflicting-counts]" in slurm_cluster.path("verdict").read_text()
+
+
+@pytest.mark.thorough
+def test_too_few_slots_are_found_once_with_or_without_a_real_job(slurm_cluster):
+    slurm_cluster.write("job.sh", "#!/bin/bash\n#SBATCH -n1\nmpirun.openmpi -np 4 ./a\n")
+    slurm_cluster.write("a", "#!/bin/sh\n", mode=0o755)
+
+    for options in ((), ("--submit",)):
+        (finding,) = Job(slurm_cluster, "sbatch job.sh", options=options).check().problems
+        assert (finding["rule"], finding["severity"], finding["location"]["line"]) == ("too-few-slots", "error", 3)
+
+
 AGENT = "torchrun --nnodes=2 --rdzv_backend=c10d --rdzv_endpoint=gpu01:29400 --rdzv_id=1 train.py"
 
 

@@ -41,7 +41,9 @@ def lint_script(
     what = f"the text of {source.path}"
     try:
         project = Project(rules())
-        if project.excludes(origin or source.path) or not (invocation.is_submitted or script.claims(source)):
+        # Options of `sbatch` make a batch script of a shell script that has no directives.
+        is_job_file = script.claims(source) or (invocation.options and script.is_shell(source))
+        if project.excludes(origin or source.path) or not is_job_file:
             return nothing
         return _lint(source, invocation, {*ignored, *project.ignored(origin or source.path)})
     except UsageError as error:
