@@ -161,6 +161,7 @@ FAULTS = [
 ]  # fmt: skip
 
 SOUND = [
+    batch("-N 1", "torchrun --nnodes=2 --rdzv_backend=c10d --rdzv_endpoint=gpu01:29400 a.py"),
     batch("--gpus=v100l; --time=1-; --mem=+5M; --nodes=-2", "srun python a.py"),
     batch("--gres=gpu:<count>", "torchrun --nproc_per_node=8 a.py"),
     batch("-N 1", "#PBS -l nodes=2\nsrun -N 2 ./a"),

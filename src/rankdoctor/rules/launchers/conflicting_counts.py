@@ -14,8 +14,9 @@ and be told how many of them there are.
     srun torchrun --nnodes=2 --nproc_per_node=8 ...
 
 Nodes that each run a separate job get a warning, unless `--standalone` shows that this is intended. A launch that is
-made of several lines, or whose `srun` selects its nodes, is not counted. Options on the `sbatch` command line are seen
-only where that line contains the launch, as with `--wrap`.
+made of several lines, or whose `srun` selects its nodes, is not counted, nor is a job of one node that others can join
+at a fixed address. `lint` sees the options on the `sbatch` command line only where that line contains the launch, as
+with `--wrap`.
 
 `--standalone` with more than one node is an error, and `srun mpirun` with several tasks on a node a warning.
 """
@@ -44,7 +45,7 @@ from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.counts import parse_count
-from rankdoctor.text.traced import extent, shown
+from rankdoctor.text.traced import extent, is_known, shown
 from rankdoctor.text.wording import counted
 
 STAGE = Stage.LAUNCH
@@ -198,6 +199,8 @@ def _is_only_start(context: JobContext, agent: Agent) -> bool:
     line = model_of(context).span_of(agent.group)
     if not request or request.is_array or re.search(r"(?<![&>])&[ \t]*$", line.source.text, re.M):
         return False
+    if agent.counts.launcher is None and request.nodes == 1 and _names_fixed_host(agent):
+        return False  # Other jobs of one node can join it there.
     numbered = parse_count(agent.config.option("node_rank"))
     others = agent.counts.launcher is None and any(
         re.search(r"\b(srun|ssh|mpirun|pdsh|sbatch)\b", each.words[0])
@@ -206,6 +209,12 @@ def _is_only_start(context: JobContext, agent: Agent) -> bool:
         if not each.span.start <= line.start < each.span.end
     )
     return not others and not numbered and (request.nodes or 0) > 0
+
+
+def _names_fixed_host(agent: Agent) -> bool:
+    """Return whether the rendezvous address is a host name that is written out, and is not the loopback."""
+    address = agent.config.value("rdzv_endpoint") or agent.config.value("master_addr")
+    return bool(address and is_known(address.partition(":")[0]) and not re.match(r"localhost|127\.|0\.0\.", address))
 
 
 def _judge_step(context: JobContext, group: Group) -> Iterator[Finding]:
