@@ -29,6 +29,7 @@ class StackFrames(Struct, frozen=True, forbid_unknown_fields=True):
     runtime: list[Pattern]
     installed: list[Pattern]
     calls: list[CallPattern]
+    unnamed_calls: list[CallPattern]
     activities: list[Pattern]
     idle_workers: list[Pattern]
 

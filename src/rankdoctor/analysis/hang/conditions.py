@@ -83,11 +83,19 @@ def _find_own_condition(process: Process, host: HostSample, places: Places) -> C
     if work := _find_work(process, host, activity):
         return work
     condition = _describe_wait(process, places)
+    if _reads_from_launcher(main, host) and condition.patience == PAUSE_SECONDS:
+        return replace(condition, doing="is waiting for standard input", patience=0)
     if activity and condition.patience == POLLING_SECONDS and activity != "loading data":
         return Condition("working", f"is {activity}", is_explained=True)
     if activity and condition.patience and activity != "loading data":
         return replace(condition, doing=f"{condition.doing} while {activity}", patience=TIMEOUT_SECONDS)
     return condition
+
+
+def _reads_from_launcher(thread: Thread, host: HostSample) -> bool:
+    if thread.wait is None or thread.wait.kind != "pipe" or "read" not in thread.activity[0].channel:
+        return False
+    return any(process.role == "launcher" and process.pid in thread.wait.pids for process in host.processes)
 
 
 def _find_work(process: Process, host: HostSample, activity: str) -> Condition | None:

@@ -84,7 +84,8 @@ def _find_patience(launch: Launch, groups: list[list[RankView]]) -> float:
     if meetings:
         return 0 if len(groups) > 1 and kinds <= {"collective", "receive", "send"} else PAUSE_SECONDS
     if kinds & {"device", "io"}:
-        return TIMEOUT_SECONDS if kinds <= {"device", "io"} else POLLING_SECONDS
+        # A job that keeps its GPUs busy is nearly always seen waiting for them.
+        return math.inf if kinds == {"device"} else TIMEOUT_SECONDS
     if kinds & {"setup", "unknown"}:
         return PAUSE_SECONDS
     are_asleep = all(view.sleeps_on_futex for view in waiters)
@@ -129,7 +130,8 @@ def judge_idle_ranks(launch: Launch) -> list[Cause]:
         return [blame_lock_holder(launch, own[0], own[:1])]
     is_all = len(blocked) == sum(view.condition.state != "exited" for view in launch.views)
     blocked = [view for view in blocked if holders[view] is None]
-    suspects = [view for view in blocked if _is_stuck(view) or view in holders.values()]
+    holding = set(holders.values())
+    suspects = [view for view in blocked if _is_stuck(view) or view in holding]
     groups = group_views(suspects, lambda view: view.location)
     if len(groups) != 1:
         return []

@@ -93,14 +93,17 @@ def _judge_state(launch: Launch, causes: list[Cause]) -> tuple[JobState, str]:
         return "undecided", "the dumps show no collective that a rank was still waiting in"
     if any(view.advanced for view in launch.views):
         return "progressing", "the ranks communicated while they were sampled"
-    if any(view.may_be_computing for view in launch.waiters) and not causes:
-        return "undecided", "without stacks, ranks that wait for one another cannot be told from ranks that work"
     working = [view for view in launch.views if view.condition.state == "working" and not view.waits]
+    working = [view for view in working if view.condition.is_explained or not view.may_spin]
+    if not working and any(view.may_spin and view.condition.state == "working" for view in launch.views):
+        return "undecided", "without stacks, ranks that wait for one another cannot be told from ranks that work"
     if working:
         views = group_views(working, lambda view: view.condition.doing)[0]
         return "progressing", say(numbers_of(views), views[0].condition.doing)
     if all(count_transferred_bytes(view.process) and not view.waits for view in launch.views):
         return "progressing", "every rank read or wrote data while it was sampled"
+    if launch.waiters and all(view.call and view.call.kind == "device" for view in launch.waiters):
+        return "undecided", "the ranks wait for their GPUs, and nothing shows whether those are at work"
     return "undecided", "no rank did any work while the job was sampled, but nothing shows that one is stuck"
 
 

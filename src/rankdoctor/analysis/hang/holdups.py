@@ -192,7 +192,7 @@ def find_lock_holder(launch: Launch, view: RankView) -> RankView | None:
     owners = {process.owner or process.pid for process in view.host.processes if process.pid in wait.pids}
     if view.process.pid in owners and view.process.pid not in wait.pids:
         return None
-    return next((each for each in launch.views if each.host is view.host and each.process.pid in owners), None)
+    return next(filter(None, (launch.by_process.get((view.host.name, pid)) for pid in sorted(owners))), None)
 
 
 def blame_lock_holder(launch: Launch, holder: RankView, blocked: list[RankView]) -> Cause:

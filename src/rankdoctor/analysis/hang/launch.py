@@ -30,6 +30,10 @@ class Launch:
         return {view.number: view for view in self.views}
 
     @cached_property
+    def by_process(self) -> dict[tuple[str, int], RankView]:
+        return {(view.host.name, view.process.pid): view for view in self.views}
+
+    @cached_property
     def waiters(self) -> list[RankView]:
         return [view for view in self.views if view.waits]
 

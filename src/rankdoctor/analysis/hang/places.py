@@ -27,6 +27,8 @@ class Place:
     """Such as `writing a checkpoint`, or empty."""
     awaits_task: bool
     """It is a worker's loop, between two tasks."""
+    is_whole: bool
+    """The stack was unwound far enough to show whether it waits."""
 
     @property
     def location(self) -> Frame | None:
@@ -75,13 +77,14 @@ class Places:
         for sample in samples:
             counts[self.at(sample.stack)] += sample.count
         if len(counts) > 1:
-            return Counter({place: count for place, count in counts.items() if place.own_frames}) or counts
+            return Counter({place: count for place, count in counts.items() if place.is_whole}) or counts
         return counts
 
 
 def _read_stack(stack: Stack) -> Place:
     # Beyond the interpreter's loop, a native stack belongs to Python calls that are further out.
-    stack = stack[: next((at for at, frame in enumerate(stack) if "PyEval_EvalFrame" in frame.function), None)]
+    interpreter_at = next((at for at, frame in enumerate(stack) if "PyEval_EvalFrame" in frame.function), None)
+    stack = stack[:interpreter_at]
     meanings = [_look_up(frame.function, frame.library or frame.path or "") for frame in stack]
     call_at = max((at for at, meaning in enumerate(meanings) if meaning.call), default=None)
     call = None
@@ -91,10 +94,15 @@ def _read_stack(stack: Stack) -> Place:
     outside = [at for at, meaning in enumerate(meanings) if not meaning.is_runtime and not meaning.call]
     own = [at for at in outside if not meanings[at].is_installed] or outside
     innermost = meanings[: min(outside, default=None)]
+    is_whole = call is not None or interpreter_at is not None or any(not meanings[at].is_installed for at in own)
+    if not is_whole and stack:
+        patterns = (each for each in stack_frames().unnamed_calls if each.matches("", stack[-1].library or ""))
+        call = next((Call(pattern.name, pattern.kind) for pattern in patterns), None)
     return Place(
         frames=stack,
         own_frames=tuple(stack[at] for at in own),
         call=call,
         activity=next((meaning.activity for meaning in reversed(meanings) if meaning.activity), ""),
         awaits_task=any(meaning.is_worker_loop for meaning in innermost),
+        is_whole=is_whole,
     )

@@ -31,6 +31,8 @@ class RankView:
     """It waited for other ranks throughout the window."""
     is_presumed: bool = False
     """Only /proc suggests that it waits."""
+    may_spin: bool = False
+    """It has no stacks, and has loaded a library that waits by keeping a CPU busy."""
     collective: str = ""
     """The recorder's name for what it waits in: `all_reduce #17`."""
 
@@ -131,10 +133,10 @@ def presume_waits(views: list[RankView], sample: JobSample) -> None:
     sleepers, spinners = [], []
     for view in blind:
         main, libraries = view.process.threads[0], view.process.libraries
-        can_spin = libraries is not None and spins[libraries]
+        view.may_spin = libraries is not None and spins[libraries]
         if view.sleeps_on_futex and (main.wakeups or 0) < _WAKEUPS_OF_PROGRESS:
             sleepers.append(view)
-        elif share_in_state(main, "R") > 0.9 and can_spin and not view.condition.is_explained:
+        elif share_in_state(main, "R") > 0.9 and view.may_spin and not view.condition.is_explained:
             spinners.append(view)
     presumed = spinners if len(spinners) > len(sleepers) else sleepers
     if len(views) > 1 and 2 * len(presumed) >= len(blind):

@@ -11,6 +11,8 @@ from rankdoctor.model.live import Frame
 
 _LEAST_LOSS = 0.08
 """The share of their time that the others must lose. A rank that is 20% slower costs them up to a sixth."""
+_LEAST_LOSS_AGAINST_RECORDER = 0.3
+"""The recorder shows one slow rank better than samples do, but not several, which take turns in being last."""
 _CHANCE = 0.005
 """How often a healthy job may show the same by chance."""
 _LEAST_SAMPLES = 16
@@ -21,10 +23,10 @@ def find_straggler(views: list[RankView]) -> Cause | None:
         return None
     shares = {view: share for view in views if (share := _measure_waiting(view))}
     found = _find_late_rank(views, shares)
-    if found is None and not _has_arrivals(views):
-        found = _find_ranks_that_never_wait(shares) or _find_busiest_rank(views, shares)
     if found is None:
-        return None
+        found = _find_ranks_that_never_wait(shares) or _find_busiest_rank(views, shares)
+        if found is None or (_has_arrivals(views) and found[1] < _LEAST_LOSS_AGAINST_RECORDER):
+            return None
     slow, loss, evidence = found
     others = [view for view in views if view not in slow]
     if not _does_the_same_work(slow[0], others):
@@ -62,15 +64,15 @@ def _measure_waiting(view: RankView) -> tuple[float, int] | None:
         samples = view.native_samples
         return sum(count for place, count in samples.items() if place.call) / samples.total(), samples.total()
     total = sum(each.count for each in main.activity)
-    if total < _LEAST_SAMPLES or not (view.process.collectives or not view.samples):
+    if total < _LEAST_SAMPLES:
         return None
     return sum(each.count for each in main.activity if "futex" in each.channel) / total, total
 
 
 def _has_arrivals(views: list[RankView]) -> bool:
-    """Tell whether the recorder can judge, which it does better than samples. Hosts' clocks may differ."""
+    """Tell whether each rank's arrivals can be compared with those of another on the same clock."""
     is_recorded = all(any(len(log.entries) >= _LEAST_SAMPLES for log in view.process.collectives) for view in views)
-    return is_recorded and len({view.host.name for view in views}) == 1
+    return is_recorded and min(Counter(view.host.name for view in views).values()) > 1
 
 
 def _find_late_rank(views: list[RankView], shares: dict[RankView, tuple[float, int]]) -> Found | None:
@@ -180,13 +182,20 @@ def _count_work(views: list[RankView]) -> tuple[Counter[Frame], int]:
 
 
 def _does_the_same_work(slow: RankView, others: list[RankView]) -> bool:
-    """Tell a slow rank from one with a role of its own, such as a master, by the functions that it runs."""
+    """Tell a slow rank from one with a role of its own, such as a master, by the code that it runs."""
 
-    def find_functions(views: list[RankView]) -> set[str]:
-        return {place.own_frames[0].function for view in views for place in view.samples if place.own_frames}
+    def count_lines(views: list[RankView]) -> Counter[Frame]:
+        places = (place for view in views for place in view.samples.elements())
+        return Counter(place.own_frames[0] for place in places if place.own_frames and not place.call)
 
-    own, usual = find_functions([slow]), find_functions(others)
-    return not own or not usual or bool(own & usual)
+    own, usual = count_lines([slow]), count_lines(others)
+    if not own or not usual:
+        return True
+    commonest = usual.most_common(1)[0][0]
+    if slow.condition.state == "blocked":
+        # A master that polls hardly runs, and may do so in the function in which its workers compute.
+        return not own.keys().isdisjoint(usual)
+    return any(line.function == commonest.function for line in own)
 
 
 def _find_excess(slow: RankView, others: list[RankView]) -> tuple[Frame | None, float]:

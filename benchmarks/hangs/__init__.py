@@ -1,0 +1,1 @@
+"""Real hangs, slowdowns and healthy jobs, by which `inspect` is scored."""
