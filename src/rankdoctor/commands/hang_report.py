@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from rankdoctor.analysis.hang.diagnosis import Diagnosis, StackGroup
 from rankdoctor.analysis.hang.findings import SampledJob
-from rankdoctor.engine.judge import judge_existing_job
+from rankdoctor.engine.judge import judge_existing_job, most_severe_first
 from rankdoctor.model.live import Frame, JobSample
-from rankdoctor.model.report import Finding, RankGroup, Report, StackFrame, Unchecked, verdict_of
+from rankdoctor.model.report import RankGroup, Report, StackFrame, Unchecked, verdict_of
 from rankdoctor.probe.live.patience import within
 from rankdoctor.redact.detect.arguments import unusual_strings
 from rankdoctor.redact.detect.credentials import without
@@ -22,8 +22,9 @@ _LARGEST_SOURCE = 4 << 20
 def report_sample(job: SampledJob, ignored: Collection[str], strict: bool) -> Report:
     """Return the findings, the stack groups, and the hosts and ranks that were and were not examined."""
     judgement = judge_existing_job("sample", job, ignored)
-    order = [cause.title for cause in job.diagnosis.causes]
-    findings = sorted(judgement.findings, key=lambda finding: order.index(finding.title))
+    order = {cause.title: at for at, cause in enumerate(job.diagnosis.causes)}
+    findings = most_severe_first(sorted(judgement.findings, key=lambda finding: order.get(finding.title, len(order))))
+    explained = next((finding.rule for finding in findings if finding.title in order), None)
     unchecked = judgement.unchecked + list(_list_unexamined(job.sample, job.diagnosis))
     return Report(
         verdict=verdict_of(findings, unchecked, strict),
@@ -31,7 +32,7 @@ def report_sample(job: SampledJob, ignored: Collection[str], strict: bool) -> Re
         unchecked=unchecked,
         hosts=tuple(host.name for host in job.sample.hosts if host.name),
         ranks=sum(1 for _ in job.sample.ranks()),
-        stacks=_describe_groups(job, findings),
+        stacks=_describe_groups(job, explained),
     )
 
 
@@ -45,7 +46,7 @@ def _list_unexamined(sample: JobSample, diagnosis: Diagnosis) -> Iterator[Unchec
         yield Unchecked("every rank", sentence, required=True)
 
 
-def _describe_groups(job: SampledJob, findings: list[Finding]) -> tuple[RankGroup, ...]:
+def _describe_groups(job: SampledJob, rule: str | None) -> tuple[RankGroup, ...]:
     groups = job.diagnosis.groups
     code: dict[Frame, str] = {}
     # The job may hang because a file server is down, and its source may be on that server.
@@ -63,7 +64,7 @@ def _describe_groups(job: SampledJob, findings: list[Finding]) -> tuple[RankGrou
             activity=group.doing,
             at_fault=group.at_fault,
             launch=group.world if has_several_launches else None,
-            rule=findings[0].rule if findings else None,
+            rule=rule,
         )
         for group in groups
     )

@@ -10,6 +10,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from rankdoctor.model.questions import MpiLibrary
+
 Source = Literal["proc", "environment", "system-call", "python", "native", "recorder", "ras"]
 Role = Literal["rank", "child", "launcher", "other"]
 """A child descends from a rank. A launcher starts ranks, or is about to. Wrapper scripts and the rest are `other`."""
@@ -200,6 +202,16 @@ class Rank(Struct, frozen=True, gc=False):
     """The number is not from the environment: it assumes that each host started as many ranks, in their order."""
 
 
+class Builds(Struct, frozen=True):
+    """What a rank has loaded, as the files themselves tell."""
+
+    mpis: tuple[MpiLibrary, ...] = ()
+    starts_mpi: bool = False
+    """The program calls MPI_Init, or has imported mpi4py's MPI."""
+    packages: dict[str, str] = {}
+    """The versions of the Python packages whose compiled code is mapped."""
+
+
 class Process(Struct, frozen=True, gc=False):
     pid: int
     parent: int
@@ -234,6 +246,7 @@ class Process(Struct, frozen=True, gc=False):
     own_environment: dict[str, str] = {}
     libraries: int | None = None
     """For a rank, an index into `JobSample.libraries`."""
+    builds: Builds | None = None
     refusals: tuple[Refusal, ...] = ()
 
 
@@ -248,6 +261,8 @@ class HostSample(Struct, frozen=True):
     started: float = 0
     seconds: float = 0
     """The length of the window."""
+    cpus: str | None = None
+    """The CPUs that an unbound process gets. In a Slurm job, those are the job's."""
     ptrace_scope: int | None = None
     """Yama's setting, or None where the kernel has no Yama."""
     refusals: tuple[Refusal, ...] = ()

@@ -13,7 +13,7 @@ Retry = Literal["no", "yes", "without-hosts"]
 Verdict = Literal["pass", "fail", "incomplete"]
 Category = Literal[
     "library-missing", "library-mismatch", "cuda", "mpi", "rank-env", "ssh", "rendezvous", "network", "plugin",
-    "resources", "gpu-assignment", "hardware", "job-file", "application", "unknown", "scheduler",
+    "resources", "gpu-assignment", "hardware", "job-file", "application", "unknown", "scheduler", "placement",
 ]  # fmt: skip
 Kind = Literal["library", "driver", "package", "program", "variable", "host", "version"]
 

@@ -1,8 +1,11 @@
 """Lays out a report's groups of ranks: as a table, and as one tree of their merged stacks."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rankdoctor.model.report import Finding, RankGroup, Report, StackFrame
 from rankdoctor.render.hosts import ranges
@@ -13,6 +16,7 @@ _LONGEST_RANGES = 24
 _LONGEST_CODE = 40
 _LONGEST_CELL = 70
 _DEEPEST_FORK = 40
+_WHERE = re.compile(r"(ranks? [\d,-]+) (?:is|are|waits? in `[^`]*`) at (\S+) in `[^`]*`")
 
 
 def find_owner(report: Report) -> Finding | None:
@@ -34,9 +38,12 @@ def name_group(*groups: RankGroup) -> str:
 
 
 def name_file(frame: StackFrame, whole_path: bool = False) -> str:
-    """Return `train.py:45`, the library of a frame that has no line, or nothing."""
+    """Return `train.py:45`, the library of a frame that has no line, or nothing.
+
+    Even a `whole_path` leaves out the directory in which Python's packages are installed.
+    """
     path = frame.path or ""
-    name = path if whole_path else os.path.basename(path)
+    name = path.rpartition("-packages/")[2] if whole_path else os.path.basename(path)
     return f"{name}:{frame.line}" if name and frame.line else name
 
 
@@ -48,6 +55,25 @@ def summarize(groups: Sequence[RankGroup]) -> str:
     """Return a clause for the groups that a list leaves out."""
     ranks = sum(len(group.ranks) or 1 for group in groups)
     return f"and {counted(ranks, 'more rank')} at {counted(len(groups), 'other place')}"
+
+
+def join_alike(groups: Sequence[RankGroup]) -> list[RankGroup]:
+    """Join the groups that differ only in frames which a table does not show."""
+    alike: dict[RankGroup, list[RankGroup]] = {}
+    for group in groups:
+        alike.setdefault(replace(group, ranks=(), hosts=(), frames=()), []).append(group)
+    return [
+        replace(row, ranks=tuple(sorted(rank for group in members for rank in group.ranks)))
+        for row, members in alike.items()
+    ]
+
+
+def is_in_table(note: str, groups: Sequence[RankGroup]) -> bool:
+    """Tell whether a note only says where one of these groups is, as the group's row does."""
+    found = _WHERE.fullmatch(note)
+    return found is not None and any(
+        group.location and (name_group(group), name_file(group.location)) == found.groups() for group in groups
+    )
 
 
 def format_table(groups: Sequence[RankGroup]) -> list[str]:

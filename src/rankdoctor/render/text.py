@@ -70,7 +70,10 @@ def _finding(report: Report, finding: Finding, verbose: bool, shows_stacks: bool
         yield f"  --> {printable(wording.location(finding.location))}"
     if where := wording.where(report, finding):
         yield f"  {printable(where)}"
+    rows = stacks.join_alike(report.stacks)[:_MOST_GROUPS] if shows_stacks else []
     for label, text in wording.remarks(report, finding):
+        if stacks.is_in_table(text, rows):
+            continue
         if label == "note" and not verbose:
             text = _elide(_shorten_quotes(text), _LONGEST_REMARK)
         indent = "      " if label == "check" else "  "
@@ -89,12 +92,13 @@ def _finding(report: Report, finding: Finding, verbose: bool, shows_stacks: bool
 
 def _stack_table(report: Report, verbose: bool, indent: str) -> Iterator[str]:
     """Yield a row for each of the first few groups of ranks. `verbose` shows every group, and its whole stack."""
-    groups = report.stacks if verbose else report.stacks[:_MOST_GROUPS]
+    every = list(report.stacks) if verbose else stacks.join_alike(report.stacks)
+    groups = every if verbose else every[:_MOST_GROUPS]
     for group, row in zip(groups, stacks.format_table(groups), strict=True):
         yield indent + (style(row, bold=True) if group.at_fault else row)
         if verbose:
             yield from (f"{indent}    {printable(stacks.describe_frame(frame))}" for frame in group.frames)
-    if rest := report.stacks[len(groups) :]:
+    if rest := every[len(groups) :]:
         yield f"{indent}{stacks.summarize(rest)}, which --verbose lists"
 
 

@@ -42,6 +42,8 @@ class JobOutput:
         self._writers: defaultdict[str, set[int | None]] = defaultdict(set)
         """The ranks that are known to write to each file. None stands for a launcher, which relays any rank."""
         self._tasks_are_ranks = all(rank.launcher in _NUMBERS_TASKS for _, _, rank in sample.ranks())
+        self.has_grown = False
+        """The job wrote output while it was sampled."""
         self._is_known = False
         with suppress(TimeoutError):
             within(_SECONDS_FOR_FILES, lambda: self._find_files(find_logs))
@@ -57,11 +59,14 @@ class JobOutput:
 
     def _find_files(self, find_logs: Callable[[], list[LogFile]]) -> None:
         for host in self._sample.hosts:
+            # A file that was appended to may be older than the job.
+            begun = min((process.started or 0 for process in host.processes), default=0)
             for process in host.processes:
                 for output in (process.stdout, process.stderr):
                     if output is None or output.modified is None:
                         continue
-                    self._ages.append(host.started + host.seconds - max(output.modified, process.started or 0))
+                    self._ages.append(host.started + host.seconds - max(output.modified, begun))
+                    self.has_grown |= output.modified > host.started
                     self._targets[output.target] = output.modified
                     if process.role in ("rank", "launcher"):
                         self._writers[output.target].add(process.rank.number if process.rank else None)
@@ -73,6 +78,7 @@ class JobOutput:
             if log.attempts and (here := _find_modification_time(log.path)):
                 self._modified[log.path] = here
                 self._ages.append(time.time() - here)
+                self.has_grown |= any(host.started < here <= time.time() for host in self._sample.hosts[:1])
                 if log.task is not None and self._tasks_are_ranks:
                     self._writers[log.path].add(log.task)
         self._is_known = True

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rankdoctor.analysis.hang.conditions import count_transferred_bytes
 from rankdoctor.analysis.hang.diagnose import diagnose
 from rankdoctor.analysis.hang.diagnosis import Diagnosis
 from rankdoctor.analysis.hang.findings import SampledJob
 from rankdoctor.commands.hang_report import report_sample
+from rankdoctor.commands.inspect.environment import add_environment_findings
 from rankdoctor.commands.inspect.output import JobOutput
 from rankdoctor.commands.inspect.record import list_attempts
 from rankdoctor.commands.inspect.refusals import list_refusals
@@ -24,6 +26,8 @@ from rankdoctor.text.wording import listed
 DEFAULT_SECONDS = 3.0
 LONGEST_DEFAULT_SECONDS = 65.0
 """Unless the user has chosen the window, one of up to this length is taken to settle whether a job is hung."""
+_BUSY_SHARE = 0.05
+_BUSY_BYTES = 1 << 18
 
 
 class Options(NamedTuple):
@@ -94,13 +98,15 @@ def report_target(target: Target, options: Options, progress: Callable[[str], No
         if longer.diagnosis.groups:
             job = longer
 
-    report = report_sample(job, options.ignored, options.strict)
+    report = add_environment_findings(report_sample(job, options.ignored, options.strict), job, options.ignored)
     unchecked = [*_list_open_questions(job), *report.unchecked, *list_refusals(job.sample)]
-    is_progressing = job.diagnosis.state == "progressing"
+    passed = list(report.passed)
+    if job.diagnosis.state == "progressing":
+        passed.insert(0, Passed(job.diagnosis.summary))
     return replace(
         report,
         verdict=verdict_of(report.findings, unchecked, options.strict),
-        passed=[Passed(f"progress: {job.diagnosis.summary}")] if is_progressing else [],
+        passed=passed,
         unchecked=unchecked,
         made_by="inspect",
         summary=f"{target.name} {_describe_state(job.diagnosis)}",
@@ -114,7 +120,26 @@ def _examine(target: Target, seconds: float, options: Options) -> SampledJob:
     options.on_logs(output.paths)
     silence = output.silent_seconds if options.silent_seconds is None else options.silent_seconds
     diagnosis = diagnose(sample, silence, target.has_every_host)
+    if diagnosis.state == "undecided" and not diagnosis.causes:
+        if output.has_grown:
+            diagnosis = replace(diagnosis, state="progressing", summary="the job wrote output while it was sampled")
+        elif not diagnosis.groups and (name := _find_busy_process(sample)):
+            diagnosis = replace(
+                diagnosis, state="progressing", summary=f"the job has no ranks, and `{name}` is at work"
+            )
     return SampledJob(sample, diagnosis, output.quote_last_lines(diagnosis.causes))
+
+
+def _find_busy_process(sample: JobSample) -> str | None:
+    """Return the name of a process that computes or moves data, as in a serial job or in a script's set-up."""
+    for host in sample.hosts:
+        for process in host.processes:
+            if process.role == "launcher" or len(process.progress) < 2:
+                continue
+            cpu_seconds = process.progress[-1].cpu_seconds - process.progress[0].cpu_seconds
+            if cpu_seconds > _BUSY_SHARE * host.seconds or count_transferred_bytes(process) > _BUSY_BYTES:
+                return process.name
+    return None
 
 
 def _find_needed_seconds(diagnosis: Diagnosis) -> int | None:

@@ -9,6 +9,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional
 from .. import Json, frames
 from ..secrets import MASK, is_secret
 from . import procfs, python_stacks, ras
+from .builds import Builds
 from .members import find_logins, find_members
 from .patience import within
 from .ranks import assign_roles, uses_mpi
@@ -26,6 +27,7 @@ _MAX_SPIED_CHILDREN = 16
 """For each rank. A pool of compile workers can have dozens, all idle."""
 _SPIES_AT_ONCE = 8
 _TIME_FOR_SPIES = 5
+_TIME_FOR_FILES = 3
 _PYTHON = re.compile(r"/(lib)?python[\d.]*[a-z]*(\.so[\d.]*)?( \(deleted\))?$")
 
 
@@ -93,6 +95,13 @@ class _Sampler:
         self._take_last_look()
         if self._ras:
             self._query_ras()
+        with contextlib.suppress(TimeoutError):
+            within(_TIME_FOR_FILES, self._identify_builds)
+
+    def _identify_builds(self) -> None:
+        builds = Builds()
+        for watch in self._ranks:
+            watch.details["builds"] = builds.describe(watch.process)
 
     def _attempt(self, watch: Watch, source: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Return the function's result. If it fails, note the refusal and return None, so that the others go on."""
@@ -215,7 +224,7 @@ class _Sampler:
                 watch.find_outputs()
 
         try:
-            within(3, find_waits_and_outputs)
+            within(_TIME_FOR_FILES, find_waits_and_outputs)
         except TimeoutError as error:
             self.refusals.append(describe_refusal("proc", OSError("the job's open files gave {}".format(error))))
 
@@ -242,6 +251,7 @@ class _Sampler:
             "addresses": self._addresses,
             "started": self._started,
             "seconds": self._seconds or time.time() - self._started,
+            "cpus": procfs.read_fields("/proc/self/status").get("Cpus_allowed_list"),
             "ptrace_scope": int(scope) if scope else None,
             "refusals": self.refusals,
             "probe_cpu_seconds": round(sum(os.times()[:4]), 3),

@@ -28,6 +28,7 @@ from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.python.base import PythonLauncher
+from rankdoctor.launch.running import RunningLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.report import Evidence, Finding, Fix
 from rankdoctor.text.counts import parse_count
@@ -49,6 +50,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for group in context.job.groups:
         numbering = [launcher for launcher in group.launchers if launcher.convention]
         hosts = [host for host in context.hosts if host.group is group]
+        if isinstance(group.numbering, RunningLauncher):
+            yield from _of_running_ranks(hosts)
         if len(numbering) < 2 or not hosts:
             continue
         outer, inner = numbering[-2:]
@@ -66,6 +69,31 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 subject=next((word.partition("=")[0] for word in inner.words if _OPTION.fullmatch(word)), None),
             )
             yield from (host.report(finding, by_model=True) for host in zeros)
+
+
+def _of_running_ranks(hosts: list[HostContext]) -> Iterator[Finding]:
+    """Report the processes that were all started as rank 0 of one larger world."""
+    own = conventions()["torch"]
+    zeros: dict[tuple[object, ...], list[tuple[HostContext, int | None]]] = {}
+    for host in hosts:
+        for rank in host.view.ranks:
+            env = host.view.env_of(rank)
+            size = own.number("size", env) or 0
+            if own.number("rank", env) == 0 and size > (own.number("local_size", env) or 1):
+                zeros.setdefault((size, env.get("MASTER_ADDR"), env.get("MASTER_PORT")), []).append((host, rank.number))
+    for (world_size, *_), same in zeros.items():
+        if len(same) > 1:
+            yield build_finding(
+                "rank-env",
+                "error",
+                f"{len(same)} processes each take themselves for rank 0 of {world_size}",
+                [f"each was started with `RANK=0` and `WORLD_SIZE={world_size}`, and the same rendezvous address"],
+                [Fix("expand `RANK` or `--node_rank` in a shell that runs on each node, and not in the batch script")],
+                subject="RANK",
+                confidence="likely",
+                hosts=dict.fromkeys(host.name for host, _ in same),
+                ranks=sorted({number for _, number in same if number is not None}),
+            )
 
 
 def _fixes(host: HostContext, outer: Launcher, inner: Launcher) -> Iterator[Fix]:

@@ -27,13 +27,14 @@ from rankdoctor.analysis.builds.choice import (
     program_candidate,
 )
 from rankdoctor.analysis.fixes import changed
-from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, speaks, triable
+from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, speaks, starts, triable
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.analysis.variables.reads import convention_of
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.translate import relaunch
+from rankdoctor.launch.running import RunningLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.launcher_env import Executable, MpiLauncherInfo
 from rankdoctor.model.questions import MpiInitResult, MpiLibrary, Programs, StartMpi
@@ -51,6 +52,39 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         launcher, library = host.group.numbering, host.view.facts.mpi
         if library and isinstance(launcher, MpiLauncher | Srun):
             yield from _judge(host, launcher, library)
+        elif library and isinstance(launcher, RunningLauncher) and starts(host):
+            yield from _judge_running(host, launcher, library)
+
+
+def _judge_running(host: HostContext, launcher: RunningLauncher, library: MpiLibrary) -> Iterator[Outcome]:
+    """Judge ranks that already run. No trial is made, but their variables and mapped files show what they can reach."""
+    env, own = host.view.env_of(host.view.ranks[0]), convention_of(host)
+    if launcher.convention not in ("ompi", "pmi", "slurm") or not own or (own.number("size", env) or 1) < 2:
+        return
+    mapped = [each.name for load in host.view.facts.loads for each in load.libraries]
+    # Open MPI loads PMIx in any case. Another MPI that has loaded such a client may use it in place of its own.
+    clients = ("libpmi.", "libpmi2.") if library.family == "openmpi" else ("libpmi", "libslurm", "libpals")
+    if speaks(library) in env or any(name.startswith(clients) for name in mapped):
+        yield host.passed("that the launcher fits the job's MPI")
+        return
+    evidence = [
+        host.evidence(f"the ranks have loaded `{library.path}`, which is {release(host)}"),
+        host.evidence(f"they have no connection to the launcher that it can use: {speaks(library)} is not set"),
+    ]
+    fix = f"launch with the `mpiexec` of the {library.vendor} that the job loads, or build it for this launcher"
+    is_srun = launcher.convention == "slurm"
+    if is_srun:
+        fix = f"unless the tasks are independent, use `srun --mpi={'pmix' if library.family == 'openmpi' else 'pmi2'}`"
+    finding = build_finding(
+        "mpi",
+        "warning" if is_srun else "error",
+        f"the job uses {library.vendor}, so under {launcher.label} every process is rank 0 of 1",
+        evidence,
+        [Fix(fix)],
+        confidence="likely",
+        subject=basename(library.path),
+    )
+    yield host.report(finding)
 
 
 def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary) -> Iterator[Outcome]:
