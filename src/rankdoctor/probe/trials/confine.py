@@ -50,6 +50,8 @@ _WRITES = {
 # Landlock's rights to change files, by ABI: 2 adds moves between directories, and 3 adds truncation.
 _RIGHTS = (0, 0x1FF2, 0x3FF2, 0x7FF2)
 _FILE_RIGHTS = 0x4002
+# A Python that was built against old headers, as conda's are, lacks these two names.
+_O_PATH, _MSG_CMSG_CLOEXEC = 0o10000000, 0x40000000
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x50000
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
@@ -90,7 +92,7 @@ class Confinement:
         for path in self._writable:
             with contextlib.suppress(OSError):
                 granted = rights if os.path.isdir(path) else rights & _FILE_RIGHTS
-                _call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", granted, os.open(path, os.O_PATH)), 0)
+                _call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", granted, os.open(path, _O_PATH)), 0)
         ignoring = [step for number in _IGNORED for step in ((_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _ERRNO))]
         reporting: List[_Instruction] = []
         for number, (action, _, paths) in _WRITES.items():
@@ -122,7 +124,7 @@ class Confinement:
         import fcntl
 
         with channel:
-            received = channel.recvmsg(1, 64, socket.MSG_CMSG_CLOEXEC)[1]
+            received = channel.recvmsg(1, 64, _MSG_CMSG_CLOEXEC)[1]
         if not received:
             return
         self.is_watched = True
