@@ -30,11 +30,14 @@ def jobs_in_state(facts: JobFacts, *states: str) -> list[SlurmJob]:
 
 def obstacle_finding(job: SlurmJob, obstacle: Obstacle, severity: Severity, consequence: str) -> Finding:
     """Build the finding for a fact that keeps a job from starting."""
+    evidence = list(obstacle.evidence)
+    if not any(f"`{job.reason}`" in each for each in evidence):
+        evidence.append(f"Slurm's reason is `{job.reason}`")
     return build_finding(
         "scheduler",
         severity,
         f"job {job.id} {consequence}: {obstacle.title}",
-        [*obstacle.evidence, f"Slurm's reason is `{job.reason}`"],
+        evidence,
         [Fix(obstacle.change)],
         confidence="possible" if obstacle.effect == "unsure" else "confirmed",
         hosts=obstacle.nodes,

@@ -22,7 +22,9 @@ def report_pending(facts: JobFacts, ignored: Collection[str] = (), strict: bool 
     """Judge those of the jobs that are pending."""
     jobs = tuple(job for job in facts.jobs if job.phase == "pending")
     judgement = judge_existing_job("scheduler", replace(facts, jobs=jobs), ignored)
-    unchecked = judgement.unchecked + list_gaps(facts)
+    # A job that has yet to run has no history, so a site without accounting withholds nothing.
+    gaps = tuple(gap for gap in facts.gaps if (gap.command, gap.cause) != ("sacct", "disabled"))
+    unchecked = judgement.unchecked + list_gaps(replace(facts, gaps=gaps))
     verdicts = {facts.prospects[job.id].verdict for job in jobs if job.id in facts.prospects}
     if not verdicts:
         unchecked.insert(
