@@ -3,16 +3,16 @@
 import pytest
 
 from rankdoctor.analysis.trials.all_reduce import _Reports
-from rankdoctor.analysis.trials.connections import Link
-from rankdoctor.analysis.trials.process_groups import Stack, World
+from rankdoctor.analysis.trials.connections import Connection
+from rankdoctor.analysis.trials.process_groups import ProcessGroup, Stack
 from rankdoctor.model.streams import TrialEvent, TrialLog
-from rankdoctor.rules.rendezvous.failed_connection import _at_fault
+from rankdoctor.rules.rendezvous.failed_connection import _hosts_at_fault
 
 HOSTS = {0: "a", 1: "a", 2: "b", 3: "b"}
 
 
 def read(events, status=None, said="", backend="gloo"):
-    world = World(None, [], HOSTS, None, [], None, {})
+    world = ProcessGroup(None, [], HOSTS, None, [], None, {})
     stack = Stack("torch" if backend else "mpi", "it", backend=backend)
     return _Reports(world, stack, TrialLog(tuple(events), status, said)).read()
 
@@ -39,7 +39,7 @@ def test_only_a_long_wait_is_a_hang_but_any_names_the_rank(loaded_in, until, bac
 def test_a_world_of_the_wrong_size():
     reduction = read(told("reduced", HOSTS, values={"size": 1, "sums": [1, 1], "carriers": []}), 0)
 
-    assert (reduction.outcome, reduction.facts) == ("wrong", ("rank 0 found a world of size 1, and not 4",))
+    assert (reduction.outcome, reduction.facts) == ("wrong", ("rank 0 found a world size of 1 instead of 4",))
 
 
 @pytest.mark.parametrize(("others", "hosts"), [(told("waiting", [0, 1, 2], 3), ("b",)), ([], ("a", "b"))])
@@ -64,7 +64,7 @@ def test_the_trials_own_mishaps_are_no_fault(ending):
 
 @pytest.mark.parametrize("ends", [("source",), ("target",), ("source", "target")])
 def test_a_cut_off_host_is_named_and_its_neighbours_are_not(ends):
-    ring = [Link("peer", f"n{n}", f"n{(n + step) % 6}", "", 0, "") for n in range(6) for step in (1, 2)]
+    ring = [Connection("peer", f"n{n}", f"n{(n + step) % 6}", "", 0, "") for n in range(6) for step in (1, 2)]
     tried = [link._replace(error="no answer" * any(getattr(link, end) == "n3" for end in ends)) for link in ring]
 
-    assert _at_fault(tried, [link for link in tried if link.error]) == ("n3",)
+    assert _hosts_at_fault(tried, [link for link in tried if link.error]) == ("n3",)

@@ -90,7 +90,7 @@ class Assignment(Struct, frozen=True):
     """The value does not come from the environment."""
 
 
-class Rendezvous(Struct, frozen=True):
+class InitCall(Struct, frozen=True):
     """A call of `torch.distributed.init_process_group`."""
 
     place: Place
@@ -174,7 +174,7 @@ class PythonFacts(Struct, frozen=True):
     parser: Parser | None = None
     mpi_start: tuple[Place | None, bool] | None = None
     """This says where the job initialises MPI, and whether it certainly does."""
-    rendezvous: tuple[Rendezvous, ...] = ()
+    rendezvous: tuple[InitCall, ...] = ()
     gpu_uses: tuple[GpuUse, ...] = ()
     sets_visible: str | bool = False
     """This is the value that the job assigns to CUDA_VISIBLE_DEVICES, or True if it cannot be evaluated."""

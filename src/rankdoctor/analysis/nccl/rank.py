@@ -48,7 +48,7 @@ class Rank:
     @property
     def is_sure(self) -> bool:
         """The job starts its process group, and with just these variables."""
-        return bool(self.call and self.call.certain and not self.call.open)
+        return bool(self.call and self.call.certain and not self.call.env_uncertain)
 
     @cached_property
     def world(self) -> int:

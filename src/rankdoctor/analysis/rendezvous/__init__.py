@@ -1,1 +1,1 @@
-"""The address and port at which ranks find each other, and who listens there."""
+"""The rendezvous: the address and port at which ranks find each other, and which process listens there."""

@@ -1,4 +1,4 @@
-"""What torch's elastic agent is told, and what its release makes of that."""
+"""How torch's elastic agent treats its options, which depends on the torch release."""
 
 import re
 
@@ -8,35 +8,42 @@ from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.rendezvous import Holds
 
-RECENT = (2, 13)
-"""The oldest torch whose agent was seen to find a free port for one node, and to share a c10d store with its ranks."""
+RECENT_TORCH = (2, 13)
+"""This is the oldest torch whose agent was seen to pick a free port for one node, and to share a c10d store with its
+ranks.
+"""
 
 
 def agent_of(host: HostContext) -> PythonLauncher | None:
+    """Return the launcher whose elastic agent starts these ranks, or None."""
     launcher = host.group.numbering
     return launcher if isinstance(launcher, Torchrun | Accelerate) and "TORCHELASTIC_RUN_ID" in host.view.env else None
 
 
 def torch_release(host: HostContext) -> tuple[int, ...]:
-    """Empty when it is not known."""
+    """Return torch's major and minor version, or an empty tuple if it is not known."""
     python = host.view.facts.python
     return tuple(map(int, re.findall(r"\d+", python.versions.get("torch", ""))[:2])) if python else ()
 
 
 def takes_default_port(launcher: PythonLauncher, host: HostContext) -> bool:
-    """One node, and no word on the port: a newer torchrun then takes a free one, and an older one 29500."""
-    unsaid = not any(launcher.elastic_config(host.view.env).value(name) for name in ("master_port", "rdzv_endpoint"))
-    return isinstance(launcher, Torchrun) and unsaid and host.view.env.get("GROUP_WORLD_SIZE") == "1"
+    """Return whether torchrun starts one node and is given no port.
+
+    A newer torchrun then picks a free port, and an older one uses 29500.
+    """
+    config = launcher.elastic_config(host.view.env)
+    has_port = config.value("master_port") or config.value("rdzv_endpoint")
+    return isinstance(launcher, Torchrun) and not has_port and host.view.env.get("GROUP_WORLD_SIZE") == "1"
 
 
 def picks_a_port(launcher: PythonLauncher, host: HostContext) -> bool:
-    """Whether the agent is sure to give its ranks a port that it finds as it runs."""
+    """Return whether the agent certainly gives its ranks a port that it picks at run time."""
     return launcher.elastic_config(host.view.env).backend != "static" or (
-        takes_default_port(launcher, host) and torch_release(host) >= RECENT
+        takes_default_port(launcher, host) and torch_release(host) >= RECENT_TORCH
     )
 
 
-def torch_source(host: HostContext, file: str, text: str) -> Holds | None:
-    """The question whether a file in torch/distributed has this text, which tells older releases apart."""
+def torch_source_question(host: HostContext, file: str, text: str) -> Holds | None:
+    """Return a question that asks if a file in torch/distributed contains `text`, to tell older releases apart."""
     directory = host.view.facts.python.packages.get("torch") if host.view.facts.python else None
     return Holds(f"{directory}/torch/distributed/{file}", text) if directory else None

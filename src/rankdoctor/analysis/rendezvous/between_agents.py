@@ -1,11 +1,11 @@
-"""The meeting of a launch's elastic agents."""
+"""The rendezvous of a launch's elastic agents."""
 
 import re
 from collections.abc import Iterator
 from typing import Literal
 
 from rankdoctor.analysis.rendezvous.agent import agent_of
-from rankdoctor.analysis.rendezvous.participants import ADDRESS, PORT, Meeting, Participant, is_local, known
+from rankdoctor.analysis.rendezvous.participants import ADDRESS, PORT, Participant, Rendezvous, is_local, known
 from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.python.accelerate import Accelerate
@@ -17,12 +17,13 @@ from rankdoctor.text.counts import parse_count
 _C10D_PORT = "29400"
 
 
-def of_agents(hosts: list[HostContext]) -> Iterator[Meeting]:
+def agent_rendezvous(hosts: list[HostContext]) -> Iterator[Rendezvous]:
+    """Yield the agents' rendezvous, or one for each agent if the agents belong to separate jobs."""
     launcher, first = agent_of(hosts[0]), hosts[0]
     if launcher is None or launcher.modelled or any(agent_of(host) is not launcher for host in hosts):
         return
-    if any({ADDRESS, PORT} & {*later.sets} for later in _behind(first, launcher)):
-        return  # what the agent was given can no longer be seen in the ranks' variables
+    if any({ADDRESS, PORT} & {*later.sets} for later in _launchers_after(first, launcher)):
+        return  # the ranks' variables no longer show what the agent was given
     backend = launcher.elastic_config(first.view.env).backend
     if backend not in ("static", "c10d"):
         return
@@ -36,26 +37,23 @@ def of_agents(hosts: list[HostContext]) -> Iterator[Meeting]:
     if len(participants) > nodes and (
         kind == "static" or all(is_local(participant.address) for participant in participants)
     ):
-        # They are several jobs.
-        yield from (Meeting(kind, [participant], True, nodes == 1, launcher) for participant in participants)
+        # There are more agents than nodes, so each is a job of its own.
+        yield from (Rendezvous(kind, [participant], True, nodes == 1, launcher) for participant in participants)
         return
-    unknown = any(
-        UNKNOWN in (launcher.elastic_config(first.view.env).value(name) or "") for name in ("node_rank", "machine_rank")
-    )
-    if unknown or sum(bool(participant.serves) for participant in participants) > 1:
+    config = launcher.elastic_config(first.view.env)
+    node_rank_unknown = any(UNKNOWN in (config.value(name) or "") for name in ("node_rank", "machine_rank"))
+    if node_rank_unknown or sum(bool(participant.serves) for participant in participants) > 1:
         participants = [participant._replace(serves=None) for participant in participants]
-    yield Meeting(kind, participants, True, len(participants) >= nodes, launcher)
+    yield Rendezvous(kind, participants, True, len(participants) >= nodes, launcher)
 
 
 def _agent(launcher: PythonLauncher, host: HostContext, env: dict[str, str], backend: str) -> Participant:
+    """Return the address and port that one agent uses, and whether it serves the store."""
     hostname, port = known(env.get(ADDRESS)), known(env.get(PORT))
-    endpoint = (
-        "localhost:0"
-        if launcher.elastic_config(host.view.env).is_standalone
-        else launcher.elastic_config(host.view.env).value("rdzv_endpoint")
-    )
-    given = endpoint or launcher.elastic_config(host.view.env).value("master_port") or ""
-    # The stand-in has this number in the place of a free port too.
+    config = launcher.elastic_config(host.view.env)
+    endpoint = "localhost:0" if config.is_standalone else config.value("rdzv_endpoint")
+    given = endpoint or config.value("master_port") or ""
+    # The launcher's stand-in also uses this number where the real agent would pick a free port.
     if port == _C10D_PORT and (
         given.rpartition(":")[2] == "0" or (isinstance(launcher, Accelerate) and backend == "static")
     ):
@@ -69,5 +67,5 @@ def _agent(launcher: PythonLauncher, host: HostContext, env: dict[str, str], bac
     return Participant(host, hostname, port, env.get("GROUP_RANK") == "0")
 
 
-def _behind(host: HostContext, launcher: Launcher) -> list[Launcher]:
+def _launchers_after(host: HostContext, launcher: Launcher) -> list[Launcher]:
     return host.group.launchers[host.group.launchers.index(launcher) + 1 :]

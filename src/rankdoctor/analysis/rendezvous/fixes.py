@@ -1,7 +1,7 @@
-"""Fixes that move a meeting to another address or port."""
+"""Fixes that change the rendezvous address or port."""
 
 from rankdoctor.analysis.fixes import assigned, changed, exporting, prefixed
-from rankdoctor.analysis.rendezvous.find import ADDRESS, PORT, Meeting, Participant
+from rankdoctor.analysis.rendezvous.find import ADDRESS, PORT, Participant, Rendezvous
 from rankdoctor.analysis.rendezvous.routes import best_addresses
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.deepspeed import Deepspeed
@@ -12,51 +12,63 @@ USUAL_PORT = 29500
 _FIRST_NODE = '"$(scontrol show hostnames "$SLURM_STEP_NODELIST" | head -n 1)"'
 
 
-def other_port(meeting: Meeting, participant: Participant, port: int | str) -> list[Fix]:
-    return moved(meeting, participant, PORT, str(port), f"meet at port {port}")
+def port_fixes(rendezvous: Rendezvous, participant: Participant, port: int | str) -> list[Fix]:
+    return _change_fixes(rendezvous, participant, PORT, str(port), f"use rendezvous port {port}")
 
 
-def working_address(meeting: Meeting, participant: Participant) -> list[Fix]:
-    """Fixes that lead every party to the one that listens."""
-    server = meeting.server or (meeting.participants[0] if meeting.kind == "c10d" and meeting.whole else None)
+def address_fixes(rendezvous: Rendezvous, participant: Participant) -> list[Fix]:
+    """Return fixes that give every participant an address of the host that listens."""
+    server = rendezvous.server or (
+        rendezvous.participants[0] if rendezvous.kind == "c10d" and rendezvous.is_complete else None
+    )
     advice = [Fix("give every node an address of the first node that the others can reach")]
     if server is None:
         return advice
-    if len(meeting.hosts) == 1 and meeting.whole:
-        return moved(meeting, participant, ADDRESS, "127.0.0.1", "meet at 127.0.0.1, since all ranks are on one host")
+    if len(rendezvous.hosts) == 1 and rendezvous.is_complete:
+        return _change_fixes(
+            rendezvous,
+            participant,
+            ADDRESS,
+            "127.0.0.1",
+            "use 127.0.0.1 as the rendezvous address, since all ranks are on one host",
+        )
     host, fixes = server.host, []
     steps = [launcher for launcher, _ in host.group.each(Srun)]
     if steps and participant.call and not participant.place(ADDRESS):
-        fixes += prefixed(host, "meet at the step's first node", exporting([f"{ADDRESS}={_FIRST_NODE}"]))
+        fixes += prefixed(
+            host, "use the step's first node as the rendezvous address", exporting([f"{ADDRESS}={_FIRST_NODE}"])
+        )
     if any(launcher.granted for launcher in host.group.launchers):
         return fixes or advice  # the real job may be given other nodes
     hostname = host.name
-    choices = [address.text for _, address in best_addresses(host, meeting.hosts.values())[:1]]
-    # A c10d agent knows itself by its name.
-    for choice in [hostname, *choices] if meeting.kind == "c10d" else choices:
-        title = f"meet at {choice}" + f", which is {hostname}" * (choice != hostname)
-        fixes += moved(meeting, participant, ADDRESS, choice, title)
+    choices = [address.text for _, address in best_addresses(host, rendezvous.hosts.values())[:1]]
+    # A c10d agent recognises itself by its host name, so the name is tried first.
+    for choice in [hostname, *choices] if rendezvous.kind == "c10d" else choices:
+        title = f"use {choice} as the rendezvous address"
+        if choice != hostname:
+            title += f", which belongs to {hostname}"
+        fixes += _change_fixes(rendezvous, participant, ADDRESS, choice, title)
     return list(dict.fromkeys(fixes)) or advice
 
 
-def moved(meeting: Meeting, participant: Participant, name: str, value: str, title: str) -> list[Fix]:
-    """The fixes that give `name`, the address or the port, this value."""
+def _change_fixes(rendezvous: Rendezvous, participant: Participant, name: str, value: str, title: str) -> list[Fix]:
+    """Return the fixes that set `name`, which is MASTER_ADDR or MASTER_PORT, to `value`."""
     host, place = participant.host, participant.place(name)
     advice = [Fix(f"{title}: change {place.path}:{place.line}")] if place else []
     if participant.call and participant.call.call.method != "env://":
         return advice
-    launcher = meeting.agent if participant.call is None else host.group.numbering
+    launcher = rendezvous.agent if participant.call is None else host.group.numbering
     flag = "--master_addr" if name == ADDRESS else "--master_port"
     if isinstance(launcher, Accelerate):
         flag = "--main_process_ip" if name == ADDRESS else "--main_process_port"
-    elif participant.call is None and meeting.agent:
-        if meeting.kind == "c10d" or meeting.agent.elastic_config(host.view.env).value("rdzv_endpoint"):
+    elif participant.call is None and rendezvous.agent:
+        if rendezvous.kind == "c10d" or rendezvous.agent.elastic_config(host.view.env).value("rdzv_endpoint"):
             hostname, port = (value, participant.port) if name == ADDRESS else (participant.address, value)
             if hostname is None or port is None:
                 return [Fix(f"{title}, in `--rdzv_endpoint`")]
             flag, value = "--rdzv_endpoint", f"[{hostname}]:{port}" if ":" in hostname else f"{hostname}:{port}"
-        return changed(host, title, meeting.agent, meeting.agent.with_options([f"{flag}={value}"], [flag]))
+        return changed(host, title, rendezvous.agent, rendezvous.agent.with_options([f"{flag}={value}"], [flag]))
     if isinstance(launcher, Accelerate | Deepspeed):
         return changed(host, title, launcher, launcher.with_options([f"{flag}={value}"], [flag])) + advice
-    # A script's own value may be no more than a default, which the proof finds out.
+    # The script's own value may be only a default. Verifying the fix shows whether the variable overrides it.
     return assigned(host, title, {name: value}) + advice

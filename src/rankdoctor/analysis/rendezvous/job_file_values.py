@@ -1,4 +1,4 @@
-"""The addresses, ports and ids by which a job file's ranks are to meet, and which of them each node makes up."""
+"""The rendezvous addresses, ports and ids in a job file, and which of them each node computes for itself."""
 
 import re
 from collections.abc import Iterator
@@ -30,67 +30,77 @@ _NODE_LIST = re.compile(rf'{_NODES}|\$\(\s*scontrol show hostnames?( "?{_NODES}"
 _AS_ADDRESS = re.compile(r"""(?i)(master.addr|rdzv.endpoint|main_process_ip)[= ]"?$""")
 
 
-class Told(NamedTuple):
+class GivenValue(NamedTuple):
+    """A rendezvous address, port or id that a job file gives to a launcher or a program."""
+
     group: Group
     name: str
-    """The option or the variable."""
+    """This is the name of the option or the variable."""
     value: str
-    binding: bool
-    """A launcher takes it. Otherwise the program is given it, and may have no use for it."""
+    for_launcher: bool
+    """A launcher receives the value. If False, the program receives it and may ignore it."""
 
 
-def told(context: JobContext, part: Part) -> list[Told]:
-    return context.cached(_all_told)[part]
+def given_values(context: JobContext, part: Part) -> list[GivenValue]:
+    return context.cached(_all_given_values)[part]
 
 
-def _all_told(context: JobContext) -> dict[Part, list[Told]]:
+def _all_given_values(context: JobContext) -> dict[Part, list[GivenValue]]:
     parts: tuple[Part, ...] = ("address", "port", "id")
-    return {part: list(_told(context, part)) for part in parts}
+    return {part: list(_given_values(context, part)) for part in parts}
 
 
-def _told(context: JobContext, part: Part) -> Iterator[Told]:
+def _given_values(context: JobContext, part: Part) -> Iterator[GivenValue]:
     for group in context.job.groups:
         launchers = [launcher for launcher in group.launchers if isinstance(launcher, PythonLauncher)]
         agent = next((each for each in agents(context) if each.launcher in launchers), None)
         if agent and agent.config.is_standalone:
             continue
         for launcher in launchers:
-            given = dict(_options(launcher.options.own, part))
+            given = dict(_option_values(launcher.options.own, part))
             if launcher.options.has("--rdzv_endpoint"):
                 given = {name: value for name, value in given.items() if "rdzv" in name}
-            yield from (Told(group, name, value, True) for name, value in given.items())
-        yield from (Told(group, name, value, False) for name, value in _options(group.program.words, part))
+            yield from (GivenValue(group, name, value, True) for name, value in given.items())
+        yield from (GivenValue(group, name, value, False) for name, value in _option_values(group.program.words, part))
         name = {"address": "MASTER_ADDR", "port": "MASTER_PORT"}.get(part, "")
         if (
             not launchers
             and (value := model_of(context).modelled_env(group.path).env.values.get(name))
             and extent(value)
         ):
-            yield Told(group, name, value, False)
+            yield GivenValue(group, name, value, False)
 
 
-def _options(words: list[str], part: Part) -> Iterator[tuple[str, str]]:
+def _option_values(words: list[str], part: Part) -> Iterator[tuple[str, str]]:
+    """Yield the name and value of each option in `words` that sets this part of the rendezvous."""
     for word, following in zip(words, [*words[1:], ""], strict=False):
         if word.startswith(("--m", "--rdzv")) and (found := _OPTION.match(word)):
             name, value = found[1].replace("-", "_"), Traced(word[found.end() :] if found[2] else following)
             if name == "rdzv_endpoint" and part != "id" and "[" not in value:
                 address, colon, port = value.partition(":")
-                yield from [(f"--{found[1]}", port if part == "port" else address)] * bool(colon or part == "address")
+                if part == "address":
+                    yield f"--{found[1]}", address
+                elif colon:
+                    yield f"--{found[1]}", port
             elif _OPTIONS.get(name) == part:
                 yield f"--{found[1]}", value
 
 
-def drawn(context: JobContext, value: str) -> tuple[Span, tuple[int, int]] | None:
-    """If the whole value is a random number: where it is drawn, and its range."""
+def random_range(context: JobContext, value: str) -> tuple[Span, tuple[int, int]] | None:
+    """Return the span that generates the value and its range, if the whole value is a random number."""
     places = list(spans(value))
-    found = (each.drawn.get(places[0]) for each in readings(context)) if len(places) == 1 else iter(())
-    bounds = next(filter(None, found), None)
+    if len(places) != 1:
+        return None
+    bounds = next(filter(None, (each.drawn.get(places[0]) for each in readings(context))), None)
     return (places[0], bounds) if bounds else None
 
 
-def whole_lists(context: JobContext) -> Iterator[tuple[Told, Span]]:
-    """The addresses that are Slurm's list of nodes. An element of an array of them is traced to the list too."""
-    for each in told(context, "address"):
+def find_node_list_addresses(context: JobContext) -> Iterator[tuple[GivenValue, Span]]:
+    """Yield the addresses that are Slurm's whole node list.
+
+    An element of an array of nodes is also traced to that list, so the text around the span is checked too.
+    """
+    for each in given_values(context, "address"):
         request = request_of(context, each.group)
         span = extent(each.value) if each.value == UNKNOWN and request and (request.nodes or 0) > 1 else None
         if not span or not _NODE_LIST.fullmatch(span.text) or re.search(r"\(\W*MASTER_ADDR", span.source.text):
@@ -99,27 +109,30 @@ def whole_lists(context: JobContext) -> Iterator[tuple[Told, Span]]:
             yield each, span
 
 
-class Unshared(NamedTuple):
-    told: Told
+class PerNodeValue(NamedTuple):
+    """A value that each node computes for itself. The evidence shows that the text runs on several nodes."""
+
+    given: GivenValue
     span: Span
     evidence: list[Evidence]
 
 
-def unshared(context: JobContext, part: Part) -> Iterator[Unshared]:
-    """The values that shell text works out on each of several nodes, with another result on each."""
-    for each in told(context, part):
+def find_per_node_values(context: JobContext, part: Part) -> Iterator[PerNodeValue]:
+    """Yield the values that shell text computes on each of several nodes, with a different result on each."""
+    for each in given_values(context, part):
         agent = next((agent for agent in agents(context) if agent.launcher in each.group.launchers), None)
         if agent and (not agent.joins_rendezvous or (part == "id" and agent.is_static)):
             continue
         for reading, spread in shell_texts(context, each.group):
-            together = spread.spans_nodes or (agent and agent.uses_slurm_node_count and spread.launcher)
-            if together or (part == "port" and not agent and (spread.copies or spread.per_node or 0) > 1):
-                own = (span for span in spans(each.value) if _differs(reading, span, part))
-                if span := next(own, None):
-                    yield Unshared(each, span, spread.evidence())
+            on_several_nodes = spread.spans_nodes or (agent and agent.uses_slurm_node_count and spread.launcher)
+            if on_several_nodes or (part == "port" and not agent and (spread.copies or spread.per_node or 0) > 1):
+                differing = (span for span in spans(each.value) if _differs_between_nodes(reading, span, part))
+                if span := next(differing, None):
+                    yield PerNodeValue(each, span, spread.evidence())
 
 
-def _differs(reading: Reading, span: Span, part: Part) -> bool:
+def _differs_between_nodes(reading: Reading, span: Span, part: Part) -> bool:
+    """Return whether the span is a random port or id, or an address that is the node's own name."""
     if part != "address":
         return span in reading.drawn
     expansion = reading.expansions.get(span)

@@ -1,4 +1,4 @@
-"""A meeting, and those who come to it."""
+"""A rendezvous and its participants."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,33 +15,36 @@ ADDRESS, PORT = "MASTER_ADDR", "MASTER_PORT"
 
 
 class Participant(NamedTuple):
-    """Equal ranks, or their agent."""
+    """A group of identical ranks, or their elastic agent."""
 
     host: HostContext
     address: str | None
     port: str | None
-    """Either is None where it is chosen as the job runs."""
+    """The address or the port is None if it is chosen at run time."""
     serves: bool | None
-    """None when that cannot be told from its number."""
+    """The participant serves the store. None means that its rank does not show this."""
     call: GroupCall | None = None
 
     def place(self, name: str) -> Place | None:
-        """The line of the script that gives this value."""
+        """Return the line of the script that sets this variable, or None."""
         if self.call is None:
             return None
         return self.call.set_at.get(name) if self.call.call.method == "env://" else self.call.call.place
 
 
 @dataclass(eq=False)
-class Meeting:
+class Rendezvous:
+    """The ranks or agents that must find each other at one address and port."""
+
     kind: Literal["ranks", "static", "c10d"]
-    """Of ranks, or of agents by this rendezvous backend."""
+    """This is `ranks`, or the backend of a rendezvous between agents."""
     participants: list[Participant]
     certain: bool
-    whole: bool
-    """Every party was seen."""
+    """The job certainly holds this rendezvous, with these values."""
+    is_complete: bool
+    """Every participant was seen."""
     agent: PythonLauncher | None = None
-    """For agents, their launcher. For ranks, the launcher whose store they use."""
+    """For agents, this is their launcher. For ranks, it is the launcher whose store they use."""
 
     @cached_property
     def server(self) -> Participant | None:
@@ -49,20 +52,20 @@ class Meeting:
 
     @cached_property
     def hosts(self) -> dict[str, HostContext]:
-        """One for each host."""
+        """Map each host name to the context of its first participant."""
         return {participant.host.name: participant.host for participant in reversed(self.participants)}
 
     @property
-    def live(self) -> bool:
-        """The ranks' own hosts have answered."""
+    def is_live(self) -> bool:
+        """Return whether the answers came from the ranks' real hosts."""
         return not self.participants[0].host.group.modelled
 
     @property
     def severity(self) -> Severity:
         return "error" if self.certain else "warning"
 
-    def origin(self, participant: Participant, name: str) -> list[Evidence]:
-        """Where the party has this value from, and what makes use of it."""
+    def origin_evidence(self, participant: Participant, name: str) -> list[Evidence]:
+        """Return evidence of where the participant gets this value and what uses it."""
         host, value = participant.host, participant.address if name == ADDRESS else participant.port
         what = "address" if name == ADDRESS else "port"
         if participant.call is None:
@@ -77,7 +80,9 @@ class Meeting:
         if not call.place.path:
             return [
                 given,
-                host.evidence("no call that uses it was seen, but code out of sight may start a process group with it"),
+                host.evidence(
+                    "no call that uses it was seen, but code that was not analysed may start a process group with it"
+                ),
             ]
         return [
             given,
@@ -86,7 +91,7 @@ class Meeting:
 
 
 def port_number(text: str | None) -> int | None:
-    """None unless torch accepts it."""
+    """Return the port as a number, or None if torch would reject it."""
     try:
         return port if 0 <= (port := int(text or "")) < 2**16 else None
     except ValueError:
@@ -98,4 +103,5 @@ def is_local(host: str | None) -> bool:
 
 
 def known(value: str | None) -> str | None:
+    """Return the value, or None if any part of it is unknown."""
     return None if value is None or UNKNOWN in value else value

@@ -1,4 +1,4 @@
-"""Where a meeting's address leads from each host, by that host's own resolver and everyone's interfaces."""
+"""Where the rendezvous address leads from each host, according to its resolver and every host's interfaces."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,36 +6,39 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
-from rankdoctor.analysis.rendezvous.find import Meeting, Participant, meetings
+from rankdoctor.analysis.rendezvous.find import Participant, Rendezvous, find_rendezvous
 from rankdoctor.engine.context import Ask, HostContext, JobContext
 from rankdoctor.model.interfaces import Address, Interfaces
 from rankdoctor.model.rendezvous import Lookup, Names, Resolved
 
-_MOST_NAMES = 8
-"""That each host looks up. A job has one, or else each host has its own name."""
+_MAX_NAMES = 8
+"""Each host looks up at most this many names. A job normally has one, unless each host uses its own name."""
 
 
 class Route(NamedTuple):
+    """A participant, and what the rendezvous address resolves to on its host."""
+
     participant: Participant
     lookup: Lookup
 
     @property
-    def loops(self) -> bool:
+    def is_loopback(self) -> bool:
         return bool(self.lookup.addresses) and all(map(is_loopback, self.lookup.addresses))
 
     @property
-    def told(self) -> str:
-        """What the name means, as evidence."""
+    def as_subject(self) -> str:
+        """Describe the address so that a predicate can follow, such as "is loopback"."""
         addresses = ", ".join(dict.fromkeys(self.lookup.addresses))
         return (
             f"`{addresses}`"
-            if parsed(self.participant.address or "")
+            if parse_address(self.participant.address or "")
             else f"`{self.participant.address}` resolves to {addresses}, which"
         )
 
 
 @lru_cache(maxsize=8192)
-def parsed(text: str) -> IPv4Address | IPv6Address | None:
+def parse_address(text: str) -> IPv4Address | IPv6Address | None:
+    """Return the text as an IP address, or None if it is not one. An IPv4-mapped address is returned as IPv4."""
     try:
         address = ip_address(text.partition("%")[0])
     except ValueError:
@@ -44,42 +47,42 @@ def parsed(text: str) -> IPv4Address | IPv6Address | None:
 
 
 def is_loopback(text: str) -> bool:
-    """Linux takes a connection to 0.0.0.0 to this host too."""
-    address = parsed(text)
+    """Return whether the address leads to the local host. On Linux, 0.0.0.0 does so too."""
+    address = parse_address(text)
     return address is not None and (address.is_loopback or address.is_unspecified)
 
 
 def names_question(host: HostContext) -> Names:
-    """One Question for all that ask about a launch."""
+    """Return the one question about host names that all rules share for a launch."""
     return host.context.cached(_names_questions).get(host.group.launch, Names(()))
 
 
-def resolved(host: HostContext) -> Resolved | None:
+def resolver_answer(host: HostContext) -> Resolved | None:
     return host.view.answer(names_question(host))
 
 
-def asks(meeting: Meeting) -> list[Ask]:
-    """What must be known before its routes are."""
-    names = {participant.address for participant in meeting.participants if participant.address}
-    if not meeting.live or not names:
+def pending_lookups(rendezvous: Rendezvous) -> list[Ask]:
+    """Return the questions that must be answered before `routes` can be called."""
+    names = {participant.address for participant in rendezvous.participants if participant.address}
+    if not rendezvous.is_live or not names:
         return []
-    plain = len(meeting.hosts) == 1 and all(is_loopback(name) or name == "localhost" for name in names)
-    wanted = [Interfaces()] * (not plain)
-    return [
-        ask
-        for participant in meeting.participants
-        for ask in participant.host.pending(
-            *wanted, *[names_question(participant.host)] * (not all(map(parsed, names)))
-        )
-    ]
+    only_local = len(rendezvous.hosts) == 1 and all(is_loopback(name) or name == "localhost" for name in names)
+    has_host_name = not all(map(parse_address, names))
+    pending: list[Ask] = []
+    for participant in rendezvous.participants:
+        if not only_local:
+            pending += participant.host.pending(Interfaces())
+        if has_host_name:
+            pending += participant.host.pending(names_question(participant.host))
+    return pending
 
 
-def routes(meeting: Meeting) -> list[Route]:
-    """For each party whose address is known, and has been looked up if it is a name."""
+def routes(rendezvous: Rendezvous) -> list[Route]:
+    """Return a route for each participant whose address is known and, if it is a name, has been looked up."""
     found = []
-    for participant in meeting.participants if meeting.live else ():
-        answer = resolved(participant.host)
-        if participant.address and parsed(participant.address):
+    for participant in rendezvous.participants if rendezvous.is_live else ():
+        answer = resolver_answer(participant.host)
+        if participant.address and parse_address(participant.address):
             found.append(Route(participant, Lookup((participant.address,))))
         elif participant.address == "":
             found.append(Route(participant, Lookup(error="the name is empty")))
@@ -90,7 +93,7 @@ def routes(meeting: Meeting) -> list[Route]:
 
 
 def addresses(host: HostContext) -> list[tuple[str, Address]]:
-    """The addresses by which other hosts could reach this one, each with its interface."""
+    """Return the addresses at which other hosts could reach this one, each with its interface."""
     devices = host.view.answer(Interfaces())
     return [
         (interface.name, address)
@@ -102,35 +105,51 @@ def addresses(host: HostContext) -> list[tuple[str, Address]]:
 
 
 def has_address(host: HostContext, texts: Iterable[str]) -> bool:
+    """Return whether any of these addresses is loopback or belongs to the host."""
     devices = host.view.answer(Interfaces())
-    own = {parsed(each.text) for interface in (devices.interfaces if devices else ()) for each in interface.addresses}
-    return any(is_loopback(text) or parsed(text) in own for text in texts)
+    own = {
+        parse_address(each.text)
+        for interface in (devices.interfaces if devices else ())
+        for each in interface.addresses
+    }
+    return any(is_loopback(text) or parse_address(text) in own for text in texts)
 
 
-def owners(hosts: Iterable[HostContext]) -> dict[IPv4Address | IPv6Address | None, list[str]]:
-    """The hosts that have each address. Docker's bridge gives them all the same one."""
+def address_owners(hosts: Iterable[HostContext]) -> dict[IPv4Address | IPv6Address | None, list[str]]:
+    """Map each address to the hosts that have it. Docker's bridge gives every host the same address."""
     found: dict[IPv4Address | IPv6Address | None, list[str]] = {}
     for host in hosts:
         for _, address in addresses(host):
-            found.setdefault(parsed(address.text), []).append(host.name)
+            found.setdefault(parse_address(address.text), []).append(host.name)
     return found
 
 
 def best_addresses(host: HostContext, hosts: Iterable[HostContext]) -> list[tuple[str, Address]]:
-    """Those of its addresses that no other host has. First come those on the subnets with the most hosts."""
-    everyone = owners(hosts)
+    """Return the host's addresses that no other host has, starting with those on the subnets with the most hosts."""
+    hosts_by_address = address_owners(hosts)
 
     def neighbours(pair: tuple[str, Address]) -> tuple[int, int]:
         subnet = pair[1].parsed.network
-        return -len({hostnames[0] for each, hostnames in everyone.items() if each and each in subnet}), pair[1].version
+        return -len({hostnames[0] for each, hostnames in hosts_by_address.items() if each and each in subnet}), pair[
+            1
+        ].version
 
-    return sorted((pair for pair in addresses(host) if len(everyone[parsed(pair[1].text)]) == 1), key=neighbours)
+    return sorted(
+        (pair for pair in addresses(host) if len(hosts_by_address[parse_address(pair[1].text)]) == 1), key=neighbours
+    )
 
 
 def hosts_c10d_store(route: Route) -> bool | None:
-    """Whether this agent takes the endpoint to mean itself: `_matches_machine_hostname` in torch."""
-    host, name, answer = route.participant.host, route.participant.address or "", resolved(route.participant.host)
-    address = parsed(name)
+    """Return whether this agent recognises the endpoint as its own host, or None if that is not known.
+
+    This follows `_matches_machine_hostname` in torch.
+    """
+    host, name, answer = (
+        route.participant.host,
+        route.participant.address or "",
+        resolver_answer(route.participant.host),
+    )
+    address = parse_address(name)
     if name in ("localhost", host.name) or (address and address.is_loopback):
         return True
     if answer is None or not answer.own.addresses:
@@ -140,7 +159,9 @@ def hosts_c10d_store(route: Route) -> bool | None:
 
 def _names_questions(context: JobContext) -> dict[int, Names]:
     counts: dict[int, Counter[str]] = {}
-    for participant in (participant for meeting in meetings(context) for participant in meeting.participants):
-        if participant.address and not parsed(participant.address):
+    for participant in (
+        participant for rendezvous in find_rendezvous(context) for participant in rendezvous.participants
+    ):
+        if participant.address and not parse_address(participant.address):
             counts.setdefault(participant.host.group.launch, Counter())[participant.address] += 1
-    return {launch: Names(tuple(name for name, _ in c.most_common(_MOST_NAMES))) for launch, c in counts.items()}
+    return {launch: Names(tuple(name for name, _ in c.most_common(_MAX_NAMES))) for launch, c in counts.items()}

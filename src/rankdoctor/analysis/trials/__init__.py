@@ -1,1 +1,1 @@
-"""The real trials of `--deep`, and what their results mean."""
+"""The trials that `--deep` runs, and what their results mean."""

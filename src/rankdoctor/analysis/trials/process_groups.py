@@ -1,4 +1,4 @@
-"""The launches whose ranks `--deep` can bring together, with the stack, backend and addresses that each would use."""
+"""The launches that `--deep` can start as one process group, with the stack, backend and addresses of each."""
 
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -19,40 +19,44 @@ from rankdoctor.model.trials import Endpoint, Endpoints
 from rankdoctor.probe.secrets import MASK
 
 WHAT = "connections and an all-reduce between the ranks"
-_TORCHS_OWN = ("torch", "deepspeed")
+_TORCH_CONVENTIONS = ("torch", "deepspeed")
 
 
 class Stack(NamedTuple):
+    """A communication library that a trial all-reduce can use."""
+
     kind: Literal["torch", "mpi4py", "mpi"]
     name: str
-    """In a sentence."""
-    doubt: str = ""
-    """Why the job may get by although this stack's trial fails."""
+    """This is how messages name the stack."""
+    caveat: str = ""
+    """This says why the job may work even if this stack's trial fails."""
     backend: str = ""
-    stands_for: str = ""
-    """The job's own backend, where that is not the trial's."""
+    replaces: str = ""
+    """This is the job's own backend, if the trial uses a different one."""
 
 
 class Master(NamedTuple):
-    """The job's own rendezvous. None stands for the value in each rank's environment."""
+    """The job's own rendezvous address and port. None means the value in each rank's environment."""
 
     address: str | None
     port: str | None
     certain: bool
     any_host: bool = False
-    """Whichever host has the address serves it, and not that of rank 0."""
+    """The host that has the address serves the store, even if it is not rank 0's host."""
 
 
-class World(NamedTuple):
+class ProcessGroup(NamedTuple):
+    """The ranks of one launch, which a trial can start together."""
+
     group: Group
     hosts: list[HostContext]
-    """Of each host, the HostContext with its lowest rank; rank 0's is the first."""
+    """This has each host's context with the lowest rank. Rank 0's comes first."""
     host_of: dict[int, str]
     convention: Convention
     stacks: list[Stack]
     master: Master | None
     settings: dict[str, str]
-    """What the job's own code sets for its backend."""
+    """The job's own code sets these variables for its backend."""
 
     @property
     def size(self) -> int:
@@ -65,26 +69,26 @@ class World(NamedTuple):
     def endpoint(self, host: HostContext) -> Endpoint | None:
         return host.view.answer(self.endpoints)
 
-    def preparations(self) -> list[Ask]:
-        """What must be known before the ranks meet."""
+    def pending_questions(self) -> list[Ask]:
+        """Return the questions that must be answered before the trials can start."""
         if len(self.hosts) == 1:
             return self.hosts[0].pending(self.endpoints) if any(each.kind == "torch" for each in self.stacks) else []
         return [ask for host in self.hosts for ask in host.pending(self.endpoints, Interfaces())]
 
     def addresses(self, host: HostContext) -> dict[str, str]:
-        """The addresses at which the job's other hosts would call this one, each with what gives it."""
+        """Return the addresses at which the job's other hosts would connect to this one, each with its origin."""
         env, devices, found = host.view.env | self.settings, host.view.answer(Interfaces()), {}
         interfaces = devices.interfaces if devices else ()
         # JAX, TensorFlow and Paddle have no Stack, and use NCCL between GPUs.
-        for backend in [name for each in self.stacks for name in (each.backend, each.stands_for)] or ["nccl"]:
+        for backend in [name for each in self.stacks for name in (each.backend, each.replaces)] or ["nccl"]:
             variable = {"gloo": "GLOO_SOCKET_IFNAME", "nccl": "NCCL_SOCKET_IFNAME"}.get(backend, "")
-            for each in _chosen(interfaces, variable, env[variable]) if env.get(variable) else ():
+            for each in _chosen_interfaces(interfaces, variable, env[variable]) if env.get(variable) else ():
                 found[each.address.text] = f"on `{each.interface.name}`, by {variable}"
         if not found and (endpoint := self.endpoint(host)) and endpoint.named and not is_local(endpoint.named):
             found[endpoint.named] = "by its host name"
         # With no all-reduce to come, these connections are the only trial of the network.
-        for each in () if found or self.stacks else _chosen(interfaces, "NCCL_SOCKET_IFNAME", ""):
-            found[each.address.text] = f"on `{each.interface.name}`, which NCCL would take"
+        for each in () if found or self.stacks else _chosen_interfaces(interfaces, "NCCL_SOCKET_IFNAME", ""):
+            found[each.address.text] = f"on `{each.interface.name}`, which NCCL would use"
         return {address: why for address, why in found.items() if not is_local(address)}
 
     def unchecked(self, what: str, why: str, required: bool = True) -> Unchecked:
@@ -95,17 +99,17 @@ def first_rank(host: HostContext) -> int:
     return host.view.ranks[0].number or 0
 
 
-def worlds(context: JobContext) -> list[World | Unchecked]:
-    """For each launch: its World, or why it has none."""
+def process_groups(context: JobContext) -> list[ProcessGroup | Unchecked]:
+    """Return each launch's process group, or the reason why it cannot be tried."""
     if not context.deep:
         return []
     launches: dict[int, list[Group]] = {}
     for group in context.job.groups:
         launches.setdefault(group.launch, []).append(group)
-    return [_world(context, groups) for number, groups in launches.items() if context.hosts_of_launch(number)]
+    return [_process_group(context, groups) for number, groups in launches.items() if context.hosts_of_launch(number)]
 
 
-def _world(context: JobContext, groups: list[Group]) -> World | Unchecked:
+def _process_group(context: JobContext, groups: list[Group]) -> ProcessGroup | Unchecked:
     group, hosts = groups[0], context.hosts_of_launch(groups[0].launch)
     hostnames: dict[str, HostContext] = {}
     for host in sorted(hosts, key=first_rank):
@@ -146,41 +150,53 @@ def _world(context: JobContext, groups: list[Group]) -> World | Unchecked:
     settings = {name: value for name, value in changed.items() if UNKNOWN not in value}
     unset = next(iter(changed.keys() - settings.keys()), None)
     programs = list({host.group: host for host in hosts}.values())
-    stacks = [*_torch(hosts, call, unset), *_common([_mpi(each) for each in programs], first)]
+    stacks = [*_torch_stacks(hosts, call, unset), *_common_mpi_stacks([_mpi_stacks(each) for each in programs], first)]
     if not all(any(load.framework == "torch" for load in each.view.facts.loads) for each in programs):
         stacks = [each for each in stacks if each.kind != "torch"]
     if len(stacks) > 1 and (call is None or stacks[0].backend == "mpi"):
         stacks = stacks[1:] if call is None else stacks[:1]
-    return World(group, list(hostnames.values()), host_of, convention, stacks, _master(group, env, call), settings)
+    return ProcessGroup(
+        group, list(hostnames.values()), host_of, convention, stacks, _master(group, env, call), settings
+    )
 
 
-def _torch(hosts: list[HostContext], call: GroupCall | None, unset: str | None) -> list[Stack]:
+def _torch_stacks(hosts: list[HostContext], call: GroupCall | None, unset: str | None) -> list[Stack]:
+    """Return the torch stack for the trial, or an empty list if the job does not use torch.distributed."""
     facts, launcher = hosts[0].view.facts, hosts[0].group.numbering
     loads = [load for load in facts.loads if load.framework == "torch" and load.when != "unreached"]
-    own_launcher = launcher is not None and launcher.convention in _TORCHS_OWN
+    own_launcher = launcher is not None and launcher.convention in _TORCH_CONVENTIONS
     if not loads or (launcher and launcher.convention == "horovod"):
         return []
     named = call.call.backends if call else None
-    # A backend such as `cpu:gloo,cuda:nccl`, and a choice between the two, come to torch's default.
+    # A backend such as `cpu:gloo,cuda:nccl`, or a choice between the two, amounts to torch's default.
     wanted = named[0] if named and len(named) == 1 and ":" not in named[0] else ""
-    # A step that was given no GPU still sees the device files, and WSL has none, so the driver has the last word.
+    # A step that was given no GPU still sees the device files, and WSL has none, so the driver's count decides.
     jobs = [job for job in gpu_jobs(hosts[0].context) if job.host.group is hosts[0].group]
     counts = [len(job.driver.gpus) if job.driver else job.facts.gpus for job in jobs]
     on_gpus = all(counts) and not any(job.is_kept_off for job in jobs) and any(load.when == "gpu" for load in loads)
     # NCCL refuses ranks that share a GPU, so a job that has such ranks may well use another backend.
-    crowded = any(len(job.host.view.ranks) > count for job, count in zip(jobs, counts, strict=True))
-    backend = wanted if wanted in ("gloo", "mpi") else "nccl" if on_gpus and wanted in ("", "nccl") else "gloo"
-    doubts = [
+    shares_gpus = any(len(job.host.view.ranks) > count for job, count in zip(jobs, counts, strict=True))
+    if wanted in ("gloo", "mpi"):
+        backend = wanted
+    elif on_gpus and wanted in ("", "nccl"):
+        backend = "nccl"
+    else:
+        backend = "gloo"
+    caveats = [
         (wanted not in ("", backend), f"gloo stood in for the job's {wanted}"),
-        (named is None and backend == "nccl" and (call is not None or crowded), "the job's backend could not be read"),
+        (
+            named is None and backend == "nccl" and (call is not None or shares_gpus),
+            "the job's backend could not be read",
+        ),
         (unset is not None, f"the job sets {unset} to a value that could not be read"),
         (not own_launcher and not (call and call.certain), "the job may not start torch.distributed"),
     ]
-    doubt = next((text for holds, text in doubts if holds), "")
-    return [Stack("torch", f"torch.distributed ({backend})", doubt, backend, wanted if wanted != backend else "")]
+    caveat = next((text for holds, text in caveats if holds), "")
+    return [Stack("torch", f"torch.distributed ({backend})", caveat, backend, wanted if wanted != backend else "")]
 
 
-def _mpi(host: HostContext) -> list[Stack]:
+def _mpi_stacks(host: HostContext) -> list[Stack]:
+    """Return the MPI stack for the trial, or an empty list if the program does not start MPI."""
     facts, launcher = host.view.facts, host.group.numbering
     start = facts.python.mpi_start if facts.python else (None, facts.starts_mpi)
     if facts.mpi is None or start is None or not isinstance(launcher, MpiLauncher | Srun):
@@ -188,29 +204,33 @@ def _mpi(host: HostContext) -> list[Stack]:
     connected = {"PMI_RANK", "PMIX_RANK"} & host.view.env_of(host.view.ranks[0]).keys()
     if not (start[1] or connected):
         return []
-    library, doubt = f"{facts.mpi.vendor} {facts.mpi.version}".strip(), "" if start[1] else "the job may not start MPI"
+    library, caveat = f"{facts.mpi.vendor} {facts.mpi.version}".strip(), "" if start[1] else "the job may not start MPI"
     if any(load.framework == "mpi4py" and load.when == "always" for load in facts.loads):
-        return [Stack("mpi4py", f"mpi4py ({library})", doubt)]
-    return [Stack("mpi", library, doubt)]
+        return [Stack("mpi4py", f"mpi4py ({library})", caveat)]
+    return [Stack("mpi", library, caveat)]
 
 
-def _common(of_programs: list[list[Stack]], first: HostContext) -> list[Stack]:
-    """Programs that reach MPI in different ways meet in its library."""
-    if not all(of_programs) or first.view.facts.mpi is None:
+def _common_mpi_stacks(program_stacks: list[list[Stack]], first: HostContext) -> list[Stack]:
+    """Return the one MPI stack that all of a launch's programs can use.
+
+    If the programs reach MPI in different ways, the trial calls the MPI library directly.
+    """
+    if not all(program_stacks) or first.view.facts.mpi is None:
         return []
-    stacks = [each[0] for each in of_programs]
+    stacks = [each[0] for each in program_stacks]
     if len({each.kind for each in stacks}) > 1:
         stacks = [each._replace(kind="mpi", name=first.view.facts.mpi.vendor) for each in stacks]
-    return [max(stacks, key=lambda each: each.doubt)]
+    return [max(stacks, key=lambda each: each.caveat)]
 
 
 def _master(group: Group, env: dict[str, str], call: GroupCall | None) -> Master | None:
+    """Return the job's rendezvous address and port, or None if either is not known."""
     launcher, method = group.numbering, call.call.method or "" if call else ""
-    if isinstance(launcher, PythonLauncher) and launcher.convention in _TORCHS_OWN:
+    if isinstance(launcher, PythonLauncher) and launcher.convention in _TORCH_CONVENTIONS:
         master = Master(None, None, True, launcher.elastic_config(env).backend != "static")
     elif call and method == "env://" and call.call.backends != ("mpi",):
         address, port = (call.env[name] if name in call.set_at else None for name in ("MASTER_ADDR", "MASTER_PORT"))
-        master = Master(address, port, call.certain and not call.open)
+        master = Master(address, port, call.certain and not call.env_uncertain)
     elif call and method.startswith("tcp://"):
         address, _, port = urlsplit(method.replace("[", "").replace("]", "")).netloc.rpartition(":")
         master = Master(address or UNKNOWN, port, call.certain)
@@ -221,8 +241,11 @@ def _master(group: Group, env: dict[str, str], call: GroupCall | None) -> Master
     return master if known else None
 
 
-def _chosen(interfaces: tuple[Interface, ...], variable: str, value: str) -> list[Bound]:
-    """Gloo takes every interface that is named. NCCL finds its peers by the first that it takes."""
+def _chosen_interfaces(interfaces: tuple[Interface, ...], variable: str, value: str) -> list[Bound]:
+    """Return the interfaces at which peers connect.
+
+    gloo uses every interface that is named. NCCL finds its peers through the first that it selects.
+    """
     if variable.startswith("GLOO"):
         return [each for each in gloo_interfaces(value, interfaces).values() if each]
     return nccl_interfaces((), value, None, interfaces)[:1]
