@@ -23,7 +23,7 @@ class UnreadableInput(Exception):
 
 
 def trace(target: str | None, module: str | None, env: Env, cwd: str) -> LibraryTree:
-    """`target` is a file or a soname, opened after the import of `module`. One of them may be left out."""
+    """Return the library tree of `target`, a file or a soname, opened after importing `module`. Either may be None."""
     file = _locate(target, env, cwd) if target else None
     elf = _read(file) if file else None
     if module:
@@ -45,7 +45,7 @@ def trace(target: str | None, module: str | None, env: Env, cwd: str) -> Library
 
 
 def _locate(target: str, env: Env, cwd: str) -> str | None:
-    """The file that `target` names; None for a soname."""
+    """Return the file that `target` names, or None if it is a soname."""
     path = os.path.join(cwd, target)
     if "/" in target or os.path.isfile(path):
         return path
@@ -76,7 +76,7 @@ def _is_program(elf: Elf) -> bool:
 
 
 def _import(module: str, env: Env, cwd: str) -> tuple[Process, list[Load]]:
-    """The process of the `python` on PATH after the import, and the loads that made it."""
+    """Model an import by the `python` on PATH. Return the resulting process, and the loads that it made."""
     from rankdoctor.data import frameworks
     from rankdoctor.probe.python.job import PythonJob
     from rankdoctor.probe.python.loads import LoadPlan
@@ -87,8 +87,8 @@ def _import(module: str, env: Env, cwd: str) -> tuple[Process, list[Load]]:
     job = PythonJob(python, [], env, cwd, [module], frameworks.table(), _IMPORT_SECONDS)
     facts, plan = job.facts(), LoadPlan(job.plan(), job.finder.fs)
     loads = [load for load in msgspec.convert(plan.loads(env), list[Load]) if load.when != "unreached"]
-    # An interpreter that its loader stops has a tree to show; one that fails otherwise has only its words.
-    if not facts.get("version") and not _stops(loads[0]):
+    # If the loader stops the interpreter, there is a tree to show. Otherwise there is only its error message.
+    if not facts.get("version") and not _is_fatal(loads[0]):
         raise UnreadableInput(f"`{python}` does not start: {facts['start_error'] or 'it gave no answer'}")
     for missing in facts.get("missing", ()):
         if missing.get("place") is None and f"{module}.".startswith(f"{missing['module']}."):
@@ -96,15 +96,15 @@ def _import(module: str, env: Env, cwd: str) -> tuple[Process, list[Load]]:
     return plan.process(env), loads
 
 
-def _stops(load: Load) -> bool:
+def _is_fatal(load: Load) -> bool:
     return load.when == "always" and any(not each.lazy and each.kind != "preload" for each in load.faults)
 
 
 def _import_tree(process: Process, loads: list[Load], opened: Outcome | None) -> LibraryTree:
-    """The trees of all that the import loads, or only that of the library `opened` after it."""
+    """Return the trees of all that an import loads, or only that of the library `opened` after it."""
     faults = tuple(fault for load in loads if load.when == "always" for fault in load.faults)
     unknown = next((load.unknown for load in loads if load.unknown and load.when == "always"), None)
-    fails = any(map(_stops, loads))
+    fails = any(map(_is_fatal, loads))
     if opened:
         tree = _tree(process, [opened])
         unknown = tree.unknown or unknown
@@ -121,7 +121,7 @@ def _import_tree(process: Process, loads: list[Load], opened: Outcome | None) ->
 
 
 def _tree(process: Process, outcomes: list[Outcome]) -> LibraryTree:
-    """The tree of the last load, with the faults of all."""
+    """Return the tree of the last load, with the faults of all the loads."""
     last = outcomes[-1]
     faults: list[Json] = [fault for outcome in outcomes for fault in outcome.faults]
     return LibraryTree(
@@ -138,14 +138,14 @@ def _verdict(fails: bool, unknown: str | None) -> Literal["pass", "fail", "incom
 
 
 def _nodes(process: Process, roots: list[Edge]) -> tuple[Node, ...]:
-    """Each file's needs are listed once: under the request that comes first in the loader's order."""
-    homes: dict[Loaded, Edge] = {}
+    """Build the tree's nodes. A file's dependencies are listed once, under the first request in the loader's order."""
+    first_requests: dict[Loaded, Edge] = {}
     for root in roots:
         queue = deque([root])
         while queue:
             edge = queue.popleft()
-            if edge.target and edge.target not in homes:
-                homes[edge.target] = edge
+            if edge.target and edge.target not in first_requests:
+                first_requests[edge.target] = edge
                 queue += edge.target.edges
 
     def node(edge: Edge, asker: Loaded | None) -> Node:
@@ -153,16 +153,16 @@ def _nodes(process: Process, roots: list[Edge]) -> tuple[Node, ...]:
         shadows = [] if "/" in edge.name or not edge.via else process.candidates(edge.name, asker)
         if item:
             shadows = [each for each in shadows if each[0] != item.path and not os.path.samefile(each[0], item.path)]
-        at_home = item is not None and homes[item] is edge
+        is_first = item is not None and first_requests[item] is edge
         first_asker = item.requester.path or None if item and item.requester else None
         return Node(
             edge.name,
             item.path if item else None,
             cast("Stage | None", edge.via),
             first_asker if edge.via == "loaded" else edge.owner,
-            repeated=item is not None and not at_home,
-            shadows=tuple(ShadowedCopy(path, cast("Stage", via)) for path, via in shadows[not item :]),
-            needs=tuple(node(each, item) for each in item.edges) if item and at_home else (),
+            repeated=item is not None and not is_first,
+            shadows=tuple(ShadowedCopy(path, cast("Stage", via)) for path, via in (shadows if item else shadows[1:])),
+            needs=tuple(node(each, item) for each in item.edges) if item and is_first else (),
         )
 
     return tuple(node(root, root.target.requester if root.target and root.via != "loaded" else None) for root in roots)

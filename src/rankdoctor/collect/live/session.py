@@ -147,7 +147,7 @@ class Session:
         return None if answer is None else answer.value
 
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:
-        """Have the shell print the words into a pipe. As a process's arguments, `ps` would show their values."""
+        """Expand words by having the shell print them into a pipe. As arguments, their values would show in `ps`."""
         placeholders = Placeholders()
         marked = [each for word in words for each in (_NEXT_WORD, ShellText(placeholders.hide(replayed([word]))))]
         printing = ["printf", f"%s{_END_OF_FIELD}", *marked, ShellText("|"), *_SEND_WORDS, ShellText("&& exit")]

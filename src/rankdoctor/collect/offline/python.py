@@ -1,4 +1,4 @@
-"""The probe's walk through a Python job, over files of which some cannot be seen."""
+"""The probe's analysis of a Python job, adapted to a file system of which some parts cannot be seen."""
 
 import os
 import re
@@ -40,7 +40,7 @@ class ReadWalk(Walk):
             self.sets_of.setdefault(package, set()).update(("*", "@group"))
 
     def is_partial(self) -> bool:
-        """Whether a module that is not found may be there all the same."""
+        """Tell whether a module that was not found may still exist when the job runs."""
         files, python = cast(RankFiles, self.fs), cast(ReadInterpreter, self.python)
         directories = [
             *self.path,

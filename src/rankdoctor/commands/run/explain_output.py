@@ -50,7 +50,7 @@ class OutputWatcher:
         close(*pipes, *files)
 
     def explain(self, status: int, wait: Callable[[int, float], bool]) -> None:
-        """Have the explainer report on a failed job. `wait` returns whether a file became readable in time."""
+        """Ask the explainer to report on a failed job. `wait` returns whether a file became readable in time."""
         if self._pid:
             with contextlib.suppress(OSError):
                 os.write(self._status_writer, str(status).encode())

@@ -38,7 +38,7 @@ def is_readable(file: int, seconds: float) -> bool:
 
 
 def signal_on_parent_exit(parent: int, number: int) -> None:
-    """Have the kernel send this process a signal when its parent ends, in whatever way."""
+    """Ask the kernel to send this process a signal when its parent exits, for whatever reason."""
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, number, 0, 0, 0)
     if os.getppid() != parent:
         signal.raise_signal(number)
