@@ -104,10 +104,10 @@ def test_other_files_are_left(text):
 
 
 def test_what_a_build_refuses_and_what_is_past_the_limits():
-    with pytest.raises(Unreadable, match="`&&` where an instruction belongs") as caught:
+    with pytest.raises(Unreadable, match="`&&` where an instruction is expected") as caught:
         read("FROM a\nRUN b\n  && c\n")
     assert caught.value.location.line == 3
-    with pytest.raises(Unreadable, match="heredoc that no line ends"):
+    with pytest.raises(Unreadable, match="unterminated heredoc"):
         read("FROM a\nRUN <<END\nb\nEND \n")
     with pytest.raises(Unreadable, match="limit"):
         read("FROM a\n" + "RUN b\n" * 50_000)

@@ -1,1 +1,1 @@
-"""Reads job files without running anything in them. Every value remembers where it was written."""
+"""Reads job files without running anything in them. Every value records where it was written."""

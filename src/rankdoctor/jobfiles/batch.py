@@ -12,7 +12,7 @@ from rankdoctor.text.traced import Traced, standing_for, written
 
 
 class Directives:
-    """The scheduler's lines of a batch script."""
+    """The scheduler directives of a batch script, and the request that they make."""
 
     def __init__(self, source: Source, text: Traced, header: Header, invocation: Invocation) -> None:
         self.source, self.header = source, header
@@ -33,6 +33,7 @@ class Directives:
         return Span(self.source, start, start + len(word.written))
 
     def traced(self, directive: Directive) -> str | None:
+        """Return the directive's value, traced to its position in the file."""
         value, span = directive.value, self.span(directive.words[-1])
         if value is None:
             return None

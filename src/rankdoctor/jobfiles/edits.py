@@ -1,4 +1,4 @@
-"""Minimal changes to a job file: of a word, of an entry of a search path, of a launch line."""
+"""Minimal edits to a job file: to a word, an entry of a search path or a launch line."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,48 +13,52 @@ from rankdoctor.text.words import Argv, written
 
 
 def safe_if(cannot_work: bool, edits: Iterable[Edit]) -> tuple[Edit, ...]:
-    """Let `--fix` apply the edits if the text cannot have been doing what its author wanted.
+    """Mark the edits as safe for `--fix` if the original text cannot have worked.
 
-    That it is probably a mistake is not enough. Either Slurm, Kubernetes, the shell or the launcher rejects the text,
-    or the job's image shows that it has no effect there; and the correction has only one reading.
+    A probable mistake is not enough. Either Slurm, Kubernetes, the shell or the launcher must reject the text, or the
+    job's image must show that it has no effect. There must also be only one possible correction.
     """
     return tuple(replace(edit, safe=cannot_work) for edit in edits)
 
 
 def applied(source: Source, edits: Sequence[Edit]) -> Source | None:
-    """The file with these edits; None if they overlap or do not fit it."""
+    """Return the file with the edits applied, or None if they overlap or do not match its text."""
     text, limit = source.text, len(source.text)
-    marks = [each for each in edits if source.bom and (each.line, each.column, each.old) == (1, 1, "\ufeff")]
+    bom_edits = [each for each in edits if source.bom and (each.line, each.column, each.old) == (1, 1, "\ufeff")]
     for edit in sorted(
-        (each for each in edits if each not in marks), key=lambda each: (each.line, each.column), reverse=True
+        (each for each in edits if each not in bom_edits), key=lambda each: (each.line, each.column), reverse=True
     ):
         start = source.offset(edit.line, edit.column)
         if start + len(edit.old) > limit or not text.startswith(edit.old, start):
             return None
         text, limit = text[:start] + edit.new + text[start + len(edit.old) :], start
-    return Source(source.path, "\ufeff" * (source.bom and not marks) + text)
+    bom = "\ufeff" if source.bom and not bom_edits else ""
+    return Source(source.path, bom + text)
 
 
 def is_bare(text: str) -> bool:
-    """Whether it needs no quotes, in shell text or in YAML."""
+    """Return whether the text needs no quotes, either in shell text or in YAML."""
     return bool(re.fullmatch(r"[\w@%+=:,./^-]*", text))
 
 
 def replaced(old: str, new: str) -> tuple[Edit, ...]:
-    """Nothing where the text is not written in one piece, or the new text would need quotes."""
+    """Return the edit that replaces `old` with `new`.
+
+    There is none if `old` is not written in one piece in the file, or if `new` would need quotes.
+    """
     span = verbatim(old)
     return (span.edit(new),) if span and is_bare(new) else ()
 
 
 def without_entry(value: str, start: int, end: int) -> tuple[Edit, ...]:
-    """Takes `value[start:end]` out of a search path, with one of its colons."""
+    """Return the edit that removes `value[start:end]` and one adjacent colon from a search path."""
     pieces = (Traced(value).cut(start, end + 1), Traced(value).cut(max(start - 1, 0), end))
     span = next(filter(None, (verbatim(piece) for piece in pieces if len(piece) > end - start)), None)
     return (span.edit(""),) if span else ()
 
 
 def without_export(name: str, value: str) -> tuple[Edit, ...]:
-    """Takes `-x NAME=value` out of shell text, or its two lines out of a YAML list."""
+    """Return the edit that removes `-x NAME=value` from shell text, or its two lines from a YAML list."""
     span = verbatim(value)
     if span is None:
         return ()
@@ -68,7 +72,7 @@ def without_export(name: str, value: str) -> tuple[Edit, ...]:
 
 
 def respelt(old: Argv, new: Argv) -> tuple[Edit, ...]:
-    """The edits that give a launch line other words, in shell text or in a YAML list."""
+    """Return the edits that change a launch line's words from `old` to `new`, in shell text or a YAML list."""
     edits = []
     for tag, start, end, first, last in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if tag == "equal":
@@ -86,7 +90,7 @@ def respelt(old: Argv, new: Argv) -> tuple[Edit, ...]:
 
 
 def _inserted(old: Argv, at: int, words: Argv) -> Edit | None:
-    """Before the word at `at`, or else after the one before it."""
+    """Return the edit that inserts the words before `old[at]`, or failing that after `old[at - 1]`."""
     for index in (at, at - 1):
         span = verbatim(old[index]) if 0 <= index < len(old) else None
         if span is None:
@@ -95,15 +99,15 @@ def _inserted(old: Argv, at: int, words: Argv) -> Edit | None:
         quote = text[span.start - 1 : span.start]
         quoted = quote in "\"'" and quote != "" and text[span.end : span.end + 1] == quote
         start, end = span.start - quoted, span.end + quoted
-        ahead, behind = text[span.lines.start : start], text[end : span.lines.end]
+        before, after = text[span.lines.start : start], text[end : span.lines.end]
         items = ['"{}"'.format(word.replace("\\", "\\\\").replace('"', '\\"')) for word in words]
-        if re.fullmatch(r" *- +", ahead) and re.fullmatch(r"\s*(#.*\s*)?", behind):
-            parts, between = items, span.source.newline + ahead
-        elif re.search(r"(?:^|[\[,])\s*$", ahead) and re.match(r"\s*[,\]]", behind):
-            parts, between = items, ", "
+        if re.fullmatch(r" *- +", before) and re.fullmatch(r"\s*(#.*\s*)?", after):
+            parts, separator = items, span.source.newline + before
+        elif re.search(r"(?:^|[\[,])\s*$", before) and re.match(r"\s*[,\]]", after):
+            parts, separator = items, ", "
         else:
-            parts, between = [written(words)], " "
+            parts, separator = [written(words)], " "
         if index == at:
-            return Span(span.source, start, start).edit("".join(part + between for part in parts))
-        return Span(span.source, end, end).edit("".join(between + part for part in parts))
+            return Span(span.source, start, start).edit("".join(part + separator for part in parts))
+        return Span(span.source, end, end).edit("".join(separator + part for part in parts))
     return None

@@ -11,10 +11,12 @@ BY_MODEL = "nothing in a job file is run"
 
 
 class Forest(Launcher):
-    """The root of a Job whose launches start apart, as the pods of a manifest do."""
+    """The root of a job whose launches start independently, as the pods of a manifest do."""
 
 
 class Pod(Launcher):
+    """A Kubernetes pod, modelled as a launcher of its container's command."""
+
     modelled = BY_MODEL
 
     def __init__(self, words: Argv, point: LaunchPoint, manifest: Manifest, role: Role) -> None:
@@ -27,6 +29,8 @@ class Pod(Launcher):
 
 
 class WholeScript(ShellTextLauncher):
+    """A job script, modelled as a launcher of each of its launch lines."""
+
     modelled = BY_MODEL
 
     def __init__(self, words: Argv, point: LaunchPoint, script: Script, interpreter: Interpreter) -> None:

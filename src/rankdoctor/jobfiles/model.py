@@ -1,4 +1,4 @@
-"""A job file's launches as a Job, and what each place in them gets."""
+"""Builds a Job from a job file's launches, and models the environment at each point in them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -28,19 +28,19 @@ from rankdoctor.text.words import Argv
 
 
 class Surroundings(Protocol):
-    """What lies outside the job file."""
+    """What is known from outside the job file: images and Dockerfiles."""
 
     def contents(self, reference: str | None) -> Contents: ...
 
     def describe(self, modelled_env: ModelledEnv, word: str) -> Executable | None:
-        """None where there is no image to look in."""
+        """Return what a command word resolves to in the image, or None if there is no image."""
 
     def home(self) -> Contents | None:
-        """The image that a script runs in as a whole."""
+        """Return the image that a whole script runs in, if one was given."""
 
 
 class FileJob(Job):
-    """The launches of a job file. It has no command to correct, so a change to it is only a set of edits."""
+    """The launches of a job file. There is no command line to correct, so a revision consists only of edits."""
 
     def prefixed(self, prefix: Argv) -> Revision:
         return Revision(())
@@ -49,54 +49,54 @@ class FileJob(Job):
         node, new = next(iter(changes.items()))
         words = list(new.command) if isinstance(new, Revision) else new
         if isinstance(node, ShellTextLauncher):
-            # The words are one of its launch lines: the one with which they share the most.
+            # The new words belong to one of its launch lines: the one with which they share the most words.
             node = max(node.children, key=lambda child: len({*map(id, child.words)} & {*map(id, words)}))
         return Revision((), respelt(node.words, words))
 
 
 class Model:
-    """It is the EnvResolver with which the launch lines are read, and answers from the files alone."""
+    """The model of one workload. It is the EnvResolver for its launch lines, and answers from the files alone."""
 
     submit = False
 
-    def __init__(self, workload: Workload, around: Surroundings) -> None:
-        self.workload, self._around = workload, around
+    def __init__(self, workload: Workload, surroundings: Surroundings) -> None:
+        self.workload, self._surroundings = workload, surroundings
         self.grants: dict[Launcher, Grant] = {}
         self.readings: list[Reading] = []
-        """Of all the shell text in it: the script, and what is given to `bash -c`."""
+        """The interpretation of each piece of shell text: the script, and each `bash -c` argument."""
         self.pods: list[ModelledEnv] = []
         """What each role's container starts with, whether or not it launches anything."""
         self.misread: list[tuple[Argv, str]] = []
-        """The lines that their launcher would turn down, each with the reason."""
+        """The launch lines that their launcher would reject, each with the reason."""
         self._modelled_envs: dict[Path, ModelledEnv] = {}
         self._executables: dict[tuple[Path, str], Executable] = {}
         jobs: list[Job] = []
         if isinstance(workload, Script):
             whole = partial(WholeScript, script=workload, interpreter=self._interpret)
-            jobs.append(self._read(self._outside(workload), [workload.source.path], whole))
+            jobs.append(self._read(self._script_env(workload), [workload.source.path], whole))
         elif isinstance(workload, Manifest):
-            self.pods = [pods.started(role, around.contents(role.image)) for role in workload.roles]
+            self.pods = [pods.started(role, surroundings.contents(role.image)) for role in workload.roles]
             for pod, role in zip(self.pods, workload.roles, strict=True):
-                # Such a worker only waits for its ranks, and that it can do so only its image shows.
+                # Such a worker only waits for its ranks. Only its image can show whether it is able to.
                 if role.waits and not pod.image and any(any(g.each(MpiLauncher)) for job in jobs for g in job.groups):
                     continue
-                if words := pods.command_of(role, around.contents(role.image)):
+                if words := pods.command_of(role, surroundings.contents(role.image)):
                     jobs.append(self._read(pod, words, partial(Pod, manifest=workload, role=role)))
-        self.job = _together(jobs, LaunchPoint(self))
+        self.job = _merge_jobs(jobs, LaunchPoint(self))
 
     def modelled_env(self, path: Path) -> ModelledEnv:
-        """What a program at the end of these launchers gets."""
+        """Return the environment of a program that is started through this chain of launchers."""
         if path not in self._modelled_envs:
-            self._modelled_envs[path] = self._behind(*path[-1], self.modelled_env(path[:-1]))
+            self._modelled_envs[path] = self._child_env(*path[-1], self.modelled_env(path[:-1]))
         return self._modelled_envs[path]
 
     def modelled_envs(self) -> Iterable[ModelledEnv]:
-        """Every place in it."""
+        """Return the environment of each pod and of each point in each launch."""
         paths = (group.path[:end] for group in self.job.groups for end in range(1, len(group.path) + 1))
         return [*self.pods, *map(self.modelled_env, dict.fromkeys(paths))]
 
     def span_of(self, group: Group) -> Span:
-        """Where its innermost launch line is written."""
+        """Return the span of the group's innermost launch line."""
         lines = [launcher.lines[branch].span for launcher, branch in group.each(ShellTextLauncher)]
         pod = [extent(launcher.words[0]) or launcher.role.span for launcher, _ in group.each(Pod)]
         return next(filter(None, [*reversed(lines), *pod]), self.workload.span)
@@ -107,8 +107,8 @@ class Model:
         return next(filter(None, spans), self.workload.span).location.line
 
     def describe(self, modelled_env: ModelledEnv, word: str) -> Executable | None:
-        """What a command word names in a place's image, if that is at hand."""
-        return self._around.describe(modelled_env, word)
+        """Return what a command word resolves to in the environment's image, if the image is available."""
+        return self._surroundings.describe(modelled_env, word)
 
     def _interpret(self, launcher: Launcher, text: str, path: Path, arguments: Argv | None) -> list[Line]:
         from rankdoctor.launch.shell.lines import is_launch
@@ -116,7 +116,7 @@ class Model:
 
         modelled_env = self.modelled_env(path)
         if launcher.is_remote or any(word in ("-l", "-lc", "--login", "-i", "-ic") for word in launcher.words[1:3]):
-            # A login's start-up files are not at hand.
+            # The start-up files of a login shell are not available.
             kept = {} if launcher.is_remote else {**modelled_env.env.values, **dict.fromkeys(SEARCH_PATHS, UNKNOWN)}
             modelled_env = modelled_env._replace(
                 env=Environment(kept), cwd=UNKNOWN if launcher.is_remote else modelled_env.cwd
@@ -134,7 +134,7 @@ class Model:
         )
 
     def expand(self, path: Path, words: Argv) -> None:
-        """Shell text is interpreted, so nothing asks."""
+        """Do nothing: a job file's shell text is interpreted, so its words are already expanded."""
 
     def notes(self, path: Path) -> list[Note]:
         return []
@@ -142,7 +142,7 @@ class Model:
     def _executable(self, path: Path, word: str) -> Executable:
         modelled_env, launcher = self.modelled_env(path), None
         if is_mpi_launcher(word):
-            if (seen := self._around.describe(modelled_env, word)) and seen.mpi_launcher:
+            if (seen := self._surroundings.describe(modelled_env, word)) and seen.mpi_launcher:
                 return seen
             launcher = likeliest(_words_at(path), modelled_env.env.values)[0]
         return Executable(word, word if "/" in word else f"/usr/bin/{word}", "native", mpi_launcher=launcher)
@@ -152,19 +152,21 @@ class Model:
         return read_job(words, self, outermost, self._build)
 
     def _build(self, kind: type[Launcher], words: Argv, point: LaunchPoint) -> Launcher:
-        is_guessed = issubclass(kind, MpiLauncher) and not self._is_shown(words, self.modelled_env(point.path))
+        is_guessed = issubclass(kind, MpiLauncher) and not self._is_family_known(words, self.modelled_env(point.path))
         try:
             return kind(words, replace(point, interpreter=self._interpret, is_guessed=is_guessed))
         except UsageError as error:
             self.misread.append((words, str(error)))
             return Launcher(words, point)
 
-    def _is_shown(self, words: Argv, modelled_env: ModelledEnv) -> bool:
-        seen = self._around.describe(modelled_env, words[0])
+    def _is_family_known(self, words: Argv, modelled_env: ModelledEnv) -> bool:
+        """Return whether the image or the command line shows which MPI family the launcher belongs to."""
+        seen = self._surroundings.describe(modelled_env, words[0])
         return bool(seen and seen.mpi_launcher) or likeliest(words, modelled_env.env.values)[1]
 
-    def _outside(self, script: Script) -> ModelledEnv:
-        contents = self._around.home()
+    def _script_env(self, script: Script) -> ModelledEnv:
+        """Return the environment that the script starts with."""
+        contents = self._surroundings.home()
         request = script.directives.request if isinstance(script, Batch) else None
         values = {
             **(contents.env.values if contents else {}),
@@ -173,7 +175,8 @@ class Model:
         }
         return ModelledEnv(Environment(values), UNKNOWN, contents, request=request)
 
-    def _behind(self, launcher: Launcher, branch: int, outer: ModelledEnv) -> ModelledEnv:
+    def _child_env(self, launcher: Launcher, branch: int, outer: ModelledEnv) -> ModelledEnv:
+        """Return what the launcher's child gets, when the launcher itself runs in `outer`."""
         if isinstance(launcher, ShellTextLauncher):
             return outer._replace(env=launcher.lines[branch].env, cwd=launcher.lines[branch].cwd)
         if isinstance(launcher, Pod):
@@ -187,7 +190,7 @@ class Model:
             worker = next(each for each in self.pods if each.role is manifest.workers)
             session = pods.logged_in(worker) if manifest.reached_by == "sshd" else worker
             return inheritance.as_rank(launcher, branch, outer, session)
-        return inheritance.through(launcher, branch, outer, self._around.contents)
+        return inheritance.through(launcher, branch, outer, self._surroundings.contents)
 
 
 def _words_at(path: Path) -> Argv:
@@ -195,7 +198,8 @@ def _words_at(path: Path) -> Argv:
     return inner if isinstance(inner, list) else inner.words
 
 
-def _together(jobs: list[Job], point: LaunchPoint) -> FileJob:
+def _merge_jobs(jobs: list[Job], point: LaunchPoint) -> FileJob:
+    """Join independent jobs under one root, and number their launches consecutively."""
     root, groups = Forest([], point), list[Group]()
     for job in jobs:
         root.children.append(job.root)

@@ -1,4 +1,4 @@
-"""What the job files say of one place in a launch: the modelled twin of a LauncherEnv."""
+"""What the job files say about one point in a launch. It is the modelled counterpart of a LauncherEnv."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rankdoctor.images.image import Image
 
 _RUNTIME_DIRECTORIES = ("/run", "/var/run", "/dev", "/proc", "/sys")
-"""What a container's runtime fills when it starts."""
+"""The directories that a container runtime populates at start-up."""
 
 
 class Contents(NamedTuple):
@@ -35,24 +35,24 @@ class ModelledEnv(NamedTuple):
     env: Environment
     cwd: str
     contents: Contents | None = None
-    """None outside a container."""
+    """The container's image. None outside a container."""
     mounts: tuple[Mount, ...] = ()
     role: Role | None = None
-    """The pod that it lies in."""
+    """The pod that it is in."""
     request: JobRequest | None = None
-    """That of the Slurm job which it lies in."""
+    """The request of the Slurm job that it is in."""
     perhaps: Mapping[str, str] = {}
-    """Variables that `env` lacks and that a cluster may set all the same, each with the condition."""
+    """Variables that are not in `env` but that a cluster may set, each with the condition under which it does."""
 
     @property
     def image(self) -> "Image | None":
         return self.contents.image if self.contents else None
 
     def is_supplied(self, path: str) -> bool:
-        """Whether the path lies in a mount, or holds one, so that the image does not say what is there."""
+        """Return whether the path is in a mount or contains one, so that the image does not show what is there."""
         targets = (each.target.rstrip("/") + "/" for each in self.mounts)
         path = path.rstrip("/") + "/"
-        is_filled = any(
+        is_from_runtime = any(
             path.startswith(f"{each}/") for each in (*_RUNTIME_DIRECTORIES, *runtime_provided().driver.directories)
         )
-        return is_filled or any(path.startswith(target) or target.startswith(path) for target in targets)
+        return is_from_runtime or any(path.startswith(target) or target.startswith(path) for target in targets)

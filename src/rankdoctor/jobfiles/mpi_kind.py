@@ -1,4 +1,4 @@
-"""Tells which MPI's launcher a line means, where no image shows it."""
+"""Infers which MPI's launcher a line uses, when no image shows it."""
 
 import re
 from collections.abc import Mapping
@@ -19,22 +19,23 @@ _SIGNS = {"openmpi": r"OMPI_MCA_|open-?mpi|hpcx", "mpich": r"^HYDRA_|mpich", "in
 
 
 def likeliest(words: Argv, env: Mapping[str, str]) -> tuple[MpiLauncherInfo, bool]:
-    """The kind, and whether the line's options, its path or its variables rule the other family out."""
-    fitting = _fitting(tuple(frozen(words[1:])))
-    shown = "\n".join([words[0], *env])
-    signed = [each for each in fitting if re.search(_SIGNS[each.kind.rstrip("45")], shown, re.M)]
-    kinds = signed or fitting
+    """Return the likeliest launcher, and whether the options, path or variables rule out the other family."""
+    candidates = _best_fits(tuple(frozen(words[1:])))
+    evidence = "\n".join([words[0], *env])
+    indicated = [each for each in candidates if re.search(_SIGNS[each.kind.rstrip("45")], evidence, re.M)]
+    kinds = indicated or candidates
     return kinds[0], len({each.kind.startswith("openmpi") for each in kinds}) == 1
 
 
 @lru_cache(maxsize=16)
-def _fitting(arguments: tuple[str, ...]) -> list[MpiLauncherInfo]:
-    strange = {each: _strange(each, list(arguments)) for each in _KINDS}
-    return [each for each in _KINDS if strange[each] == min(strange.values())]
+def _best_fits(arguments: tuple[str, ...]) -> list[MpiLauncherInfo]:
+    """Return the launchers that recognise the most of these options."""
+    unknown = {each: _count_unknown_options(each, list(arguments)) for each in _KINDS}
+    return [each for each in _KINDS if unknown[each] == min(unknown.values())]
 
 
-def _strange(launcher: MpiLauncherInfo, words: Argv) -> int:
-    """How many of the options it does not have."""
+def _count_unknown_options(launcher: MpiLauncherInfo, words: Argv) -> int:
+    """Count the options that the launcher does not recognise."""
     try:
         return len(with_foreign(launcher.kind).read(words).unknown)
     except UsageError:

@@ -1,4 +1,4 @@
-"""The names of the files that lie beside a job file. Nothing in them is read."""
+"""Lists the files next to a job file. Their contents are never read."""
 
 import os
 
@@ -6,7 +6,7 @@ from rankdoctor.text.source import Source
 
 
 def listing(source: Source, directory: str) -> list[str] | None:
-    """What a directory holds, by its path from the job file's own; None if it is not there."""
+    """List a directory, given relative to the job file's directory. Return None if it cannot be listed."""
     try:
         return os.listdir(os.path.join(os.path.dirname(source.path), directory) or ".")
     except (OSError, ValueError):

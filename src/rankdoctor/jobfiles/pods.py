@@ -1,4 +1,4 @@
-"""What a pod's container starts with, and what is left of that in a login through its sshd."""
+"""The environment that a pod's container starts with, and what remains of it in a login through its sshd."""
 
 import re
 
@@ -18,10 +18,11 @@ _SOURCES = re.compile(rb"(?m)^\s*(?:\.|source)\s+(?!\S*(?:completion|aliases))")
 
 
 def started(role: Role, contents: Contents) -> ModelledEnv:
+    """Return the environment that the role's container starts with."""
     base = contents.env
     values = {**({} if base.open else {"PATH": _DEFAULT_PATH}), **base.values}
     for name, value, _ in role.settings:
-        # The key, too, remembers where it is written.
+        # Replace the key too, because it also records where it is written.
         values.pop(name, None)
         values[name] = value
     values = {"HOME": UNKNOWN, "HOSTNAME": UNKNOWN, **values, **role.injected}
@@ -35,20 +36,23 @@ def started(role: Role, contents: Contents) -> ModelledEnv:
 
 
 def command_of(role: Role, contents: Contents) -> Argv:
-    """What the container runs; nothing where that is left to an image of which too little is known."""
+    """Return the container's command, or no words if it depends on an image that is not known well enough."""
     if role.command is not None:
         return [*role.command, *(role.args or ())]
     entrypoint, image, recipe = _entrypoint(contents), contents.image, contents.recipe
     default = list(image.cmd) if image and image.configured else (recipe and recipe.cmd) or []
     arguments = default if role.args is None else role.args
-    # An entrypoint that is not known, or is a script, is taken to start its arguments, as those of base images do.
-    if entrypoint is None or (entrypoint and _hands_on(entrypoint)):
+    # Assume that an unknown or script entrypoint executes its arguments, as those of base images do.
+    if entrypoint is None or (entrypoint and _is_wrapper(entrypoint)):
         return [] if arguments[:1] and arguments[0].startswith("-") else arguments
     return [*entrypoint, *arguments]
 
 
 def logged_in(pod: ModelledEnv) -> ModelledEnv:
-    """sshd builds a session's environment from nothing, so only the image's start-up files can add to it."""
+    """Return the environment of an ssh login to the pod.
+
+    sshd builds a session's environment from nothing, so only the image's start-up files can add to it.
+    """
     values = {"HOME": UNKNOWN, "USER": UNKNOWN, "PATH": _DEFAULT_PATH}
     role, image = pod.role, pod.image
     words = [*(role.command or ()), *(role.args or ())] if role else []
@@ -58,17 +62,18 @@ def logged_in(pod: ModelledEnv) -> ModelledEnv:
     paths = [*_LOGIN_FILES, *(f"{home}/{name}" for home in {"/root", *homes} for name in _HOME_FILES)]
     text = re.sub(rb"(?m)^\s*#.*", b"", b"\n".join(read_bytes(image.files, path) for path in paths))
     named = {name.decode() for name in re.findall(rb"\b([A-Z][A-Z0-9_]+)=", text)}
-    anything = bool(_SOURCES.search(text))
-    values |= dict.fromkeys(named | set((*SEARCH_PATHS, "LD_PRELOAD") if anything else ()), UNKNOWN)
-    return pod._replace(env=Environment(values, anything), cwd=UNKNOWN)
+    sources_files = bool(_SOURCES.search(text))
+    values |= dict.fromkeys(named | set((*SEARCH_PATHS, "LD_PRELOAD") if sources_files else ()), UNKNOWN)
+    return pod._replace(env=Environment(values, sources_files), cwd=UNKNOWN)
 
 
 def _entrypoint(contents: Contents) -> Argv | None:
     image, recipe = contents.image, contents.recipe
     words = list(image.entrypoint) if image and image.configured else recipe.entrypoint if recipe else None
-    # That is how a Dockerfile clears its base image's, and containerd takes it for none.
+    # `[""]` is how a Dockerfile clears its base image's entrypoint, and containerd treats it as none.
     return [] if words == [""] else words
 
 
-def _hands_on(entrypoint: Argv) -> bool:
+def _is_wrapper(entrypoint: Argv) -> bool:
+    """Return whether the entrypoint looks like a wrapper that executes its arguments."""
     return bool(re.search(r"entry|\.sh$|^(tini|dumb-init)", name_of(entrypoint[0]))) or entrypoint[-1].endswith(".sh")

@@ -22,21 +22,24 @@ _COMMENT = re.compile(r"^[ \t]*#.*", re.M)
 
 
 def claims(source: Source) -> bool:
-    """Whether it is a batch script, or a shell script that may start ranks."""
+    """Return whether the file is a batch script, or a shell script that may start ranks."""
     text = source.text
     if "#SBATCH" in text and (first := _DIRECTIVE.search(text)):
         return is_shell(source) or not _COMMENT.sub("", text[: first.start()]).strip()
-    return is_shell(source) and bool(_launches().search(_COMMENT.sub("", text)))
+    return is_shell(source) and bool(_launch_pattern().search(_COMMENT.sub("", text)))
 
 
 def is_shell(source: Source) -> bool:
-    """Tell whether its `#!` line, or else its name, is that of a shell script."""
+    """Return whether the file's `#!` line, or its name if it has none, is that of a shell script."""
     return bool(_SHEBANG.match(source.text) or (_ENDING.search(source.path) and not source.text.startswith("#!")))
 
 
 @cache
-def _launches() -> re.Pattern[str]:
-    """A launcher's name counts as a word of its own, and not as a variable's, an option's or a file's ending."""
+def _launch_pattern() -> re.Pattern[str]:
+    """Build the pattern that finds a launch in a script.
+
+    A launcher's name counts only as a whole word, not as the end of a variable, an option or a file name.
+    """
     names = "|".join(map(re.escape, numbering_names()))
     return re.compile(rf"""(?<![\w$.])(?<!\w-)(?<!--)(?<!for )(?:{names})[\s"')}};]|{_OTHER_SIGNS}""")
 
@@ -44,7 +47,7 @@ def _launches() -> re.Pattern[str]:
 def read(source: Source, invocation: Invocation | None = None) -> Script:
     invocation = invocation or Invocation()
     whole = written(source)
-    text = joined(_lines(source)) if "\r\n" in whole else whole
+    text = joined(_split_at_carriage_returns(source)) if "\r\n" in whole else whole
     span = Span(source, 0, 0).lines
     header = read_directives(str(text))
     # A script that only writes batch scripts has `#SBATCH` lines in a here-document or a string.
@@ -59,21 +62,21 @@ def read(source: Source, invocation: Invocation | None = None) -> Script:
 
 
 def _is_foreign_batch(text: str) -> bool:
-    """Whether it is for Slurm, and has only another scheduler's directives."""
+    """Return whether the script is meant for Slurm but has only another scheduler's directives."""
     if not _FOREIGN_HEADER.match(text):
         return False
     commands = _COMMENT.sub("", text)
     return bool(re.search(r"\bsrun\b", commands)) and not re.search(r"\b(PBS|LSB)_", commands)
 
 
-def _lines(source: Source) -> list[str]:
-    """The text between the carriage returns of DOS line ends."""
+def _split_at_carriage_returns(source: Source) -> list[str]:
+    """Split the text at the carriage returns of DOS line endings, and drop them."""
     cuts = [found.start() for found in re.finditer("\r\n", source.text)]
     return [written(source, start + 1, end) for start, end in zip([-1, *cuts], [*cuts, None], strict=True)]
 
 
 def _comments(text: str, lines: list[Word]) -> list[Word]:
-    """Those that the shell takes for comments."""
+    """Return those of the lines that the shell treats as comments."""
     from rankdoctor.shell.interpret.run import MAX_TEXT
     from rankdoctor.shell.interpret.tokens import parsed
 

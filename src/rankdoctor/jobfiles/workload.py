@@ -1,6 +1,6 @@
-"""What the readers make of job files. Strings in it are `Traced` wherever a file holds them.
+"""The types that job files are read into. A string in them is `Traced` if it comes from a file.
 
-A part of a value that cannot be known from the files is `UNKNOWN`.
+Any part of a value that cannot be known from the files is `UNKNOWN`.
 """
 
 from collections.abc import Mapping
@@ -50,7 +50,7 @@ class Mount(NamedTuple):
     target: str
     in_memory: bool = False
     texts: Mapping[str, str] = {}
-    """The files in it that the job files hold, as a ConfigMap's, by their whole paths."""
+    """The text of each mounted file that the job files provide (as a ConfigMap does), by absolute path."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -58,29 +58,29 @@ class Role:
     """One container of one kind of pod."""
 
     name: str
-    """As a sentence names it, such as "the launcher"."""
+    """The name to use in a sentence, such as "the launcher"."""
     span: Span
     replicas: int | None = 1
     image: str | None = None
     command: Argv | None = None
     args: Argv | None = None
-    """Both after `$(VAR)` expansion and the operator's defaults. None leaves it to the image."""
+    """`command` and `args` are after `$(VAR)` expansion and the operator's defaults. None means the image's."""
     waits: bool = False
     """Its command is the operator's default, such as sshd."""
     settings: list[Setting] = field(default_factory=list)
     """Its own `env`, in order, after expansion. A value from `valueFrom` is UNKNOWN."""
     injected: dict[str, str] = field(default_factory=dict)
-    """What the operator and the kubelet add, which wins over `settings`. Those of the first replica."""
+    """The variables that the operator and the kubelet give the first replica. They override `settings`."""
     open: bool = False
     """It has an `envFrom` that the files do not resolve."""
     convention: str | None = None
     """The entry in `conventions.toml` by which the operator numbers the pods."""
     workdir: str | None = None
     mounts: list[Mount] = field(default_factory=list)
-    """The operator's own included, such as an MPIJob's hostfile."""
+    """This includes the operator's own mounts, such as an MPIJob's hostfile."""
     gpus: int | None = 0
     architecture: str | None = None
-    """The one that its node selector or affinity holds it to, as Go names it."""
+    """The architecture that its node selector or affinity requires, by Go's name for it."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -96,21 +96,21 @@ class Manifest(Workload):
 
 @dataclass(eq=False, kw_only=True)
 class Recipe(Workload):
-    """What a Dockerfile says of the image that its last stage builds."""
+    """What a Dockerfile says about the image that its last stage builds."""
 
     base: str
     """The image that the last stage comes from, through any earlier stages."""
     env: dict[str, str]
-    """What the base image may have set is UNKNOWN in these."""
+    """Any part of a value that the base image may have set is UNKNOWN."""
     entrypoint: Argv | None = None
     cmd: Argv | None = None
-    """None where they are the base image's."""
+    """`entrypoint` and `cmd` are None if they are inherited from the base image."""
     workdir: str | None = None
     mentions: list[str] = field(default_factory=list)
-    """The absolute paths in the last stage and those that it is built on, with ARG and ENV values put in."""
+    """The absolute paths named in the last stage and its parent stages, with ARG and ENV values substituted."""
     runs: list[str] = field(default_factory=list)
-    """The text of those stages' RUN instructions, with the values put in."""
+    """The text of those stages' RUN instructions, with the values substituted."""
     copies: dict[str, str] = field(default_factory=dict)
     """For each target of a COPY or ADD from the build context, its source, relative to the context."""
     loader_directories: list[str] = field(default_factory=list)
-    """Those that it writes into `/etc/ld.so.conf` or `ld.so.conf.d`."""
+    """The directories that it writes into `/etc/ld.so.conf` or `ld.so.conf.d`."""

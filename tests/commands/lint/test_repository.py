@@ -56,7 +56,7 @@ def test_unrelated_files_pass_quietly(directory):
         (POD.replace("\n", "\r"), "bad.yaml", "carriage return"),
         ("#!/bin/bash\n#SBATCH -N 2\nsrun ./a\0\n", "bad.yaml", "NUL"),
         (f"```yaml\n{POD}```\n", "bad.yaml", "Markdown fence"),
-        (POD.replace("kind: Pod", "kind: Pod."), "bad.yaml", "does not take for `Pod`"),
+        (POD.replace("kind: Pod", "kind: Pod."), "bad.yaml", "does not accept as `Pod`"),
     ],
     ids=[
         "broken",
@@ -98,7 +98,7 @@ def test_another_tool_s_template_does_not_fail_a_walk(directory, text):
     directory.write("pod.yaml.tpl", text)
 
     (gap,) = directory.lint(".", status=0)["unchecked"]
-    assert gap["why"] == "is a template that has not been rendered; lint what it gives"
+    assert gap["why"] == "is a template that has not been rendered; lint the rendered output"
 
 
 def test_a_container_with_no_image_is_not_listed_as_an_unread_one(directory):

@@ -1,4 +1,4 @@
-"""Reads a Dockerfile for what it says of the image that it builds."""
+"""Reads what a Dockerfile says about the image that it builds."""
 
 import re
 
@@ -11,13 +11,13 @@ _FROM = re.compile(r"FROM(?:\s+--\S+)*\s+\S+(?:\s+AS\s+\S+)?", re.I)
 
 
 def claims(source: Source) -> bool:
-    """Whether its first instruction, after any ARG, is a FROM."""
+    """Return whether the file's first instruction, after any ARG, is a FROM."""
     lines = (line.strip() for line in _SKIPPED.sub("", source.text[:_OPENING]).split("\n"))
     return bool(_FROM.fullmatch(next((line for line in lines if line.upper().split()[:1] not in ([], ["ARG"])), "")))
 
 
 def read(source: Source) -> Recipe:
-    """Raises `Unreadable`."""
+    """Read the Dockerfile's last stage, or raise `Unreadable`."""
     from rankdoctor.jobfiles.dockerfile.stages import last_stage
 
     return last_stage(source)

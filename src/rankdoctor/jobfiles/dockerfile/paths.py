@@ -18,7 +18,7 @@ _CLONED = re.compile(r"(?:\w+://|git@)\S+/([\w.-]+?)(?:\.git)?/?")
 
 
 def absolute(text: Traced) -> list[str]:
-    """What a shell would still put in is UNKNOWN."""
+    """Return the absolute paths in the text. Any part that a shell has yet to expand is UNKNOWN."""
     parts, at = [], 0
     for found in _UNEXPANDED.finditer(text):
         parts += [text.cut(at, found.start()), standing_for(UNKNOWN, text.cut(*found.span()))]
@@ -28,35 +28,37 @@ def absolute(text: Traced) -> list[str]:
 
 
 def resolved(path: str, directory: str) -> str:
-    """It starts with UNKNOWN if the directory does."""
+    """Resolve a path against a directory. A relative path starts with UNKNOWN if the directory does."""
     whole = path if path.startswith(("/", UNKNOWN)) else f"{directory.rstrip('/')}/{path}"
     normal = posixpath.normpath(whole)
     return path[: len(normal)] if path.startswith(normal) else standing_for(normal, path)
 
 
 def in_shell_text(text: Traced, directory: str) -> Iterator[str]:
-    """The absolute ones, and the relative ones whose directory is plain."""
+    """Yield the absolute paths in shell text, and the relative ones whose directory is known."""
     yield from absolute(text)
     for command in _commands(text):
         name, *words = [word.strip("\"'()") for word in command.split()] or [""]
         operands = [word for word in words if not word.startswith("-")]
         if name in ("cd", "pushd", "popd"):
-            plain = len(operands) == 1 and not re.search(r"[$`~*]", operands[0])
-            directory = resolved(operands[0], directory) if plain else UNKNOWN
+            is_literal = len(operands) == 1 and not re.search(r"[$`~*]", operands[0])
+            directory = resolved(operands[0], directory) if is_literal else UNKNOWN
             found = [directory]
         elif name == "git" and operands[:1] == ["clone"] and (cloned := _CLONED.fullmatch(operands[-1])):
             found = [resolved(operands[-1][slice(*cloned.span(1))], directory)]
         else:
-            makes = name == "mkdir"
+            is_mkdir = name == "mkdir"
             named = operands[-1:] if name == "git" and operands[:1] == ["clone"] else []
-            named += [word for word in (name, *operands) if word.startswith("./") or (makes and word != name)]
+            named += [word for word in (name, *operands) if word.startswith("./") or (is_mkdir and word != name)]
             found = [resolved(word, directory) for word in named if re.fullmatch(r"[\w.][\w./+-]*", word)]
         yield from (path for path in found if path.startswith("/"))
 
 
 def note_loader_files(text: Traced, files: dict[str, list[str]]) -> None:
-    """Follows what shell text writes into the loader's configuration, and which of those files it removes."""
-    for command in _commands(text) if "ld.so.conf" in text else ():
+    """Update `files` with what the shell text writes to, or removes from, the loader's configuration."""
+    if "ld.so.conf" not in text:
+        return
+    for command in _commands(text):
         if command.split()[:1] == ["rm"]:
             for path in absolute(command):
                 files.pop(path, None)

@@ -48,6 +48,7 @@ def last_stage(source: Source) -> Recipe:
 
 
 def _declare(text: Traced, lexer: Lexer, into: dict[str, str | None], defaults: Mapping[str, str | None]) -> None:
+    """Record the names and default values of an ARG instruction in `into`."""
     for word in lexer.split(text):
         name, has_default, default = word.partition("=")
         into[name] = lexer.value(default) if has_default else defaults.get(name, into.get(name))
@@ -59,6 +60,7 @@ def _without_flags(text: Traced) -> Traced:
 
 
 def _exec_form(text: Traced) -> Argv | None:
+    """Return the words of an instruction in exec (JSON) form, or None if it is in shell form."""
     try:
         words = json.loads(text) if re.match(r'\[\s*["\]]', text) else None
     except (ValueError, RecursionError):
@@ -73,13 +75,13 @@ class _Stage:
     def __init__(self, recipe: Recipe, defaults: Mapping[str, str | None], escape: str) -> None:
         self.recipe, self.defaults, self.escape = recipe, defaults, escape
         self.scope: dict[str, str | None] = {}
-        """What its instructions see: of an ARG and an ENV with one name, the later."""
+        """The variables that its instructions see. If an ARG and an ENV share a name, the later one wins."""
         self.loader_files: dict[str, list[str]] = {}
         self.shell: Argv = ["/bin/sh", "-c"]
         self.has_cmd = False
 
     def continued(self, start: Instruction) -> "_Stage":
-        """A stage that is built on this one."""
+        """Return a new stage that is built on this one."""
         stage = copy(self)
         stage.scope, stage.loader_files, stage.has_cmd = dict(self.scope), dict(self.loader_files), False
         stage.recipe = copy(self.recipe)
@@ -93,67 +95,70 @@ class _Stage:
     def directory(self) -> str:
         return self.recipe.workdir or UNKNOWN
 
-    def follow(self, each: Instruction) -> None:
-        recipe, text = self.recipe, each.text
+    def follow(self, instruction: Instruction) -> None:
+        """Apply one instruction to the stage."""
+        recipe, text = self.recipe, instruction.text
         lexer = Lexer(self.scope, self.escape)
         found: list[str] = []
-        if each.keyword == "ARG":
+        if instruction.keyword == "ARG":
             _declare(text, lexer, self.scope, self.defaults)
             values = (self.scope[word.partition("=")[0]] for word in lexer.split(text))
             found = paths.absolute(joined(filter(None, values), " "))
-        elif each.keyword == "ENV":
+        elif instruction.keyword == "ENV":
             values_set = _variables(text, lexer)
             recipe.env |= values_set
             self.scope |= values_set
             found = paths.absolute(
-                joined((each for each in values_set.values() if len(each) <= _LONGEST_SEARCHED), " ")
+                joined((value for value in values_set.values() if len(value) <= _LONGEST_SEARCHED), " ")
             )
-        elif each.keyword == "WORKDIR":
+        elif instruction.keyword == "WORKDIR":
             recipe.workdir = paths.resolved(lexer.value(text), self.directory)
             found = [recipe.workdir]
-        elif each.keyword == "RUN":
-            found = self._run(each, lexer)
-        elif each.keyword in ("COPY", "ADD"):
-            found = self._copy(each, lexer)
-        elif each.keyword == "SHELL":
+        elif instruction.keyword == "RUN":
+            found = self._run(instruction, lexer)
+        elif instruction.keyword in ("COPY", "ADD"):
+            found = self._copy(instruction, lexer)
+        elif instruction.keyword == "SHELL":
             self.shell = _exec_form(text) or self.shell
-        elif each.keyword != "ONBUILD":
+        elif instruction.keyword != "ONBUILD":
             found = paths.absolute(lexer.in_shell(text))
-        if each.keyword in ("CMD", "ENTRYPOINT"):
+        if instruction.keyword in ("CMD", "ENTRYPOINT"):
             words = _exec_form(text)
             words = [*self.shell, text] if words is None else words
-            if each.keyword == "CMD":
+            if instruction.keyword == "CMD":
                 recipe.cmd, self.has_cmd = words, True
             else:
                 recipe.entrypoint, recipe.cmd = words, recipe.cmd if self.has_cmd else []
         recipe.mentions += [path for path in dict.fromkeys(found) if path.startswith("/")]
 
-    def _run(self, each: Instruction, lexer: Lexer) -> list[str]:
-        text = _without_flags(each.text)
+    def _run(self, instruction: Instruction, lexer: Lexer) -> list[str]:
+        """Record a RUN instruction, and return the paths that it names."""
+        text = _without_flags(instruction.text)
         if (words := _exec_form(text)) is not None:
             text = joined(words, " ")
-        elif each.heredoc:
-            text = each.heredoc if re.fullmatch(r"<<\s*\S+", text) else joined((text, each.heredoc), "\n")
+        elif instruction.heredoc:
+            text = instruction.heredoc if re.fullmatch(r"<<\s*\S+", text) else joined((text, instruction.heredoc), "\n")
         text = lexer.in_shell(text)
         self.recipe.runs.append(text)
         paths.note_loader_files(text, self.loader_files)
         return list(paths.in_shell_text(text, self.directory))
 
-    def _copy(self, each: Instruction, lexer: Lexer) -> list[str]:
-        text = _without_flags(each.text)
+    def _copy(self, instruction: Instruction, lexer: Lexer) -> list[str]:
+        """Record a COPY or ADD instruction, and return the paths that it creates or names."""
+        text = _without_flags(instruction.text)
         *sources, last = [lexer.value(Traced(word)) for word in _exec_form(text) or lexer.split(text) or [""]]
         target = paths.resolved(last, self.directory)
-        if each.heredoc:
+        if instruction.heredoc:
             if paths.LOADER_FILE.fullmatch(target):
-                self.loader_files[target] = paths.directories_in(lexer.in_shell(each.heredoc))
-            return [target, *paths.absolute(lexer.in_shell(each.heredoc))]
+                self.loader_files[target] = paths.directories_in(lexer.in_shell(instruction.heredoc))
+            return [target, *paths.absolute(lexer.in_shell(instruction.heredoc))]
         found = [target]
-        flags = each.text.removesuffix(text)
+        flags = instruction.text.removesuffix(text)
         for source in sources:
             name = posixpath.basename(source)
             # A directory's contents go into the target, and a file goes into it under its own name.
             is_file = bool(posixpath.splitext(name)[1])
-            is_unpacked = each.keyword == "ADD" and bool(re.search(r"://|^git@|\.(?:tar|tgz)\b", source))
+            is_unpacked = instruction.keyword == "ADD" and bool(re.search(r"://|^git@|\.(?:tar|tgz)\b", source))
             into_directory = last.endswith(("/", ".")) and is_file and not is_unpacked
             path = standing_for(posixpath.join(target, name), last) if into_directory else target
             if re.search(r"--parents(=true)?\s", flags):
@@ -165,7 +170,7 @@ class _Stage:
 
 
 def _variables(text: Traced, lexer: Lexer) -> dict[str, str]:
-    """All of one ENV's values see the variables as they were before it."""
+    """Return the variables that an ENV sets. All its values see the variables as they were before it."""
     words = lexer.split(text)
     if words and "=" not in words[0]:
         return {words[0]: lexer.value(text.cut(len(words[0])).strip())}

@@ -8,7 +8,7 @@ from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.text.traced import Traced, is_known, joined, standing_for
 
 _LONGEST = 32 * 1024
-"""A longer value is unknown: `$A$A` doubles one with each line."""
+"""A longer value is treated as unknown, because `$A$A` can double a value on every line."""
 _LONGEST_TRACED = 1024
 _BRACED = r"\$\{(?P<braced>\w+)(?P<operator>:?[-+?=]|##?|%%?|//?)?(?P<operand>(?:[^{}]|\{[^{}]*\})*)\}"
 _SUBSTITUTION = rf"\$(?P<bare>[A-Za-z_]\w*)|{_BRACED}"
@@ -16,18 +16,22 @@ _IN_SHELL = re.compile(rf"\\.|{_SUBSTITUTION}")
 
 
 class Lexer:
-    """`values`: None for an ARG that has no default. Any other name may be set by the base image."""
+    """Splits and expands the text of an instruction.
+
+    In `values`, an ARG without a default is None. A name that is not in `values` may be set by the base image.
+    """
 
     def __init__(self, values: Mapping[str, str | None], escape: str) -> None:
         self.values, self.escape = values, escape
 
     def split(self, text: Traced) -> list[Traced]:
-        """The words, still as they are written."""
+        """Split the text into words, without unquoting or expanding them."""
         escaped = re.escape(self.escape) + "."
         word = rf"""(?:{escaped}|"(?:{escaped}|[^"{re.escape(self.escape)}])*"|'[^']*'|\$\{{[^}}]*\}}|\S)+"""
         return [text.cut(*found.span()) for found in re.finditer(word, text)]
 
     def value(self, text: Traced) -> Traced:
+        """Return a word with its quotes removed and its variables expanded."""
         parts: list[str] = []
         at, quote = 0, ""
         special = re.compile(rf"""["']|{re.escape(self.escape)}.|{_SUBSTITUTION}""")
@@ -49,7 +53,7 @@ class Lexer:
         return _bounded([*parts, text.cut(at)], text)
 
     def in_shell(self, text: Traced) -> Traced:
-        """Shell text with the values that are known put in."""
+        """Return shell text with the known variables substituted."""
         parts, at = [], 0
         for found in _IN_SHELL.finditer(text):
             if found[0][0] == "$" and is_known(value := self._substituted(text, found)):
@@ -66,7 +70,9 @@ class Lexer:
         if operator[-1:] in ("-", "+", "=") and value != UNKNOWN:
             is_set = bool(value) if operator[0] == ":" else value is not None
             operand = self.value(text.cut(*found.span("operand")))
-            return (operand if is_set else "") if operator[-1] == "+" else (value or "") if is_set else operand
+            if operator[-1] == "+":
+                return operand if is_set else ""
+            return (value or "") if is_set else operand
         if value is None:
             return unknown
         if operator[-1:] in ("", "?"):
@@ -77,6 +83,7 @@ class Lexer:
 
 
 def _rewritten(value: str, operator: str, pattern: str) -> str:
+    """Apply a `#`, `%` or `/` operator to a value."""
     if operator[0] == "/":
         old, _, new = pattern.partition("/")
         return UNKNOWN if set(old) & set("*?") else value.replace(old, new, 1 if operator == "/" else -1)
@@ -90,6 +97,7 @@ def _rewritten(value: str, operator: str, pattern: str) -> str:
 
 
 def _bounded(parts: list[str], text: Traced) -> Traced:
+    """Join the parts, or return UNKNOWN if the result would be too long."""
     if sum(map(len, parts)) > _LONGEST + len(text):
         return standing_for(UNKNOWN, text)
     return joined(parts)

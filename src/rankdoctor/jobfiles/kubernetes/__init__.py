@@ -37,7 +37,10 @@ _OPENING = re.compile(r"(?:[ \t]*(?:#.*|---.*|%YAML.*)?\r?\n)*( *)(?:[\"']?[\w./
 
 
 def claims(source: Source) -> bool:
-    """Whether it holds an object that runs pods, or a ConfigMap. A script or a page that quotes one does not."""
+    """Return whether the file holds a ConfigMap or an object that runs pods.
+
+    A script or a web page that only quotes such an object does not count.
+    """
     text = source.text
     opening = "apiVersion" in text and not text.startswith("#!") and _OPENING.match(text)
     if not opening or "\n```" in text:
@@ -54,12 +57,12 @@ def claims(source: Source) -> bool:
 
 
 def reads(kind: str) -> bool:
-    """Tell whether objects of this kind are read."""
+    """Return whether rankdoctor reads objects of this kind."""
     return bool(re.fullmatch(_KINDS, kind))
 
 
 def why_unclaimed(source: Source) -> str | None:
-    """For a file that is named as a manifest and seems to hold a job, and that Kubernetes would not take either."""
+    """Explain why a file that looks like a job manifest is not one that Kubernetes would accept, or return None."""
     text = source.text
     if "apiVersion" not in text or "containers" not in text:
         return None
@@ -70,20 +73,20 @@ def why_unclaimed(source: Source) -> str | None:
     letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", found[1])).lower() if found else None
     meant = next((kind for kind in _READERS if kind.lower() == letters), None)
     if found and meant and meant != found[1]:
-        return f"its kind is `{found[1]}`, which Kubernetes does not take for `{meant}`"
+        return f"its kind is `{found[1]}`, which Kubernetes does not accept as `{meant}`"
     return None
 
 
 def documents(source: Source) -> list[Document]:
-    """Raises `Unreadable`, which for a template is `Unrendered`."""
+    """Parse the file's documents. Raise `Unreadable` on failure, or its subclass `Unrendered` for a template."""
     from rankdoctor.jobfiles.kubernetes.loading import load
 
     return load(source)
 
 
 def manifests(documents: Sequence[Document], only: Source | None = None) -> list[Manifest]:
-    """Of all the files together, or of the `only` one with the others to refer to."""
+    """Read the manifests of all the files, or those of the file `only`, which may refer to the others."""
     library = Library(documents)
     objects = [each for each in library.objects if only in (None, each.document.source)]
-    made = (_READERS[each["kind"].value](each, library) for each in objects if each["kind"].value in _READERS)
-    return [each for each in made if each.containers or each.unchecked]
+    resources = (_READERS[each["kind"].value](each, library) for each in objects if each["kind"].value in _READERS)
+    return [each for each in resources if each.containers or each.unchecked]

@@ -1,4 +1,4 @@
-"""Minimal changes to a manifest's structure. Each gives nothing where the text does not allow it."""
+"""Minimal edits to a manifest's structure. Each function returns no edit if the text does not allow one."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ def in_quotes(text: str) -> str:
 
 
 def as_items(old: Sequence[Node], words: Sequence[str]) -> tuple[Edit, ...]:
-    """Puts these words in the place of items that follow one another in a sequence."""
+    """Return the edit that replaces consecutive items of a sequence with these words."""
     first, parent = old[0].span, old[0].parent
     span = first._replace(end=old[-1].span.end)
     gaps = (span.source.text[one.span.end : other.span.start] for one, other in pairwise(old))
@@ -25,17 +25,17 @@ def as_items(old: Sequence[Node], words: Sequence[str]) -> tuple[Edit, ...]:
         return (span.edit(", ".join(map(in_quotes, words))),)
     if lead.strip() != "-":
         return ()
-    # A block scalar's span holds its last line ends.
+    # A block scalar's span includes its trailing newlines.
     span = span._replace(end=span.start + len(span.text.rstrip()))
     return (span.edit((span.source.newline + lead).join(map(in_quotes, words))),)
 
 
 def with_item(owner: Node, key: str, item: Mapping[str, object]) -> tuple[Edit, ...]:
-    """Adds a mapping to the sequence under `key`, which it starts if there is none."""
+    """Return the edit that adds a mapping to the sequence under `key`, creating the sequence if necessary."""
     sequence, source = owner[key], owner.document.source
     if owner.shared or sequence.shared or (key in owner.fields and not list(sequence)):
         return ()
-    # It goes in front of the first item, or else of the owner's last key, where no block scalar or comment is open.
+    # Insert it before the first item, or else before the owner's last key: no block scalar or comment is open there.
     holder = sequence or owner
     beside = next(iter(sequence)) if sequence else list(owner.fields.values())[-1]
     if beside.shared:
@@ -55,6 +55,7 @@ def with_item(owner: Node, key: str, item: Mapping[str, object]) -> tuple[Edit, 
 
 
 def _block(mapping: Mapping[str, object]) -> list[str]:
+    """Format a mapping as lines of block-style YAML."""
     lines = []
     for key, value in mapping.items():
         nested = isinstance(value, Mapping) and [f"  {line}" for line in _block(value)]

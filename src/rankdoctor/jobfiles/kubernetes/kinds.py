@@ -1,4 +1,4 @@
-"""Kubernetes' own kinds, JobSet, LeaderWorkerSet, and those of Kubeflow that are read as plain pods."""
+"""Reads the built-in kinds, JobSet, LeaderWorkerSet, and the Kubeflow kinds that are treated as plain pods."""
 
 from rankdoctor.jobfiles.kubernetes.library import Library
 from rankdoctor.jobfiles.kubernetes.nodes import Node
@@ -13,7 +13,7 @@ def pod(node: Node, library: Library) -> Resource:
 
 
 def pod_set(node: Node, library: Library) -> Resource:
-    """A Deployment or a StatefulSet."""
+    """Read a Deployment or a StatefulSet."""
     replicas = node["spec.replicas"]
     claims = claim_names(node["spec.volumeClaimTemplates"])
     plan = Plan("the pod", node["spec.template.spec"], replicas.count(1), replicas, volumes=claims)
@@ -21,7 +21,7 @@ def pod_set(node: Node, library: Library) -> Resource:
 
 
 def replica_job(node: Node, library: Library) -> Resource:
-    """One of Kubeflow's other jobs, whose operator's variables are not modelled."""
+    """Read a Kubeflow job whose operator's variables are not modelled, such as a TFJob."""
     specs = (each for name, each in node["spec"].fields.items() if name.endswith("ReplicaSpecs"))
     plans = [plan for each in specs for plan in replica_plans(each, main="").values()]
     for plan in plans:
@@ -45,7 +45,7 @@ def _job_plan(name: str, spec: Node, mode: str = "NonIndexed") -> Plan:
 
 
 def replicated_plans(spec: Node) -> dict[str, Plan]:
-    """The `replicatedJobs` of a JobSet's `spec`, by name."""
+    """Return a plan for each of the `replicatedJobs` in a JobSet's `spec`, by name."""
     plans = {}
     claims = tuple(name for policy in spec["volumeClaimPolicies"] for name in claim_names(policy["templates"]))
     for each in spec["replicatedJobs"]:
@@ -61,7 +61,7 @@ def job_set(node: Node, library: Library) -> Resource:
 
 
 def leader_worker_set(node: Node, library: Library) -> Resource:
-    """One of its groups."""
+    """Read one group of a LeaderWorkerSet."""
     group = node["spec.leaderWorkerTemplate"]
     size = group["size"].count(1)
     plans = [Plan("the worker", group["workerTemplate.spec"], size, group["size"])]

@@ -1,4 +1,4 @@
-"""The objects of all the files, in which one finds another by name."""
+"""An index of the objects in all the files, so that one object can refer to another by name."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,15 @@ class Library:
             self._named.setdefault((each["kind"].value, each["metadata.name"].value), []).append(each)
 
     def find(self, kind: str, name: Node) -> Node | None:
-        """The only one in the file that names it, or else in that file's directory, or else anywhere."""
-        source, space = name.document.source, _namespace(name.document.root)
+        """Find the object that `name` refers to, or return None if it is missing or ambiguous.
+
+        The search tries the referring file first, then that file's directory, then all the files.
+        """
+        source, namespace = name.document.source, _namespace(name.document.root)
         found = [
-            each for each in self._named.get((kind, name.value), []) if not space or _namespace(each) in ("", space)
+            each
+            for each in self._named.get((kind, name.value), [])
+            if not namespace or _namespace(each) in ("", namespace)
         ]
         directory = os.path.dirname(source.path)
         nearest = (

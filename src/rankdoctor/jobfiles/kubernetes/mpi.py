@@ -15,6 +15,7 @@ _NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}
 
 
 def hostfile(hosts: Iterable[str] | None, slots: int | None, between: str = " slots=") -> Mount:
+    """Return the mount that holds the operator's hostfile. Its text is unknown if the hosts or slots are."""
     if hosts is None or slots is None:
         return Mount("/etc/mpi")
     return Mount("/etc/mpi", texts={_HOSTFILE: "".join(f"{host}{between}{slots}\n" for host in hosts)})
@@ -50,11 +51,11 @@ def mpi_job(node: Node, library: Library) -> Resource:
     if launcher:
         domain = "" if by_exec else f".{name}"
         hosts = numbered(f"{name}-worker", worker.replicas if worker else 0, domain)
-        works = launcher.gpus() != 0 if by_exec else spec["runLauncherAsWorker"].is_true
-        if works and hosts is not None:
+        launcher_is_worker = launcher.gpus() != 0 if by_exec else spec["runLauncherAsWorker"].is_true
+        if launcher_is_worker and hosts is not None:
             hosts.insert(0, f"{name}-launcher{domain}")
         implementation = "v1" if by_exec else spec["mpiImplementation"].value or "OpenMPI"
-        launcher.injected |= _launcher_variables(implementation, slots) | ({} if works else _NO_GPUS)
+        launcher.injected |= _launcher_variables(implementation, slots) | ({} if launcher_is_worker else _NO_GPUS)
         launcher.mounts.append(hostfile(hosts, slots, ":" if implementation in ("Intel", "MPICH") else " slots="))
         if by_exec:
             launcher.mounts.append(Mount("/opt/kube"))

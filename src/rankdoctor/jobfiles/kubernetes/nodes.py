@@ -1,4 +1,4 @@
-"""A view of composed YAML that keeps places. What is absent, or of another shape than is asked for, is empty."""
+"""A view of composed YAML that keeps source positions. A node that is absent or of the wrong shape is empty."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from rankdoctor.text.source import Source, Span, Unreadable
 from rankdoctor.text.traced import Traced
 
 MASKS = str.maketrans("{}", "\ue000\ue001")
-"""Hides the braces of a `${VAR}` from the parser, which inside `[...]` would take them for a mapping."""
+"""Hides the braces of a `${VAR}` from the parser, which would read them as a mapping inside `[...]`."""
 _UNMASK = str.maketrans("\ue000\ue001", "{}")
 _DASH = re.compile(r"[ \t]*-\s+")
 _COMMA = re.compile(r"\s*,\s*")
@@ -38,7 +38,7 @@ class Document:
         return Node(self, self.composed)
 
     def repeated(self) -> Iterator[tuple["Node", "Node"]]:
-        """The earlier and the later value of each key that a mapping has twice."""
+        """Yield the earlier and the later value of each key that appears twice in a mapping."""
         for mapping, (first, earlier), (second, later) in self.repeats:
             parent = Node(self, mapping)
             yield Node(self, earlier, parent, first), Node(self, later, parent, second)
@@ -56,7 +56,7 @@ class Node:
         return composed is not None and (composed.id != "scalar" or bool(composed.style) or composed.value not in NULLS)
 
     def __getitem__(self, path: str) -> "Node":
-        """The value under a dotted path of keys."""
+        """Return the value under a dotted path of keys."""
         node = self
         for name in path.split("."):
             found = (node._fields or node.fields).get(name)
@@ -70,7 +70,10 @@ class Node:
 
     @property
     def fields(self) -> dict[str, "Node"]:
-        """As Kubernetes reads them: the last of equal keys wins, even if `<<` merges it in after one written out."""
+        """Return a mapping's fields as Kubernetes reads them.
+
+        The last of several equal keys wins, even if `<<` merges it in after an explicit one.
+        """
         if self._fields is None:
             self._fields = {}
             for key, value in self._content("mapping"):
@@ -94,20 +97,20 @@ class Node:
 
     @property
     def value(self) -> str:
-        """A scalar's text, without its places."""
+        """Return a scalar's text, without source positions."""
         value: str = self.composed.value if self.composed is not None and self.composed.id == "scalar" else ""
         return value.translate(_UNMASK) if self.document.masked else value
 
     @property
     def text(self) -> Traced:
-        """A scalar's text. Null is empty."""
+        """Return a scalar's text, with source positions. A null gives empty text."""
         if self.composed is None or self.composed.id != "scalar":
             return Traced()
         text = traced(self.value, self.composed.style, self.span)
         return text if self else text.cut(0, 0)
 
     def count(self, default: int | None) -> int | None:
-        """None for what is not a whole number, such as a placeholder."""
+        """Return the value as an integer, `default` if it is absent, or None otherwise (as for a placeholder)."""
         if not self:
             return default
         return int(float(self.value)) if re.fullmatch(r"[0-9]{1,9}(\.0)?", self.value) else None
@@ -118,31 +121,31 @@ class Node:
 
     @property
     def span(self) -> Span:
-        """Where it is written, quotes included. For what is absent, where the nearest thing around it is."""
+        """Return the node's span, quotes included. For an absent node, return the label of its nearest parent."""
         if self.composed is None:
             assert self.parent is not None
             return self.parent.label
         start, last = self.composed.start_mark.index, self.composed
         if self.document.source.text.startswith(("&", "!"), start):
             start = self._properties().end()
-        # A block collection's own end lies after the comments that follow it.
+        # A block collection's own end mark comes after the comments that follow it.
         while last.id != "scalar" and not last.flow_style:
             last = last.value[-1][1] if last.id == "mapping" else last.value[-1]
         return Span(self.document.source, start, max(start, last.end_mark.index))
 
     @property
     def name(self) -> Traced:
-        """Its key's text."""
+        """Return the text of the node's key."""
         return Node(self.document, self.key).text
 
     @property
     def label(self) -> Span:
-        """Its key, where it has one."""
+        """Return the span of the node's key, or of the node itself if it has no key."""
         return self.span if self.key is None else Node(self.document, self.key).span
 
     @property
     def shared(self) -> bool:
-        """An alias repeats it, so an edit would change other places too."""
+        """Return whether an alias repeats the node, so that an edit would change other places too."""
         return self.is_aliased or (self.parent is not None and self.parent.shared)
 
     @property
@@ -151,7 +154,7 @@ class Node:
 
     @property
     def entry(self) -> Span | None:
-        """The text whose removal takes it out of its sequence or mapping, and leaves valid YAML."""
+        """Return the span to delete to remove the node from its sequence or mapping and leave valid YAML."""
         if self.composed is None or self.parent is None or self.shared or self._holds_alias(self.composed):
             return None
         source, text = self.document.source, self.document.source.text

@@ -1,4 +1,4 @@
-"""What an operator makes of a pod template, and the helpers with which the readers of all kinds say so."""
+"""Describes what an operator does to a pod template. The readers of all kinds share these helpers."""
 
 import re
 from dataclasses import dataclass, field
@@ -24,12 +24,12 @@ class Plan:
     replicas: int | None = 1
     counted_by: Node | None = None
     main: str | None = None
-    """The name of the container that runs the job, or "" for the first. None: any that may."""
+    """The name of the container that runs the job. "" means the first, and None means any that might."""
     injected: dict[str, str] = field(default_factory=dict)
     injects_first: bool = False
     """The operator's variables come before the container's own, and it drops every entry that repeats a name."""
     default_command: Argv | None = None
-    """It takes the place of `command` and `args`."""
+    """The command that replaces `command` and `args`."""
     mounts: list[Mount] = field(default_factory=list)
     volumes: tuple[str, ...] = ()
     convention: str | None = None
@@ -37,17 +37,18 @@ class Plan:
     """A TrainJob's `trainer`, whose fields replace the container's."""
     more_env: list[Node] = field(default_factory=list)
     resources: Node | None = None
-    """They are merged into the container's."""
+    """Resources that are merged into the container's."""
     patches: list[Node] = field(default_factory=list)
     """Further pod `spec`s, which add volumes, mounts and variables."""
     stand_in: Node | None = None
-    """What serves as the container, where there is no pod template."""
+    """The node to read as the container when there is no pod template."""
     open: bool = False
     """The operator adds variables that are not among `injected`."""
     by_shell: bool = False
-    """The operator hands all the words to a shell."""
+    """The operator joins all the words and passes them to a shell."""
 
     def runners(self) -> list[Node]:
+        """Return the containers that run the job, without sidecars."""
         every = [self.stand_in] if self.stand_in else [each for each in self.pod["containers"] if each.fields]
         if self.main is None:
             return [each for each in every if gpus_of(each["resources"])[0] != 0] or every
@@ -57,25 +58,28 @@ class Plan:
         return next((gpus_of(each["resources"], self.resources)[0] for each in self.runners()), 0)
 
     def has(self, *fields: str) -> bool:
-        """Whether the container that runs the job has any of these."""
+        """Return whether a container that runs the job has any of these fields."""
         return any(list(each[name]) for each in self.runners() for name in fields)
 
 
 def gpus_of(resources: Node, more: Node | None = None) -> tuple[int | None, Node | None]:
-    """None for a share of a GPU, a claim or a placeholder."""
+    """Return the number of GPUs requested, and the node that requests them.
+
+    The number is None for a share of a GPU, a resource claim or a placeholder.
+    """
     layers = [resources, more] if more else [resources]
-    asked = {
+    requested = {
         name: count for each in layers for key in ("requests", "limits") for name, count in each[key].fields.items()
     }
     for name in _WHOLE_GPUS:
-        if name in asked:
-            return asked[name].count(0), asked[name]
-    is_vague = any(each["claims"] for each in layers) or any("gpu" in name or "/mig-" in name for name in asked)
+        if name in requested:
+            return requested[name].count(0), requested[name]
+    is_vague = any(each["claims"] for each in layers) or any("gpu" in name or "/mig-" in name for name in requested)
     return None if is_vague else 0, None
 
 
 def replica_plans(specs: Node, main: str) -> dict[str, Plan]:
-    """Kubeflow's `*ReplicaSpecs`, by the replica type in lower case."""
+    """Return a plan for each entry of Kubeflow's `*ReplicaSpecs`, by its replica type in lower case."""
     return {
         name.lower(): Plan(
             f"the {name.lower()}", each["template.spec"], each["replicas"].count(1), each["replicas"], main
@@ -85,12 +89,12 @@ def replica_plans(specs: Node, main: str) -> dict[str, Plan]:
 
 
 def claim_names(templates: Node) -> tuple[str, ...]:
-    """The volumes that these templates of claims become."""
+    """Return the names of the volumes that these volume claim templates create."""
     return tuple(each["metadata.name"].value for each in templates)
 
 
 def job_name(node: Node) -> str:
-    """For the names of its pods. A placeholder will not do there."""
+    """Return the name that the job's pods are named after, or "job" if it is a placeholder or is invalid."""
     name = node["metadata.name"].value
     return name if re.fullmatch(r"[a-z0-9][a-z0-9.-]*", name) else "job"
 
@@ -105,4 +109,5 @@ def total(plans: list[Plan]) -> int | None:
 
 
 def numbered(prefix: str, count: int | None, suffix: str = "") -> list[str] | None:
+    """Return the names of `count` numbered pods, or None if the count is unknown or too large."""
     return None if count is None or count > MOST_PODS else [f"{prefix}-{index}{suffix}" for index in range(count)]

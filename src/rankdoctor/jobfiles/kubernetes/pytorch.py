@@ -20,9 +20,9 @@ def pytorch_job(node: Node, library: Library) -> Resource:
     if spec["elasticPolicy"]:
         shared |= _elastic(spec["elasticPolicy"], name, plans.get("worker"))
     if master := plans.get("master"):
-        each = spec["nprocPerNode"].count(1) or 1
-        known = pods is not None and is_known(filled(spec["nprocPerNode"].text))
-        shared["WORLD_SIZE"] = str((pods or 0) * each) if known else UNKNOWN
+        per_pod = spec["nprocPerNode"].count(1) or 1
+        known = is_known(filled(spec["nprocPerNode"].text))
+        shared["WORLD_SIZE"] = str(pods * per_pod) if pods is not None and known else UNKNOWN
         for prefix in ("", "PET_"):
             shared |= {f"{prefix}MASTER_ADDR": f"{name}-master-0", f"{prefix}MASTER_PORT": _port(master)}
     for role, plan in plans.items():
@@ -31,7 +31,7 @@ def pytorch_job(node: Node, library: Library) -> Resource:
             plan.injected |= dict.fromkeys(("RANK", "PET_NODE_RANK"), "0" if role == "master" else "1")
             plan.convention = "torch"
     if spec["elasticPolicy.metrics"] and "worker" in plans:
-        # An autoscaler then chooses their number.
+        # An autoscaler then chooses the number of workers.
         plans["worker"].replicas = None
     return resource(node, list(plans.values()), library, processes=processes)
 
@@ -43,6 +43,7 @@ def _port(plan: Plan | None) -> str:
 
 
 def _elastic(policy: Node, name: str, worker: Plan | None) -> dict[str, str]:
+    """Return the `PET_*` variables that an `elasticPolicy` sets."""
     least, most = filled(policy["minReplicas"].text), filled(policy["maxReplicas"].text)
     workers = number(worker.replicas if worker else None)
     host = filled(policy["rdzvHost"].text) or f"{name}-worker-0"

@@ -19,19 +19,19 @@ def ray(node: Node, library: Library) -> Resource:
     head = _plan("the head", cluster["headGroupSpec"], 1, node)
     groups = cluster["workerGroupSpecs"]
     plans = [_plan(f"`{each['groupName'].value}`", each, each["replicas"].count(None), node) for each in groups]
-    made = resource(node, [head, *plans], library)
+    result = resource(node, [head, *plans], library)
     entrypoint = node["spec.entrypoint"].text
-    packed = node["spec.runtimeEnvYAML"] or node["spec.runtimeEnv"]
-    for role in (each for each in made.containers if each in made.roles):
+    runtime_env = node["spec.runtimeEnvYAML"] or node["spec.runtimeEnv"]
+    for role in (each for each in result.containers if each in result.roles):
         if role.pod is not head.pod or not entrypoint:
             _join_words(role, "")
-        elif packed:
-            # This line brings the runtime environment, whose directory and packages are not known.
+        elif runtime_env:
+            # The job has a runtime environment, whose directory and packages are not known.
             role.workdir = UNKNOWN
             _join_words(role, "ray job submit\n" + entrypoint)
         else:
             _join_words(role, entrypoint)
-    return made
+    return result
 
 
 def _plan(name: str, group: Node, replicas: int | None, owner: Node) -> Plan:
@@ -47,7 +47,10 @@ def _plan(name: str, group: Node, replicas: int | None, owner: Node) -> Plan:
 
 
 def _join_words(role: Container, entrypoint: str) -> None:
-    """They become shell text that ends in `ray start`, with whose environment a job's entrypoint runs."""
+    """Turn the role's words into shell text that ends in `ray start` or in the job's entrypoint.
+
+    The entrypoint takes the place of `ray start` because it runs with that command's environment.
+    """
     if role.by_shell:
         before = joined([*(role.command or ()), *(role.args or ())], " ")
     elif entrypoint and role.script is not None:

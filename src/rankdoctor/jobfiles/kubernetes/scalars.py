@@ -11,7 +11,7 @@ Type = Literal["string", "number", "boolean", "null", "mapping", "sequence"]
 PROPERTIES = re.compile(r"(?:[&!]\S*\s*(?:#.*\s*)*)*")
 """An anchor and a tag, which a node's marks include."""
 
-# For each quoting style, what is not part of the value as it stands (an escape), or a stretch of a line that is.
+# For each quoting style, this matches either an escape or (in group 1) literal text within one line.
 _STRETCHES = {
     '"': re.compile(r"\\(?:x..|u.{4}|U.{8}|.)|([^\s\\](?:[^\r\n\\]*[^\s\\])?)", re.S),
     "'": re.compile(r"([^\s'](?:[^\r\n']*[^\s'])?)"),
@@ -42,7 +42,7 @@ def plain_type(value: str) -> Type:
 
 
 def traced(value: str, style: str | None, span: Span) -> Traced:
-    """The value that the parser made of this span, with the place of each of its characters."""
+    """Trace each character of a parsed scalar back to its position in `span`."""
     source, start, end = span
     text = source.text
     if style in _STRETCHES:

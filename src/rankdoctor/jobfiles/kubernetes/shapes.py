@@ -16,11 +16,11 @@ class Reference(NamedTuple):
     node: Node
     """The `value`, the `subPathExpr`, or the item of `command` or `args`, that holds it."""
     variable: str | None = None
-    """The variable in whose value it stands."""
+    """The variable in whose value it appears."""
     in_shell: bool = False
-    """It stands in text that a shell will read."""
+    """It is in text that a shell will read."""
     kept: bool = True
-    """The Role has it as text. Otherwise it is UNKNOWN there, as it may be a placeholder."""
+    """The Role keeps it as literal text. Otherwise it is UNKNOWN in the Role, because it may be a placeholder."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -31,31 +31,31 @@ class Container(Role):
     entries: list[Node] = field(default_factory=list)
     """The items of `env` that `settings` come from."""
     items: list[Node] = field(default_factory=list)
-    """Those of `command` and then of `args`, as written."""
+    """The items of `command` followed by those of `args`, as written."""
     script: int | None = None
-    """Which of those a shell gets as its `-c` text."""
+    """The index of the item that a shell gets as its `-c` text."""
     by_shell: bool = False
-    """Its operator joins them into shell text."""
+    """Its operator joins the items into shell text."""
     keeps_first: bool = False
-    """Of the entries with one name, its operator keeps the first."""
+    """If several `env` entries share a name, its operator keeps the first."""
     references: list[Reference] = field(default_factory=list)
     volumes: dict[str, Node] = field(default_factory=dict)
-    """Its pod's, by name. Those that an operator adds are empty."""
+    """The volumes of its pod, by name. A volume that the operator adds is an empty node."""
     mounted: list[Node] = field(default_factory=list)
     """Its `volumeMounts`."""
     gpu_limit: Node | None = None
     counted_by: Node | None = None
-    """What `replicas` comes from."""
+    """The field that `replicas` comes from."""
 
 
 @dataclass(eq=False, kw_only=True)
 class Resource(Manifest):
     node: Node
     containers: list[Container]
-    """All of them. `roles` has those that run the job, without sidecars and init containers."""
+    """Every container. `roles` has only those that run the job, without sidecars and init containers."""
     templated: bool = False
     """It is evidently meant for `envsubst`, so every `$NAME` in it may be a placeholder."""
     partial: bool = False
     """Something else completes it: it is a runtime, a patch, or a TrainJob whose runtime was not given."""
     processes: Node | None = None
-    """The field that says how many ranks a pod is to hold, such as `slotsPerWorker`."""
+    """The field that sets the number of ranks per pod, such as `slotsPerWorker`."""

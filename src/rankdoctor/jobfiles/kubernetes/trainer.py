@@ -16,24 +16,25 @@ _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 
 
 def training_runtime(node: Node, library: Library) -> Resource:
-    """By itself, it does not say how many nodes there will be."""
+    """Read a runtime by itself. Without a TrainJob, the number of nodes is unknown."""
     return _joined(node, node, library)
 
 
 def train_job(node: Node, library: Library) -> Resource:
-    named = node["spec.runtimeRef"]
-    if runtime := library.find(named["kind"].value or "ClusterTrainingRuntime", named["name"]):
+    reference = node["spec.runtimeRef"]
+    if runtime := library.find(reference["kind"].value or "ClusterTrainingRuntime", reference["name"]):
         return _joined(node, runtime, library)
     trainer = node["spec.trainer"]
     plan = Plan("the trainer", node["?"], trainer["numNodes"].count(None), trainer["numNodes"], stand_in=trainer)
     plan.resources, plan.open = trainer["resourcesPerNode"], True
-    made = resource(node, [plan], library, partial=True, processes=trainer["numProcPerNode"])
+    result = resource(node, [plan], library, partial=True, processes=trainer["numProcPerNode"])
     what = f"the pods of TrainJob `{node['metadata.name'].value}`"
-    made.unchecked.append(Unchecked(what, f"its runtime `{named['name'].value}` is not among the files"))
-    return made
+    result.unchecked.append(Unchecked(what, f"its runtime `{reference['name'].value}` is not among the files"))
+    return result
 
 
 def _joined(job: Node, runtime: Node, library: Library) -> Resource:
+    """Combine a TrainJob with its runtime. `job` is `runtime` when a runtime is read by itself."""
     trainer, policy = job["spec.trainer"], runtime["spec.mlPolicy"]
     jobs = runtime["spec.template.spec.replicatedJobs"]
     plans = replicated_plans(runtime["spec.template.spec"])
@@ -41,34 +42,34 @@ def _joined(job: Node, runtime: Node, library: Library) -> Resource:
     nodes = None if job is runtime else counted_by.count(1)
     processes = trainer["numProcPerNode"] or policy["torch.numProcPerNode"] or policy["mpi.numProcPerNode"]
     steps = {each["name"].value: each["template.metadata.labels"].fields.get(_STEP) for each in jobs}
-    first = next((plans[name] for name, step in steps.items() if step and step.value == "trainer"), None)
+    trainer_plan = next((plans[name] for name, step in steps.items() if step and step.value == "trainer"), None)
     for name, plan in plans.items():
         plan.patches = _patches(job, name)
         plan.open = job is runtime or bool(set(policy.fields) - {"numNodes", "torch", "mpi"})
         plan.open |= any(each["jobName"].value == name for each in policy["torch.envInjection.targets"])
-    if first:
-        first.main, first.override, first.more_env = "node", trainer, list(trainer["env"])
-        first.resources = trainer["resourcesPerNode"]
+    if trainer_plan:
+        trainer_plan.main, trainer_plan.override, trainer_plan.more_env = "node", trainer, list(trainer["env"])
+        trainer_plan.resources = trainer["resourcesPerNode"]
     workers = plans.get("node") if "mpi" in policy.fields else None
     if workers:
         workers.main = "node"
-        if trainer["numNodes"] or first is workers:
+        if trainer["numNodes"] or trainer_plan is workers:
             shared = bool(trainer["numNodes"] and policy["mpi.runLauncherAsNode"].is_true)
             workers.replicas, workers.counted_by = max(nodes - 1, 1) if shared and nodes else nodes, counted_by
         elif nodes != 1:
             workers.replicas = None  # A runtime's own number counts the trainer's pods, which here are launchers.
         _add_mpi(job, policy["mpi"], plans, processes)
-    elif first:
-        first.replicas, first.counted_by = nodes, counted_by
+    elif trainer_plan:
+        trainer_plan.replicas, trainer_plan.counted_by = nodes, counted_by
         if "torch" in policy.fields:
-            first.injected |= _torch_variables(job_name(job), nodes, processes, first.gpus())
+            trainer_plan.injected |= _torch_variables(job_name(job), nodes, processes, trainer_plan.gpus())
     # Flux's plugin adds containers and volumes of its own.
     partial = job is runtime or "flux" in policy.fields
     return resource(job, list(plans.values()), library, workers, partial=partial, processes=processes)
 
 
 def _patches(job: Node, name: str) -> list[Node]:
-    """`runtimePatches`, and the overrides that earlier releases had in their place."""
+    """Return the pod specs of `runtimePatches`, and of the overrides that earlier releases used instead."""
     found = [
         each["template.spec.template.spec"]
         for patch in job["spec.runtimePatches"]
@@ -94,8 +95,8 @@ def _torch_variables(name: str, nodes: int | None, processes: Node, gpus: int | 
 
 def _add_mpi(job: Node, policy: Node, plans: dict[str, Plan], processes: Node) -> None:
     name, trainer, workers, launcher = job_name(job), job["spec.trainer"], plans["node"], plans.get("launcher")
-    works = policy["runLauncherAsNode"].is_true
-    if works:
+    launcher_is_worker = policy["runLauncherAsNode"].is_true
+    if launcher_is_worker:
         workers.more_env, workers.resources = list(trainer["env"]), trainer["resourcesPerNode"]
     slots = processes.count(1)
     gpus = gpus_of(trainer["resourcesPerNode"])[0] if trainer["resourcesPerNode"] else workers.gpus()
@@ -106,7 +107,7 @@ def _add_mpi(job: Node, policy: Node, plans: dict[str, Plan], processes: Node) -
         plan.mounts.append(Mount(policy["sshAuthMountPath"].value or "/root/.ssh"))
     if launcher:
         hosts = numbered(f"{name}-node-0", workers.replicas, f".{name}")
-        if works and hosts is not None:
+        if launcher_is_worker and hosts is not None:
             hosts.insert(0, f"{name}-launcher-0-0.{name}")
         launcher.injected |= open_mpi_variables(slots)
         launcher.mounts.append(hostfile(hosts, slots))

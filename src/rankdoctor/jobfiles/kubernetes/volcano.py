@@ -59,13 +59,13 @@ def _listed(hosts: list[str] | None) -> str:
 
 
 def _flags(arguments: Node) -> dict[str, str]:
-    """As Go reads them: a value follows `=` or is the next item, and the last of a name counts."""
+    """Parse a plugin's flags as Go does: a value follows `=` or is the next item, and the last one wins."""
     given = re.findall(r"(?m)^--?([\w-]+)[=\n](.*)", "\n".join(each.value for each in arguments))
     return {"master": "master", "worker": "worker"} | dict(given)
 
 
 def _add_torch(flags: dict[str, str], plans: dict[str, Plan], hosts: dict[str, list[str] | None]) -> None:
-    """Every task is told where to meet, and only the two that are named get a rank."""
+    """Give every task the rendezvous address, and give a rank only to the master and worker tasks."""
     if flags["master"] not in plans:
         return
     ranks = {task: rank for task, rank in ((flags["worker"], "1"), (flags["master"], "0")) if task in plans}
