@@ -15,6 +15,7 @@ from rankdoctor.collect.live.session import Session
 from rankdoctor.engine.context import JobContext, Shell, Stage
 from rankdoctor.engine.discovery import rules
 from rankdoctor.engine.judge import Judgement
+from rankdoctor.engine.links import Links
 from rankdoctor.engine.loop import ask_and_judge
 from rankdoctor.engine.prover import Checked, Command, Prover
 from rankdoctor.launch.discovery import reaches_hosts
@@ -158,7 +159,7 @@ def _examine(
         if len(collector.launch) == 1:
             collector.ask({question: set() for question in trials if question.collective})
     env = {name: MASK if is_secret(name) else value for name, value in os.environ.items()}
-    shell = Shell(os.uname().nodename, os.getcwd(), env)
+    shell = Shell(os.uname().nodename, os.getcwd(), env, Links())
     context, judgement = ask_and_judge(
         collectors,
         partial(JobContext, job, shell, deep=options.deep),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeV
 from msgspec.structs import replace
 
 from rankdoctor.engine.excuses import MAY_SUPPLY, Excuses
+from rankdoctor.engine.links import Links
 from rankdoctor.engine.origins import add_origins
 from rankdoctor.launch.job import Group, Job
 from rankdoctor.launch.launcher import Launcher
@@ -62,6 +63,7 @@ class Shell(NamedTuple):
     host: str
     cwd: str
     env: dict[str, str]
+    links: Links = Links(stored={})
 
 
 class JobContext:
@@ -147,7 +149,8 @@ class JobContext:
         ):
             return f"a check leaves out {omitted.what}, which may supply it"
         probe_result = self.probe_results.get(group) or ProbeResult()
-        line = Excuses(group, probe_result, self.shell.cwd, self.shell.env, at).supplier(thing, name, paths)
+        excuses = Excuses(group, probe_result, self.shell.cwd, self.shell.env, self.shell.links, at)
+        line = excuses.supplier(thing, name, paths)
         return f"{line.label} {MAY_SUPPLY}" if line else None
 
 

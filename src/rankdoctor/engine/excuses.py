@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from posixpath import basename, join, normpath
 
+from rankdoctor.engine.links import Links
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, Note
@@ -58,9 +59,16 @@ class Excuses:
     """The skipped lines of one launch that run before the point `at`, or before its program if `at` is None."""
 
     def __init__(
-        self, group: Group, probe_result: ProbeResult, cwd: str, env: Mapping[str, str], at: HostView | Note | None
+        self,
+        group: Group,
+        probe_result: ProbeResult,
+        cwd: str,
+        env: Mapping[str, str],
+        links: Links,
+        at: HostView | Note | None,
     ) -> None:
         self._group, self._probe_result, self._start = group, probe_result, (cwd, env)
+        self._links = links
         self._note = at if isinstance(at, Note) else None
         views = (view for view in probe_result.views if at is None or view.host == at.host)
         self._view = at if isinstance(at, HostView) else next(views, None)
@@ -118,7 +126,7 @@ class Excuses:
                 and host in (note.host, None)
                 and (thing != "variable" or note.kind != "no-folder")
             ):
-                earlier = Excuses(self._group, self._probe_result, *self._start, note)
+                earlier = Excuses(self._group, self._probe_result, *self._start, self._links, note)
                 if line := earlier._creator(_MISSING_IN_NOTE[note.kind], note.subject, ()):
                     return line
         sourced = [path for launcher, _ in self._group.each(ShellTextLauncher) for path in launcher.sourced]
@@ -137,7 +145,7 @@ class Excuses:
         for output in line.outputs:
             if output.kind == "mode" and not self._is_denied():
                 continue
-            if any(_matches(each, output.kind, file, thing) for each in self._patterns(output) for file in files):
+            if any(self._covers(each, output.kind, files, thing) for each in self._patterns(output)):
                 return True
         return False
 
@@ -218,9 +226,14 @@ class Excuses:
         for output in (each for each in line.outputs if each.kind in kinds):
             for pattern in self._patterns(output):
                 is_named = output.kind == "tree" or basename(pattern).strip("*")
-                if is_named and any(_matches(pattern, output.kind, file, "file") for file in files):
+                if is_named and self._covers(pattern, output.kind, files, "file"):
                     return True
         return False
+
+    def _covers(self, pattern: str, kind: str, files: Sequence[str], thing: Thing) -> bool:
+        """Tell whether an output's pattern matches one of the files, if need be after following symbolic links."""
+        names = [name for file in files for name in self._links.names_of(file)]
+        return any(_matches(each, kind, name, thing) for each in self._links.names_of(pattern) for name in names)
 
     def _patterns(self, output: Output) -> list[str]:
         """Return an output's absolute patterns, with the values that its variables have."""

@@ -66,6 +66,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     cwd: str
     env: dict[str, str]
     """`host`, `cwd` and `env` describe the shell in which rankdoctor was started."""
+    links: tuple[tuple[str, str], ...] = ()
+    """The symbolic links on that host which the rules followed, each with its real path."""
     launcher_envs: tuple[StoredLookup, ...] = field(default=(), name="stations")
     expansions: tuple[Expansion, ...] = ()
     replays: tuple[Replayed, ...] = ()

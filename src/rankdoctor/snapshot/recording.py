@@ -76,6 +76,7 @@ class Recorder:
             host=context.shell.host,
             cwd=context.shell.cwd,
             env=context.shell.env,
+            links=tuple(context.shell.links.followed.items()),
             launcher_envs=tuple(self._launcher_envs),
             expansions=tuple(self._expansions),
             replays=tuple(self._replays),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rankdoctor.engine.context import JobContext, Shell
 from rankdoctor.engine.judge import Judgement
+from rankdoctor.engine.links import Links
 from rankdoctor.engine.loop import ask_and_judge
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import read_job
@@ -60,7 +61,7 @@ class Replayer:
             for launcher, granted in zip(group.launchers, stored_group.granted, strict=False):
                 if granted:
                     self.grants[launcher] = Grant(granted)
-        shell = Shell(snapshot.host, snapshot.cwd, snapshot.env)
+        shell = Shell(snapshot.host, snapshot.cwd, snapshot.env, Links(dict(snapshot.links)))
         collectors = {group: StoredCollector(stored_group.probe_result) for group, stored_group in pairs}
         return ask_and_judge(collectors, partial(JobContext, job, shell, deep=snapshot.deep), ignored)
 

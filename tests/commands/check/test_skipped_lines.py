@@ -196,3 +196,41 @@ python absent.py
         assert any(f"`mysql` at {project.path}/job.sh:4 was not run" in each for each in said)
         assert any(f"`aws` (line 1) in {project.path}/login.sh" in each for each in said)
         assert any("`mysql` (line 4)" in each and "`cat` (line 5)" in each for each in said)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cp store/tool $HOME/scratch/app\n$HOME/out/app",
+        "cp store/staged.py $HOME/out\npython $HOME/scratch/staged.py",
+        "set -e\nmkdir scratch/run\ncd out/run\npython $HOME/fit.py",
+        slow("cp store/helper.py scratch\nPYTHONPATH=$HOME/out python needs.py"),
+        slow("set -e\ncp store/setup.sh out\nsource scratch/setup.sh\npython needs.py"),
+    ],
+)
+def test_a_line_that_writes_through_a_symbolic_link_supplies_the_file_under_either_name(project, text):
+    (project.path / "scratch").symlink_to("out")
+
+    report = check_script(project, text)
+
+    assert (report.verdict, report.findings) == ("incomplete", [])
+    assert project.run("bash", "job.sh").returncode == 0
+
+
+def test_a_link_to_somewhere_else_excuses_nothing(project):
+    (project.path / "scratch").symlink_to("store")
+
+    report = check_script(project, "cp fit.py scratch/new.py\npython out/new.py")
+
+    assert [each.rule for each in report.findings] == ["missing-script"]
+
+
+def test_a_snapshot_keeps_the_links_that_were_followed(project):
+    (project.path / "scratch").symlink_to("out")
+    project.write("job.sh", "cp store/staged.py scratch\npython out/staged.py\n")
+    project.rankdoctor("check", "--save", "saved.json", "--", "bash", "job.sh")
+    (project.path / "scratch").unlink()
+
+    report = json.loads(project.rankdoctor("report", "saved.json", "--format", "json").stdout)
+
+    assert (report["verdict"], report["findings"]) == ("incomplete", [])
