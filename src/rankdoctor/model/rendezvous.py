@@ -50,7 +50,7 @@ class Bind(Question[Bound], frozen=True):
     port: int
 
 
-class Holds(Question[bool], frozen=True):
+class FileContains(Question[bool], frozen=True):
     """Asks whether a file contains a text."""
 
     by = "host.rendezvous:holds"

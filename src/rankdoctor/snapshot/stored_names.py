@@ -19,7 +19,7 @@ TYPE_BY_NAME: dict[str, type[Question[Any]]] = {
     "DeviceCode": cuda.DeviceCode,
     "Endpoints": trials.Endpoints,
     "FindSpares": nccl.FindPluginCopies,
-    "Holds": rendezvous.Holds,
+    "Holds": rendezvous.FileContains,
     "Interfaces": interfaces.Interfaces,
     "Inventory": inventory.Inventory,
     "Listing": questions.Listing,

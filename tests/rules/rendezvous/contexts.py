@@ -21,7 +21,7 @@ from rankdoctor.model.interfaces import Address, Devices, Interface, Interfaces
 from rankdoctor.model.launcher_env import Executable, LauncherEnv
 from rankdoctor.model.python import PythonFacts
 from rankdoctor.model.questions import Basics, Facts
-from rankdoctor.model.rendezvous import Bind, Bound, Holds, Lookup, Names, Resolved
+from rankdoctor.model.rendezvous import Bind, Bound, FileContains, Lookup, Names, Resolved
 from rankdoctor.model.views import HostView, ProbeResult, Rank
 from rankdoctor.probe.python.job import PythonJob
 from tests.probe.python.conftest import as_model
@@ -110,7 +110,7 @@ class Hosts:
         if isinstance(question, Bind):
             state = "denied" if question.port < 1024 else "busy" if (host, question.port) in self.busy else "free"
             return Bound(state, spare=29501)
-        assert isinstance(question, Holds)
+        assert isinstance(question, FileContains)
         return self.source_holds
 
 

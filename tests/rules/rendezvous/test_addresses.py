@@ -7,7 +7,7 @@ import pytest
 from rankdoctor.model.interfaces import Interfaces
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.questions import Facts
-from rankdoctor.model.rendezvous import Bind, Holds, Names
+from rankdoctor.model.rendezvous import Bind, FileContains, Names
 from tests.rules.rendezvous.contexts import Hosts
 from tests.rules.rendezvous.support import script
 
@@ -223,7 +223,7 @@ def test_a_choice_of_backends_falls_on_gloo_only_without_a_gpu():
         (Interfaces, "python train.py", {"MASTER_ADDR": "n2"}),
         (Bind, "python train.py", {"MASTER_PORT": "80"}),
         (Names, "torchrun --standalone train.py", {}),
-        (Holds, "torchrun train.py", {}),
+        (FileContains, "torchrun train.py", {}),
     ],
 )
 def test_a_question_with_no_answer_gives_no_finding(silent, command, changes):

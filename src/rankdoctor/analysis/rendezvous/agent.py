@@ -6,7 +6,7 @@ from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.python.torchrun import Torchrun
-from rankdoctor.model.rendezvous import Holds
+from rankdoctor.model.rendezvous import FileContains
 
 RECENT_TORCH = (2, 13)
 """This is the oldest torch whose agent was seen to pick a free port for one node, and to share a c10d store with its
@@ -43,7 +43,7 @@ def picks_a_port(launcher: PythonLauncher, host: HostContext) -> bool:
     )
 
 
-def torch_source_question(host: HostContext, file: str, text: str) -> Holds | None:
+def torch_source_question(host: HostContext, file: str, text: str) -> FileContains | None:
     """Return a question that asks if a file in torch/distributed contains `text`, to tell older releases apart."""
     directory = host.view.facts.python.packages.get("torch") if host.view.facts.python else None
-    return Holds(f"{directory}/torch/distributed/{file}", text) if directory else None
+    return FileContains(f"{directory}/torch/distributed/{file}", text) if directory else None
