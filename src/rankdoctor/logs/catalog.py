@@ -19,7 +19,6 @@ from rankdoctor.data import signatures as schema
 from rankdoctor.data.log_marks import Hint, Mark
 from rankdoctor.data.signatures import BadSignatures, Signature
 from rankdoctor.logs import sieve
-from rankdoctor.text.atomic_write import replacing
 
 compiled = cache(re.compile)
 
@@ -72,6 +71,8 @@ def _load_or_build(files: tuple[Path, ...], stamp: str) -> Catalog:
     with suppress(OSError, msgspec.DecodeError):
         if (cached := msgspec.msgpack.decode(path.read_bytes(), type=Catalog)).stamp == stamp:
             return cached
+    from rankdoctor.text.atomic_write import replacing
+
     built = _build(files, stamp)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
