@@ -6,19 +6,10 @@ from . import Env, Json, executables
 from .context import Context, NoPlan
 from .gpu.cuda_paths import opened_late
 from .host import search_paths
-from .loader import HOST, ElfError, FileSystem, read_elf
+from .loader import HOST, FileSystem
 from .loader.process import Process
 from .mpi import identify
 from .python.loads import LoadPlan
-
-_MPI_INIT = (
-    "MPI_Init",
-    "MPI_Init_thread",
-    "mpi_init_",
-    "mpi_init_thread_",
-    "mpi_init_f08_",
-    "mpi_init_thread_f08_",
-)
 
 
 class Subject(Context):
@@ -71,7 +62,7 @@ def of_files(subject: Subject) -> Json:
         subject.process() if loads and not loads[0]["unknown"] else _plain_process(subject)
     )
     if subject.program.get("kind") == "native":
-        facts["starts_mpi"] = _imports_mpi_init(subject.program["path"], subject.fs)
+        facts["starts_mpi"] = identify.imports_mpi_init(subject.program["path"], subject.fs)
     if (
         subject.program.get("kind") in ("native", "python-script")
         and not facts["mpi"]
@@ -106,11 +97,3 @@ def program_loads(path: str, env: Env, cwd: str, fs: FileSystem = HOST) -> List[
 def mpi_library(loads: List[Json], fs: FileSystem = HOST) -> Optional[Json]:
     """Return the first MPI library that the job loads."""
     return next(iter(identify.libraries(loads, fs)), None)
-
-
-def _imports_mpi_init(path: str, fs: FileSystem) -> bool:
-    try:
-        program = read_elf(path, fs)
-        return any(program.imports(name) for name in _MPI_INIT)
-    except (ElfError, OSError):
-        return False

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from msgspec.structs import replace
 
 from rankdoctor.logs.catalog import catalog
-from rankdoctor.logs.dumps import find_dumps
+from rankdoctor.logs.dump_start import is_dump
 from rankdoctor.logs.findings import Diagnosis, diagnose
 from rankdoctor.logs.manual import manual
 from rankdoctor.logs.reader import Reader
@@ -37,7 +37,11 @@ class Explainer:
         """Read files, directories and `-`. What cannot be read is added to `unreadable`."""
         paths = list(dict.fromkeys(paths))
         listed = {path: list(files_under(path)) for path in paths if path != "-" and os.path.isdir(path)}
-        self.dumps += find_dumps(dict.fromkeys([*paths, *(file for files in listed.values() for file, _ in files)]))
+        files = dict.fromkeys([*paths, *(file for found in listed.values() for file, _ in found)])
+        if any(map(is_dump, files)):
+            from rankdoctor.logs.dumps import find_dumps
+
+            self.dumps += find_dumps(files)
         dumps = set(self.dumps)
         for path in (each for each in paths if each not in dumps):
             if path not in listed:

@@ -11,9 +11,10 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from rankdoctor.logs.dump_start import is_dump
 from rankdoctor.logs.dumps import names
 from rankdoctor.logs.dumps.entries import Summarizer, Summary
-from rankdoctor.logs.dumps.formats import HEAD_BYTES, MOST_BYTES, DamagedDump, decode, starts_like_dump
+from rankdoctor.logs.dumps.formats import MOST_BYTES, DamagedDump, decode
 from rankdoctor.logs.dumps.names import UnclearNames
 from rankdoctor.model.live import HostSample, JobSample, Process, Rank, Refusal
 
@@ -31,9 +32,8 @@ class DumpSet(Struct, frozen=True):
 
 def find_dumps(paths: Iterable[str]) -> list[str]:
     """Return the files that start like a dump, and the empty or damaged ones that are named like those."""
-    # A pipe is left alone, since reading its start would take that from whoever reads it next.
     files = [path for path in paths if os.path.isfile(path)]
-    patterns = {names.pattern(path) for path in files if _is_dump(path)}
+    patterns = {names.pattern(path) for path in files if is_dump(path)}
     return [path for path in files if names.pattern(path) in patterns]
 
 
@@ -77,14 +77,6 @@ def read_dumps(paths: Iterable[str]) -> DumpSet:
     samples = tuple(HostSample(name, tuple(processes)) for name, processes in hosts.items())
     read = {rank: path for rank, path in sorted(chosen.items()) if rank not in unread}
     return DumpSet(JobSample(samples, stacks=tuple(summarizer.stacks)), read, unread)
-
-
-def _is_dump(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return starts_like_dump(file.read(HEAD_BYTES))
-    except OSError:
-        return False
 
 
 def _fits(rank: int, result: Summary | str) -> bool:

@@ -10,15 +10,10 @@ import json
 import pickle
 import re
 
-HEAD_BYTES = 1 << 16
 RECENT = 64
 MOST_BYTES = 128 << 20
 _BATCH, _MOST_BATCHES = 4096, 4096
 
-_PICKLE = re.compile(rb"\x80[\x02-\x05]")
-_KEY = re.compile(rb"pg_config|nccl_comm_state|profiling_name|collective_seq_id")
-_JSON = re.compile(r'\s*\{\s*"')
-_JSON_KEY = re.compile(r'"(pg_config|nccl_comm_state|profiling_name|collective_seq_id)"\s*:')
 _TUPLES = b"t\x85\x86\x87"
 # The opcodes that are followed by a length, and that length's own size: strings, bytes and long integers.
 _LENGTH_BYTES = {0x58: 4, 0x8C: 1, 0x42: 4, 0x43: 1, 0x8A: 1}
@@ -38,14 +33,6 @@ _GROUP_BYTES = 10
 
 class DamagedDump(Exception):
     """The message completes a sentence that starts with the file's name."""
-
-
-def starts_like_dump(head: bytes) -> bool:
-    """Return whether a file that starts with these bytes is a flight-recorder dump."""
-    if _PICKLE.match(head):
-        return bool(_KEY.search(head))
-    text = head.decode(json.detect_encoding(head), "replace")
-    return bool(_JSON.match(text) and _JSON_KEY.search(text))
 
 
 def decode(data: bytes) -> object:

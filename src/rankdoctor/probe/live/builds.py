@@ -6,7 +6,6 @@ import re
 from typing import Dict, List
 
 from .. import Json
-from ..loader import ElfError, read_elf
 from ..mpi import identify
 from .procfs import Process
 
@@ -46,7 +45,7 @@ class Builds:
         link = process.directory + "/exe"
         program = os.path.realpath(link)
         if program not in self._programs:
-            self._programs[program] = _imports_mpi_init(link)
+            self._programs[program] = identify.imports_mpi_init(link)
         return self._programs[program]
 
     def _find_packages(self, root: str, paths: List[str]) -> Dict[str, str]:
@@ -59,13 +58,6 @@ class Builds:
             if name in self._installed[site]:
                 versions[name] = self._installed[site][name]
         return versions
-
-
-def _imports_mpi_init(path: str) -> bool:
-    try:
-        return any(map(read_elf(path).imports, ("MPI_Init", "MPI_Init_thread", "mpi_init_", "mpi_init_thread_")))
-    except (ElfError, OSError):
-        return False
 
 
 def _list_distributions(directory: str) -> Dict[str, str]:

@@ -8,6 +8,14 @@ from .. import Json
 from ..loader import HOST, Elf, ElfError, FileSystem, read_elf
 from ..loader.glibc import MACHINES
 
+_MPI_INIT = (
+    "MPI_Init",
+    "MPI_Init_thread",
+    "mpi_init_",
+    "mpi_init_thread_",
+    "mpi_init_f08_",
+    "mpi_init_thread_f08_",
+)
 _LARGEST_LAUNCHER = 64 << 20
 _INTEL_VERSION = rb"\x00(20[1-9]\d\.\d+(?:\.\d+)?)\x00"
 
@@ -25,6 +33,15 @@ def describe(path: str, fs: FileSystem = HOST) -> Optional[Json]:
         return _describe(read_elf(path, fs), path)
     except (OSError, ElfError):
         return None
+
+
+def imports_mpi_init(path: str, fs: FileSystem = HOST) -> bool:
+    """Tell whether a native program itself calls MPI_Init."""
+    try:
+        program = read_elf(path, fs)
+        return any(program.imports(name) for name in _MPI_INIT)
+    except (ElfError, OSError):
+        return False
 
 
 def _describe(elf: Elf, path: str) -> Optional[Json]:
