@@ -8,7 +8,7 @@ from rankdoctor.text.words import name_of
 
 
 def launch_words(script: Script, command: Node) -> list[Node]:
-    """The command's words, less the shell's own in front of them, and less `rankdoctor run --`."""
+    """Return the command's words, without a leading `exec`, `time`, `command` or `rankdoctor run --`."""
     words = words_of(command)
     while len(words) > 1 and script.text(words[0]) in ("exec", "time", "command"):
         if script.text(words[1]).startswith("-"):
@@ -25,7 +25,7 @@ def launch_start(words: list[str]) -> int:
 
 
 def hands_on(script: Script, command: Node) -> bool:
-    """Whether a wrapper's line runs its arguments, perhaps under a profiler or a binding."""
+    """Return whether a wrapper's line runs its arguments, perhaps under a profiler or a CPU-binding tool."""
     words = launch_words(script, command)
     if not words or script.text(words[-1]) != '"$@"' or harmless.is_setup(script, words):
         return False

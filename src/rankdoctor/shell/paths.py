@@ -20,14 +20,14 @@ _MAX_DIRECTORIES = 16
 
 
 class Paths:
-    """What the text of one script shows of its variables and working directories."""
+    """What the text of one script shows about its variables and working directories."""
 
     def __init__(self, script: Script) -> None:
         self._script = script
         self._values: dict[str, tuple[int, str]] = {}
-        """For a variable that is assigned once and for certain: where that ends, and its value."""
+        """For each variable that is assigned exactly once, unconditionally: the assignment's end and the value."""
         self._directories: list[tuple[int, str]] = []
-        """Each directory that a `cd` may lead to, with the place of that `cd`."""
+        """Each directory that a `cd` may lead to, with the offset of that `cd`."""
         nodes = list(walk(script.root))
         assignments = [node for node in nodes if node.type == "variable_assignment"]
         self._counts = Counter(script.text(node.children[0]).partition("[")[0] for node in assignments)
@@ -37,9 +37,9 @@ class Paths:
         self._counts.update(_CHANGING)
         for node in nodes:
             if node.type == "variable_assignment":
-                self._learn(node)
+                self._record_assignment(node)
             elif node.type == "command" and (words := words_of(node)) and script.text(words[0]) in ("cd", "pushd"):
-                self._enter(node, self.patterns(words)[-1] if words[1:] else "${HOME}")
+                self._record_cd(node, self.patterns(words)[-1] if words[1:] else "${HOME}")
 
     def patterns(self, words: Sequence[Node]) -> list[str]:
         """Return the pattern of each word. The grammar can cut a word in two, so parts that touch are joined."""
@@ -51,7 +51,7 @@ class Paths:
         return [self._joined(run) for run in runs]
 
     def pattern(self, word: Node) -> str:
-        """Return the pattern of all that a word could expand to."""
+        """Return a pattern that matches everything that the word could expand to."""
         return self.patterns([word])[0]
 
     def _joined(self, parts: list[Node]) -> str:
@@ -90,7 +90,7 @@ class Paths:
     def placed(self, output: Output, command: Node) -> list[Output]:
         """Return the output, once for each directory that the command may run in."""
         if variable := re.fullmatch(r"\$\{(\w+)\}/?", output.pattern):
-            return [replace(output, if_unset=self._built_from(variable[1]))]
+            return [replace(output, if_unset=self._paths_built_on(variable[1]))]
         if output.pattern.startswith(("/", "$", "*")):
             return [output]
         is_repeated = in_loop(command) or _in_function(command)
@@ -99,6 +99,7 @@ class Paths:
         return [replace(output, pattern=posixpath.join(each, output.pattern)) for each in directories]
 
     def _value(self, name: str, use: Node) -> str:
+        """Return the pattern of a variable's value where `use` reads it."""
         if name == "PWD":
             return "${PWD?}" if self._directories else "."
         end, value = self._values.get(name, (0, None))
@@ -106,7 +107,8 @@ class Paths:
             return value
         return f"${{{name}?}}" if self._counts[name] else f"${{{name}}}"
 
-    def _learn(self, assignment: Node) -> None:
+    def _record_assignment(self, assignment: Node) -> None:
+        """Record the assignment's value, if it is unconditional and is the only one to its variable."""
         name, value = self._script.text(assignment.children[0]), assignment.child_by_field_name("value")
         statement = assignment.parent
         if statement is not None and statement.type == "declaration_command":
@@ -118,7 +120,8 @@ class Paths:
             if pattern != "*" and len(pattern) < _MAX_PATTERN and " " not in pattern:
                 self._values[name] = (assignment.end_byte, pattern)
 
-    def _enter(self, command: Node, target: str) -> None:
+    def _record_cd(self, command: Node, target: str) -> None:
+        """Record the directories that a `cd` to `target` may lead to."""
         at = 0 if _in_function(command) else command.start_byte
         found = [target]
         if not target.startswith(("/", "$", "*")):
@@ -127,19 +130,23 @@ class Paths:
             found = ["*"]
         self._directories += [(at, each) for each in found]
 
-    def _built_from(self, name: str) -> tuple[str, ...]:
-        """Return the paths that the script makes of an empty variable, or `*` if it hands the variable itself on."""
+    def _paths_built_on(self, name: str) -> tuple[str, ...]:
+        """Return the paths that the script builds on this variable when it is empty.
+
+        The result is `*` if the script uses the variable as a directory by itself, copies it, gives it a default or
+        extends it with another variable.
+        """
         text, use = self._script.between(0, None), rf"\$(?:{name}\b|\{{{name}\}})"
-        handed_on = rf'(\bcd |\bpushd |dir[ =]|-D ?|(?<![\w-])\w+=\S*)"?{use}"?/?(?![\w/".])'
+        is_forwarded = rf'(\bcd |\bpushd |dir[ =]|-D ?|(?<![\w-])\w+=\S*)"?{use}"?/?(?![\w/".])'
         has_default, is_extended = rf"\$\{{{name}[^\w}}]", rf'{use}"?/"?\$'
-        if re.search(f"{handed_on}|{has_default}|{is_extended}", text):
+        if re.search(f"{is_forwarded}|{has_default}|{is_extended}", text):
             return ("*",)
         return tuple(dict.fromkeys(re.findall(rf'{use}"?(/[\w.+-]+)', text)))
 
 
 @lru_cache(16)
 def paths_of(script: Script) -> Paths:
-    """Return the Paths of a script, which is replayed once for each of its launch lines."""
+    """Return the Paths of a script. It is cached, because a script is replayed once for each launch line."""
     return Paths(script)
 
 

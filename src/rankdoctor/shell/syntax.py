@@ -1,4 +1,4 @@
-"""Shell text as a tree, and the questions that the replayer asks of its nodes."""
+"""Parses shell text into a tree, and answers questions about its nodes."""
 
 import os
 import re
@@ -29,11 +29,11 @@ class Script:
     def __init__(self, text: str, path: str | None = None, end: int | None = None) -> None:
         self.path = path
         self.source = os.fsencode(text)
-        # To a shell, a carriage return or a byte-order mark is part of a word; the grammar would pass over them.
+        # To a shell, a carriage return or a byte-order mark is part of a word, but the grammar would skip them.
         visible = _INVISIBLE.sub(lambda found: b"%" * len(found[0]), self.source[:end])
-        # It takes an escaped blank at the start of a word for a gap.
+        # The grammar treats an escaped blank at the start of a word as a separator.
         visible = _ESCAPED_BLANK.sub(b"..", visible)
-        # It also wants a word after a last line that ends in a backslash.
+        # It also expects a word after a last line that ends in a backslash.
         self.root = _parse(re.sub(rb"(?<= )\\(?=\n\Z)", b" ", visible))
 
     def text(self, node: Node) -> str:
@@ -50,7 +50,7 @@ class Script:
         return Statement(self.text(node), self.path, self.line(node), column, program_of(self, node))
 
     def literal(self, word: Node) -> str | None:
-        """The word's value, if it is the same wherever it is read."""
+        """Return the word's value, or None if it contains an expansion or a glob."""
         for part in walk(word):
             text = self.text(part)
             if part.is_named and part.type not in _LITERAL_PARTS:
@@ -67,12 +67,12 @@ class Script:
             return None
 
     def arguments(self, words: list[Node]) -> str:
-        """The words as the patterns in `shell.toml` see them."""
+        """Return the words in the form that the patterns in `shell.toml` are matched against."""
         return " ".join(self.text(word) if (value := self.literal(word)) is None else value for word in words)
 
 
 def as_read(text: str, path: str | None) -> Script:
-    """Where the whole is not understood, the part that a shell reads: what follows an `exit` may be notes or data."""
+    """Parse a script. If it has errors, try the part up to an `exit`, since notes or data may follow one."""
     whole = Script(text, path)
     exits = islice(_EXIT.finditer(whole.source), _MAX_EXITS) if whole.root.has_error else ()
     parts = (Script(text, path, found.end()) for found in exits)
@@ -80,7 +80,7 @@ def as_read(text: str, path: str | None) -> Script:
 
 
 def walk(node: Node) -> Iterator[Node]:
-    """The node and all below it, in the order of the text."""
+    """Yield the node and all its descendants, in the order of the text."""
     stack = [node]
     while stack:
         yield (node := stack.pop())
@@ -92,7 +92,7 @@ def within(inner: Node | None, outer: Node) -> bool:
 
 
 def may_fail(script: Script, node: Node) -> bool:
-    """Whether the text itself provides for this command's failing, and goes on."""
+    """Return whether the script allows for this command to fail, and carries on if it does."""
     while (parent := node.parent) is not None:
         if parent.type == "negated_command" or node in parent.children_by_field_name("condition"):
             return True
@@ -109,7 +109,7 @@ def in_loop(node: Node) -> bool:
 
 
 def functions_of(script: Script) -> dict[str, Node]:
-    """The last definition of each function."""
+    """Return the last definition of each function, by name."""
     definitions = (each for each in walk(script.root) if each.type == "function_definition")
     return {script.text(name): each for each in definitions if (name := each.child_by_field_name("name"))}
 
@@ -119,7 +119,7 @@ def statements(node: Node) -> list[Node]:
 
 
 def words_of(command: Node) -> list[Node]:
-    """A simple command's name and arguments."""
+    """Return a simple command's name and arguments."""
     return [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
 
 
@@ -143,8 +143,8 @@ def _parser() -> tree_sitter.Parser:
     return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
 
 
-def _over_lines(root: Node, source: bytes) -> Iterator[Node]:
-    """The nodes that hold a line break, in the order of the text."""
+def _multiline_nodes(root: Node, source: bytes) -> Iterator[Node]:
+    """Yield the nodes that contain a line break, in the order of the text."""
     stack = [root]
     while stack:
         yield (node := stack.pop())
@@ -168,18 +168,22 @@ def _cut_variables(root: Node, source: bytes) -> list[int]:
 
 
 def _parse(source: bytes) -> Node:
-    """The grammar can join the lines after a long pipeline into one command; a `;` in the gap parts them."""
+    """Parse the source, and work around two faults of the grammar.
+
+    One is described at `_cut_variables`. The other is that the lines after a long pipeline can be joined into one
+    command, which a `;` in place of the line break prevents.
+    """
     while True:
         root = _parser().parse(source).root_node
         if cuts := _cut_variables(root, source):
-            mended = bytearray(source)
+            patched = bytearray(source)
             for at in cuts:
-                mended[at] = ord("%")
-            source = bytes(mended)
+                patched[at] = ord("%")
+            source = bytes(patched)
             continue
         gaps = (
             _BARE_NEWLINE.search(source, left.end_byte, right.start_byte)
-            for node in _over_lines(root, source)
+            for node in _multiline_nodes(root, source)
             if node.type == "command"
             for left, right in pairwise(node.children)
         )

@@ -1,4 +1,4 @@
-"""Shell arithmetic. A number that is drawn at random is followed as the range that it lies in."""
+"""Evaluates shell arithmetic. A random number is represented by the range of its possible values."""
 
 import operator
 import re
@@ -13,7 +13,7 @@ Bounds = tuple[int, int] | None
 
 _TOKEN = re.compile(r"\w+(?:#\w+|\[[^][]*\])?|\+\+|--|\*\*|&&|\|\||<<=?|>>=?|[-+*/%&|^<>=!]=|\S")
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %", "**")
-_BINDS = {name: level for level, names in enumerate(_LEVELS) for name in names.split()}
+_PRECEDENCE = {name: level for level, names in enumerate(_LEVELS) for name in names.split()}
 _ASSIGNS = re.compile(r"([-+*/%&|^]|<<|>>)?=")
 
 
@@ -21,7 +21,7 @@ def _quotient(left: int, right: int) -> int:
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 
-_DOES: dict[str, Callable[[int, int], int]] = {
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": _quotient,
     "%": lambda left, right: left - right * _quotient(left, right),
     "**": operator.pow, "<<": operator.lshift, ">>": operator.rshift,
@@ -32,10 +32,12 @@ _DOES: dict[str, Callable[[int, int], int]] = {
 
 
 def exact(bounds: Bounds) -> int | None:
+    """Return the value if it is known exactly, or None."""
     return bounds[0] if bounds and bounds[0] == bounds[1] else None
 
 
 def apply(name: str, left: Bounds, right: Bounds) -> Bounds:
+    """Apply a binary operator to two ranges."""
     if left is None or right is None or (name in ("/", "%") and right[0] <= 0 <= right[1]):
         return None
     if name in ("**", "<<", ">>") and not 0 <= right[0] <= right[1] < 64:
@@ -45,12 +47,12 @@ def apply(name: str, left: Bounds, right: Bounds) -> Bounds:
             return 0, min(left[1], right[1] - 1)
         if name not in ("+", "-", "*", "/"):
             return None
-    results = [int(_DOES[name](a, b)) for a in left for b in right]
+    results = [int(_OPERATORS[name](a, b)) for a in left for b in right]
     return (min(results), max(results)) if all(abs(each) < 2**63 for each in results) else None
 
 
 class Sum:
-    """One expression. `read` gives a variable's value, or that of an UNKNOWN; `write` assigns to a variable."""
+    """One arithmetic expression. `read` returns the value of a variable or an UNKNOWN, and `write` assigns one."""
 
     def __init__(self, text: Traced, read: Callable[[Traced], Bounds], write: Callable[[str, Bounds], None]) -> None:
         self._text, self._read, self._write = text, read, write
@@ -93,11 +95,13 @@ class Sum:
             return condition
         self._conditional = True
         yes, _, no = self._sequence(), self._take(":"), self._assignment()
-        return None if exact(condition) is None else yes if exact(condition) else no
+        if exact(condition) is None:
+            return None
+        return yes if exact(condition) else no
 
     def _binary(self, least: int) -> Bounds:
         left = self._unary()
-        while (level := _BINDS.get(name := self._names[self._at], -1)) >= least:
+        while (level := _PRECEDENCE.get(name := self._names[self._at], -1)) >= least:
             self._at += 1
             self._conditional |= name in ("&&", "||")
             left = apply(name, left, self._binary(level + (name != "**")))
@@ -130,6 +134,7 @@ class Sum:
 
 
 def number(text: str) -> Bounds:
+    """Parse an integer literal in decimal, octal, hexadecimal or `BASE#DIGITS` form."""
     base, _, digits = text.rpartition("#")
     try:
         value = int(digits, int(base) if base else 16 if text[:2].lower() == "0x" else 8 if text[0] == "0" else 10)

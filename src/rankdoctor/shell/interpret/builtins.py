@@ -16,14 +16,14 @@ from rankdoctor.text.traced import Loose, Traced, is_known, joined, standing_for
 from rankdoctor.text.words import Argv
 
 Frame = dict[str, Variable | None]
-"""What a function's local variables hide."""
+"""The variables that a function's local variables hide."""
 
 _KEYED = re.compile(r"\[([^]]*)\]=")
 _DIRECTORIES = "-dirs"
 
 
 def value_of(shell: Expander, assignment: Assignment) -> Value:
-    """What the variable holds after the assignment."""
+    """Return the value that the variable holds after the assignment."""
     name, state = assignment.name, shell.state
     old = state.variables.get(name) or Variable(None)
     unknown = standing_for(UNKNOWN, assignment.written)
@@ -62,7 +62,7 @@ def assign(shell: Expander, name: str, value: Value, exported: bool | None = Non
 
 
 def declare(shell: Expander, words: list[Word | Assignment], frame: Frame | None, entry: Span | None) -> None:
-    """`export`, `local`, `declare`, `typeset` and `readonly`."""
+    """Run `export`, `local`, `declare`, `typeset` or `readonly`."""
     state, command, flags = shell.state, words[0], ""
     targets: list[str | Assignment] = []
     for word in words[1:]:
@@ -73,9 +73,13 @@ def declare(shell: Expander, words: list[Word | Assignment], frame: Frame | None
                 targets.append(each)
     if set(flags) & set("fFp"):
         return
-    hides = "N" in flags or (command == "export" and "n" in flags)
-    exported = False if hides else True if command == "export" or "x" in flags else None
-    kind = next((each for each in "Ai" if each in flags), "?" if not hides and set(flags) & set("nlu") else "")
+    unexports = "N" in flags or (command == "export" and "n" in flags)
+    exported: bool | None = None
+    if unexports:
+        exported = False
+    elif command == "export" or "x" in flags:
+        exported = True
+    kind = next((each for each in "Ai" if each in flags), "?" if not unexports and set(flags) & set("nlu") else "")
     is_local = frame is not None and command in ("local", "declare", "typeset") and "g" not in flags
     # A command's words are all expanded before it runs, so `export A=1 B=$A` reads the old A.
     values = [value_of(shell, each) if isinstance(each, Assignment) and not kind else None for each in targets]
@@ -102,8 +106,8 @@ def declare(shell: Expander, words: list[Word | Assignment], frame: Frame | None
             state.set(name, state.get(name), exported)
 
 
-def read(shell: Expander, words: Argv, fed: str | None) -> Status:
-    """`read`, `mapfile` and `getopts`. Only text that the command itself holds is known."""
+def read(shell: Expander, words: Argv, stdin: str | None) -> Status:
+    """Run `read`, `mapfile` or `getopts`. The input is known only if it is a here-document or a here-string."""
     options, names, rest = {}, [], words[1:]
     while rest:
         word = rest.pop(0)
@@ -116,8 +120,13 @@ def read(shell: Expander, words: Argv, fed: str | None) -> Status:
     separators = shell.state.get("IFS")
     values: list[str] | None = None
     plain = options.keys() <= {"a", "d", "r"} and not options.get("d") and words[0] == "read"
-    if plain and fed is not None and isinstance(separators, str) and ("\\" not in fed or "r" in "".join(words[1:2])):
-        line = (Traced(fed) if "d" in options else Traced(fed).partition("\n")[0]).strip(
+    if (
+        plain
+        and stdin is not None
+        and isinstance(separators, str)
+        and ("\\" not in stdin or "r" in "".join(words[1:2]))
+    ):
+        line = (Traced(stdin) if "d" in options else Traced(stdin).partition("\n")[0]).strip(
             "".join(set(separators) & set(" \t\n"))
         )
         found = list(gaps(separators).finditer(line))[: None if "a" in options else len(names) - 1]
@@ -135,7 +144,9 @@ def read(shell: Expander, words: Argv, fed: str | None) -> Status:
 
 
 def _unset(shell: Expander, words: Argv) -> Status:
-    for word in words[1:] if "-f" not in words else ():
+    if "-f" in words:
+        return Status.YES
+    for word in words[1:]:
         name, bracket, _ = word.partition("[")
         if bracket:
             shell.state.variables[name] = Variable((Loose.of(standing_for(UNKNOWN, word)),), kind="?")
@@ -184,7 +195,7 @@ def _cd(shell: Expander, words: Argv) -> Status:
     if not isinstance(target, str) or not isinstance(here, str):
         target = standing_for(UNKNOWN, words[0])
     elif not target.startswith(("/", UNKNOWN)):
-        target = shell.concatenate([here, "/" * (not here.endswith("/")), target])
+        target = shell.concatenate([here, "" if here.endswith("/") else "/", target])
     if is_known(target) and posixpath.normpath(target) != target:
         target = standing_for(posixpath.normpath(target), named[0] if named else words[0])
     state.set("OLDPWD", here)
@@ -198,6 +209,7 @@ def _let(shell: Expander, words: Argv) -> Status:
 
 
 def truth_of(shell: Expander, number: str) -> Status:
+    """Return the exit status of an arithmetic command whose value is `number`."""
     return Status.of(number != "0" if is_known(number) and not shell.reading.assumes(number) else None)
 
 

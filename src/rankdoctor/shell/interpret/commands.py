@@ -1,4 +1,4 @@
-"""Runs simple commands: builtins and functions for their effects, and any other as a record."""
+"""Interprets simple commands. Builtins and functions take effect, and any other command is only recorded."""
 
 import posixpath
 import re
@@ -34,7 +34,7 @@ _SHUFFLES = re.compile(r"\s*shuf\s+(?:-n ?1\s+)?-i ?([0-9]{1,9})-([0-9]{1,9})(?:
 
 @dataclass
 class Exits:
-    """The ways that leave a loop or a function early."""
+    """The paths that leave a loop or a function early."""
 
     left: list[State] = field(default_factory=list)
     continued: list[State] = field(default_factory=list)
@@ -48,15 +48,15 @@ class Runner(Expander):
         self.text = text
         self._is_launch = is_launch
         self.functions: dict[str, tuple[Text, Node] | None] = {}
-        """None for one whose definition depends on a branch."""
+        """A function is None if its definition depends on an unknown branch."""
         self.calls: list[Exits] = []
         self.loops: list[Exits] = []
         self.doubts = 0
-        """How many branches with unknown conditions lead here."""
+        """The number of enclosing branches whose conditions are unknown."""
         self.candidates: list[tuple[Line, bool]] = []
         self.skipped: list[Skipped] = []
         self.printed: list[str] | None = None
-        """Inside a command substitution: what it has printed so far."""
+        """The output so far of the command substitution that is being evaluated, if any."""
 
     def run_text(self, text: str) -> Status:
         raise NotImplementedError
@@ -95,24 +95,24 @@ class Runner(Expander):
         return text
 
     def simple(self, command: Simple, alone: bool) -> Status:
-        """`alone`: it is a statement of the outermost level, which can be taken out."""
+        """Interpret a simple command. `alone` means that it is a top-level statement, which an edit can remove."""
         self.step()
         span = extent(command.written)
         first = command.words[0] if command.words else None
         if first is None:
-            entry = _entry(span) if alone and len(command.assignments) == 1 else None
+            entry = _removable_lines(span) if alone and len(command.assignments) == 1 else None
             for each in command.assignments:
                 builtins.assign(self, each.name, builtins.value_of(self, each), entry=entry)
             self._note_outputs(command, span)
             return Status.MAYBE if re.search(r"\$\(|`", command.written) else Status.YES
         if first in DECLARATIONS:
             frame = self.calls[-1].frame if self.calls else None
-            builtins.declare(self, command.words, frame, _entry(span) if alone else None)
+            builtins.declare(self, command.words, frame, _removable_lines(span) if alone else None)
             plain = [each.written if isinstance(each, Assignment) else each for each in command.words]
             self._record([each for each in plain if isinstance(each, str)], span)
             return Status.YES
         if first == "echo" and self.printed is None and first not in self.functions and ":=" not in command.written:
-            # Its words change nothing, and most scripts have many.
+            # Skip expanding its words: they change nothing, and most scripts have many `echo` lines.
             self._record(["echo"], span)
             self._note_outputs(command, span)
             return Status.WORKS
@@ -160,22 +160,22 @@ class Runner(Expander):
                 self.state.variables[name] = variable
 
     def _dispatch(self, words: Argv, command: Simple, span: Span | None) -> Status:
-        ends = False
+        is_exec = False
         while words[0] in ("exec", "time", "command", "builtin", "!") and words[0] not in self.functions:
             if words[0] == "time" and words[1:2] == ["-p"]:
                 words = words[1:]
             if len(words) == 1 or words[1].startswith("-"):
                 return Status.MAYBE
-            ends |= words[0] == "exec"
+            is_exec |= words[0] == "exec"
             words = words[1:]
         name = str(words[0])
-        fed = self.string(command.input) if command.input is not None else None
-        if name in self.functions and not ends:
+        stdin = self.string(command.input) if command.input is not None else None
+        if name in self.functions and not is_exec:
             return self._call(self.functions[name], words)
         if name in builtins.BUILTINS:
             return builtins.BUILTINS[name](self, words)
         if name in ("read", "mapfile", "readarray", "getopts"):
-            return builtins.read(self, words, fed)
+            return builtins.read(self, words, stdin)
         if name in ("exit", "return", "break", "continue"):
             return self._leave(words)
         if name == "printf" and words[1:2] == ["-v"] and len(words) > 2:
@@ -191,21 +191,24 @@ class Runner(Expander):
             self.state.unsettle(command.written)
             self.skip(name, span, "variables")
             return Status.WORKS
-        status = self._external(words, command, span, fed)
-        self.state.live &= not ends
+        status = self._external(words, command, span, stdin)
+        self.state.live &= not is_exec
         return status
 
-    def _external(self, words: Argv, command: Simple, span: Span | None, fed: str | None) -> Status:
+    def _external(self, words: Argv, command: Simple, span: Span | None, stdin: str | None) -> Status:
+        """Record a command that is neither a builtin nor a function, and return its likely status."""
         cwd = self.state.get("PWD")
         cwd = cwd if isinstance(cwd, str) else UNKNOWN
         if self.printed is not None:
             if not command.diverted:
-                text = None if self.doubts else printing.printed(words, fed, cwd)
+                text = None if self.doubts else printing.printed(words, stdin, cwd)
                 self.printed.append(UNKNOWN if text is None else text)
             return Status.MAYBE
         words = words[launch_start(words) :]
-        if fed is not None and name_of(words[-1 - (words[-1] == "-s" and len(words) > 1)]) in ("bash", "sh"):
-            words = [*words[: len(words) - (words[-1] == "-s")], "-c", fed]
+        if stdin is not None:
+            shell = words[:-1] if words[-1] == "-s" and len(words) > 1 else words
+            if name_of(shell[-1]) in ("bash", "sh"):
+                words = [*shell, "-c", stdin]
         is_launch = self._is_launch(words)
         if is_launch or launch_lines.may_be_program(words):
             self.step(len(self.state.variables) // 16 + len(self.skipped) // 256)
@@ -240,6 +243,7 @@ class Runner(Expander):
         return statuses.pop() if len(statuses) == 1 else Status.MAYBE
 
     def _leave(self, words: Argv) -> Status:
+        """Run `exit`, `return`, `break` or `continue`."""
         number = words[1] if words[1:] else None
         if self.printed is not None and self.doubts:
             self.printed.append(UNKNOWN)
@@ -248,7 +252,8 @@ class Runner(Expander):
                 return Status.YES
             levels = int(number) if number and re.fullmatch("[1-9]", number) else 1
             loop = self.loops[-min(levels, len(self.loops))]
-            (loop.left if words[0] == "break" else loop.continued).append(self.state.copy())
+            states = loop.left if words[0] == "break" else loop.continued
+            states.append(self.state.copy())
         elif words[0] == "return" and self.calls:
             self.calls[-1].left.append(self.state.copy())
             self.calls[-1].statuses.add(Status.of(number == "0" if number and number.isdigit() else None))
@@ -256,14 +261,12 @@ class Runner(Expander):
         return Status.YES
 
 
-def _entry(span: Span | None) -> Span | None:
-    """The whole lines of a statement that shares them with nothing but a comment."""
+def _removable_lines(span: Span | None) -> Span | None:
+    """Return the whole lines of a statement, or None if it shares them with anything but a comment."""
     if span is None:
         return None
     lines, text = span.lines, span.source.text
-    around = text[lines.start : span.start] + text[span.end : lines.end]
-    return (
-        lines
-        if not around.strip() or (around.strip()[0] == "#" and "#" not in text[lines.start : span.start])
-        else None
-    )
+    before = text[lines.start : span.start]
+    around = (before + text[span.end : lines.end]).strip()
+    is_comment = around.startswith("#") and "#" not in before
+    return lines if not around or is_comment else None

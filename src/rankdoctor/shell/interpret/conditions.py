@@ -1,4 +1,4 @@
-"""Decides `test`, `[` and `[[`, where the text alone decides them."""
+"""Evaluates `test`, `[` and `[[`, when the text alone decides the result."""
 
 import operator
 import re
@@ -16,14 +16,18 @@ _BINARY = ("=", "==", "!=", "=~", "<", ">", "-nt", "-ot", "-ef", *_COMPARES)
 
 
 class Status(Enum):
+    """The exit status of a command, as far as it is known."""
+
     YES = "succeeds"
     NO = "fails"
-    MAYBE = "is a question with an unknown answer"
-    WORKS = "is an action, taken to succeed unless the text asks"
+    MAYBE = "is a test with an unknown result"
+    WORKS = "is an action, assumed to succeed unless the script tests it"
 
     @staticmethod
     def of(truth: bool | None) -> "Status":
-        return Status.MAYBE if truth is None else Status.YES if truth else Status.NO
+        if truth is None:
+            return Status.MAYBE
+        return Status.YES if truth else Status.NO
 
     @property
     def truth(self) -> bool | None:
@@ -34,13 +38,14 @@ class Status(Enum):
 
 
 def single(shell: Expander, fields: Sequence[str]) -> bool | None:
-    """`test` and `[`, whose words are already expanded."""
+    """Evaluate `test` or `[`, whose words are already expanded. Return None if the result is unknown."""
     if not all(map(is_known, fields)) or any(map(shell.reading.assumes, fields)):
         return None
     return _Test(shell, [Traced(each) for each in fields], False).value() if fields else False
 
 
 def double(shell: Expander, words: Sequence[Word]) -> bool | None:
+    """Evaluate `[[`. Return None if the result is unknown or depends on an assumed default."""
     assumptions = shell.assumptions
     truth = _Test(shell, words, True).value()
     return truth if shell.assumptions == assumptions else None
@@ -59,13 +64,16 @@ class _Test:
         del self._words[:found]
         return found
 
-    def _joined(self, either: bool) -> bool | None:
-        """Terms with "or" between them, or else with "and"."""
-        mark = ("||" if either else "&&") if self._doubled else "-o" if either else "-a"
+    def _joined(self, is_or: bool) -> bool | None:
+        """Evaluate terms that are joined by "or" if `is_or`, and otherwise by "and"."""
+        or_mark, and_mark = ("||", "&&") if self._doubled else ("-o", "-a")
         truths: list[bool | None] = []
-        while not truths or self._take(mark):
-            truths.append(self._joined(False) if either else self._term())
-        return either if either in truths else None if None in truths else not either
+        while not truths or self._take(or_mark if is_or else and_mark):
+            truths.append(self._joined(False) if is_or else self._term())
+        # One true term decides an "or", and one false term decides an "and".
+        if is_or in truths:
+            return is_or
+        return None if None in truths else not is_or
 
     def _term(self) -> bool | None:
         words = self._words
@@ -78,13 +86,13 @@ class _Test:
             return truth if self._take(")") else None
         if not words:
             return None
-        asks = len(words) > 1 and isinstance(words[0], str) and re.fullmatch(r"-[a-zA-Z]", words[0])
-        question = str(words.pop(0)) if asks else "-n"
+        has_flag = len(words) > 1 and isinstance(words[0], str) and re.fullmatch(r"-[a-zA-Z]", words[0])
+        flag = str(words.pop(0)) if has_flag else "-n"
         text = self._shell.string(words.pop(0))
-        if question == "-v" and text.isidentifier():
+        if flag == "-v" and text.isidentifier():
             value = self._shell.read(text, text)
             return value is not None if not isinstance(value, tuple) and is_known(value or "") else None
-        return bool(text) == (question == "-n") if question in ("-n", "-z") and is_known(text) else None
+        return bool(text) == (flag == "-n") if flag in ("-n", "-z") and is_known(text) else None
 
     def _binary(self, first: Word, name: str, second: Word) -> bool | None:
         shell = self._shell

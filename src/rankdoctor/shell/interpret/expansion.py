@@ -16,9 +16,9 @@ MAX_VALUE = 65536
 MAX_WORDS = 4096
 MAX_STEPS = 50_000
 
-_SHELLS_OWN = re.compile(r"[?$!0_-]|BASH\w*|S?RANDOM|SECONDS|LINENO|E?UID|PPID|HOST(NAME|TYPE)|\w+TYPE|EPOCH\w+|"
+_SET_BY_SHELL = re.compile(r"[?$!0_-]|BASH\w*|S?RANDOM|SECONDS|LINENO|E?UID|PPID|HOST(NAME|TYPE)|\w+TYPE|EPOCH\w+|"
                          r"PIPESTATUS|FUNCNAME|OPT(ARG|IND)|REPLY|SHLVL|PATH|SHELL|OLDPWD")  # fmt: skip
-_LAUNCHERS_OWN = re.compile(
+_SET_BY_LAUNCHER = re.compile(
     r"(SLURM|OMPI|PMIX?|PET|PBS|LSB)_\w+|\w*RANK|\w*WORLD_SIZE|MASTER_ADDR|JOB_COMPLETION_INDEX"
 )
 _ELEMENT = re.compile(r"(\w+)\[(.*)\]")
@@ -35,7 +35,7 @@ class _Piece(NamedTuple):
 
 
 _GAP = _Piece("", False)
-"""Between the elements of an array."""
+"""The separator between the elements of an array."""
 
 
 class Expander:
@@ -43,11 +43,11 @@ class Expander:
         self.state, self.reading = state, Reading()
         self.steps = 0
         self.assumptions = 0
-        """How often a value has been read that rests on a default."""
-        self._draws = 0
+        """The number of times that a value which depends on an assumed default has been read."""
+        self._unknown_operands = 0
 
     def output(self, substitution: Substitution) -> str:
-        """What a command substitution prints."""
+        """Return what a command substitution prints."""
         raise NotImplementedError
 
     def step(self, count: int = 1) -> None:
@@ -56,45 +56,50 @@ class Expander:
             raise TooLong
 
     def fields(self, words: Iterable[Word]) -> list[str]:
+        """Expand words into the fields that a command receives."""
         fields: list[str] = []
         for word in words:
             if isinstance(word, str):
                 fields.append(word)
                 continue
             for parts in patterns.braced(word):
-                fields += self._split(self._pieces(self._home(parts)))
+                fields += self._split(self._pieces(self._expand_tilde(parts)))
         self.step(len(fields) // 4)
         return fields if len(fields) <= MAX_WORDS else [Loose.of(standing_for(UNKNOWN, fields[0]))]
 
     def string(self, word: Word) -> Traced:
-        """A word's value where it is not split, as in an assignment."""
+        """Expand a word without field splitting, as in an assignment."""
         if isinstance(word, str):
             return word
-        return self.concatenate([" " if piece is _GAP else piece.text for piece in self._pieces(self._home(word))])
+        return self.concatenate(
+            [" " if piece is _GAP else piece.text for piece in self._pieces(self._expand_tilde(word))]
+        )
 
     def pattern(self, word: Word) -> re.Pattern[str] | None:
         return patterns.compiled(piece[:2] for piece in self._pieces(parts_of(word)))
 
     def calculate(self, text: str, origin: str = "") -> Traced:
-        """The value of an arithmetic expression, which stands for `origin`."""
-        assumptions, draws = self.assumptions, self._draws
+        """Evaluate an arithmetic expression. The result is traced to `origin`, or else to the expression."""
+        assumptions, unknown_operands = self.assumptions, self._unknown_operands
         bounds = Sum(Traced(text), self._operand, self._store).value()
         result = standing_for(UNKNOWN if exact(bounds) is None else str(exact(bounds)), origin or text)
         if span := extent(result):
-            if bounds and self._draws > draws and exact(bounds) is None:
+            if bounds and self._unknown_operands > unknown_operands and exact(bounds) is None:
                 self.reading.drawn[span] = bounds
             if self.assumptions > assumptions or self.reading.assumes(text):
                 self.reading.assumed.add(span)
         return result
 
     def read(self, name: str, written: str) -> Value:
-        """A variable's value. What no file holds is traced to the place that reads it."""
+        """Return a variable's value. A value that is in no file is traced to the place that reads it."""
         if name in ("*", "#") or (name.isdigit() and name != "0"):
             arguments = as_array(self.state.get(ARGUMENTS))
-            value = (
-                arguments if name == "*" else _count(arguments) if name == "#" else _at(arguments, int(name[:18]) - 1)
-            )
-        elif name not in self.state.variables and (not is_known(name) or _SHELLS_OWN.fullmatch(name)):
+            value: Value = arguments
+            if name == "#":
+                value = _count(arguments)
+            elif name != "*":
+                value = _at(arguments, int(name[:18]) - 1)
+        elif name not in self.state.variables and (not is_known(name) or _SET_BY_SHELL.fullmatch(name)):
             value = UNKNOWN
             if name == "RANDOM" and (span := extent(written)):
                 self.reading.drawn[span] = (0, 32767)
@@ -122,7 +127,7 @@ class Expander:
             return standing_for(UNKNOWN, texts[0])
         return Traced(texts[0]) if len(texts) == 1 and not isinstance(texts[0], Loose) else joined(texts)
 
-    def _home(self, parts: list[Part]) -> list[Part]:
+    def _expand_tilde(self, parts: list[Part]) -> list[Part]:
         first = parts[0] if parts else None
         if not isinstance(first, Literal) or first.quoted or not first.text.startswith("~"):
             return parts
@@ -165,18 +170,18 @@ class Expander:
         yield from self._field(field)
 
     def _field(self, pieces: list[_Piece]) -> list[str]:
-        """The word that these pieces make, if any. It empties the list."""
+        """Join the pieces into one field, or none if they are empty and unquoted, and clear the list."""
         text = self.concatenate([piece.text for piece in pieces])
         exists = text or any(piece.quoted for piece in pieces)
         loose = UNKNOWN in text and any(
             isinstance(piece.text, Loose) or (piece.splits and UNKNOWN in piece.text) for piece in pieces
         )
-        # No file is named like an option or a setting, so a pattern in one stays as it is.
+        # Assume that no file is named like an option or a setting, so a glob in one stays as it is.
         globs = any(not piece.quoted and ("*" in piece.text or "?" in piece.text) for piece in pieces)
         if globs and not re.match(r"[-^]|[^/]*=", text):
             text, loose = standing_for(UNKNOWN, text), True
         pieces.clear()
-        # Text around an unknown part makes at least one word, and is taken to make just one.
+        # Text around an unknown part makes at least one word, and is assumed to make exactly one.
         alone = loose and re.fullmatch(f"(--)?({UNKNOWN})+=?", text)
         return [Loose.of(text) if alone else text] if exists else []
 
@@ -203,14 +208,14 @@ class Expander:
             size = _count(value) if isinstance(value, tuple) else str(len(value or "")) if _known(value) else UNKNOWN
             value = standing_for(size, part.written)
         elif operator[-1:] in ("-", "=", "+"):
-            chosen = self._choice(part, name, value)
+            chosen = self._default_or_alternative(part, name, value)
             if isinstance(chosen, list):
                 return chosen
             value = chosen
         elif operator == ":":
             value = self._slice(part, value)
         elif operator and operator[-1] != "?":
-            changed = tuple(self._changed(part, Traced(each)) for each in as_array(value))
+            changed = tuple(self._modified(part, Traced(each)) for each in as_array(value))
             value = changed if isinstance(value, tuple) else changed[0] if changed else None
         if not isinstance(value, tuple):
             return [_Piece(Traced(value or unknown.cut(0, 0)), part.quoted, not part.quoted)]
@@ -219,26 +224,28 @@ class Expander:
             return [_Piece(joined(value, separator[:1] if isinstance(separator, str) else " "), True)]
         return [piece for each in value for piece in (_GAP, _Piece(each, part.quoted, not part.quoted))][1:]
 
-    def _choice(self, part: Parameter, name: str, value: Value) -> Value | list[_Piece]:
-        """`${name:-word}`, `${name:=word}` and `${name:+word}`, with or without the colon."""
+    def _default_or_alternative(self, part: Parameter, name: str, value: Value) -> Value | list[_Piece]:
+        """Expand `${name:-word}`, `${name:=word}` or `${name:+word}`, with or without the colon."""
         text = " ".join(as_array(value))
-        callers = text == UNKNOWN and (name.isdigit() or (name not in self.state.variables and part.subscript is None))
+        is_from_caller = text == UNKNOWN and (
+            name.isdigit() or (name not in self.state.variables and part.subscript is None)
+        )
         uncertain = UNKNOWN in text and not text.replace(UNKNOWN, "").strip("-= ")
         empty = value in (None, ()) or (not text and part.operator[0] == ":")
         if part.operator[-1] == "+":
             if uncertain:
                 return standing_for(UNKNOWN, part.written)
             return "" if empty else self._alternative(part)
-        if callers and (_LAUNCHERS_OWN.fullmatch(name) or _SHELLS_OWN.fullmatch(name)):
+        if is_from_caller and (_SET_BY_LAUNCHER.fullmatch(name) or _SET_BY_SHELL.fullmatch(name)):
             return value
-        if not empty and not callers:
+        if not empty and not is_from_caller:
             return value
         pieces = self._alternative(part)
         default = self.concatenate([" " if piece is _GAP else piece.text for piece in pieces])
-        if callers and not default:
+        if is_from_caller and not default:
             return value
-        if callers:
-            # Only the text of the default is marked: the variables that it names have their own standing.
+        if is_from_caller:
+            # Mark only the default's own text. The variables that it names are tracked separately.
             own = extent(part.written)
             inside = [each for each in spans(default) if own and own.start <= each.start <= own.end]
             self.reading.assumed.update(inside or spans(default))
@@ -250,7 +257,7 @@ class Expander:
         return pieces
 
     def _alternative(self, part: Parameter) -> list[_Piece]:
-        pieces = self._pieces(part.arguments[0] if part.quoted else self._home(part.arguments[0]))
+        pieces = self._pieces(part.arguments[0] if part.quoted else self._expand_tilde(part.arguments[0]))
         return [each if each is _GAP else each._replace(splits=not each.quoted) for each in pieces] or [
             _Piece("", part.quoted)
         ]
@@ -263,10 +270,12 @@ class Expander:
             return (Loose.of(unknown),) if isinstance(value, tuple) else unknown
         whole = (UNKNOWN, *as_array(value)) if part.name in ("@", "*") else "" if value is None else value
         start, length = int(numbers[0]), int(numbers[1]) if numbers[1:] else len(whole)
-        start += len(whole) * (start < 0)
+        if start < 0:
+            start += len(whole)
         return whole[:0] if start < 0 else whole[start : length if length < 0 else start + length]
 
-    def _changed(self, part: Parameter, value: Traced) -> str:
+    def _modified(self, part: Parameter, value: Traced) -> str:
+        """Apply a case, trim or replace operator to a value."""
         operator, unknown = part.operator, standing_for(UNKNOWN, part.written)
         if not is_known(value) or len(value) > patterns.MAX_MATCHED:
             return Loose.of(unknown) if isinstance(value, Loose) else unknown
@@ -288,7 +297,7 @@ class Expander:
         value = self.element(element[1], element[2], name) if element else self.read(name, name)
         value = name if name == UNKNOWN else _at(value, 0) if isinstance(value, tuple) else value
         if value == UNKNOWN:
-            self._draws += 1
+            self._unknown_operands += 1
             span = extent(value)
             return self.reading.drawn.get(span) if span else None
         return Sum(Traced(value or ""), self._operand, self._store).value() if value != name else None
@@ -299,13 +308,16 @@ class Expander:
 
 
 def gaps(separators: str) -> re.Pattern[str]:
-    """What parts two fields, with these characters in IFS."""
+    """Return the pattern that separates two fields, when IFS holds these characters."""
     blanks = "".join(each for each in separators if each in " \t\n")
     others = re.escape("".join(each for each in separators if each not in blanks))
-    around = f"[{blanks}]*" * bool(blanks)
-    return re.compile(
-        "|".join([f"{around}[{others}]{around}"] * bool(others) + [f"[{blanks}]+"] * bool(blanks)) or "(?!)"
-    )
+    around = f"[{blanks}]*" if blanks else ""
+    alternatives = []
+    if others:
+        alternatives.append(f"{around}[{others}]{around}")
+    if blanks:
+        alternatives.append(f"[{blanks}]+")
+    return re.compile("|".join(alternatives) or "(?!)")
 
 
 def as_array(value: Value) -> tuple[str, ...]:
@@ -321,6 +333,7 @@ def _count(items: tuple[str, ...]) -> str:
 
 
 def _at(items: tuple[str, ...], index: int) -> str | None:
+    """Return the item at an index. It is unknown if an earlier item may stand for several words."""
     passed = items[: index + 1] if index >= 0 else items[index:]
     if loose := next((each for each in passed if isinstance(each, Loose)), None):
         return standing_for(UNKNOWN, loose)

@@ -1,4 +1,4 @@
-"""Finds the syntax errors that bash is sure to stop at. The grammar's own errors prove nothing, since it has gaps."""
+"""Finds syntax errors that bash is sure to stop at. The grammar has gaps, so its own errors prove nothing."""
 
 import re
 
@@ -17,14 +17,14 @@ _FOLLOWS = {
 _AWAITS = {"if": "then", "elif": "then", "then": "fi", "else": "fi", "do": "done", "case": "esac", "{": "}"}
 
 KEYWORDS = tuple(_FOLLOWS)
-"""Those that the grammar takes for a command where they are stray."""
+"""The keywords that the grammar parses as a command when they are out of place."""
 
 _COMMENT = re.compile("#.*")
 _EMPTY = re.compile(r"\b(then|else|do)\s+(fi|elif|else|done)\b")
 
 
 def may_have_empty_body(text: Text) -> bool:
-    """The grammar takes one, as zsh does, and bash does not."""
+    """Return whether a branch or loop may have an empty body. The grammar and zsh accept one, but bash does not."""
     return bool(_EMPTY.search(_COMMENT.sub("", text.plain)))
 
 
@@ -41,6 +41,7 @@ def first_fault(text: Text) -> Fault | None:
 
 
 def _unmatched(text: Text) -> tuple[int, str] | None:
+    """Return the offset and description of the first keyword that is unmatched or misplaced."""
     # For each compound command that is open: its first keyword, its latest, and where it starts.
     stack: list[tuple[str, str, int]] = []
     starts, in_pattern, recent = True, False, ("", "")
@@ -59,16 +60,17 @@ def _unmatched(text: Text) -> tuple[int, str] | None:
             if keyword in _CLOSES:
                 stack.append((word, word, at))
             elif keyword in _FOLLOWS and not stack:
-                return at, f"`{word}` belongs to nothing that is open"
+                return at, f"`{word}` has no matching opening keyword"
             elif keyword in _FOLLOWS:
                 if stack[-1][1] not in _FOLLOWS[word]:
                     break
                 if recent[1] in ("then", "else", "do") and not re.match(r"#!.*\bzsh", text.plain):
-                    return at, f"no command stands between `{recent[1]}` and `{word}`"
+                    return at, f"there is no command between `{recent[1]}` and `{word}`"
                 first, _, start = stack.pop()
-                stack += [(first, word, start)] * (word != _CLOSES[first])
+                if word != _CLOSES[first]:
+                    stack.append((first, word, start))
             in_pattern = (in_pattern and word != "esac") or (word == "in" and recent[0] == "case")
             starts = keyword in (*_CLOSES, *_FOLLOWS, "!", "time") and keyword not in _NAMING
         if word != "\n":
             recent = (recent[1], keyword)
-    return (stack[-1][2], f"`{stack[-1][0]}` lacks its `{_AWAITS.get(stack[-1][1], 'do')}`") if stack else None
+    return (stack[-1][2], f"`{stack[-1][0]}` is missing its `{_AWAITS.get(stack[-1][1], 'do')}`") if stack else None

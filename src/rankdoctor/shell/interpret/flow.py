@@ -1,4 +1,4 @@
-"""Follows the statements of shell text. Where a condition is not known, it follows every way and joins them."""
+"""Interprets the statements of shell text. If a condition is unknown, it follows both branches and merges them."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -23,15 +23,15 @@ from rankdoctor.text.source import Span
 from rankdoctor.text.traced import Loose, is_known, standing_for
 from rankdoctor.text.words import Argv
 
-MAX_TURNS = 64
-"""A loop that goes on for longer is treated as one whose length is not known."""
+MAX_ITERATIONS = 64
+"""A loop with more iterations is treated as one of unknown length."""
 
 _SIMPLE = ("command", "variable_assignment", "variable_assignments", "declaration_command", "unset_command")
 _BACKGROUND = re.compile(r"(?:[ \t]|\\\n)*&(?![&>])")
-_TO_FILL_IN = re.compile(r"(?<=[= ])<[A-Za-z][^<>\n]*[^<>\s\d]>|\{\{.*?\}\}")
+_PLACEHOLDER = re.compile(r"(?<=[= ])<[A-Za-z][^<>\n]*[^<>\s\d]>|\{\{.*?\}\}")
 _STOPS = re.compile(r"\b(exit|return|false|die|kill)\b")
 
-Way = Callable[[], Status]
+Action = Callable[[], Status]
 
 
 class Interpreter(Runner):
@@ -53,7 +53,7 @@ class Interpreter(Runner):
         nodes = statements(root) if root.type == "program" else [root]
         for node in nodes:
             if node.has_error:
-                # What follows a statement that is not understood may be cut wrongly too.
+                # The statements after a parse error may be split wrongly too.
                 self._give_up(node.start_byte, root.end_byte)
                 break
             status = self._statement(node, outermost and len(nodes) > 1) if self.state.live else status
@@ -70,13 +70,13 @@ class Interpreter(Runner):
             case "test_command" if node.children[0].type == "[[":
                 return Status.of(conditions.double(self, Reader(self.text, node.start_byte + 2).test()))
             case "compound_statement" | "test_command" if self.text.of(node).startswith("(("):
-                return self._sum(node.start_byte + 2, node.end_byte - 2)
+                return self._arithmetic(node.start_byte + 2, node.end_byte - 2)
             case "compound_statement" | "do_group":
                 return self._block(statements(node))
             case "subshell":
-                return self._apart(partial(self._block, statements(node)))
+                return self._in_subshell(partial(self._block, statements(node)))
             case "negated_command":
-                return ~self._asked(partial(self.run, node.named_children[0]))
+                return ~self._as_condition(partial(self.run, node.named_children[0]))
             case "if_statement":
                 return self._if([node, *(each for each in node.children if each.type.endswith("_clause"))])
             case "case_statement":
@@ -84,10 +84,10 @@ class Interpreter(Runner):
             case "for_statement":
                 return self._for(node)
             case "c_style_for_statement":
-                return self._counted(node)
+                return self._c_style_for(node)
             case "while_statement":
                 *tests, body = statements(node)
-                test = partial(self._asked, partial(self._block, tests))
+                test = partial(self._as_condition, partial(self._block, tests))
                 return self._loop(test if node.children[0].type == "while" else lambda: ~test(), body)
             case "function_definition":
                 name, body = (node.children_by_field_name(each)[0] for each in ("name", "body"))
@@ -99,6 +99,7 @@ class Interpreter(Runner):
         raise NotUnderstood
 
     def _give_up(self, start: int, end: int) -> None:
+        """Report a range of text as not understood, and treat all that it may set as unknown."""
         text, span = self.text.traced.cut(start, end), self.text.span(start, end)
         for name in re.findall(r"\b([A-Za-z_]\w*)\+?=", text):
             self.state.set(name, standing_for(UNKNOWN, text))
@@ -109,8 +110,8 @@ class Interpreter(Runner):
         elif span and span not in self._unread:
             self._unread.add(span)
             where = f"the shell text at {span.source.path}:{span.location.line}"
-            blank = _TO_FILL_IN.search(span.source.text, span.start, span.start + 400)
-            why = f"`{blank[0]}` is yet to be filled in" if blank else "its syntax is not understood"
+            blank = _PLACEHOLDER.search(span.source.text, span.start, span.start + 400)
+            why = f"`{blank[0]}` has not been filled in" if blank else "its syntax is not understood"
             self.reading.unchecked.append(Unchecked(where, why, required=True))
 
     def _simple(self, start: int) -> Simple:
@@ -121,7 +122,7 @@ class Interpreter(Runner):
     def _statement(self, node: Node, alone: bool = False) -> Status:
         try:
             if _BACKGROUND.match(self.text.plain, node.end_byte):
-                self._apart(partial(self.run, node))
+                self._in_subshell(partial(self.run, node))
                 return Status.YES
             if node.type in _SIMPLE:
                 return self.simple(self._simple(node.start_byte), alone)
@@ -137,43 +138,44 @@ class Interpreter(Runner):
                 status = self._statement(node)
         return status
 
-    def _apart(self, way: Way) -> Status:
-        """In a subshell."""
+    def _in_subshell(self, action: Action) -> Status:
+        """Run the action in a subshell."""
         saved = self.state, self.loops, self.calls, dict(self.functions)
         self.state, self.loops, self.calls = self.state.copy(), [], [Exits() for _ in self.calls]
         try:
-            status = way()
+            status = action()
             return status if self.state.live and status is not Status.YES else Status.WORKS
         finally:
             self.state, self.loops, self.calls, self.functions = saved
 
-    def _asked(self, way: Way) -> Status:
-        """As a condition: the text goes on when a launch in it fails."""
+    def _as_condition(self, action: Action) -> Status:
+        """Run the action as a condition, so that the script continues if a launch in it fails."""
         first = len(self.candidates)
-        status = way()
-        self._tolerate(first)
+        status = action()
+        self._mark_optional(first)
         return status
 
-    def _tolerate(self, first: int) -> None:
+    def _mark_optional(self, first: int) -> None:
+        """Mark the launch candidates from index `first` on as ones whose failure the script tolerates."""
         self.candidates[first:] = [(line._replace(optional=True), kind) for line, kind in self.candidates[first:]]
 
     @contextmanager
-    def _doubting(self) -> Iterator[None]:
+    def _in_unknown_branch(self) -> Iterator[None]:
         self.doubts += 1
         try:
             yield
         finally:
             self.doubts -= 1
 
-    def _branch(self, truth: bool | None, yes: Way, no: Way) -> Status:
+    def _branch(self, truth: bool | None, yes: Action, no: Action) -> Status:
         if truth is not None:
             return yes() if truth else no()
         self.step(len(self.state.variables) // 16)
         start, ends, statuses = self.state, [], set()
-        with self._doubting():
-            for way in (yes, no):
+        with self._in_unknown_branch():
+            for action in (yes, no):
                 self.state = start.copy()
-                status = way()
+                status = action()
                 ends.append(self.state)
                 statuses.add(status if self.state.live else None)
         self.state = meet(*ends)
@@ -184,17 +186,17 @@ class Interpreter(Runner):
         status, first = Status.YES, len(self.candidates)
         pipelines = chain(node)
         for operator, parts in pipelines:
-            way = partial(self._pipeline, parts)
+            action = partial(self._pipeline, parts)
             if not self.state.live:
                 break
             if operator == "||":
                 if parts and not _STOPS.search(self.text.of(parts[0])):
-                    self._tolerate(first)
-                status = self._branch(status.truth, lambda: Status.YES, way)
+                    self._mark_optional(first)
+                status = self._branch(status.truth, lambda: Status.YES, action)
             elif status is Status.WORKS:
-                status = Status.WORKS if (status := way()) is Status.YES else status
+                status = Status.WORKS if (status := action()) is Status.YES else status
             else:
-                status = self._branch(status.truth, way, lambda: Status.NO)
+                status = self._branch(status.truth, action, lambda: Status.NO)
         if node.type == "redirected_statement" and pipelines[-1][1] and pipelines[-1][1][-1].type not in _SIMPLE:
             target = re.sub(r"""^[\d&]*[<>]+ *|["']""", "", str(self.text.of(node.children[-1])))
             outputs = redirected_to(re.sub(r"\$\w+|\$\{.*\}|\$\(.*\)|`.*`|~", "*", target))
@@ -206,12 +208,12 @@ class Interpreter(Runner):
     def _pipeline(self, parts: list[Node]) -> Status:
         if len(parts) == 1:
             return self.run(parts[0])
-        statuses = [self._apart(partial(self.run, each)) for each in parts]
+        statuses = [self._in_subshell(partial(self.run, each)) for each in parts]
         if self.printed is not None:
             self.printed.append(UNKNOWN)
         return Status.WORKS if set(statuses) <= {Status.WORKS} else Status.MAYBE
 
-    def _sum(self, start: int, end: int) -> Status:
+    def _arithmetic(self, start: int, end: int) -> Status:
         text = self.string(Reader(self.text, start).parts("", True, end))
         return builtins.truth_of(self, self.calculate(text)) if text.strip() else Status.YES
 
@@ -220,7 +222,7 @@ class Interpreter(Runner):
             return Status.YES
         then = next((each.start_byte for each in clauses[0].children if each.type == "then"), -1)
         own = [each for each in statements(clauses[0]) if not each.type.endswith("_clause")]
-        truth = self._asked(partial(self._block, [each for each in own if each.start_byte < then])).truth
+        truth = self._as_condition(partial(self._block, [each for each in own if each.start_byte < then])).truth
         body = partial(self._block, [each for each in own if each.start_byte > then])
         return self._branch(truth, body, partial(self._if, clauses[1:])) if self.state.live else Status.YES
 
@@ -243,8 +245,11 @@ class Interpreter(Runner):
             words = Reader(self.text, items[at].start_byte).patterns()
             patterns = [self.pattern(each) for each in words]
             truths = [bool(each.match(value)) if each and known else None for each in patterns]
-            always = any(parts_of(each) == [("*", False)] for each in words)
-            truth = True if always or True in truths else None if None in truths else False
+            truth: bool | None = False
+            if True in truths or any(parts_of(each) == [("*", False)] for each in words):
+                truth = True
+            elif None in truths:
+                truth = None
             return self._branch(truth, partial(body, at), partial(arms, at + 1))
 
         return arms(0)
@@ -257,7 +262,7 @@ class Interpreter(Runner):
         else:
             items = list(as_array(self.state.get(ARGUMENTS)))
         unknown = standing_for(UNKNOWN, items[0] if items else "")
-        open_ended = node.children[0].type == "select" or len(items) > MAX_TURNS or Loose in map(type, items)
+        open_ended = node.children[0].type == "select" or len(items) > MAX_ITERATIONS or Loose in map(type, items)
 
         def test() -> Status:
             if open_ended or items:
@@ -267,19 +272,22 @@ class Interpreter(Runner):
 
         return self._loop(test, node.children_by_field_name("body")[0], finite=not open_ended)
 
-    def _counted(self, node: Node) -> Status:
+    def _c_style_for(self, node: Node) -> Status:
         start, end = (next(each for each in node.children if each.type == mark) for mark in ("((", "))"))
         marks = [at for at in range(start.end_byte, end.start_byte) if self.text.plain[at] == ";"]
         if len(marks) != 2:
             raise NotUnderstood
-        self._sum(start.end_byte, marks[0])
-        test, advance = partial(self._sum, marks[0] + 1, marks[1]), partial(self._sum, marks[1] + 1, end.start_byte)
+        self._arithmetic(start.end_byte, marks[0])
+        test, advance = (
+            partial(self._arithmetic, marks[0] + 1, marks[1]),
+            partial(self._arithmetic, marks[1] + 1, end.start_byte),
+        )
         return self._loop(test, node.children_by_field_name("body")[0], advance)
 
-    def _loop(self, test: Way, body: Node, advance: Way = lambda: Status.YES, finite: bool = False) -> Status:
+    def _loop(self, test: Action, body: Node, advance: Action = lambda: Status.YES, finite: bool = False) -> Status:
         exits = Exits()
 
-        def turn() -> None:
+        def iterate() -> None:
             self.run(body)
             self.state, exits.continued = meet(self.state, *exits.continued), []
             if self.state.live:
@@ -287,24 +295,28 @@ class Interpreter(Runner):
 
         self.loops.append(exits)
         try:
-            turns, truth = 0, test().truth
-            while truth and self.state.live and (finite or (turns < MAX_TURNS and not exits.left)):
-                turn()
-                turns, truth = turns + 1, test().truth if self.state.live else False
+            iterations, truth = 0, test().truth
+            while truth and self.state.live and (finite or (iterations < MAX_ITERATIONS and not exits.left)):
+                iterate()
+                iterations, truth = iterations + 1, test().truth if self.state.live else False
             if truth is not False and self.state.live:
-                self._repeat(test, turn)
+                self._repeat(test, iterate)
         finally:
             self.loops.pop()
         self.state = meet(self.state, *exits.left)
         return Status.WORKS
 
-    def _repeat(self, test: Way, turn: Callable[[], None]) -> None:
-        """Any number of further turns. Only the last pass is kept, in which all that changes is unknown."""
-        with self._doubting():
+    def _repeat(self, test: Action, iterate: Callable[[], None]) -> None:
+        """Run an unknown number of further iterations.
+
+        The body is repeated until the variables stop changing. Only the last pass is kept, in which every variable that
+        the loop changes is unknown.
+        """
+        with self._in_unknown_branch():
             while True:
                 start, lines, settings = self.state, len(self.candidates), len(self.reading.settings)
                 self.state = start.copy()
-                turn()
+                iterate()
                 if self.state.live:
                     test()
                 self.state = meet(start, self.state)

@@ -1,4 +1,4 @@
-"""Shell patterns, and the expansions that match or multiply literal text."""
+"""Shell patterns, the expansions that match them, and brace expansion."""
 
 import fnmatch
 import re
@@ -16,7 +16,7 @@ _BRACES = re.compile(r"\{(?:(-?\d{1,9})\.\.(-?\d{1,9})|([^{}]*,[^{}]*)|[^{}]*\.\
 
 
 def compiled(pieces: Iterable[tuple[str, bool]]) -> re.Pattern[str] | None:
-    """From text and whether it is quoted. None for a pattern that is not known, or not modelled."""
+    """Compile a pattern from `(text, is_quoted)` pieces. Return None if it is unknown or is not modelled."""
     text = "".join(
         re.sub(r"([*?[])", r"[\1]", piece) if quoted else piece.replace("[^", "[!") for piece, quoted in pieces
     )
@@ -26,7 +26,7 @@ def compiled(pieces: Iterable[tuple[str, bool]]) -> re.Pattern[str] | None:
 
 
 def trimmed(value: Traced, pattern: re.Pattern[str], operator: str) -> Traced | None:
-    """`${value#pattern}` and its three siblings. None if the pattern does not match."""
+    """Apply the operator `#`, `##`, `%` or `%%` to a value. Return None if the pattern does not match."""
     lengths = range(len(value) + 1)
     plain = str(value)
     for length in lengths if len(operator) == 1 else reversed(lengths):
@@ -38,7 +38,7 @@ def trimmed(value: Traced, pattern: re.Pattern[str], operator: str) -> Traced | 
 
 
 def replaced(value: Traced, pattern: re.Pattern[str], operator: str, new: str) -> Traced:
-    """`${value/pattern/new}` and its three siblings."""
+    """Apply the operator `/`, `//`, `/#` or `/%` to a value."""
     if operator in ("/#", "/%"):
         rest = trimmed(value, pattern, operator[1] * 2)
         if rest is None:
@@ -58,7 +58,7 @@ def replaced(value: Traced, pattern: re.Pattern[str], operator: str, new: str) -
 
 
 def braced(parts: list[Part]) -> list[list[Part]]:
-    """The words that `{a,b}` and `{1..4}` make of one."""
+    """Expand the braces in a word, as in `{a,b}` and `{1..4}`."""
     for at, part in enumerate(parts):
         if not isinstance(part, Literal) or part.quoted or "{" not in part.text:
             continue

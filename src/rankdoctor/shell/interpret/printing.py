@@ -1,4 +1,4 @@
-"""What the few commands print whose output follows from their words."""
+"""The output of the few commands whose output follows from their arguments."""
 
 import posixpath
 import re
@@ -13,17 +13,19 @@ NAMES = ("echo", "printf", "cat", "pwd", "cd", "dirname", "basename", "seq", "ex
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 
 
-def printed(words: Argv, fed: str | None, cwd: str) -> str | None:
-    """None if that is not known."""
+def printed(words: Argv, stdin: str | None, cwd: str) -> str | None:
+    """Return what the command prints, or None if that is unknown."""
     name, *rest = words
     if name == "echo":
         flags = rest.pop(0) if rest and re.fullmatch("-[neE]+", rest[0]) else ""
         text = joined(rest, " ")
-        return None if "e" in flags and "\\" in text else text + "\n" * ("n" not in flags)
+        if "e" in flags and "\\" in text:
+            return None
+        return text + ("" if "n" in flags else "\n")
     if name == "printf":
         return _formatted(Traced(rest[0]), rest[1:]) if rest else None
     if not rest:
-        return {"cat": fed, "pwd": Traced(cwd) + "\n"}.get(name)
+        return {"cat": stdin, "pwd": Traced(cwd) + "\n"}.get(name)
     if not all(map(is_known, rest)):
         return None
     if name in ("dirname", "basename") and len(rest) == 1 and re.fullmatch(r"[^-].*[^/]", rest[0]):
@@ -40,7 +42,7 @@ def printed(words: Argv, fed: str | None, cwd: str) -> str | None:
 
 
 def _formatted(form: Traced, values: Argv) -> str | None:
-    """`printf`, for a format with nothing but `%s` and line breaks."""
+    """Evaluate `printf`, if its format has only `%s` and newlines."""
     if re.search(r"%(?!s)|\\(?!n)|^-", form) or not is_known(form):
         return None
     texts = [joined(each.split("\\n"), "\n") for each in form.split("%s")]

@@ -19,15 +19,15 @@ class Setting(NamedTuple):
     name: str
     value: str
     entry: Span | None = None
-    """The text whose removal takes the setting out, and leaves the file in order."""
+    """The text to delete to remove the setting and leave the file valid."""
 
 
 class Environment(NamedTuple):
     values: Mapping[str, str]
     open: bool = True
-    """Variables that are not among `values` may be set all the same, and those have unknown values."""
+    """Variables that are not in `values` may also be set, with unknown values."""
     absent: frozenset[str] = frozenset()
-    """Those that are unset even so."""
+    """The variables that are known to be unset, even if the environment is open."""
 
 
 class Line(NamedTuple):
@@ -36,10 +36,10 @@ class Line(NamedTuple):
     words: Argv
     span: Span | None
     env: Environment
-    """What is exported to it."""
+    """The variables that are exported to it."""
     cwd: str
     optional: bool = False
-    """The text may not come to it, or goes on when it fails."""
+    """The script may not reach it, or continues if it fails."""
     before: tuple[Skipped, ...] = ()
     """The earlier lines whose effects are not modelled, and which may create files, packages or variables."""
     unexported: Mapping[str, str] = {}
@@ -47,7 +47,7 @@ class Line(NamedTuple):
 
 
 class Command(NamedTuple):
-    """Any simple command, as it is first met."""
+    """A simple command, with the words that it had when it first ran."""
 
     words: Argv
     span: Span
@@ -63,9 +63,9 @@ class Expansion(NamedTuple):
 
     name: str
     operator: str
-    """Such as `:-`; "bad" for what bash refuses."""
+    """The operator, such as `:-`, or "bad" for a substitution that bash rejects."""
     value: str | None
-    """The variable's, if that is a string."""
+    """The variable's value, if it is a string."""
     given: bool
     """The text or its known environment has set the variable."""
 
@@ -85,12 +85,12 @@ class Reading:
     substitutions: dict[Span, None] = field(default_factory=dict)
     """Each `$(...)`."""
     drawn: dict[Span, tuple[int, int]] = field(default_factory=dict)
-    """The least and greatest value of each UNKNOWN that is a random number, by the place that it stands for."""
+    """The range of each UNKNOWN that is a random number, by the span that it comes from."""
     assumed: set[Span] = field(default_factory=set)
-    """Defaults that hold only while the caller sets nothing, as in `${NAME:-default}`, and sums of them."""
+    """The defaults that apply only if the caller sets nothing (`${NAME:-default}`), and arithmetic on them."""
 
     def assumes(self, value: str) -> Span | None:
-        """The default that the value rests on, if any."""
+        """Return the span of the assumed default that the value depends on, or None."""
         for span in spans(value) if self.assumed else ():
             for each in self.assumed:
                 if each.start < span.end and span.start < each.end and each.source is span.source:

@@ -1,4 +1,4 @@
-"""A shell's variables on one way through a text, and what is left of them where several ways meet."""
+"""The shell's variables on one path through a script, and how they are merged where paths join."""
 
 import re
 from itertools import takewhile
@@ -13,7 +13,7 @@ Value = str | tuple[str, ...] | None
 
 ARGUMENTS = "@"
 ALL_EXPORTED = "-a"
-"""Kept as variables, under names that no variable has, so that they part and meet with the others."""
+"""These are stored as variables, under impossible names, so that they branch and merge with the others."""
 
 _ALWAYS_EXPORTED = ("PATH", "HOME")
 _OWN = ("IFS", "PWD", "OLDPWD")
@@ -24,7 +24,7 @@ _SOME_OPTIONS = f"--{UNKNOWN}="
 class Variable(NamedTuple):
     value: Value
     exported: bool | None = False
-    """None if that depends on the way that was taken."""
+    """None if it depends on the path that was taken."""
     kind: str = ""
     """`i` for an integer, `A` for an associative array, whose entries are variables named `NAME[KEY]`, and `?`
     for an attribute that is not modelled."""
@@ -34,7 +34,7 @@ class State:
     def __init__(self, variables: dict[str, Variable], open: bool) -> None:
         self.variables, self.open = variables, open
         self.live = True
-        """False once this way has ended, as at `exit`."""
+        """False once this path has ended, as at `exit`."""
 
     @classmethod
     def starting(cls, env: Environment, cwd: str, arguments: tuple[str, ...]) -> "State":
@@ -58,7 +58,7 @@ class State:
         self.variables[name] = Variable(value, exported, old.kind)
 
     def unsettle(self, origin: str) -> None:
-        """After a line that sets up an environment: it may add to search paths, and set what is unset."""
+        """Allow for a set-up line with unknown effects, which may extend search paths and set any unset variable."""
         self.open = True
         self.variables = {name: each for name, each in self.variables.items() if each.value is not None}
         for name in _SEARCH_PATHS:
@@ -81,7 +81,7 @@ class State:
 
 
 def meet(*states: State) -> State:
-    """What holds whichever of these ways was taken."""
+    """Merge the states of several paths into one that holds whichever path was taken."""
     live = [each for each in states if each.live] or [states[0]]
     if len(live) == 1:
         return live[0]
@@ -92,7 +92,7 @@ def meet(*states: State) -> State:
             left, right = result.variables.get(name), other.variables.get(name)
             if left is not right and left != right:
                 both = [each for each in (left, right) if each]
-                value = _either(left.value if left else None, right.value if right else None)
+                value = _merge_values(left.value if left else None, right.value if right else None)
                 flags = {each.exported if each else name in _ALWAYS_EXPORTED for each in (left, right)}
                 exported = flags.pop() if len(flags) == 1 else None
                 kind = both[0].kind if both[0].kind == both[-1].kind else "?"
@@ -100,25 +100,28 @@ def meet(*states: State) -> State:
     return result
 
 
-def _either(left: Value, right: Value) -> Value:
-    """The words that both start with, and UNKNOWN for the rest."""
+def _merge_values(left: Value, right: Value) -> Value:
+    """Merge two values: keep the words that both start with, and make the rest UNKNOWN."""
     if left == right and left is not None:
         return left
     if isinstance(left, tuple) or isinstance(right, tuple):
         first, second = (each if isinstance(each, tuple) else (each,) if each else () for each in (left, right))
         items = enumerate(zip(first, second, strict=False))
         same = next((at for at, (a, b) in items if a != b or isinstance(a, Loose)), min(len(first), len(second)))
-        return (*first[:same], Loose.of(_rest([*first[same : same + 1], *second[same : same + 1]])))
+        return (*first[:same], Loose.of(_unknown_tail([*first[same : same + 1], *second[same : same + 1]])))
     one, other = Traced(left or ""), Traced(right or "")
     pairs = zip(str(one).split(" "), str(other).split(" "), strict=False) if one and other else ()
     same = sum(len(a) + 1 for a, _ in takewhile(lambda pair: pair[0] == pair[1] and is_known(pair[0]), pairs))
     longer = max(one, other, key=len)
-    rest = _rest([each.cut(same).strip() for each in (one, other) if len(each) > same])
-    return joined((longer.cut(0, min(same, len(longer))), " " * (same > len(longer)), rest))
+    rest = _unknown_tail([each.cut(same).strip() for each in (one, other) if len(each) > same])
+    return joined((longer.cut(0, min(same, len(longer))), " " if same > len(longer) else "", rest))
 
 
-def _rest(tails: list[str]) -> Traced:
-    """Options that may be there or not stay an option, which a launcher does not take for its program."""
+def _unknown_tail(tails: list[str]) -> Traced:
+    """Return the unknown text that replaces the differing ends of two values.
+
+    If the ends are options, the result still looks like an option, so that it is not mistaken for a launcher's program.
+    """
     tails = [each for each in tails if each]
     options = bool(tails) and all(re.match(r"--?[A-Za-z_]", each) for each in tails)
     origin = next((each for each in reversed(tails) if is_known(each)), tails[-1] if tails else "")

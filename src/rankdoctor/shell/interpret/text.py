@@ -1,4 +1,4 @@
-"""Shell text with its tree. The tree gives the statements, and `words` reads what is inside each."""
+"""Shell text with its parse tree. The tree gives the statements, and `words` reads what is inside each."""
 
 import re
 from collections.abc import Iterator
@@ -16,14 +16,14 @@ _OPERATORS = ("&&", "||", "|", "|&")
 
 
 class NotUnderstood(Exception):
-    """Text that is not read here, whether or not a shell would take it."""
+    """The interpreter cannot read this text, whether or not a shell would accept it."""
 
 
 class Text:
     def __init__(self, text: str) -> None:
         self.traced, self.plain = Traced(text), str(text)
         self.suspect = False
-        """The grammar has found fault with it."""
+        """The grammar reported an error in it."""
         self.parse(self.plain)
 
     def parse(self, outline: str) -> None:
@@ -37,7 +37,7 @@ class Text:
         return extent(self.traced.cut(start, end))
 
     def closing(self, start: int) -> int:
-        """Where the `$(` or `<(` that opens at `start` ends."""
+        """Return the end of the `$(` or `<(` that opens at `start`."""
         node = self.root.descendant_for_byte_range(start, start + 2)
         whole = node.parent if node and node.type in ("$(", "<(", ">(") else None
         if whole and whole.type.endswith("substitution") and self.of(whole).endswith(")"):
@@ -45,13 +45,13 @@ class Text:
         return self.balanced(start + 1)
 
     def document_end(self, start: int, marker: str, indented: bool) -> tuple[int, int]:
-        """Where the last line of a here-document starts and ends."""
-        pattern = "^" + "\t*" * indented + re.escape(re.sub(r"""['"\\]""", "", marker)) + "$"
+        """Return the start and end of the line that closes a here-document."""
+        pattern = ("^\t*" if indented else "^") + re.escape(re.sub(r"""['"\\]""", "", marker)) + "$"
         last = re.compile(pattern, re.M).search(self.plain, start)
         return last.span() if last else (len(self.plain), len(self.plain))
 
     def balanced(self, start: int, pair: str = "()") -> int:
-        """Past the bracket that closes the one at `start`."""
+        """Return the offset just after the bracket that closes the one at `start`."""
         depth = 0
         for found in re.compile(f"[{re.escape(pair)}]").finditer(self.plain, start):
             depth += 1 if found[0] == pair[0] else -1
@@ -61,7 +61,7 @@ class Text:
 
 
 def chain(node: Node) -> list[tuple[str, list[Node]]]:
-    """The pipelines of a list, each with the operator before it.
+    """Return the pipelines of a list, each with the operator before it.
 
     The grammar nests them wrongly around redirections, so only their order is taken from it.
     """

@@ -1,4 +1,4 @@
-"""Shell text as a flat run of tokens, for where the grammar fails on it."""
+"""Splits shell text into a flat run of tokens, for text that the grammar fails on."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class Token(NamedTuple):
 
 
 def tokens(text: Text) -> Iterator[Token]:
-    """Raises NotUnderstood."""
+    """Yield the text's tokens, or raise NotUnderstood."""
     plain, reader = text.plain, Reader(text, 0)
     markers: list[re.Match[str]] = []
     while reader.skip(_BLANK):
@@ -56,7 +56,10 @@ def tokens(text: Text) -> Iterator[Token]:
 
 
 def parsed(source: str) -> Text:
-    """The grammar's gaps lie inside words, which are read without it. After an error it is shown only the outline."""
+    """Parse the text. If the grammar reports an error, parse it again with its words masked.
+
+    The grammar's gaps are inside words, and words are read without it, so it needs only the outline.
+    """
     text = Text(source)
     text.suspect = text.root.has_error
     if not text.suspect:
@@ -73,7 +76,7 @@ def parsed(source: str) -> Text:
 
 
 def _masked(kind: str, text: str) -> str:
-    """As many characters, which mean the same to the statement around them."""
+    """Return simpler text of the same length that plays the same part in its statement."""
     if kind in ("sum", "test") and len(text) > 6:
         inside = re.sub("[^;]", " ", text[2:-2])
         return text[:2] + (inside if ";" in inside and kind == "sum" else " a".ljust(len(inside))) + text[-2:]

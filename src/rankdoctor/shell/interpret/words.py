@@ -1,6 +1,7 @@
-"""Cuts a simple command into words, and each word into the parts that a shell expands.
+"""Splits a simple command into words, and each word into the parts that a shell expands.
 
-The grammar leaves patterns unparsed, takes `\\ ` for a space and cuts some words in two, so it is not asked.
+The grammar is not used for this, because it leaves patterns unparsed, treats `\\ ` as a separator and cuts some words
+in two.
 """
 
 import re
@@ -30,7 +31,7 @@ _WORD_ENDS = " \t\n;&|<>()"
 
 
 class Unclosed(NotUnderstood):
-    """The text ends inside the quote or brace that opens `at` this place."""
+    """The text ends inside the quote or brace that opens at the offset `at`."""
 
     def __init__(self, at: int) -> None:
         self.at = at
@@ -66,7 +67,7 @@ class Arithmetic(NamedTuple):
 
 Part = Literal | Parameter | Substitution | Arithmetic
 Word = Traced | list[Part]
-"""A string where there is nothing to expand."""
+"""A word is a plain string if there is nothing to expand."""
 
 
 class Assignment(NamedTuple):
@@ -76,7 +77,7 @@ class Assignment(NamedTuple):
     appends: bool
     value: list[Part]
     items: list[Word] | None
-    """Those of an array."""
+    """The items, if an array is assigned."""
 
 
 class Simple(NamedTuple):
@@ -93,7 +94,7 @@ class Simple(NamedTuple):
 
 
 class Reader:
-    """Reads on from a place in a text. Raises NotUnderstood."""
+    """Reads forward from an offset in a text. Its methods may raise NotUnderstood."""
 
     def __init__(self, text: Text, at: int) -> None:
         self._text, self._plain, self._cut, self.at = text, text.plain, text.traced.cut, at
@@ -103,27 +104,29 @@ class Reader:
         assignments: list[Assignment] = []
         words: list[Word | Assignment] = []
         outputs: list[Word] = []
-        diverted, fed = False, None
+        diverted, stdin = False, None
         while self.skip(_BLANK) not in ("", "\n", ";", "|", ")", "#"):
             if redirect := _REDIRECT.match(self._plain, self.at):
                 self.at, kind = redirect.end(), redirect[1] or redirect[2]
                 self.skip(_BLANK)
                 first, target = self.at, self.word()
                 if kind == "<<<":
-                    fed = [*parts_of(target), Literal("\n", True)]
+                    stdin = [*parts_of(target), Literal("\n", True)]
                 elif kind.startswith("<<"):
-                    fed = self._document(self._plain[first : self.at], kind == "<<-")
+                    stdin = self._document(self._plain[first : self.at], kind == "<<-")
                 elif ">" in kind:
-                    outputs += [target] * (kind != ">&")
+                    if kind != ">&":
+                        outputs.append(target)
                     diverted |= redirect[0][0] in "1>&"
             elif self._plain[self.at] == "&":
                 break
             elif (not words or words[0] in DECLARATIONS) and (found := _ASSIGNS.match(self._plain, self.at)):
-                (words if words else assignments).append(self._assignment(found))
+                destination = words if words else assignments
+                destination.append(self._assignment(found))
             else:
                 words.append(self.word())
             end = self.at
-        return Simple(self._cut(start, end), assignments, words, outputs, diverted, fed)
+        return Simple(self._cut(start, end), assignments, words, outputs, diverted, stdin)
 
     def word(self) -> Word:
         if plain := _PLAIN.match(self._plain, self.at):
@@ -139,7 +142,7 @@ class Reader:
         return parts
 
     def test(self) -> list[Word]:
-        """The words and operators after `[[`."""
+        """Read the words and operators after `[[`."""
         words: list[Word] = []
         while self.skip(_GAP) and not self._plain.startswith("]]", self.at):
             if words[-1:] == ["=~"]:
@@ -152,7 +155,7 @@ class Reader:
         return words
 
     def items(self) -> list[Word]:
-        """The words of an array, and its closing bracket."""
+        """Read the words of an array, and its closing bracket."""
         words = []
         while self.skip(_GAP) != ")":
             words.append(self.word())
@@ -160,14 +163,14 @@ class Reader:
         return words
 
     def listed(self) -> list[Word]:
-        """The words after the `in` of a `for`."""
+        """Read the words after the `in` of a `for`."""
         words = []
         while self.skip(_BLANK) not in ("", "\n", ";", "#"):
             words.append(self.word())
         return words
 
     def patterns(self) -> list[Word]:
-        """Those in front of one arm of a `case`."""
+        """Read the patterns of one `case` arm."""
         words = []
         while (mark := self.skip(_BLANK)) != ")":
             if mark in ("(", "|"):
@@ -177,9 +180,13 @@ class Reader:
         return words
 
     def parts(self, ends: str, quoted: bool = False, limit: int | None = None, document: bool = False) -> list[Part]:
-        """Up to one of the characters `ends`, outside any quotes, or else up to `limit`."""
+        """Read a word's parts, up to the first unquoted character that is in `ends`, or else up to `limit`."""
         plain, limit = self._plain, len(self._plain) if limit is None else limit
-        special = "\\$`" + '"' * (not document) + "'" * (not quoted)
+        special = "\\$`"
+        if not document:
+            special += '"'
+        if not quoted:
+            special += "'"
         parts: list[Part] = []
         while (at := self.at) < limit and (mark := plain[at]) not in ends:
             if mark not in special:
@@ -207,7 +214,7 @@ class Reader:
         return parts
 
     def skip(self, skipped: re.Pattern[str]) -> str:
-        """Pass over what the pattern matches, and give the next character."""
+        """Skip what the pattern matches, and return the next character."""
         if found := skipped.match(self._plain, self.at):
             self.at = found.end()
         return self._plain[self.at : self.at + 1]

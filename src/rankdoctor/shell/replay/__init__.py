@@ -1,1 +1,1 @@
-"""Shell text: finds its launch lines, and replays its set-up without running anything else."""
+"""Finds the launch lines of shell text, and replays its set-up without running anything else."""

@@ -53,7 +53,8 @@ class Commands(Writer):
         if name == "exit" or (name == "exec" and len(words) > 1 and self._manner.posix):
             if name == "exec":
                 self._pass_over(node)
-            return f"exec {NOTE_COMMAND} unreached" + ' "$__rd_here"' * self._manner.traced
+            statement_number = ' "$__rd_here"' if self._manner.traced else ""
+            return f"exec {NOTE_COMMAND} unreached{statement_number}"
         if name == "set" and (options := harmless.shell_options(arguments)) is not None:
             return f"set {options}" if options else "true"
         if name in READERS and (read := re.findall(r"(?<![^ ])[a-zA-Z_]\w*(?![^ ])", arguments)):
@@ -64,21 +65,22 @@ class Commands(Writer):
         if name == "let" and UNKNOWN not in arguments and not self._names.unknown & {*re.findall(r"\w+", arguments)}:
             return f"let {arguments}"
         if words and harmless.is_setup(self._script, words) and (name == ":" or UNKNOWN not in arguments):
-            self.assigned += [arguments.partition(" ")[0]] * (name in ("setenv", "unsetenv"))
+            if name in ("setenv", "unsetenv"):
+                self.assigned.append(arguments.partition(" ")[0])
             text = " ".join([*settings, self._words(words)])
             if name not in MANAGERS or may_fail(self._script, node):
                 return text
             if self._manner.traced and (several := re.fullmatch(r"(module (?:load|add)|ml) (\w[\w./+-]* ?){2,}", text)):
-                # One at a time, so that a change is put down to the module that made it.
+                # Load the modules one at a time, so that each change is attributed to the module that made it.
                 each = (f"{several[1]} {module}" for module in text.removeprefix(several[1]).split())
                 if several[1] != "ml" or not re.match(r"ml (load|add|unload|rm|swap|switch|use|unuse|restore) ", text):
                     return "; ".join(self._marked(self._script.statement(node), one) for one in each)
-            # `eval` makes one command of the two, in every kind of shell.
+            # `eval` makes the two into one command, in every kind of shell.
             return "eval " + shlex.quote(f"{text} || {self._failed(node)}")
         return self._skip(node)
 
     def _read(self, node: Node, text: str, names: list[str]) -> str:
-        """`read` and its kin are made where the text itself gives them their input."""
+        """Replay `read`, `mapfile` or `readarray`, if the script itself provides the input."""
         redirect = inputs.input_of(node)
         given = redirect and harmless.redirection(self._script, redirect, self._names)
         # Any other option may run a callback or read elsewhere. Only bash has `<<<`, and these two options.
@@ -86,14 +88,16 @@ class Commands(Writer):
         is_safe = {*options} <= {*"adrt"} and not any(map(is_secret, names))
         is_portable = redirect and (redirect.type != "heredoc_redirect" or {*options} & {*"ad"})
         if redirect and given and is_safe and is_portable and UNKNOWN not in text + given:
-            self._names.unknown.update(names * self._names.doubts(self._script, redirect))
+            if self._names.doubts(self._script, redirect):
+                self._names.unknown.update(names)
             return f"{text} {given}"
         return f"{{ {self._pass_over(node)}; {self._forgotten(names)}; }}"
 
     def _launch(self, node: Node, settings: list[str]) -> str:
-        # Its words are expanded, which under `set -u` may be where the shell stops.
-        open_words = [word for word in words_of(node) if self._script.literal(word) is None]
-        expanded = f": {without_passwords(self._words(open_words, Placeholders().hide))}"
+        """Return the replay of the launch line. A NUL character marks where the launch goes."""
+        # Expand its words, because under `set -u` the shell may stop there.
+        expanded_words = [word for word in words_of(node) if self._script.literal(word) is None]
+        expanded = f": {without_passwords(self._words(expanded_words, Placeholders().hide))}"
         self._launch_words = [self._script.text(word) for word in words_of(node)]
         if self._manner.traced or self._manner.expands:
             self._expansion = expanded
@@ -102,11 +106,11 @@ class Commands(Writer):
             return f"{{ {expanded}; {launch}; }}" if self._manner.expands else launch
         statement = self._script.statement(node)
         marked = self._marked(statement, "; ".join([expanded, *settings]), assigned_by(self._script, node))
-        # As one command, so that a test before `&&` governs all of it.
+        # Make it one command, so that a test before `&&` governs all of it.
         return f'{{ {marked}; __rd_at - && :; __rd_note traced "$__rd_log"; \0; }}'
 
     def _enter(self, words: list[Node], settings: list[str]) -> str:
-        """The call of a function that leads to the launch. It gets a copy of the function, with the launch in it."""
+        """Replay a function call that leads to the launch, by calling a copy of the function that contains it."""
         call, name = self._target, f"__rd_enter{len(self._route)}"
         arguments = self._words(words[1 + (self._script.text(words[0]) == "time") :])
         body, self._target = self._route.pop(0), self._route.pop(0)
@@ -124,8 +128,9 @@ class Commands(Writer):
         keyword, *rest = node.children
         texts = [self._script.text(each) for each in rest]
         if texts[:1] in (["-f"], ["-fx"], ["-xf"]) and self.definitions.keys() & texts:
-            # The replay's functions have other names. A shell further in is given these as `Manner.inherited`.
-            self.exported += texts[1:] * (keyword.type == "export" or "x" in texts[0])
+            # The replay renames functions, so an inner shell is given these through `Manner.inherited` instead.
+            if keyword.type == "export" or "x" in texts[0]:
+                self.exported += texts[1:]
             return "true"
         if any(UNKNOWN in self._words([each]).partition("=")[0] for each in rest):
             return self._record([replace(inert(self._script, node), makes="variables")])

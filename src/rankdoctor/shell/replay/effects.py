@@ -1,4 +1,4 @@
-"""What a statement would do if it ran, as far as its text tells."""
+"""Describes what a statement would do if it ran, as far as its text shows."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def inert(script: Script, node: Node) -> Skipped:
 
 
 def assigned_by(script: Script, statement: Node) -> list[str]:
-    """The variables that a statement may give a value, `: "${NAME:=value}"` included."""
+    """Return the variables that a statement may assign, including through `: "${NAME:=value}"`."""
     names = [script.text(node.children[0]) for node in walk(statement) if node.type == "variable_assignment"]
     names += re.findall(r"\$\{(\w+):?=", script.text(statement))
     return [name for name in names if re.fullmatch(r"[a-zA-Z_]\w*", name, re.A)]
@@ -52,7 +52,10 @@ def _described(script: Script, statement: Node, before: Node | None) -> Iterator
 
 
 def _owner(redirect: Node) -> Node:
-    """Return the command that a redirection belongs to. The grammar hangs one that ends a list on the whole list."""
+    """Return the command that a redirection belongs to.
+
+    The grammar attaches a redirection at the end of a list to the whole list.
+    """
     node = redirect.parent
     if node is not None and node.type == "heredoc_redirect":
         node = node.parent

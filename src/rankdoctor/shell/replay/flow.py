@@ -1,4 +1,4 @@
-"""Replays lists, branches, loops and functions, as far as their course is known."""
+"""Replays lists, branches, loops and functions, as far as their control flow is known."""
 
 import re
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _ACTIONS = (
 )  # fmt: skip
 _PARSES_ARGUMENTS = re.compile(r"\$\{?[#1]|getopts")
 _COUNTS_HARDWARE = re.compile(r"""(\w+)="?(\$\(|`) *(nvidia-smi|nproc)\b""")
-_MAX_TURNS = 256
+_MAX_ITERATIONS = 256
 _TRACED = ("command", "variable_assignment", "variable_assignments", "declaration_command", "unset_command")
 
 
@@ -34,7 +34,8 @@ class Flow(Commands):
             if holds:
                 return "; ".join([*parts, text])
             background = node.next_sibling is not None and node.next_sibling.type == "&"
-            parts += [f"( {text} )" if background else text] * (text != ":")
+            if text != ":":
+                parts.append(f"( {text} )" if background else text)
         return "; ".join(parts) or ":"
 
     def _statement(self, node: Node) -> str:
@@ -64,7 +65,8 @@ class Flow(Commands):
                 return self._pipeline(node)
             case "subshell":
                 holds = self._holds_target(node)
-                return f"( {self._block(node)} )" + "; exit" * holds
+                text = f"( {self._block(node)} )"
+                return f"{text}; exit" if holds else text
             case "compound_statement" if node.children[0].type == "{":
                 return f"{{ {self._block(node)}; }}"
             case "compound_statement":
@@ -90,19 +92,22 @@ class Flow(Commands):
         if self._holds_target(left):
             return self._statement(left)
         operator = next(child.type for child in node.children if child.type in ("&&", "||"))
-        asks = self._is_question(left)
-        if self._holds_target(right) and (asks or (operator == "||" and self._condition(left) is None)):
-            # Whatever the skipped command would say, the launch is what was asked about.
+        is_unknown_test = self._is_skipped_test(left)
+        if self._holds_target(right) and (is_unknown_test or (operator == "||" and self._condition(left) is None)):
+            # Whatever the skipped command would return, the launch is what the user wants checked.
             self.doubtful = True
             return f"{self._statement(left)} {'&&' if operator == '&&' else ';'} {last(right)}"
-        if asks:
+        if is_unknown_test:
             return f"{self._statement(left)} && {self._undecided(right)}"
         return f"{self._statement(left)} {operator} {last(right)}"
 
-    def _is_question(self, node: Node) -> bool:
-        """A skipped action is taken to succeed. The answer to a skipped question is not known."""
+    def _is_skipped_test(self, node: Node) -> bool:
+        """Return whether the node is a test that the replay skips, so that its result is unknown.
+
+        A skipped action, by contrast, is assumed to succeed.
+        """
         if node.type in ("list", "pipeline", "redirected_statement", "negated_command"):
-            return any(map(self._is_question, statements(node)))
+            return any(map(self._is_skipped_test, statements(node)))
         if node.type == "test_command":
             return self._condition(node) is None
         words = words_of(node) if node.type == "command" else []
@@ -118,16 +123,16 @@ class Flow(Commands):
                 self._skip(node, before=self._target)
                 return self._block(redirect, [next(each for each in redirect.children if self._holds_target(each))])
             if redirect.type == "heredoc_redirect" and not self._holds_target(node):
-                return self._with_document(node, redirect)
+                return self._with_heredoc(node, redirect)
             if WRITES.match(self._script.text(redirect)) and not self._holds_target(node):
                 written.append(self._skip(redirect))
         last = last or self._statement
         text = ":" if body is None else self._list(body, last) if body.type == "list" else last(body)
-        # In a function or a sourced file, the redirection has to report that it was met.
+        # In a function or a sourced file, the redirection has to report that it was reached.
         reports = [each for each in written if each != ":"]
         return f"{{ {'; '.join(reports)}; {text}; }}" if reports else text
 
-    def _with_document(self, node: Node, heredoc: Node) -> str:
+    def _with_heredoc(self, node: Node, heredoc: Node) -> str:
         body, after = node.child_by_field_name("body"), heredoc.child_by_field_name("right")
         words = words_of(body) if body is not None and body.type == "command" else []
         if body is None or not words or self._script.literal(words[0]) not in READERS:
@@ -155,16 +160,13 @@ class Flow(Commands):
             if None in tests:
                 return self._undecided(node)
             parts.append((clause.children[0].type, tests, [each for each in own if each.start_byte > then]))
-        return (
-            "".join(
-                f"{keyword} "
-                + "".join(f"{test}; " for test in tests)
-                + "then " * bool(tests)
-                + f"{self._block(node, body)}; "
-                for keyword, tests, body in parts
-            )
-            + "fi"
-        )
+        text = ""
+        for keyword, tests, body in parts:
+            text += f"{keyword} "
+            if tests:
+                text += "".join(f"{test}; " for test in tests) + "then "
+            text += f"{self._block(node, body)}; "
+        return text + "fi"
 
     def _case(self, node: Node) -> str:
         value = self._words(node.children_by_field_name("value"))
@@ -179,25 +181,30 @@ class Flow(Commands):
 
     def _for(self, node: Node) -> str:
         values = node.children_by_field_name("value")
-        head = self._words(node.children_by_field_name("variable")) + f" in {self._words(values)}" * bool(values)
+        head = self._words(node.children_by_field_name("variable"))
+        if values:
+            head += f" in {self._words(values)}"
         for value in values:
             self._learn(head.partition(" ")[0], value, head)
         body = node.children_by_field_name("body")[0]
         text = f"for {head}; do {self._block(body)}; done"
         holder = next((each for each in statements(body) if self._holds_target(each)), None)
         if holder is not None and holder.type in ("if_statement", "case_statement"):
-            # The first turns may pass the launch by, and run what follows it.
+            # Early iterations may bypass the launch, and run what follows it.
             for each in statements(body)[statements(body).index(holder) + 1 :]:
                 self._skip(each)
         return text
 
     def _while(self, node: Node) -> str:
-        """Only a loop over the shell's arguments is made. It is cut off, in case a skipped line is what ends it."""
+        """Replay a loop only if it parses the shell's arguments.
+
+        The number of iterations is capped, in case a skipped line is what ends the loop.
+        """
         *tests, body = statements(node)
         test = self._condition(tests[0]) if len(tests) == 1 else None
         if test is None or not self._manner.posix or not _PARSES_ARGUMENTS.search(test):
             return self._undecided(node)
-        counted = f"[ $((__rd_turn += 1)) -le {_MAX_TURNS} ]"
+        counted = f"[ $((__rd_turn += 1)) -le {_MAX_ITERATIONS} ]"
         return f"{{ __rd_turn=0; while {counted} && {{ {test}; }}; do {self._block(body)}; done; }}"
 
     def _function(self, node: Node) -> str:
@@ -216,7 +223,11 @@ class Flow(Commands):
         return f"__rd_user_{name}() {{ {body}; }}"
 
     def _undecided(self, node: Node) -> str:
-        """A statement whose course is not known. If it holds the launch, take the way that leads there."""
+        """Replay a statement whose control flow is unknown.
+
+        If it contains the launch, take the branch that leads there. Otherwise skip it, and mark each variable that it
+        assigns as unknown.
+        """
         if self._holds_target(node):
             self.doubtful = True
             inside = next(each for each in node.children if self._holds_target(each))
@@ -226,11 +237,12 @@ class Flow(Commands):
             start = max((each.end_byte for each in node.children if each.type in ("then", ")")), default=0)
             first = [each for each in statements(node) if each.start_byte >= start or self._holds_target(each)]
             return f"{{ (({counters})) || :; {self._block(node, first)}; }}" if counters else self._block(node, first)
-        doubts = []
+        markers = []
         for each in walk(node):
             name = self._script.text(each.children[0]) if each.type == "variable_assignment" else ""
             if re.fullmatch(r"\w+", name):
                 self._names.unknown.add(name)
-                exported = each.parent is not None and each.parent.type == "declaration_command"
-                doubts.append(f'{"export " * exported}{name}="${{{name}:+${name}:}}{UNKNOWN}"')
-        return f"{{ {'; '.join([self._skip(node), *doubts])}; }}" if doubts else self._skip(node)
+                is_declared = each.parent is not None and each.parent.type == "declaration_command"
+                export = "export " if is_declared else ""
+                markers.append(f'{export}{name}="${{{name}:+${name}:}}{UNKNOWN}"')
+        return f"{{ {'; '.join([self._skip(node), *markers])}; }}" if markers else self._skip(node)

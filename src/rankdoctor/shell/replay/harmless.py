@@ -39,15 +39,15 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Names(NamedTuple):
-    """What a replay knows of a text's variables."""
+    """What a replay knows about a script's variables."""
 
     renamed: dict[str, str]
-    """Those that go by another name in it."""
+    """The variables that have another name in the replay."""
     unknown: set[str]
-    """Those whose value may come from something that it leaves out."""
+    """The variables whose value may come from something that the replay skips."""
 
     def doubts(self, script: Script, node: Node) -> bool:
-        """Whether the node reads one of the unknown ones."""
+        """Return whether the node reads a variable whose value is unknown."""
         text = script.text(node)
         pattern = r"(\w+)" if "((" in text else r"\$\{?[#!]?(\w+)"
         return not self.unknown.isdisjoint(re.findall(pattern, text))
@@ -59,11 +59,12 @@ def table() -> Table:
 
 
 def makes(name: str) -> Makes | None:
-    """What the everyday command of this name can make; None if it is not one."""
+    """Return what a well-known command can create, or None if `shell.toml` does not list it."""
     return next((kind for kind, names in table().makes.items() if name_of(name) in names.split()), None)
 
 
 def is_setup(script: Script, words: list[Node]) -> bool:
+    """Return whether the command only sets up the environment, and so is safe to run."""
     name = script.literal(words[0]) or ""
     if name == "eval":
         text = " ".join(map(script.text, words[1:]))
@@ -72,7 +73,7 @@ def is_setup(script: Script, words: list[Node]) -> bool:
 
 
 def is_inquiry(name: str, arguments: str) -> bool:
-    """Whether the command only prints, as `pip list` does."""
+    """Return whether the command only prints information, as `pip list` does."""
     program = re.sub(r"[\d.]+$", "", name_of(name))
     if program == "python" and arguments.startswith("-c "):
         return all(_PRINTS.fullmatch(each.strip()) for each in re.split(r"[;\n]", arguments[3:].strip("\"'")))
@@ -80,24 +81,32 @@ def is_inquiry(name: str, arguments: str) -> bool:
 
 
 def is_activation(path: str, in_environment: bool) -> bool:
+    """Return whether the file is a known activation script, which is sourced for real."""
     if path.endswith("/bin/activate") and in_environment:
         return True
     return any(re.search(f"{pattern}$", path) for pattern in table().activation_scripts)
 
 
 def shell_options(arguments: str) -> str | None:
-    """The arguments of `set`, less tracing, which would print the probe. None if they are not all options."""
+    """Return the `set` options that are safe to replay, or None if the arguments are not all options.
+
+    Tracing options are dropped, because they would print the probe.
+    """
     if not re.fullmatch(r"([-+][a-zA-Z]*(o \w+|[a-np-zA-Z]) ?)+", arguments):
         return None
     kept = []
     for sign, letters, name in re.findall(r"([-+])([a-np-zA-Z]*)(?:o (\w+))?", arguments):
         kept += [sign + letter for letter in letters if letter in "aefu"]
-        kept += [f"{sign}o {name}"] * (name in ("allexport", "errexit", "noglob", "nounset", "pipefail"))
+        if name in ("allexport", "errexit", "noglob", "nounset", "pipefail"):
+            kept.append(f"{sign}o {name}")
     return " ".join(kept)
 
 
 def sets_credential(name: str, assignment: str) -> bool:
-    """Whether it spells one out, or reads one from a file. A path or another variable's value is none."""
+    """Return whether the assignment contains a credential or reads one from a file.
+
+    A path or another variable's value does not count.
+    """
     if read := re.search(r"(\$\(|`)(<|cat )(.*)", assignment):
         return is_secret(name) or is_secret(name_of(read[3]).rstrip("\"')`"))
     value = assignment.partition("=")[2].strip("\"'")
@@ -106,7 +115,7 @@ def sets_credential(name: str, assignment: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """Shell words, less the credentials that they spell out. Quotes and expansions stay where they are."""
+    """Replace the credentials in shell words with UNKNOWN. Quotes and expansions stay where they are."""
     kept, at = [], 0
     for start, end in sorted(credentials.spans(text)):
         if start >= at and not re.search(r"[$`\\]", text[start:end]):
@@ -116,17 +125,17 @@ def without_credentials(text: str) -> str:
 
 
 def defused(script: Script, node: Node, names: Names, quoted: bool = False) -> str:
-    """The text of a word or test, with UNKNOWN for each substitution that is not known to be harmless."""
-    if node.type == "command_substitution" and (heredoc := _shown_by_cat(script, node)):
+    """Return the text of a word or test, with UNKNOWN for each substitution that is not known to be harmless."""
+    if node.type == "command_substitution" and (heredoc := _heredoc_of_cat(script, node)):
         word = document(script, heredoc, names)
         return UNKNOWN if word is None else f"$(printf %s {word})"
     if node.type in _SUBSTITUTIONS and not (_only_reads(script, node) and node.type == "command_substitution"):
         return UNKNOWN
-    # What is made of an unknown value, or counts its parts, would no longer show that it is unknown.
+    # A value that is derived from an unknown one, or from its length, would no longer look unknown.
     is_derived = node.type in _SUBSTITUTIONS or (node.type == "expansion" and script.text(node).startswith("${#"))
     if is_derived and names.doubts(script, node):
         return UNKNOWN
-    # A login shell of the csh family gets backquotes, and could not read the text that takes the place of `xargs`.
+    # A csh-family login shell gets backquotes, and could not parse the text that replaces `xargs`.
     if node.type == "command" and script.text(node).startswith("xargs") and (script.path or b"`" not in script.source):
         return xargs_by_builtins(script.text(node))
     if node.type == "comment":
@@ -146,34 +155,40 @@ def defused(script: Script, node: Node, names: Names, quoted: bool = False) -> s
         parts += [script.between(at, child.start_byte), defused(script, child, names, quoted)]
         at = child.end_byte
     text = "".join(parts) + script.between(at, node.end_byte)
-    return _computed(text) if node.type == "arithmetic_expansion" and script.path else text
+    return _guarded_arithmetic(text) if node.type == "arithmetic_expansion" and script.path else text
 
 
 def replayable(script: Script, word: Node, names: Names) -> str:
-    """A word of a launch line. One with no expansion in it is left to the launcher that reads it."""
+    """Return a launch line's word in a form that is safe to replay.
+
+    A word with no expansion is returned as it is, and left to the launcher that reads it.
+    """
     text = defused(script, word, names)
     return without_credentials(text) if script.literal(word) is None else text
 
 
-def _computed(arithmetic: str) -> str:
-    """A sum of unknown values is unknown, where the shell would take them for 0."""
+def _guarded_arithmetic(arithmetic: str) -> str:
+    """Wrap arithmetic so that an unknown operand gives an unknown result. The shell would treat it as 0."""
     names = re.findall(r"(?<![\w#])[a-zA-Z_]\w*", arithmetic)
     if not names or re.search(r"\+\+|--|(?<![<>=!])=(?!=)|RANDOM", arithmetic):
         return arithmetic
     if UNKNOWN in arithmetic:
         return UNKNOWN
-    # Spelt in two parts, since text that holds the marker is taken to have been defused.
+    # The marker is written in two parts, because text that contains it is taken to have been defused.
     unknown, values = f"{UNKNOWN[:2]}''{UNKNOWN[2:]}", "".join(f"${{{name}-}}" for name in names)
     return f"$(case x{values} in (*{unknown}*) echo {unknown};; (*) echo {arithmetic};; esac)"
 
 
 def document(script: Script, heredoc: Node, names: Names) -> str | None:
-    """A here-document as one word."""
+    """Return a here-document as one defused word."""
     return inputs.as_word(script, heredoc, lambda part: defused(script, part, names, quoted=True))
 
 
 def redirection(script: Script, redirect: Node, names: Names) -> str | None:
-    """Text that gives a command the same input, where that is in the script or comes from commands that only read."""
+    """Return a redirection that gives a command the same input, or None if that is not safe.
+
+    It is safe if the input is in the script, or comes from commands that only read.
+    """
     source = redirect.children[-1]
     if redirect.type == "heredoc_redirect":
         word = document(script, redirect, names)
@@ -185,14 +200,15 @@ def redirection(script: Script, redirect: Node, names: Names) -> str | None:
     return None
 
 
-def _shown_by_cat(script: Script, substitution: Node) -> Node | None:
-    """The document in `$(cat <<END ...)`."""
+def _heredoc_of_cat(script: Script, substitution: Node) -> Node | None:
+    """Return the here-document in `$(cat <<END ...)`, or None for any other substitution."""
     inner = [part for each in statements(substitution) if each.type == "redirected_statement" for part in each.children]
     is_whole = len(inner) == 2 and len(statements(substitution)) == 1 and script.text(inner[0]) == "cat"
     return inner[1] if is_whole and inner[1].type == "heredoc_redirect" and inner[1].child_count == 4 else None
 
 
 def _only_reads(script: Script, substitution: Node) -> bool:
+    """Return whether a substitution consists only of commands that `shell.toml` allows there."""
     if "\\`" in script.text(substitution):
         return False
     for node in walk(substitution):
@@ -205,7 +221,7 @@ def _only_reads(script: Script, substitution: Node) -> bool:
             words = words[1:] if words[1:] and script.arguments(words[:2]) == "command conda" else words
             name = (script.literal(words[0]) if words else None) or ""
             if words and (manager := _MANAGER.fullmatch(script.text(words[0]).replace('"', "").strip("'"))):
-                name = manager[1] or "conda" * bool(manager[2]) or "micromamba"
+                name = manager[1] or ("conda" if manager[2] else "micromamba")
             elif name.startswith(("/bin/", "/usr/bin/")):
                 name = name_of(name)
             if not _allowed(table().substitutions, name, script.arguments(words[1:])):

@@ -1,4 +1,4 @@
-"""What a command is given on its standard input by the text itself: here-documents and their kin."""
+"""The standard input that a script itself gives a command, such as a here-document or a here-string."""
 
 import re
 import shlex
@@ -13,7 +13,10 @@ _UNPARSED = re.compile(r"`|\$[({\[]|\\")
 
 
 def input_of(command: Node) -> Node | None:
-    """The redirection of a simple command's input. The grammar hangs one that ends a list on the whole list."""
+    """Return the redirection of a simple command's input, or None.
+
+    The grammar attaches a redirection at the end of a list to the whole list.
+    """
     redirects = command.children_by_field_name("redirect")
     node = command
     while node.parent is not None and node.parent.type in ("list", "pipeline") and node == node.parent.children[-1]:
@@ -24,7 +27,10 @@ def input_of(command: Node) -> Node | None:
 
 
 def as_word(script: Script, heredoc: Node, defused: Callable[[Node], str]) -> str | None:
-    """A shell word whose value is the document, less its last line end. None if the grammar has missed an expansion."""
+    """Return a shell word whose value is the here-document, without its final newline.
+
+    Return None if the grammar has missed an expansion in it.
+    """
     parts = {each.type: each for each in heredoc.children}
     body, marker = parts["heredoc_body"], script.text(parts["heredoc_start"])
     at = script.source.rfind(b"\n", 0, body.start_byte) + 1
@@ -42,5 +48,6 @@ def as_word(script: Script, heredoc: Node, defused: Callable[[Node], str]) -> st
         if _UNPARSED.search(_ESCAPE.sub("", text)):
             return None
         word += _ESCAPE.sub(lambda found: {'"': r"\"", r"\"": r"\\\""}.get(found[0], found[0]), text)
-        word, at = (word + defused(node), node.end_byte) if node else (word, end)
+        if node:
+            word, at = word + defused(node), node.end_byte
     return f'"{word}"'

@@ -18,13 +18,13 @@ _NOTE = (
     '*) printf "%s\\0" "$2" "" "" "$SHELL" "" | say "$1"; exit 0;; esac'
 )
 NOTE_COMMAND = f"/bin/sh -c {shlex.quote(_NOTE)} sh"
-"""Takes the note's kind and subject."""
+"""The command that sends a note. Its arguments are the note's kind and subject."""
 SUM_COMMAND = "/bin/sh -c " + shlex.quote(_FIND + '[ -r "$f" ] && command -p cksum <"$f"') + " sh sum"
-"""Prints the checksum of the file that `source` would take for its argument."""
+"""The command that prints the checksum of the file that `source` would find for its argument."""
 
 
 def unless_same(word: str, checksum: str) -> str:
-    """Text that ends the shell, with a note, on a host where the script is not the one that was read."""
+    """Return shell text that exits with a note on any host where the script differs from the one that was read."""
     name = shlex.quote(word)
     return (
         f"__rd_sum=$({SUM_COMMAND} {name}) && __rd_kind=other-script || __rd_kind=no-script; "

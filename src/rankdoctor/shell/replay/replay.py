@@ -1,7 +1,7 @@
-"""Writes the shell text that sets up as the user's does, and does nothing else.
+"""Writes shell text that does the same set-up as the user's script, and nothing else.
 
-The replay is built anew from the parts that are known to be harmless. Whatever is not recognised is left
-out and listed, so a construct that this module has never met cannot run.
+The replay is built from scratch out of the parts that are known to be harmless. Anything that is not recognised is left
+out and listed, so an unfamiliar construct cannot run.
 """
 
 import re
@@ -53,9 +53,13 @@ class Replay(Flow):
         # With no function in the text, it is also valid for a login shell of the csh family.
         self._note = "__rd_note" if files or self.definitions or self._manner.posix else NOTE_COMMAND
         self._source = "__rd_source" if files else f"{self._note} source"
-        prelude = [f'__rd_note() {{ {NOTE_COMMAND} "$@"; }}'] * (self._note != NOTE_COMMAND)
-        prelude += ["__rd_main=$0"] * bool(main.path)
-        prelude += trace.prelude(harmless.table().watched.split()) if self._manner.traced else []
+        prelude = []
+        if self._note != NOTE_COMMAND:
+            prelude.append(f'__rd_note() {{ {NOTE_COMMAND} "$@"; }}')
+        if main.path:
+            prelude.append("__rd_main=$0")
+        if self._manner.traced:
+            prelude += trace.prelude(harmless.table().watched.split())
         if self._manner.inherited:
             self._turn_to(inherited, self.names, 1)
             prelude.append(self._block(inherited.root))
@@ -71,7 +75,7 @@ class Replay(Flow):
         self._parts = text.split("\0")
 
     def around(self, launch: str) -> str:
-        """Return the replay with this text as its launch line, less the likely passwords that nothing in it needs."""
+        """Return the replay with `launch` as its launch line, and without likely passwords that nothing needs."""
         parts = self._parts
         for assignment in self._needless_passwords(launch):
             name, equals, value = assignment.partition("=")
@@ -83,7 +87,7 @@ class Replay(Flow):
         return launch.join(parts)
 
     def _needless_passwords(self, launch: str) -> list[str]:
-        """List the assignments of likely passwords to variables that only a Python script's arguments read, if any."""
+        """List the assignments of likely passwords that are unused, or are used only as a Python script's arguments."""
         set_up = " ".join(self._parts)
         if not self._passwords or may_read_any_variable(set_up + launch):
             return []
@@ -96,7 +100,7 @@ class Replay(Flow):
         return [assignment for assignment, name in self._passwords.items() if name not in needed]
 
     def _arm(self, number: int, note: Note, script: Script | None) -> tuple[str, str]:
-        """The function that replays a sourced file, and the `case` arm that calls it."""
+        """Return the function that replays a sourced file, and the `case` arm that calls it."""
         pattern = shlex.quote(note.checksum)
         if harmless.is_activation(note.subject, note.activates):
             return "", f'{pattern}) __rd_file=$1; shift; . "$__rd_file" "$@";; '

@@ -1,7 +1,7 @@
 """Finds out which line, module or activation gave a variable its value.
 
-One replay of the text calls `__rd_at` before each statement. That logs what has changed since the last call, with
-the shell's built-ins alone. Only search paths are logged with their values, so no credential is.
+A traced replay calls `__rd_at` before each statement. That function logs what has changed since the last call, using
+only shell built-ins. Only search paths are logged with their values, so no credential is logged.
 """
 
 from collections.abc import Sequence
@@ -30,13 +30,16 @@ class Origin(NamedTuple):
     statement: Statement
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
-    """The entries, for a search path."""
+    """`added` and `removed` are the entries of a search path."""
     modules: tuple[str, ...] = ()
     """The environment modules that it loaded, with their versions and what they depend on."""
 
 
 def prelude(watched: Sequence[str]) -> list[str]:
-    """Defines `__rd_at NUMBER NAMES`, which keeps `$?`. NAMES are the variables that the statement assigns."""
+    """Return the shell text that defines `__rd_at NUMBER NAMES`.
+
+    NAMES are the variables that the statement assigns. The function preserves `$?`.
+    """
     listed = "|".join((*SEARCH_PATHS, _MODULES))
     names = " ".join((_MODULES, *SEARCH_PATHS, *watched))
     changes = (
@@ -60,7 +63,7 @@ def statement_at(number: str, statements: Sequence[Statement]) -> Statement | No
 
 
 def origins(log: str, statements: Sequence[Statement]) -> list[Origin]:
-    """In the order in which the statements ran."""
+    """Parse the trace log into the changes of each variable, in the order in which the statements ran."""
     found: list[Origin] = []
     now: dict[str, list[str]] = {}
     modules: dict[str, tuple[str, ...]] = {}
@@ -68,7 +71,7 @@ def origins(log: str, statements: Sequence[Statement]) -> list[Origin]:
         before = now.get(name, [])
         listed = [each if name == _MODULES else normpath(each) for each in value[1:].split(":") if each]
         now[name] = [*before, *listed] if value.startswith("+") else listed
-        # A directory that is put in once more has moved, which may be just what matters.
+        # A directory that is added again has moved in the search order, which may be what matters.
         added = tuple(each for each in listed if value.startswith("+") or each not in before)
         if name == _MODULES:
             modules[number] = added

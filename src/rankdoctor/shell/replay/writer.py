@@ -1,4 +1,4 @@
-"""What a replay knows while it is written, and how it spells words, tests and the lines that it leaves out."""
+"""The state of a replay while it is written, and how it writes words, tests and skipped lines."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -19,44 +19,46 @@ _OWN_PATH = {"BASH_SOURCE": "__rd_main"}
 
 
 class Manner(NamedTuple):
+    """The options of a replay."""
+
     posix: bool = False
     """The shell is known not to be of the csh family."""
     lenient: bool = False
-    """This host only stands in for the job's, so a substitution that fails or counts its GPUs is unknown."""
+    """This host only stands in for the job's hosts, so a substitution that fails or counts hardware is unknown."""
     reports: bool = False
-    """Each skipped line in a function or a sourced file sends a note when it is met."""
+    """Each skipped line in a function or a sourced file sends a note when it is reached."""
     expands: bool = False
-    """The launch line's own words are expanded, although something else takes their place."""
+    """The launch line's own words are expanded, although another command replaces them."""
     hands_on: bool = False
-    """Every line that ends in `"$@"` is the launch, so that ranks which take different ones all answer."""
+    """Every line that ends in `"$@"` counts as the launch, so that ranks on different branches all answer."""
     traced: bool = False
-    """It logs what each statement changes, and where it stops: see `trace`."""
+    """The replay logs what each statement changes, and where it stops. See `trace`."""
     inherited: str = ""
-    """The definitions of the functions that a shell further out exports."""
+    """The definitions of the functions that an outer shell exports."""
     level: int = 0
-    """How many launchers stand before this shell."""
+    """The number of launchers before this shell."""
 
 
 class Writer:
     _note: str
     """The command that sends a note."""
     _source: str
-    """The command in the place of `source`."""
+    """The command that replaces `source`."""
 
     def __init__(self, main: Script, route: Sequence[Node], manner: Manner) -> None:
         self._route, self._manner = list(route), manner
         self._target = self._route.pop(0) if route else None
         self.statements: list[trace.Statement] = []
-        """Those that a trace speaks of, by number."""
+        """The statements that a trace refers to, by number."""
         self.names = harmless.Names(_OWN_PATH if main.path else {}, set())
-        """Of `main`."""
+        """What is known about the variables of `main`."""
         self.skipped: list[Skipped] = []
         """The lines of `main` that are left out before the launch."""
         self.unsure: dict[str, list[Skipped]] = {}
-        """The lines left out of functions and sourced files, by the name under which each reports being met."""
+        """The skipped lines of functions and sourced files, by the name under which each reports being reached."""
         self.sources = False
         self.doubtful = False
-        """Whether the launch is reached depends on a skipped command."""
+        """A skipped command decides whether the launch is reached."""
         self.assigned: list[str] = []
         self.exported: list[str] = []
         """The functions that it exports."""
@@ -75,15 +77,15 @@ class Writer:
         self._turn_to(main, self.names, 0)
 
     def _turn_to(self, script: Script, names: harmless.Names, depth: int) -> None:
-        """Go on with another text. The depth is 0 outside all functions and sourced files."""
+        """Switch to another script. The depth is 0 outside all functions and sourced files."""
         self._script, self._names, self._depth, self._in_function = script, names, depth, False
 
     def _holds_target(self, node: Node) -> bool:
         return self._depth == 0 and within(self._target, node)
 
     def _words(self, nodes: list[Node], change: Callable[[str], str] = str) -> str:
-        """The grammar can cut a word in two before a backquote, so parts that touch stay joined."""
-        gaps = ["", *(" " * (left.end_byte != right.start_byte) for left, right in pairwise(nodes))]
+        """Return the defused words. Parts that touch stay joined, as the grammar can cut a word at a backquote."""
+        gaps = ["", *("" if left.end_byte == right.start_byte else " " for left, right in pairwise(nodes))]
         text = "".join(gap + change(self._word(node)) for gap, node in zip(gaps, nodes, strict=False))
         return harmless.without_credentials(text)
 
@@ -101,16 +103,17 @@ class Writer:
         return harmless.defused(self._script, node, self._names)
 
     def _learn(self, name: str, node: Node, text: str) -> None:
-        """Note whether the value that `node`, replayed as `text`, gives a variable is known."""
+        """Mark the variable as unknown if the value that `node` gives it, replayed as `text`, is unknown."""
         if UNKNOWN in text or self._names.doubts(self._script, node):
             self._names.unknown.add(name.partition("[")[0])
 
     def _forgotten(self, names: list[str]) -> str:
+        """Mark the variables as unknown, and return the assignments that set them to UNKNOWN."""
         self._names.unknown.update(names)
         return " ".join(f"{name}={UNKNOWN}" for name in names)
 
     def _condition(self, node: Node) -> str | None:
-        """The text of a test that can be made in full; None if any part of it would be left out."""
+        """Return the text of a test that can be run in full, or None if any part of it would be skipped."""
         parts: list[str | None] = [None]
         if node.type == "test_command" or (node.type == "compound_statement" and node.children[0].type == "(("):
             parts = [self._words([node])]
@@ -124,18 +127,20 @@ class Writer:
         return None if UNKNOWN in text or self._names.doubts(self._script, node) else text
 
     def _marked(self, statement: trace.Statement, text: str, assigned: Sequence[str] = ()) -> str:
+        """Return the text with the call that traces it, if the replay is traced."""
         if not self._manner.traced:
             return text
         self.statements.append(statement)
-        # Before `&&`, the status that it hands on cannot end a shell under `set -e`.
+        # Before `&&`, the status that `__rd_at` preserves cannot end a shell under `set -e`.
         return f"{{ __rd_at {len(self.statements) - 1} '{' '.join(assigned)}' && :; {text}; }}"
 
     def _failed(self, node: Node) -> str:
+        """Return the command that reports that the statement failed."""
         return f"{self._placed(node, self._note)} failed {shlex.quote(self._script.text(node))}"
 
     def _placed(self, node: Node, command: str) -> str:
-        """Return the command, told how many skipped statements come before it, for any note that it sends."""
-        # In a loop, a value may fail in a later turn, after all of the loop's lines.
+        """Prefix the command with the number of skipped statements before it, for any note that it sends."""
+        # In a loop, a value may fail in a later iteration, after all of the loop's lines.
         if self._depth or (in_loop(node) and "$" in self._script.text(node)):
             return command
         setting = f"__rd_place={self._manner.level}.{len(self.skipped)}"
@@ -151,6 +156,7 @@ class Writer:
         return self._record([inert(self._script, node)])
 
     def _record(self, lines: list[Skipped]) -> str:
+        """Record skipped lines, and return the text that replaces them."""
         if self._depth:
             text = self._met(lines)
         else:
@@ -161,8 +167,9 @@ class Writer:
         return f"{{ {text}; set +u; }}" if sets_variables and self._manner.posix else text
 
     def _met(self, lines: list[Skipped]) -> str:
+        """Register lines that may or may not be reached, and return the text that reports reaching them."""
         name = f"line-{len(self.unsure)}"
         self.unsure[name] = lines
-        # Once only, since a note takes several processes and the line may stand in a loop.
+        # Report only once, because a note takes several processes and the line may be in a loop.
         met = f"__rd_met{len(self.unsure)}"
         return f'{{ [ "${{{met}-}}" ] || __rd_note skipped {name}; {met}=1; }}' if self._manner.reports else ":"
