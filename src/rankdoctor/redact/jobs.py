@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class JobContents:
-    """The arguments and shell texts of a job. `sightings` are what its ranks saw."""
+    """The arguments and shell texts of a job. `probe_results` are what its ranks saw."""
 
     def __init__(self, job: Job, probe_results: Iterable[ProbeResult]) -> None:
         self.job = job
@@ -40,7 +40,7 @@ class JobContents:
         return reducer
 
     def values(self) -> list[Private]:
-        """List the job's private values. One that ends up in a library's setting, such as a GPU's id, is none."""
+        """List the job's private values, except any that end up in a library's setting, such as a GPU's id."""
         values = [*private.of_job(self.job), *(self.reducer.private if self.launchers else ())]
         if not values:
             return []
@@ -49,5 +49,5 @@ class JobContents:
         return [each for each in values if each.value not in entries]
 
     def for_report(self) -> tuple[Private, ...]:
-        """List those values, and the arguments of the skipped lines that the command itself spells out."""
+        """List the private values, and the arguments of skipped lines in shell text from the command line."""
         return (*self.values(), *(self.reducer.dropped if self.launchers else ()))

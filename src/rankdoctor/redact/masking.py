@@ -1,4 +1,4 @@
-"""Masks the credentials in a model, also where nothing marks them but that they were met elsewhere."""
+"""Masks the credentials in a model. One that is recognised in one place is masked everywhere."""
 
 import os
 import re
@@ -12,16 +12,17 @@ from rankdoctor.redact.detect.arguments import first_own_argument, is_ordinary, 
 from rankdoctor.redact.detect.credentials import HARMLESS, holds_secret, masked_by_name, shaped, spans, without
 from rankdoctor.redact.rewriting import Rewriter, parts
 
-_HEAD = 6
-"""The least length of a value that is looked for wherever else it occurs."""
+_PREFIX_LENGTH = 6
+"""The minimum length of a value that is searched for elsewhere. Values are indexed by a prefix of this length."""
 _BETWEEN_WORDS = r"""[\s\0"',\\]*(?:- ["']?)?"""
-"""What parts an option from its value in shell text, in a list of words, and in YAML."""
+"""What separates an option from its value in shell text, in a list of words, and in YAML."""
 
 
 class Masker(Rewriter):
-    """`env` is the environment of this process. Its credentials are masked wherever they occur.
+    """Masks credentials. Those in `env`, the environment of this process, are masked wherever they occur.
 
-    In text that is to be `shared`, so is any other variable of it that is not on the allow-list, where it is assigned.
+    If the text is to be `shared`, assignments of the other variables in `env` are masked too, unless the variable is on
+    the allow-list.
     """
 
     def __init__(self, env: Mapping[str, str], shared: bool = False) -> None:
@@ -34,41 +35,42 @@ class Masker(Rewriter):
         self._arguments: dict[Private, None] = {}
         self._guessed: set[str] = set()
         self._known: dict[str, set[str]] = {}
-        self._heads: re.Pattern[str] | None = None
+        self._prefixes: re.Pattern[str] | None = None
         self.learn(dict(env))
 
     def learn(self, model: object) -> None:
-        """Note the credentials that a model gives away, so that they are known where nothing marks them."""
+        """Record the credentials in a model, so that they are also masked where no name or shape marks them."""
         for name, part in parts(model):
             if isinstance(part, list | tuple) and all(isinstance(each, str) for each in part):
                 part = "\0".join(part)
             if isinstance(part, str):
-                self._know(part[start:end] for start, end in spans(part))
-                self._know([part] if name.isupper() and holds_secret(name, part) else [])
+                self._remember(part[start:end] for start, end in spans(part))
+                if name.isupper() and holds_secret(name, part):
+                    self._remember([part])
 
     def withhold(self, values: Iterable[Private]) -> None:
-        """Note values that may be credentials. Since they may also be names, paths that hold them are left alone."""
+        """Record values that may be credentials. They may also be names, so paths that contain them are left alone."""
         for each in values:
             if not each.after:
-                if each.value not in self._known.get(each.value[:_HEAD], ()):
+                if each.value not in self._known.get(each.value[:_PREFIX_LENGTH], ()):
                     self._guessed.add(each.value)
-                    self._know([each.value])
+                    self._remember([each.value])
             elif self._shared:
                 self._arguments[each] = None
 
-    def _know(self, values: Iterable[str]) -> None:
+    def _remember(self, values: Iterable[str]) -> None:
         for value in values:
-            # A short plain word would take innocent text with it.
-            if len(value) >= (11 if value.isalpha() and value.islower() else _HEAD):
-                self._known.setdefault(value[:_HEAD], set()).add(value)
-                self._heads = None
+            # Masking a short plain word everywhere would damage innocent text.
+            if len(value) >= (11 if value.isalpha() and value.islower() else _PREFIX_LENGTH):
+                self._known.setdefault(value[:_PREFIX_LENGTH], set()).add(value)
+                self._prefixes = None
 
     def text(self, text: str) -> str:
         return without(text, self.places(text))
 
     def places(self, text: str) -> list[tuple[int, int]]:
         """Return where each value that is to be masked starts and ends."""
-        return [*spans(text), *self._met(text), *self._assigned(text), *self._given(text)]
+        return [*spans(text), *self._known_spans(text), *self._assigned_spans(text), *self._argument_spans(text)]
 
     def words(self, words: list[str]) -> list[str]:
         safe = self.text("\0".join(words)).split("\0")
@@ -83,21 +85,25 @@ class Masker(Rewriter):
         return safe
 
     def unmistakable(self, word: str) -> str:
-        """Less only what cannot be anything else, so that code stays valid and paths stay right."""
-        whole = ((start, end) for start, end in self._met(word) if end - start >= 12)
+        """Mask only what is certainly a credential, so that code stays valid and paths stay correct."""
+        whole = ((start, end) for start, end in self._known_spans(word) if end - start >= 12)
         return without(word, [*shaped(word), *whole])
 
-    def _assigned(self, text: str) -> Iterator[tuple[int, int]]:
-        for start, value in self._private if "=" in text else ():
+    def _assigned_spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Find the values of this process's private variables, where the text assigns them."""
+        if "=" not in text:
+            return
+        for start, value in self._private:
             if value in text:
                 yield from (each.span(1) for each in re.finditer(f"{re.escape(start)}[\"']?({re.escape(value)})", text))
 
-    def _given(self, text: str) -> Iterator[tuple[int, int]]:
+    def _argument_spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Find the job's private argument values, where they follow their option or preceding word."""
         for each in self._arguments:
             if each.value[:3] in text and each.after in text:
                 for lead in re.finditer(rf"(?<![\w-]){re.escape(each.after)}{_BETWEEN_WORDS}", text):
                     start = lead.end()
-                    # The value may itself start with what can part two words.
+                    # The value may itself start with a separator character.
                     start = next(
                         (at for at in range(lead.start() + len(each.after), start) if text.startswith(each.value, at)),
                         start,
@@ -105,11 +111,12 @@ class Masker(Rewriter):
                     if (end := _end_of(each.value, text, start)) and not re.match(r"\w", text[end : end + 1]):
                         yield start, end
 
-    def _met(self, text: str) -> Iterator[tuple[int, int]]:
+    def _known_spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Find each occurrence of a recorded credential."""
         if not self._known:
             return
-        self._heads = self._heads or re.compile(f"(?=({'|'.join(map(re.escape, self._known))}))")
-        for found in self._heads.finditer(text):
+        self._prefixes = self._prefixes or re.compile(f"(?=({'|'.join(map(re.escape, self._known))}))")
+        for found in self._prefixes.finditer(text):
             start = found.start()
             for value in self._known[found[1]]:
                 end = _end_of(value, text, start)
@@ -120,7 +127,7 @@ class Masker(Rewriter):
 
 
 def _end_of(value: str, text: str, start: int) -> int | None:
-    """Return where a value that starts here ends. A quotation may have been cut short in the middle of it."""
+    """Return the end of `value` if it occurs at `start`, even if a quotation has cut it short, or else None."""
     end = start + sum(takewhile(bool, map(str.__eq__, value, text[start : start + len(value)])))
     if end - start == len(value) or (end > start and text.startswith(("...", "…"), end)):
         return end

@@ -1,4 +1,4 @@
-"""Renames users, homes, hosts and addresses, each the same way wherever it occurs."""
+"""Replaces the names of users, home directories, hosts and addresses, consistently throughout a model."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,11 +10,11 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 from rankdoctor.launch.remote.hostlist import MAX_HOSTS, count_hosts
 from rankdoctor.redact.rewriting import Rewriter, parts
 
-_NOBODY = {
+_GENERIC_NAMES = {
     "admin", "cluster", "cuda", "gpu", "head", "home", "host", "launcher", "linux", "local", "localdomain", "localhost",
     "login", "master", "mpi", "node", "none", "python", "root", "shared", "slurm", "system", "ubuntu", "user", "worker",
 }  # fmt: skip
-"""Names that tell nothing, and would take innocent text with them."""
+"""Names that identify nobody. Replacing them would damage innocent text."""
 _LABEL = r"[A-Za-z][A-Za-z\d-]{0,62}"
 _HOST = rf"{_LABEL}(?:\.[A-Za-z\d-]+)*"
 _HOST_FIELDS = (
@@ -52,7 +52,10 @@ _BEFORE_ADDRESS = re.compile(r"(?:@|//|(?i:addr|address|host|to|from|at|inet)[ :
 
 
 class Anonymizer(Rewriter):
-    """Hosts are numbered in the order of `hosts`, then of their names. `env` is this process's."""
+    """Replaces names with numbered ones. `env` is the environment of this process.
+
+    Hosts are numbered in the order of `hosts`, and any others in the order of their names.
+    """
 
     def __init__(self, hosts: Iterable[str], env: Mapping[str, str]) -> None:
         super().__init__()
@@ -67,7 +70,7 @@ class Anonymizer(Rewriter):
         self.learn({name: value for name, value in env.items() if name in (*_USER_FIELDS, "HOME", "HOSTNAME")})
 
     def learn(self, model: object) -> None:
-        """Note the names in a model. This comes before it is rewritten."""
+        """Record the names in a model. Call this before rewriting the model."""
         found = [
             (name, "\0".join(part) if isinstance(part, list | tuple) else part)
             for name, part in parts(model)
@@ -84,7 +87,7 @@ class Anonymizer(Rewriter):
         for text in texts:
             self._learn_from(text)
         for text in texts:
-            self._learn_relatives(text)
+            self._learn_related_hosts(text)
 
     def _learn_from(self, text: str) -> None:
         for user in _HOME.findall(text):
@@ -97,12 +100,12 @@ class Anonymizer(Rewriter):
             if not (host := "".join(groups)).endswith(_FILE_ENDINGS):
                 self._add_host(host)
 
-    def _learn_relatives(self, text: str) -> None:
-        """The hosts that are named like a known one or folded together with one, and the domains of all."""
+    def _learn_related_hosts(self, text: str) -> None:
+        """Record the hosts that are numbered like a known host or share a host list with one, and their domains."""
         for found in _NUMBERED.finditer(text):
             if (found[1], len(found[2])) in self._series:
                 self._add_host(found[0])
-        for members in map(_unfolded, _FOLDED.findall(text) if "[" in text else ()):
+        for members in map(_expand_host_list, _FOLDED.findall(text) if "[" in text else ()):
             if any(_series_of(each) in self._series or each in self._names for each in members):
                 for each in members:
                     self._add_host(each)
@@ -120,8 +123,8 @@ class Anonymizer(Rewriter):
 
     def _add(self, kind: str, name: str) -> None:
         name = name.strip("_-.")
-        if len(name) > 1 and name not in self._names and name not in _NOBODY and not name.isdecimal():
-            self._names[name] = self._next(kind) + ".example" * (kind == "site")
+        if len(name) > 1 and name not in self._names and name not in _GENERIC_NAMES and not name.isdecimal():
+            self._names[name] = self._next(kind) + (".example" if kind == "site" else "")
             self._longest = max(self._longest, len(_PIECE.findall(name)))
 
     def _next(self, kind: str) -> str:
@@ -130,30 +133,30 @@ class Anonymizer(Rewriter):
 
     def text(self, text: str) -> str:
         changes = [(start, end, self._names[text[start:end]]) for start, end in self._occurrences(text)]
-        for home, instead in self._homes.items():
-            changes += [(*found.span(), instead) for found in re.finditer(re.escape(home) + r"(?![\w-])", text)]
+        for home, replacement in self._homes.items():
+            changes += [(*found.span(), replacement) for found in re.finditer(re.escape(home) + r"(?![\w-])", text)]
         for found in _FOLDED.finditer(text) if "[" in text else ():
-            members = _unfolded(found[0])
+            members = _expand_host_list(found[0])
             if members and all(each.partition(".")[0] in self._names for each in members):
                 changes.append(
                     (*found.span(), str(NodeSet.fromlist(map(self.text, members), resolver=RESOLVER_NOGROUP)))
                 )
         changes += [(*found.span(), self._address(found)) for found in _ADDRESS.finditer(text)]
         kept, at = [], 0
-        for start, end, instead in sorted(changes, key=lambda change: (change[0], -change[1])):
+        for start, end, replacement in sorted(changes, key=lambda change: (change[0], -change[1])):
             if start >= at:
-                kept += [text[at:start], instead]
+                kept += [text[at:start], replacement]
                 at = end
         return "".join([*kept, text[at:]])
 
     def _occurrences(self, text: str) -> Iterator[tuple[int, int]]:
-        """Of known names, between characters that are no letters or digits. One pattern for all would be slow."""
+        """Find the known names, between non-alphanumeric characters. One pattern for all of them would be slow."""
         pieces = [found.span() for found in _PIECE.finditer(text)]
         for at, (start, _) in enumerate(pieces):
             yield from ((start, end) for _, end in pieces[at : at + self._longest] if text[start:end] in self._names)
 
     def _address(self, found: re.Match[str]) -> str:
-        """Addresses that share their first bytes still do, in ranges that no network uses."""
+        """Map an address into a range that no network uses. Addresses with a common prefix keep one."""
         try:
             address = ip_address(found[0])
         except ValueError:
@@ -167,15 +170,16 @@ class Anonymizer(Rewriter):
         start = "169.254" if address.is_link_local else f"{240 + (first - 1) % 15}.{second % 256}"
         return f"{start}.{third % 256}.{last % 256 if address.packed[3] else 0}"
 
-    def _numbered(self, above: tuple[int, ...], parts: Iterable[int]) -> Iterator[int]:
+    def _numbered(self, prefix: tuple[int, ...], parts: Iterable[int]) -> Iterator[int]:
+        """Number each part of an address among the parts seen so far under the same prefix."""
         for part in parts:
-            met = self._addresses.setdefault(above, {})
-            yield met.setdefault(part, len(met) + 1)
-            above += (part,)
+            numbers = self._addresses.setdefault(prefix, {})
+            yield numbers.setdefault(part, len(numbers) + 1)
+            prefix += (part,)
 
 
 def _is_version(found: re.Match[str]) -> bool:
-    """NVIDIA's libraries have versions such as 9.1.0.70 and 10.3.5.147."""
+    """Return whether an apparent IPv4 address is a version, such as NVIDIA's 9.1.0.70 or 10.3.5.147."""
     if not found["four"]:
         return False
     before, after = found.string[max(0, found.start() - 12) : found.start()], found.string[found.end() :][:2]
@@ -190,7 +194,7 @@ def _series_of(host: str) -> tuple[str, int]:
     return stem, len(host) - len(stem)
 
 
-def _unfolded(text: str) -> list[str]:
+def _expand_host_list(text: str) -> list[str]:
     if count_hosts(text) <= MAX_HOSTS:
         with suppress(NodeSetException):
             return list(NodeSet(text, resolver=RESOLVER_NOGROUP))

@@ -28,7 +28,7 @@ _WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s\0"'\\,\[\]]+(?:,[^\s\0"'\\\[\]]
 
 
 def nodes_of(job: Job) -> list[tuple[Path, Launcher | Program]]:
-    """List every launcher and program of a job with its path, also those of errands, which belong to no group."""
+    """List every launcher and program of a job with its path, including those that belong to no group of ranks."""
     nodes: list[tuple[Path, Launcher | Program]] = [((), job.root)]
     for path, node in nodes:
         if isinstance(node, Launcher):
@@ -42,7 +42,7 @@ def of_job(job: Job) -> Iterator[Private]:
     needed: set[str] = set()
     for _, node in nodes_of(job):
         if isinstance(node, Program) and node.opaque:
-            # Its words may be a launcher's or a shell's, so only what looks like a password can be told.
+            # Its words may belong to a launcher or a shell, so only what looks like a password is private.
             found += [*of_quoted_commands(" ".join(node.words)), *unusual(" ".join(node.words))]
         elif isinstance(node, Program):
             found += of_program(node.words)
@@ -79,7 +79,7 @@ def of_settings(words: Iterable[str]) -> Iterator[Private]:
 def of_quoted_commands(text: str) -> Iterator[Private]:
     """Find the arguments of the Python programs that a text quotes, as a shell line or as a list.
 
-    The text may be a sentence that goes on after a script's name, so a plain word counts only after an option.
+    The text may be a sentence that continues after a script's name, so a plain word counts only after an option.
     """
     for command in _PYTHON_COMMAND.finditer(text):
         words = ["".join(groups) for groups in _WORD.findall(command[1])]
@@ -99,7 +99,7 @@ def unusual(text: str) -> Iterator[Private]:
 
 
 def quoted_in(findings: Sequence[Finding], values: Iterable[Private]) -> list[Private]:
-    """Keep the values of which the findings hold at least the start, so that a large report is masked quickly."""
+    """Keep the values whose start occurs in the findings, so that a large report is masked quickly."""
     text = "\0".join(part for _, part in parts(findings) if isinstance(part, str))
     return [Private(str(each.value), str(each.after)) for each in values if each.value[:3] in text]
 
@@ -131,6 +131,6 @@ def _of_argument(before: str, word: str) -> Iterator[Private]:
     yield Private(value, after=name or str(before))
     if not is_ordinary(value):
         yield from unusual(value if name.endswith("=") else word)
-    # A value with an escape or a quote in it is spelt differently in the script.
+    # A value with an escape or a quote in it is written differently in the script.
     if isinstance(word, Expanded) and value not in word.written and not re.search(r"(?<!\\)[$`*?~{]", word.written):
         yield Private(word.written.removeprefix(name), after=name or str(before))

@@ -1,4 +1,4 @@
-"""What every command's report passes through on its way out."""
+"""Masks and anonymises a report. Every command's report passes through here before it is written."""
 
 import os
 import pwd
@@ -63,7 +63,7 @@ def _narrowed(edit: Edit) -> Edit:
 
 
 def anonymized(report: Report, also: T) -> tuple[Report, T]:
-    """The report and another model, with the same new names in both."""
+    """Anonymise the report and a second model, with the same replacement names in both."""
     from rankdoctor.redact.names import Anonymizer
 
     own = {"host": os.uname().nodename}

@@ -1,4 +1,4 @@
-"""Goes through all the text in a model, whatever fields the model has gained."""
+"""Visits and rewrites all the text in a model, without needing to know its fields."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -9,11 +9,11 @@ from msgspec import Struct, structs
 T = TypeVar("T")
 
 _OWN_WORDS = ("rule", "made_by", "version", "key")
-"""Fields that hold rankdoctor's own vocabulary, as those of a Literal type do."""
+"""The fields that hold rankdoctor's own vocabulary. Like those of a Literal type, they are never rewritten."""
 
 
 class Rewriter:
-    """Copies a model with other text in it. What is shared in the model is shared in the copy."""
+    """Copies a model and rewrites its text. An object that is shared in the model is shared in the copy."""
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
@@ -23,7 +23,7 @@ class Rewriter:
         return text
 
     def words(self, words: list[str]) -> list[str]:
-        """A run of strings, which may be a command."""
+        """Rewrite a sequence of strings, which may be a command."""
         return [self.rewrite(word) for word in words]
 
     def field(self, owner: object, name: str, value: Any) -> Any:
@@ -41,9 +41,9 @@ class Rewriter:
         return cast(T, self._done[id(value)][1])
 
     def copy(self, value: Any) -> object:
-        """Of anything that holds other things."""
+        """Copy a struct, dict, list or tuple, and rewrite its contents."""
         if isinstance(value, Struct):
-            fields = {name: self.field(value, name, getattr(value, name)) for name in _free_fields(type(value))}
+            fields = {name: self.field(value, name, getattr(value, name)) for name in _rewritable_fields(type(value))}
             return structs.replace(value, **fields)
         if isinstance(value, dict):
             return {self.rewrite(key): self.rewrite(each) for key, each in value.items()}
@@ -54,27 +54,27 @@ class Rewriter:
 
 
 class Sharer(Rewriter):
-    """Makes one object of equal ones, so that a thousand equal hosts are gone through, and stored, as one."""
+    """Merges equal objects into one, so that a thousand equal hosts are processed and stored only once."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._met: dict[str, object] = {}
+        self._by_repr: dict[str, object] = {}
 
     def copy(self, value: Any) -> object:
         is_whole = isinstance(value, tuple) or (isinstance(value, Struct) and value.__struct_config__.frozen)
         if not (is_whole or (isinstance(value, dict) and isinstance(next(iter(value), None), str))):
             return super().copy(value)
-        if (text := repr(value)) not in self._met:
-            self._met[text] = super().copy(value)
-        return self._met[text]
+        if (text := repr(value)) not in self._by_repr:
+            self._by_repr[text] = super().copy(value)
+        return self._by_repr[text]
 
 
 def parts(value: object) -> Iterator[tuple[str, Any]]:
-    """Everything in a model that is or may hold text, each with the name of the field or the key that holds it."""
-    left: list[tuple[str, Any]] = [("", value)]
+    """Yield every string and container in a model, each with the name of the field or key that holds it."""
+    pending: list[tuple[str, Any]] = [("", value)]
     seen: set[object] = set()
-    while left:
-        name, each = part = left.pop()
+    while pending:
+        name, each = part = pending.pop()
         if not isinstance(each, str | Struct | dict | list | tuple):
             continue
         if (mark := part if isinstance(each, str) else (name, id(each))) in seen:
@@ -82,16 +82,16 @@ def parts(value: object) -> Iterator[tuple[str, Any]]:
         seen.add(mark)
         yield part
         if isinstance(each, Struct):
-            left += [(field, getattr(each, field)) for field in _free_fields(type(each))]
+            pending += [(field, getattr(each, field)) for field in _rewritable_fields(type(each))]
         elif isinstance(each, dict):
-            left += [("", key) for key in each]
-            left += [(key if isinstance(key, str) else "", inner) for key, inner in each.items()]
+            pending += [("", key) for key in each]
+            pending += [(key if isinstance(key, str) else "", inner) for key, inner in each.items()]
         elif not isinstance(each, str):
-            left += zip(getattr(each, "_fields", [name] * len(each)), each, strict=True)
+            pending += zip(getattr(each, "_fields", [name] * len(each)), each, strict=True)
 
 
 @cache
-def _free_fields(kind: type[Struct]) -> list[str]:
+def _rewritable_fields(kind: type[Struct]) -> list[str]:
     def is_fixed(annotation: object) -> bool:
         return get_origin(annotation) is Literal or any(map(is_fixed, get_args(annotation)))
 

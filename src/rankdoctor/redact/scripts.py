@@ -1,7 +1,7 @@
 """Reduces shell text to what is needed to read a job's launches again.
 
-Set-up and launch lines stay. A command that a check skips keeps its name alone, and here-documents and comments go.
-Every statement stays on its line, so that findings point to the same places.
+Set-up and launch lines are kept. A command that a check skips keeps only its name, and here-documents and comments are
+removed. Every statement stays on its line, so that findings point to the same places.
 """
 
 import os
@@ -28,25 +28,26 @@ from rankdoctor.shell.syntax import Script, as_read, functions_of, walk, words_o
 _DIRECTIVE = re.compile(r"#(SBATCH|SLURM|PBS|BSUB|PJM|COBALT|FLUX|flux:|\$ -)|# ?rankdoctor:|# /// script")
 _REMARK = re.compile(r"""[ \t]+#[^"'\r]*(?=\r?$)""")
 _MORE_ON_LINE = re.compile(rb"[ \t]*\S")
-_NAMES_PLACES = ("cd", "pushd", "source", ".", "module", "ml", "conda", "mamba", "micromamba", "spack")
+_TAKE_PATHS_OR_NAMES = ("cd", "pushd", "source", ".", "module", "ml", "conda", "mamba", "micromamba", "spack")
 _REPLAYED = ("cd", "pushd", "source", ".", "exit", "set", "let", *READERS)
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 
 Change = tuple[int, int, str]
-"""The first and the last byte of a part of the text, and what takes its place."""
+"""The start and end byte of a part of the text, and its replacement."""
 
 
 class Reducer:
-    """Reduces the shell texts of one job, and collects the private values that it meets in them.
+    """Reduces the shell texts of one job, and collects the private values that it finds in them.
 
-    `inline` are the texts that the job hands to a shell as a word, and `sourced` those of the files that it sources.
+    `inline` are the texts that the job passes to a shell as an argument. `sourced` are those of the files that it
+    sources.
     """
 
     def __init__(self, inline: Collection[str], sourced: Iterable[str]) -> None:
         self.private: list[Private] = []
-        """What looks like a password, in the parts that stay and in those that go."""
+        """Whatever looks like a password, in both the kept and the removed parts."""
         self.dropped: list[Private] = []
-        """The parts of the inline texts that go."""
+        """The removed parts of the inline texts."""
         self._inline = inline
         self._sourced = set(sourced)
         scripts = [Script(text) for text in self._sourced]
@@ -54,7 +55,7 @@ class Reducer:
         self._done: dict[tuple[str, bool], str] = {}
 
     def text(self, text: str, is_file: bool = True) -> str:
-        """Reduce the text of a script, of a sourced file or, if it is no file, of a shell's argument."""
+        """Reduce the text of a script or sourced file, or that of a shell's argument if `is_file` is false."""
         if (text, is_file) not in self._done:
             self._done[text, is_file] = self._reduced(text, is_file)
         return self._done[text, is_file]
@@ -93,12 +94,12 @@ class Reducer:
             (script.root.end_byte, len(script.source), _line_ends(script.between(script.root.end_byte, None)))
         )
         source = script.source
-        for start, end, instead in sorted(changes, reverse=True):
-            gone = script.between(start, end).strip()
-            self.private += private.unusual(gone)
-            if gone and not is_file:
-                self.dropped += [Private(gone, after=each) for each in script.between(0, start).split()[-1:]]
-            source = source[:start] + os.fsencode(instead) + source[end:]
+        for start, end, replacement in sorted(changes, reverse=True):
+            removed = script.between(start, end).strip()
+            self.private += private.unusual(removed)
+            if removed and not is_file:
+                self.dropped += [Private(removed, after=each) for each in script.between(0, start).split()[-1:]]
+            source = source[:start] + os.fsencode(replacement) + source[end:]
         return os.fsdecode(source)
 
     def _changes(self, script: Script, launches: set[Node], is_sourced: bool) -> Iterator[Change]:
@@ -120,7 +121,7 @@ class Reducer:
             elif node.type == "file_redirect" and len(targets := node.children_by_field_name("destination")) > 1:
                 # The grammar takes the arguments that follow a redirection for further targets.
                 if not any(each.end_byte <= node.start_byte and each.parent == node.parent for each in launches):
-                    yield _without(script, targets[0].end_byte, node.end_byte)
+                    yield _removal(script, targets[0].end_byte, node.end_byte)
             elif node.type == "command" and words_of(node):
                 is_launch = node in launches or hands_on(script, node) or (is_sourced and _may_launch(script, node))
                 changes = list(self._command(script, node, is_launch, functions))
@@ -128,7 +129,7 @@ class Reducer:
                 if not _is_activation_hook(script, node):
                     pending += [each for each in node.children if not _is_changed(each, changes)]
             else:
-                self._learn(script, node)
+                self._collect_private(script, node)
                 pending += node.children
 
     def _command(self, script: Script, node: Node, is_launch: bool, functions: set[str]) -> Iterator[Change]:
@@ -139,14 +140,14 @@ class Reducer:
             self.private += private.of_settings(script.literal(word) or "" for word in words)
             yield from self._nested_text(script, words)
         elif name in functions or _is_replayed(script, words):
-            if name not in _NAMES_PLACES:
+            if name not in _TAKE_PATHS_OR_NAMES:
                 self.private += private.unusual(arguments)
         elif name == "eval" and re.match(r'"?(\$\(|`)', arguments):
             return  # Its substitution is reduced as any other is.
         else:
             runs_script = name in ("bash", "sh") and re.match(r"\S+\.sh\b", arguments)
             kept = words[1] if runs_script else words[0]
-            yield _without(script, kept.end_byte, words[-1].end_byte)
+            yield _removal(script, kept.end_byte, words[-1].end_byte)
 
     def _nested_text(self, script: Script, words: list[Node]) -> Iterator[Change]:
         """Reduce the shell text that a launch line holds, as in `srun bash -c '...'`."""
@@ -159,10 +160,10 @@ class Reducer:
                 continue
             follows_option = re.fullmatch(r"-\w*c|--wrap|eval", script.text(before)) or written.startswith("--wrap=")
             if follows_option or (logs_in and word == words[-1]):
-                yield from _open_text(script, word)
+                yield from _remove_expanded_text(script, word)
 
     def _substitution(self, script: Script, node: Node) -> Iterator[Change]:
-        """Keep a substitution that a check runs. Any other keeps its first program, and stays one that is not run."""
+        """Keep a substitution that a check runs. Reduce any other to its first program, in a form that is not run."""
         text = script.text(node)
         if "<<" not in text and UNKNOWN not in harmless.defused(script, node, harmless.Names({}, set())):
             self.private += private.unusual(text)
@@ -171,11 +172,11 @@ class Reducer:
             yield node.start_byte, node.end_byte, f"$(echo {MASK}{_line_ends(text)})"
             return
         program = next((script.text(each) for each in walk(node) if each.type == "command_name"), "")
-        instead = f"{program} | {MASK}" if re.fullmatch(r"[\w.-]+", program) else MASK
-        yield node.children[0].end_byte, node.children[-1].start_byte, instead + _line_ends(text)
+        replacement = f"{program} | {MASK}" if re.fullmatch(r"[\w.-]+", program) else MASK
+        yield node.children[0].end_byte, node.children[-1].start_byte, replacement + _line_ends(text)
 
-    def _learn(self, script: Script, node: Node) -> None:
-        """Collect what looks like a password in the assignments, tests and loops, all of which stay."""
+    def _collect_private(self, script: Script, node: Node) -> None:
+        """Collect what looks like a password in assignments, tests and loops, all of which are kept."""
         if node.type == "variable_assignment" and not is_allowed(script.text(node.children[0])):
             self.private += private.unusual(script.text(node).partition("=")[2])
         elif node.type == "test_command":
@@ -185,7 +186,7 @@ class Reducer:
 
 
 def directives_of(text: str, broken_line: int | None = None) -> str:
-    """Reduce a script that is not read as shell text to its directives. Any other line only shows that it is there.
+    """Reduce a script that cannot be parsed to its directives. Every other line becomes a placeholder.
 
     With `broken_line`, the result has a syntax error on that line.
     """
@@ -216,8 +217,8 @@ def _line_ends(text: str) -> str:
     return re.sub(r"[^\r\n]+", "", text)
 
 
-def _without(script: Script, start: int, end: int) -> Change:
-    """Take arguments out, so that whatever follows them keeps its line and its column."""
+def _removal(script: Script, start: int, end: int) -> Change:
+    """Remove arguments, so that whatever follows them keeps its line and column."""
     *earlier, last = script.between(start, end).split("\n")
     continuations = " \\\n" * len(earlier)
     if last.endswith("\r"):
@@ -226,8 +227,8 @@ def _without(script: Script, start: int, end: int) -> Change:
     return start, end, continuations + (" " * len(last) if is_followed else "")
 
 
-def _open_text(script: Script, word: Node) -> Iterator[Change]:
-    """Take out shell text that has expansions in it. A snapshot holds its value, which is reduced there."""
+def _remove_expanded_text(script: Script, word: Node) -> Iterator[Change]:
+    """Remove shell text that contains expansions. A snapshot stores its expanded value, which is reduced there."""
     written = script.text(word)
     if re.search(r"\s", written):
         option = "--wrap=" if written.startswith("--wrap=") else ""

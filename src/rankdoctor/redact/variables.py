@@ -1,4 +1,4 @@
-"""Lets variables into a snapshot by allow-list, and keeps of the others just what the rules can tell apart."""
+"""Filters a snapshot's variables by allow-list. Of the others, it keeps only what the rules can tell apart."""
 
 import re
 from collections.abc import Callable
@@ -17,25 +17,25 @@ _ENVIRONMENTS = ("env", "own")
 _ASSIGNED = re.compile(
     r"""(?m)^([ \t]*(?:export +)?([A-Z_][A-Z\d_]*)=["']?)([^$`"'\\\n;&|()]{4,}?)(?=["']?[ \t\r]*$)"""
 )
-"""A line of a stored file that only gives a variable a fixed value, as those of a `.env` file do."""
-_TELLS_LITTLE = re.compile(r"[\d.,-]{0,8}|/[a-z][a-z\d_-]*(/.*)?")
+"""A line of a stored file that only gives a variable a fixed value, as in a `.env` file."""
+_NUMBER_OR_PATH = re.compile(r"[\d.,-]{0,8}|/[a-z][a-z\d_-]*(/.*)?")
 
 
 class VariableFilter(Rewriter):
-    """A variable that is not listed stays if the rest of `model` names it: the job reads it, say.
+    """Keeps a variable that is not on the allow-list only if the rest of `model` names it, as when the job reads it.
 
-    Its value then stays if it is a small number or a path, or if the rest of `model` spells it anyway.
+    Its value is then kept only if it is a small number or a path, or appears in the rest of `model` anyway.
     """
 
     def __init__(self, model: object) -> None:
         super().__init__()
-        self._spelt = "\0".join({part for _, part in parts(_Emptier().rewrite(model)) if isinstance(part, str)})
-        self._named = set(re.findall(r"\w+", self._spelt))
+        self._other_text = "\0".join({part for _, part in parts(_Emptier().rewrite(model)) if isinstance(part, str)})
+        self._named = set(re.findall(r"\w+", self._other_text))
         self._values: dict[tuple[str, str], str] = {}
 
     def field(self, owner: object, name: str, value: Any) -> Any:
         if name in _ENVIRONMENTS and isinstance(value, dict):
-            return {each: self._value(each, text) for each, text in value.items() if self._stays(each)}
+            return {each: self._value(each, text) for each, text in value.items() if self._is_kept(each)}
         return self.rewrite(_with_values(owner, name, value, self._value))
 
     def copy(self, value: Any) -> object:
@@ -44,22 +44,26 @@ class VariableFilter(Rewriter):
         return tuple(
             each if kept == each.value else replace(each, value=kept, place=replace(each.place, text=""))
             for each in value
-            if self._stays(each.name)
+            if self._is_kept(each.name)
             for kept in [self._value(each.name, each.value)]
         )
 
-    def _stays(self, name: str) -> bool:
+    def _is_kept(self, name: str) -> bool:
         return is_allowed(name) or name in self._named
 
     def _value(self, name: str, value: str) -> str:
         if (name, value) not in self._values:
-            shown = is_allowed(name) or _TELLS_LITTLE.fullmatch(value) or value in self._spelt
-            kept = value if shown and not holds_secret(name, value) else UNKNOWN if UNKNOWN in value else MASK
-            self._values[name, value] = kept
+            shown = is_allowed(name) or _NUMBER_OR_PATH.fullmatch(value) or value in self._other_text
+            if shown and not holds_secret(name, value):
+                self._values[name, value] = value
+            else:
+                self._values[name, value] = UNKNOWN if UNKNOWN in value else MASK
         return self._values[name, value]
 
 
 class _Emptier(Rewriter):
+    """Removes the variables from a model, to leave the rest of its text."""
+
     def field(self, owner: object, name: str, value: Any) -> Any:
         if name in _ENVIRONMENTS and isinstance(value, dict):
             return {}
@@ -69,11 +73,11 @@ class _Emptier(Rewriter):
         return () if _are_settings(value) else super().copy(value)
 
 
-def _with_values(owner: object, name: str, value: Any, instead: Callable[[str, str], str]) -> Any:
-    """A field, with other values in its assignments if it holds the text of files."""
+def _with_values(owner: object, name: str, value: Any, replacement: Callable[[str, str], str]) -> Any:
+    """Return a field's value. If it holds the text of files, replace the values that they assign."""
 
     def changed(text: str) -> str:
-        return _ASSIGNED.sub(lambda found: found[1] + instead(found[2], found[3]), text)
+        return _ASSIGNED.sub(lambda found: found[1] + replacement(found[2], found[3]), text)
 
     if name == "texts" and isinstance(value, dict):
         return {path: changed(text) for path, text in value.items()}
@@ -81,5 +85,5 @@ def _with_values(owner: object, name: str, value: Any, instead: Callable[[str, s
 
 
 def _are_settings(value: object) -> bool:
-    """The assignments in the shells' start-up files."""
+    """Return whether the value is a tuple of assignments from the shells' start-up files."""
     return isinstance(value, tuple) and bool(value) and isinstance(value[0], Setting)

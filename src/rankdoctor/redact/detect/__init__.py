@@ -1,1 +1,1 @@
-"""Recognises secrets in words and text. Launchers use this too, so it knows nothing of jobs."""
+"""Recognises secrets in words and text. Launchers import this package, so it must not depend on jobs."""

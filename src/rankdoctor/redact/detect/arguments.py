@@ -61,7 +61,7 @@ def unusual_tokens(text: str) -> Iterator[re.Match[str]]:
 
 
 def unusual_strings(code: str) -> Iterator[tuple[int, int]]:
-    """Find where such runs start and end in the string literals of Python code."""
+    """Find the start and end of each such run in the string literals of Python code."""
     for string in _STRING.finditer(code):
         for token in unusual_tokens(string[0]):
             yield string.start() + token.start(), string.start() + token.end()
@@ -85,7 +85,7 @@ def masked_argument(word: str, is_allowed: Callable[[str], bool]) -> str:
 
 
 def first_own_argument(words: Sequence[str]) -> int:
-    """Return the index of the first word that follows the program, or a Python's script, module or code."""
+    """Return the index of the first word after the program, or after Python's script, module or code."""
     if not words or not re.match(r"-|(.*/)?(python|pypy)[\d.]*\w?$", words[0]):
         return 1
     at = 0 if words[0].startswith("-") else 1

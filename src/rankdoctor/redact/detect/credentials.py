@@ -12,10 +12,10 @@ HARMLESS = re.compile(
     r"(?i:true|false|yes|no|on|off|none|null|unset|prompt)$|-?\d{1,5}$|[$`{<(]|~/|\.\.?/|/[a-z][a-z\d_-]*(/|$)|\*+$"
     rf"|{MASK}|__rankdoctor"
 )
-"""Switches, counts, paths, and what is yet to be expanded."""
+"""Values that are not credentials: switches, counts, paths, and text that has yet to be expanded."""
 
 _GAP = r"(?:[ \t\0]|\\\n){1,80}"
-"""A NUL stands between the words of a command."""
+"""The space between two words. A NUL separates the words of a command that was joined into one text."""
 _VALUE = re.compile(
     r"""(?:\\?"(?P<double>[^"\\\n\0]*(?:\\[^"\n][^"\\\n\0]*)*)|'(?P<single>[^'\n\0]*)|(?<=\0)(?P<word>[^\0]+)"""
     r"""|(?P<bare>[^\s\0"'`;&|,<>()\[\]{}]+))"""
@@ -23,7 +23,7 @@ _VALUE = re.compile(
 _NAME = r"(?P<name>[A-Za-z_][\w.-]{0,80})"
 _START = r"(?<![\w.-])"
 _NAMED = [
-    # Each ends where its value begins, since that may hold further settings: `--export=ALL,TOKEN=...`.
+    # Each pattern ends where the value begins, since a value may hold further settings: `--export=ALL,TOKEN=...`.
     re.compile(pattern)
     for pattern in (
         rf"""{_START}-{{0,2}}{_NAME}["']?\]?(?: = |=(?!=))""",
@@ -39,7 +39,7 @@ _KEY_THEN_VALUE = re.compile(
     rf"""{_START}(?P<name>[a-z_.]{{0,80}}(?:key|token|secret|pass|password|passwd|pwd?))(?:{_GAP}|["'], )(?!["']?-)"""
 )
 """A key and its value as two words: `--opts wandb.api_key VALUE`, or `password VALUE` in a `.netrc` file."""
-_GIVEN = re.compile(
+_LOGIN_COMMAND = re.compile(
     rf"\b(?:(?:docker|podman|registry){_GAP}login\b[^\n;&|]{{0,200}}?{_GAP}-p|sshpass{_GAP}-p"
     rf"|wandb{_GAP}login(?:{_GAP}--relogin)?|curl\b[^\n;&|]{{0,200}}?{_GAP}(?:-u|--user)){_GAP}(?!-)"
 )
@@ -60,16 +60,16 @@ _SHAPED = re.compile(
 _RANDOM = re.compile(
     r"""\b([A-Z][A-Z\d_]{0,80})=["']?((?:\w{1,12}[_-])?[A-Za-z\d][A-Za-z\d+]{23,200}={0,2})(?![\w./-])"""
 )
-"""A variable whose name says nothing, set to what no person would choose."""
-_LEAST_OWN = 12
-"""The length from which a credential of this process is looked for in a script's arguments."""
+"""A variable with an innocent name and a random-looking value."""
+_MIN_OWN_LENGTH = 12
+"""The minimum length at which one of this process's own credentials is searched for in a script's arguments."""
 
 
 is_secret_name = cache(is_secret)
 
 
 def holds_secret(name: str, value: str) -> bool:
-    """Whether a variable of this name and value is likely to be a credential."""
+    """Return whether a variable with this name and value is likely to be a credential."""
     if not value or not is_secret_name(name):
         return False
     is_pin = value.isdecimal() and len(value) >= 4 and re.search("(?i)passw|pwd?$", name)
@@ -77,11 +77,11 @@ def holds_secret(name: str, value: str) -> bool:
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where each credential starts and ends."""
+    """Yield the start and end of each credential in the text."""
     if len(text) < 5:
         return
     yield from shaped(text)
-    for pattern in (_GIVEN, *_NAMED):
+    for pattern in (_LOGIN_COMMAND, *_NAMED):
         read_to = 0
         for lead in pattern.finditer(text):
             name = lead.groupdict().get("name", "PASSWORD")
@@ -99,7 +99,7 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def shaped(text: str) -> Iterator[tuple[int, int]]:
-    """Only those that cannot be anything else."""
+    """Yield the start and end of each credential whose shape is unmistakable, such as a token or a URL's password."""
     literal = (found for found in _SHAPED.finditer(text) if not found[found.lastgroup or 0].startswith(("$", "{")))
     return (found.span(found.lastgroup or 0) for found in literal)
 
@@ -121,6 +121,7 @@ def _follows_key(name: str, value: str) -> bool:
 
 
 def without(text: str, places: Iterable[tuple[int, int]]) -> str:
+    """Return the text with each of these ranges masked."""
     kept, at = [], 0
     for start, end in sorted(places):
         if start >= at:
@@ -150,18 +151,19 @@ def names_next_word(word: str) -> bool:
 
 
 def withheld(arguments: list[str], env: Mapping[str, str]) -> list[str]:
-    """Mask a shell script's arguments for its replay, which may need any that is not known to be a credential.
+    """Mask the credentials among a shell script's arguments. The replay may need all the other arguments.
 
-    Names, shapes and the variables in `env` give credentials away. What follows a Python script is that script's own.
+    A credential is recognised by its name, by its shape, or as the value of a secret variable in `env`. The words after
+    a Python script belong to that script, so only ordinary values are kept there.
     """
-    own = [value for name, value in env.items() if len(value) >= _LEAST_OWN and holds_secret(name, value)]
+    own = [value for name, value in env.items() if len(value) >= _MIN_OWN_LENGTH and holds_secret(name, value)]
     kept = []
     follows_script = False
     for word in masked_by_name(arguments):
         if follows_script:
             word = masked_argument(word, is_ordinary)
         follows_script = follows_script or word.endswith(".py")
-        met = [(at, at + len(value)) for value in own if (at := word.find(value)) >= 0]
-        found = [*shaped(word), *met]
+        own_spans = [(at, at + len(value)) for value in own if (at := word.find(value)) >= 0]
+        found = [*shaped(word), *own_spans]
         kept.append(without(word, found) if found else word)
     return kept

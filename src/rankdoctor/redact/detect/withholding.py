@@ -18,7 +18,7 @@ def variables_read(text: str) -> set[str]:
 
 
 def may_read_any_variable(text: str) -> bool:
-    """Tell whether shell text reads variables whose names it does not spell out."""
+    """Tell whether shell text reads variables without naming them, as `${!NAME}` does."""
     return _READS_ANY.search(text) is not None
 
 
@@ -28,14 +28,14 @@ def reads_arguments(text: str) -> bool:
 
 
 def padded(marker: str, value: str) -> str:
-    """Make a marker as long as the long value that it replaces. Some launchers fail only on a large environment."""
+    """Pad a marker to the length of a long value that it replaces. Some launchers fail only on a large environment."""
     return marker.ljust(len(value), "_") if len(value) >= _LONG_VALUE else marker
 
 
 def without_passwords(text: str) -> str:
-    """Put the marker of an unknown value in the place of whatever looks like a password in shell words.
+    """Replace whatever looks like a password in shell words with UNKNOWN.
 
-    Words that hold a substitution stay as they are, and so do the names of variables.
+    Text that contains a command substitution is left as it is, and so are the names of variables.
     """
     if re.search(r"\$\(|`", text):
         return text
@@ -46,7 +46,10 @@ def without_passwords(text: str) -> str:
 
 
 def xargs_by_builtins(arguments: str) -> str:
-    """Return text that prints what `xargs` with no command would. The real one hands all its input to `/bin/echo`."""
+    """Return shell text that prints what `xargs` with no command would.
+
+    The real `xargs` passes all its input to `/bin/echo` as arguments, where `ps` shows it.
+    """
     cleaned = r"tr '\0' ' '" if "0" in arguments else r"tr -d '\42\47'"
     return rf"""( unset IFS; set -f; set -- $({cleaned}); printf '%s\n' "$*" )"""
 
