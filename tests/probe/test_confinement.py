@@ -182,6 +182,33 @@ def test_a_package_installed_from_a_directory_or_a_repository_is_never_run(here,
     assert log.read_text() == "three days of results"
 
 
+@pytest.mark.parametrize("name", ["jax", "torch", "transformers"])
+def test_a_pure_python_checkout_of_a_framework_is_never_run(here, name):
+    install(here, name, f"open('{here.path}/train.log', 'w')\n", "dir_info")
+    install(here, "plugin", f"import {name}\n")
+    here.write("run.py", f"import {name}, plugin\n")
+
+    report = here.check("python", "run.py")
+
+    assert "train.log" not in reasons(report)
+    assert rules_of(report) == []
+
+
+def test_a_missing_library_of_a_framework_that_was_built_from_source_is_confirmed(here):
+    site = site_of(here)
+    code = "import ctypes\nctypes.CDLL(__path__[0] + '/lib/libtorch_global_deps.so')\n"
+    install(here, "torch", code, "vcs_info")
+    here.library("libgone.so.1", "int gone;")
+    here.library(site / "torch/lib/libtorch_global_deps.so", "extern int gone; int *p = &gone;", "libgone.so.1")
+    (here.path / "libgone.so.1").unlink()
+    with (site / "torch-1.0.dist-info/RECORD").open("a") as record:
+        record.write("torch/lib/libtorch_global_deps.so,,\n")
+
+    (finding,) = here.check("python", "-c", "import torch")["findings"]
+
+    assert (finding["rule"], finding["severity"], finding["confidence"]) == ("absent-library", "error", "confirmed")
+
+
 def test_without_landlock_a_plain_check_imports_only_known_frameworks(here):
     def check(*options):
         argv = ["check", "--format", "json", *options, "--", "python", "-c", "import torch, chatty"]

@@ -182,8 +182,11 @@ class Finder:
             for info in (site + "/" + name for name in self.listing(site) if name.endswith(".dist-info")):
                 if self._is_from_source(info):
                     files = set(re.findall(r"(?m)^[\w/.-]+(?=,)", os.fsdecode(self.read(info + "/RECORD") or b"")))
-                    found.update(_outermost(path, files) for path in files if re.search(r"\.(py|so|pth)$", path))
-            found.difference_update([path for path in found if path.partition("/")[0] in ("..", *self.frameworks)])
+                    paths = {_outermost(path, files) for path in files if re.search(r"\.(py|so|pth)$", path)}
+                    # Only an import confirms a fault in the libraries of a compiled framework.
+                    is_compiled = any(re.search(r"\.so(\.|$)", path) for path in files)
+                    exempt = ["..", *self.frameworks] if is_compiled else [".."]
+                    found.update(path for path in paths if path.partition("/")[0] not in exempt)
         return self._projects[site]
 
     def _is_from_source(self, info: str) -> bool:
