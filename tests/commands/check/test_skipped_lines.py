@@ -234,3 +234,19 @@ def test_a_snapshot_keeps_the_links_that_were_followed(project):
     report = json.loads(project.rankdoctor("report", "saved.json", "--format", "json").stdout)
 
     assert (report["verdict"], report["findings"]) == ("incomplete", [])
+
+
+@pytest.mark.parametrize(
+    "line", ["numactl -H", "timeout 5 numactl --show", slow("taskset -cp $$"), slow("sudo -v"), slow("srun --mpi=list")]
+)
+def test_a_wrapper_that_is_given_no_program_is_no_launch_and_creates_nothing(project, line):
+    assert check_script(project, f"{line}\npython fit.py").verdict == "pass"
+    assert [each.rule for each in check_script(project, f"{line}\npython absent.py").findings] == ["missing-script"]
+
+
+@pytest.mark.parametrize("line", ["trap 'srun ./save' TERM", "numactl -H"])
+def test_a_script_of_one_such_line_launches_nothing(project, line):
+    report = check_script(project, line)
+
+    assert (report.verdict, report.findings) == ("incomplete", [])
+    assert any("no line that is known to be a launch" in each.why for each in report.unchecked)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from rankdoctor.launch.discovery import is_mpi_launcher, lacks_verb, starts_ranks
+from rankdoctor.launch.programless import starts_no_program
 from rankdoctor.shell.launch_words import hands_on, launch_words
 from rankdoctor.shell.replay import harmless, inputs
 from rankdoctor.shell.syntax import Script, functions_of, may_fail
@@ -18,7 +19,7 @@ Route = tuple[Node, ...]
 
 _MAX_COMMANDS = 4096
 _NOT_RUN_HERE = ("command_substitution", "process_substitution", "function_definition", "heredoc_body")
-_BUILTINS = ("cd", "pushd", "exit", "exec")
+_BUILTINS = ("cd", "pushd", "exit", "exec", "trap", "wait", "alias", "unalias", "jobs", "dirs", "bind", "complete")
 _HOUSEKEEPING = re.compile(
     r"-m (pip|venv|ensurepip|compileall|rankdoctor (?!exec))\b|(-V|--version|-h|--help)$|setup\.py\b"
 )
@@ -78,7 +79,8 @@ def launch_lines(script: Script, submits: bool = True, foreign: Mapping[str, str
             last, is_after_launches = (route, arguments.split()[0]), True
         elif starts_ranks(name) or name.endswith(".py"):
             is_test = arguments.startswith("-c ") and may_fail(script, route[-1]) and route != routes[-1]
-            if not is_test and is_launch([name, arguments], is_only_command=len(routes) == 1):
+            command = [name, *(script.arguments([word]) for word in words[1:])]
+            if not is_test and is_launch(command, is_only_command=len(routes) == 1):
                 lines.append(Line(route))
                 is_after_launches = False
         elif harmless.makes(name) is None or len(routes) == 1:
@@ -121,7 +123,7 @@ def is_launch(words: Sequence[str], is_only_command: bool = False) -> bool:
     """Tell whether a command starts a Python or a launcher in order to do the job's work.
 
     `check` and `lint` both use this test. Housekeeping such as `python -m pip`, `sudo apt-get`, `docker pull`,
-    `torchrun --help` or a bare `env` does not count, though most of it does when it is the text's only command.
+    `numactl -H` or a bare `env` does not count, though some of it does when it is the text's only command.
     """
     if not words:
         return False
@@ -134,6 +136,8 @@ def is_launch(words: Sequence[str], is_only_command: bool = False) -> bool:
         return False
     if name_of(name) == "rankdoctor":
         return arguments.startswith("exec ")
+    if arguments and starts_no_program(words):
+        return False
     if is_only_command:
         return True
     if not arguments or _HOUSEKEEPING.match(arguments):

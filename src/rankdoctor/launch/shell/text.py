@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from rankdoctor.launch.launcher import Declined, Launcher, LaunchPoint, Path, Program, Step
+from rankdoctor.launch.programless import starts_no_program
 from rankdoctor.launch.revision import Revision
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.skipped import FAILURES, Skipped
@@ -159,7 +160,9 @@ class ShellTextLauncher(Launcher):
         """Tell whether a launch in this script only starts an everyday command, as `srun hostname` does."""
         from rankdoctor.shell.replay import harmless
 
-        return bool(self.path and program.words and not program.opaque and harmless.makes(program.words[0]))
+        if not self.path or not program.words:
+            return False
+        return bool((not program.opaque and harmless.makes(program.words[0])) or starts_no_program(program.words))
 
     def give_up(self, why: str) -> None:
         """Treat the whole text as a program that cannot be examined. `why` follows the text's name in a sentence."""

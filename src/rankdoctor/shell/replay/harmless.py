@@ -77,7 +77,7 @@ def is_inquiry(name: str, arguments: str) -> bool:
     program = re.sub(r"[\d.]+$", "", name_of(name))
     if program == "python" and arguments.startswith("-c "):
         return all(_PRINTS.fullmatch(each.strip()) for each in re.split(r"[;\n]", arguments[3:].strip("\"'")))
-    return arguments == "--version" or _allowed(table().inquiries, program, arguments)
+    return arguments in ("--version", "--help") or _allowed(table().inquiries, program, arguments)
 
 
 def is_activation(path: str, in_environment: bool) -> bool:
