@@ -252,6 +252,14 @@ def test_the_same_rank_variable_everywhere_counts_only_if_the_ranks_cannot_meet(
     assert [(each.rule, each.severity) for each in inspect(sample).findings] == [(rule, "error") for rule in rules]
 
 
+def test_a_deadlock_at_the_rendezvous_is_only_fallout_of_duplicate_ranks():
+    sample = launched("late", "slurm", lambda _: {"RANK": "0", "WORLD_SIZE": "4"})
+    waiting = next(process for _, process, rank in sample.ranks() if rank.number == 1)
+    report = inspect(change_ranks(sample, lambda _: {"threads": waiting.threads}))
+    assert summarize(report) == ("fail", [("duplicate-rank", "error", (0, 1, 2, 3))])
+    assert re.search("ranks 0-3 .* init_process_group\n  help", render(report))
+
+
 def test_nccl_settings_are_judged_only_where_nccl_is_loaded():
     for libraries, rules in ((("/usr/lib/libnccl.so.2",), ["misread-nccl-value"]), ((), [])):
         report = inspect(launched("ok", "torch", lambda _: {"NCCL_P2P_DISABLE": "true"}, libraries=libraries))

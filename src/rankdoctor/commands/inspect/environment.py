@@ -37,6 +37,13 @@ def add_environment_findings(report: Report, job: SampledJob, ignored: Collectio
     found = [weighed for finding in judgement.findings if (weighed := _weigh(finding, job))]
     errors = [finding for finding in found if finding.severity == "error"]
     others = [finding for finding in found if finding.severity != "error"]
+    if any(finding.rule == "duplicate-rank" for finding in errors):
+        # That is why the ranks wait for one another, so their stacks are its evidence.
+        report = replace(
+            report,
+            findings=[finding for finding in report.findings if finding.rule != "deadlock"],
+            stacks=tuple(replace(group, rule="duplicate-rank") for group in report.stacks),
+        )
     return replace(
         report,
         findings=most_severe_first([*errors, *report.findings, *others]),
