@@ -62,7 +62,7 @@ def test_shared_gpus_get_one_verdict(tmp_path, form, arguments, env, severities)
 @pytest.mark.parametrize("form", [as_script, as_manifest])
 def test_a_placement_has_the_ranks_cpus_and_gpus_of_a_host(tmp_path, monkeypatch, form):
     placements = []
-    monkeypatch.setattr(too_few_gpus, "_in_job_file", lambda context, placement: placements.append(placement))
+    monkeypatch.setattr(too_few_gpus, "_judge_placement", lambda context, placement: placements.append(placement))
 
     lint(tmp_path, form)
 

@@ -8,7 +8,7 @@ import pytest
 from rankdoctor.model.cuda import Code, Driver, Gpu
 from rankdoctor.probe.context import Context
 from rankdoctor.probe.gpu.cuda_files import device_code, releases
-from rankdoctor.rules.gpu.unsupported_gpu import _harm, _runs
+from rankdoctor.rules.gpu.unsupported_gpu import _runs, _severity
 from tests.rules.gpu.conftest import found, passed, unchecked
 from tests.support import envs
 
@@ -80,7 +80,7 @@ def test_ptx_that_is_newer_than_the_driver(bench, cuda, rule):
 )
 def test_targets_against_gpus_and_drivers(code, gpu, driver, harm):
     job, answer = SimpleNamespace(env={}, masks={None}, visible=None), Driver("", 0, cuda=driver, gpus=(Gpu("", gpu),))
-    assert (None if _runs(job, answer, code, gpu) else _harm(job, answer, code, [gpu], "error")) == harm
+    assert (None if _runs(job, answer, code, gpu) else _severity(job, answer, code, [gpu], "error")) == harm
 
 
 @pytest.mark.parametrize(("sections", "has_code"), [(b".nv.info", False), (b".nv.info .text._Z1kPi", True)])

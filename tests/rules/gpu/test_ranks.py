@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankdoctor.analysis.gpu.job import entries
+from rankdoctor.analysis.gpu.job import mask_entries
 from tests.acceptance.job import Job
 from tests.rules.gpu.conftest import found, passed, unchecked
 from tests.support import require
@@ -89,7 +89,7 @@ def test_ranks_that_a_cgroup_keeps_to_one_gpu_each(bench, first, second, finding
     [("0,2,-1,1", ["0", "2"]), ("1gpu2, +02,00", ["1", "2", "0"]), ("GPU-89,x,0", ["GPU-89"]), ("NoDevFiles", [])],
 )
 def test_a_mask_is_read_as_the_driver_reads_it(mask, devices):
-    assert entries(mask) == devices
+    assert mask_entries(mask) == devices
 
 
 def test_the_host_whose_driver_is_not_ready_is_named_and_excluded(cluster, bench):

@@ -9,7 +9,7 @@ import pytest
 
 from rankdoctor.analysis.nccl.plugins import choose_plugin, tuner_in_net
 from rankdoctor.analysis.nccl.selection import nccl_interfaces
-from rankdoctor.analysis.nccl.settings import conf_settings, integer
+from rankdoctor.analysis.nccl.settings import conf_settings, parse_integer
 from rankdoctor.model.interfaces import Devices
 from rankdoctor.model.nccl import NcclSetup
 from rankdoctor.probe.context import Context
@@ -142,5 +142,5 @@ def test_the_number_that_nccl_reads_from_the_environment_and_its_files(make_clus
             lines = [
                 line.value for line in conf_settings(numbers(version), setup.files) if line.name == "NCCL_IB_DISABLE"
             ]
-            ours.append(integer(case.get("NCCL_IB_DISABLE", lines[0]))[0])
+            ours.append(parse_integer(case.get("NCCL_IB_DISABLE", lines[0]))[0])
         assert ours == ask_on(cluster, version, "number", cases), version

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rankdoctor.analysis.nccl.network import demanded
+from rankdoctor.analysis.nccl.network import required_network
 from tests.acceptance.expect import assert_finding, assert_mentions
 from tests.acceptance.job import Job
 from tests.acceptance.launchers import BOTH
@@ -225,7 +225,7 @@ def test_slingshot_needs_its_devices_and_a_plugin(hosts, tmp_path):
     [((2, 21), "", ""), ((2, 13), "socket", "Socket"), ((2, 12), "socket", "socket"), ((2, 9), "", None)],
 )
 def test_the_name_that_nccl_net_insists_on(version, value, name):
-    assert demanded(SimpleNamespace(version=version, value={"NCCL_NET": value}.get)) == name
+    assert required_network(SimpleNamespace(version=version, value={"NCCL_NET": value}.get)) == name
 
 
 @pytest.mark.thorough
@@ -259,7 +259,7 @@ def test_values_from_commands_that_are_not_run_are_unchecked(hosts):
     report = Job(hosts, f"mpiexec.mpich -hosts gpu01,gpu02 bash -c 'export {exports}; ./job'").check()
 
     assert rules_of(report) == []
-    for what in [*names[1:], "NCCL_P2P_DISABLE", "net plugin", "which network NCCL takes", "way to NCCL's interface"]:
+    for what in [*names[1:], "NCCL_P2P_DISABLE", "net plugin", "which network NCCL uses", "route to NCCL's interface"]:
         assert_unchecked(report, what)
 
 

@@ -12,8 +12,8 @@ from rankdoctor.engine.context import JobContext, Shell
 from rankdoctor.engine.judge import judge
 from rankdoctor.launch.job import read_job
 from rankdoctor.model.nccl import ReadNccl
-from rankdoctor.rules.nccl.misread_nccl_value import intended
-from rankdoctor.rules.nccl.misspelt_nccl_setting import meant
+from rankdoctor.rules.nccl.misread_nccl_value import intended_number
+from rankdoctor.rules.nccl.misspelt_nccl_setting import intended_name
 from tests.acceptance.expect import assert_cites
 from tests.acceptance.job import Job
 from tests.rules.nccl.support import assert_passed, install_plugin, install_program, rules_of
@@ -55,7 +55,7 @@ def first_round(*command):
 )
 def test_slips(name, known):
     assert name not in known_names()
-    assert meant(name) == known
+    assert intended_name(name) == known
 
 
 def test_the_number_that_a_value_is_meant_as():
@@ -71,7 +71,7 @@ def test_the_number_that_a_value_is_meant_as():
         "$N": None,
     }
 
-    assert {value: intended(value) for value in values} == values
+    assert {value: intended_number(value) for value in values} == values
 
 
 def test_a_misspelt_name_and_a_word_for_a_number_are_mended_together(host):

@@ -1,1 +1,1 @@
-"""A job's use of GPUs, and what its driver answers."""
+"""How a job uses GPUs, and what the GPU driver reports."""

@@ -1,4 +1,4 @@
-"""What a driver's answer means, and the other copies of its library that a job could load in its place."""
+"""What the driver's answer means, and the other copies of `libcuda` that a job could load instead."""
 
 import re
 from posixpath import basename, dirname, join, normpath
@@ -9,12 +9,12 @@ from rankdoctor.engine.context import Ask
 from rankdoctor.model.cuda import Driver, OtherDrivers, Version
 from rankdoctor.model.report import Finding, Fix, Unchecked
 
-# Results of `cuInit`, from cuda.h.
+# These are results of `cuInit`, from cuda.h.
 STUB, NO_DEVICE, INVALID_DEVICE, NOT_READY, MISMATCH, NO_FORWARD = 34, 100, 101, 802, 803, 804
 
 
 def release_of(path: str) -> str:
-    """The driver release in the name of one of its libraries."""
+    """Return the driver release in the file name of one of its libraries, or an empty string."""
     found = re.search(r"\.so\.(\d{3,}(\.\d+)+)$", path)
     return found[1] if found else ""
 
@@ -24,9 +24,10 @@ def is_stub(driver: Driver) -> bool:
 
 
 def is_mismatched(driver: Driver) -> bool:
-    """A forward-compatibility package differs from the module by design, and has error codes of its own.
+    """Return whether `libcuda` and the kernel module are from different releases, and the driver fails for that reason.
 
-    It is of a later branch, and can lie anywhere: a container runtime mounts it beside the host's library.
+    A forward-compatibility package differs from the module by design, and has its own error codes. It is from a later
+    branch and can be in any directory, because a container runtime mounts it next to the host's library.
     """
     release = release_of(driver.path)
     differs = bool(driver.module and release) and release != driver.module
@@ -36,18 +37,18 @@ def is_mismatched(driver: Driver) -> bool:
     return driver.result in (MISMATCH, NO_FORWARD) or (differs and driver.result not in (0, NOT_READY) and not masked)
 
 
-def ask_for_others(job: GpuJob) -> list[Ask]:
-    """The two functions below need this answered."""
+def ask_for_other_drivers(job: GpuJob) -> list[Ask]:
+    """Return the question that `other_driver_fixes` and `report_unless_replaced` need, if it is still unanswered."""
     return job.host.pending(_question(job))
 
 
-def fixes_by_others(job: GpuJob, least: Version = ()) -> list[Fix]:
-    """Fixes by another `libcuda` that starts and supports this CUDA."""
+def other_driver_fixes(job: GpuJob, minimum: Version = ()) -> list[Fix]:
+    """Return fixes that use another `libcuda` that starts and supports at least this CUDA version."""
     host, directory, fixes = job.host, dirname(job.libcuda or ""), []
-    for first in _others(job, least):
-        if first:
-            title = f"use the forward-compatibility driver in `{first}`"
-            fixes += extended(host, title, {"LD_LIBRARY_PATH": ((first,), ())})
+    for compat_directory in _other_drivers(job, minimum):
+        if compat_directory:
+            title = f"use the forward-compatibility driver in `{compat_directory}`"
+            fixes += extended(host, title, {"LD_LIBRARY_PATH": ((compat_directory,), ())})
         else:
             path = job.env.get("LD_LIBRARY_PATH", "").split(":")
             kept = [each for each in path if normpath(join(host.view.cwd, each)) != directory]
@@ -55,17 +56,17 @@ def fixes_by_others(job: GpuJob, least: Version = ()) -> list[Fix]:
     return fixes
 
 
-def unless_mended(job: GpuJob, finding: Finding, least: Version = ()) -> Finding | Unchecked:
-    """A finding against the driver that loads, unless what was not run may choose another that will do."""
-    host, fitting = job.host, next(iter(_others(job, least).values()), None)
+def report_unless_replaced(job: GpuJob, finding: Finding, minimum: Version = ()) -> Finding | Unchecked:
+    """Report a finding about the loaded driver, unless setup that was not run may select a suitable one."""
+    host, suitable = job.host, next(iter(_other_drivers(job, minimum).values()), None)
     why = host.context.why_may_exist(host.group, "variable", "LD_LIBRARY_PATH")
     # The entrypoint of NVIDIA's framework images turns forward compatibility on where the host needs it.
-    for omitted in (
-        each for launcher in host.group.launchers for each in launcher.omissions if "nvidia_entrypoint" in each.what
-    ):
-        why = f"a check leaves out {omitted.what}, which may supply it"
-    if fitting and why:
-        why = f"{finding.title}, unless it loads `{fitting.path}`: {why}"
+    for launcher in host.group.launchers:
+        for omitted in launcher.omissions:
+            if "nvidia_entrypoint" in omitted.what:
+                why = f"a check leaves out {omitted.what}, which may supply it"
+    if suitable and why:
+        why = f"{finding.title}, unless it loads `{suitable.path}`: {why}"
         return host.unchecked("which GPU driver the job loads", why, host.context.is_fatal(finding))
     return host.report(finding)
 
@@ -74,5 +75,14 @@ def _question(job: GpuJob) -> OtherDrivers:
     return OtherDrivers(job.libcuda or "", job.visible)
 
 
-def _others(job: GpuJob, least: Version) -> dict[str, Driver]:
-    return {first: each for first, each in (job.host.view.answer(_question(job)) or {}).items() if each.cuda >= least}
+def _other_drivers(job: GpuJob, minimum: Version) -> dict[str, Driver]:
+    """Return the other drivers that support this CUDA version.
+
+    Each key is the directory to put first in LD_LIBRARY_PATH. It is empty for the driver that loads once the current
+    driver's directory is removed from that path.
+    """
+    return {
+        directory: each
+        for directory, each in (job.host.view.answer(_question(job)) or {}).items()
+        if each.cuda >= minimum
+    }

@@ -1,4 +1,4 @@
-"""What the CUDA rules share: how far a job depends on a GPU, and the questions that they put to its host."""
+"""How much a job depends on a GPU, and the questions that the CUDA rules ask its host."""
 
 import re
 from collections.abc import Iterator
@@ -18,15 +18,20 @@ from rankdoctor.model.views import Rank
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 UNREAD_VERSION = "one of the two versions could not be read"
-_MOST_FILES = 150
+_MAX_FILES = 150
 
 Reliance = Literal["certain", "machine", "maybe", "cpu"]
-"""certain: the job fails without a GPU. machine: the program does nothing, so the host is what is being checked.
-maybe: it has CUDA libraries. cpu: it has none, or is kept off the GPU."""
+"""This says how much a job depends on a GPU.
+
+- `certain`: the job fails without a GPU.
+- `machine`: the program does nothing, so the host itself is being checked.
+- `maybe`: the job has CUDA libraries, but may not need a GPU.
+- `cpu`: the job has no CUDA libraries, or is configured not to use a GPU.
+"""
 
 
 class GpuJob:
-    """One HostView's job, as far as GPUs go."""
+    """The GPU side of the job that one HostView runs."""
 
     def __init__(self, host: HostContext) -> None:
         self.host, self.facts = host, host.view.facts
@@ -36,7 +41,7 @@ class GpuJob:
         self.loaded = sorted(loaded, key=lambda pair: pair[0].when in ("optional", "unreached"))
 
     def library(self, pattern: str) -> tuple[Load, Library] | None:
-        """The first loaded library whose file name matches."""
+        """Return the first loaded library whose file name matches, with the load that brings it in."""
         matches = re.compile(pattern).match
         return next((pair for pair in self.loaded if matches(pair[1].path.rpartition("/")[2])), None)
 
@@ -46,9 +51,9 @@ class GpuJob:
 
     @cached_property
     def framework(self) -> tuple[Load, Library] | None:
-        """A library of a GPU build that records which CUDA it was built for."""
+        """Return the framework's GPU library, which records the CUDA version that it was built for."""
         tensorflow = any(load.framework == "tensorflow" and load.when == "gpu" for load in self.facts.loads)
-        return self.library(r"libtorch_cuda\.so" + "|libtensorflow_framework" * tensorflow)
+        return self.library(r"libtorch_cuda\.so|libtensorflow_framework" if tensorflow else r"libtorch_cuda\.so")
 
     @cached_property
     def links_cuda(self) -> bool:
@@ -57,12 +62,12 @@ class GpuJob:
 
     @property
     def has_cuda(self) -> bool:
-        """A static runtime shows only in the second round, by its device code."""
+        """Return whether the job has CUDA code. A static runtime shows only in the second round, by its device code."""
         return self.links_cuda or bool(self.code)
 
     @cached_property
     def own_files(self) -> list[str]:
-        """The native program, and the libraries that the job's own code always opens."""
+        """Return the native program, or the libraries that the job's own Python code always opens."""
         loads = [load for load in self.facts.loads if load.when == "always" and not load.framework]
         if not self.facts.python:
             return [load.target for load in loads]
@@ -77,8 +82,8 @@ class GpuJob:
         return self.host.view.env_of(self.host.view.ranks[0])
 
     @cached_property
-    def demand(self) -> Evidence | None:
-        """The line of Python that fails without a GPU."""
+    def required_by(self) -> Evidence | None:
+        """Return the line of Python that fails without a GPU, as evidence, or None."""
         if use := next((each for each in self.uses if each.kind == "uses" and self.reaches(each, self.env)), None):
             return self.host.evidence(f"uses a GPU: `{use.place.text.strip()}`", use.place)
         if self.call and self.call.certain and self.call.call.backends == ("nccl",):
@@ -90,49 +95,53 @@ class GpuJob:
         return bool(taken_by(use.ways, env))
 
     @cached_property
-    def is_kept_off(self) -> bool:
-        hidden = all(mask is not None and not entries(mask) for mask in self.masks)
+    def is_cpu_only(self) -> bool:
+        """Return whether the job is configured to stay on the CPU, by its mask, its backend or JAX_PLATFORMS."""
+        hidden = all(mask is not None and not mask_entries(mask) for mask in self.masks)
         gloo = self.call is not None and self.call.call.backends == ("gloo",) and not self.uses
-        return not self.demand and (hidden or gloo or self.env.get("JAX_PLATFORMS") == "cpu")
+        return not self.required_by and (hidden or gloo or self.env.get("JAX_PLATFORMS") == "cpu")
 
     @cached_property
     def reliance(self) -> Reliance:
-        if self.demand and self.has_cuda:
+        if self.required_by and self.has_cuda:
             return "certain"
-        if self.is_kept_off:
+        if self.is_cpu_only:
             return "cpu"
         links = (each for _, each in self.loaded if each.needed_by in self.own_files or each.path in self.own_files)
         if self.code.keys() & self.own_files or any(re.match(r"libcuda(rt)?\.so", basename(e.name)) for e in links):
             return "certain"
         imports_cuda = self.has_cuda and any(load.framework and load.when == "always" for load in self.facts.loads)
-        nothing = self.host.group.program.words[-1:] in ([], ["pass"], ["true"]) and not self.host.group.numbering
-        return "machine" if self.host.is_idle and (nothing or imports_cuda) else "maybe" if self.has_cuda else "cpu"
+        does_nothing = self.host.group.program.words[-1:] in ([], ["pass"], ["true"]) and not self.host.group.numbering
+        if self.host.is_idle and (does_nothing or imports_cuda):
+            return "machine"
+        return "maybe" if self.has_cuda else "cpu"
 
     @property
     def severity(self) -> Severity:
-        """The harm of having no driver that works."""
+        """Return the severity of having no working driver."""
         return "error" if self.reliance in ("certain", "machine") else "warning"
 
     @property
-    def stake(self) -> list[Evidence]:
+    def reliance_evidence(self) -> list[Evidence]:
+        """Return evidence of how much the job needs a GPU."""
         if self.reliance == "maybe":
             return [self.host.evidence("the job may not need a GPU, or may fall back to the CPU")]
         if self.reliance == "machine":
-            return [self.host.evidence("the command does no work of its own, so the machine is what is judged")]
-        return [self.demand] if self.demand else []
+            return [self.host.evidence("the command does no work of its own, so the machine itself is checked")]
+        return [self.required_by] if self.required_by else []
 
     def mask(self, rank: Rank) -> str | None:
-        """The rank's CUDA_VISIBLE_DEVICES, once the job's code has set it."""
+        """Return the rank's CUDA_VISIBLE_DEVICES, after any change by the job's code."""
         own = self.facts.python.sets_visible if self.facts.python else False
         if own is not False:
             return UNKNOWN if own is True else own
-        if self.is_prepared_unseen:
+        if self.has_skipped_setup:
             return UNKNOWN
         return rank.own.get(VISIBLE, self.host.view.env.get(VISIBLE))
 
     @cached_property
-    def is_prepared_unseen(self) -> bool:
-        """The launch runs something that a check leaves out and that may set variables, such as a task prolog."""
+    def has_skipped_setup(self) -> bool:
+        """Return whether the check skips something that may set variables, such as a task prolog."""
         return any("variable" in each.makes for launcher in self.host.group.launchers for each in launcher.omissions)
 
     @cached_property
@@ -141,15 +150,15 @@ class GpuJob:
 
     @cached_property
     def visible(self) -> str | None:
-        """One mask for all the ranks, since one of them asks the driver for all."""
+        """Return one mask that covers all the ranks, because one rank queries the driver for all of them."""
         known = [mask for mask in self.masks if mask is not None and UNKNOWN not in mask]
         if len(known) < len(self.masks):
             return None
         if len(known) == 1:
             return known[0]
-        # The driver stops at the first entry that it lacks. So low indices lead, and UUIDs are not joined at all:
-        # a cgroup may keep the rank that asks from the devices of the others.
-        union = {each for mask in known for each in entries(mask)}
+        # The driver stops at the first entry that it lacks, so low indices come first. UUIDs are never combined,
+        # because a cgroup may hide the other ranks' devices from the rank that queries.
+        union = {each for mask in known for each in mask_entries(mask)}
         return ",".join(sorted(union, key=int)) if all(map(str.isdecimal, union)) else None
 
     @cached_property
@@ -157,7 +166,7 @@ class GpuJob:
         vendor = re.compile(cuda().vendor.pattern).match
         paths = (each.path for load, each in self.loaded if load.kind != "program" or not self.facts.python)
         others = [path for path in paths if not vendor(basename(path)) and "/lib-dynload/" not in path]
-        return DeviceCode(tuple(dict.fromkeys([*self.own_files, *others]))[:_MOST_FILES])
+        return DeviceCode(tuple(dict.fromkeys([*self.own_files, *others]))[:_MAX_FILES])
 
     @cached_property
     def code(self) -> dict[str, Code]:
@@ -173,7 +182,7 @@ class GpuJob:
 
     @cached_property
     def driver(self) -> Driver | None:
-        """The driver's answer, where the job may use it."""
+        """Return the driver's answer, or None if the job cannot use the driver."""
         if not self.libcuda or self.reliance == "cpu":
             return None
         return self.host.view.answer(self.driver_question)
@@ -183,9 +192,9 @@ class GpuJob:
         only_for = () if self.links_cuda or self.host.is_idle else self.code_question.paths
         return AskDriver(self.libcuda or "", self.visible, only_for)
 
-    def asks(self) -> list[Ask]:
-        """The second round, which only a host with a driver's library gets."""
-        if not self.libcuda or not (self.links_cuda or self.host.is_idle or self.own_files) or self.is_kept_off:
+    def pending_questions(self) -> list[Ask]:
+        """Return the second round's questions. Only a host that has the driver's library is asked."""
+        if not self.libcuda or not (self.links_cuda or self.host.is_idle or self.own_files) or self.is_cpu_only:
             return []
         return self.host.pending(self.code_question, self.releases_question, self.driver_question)
 
@@ -199,19 +208,19 @@ def _gpu_jobs(context: JobContext) -> list[GpuJob]:
 
 
 def on_hardware(context: JobContext) -> list[GpuJob]:
-    """The jobs that were seen on the hosts where they would run."""
+    """Return the jobs that were probed on the hosts where they would run."""
     return [job for job in gpu_jobs(context) if not job.host.group.modelled]
 
 
 def drivers(context: JobContext) -> Iterator[tuple[GpuJob, Driver]]:
-    """Each driver that has answered. The rule `failed-driver` asks them."""
+    """Yield each job whose driver has answered, with the answer. The rule `failed-driver` asks the question."""
     return ((job, job.driver) for job in on_hardware(context) if job.driver and job.driver.result is not None)
 
 
-def entries(mask: str) -> list[str]:
-    """The devices that a mask names, up to the first entry that is none.
+def mask_entries(mask: str) -> list[str]:
+    """Return the devices that a mask names, up to its first invalid entry.
 
-    An index is read as by `strtoul`, so `01` and `1gpu` are 1: see `_parse_visible_devices` in torch/cuda.
+    An index is parsed as by `strtoul`, so `01` and `1gpu` are 1: see `_parse_visible_devices` in torch/cuda.
     """
     names = []
     for name in map(str.strip, mask.split(",")):

@@ -43,7 +43,7 @@ def unmatched_in_pods(context: JobContext) -> Iterator[Finding]:
                 if not (reason := _why_unusable(name, value, spans_pods)):
                     continue
             else:
-                takes = chosen.takes if name == _NCCL else value.split(",").__contains__
+                takes = chosen.matches if name == _NCCL else value.split(",").__contains__
                 if takes("eth0") or (takes("lo") and not spans_pods) or _has_more_networks(role):
                     continue
                 reason = "a pod has only `eth0` and `lo`, unless it asks for `hostNetwork` or another network"
@@ -84,7 +84,7 @@ def _why_unusable(name: str, value: str, spans_hosts: bool) -> str | None:
         return "gloo takes whole names only"
     if chosen.excludes:
         return (
-            None if any(map(chosen.takes, _USUAL_NAMES)) else "it excludes the usual names for Ethernet and InfiniBand"
+            None if any(map(chosen.matches, _USUAL_NAMES)) else "it excludes the usual names for Ethernet and InfiniBand"
         )
     kinds = {
         r".*\*.*": "NCCL takes prefixes, and no wildcards",

@@ -13,12 +13,12 @@ class Setting(NamedTuple):
     name: str
     value: str
     place: Place | None = None
-    """The line that sets it, if it does not come from the environment."""
+    """This is the line that sets it, unless it comes from the environment."""
     in_code: bool = False
 
 
 def conf_files(version: Version, files: Mapping[ConfRole, ConfFile]) -> list[ConfFile]:
-    """The files that this version reads, strongest first."""
+    """Return the files that this version reads, highest precedence first."""
     since = nccl().since
     user: ConfRole = "home" if version >= since.home_variable else "passwd"
     if "named" in files and version >= since.conf_variable:
@@ -27,7 +27,10 @@ def conf_files(version: Version, files: Mapping[ConfRole, ConfFile]) -> list[Con
 
 
 def conf_settings(version: Version, files: Mapping[ConfRole, ConfFile]) -> list[Setting]:
-    """Their lines, strongest first: nothing overwrites what the environment or an earlier line has set."""
+    """Return the settings in those files, highest precedence first.
+
+    NCCL never overwrites a value that the environment or an earlier line has set.
+    """
     end = "\r" if version >= nccl().since.strips_return else ""
     return [
         Setting(line.name, line.value.removesuffix(end), Place(file.path, line.number))
@@ -36,8 +39,8 @@ def conf_settings(version: Version, files: Mapping[ConfRole, ConfFile]) -> list[
     ]
 
 
-def integer(value: str) -> tuple[int, str]:
-    """What `strtoll` with base 0 reads, and the text that it leaves."""
+def parse_integer(value: str) -> tuple[int, str]:
+    """Return the number that `strtoll` reads with base 0, and the text that is left over."""
     found = re.match(r"\s*([-+]?)(?:0[xX]([\da-fA-F]+)|(0[0-7]*)|(\d{1,30}))", value, re.ASCII)
     if not found:
         return 0, value

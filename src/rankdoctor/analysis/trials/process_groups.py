@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from rankdoctor.analysis.gpu.job import gpu_jobs
-from rankdoctor.analysis.nccl.selection import Bound, gloo_interfaces, nccl_interfaces
+from rankdoctor.analysis.nccl.selection import BoundInterface, gloo_interfaces, nccl_interfaces
 from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call
 from rankdoctor.data.conventions import Convention, conventions
 from rankdoctor.engine.context import Ask, HostContext, JobContext
@@ -173,7 +173,7 @@ def _torch_stacks(hosts: list[HostContext], call: GroupCall | None, unset: str |
     # A step that was given no GPU still sees the device files, and WSL has none, so the driver's count decides.
     jobs = [job for job in gpu_jobs(hosts[0].context) if job.host.group is hosts[0].group]
     counts = [len(job.driver.gpus) if job.driver else job.facts.gpus for job in jobs]
-    on_gpus = all(counts) and not any(job.is_kept_off for job in jobs) and any(load.when == "gpu" for load in loads)
+    on_gpus = all(counts) and not any(job.is_cpu_only for job in jobs) and any(load.when == "gpu" for load in loads)
     # NCCL refuses ranks that share a GPU, so a job that has such ranks may well use another backend.
     shares_gpus = any(len(job.host.view.ranks) > count for job, count in zip(jobs, counts, strict=True))
     if wanted in ("gloo", "mpi"):
@@ -241,7 +241,7 @@ def _master(group: Group, env: dict[str, str], call: GroupCall | None) -> Master
     return master if known else None
 
 
-def _chosen_interfaces(interfaces: tuple[Interface, ...], variable: str, value: str) -> list[Bound]:
+def _chosen_interfaces(interfaces: tuple[Interface, ...], variable: str, value: str) -> list[BoundInterface]:
     """Return the interfaces at which peers connect.
 
     gloo uses every interface that is named. NCCL finds its peers through the first that it selects.

@@ -4,11 +4,11 @@ You will have seen:
 
     CUDA initialization: CUDA unknown error - this may be due to an incorrectly set up environment
 
-The `libcuda.so.1` that the rank would load is started in a child process, in the rank's environment. Error 999 often
-means that `nvidia_uvm` is not loaded, or that `/dev/nvidia-uvm` was not handed to a container.
+The check starts the `libcuda.so.1` that the rank would load, in a child process with the rank's environment. Error 999
+often means that `nvidia_uvm` is not loaded, or that a container was not given `/dev/nvidia-uvm`.
 
-A host with the library and no sign of a GPU is a login node, and is in order. A driver that does not answer in 20 s
-leaves the check incomplete.
+A host that has the library but no sign of a GPU is assumed to be a login node, and is not reported. If the driver does
+not answer in 20 s, the check is incomplete.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ STAGE = Stage.INITIALISE
 def judge(context: JobContext) -> Iterator[Outcome]:
     for job in on_hardware(context):
         host, driver = job.host, job.driver
-        yield from job.asks()
+        yield from job.pending_questions()
         if driver is None or is_stub(driver):
             continue
         if driver.result is None:
@@ -44,7 +44,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 "cuda",
                 job.severity,
                 f"the GPU driver fails to start, with error {driver.result}",
-                [host.evidence(f"`cuInit` in `{driver.path}` returns {driver.result}"), *job.stake],
+                [host.evidence(f"`cuInit` in `{driver.path}` returns {driver.result}"), *job.reliance_evidence],
                 [Fix(f"correct {VISIBLE}, which is `{job.visible}`" if masked else advice)],
                 confidence="confirmed",
                 subject="libcuda.so.1",

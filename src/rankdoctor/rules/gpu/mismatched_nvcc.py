@@ -1,18 +1,18 @@
-"""The job compiles CUDA extensions, and `nvcc` is missing or is not of torch's CUDA.
+"""The job compiles CUDA extensions, and `nvcc` is missing or does not match torch's CUDA version.
 
 You will have seen:
 
     The detected CUDA version (11.8) mismatches the version that was used to compile PyTorch (12.1)
 
 torch takes the toolkit from CUDA_HOME, CUDA_PATH, the `nvcc` on PATH or /usr/local/cuda, in that order. Its wheels
-bring no compiler. Only the major version must agree.
+include no compiler. Only the major version must match.
 
     python setup.py build_ext                                   # before
     CUDA_HOME=/usr/local/cuda-12.1 python setup.py build_ext    # after
 
-It is an error for a `CUDAExtension`, which torch refuses to build. It is a warning for `cpp_extension.load`, which
-makes no such test, and for DeepSpeed, which compiles only the operators that a job uses. A job that compiles nothing
-is not examined.
+The finding is an error for a `CUDAExtension`, which torch refuses to build. It is a warning for `cpp_extension.load`,
+which does not compare the versions, and for DeepSpeed, which compiles only the operators that a job uses. A job that
+compiles nothing is not examined.
 """
 
 from collections.abc import Iterator
@@ -36,7 +36,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield from _judge(job, job.host.evidence("compiles a CUDA extension", use.place), certain)
         elif job.driver and job.driver.gpus and job.facts.python and "deepspeed" in job.facts.python.packages:
             why = job.host.evidence("the job imports DeepSpeed, which compiles operators as they are first used")
-            yield from _judge(job, why, False) if job.framework and job.env.get("DS_SKIP_CUDA_CHECK") != "1" else ()
+            if job.framework and job.env.get("DS_SKIP_CUDA_CHECK") != "1":
+                yield from _judge(job, why, certain=False)
 
 
 def _judge(job: GpuJob, why: Evidence, certain: bool) -> Iterator[Outcome]:
@@ -51,10 +52,10 @@ def _judge(job: GpuJob, why: Evidence, certain: bool) -> Iterator[Outcome]:
     if compiler.version[:1] == built[:1]:
         yield host.passed(_WHAT)
         return
-    state = "does not exist" if compiler.absent else f"is of CUDA {dotted(compiler.version)}"
+    state = "does not exist" if compiler.absent else f"is from CUDA {dotted(compiler.version)}"
     seen = f"`{compiler.home}/bin/nvcc`, chosen by {compiler.chosen_by}, {state}"
-    fitting = [home for home, version in compiler.others.items() if version[:1] == built[:1]]
-    fixes = [fix for home in fitting[:1] for fix in assigned(host, f"compile with `{home}`", {"CUDA_HOME": home})]
+    suitable = [home for home, version in compiler.others.items() if version[:1] == built[:1]]
+    fixes = [fix for home in suitable[:1] for fix in assigned(host, f"compile with `{home}`", {"CUDA_HOME": home})]
     finding = build_finding(
         "cuda",
         "error" if certain else "warning",

@@ -11,8 +11,8 @@ major version has the same names, so a directory in LD_LIBRARY_PATH can supply s
     LD_LIBRARY_PATH=/usr/local/cuda/lib64 python train.py    # before
     python train.py                                          # after
 
-These are warnings, since a job may never call the library. Copies of one release in two directories are in order. A mix
-that lacks a symbol at load time, as an old `libnvJitLink` does, is reported by `shadowed-library`.
+These findings are warnings, because a job may never call the library. Copies of one release in two directories are not
+reported. If a mix lacks a symbol at load time, as with an old `libnvJitLink`, `shadowed-library` reports it.
 """
 
 from collections.abc import Iterator
@@ -35,36 +35,39 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         cudnn, cublas, lt = map(job.library, (r"libcudnn\.so", r"libcublas\.so", r"libcublasLt\.so"))
         if cudnn:
             parts = [path for name, path in job.facts.cuda_paths.items() if name.startswith("libcudnn_")]
-            yield from _of_set(job, "cuDNN", cudnn[1].path, parts)
+            yield from _check_parts(job, "cuDNN", cudnn[1].path, parts)
             built, found = job.release(job.framework).cudnn, job.release(cudnn).version
             if job.driver and found and found[:2] < built[:2]:
                 seen = [f"`{cudnn[1].path}` is {dotted(found)}", f"torch's wheel asks for {dotted(built)}"]
                 fix = Fix(f"install the `nvidia-cudnn` wheel of version {dotted(built)} again")
                 yield _finding(job, "cuDNN is older than the one that torch was built with", cudnn[1].path, seen, [fix])
         if cublas and lt and not cublas[0].faults:
-            yield from _of_set(job, "cuBLAS", cublas[1].path, [lt[1].path])
+            yield from _check_parts(job, "cuBLAS", cublas[1].path, [lt[1].path])
 
 
-def _of_set(job: GpuJob, name: str, main: str, parts: list[str]) -> Iterator[Outcome]:
+def _check_parts(job: GpuJob, name: str, main: str, parts: list[str]) -> Iterator[Outcome]:
+    """Check that the parts that load from outside the main library's directory are from its release."""
     host, home, what = job.host, dirname(main), f"that {name} is of one release"
-    strays = {part: f"{home}/{basename(part)}" for part in parts if dirname(part) != home}
-    question = Releases((main, *strays, *strays.values()))
-    if strays and (asks := host.pending(question)):
+    outside = {part: f"{home}/{basename(part)}" for part in parts if dirname(part) != home}
+    question = Releases((main, *outside, *outside.values()))
+    if outside and (asks := host.pending(question)):
         yield from asks
         return
     releases = host.view.answer(question) or {}
-    ours = releases.get(main, Release()).version
-    for part, twin in strays.items():
-        theirs, own = releases.get(part, Release()), releases.get(twin)
-        if (ours and ours == theirs.version) or (own and own.size == theirs.size):
+    main_version = releases.get(main, Release()).version
+    for part, sibling in outside.items():
+        part_release, sibling_release = releases.get(part, Release()), releases.get(sibling)
+        if (main_version and main_version == part_release.version) or (
+            sibling_release and sibling_release.size == part_release.size
+        ):
             continue
-        if not (ours and theirs.version) and not own:
+        if not (main_version and part_release.version) and not sibling_release:
             yield host.unchecked(what, f"the versions of `{main}` and `{part}` could not be read", required=False)
             return
-        other = dotted(theirs.version) or f"another build than `{twin}`"
-        seen = [f"`{main}` is {dotted(ours) or 'loaded'}", f"`{part}`, which it would use, is {other}"]
+        other = dotted(part_release.version) or f"a different build from `{sibling}`"
+        seen = [f"`{main}` is {dotted(main_version) or 'loaded'}", f"`{part}`, which it would use, is {other}"]
         first = extended(host, f"put `{home}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((home,), ())})
-        fixes = [*first * bool(own), Fix(f"keep one {name} in the job's search path")]
+        fixes = [*(first if sibling_release else []), Fix(f"keep one {name} in the job's search path")]
         yield _finding(job, f"the parts of {name} come from different releases", main, seen, fixes)
         return
     yield host.passed(what)

@@ -5,19 +5,19 @@ You will have seen:
     CUDA driver version is insufficient for CUDA runtime version
     The NVIDIA driver on your system is too old (found version 12040)
 
-From CUDA 11 on, a driver runs every toolkit of its own major version and of all earlier ones: 11 needs 450.80.02, 12
-needs 525 and 13 needs 580. A driver that is behind in the minor version alone gives a note.
+From CUDA 11 on, a driver runs every toolkit of its own major version and of all earlier ones. CUDA 11 needs driver
+450.80.02, CUDA 12 needs 525, and CUDA 13 needs 580. A driver that is behind only in the minor version gives a note.
 
-The version compared is the one that the rank's own `libcuda.so.1` reports, so a forward-compatibility package in use
-counts. One that is installed and not in use is tried as a fix. The job's CUDA is that of the `libcudart` it loads, of
-its framework's build, or of the compiler that made its device code.
+The check uses the version that the rank's own `libcuda.so.1` reports, so an active forward-compatibility package
+counts. One that is installed but not in use is tried as a fix. The job's CUDA version comes from the `libcudart` that
+it loads, from its framework's build, or from the compiler that produced its device code.
 """
 
 import re
 from collections.abc import Iterator
 from posixpath import basename
 
-from rankdoctor.analysis.gpu.driver import ask_for_others, fixes_by_others, release_of, unless_mended
+from rankdoctor.analysis.gpu.driver import ask_for_other_drivers, other_driver_fixes, release_of, report_unless_replaced
 from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, dotted, drivers
 from rankdoctor.data.cuda import cuda
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -44,10 +44,10 @@ def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
     if driver.cuda >= version:
         yield host.passed(_WHAT)
         return
-    least = version[:1] if version[0] >= 11 else version
-    floor, release = cuda().floors.driver.get(dotted(least), ""), release_of(driver.path)
-    # Only within CUDA 11.0's own branch is the floor above the first driver of its major version.
-    early = driver.cuda == (11, 0) and bool(release) and _numbers(release) < _numbers(floor)
+    minimum = version[:1] if version[0] >= 11 else version
+    floor, release = cuda().floors.driver.get(dotted(minimum), ""), release_of(driver.path)
+    # CUDA 11 is the only major version whose minimum driver is newer than its first driver, in the 11.0 branch.
+    below_floor = driver.cuda == (11, 0) and bool(release) and _numbers(release) < _numbers(floor)
     severity: Severity = "note"
     title = f"the GPU driver supports CUDA {dotted(driver.cuda)}, so newer features of {dotted(version)} will not work"
     evidence = [
@@ -55,25 +55,30 @@ def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
         host.evidence(f"`{driver.path}` supports CUDA up to {dotted(driver.cuda)}"),
     ]
     fixes = [Fix("if the job fails with error 36 or 222, upgrade the driver; otherwise there is nothing to do")]
-    if driver.cuda < least or early:
-        if asks := ask_for_others(job):
+    if driver.cuda < minimum or below_floor:
+        if asks := ask_for_other_drivers(job):
             yield from asks
             return
         severity, title = job.severity if used else "warning", f"the GPU driver is too old for CUDA {dotted(version)}"
-        evidence += job.stake if used else [host.evidence("no certain import or load of that library was seen")]
+        evidence += (
+            job.reliance_evidence if used else [host.evidence("no certain import or load of that library was seen")]
+        )
+        target = f" to {floor} or later" if floor else ""
         fixes = [
-            *fixes_by_others(job, version if early else least),
+            *other_driver_fixes(job, version if below_floor else minimum),
             Fix(f"use a build of the job's software for CUDA {dotted(driver.cuda)} or earlier"),
-            Fix(
-                f"or upgrade the driver{f' to {floor} or later' * bool(floor)}; data-centre GPUs can use `cuda-compat`"
-            ),
+            Fix(f"or upgrade the driver{target}; data-centre GPUs can use `cuda-compat`"),
         ]
     finding = build_finding("cuda", severity, title, evidence, fixes, confidence="confirmed", subject="libcuda.so.1")
-    yield host.report(finding) if severity == "note" else unless_mended(job, finding, version if early else least)
+    yield (
+        host.report(finding)
+        if severity == "note"
+        else report_unless_replaced(job, finding, version if below_floor else minimum)
+    )
 
 
 def _runtime(job: GpuJob) -> tuple[Version, str, bool]:
-    """The job's CUDA, the file that says so, and whether the job is known to load it."""
+    """Return the job's CUDA version, the file that shows it, and whether the job is known to load that file."""
     for pair in filter(None, (job.cudart, job.framework)):
         load, library = pair
         named = _numbers((library.soname or basename(library.path)).partition(".so")[2]) if pair is job.cudart else ()

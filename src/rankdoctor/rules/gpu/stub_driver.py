@@ -1,23 +1,23 @@
-"""A rank would load the CUDA toolkit's stub of a driver library, and not the driver's own.
+"""A rank would load the CUDA toolkit's stub of a driver library instead of the real one.
 
 You will have seen:
 
     CUDA driver is a stub library (error 34)
     You should always run with libnvidia-ml.so that is installed with your NVIDIA Display Driver
 
-The `stubs` directory is for linking. Once someone has made a `libcuda.so.1` there, for a build on a machine with no
-GPU, it hides the real driver from every job that has the directory in its search path.
+The `stubs` directory is only for linking. People create a `libcuda.so.1` there to build on a machine with no GPU. That
+file then hides the real driver from every job that has the directory in its search path.
 
     export LD_LIBRARY_PATH=/usr/local/cuda/lib64/stubs    # before
     export LIBRARY_PATH=/usr/local/cuda/lib64/stubs       # after: only the linker reads this
 
-It is a warning where the job may do without a GPU, or where only NVML is a stub.
+The finding is a warning if the job may not need a GPU, or if only NVML is a stub.
 """
 
 from collections.abc import Iterator
 from posixpath import basename, dirname
 
-from rankdoctor.analysis.gpu.driver import ask_for_others, fixes_by_others, is_stub, unless_mended
+from rankdoctor.analysis.gpu.driver import ask_for_other_drivers, is_stub, other_driver_fixes, report_unless_replaced
 from rankdoctor.analysis.gpu.job import drivers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -31,25 +31,25 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for job, driver in drivers(context):
         host = job.host
         if is_stub(driver):
-            if asks := ask_for_others(job):
+            if asks := ask_for_other_drivers(job):
                 yield from asks
                 continue
-            name, fixes = "libcuda.so.1", fixes_by_others(job)
+            name, fixes = "libcuda.so.1", other_driver_fixes(job)
             seen = f"`{job.libcuda}` is found first, and its `cuInit` returns error {driver.result}"
             # On a machine that has no GPU, the stub hides nothing.
-            grave = job.reliance == "certain" or bool(fixes or job.facts.gpus)
+            is_serious = job.reliance == "certain" or bool(fixes or job.facts.gpus)
         elif driver.result == 0 and driver.nvml and basename(dirname(driver.nvml_path)) == "stubs":
-            name, fixes, grave = "libnvidia-ml.so.1", [], False
+            name, fixes, is_serious = "libnvidia-ml.so.1", [], False
             seen = f"`{driver.nvml_path}` is found first, and `nvmlInit` returns error {driver.nvml}; NCCL needs NVML"
         else:
             continue
         finding = build_finding(
             "cuda",
-            job.severity if grave else "warning",
+            job.severity if is_serious else "warning",
             f"the `{name}` that loads is a stub for linking, not the driver's",
-            [host.evidence(seen), *job.stake],
+            [host.evidence(seen), *job.reliance_evidence],
             [*fixes, Fix("keep stubs out of LD_LIBRARY_PATH, RPATH and ld.so.conf; a build needs LIBRARY_PATH")],
             confidence="confirmed",
             subject=name,
         )
-        yield unless_mended(job, finding)
+        yield report_unless_replaced(job, finding)

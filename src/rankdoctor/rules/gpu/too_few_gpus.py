@@ -8,11 +8,12 @@ You will have seen:
     torchrun --nproc_per_node 8 train.py    # before, on four GPUs
     torchrun --nproc_per_node 4 train.py    # after
 
-Each rank is judged by its own CUDA_VISIBLE_DEVICES. Where Slurm binds GPUs to tasks, every task's GPU may be called 0:
-tasks are then not compared, and code that selects its local rank is what fails.
+Each rank is judged by its own CUDA_VISIBLE_DEVICES. If Slurm binds GPUs to tasks, every task's GPU may have index 0.
+The tasks are then not compared, and the fault is in code that selects a GPU by its local rank.
 
-Sharing is an error under NCCL. It is a warning in exclusive mode, and under `torchrun` and its kin where
-the backend is not known. Otherwise it may be meant, and gives a note, or nothing under MPS.
+Sharing a GPU is an error under NCCL. It is a warning if the GPU is in exclusive mode, or if the backend is not known
+and the launcher (`torchrun`, `accelerate`, `deepspeed` or `horovodrun`) expects one GPU for each rank. Otherwise it may
+be deliberate, so it gives a note, or nothing under MPS.
 
 In a manifest, the ranks of a pod are compared with its GPU limit. In a script, the ranks on a node are compared with
 the GPUs that the job requests, or that CUDA_VISIBLE_DEVICES lists. In both, sharing is an error if the file shows that
@@ -22,10 +23,11 @@ the job uses NCCL, is not reported if the program is told to use Gloo, and is ot
 
 import re
 from collections.abc import Hashable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from rankdoctor.analysis.fixes import changed
-from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, entries
+from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, mask_entries
 from rankdoctor.analysis.job_files.text import evidence_at
 from rankdoctor.analysis.placement.gpu_sharing import NcclUse, judge_sharing, nccl_allows_sharing, nccl_use
 from rankdoctor.analysis.placement.launch_counts import runs_python
@@ -52,10 +54,12 @@ _BINDS = re.compile(r"--(gpus-per-task|gpu-bind|ntasks-per-gpu|tres-bind|tres-pe
 _UNBOUND = re.compile(r"(--gpu-bind[= ]|gres/gpu:)(verbose,)?none")
 _BINDINGS = ("SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_NTASKS_PER_GPU", "SLURM_TRES_BIND")
 _GRANTS = ("SLURM_STEP_GPUS", "NVIDIA_VISIBLE_DEVICES")
-"""The host's own names for the GPUs that a task or a container was given. Inside it, they count from 0 again."""
+"""These hold the host's own names for the GPUs of a task or a container. Inside it, the GPUs count from 0 again."""
 
 
-class Seat(NamedTuple):
+class RankGpus(NamedTuple):
+    """One rank and the GPUs that it sees."""
+
     job: GpuJob
     driver: Driver
     rank: Rank
@@ -65,10 +69,10 @@ class Seat(NamedTuple):
 def judge(context: JobContext) -> Iterator[Outcome]:
     if context.model:
         for placement in (*script_placements(context), *pod_placements(context)):
-            if finding := _in_job_file(context, placement):
+            if finding := _judge_placement(context, placement):
                 yield finding
         return
-    pools: dict[Hashable, list[Seat]] = {}
+    pools: dict[Hashable, list[RankGpus]] = {}
     for job, driver in drivers(context):
         host = job.host
         if not driver.gpus or (host.is_idle and not job.has_cuda) or context.probe_results[host.group].breakdown:
@@ -80,16 +84,20 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield host.unchecked(_WHAT, f"{VISIBLE} is set to a value that cannot be evaluated", required=False)
             continue
         bound = _is_bound(job)
+        # Ranks that were granted different GPUs, or that Slurm binds, are in separate pools and are not compared.
+        pool_variables = (*_GRANTS, "SLURM_PROCID") if bound else _GRANTS
         for rank in host.view.ranks:
-            given = [rank.own.get(name, host.view.env.get(name)) for name in (*_GRANTS, *["SLURM_PROCID"] * bound)]
-            seat = Seat(job, driver, rank, _gpus(job, driver, rank, bound))
-            pools.setdefault((host.group.launch, host.name, *given), []).append(seat)
-    for seats in pools.values():
-        finding = next(filter(None, (_out_of_range(seat, seats) for seat in seats)), None) or _shared(seats)
-        yield finding or seats[0].job.host.passed(_WHAT)
+            given = [rank.own.get(name, host.view.env.get(name)) for name in pool_variables]
+            rank_gpus = RankGpus(job, driver, rank, _visible_gpus(job, driver, rank, bound))
+            pools.setdefault((host.group.launch, host.name, *given), []).append(rank_gpus)
+    for pool in pools.values():
+        finding = next(
+            filter(None, (_check_device_index(rank_gpus, pool) for rank_gpus in pool)), None
+        ) or _check_sharing(pool)
+        yield finding or pool[0].job.host.passed(_WHAT)
 
 
-def _in_job_file(context: JobContext, placement: Placement) -> Finding | None:
+def _judge_placement(context: JobContext, placement: Placement) -> Finding | None:
     ranks, gpus, origin, group = placement.ranks, placement.gpus, placement.ranks_origin, placement.group
     if not gpus or ranks <= gpus or not _may_use_gpus(placement):
         return None
@@ -123,6 +131,7 @@ def _may_use_gpus(placement: Placement) -> bool:
 
 
 def _is_bound(job: GpuJob) -> bool:
+    """Return whether Slurm binds GPUs to tasks."""
     flags = " ".join(
         word for launcher in job.host.group.launchers if launcher.convention == "slurm" for word in launcher.words
     )
@@ -132,77 +141,94 @@ def _is_bound(job: GpuJob) -> bool:
     return named or bool(_BINDS.search(flags))
 
 
-def _gpus(job: GpuJob, driver: Driver, rank: Rank, bound: bool) -> tuple[str, ...]:
+def _visible_gpus(job: GpuJob, driver: Driver, rank: Rank, bound: bool) -> tuple[str, ...]:
+    """Return the GPUs that the rank sees, by their names in its mask."""
     mask, count = job.mask(rank), len(driver.gpus)
-    real = [str(at) for at in range(count)] if job.visible is None else entries(job.visible)[:count]
+    real = [str(at) for at in range(count)] if job.visible is None else mask_entries(job.visible)[:count]
     if mask is None or len(job.masks) == 1:
         return tuple(real)
-    names = entries(mask)
-    # One rank has asked for all. It cannot speak for another task's devices, nor for more than one MIG instance.
+    names = mask_entries(mask)
+    # One rank queried the driver for all. It cannot see another task's devices, or more than one MIG instance.
     if bound or not all(map(str.isdecimal, names)):
         return tuple(names)
-    return tuple(names[: [*(name in real for name in names), False].index(False)])
+    return tuple(takewhile(lambda name: name in real, names))
 
 
-def _out_of_range(seat: Seat, seats: list[Seat]) -> Finding | None:
-    job, host = seat.job, seat.job.host
+def _check_device_index(rank_gpus: RankGpus, pool: list[RankGpus]) -> Finding | None:
+    """Return a finding if the rank selects a GPU that it cannot see, or needs one and has none."""
+    job, host = rank_gpus.job, rank_gpus.job.host
     choices = [use for use in job.uses if use.device is not None]
-    env = host.view.env_of(seat.rank) if choices else {}
+    env = host.view.env_of(rank_gpus.rank) if choices else {}
     for use in sorted(choices, key=lambda use: use.kind != "uses"):
         index = env.get(use.device, "") if isinstance(use.device, str) else str(use.device)
-        if not index.isdecimal() or int(index) < len(seat.gpus):
+        if not index.isdecimal() or int(index) < len(rank_gpus.gpus):
             continue
         reached, by_rank = job.reaches(use, env), isinstance(use.device, str)
-        counts = any("device_count" in each.place.text for each in job.uses)
-        if (not reached and not by_rank) or (counts and not (reached and use.kind == "uses")):
+        counts_devices = any("device_count" in each.place.text for each in job.uses)
+        if (not reached and not by_rank) or (counts_devices and not (reached and use.kind == "uses")):
             continue
-        asks = host.evidence(
-            f"{'selects' if reached else 'may select'} GPU {index}" + f", by {use.device}" * by_rank, use.place
-        )
-        severity: Severity = "error" if reached and (use.kind == "uses" or _nccl(job)) else "warning"
-        fixes = _fewer(seats) if by_rank else [Fix("select a GPU that the rank has, counting from 0")]
+        by_variable = f", by {use.device}" if by_rank else ""
+        selection = host.evidence(f"{'selects' if reached else 'may select'} GPU {index}{by_variable}", use.place)
+        severity: Severity = "error" if reached and (use.kind == "uses" or _certainly_uses_nccl(job)) else "warning"
+        fixes = _fewer_ranks_fixes(pool) if by_rank else [Fix("select a GPU that the rank has, counting from 0")]
         if by_rank and (len(job.masks) > 1 or _is_bound(job)):
             fixes = [Fix("select GPU 0, or let every rank see all of its host's GPUs (`--gpus-per-node` in Slurm)")]
         return _finding(
-            seat,
+            rank_gpus,
             severity,
             f"a rank {'selects' if reached else 'may select'} a GPU that it cannot see",
-            [asks, _sees(seat)],
+            [selection, _visible_evidence(rank_gpus)],
             fixes,
         )
-    if not seat.gpus and job.demand:
-        return _finding(seat, "error", "a rank has no GPU", [_sees(seat), job.demand], _fewer(seats))
+    if not rank_gpus.gpus and job.required_by:
+        return _finding(
+            rank_gpus,
+            "error",
+            "a rank has no GPU",
+            [_visible_evidence(rank_gpus), job.required_by],
+            _fewer_ranks_fixes(pool),
+        )
     return None
 
 
-def _shared(seats: list[Seat]) -> Finding | None:
-    # Ranks share for certain when those with one set of GPUs outnumber it.
-    alike: dict[frozenset[str], list[Seat]] = {}
-    for seat in seats:
-        alike.setdefault(frozenset(seat.gpus), []).append(seat)
-    crowd = next((each for gpus, each in alike.items() if 0 < len(gpus) < len(each)), None)
-    if crowd is None:
+def _check_sharing(pool: list[RankGpus]) -> Finding | None:
+    """Return a finding if the ranks that see the same set of GPUs outnumber those GPUs."""
+    by_gpus: dict[frozenset[str], list[RankGpus]] = {}
+    for rank_gpus in pool:
+        by_gpus.setdefault(frozenset(rank_gpus.gpus), []).append(rank_gpus)
+    sharing = next((each for gpus, each in by_gpus.items() if 0 < len(gpus) < len(each)), None)
+    if sharing is None:
         return None
-    seat = crowd[-1]
-    job, host, launcher = seat.job, seat.job.host, seat.job.host.group.numbering
+    rank_gpus = sharing[-1]
+    job, host, launcher = rank_gpus.job, rank_gpus.job.host, rank_gpus.job.host.group.numbering
     nccl: NcclUse = "none"
-    if _nccl(job):
+    if _certainly_uses_nccl(job):
         nccl = "certain"
-    elif launcher and launcher.convention in cuda().one_each.conventions and _may_use_nccl(job) and not _wraps(job):
+    elif (
+        launcher
+        and launcher.convention in cuda().one_each.conventions
+        and _may_use_nccl(job)
+        and not _wraps_device_index(job)
+    ):
         nccl = "possible"
-    verdict = judge_sharing(nccl, job.env, all(gpu.exclusive for gpu in seat.driver.gpus))
+    verdict = judge_sharing(nccl, job.env, all(gpu.exclusive for gpu in rank_gpus.driver.gpus))
     if verdict is None:
         return None
-    evidence = [host.evidence(f"{len(crowd)} ranks have the same {counted(len(seat.gpus), 'GPU')}"), _sees(seat)]
+    evidence = [
+        host.evidence(f"{len(sharing)} ranks have the same {counted(len(rank_gpus.gpus), 'GPU')}"),
+        _visible_evidence(rank_gpus),
+    ]
     if job.call and nccl == "certain":
         evidence.append(host.evidence(f"starts NCCL, and {verdict.reason}", job.call.call.place))
     elif verdict.reason:
         evidence.append(host.evidence(verdict.reason))
-    return _finding(seat, verdict.severity, "there are more ranks than GPUs", evidence, _fewer(crowd))
+    return _finding(
+        rank_gpus, verdict.severity, "there are more ranks than GPUs", evidence, _fewer_ranks_fixes(sharing)
+    )
 
 
-def _wraps(job: GpuJob) -> bool:
-    """Whether the job takes its GPU modulo a count, and starts no process group that could mind."""
+def _wraps_device_index(job: GpuJob) -> bool:
+    """Return whether the job picks its GPU modulo a count, and starts no process group that could reject sharing."""
     return job.call is None and any(" % " in use.place.text for use in job.uses)
 
 
@@ -213,18 +239,21 @@ def _may_use_nccl(job: GpuJob) -> bool:
     )
 
 
-def _nccl(job: GpuJob) -> bool:
+def _certainly_uses_nccl(job: GpuJob) -> bool:
     return bool(job.call and job.call.certain and job.call.call.backends == ("nccl",)) and _may_use_nccl(job)
 
 
-def _sees(seat: Seat) -> Evidence:
-    mask, who = seat.job.mask(seat.rank), "the process" if seat.rank.number is None else f"rank {seat.rank.number}"
-    given = f", with {VISIBLE}=`{mask}`" * (mask is not None)
-    return seat.job.host.evidence(f"{who} sees {counted(len(seat.gpus), 'GPU')}{given}")
+def _visible_evidence(rank_gpus: RankGpus) -> Evidence:
+    mask, who = (
+        rank_gpus.job.mask(rank_gpus.rank),
+        "the process" if rank_gpus.rank.number is None else f"rank {rank_gpus.rank.number}",
+    )
+    given = "" if mask is None else f", with {VISIBLE}=`{mask}`"
+    return rank_gpus.job.host.evidence(f"{who} sees {counted(len(rank_gpus.gpus), 'GPU')}{given}")
 
 
-def _fewer(seats: list[Seat]) -> list[Fix]:
-    host, count = seats[0].job.host, len({gpu for seat in seats for gpu in seat.gpus})
+def _fewer_ranks_fixes(pool: list[RankGpus]) -> list[Fix]:
+    host, count = pool[0].job.host, len({gpu for rank_gpus in pool for gpu in rank_gpus.gpus})
     launcher, title = host.group.numbering, f"start {counted(count, 'rank')} on each host, one for each GPU"
     if isinstance(launcher, Torchrun) and count:
         return changed(
@@ -233,6 +262,8 @@ def _fewer(seats: list[Seat]) -> list[Fix]:
     return [Fix(f"{title}, or give the ranks more GPUs")]
 
 
-def _finding(seat: Seat, severity: Severity, title: str, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
+def _finding(
+    rank_gpus: RankGpus, severity: Severity, title: str, evidence: list[Evidence], fixes: list[Fix]
+) -> Finding:
     finding = build_finding("gpu-assignment", severity, title, evidence, fixes)
-    return seat.job.host.report(finding)
+    return rank_gpus.job.host.report(finding)

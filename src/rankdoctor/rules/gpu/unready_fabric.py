@@ -4,9 +4,9 @@ You will have seen:
 
     Error 802: system not yet initialized
 
-On HGX and DGX machines the service `nvidia-fabricmanager` must run, at the very release of the driver. It stops after
-a driver upgrade that left it behind. `nvidia-smi` still lists the GPUs, so the driver itself is asked. The service
-cannot be seen from a container, and its absence is never taken as the fault.
+On HGX and DGX machines, the service `nvidia-fabricmanager` must be running, at exactly the driver's release. It stops
+if the driver is upgraded without it. `nvidia-smi` still lists the GPUs, so the check asks the driver itself. The
+service is not visible from a container, so its absence alone is never reported.
 """
 
 from collections.abc import Iterator
@@ -28,8 +28,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             finding = build_finding(
                 "cuda",
                 job.severity,
-                "CUDA reports that the system is not ready, most likely for want of the fabric manager",
-                [job.host.evidence(seen), *job.stake],
+                "CUDA reports that the system is not ready, most likely because the fabric manager is not running",
+                [job.host.evidence(seen), *job.reliance_evidence],
                 [Fix(f"as root, `systemctl start nvidia-fabricmanager`; its release must be {release}")],
                 confidence="likely",
                 subject="nvidia-fabricmanager",

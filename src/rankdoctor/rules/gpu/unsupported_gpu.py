@@ -5,15 +5,16 @@ You will have seen:
     CUDA error: no kernel image is available for execution on the device
     the provided PTX was compiled with an unsupported toolchain
 
-A cubin for compute capability X.y runs on X.y and on later X.z, and on no other major version; `90a` runs on 9.0
-alone. Failing that, the driver compiles PTX for the same or an earlier capability, if it knows that PTX's version.
-A Jetson's GPU needs a cubin of its own, and the lack of one is a warning where another of its major version is there.
+A cubin for compute capability X.y runs on X.y and on later X.z, but on no other major version. `90a` runs only on 9.0.
+If no cubin fits, the driver compiles PTX for the same or an earlier capability, provided that it supports that PTX
+version. A Jetson's GPU needs its own cubin. If only another cubin of its major version exists, that is a warning.
 
     nvcc -arch=sm_90 kernels.cu                    # before
     nvcc -arch=sm_80 kernels.cu                    # after, for an A100
 
-It is an error for a framework's main library, the program and the libraries that it opens itself. Any other extension
-gives a warning, since its kernels may never be called. NVIDIA's own libraries are not examined.
+The finding is an error for a framework's main library, for the program, and for the libraries that the program opens
+itself. Any other extension gives a warning, because its kernels may never be called. NVIDIA's own libraries are not
+examined.
 """
 
 from collections.abc import Iterator
@@ -33,7 +34,7 @@ _WHAT = "the job's GPU code against the GPUs"
 def judge(context: JobContext) -> Iterator[Outcome]:
     for job, driver in drivers(context):
         names = {gpu.capability: gpu.name for gpu in driver.gpus if gpu.capability[0]}
-        files = _files(job) if driver.gpus else {}
+        files = _files_to_judge(job) if driver.gpus else {}
         outcomes: list[Outcome] = []
         for path, severity in files.items():
             code = job.code[path]
@@ -42,15 +43,19 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 why = f"the targets of `{basename(path)}`, or the GPU's capability, could not be read"
                 outcomes.append(job.host.unchecked(_WHAT, why, required=False))
             elif lacking:
-                harm = _harm(job, driver, code, lacking, severity)
-                outcomes.append(job.host.report(_finding(job, driver, path, lacking[0], names[lacking[0]], harm)))
-        yield from outcomes or [job.host.passed(_WHAT)] * bool(files)
+                severity_here = _severity(job, driver, code, lacking, severity)
+                outcomes.append(
+                    job.host.report(_finding(job, driver, path, lacking[0], names[lacking[0]], severity_here))
+                )
+        yield from outcomes
+        if files and not outcomes:
+            yield job.host.passed(_WHAT)
 
 
-def _files(job: GpuJob) -> dict[str, Severity]:
-    """The files to judge, each with the harm of its having no code."""
+def _files_to_judge(job: GpuJob) -> dict[str, Severity]:
+    """Return the files to judge, each with the severity if it has no code for the GPU."""
     files: dict[str, Severity] = {path: "error" for path in job.own_files if path in job.code}
-    # Such a GPU passes a test for one, so a job that asks first still fails.
+    # An unsupported GPU still counts as available, so a job that tests for a GPU first fails too.
     used = job.reliance != "maybe" or any(use.kind == "tests" for use in job.uses)
     for load in job.facts.loads:
         paths = [each.path for each in load.libraries if each.path in job.code and each.path not in files]
@@ -62,41 +67,48 @@ def _files(job: GpuJob) -> dict[str, Severity]:
     return files
 
 
-def _harm(job: GpuJob, driver: Driver, code: Code, lacking: list[Capability], worst: Severity) -> Severity:
+def _severity(job: GpuJob, driver: Driver, code: Code, lacking: list[Capability], worst: Severity) -> Severity:
+    """Return `worst` if the GPU that the job certainly uses lacks code, and otherwise a warning."""
     # A job may use only the first of several kinds of GPU. Where its mask was not applied, that may be any of them.
     first = driver.gpus[:1] if job.masks == {job.visible} else driver.gpus
-    # That a Tegra chip shuns its major version's cubins is torch's word, and torch only warns.
+    # Only torch says that a Tegra chip rejects other cubins of its major version, and torch merely warns.
     fails = (gpu.capability in lacking and not _cubins(code, gpu.capability) for gpu in first)
     return worst if all(fails) else "warning"
 
 
 def _runs(job: GpuJob, driver: Driver, code: Code, gpu: Capability) -> bool:
+    """Return whether the file has a cubin, or PTX that the driver can compile, for this GPU."""
     integrated, own = cuda().integrated, _number(f"{gpu[0]}{gpu[1]}")
-    apart = own in integrated.capabilities and driver.cuda < integrated.unified
-    if any(each == own or not (apart or each in integrated.capabilities) for each in _cubins(code, gpu)):
+    separate_tegra = own in integrated.capabilities and driver.cuda < integrated.unified
+    if any(each == own or not (separate_tegra or each in integrated.capabilities) for each in _cubins(code, gpu)):
         return True
-    usable = (isa for target, isa in code.ptx.items() if _fits(target, gpu, True))
-    return job.env.get("CUDA_DISABLE_PTX_JIT") != "1" and any(_knows(driver, isa) for isa in usable)
+    usable = (isa for target, isa in code.ptx.items() if _target_fits(target, gpu, True))
+    return job.env.get("CUDA_DISABLE_PTX_JIT") != "1" and any(_supports_ptx(driver, isa) for isa in usable)
 
 
 def _cubins(code: Code, gpu: Capability) -> list[int]:
-    return [_number(target) for target in code.cubins if _fits(target, gpu, False)]
+    """Return the capabilities of the file's cubins that fit this GPU."""
+    return [_number(target) for target in code.cubins if _target_fits(target, gpu, False)]
 
 
 def _number(target: str) -> int:
+    """Return a target such as `90a` as a number, using the current number of a capability that was renamed."""
     number = int(target.rstrip("af"))
     return cuda().integrated.renamed.get(number, number)
 
 
-def _fits(target: str, gpu: Capability, is_ptx: bool) -> bool:
+def _target_fits(target: str, gpu: Capability, is_ptx: bool) -> bool:
     built, own = _number(target), _number(f"{gpu[0]}{gpu[1]}")
     if target.endswith("a"):
         return built == own
     return built <= own and (built // 10 == own // 10 or (is_ptx and not target.endswith("f")))
 
 
-def _knows(driver: Driver, isa: Version) -> bool:
-    """ISA 7.y came with CUDA 11.y, and so on, but 12.6 brought none: see Triton's `ptx_get_version`."""
+def _supports_ptx(driver: Driver, isa: Version) -> bool:
+    """Return whether the driver can compile this version of PTX.
+
+    ISA 7.y came with CUDA 11.y, and so on, except that CUDA 12.6 added none. See Triton's `ptx_get_version`.
+    """
     major, minor = isa
     return major < 7 or not driver.cuda or driver.cuda >= (major + 4, minor + (major == 8 and minor > 5))
 
@@ -106,10 +118,11 @@ def _finding(job: GpuJob, driver: Driver, path: str, gpu: Capability, name: str,
     has = [f"sm_{each}" for each in sorted(code.cubins, key=_number)]
     has += [f"PTX for compute_{each}" for each in code.ptx]
     evidence = [f"`{path}` has {', '.join(has)}", f"the GPU is `{name}`, of compute capability {dotted(gpu)}"]
-    if isa := next((isa for each, isa in code.ptx.items() if _fits(each, gpu, True)), None):
-        too_new = f"the PTX is of version {dotted(isa)}, too new for a driver of CUDA {dotted(driver.cuda)}"
-        evidence.append("CUDA_DISABLE_PTX_JIT=1 rules the PTX out" if _knows(driver, isa) else too_new)
-    evidence += ["the job fails only if it runs that file's kernels on that GPU"] * (severity != "error")
+    if isa := next((isa for each, isa in code.ptx.items() if _target_fits(each, gpu, True)), None):
+        too_new = f"the PTX has version {dotted(isa)}, too new for a driver of CUDA {dotted(driver.cuda)}"
+        evidence.append("CUDA_DISABLE_PTX_JIT=1 rules the PTX out" if _supports_ptx(driver, isa) else too_new)
+    if severity != "error":
+        evidence.append("the job fails only if it runs that file's kernels on that GPU")
     flags = f"`nvcc -arch=sm_{target}`, or TORCH_CUDA_ARCH_LIST={dotted(gpu)} for torch and its extensions"
     return build_finding(
         "cuda",

@@ -1,15 +1,15 @@
 """A job file asks for GPUs on which it starts no rank.
 
-The job runs, on a part of what it holds. `mpirun` fills one pod's slots before it goes on to the next, so an `-np`
-that was left as it was when workers were added leaves those idle.
+The job runs, but on only some of its GPUs. `mpirun` fills one pod's slots before it moves to the next. So if workers
+are added and `-np` is not raised, the new workers stay idle.
 
     mpirun -np 8 ...     # before, with two workers of 8 slots
     mpirun -np 16 ...    # after
 
-A pod with no rank is a warning. Fewer `torchrun` ranks than GPUs in a pod are a note, since a rank may use several.
+A pod with no rank is a warning. A pod with fewer `torchrun` ranks than GPUs is a note, because a rank may use several.
 
-A batch script that asks for several nodes, and has no `srun` or other way to reach them, is a warning too. So
-is an `accelerate launch` on several nodes whose `--num_processes`, which is the total, is one node's number of GPUs.
+A batch script that requests several nodes, but has no `srun` or other way to reach them, is also a warning. So is a
+multi-node `accelerate launch` whose `--num_processes`, which is the total, equals the number of GPUs on one node.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ READS = "files"
 def judge(context: JobContext) -> Iterator[Outcome]:
     yield from find_idle_nodes(context)
     yield from find_single_node_totals(context)
-    # Of several launches, a small one is a step that prepares the others.
+    # If a pod runs several launches, a small one is probably a preparation step.
     placements = pod_placements(context)
     if len({each.group for each in placements if each.launcher}) > len({each.role for each in placements}):
         return

@@ -1,33 +1,33 @@
-"""NCCL_NET insists on a network that does not come up.
+"""NCCL_NET requires a network that is not available.
 
 You will have seen one of these, with `ncclInvalidUsage`:
 
     NCCL WARN Error: network IB not found.
     NCCL WARN Failed to initialize any NET plugin
 
-NCCL has two networks of its own, `IB` and `Socket`. Any other name must be a plugin's. With NCCL_NET set there is no
-fall-back, even for a job on one host. An empty value does not unset it, and before 2.13 the letter case counts.
+NCCL has two built-in networks, `IB` and `Socket`. Any other name must belong to a plugin. If NCCL_NET is set, there is
+no fallback, even for a job on one host. An empty value does not unset it, and before 2.13 the name is case-sensitive.
 
     NCCL_NET="AWS Libfabric" python train.py    # before, in an image without the plugin
     python train.py                             # after
 
-It is an error when the job certainly starts NCCL, and otherwise a warning. A plugin gives its name only as it runs,
-so nothing is reported where one loads.
+The finding is an error if the job certainly starts NCCL, and otherwise a warning. A plugin reports its name only at run
+time, so nothing is reported if a plugin loads.
 """
 
 from collections.abc import Iterator
 
 from rankdoctor.analysis.nccl.network import (
+    DEVICES_UNSEEN,
     SOCKET,
-    UNSEEN,
-    demanded,
-    demands_plugin,
+    infiniband_obstacle,
     lacks_plugin,
-    obstacle,
     plugin_at_fault,
+    required_network,
+    requires_plugin,
 )
-from rankdoctor.analysis.nccl.other_copies import spares_question, with_spares
-from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks
+from rankdoctor.analysis.nccl.other_copies import copies_question, suggest_copies
+from rankdoctor.analysis.nccl.rank import NcclRank, nccl_ranks, pending_questions
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Evidence, Finding, Fix
@@ -38,29 +38,29 @@ EXPLAINS = ("unmatched-hca", "failed-all-reduce")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    yield from asks(context)
+    yield from pending_questions(context)
     for rank in nccl_ranks(context):
-        if "NCCL_NET" in rank.settings and demanded(rank) != SOCKET:
+        if "NCCL_NET" in rank.settings and required_network(rank) != SOCKET:
             yield from _judge(rank)
 
 
 def _judge(rank: NcclRank) -> Iterator[Outcome]:
     host, what = rank.host, "the network that NCCL_NET names"
-    if demanded(rank) == "":
-        yield _finding(rank, [host.evidence("NCCL takes an empty value for a name, and no network has it")], [])
-    elif why := rank.unknown("NCCL_NET", "NCCL_NET_PLUGIN") or rank.plugin("net").file.unknown:
+    if required_network(rank) == "":
+        yield _finding(rank, [host.evidence("NCCL treats an empty value as a name, and no network has that name")], [])
+    elif why := rank.why_unknown("NCCL_NET", "NCCL_NET_PLUGIN") or rank.plugin("net").file.unknown:
         yield host.unchecked(what, why, required=False)
-    elif demanded(rank) is None:
+    elif required_network(rank) is None:
         return
     elif not lacks_plugin(rank):
-        yield host.unchecked(what, "the plugin gives its name only as it runs", required=False)
-    elif demands_plugin(rank):
+        yield host.unchecked(what, "the plugin reports its name only at run time", required=False)
+    elif requires_plugin(rank):
         if not plugin_at_fault(rank, "net"):
-            pending = host.pending(spares_question(rank, "net"))
+            pending = host.pending(copies_question(rank, "net"))
             yield pending[0] if pending else _without_plugin(rank)
     elif rank.devices is None:
-        yield host.unchecked(what, UNSEEN, required=False)
-    elif found := obstacle(rank):
+        yield host.unchecked(what, DEVICES_UNSEEN, required=False)
+    elif found := infiniband_obstacle(rank):
         yield _finding(rank, found.evidence, found.fixes if found.cause != "no-device" else [])
     else:
         yield host.passed(what)
@@ -69,8 +69,8 @@ def _judge(rank: NcclRank) -> Iterator[Outcome]:
 def _without_plugin(rank: NcclRank) -> Outcome:
     tried = rank.plugin("net").tried
     none = f"the loader finds no {listed(tried)}" if tried else "NCCL_NET_PLUGIN switches plugins off"
-    elsewhere, fixes = with_spares(rank, "net")
-    seen = rank.host.evidence(f"NCCL's own networks are `IB` and `Socket`, and {none}")
+    elsewhere, fixes = suggest_copies(rank, "net")
+    seen = rank.host.evidence(f"NCCL's built-in networks are `IB` and `Socket`, and {none}")
     finding = _finding(rank, [seen, *elsewhere], fixes)
     return rank.host.report_missing(finding, "software", "libnccl-net.so", "LD_LIBRARY_PATH")
 
@@ -78,11 +78,11 @@ def _without_plugin(rank: NcclRank) -> Outcome:
 def _finding(rank: NcclRank, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
     seen = bool(rank.setup and rank.setup.nccl)
     finding = build_finding(
-        "plugin" if demands_plugin(rank) else "network",
-        rank.fatal if seen else "warning",
-        "NCCL_NET names a network that does not come up, so NCCL cannot start",
-        [rank.shown(rank.settings["NCCL_NET"]), *evidence, *rank.why_used()],
-        [*fixes, Fix("unset NCCL_NET, and NCCL takes the best network that it has")],
+        "plugin" if requires_plugin(rank) else "network",
+        rank.failure_severity if seen else "warning",
+        "NCCL_NET names a network that is not available, so NCCL cannot start",
+        [rank.setting_evidence(rank.settings["NCCL_NET"]), *evidence, *rank.usage_evidence()],
+        [*fixes, Fix("unset NCCL_NET, so that NCCL uses the best available network")],
         confidence="confirmed" if seen else "likely",
         subject="NCCL_NET",
     )

@@ -1,20 +1,20 @@
 """A line of `nccl.conf` has no effect, or the file is not read.
 
-NCCL takes each setting from the first of: the environment, `~/.nccl.conf`, /etc/nccl.conf. From 2.23, NCCL_CONF_FILE
-takes the place of `~/.nccl.conf`. The files are not shell scripts: a line is split at its first `=`, nothing is
-trimmed, and of two lines for one name the first wins.
+NCCL takes each setting from the first source that has it: the environment, `~/.nccl.conf`, then /etc/nccl.conf. From
+2.23, NCCL_CONF_FILE replaces `~/.nccl.conf`. The files are not shell scripts. A line is split at its first `=`, nothing
+is trimmed, and if two lines set one name, the first wins.
 
     export NCCL_SOCKET_IFNAME=eth0    # before: sets a variable whose name starts with "export "
     NCCL_SOCKET_IFNAME=eth0           # after
 
-A malformed line, a line that an earlier one of its file beats, and a file that is named and not read give a warning.
-A line that a stronger source overrides is how the files are meant to work, and gives a note.
+A malformed line is a warning. So is a line that an earlier line of the same file overrides, and a file that is named
+but not read. A line that a source of higher precedence overrides is only a note, since the files are meant to work so.
 """
 
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
+from rankdoctor.analysis.nccl.rank import NcclRank, nccl_ranks, pending_questions, printable
 from rankdoctor.analysis.nccl.settings import Setting, conf_files
 from rankdoctor.data.nccl import nccl
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -24,45 +24,48 @@ from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 
 STAGE = Stage.RUN
 
-_NAMED = "NCCL_CONF_FILE"
+_CONF_VARIABLE = "NCCL_CONF_FILE"
 _MALFORMED = re.compile(r"\ufeff?\s*(?:(?:export|set|setenv)\s+)?(NCCL_\w+)\s*")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    yield from asks(context)
+    yield from pending_questions(context)
     for rank in nccl_ranks(context):
-        outcomes = [*_files(rank), *(each for line in rank.lines if (each := _line(rank, line)))]
+        outcomes = [*_check_files(rank), *(each for line in rank.conf_lines if (each := _check_line(rank, line)))]
         yield from outcomes
-        if rank.lines and not outcomes:
+        if rank.conf_lines and not outcomes:
             yield rank.host.passed("NCCL's configuration files")
 
 
-def _files(rank: NcclRank) -> Iterator[Outcome]:
+def _check_files(rank: NcclRank) -> Iterator[Outcome]:
     if rank.setup is None:
         return
     host, named = rank.host, rank.setup.files.get("named")
-    if UNKNOWN in rank.env.get(_NAMED, ""):
-        yield host.unchecked(_NAMED, "its value comes from code that was not run", required=False)
+    if UNKNOWN in rank.env.get(_CONF_VARIABLE, ""):
+        yield host.unchecked(_CONF_VARIABLE, "its value comes from code that was not run", required=False)
     elif named and rank.version < nccl().since.conf_variable:
-        title, advice = f"{rank.label} is too old to read {_NAMED}", "put those settings in the environment"
-        yield _finding(rank, "warning", rank.own(_NAMED), title, [], [Fix(advice)])
+        title, advice = f"{rank.label} is too old to read {_CONF_VARIABLE}", "put those settings in the environment"
+        yield _finding(rank, "warning", rank.env_setting(_CONF_VARIABLE), title, [], [Fix(advice)])
     elif named and named.problem:
         seen = [host.evidence(f"`{named.path}`: {named.problem}"), host.evidence("`~/.nccl.conf` is skipped too")]
-        title, advice = f"{_NAMED} names a file that cannot be read", f"put the file on every host, or remove {_NAMED}"
+        title, advice = (
+            f"{_CONF_VARIABLE} names a file that cannot be read",
+            f"put the file on every host, or remove {_CONF_VARIABLE}",
+        )
         yield host.report_missing(
-            _finding(rank, "warning", rank.own(_NAMED), title, seen, [Fix(advice)]), "file", named.path
+            _finding(rank, "warning", rank.env_setting(_CONF_VARIABLE), title, seen, [Fix(advice)]), "file", named.path
         )
     for file in conf_files(rank.version, rank.setup.files):
         if file is not named and file.problem == "Permission denied" and file.path.startswith("/etc/"):
-            yield host.unchecked(file.path, "the ranks may not read it, so NCCL goes without it", required=False)
+            yield host.unchecked(file.path, "the ranks may not read it, so NCCL ignores it", required=False)
 
 
-def _line(rank: NcclRank, line: Setting) -> Finding | None:
+def _check_line(rank: NcclRank, line: Setting) -> Finding | None:
     assert line.place is not None
     where, malformed = f"{line.place.path}:{line.place.line}", _MALFORMED.fullmatch(line.name)
     if malformed and malformed[1] != line.name:
         name, value = malformed[1], line.value.strip().strip("\"'")
-        seen = [rank.host.evidence(f"NCCL takes all before the `=` for the name: `{line.name}`")]
+        seen = [rank.host.evidence(f"NCCL treats everything before the `=` as the name: `{line.name}`")]
         fixes = [Fix(f"write `{name}={value}` at {where}")]
         title = f"the line for {name} in `{line.place.path}` is malformed, and has no effect"
         return _finding(rank, "note" if name in rank.settings else "warning", line, title, seen, fixes, name)
@@ -71,10 +74,14 @@ def _line(rank: NcclRank, line: Setting) -> Finding | None:
         return None
     if winner.place and winner.place.path == line.place.path:
         title = f"`{line.place.path}` sets {line.name} twice, and NCCL takes the first"
-        return _finding(rank, "warning", line, title, [rank.shown(winner)], [Fix("remove the line that is not meant")])
+        return _finding(
+            rank, "warning", line, title, [rank.setting_evidence(winner)], [Fix("remove the line that you do not want")]
+        )
     source = f"`{winner.place.path}`" if winner.place else "the environment"
-    title = f"{line.name} is `{visible(winner.value)}` from {source}, and not as `{line.place.path}` says"
-    return _finding(rank, "note", line, title, [rank.shown(winner)], [Fix("remove the setting that is not meant")])
+    title = f"{line.name} is `{printable(winner.value)}` from {source}, which overrides `{line.place.path}`"
+    return _finding(
+        rank, "note", line, title, [rank.setting_evidence(winner)], [Fix("remove the setting that you do not want")]
+    )
 
 
 def _finding(
@@ -90,7 +97,7 @@ def _finding(
         "job-file",
         severity,
         title,
-        [rank.shown(setting), *evidence],
+        [rank.setting_evidence(setting), *evidence],
         fixes,
         confidence="confirmed",
         subject=subject or setting.name,

@@ -1,20 +1,20 @@
 """NCCL reads a setting's value as something other than what it says.
 
-NCCL reads its switches and sizes with C's `strtoll`, and does not check what is left over. `true` is 0, so it
-switches the thing off; `8M` is 8; `010` is 8; and in `nccl.conf`, where no shell removes quotes, `"1"` is 0.
+NCCL reads its switches and sizes with C's `strtoll`, and ignores any text that is left over. `true` is 0, which
+switches the feature off. `8M` is 8, and so is `010`. In `nccl.conf`, where no shell removes quotes, `"1"` is 0.
 
     NCCL_P2P_DISABLE=true NCCL_BUFFSIZE=8M      # before
     NCCL_P2P_DISABLE=1 NCCL_BUFFSIZE=8388608    # after
 
-A value that comes to what it says all the same, such as `false`, is not reported. A word that NCCL_DEBUG or
-NCCL_SOCKET_FAMILY does not know gives a note.
+A value that still has its intended effect, such as `false`, is not reported. An unknown keyword in NCCL_DEBUG or
+NCCL_SOCKET_FAMILY gives a note.
 """
 
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.nccl.rank import NcclRank, asks, nccl_ranks, visible
-from rankdoctor.analysis.nccl.settings import Setting, integer
+from rankdoctor.analysis.nccl.rank import NcclRank, nccl_ranks, pending_questions, printable
+from rankdoctor.analysis.nccl.settings import Setting, parse_integer
 from rankdoctor.data.nccl import integer_names, nccl
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -31,7 +31,7 @@ _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?(?:e\d)?) *(?:([kmg])i?b?)?", re.ASC
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    yield from asks(context)
+    yield from pending_questions(context)
     for rank in nccl_ranks(context):
         judged = [s for name, s in rank.settings.items() if name in integer_names() or name in nccl().variables.choices]
         outcomes = [each for setting in judged if setting.value and (each := _judge(rank, setting))]
@@ -40,14 +40,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield rank.host.passed("the values of NCCL's switches and sizes")
 
 
-def intended(value: str) -> int | None:
-    """The number that a person would take the value for."""
+def intended_number(value: str) -> int | None:
+    """Return the number that a person would understand the value to mean, or None."""
     text = value.partition("#")[0].strip().strip("\"';,").lower()
     if text in _ON or text in _OFF:
         return int(text in _ON)
     if size := _SIZE.fullmatch(text):
         return int(float(size[1]) * 1024 ** " kmg".index(size[2] or " ")) if not text.isdigit() else int(text)
-    number, rest = integer(text)
+    number, rest = parse_integer(text)
     return number if text and not rest else None
 
 
@@ -56,19 +56,19 @@ def _judge(rank: NcclRank, setting: Setting) -> Outcome | None:
     if UNKNOWN in value:
         return host.unchecked(name, "its value comes from code that was not run", required=False)
     if name not in integer_names():
-        return _word(rank, setting)
-    read, meant = integer(value)[0], intended(value)
+        return _check_keyword(rank, setting)
+    read, meant = parse_integer(value)[0], intended_number(value)
     if read == meant:
         return None
     fixes = [Fix("give it a whole number")]
     if meant is not None:
-        fixes = rank.setting_to(setting, f"write {meant} for `{visible(value)}`", {name: str(meant)})
+        fixes = rank.setting_fixes(setting, f"write {meant} for `{printable(value)}`", {name: str(meant)})
     how = "a leading 0 makes it octal" if value.isdigit() else "it reads a number from the start, and drops the rest"
     finding = build_finding(
         "job-file",
         "warning",
-        f"NCCL reads `{name}={visible(value)}` as {read}",
-        [rank.shown(setting), host.evidence(how)],
+        f"NCCL reads `{name}={printable(value)}` as {read}",
+        [rank.setting_evidence(setting), host.evidence(how)],
         fixes,
         confidence="confirmed" if rank.version[:2] <= nccl().variables.newest else "likely",
         subject=name,
@@ -76,16 +76,17 @@ def _judge(rank: NcclRank, setting: Setting) -> Outcome | None:
     return host.report(finding, by_model=True)
 
 
-def _word(rank: NcclRank, setting: Setting) -> Finding | None:
+def _check_keyword(rank: NcclRank, setting: Setting) -> Finding | None:
+    """Return a note if the value is not one of the keywords that NCCL knows for this setting."""
     choice = nccl().variables.choices[setting.name]
     word = setting.value.upper() if choice.any_case else setting.value
-    if word in choice.words or intended(word) == 0:
+    if word in choice.words or intended_number(word) == 0:
         return None
     finding = build_finding(
         "job-file",
         "note",
-        f"NCCL does not know `{setting.name}={visible(setting.value)}`, and {choice.otherwise}",
-        [rank.shown(setting)],
+        f"NCCL does not know `{setting.name}={printable(setting.value)}`, and {choice.otherwise}",
+        [rank.setting_evidence(setting)],
         [Fix(f"give it {listed(choice.words, last='or')}")],
         subject=setting.name,
     )

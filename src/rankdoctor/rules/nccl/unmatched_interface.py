@@ -5,19 +5,20 @@ You will have seen one of:
     NCCL WARN Bootstrap : no socket interface found
     RuntimeError: ifa != nullptr. Unable to find address for: eth0
 
-Neither library falls back. The value has often come from another cluster, or one host names its cards differently.
-NCCL takes a list of prefixes, which `=` in front makes exact and `^` excludes, and needs one interface to match;
-from 2.28.3 that one must have a link. gloo takes exact names only, and every one must exist. Both need an address on
-the interface, and neither takes wildcards, addresses or spaces.
+Neither library falls back to another interface. The value is often copied from another cluster, or one host names its
+cards differently. NCCL takes a list of prefixes and needs one interface to match. A leading `=` makes the names exact,
+and a leading `^` excludes them. From 2.28.3, the interface must also have a link. gloo takes only exact names, and all
+of them must exist. Both libraries need an address on the interface, and neither accepts wildcards, addresses or spaces.
 
     NCCL_SOCKET_IFNAME=eth0 GLOO_SOCKET_IFNAME=ens    # before
     NCCL_SOCKET_IFNAME=ens GLOO_SOCKET_IFNAME=ens5    # after
 
-It is an error when the job certainly starts that library, and otherwise a warning.
+The finding is an error if the job certainly starts that library, and otherwise a warning.
 
-A pod is taken to have `eth0` and `lo`, unless it asks for more. A manifest whose value excludes `eth0` in a job of
-several GPU pods is an error; any other value that misses it, or one from the image, is a warning. A script, or a pod on
-its node's network, gets a warning for a value that fits hardly any host, and for `lo` on several nodes.
+A pod is assumed to have `eth0` and `lo`, unless it requests more. In a job of several GPU pods, a manifest's value that
+excludes `eth0` is an error. Any other value that does not match `eth0`, or one that comes from the image, is a warning.
+A script, or a pod on its node's network, gets a warning for a value that matches almost no host, and for `lo` on
+several nodes.
 """
 
 import re
@@ -26,7 +27,13 @@ from collections.abc import Iterator
 from rankdoctor.analysis.job_files.interfaces import unmatched_in_pods, unmatched_in_scripts
 from rankdoctor.analysis.nccl.rank import NcclRank
 from rankdoctor.analysis.nccl.selection import name_list
-from rankdoctor.analysis.nccl.sockets import GLOO, Choice, choices, described, fixes
+from rankdoctor.analysis.nccl.sockets import (
+    GLOO,
+    InterfaceChoice,
+    describe_interface,
+    interface_choices,
+    interface_fixes,
+)
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Finding
@@ -35,7 +42,7 @@ STAGE = Stage.CONNECT
 READS = "both"
 EXPLAINS = ("failed-all-reduce",)
 
-_MOST_SHOWN = 6
+_MAX_SHOWN = 6
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
@@ -43,7 +50,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield from unmatched_in_pods(context)
         yield from unmatched_in_scripts(context)
         return
-    for choice in choices(context):
+    for choice in interface_choices(context):
         if isinstance(choice, Ask):
             yield choice
         elif choice.setting and choice.unknown:
@@ -54,35 +61,38 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield choice.rank.host.passed(f"that {choice.variable} matches an interface")
 
 
-def _finding(choice: Choice) -> Finding:
+def _finding(choice: InterfaceChoice) -> Finding:
     rank, host = choice.rank, choice.rank.host
     assert choice.setting is not None
     wanted = name_list(",".join(choice.unmatched))
-    # Those that the value comes near to are the ones that explain the fault.
-    near = [each for each in choice.devices.interfaces if wanted.takes(each.name)]
+    # The interfaces that the value nearly matches explain the fault, so they are shown first.
+    near = [each for each in choice.devices.interfaces if wanted.matches(each.name)]
     shown = list(dict.fromkeys(near + [each for each in choice.devices.interfaces if each.addresses]))
-    more = [f"{len(shown) - _MOST_SHOWN} more"] * (len(shown) > _MOST_SHOWN)
-    has = ", ".join([*map(described, shown[:_MOST_SHOWN]), *more]) or "no interface with an address"
-    evidence = [rank.shown(choice.setting), host.evidence(f"the host has {has}")]
+    names = [describe_interface(each) for each in shown[:_MAX_SHOWN]]
+    if len(shown) > _MAX_SHOWN:
+        names.append(f"{len(shown) - _MAX_SHOWN} more")
+    has = ", ".join(names) or "no interface with an address"
+    evidence = [rank.setting_evidence(choice.setting), host.evidence(f"the host has {has}")]
     if hint := _hint(choice, bool(near)):
         evidence.append(host.evidence(hint))
     if isinstance(rank, NcclRank) and "NCCL_SOCKET_FAMILY" in rank.settings:
-        evidence.append(rank.shown(rank.settings["NCCL_SOCKET_FAMILY"]))
+        evidence.append(rank.setting_evidence(rank.settings["NCCL_SOCKET_FAMILY"]))
     finding = build_finding(
         "network",
-        choice.fatal,
+        choice.failure_severity,
         f"{choice.variable} names an interface that gloo cannot find"
         if choice.variable == GLOO
         else f"{choice.variable} matches no interface that NCCL can use",
-        [*evidence, *choice.why_used()],
-        fixes(choice),
+        [*evidence, *choice.usage_evidence()],
+        interface_fixes(choice),
         confidence="confirmed",
         subject=choice.variable,
     )
     return host.report(finding)
 
 
-def _hint(choice: Choice, near: bool) -> str | None:
+def _hint(choice: InterfaceChoice, near: bool) -> str | None:
+    """Return the likely mistake in the value, or None."""
     value = ",".join(choice.unmatched)
     if re.search(r"""[\s"']""", value):
         return "spaces and quotes count as part of the name"
