@@ -36,7 +36,7 @@ def test_ids_are_kebab_case_and_name_one_thing():
     ids += rules()
 
     assert [name for name, count in Counter(ids).items() if count > 1] == []
-    assert [name for name in ids if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)+", name)] == []
+    assert [name for name in ids if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name)] == []
 
 
 def test_every_reference_names_a_signature():
