@@ -83,9 +83,9 @@ def _why_unusable(name: str, value: str, spans_hosts: bool) -> str | None:
     if name == _GLOO and re.search(r"[=^*]", value):
         return "gloo takes whole names only"
     if chosen.excludes:
-        return (
-            None if any(map(chosen.matches, _USUAL_NAMES)) else "it excludes the usual names for Ethernet and InfiniBand"
-        )
+        if any(map(chosen.matches, _USUAL_NAMES)):
+            return None
+        return "it excludes the usual names for Ethernet and InfiniBand"
     kinds = {
         r".*\*.*": "NCCL takes prefixes, and no wildcards",
         r"\d+\.\d.*": "it takes the names of interfaces, not addresses",

@@ -94,7 +94,8 @@ def _search(
     kind: Kind, version: Version, groups: list[list[str]], accepts: Sequence[str] | None, opened: Mapping[str, Opened]
 ) -> Plugin:
     since = nccl().since
-    tried, lazy = tuple(name for names in groups for name in names), kind == "tuner" and version < since.eager_tuner
+    tried = tuple(name for names in groups for name in names)
+    lazy = kind == "tuner" and version < since.eager_tuner
     failures = []
     for names in groups:
         for name in names:

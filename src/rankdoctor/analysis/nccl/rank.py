@@ -174,7 +174,8 @@ class NcclRank(RankEnv):
     def plugin(self, kind: Kind) -> Plugin:
         if self.is_rccl:
             return Plugin("unknown", file=Opened(unknown="the job loads RCCL, whose plugins have other names"))
-        value, opened = self.value(f"NCCL_{kind.upper()}_PLUGIN"), self.setup.opened if self.setup else {}
+        value = self.value(f"NCCL_{kind.upper()}_PLUGIN")
+        opened = self.setup.opened if self.setup else {}
         return choose_plugin(kind, self.version, value, self.accepts, opened)
 
 

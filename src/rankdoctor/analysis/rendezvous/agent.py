@@ -9,9 +9,7 @@ from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.rendezvous import FileContains
 
 RECENT_TORCH = (2, 13)
-"""This is the oldest torch whose agent was seen to pick a free port for one node, and to share a c10d store with its
-ranks.
-"""
+"""From this release, the agent was seen to pick a free port for one node and to share a c10d store with its ranks."""
 
 
 def agent_of(host: HostContext) -> PythonLauncher | None:

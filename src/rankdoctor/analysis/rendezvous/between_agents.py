@@ -33,7 +33,8 @@ def agent_rendezvous(hosts: list[HostContext]) -> Iterator[Rendezvous]:
         for env in map(host.view.env_of, host.view.ranks)
     }
     kind: Literal["static", "c10d"] = "static" if backend == "static" else "c10d"
-    nodes, participants = parse_count(first.view.env.get("GROUP_WORLD_SIZE")) or 1, list(agents.values())
+    nodes = parse_count(first.view.env.get("GROUP_WORLD_SIZE")) or 1
+    participants = list(agents.values())
     if len(participants) > nodes and (
         kind == "static" or all(is_local(participant.address) for participant in participants)
     ):

@@ -30,8 +30,8 @@ def rank_rendezvous(hosts: list[HostContext]) -> Iterator[Rendezvous]:
     for host in hosts:
         for rank, call in calls(host) or _implied_calls(host, count):
             size, endpoint = world_size(call), _address_and_port(host, call)
-            lacking = any(n == -1 and name not in call.env for n, name in _arguments(call))
-            if endpoint is None or lacking or not (call.certain or count > 1 or size != 1):
+            lacks_variable = any(n == -1 and name not in call.env for n, name in _arguments(call))
+            if endpoint is None or lacks_variable or not (call.certain or count > 1 or size != 1):
                 continue
             number, sure = _group_rank(host, rank, call, count)
             participant = Participant(host, *endpoint, None if number is None else number == 0, call)

@@ -66,7 +66,8 @@ def _change_fixes(rendezvous: Rendezvous, participant: Participant, name: str, v
             hostname, port = (value, participant.port) if name == ADDRESS else (participant.address, value)
             if hostname is None or port is None:
                 return [Fix(f"{title}, in `--rdzv_endpoint`")]
-            flag, value = "--rdzv_endpoint", f"[{hostname}]:{port}" if ":" in hostname else f"{hostname}:{port}"
+            flag = "--rdzv_endpoint"
+            value = f"[{hostname}]:{port}" if ":" in hostname else f"{hostname}:{port}"
         return changed(host, title, rendezvous.agent, rendezvous.agent.with_options([f"{flag}={value}"], [flag]))
     if isinstance(launcher, Accelerate | Deepspeed):
         return changed(host, title, launcher, launcher.with_options([f"{flag}={value}"], [flag])) + advice

@@ -75,7 +75,8 @@ def _option_values(words: list[str], part: Part) -> Iterator[tuple[str, str]]:
     """Yield the name and value of each option in `words` that sets this part of the rendezvous."""
     for word, following in zip(words, [*words[1:], ""], strict=False):
         if word.startswith(("--m", "--rdzv")) and (found := _OPTION.match(word)):
-            name, value = found[1].replace("-", "_"), Traced(word[found.end() :] if found[2] else following)
+            name = found[1].replace("-", "_")
+            value = Traced(word[found.end() :] if found[2] else following)
             if name == "rdzv_endpoint" and part != "id" and "[" not in value:
                 address, colon, port = value.partition(":")
                 if part == "address":

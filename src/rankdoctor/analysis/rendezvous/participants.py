@@ -66,7 +66,8 @@ class Rendezvous:
 
     def origin_evidence(self, participant: Participant, name: str) -> list[Evidence]:
         """Return evidence of where the participant gets this value and what uses it."""
-        host, value = participant.host, participant.address if name == ADDRESS else participant.port
+        host = participant.host
+        value = participant.address if name == ADDRESS else participant.port
         what = "address" if name == ADDRESS else "port"
         if participant.call is None:
             assert self.agent

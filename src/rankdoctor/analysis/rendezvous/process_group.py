@@ -24,8 +24,7 @@ class GroupCall(NamedTuple):
 
 
 def group_call(view: HostView, env: dict[str, str]) -> GroupCall | None:
-    """Return the first call that a rank with this environment certainly reaches, or else the first that it may
-    reach."""
+    """Return the first call that the rank certainly reaches, or else the first that it may reach."""
     python = view.facts.python
     calls = [(call, taken_by(call.ways, env)) for call in (python.rendezvous if python else ())]
     call = next((c for c, taken in calls if taken), None) or next((c for c, taken in calls if taken is None), None)

@@ -144,11 +144,9 @@ def hosts_c10d_store(route: Route) -> bool | None:
 
     This follows `_matches_machine_hostname` in torch.
     """
-    host, name, answer = (
-        route.participant.host,
-        route.participant.address or "",
-        resolver_answer(route.participant.host),
-    )
+    host = route.participant.host
+    name = route.participant.address or ""
+    answer = resolver_answer(route.participant.host)
     address = parse_address(name)
     if name in ("localhost", host.name) or (address and address.is_loopback):
         return True

@@ -30,9 +30,8 @@ class AllReduceResult(NamedTuple):
 
     @property
     def hosts(self) -> tuple[str, ...]:
-        return tuple(
-            dict.fromkeys(self.process_group.host_of[rank] for rank in self.ranks or sorted(self.process_group.host_of))
-        )
+        host_of = self.process_group.host_of
+        return tuple(dict.fromkeys(host_of[rank] for rank in self.ranks or sorted(host_of)))
 
 
 def all_reduce_results(context: JobContext) -> list[AllReduceResult | Ask]:
@@ -71,11 +70,8 @@ def _try_all_reduce(trial: ConnectionTrial, stack: Stack) -> list[AllReduceResul
         stack.backend != "mpi" and result.outcome == "stalled" and len(reports.at["met"]) < process_group.size
     )
     if store and no_rendezvous and not any(connection.target == first.view.host for connection in trial.failed("peer")):
-        return [
-            result._replace(
-                outcome="unknown", facts=(f"the ranks did not reach the trial's store at {store[1]}:{store[2]}",)
-            )
-        ]
+        why = f"the ranks did not reach the trial's store at {store[1]}:{store[2]}"
+        return [result._replace(outcome="unknown", facts=(why,))]
     return [result]
 
 

@@ -204,7 +204,8 @@ def _mpi_stacks(host: HostContext) -> list[Stack]:
     connected = {"PMI_RANK", "PMIX_RANK"} & host.view.env_of(host.view.ranks[0]).keys()
     if not (start[1] or connected):
         return []
-    library, caveat = f"{facts.mpi.vendor} {facts.mpi.version}".strip(), "" if start[1] else "the job may not start MPI"
+    library = f"{facts.mpi.vendor} {facts.mpi.version}".strip()
+    caveat = "" if start[1] else "the job may not start MPI"
     if any(load.framework == "mpi4py" and load.when == "always" for load in facts.loads):
         return [Stack("mpi4py", f"mpi4py ({library})", caveat)]
     return [Stack("mpi", library, caveat)]
@@ -236,7 +237,8 @@ def _master(group: Group, env: dict[str, str], call: GroupCall | None) -> Master
         master = Master(address or UNKNOWN, port, call.certain)
     else:
         return None
-    address, port = master.address or env.get("MASTER_ADDR", ""), master.port or env.get("MASTER_PORT", "")
+    address = master.address or env.get("MASTER_ADDR", "")
+    port = master.port or env.get("MASTER_PORT", "")
     known = address and UNKNOWN not in address and MASK not in address and port.isdecimal() and 0 < int(port) < 65536
     return master if known else None
 

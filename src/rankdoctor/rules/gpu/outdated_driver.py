@@ -59,7 +59,8 @@ def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
         if asks := ask_for_other_drivers(job):
             yield from asks
             return
-        severity, title = job.severity if used else "warning", f"the GPU driver is too old for CUDA {dotted(version)}"
+        severity = job.severity if used else "warning"
+        title = f"the GPU driver is too old for CUDA {dotted(version)}"
         evidence += (
             job.reliance_evidence if used else [host.evidence("no certain import or load of that library was seen")]
         )

@@ -91,14 +91,16 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             rank_gpus = RankGpus(job, driver, rank, _visible_gpus(job, driver, rank, bound))
             pools.setdefault((host.group.launch, host.name, *given), []).append(rank_gpus)
     for pool in pools.values():
-        finding = next(
-            filter(None, (_check_device_index(rank_gpus, pool) for rank_gpus in pool)), None
-        ) or _check_sharing(pool)
+        index_findings = (_check_device_index(each, pool) for each in pool)
+        finding = next(filter(None, index_findings), None) or _check_sharing(pool)
         yield finding or pool[0].job.host.passed(_WHAT)
 
 
 def _judge_placement(context: JobContext, placement: Placement) -> Finding | None:
-    ranks, gpus, origin, group = placement.ranks, placement.gpus, placement.ranks_origin, placement.group
+    ranks = placement.ranks
+    gpus = placement.gpus
+    origin = placement.ranks_origin
+    group = placement.group
     if not gpus or ranks <= gpus or not _may_use_gpus(placement):
         return None
     nccl, sign = nccl_use(placement)
@@ -244,17 +246,16 @@ def _certainly_uses_nccl(job: GpuJob) -> bool:
 
 
 def _visible_evidence(rank_gpus: RankGpus) -> Evidence:
-    mask, who = (
-        rank_gpus.job.mask(rank_gpus.rank),
-        "the process" if rank_gpus.rank.number is None else f"rank {rank_gpus.rank.number}",
-    )
+    mask = rank_gpus.job.mask(rank_gpus.rank)
+    who = "the process" if rank_gpus.rank.number is None else f"rank {rank_gpus.rank.number}"
     given = "" if mask is None else f", with {VISIBLE}=`{mask}`"
     return rank_gpus.job.host.evidence(f"{who} sees {counted(len(rank_gpus.gpus), 'GPU')}{given}")
 
 
 def _fewer_ranks_fixes(pool: list[RankGpus]) -> list[Fix]:
     host, count = pool[0].job.host, len({gpu for rank_gpus in pool for gpu in rank_gpus.gpus})
-    launcher, title = host.group.numbering, f"start {counted(count, 'rank')} on each host, one for each GPU"
+    launcher = host.group.numbering
+    title = f"start {counted(count, 'rank')} on each host, one for each GPU"
     if isinstance(launcher, Torchrun) and count:
         return changed(
             host, title, launcher, launcher.with_options([f"--nproc_per_node={count}"], ["--nproc_per_node"])

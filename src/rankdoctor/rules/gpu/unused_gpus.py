@@ -35,7 +35,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     if len({each.group for each in placements if each.launcher}) > len({each.role for each in placements}):
         return
     for placement in placements:
-        role, ranks, group, launcher = placement.role, placement.ranks, placement.group, placement.launcher
+        role = placement.role
+        ranks = placement.ranks
+        group = placement.group
+        launcher = placement.launcher
         if not role or not role.gpus or not launcher or ranks > role.gpus:
             continue
         if isinstance(launcher, MpiLauncher):

@@ -44,14 +44,13 @@ def _check_files(rank: NcclRank) -> Iterator[Outcome]:
     if UNKNOWN in rank.env.get(_CONF_VARIABLE, ""):
         yield host.unchecked(_CONF_VARIABLE, "its value comes from code that was not run", required=False)
     elif named and rank.version < nccl().since.conf_variable:
-        title, advice = f"{rank.label} is too old to read {_CONF_VARIABLE}", "put those settings in the environment"
+        title = f"{rank.label} is too old to read {_CONF_VARIABLE}"
+        advice = "put those settings in the environment"
         yield _finding(rank, "warning", rank.env_setting(_CONF_VARIABLE), title, [], [Fix(advice)])
     elif named and named.problem:
         seen = [host.evidence(f"`{named.path}`: {named.problem}"), host.evidence("`~/.nccl.conf` is skipped too")]
-        title, advice = (
-            f"{_CONF_VARIABLE} names a file that cannot be read",
-            f"put the file on every host, or remove {_CONF_VARIABLE}",
-        )
+        title = f"{_CONF_VARIABLE} names a file that cannot be read"
+        advice = f"put the file on every host, or remove {_CONF_VARIABLE}"
         yield host.report_missing(
             _finding(rank, "warning", rank.env_setting(_CONF_VARIABLE), title, seen, [Fix(advice)]), "file", named.path
         )

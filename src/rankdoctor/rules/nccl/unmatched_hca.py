@@ -49,7 +49,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 
 def _judge(rank: NcclRank) -> Iterator[Outcome]:
-    setting, devices, found = rank.settings[_NAME], devices_of(rank, "InfiniBand", "RoCE"), infiniband_obstacle(rank)
+    setting = rank.settings[_NAME]
+    devices = devices_of(rank, "InfiniBand", "RoCE")
+    found = infiniband_obstacle(rank)
     wanted, cause = name_list(setting.value), found.cause if found else None
     if cause == "disabled" or required_network(rank) == SOCKET:
         return

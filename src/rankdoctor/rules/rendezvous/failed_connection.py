@@ -37,13 +37,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield from trial.asks
         yield from trial.unchecked
         hosts = tuple(host.name for host in trial.process_group.hosts)
-        to_master = [connection for connection in trial.tried if connection.role == "master"]
+        to_master = [each for each in trial.tried if each.role == "master"]
         if failed := trial.failed("master"):
             yield _master_finding(trial, failed, all_failed=len(failed) == len(to_master))
         elif len(to_master) == len(hosts) - 1 > 0:
             yield Passed(f"connections to the master at {to_master[0].address}:{to_master[0].port}", hosts)
         if not trial.failed("peer"):
-            if reached := {connection.target: None for connection in trial.tried if connection.role == "peer"}:
+            if reached := {each.target: None for each in trial.tried if each.role == "peer"}:
                 yield Passed("connections between the hosts", tuple(reached))
         elif not failed:
             yield _peer_finding(context, trial)
@@ -51,14 +51,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _master_finding(trial: ConnectionTrial, failed: list[Connection], all_failed: bool) -> Finding:
     first, master = failed[0], trial.process_group.master
-    place, peers = (
-        f"{first.address}:{first.port}",
-        [connection for connection in trial.tried if connection.role == "peer"],
-    )
+    place = f"{first.address}:{first.port}"
+    peers = [each for each in trial.tried if each.role == "peer"]
     evidence = [Evidence(f"a trial listener on {first.target} was on port {first.port}", first.target)]
     evidence += _examples(failed)
-    inbound = [connection for connection in peers if connection.target == first.target]
-    if passed := next((connection for connection in inbound if not connection.error), None):
+    inbound = [each for each in peers if each.target == first.target]
+    if passed := next((each for each in inbound if not each.error), None):
         evidence.append(Evidence(f"{passed.source} does reach {passed.address} on port {passed.port}", passed.source))
     elif inbound:
         evidence.append(Evidence(f"port {inbound[0].port} of {inbound[0].address} cannot be reached either"))
@@ -76,13 +74,15 @@ def _master_finding(trial: ConnectionTrial, failed: list[Connection], all_failed
         confidence="confirmed",
         subject=first.address,
         launch=trial.process_group.group.launch,
-        hosts=(first.target,) if all_failed else tuple(connection.source for connection in failed),
+        hosts=(first.target,) if all_failed else tuple(each.source for each in failed),
     )
 
 
 def _next_port_fixes(process_group: ProcessGroup, port: int) -> list[Fix]:
     """Return fixes that use the next port. Other ports are open, so that one may be too."""
-    host, launcher, title = process_group.hosts[0], process_group.group.numbering, f"use port {port + 1} for the master"
+    host = process_group.hosts[0]
+    launcher = process_group.group.numbering
+    title = f"use port {port + 1} for the master"
     if isinstance(launcher, Torchrun) and not launcher.options.has("--rdzv_endpoint"):
         return changed(host, title, launcher, launcher.with_options([f"--master_port={port + 1}"], ["--master_port"]))
     from_outside = (
@@ -93,7 +93,7 @@ def _next_port_fixes(process_group: ProcessGroup, port: int) -> list[Fix]:
 
 def _peer_finding(context: JobContext, trial: ConnectionTrial) -> Finding:
     process_group, failed = trial.process_group, trial.failed("peer")
-    hosts = _hosts_at_fault([connection for connection in trial.tried if connection.role == "peer"], failed)
+    hosts = _hosts_at_fault([each for each in trial.tried if each.role == "peer"], failed)
     target = next(host for host in process_group.hosts if host.name == failed[0].target)
     origin = f"{failed[0].address} is {failed[0].target}'s address {process_group.addresses(target)[failed[0].address]}"
     evidence = [*_examples(failed), target.evidence(origin)]
@@ -133,30 +133,19 @@ def _hosts_at_fault(attempts: list[Connection], failed: list[Connection]) -> tup
     These are the hosts with an address that nobody reaches, the hosts that reach nobody, and the targets of the
     remaining failures.
     """
-    reached = {(connection.target, connection.address) for connection in attempts if not connection.error}
-    unreachable = {connection.target for connection in failed if (connection.target, connection.address) not in reached}
-    remaining = [connection for connection in failed if connection.target not in unreachable]
-    passes = Counter(connection.source for connection in attempts if not connection.error)
-    isolated = {connection.source for connection in remaining if not passes[connection.source]}
-    return tuple(
-        sorted(
-            {
-                *unreachable,
-                *isolated,
-                *(connection.target for connection in remaining if connection.source not in isolated),
-            }
-        )
-    )
+    reached = {(each.target, each.address) for each in attempts if not each.error}
+    unreachable = {each.target for each in failed if (each.target, each.address) not in reached}
+    remaining = [each for each in failed if each.target not in unreachable]
+    passes = Counter(each.source for each in attempts if not each.error)
+    isolated = {each.source for each in remaining if not passes[each.source]}
+    targets = {each.target for each in remaining if each.source not in isolated}
+    return tuple(sorted(unreachable | isolated | targets))
 
 
 def _examples(failed: list[Connection]) -> list[Evidence]:
     evidence = [
-        Evidence(
-            f"from {connection.source} to {connection.target} at "
-            f"{connection.address}:{connection.port}: {connection.error}",
-            connection.source,
-        )
-        for connection in failed[:3]
+        Evidence(f"from {each.source} to {each.target} at {each.address}:{each.port}: {each.error}", each.source)
+        for each in failed[:3]
     ]
     if len(failed) > 3:
         evidence.append(Evidence(f"{len(failed) - 3} more connections failed"))

@@ -50,7 +50,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _judge_launch(hosts: list[HostContext], count: int) -> Iterator[Outcome]:
     first, call = hosts[0], calls(hosts[0])[0][1]
-    size, gloo, master = world_size(call), uses_gloo(first, call), call.env.get(ADDRESS, "localhost")
+    size = world_size(call)
+    gloo = uses_gloo(first, call)
+    master = call.env.get(ADDRESS, "localhost")
     if len(hosts) == 1:
         nodes = call.env.get("GROUP_WORLD_SIZE", call.env.get("CROSS_SIZE", "1"))
         spans_hosts = nodes != "1" and (size or 0) > count and master not in ("localhost", first.view.host)
@@ -90,9 +92,11 @@ def _judge_launch(hosts: list[HostContext], count: int) -> Iterator[Outcome]:
         severity = "error" if sure else "warning"
         why = "ranks on other hosts would connect to that address and reach their own host"
     elif len(offered) == len(hosts) > 1 and (size or 0) <= count:
-        severity, why = "note", "this works while no other host does the same, since its peers all have lower addresses"
+        severity = "note"
+        why = "this works while no other host does the same, since its peers all have lower addresses"
     else:
-        severity, why = "warning", "the job fails if another of its hosts does the same, or has a higher address"
+        severity = "warning"
+        why = "the job fails if another of its hosts does the same, or has a higher address"
     fixes = (*_fixes(hosts), Fix("for every job: give the host's name its real address in /etc/hosts"))
     for host in on_loopback:
         evidence = [
