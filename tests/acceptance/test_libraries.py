@@ -111,7 +111,7 @@ def test_a_search_path_entry_that_the_loader_takes_literally(cluster, entry):
 
     finding = assert_diagnosed(solver(cluster, entry), fails_with=NOT_FOUND, rule="unreachable-library", hosts=BOTH)
 
-    assert_mentions(finding, f"`{entry}`", "literally" if "lib/" not in entry else "not its directory")
+    assert_mentions(finding, f"`{entry}`", "literally" if "lib/" not in entry else "instead of its directory")
 
 
 @pytest.mark.parametrize("name", ["NCCL_SOCKET_IFNAME", "FI_TCP_IFACE", "UCX_NET_DEVICES"])

@@ -82,7 +82,7 @@ def test_the_suspected_hwloc(cluster):
     cluster.write(f"{HOME}/.bashrc", "export LD_PRELOAD=/usr/local/lib/libhwloc.so.5\n", hosts=["gpu02"])
     finding = assert_finding(job.check(), "suspect-hwloc", hosts=["gpu02"], severity="warning")
     assert finding["confidence"] == "possible"
-    assert_mentions(finding, "reported suspect", "not proven")
+    assert_mentions(finding, "reported suspect", "not confirmed")
 
 
 @pytest.mark.thorough

@@ -28,7 +28,7 @@ def test_a_library_that_an_earlier_load_has_fixed(here):
     report = here.check("python", "bad.py")
 
     assert rules_of(report) == [("shadowed-library", "error")]
-    assert "fixed by an earlier load" in report["findings"][0]["title"]
+    assert "resolved by an earlier load" in report["findings"][0]["title"]
     assert_cured(here, report)
     assert rules_of(here.check("python", "good.py")) == []
 

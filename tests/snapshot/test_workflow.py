@@ -95,7 +95,7 @@ def test_markdown_has_the_versions_when_import_torch_crashes(tmp_path):
 
     result = here.rankdoctor("check", "--import", "torch", "--format", "markdown", **env)
 
-    assert result.returncode == 1 and "tried, and it fails (import torch)" in result.stdout
+    assert result.returncode == 1 and "a trial fails (import torch)" in result.stdout
     rows = dict(re.findall(r"(?m)^(\w+(?: \w+)*)  +(\d[\d.]*)", result.stdout))
     pins = dict(
         re.findall(r"(\w+)-([\d.]+)\.dist-info", " ".join(each.name for each in environment.glob("lib/*/*/*-info")))

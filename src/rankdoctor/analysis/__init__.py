@@ -1,1 +1,1 @@
-"""What several rules work out from the same facts, by subject."""
+"""Analysis that several rules share, grouped by subject."""

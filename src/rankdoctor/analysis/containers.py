@@ -1,4 +1,4 @@
-"""What the host has and the ranks' container lacks, with the flags that hand it in."""
+"""Finds what the host has and the ranks' container lacks, and the options that pass it into the container."""
 
 from posixpath import dirname, isabs, join, normpath
 from typing import Literal
@@ -9,27 +9,30 @@ from rankdoctor.launch.container import GPU_DEVICE
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.model.report import Evidence, Fix
 
-_SYSTEM = ("", "bin", "etc", "lib", "lib64", "sbin", "usr")
-"""The host's copy of one of these would hide the image's own software."""
+_SYSTEM_DIRECTORIES = ("", "bin", "etc", "lib", "lib64", "sbin", "usr")
+"""Binding the host's copy of one of these top-level directories would hide the image's own software."""
 
 
 def container_of(host: HostContext) -> Launcher | None:
+    """Return the innermost launcher that starts a container, if any."""
     return next((launcher for launcher in reversed(host.group.launchers) if launcher.container), None)
 
 
 def has_host_gpus(host: HostContext) -> bool:
-    """Whether the ranks are in a container that was not asked to have the GPUs of its host."""
+    """Return whether the host has GPUs that the ranks' container was not asked to include."""
     launcher = container_of(host)
     return bool(launcher and launcher.container and launcher.container.gpus is False and GPU_DEVICE in launcher.outside)
 
 
 def granted(host: HostContext, what: Literal["gpus", "shared memory"], title: str) -> list[Fix]:
+    """Return the fix that gives the ranks' container this resource, if its launcher has an option for that."""
     launcher = container_of(host)
     return changed(host, title, launcher, launcher.with_resource(what)) if launcher else []
 
 
 def unbound(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:
-    """For a program or script that is not found: that it lies outside the container, and how to bring it in."""
+    """Explain a missing program or script that exists outside the container, and return the fix that makes it
+    visible."""
     launcher, word = container_of(host), _missing_word(host)
     if not (launcher and launcher.container and launcher.launcher_env and word):
         return None
@@ -39,27 +42,29 @@ def unbound(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:
         return None
     directory = dirname(path) if isabs(word) else cwd
     mounts = [(normpath(join(cwd, source)), target) for source, target in launcher.container.mounts]
-    inside = next(
-        (normpath(to + directory[len(src) :]) for src, to in mounts if f"{directory}/".startswith(f"{src}/")), None
-    )
-    seen = f"`{path}` exists outside the container"
-    if inside and not isabs(word):
-        seen += f", which has that directory at `{inside}` and starts in `{host.view.cwd}`"
-        fixes = changed(host, f"start in `{inside}`", launcher, launcher.with_mount(None, inside))
+    mounted_at = None
+    for source, target in mounts:
+        if f"{directory}/".startswith(f"{source}/"):
+            mounted_at = normpath(target + directory[len(source) :])
+            break
+    text = f"`{path}` exists outside the container"
+    if mounted_at:
+        text += f", which has that directory at `{mounted_at}`"
     else:
-        seen += (
-            f", which has that directory at `{inside}`" if inside else f", and {launcher.label} does not bind it there"
-        )
-        words = (
-            None
-            if directory.split("/")[1] in _SYSTEM
-            else launcher.with_mount(directory, None if isabs(word) else directory)
-        )
+        text += f", and {launcher.label} does not bind it there"
+    if mounted_at and not isabs(word):
+        text += f" and starts in `{host.view.cwd}`"
+        fixes = changed(host, f"start in `{mounted_at}`", launcher, launcher.with_mount(None, mounted_at))
+    elif directory.split("/")[1] in _SYSTEM_DIRECTORIES:
+        fixes = []
+    else:
+        words = launcher.with_mount(directory, None if isabs(word) else directory)
         fixes = changed(host, f"bind `{directory}` into the container", launcher, words)
-    return [Evidence(seen, launcher.launcher_env.host)], fixes
+    return [Evidence(text, launcher.launcher_env.host)], fixes
 
 
 def _missing_word(host: HostContext) -> str | None:
+    """Return the missing program or script, as the command names it."""
     program, python = host.view.facts.program, host.view.facts.python
     if program and program.kind == "absent":
         return program.word

@@ -1,4 +1,4 @@
-"""Spells corrected launches. Each is only a candidate until the check has been repeated with it."""
+"""Builds corrected launch commands. Each is only a proposal until the check has been repeated with it."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -19,17 +19,17 @@ from rankdoctor.text.words import Argv
 
 
 def changed(host: HostContext, title: str, launcher: Launcher, words: Argv | Revision | None) -> list[Fix]:
-    """The fix that gives one launcher other words, if there are any."""
+    """Return the fix that replaces one launcher's arguments with `words`, or no fix if `words` is None."""
     return [] if words is None else [host.context.job.amended({launcher: words}).as_fix(title)]
 
 
 def reworded(host: HostContext, title: str, words: Argv) -> list[Fix]:
-    """The fix that gives the program other words."""
+    """Return the fix that replaces the program and its arguments with `words`."""
     return [host.context.job.amended({host.group.program: words}).as_fix(title)]
 
 
 def prefixed(host: HostContext, title: str, prefix: Argv, launcher: Launcher | None = None) -> list[Fix]:
-    """The fix that puts a command behind `launcher`, or else in front of the program, in all of the launch's groups."""
+    """Return the fix that inserts `prefix` after `launcher`, or else before the program, throughout the launch."""
     launcher = launcher or next(reversed(host.group.launchers), None)
     if launcher is None:
         return [host.context.job.prefixed(prefix).as_fix(title)]
@@ -39,91 +39,107 @@ def prefixed(host: HostContext, title: str, prefix: Argv, launcher: Launcher | N
 
 
 def exporting(settings: Sequence[str]) -> Argv:
-    """A prefix that exports these `NAME=SHELL TEXT` on each rank."""
+    """Return a command prefix that exports these settings on each rank. Each is `NAME=` followed by shell text."""
     return ["sh", "-c", f'export {" ".join(settings)}; exec "$@"', "sh"]
 
 
 def forwarded(host: HostContext, *names: str) -> list[Fix]:
-    """The fix that hands the variables on, past the launcher that drops them."""
+    """Return the fixes that forward these variables through the launcher that drops them."""
     losses = [lost for name in names if (lost := loss(host, name))]
     if not losses:
         return []
-    launcher, title = losses[0].launcher, f"hand {listed(each.name for each in losses)} on to the ranks"
-    flagged = (
-        launcher.with_forwarded([each.name for each in losses])
-        if all(each.launcher is launcher for each in losses)
-        else None
-    )
+    launcher, lost_names = losses[0].launcher, [each.name for each in losses]
+    title = f"forward {listed(lost_names)} to the ranks"
+    one_launcher = all(each.launcher is launcher for each in losses)
     later = host.group.launchers[host.group.launchers.index(launcher) + 1 :]
-    suffices = not any(each.drop_reason(lost.name) for each in later for lost in losses)
-    return changed(host, title, launcher, flagged if suffices else None) + assigned(
-        host, title, {each.name: each.value for each in losses}
-    )
+    dropped_again = any(each.drop_reason(name) for each in later for name in lost_names)
+    fixes = []
+    if one_launcher and not dropped_again:
+        fixes += changed(host, title, launcher, launcher.with_forwarded(lost_names))
+    return fixes + assigned(host, title, {each.name: each.value for each in losses})
 
 
 def assigned(host: HostContext, title: str, values: dict[str, str]) -> list[Fix]:
-    """The fix that gives the ranks these values, as early in the command as they would survive."""
+    """Return the fix that sets these variables, at the earliest point in the command from which they reach the
+    ranks."""
     job, settings = host.context.job, [f"{name}={value}" for name, value in values.items()]
     if any(UNKNOWN in each or MASK in each for each in settings):
         return []
     deciding = (
-        h for h in reversed(host.group.launchers) if any(name in h.sets or h.drop_reason(name) for name in values)
+        each
+        for each in reversed(host.group.launchers)
+        if any(name in each.sets or each.drop_reason(name) for name in values)
     )
     launcher = next(deciding, job.root if isinstance(job.root, Env) else None)
     if launcher is None:
         return [job.prefixed(["env", *settings]).as_fix(title)]
-    flagged = launcher.with_variable(*next(iter(values.items()))) if len(values) == 1 else None
-    return changed(host, title, launcher, flagged) or prefixed(host, title, ["env", *settings], launcher)
+    with_option = launcher.with_variable(*next(iter(values.items()))) if len(values) == 1 else None
+    return changed(host, title, launcher, with_option) or prefixed(host, title, ["env", *settings], launcher)
 
 
 def extended(host: HostContext, title: str, additions: Mapping[str, tuple[Sequence[str], Sequence[str]]]) -> list[Fix]:
-    """Fixes that add entries at the front and the back of search paths, plainest first."""
+    """Return the fixes that add entries to search paths, simplest first.
+
+    `additions` maps each variable to the entries to prepend and the entries to append.
+    """
     additions = {name: parts for name, parts in additions.items() if any(parts)}
     fixes = []
     losses = [(loss(host, name), {*front, *back}) for name, (front, back) in additions.items()]
     if all(lost and added <= set(lost.entries) for lost, added in losses):
         fixes += forwarded(host, *additions)
     values: dict[str, str] = {}
-    texts = []
+    settings = []
     for name, (front, back) in additions.items():
-        now = _values(host, name)
-        if len(now) <= 1:
-            mended = [each.text for each in host.view.facts.search_paths if _leads_to(each, (*front, *back))]
-            middle = [each for each in "".join(now).split(":") if each and each not in (*front, *back, *mended)]
-            values[name] = ":".join([*front, *middle, *back])
-        ahead, behind = (shlex.quote(":".join(part)) if part else "" for part in (front, back))
-        own = f"${{{name}:+:${name}}}{':' * bool(back)}" if front else f"${{{name}:+${name}:}}"
-        texts.append(f'{name}={ahead}"{own}"{behind}')
+        current = _distinct_values(host, name)
+        # A literal value is possible only if the hosts agree on the present one.
+        if len(current) <= 1:
+            replaced = [each.text for each in host.view.facts.search_paths if _was_meant_as(each, (*front, *back))]
+            kept = [each for each in "".join(current).split(":") if each and each not in (*front, *back, *replaced)]
+            values[name] = ":".join([*front, *kept, *back])
+        settings.append(_extend_in_shell(name, front, back))
     for script, _ in reversed([*host.group.each(ShellScript)]):
         if any(name in script.sets for name in additions):
-            fixes += prefixed(host, title, exporting(texts), script)
+            fixes += prefixed(host, title, exporting(settings), script)
             break
     if len(values) == len(additions):
         fixes += assigned(host, title, values)
-    return fixes + prefixed(host, title, exporting(texts))
+    return fixes + prefixed(host, title, exporting(settings))
 
 
-def _leads_to(entry: Entry, directories: Sequence[str]) -> bool:
-    """Whether a broken entry was meant to be one of these directories."""
+def _extend_in_shell(name: str, front: Sequence[str], back: Sequence[str]) -> str:
+    """Return a shell assignment that extends a search path, and adds no empty entry if it was unset."""
+    if not front:
+        return f'{name}="${{{name}:+${name}:}}"{shlex.quote(":".join(back))}'
+    start = f'{name}={shlex.quote(":".join(front))}"${{{name}:+:${name}}}'
+    return f'{start}:"{shlex.quote(":".join(back))}' if back else f'{start}"'
+
+
+def _was_meant_as(entry: Entry, directories: Sequence[str]) -> bool:
+    """Return whether a broken entry was meant to be one of these directories."""
     return normpath(entry.meant or (dirname(entry.text) if entry.state == "file" else "")) in directories
 
 
 @per_group
-def _values(host: HostContext, name: str) -> set[str]:
+def _distinct_values(host: HostContext, name: str) -> set[str]:
+    """Return the distinct non-empty values that the variable has on the launch's hosts."""
     return {each.view.env.get(name, "") for each in host.context.hosts_of_launch(host.group.launch)} - {""}
 
 
 def cured(host: HostContext, cure: Cure) -> list[Fix]:
-    """Fixes that make the loader take a copy that works."""
-    steps = [f"preload {listed(cure.preload)}"] * bool(cure.preload)
-    steps += [f"put {listed(cure.front)} first in LD_LIBRARY_PATH"] * bool(cure.front)
-    steps += [f"add {listed(cure.back)} to LD_LIBRARY_PATH"] * bool(cure.back)
+    """Return the fixes that make the loader use a copy that works."""
+    steps = []
+    if cure.preload:
+        steps.append(f"preload {listed(cure.preload)}")
+    if cure.front:
+        steps.append(f"put {listed(cure.front)} first in LD_LIBRARY_PATH")
+    if cure.back:
+        steps.append(f"add {listed(cure.back)} to LD_LIBRARY_PATH")
     additions = {"LD_LIBRARY_PATH": (cure.front, cure.back), "LD_PRELOAD": (cure.preload, ())}
     return extended(host, ", and ".join(steps), additions)
 
 
 def start_up_advice(host: HostContext, name: str, directory: str | None = None) -> list[Fix]:
-    """For launches over ssh: how to mend the start-up file for good."""
+    """Return advice on fixing the start-up file permanently, if the launch goes through ssh."""
     if not any(launcher.logins() for launcher in host.group.launchers):
         return []
     for setting in host.view.answer(Startup()) or ():

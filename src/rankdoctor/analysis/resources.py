@@ -1,4 +1,4 @@
-"""What the rules on space and limits share: who is asking, and how to raise a limit."""
+"""Helpers for the rules on disk space, shared memory and resource limits."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,20 +15,24 @@ MIB = 2**20
 
 
 def rooms(context: JobContext) -> Iterator[tuple[HostContext, Resources]]:
-    """A login node's space and limits say nothing of the compute nodes'."""
-    return ((host, room) for host in context.hosts if (room := host.view.facts.room) and not host.group.modelled)
+    """Yield each host that was really reached, with its resources. A login node's say nothing about compute nodes."""
+    return (
+        (host, resources) for host in context.hosts if (resources := host.view.facts.room) and not host.group.modelled
+    )
 
 
 def ranks_on_host(host: HostContext) -> int:
-    return host.context.cached(_counts)[host.group.launch][host.name]
+    return host.context.cached(_rank_counts)[host.group.launch][host.name]
 
 
 def spans_hosts(host: HostContext) -> bool:
-    several = len(host.context.cached(_counts)[host.group.launch]) > 1
+    """Return whether the job's ranks are on more than one host."""
+    several = len(host.context.cached(_rank_counts)[host.group.launch]) > 1
     return several or host.view.env.get("GROUP_WORLD_SIZE", "1") != "1"
 
 
 def may_use_nccl(host: HostContext) -> bool:
+    """Return whether the job names NCCL as its backend or, if the backend is unknown, loads NCCL and has GPUs."""
     facts = host.view.facts
     named = [call.call.backends for _, call in calls(host)[:1]]
     if named and named[0] is not None and all(named[0]):
@@ -38,6 +42,7 @@ def may_use_nccl(host: HostContext) -> bool:
 
 
 def size(count: int) -> str:
+    """Format a number of bytes, as in `1.5 GiB`."""
     for unit, power in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if count >= 2**power:
             return f"{count / 2**power:.1f}".removesuffix(".0") + f" {unit}"
@@ -45,11 +50,11 @@ def size(count: int) -> str:
 
 
 def raised(host: HostContext, flag: str, what: str, value: int) -> list[Fix]:
-    """Fixes that lift the soft limit which `ulimit` has this flag for. A negative `value` means none."""
+    """Return the fixes that raise the soft limit that `ulimit` sets with `flag`. A negative `value` means unlimited."""
     fixes = []
     for launcher, _ in host.group.each(Srun):
         if not any(word.startswith("--prop") for word in launcher.words):
-            title = "keep `srun` from handing this shell's limits on to the ranks"
+            title = "stop `srun` from propagating this shell's limits to the ranks"
             fixes += changed(host, title, launcher, [launcher.words[0], "--propagate=NONE", *launcher.words[1:]])
     title = f"raise the limit on {what}"
     prefix = ["sh", "-c", f'ulimit -S -{flag} {"unlimited" if value < 0 else value}; exec "$@"', "sh"]
@@ -63,7 +68,8 @@ def raised(host: HostContext, flag: str, what: str, value: int) -> list[Fix]:
     return fixes + prefixed(host, title, prefix, launchers[at - 1])
 
 
-def _counts(context: JobContext) -> dict[int, Counter[str]]:
+def _rank_counts(context: JobContext) -> dict[int, Counter[str]]:
+    """Count the ranks on each host, for each launch."""
     counts: dict[int, Counter[str]] = {}
     for host in context.hosts:
         counts.setdefault(host.group.launch, Counter())[host.name] += len(host.view.ranks)

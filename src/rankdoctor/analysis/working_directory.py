@@ -1,4 +1,4 @@
-"""Whether ranks start in another directory than they were meant to, which explains what is then not found."""
+"""Finds ranks that start in an unintended directory, which explains why relative paths are not found."""
 
 from posixpath import isabs
 
@@ -9,12 +9,13 @@ from rankdoctor.model.report import Evidence, Fix
 
 
 def displaced(host: HostContext) -> bool:
+    """Return whether the intended working directory is missing on this host."""
     notes = host.context.probe_results[host.group].notes
     return host.view.facts.workdir_missing or any(n.kind == "no-folder" and n.host == host.name for n in notes)
 
 
 def lacks_relative_file(host: HostContext) -> bool:
-    """Whether the program, the script or a module, any of which may lie in the working directory, is not found."""
+    """Return whether the program, the script or a module that may be in the working directory is not found."""
     program, python = host.view.facts.program, host.view.facts.python
     if program and program.kind == "absent" and "/" in program.word:
         return not isabs(program.word)
@@ -24,9 +25,9 @@ def lacks_relative_file(host: HostContext) -> bool:
 
 
 def elsewhere(host: HostContext) -> tuple[list[Evidence], list[Fix]]:
-    """For a relative name that is not found behind a launcher that starts in another directory."""
-    if boxed := unbound(host):
-        return boxed
+    """Explain a path that is not found because the ranks start in a container or another directory, and offer a fix."""
+    if outside_container := unbound(host):
+        return outside_container
     cwd = host.context.shell.cwd
     if not lacks_relative_file(host) or host.view.cwd == cwd:
         return [], []

@@ -23,37 +23,42 @@ _MPI_SONAME = re.compile(r"libmpi(ch)?\.so\.\d+")
 _CUDA_IN_PATH = re.compile(r"(?<![a-z])(?:cuda[-_/]?|cu)(9|1\d)", re.I)
 
 
-def choose_copy(host: HostContext, copies: Sequence[Copy], asker: str | None) -> tuple[Choice, Copy | None]:
-    """Choose among copies of a library that the file `asker` needs. Return the choice, and the copy if one is left."""
+def choose_copy(host: HostContext, copies: Sequence[Copy], needed_by: str | None) -> tuple[Choice, Copy | None]:
+    """Choose among copies of a library that the file `needed_by` needs. Return the choice and the chosen copy, if
+    any."""
     by_path = {copy.path: copy for copy in reversed(copies)}
-    candidates = [Candidate(copy.path, copy.build or copy.path, copy.files, _misfit(host, copy)) for copy in copies]
-    later = [copy.path for copy in reversed(copies) if copy.on_path]
+    candidates = [Candidate(copy.path, copy.build or copy.path, copy.files, _rejection(host, copy)) for copy in copies]
+    later_on_path = [copy.path for copy in reversed(copies) if copy.on_path]
     python = host.view.facts.python
     preferences = [
         *named_by_user(host, "LD_LIBRARY_PATH", candidates)[:2],
         Preference(
-            "the loader's search comes to it next", lambda each: later.index(each.path) + 1 if each.path in later else 0
+            "the loader's search reaches it next",
+            lambda each: later_on_path.index(each.path) + 1 if each.path in later_on_path else 0,
         ),
         *named_by_user(host, "LD_LIBRARY_PATH", candidates)[2:],
-        Preference("it uses the job's own MPI", lambda each: _keeps_mpi(host, by_path[each.path])),
-        *(installed_with(host, path) for path in (asker, python and python.executable) if path),
-        Preference("it uses the launcher's MPI", lambda each: _likeness_to_launcher(host, by_path[each.path])),
+        Preference("it uses the job's own MPI", lambda each: _keeps_jobs_mpi(host, by_path[each.path])),
+        *(installed_with(host, path) for path in (needed_by, python and python.executable) if path),
+        Preference("it uses the launcher's MPI", lambda each: _launcher_match_score(host, by_path[each.path])),
         in_active_prefix(host),
-        Preference("its directory is named for the job's CUDA", lambda each: _cuda_in_name(host, by_path[each.path])),
-        Preference("its directory is named for the job's MPI", lambda each: _mpi_in_name(host, each.path)),
+        Preference(
+            "its directory is named for the job's CUDA", lambda each: _is_named_for_jobs_cuda(host, by_path[each.path])
+        ),
+        Preference("its directory is named for the job's MPI", lambda each: _is_named_for_jobs_mpi(host, each.path)),
     ]
     choice = choose(host, candidates, preferences)
     return choice, by_path[choice.chosen.path] if choice.chosen else None
 
 
 def clash(mpis: Sequence[MpiLibrary], names: Iterable[str]) -> bool:
-    """Tell whether these MPI libraries cannot share a process that also has libraries of these names."""
+    """Return whether these MPI libraries conflict in one process. They do not if `names` has a shim between them."""
     if len({each.family for each in mpis}) < 2:
         return False
     return not any(basename(name).startswith(build_names().mpi_shims) for name in names)
 
 
 def described(mpi: MpiLibrary) -> str:
+    """Return the library's vendor and version, as in `Open MPI 4.1.6`."""
     return f"{mpi.vendor} {mpi.version}".strip()
 
 
@@ -65,60 +70,71 @@ def obstacle(fault: Fault) -> str:
         return f"needs an {fault.detail} CPU, which this host does not have"
     if fault.kind == "unusable":
         return f"does not load: {fault.detail}"
-    return f"fails for want of `{fault.detail}`"
+    return f"fails because it cannot find `{fault.detail}`"
 
 
-def _misfit(host: HostContext, copy: Copy) -> str:
+def _rejection(host: HostContext, copy: Copy) -> str:
+    """Return why the copy does not fit the host or the rest of the process, or "" if it fits."""
     if copy.then and copy.then.kind == "isa":
         return obstacle(copy.then)
-    rest = _rest_of_process(host, copy)
+    rest = _other_library_names(host, copy)
     if clash(copy.mpis, [*rest, *copy.needs]):
         own = [each for each in host.view.facts.mpis if basename(each.path) in rest] or copy.mpis
-        # Where the job has two already, a copy of an unrelated library is not to blame.
+        # If the job already loads two MPIs, a copy of an unrelated library is not to blame.
         other = next((each for each in copy.mpis if each.family not in {mpi.family for mpi in own}), None)
         if other:
             return f"brings {described(other)} into a process that uses {described(own[0])}"
         if not clash(host.view.facts.mpis, rest):
             return f"puts {described(copy.mpis[0])} and {described(copy.mpis[-1])} into one process"
-    ours, theirs = _cuda_majors([*rest, basename(copy.path)]), _cuda_majors(copy.needs)
-    if ours and theirs - ours:
-        return f"is built for CUDA {min(theirs - ours)}, and the rest of the process for CUDA {max(ours)}"
+    process_cuda, copy_cuda = _cuda_majors([*rest, basename(copy.path)]), _cuda_majors(copy.needs)
+    if process_cuda and copy_cuda - process_cuda:
+        return (
+            f"is built for CUDA {min(copy_cuda - process_cuda)}, and the rest "
+            f"of the process for CUDA {max(process_cuda)}"
+        )
     return ""
 
 
-def _rest_of_process(host: HostContext, copy: Copy) -> set[str]:
-    """Return the names of what the job loads or asks for, apart from the file that the copy replaces and its needs."""
+def _other_library_names(host: HostContext, copy: Copy) -> set[str]:
+    """Return the names of the libraries that the job loads or needs, without the replaced file and its dependencies."""
     loads = [load for load in host.view.facts.loads if load.when != "unreached"]
-    gone, names = {copy.replaces} - {None}, set()
+    replaced, names = {copy.replaces} - {None}, set()
     for library in (each for load in loads for each in load.libraries):
-        if library.path in gone or library.needed_by in gone:
-            gone.add(library.path)
+        if library.path in replaced or library.needed_by in replaced:
+            replaced.add(library.path)
         else:
             names |= {basename(library.name), basename(library.path)}
     missing = (fault for load in loads for fault in load.faults if fault.kind == "missing")
-    return names | {basename(fault.name) for fault in missing if gone.isdisjoint(fault.chain)}
+    return names | {basename(fault.name) for fault in missing if replaced.isdisjoint(fault.chain)}
 
 
 def _cuda_majors(names: Iterable[str]) -> set[int]:
-    # auditwheel puts a hash behind the stem of a library that it bundles.
+    """Return the CUDA major versions that these library names show."""
+    # auditwheel appends a hash to the stem of each library that it bundles.
     parts = (re.match(r"lib(\w+)(?:-\w+)?\.so\.(\d+)", name) for name in names)
     return {int(found[2]) for found in parts if found and found[1] in build_names().cuda_stems}
 
 
-def _cuda_in_name(host: HostContext, copy: Copy) -> int:
-    ours, named = _cuda_majors(_rest_of_process(host, copy)), {int(each) for each in _CUDA_IN_PATH.findall(copy.path)}
-    return bool(ours & named)
+def _is_named_for_jobs_cuda(host: HostContext, copy: Copy) -> int:
+    process_cuda = _cuda_majors(_other_library_names(host, copy))
+    named = {int(each) for each in _CUDA_IN_PATH.findall(copy.path)}
+    return bool(process_cuda & named)
 
 
-def _keeps_mpi(host: HostContext, copy: Copy) -> bool:
-    """Tell whether the copy asks for no other MPI than the job's, and its directory shadows none."""
-    rest = _rest_of_process(host, copy)
+def _keeps_jobs_mpi(host: HostContext, copy: Copy) -> bool:
+    """Return whether the copy needs only the job's MPI, and its directory does not shadow that MPI."""
+    rest = _other_library_names(host, copy)
     own = {described(each) for each in host.view.facts.mpis if basename(each.path) in rest}
-    wanted, asked = (set(filter(_MPI_SONAME.fullmatch, names)) for names in (rest, copy.needs))
-    return (not wanted or asked <= wanted) and (not own or set(map(described, copy.mpis)) <= own)
+    job_needs, copy_needs = (set(filter(_MPI_SONAME.fullmatch, names)) for names in (rest, copy.needs))
+    return (not job_needs or copy_needs <= job_needs) and (not own or set(map(described, copy.mpis)) <= own)
 
 
-def _likeness_to_launcher(host: HostContext, copy: Copy) -> int:
+def _launcher_match_score(host: HostContext, copy: Copy) -> int:
+    """Score the copy's MPI against the launcher's.
+
+    The score is 0 for another family, 1 for the same family or no evidence, 2 for the same version, and 3 for the same
+    installation.
+    """
     launcher = host.group.numbering
     if not isinstance(launcher, MpiLauncher) or not copy.mpis:
         return 1
@@ -130,6 +146,6 @@ def _likeness_to_launcher(host: HostContext, copy: Copy) -> int:
     return 3 if installed_with(host, mpirun.real_path or "").score(Candidate(mpi.path, "")) else 2
 
 
-def _mpi_in_name(host: HostContext, path: str) -> bool:
+def _is_named_for_jobs_mpi(host: HostContext, path: str) -> bool:
     mpi = host.view.facts.mpi
     return bool(mpi and mpi.version and re.search(rf"mpi(ch)?[-_/]?{re.escape(mpi.version)}(?!\d)", path, re.I))

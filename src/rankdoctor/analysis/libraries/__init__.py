@@ -1,1 +1,1 @@
-"""The loader model's faults, and the copies that could replace a library."""
+"""Analyses the loader model's faults, and the copies that could replace a library."""

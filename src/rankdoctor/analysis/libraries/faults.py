@@ -1,4 +1,4 @@
-"""Turns the loader model's faults into cases that are confirmed or dropped, for the library rules to word."""
+"""Groups the loader model's faults into cases for the library rules, and drops those that a real load disproves."""
 
 from collections.abc import Iterator, Sequence
 from posixpath import basename
@@ -23,7 +23,7 @@ _STAGES = {"rpath": "RPATH", "runpath": "RUNPATH", "cache": "ld.so.cache", "defa
 
 
 class Case(NamedTuple):
-    """One library's fault on one HostView. `others` are the faults that have the same cause."""
+    """One library's fault on one host. `others` holds further faults with the same cause."""
 
     host: HostContext
     load: Load
@@ -38,45 +38,52 @@ class Case(NamedTuple):
 
     @property
     def opened_by_script(self) -> bool:
-        """The job's own line asks for it; that the call goes through `_ctypes` is of no interest."""
+        """Return whether a line of the job opens the library. The report then leaves out that `_ctypes` does so."""
         return bool(self.load.place and self.load.kind == "dlopen" and self.fault.name == self.load.target)
 
     @property
     def requester(self) -> str:
+        """Return the name of the file that needs the library."""
         if self.opened_by_script and self.load.place and not self.load.framework:
             return basename(self.load.place.path)
         return basename(self.fault.chain[-1]) if self.fault.chain else self.load.target
 
     @property
-    def good(self) -> Copy | None:
-        """Another copy with which the load passes."""
+    def working_copy(self) -> Copy | None:
+        """Return another copy with which the load succeeds, if any."""
         return next((copy for copy in self.search.copies if copy.cure), None)
 
     @property
-    def unseen(self) -> Copy | None:
-        """For a missing library: a copy that the loader would take, if it looked there."""
-        usable = (c for c in self.search.copies if c.then and (c.then.name != self.fault.name or c.then.kind == "isa"))
-        return self.good or next(usable, None)
+    def unreachable_copy(self) -> Copy | None:
+        """Return a copy of the missing library that the loader would accept if it searched that directory."""
+        if self.working_copy:
+            return self.working_copy
+        for copy in self.search.copies:
+            if copy.then and (copy.then.name != self.fault.name or copy.then.kind == "isa"):
+                return copy
+        return None
 
     @property
-    def unlinked(self) -> Copy | None:
-        """The file that a missing link would name."""
+    def unlinked_copy(self) -> Copy | None:
+        """Return the file that the missing link would point to, if any."""
         relatives = self.search.relatives
-        return next((c for c in relatives if c.soname == self.name or self.name.endswith(".so")), None)
+        return next((copy for copy in relatives if copy.soname == self.name or self.name.endswith(".so")), None)
 
     def choose(self, copies: Sequence[Copy]) -> tuple[Choice, Copy | None]:
-        """Choose among these copies by their fit. Return the choice, and the copy if one build is left."""
+        """Choose the copy that fits best. Return the choice and the chosen copy, if any."""
         return choose_copy(self.host, copies, self.fault.chain[-1] if self.fault.chain else None)
 
     def choose_other_copy(self) -> tuple[Choice, Copy | None]:
-        """Choose among the other files of the library's name. A copy that was not tried may be as good as any."""
+        """Choose among the other files with the library's name, including those that were not tried."""
         copies = [each for each in self.search.copies if each.soname is not None]
         usable = [each for each in copies if each.cure or not each.tried or (each.then and each.then.kind == "isa")]
         choice, copy = self.choose(usable)
         if choice.remaining or self.fault.kind != "missing":
             return choice, copy
-        hindered = [each for each in copies if each.then and each.then.name != self.fault.name and each not in usable]
-        return self.choose(usable + hindered)
+        failing_later = [
+            each for each in copies if each.then and each.then.name != self.fault.name and each not in usable
+        ]
+        return self.choose(usable + failing_later)
 
     @property
     def cause(self) -> Cause:
@@ -85,71 +92,68 @@ class Case(NamedTuple):
         if self.fault.kind == "unusable":
             return "unusable"
         if self.fault.kind != "missing":
-            return "shadowed" if self.good else "incompatible"
-        if self.unseen:
+            return "shadowed" if self.working_copy else "incompatible"
+        if self.unreachable_copy:
             return "unreachable"
-        if self.unlinked:
+        if self.unlinked_copy:
             return "link"
         return "runtime" if self.search.relatives and runtime_of(self.name) else "absent"
 
     @property
     def severity(self) -> Severity:
         severity = severity_of(self.host, self.load)
-        if self.fault.lazy and severity == "error" and not (self.good and self.good.on_path):
-            # The function may never be called. Libraries that are linked loosely are common, and harmless.
-            return "warning" if self.good or len(self.fault.chain) == 1 else "note"
+        if self.fault.lazy and severity == "error" and not (self.working_copy and self.working_copy.on_path):
+            # The function may never be called. Underlinked libraries are common and harmless.
+            return "warning" if self.working_copy or len(self.fault.chain) == 1 else "note"
         return severity
 
     def finding(
         self, category: Category, title: str, evidence: list[Evidence], fixes: list[Fix]
     ) -> Finding | Unchecked:
-        said = self.trial.message if self.trial and self.trial.outcome == "failed" else ""
+        """Build this case's finding, adding what needs the library and the result of the trial load."""
+        error = self.trial.message if self.trial and self.trial.outcome == "failed" else ""
         faults = (each for each in self.load.faults if not each.lazy)
-        confirmed = any(word and word in said for each in faults for word in (basename(each.name), each.detail))
-        # The loader itself has told which ISA levels it accepts.
+        confirmed = any(word and word in error for each in faults for word in (basename(each.name), each.detail))
+        # The loader itself has reported which ISA levels it accepts.
         confirmed = confirmed or self.fault.kind == "isa"
-        after = (
-            [self.host.evidence(f"tried, and it fails ({self.trial.action}): {brief(said, 200)}")]
-            if self.trial and said
-            else []
-        )
+        after = []
         if self.fault.lazy:
-            after = [
-                self.host.evidence("the function is bound lazily: the job starts, and dies at the first call to it")
-            ]
+            after.append("the function is bound lazily, so the job starts and then dies at the first call to it")
+        elif self.trial and error:
+            after.append(f"a trial fails ({self.trial.action}): {brief(error, 200)}")
         finding = build_finding(
             category,
             self.severity,
             title,
-            [*self._origin(), *evidence, *after],
+            [*self._origin(), *evidence, *map(self.host.evidence, after)],
             fixes,
             confidence="confirmed" if confirmed and not self.fault.lazy else "likely",
             subject=self.name,
         )
-        # A wrong copy that a script's own line puts first is there on any node, and no package takes its place.
-        origin = (
-            origin_of_library(self.host.group, self.fault.path)
-            if self.fault.kind != "missing" and self.fault.path
-            else None
-        )
-        stays = origin is not None and self.good is not None and is_left_unchanged(self.host.group, origin)
+        # If the script itself puts a wrong copy first, that happens on every node, whatever is installed there.
+        origin = None
+        if self.fault.kind != "missing" and self.fault.path:
+            origin = origin_of_library(self.host.group, self.fault.path)
+        stays = origin is not None and self.working_copy is not None and is_left_unchanged(self.host.group, origin)
         found = self.host.report(finding, by_model=origin is not None)
         thing: Thing = "variable" if stays else "software"
         return self.host.report_missing(found, thing, self.name, "LD_LIBRARY_PATH", "LD_PRELOAD")
 
     def searched(self) -> list[Evidence]:
-        """Where the loader looked."""
-        stages = "; ".join(filter(None, map(_stage, self.fault.trail)))
-        passed_over = [f"the loader passes over `{path}`: {why}" for s in self.fault.trail for path, why in s.rejected]
-        return [self.host.evidence(text) for text in [f"searched {stages}"] * bool(stages) + passed_over]
+        """Describe where the loader searched, and which files it skipped."""
+        stages = "; ".join(filter(None, map(_describe_stage, self.fault.trail)))
+        texts = [f"searched {stages}"] if stages else []
+        for stage in self.fault.trail:
+            texts += [f"the loader skips `{path}`: {why}" for path, why in stage.rejected]
+        return [self.host.evidence(text) for text in texts]
 
     def other_parents(self) -> tuple[list[Evidence], list[Fix]]:
-        """Offer another build of a library that asks for this one, trying the innermost library first."""
+        """Offer another build of a library that needs this one, trying the innermost library first."""
         evidence: list[Evidence] = []
         for replaced in dict.fromkeys(copy.replaces for copy in self.search.parents):
-            askers = self.fault.chain[: self.fault.chain.index(replaced)] if replaced in self.fault.chain else ()
+            dependents = self.fault.chain[: self.fault.chain.index(replaced)] if replaced in self.fault.chain else ()
             copies = [copy for copy in self.search.parents if copy.replaces == replaced]
-            choice, copy = choose_copy(self.host, copies, askers[-1] if askers else None)
+            choice, copy = choose_copy(self.host, copies, dependents[-1] if dependents else None)
             evidence += choice.evidence(self.host)
             if copy and copy.cure:
                 return evidence, cured(self.host, copy.cure)
@@ -158,6 +162,7 @@ class Case(NamedTuple):
         return evidence, []
 
     def _origin(self) -> list[Evidence]:
+        """Describe how the job comes to load the library."""
         host, load = self.host, self.load
         does = {"program": "starts", "import": "imports", "dlopen": "opens"}[load.kind]
         what = f"uses {load.framework}, which opens" if load.framework and load.kind == "dlopen" else does
@@ -167,46 +172,51 @@ class Case(NamedTuple):
             through = "".join(f", which is loaded by `{basename(path)}`" for path in reversed(outer[-2:]))
             evidence.append(host.evidence(f"`{self.name}` is needed by `{inner}`{through}"))
         when = {
-            "distributed": f"`{load.target}` is opened late, and only for work on several GPUs or ranks",
+            "distributed": f"`{load.target}` is opened late, and only when several GPUs or ranks are used",
             "gpu": f"`{load.target}` is opened only to use a GPU",
-            "optional": "the job may not get there, or may carry on without it",
+            "optional": "the job may not reach this load, or may continue without it",
             "unreached": f"no import of `{load.framework}` was seen, but it is installed; "
-            f"`--import {load.framework}` says that the job uses it",
+            f"pass `--import {load.framework}` if the job uses it",
         }
         return [*evidence, host.evidence(when[load.when])] if load.when in when else evidence
 
 
 def severity_of(host: HostContext, load: Load) -> Severity:
-    """The harm of this load's failing."""
+    """Return the severity of a failure of this load."""
     if load.when == "distributed":
         several = len(host.view.ranks) > 1 or len(host.context.hosts_of_launch(host.group.launch)) > 1
         several = several and host.group.numbering is not None
         several = several or "," in host.view.env.get("CUDA_VISIBLE_DEVICES", "")
         return "error" if several or host.view.env.get("WORLD_SIZE", "1") != "1" else "warning"
-    return "error" if load.when == "always" else "note" if load.when == "optional" else "warning"
+    if load.when == "always":
+        return "error"
+    return "note" if load.when == "optional" else "warning"
 
 
 def cases(context: JobContext, cause: Cause) -> Iterator[Case | Ask]:
-    return (each for each in context.cached(_all) if isinstance(each, Ask) or each.cause == cause)
+    """Return the job's cases with this cause, and the questions that must be answered first."""
+    return (each for each in context.cached(_all_cases) if isinstance(each, Ask) or each.cause == cause)
 
 
 def cases_of(host: HostContext) -> list[Case]:
-    return host.context.cached(_by_view).get(id(host.view), [])
+    """Return all the cases of one host."""
+    return host.context.cached(_cases_by_view).get(id(host.view), [])
 
 
-def _by_view(context: JobContext) -> dict[int, list[Case]]:
+def _cases_by_view(context: JobContext) -> dict[int, list[Case]]:
     found: dict[int, list[Case]] = {}
-    for each in context.cached(_all):
+    for each in context.cached(_all_cases):
         if isinstance(each, Case):
             found.setdefault(id(each.host.view), []).append(each)
     return found
 
 
-def _all(context: JobContext) -> list[Case | Ask]:
-    return [each for host in context.hosts for each in _cases(host)]
+def _all_cases(context: JobContext) -> list[Case | Ask]:
+    return [each for host in context.hosts for each in _find_cases(host)]
 
 
-def _cases(host: HostContext) -> list[Case] | list[Ask]:
+def _find_cases(host: HostContext) -> list[Case] | list[Ask]:
+    """Return the host's cases, or the questions to ask before they can be worked out."""
     facts = host.view.facts
     failing = [(load, fault) for load in facts.loads for fault in load.faults if _matters(load, fault, facts.gpus)]
     if not failing:
@@ -219,12 +229,12 @@ def _cases(host: HostContext) -> list[Case] | list[Ask]:
     found: dict[object, Case] = {}
     for load, fault in sorted(failing, key=lambda pair: (pair[0].when != "always", pair[1].lazy)):
         trial = host.view.answer(TryLoad(load.key))
-        # The loader's trace of a program leaves out the test of ISA levels.
+        # When the loader traces a program, it does not check ISA levels.
         untested = fault.lazy or (fault.kind == "isa" and load.kind == "program")
         if trial and trial.outcome == "passed" and not untested:
             continue
         case = Case(host, load, fault, searches.get(fault.name, Search(complete=False)), trial, [])
-        # Libraries that are out of reach in one directory, or are missing parts of one runtime, have one cause.
+        # Libraries in the same unsearched directory share one cause, and so do the missing parts of one runtime.
         runtime = runtime_of(case.name) if case.cause in ("runtime", "absent") else None
         key: object = runtime.name if runtime else fault.name or fault.chain[-1:]
         if case.cause == "unreachable":
@@ -238,14 +248,14 @@ def _cases(host: HostContext) -> list[Case] | list[Ask]:
 
 
 def _matters(load: Load, fault: Fault, gpus: int) -> bool:
-    """To look for a library that may not be there, and find none, is no fault."""
+    """Return whether to report a fault. Looking for an optional library and not finding it is normal."""
     if fault.kind == "preload" or (load.when == "gpu" and not gpus):
         return False
     probing = load.kind == "dlopen" and fault.kind == "missing" and basename(fault.name) == basename(load.target)
     return not (load.when == "optional" and (probing or fault.name.startswith(("libcuda.so", "libnvidia-"))))
 
 
-def _stage(stage: Searched) -> str:
+def _describe_stage(stage: Searched) -> str:
     name = _STAGES.get(stage.stage, stage.stage)
     if stage.stage in ("loaded", "preload") or (stage.skipped and stage.stage != "LD_LIBRARY_PATH"):
         return ""

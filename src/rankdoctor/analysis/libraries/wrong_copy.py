@@ -1,4 +1,4 @@
-"""Words for a library that loads, and is not what its user was built against."""
+"""Describes a library that is found but is the wrong copy, and offers a replacement."""
 
 from posixpath import basename, dirname
 
@@ -10,7 +10,7 @@ from rankdoctor.model.report import Evidence, Fix
 
 _VIA = {
     "preload": "it is preloaded",
-    "path": "it is asked for by its path",
+    "path": "it is requested by its path",
     "rpath": "an RPATH leads there",
     "LD_LIBRARY_PATH": "LD_LIBRARY_PATH leads there",
     "runpath": "a RUNPATH leads there",
@@ -20,16 +20,22 @@ _VIA = {
 
 
 def lacking(case: Case) -> str:
-    return f"{'version ' * (case.fault.kind == 'version')}`{case.fault.detail}`"
+    """Name the symbol or symbol version that the library lacks."""
+    if case.fault.kind == "version":
+        return f"version `{case.fault.detail}`"
+    return f"`{case.fault.detail}`"
 
 
 def chosen(case: Case) -> Evidence:
-    """Which file the loader takes, and why."""
+    """Describe which file the loader uses, and why."""
     fault = case.fault
     reasons = [_VIA[fault.via]] if fault.via in _VIA else []
     if fault.loaded_for and fault.via != "preload":
-        reasons.insert(0, f"`{basename(fault.loaded_for)}` has loaded it already")
-    return case.host.evidence(f"the loader takes `{fault.path}`" + ": " * bool(reasons) + ", and ".join(reasons))
+        reasons.insert(0, f"`{basename(fault.loaded_for)}` has already loaded it")
+    text = f"the loader takes `{fault.path}`"
+    if reasons:
+        text += ": " + ", and ".join(reasons)
+    return case.host.evidence(text)
 
 
 def replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
@@ -42,10 +48,10 @@ def replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
     if copy.cure is None:
         return evidence, [Fix(f"try `{copy.path}`: {action}")]
     if copy.then:
-        evidence.append(host.evidence(f"another copy is `{copy.path}`, which in its turn {obstacle(copy.then)}"))
+        evidence.append(host.evidence(f"another copy is `{copy.path}`, which in turn {obstacle(copy.then)}"))
     else:
-        later = "; the search would come to it later" if copy.on_path else ""
-        evidence.append(host.evidence(f"the load passes with `{copy.path}`{later}"))
+        later = "; the search would reach it later" if copy.on_path else ""
+        evidence.append(host.evidence(f"the load succeeds with `{copy.path}`{later}"))
     if not copy.on_path:
         evidence += why_lacking(host, "LD_LIBRARY_PATH", dirname(copy.path))
     return evidence, cured(host, copy.cure)

@@ -1,1 +1,1 @@
-"""MPI builds, their parameters, and whether they fit their launcher."""
+"""Analyses MPI builds, their parameters, and whether they match their launcher."""

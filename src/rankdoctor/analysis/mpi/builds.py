@@ -1,4 +1,4 @@
-"""Compares MPI builds, words their differences, and spells launches that use one build on every host."""
+"""Compares MPI builds, describes their differences, and builds commands that use one build on every host."""
 
 import re
 from collections.abc import Iterator
@@ -16,12 +16,12 @@ from rankdoctor.model.views import LaunchFailure, Ran
 from rankdoctor.text.wording import brief, listed
 from rankdoctor.text.words import Argv
 
-_SUPPORT = re.compile(r"lib(open-rte|open-pal|hwloc|pmix)[-.]")
+_SUPPORT_LIBRARY = re.compile(r"lib(open-rte|open-pal|hwloc|pmix)[-.]")
 _TRAITS: tuple[Trait, ...] = ("vendor", "series", "version", "zlib", "hwloc", "pmix")
 
 
 class Broken(NamedTuple):
-    """An MPI launcher whose launch of the probe has failed."""
+    """An MPI launcher that failed to launch the probe."""
 
     context: JobContext
     group: Group
@@ -30,23 +30,25 @@ class Broken(NamedTuple):
 
     @property
     def said(self) -> str:
+        """Return the launcher's output from both trial launches."""
         return "\n".join(ran.said for ran in (self.breakdown.noop, self.breakdown.launch) if ran)
 
     @property
     def starts_small(self) -> bool:
-        """A launch of the size of the user's own has passed."""
+        """Return whether a trial with a command as short as the user's succeeded."""
         return self.breakdown.noop is not None and self.breakdown.noop.status == 0
 
     def quote(self, pattern: str) -> list[Evidence]:
-        """The first lines of the launcher's output that hold a match."""
+        """Quote the first line of the launcher's output that matches the pattern, if any."""
         found = re.search(f"(?m)^.*(?:{pattern}).*", self.said)
-        return [Evidence(f"in a trial, the launch said: {brief(found[0], 200)}")] if found else []
+        return [Evidence(f"a trial launch printed: {brief(found[0], 200)}")] if found else []
 
     def fix(self, title: str, words: Argv) -> Fix:
         return self.context.fix(title, self.launcher, words)
 
 
 def broken(context: JobContext) -> Iterator[Broken]:
+    """Yield each real MPI launch of the probe that failed."""
     for group, probe_result in context.probe_results.items():
         launcher = next((launcher for launcher, _ in group.each(MpiLauncher)), None)
         if launcher and not launcher.modelled and probe_result.breakdown:
@@ -54,11 +56,12 @@ def broken(context: JobContext) -> Iterator[Broken]:
 
 
 def ended(ran: Ran) -> str:
+    """Describe how a command ended."""
     return "did not end" if ran.status is None else f"ended with status {ran.status}"
 
 
 def trait(build: Build, name: Trait) -> str:
-    """As a phrase; empty where it is not known."""
+    """Describe one property of a build, or return "" if it is unknown."""
     version = build.version and f"{build.vendor} {build.version}"
     return {
         "vendor": build.vendor,
@@ -71,60 +74,62 @@ def trait(build: Build, name: Trait) -> str:
 
 
 def differences(one: Build, other: Build) -> list[Trait]:
-    """Only in what is known of both."""
+    """Return the properties that are known for both builds and differ."""
     return [name for name in _TRAITS if len({trait(one, name), trait(other, name)} - {""}) == 2]
 
 
 def described(build: Build) -> str:
+    """Describe a build by its path and all its known properties."""
     parts = [trait(build, "version") or build.vendor, *(trait(build, name) for name in ("zlib", "hwloc", "pmix"))]
     parts += [build.prefix and f"prefix {build.prefix}", build.build_id and f"build id {build.build_id[:12]}"]
     return f"`{build.path}` ({', '.join(filter(None, parts))})"
 
 
 def builds_question(host: HostContext) -> MpiBuilds:
-    return host.context.cached(_questions)[id(host.view)]
+    """Return the question that identifies the host's MPI library and its support libraries."""
+    return host.context.cached(_questions_by_view)[id(host.view)]
 
 
-def _questions(context: JobContext) -> dict[int, MpiBuilds]:
-    return {id(host.view): _question(host.view.facts) for host in context.hosts}
+def _questions_by_view(context: JobContext) -> dict[int, MpiBuilds]:
+    return {id(host.view): _question_for(host.view.facts) for host in context.hosts}
 
 
-def _question(facts: Facts) -> MpiBuilds:
+def _question_for(facts: Facts) -> MpiBuilds:
     if facts.mpi is None:
         return MpiBuilds(())
     paths = (each.path for load in facts.loads if load.when != "unreached" for each in load.libraries)
-    return MpiBuilds((facts.mpi.path, *dict.fromkeys(path for path in paths if _SUPPORT.match(basename(path)))))
+    return MpiBuilds((facts.mpi.path, *dict.fromkeys(path for path in paths if _SUPPORT_LIBRARY.match(basename(path)))))
 
 
 def spans_hosts(host: HostContext) -> bool:
-    """Whether the ranks were really started, on several hosts or on another than their launcher's."""
+    """Return whether the ranks were really started on several hosts, or on a host other than their launcher's."""
     group = host.group
     return not group.modelled and (
-        group.launch in host.context.cached(_on_several_hosts)
+        group.launch in host.context.cached(_multi_host_launches)
         or any(launcher.is_remote for launcher, _ in group.each(MpiLauncher))
     )
 
 
-def _on_several_hosts(context: JobContext) -> set[int]:
+def _multi_host_launches(context: JobContext) -> set[int]:
     numbered = {group.launch for group in context.job.groups if group.numbering}
     return {number for number in numbered if len({host.name for host in context.hosts_of_launch(number)}) > 1}
 
 
 def one_build(launch: Broken, survey: DaemonSurvey) -> Iterator[Fix]:
-    """Launches in which every host uses the same build: the launcher's own if possible."""
+    """Yield fixes that make every host use the same build, preferably the launcher's own."""
     launcher, own = launch.launcher, survey.launcher.daemon.build if survey.launcher.daemon else None
 
-    def everywhere(prefix: str, build: Build) -> bool:
-        return all(any(_is(each, prefix, build) for each in host.installs) for host in survey.remotes)
+    def is_everywhere(prefix: str, build: Build) -> bool:
+        return all(any(_is_install_of(each, prefix, build) for each in host.installs) for host in survey.remotes)
 
     if own and own.vendor and launcher.family == "openmpi":
         prefixes = (each.prefix for each in survey.remotes[0].installs)
-        if prefix := next((each for each in prefixes if everywhere(each, own)), None):
+        if prefix := next((each for each in prefixes if is_everywhere(each, own)), None):
             title = f"start the daemons from `{prefix}`, where the other hosts have the launcher's build"
             yield launch.fix(title, launcher.with_options(["--prefix", prefix], ["--prefix", "--noprefix"]))
-    # What the other hosts start now is likelier to be what the job was built with than anything else that they have.
+    # The job was more likely built with the MPI that the other hosts start now than with any other that they have.
     started = {host.daemon.build.prefix for host in survey.remotes if host.daemon and host.daemon.build}
-    shared = [each for each in survey.launcher.installs if each.launcher and everywhere(each.prefix, each.build)]
+    shared = [each for each in survey.launcher.installs if each.launcher and is_everywhere(each.prefix, each.build)]
     likeliest = [each for each in shared if each.build.prefix in started] or shared
     if len({each.build.build_id or each.prefix for each in likeliest}) > 1:
         launchers = listed((each.launcher or "" for each in likeliest), last="or")
@@ -136,5 +141,5 @@ def one_build(launch: Broken, survey: DaemonSurvey) -> Iterator[Fix]:
             yield launch.fix(f"launch with `{each.launcher}`, a build that every host has", words)
 
 
-def _is(install: Install, prefix: str, build: Build) -> bool:
+def _is_install_of(install: Install, prefix: str, build: Build) -> bool:
     return install.prefix == prefix and install.build.vendor == build.vendor and not differences(install.build, build)

@@ -1,4 +1,4 @@
-"""Whether the ranks' MPI library fits their launcher, and whether it is the same for all of them."""
+"""Judges whether the ranks' MPI library matches their launcher, and whether all ranks load the same one."""
 
 from collections import Counter
 
@@ -9,11 +9,12 @@ from rankdoctor.model.questions import MpiLibrary
 
 
 def speaks(library: MpiLibrary) -> str:
-    """The variable that tells of a connection which the library can use."""
+    """Return the variable whose presence shows that the launcher offers the library's protocol (PMIx or PMI)."""
     return "PMIX_RANK" if library.family == "openmpi" else "PMI_RANK"
 
 
 def fits(host: HostContext) -> bool:
+    """Return whether the ranks' MPI library can connect to their launcher."""
     launcher, library = host.group.numbering, host.view.facts.mpi
     if library is None or not isinstance(launcher, MpiLauncher | Srun):
         return False
@@ -23,37 +24,43 @@ def fits(host: HostContext) -> bool:
 
 
 def starts(host: HostContext) -> bool:
-    """The job starts MPI on every run, and does not merely link it."""
+    """Return whether the job initialises MPI on every run, rather than merely linking it."""
     facts = host.view.facts
     start = facts.python.mpi_start if facts.python else (None, facts.starts_mpi)
     return start is not None and start[1]
 
 
 def triable(host: HostContext) -> bool:
-    """A branch of an MPMD launch cannot start MPI without the others, and a library that does not load not at all."""
+    """Return whether MPI_Init can be tried.
+
+    One program of an MPMD launch cannot initialise MPI without the others, and the libraries have to load.
+    """
     launcher = host.group.numbering
     blocked = any(load.faults for load in host.view.facts.loads if load.when == "always")
     return launcher is not None and len(launcher.children) == 1 and not host.group.modelled and not blocked
 
 
 def release(host: HostContext) -> str:
+    """Return the vendor and version of the ranks' MPI library, or "" if they have none."""
     library = host.view.facts.mpi
     return f"{library.vendor} {library.version}".strip() if library else ""
 
 
 def mixed(context: JobContext) -> dict[int, HostContext]:
-    """For each launch whose ranks load several releases: ranks that load the one which the others ought to."""
-    standards = {}
+    """Map each launch whose ranks load several MPI releases to a host with the release that all of them should load."""
+    references = {}
     for number in {group.launch for group in context.job.groups if group.numbering and not group.modelled}:
-        users = [host for host in context.hosts_of_launch(number) if host.view.facts.mpi]
-        counts = Counter(map(release, users))
+        mpi_hosts = [host for host in context.hosts_of_launch(number) if host.view.facts.mpi]
+        counts = Counter(map(release, mpi_hosts))
         if len(counts) > 1:
-            standards[number] = max(users, key=lambda host: (fits(host), counts[release(host)], _native(host)))
-    return standards
+            references[number] = max(
+                mpi_hosts, key=lambda host: (fits(host), counts[release(host)], _has_launchers_version(host))
+            )
+    return references
 
 
-def _native(host: HostContext) -> bool:
-    """The library has its launcher's version."""
+def _has_launchers_version(host: HostContext) -> bool:
+    """Return whether the ranks' library has the same version as their launcher."""
     launcher, library = host.group.numbering, host.view.facts.mpi
     build = launcher.launcher_env.executable.mpi_launcher if isinstance(launcher, MpiLauncher) else None
     return bool(build and library and build.version == library.version)

@@ -1,4 +1,4 @@
-"""The MCA parameters of ranks that start Open MPI, and fixes that change them."""
+"""Reads the MCA parameters of ranks that use Open MPI, and builds fixes that change them."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,8 @@ _OPTIONS = ("--mca", "-mca", "--gmca", "-gmca")
 
 
 def users(context: JobContext) -> Iterator[HostContext]:
-    """The ranks that start one Open MPI, under a launcher that suits it and that really ran."""
+    """Yield the hosts whose ranks initialise a single release of Open MPI, under a matching launcher that really
+    ran."""
     for host in context.hosts:
         library, group = host.view.facts.mpi, host.group
         ran = (
@@ -25,13 +26,17 @@ def users(context: JobContext) -> Iterator[HostContext]:
 
 
 def parameter(host: HostContext, name: str) -> str:
-    """`mpirun` hands its `--mca` options on as variables. Files are known only as it reads them on its own host."""
-    filed = next((launcher.setting(name) for launcher, _ in host.group.each(OpenMpi)), None)
-    return host.view.env.get(f"OMPI_MCA_{name}", filed or "")
+    """Return the value of an MCA parameter on the ranks, or "".
+
+    `mpirun` forwards its `--mca` options as variables. Parameter files are known only as `mpirun` reads them on its own
+    host.
+    """
+    from_file = next((launcher.setting(name) for launcher, _ in host.group.each(OpenMpi)), None)
+    return host.view.env.get(f"OMPI_MCA_{name}", from_file or "")
 
 
 def with_parameter(host: HostContext, title: str, name: str, value: str) -> list[Fix]:
-    """Fixes that give the ranks another value, plainest first."""
+    """Return the fixes that set an MCA parameter for the ranks, simplest first."""
     variable = f"OMPI_MCA_{name}"
     last_resort = prefixed(host, title, ["env", f"{variable}={value}"])
     for launcher, _ in host.group.each(OpenMpi):

@@ -1,1 +1,1 @@
-"""Which variables a job reads, and which of them reach its ranks."""
+"""Analyses which variables a job reads, and which of them reach its ranks."""

@@ -1,5 +1,4 @@
-"""Traces a variable from the user's shell to a rank: which launcher drops it, and which start-up line was not
-reached."""
+"""Traces a variable from the user's shell to a rank, to find the launcher or the start-up file that loses it."""
 
 import re
 from posixpath import normpath
@@ -20,67 +19,72 @@ class Loss(NamedTuple):
     name: str
     launcher: Launcher
     value: str
-    """As the launcher had it."""
+    """The value in the launcher's environment."""
     entries: tuple[str, ...]
     from_shell: bool
 
 
 def entries(value: str) -> list[str]:
+    """Split a search path into its normalised, non-empty entries."""
     return [normpath(entry) for entry in re.split("[:;]", value) if entry]
 
 
 def upstream(host: HostContext) -> list[tuple[Launcher, dict[str, str]]]:
-    """The launchers whose own environment is known, each with it."""
+    """Return each launcher whose environment is known, with that environment."""
     known = [(launcher, launcher.launcher_env.env) for launcher in host.group.launchers if launcher.launcher_env]
     first = host.group.launchers[:1]
     return [(launcher, host.context.shell.env) for launcher in first if not launcher.launcher_env] + known
 
 
 def loss(host: HostContext, name: str) -> Loss | None:
-    """The last launcher that had more of the variable than the ranks have, and is known to drop it."""
-    has = host.view.env_of(host.view.ranks[0]).get(name)
-    if UNKNOWN in (has or ""):
+    """Find the last launcher that is known to drop the variable, and that had more of it than the ranks have."""
+    rank_value = host.view.env_of(host.view.ranks[0]).get(name)
+    if UNKNOWN in (rank_value or ""):
         return None
     for launcher, env in reversed(upstream(host)):
         value = env.get(name)
         if not value or UNKNOWN in value or name in launcher.sets or not launcher.drop_reason(name):
             continue
-        if launcher.container and any(
-            name in each.sets for each in host.group.launchers[host.group.launchers.index(launcher) :]
-        ):
+        from_here = host.group.launchers[host.group.launchers.index(launcher) :]
+        if launcher.container and any(name in each.sets for each in from_here):
             continue
-        lost = [each for each in entries(value) if each not in entries(has or "")] if name in SEARCH_PATHS else []
+        lost = (
+            [each for each in entries(value) if each not in entries(rank_value or "")] if name in SEARCH_PATHS else []
+        )
         if (
             lost
-            or has is None
-            or (name not in SEARCH_PATHS and has != value and _image_wins(host, launcher, name, value))
+            or rank_value is None
+            or (
+                name not in SEARCH_PATHS
+                and rank_value != value
+                and _is_overridden_by_image(host, launcher, name, value)
+            )
         ):
             return Loss(name, launcher, value, tuple(lost), value == host.context.shell.env.get(name))
     return None
 
 
-def _image_wins(host: HostContext, launcher: Launcher, name: str, value: str) -> bool:
-    """Whether another value than the launcher had must be the image's own."""
+def _is_overridden_by_image(host: HostContext, launcher: Launcher, name: str, value: str) -> bool:
+    """Return whether the ranks' value, which differs from the launcher's, must come from the container image."""
     here = launcher.convention or host.context.shell.env.get(name) == value
     return bool(launcher.container and here)
 
 
 def shell_entries(host: HostContext, name: str) -> tuple[str, ...]:
-    """The directories that the user's shell, or any launcher on the way, has in this search path."""
+    """Return the directories that this search path has in the user's shell or in any launcher's environment."""
     envs = [host.context.shell.env, *(env for _, env in upstream(host))]
     return tuple(dict.fromkeys(entry for env in envs for entry in entries(env.get(name, ""))))
 
 
 def why_lacking(host: HostContext, name: str, directory: str | None = None) -> list[Evidence]:
-    """Why the ranks lack this variable, or this directory in it. It needs the answer to `Startup()`."""
+    """Explain why the ranks lack this variable, or this directory in it. This needs the answer to `Startup()`."""
     evidence = []
     lost = loss(host, name)
     if lost and (directory is None or normpath(directory) in lost.entries):
         holder = "your shell" if lost.from_shell else lost.launcher.label
         had = f"{holder} has that directory in {name}" if directory else f"{holder} has {name}"
-        evidence.append(
-            Evidence(f"{had}, but {lost.launcher.label if lost.from_shell else 'it'} {lost.launcher.drop_reason(name)}")
-        )
+        dropper = lost.launcher.label if lost.from_shell else "it"
+        evidence.append(Evidence(f"{had}, but {dropper} {lost.launcher.drop_reason(name)}"))
         if host.context.shell.env.get("K_MPI_JOB_ROLE") == "launcher" and lost.launcher.logins():
             evidence.append(
                 Evidence("in an MPIJob, ranks start from the workers' sshd, without the container's variables")
@@ -94,21 +98,21 @@ def why_lacking(host: HostContext, name: str, directory: str | None = None) -> l
             and not system_path
             and (directory is None or normpath(directory) in entries(setting.value))
         ):
-            return evidence + _start_up(
-                host, setting, f"adds that directory to {name}" if directory else f"sets {name}"
-            )
+            action = f"adds that directory to {name}" if directory else f"sets {name}"
+            return evidence + _explain_start_up_line(host, setting, action)
     return evidence
 
 
-def _start_up(host: HostContext, setting: Setting, does: str) -> list[Evidence]:
+def _explain_start_up_line(host: HostContext, setting: Setting, action: str) -> list[Evidence]:
+    """Explain why a line of a start-up file has no effect on the ranks. `action` says what the line does."""
     if guard := setting.guard:
         line = f"line {guard.place.line}" if guard.place.path == setting.place.path else guard.place.path
-        but = f"after {line} has returned" if guard.returns else f"inside the test on {line}"
-        skips = "ends the file in" if guard.returns else "shuts out"
+        obstacle = f"after {line} has returned" if guard.returns else f"inside the test on {line}"
+        skips = "ends the file in" if guard.returns else "excludes"
         return [
-            host.evidence(f"{does}, but {but}", setting.place),
+            host.evidence(f"{action}, but {obstacle}", setting.place),
             host.evidence(f"{skips} shells that are not interactive: `{guard.place.text}`", guard.place),
         ]
     if setting.read_by:
-        return [host.evidence(f"{does}, but only {setting.read_by} shells read that file", setting.place)]
-    return [host.evidence(does, setting.place)]
+        return [host.evidence(f"{action}, but only {setting.read_by} shells read that file", setting.place)]
+    return [host.evidence(action, setting.place)]

@@ -1,1 +1,1 @@
-"""Rules on the variables that ranks need."""
+"""Rules about the environment variables that ranks need."""

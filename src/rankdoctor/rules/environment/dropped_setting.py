@@ -1,23 +1,26 @@
-"""A setting that your shell has does not reach a rank.
+"""A variable that is set in your shell does not reach a rank.
 
-Nothing need fail: the job runs on the wrong network interface, without its plugin, or with another copy of a
-library, and only on some hosts. Open MPI gives the ranks on its own host your whole environment and remote ranks
-only `OMPI_*`, so a test on one host hides it. `ssh`, `sudo`, `srun --export=NONE`, Hydra's `-genvnone` and
+There may be no error. The job runs on the wrong network interface, without its plugin, or with another copy of a
+library, and only on some hosts. Open MPI gives your whole environment to the ranks on its own host, but only `OMPI_*`
+to remote ranks, so a test on one host hides the fault. `ssh`, `sudo`, `srun --export=NONE`, Hydra's `-genvnone` and
 DeepSpeed's runner drop variables too.
 
     mpirun -H a,b python train.py                          # before
     mpirun -x NCCL_SOCKET_IFNAME -H a,b python train.py    # after
 
+The severity depends on the variable:
+
 - `NCCL_*`, `FI_*` and `UCX_*` give a warning.
-- A search path gives a warning when its lost directories hold something that the job uses, and otherwise a note (PATH:
-  nothing). Where the loss is why something is not found at all, it is evidence in that finding instead.
+- A search path gives a warning if the lost directories contain something that the job uses. Otherwise it gives a note,
+  or nothing in the case of PATH. If the loss is the reason that something is not found at all, it appears as evidence
+  in that finding instead.
 - Any variable that the job reads with no fallback gives an error.
 
-In an MPIJob, sshd gives ranks none of the worker's `env` and none of the image's ENV, and Open MPI hands on the
-launcher's only with `-x`. The manifest's settings give a warning, and the image's a note.
+In an MPIJob, sshd gives the ranks neither the worker's `env` nor the image's ENV, and Open MPI forwards the launcher's
+variables only with `-x`. A lost setting from the manifest gives a warning, and one from the image gives a note.
 
-A script's own `export` gives a warning in front of `ssh`, of Open MPI with a list of hosts, or of a Pyxis image that
-sets the variable itself.
+An `export` in a script gives a warning if the launch then goes through `ssh`, through Open MPI with a list of hosts, or
+into a Pyxis image that sets the variable itself.
 """
 
 import re
@@ -51,9 +54,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         return
     for host in context.hosts:
         outcomes = [
-            *_read_by_job(host),
-            *_tuning(host),
-            *(o for name in SEARCH_PATHS for o in _search_path(host, name)),
+            *_judge_required_variables(host),
+            *_judge_tuning_variables(host),
+            *(outcome for name in SEARCH_PATHS for outcome in _judge_search_path(host, name)),
         ]
         yield from outcomes
         if not outcomes and any(launcher.drop_reason("NCCL_DEBUG") for launcher in host.group.launchers):
@@ -64,14 +67,14 @@ def _is_tuning(name: str) -> bool:
     return name.startswith(_TUNING) and not _DESCRIPTIVE.search(name)
 
 
-def _read_by_job(host: HostContext) -> Iterator[Outcome]:
+def _judge_required_variables(host: HostContext) -> Iterator[Outcome]:
     reads = [read for read in failing_reads(host) if is_dropped(host, read)]
     if reads:
         evidence = [host.evidence(f"reads {read.name}, with no fallback", read.place) for read in reads]
         yield from _report(host, list(dict.fromkeys(read.name for read in reads)), "error", evidence)
 
 
-def _tuning(host: HostContext) -> Iterator[Outcome]:
+def _judge_tuning_variables(host: HostContext) -> Iterator[Outcome]:
     names = {name for _, env in upstream(host) for name in env if _is_tuning(name)}
     required = {read.name for read in failing_reads(host) if read.certain}
     lost = [name for name in sorted(names - required) if loss(host, name)]
@@ -79,9 +82,9 @@ def _tuning(host: HostContext) -> Iterator[Outcome]:
         yield from _report(host, lost, "warning", [])
 
 
-def _search_path(host: HostContext, name: str) -> Iterator[Outcome]:
+def _judge_search_path(host: HostContext, name: str) -> Iterator[Outcome]:
     lost = loss(host, name)
-    if lost is None or not lost.entries or _explains_another(host, lost):
+    if lost is None or not lost.entries or _explains_another_finding(host, lost):
         return
     listing = Listing(lost.entries)
     if name == "PATH" and not _program_varies(host):
@@ -89,7 +92,7 @@ def _search_path(host: HostContext, name: str) -> Iterator[Outcome]:
     if asks := host.pending(listing, Startup()):
         yield from asks
         return
-    used = _used(host, name)
+    used = _files_found_through(host, name)
     held = {
         f"{directory}/{each}": used.get(each)
         for directory, names in (host.view.answer(listing) or {}).items()
@@ -99,7 +102,7 @@ def _search_path(host: HostContext, name: str) -> Iterator[Outcome]:
     if not held and (name == "PATH" or not host.view.answer(listing)):
         return
     evidence = [
-        host.evidence(f"the ranks use `{instead}`, and not `{path}`" if instead else f"the ranks do not see `{path}`")
+        host.evidence(f"the ranks use `{instead}` instead of `{path}`" if instead else f"the ranks do not see `{path}`")
         for path, instead in list(held.items())[:3]
     ] or [host.evidence(f"nothing that the job was seen to use is in {listed(lost.entries)}")]
     yield from _report(host, [name], "warning" if held else "note", evidence)
@@ -112,13 +115,14 @@ def _report(host: HostContext, names: list[str], severity: Severity, evidence: l
     partly = names[0] in host.view.env and names[0] in SEARCH_PATHS
     if names[0] in host.view.env and not partly:
         evidence = [host.evidence(f"the ranks have the image's `{host.view.env[names[0]]}` instead"), *evidence]
+    what = f"part of {listed(names)}" if partly else listed(names)
     finding = build_finding(
         "rank-env",
         severity,
-        f"{'part of ' * partly}{listed(names)} {'does' if len(names) == 1 else 'do'} not reach the ranks",
+        f"{what} {'does' if len(names) == 1 else 'do'} not reach the ranks",
         [*why_lacking(host, names[0]), *evidence],
         [
-            *(forwarded(host, *names) or [Fix(f"set {listed(names)} on the ranks' side")]),
+            *(forwarded(host, *names) or [Fix(f"set {listed(names)} on the ranks' hosts")]),
             *start_up_advice(host, names[0]),
         ],
         confidence="confirmed",
@@ -127,8 +131,8 @@ def _report(host: HostContext, names: list[str], severity: Severity, evidence: l
     yield host.report(finding, by_model=True)
 
 
-def _used(host: HostContext, name: str) -> dict[str, str]:
-    """What the job finds by this search path's means, by file name, with the file that the ranks get."""
+def _files_found_through(host: HostContext, name: str) -> dict[str, str]:
+    """Map the name of each file that the job looks up through this search path to the file that the ranks get."""
     facts = host.view.facts
     if name == "PATH":
         program = facts.program and (facts.program.interpreter or facts.program)
@@ -142,14 +146,15 @@ def _used(host: HostContext, name: str) -> dict[str, str]:
 
 @per_group
 def _program_varies(host: HostContext) -> bool:
-    """PATH differs behind every login. It matters when it makes ranks of one job run different programs."""
+    """Return whether the ranks run different programs. PATH differs after every login, and matters only if they do."""
     programs = (
         each.view.facts.program for each in host.context.hosts_of_launch(host.group.launch) if each.group is host.group
     )
     return len({(each.interpreter or each).real_path for each in programs if each}) > 1
 
 
-def _explains_another(host: HostContext, lost: Loss) -> bool:
+def _explains_another_finding(host: HostContext, lost: Loss) -> bool:
+    """Return whether the loss is already the evidence for a missing library or module."""
     facts = host.view.facts
     if lost.name == "LD_LIBRARY_PATH":
         copies = (copy for case in cases_of(host) if case.severity != "note" for copy in case.search.copies)

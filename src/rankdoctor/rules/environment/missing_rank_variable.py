@@ -8,14 +8,14 @@ You will have seen one of:
 Each launcher has its own names. `PMI_RANK` comes from MPICH, Intel MPI and `srun --mpi=pmi2`, `SLURM_PROCID` from
 any `srun`, `OMPI_COMM_WORLD_RANK` from Open MPI, and `RANK` and `MASTER_ADDR` from torchrun and DeepSpeed.
 
-The fix leaves the script as it is, and needs nothing on the nodes:
+The fix does not change the script, and needs nothing installed on the nodes:
 
     srun -n4 python train.py                 # before
     srun --mpi=pmi2 -n4 python train.py      # after
     mpirun -n 4 sh -c 'export PMI_RANK=$OMPI_COMM_WORLD_RANK; exec "$@"' sh python train.py
 
-`rankdoctor exec` does the same for daily use. A read with a fallback is no fault, and one that the job may not
-come to is a note.
+`rankdoctor exec` sets the same variables for everyday use. A read with a fallback is not reported, and a read that the
+job may not reach gives a note.
 """
 
 from collections.abc import Iterator
@@ -42,11 +42,11 @@ READS = "both"
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for host in context.hosts:
-        reads = [r for r in failing_reads(host) if is_rank_variable(r.name) and not is_dropped(host, r)]
+        reads = [read for read in failing_reads(host) if is_rank_variable(read.name) and not is_dropped(host, read)]
         if reads:
             certain = [read for read in reads if read.certain]
-            sure = [read for read in certain if not _condition(host, read.name)]
-            finding = host.report(_finding(host, sure or certain or reads), by_model=True)
+            unconditional = [read for read in certain if not _could_be_set_if(host, read.name)]
+            finding = host.report(_finding(host, unconditional or certain or reads), by_model=True)
             yield host.report_missing(finding, "variable", finding.subject or "")
         elif host.view.facts.python and host.group.numbering and not wrong_reads(host):
             yield host.passed("the rank variables that the job reads")
@@ -55,12 +55,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 def _finding(host: HostContext, reads: list[Read]) -> Finding:
     launcher, certain = host.group.numbering, reads[0].certain
     names = list(dict.fromkeys(read.name for read in reads))
-    which = f"which {launcher.label} does not set" if launcher else "and no launcher is there to set that"
-    if barrier := kept_out(host, names):
-        which = f"which {barrier.label} keeps out of the container"
+    which = f"which {launcher.label} does not set" if launcher else "but there is no launcher to set that"
+    if container := kept_out(host, names):
+        which = f"which {container.label} does not pass into the container"
     advice = Fix("start it under a launcher that sets them, or read the names that this one sets")
-    condition = _condition(host, names[0])
-    unless = [Evidence(f"{names[0]} is set all the same if {condition}")] * bool(condition)
+    condition = _could_be_set_if(host, names[0])
+    unless = [Evidence(f"{names[0]} may still be set if {condition}")] if condition else []
     return build_finding(
         "rank-env",
         "note" if not certain else "warning" if condition else "error",
@@ -73,8 +73,8 @@ def _finding(host: HostContext, reads: list[Read]) -> Finding:
     )
 
 
-def _condition(host: HostContext, name: str) -> str | None:
-    """For a job file: what could supply the variable, and cannot be seen from the file."""
+def _could_be_set_if(host: HostContext, name: str) -> str | None:
+    """Return a condition, not visible in the job file, under which the variable would be set after all."""
     modelled_env = host.context.model.modelled_env(host.group.path) if host.context.model else None
     if modelled_env and modelled_env.env.open and name not in modelled_env.perhaps:
         if roles().get(name, "").startswith("master"):

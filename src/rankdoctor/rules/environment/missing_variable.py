@@ -1,11 +1,11 @@
-"""The job reads a variable, with no fallback, that neither your shell nor the rank has.
+"""The job reads a variable with no fallback, and neither your shell nor the rank has it.
 
 You will have seen:
 
     KeyError: 'DATA_DIR'
 
-Rank variables have a rule of their own, and so has a variable that your shell has and a launcher drops. Only a
-read that the job certainly comes to is reported.
+Only a read that the job is certain to reach is reported. For rank variables, see `missing-rank-variable`. For a
+variable that your shell has and a launcher drops, see `dropped-setting`.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,9 @@ STAGE = Stage.RUN
 def judge(context: JobContext) -> Iterator[Outcome]:
     for host in context.hosts:
         reads = [
-            r for r in failing_reads(host) if r.certain and not is_rank_variable(r.name) and not loss(host, r.name)
+            read
+            for read in failing_reads(host)
+            if read.certain and not is_rank_variable(read.name) and not loss(host, read.name)
         ]
         if not reads:
             continue

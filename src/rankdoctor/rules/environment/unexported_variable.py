@@ -1,13 +1,13 @@
-"""A script sets one of the ranks' settings, and never exports it.
+"""A script sets a variable that is meant for the ranks, but never exports it.
 
-Nothing is said. A plain assignment makes a variable of the shell alone, so NCCL, libfabric or torch never sees it.
+There is no error message. A plain assignment creates only a shell variable, so NCCL, libfabric or torch never sees it.
 
     NCCL_SOCKET_IFNAME=eth0           # before
     export NCCL_SOCKET_IFNAME=eth0    # after
     srun python train.py
 
-It is reported only for names that a library reads, and only if the script has no other use for the variable than to
-print it. It is a warning, since the caller may have exported that name, which then carries the new value.
+This is reported only for names that a library reads, and only if the script does nothing with the variable except print
+it. It is a warning because the caller may already have exported the name, in which case the ranks get the new value.
 """
 
 import re
@@ -31,8 +31,8 @@ _SETTING = re.compile(
     r"FI_PROVIDER|CUDA_(VISIBLE_DEVICES|LAUNCH_BLOCKING|DEVICE_MAX_CONNECTIONS|DEVICE_ORDER)|(OMP|MKL)_NUM_THREADS|"
     r"PYTORCH_(CUDA_)?ALLOC_CONF|XLA_FLAGS|MASTER_(ADDR|PORT)"
 )
-_SCRIPTS_OWN = re.compile(r"_(VERSION|VER|HOME|ROOT|DIR|PATH|TESTS?|ARGS|OPTS|IMAGE|BRANCH|TAG|BIN|LIB)(_|$)")
-_ONLY_SHOWN = re.compile(r"^[ \t]*(#|(echo|printf)\b[^>|\n]*$).*", re.M)
+_SCRIPT_VARIABLE = re.compile(r"_(VERSION|VER|HOME|ROOT|DIR|PATH|TESTS?|ARGS|OPTS|IMAGE|BRANCH|TAG|BIN|LIB)(_|$)")
+_COMMENT_OR_ECHO = re.compile(r"^[ \t]*(#|(echo|printf)\b[^>|\n]*$).*", re.M)
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
@@ -45,30 +45,30 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         given = model.modelled_env(group.path).env.values
         for line in (launcher.lines[branch] for launcher, branch in group.each(ShellTextLauncher)):
             for name in sorted(filter(_SETTING.fullmatch, line.unexported.keys() - reported)):
-                if given.get(name, UNKNOWN) != UNKNOWN or _SCRIPTS_OWN.search(name):
+                if given.get(name, UNKNOWN) != UNKNOWN or _SCRIPT_VARIABLE.search(name):
                     continue
-                if (has_launcher and name.startswith("MASTER_")) or not (place := _idle(context, name)):
+                if (has_launcher and name.startswith("MASTER_")) or not (place := _unused_assignment(context, name)):
                     continue
                 reported.add(name)
                 start = Span(place.source, place.start, place.start)
-                plain = not place.source.text[place.lines.start : place.start].strip()
+                starts_line = not place.source.text[place.lines.start : place.start].strip()
                 finding = build_finding(
                     "rank-env",
                     "warning",
-                    f"`{name}` is set and never exported, so no rank gets it",
+                    f"`{name}` is set but never exported, so no rank gets it",
                     [model.span_of(group).evidence("launches without it")],
-                    [Fix("export it", edits=(start.edit("export "),) * plain)],
+                    [Fix("export it", edits=(start.edit("export "),) if starts_line else ())],
                     subject=name,
                     at=place,
                 )
                 yield attach_to_line(context, group, finding)
 
 
-def _idle(context: JobContext, name: str) -> Span | None:
-    """Where the variable is set, if nothing exports or uses it, and no line has it as a prefix."""
+def _unused_assignment(context: JobContext, name: str) -> Span | None:
+    """Return where the variable is assigned, unless it is exported, used, or set as a prefix of some command."""
     if any(name in line.env.values for reading in readings(context)[:1] for line in reading.lines):
         return None
-    text = _ONLY_SHOWN.sub("", model_of(context).workload.source.text)
+    text = _COMMENT_OR_ECHO.sub("", model_of(context).workload.source.text)
     rest = re.sub(rf"\b{name}=\S*|\$\{{{name}:?=|-x[ =]{name}\b", "", text)
     if re.search(rf"\b{name}\b", rest) or re.search(rf"export\b.*\b{name}=|\bcompgen\b|\$\{{!", text):
         return None

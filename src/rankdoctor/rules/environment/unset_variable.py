@@ -9,9 +9,13 @@ You will have seen one of:
     #SBATCH --gpus-per-node=8      # after
     srun torchrun --nproc_per_node=$SLURM_GPUS_PER_NODE ...
 
-Three kinds are reported: a variable that Slurm does not have, or sets only for an option which the directives lack;
-the index of a Job that is not `Indexed`; and a name that a script never assigns, where it is in lower case or close to
-an unused one. Each is a warning, since the caller or the `sbatch` command line may supply it.
+Three cases are reported:
+
+- Slurm has no such variable, or sets it only for an option that the `#SBATCH` lines do not give.
+- The variable is the completion index of a Kubernetes Job that is not `Indexed`.
+- The script never assigns the name, and the name is lowercase or resembles one that is assigned but never used.
+
+Each is a warning, because the caller or the `sbatch` command line may supply the variable.
 """
 
 import re
@@ -42,8 +46,8 @@ from rankdoctor.text.traced import is_known, spans
 STAGE = Stage.LAUNCH
 READS = "files"
 
-_SHAPES = re.compile(r"np|node|proc|gpus|machine|addr|port$|endpoint|host")
-# The option that sets each, and those which show that the script asks for the same thing in another way.
+_COUNT_OR_ADDRESS = re.compile(r"np|node|proc|gpus|machine|addr|port$|endpoint|host")
+# For each variable: the option that sets it, and the options that request the same thing without setting it.
 _BY_OPTION = {
     "SLURM_GPUS_PER_NODE": ("--gpus-per-node", {"--gres", "--gpus", "--gpus-per-task"}),
     "SLURM_GPUS": ("--gpus", {"--gres", "--gpus-per-node", "--gpus-per-task"}),
@@ -62,8 +66,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             found = next((each.expansions[span] for each in readings(context) if span in each.expansions), None)
             if found is None or found.given or found.operator or not found.name.isidentifier():
                 continue
-            cause = _by_slurm(context, group, found.name) or _by_job(context, found.name)
-            if cause := cause or _by_slip(context, found.name, span):
+            cause = _slurm_cause(context, group, found.name) or _kubernetes_cause(context, found.name)
+            if cause := cause or _typo_cause(context, found.name, span):
                 title = f"the launch takes an option from `{found.name}`, which nothing seems to set"
                 finding = build_finding(
                     "job-file", "warning", title, [cause[0]], [cause[1]], subject=found.name, at=span
@@ -72,22 +76,25 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 
 def _unknown_parts(launcher: Launcher) -> Iterator[Span]:
+    """Yield the places in the launcher's counts and addresses whose values are unknown."""
     given = launcher.options.given if isinstance(launcher, PythonLauncher | MpiLauncher) else []
-    counts = (each for each in given if _SHAPES.search(each.option.name))
+    counts = (each for each in given if _COUNT_OR_ADDRESS.search(each.option.name))
     return (span for each in counts for word in each.words if not is_known(word) for span in spans(word))
 
 
-def _by_slurm(context: JobContext, group: Group, name: str) -> tuple[str, Fix] | None:
+def _slurm_cause(context: JobContext, group: Group, name: str) -> tuple[str, Fix] | None:
     if (meant := _MISNAMED.get(name)) and not re.search(rf"\b{name}\+?=", model_of(context).workload.source.text):
         return "Slurm has no variable of that name", Fix(f"write `{meant}`")
     request, (option, others) = request_of(context, group), _BY_OPTION.get(name, ("", set()))
     text = model_of(context).workload.source.text
     if not request or not others & request.options.keys() or option in text.replace(f"{option}-", ""):
         return None
-    return f"Slurm sets it only for a job that is given `{option}`", Fix(f"ask with `{option}`, or write the number")
+    return f"Slurm sets it only for a job that is given `{option}`", Fix(
+        f"request it with `{option}`, or write the number"
+    )
 
 
-def _by_job(context: JobContext, name: str) -> tuple[str, Fix] | None:
+def _kubernetes_cause(context: JobContext, name: str) -> tuple[str, Fix] | None:
     resource = resource_of(context)
     if name != "JOB_COMPLETION_INDEX" or not resource or resource.kind != "Job" or resource.partial:
         return None
@@ -96,7 +103,7 @@ def _by_job(context: JobContext, name: str) -> tuple[str, Fix] | None:
     return "Kubernetes sets it only in an indexed Job", Fix("give the Job `completionMode: Indexed`")
 
 
-def _by_slip(context: JobContext, name: str, span: Span) -> tuple[str, Fix] | None:
+def _typo_cause(context: JobContext, name: str, span: Span) -> tuple[str, Fix] | None:
     script = model_of(context).workload
     if not isinstance(script, Script) or name.startswith("SLURM") or is_template(context):
         return None
@@ -108,8 +115,8 @@ def _by_slip(context: JobContext, name: str, span: Span) -> tuple[str, Fix] | No
         return None
     assigned = {str(each.name) for each in readings(context)[0].settings}
     unused = [each for each in assigned if not re.search(rf"\$\{{?{each}\b|\(\(.*\b{each}\b", text)]
-    if near := get_close_matches(name, sorted(unused), 1, 0.84):
-        edit = span.edit(span.text.replace(name, near[0]))
-        return f"the script sets `{near[0]}`, and never uses that", Fix(f"write `{near[0]}`", edits=(edit,))
-    is_own = name.islower() and directives_of(context)
-    return ("the script never assigns it", Fix("set it above the launch")) if is_own else None
+    if similar := get_close_matches(name, sorted(unused), 1, 0.84):
+        edit = span.edit(span.text.replace(name, similar[0]))
+        return f"the script sets `{similar[0]}`, but never uses it", Fix(f"write `{similar[0]}`", edits=(edit,))
+    is_scripts_own = name.islower() and directives_of(context)
+    return ("the script never assigns it", Fix("set it above the launch")) if is_scripts_own else None

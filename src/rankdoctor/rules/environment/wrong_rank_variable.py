@@ -1,15 +1,15 @@
-"""The job reads a rank variable that an outer launcher has set, and that is wrong for its ranks.
+"""The job reads a rank variable that an outer launcher set, and its value is wrong for the ranks.
 
-Nothing fails at once. Under `mpirun` inside `sbatch`, `SLURM_LOCALID` is 0 on every rank, because it describes
-the daemon that Slurm started and not the ranks that the daemon starts. Every rank on a node then takes GPU 0. The
-same holds for `SLURM_PROCID` under `srun torchrun`.
+Nothing fails immediately. Under `mpirun` inside `sbatch`, `SLURM_LOCALID` is 0 on every rank, because it describes the
+daemon that Slurm started rather than the ranks that the daemon starts. Every rank on a node then uses GPU 0. The same
+happens to `SLURM_PROCID` under `srun torchrun`.
 
     mpirun python train.py                                                                      # before
     mpirun sh -c 'export SLURM_LOCALID=$OMPI_COMM_WORLD_LOCAL_RANK; exec "$@"' sh python train.py
 
-A read with a fallback, or one that the job may not come to, gives a warning or a note. Nothing is reported when
-the job also reads its own launcher's rank, since it may then want the outer number as that of the node. A variable
-that the command sets itself is reported only if every rank gets the same value.
+A read with a fallback gives a warning, and a read that the job may not reach gives a note. Nothing is reported if the
+job also reads its own launcher's rank, because it may then be using the outer number as its node's. A variable that the
+command itself sets is reported only if every rank gets the same value.
 """
 
 from collections.abc import Iterator
@@ -33,13 +33,16 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         evidence = []
         for read in reads[:12]:
             right = own.names(roles()[read.name])[0]
-            seen = f"reads {read.name}, which is {_row(host, read.name)}; {right} is {_row(host, right)}"
+            seen = (
+                f"reads {read.name}, which is {_list_values(host, read.name)}; {right} is {_list_values(host, right)}"
+            )
             evidence.append(host.evidence(seen, read.place))
         certain, required = reads[0].certain, any(read.required for read in reads)
         finding = build_finding(
             "rank-env",
             "note" if not certain else "error" if required else "warning",
-            f"the job reads {listed(read.name for read in reads)}, wrong for the ranks that {launcher.label} starts",
+            f"the job reads {listed(read.name for read in reads)}, which is wrong "
+            f"for the ranks that {launcher.label} starts",
             evidence,
             tuple(mappings(host)) if certain else (),
             confidence="confirmed" if certain else "possible",
@@ -49,6 +52,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield host.report(finding, by_model=True)
 
 
-def _row(host: HostContext, name: str) -> str:
-    row = values(host, name)
-    return " ".join(row[:8]) + " ..." * (len(row) > 8)
+def _list_values(host: HostContext, name: str) -> str:
+    """List the variable's values on the first eight ranks."""
+    found = values(host, name)
+    shown = " ".join(found[:8])
+    return f"{shown} ..." if len(found) > 8 else shown

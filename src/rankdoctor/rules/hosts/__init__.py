@@ -1,1 +1,1 @@
-"""Rules on hosts: reaching them, their limits and their differences."""
+"""Rules about hosts: whether they can be reached, their resource limits, and how they differ."""

@@ -5,14 +5,14 @@ You will have seen one of:
     OSError: [Errno 28] No space left on device
     PytorchStreamWriter failed writing file data/0: file write failed
 
-Launchers, compilers and data loaders write to the temporary directory as a job starts, and checkpoints often go to the
-working directory, hours later. Full means no inodes, or under 64 MiB and under a tenth of the whole. Quotas are not
-read.
+Launchers, compilers and data loaders write to the temporary directory as a job starts. Checkpoints often go to the
+working directory hours later. A disk counts as full if it has no free inodes, or if its free space is both under 64 MiB
+and under a tenth of its size. Quotas are not checked.
 
     python train.py                      # before
     TMPDIR=/var/tmp python train.py      # after
 
-It is a warning, since a job need not write there. A directory that the ranks cannot write to anyway is passed over.
+It is a warning, because the job may never write there. A directory that the ranks cannot write to is not checked.
 """
 
 from collections.abc import Iterator
@@ -29,10 +29,10 @@ STAGE = Stage.RUN
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for host, room in rooms(context):
-        for role, space in _written(room):
+    for host, resources in rooms(context):
+        for role, space in _directories_in_use(resources):
             if not space.total:
-                why = space.error or "its file system gives no figures"
+                why = space.error or "its file system does not report its size"
                 yield host.unchecked(f"free space in the {role} directory", why, required=False)
             elif _is_full(space):
                 yield host.report(_finding(host, role, space))
@@ -40,10 +40,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 yield host.passed("free disk space")
 
 
-def _written(room: Resources) -> list[tuple[str, Space]]:
-    """Python passes over a temporary directory that it cannot write to."""
-    temporary = [("temporary", each) for each in room.temporary if each.writable][:1]
-    return [("working", room.working)] * bool(room.working.writable or room.working.error) + temporary
+def _directories_in_use(resources: Resources) -> list[tuple[str, Space]]:
+    """Return the role and the free space of each directory that the job may write to."""
+    directories = []
+    if resources.working.writable or resources.working.error:
+        directories.append(("working", resources.working))
+    # Python uses the first temporary directory that it can write to.
+    return directories + [("temporary", each) for each in resources.temporary if each.writable][:1]
 
 
 def _is_full(space: Space) -> bool:
@@ -51,34 +54,38 @@ def _is_full(space: Space) -> bool:
 
 
 def _finding(host: HostContext, role: str, space: Space) -> Finding:
-    seen = f"{size(space.free)} of {size(space.total)} free" if space.inodes else "no inodes left"
+    detail = f"{size(space.free)} of {size(space.total)} free" if space.inodes else "no inodes left"
     fixes = []
     if role == "temporary":
-        for path in host.context.cached(_roomy)[:1]:
+        for path in host.context.cached(_directories_with_space)[:1]:
             fixes += assigned(host, f"put temporary files in `{path}`", {"TMPDIR": path})
     return build_finding(
         "resources",
         "warning",
         f"the disk under the {role} directory is full",
-        [host.evidence(f"`{space.path}` has {seen}")],
-        [*fixes, Fix("make room there")],
+        [host.evidence(f"`{space.path}` has {detail}")],
+        [*fixes, Fix("free some space there")],
         confidence="confirmed",
         subject=f"{role} directory",
-        retry="without-hosts" if host.context.cached(_some_have_room) else "no",
+        retry="without-hosts" if host.context.cached(_some_host_has_space) else "no",
     )
 
 
-def _some_have_room(context: JobContext) -> bool:
-    return any(not any(_is_full(space) for _, space in _written(room)) for _, room in rooms(context))
+def _some_host_has_space(context: JobContext) -> bool:
+    return any(
+        not any(_is_full(space) for _, space in _directories_in_use(resources)) for _, resources in rooms(context)
+    )
 
 
-def _roomy(context: JobContext) -> list[str]:
-    """The directories that have room on every host."""
+def _directories_with_space(context: JobContext) -> list[str]:
+    """Return the writable directories that have free space on every host."""
 
-    def of(room: Resources) -> list[str]:
+    def usable(resources: Resources) -> list[str]:
         return [
-            each.path for each in (*room.temporary, room.working) if each.writable and each.total and not _is_full(each)
+            each.path
+            for each in (*resources.temporary, resources.working)
+            if each.writable and each.total and not _is_full(each)
         ]
 
-    everywhere = [of(room) for _, room in rooms(context)]
+    everywhere = [usable(resources) for _, resources in rooms(context)]
     return [path for path in everywhere[0] if all(path in paths for paths in everywhere)]

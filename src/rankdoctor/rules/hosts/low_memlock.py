@@ -1,17 +1,17 @@
-"""The ranks may lock little memory, on a host with RDMA.
+"""The ranks' limit on locked memory is too low, on a host with RDMA.
 
 You will have seen:
 
     NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory
 
-InfiniBand, RoCE and EFA pin the buffers that they use, and these count against `ulimit -l`. The limit that matters is
-the rank's: limits.conf does not reach a daemon that systemd has started, and `srun` hands on the login node's.
+InfiniBand, RoCE and EFA pin the buffers that they use, and those count against `ulimit -l`. What matters is the rank's
+own limit. limits.conf does not apply to a daemon that systemd started, and `srun` propagates the login node's limit.
 
     srun python train.py                       # before
     srun --propagate=NONE python train.py      # after
 
 It is a warning for a job on several hosts that uses MPI or may use NCCL, and for a check with no command. Nothing is
-said where no RDMA port is active, or the rank has CAP_IPC_LOCK.
+reported if no RDMA port is active, or if the rank has CAP_IPC_LOCK.
 """
 
 from collections.abc import Iterator
@@ -26,18 +26,18 @@ from rankdoctor.text.wording import listed
 
 STAGE = Stage.INITIALISE
 
-_FOR_GOOD = Fix(
-    "lift the hard limit: `memlock unlimited` in /etc/security/limits.conf, `LimitMEMLOCK=infinity` for slurmd, "
+_RAISE_HARD_LIMIT = Fix(
+    "raise the hard limit: `memlock unlimited` in /etc/security/limits.conf, `LimitMEMLOCK=infinity` for slurmd, "
     "or `docker run --ulimit memlock=-1`"
 )
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for host, room in rooms(context):
-        if not room.rdma or not _may_register(host):
+    for host, resources in rooms(context):
+        if not resources.rdma or not _may_use_rdma(host):
             continue
-        least, (soft, hard) = limits().memlock.least * MIB, room.memlock
-        if room.locks_freely or not 0 <= soft < least:
+        least, (soft, hard) = limits().memlock.least * MIB, resources.memlock
+        if resources.locks_freely or not 0 <= soft < least:
             yield host.passed("the limit on locked memory")
             continue
         yield from host.pending(Interfaces())
@@ -46,18 +46,18 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if not names:
             continue
         capped = 0 <= hard < least
-        seen = f"the ranks may lock {size(soft)}; the hard limit is {size(hard) if hard >= 0 else 'unlimited'}"
+        detail = f"the ranks may lock {size(soft)}; the hard limit is {size(hard) if hard >= 0 else 'unlimited'}"
         finding = build_finding(
             "resources",
             "warning",
             "the limit on locked memory is too low for RDMA",
-            [host.evidence(seen), host.evidence(f"RDMA is active on {listed(names)}")],
-            (_FOR_GOOD,) if capped else tuple(raised(host, "l", "locked memory", hard // 1024)),
+            [host.evidence(detail), host.evidence(f"RDMA is active on {listed(names)}")],
+            (_RAISE_HARD_LIMIT,) if capped else tuple(raised(host, "l", "locked memory", hard // 1024)),
             subject="memlock",
         )
         yield host.report(finding)
 
 
-def _may_register(host: HostContext) -> bool:
+def _may_use_rdma(host: HostContext) -> bool:
     nccl = host.view.env.get("NCCL_IB_DISABLE") != "1" and may_use_nccl(host)
     return host.is_idle or (spans_hosts(host) and (nccl or host.view.facts.mpi is not None))

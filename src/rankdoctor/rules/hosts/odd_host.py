@@ -1,17 +1,17 @@
 """A few hosts differ from the majority in something that a job can depend on.
 
-One node that missed an update, lost a GPU or a mount, or has a port down makes a large job fail or crawl, and
-only when the scheduler happens to include it.
+A single node that missed an update, lost a GPU or a mount, or has a port down can make a large job fail or run slowly.
+That happens only when the scheduler includes the node, so the fault seems random.
 
     rankdoctor check --hosts 'gpu[01-64]'
 
-With `--hosts`, these are compared: system, kernel series, C library, CPUs, memory, user id, own name, GPUs, NVIDIA
-driver, default CUDA toolkit, active RDMA ports, MTU, shared file systems, limits, /dev/shm, the default `python3`,
-`mpirun` and `nvcc`, and the communication libraries' settings in the login's environment. In any launch, so are the
-versions of the frameworks that the job imports.
+With `--hosts`, these are compared: the operating system, kernel series, C library, CPUs, memory, user id, the host's
+own name, GPUs, NVIDIA driver, default CUDA toolkit, active RDMA ports, MTU, shared file systems, limits, /dev/shm, the
+default `python3`, `mpirun` and `nvcc`, and the communication libraries' settings in the login environment. In any
+launch, the versions of the frameworks that the job imports are compared too.
 
-Addresses, the kernel's patch level, and sizes within a tenth of each other stay quiet. A difference is a warning,
-since it may be deliberate. The report ends with a list for `--exclude`; with no majority, there is none.
+Addresses, the kernel's patch level, and sizes within 10% of each other are ignored. A difference is a warning, because
+it may be deliberate. If there is a majority, the report ends with the other hosts as a list for `--exclude`.
 """
 
 import re
@@ -46,20 +46,25 @@ _CATEGORIES: dict[str, Category] = {
 def judge(context: JobContext) -> Iterator[Outcome]:
     for group in context.job.groups:
         hosts = [host for host in context.hosts if host.group is group]
-        listed = any(group.each(HostList))
-        if asks := [ask for host in hosts if listed for ask in host.pending(Inventory())]:
+        has_host_list = any(group.each(HostList))
+        if asks := [ask for host in hosts if has_host_list for ask in host.pending(Inventory())]:
             yield from asks
             continue
-        known = {host.name: _facts(host) for host in hosts if not listed or Inventory() in host.view.answers}
-        # A package that a host lacks altogether is another rule's finding.
-        yield from _compare(known, group.launch, lacking_counts=listed)
+        known = {host.name: _facts(host) for host in hosts if not has_host_list or Inventory() in host.view.answers}
+        # A package that is missing altogether is reported by `missing-package`.
+        yield from _compare(known, group.launch, absence_differs=has_host_list)
 
 
 def _facts(host: HostContext) -> dict[str, str]:
+    """Return the host's properties to compare, by name."""
     python = host.view.facts.python
-    used = {f"version of {n}": v for n, v in python.versions.items() if n in python.packages} if python else {}
+    used = (
+        {f"version of {name}": version for name, version in python.versions.items() if name in python.packages}
+        if python
+        else {}
+    )
     inventory = host.view.answer(Inventory()) or {}
-    # A GPU that has fallen off the bus is still listed in /proc, so the driver's own answer counts too.
+    # A GPU that has fallen off the bus is still listed in /proc, so compare the driver's own list too.
     if inventory and (driver := host.context.cached(_drivers).get(id(host.view))) and driver.result == 0:
         models = Counter(gpu.name for gpu in driver.gpus)
         used["GPUs that the driver offers"] = ", ".join(f"{n} x {name}" for name, n in sorted(models.items())) or _NONE
@@ -71,12 +76,16 @@ def _drivers(context: JobContext) -> dict[int, Driver]:
     return {id(job.host.view): driver for job, driver in drivers(context)}
 
 
-def _compare(known: dict[str, dict[str, str]], launch: int, lacking_counts: bool) -> Iterator[Outcome]:
+def _compare(known: dict[str, dict[str, str]], launch: int, absence_differs: bool) -> Iterator[Outcome]:
+    """Group the hosts by how they differ from the majority, and report each group.
+
+    With `absence_differs`, a host that lacks a property counts as differing in it.
+    """
     usual: dict[str, tuple[str, int]] = {}
     differences: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     for name in dict.fromkeys(name for facts in known.values() for name in facts):
-        counts = lacking_counts and not name.startswith(("version of", "GPUs that"))
-        values = {host: facts.get(name, _NONE) for host, facts in known.items() if counts or name in facts}
+        include_absent = absence_differs and not name.startswith(("version of", "GPUs that"))
+        values = {host: facts.get(name, _NONE) for host, facts in known.items() if include_absent or name in facts}
         common = Counter(values.values()).most_common(1)[0][0]
         odd = [host for host, value in values.items() if not alike(name, value, common)]
         usual[name] = common, len(values) - len(odd)
@@ -88,7 +97,7 @@ def _compare(known: dict[str, dict[str, str]], launch: int, lacking_counts: bool
     for kind, hosts in kinds.items():
         if kind:
             yield _finding(kind, hosts, usual, len(known), launch)
-        elif lacking_counts:
+        elif absence_differs:
             summary = ", ".join(usual[name][0] for name in _SUMMARY if name in usual and usual[name][0] != _NONE)
             yield Passed(f"alike in {len(usual)} facts ({summary})", tuple(hosts))
 
@@ -97,8 +106,10 @@ def _finding(
     kind: tuple[tuple[str, str], ...], hosts: list[str], usual: dict[str, tuple[str, int]], total: int, launch: int
 ) -> Finding:
     name, value = kind[0]
-    outvoted = all(usual[each][1] * 2 > total for each, _ in kind)
-    more = f", and {len(kind) - 1} more fact{'s' * (len(kind) > 2)} differ{'s' * (len(kind) == 2)}" * (len(kind) > 1)
+    is_minority = all(usual[each][1] * 2 > total for each, _ in kind)
+    more = ""
+    if len(kind) > 1:
+        more = ", and 1 more fact differs" if len(kind) == 2 else f", and {len(kind) - 1} more facts differ"
     evidence = (
         Evidence(f"{each} is {has}, and {usual[each][0]} on {usual[each][1]} of the {total} hosts", hosts[0])
         for each, has in kind
@@ -108,10 +119,10 @@ def _finding(
         "warning",
         f"hosts differ in {name}: {brief(value)} against {brief(usual[name][0])}{more}",
         evidence,
-        [Fix("make the hosts alike, or keep a job to hosts of one kind")],
+        [Fix("make the hosts alike, or restrict the job to hosts of one kind")],
         confidence="confirmed",
         subject=name.strip("`"),
         launch=launch,
         hosts=hosts,
-        retry="without-hosts" if outvoted else None,
+        retry="without-hosts" if is_minority else None,
     )

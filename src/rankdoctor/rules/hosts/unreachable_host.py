@@ -1,15 +1,15 @@
 """ssh cannot reach a host, or cannot log in to it without a prompt.
 
-You will have seen ssh's own words, often buried under the launcher's:
+You will have seen ssh's message, often buried in the launcher's output:
 
     ssh: connect to host gpu02 port 22: Connection refused
     ORTE was unable to reliably start one or more daemons
 
-When a launch does not go through, a check logs in to each host by itself, with the launcher's own ssh command and
-from where the launcher runs. The other hosts are then examined over plain ssh.
+When a launch fails, the check logs in to each host separately. It uses the launcher's own ssh command, from the host
+where the launcher runs. The hosts that can be reached are then examined over plain ssh.
 
-A host that merely does not answer within the check's time is no finding, since it may only be slow. It makes the
-check incomplete, and so does a host that offers a password prompt to a plain `ssh`.
+A host that does not answer within the check's time limit is not reported as a fault, because it may only be slow. It
+makes the check incomplete, and so does a host that asks a plain `ssh` command for a password.
 """
 
 import re
@@ -46,7 +46,7 @@ _KINDS = (
         "ssh cannot connect",
         "bring the host and its sshd up, or launch without it",
     ),
-    ("", "ssh cannot run a command", "make `ssh HOST true` pass, or launch without the host"),
+    ("", "ssh cannot run a command", "make `ssh HOST true` succeed, or launch without the host"),
 )
 
 
@@ -58,25 +58,25 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield Passed("logins over ssh", hosts)
 
 
-def _failure(group: Group, reach: SshLogin) -> Outcome:
-    said = reach.ran.said
-    if reach.ran.status is None:
-        return Unchecked("the ranks", "ssh got no answer within the time allowed", (reach.host,), required=True)
-    by_hand = any(launcher.host == reach.host for launcher, _ in group.each(Ssh))
-    if by_hand and re.search(r"Permission denied \(.*(password|keyboard)", said):
+def _failure(group: Group, attempt: SshLogin) -> Outcome:
+    output = attempt.ran.said
+    if attempt.ran.status is None:
+        return Unchecked("the ranks", "ssh got no answer within the time allowed", (attempt.host,), required=True)
+    is_plain_ssh = any(launcher.host == attempt.host for launcher, _ in group.each(Ssh))
+    if is_plain_ssh and re.search(r"Permission denied \(.*(password|keyboard)", output):
         return Unchecked(
-            "the ranks", "ssh would ask for a password, and a check does not", (reach.host,), required=True
+            "the ranks", "ssh would ask for a password, which a check cannot enter", (attempt.host,), required=True
         )
-    pattern, title, advice = next(kind for kind in _KINDS if re.search(kind[0], said))
-    line = next((line for line in reversed(said.splitlines()) if re.search(pattern, line)), "")
+    pattern, title, advice = next(kind for kind in _KINDS if re.search(kind[0], output))
+    line = next((line for line in reversed(output.splitlines()) if re.search(pattern, line)), "")
     return build_finding(
         "ssh",
         "error",
         title,
-        [Evidence(f"a login ended with status {reach.ran.status}: {brief(line, 200)}", reach.host)],
+        [Evidence(f"a login ended with status {attempt.ran.status}: {brief(line, 200)}", attempt.host)],
         [Fix(advice)],
-        subject=reach.host,
+        subject=attempt.host,
         launch=group.launch,
-        hosts=[reach.host],
-        retry="no" if by_hand else "without-hosts",
+        hosts=[attempt.host],
+        retry="no" if is_plain_ssh else "without-hosts",
     )

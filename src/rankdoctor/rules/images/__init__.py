@@ -1,1 +1,1 @@
-"""Rules on paths that do not fit a container image."""
+"""Rules about paths that do not match a container image."""

@@ -1,13 +1,13 @@
-"""LD_LIBRARY_PATH lists a directory that the image's `ld.so.conf.d` already gives the loader.
+"""LD_LIBRARY_PATH lists a directory that the loader already knows from the image's `ld.so.conf.d`.
 
-The entry does no harm today. It is one more path to go stale when the image changes, and one more variable to hand
-on to the ranks, while `ld.so.cache` reaches them however they are started.
+The entry does no harm today. But it is one more path that can go stale when the image changes, and one more variable to
+forward to the ranks. `ld.so.cache` works however the ranks are started.
 
     LD_LIBRARY_PATH=/opt/amazon/efa/lib:/opt/nccl/build/lib    # before
     LD_LIBRARY_PATH=/opt/nccl/build/lib                        # after
 
-With the image, an entry is reported only if the cache leads to each of the directory's libraries on every platform, and
-no other file has the name of one. With only a Dockerfile, it is reported if that writes the directory to
+With the image, an entry is reported only if, on every platform, the cache points to each library in the directory and
+no other file has the same name. With only a Dockerfile, it is reported if the Dockerfile adds the directory to
 `ld.so.conf.d`.
 """
 
@@ -28,41 +28,52 @@ READS = "files"
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for entry in (each for each in entries(context) if each.variable.name == "LD_LIBRARY_PATH"):
-        if evidence := _listed(entry):
-            is_read = bool(entry.variable.contents.platforms)
+        if evidence := _find_loader_listing(entry):
+            has_image = bool(entry.variable.contents.platforms)
             yield build_finding(
                 "job-file",
                 "note",
-                f"LD_LIBRARY_PATH has no need of `{entry.text}`",
+                f"LD_LIBRARY_PATH does not need `{entry.text}`",
                 [evidence],
-                [Fix("remove the entry", edits=safe_if(is_read and entry.variable.is_in_pod, entry.removal(context)))],
-                confidence="confirmed" if is_read else "likely",
+                [
+                    Fix(
+                        "remove the entry",
+                        edits=safe_if(has_image and entry.variable.is_in_pod, entry.removal(context)),
+                    )
+                ],
+                confidence="confirmed" if has_image else "likely",
                 subject=entry.text,
                 at=entry.location,
             )
 
 
-def _listed(entry: Entry) -> Evidence | None:
+def _find_loader_listing(entry: Entry) -> Evidence | None:
+    """Return evidence that the loader finds the entry's libraries without it, if it does."""
     variable, recipe = entry.variable, entry.variable.contents.recipe
     if not variable.contents.platforms:
         own = (each for each in (recipe.loader_directories if recipe else ()) if normpath(each) == normpath(entry.text))
         span = next(map(extent, own), None)
         return span.evidence("lists that directory for the loader") if span else None
-    everywhere = [
+    platforms_by_env = [
         modelled_env.contents.platforms if modelled_env.contents else () for modelled_env in variable.modelled_envs
     ]
-    images = [image for each in everywhere for image in each]
-    having = [image for image in images if image.files.exists(entry.text)]
-    # A directory that some platforms lack is another rule's, unless each platform's own is listed.
-    twins = any(each in variable.parts for each in entry.twins)
-    # A mount, or an entry that is not known, may hold another copy that this entry is there to beat.
+    images = [image for each in platforms_by_env for image in each]
+    images_with_it = [image for image in images if image.files.exists(entry.text)]
+    # `single-architecture-path` reports a directory that some platforms lack, unless each platform's own is listed.
+    lists_other_architecture = any(each in variable.parts for each in entry.twins)
+    # A mount or an unknown entry may contain another copy, which this entry is meant to override.
     later = variable.value[entry.start :].split(":")
     may_hide = any(not each.startswith("/") and "$" not in each for each in later if each) or any(
         f"{each}/".startswith(f"{mount.target}/") for each in later for mount in variable.modelled_envs[-1].mounts
     )
-    if may_hide or not all(everywhere) or not having or (len(having) < len(images) and not twins):
+    if (
+        may_hide
+        or not all(platforms_by_env)
+        or not images_with_it
+        or (len(images_with_it) < len(images) and not lists_other_architecture)
+    ):
         return None
-    listing = listing_file(having[0], entry.text)
-    if listing and all(is_needless(image, entry.text) for image in having):
-        return Evidence(f"the image's `{listing}` lists it, and `ld.so.cache` leads to each of its libraries")
+    listing = listing_file(images_with_it[0], entry.text)
+    if listing and all(is_needless(image, entry.text) for image in images_with_it):
+        return Evidence(f"the image's `{listing}` lists it, and `ld.so.cache` points to each of its libraries")
     return None

@@ -1,4 +1,4 @@
-"""The job's value of a search path takes the place of the image's, and loses something that the job needs.
+"""The job replaces the image's value of a search path, and so loses a directory that it needs.
 
 A pod's `env`, a container's `--env` and an `export` without the old value all replace what the image's `ENV` set.
 
@@ -6,8 +6,9 @@ A pod's `env`, a container's `--env` and an `export` without the old value all r
       value: /opt/nccl/build/lib                        # before
       value: /opt/nccl/build/lib:/opt/amazon/efa/lib    # after
 
-It needs the image. It is an error when a lost directory holds a program that the job starts, a library that it loads or
-a module that it imports, and a warning for NCCL's net plugin. A directory that `ld.so.cache` covers is no loss.
+This rule needs the image. It is an error if a lost directory contains a program that the job starts, a library that it
+loads or a module that it imports. It is a warning if the directory contains NCCL's net plugin. A directory that
+`ld.so.cache` covers does not count as lost.
 """
 
 import re

@@ -1,13 +1,13 @@
 """A path names one architecture, in a job whose image is built for several.
 
-On the other machines the directory does not exist, and whatever it was to supply is silently missing.
+On the other architectures the directory does not exist, and whatever it should supply is silently missing.
 
     LD_LIBRARY_PATH=/opt/amazon/ofi-nccl/lib/x86_64-linux-gnu    # before
     LD_LIBRARY_PATH=                                             # after, where `ld.so.conf.d` lists the directory
 
-It is a warning when the image, or its Dockerfile, shows a second architecture, and a note when neither is at hand.
-Nothing is reported if the variable lists the other directory too, or a node selector holds the pods to one
-architecture.
+It is a warning if the image or its Dockerfile shows a second architecture, and a note if neither is available. Nothing
+is reported if the variable also lists the other architecture's directory, or if a node selector restricts the pods to
+one architecture.
 """
 
 from collections.abc import Iterator
@@ -27,22 +27,25 @@ READS = "files"
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for entry in (each for each in entries(context) if each.architecture):
-        variable, twins = entry.variable, entry.twins
-        is_held = any(modelled_env.role and modelled_env.role.architecture for modelled_env in variable.modelled_envs)
-        if is_held or any(each in variable.parts for each in twins):
+        variable, counterparts = entry.variable, entry.twins
+        is_restricted = any(
+            modelled_env.role and modelled_env.role.architecture for modelled_env in variable.modelled_envs
+        )
+        if is_restricted or any(each in variable.parts for each in counterparts):
             continue
-        if finding := (_by_image if variable.contents.platforms else _by_recipe)(context, entry, twins):
+        judge_entry = _judge_by_image if variable.contents.platforms else _judge_by_dockerfile
+        if finding := judge_entry(context, entry, counterparts):
             yield finding
 
 
-def _by_image(context: JobContext, entry: Entry, twins: list[str]) -> Finding | None:
+def _judge_by_image(context: JobContext, entry: Entry, counterparts: list[str]) -> Finding | None:
     images, name = entry.variable.contents.platforms, entry.variable.name
     lacking = [image for image in images if not image.files.exists(entry.text)]
     if len(lacking) in (0, len(images)):
         return None
-    places = [next(filter(image.files.exists, [entry.text, *twins]), "") for image in images]
+    places = [next(filter(image.files.exists, [entry.text, *counterparts]), "") for image in images]
     others = [each for each in dict.fromkeys(places) if each and each != entry.text]
-    instead = f"; it has {' and '.join(f'`{each}`' for each in others)}" * bool(others)
+    instead = "; it has " + " and ".join(f"`{each}`" for each in others) if others else ""
     evidence = [Evidence(f"on {platforms(lacking)}, `{images[0].name}` has no such path{instead}")]
     fixes = []
     if name.endswith("_PLUGIN") and all(places):
@@ -64,9 +67,9 @@ def _by_image(context: JobContext, entry: Entry, twins: list[str]) -> Finding | 
     return _finding(entry, True, evidence, fixes)
 
 
-def _by_recipe(context: JobContext, entry: Entry, twins: list[str]) -> Finding | None:
+def _judge_by_dockerfile(context: JobContext, entry: Entry, counterparts: list[str]) -> Finding | None:
     variable, recipe = entry.variable, entry.variable.contents.recipe
-    directories = {normpath(dirname(each) if "." in basename(each) else each) for each in twins}
+    directories = {normpath(dirname(each) if "." in basename(each) else each) for each in counterparts}
     for mention in recipe.mentions if recipe else ():
         if normpath(mention) in directories and (span := extent(mention)):
             edits = replaced(entry.text, f"{entry.text}:{mention}") if variable.name in LISTS else ()
@@ -74,17 +77,21 @@ def _by_recipe(context: JobContext, entry: Entry, twins: list[str]) -> Finding |
             return _finding(entry, True, [span.evidence(f"also provides for `{mention}`")], fixes)
     if not any(modelled_env.role for modelled_env in variable.modelled_envs):
         return None
-    return _finding(entry, False, [Evidence("nothing holds the pods to that architecture")], [])
+    return _finding(entry, False, [Evidence("nothing restricts the pods to that architecture")], [])
 
 
-def _finding(entry: Entry, is_shown: bool, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
+def _finding(entry: Entry, has_other_architecture: bool, evidence: list[Evidence], fixes: list[Fix]) -> Finding:
     return build_finding(
         "job-file",
-        "warning" if is_shown else "note",
-        f"{entry.variable.name} names `{entry.text}`, which is for {entry.architecture} alone",
+        "warning" if has_other_architecture else "note",
+        f"{entry.variable.name} names `{entry.text}`, which is only for {entry.architecture}",
         evidence,
-        fixes or [Fix("use a name that holds on every platform, or let `ld.so.conf.d` list the directory")],
-        confidence="confirmed" if entry.variable.contents.platforms else "likely" if is_shown else "possible",
+        fixes or [Fix("use a name that works on every platform, or let `ld.so.conf.d` list the directory")],
+        confidence="confirmed"
+        if entry.variable.contents.platforms
+        else "likely"
+        if has_other_architecture
+        else "possible",
         subject=entry.text,
         at=entry.location,
     )

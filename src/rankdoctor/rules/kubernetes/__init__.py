@@ -1,1 +1,1 @@
-"""Rules on Kubernetes manifests."""
+"""Rules about Kubernetes manifests."""

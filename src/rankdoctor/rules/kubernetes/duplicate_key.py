@@ -1,14 +1,14 @@
-"""A mapping in a manifest has a key twice, and only the last counts.
+"""A mapping in a manifest has the same key twice, and only the last one counts.
 
-`kubectl` drops the earlier one without a word. The usual causes are a second `env:` in one container, and a missing
-dash, which makes one entry of two:
+`kubectl` silently drops the earlier one. The usual causes are a second `env:` in one container, and a missing dash,
+which merges two entries into one:
 
     - name: NCCL_DEBUG        - name: NCCL_DEBUG
       value: INFO               value: INFO
       name: FI_PROVIDER       - name: FI_PROVIDER
       value: efa                value: efa
 
-Where both say the same, it is a note.
+If both have the same value, the finding is a note.
 """
 
 from collections.abc import Iterator
@@ -38,11 +38,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if is_same and (entry := later.entry):
             fix = Fix("remove the second", edits=(entry.edit(""),))
         elif earlier.label.start == start and text.endswith("- ", 0, start) and text.endswith("  ", 0, key.start):
-            # The keys that follow are then repeated for the same reason.
+            # The missing dash also explains the other repeated keys in this mapping.
             seen.add(later.parent.composed)
             dash = key._replace(start=key.start - 2, end=key.start).edit("- ")
             fix = Fix("start a new item here", edits=(dash,))
-        evidence = earlier.label.evidence("says the same" if is_same else f"has `{brief(lost, 40)}`, which is dropped")
+        evidence = earlier.label.evidence(
+            "has the same value" if is_same else f"has `{brief(lost, 40)}`, which is dropped"
+        )
         yield build_finding(
             "job-file",
             "note" if is_same else "warning",

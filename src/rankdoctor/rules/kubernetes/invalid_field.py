@@ -1,4 +1,4 @@
-"""A field of a manifest's pod is misspelt, stands at the wrong depth, or has the wrong shape.
+"""A field in a manifest's pod is misspelt, is indented at the wrong level, or has the wrong type.
 
 You will have seen one of:
 
@@ -6,13 +6,13 @@ You will have seen one of:
     cannot unmarshal string into Go struct field Container.spec.containers.command of type []string
     resources.limits: Required value: Limit must be set for non overcommitable resources
 
-Where `kubectl` does not validate strictly, an unknown field is dropped, and the job runs without its settings.
+If `kubectl` does not validate strictly, it drops an unknown field, and the job runs without those settings.
 
     command: python train.py       # before
     command: [python, train.py]    # after
 
-An unknown field is a warning, and is reported only if it is close to a known one or belongs one level up or down. A
-wrong shape, a count in quotes, an unknown `medium`, and GPU `requests` that differ from `limits` are errors.
+An unknown field is a warning, and is reported only if it resembles a known field or belongs one level up or down. These
+are errors: a wrong type, a count in quotes, an unknown `medium`, and GPU `requests` that differ from `limits`.
 """
 
 from collections.abc import Iterator
@@ -32,11 +32,11 @@ if TYPE_CHECKING:
 STAGE = Stage.REACH
 READS = "files"
 
-_REFUSED = "Kubernetes turns the object, or its pods, down"
-_LISTS = {"command", "args", "env", "envFrom", "volumeMounts", "volumes", "containers", "initContainers"}
-_OF_CONTAINERS = {"command", "args", "env", "envFrom", "volumeMounts", "image", "imagePullPolicy", "workingDir"}
-_OF_PODS = {"volumes", "initContainers", "hostNetwork", "hostIPC", "nodeSelector", "tolerations", "imagePullSecrets"}
-_OTHERS = {"name", "resources", "containers", "securityContext", "restartPolicy", "hostPID", "hostname", "ports"}
+_REJECTED = "Kubernetes rejects the object or its pods"
+_LIST_FIELDS = {"command", "args", "env", "envFrom", "volumeMounts", "volumes", "containers", "initContainers"}
+_CONTAINER_FIELDS = {"command", "args", "env", "envFrom", "volumeMounts", "image", "imagePullPolicy", "workingDir"}
+_POD_FIELDS = {"volumes", "initContainers", "hostNetwork", "hostIPC", "nodeSelector", "tolerations", "imagePullSecrets"}
+_OTHER_FIELDS = {"name", "resources", "containers", "securityContext", "restartPolicy", "hostPID", "hostname", "ports"}
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
@@ -44,67 +44,71 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     if resource is None:
         return
     for pod in {each.pod.composed: each.pod for each in resource.containers}.values():
-        yield from _of_fields(pod, "a pod", _OF_PODS, _OF_CONTAINERS)
+        yield from _judge_fields(pod, "a pod", _POD_FIELDS, _CONTAINER_FIELDS)
     for container in resource.containers:
         if container.pod:
-            yield from _of_fields(container.node, "a container", _OF_CONTAINERS, _OF_PODS)
-        yield from _of_media(container)
+            yield from _judge_fields(container.node, "a container", _CONTAINER_FIELDS, _POD_FIELDS)
+        yield from _judge_media(container)
         if not resource.partial:
-            yield from _of_gpus(container.node["resources"])
+            yield from _judge_gpu_requests(container.node["resources"])
     slots = resource.node["spec.slotsPerWorker"]
     for count in filter(None, (slots, *(each.counted_by for each in resource.containers))):
         if count.composed.id == "scalar" and count.composed.style and count.value.isdigit():
             is_octal = len(count.value) > 1 and count.value.startswith("0")
             edits = safe_if(not is_octal and not count.is_aliased, [count.span.edit(count.value)])
-            fix = Fix("leave the quotes out", edits=edits)
+            fix = Fix("remove the quotes", edits=edits)
             title = f"`{count.name}` is a string, not a number"
-            yield build_finding("job-file", "error", title, [_REFUSED], [fix], subject=count.name, at=count.span)
+            yield build_finding("job-file", "error", title, [_REJECTED], [fix], subject=count.name, at=count.span)
 
 
-def _of_fields(node: "Node", what: str, own: set[str], foreign: set[str]) -> Iterator[Finding]:
+def _judge_fields(node: "Node", what: str, own: set[str], foreign: set[str]) -> Iterator[Finding]:
     for name, value in node.fields.items():
         if name in foreign:
-            fix = Fix(f"indent it as one of the {'container' if foreign is _OF_CONTAINERS else 'pod'}'s")
-        elif name in _LISTS and value and value.type != "sequence" and not value.value.startswith(("$", "<", "{{")):
+            fix = Fix(f"indent it as a field of the {'container' if foreign is _CONTAINER_FIELDS else 'pod'}")
+        elif (
+            name in _LIST_FIELDS and value and value.type != "sequence" and not value.value.startswith(("$", "<", "{{"))
+        ):
             shape = "`name` and `value` for each variable" if name == "env" else "an item for each word"
-            fix = Fix(f"write it as a list{f', with {shape}' * (name in ('env', 'command', 'args'))}")
+            fix = Fix(
+                f"write it as a list, with {shape}" if name in ("env", "command", "args") else "write it as a list"
+            )
             yield build_finding(
                 "job-file",
                 "error",
                 f"`{name}` is a {value.type}, not a list",
-                [_REFUSED],
+                [_REJECTED],
                 [fix],
                 subject=name,
                 at=value.label,
             )
             continue
-        elif name not in own and name not in _OTHERS and (near := _nearest(name, own)):
-            fix = Fix(f"write `{near}`", edits=replaced(value.name, near) * (near not in node.fields))
+        elif name not in own and name not in _OTHER_FIELDS and (near := _closest_field(name, own)):
+            fix = Fix(f"write `{near}`", edits=() if near in node.fields else replaced(value.name, near))
         else:
             continue
-        why = "Kubernetes drops it, or turns the object down"
+        why = "Kubernetes drops it, or rejects the object"
         yield build_finding(
-            "job-file", "warning", f"`{name}` is no field of {what}", [why], [fix], subject=name, at=value.label
+            "job-file", "warning", f"`{name}` is not a field of {what}", [why], [fix], subject=name, at=value.label
         )
 
 
-def _nearest(name: str, own: set[str]) -> str | None:
+def _closest_field(name: str, own: set[str]) -> str | None:
     known = {each.lower(): each for each in (*own, "resources")}
     return next((known[each] for each in get_close_matches(name.lower(), known, 1, 0.85)), None)
 
 
-def _of_media(container: "Container") -> Iterator[Finding]:
+def _judge_media(container: "Container") -> Iterator[Finding]:
     volumes = filter(None, (container.volumes.get(each["name"].value) for each in container.mounted))
     for medium in (each["emptyDir.medium"] for each in volumes):
         if medium.text.isalpha() and medium.value not in ("Memory", "HugePages"):
             fix = Fix(
                 "write `Memory`", edits=safe_if(medium.value.lower() == "memory", replaced(medium.text, "Memory"))
             )
-            why = "the kubelet cannot set the volume up, and the pod never starts"
+            why = "the kubelet cannot set up the volume, so the pod never starts"
             yield build_finding(
                 "job-file",
                 "error",
-                f"`{medium.value}` is no medium of an `emptyDir`",
+                f"`{medium.value}` is not a valid medium for an `emptyDir`",
                 [why],
                 [fix],
                 subject="medium",
@@ -112,11 +116,11 @@ def _of_media(container: "Container") -> Iterator[Finding]:
             )
 
 
-def _of_gpus(resources: "Node") -> Iterator[Finding]:
+def _judge_gpu_requests(resources: "Node") -> Iterator[Finding]:
     for name, asked in resources["requests"].fields.items():
         limit = resources["limits"].fields.get(name)
         count = asked.count(None) if name.endswith(".com/gpu") else None
         if count and (not limit or limit.count(count) not in (count, None)):
             title = f"`{name}` is {count} in `requests`, and {limit.value if limit else 'absent'} in `limits`"
-            fix = Fix("give the number in `limits`; `requests` then follows it")
-            yield build_finding("job-file", "error", title, [_REFUSED], [fix], subject=name, at=asked.label)
+            fix = Fix("give the number in `limits`; `requests` then defaults to it")
+            yield build_finding("job-file", "error", title, [_REJECTED], [fix], subject=name, at=asked.label)

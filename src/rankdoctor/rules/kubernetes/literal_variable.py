@@ -1,17 +1,17 @@
-"""A search path holds `$PATH` or the like, which nothing expands.
+"""A search path contains a reference such as `$PATH`, which nothing expands.
 
-`env.value` is no shell text, and `$(PATH)` does not see the image's variables either. The entry is the name of a
-directory that does not exist, and the image's own value is gone.
+No shell reads `env.value`, and `$(PATH)` does not see the image's variables either. The entry becomes the name of a
+directory that does not exist, and the image's own value is lost.
 
     - name: PATH
       value: $PATH:/opt/amazon/efa/bin                           # before
       value: /usr/local/bin:/usr/bin:/bin:/opt/amazon/efa/bin    # after
 
-With the image, `--fix` writes out those of its entries that add something, or removes a setting that adds nothing to
-the image's. It is an error when the job needs something from an entry that is lost. A manifest that goes through
-`envsubst` gets the value of the machine that runs that, which is no better.
+With the image, `--fix` writes out the image's entries that add something, or removes a setting that adds nothing to the
+image's value. It is an error if the job needs something from a lost entry. Passing the manifest through `envsubst` does
+not help, because that inserts the value from the machine where `envsubst` runs.
 
-In a script, single quotes keep a `$NAME` as it is, and double quotes a `~`.
+In a script, single quotes stop `$NAME` from being expanded, and double quotes do the same to `~`.
 """
 
 import re
@@ -38,7 +38,7 @@ _UNEXPANDED = re.compile(r"\$(?!\{?(ORIGIN|LIB|PLATFORM)\b)\{?\w|~/")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    yield from _in_script(context)
+    yield from _judge_script(context)
     for variable in variables(context):
         role = variable.modelled_envs[0].role
         if role and variable.name in SEARCH_PATHS and any(each.value is variable.value for each in role.settings):
@@ -47,9 +47,11 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                     yield _finding(context, entry, found[1] == variable.name)
 
 
-def _in_script(context: JobContext) -> Iterator[Finding]:
+def _judge_script(context: JobContext) -> Iterator[Finding]:
     model = model_of(context)
-    for group in context.job.groups if isinstance(model.workload, Script) and not is_template(context) else ():
+    if not isinstance(model.workload, Script) or is_template(context):
+        return
+    for group in context.job.groups:
         # Apptainer evaluates the values that it is given.
         if any(
             launcher.container and re.search("apptainer|singularity", launcher.words[0]) for launcher in group.launchers
@@ -63,7 +65,7 @@ def _in_script(context: JobContext) -> Iterator[Finding]:
                     finding = build_finding(
                         "job-file",
                         "warning",
-                        f"{name} holds `{entry}` as plain text",
+                        f"{name} contains `{entry}` as plain text",
                         [why],
                         [fix],
                         subject=name,
@@ -78,19 +80,21 @@ def _is_quoted(entry: str) -> bool:
     return bool(before.count('"') % 2 or before.count("'") % 2)
 
 
-def _finding(context: JobContext, entry: Entry, is_own: bool) -> Finding:
+def _finding(context: JobContext, entry: Entry, refers_to_itself: bool) -> Finding:
     variable, is_fatal = entry.variable, False
     evidence = [Evidence("Kubernetes expands only `$(NAME)`, and only for a variable that an earlier entry sets")]
-    fixes = [Fix("write the directory out")]
-    if is_own:
+    fixes = [Fix("write out the directory")]
+    if refers_to_itself:
         directories, needed, is_fatal = find_lost_directories(context, variable)
-        evidence += [Evidence(f"of the image's own value, the job loses {listed(directories)}")] * bool(directories)
-        evidence += filter(None, [needed])
+        if directories:
+            evidence.append(Evidence(f"the job loses {listed(directories)} from the image's own value"))
+        if needed:
+            evidence.append(needed)
         fixes = _fixes(context, entry, directories)
     return build_finding(
         "job-file",
         "error" if is_fatal else "warning",
-        f"{variable.name} holds `{entry.text}` as plain text",
+        f"{variable.name} contains `{entry.text}` as plain text",
         evidence,
         fixes,
         confidence="confirmed",
@@ -102,16 +106,16 @@ def _finding(context: JobContext, entry: Entry, is_own: bool) -> Finding:
 
 def _fixes(context: JobContext, entry: Entry, directories: list[str]) -> list[Fix]:
     variable = entry.variable
-    is_read = bool(variable.contents.image and variable.contents.image.configured)
+    knows_image_env = bool(variable.contents.image and variable.contents.image.configured)
     fixes = []
     if _adds_nothing(variable, entry):
         title = f"remove the setting: the image's own {variable.name} has all of its entries"
-        fixes.append(Fix(title, edits=safe_if(is_read, unset_edits(context, variable))))
-    advice = f"write the image's entries out, or extend {variable.name} in a shell"
+        fixes.append(Fix(title, edits=safe_if(knows_image_env, unset_edits(context, variable))))
+    advice = f"write out the image's entries, or extend {variable.name} in a shell"
     if not variable.contents.image:
         return [*fixes, Fix(f"{advice}; --image lists them")]
-    if not is_read:
-        # The job runs as before without the entry. But every image has a PATH, whose loss must stay in sight.
+    if not knows_image_env:
+        # Removing the entry changes nothing for the job. But every image has a PATH, and that would hide its loss.
         loses_nothing_known = variable.name != "PATH" and not directories
         removal = Fix(
             "remove the entry, which has no effect", edits=safe_if(loses_nothing_known, entry.removal(context))
@@ -120,7 +124,7 @@ def _fixes(context: JobContext, entry: Entry, directories: list[str]) -> list[Fi
     if directories:
         return [
             *fixes,
-            Fix("write the image's entries out", edits=safe_if(True, replaced(entry.text, ":".join(directories)))),
+            Fix("write out the image's entries", edits=safe_if(True, replaced(entry.text, ":".join(directories)))),
         ]
     return [
         *fixes,
@@ -129,7 +133,10 @@ def _fixes(context: JobContext, entry: Entry, directories: list[str]) -> list[Fi
 
 
 def _adds_nothing(variable: Variable, entry: Entry) -> bool:
-    """Whether the image's value is what was meant. Entries that stand first may be there to come first."""
+    """Return whether the image's value already has all the other entries.
+
+    Entries before the reference may be meant to take priority, so they must come first in the image's value too.
+    """
     contents, own = variable.contents, [normpath(each) for each in variable.parts if each != entry.text]
     values = [image.env.get(variable.name, "") for image in contents.platforms]
     ahead = own[: variable.parts.index(entry.text)]

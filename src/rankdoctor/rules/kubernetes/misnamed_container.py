@@ -34,7 +34,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             span = verbatim(name.text) if name else None
             edits = safe_if(len(names) == 1 and not name.is_aliased, [span.edit("pytorch")] if span else [])
             title = f"{container.name} has no container named `pytorch`"
-            why = "the operator turns down a PyTorchJob with such a pod"
+            why = "the operator rejects a PyTorchJob with such a pod"
             yield build_finding(
                 "job-file",
                 "error",

@@ -1,17 +1,17 @@
-"""An MPI job's workers run a command of their own, and so no sshd.
+"""An MPI job's workers have their own command, so they run no sshd.
 
-You will have seen the launcher fail, and start again, with:
+You will have seen the launcher fail and restart with:
 
     ssh: connect to host train-worker-0.train port 22: Connection refused
 
 The operator starts sshd only in a worker that has no `command` and no `args`. Manifests for MPIJob v1, whose workers
-are reached by `kubectl exec`, often have `sleep` there.
+are reached through `kubectl exec`, often set the command to `sleep`.
 
     command: [sleep, infinity]        # before
     command: [/usr/sbin/sshd, -De]    # after
 
-It is an error if the command only waits, and a warning for a Python program, which might start sshd itself. A script,
-a second container or a `postStart` hook is taken to start it.
+It is an error if the command only waits. It is a warning for a Python program, which might start sshd itself. A script,
+a second container or a `postStart` hook is assumed to start sshd.
 """
 
 import re
@@ -42,7 +42,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         command = " ".join([*worker.command, *(worker.args or ())])
         if "ssh" not in command and (_WAITS.fullmatch(command) or name_of(worker.command[0]).startswith("python")):
             severity: Severity = "error" if _WAITS.fullmatch(command) else "warning"
-            title = f"{worker.name} runs `{brief(command, 40)}`, and no sshd for {launcher.label} to log in to"
+            title = f"{worker.name} runs `{brief(command, 40)}`, so there is no sshd for {launcher.label} to log in to"
             fix = Fix("start `/usr/sbin/sshd -De` there; an MPIJob does so when `command` and `args` are left out")
             finding = build_finding("ssh", severity, title, fixes=[fix], subject="sshd", at=worker.items[0].span)
             yield attach_to_line(context, group, finding)

@@ -4,14 +4,14 @@ You will have seen:
 
     spec.containers[0].volumeMounts[0].name: Not found: "shm"
 
-An operator accepts such a job, and then cannot create its pods: the message is only in the job's events. Each pod
-template needs its own `volumes`.
+An operator accepts such a job, but then cannot create its pods, and the message appears only in the job's events. Each
+pod template needs its own `volumes`.
 
     volumeMounts: [{name: shm, mountPath: /dev/shm}]
     volumes: [{name: dshm, emptyDir: {medium: Memory}}]    # before
     volumes: [{name: shm, emptyDir: {medium: Memory}}]     # after
 
-Patches and runtimes, which something else completes, are left alone. A webhook that adds the volume is not seen.
+Patches and runtimes are not checked, because something else completes them. A volume that a webhook adds is not seen.
 """
 
 from collections.abc import Iterator
@@ -34,16 +34,23 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         for name in names:
             if name.value in container.volumes or set(name.value) & set("${") or not name:
                 continue
-            own = [key for key, volume in container.volumes.items() if volume]
-            used = {m["name"].value for each in resource.containers if each.pod is container.pod for m in each.mounted}
-            spare = [each for each in own if each not in used]
-            fixes = [Fix(f"mount `{each}`", edits=(name.span.edit(f'"{each}"'),)) for each in spare[:1]]
+            defined = [key for key, volume in container.volumes.items() if volume]
+            used = {
+                mount["name"].value
+                for each in resource.containers
+                if each.pod is container.pod
+                for mount in each.mounted
+            }
+            unused = [each for each in defined if each not in used]
+            fixes = []
+            if len(unused) == 1:
+                fixes.append(Fix(f"mount `{unused[0]}`", edits=(name.span.edit(f'"{unused[0]}"'),)))
             yield build_finding(
                 "job-file",
                 "error",
                 f"{container.name} mounts `{name.value}`, which is not among its pod's volumes",
-                [container.pod["volumes"].label.evidence(f"has {listed(own)}" if own else "has no `volumes`")],
-                [*fixes * (len(spare) == 1), Fix(f"add `{name.value}` to the pod's `volumes`")],
+                [container.pod["volumes"].label.evidence(f"has {listed(defined)}" if defined else "has no `volumes`")],
+                [*fixes, Fix(f"add `{name.value}` to the pod's `volumes`")],
                 subject=name.value,
                 at=name.span,
             )

@@ -1,15 +1,15 @@
 """An entry of a container's `env` has no effect, because a later entry or the operator sets the same variable.
 
-Operators put their variables after the container's own, so a PyTorchJob's `MASTER_PORT` is the operator's whatever
-`env` says; the port named `pytorchjob-port` chooses it.
+Operators add their variables after the container's own. A PyTorchJob's `MASTER_PORT` therefore has the operator's
+value, whatever `env` says. To choose it, set the port named `pytorchjob-port`.
 
     - {name: NCCL_DEBUG, value: INFO}    # remove this one
     - {name: NCCL_DEBUG, value: WARN}
 
-Two entries with different values give a warning, and anything else a note. An entry that a later one builds on with
-`$(NAME)` is in order, except in a LeaderWorkerSet, which keeps only the first.
+Two entries with different values give a warning, and the other cases give a note. It is fine for a later entry to
+extend an earlier one with `$(NAME)`, except in a LeaderWorkerSet, which keeps only the first entry.
 
-A TrainJob that sets one of its operator's variables is turned down, which is an error.
+A TrainJob that sets one of its operator's variables is rejected, so that is an error.
 """
 
 from collections.abc import Iterator
@@ -35,14 +35,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         for at, entry in enumerate(container.entries):
             name = entry["name"].value
             if name in last:
-                yield from _repeated(container.entries[last[name] : at + 1], name, container.keeps_first)
+                yield from _judge_repeated_entry(container.entries[last[name] : at + 1], name, container.keeps_first)
             last[name] = at
         if container in resource.roles:
             for name in (name for name in last if name in container.injected):
-                yield from _by_operator(resource, container, container.entries[last[name]], name)
+                yield from _judge_operator_variable(resource, container, container.entries[last[name]], name)
 
 
-def _repeated(entries: "list[Node]", name: str, keeps_first: bool) -> Iterator[Finding]:
+def _judge_repeated_entry(entries: "list[Node]", name: str, keeps_first: bool) -> Iterator[Finding]:
     lost, kept = (entries[-1], entries[0]) if keeps_first else (entries[0], entries[-1])
     if not keeps_first and any(f"$({name})" in each["value"].value for each in entries[1:]):
         return
@@ -55,13 +55,15 @@ def _repeated(entries: "list[Node]", name: str, keeps_first: bool) -> Iterator[F
     )
 
 
-def _by_operator(resource: "Resource", container: "Container", entry: "Node", name: str) -> Iterator[Finding]:
-    theirs = container.injected[name]
-    is_refused = entry.parent is resource.node["spec.trainer.env"] and name.startswith(("PET_", "OMPI_"))
-    # What differs from pod to pod is often passed on in this way, so that other entries can refer to it.
-    if is_refused or (not entry["valueFrom"] and is_known(theirs) and entry["value"].value != theirs):
-        severity: Severity = "error" if is_refused else "note"
-        why = "its webhook turns down a TrainJob that sets it" if is_refused else "its value wins over this entry's"
+def _judge_operator_variable(
+    resource: "Resource", container: "Container", entry: "Node", name: str
+) -> Iterator[Finding]:
+    operator_value = container.injected[name]
+    is_rejected = entry.parent is resource.node["spec.trainer.env"] and name.startswith(("PET_", "OMPI_"))
+    # Manifests often use `valueFrom` for a value that differs by pod, so that other entries can refer to it.
+    if is_rejected or (not entry["valueFrom"] and is_known(operator_value) and entry["value"].value != operator_value):
+        severity: Severity = "error" if is_rejected else "note"
+        why = "its webhook rejects a TrainJob that sets it" if is_rejected else "its value overrides this entry's"
         title = f"{name} is set by the {resource.kind}'s operator"
         yield build_finding("job-file", severity, title, [why], [_removal(entry)], subject=name, at=entry.span)
 

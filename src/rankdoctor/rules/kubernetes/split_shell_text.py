@@ -1,12 +1,12 @@
-"""The text for `sh -c` is spread over several items of `command` or `args`, and the shell runs only the first.
+"""The script for `sh -c` is split over several items of `command` or `args`, and the shell runs only the first.
 
-The later items become `$0`, `$1` and so on. With `python` as the first, the container ends at once, and succeeds.
+The later items become `$0`, `$1` and so on. If the first is `python`, the container exits at once with success.
 
     command: ["bash", "-c", "python", "train.py"]    # before
     command: ["bash", "-c", "python train.py"]       # after
 
-It is an error where the first item is a bare launcher or an unfinished line, and otherwise a warning. Text that uses
-its arguments (`"$@"`, `$1`) is left alone.
+It is an error if the first item is a launcher with no arguments or an unfinished line, and a warning otherwise. A
+script that uses its arguments (`"$@"`, `$1`) is not reported.
 """
 
 import re
@@ -42,7 +42,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
         is_unfinished = text.endswith(("&&", "|", "\\")) or (" " not in text and starts_ranks(text))
         severity: Severity = "error" if is_unfinished else "warning"
-        # Items that are commands are parted as such, and any others are the first one's arguments.
+        # If every item looks like a command, join them with `&&`. Otherwise they are arguments of the first one.
         are_commands = all(re.match(r"[\w./]\S* ", each.value) for each in (script, *rest))
         whole = text
         for each in rest:

@@ -1,4 +1,4 @@
-"""A manifest has a number, a boolean or a mapping where Kubernetes takes only a string.
+"""A manifest has a number, a boolean or a mapping where Kubernetes accepts only a string.
 
 You will have seen one of:
 
@@ -33,7 +33,7 @@ READS = "files"
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     resource = resource_of(context)
-    for node, subject, what in _strings(resource) if resource else ():
+    for node, subject, what in _string_fields(resource) if resource else ():
         if node.type not in ("string", "null"):
             from rankdoctor.jobfiles.kubernetes.edits import in_quotes
 
@@ -41,15 +41,16 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             is_plain = node.type in ("number", "boolean") and span.text == node.value and not node.is_aliased
             shown, edits = f"`{brief(span.text)}`", [] if "\n" in span.text else [span.edit(in_quotes(span.text))]
             if is_plain and holds_secret(subject, span.text):
-                # Two insertions make the same edit, and do not quote the password.
+                # Two insertions have the same effect as one replacement, and keep the password out of the report.
                 shown, edits = "it", [span._replace(start=at, end=at).edit('"') for at in (span.start, span.end)]
             title = f"{what} is a {node.type.replace('sequence', 'list')}, not a string"
-            why = f"YAML reads {shown} so, and Kubernetes turns the whole object down"
+            why = f"YAML does not read {shown} as a string, so Kubernetes rejects the whole object"
             fix = Fix("put it in quotes", edits=safe_if(is_plain, edits))
             yield build_finding("job-file", "error", title, [why], [fix], subject=subject, at=span)
 
 
-def _strings(resource: "Resource") -> "Iterator[tuple[Node, str, str]]":
+def _string_fields(resource: "Resource") -> "Iterator[tuple[Node, str, str]]":
+    """Yield each node that must be a string, with its subject and a description for the title."""
     if resource.kind == "PyTorchJob":
         yield resource.node["spec.nprocPerNode"], "nprocPerNode", "`nprocPerNode`"
     for container in resource.containers:

@@ -1,16 +1,16 @@
-"""One item of a container's `command` or `args` holds several words.
+"""A single item of a container's `command` or `args` contains several words.
 
 You will have seen one of:
 
     exec: "python train.py": executable file not found in $PATH
     python: can't open file '/workspace/train.py --epochs 3': [Errno 2] No such file or directory
 
-No shell splits the items: each is one argument.
+No shell splits the items, so each item is exactly one argument.
 
     command: ["torchrun --nnodes 2", "train.py"]          # before
     command: ["torchrun", "--nnodes", "2", "train.py"]    # after
 
-It is an error in the name of the program or its script, or in a launcher's option, and a warning in any other option.
+It is an error in the name of the program or its script, or in a launcher's option. In any other option it is a warning.
 """
 
 import re
@@ -44,11 +44,11 @@ _SHELL_SYNTAX = re.compile(r"[|&;<>`*\n#]|\$(?!\(\w+\))|^\w+=|^(?:cd|source|expo
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for _, container in containers(context):
-        if not container.by_shell and (found := next(_unsplit(context, container), None)):
-            at, severity, taken_for = found
+        if not container.by_shell and (found := next(_find_unsplit_items(context, container), None)):
+            at, severity, treated_as = found
             item = container.items[at]
             title = f"`{brief(item.value)}` is one word in the command of {container.name}"
-            why = f"no shell splits an item, so all of it is taken for {taken_for}"
+            why = f"no shell splits an item, so all of it is treated as {treated_as}"
             finding = build_finding(
                 "job-file",
                 severity,
@@ -62,7 +62,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield replace(finding, launch=groups[0].launch if groups else None)
 
 
-def _unsplit(context: JobContext, container: "Container") -> Iterator[tuple[int, Severity, str]]:
+def _find_unsplit_items(context: JobContext, container: "Container") -> Iterator[tuple[int, Severity, str]]:
+    """Yield the index of each item that should have been split, with the severity and what it is treated as."""
     from rankdoctor.jobfiles.kubernetes.expansion import PLACEHOLDER, SHELLS
 
     pod = pod_of(context, container)
@@ -92,13 +93,17 @@ def _fix(container: "Container", item: "Node", at: int) -> Fix:
 
     text = item.value.strip()
     if not item.composed.style and re.search(r"\n\s*- ", item.span.text):
-        return Fix("indent the items alike: YAML takes the lines that lie deeper for more of this one")
+        return Fix("indent the items equally: YAML reads the deeper lines as part of this item")
     try:
         words = shlex.split(text)
     except ValueError:
-        return Fix("give each word an item of its own")
+        return Fix("give each word its own item")
     if not _SHELL_SYNTAX.search(text):
-        return Fix("give each word an item of its own", edits=safe_if(at == 0, as_items([item], words)))
-    ahead = [["/bin/sh", "-c"], ["-c"]][at] if at < 2 and len(container.items) == at + 1 else []
-    fits = ahead and (at == 0 or container.items[0].value.endswith("sh"))
-    return Fix("give it to a shell, with `-c`", edits=as_items([item], [*ahead, text]) if fits else ())
+        return Fix("give each word its own item", edits=safe_if(at == 0, as_items([item], words)))
+    shell = []
+    if len(container.items) == at + 1:
+        if at == 0:
+            shell = ["/bin/sh", "-c"]
+        elif at == 1 and container.items[0].value.endswith("sh"):
+            shell = ["-c"]
+    return Fix("pass it to a shell with `-c`", edits=as_items([item], [*shell, text]) if shell else ())

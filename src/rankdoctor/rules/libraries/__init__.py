@@ -1,1 +1,1 @@
-"""Rules on shared libraries that are missing or do not fit."""
+"""Rules about shared libraries that are missing or incompatible."""

@@ -4,9 +4,9 @@ You will have seen:
 
     libfoo.so.1: cannot open shared object file: No such file or directory
 
-The loader does not find it, and no usable copy lies in the directories where people keep libraries (`places.toml`).
-The message names the file that is missing, which need not be the one that you asked for: a library that is found
-fails in the same words when one of its own dependencies is not.
+The loader does not find the library, and there is no usable copy in the usual install locations (`places.toml`). The
+missing file need not be the one that you asked for: a library that is found fails with the same message if one of its
+own dependencies is missing.
 
 If you know of a copy elsewhere, add its directory to LD_LIBRARY_PATH and check again.
 """
@@ -35,30 +35,30 @@ def _finding(case: Case) -> Outcome:
     looked = "in the usual prefixes" if search.complete else "before the search was cut short"
     evidence.append(host.evidence(f"no usable copy was found {looked}"))
     if search.copies:
-        evidence.append(host.evidence(f"the load does not pass with {listed(each.path for each in search.copies)}"))
+        evidence.append(host.evidence(f"the load still fails with {listed(each.path for each in search.copies)}"))
     if search.relatives:
         evidence.append(
             host.evidence(f"other versions are installed: {listed(each.path for each in search.relatives)}")
         )
     if also := {basename(fault.name) for fault in case.others} - {case.name}:
         evidence.append(host.evidence(f"also missing: {listed(sorted(also))}"))
-    if there := _elsewhere(host, case.fault.name):
-        evidence.append(host.evidence(f"{there[0]} has it, as `{there[1]}`"))
-        advice = f"install `{case.name}` as on {there[0]}, or launch without the hosts that lack it"
+    if other_host := _find_on_other_host(host, case.fault.name):
+        evidence.append(host.evidence(f"{other_host[0]} has it, as `{other_host[1]}`"))
+        advice = f"install `{case.name}` as it is on {other_host[0]}, or launch without the hosts that lack it"
     elif case.name.startswith(("libcuda.so", "libnvidia-")):
         advice = f"`{case.name}` comes with NVIDIA's driver: run on a host that has one"
     elif runtime := runtime_of(case.name):
         advice = f"install the {runtime.name} that has `{case.name}`; without root, from {runtime.get}"
     else:
         advice = f"install `{case.name}`, and add its directory to LD_LIBRARY_PATH unless it is a standard one"
-    title = f"`{case.name}` is needed by `{case.requester}`, and was not found"
-    seen, fixes = case.other_parents()
-    return case.finding("library-missing", title, evidence + seen, [*fixes, Fix(advice)])
+    title = f"`{case.name}` is needed by `{case.requester}`, but was not found"
+    alternatives, fixes = case.other_parents()
+    return case.finding("library-missing", title, evidence + alternatives, [*fixes, Fix(advice)])
 
 
 @per_group
-def _elsewhere(host: HostContext, name: str) -> tuple[str, str] | None:
-    """A host of the launch that has the library, and its path there."""
+def _find_on_other_host(host: HostContext, name: str) -> tuple[str, str] | None:
+    """Return another host of the launch that has the library, and its path there."""
     loaded = (
         (other.view.host, library.path)
         for other in host.context.hosts_of_launch(host.group.launch)

@@ -1,28 +1,31 @@
 """An import or a load fails in a real trial, although the loader model finds no fault in it.
 
-You will have seen a traceback from an installed package, or no words at all:
+You will have seen a traceback from an installed package, or a crash:
 
     ImportError: cannot import name 'cached_download' from 'huggingface_hub'
     Illegal instruction (core dumped)
 
-With `--deep`, every import of an installed package in the job's own code is really made, in the job's order, on
-each host, in a child of the job's interpreter. The job's own modules are not imported. A native program's
-libraries are mapped and bound by the real loader.
+With `--deep`, each host really runs the job's imports of installed packages, in the job's order, in a child process of
+the job's interpreter. The job's own modules are not imported. For a native program, the real loader maps and binds the
+libraries.
 
-The finding is only a warning where the job's code changes a module or a variable before that line, since the trial
-does not, and a note where the job may not reach the line. Guarded imports are left out.
+The finding is only a warning if the job's code changes a module or a variable before that line, because the trial does
+not. It is a note if the job may not reach the line. Guarded imports are not tried.
 
-A plain check makes that trial too where an imported package does not fit what is installed: it requires a package
-that is absent or has another version, or a copy on PYTHONPATH or in `~/.local` is for another Python or hides the
-environment's own. If the import fails, the finding names that package as the likely cause. If it passes, nothing is
-reported. The same goes for a module or a name that a package seems to lack, as `torch._six`, and for a file beside
-the script that has the name of a standard module, as `random.py`.
+A check without `--deep` also runs the trial if it sees one of these conflicts:
+
+- An imported package requires a package that is absent or has another version.
+- A copy on PYTHONPATH or in `~/.local` is built for another Python, or hides the environment's own copy.
+- A package seems to lack a module or a name, such as `torch._six`.
+- A file next to the script has the name of a standard module, such as `random.py`.
+
+If the import then fails, the finding names the conflict as the likely cause. If it succeeds, nothing is reported.
 
     python train.py                           # before: numpy comes from ~/.local
     env PYTHONNOUSERSITE=1 python train.py    # after
 
-Otherwise only a load that is predicted to fail is tried, and again for each fix. The finding then keeps a fix from
-being called proven when the library is found and the import still fails.
+Apart from that, a load is tried only if it is predicted to fail, and is tried again for each fix. This rule then keeps
+a fix from being marked as proven when the library is found but the import still fails.
 """
 
 import re
@@ -43,8 +46,8 @@ from rankdoctor.text.wording import brief
 
 STAGE = Stage.TRIAL
 
-_WHAT = "trials of the job's imports and libraries"
-_BEFORE_THE_RANKS_MEET = ("library-missing", "library-mismatch", "application", "rank-env", "job-file", "cuda")
+_TRIALS = "trials of the job's imports and libraries"
+_EARLIER_CATEGORIES = ("library-missing", "library-mismatch", "application", "rank-env", "job-file", "cuda")
 _CATEGORIES: dict[Category, str] = {
     "library-missing": r"cannot open shared object",
     "library-mismatch": r"undefined symbol|version .* not found|static TLS|ELF class|binary incompatibility",
@@ -56,26 +59,27 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     explained = {
         (each.launch, hostname)
         for each in context.errors
-        if each.category in _BEFORE_THE_RANKS_MEET
+        if each.category in _EARLIER_CATEGORIES
         for hostname in each.hosts
     }
     for host in context.hosts:
         python, is_explained = host.view.facts.python, (host.group.launch, host.name) in explained
         if is_explained:
-            yield from [host.unchecked(_WHAT, "the error above would stop them")] * context.deep
+            if context.deep:
+                yield host.unchecked(_TRIALS, "the error above would stop them")
         elif context.deep:
             yield from host.pending(*(trials := import_trials(host.view.facts)))
             for question in (each for each in trials if each in host.view.refusals):
-                yield host.unchecked(_WHAT, host.view.refusals[question])
+                yield host.unchecked(_TRIALS, host.view.refusals[question])
         elif python and python.misfits:
             yield from host.pending(TryImports())
         if imported := None if is_explained else host.view.answer(TryImports()):
-            yield from _of_imports(host, imported)
+            yield from _judge_imports(host, imported)
         if not (imported and imported.outcome == "failed" and imported.stopped_at and imported.stopped_at.certain):
-            yield from _of_loads(host)
+            yield from _judge_loads(host)
 
 
-def _of_loads(host: HostContext) -> Iterator[Outcome]:
+def _judge_loads(host: HostContext) -> Iterator[Outcome]:
     loads = host.view.facts.loads
     if any(load.faults and load.when == "always" for load in loads):
         return
@@ -99,7 +103,7 @@ def _of_loads(host: HostContext) -> Iterator[Outcome]:
             yield host.unchecked(f"a real load of `{load.target}`", trial.message, load.when != "unreached")
 
 
-def _of_imports(host: HostContext, imported: Imported) -> Iterator[Outcome]:
+def _judge_imports(host: HostContext, imported: Imported) -> Iterator[Outcome]:
     if imported.passed and not (imported.stopped_at and imported.stopped_at.certain):
         yield host.passed("a real trial of the job's imports")
     if (statement := imported.stopped_at) is None:
@@ -112,32 +116,32 @@ def _of_imports(host: HostContext, imported: Imported) -> Iterator[Outcome]:
         return
     place = statement.place
     evidence = [host.evidence(f"has `{brief(place.text, 80)}`", place)] if place else []
-    how = f" with an empty `{imported.shadow[0]}` in the place of the job's" if imported.shadow else ""
-    evidence.append(host.evidence(f"tried{how}, and it fails: {brief(imported.message, 300)}"))
+    how = f" with an empty `{imported.shadow[0]}` in place of the job's" if imported.shadow else ""
+    evidence.append(host.evidence(f"a trial{how} fails: {brief(imported.message, 300)}"))
     if not statement.certain:
         evidence.append(host.evidence("the job may not reach that line"))
     elif imported.prepared:
         evidence.append(host.evidence("the job's code may change a module or a variable first; the trial does not"))
     certain = statement.certain and not imported.prepared
     python = host.view.facts.python
-    misfits = [] if imported.shadow else package_conflicts.suspects(host, statement.target, imported.message)
-    evidence += package_conflicts.evidence(host, misfits)
-    if misfits and misfits[0].kind != "lacks":
-        evidence.append(host.evidence(f"that `{misfits[0].name}` is the cause is inferred from this"))
-    mend = Fix(f"mend or reinstall `{statement.target}` for `{python.executable if python else 'python'}`")
+    conflicts = [] if imported.shadow else package_conflicts.suspects(host, statement.target, imported.message)
+    evidence += package_conflicts.evidence(host, conflicts)
+    if conflicts and conflicts[0].kind != "lacks":
+        evidence.append(host.evidence(f"this points to `{conflicts[0].name}`, but the cause is not confirmed"))
+    reinstall = Fix(f"fix or reinstall `{statement.target}` for `{python.executable if python else 'python'}`")
     finding = build_finding(
         _category(imported.message),
         "error" if certain else "warning" if statement.certain else "note",
         f"`{statement.action}` fails"
-        + (f", and {package_conflicts.headline(misfits[0])}" if misfits else " in a real trial"),
+        + (f", and {package_conflicts.headline(conflicts[0])}" if conflicts else " in a real trial"),
         evidence,
-        package_conflicts.fixes(host, misfits) or [mend],
+        package_conflicts.fixes(host, conflicts) or [reinstall],
         confidence="confirmed" if certain else "likely",
-        subject=misfits[0].name if misfits else statement.target,
+        subject=conflicts[0].name if conflicts else statement.target,
         at=statement.place,
     )
     if imported.shadow and python:
-        finding = _shadowed(host, python, finding, statement, *imported.shadow)
+        finding = _blame_shadowing_file(host, python, finding, statement, *imported.shadow)
     yield host.report_missing(host.report(finding), "software", statement.target, "PYTHONPATH", "LD_LIBRARY_PATH")
     if not certain:
         yield host.unchecked(
@@ -147,9 +151,10 @@ def _of_imports(host: HostContext, imported: Imported) -> Iterator[Outcome]:
         )
 
 
-def _shadowed(
+def _blame_shadowing_file(
     host: HostContext, python: PythonFacts, finding: Finding, tried: Statement, module: str, name: str
 ) -> Finding:
+    """Rewrite the finding to blame the job's file that hides a standard module."""
     path = next((each.by for each in python.misfits if (each.kind, each.name) == ("shadows", module)), module)
     path = path.removesuffix("/__init__.py")
     return replace(

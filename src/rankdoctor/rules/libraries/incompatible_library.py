@@ -1,16 +1,16 @@
-"""A library lacks a version or a symbol that its user was built against, and no better copy was found.
+"""A library lacks a version or symbol that another file was built against, and no better copy was found.
 
 You will have seen one of:
 
     libc.so.6: version `GLIBC_2.34' not found
     _C.so: undefined symbol: _ZN3c104impl8GPUTrace13gpuTraceStateE
 
-The two files come from different builds: an extension compiled for another torch, a wheel for a newer system, or
-a link from one version's name to another version's file. Rebuild the one, or install the other in the version
-that it was built for.
+The two files come from different builds. Typical cases are an extension compiled for another torch, a wheel for a newer
+system, and a link from one version's name to another version's file. Rebuild the file that needs the symbol, or install
+the version of the library that it was built for.
 
-A function that is bound lazily ends the process only when it is called, which a check cannot know. Such a finding
-is a warning when the program itself refers to the function, and a note when a library does.
+A lazily bound function ends the process only when it is called, and a check cannot know whether it will be. The finding
+is then a warning if the program itself refers to the function, and a note if a library does.
 """
 
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def _finding(case: Case) -> Outcome:
     if soname and soname != case.name and not case.name.endswith(".so"):
         evidence.append(host.evidence(f"that file is really `{soname}`, under another version's name"))
     if more := {each.detail for each in case.others} - {fault.detail}:
-        evidence.append(host.evidence(f"also lacking: {listed(sorted(more), 3)}"))
+        evidence.append(host.evidence(f"also missing: {listed(sorted(more), 3)}"))
     if case.search.copies:
         evidence.append(host.evidence(f"it does not load with {listed(c.path for c in case.search.copies)} either"))
     if fault.name:
@@ -47,5 +47,5 @@ def _finding(case: Case) -> Outcome:
     else:
         title = f"`{case.requester}` needs {lacking(case)}, which no loaded library defines"
         advice = f"rebuild `{case.requester}` against the libraries that are installed"
-    seen, fixes = case.other_parents()
-    return case.finding("library-mismatch", title, evidence + seen, [*fixes, Fix(advice)])
+    alternatives, fixes = case.other_parents()
+    return case.finding("library-mismatch", title, evidence + alternatives, [*fixes, Fix(advice)])

@@ -1,16 +1,16 @@
-"""A library was built for another CUDA or MPI than those that are installed.
+"""A library was built for a version of CUDA or MPI that is not installed.
 
 You will have seen:
 
     Failed to find dynamic library: libnccl.so ( libcudart.so.8.0: cannot open shared object file )
 
-Here `libnccl.so` was found. It is its own dependency that is missing: this NCCL was built for CUDA 8, and the
-host has other versions. Frameworks open NCCL late, so the import passes and one GPU works; the finding is then an
-error for a job with several ranks or GPUs, and a warning otherwise.
+Here `libnccl.so` was found, but its own dependency is missing: this NCCL was built for CUDA 8, and the host has other
+versions. Frameworks open NCCL late, so the import succeeds and one GPU works. The finding is therefore an error for a
+job with several ranks or GPUs, and a warning otherwise.
 
-There are two ways out, and neither needs root: a build for a runtime that is installed, or the runtime that this
-build needs. A link from one version's name to another's file is none. The loader rejects it for its symbol
-versions, or the job goes wrong later.
+There are two fixes, and neither needs root: use a build for a runtime that is installed, or install the runtime that
+this build needs. Linking one version's name to another version's file does not work. Either the loader rejects the file
+because of its symbol versions, or the job fails later.
 """
 
 from collections.abc import Iterator
@@ -37,12 +37,12 @@ def _finding(case: Case) -> Outcome:
     installed = {each.soname or each.path: dirname(each.path) for each in reversed(case.search.relatives)}
     versions = ", ".join(f"`{soname}` in `{directory}`" for soname, directory in sorted(installed.items()))
     evidence = [*case.searched(), case.host.evidence(f"installed instead: {versions}")]
-    if make := runtime.sonames.get(case.name):
-        evidence.append(case.host.evidence(f"`{case.name}` belongs to {make}"))
-    seen, fixes = case.other_parents()
+    if release := runtime.sonames.get(case.name):
+        evidence.append(case.host.evidence(f"`{case.name}` belongs to {release}"))
+    alternatives, fixes = case.other_parents()
     fixes += [
         Fix(f"use a build of `{case.requester}` for {listed(sorted(installed), last='or')}"),
         Fix(f"or install the {runtime.name} that has `{case.name}`; without root, from {runtime.get}"),
     ]
     title = f"`{case.requester}` was built for another {runtime.name}: it needs `{case.name}`, which was not found"
-    return case.finding("library-missing", title, evidence + seen, fixes)
+    return case.finding("library-missing", title, evidence + alternatives, fixes)

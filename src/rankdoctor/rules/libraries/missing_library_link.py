@@ -1,15 +1,15 @@
-"""A library is installed, but lacks the link by which the job asks for it.
+"""A library is installed, but the link with the name that the job asks for is missing.
 
 You will have seen:
 
     libnccl.so: cannot open shared object file: No such file or directory
 
-The loader looks for exact file names. Run-time packages and wheels ship `libnccl.so.2` without the unversioned
-`libnccl.so` that Paddle and others open, and a library that was copied by hand often has only its full name,
+The loader looks for exact file names. Runtime packages and wheels ship `libnccl.so.2` without the unversioned
+`libnccl.so` that Paddle and others open. A library that was copied by hand often has only its full name,
 `libfoo.so.1.2.3`, without the link `libfoo.so.1`.
 
-Where the name asked for is the file's own soname, preloading the file works with no change on disk. Otherwise the
-link is needed; it can live in any directory of yours that is in LD_LIBRARY_PATH.
+If the requested name is the file's own soname, preloading the file works with no change on disk. Otherwise you need the
+link, which can be in any of your own directories that is in LD_LIBRARY_PATH.
 """
 
 import shlex
@@ -37,7 +37,7 @@ def _finding(case: Case) -> Outcome:
         evidence.append(case.host.evidence(f"`{file.path}` is there, with the soname `{file.soname}`"))
         link = f"mkdir -p ~/lib && ln -s {shlex.quote(file.path)} ~/lib/{shlex.quote(case.name)}"
         fixes = cured(case.host, file.cure) if file.cure else []
-        fixes.append(Fix(f"make the link in a directory of yours (`{link}`), and add that to LD_LIBRARY_PATH"))
+        fixes.append(Fix(f"create the link in a directory of your own (`{link}`), and add that to LD_LIBRARY_PATH"))
     else:
         fixes = choice.advice(f"link to it as `{case.name}` from a directory in LD_LIBRARY_PATH")
     return case.finding("library-missing", f"`{case.name}` is installed, but has no link of that name", evidence, fixes)

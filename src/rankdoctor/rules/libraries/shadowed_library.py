@@ -1,20 +1,19 @@
-"""The loader takes a wrong copy of a library, although a right one is installed.
+"""The loader uses the wrong copy of a library, although the right one is installed.
 
 You will have seen one of:
 
     libstdc++.so.6: version `GLIBCXX_3.4.29' not found
     libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1
 
-The loader stops at the first file of the right name, and does not search on when that file turns out to lack a
-version or a symbol. The wrong copy comes first in LD_LIBRARY_PATH or an RPATH, or it is in the process already: a
-name is fixed by its first load, so an earlier import decides for every later one. `rankdoctor libs` shows which
-copy wins, and why.
+The loader stops at the first file with the right name, even if that file lacks a version or a symbol. Either the wrong
+copy comes first in LD_LIBRARY_PATH or an RPATH, or it is already loaded. A library name is resolved only once in a
+process, so an earlier import decides for every later one. `rankdoctor libs` shows which copy is used, and why.
 
     python train.py                                          # before
     env LD_LIBRARY_PATH=/opt/new/lib:... python train.py     # after
 
-Against an RPATH or an earlier load, the fix is to preload the right copy. Among several builds, it is chosen as for
-`unreachable-library`.
+If an RPATH or an earlier load selects the wrong copy, the fix is to preload the right one. When there are several
+builds, one is chosen in the same way as for `unreachable-library`.
 """
 
 from collections.abc import Iterator
@@ -33,8 +32,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 
 def _finding(case: Case) -> Outcome:
-    seen, fixes = replacement(case)
+    alternatives, fixes = replacement(case)
     earlier = case.fault.loaded_for and case.fault.via not in ("LD_LIBRARY_PATH", "preload")
-    how = "is fixed by an earlier load to" if earlier else "resolves to"
+    how = "was resolved by an earlier load to" if earlier else "resolves to"
     title = f"`{case.name}` {how} a copy that lacks {lacking(case)}"
-    return case.finding("library-mismatch", title, [chosen(case), *seen], fixes)
+    return case.finding("library-mismatch", title, [chosen(case), *alternatives], fixes)

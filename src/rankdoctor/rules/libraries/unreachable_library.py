@@ -4,20 +4,20 @@ You will have seen:
 
     libopen-orted-mpir.so: cannot open shared object file: No such file or directory
 
-The usual cause is that the directory is in LD_LIBRARY_PATH at your prompt and not in the job. `ssh`, `sudo` and
-Open MPI's remote ranks do not get your shell's variables, and the `export` in `~/.bashrc` stands below the line
-that ends the file in shells that are not interactive.
+The usual cause is that the directory is in LD_LIBRARY_PATH at your prompt, but not in the job. `ssh`, `sudo` and Open
+MPI's remote ranks do not get your shell's variables. An `export` in `~/.bashrc` does not help if it comes after the
+line that returns early in non-interactive shells.
 
     mpirun -H a,b python train.py                       # before
     mpirun -x LD_LIBRARY_PATH -H a,b python train.py    # after
 
-A 32-bit copy on the path is passed over in the same way, and the loader then says `wrong ELF class`.
+The loader also skips a 32-bit copy on the path, and then reports `wrong ELF class`.
 
-A copy counts only if the loader model passes the load with it. The directories that are searched for one are in
-`places.toml`. The finding is a warning when the job was not seen to make the load.
+A copy counts only if the load succeeds with it in the loader model. `places.toml` lists the directories that are
+searched for copies. The finding is a warning if the job was not seen to load the library.
 
-A fix names a build only if it fits the MPI and the CUDA of the rest of the process, and every host's CPU. If several
-different builds fit and nothing shows which one is meant, they are listed and none is proven.
+A fix names a build only if it matches every host's CPU, and the MPI and CUDA of the rest of the process. If several
+different builds match and nothing shows which one is meant, they are all listed and none is marked as proven.
 """
 
 from collections.abc import Iterator
@@ -49,10 +49,10 @@ def _finding(case: Case) -> Outcome:
     choice, copy = case.choose_other_copy()
     evidence = case.searched() + choice.evidence(case.host)
     if copy:
-        evidence += _whereabouts(case, copy)
+        evidence += _describe_copy(case, copy)
         fixes = _fixes(case, copy)
     elif "/" in case.fault.name:
-        fixes = choice.advice(f"put it at `{case.fault.name}`, the path that is asked for")
+        fixes = choice.advice(f"put it at `{case.fault.name}`, the requested path")
     else:
         fixes = choice.advice("add its directory to LD_LIBRARY_PATH")
     if any(why.endswith("-bit file") for stage in case.fault.trail for _, why in stage.rejected):
@@ -63,7 +63,7 @@ def _finding(case: Case) -> Outcome:
     )
 
 
-def _whereabouts(case: Case, copy: Copy) -> list[Evidence]:
+def _describe_copy(case: Case, copy: Copy) -> list[Evidence]:
     """Say where the copy is, and why the ranks do not look there."""
     directory = dirname(copy.path)
     text = f"a copy that loads is in `{directory}`" if copy.cure else f"a copy is in `{directory}`"
@@ -71,14 +71,14 @@ def _whereabouts(case: Case, copy: Copy) -> list[Evidence]:
         text = f"a copy is in `{directory}`, but the load then fails again: it {obstacle(copy.then)}"
     elif also := {basename(fault.name) for fault in case.others} - {case.name}:
         text += f", with {listed(sorted(also))}"
-    why = _misspelt(case, copy.path) or why_lacking(case.host, "LD_LIBRARY_PATH", directory)
+    why = _describe_broken_entry(case, copy.path) or why_lacking(case.host, "LD_LIBRARY_PATH", directory)
     return [case.host.evidence(text), *why]
 
 
 def _fixes(case: Case, copy: Copy) -> list[Fix]:
     directory = dirname(copy.path)
     if "/" in case.fault.name:
-        return [Fix(f"it is asked for by its path, `{case.fault.name}`: put it there, or name `{copy.path}`")]
+        return [Fix(f"it is requested by its path, `{case.fault.name}`: put it there, or name `{copy.path}`")]
     fixes = []
     if copy.cure:
         fixes += cured(case.host, copy.cure) + start_up_advice(case.host, "LD_LIBRARY_PATH", directory)
@@ -87,12 +87,12 @@ def _fixes(case: Case, copy: Copy) -> list[Fix]:
     return fixes
 
 
-def _misspelt(case: Case, path: str) -> list[Evidence]:
-    """An entry that was meant to lead there."""
+def _describe_broken_entry(case: Case, path: str) -> list[Evidence]:
+    """Describe a broken entry of LD_LIBRARY_PATH that was meant to lead to this file, if there is one."""
     for entry in case.host.view.facts.search_paths:
         if entry.variable == "LD_LIBRARY_PATH" and dirname(path) in map(normpath, (entry.meant or "").split(":")):
             how = "with a carriage return" if entry.text.endswith("\r") else "unexpanded"
             return [case.host.evidence(f"LD_LIBRARY_PATH has `{entry.text}` {how}, which the loader takes literally")]
         if entry.variable == "LD_LIBRARY_PATH" and entry.state == "file" and dirname(entry.text) == dirname(path):
-            return [case.host.evidence(f"LD_LIBRARY_PATH names the file `{entry.text}`, and not its directory")]
+            return [case.host.evidence(f"LD_LIBRARY_PATH names the file `{entry.text}` instead of its directory")]
     return []

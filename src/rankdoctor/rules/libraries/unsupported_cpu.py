@@ -6,16 +6,18 @@ You will have seen one of:
     Illegal instruction (core dumped)
 
 The file was built for an x86-64 level such as `x86-64-v4`, which includes AVX-512, often on a login node that is
-newer than the compute nodes. The loader does not search on after such a file, so it also hides a build that would
+newer than the compute nodes. The loader stops searching at such a file, so it also hides any later build that would
 run.
 
     gcc -march=x86-64-v4 -mneeded ...    # before
     gcc -march=x86-64-v3 -mneeded ...    # after
 
-A file that is marked with its level is refused by the loader, from glibc 2.33 on, and that is an error. Each host's
-own loader says which levels its CPU has. Most compilers leave no mark unless they are asked to. Then the only sign is
-a directory that is named for a CPU, as in `/apps/icelake`, and the finding is a warning: the name may mislead, and
-the job may never reach an instruction that the host lacks.
+From glibc 2.33 on, the loader rejects a file that is marked with too high a level, and the finding is an error. Each
+host's own loader is asked which levels its CPU supports.
+
+Most compilers do not mark files unless they are asked to. The only sign is then a directory named for a CPU, such as
+`/apps/icelake`. That gives a warning, because the name may mislead and the job may never reach an instruction that the
+host lacks.
 """
 
 import re
@@ -45,23 +47,23 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 def _finding(case: Case) -> Outcome:
     host, fault = case.host, case.fault
     evidence = [chosen(case)] if fault.chain else []
-    evidence.append(host.evidence(f"`{fault.path}` is marked {fault.detail}, a level that the host's loader refuses"))
-    seen, fixes = replacement(case)
-    fixes.append(Fix(f"build `{case.name}` for the oldest CPU among the hosts, or ask for hosts with {fault.detail}"))
+    evidence.append(host.evidence(f"`{fault.path}` is marked {fault.detail}, a level that the host's loader rejects"))
+    alternatives, fixes = replacement(case)
+    fixes.append(Fix(f"build `{case.name}` for the oldest CPU among the hosts, or request hosts with {fault.detail}"))
     title = f"`{case.name}` needs an {fault.detail} CPU, and the host's is older"
-    return case.finding("library-mismatch", title, evidence + seen, fixes)
+    return case.finding("library-mismatch", title, evidence + alternatives, fixes)
 
 
 def _named_for_another_cpu(host: HostContext) -> Iterator[Finding]:
     facts = host.view.facts
-    # Behind a launcher that was not run, the CPU that was read is the login node's.
+    # If the launcher was only modelled, the probe read the login node's CPU.
     if facts.cpu is None or host.group.modelled:
         return
     paths = [each.path for load in facts.loads if load.when == "always" for each in load.libraries]
     if facts.program and facts.program.kind in ("native", "python") and facts.program.real_path:
         paths.insert(0, facts.program.real_path)
     by_target: dict[Target, list[str]] = {}
-    for path in _hinting_at_a_cpu(host, tuple(paths)):
+    for path in _paths_that_may_name_a_cpu(host, tuple(paths)):
         target = target_of(dirname(path), facts.cpu)
         if target and target.lacking(facts.cpu):
             by_target.setdefault(target, []).append(path)
@@ -73,15 +75,17 @@ def _named_for_another_cpu(host: HostContext) -> Iterator[Finding]:
             [
                 host.evidence(f"it loads {listed(files, 3)}"),
                 host.evidence(f"the host's CPU lacks {listed(target.lacking(facts.cpu), 3)}"),
-                host.evidence("that the files use those instructions is inferred from the directory's name"),
+                host.evidence(
+                    "the directory's name suggests that the files use those instructions; this is not confirmed"
+                ),
             ],
-            [Fix(f"use the builds for this host's CPU, or ask for `{target.name}` hosts")],
+            [Fix(f"use the builds for this host's CPU, or request `{target.name}` hosts")],
             subject=target.name,
         )
         yield host.report(finding)
 
 
 @per_group
-def _hinting_at_a_cpu(_: HostContext, paths: tuple[str, ...]) -> list[str]:
+def _paths_that_may_name_a_cpu(_: HostContext, paths: tuple[str, ...]) -> list[str]:
     hint = re.compile(build_names().cpu_hint, re.I)
     return [path for path in paths if hint.search(dirname(path))]

@@ -1,12 +1,12 @@
-"""The file that the loader finds under a library's name is not one that it can load.
+"""The loader finds a file with the library's name, but cannot load it.
 
 You will have seen one of:
 
     libfoo.so: file too short
     libfoo.so: invalid ELF header
 
-The file was cut short by a full disk or a broken copy, or is a linker script, a Git LFS pointer, or a link that
-was saved as text. The loader does not search on after such a file, so it also hides any good copy behind it.
+The file was truncated by a full disk or an interrupted copy. Or it is a linker script, a Git LFS pointer, or a link
+that was saved as text. The loader stops searching at such a file, so it also hides any good copy later on the path.
 """
 
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 
 def _finding(case: Case) -> Outcome:
-    seen, fixes = replacement(case)
-    evidence = [chosen(case), *seen]
-    fixes.append(Fix(f"install `{case.fault.path}` again"))
+    alternatives, fixes = replacement(case)
+    evidence = [chosen(case), *alternatives]
+    fixes.append(Fix(f"reinstall `{case.fault.path}`"))
     return case.finding("library-mismatch", f"`{case.name}` cannot be loaded: {case.fault.detail}", evidence, fixes)

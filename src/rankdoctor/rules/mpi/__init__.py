@@ -1,1 +1,1 @@
-"""Rules on MPI launchers and libraries."""
+"""Rules about MPI launchers and libraries."""

@@ -5,15 +5,16 @@ You will have seen a crash in the first MPI call that a library makes, or one of
     Signal: Segmentation fault (11) ... PMPI_Comm_size
     Attempting to use an MPI routine before initializing MPICH
 
-A library was built with another MPI than the program. Both define the same functions, for handles of different
-types, so the library's calls reach either an MPI that cannot read its arguments or one that was never started.
+A library was built with a different MPI than the program. Both MPIs define the same functions, but their handles have
+different types. The library's calls therefore reach an MPI that cannot read their arguments, or one that was never
+initialised.
 
     LD_LIBRARY_PATH=/apps/hdf5-mpich/lib mpirun ./solver      # before
     LD_LIBRARY_PATH=/apps/hdf5-openmpi/lib mpirun ./solver    # after
 
-MPICH, Intel MPI, MVAPICH and Cray MPICH share one ABI and are not reported together. Nor is a process that has a
-translating library such as MPItrampoline or Wi4MPI. The finding is a warning where the job is neither seen to start
-MPI nor launched by an MPI's launcher, or may not load the second one.
+MPICH, Intel MPI, MVAPICH and Cray MPICH share one ABI, so a mix of them is not reported. Neither is a process with a
+translation layer such as MPItrampoline or Wi4MPI. The finding is only a warning if the job may not load the second MPI,
+or if it is neither seen to initialise MPI nor started by an MPI launcher.
 """
 
 from collections.abc import Iterator
@@ -50,9 +51,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 
 def _judge(host: HostContext, loaded: _Loaded) -> Iterator[Outcome]:
-    own = max(host.view.facts.mpis, key=lambda mpi: _claim(host, loaded, mpi))
+    own = max(host.view.facts.mpis, key=lambda mpi: _ownership_score(host, loaded, mpi))
     other = next(each for each in host.view.facts.mpis if each.family != own.family)
-    chain = _bringers(loaded, other)
+    chain = _dependency_chain(loaded, other)
     # An image is not searched for other builds, since a job file's fix cannot be tried.
     search = Replacements(shell_entries(host, "LD_LIBRARY_PATH"), chain)
     if chain and not host.context.model and (asks := host.pending(search, Startup())):
@@ -66,7 +67,7 @@ def _judge(host: HostContext, loaded: _Loaded) -> Iterator[Outcome]:
         fixes += choice.advice("put its directory first in LD_LIBRARY_PATH")
     culprit = basename(chain[0] if chain else loaded[other.path][1].needed_by or other.path)
     if loaded[other.path][1].via == "preload":
-        fixes.append(Fix(f"take `{other.path}` out of LD_PRELOAD"))
+        fixes.append(Fix(f"remove `{other.path}` from LD_PRELOAD"))
     else:
         fixes.append(Fix(f"use a build of `{culprit}` for {own.vendor}, or build the whole job with one MPI"))
     uses_mpi = starts(host) or isinstance(host.group.numbering, MpiLauncher)
@@ -75,7 +76,7 @@ def _judge(host: HostContext, loaded: _Loaded) -> Iterator[Outcome]:
         "mpi",
         "error" if uses_mpi and certain else "warning",
         f"one process loads both {described(own)} and {described(other)}",
-        [_origin(host, loaded, own), _origin(host, loaded, other), *choice.evidence(host)],
+        [_describe_origin(host, loaded, own), _describe_origin(host, loaded, other), *choice.evidence(host)],
         fixes,
         confidence="confirmed" if certain else "likely",
         subject=culprit,
@@ -83,16 +84,16 @@ def _judge(host: HostContext, loaded: _Loaded) -> Iterator[Outcome]:
     yield host.report_missing(host.report(finding), "variable", "LD_LIBRARY_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
-def _claim(host: HostContext, loaded: _Loaded, mpi: MpiLibrary) -> tuple[bool, bool]:
-    """Score how much an MPI is the job's own: the program or mpi4py asks for it, or the launcher belongs to it."""
+def _ownership_score(host: HostContext, loaded: _Loaded, mpi: MpiLibrary) -> tuple[bool, bool]:
+    """Score how likely an MPI is to be the job's own: the program or mpi4py needs it, or the launcher belongs to it."""
     load, library = loaded[mpi.path]
-    direct = not _bringers(loaded, mpi) if load.kind == "program" else load.target.startswith("mpi4py")
+    direct = not _dependency_chain(loaded, mpi) if load.kind == "program" else load.target.startswith("mpi4py")
     launcher = host.group.numbering
     return direct and library.via != "preload", isinstance(launcher, MpiLauncher) and launcher.family == mpi.family
 
 
-def _bringers(loaded: _Loaded, mpi: MpiLibrary) -> tuple[str, ...]:
-    """Return the libraries through which an MPI comes into the process, outermost first, less the MPI's own."""
+def _dependency_chain(loaded: _Loaded, mpi: MpiLibrary) -> tuple[str, ...]:
+    """Return the libraries that bring an MPI into the process, outermost first, without the MPI's own libraries."""
     chain: list[str] = []
     load, library = loaded[mpi.path]
     while library.needed_by in loaded and library.needed_by not in chain and loaded[library.needed_by][0] is load:
@@ -101,8 +102,8 @@ def _bringers(loaded: _Loaded, mpi: MpiLibrary) -> tuple[str, ...]:
     return tuple(path for path in chain if not basename(path).startswith(("libmpi", "_ctypes.")))
 
 
-def _origin(host: HostContext, loaded: _Loaded, mpi: MpiLibrary) -> Evidence:
+def _describe_origin(host: HostContext, loaded: _Loaded, mpi: MpiLibrary) -> Evidence:
     load, library = loaded[mpi.path]
-    chain = _bringers(loaded, mpi)
+    chain = _dependency_chain(loaded, mpi)
     how = "preloaded" if library.via == "preload" else f"needed by `{chain[-1] if chain else load.target}`"
     return host.evidence(f"`{mpi.path}` is {described(mpi)}, and is {how}", load.place)

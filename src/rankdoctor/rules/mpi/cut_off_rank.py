@@ -1,14 +1,14 @@
-"""A command between the launcher and an MPI program removes the variables by which a rank finds the others.
+"""A command between the launcher and an MPI program removes the variables that a rank needs to find the others.
 
-You will have seen no error: every process is rank 0 of 1, does the whole work alone, and exits with 0.
+There is no error message. Every process is rank 0 of 1, does all the work alone, and exits with status 0.
 
 `sudo`, `env -i` and containers with a clean environment drop the `PMIX_*` and `PMI_*` variables that the launcher
-has set. Put such a command in front of the launcher, or have it keep them.
+set. Put such a command before the launcher, or make it keep those variables.
 
     mpirun -n 4 sudo ./train                        # before
     sudo mpirun --allow-run-as-root -n 4 ./train    # after
 
-It is reported only if a trial start of the job's MPI library, with none of the job's code, gives a world of one.
+This is reported only if a trial of the job's MPI library, which runs none of the job's code, gives a world size of 1.
 """
 
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         ranks = sum(len(each.view.ranks) for each in context.hosts_of_launch(host.group.launch))
         if dropper and ranks > 1:
             yield from host.pending(StartMpi())
-            if (world := host.view.answer(StartMpi())) and world.size == 1:
+            if (trial := host.view.answer(StartMpi())) and trial.size == 1:
                 yield _finding(host, mpirun, dropper, variable, ranks)
 
 
@@ -51,9 +51,9 @@ def _finding(host: HostContext, launcher: Launcher, dropper: Launcher, variable:
     finding = build_finding(
         "rank-env",
         "error",
-        f"behind {dropper.label} every process is rank 0 of 1",
+        f"under {dropper.label}, every process is rank 0 of 1",
         map(host.evidence, evidence),
-        [Fix(f"put {dropper.label} in front of {launcher.label}, or have it keep the environment")],
+        [Fix(f"put {dropper.label} before {launcher.label}, or make it keep the environment")],
         subject=variable,
     )
     return host.report(finding)

@@ -1,7 +1,7 @@
-"""A program that was built for one MPI is started by another's launcher.
+"""A program that was built for one MPI is started by another MPI's launcher.
 
-Often you will have seen nothing. The library finds no launcher that it can talk to, so every process starts as
-rank 0 of 1, does the whole work alone, and exits with 0. Otherwise:
+Often there is no error message. The library finds no launcher that it can talk to, so every process starts as rank 0
+of 1, does all the work alone, and exits with status 0. In other cases you will have seen:
 
     The application appears to have been direct launched using "srun", but OMPI was not built with SLURM's PMI
 
@@ -10,8 +10,8 @@ Open MPI needs its own `mpirun`, or `srun --mpi=pmix`. MPICH and Intel MPI need 
     mpirun.openmpi -n 4 ./mpich-program    # before
     mpiexec.mpich -n 4 ./mpich-program     # after
 
-Some builds speak both protocols, so a suspected mismatch is tried: the job's MPI library is started on every rank,
-with none of the job's code, and asked for the size of its world. Faking rank variables does not mend this fault.
+Some builds support both protocols, so a suspected mismatch is tested. The job's MPI library is initialised on every
+rank, without the job's code, and asked for its world size. Setting rank variables by hand does not fix this fault.
 """
 
 from collections.abc import Iterator
@@ -95,31 +95,31 @@ def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary)
     env = host.view.env_of(host.view.ranks[0])
     size = own.number("size", env) or 1
     fitting = fits(host)
-    # Where some ranks' library fits and the ranks load different ones, that is the fault.
-    if (standard := host.context.cached(mixed).get(host.group.launch)) and fits(standard):
+    # If the ranks load different libraries and one of them matches the launcher, `mixed-mpi` reports the fault.
+    if (reference := host.context.cached(mixed).get(host.group.launch)) and fits(reference):
         return
-    if not fitting and (
-        asks := host.pending(
-            *[StartMpi()] * triable(host), *[_launchers(host, library)] * isinstance(launcher, MpiLauncher)
-        )
-    ):
-        yield from asks
-        return
-    world = host.view.answer(StartMpi()) or MpiInitResult("unknown")
-    if world.size == size or (world.outcome == "unknown" and (fitting or size == 1)):
+    if not fitting:
+        questions: list[StartMpi | Programs] = [StartMpi()] if triable(host) else []
+        if isinstance(launcher, MpiLauncher):
+            questions.append(_launchers_question(host, library))
+        if asks := host.pending(*questions):
+            yield from asks
+            return
+    trial = host.view.answer(StartMpi()) or MpiInitResult("unknown")
+    if trial.size == size or (trial.outcome == "unknown" and (fitting or size == 1)):
         yield host.passed("that the launcher fits the job's MPI")
         return
-    tried = world.outcome != "unknown"
+    tried = trial.outcome != "unknown"
     evidence = [host.evidence(f"the job loads `{library.path}`, which is {release(host)}")]
     evidence += [host.evidence("starts MPI", start[0])] if start[0] else []
-    evidence += _launcher(host, launcher, speaks(library)) + _trial(host, world, size)
+    evidence += _describe_launcher(host, launcher, speaks(library)) + _describe_trial(host, trial, size)
     choice = _choose_launcher(host, library)
     evidence += choice.evidence(host)
     finding = build_finding(
         "mpi",
         "error" if start[1] and (tried or isinstance(launcher, MpiLauncher)) else "warning",
         f"the job's {library.vendor} does not start under {launcher.label}"
-        if world.outcome == "aborted"
+        if trial.outcome == "aborted"
         else f"the job uses {library.vendor}, so under {launcher.label} every process is rank 0 of 1",
         evidence,
         _fixes(host, launcher, library, choice.chosen),
@@ -129,12 +129,12 @@ def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary)
     yield host.report(finding)
 
 
-def _launchers(host: HostContext, library: MpiLibrary) -> Programs:
-    beside = [f"{dirname(dirname(library.path))}/bin", f"{dirname(dirname(dirname(library.path)))}/bin"]
-    return Programs((*shell_entries(host, "PATH"), *beside), "mpi[re][ux]*")
+def _launchers_question(host: HostContext, library: MpiLibrary) -> Programs:
+    near_library = [f"{dirname(dirname(library.path))}/bin", f"{dirname(dirname(dirname(library.path)))}/bin"]
+    return Programs((*shell_entries(host, "PATH"), *near_library), "mpi[re][ux]*")
 
 
-def _launcher(host: HostContext, launcher: MpiLauncher | Srun, variable: str) -> list[Evidence]:
+def _describe_launcher(host: HostContext, launcher: MpiLauncher | Srun, variable: str) -> list[Evidence]:
     if isinstance(launcher, MpiLauncher):
         return [
             Evidence(f"{launcher.label} is `{launcher.launcher_env.executable.real_path}`", launcher.launcher_env.host)
@@ -146,11 +146,13 @@ def _launcher(host: HostContext, launcher: MpiLauncher | Srun, variable: str) ->
     )
 
 
-def _trial(host: HostContext, world: MpiInitResult, size: int) -> list[Evidence]:
-    if world.outcome == "started":
-        return [host.evidence(f"in a trial of that library on {size} ranks, the world had size {world.size}")]
-    said = brief(world.message.replace("-" * 8, ""), 200)
-    return [host.evidence(f"in a trial of that library, MPI_Init failed: {said}")] if world.outcome == "aborted" else []
+def _describe_trial(host: HostContext, trial: MpiInitResult, size: int) -> list[Evidence]:
+    if trial.outcome == "started":
+        return [host.evidence(f"in a trial of that library on {size} ranks, the world had size {trial.size}")]
+    message = brief(trial.message.replace("-" * 8, ""), 200)
+    return (
+        [host.evidence(f"in a trial of that library, MPI_Init failed: {message}")] if trial.outcome == "aborted" else []
+    )
 
 
 def _fixes(
@@ -159,11 +161,11 @@ def _fixes(
     if isinstance(launcher, Srun):
         kind = "pmix" if library.family == "openmpi" else "pmi2"
         if kind in launcher.mpi_types or not launcher.mpi_types:
-            yield from changed(host, f"have {launcher.label} speak {kind}", launcher, launcher.with_mpi(kind))
+            yield from changed(host, f"make {launcher.label} use {kind}", launcher, launcher.with_mpi(kind))
         else:
             yield Fix(f"have Slurm's {kind} plugin installed: `srun --mpi=list` does not offer it")
     elif chosen:
-        found = host.view.answer(_launchers(host, library)) or ()
+        found = host.view.answer(_launchers_question(host, library)) or ()
         fitting = [each for each in found if each.mpi_launcher and _installation(each) == chosen.build]
         placement = [
             [
@@ -173,7 +175,7 @@ def _fixes(
             ]
             for branch in range(len(launcher.children))
         ]
-        best = {each.real_path: each for each in sorted(fitting, key=lambda each: _kinship(each, library))}
+        best = {each.real_path: each for each in sorted(fitting, key=lambda each: _affinity(each, library))}
         for each in list(best.values())[:-3:-1]:
             assert each.path is not None and each.mpi_launcher is not None
             first = next(other for other in found if basename(other.word) == basename(each.word))
@@ -185,7 +187,7 @@ def _fixes(
 
 
 def _choose_launcher(host: HostContext, library: MpiLibrary) -> Choice:
-    found = host.view.answer(_launchers(host, library)) or ()
+    found = host.view.answer(_launchers_question(host, library)) or ()
     fitting = {
         each.path: each.mpi_launcher
         for each in found
@@ -195,7 +197,7 @@ def _choose_launcher(host: HostContext, library: MpiLibrary) -> Choice:
     is_intel = library.vendor == "Intel MPI"
     preferences = [
         installed_with(host, library.path),
-        Preference("it is of the library's vendor", lambda each: (fitting[each.path].kind == "intelmpi") == is_intel),
+        Preference("it is from the library's vendor", lambda each: (fitting[each.path].kind == "intelmpi") == is_intel),
         Preference("it has the library's version", lambda each: fitting[each.path].version == library.version),
         *named_by_user(host, "PATH", candidates),
     ]
@@ -203,13 +205,14 @@ def _choose_launcher(host: HostContext, library: MpiLibrary) -> Choice:
 
 
 def _installation(launcher: Executable) -> tuple[str, MpiLauncherInfo | None]:
-    """Return what the launchers of one installation share: `mpirun` and `mpiexec` need not be one file."""
+    """Return a key that the launchers of one installation share, since `mpirun` and `mpiexec` may be different
+    files."""
     return dirname(launcher.real_path or ""), launcher.mpi_launcher
 
 
-def _kinship(launcher: Executable, library: MpiLibrary) -> tuple[int, bool, bool]:
-    """Larger for a launcher that is likelier to have been installed with the library."""
+def _affinity(launcher: Executable, library: MpiLibrary) -> tuple[int, bool, bool]:
+    """Return a sort key that is larger for a launcher that was more likely installed with the library."""
     shared = commonpath([launcher.path or "/", library.path]).count("/") if library.path.startswith("/") else 0
     intel = bool(launcher.mpi_launcher and launcher.mpi_launcher.kind == "intelmpi") == (library.vendor == "Intel MPI")
-    # A bare `mpirun` is whichever MPI a system has made its default, so the name that says which is safer.
+    # A plain `mpirun` is whichever MPI the system has made its default, so a name such as `mpirun.mpich` is safer.
     return shared, intel, "." in basename(launcher.word) and "hydra" not in launcher.word

@@ -1,17 +1,17 @@
-"""An MPI launcher is given an option of another MPI's.
+"""An MPI launcher is given an option that belongs to another MPI.
 
 You will have seen one of these:
 
     mpirun: Error: unknown option "-ppn"
     [mpiexec@gpu01] match_arg (utils/args/args.c:163): unrecognized argument x
 
-Every MPI calls its launcher `mpirun` or `mpiexec`, so a command that was written for one often meets another.
+Every MPI calls its launcher `mpirun` or `mpiexec`, so a command written for one MPI is often run with another.
 
     mpirun -x NCCL_DEBUG=INFO -H gpu01,gpu02 ./train           # before, where `mpirun` is MPICH's
     mpirun -genv NCCL_DEBUG INFO -hosts gpu01,gpu02 ./train    # after
 
-Only options that the launcher is known to turn down are reported. Any other unknown option makes the check
-incomplete, since nothing is launched with it.
+Only options that the launcher is known to reject are reported. Any other unknown option makes the check incomplete,
+because rankdoctor does not launch with options that it does not know.
 """
 
 from collections.abc import Iterator
@@ -38,12 +38,14 @@ def _finding(context: JobContext, group: Group, launcher: MpiLauncher) -> Findin
     version = executable.mpi_launcher.version if executable.mpi_launcher else ""
     fixes = [Fix(f"if the job was built for that MPI, launch it with {owner}")]
     if words := launcher.with_native_options():
-        gone = [" ".join(each.words[:2]) for each in launcher.foreign if not native_equivalent(each)]
-        title = "use this launcher's own options" + f", which leaves out {listed(gone)}" * bool(gone)
+        omitted = [" ".join(each.words[:2]) for each in launcher.foreign if not native_equivalent(each)]
+        title = "use this launcher's own options"
+        if omitted:
+            title += f", which leaves out {listed(omitted)}"
         fixes.insert(0, context.fix(title, launcher, words))
     else:
         lacking = [name for name, each in zip(names, launcher.foreign, strict=True) if native_equivalent(each) is None]
-        fixes.append(Fix(f"otherwise do without {listed(lacking)}"))
+        fixes.append(Fix(f"otherwise remove {listed(lacking)}"))
     finding = build_finding(
         "mpi",
         "error",
@@ -60,5 +62,5 @@ def _finding(context: JobContext, group: Group, launcher: MpiLauncher) -> Findin
         launch=group.launch,
         hosts=[launcher.launcher_env.host],
     )
-    # Behind a launcher that was not run, the word may name another file on the real hosts.
+    # If an outer launcher was only modelled, this command may be a different file on the real hosts.
     return finding if group.modelled is launcher else context.place_finding(finding, group, launcher.launcher_env.host)

@@ -7,17 +7,18 @@ You will have seen one of these, or only "An ORTE daemon has unexpectedly failed
     tcp_peer_recv_connect_ack: received different version from [[24324,0],1]: 4.0.0 instead of 3.1.4
     orted: Error: unknown option "--tree-spawn"
 
-The first comes of zlib in one build and none in the other, the second of different hwlocs, and the last two of
-different major versions. The version numbers can be equal. The usual cause is that your shell finds one `mpirun`,
-say in a conda environment, while a command sent over ssh finds the system's `orted`. `-x PATH` does not help: it
-reaches the ranks, and the daemon starts before them.
+The first message means that one build has zlib and the other does not. The second comes from different versions of
+hwloc, and the last two from different major versions. In the first two cases the version numbers can be equal.
+
+The usual cause is that your shell finds one `mpirun`, for example in a conda environment, while a command sent over ssh
+finds the system's `orted`. `-x PATH` does not help, because it applies to the ranks and the daemon starts before them.
 
     mpirun -H gpu01,gpu02 python train.py                         # before
     mpirun --prefix /opt/openmpi -H gpu01,gpu02 python train.py   # after
 
-Only messages of 4 KB or more are compressed, so a pair that differs in zlib can pass a small test. The finding is
-an error where a launch of your command's size fails, and a warning where it still passes. Many builds that differ
-do work together, so a difference is blamed only where it is known to cause the failure that a trial has shown.
+Only messages of 4 KB or more are compressed, so builds that differ in zlib can pass a small test. The finding is an
+error if a launch as large as your command fails, and a warning if only a larger one does. Many builds that differ do
+work together, so a difference is blamed only if it is known to cause the failure that the trial showed.
 """
 
 import re
@@ -44,24 +45,24 @@ from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
 STAGE = Stage.LAUNCH
 EXPLAINS = ("failed-launch",)
 
-_WHAT = "that the launcher and its daemons are builds that work together"
+_CHECKED = "that the launcher and its daemons are builds that work together"
 _SAME_BUILD = "install the same build of the MPI at the same path on every host"
 # Under Slurm, Open MPI discards what its daemons print.
-_LOST = r"daemon has unexpectedly failed|lost communication"
+_DAEMON_LOST = r"daemon has unexpectedly failed|lost communication"
 _MOST_SHOWN = 3
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for launch in broken(context):
         if launch.breakdown.daemons:
-            yield from _of_failure(launch, launch.breakdown.daemons)
+            yield from _judge_failed_launch(launch, launch.breakdown.daemons)
     for host in context.hosts:
         launcher = next((launcher for launcher, _ in host.group.each(MpiLauncher) if launcher.is_remote), None)
         if launcher and not host.group.modelled and not context.probe_results[host.group].breakdown:
-            yield from _of_success(host, launcher)
+            yield from _judge_successful_launch(host, launcher)
 
 
-def _of_failure(launch: Broken, survey: DaemonSurvey) -> Iterator[Outcome]:
+def _judge_failed_launch(launch: Broken, survey: DaemonSurvey) -> Iterator[Outcome]:
     own = survey.launcher.daemon.build if survey.launcher.daemon else None
     if silent := tuple(each.host for each in (survey.launcher, *survey.remotes) if each.daemon is None):
         yield Unchecked("how the MPI's daemons were built", "the probe did not answer there", silent)
@@ -72,21 +73,22 @@ def _of_failure(launch: Broken, survey: DaemonSurvey) -> Iterator[Outcome]:
         if each.daemon and each.daemon.state == "loads" and each.daemon.build:
             hosts.setdefault(each.daemon.build, []).append(each.host)
     causes: dict[Skew, dict[Build, list[str]]] = {}
-    said = launch.said
+    output = launch.said
     for build, names in hosts.items():
-        if skew := _cause(launch, said, own, build):
+        if skew := _find_skew(launch, output, own, build):
             causes.setdefault(skew, {})[build] = names
     for skew, odd in causes.items():
         yield _finding(launch, survey, skew, own, odd)
 
 
-def _cause(launch: Broken, said: str, own: Build, theirs: Build) -> Skew | None:
+def _find_skew(launch: Broken, output: str, own: Build, theirs: Build) -> Skew | None:
+    """Return the known difference between the two builds that explains the failed launch, if any."""
     differing = differences(own, theirs)
     possible = [each for each in faults().skew if each.trait in differing and each.vendor in (None, own.vendor)]
     if launch.starts_small:
         return next((each for each in possible if each.trait == "zlib" and own.zlib), None)
-    shown = (each for each in possible if each.says is None or re.search(each.says, said))
-    silenced = launch.launcher.starter == "slurm" and re.search(_LOST, said)
+    shown = (each for each in possible if each.says is None or re.search(each.says, output))
+    silenced = launch.launcher.starter == "slurm" and re.search(_DAEMON_LOST, output)
     return next(shown, None) or next((each for each in possible if silenced and each.trait == "zlib"), None)
 
 
@@ -95,14 +97,14 @@ def _finding(launch: Broken, survey: DaemonSurvey, skew: Skew, own: Build, odd: 
     first = next(iter(odd))
     daemon = basename(first.path)
     by_size = skew.trait == "zlib" and own.zlib
-    # The small launch may have failed for another reason, and where the probe's has hung it has not been tried.
-    certain = not by_size or bool(noop and noop.status and re.search(f"{skew.says}|{_LOST}", noop.said))
+    # The small launch may have failed for another reason. If the probe's launch hung, the small one was not tried.
+    certain = not by_size or bool(noop and noop.status and re.search(f"{skew.says}|{_DAEMON_LOST}", noop.said))
     evidence = [Evidence(f"on {survey.launcher.host} the launcher is {described(own)}", survey.launcher.host)]
     for build, names in list(odd.items())[:_MOST_SHOWN]:
-        where = names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
+        where = f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else names[0]
         evidence.append(Evidence(f"on {where} it starts {described(build)}", names[0]))
     if "/" not in next(each.daemon.word for each in survey.remotes if each.daemon):
-        evidence.append(Evidence(f"it is given no prefix, so each host takes the first `{daemon}` in its own PATH"))
+        evidence.append(Evidence(f"it is given no prefix, so each host runs the first `{daemon}` in its own PATH"))
     evidence.append(Evidence(skew.why))
     if launch.starts_small:
         evidence.append(Evidence(f"a launch of your command's size passed, and one of 90 KB {ended(probe)}"))
@@ -129,11 +131,14 @@ def _finding(launch: Broken, survey: DaemonSurvey, skew: Skew, own: Build, odd: 
     )
 
 
-def _of_success(host: HostContext, launcher: MpiLauncher) -> Iterator[Outcome]:
-    """The probe's launch is large enough to be compressed, so only the way back is left untried."""
+def _judge_successful_launch(host: HostContext, launcher: MpiLauncher) -> Iterator[Outcome]:
+    """Check whether the launcher can read compressed messages from its daemons.
+
+    The probe's launch is large enough to be compressed, so it has already tested the other direction.
+    """
     build = launcher.launcher_env.executable.mpi_launcher
     if build is None or build.zlib is not False:
-        yield host.passed(_WHAT)
+        yield host.passed(_CHECKED)
         return
     question = builds_question(host)
     if asks := host.pending(question):
@@ -144,14 +149,16 @@ def _of_success(host: HostContext, launcher: MpiLauncher) -> Iterator[Outcome]:
     if daemon is None:
         yield host.unchecked("whether the MPI's daemon has zlib", "it cannot be seen from the ranks", required=False)
     elif not daemon.zlib:
-        yield host.passed(_WHAT)
+        yield host.passed(_CHECKED)
     elif host.name != launcher.launcher_env.host:
         name, own = basename(daemon.path), launcher.launcher_env.executable.path
         evidence = (
             Evidence(f"on {launcher.launcher_env.host} the launcher is `{own}` (Open MPI {build.version}, no zlib)"),
             host.evidence(f"on {host.name} it starts {described(daemon)}"),
             Evidence("this launch passes, but the launcher cannot read a message of 4 KB or more from that daemon"),
-            Evidence("a host sends its topology in one when it is the first of the others, or unlike them"),
+            Evidence(
+                "a remote host sends its topology in such a message if it is the first one, or differs from the others"
+            ),
         )
         yield build_finding(
             "mpi",

@@ -1,19 +1,19 @@
 """A host cannot start the MPI launcher's daemon.
 
-You will have seen one of these, often above a long list of guesses, or nothing but a launch that never ends:
+The launch hangs, or you will have seen one of these, often above a long list of possible causes:
 
     bash: line 1: orted: command not found
     bash: line 1: /opt/mpich/bin/hydra_pmi_proxy: No such file or directory
     orted: error while loading shared libraries: libopen-rte.so.40: cannot open shared object file
 
 The launcher starts `orted` (Open MPI up to 4), `prted` (Open MPI 5) or `hydra_pmi_proxy` (MPICH, Intel MPI) on each
-other host. Open MPI 4 looks in that host's own PATH unless it has `--prefix` or is called by its absolute path, and
-`-x PATH` comes too late. The others expect the daemon at the path that it has on the launcher's host.
+remote host. Open MPI 4 searches that host's own PATH, unless it is given `--prefix` or is called by its absolute path.
+`-x PATH` takes effect too late. The other launchers expect the daemon at the same path as on the launcher's host.
 
     mpirun -x PATH -H gpu01,gpu02 python train.py                         # before
     mpirun --prefix /opt/openmpi -x PATH -H gpu01,gpu02 python train.py   # after
 
-The daemon is looked for once a launch has failed, in the environment that it would have had.
+After a launch has failed, the check looks for the daemon in the environment that it would have had.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ from rankdoctor.text.wording import brief
 STAGE = Stage.LAUNCH
 EXPLAINS = ("failed-launch",)
 
-_STATES = {"absent": "is not found", "denied": "may not be run", "unloadable": "does not load"}
+_STATES = {"absent": "is not found", "denied": "is not executable", "unloadable": "does not load"}
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
@@ -51,15 +51,15 @@ def _finding(launch: Broken, survey: DaemonSurvey, hosts: list[DaemonHost]) -> I
     name = basename(daemon.word)
     quoted = launch.quote(r"\b(orted|prted|hydra_\w+_proxy): ")
     own = survey.launcher.daemon
-    # A PRRTE that is installed apart from its Open MPI has its daemon where the model does not look.
+    # If PRRTE is installed separately from Open MPI, its daemon is somewhere that the model does not search.
     if not quoted and launcher.kind == "openmpi5" and not (own and own.build):
         return
-    evidence = [Evidence(f"on {host.host} {_seen(daemon)}", host.host)]
+    evidence = [Evidence(f"on {host.host} {_describe_problem(daemon)}", host.host)]
     if own and own.build:
         evidence.append(Evidence(f"on {survey.launcher.host} the launcher is {described(own.build)}"))
     evidence += [Evidence(f"{host.host} has {described(each.build)}", host.host) for each in host.installs[:2]]
     if launcher.starter == "ssh" and "/" not in daemon.word and "PATH" in launcher.variables(0):
-        evidence.append(Evidence("`-x PATH` reaches the ranks, and not the daemon that starts them"))
+        evidence.append(Evidence("`-x PATH` reaches the ranks, but not the daemon that starts them"))
     yield build_finding(
         "mpi",
         "error",
@@ -74,7 +74,7 @@ def _finding(launch: Broken, survey: DaemonSurvey, hosts: list[DaemonHost]) -> I
     )
 
 
-def _seen(daemon: Daemon) -> str:
+def _describe_problem(daemon: Daemon) -> str:
     if daemon.state == "denied":
         return f"`{daemon.detail}` is not executable"
     if daemon.state == "unloadable" and daemon.build:

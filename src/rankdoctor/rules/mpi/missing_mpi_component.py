@@ -4,14 +4,14 @@ You will have seen:
 
     A requested component was not found, or was unable to be opened.
 
-Launch lines are copied from clusters whose Open MPI has UCX or verbs. A name in `pml` or `btl` is a demand: MPI_Init
-fails if it is not installed, whatever else the list offers.
+Launch lines are often copied from clusters whose Open MPI has UCX or verbs. Every name in `pml` or `btl` is required:
+MPI_Init fails if one is not installed, even if the list has others.
 
     mpirun --mca pml ucx ./train     # before
     mpirun --mca pml ^ucx ./train    # after
 
-The components are listed beside the library that the ranks load, and the finding is dropped if a trial of MPI_Init
-passes. A build that holds its components inside the library, as Open MPI 5 does by default, is not judged.
+The check lists the components next to the library that the ranks load. The finding is dropped if a trial of MPI_Init
+succeeds. A build with its components linked into the library, which is Open MPI 5's default, is not checked.
 """
 
 from collections.abc import Iterator
@@ -39,43 +39,44 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     outcomes = list(_outcomes(context))
     yield from outcomes
     blamed = {each.launch for each in outcomes if isinstance(each, Finding)}
-    # A fix is not proven by a trial that fails in some other way.
+    # A fix must not count as proven if the trial still fails in some other way.
     for host in (each for each in users(context) if each.group.launch not in blamed):
         trial = host.view.answer(TryBarrier())
         if TryBarrier() in host.view.refusals or (trial and trial.failed == "MPI_Init"):
-            yield host.unchecked("Open MPI's start", "a trial of MPI_Init failed, or did not end")
+            yield host.unchecked("Open MPI's start", "a trial of MPI_Init failed, or did not finish")
 
 
 def _outcomes(context: JobContext) -> Iterator[Outcome]:
     for host in users(context):
         moved = any(parameter(host, name) for name in _OTHER_DIRECTORIES) or "OPAL_LIBDIR" in host.view.env
-        if moved or not any(_demanded(host, framework) for framework in _FRAMEWORKS):
+        if moved or not any(_required_components(host, framework) for framework in _FRAMEWORKS):
             continue
-        yield from host.pending(_listing(host))
-        directories = host.view.answer(_listing(host)) or {}
+        yield from host.pending(_listing_question(host))
+        directories = host.view.answer(_listing_question(host)) or {}
         if directory := next((each for each, files in directories.items() if _ALWAYS_BUILT in files), None):
             yield from _judge(host, directory, directories[directory])
 
 
-def _demanded(host: HostContext, framework: str) -> list[str]:
+def _required_components(host: HostContext, framework: str) -> list[str]:
+    """Return the components that the framework's parameter names. A list that starts with `^` only excludes."""
     value = parameter(host, framework)
     return [] if value.startswith("^") else [name for name in value.split(",") if name]
 
 
-def _listing(host: HostContext) -> Listing:
+def _listing_question(host: HostContext) -> Listing:
     assert host.view.facts.mpi is not None
     directory = dirname(host.view.facts.mpi.path)
-    # The last two are Debian's.
+    # The last two directories are where Debian puts the components.
     return Listing((f"{directory}/openmpi", f"{directory}/openmpi3", f"{directory}/openmpi/lib/openmpi3"))
 
 
 def _judge(host: HostContext, directory: str, files: tuple[str, ...]) -> Iterator[Outcome]:
     for framework in _FRAMEWORKS:
-        demanded = _demanded(host, framework)
-        lacking = [name for name in demanded if f"mca_{framework}_{name}.so" not in files and name not in _ALIASES]
+        required = _required_components(host, framework)
+        lacking = [name for name in required if f"mca_{framework}_{name}.so" not in files and name not in _ALIASES]
         if not lacking:
             continue
-        if asks := host.pending(*[TryBarrier()] * triable(host)):
+        if triable(host) and (asks := host.pending(TryBarrier())):
             yield from asks
         elif (trial := host.view.answer(TryBarrier())) is None or trial.failed == "MPI_Init":
             yield _finding(host, directory, framework, lacking, tried=trial is not None)
@@ -84,13 +85,14 @@ def _judge(host: HostContext, directory: str, files: tuple[str, ...]) -> Iterato
 
 
 def _finding(host: HostContext, directory: str, framework: str, lacking: list[str], tried: bool) -> Finding:
-    rest = ",".join(name for name in _demanded(host, framework) if name not in lacking)
+    rest = ",".join(name for name in _required_components(host, framework) if name not in lacking)
     evidence = [
         f"its parameter `{framework}` is `{parameter(host, framework)}`",
         f"`{directory}` has no {listed((f'mca_{framework}_{name}.so' for name in lacking), last='or')}",
-        *["in a trial of that library, MPI_Init failed"] * tried,
     ]
-    without = with_parameter(host, f"do without {listed(lacking)}", framework, rest or f"^{','.join(lacking)}")
+    if tried:
+        evidence.append("in a trial of that library, MPI_Init failed")
+    without = with_parameter(host, f"run without {listed(lacking)}", framework, rest or f"^{','.join(lacking)}")
     finding = build_finding(
         "mpi",
         "error",

@@ -7,8 +7,8 @@ You will have seen this, most often in a container:
     mpirun -np 8 python train.py                       # before
     mpirun --allow-run-as-root -np 8 python train.py   # after
 
-From version 4 on, setting both OMPI_ALLOW_RUN_AS_ROOT and OMPI_ALLOW_RUN_AS_ROOT_CONFIRM to 1 does the same. The
-finding rests on the launcher's own refusal in a trial.
+From version 4 on, setting both OMPI_ALLOW_RUN_AS_ROOT and OMPI_ALLOW_RUN_AS_ROOT_CONFIRM to 1 has the same effect. This
+is reported only if the launcher itself refuses in a trial.
 """
 
 from collections.abc import Iterator

@@ -1,14 +1,15 @@
-"""Open MPI 3 or 4 meets hwloc 1.11.2, which has been reported to break it.
+"""Open MPI 3 or 4 is installed with hwloc 1.11.2, which has been reported to break it.
 
-Horovod's troubleshooting guide blames that hwloc, the one of Ubuntu 16.04, for this:
+That version of hwloc ships with Ubuntu 16.04. Horovod's troubleshooting guide blames it for this error:
 
     ORTE_ERROR_LOG: Data unpack would read past end of buffer in file grpcomm_direct.c at line 355
 
-It is a suspect and no more. Removing it and rebuilding Open MPI has cured the error for some; others have had the
-same error with no hwloc, and builds that differ in zlib produce it to the line. See `mismatched-daemon`.
+The cause is not confirmed. Removing that hwloc and rebuilding Open MPI has fixed the error for some users. Others have
+had the same error without hwloc, and builds that differ in zlib produce exactly the same message. See
+`mismatched-daemon`.
 
-The finding is a warning where Open MPI loads that hwloc, or where it is installed and a launch fails. Where it is
-only installed and the launch passes, it is a note.
+The finding is a warning if Open MPI loads that hwloc, or if it is installed and a launch fails. If it is only installed
+and the launch succeeds, the finding is a note.
 """
 
 from collections.abc import Iterable, Iterator
@@ -28,9 +29,9 @@ STAGE = Stage.LAUNCH
 def judge(context: JobContext) -> Iterator[Outcome]:
     for launch in broken(context):
         survey = launch.breakdown.daemons
-        for hostname in (survey.launcher, *survey.remotes) if survey else ():
-            builds = [hostname.daemon.build if hostname.daemon else None]
-            yield from _judge(launch.group.launch, hostname.host, builds, hostname.hwlocs, failed=True)
+        for surveyed in (survey.launcher, *survey.remotes) if survey else ():
+            builds = [surveyed.daemon.build if surveyed.daemon else None]
+            yield from _judge(launch.group.launch, surveyed.host, builds, surveyed.hwlocs, failed=True)
     for host in filter(_may_apply, context.hosts):
         question = builds_question(host)
         yield from host.pending(question)
@@ -75,7 +76,9 @@ def _judge(
             + ("in use" if loaded else "installed"),
             [
                 Evidence(f"`{user.path}` (Open MPI {user.version}) {relation} `{copy.hwloc_path}`", host),
-                Evidence("it has been blamed for `Data unpack would read past end of buffer`, which is not proven"),
+                Evidence(
+                    "it has been blamed for `Data unpack would read past end of buffer`; the cause is not confirmed"
+                ),
             ],
             [Fix("if you see that error and the builds agree, rebuild Open MPI with `--with-hwloc=internal`")],
             confidence="possible",

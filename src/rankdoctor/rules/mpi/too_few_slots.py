@@ -5,18 +5,18 @@ You will have seen:
     There are not enough slots available in the system to satisfy the 4 slots that were requested
     All nodes which are allocated for this job are already filled.
 
-A host named with `-H` has one slot unless a count follows it. One in a hostfile without `slots=`, and the
-launcher's own when none is named, has one for each core (not each hardware thread). In an allocation a host has
-as many as it was granted tasks.
+A host that is named with `-H` has one slot, unless a count follows its name. A host in a hostfile without `slots=` has
+one slot for each core (not each hardware thread), and so does the launcher's own host if none is named. In an
+allocation, a host has one slot for each task that it was granted.
 
     mpirun -np 4 -H gpu01,gpu02 python train.py       # before
     mpirun -np 4 -H gpu01:2,gpu02:2 python train.py   # after
 
-In a check, the finding rests on the launcher's own refusal in a trial, never on a count of ours.
+`check` reports this only if the launcher itself refuses in a trial. It does not count the slots.
 
-In a manifest, `-np` and `-N` are held against the hostfile that the operator writes from `replicas` and
-`slotsPerWorker`. In a script they are held against `-H` or the job's tasks, as a warning unless the MPI is surely
-Open MPI.
+In a manifest, `-np` and `-N` are compared with the hostfile that the operator writes from `replicas` and
+`slotsPerWorker`. In a script, they are compared with `-H` or the job's tasks. That gives only a warning, unless the MPI
+is certain to be Open MPI.
 """
 
 from collections.abc import Iterator
@@ -50,14 +50,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 "mpi",
                 "error",
                 f"{launch.launcher.label} is asked for more ranks than it has slots",
-                [*_counts(launch), *quoted],
+                [*_describe_counts(launch), *quoted],
                 _fixes(launch),
                 launch=launch.group.launch,
                 hosts=[launch.launcher.launcher_env.host],
             )
 
 
-def _counts(launch: Broken) -> Iterator[Evidence]:
+def _describe_counts(launch: Broken) -> Iterator[Evidence]:
     launcher = launch.launcher
     hosts = launcher.hosts(0)
     if len(launcher.branches) > 1 or not hosts:
@@ -65,16 +65,23 @@ def _counts(launch: Broken) -> Iterator[Evidence]:
     if size := launcher.count(0):
         yield Evidence(f"the command asks for {size} ranks")
     shown = ", ".join(f"{host.name} has {host.slots or 'one for each core'}" for host in hosts[:4])
-    yield Evidence(f"of slots, {shown}" + f", and there are {len(hosts) - 4} more hosts" * (len(hosts) > 4))
+    if len(hosts) > 4:
+        shown += f", and there are {len(hosts) - 4} more hosts"
+    yield Evidence(f"slots: {shown}")
 
 
 def _fixes(launch: Broken) -> Iterator[Fix]:
     launcher = launch.launcher
-    listed, size = launcher.options.all("--host"), launcher.count(0)
-    if len(launcher.branches) == len(listed) == 1 and size and ":" not in listed[0].values[0] and not launcher.managed:
-        names = list(dict.fromkeys(listed[0].values[0].split(",")))
-        counted = ",".join(f"{name}:{-(-size // len(names))}" for name in names)
-        yield launch.fix("give each host its number of slots", launcher.with_options(["-H", counted], ["--host"]))
+    host_options, size = launcher.options.all("--host"), launcher.count(0)
+    if (
+        len(launcher.branches) == len(host_options) == 1
+        and size
+        and ":" not in host_options[0].values[0]
+        and not launcher.managed
+    ):
+        names = list(dict.fromkeys(host_options[0].values[0].split(",")))
+        with_slots = ",".join(f"{name}:{-(-size // len(names))}" for name in names)
+        yield launch.fix("give each host its number of slots", launcher.with_options(["-H", with_slots], ["--host"]))
     yield launch.fix("allow more ranks than slots", launcher.with_options(["--oversubscribe"], ["--nooversubscribe"]))
-    more = "ask for more tasks in the allocation" if launcher.managed else "give more slots (`-H host:N`, or `slots=N`)"
+    more = "request more tasks in the allocation" if launcher.managed else "give more slots (`-H host:N`, or `slots=N`)"
     yield Fix(f"if the hosts have room, {more}; otherwise start fewer ranks")

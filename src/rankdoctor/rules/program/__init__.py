@@ -1,1 +1,1 @@
-"""Rules on the job's program, script, packages and working directory."""
+"""Rules about the job's program, script, packages and working directory."""

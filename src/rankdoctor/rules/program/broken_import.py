@@ -1,17 +1,18 @@
-"""An import among the job's own files cannot work.
+"""An import between the job's own files cannot work.
 
 You will have seen one of:
 
     ImportError: attempted relative import with no known parent package
     ImportError: cannot import name 'iou3d_cuda' from 'ops'
 
-A file that is run by its path is in no package, so `from . import x` has nothing to start from.
+A file that is run by its path is not part of a package, so `from . import x` cannot be resolved.
 
     python app/train.py    # before
     python -m app.train    # after
 
-A name is lacking where an extension was never built, or another module of the same name comes first on the path. That
-is reported only if the module's text does not have the word at all, and has no way to compute names.
+A name can be missing because an extension was never built, or because another module with the same name comes first on
+the path. This is reported only if the name appears nowhere in the module's source, and the module cannot define names
+dynamically.
 """
 
 from collections.abc import Iterator
@@ -32,12 +33,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         python = host.view.facts.python
         if python is None or (broken := python.broken) is None:
             continue
-        title, said, fixes = _name(broken) if broken.name else _relative(host, python, broken)
+        title, details, fixes = (
+            _describe_missing_name(broken) if broken.name else _describe_relative_import(host, python, broken)
+        )
         finding = build_finding(
             "application",
             "error",
             title,
-            [host.evidence(f"has `{brief(broken.place.text)}`", broken.place), *map(host.evidence, said)],
+            [host.evidence(f"has `{brief(broken.place.text)}`", broken.place), *map(host.evidence, details)],
             fixes,
             confidence="likely" if broken.name else "confirmed",
             subject=f"{broken.package}.{broken.name}" if broken.name else broken.place.path,
@@ -49,16 +52,19 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield host.report(finding)
 
 
-def _name(broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:
-    said = [f"`{broken.package}` is `{broken.path}`, which does not define that name"]
-    said += [f"it holds {listed(broken.near)}, which the ranks' Python does not import"] * bool(broken.near)
-    advice = "correct the name, or put the module that is meant first on the path"
+def _describe_missing_name(broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:
+    details = [f"`{broken.package}` is `{broken.path}`, which does not define that name"]
+    if broken.near:
+        details.append(f"it contains {listed(broken.near)}, which the ranks' Python does not import")
+    advice = "correct the name, or put the intended module first on the path"
     if not broken.path.endswith(".py"):
         advice = f"if `{broken.name}` is built or generated, do that with the ranks' Python; otherwise {advice}"
-    return f"the job imports `{broken.name}` from `{broken.package}`, which has no such name", said, [Fix(advice)]
+    return f"the job imports `{broken.name}` from `{broken.package}`, which has no such name", details, [Fix(advice)]
 
 
-def _relative(host: HostContext, python: PythonFacts, broken: BrokenImport) -> tuple[str, list[str], list[Fix]]:
+def _describe_relative_import(
+    host: HostContext, python: PythonFacts, broken: BrokenImport
+) -> tuple[str, list[str], list[Fix]]:
     cwd, words = host.view.cwd, host.group.program.words
     at = next((at for at, word in enumerate(words) if normpath(join(cwd, word)) == python.script), None)
     if broken.package:

@@ -4,13 +4,13 @@ You will have seen:
 
     SyntaxError: Missing parentheses in call to 'print'
 
-Apart from a slip of the keyboard, the cause is a rank with another Python than the one that the code was written
-for: Python 2 code under Python 3, or new syntax under a node's old system Python. The job's own interpreter is the
-judge of this, and not rankdoctor's. A file in UTF-16 is refused by every Python, and so is a script with bytes that are
-not UTF-8, even in a comment, unless it declares its encoding.
+Unless it is a typo, the cause is that a rank runs a different Python than the code was written for: Python 2 code under
+Python 3, or new syntax under a node's old system Python. The job's own interpreter compiles the files, not
+rankdoctor's. Every Python rejects a file in UTF-16. It also rejects a script that has bytes that are not UTF-8, even in
+a comment, unless the script declares its encoding.
 
-In a job file it is the shell text that is judged, for the few errors that bash is sure to stop at: an open quote or
-`${`, a missing or stray `then`, `fi`, `do`, `done`, `esac` or `}`, and a branch or loop that holds only comments.
+In a job file, the shell text is checked for the few errors that are certain to stop bash: an unclosed quote or `${`, a
+missing or stray `then`, `fi`, `do`, `done`, `esac` or `}`, and a branch or loop that contains only comments.
 """
 
 import re
@@ -28,7 +28,7 @@ READS = "both"
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     if context.model:
-        yield from _in_files(context)
+        yield from _judge_shell_text(context)
         return
     for host in context.hosts:
         python = host.view.facts.python
@@ -53,15 +53,15 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield host.report_missing(host.report(finding), "file", place.path, "PATH")
 
 
-def _in_files(context: JobContext) -> Iterator[Outcome]:
+def _judge_shell_text(context: JobContext) -> Iterator[Outcome]:
     for found in filter(None, (reading.fault for reading in readings(context))):
         if not is_template(context):
-            why = "the shell stops when it comes to this command, with a syntax error"
+            why = "the shell stops with a syntax error when it reaches this command"
             yield build_finding(
                 "job-file",
                 "error",
                 found.what,
                 [why],
-                [Fix("`bash -n` shows what bash makes of the text")],
+                [Fix("run `bash -n` on the script to see bash's own message")],
                 at=found.span,
             )

@@ -5,11 +5,11 @@ You will have seen one of:
     slurmstepd: error: couldn't chdir to `/data/run': No such file or directory: going to /tmp instead
     unable to change wdir to /data/run (No such file or directory)
 
-Or nothing: Open MPI starts such ranks in the home directory without a word. The directory is on a disk that only one
-host has, or on a file system that is not mounted everywhere.
+There may also be no message, because Open MPI silently starts such ranks in the home directory. The directory is on a
+disk that only one host has, or on a file system that is not mounted everywhere.
 
-It is an error when the launch fails for it, or the script is then not found. Otherwise it is a warning, since
-relative paths lead somewhere else on those hosts.
+It is an error if the launch fails as a result, or if the script is then not found. Otherwise it is a warning, because
+relative paths point somewhere else on those hosts.
 """
 
 from collections.abc import Iterator
@@ -30,40 +30,40 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if host.group.directory and host.view.facts.workdir_missing:
             launcher, directory = host.group.directory
             failed = context.probe_results[host.group].breakdown is not None
-            broken = failed and launcher.needs_directory(dict(host.group.path)[launcher])
-            seen = (
+            launch_fails = failed and launcher.needs_directory(dict(host.group.path)[launcher])
+            detail = (
                 f"{launcher.label} fails to launch"
-                if broken
+                if launch_fails
                 else f"{launcher.label} starts the ranks in `{host.view.cwd}` instead"
             )
-            finding = _finding(directory, broken or lacks_relative_file(host), host.evidence(seen))
+            finding = _finding(directory, launch_fails or lacks_relative_file(host), host.evidence(detail))
             yield host.report_missing(host.report(finding), "directory", directory)
     for group in context.job.groups:
-        yield from _in_shell_text(context, group)
+        yield from _judge_cd_commands(context, group)
 
 
-def _in_shell_text(context: JobContext, group: Group) -> Iterator[Outcome]:
+def _judge_cd_commands(context: JobContext, group: Group) -> Iterator[Outcome]:
     for note in dict.fromkeys(note for note in context.probe_results[group].notes if note.kind == "no-folder"):
-        there = [host for host in context.hosts if host.group is group and host.name == note.host]
-        fails = not there or any(map(lacks_relative_file, there))
+        reached_hosts = [host for host in context.hosts if host.group is group and host.name == note.host]
+        fails = not reached_hosts or any(map(lacks_relative_file, reached_hosts))
         if any(note.subject.rstrip("/.") == dirname(launcher.copy) for launcher, _ in group.each(Sbatch)):
-            yield context.place_finding(_in_spool(note.subject), group, note.host)
+            yield context.place_finding(_spool_directory_finding(note.subject), group, note.host)
             continue
         if why := context.why_may_exist(group, "directory", note.subject, note):
             yield Unchecked(f"`{note.subject}`, which was not found", why, (note.host,), required=fails)
             continue
-        then = f"the job starts in `{there[0].view.cwd}`" if there else "the launch line is not reached"
+        then = f"the job starts in `{reached_hosts[0].view.cwd}`" if reached_hosts else "the launch line is not reached"
         finding = _finding(note.subject, fails, Evidence(f"`cd {note.subject}` fails, and {then}", note.host))
         yield context.place_finding(finding, group, note.host)
 
 
-def _in_spool(directory: str) -> Finding:
-    """The real job has that directory, with nothing in it but the script."""
+def _spool_directory_finding(directory: str) -> Finding:
+    """Report a `cd` into Slurm's spool directory, which exists in the real job but contains only the script."""
     return build_finding(
         "job-file",
         "warning",
-        f"`cd` leads to `{directory}`, and not to the script's own directory",
-        [Evidence("the job's relative paths then lead nowhere")],
+        f"`cd` leads to `{directory}` instead of the script's own directory",
+        [Evidence("the job's relative paths are then not found")],
         [Fix('use `cd "$SLURM_SUBMIT_DIR"`')],
         subject=directory,
     )

@@ -4,15 +4,15 @@ You will have seen:
 
     ModuleNotFoundError: No module named 'torch'
 
-The package is not installed there, or the rank runs another Python than your prompt does, because PATH or
+Either the package is not installed there, or the rank runs a different Python than your prompt does, because PATH or
 PYTHONPATH did not reach it.
 
     mpirun -H a,b python3 train.py            # before
     mpirun -x PATH -H a,b python3 train.py    # after
 
-Imports that are guarded, conditional or in functions that the job may not call are not reported. The module is
-also looked for by the real interpreter, with its `.pth` files, before it is called missing. One that the job may
-first write, fetch, build or install itself is listed as not checked.
+Imports that are guarded, conditional, or in functions that the job may not call are not reported. Before a module is
+reported as missing, the real interpreter searches for it too, with its `.pth` files. If the job may first write, fetch,
+build or install the module, it is listed as not checked.
 """
 
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ from rankdoctor.text.wording import listed
 STAGE = Stage.START
 READS = "both"
 
-_Remedy = tuple[Category, list[Evidence], list[Fix]]
+_Diagnosis = tuple[Category, list[Evidence], list[Fix]]
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
@@ -41,7 +41,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         python = host.view.facts.python
         if python is None or python.start_error or python.script_state != "present":
             continue
-        missing = list({each.module: each for each in reversed(python.missing) if each.certain}.values())[::-1][:8]
+        # Keep the first import of each module.
+        first_imports = {each.module: each for each in reversed(python.missing) if each.certain}
+        missing = list(first_imports.values())[::-1][:8]
         if displaced(host):
             missing = [each for each in missing if each.place]
         if missing and (asks := host.pending(*_questions(host, python, missing))):
@@ -65,31 +67,33 @@ def _questions(
 ) -> list[Startup | Programs | Packages | TryLoad]:
     return [
         Startup(),
-        _pythons(host, python),
-        *(_copies(host, each) for each in missing),
+        _pythons_question(host, python),
+        *(_copies_question(host, each) for each in missing),
         *(TryLoad(f"find:{each.module}") for each in missing),
     ]
 
 
-def _pythons(host: HostContext, python: PythonFacts) -> Programs:
+def _pythons_question(host: HostContext, python: PythonFacts) -> Programs:
     return Programs(shell_entries(host, "PATH"), basename(python.executable))
 
 
-def _copies(host: HostContext, module: Import) -> Packages:
+def _copies_question(host: HostContext, module: Import) -> Packages:
     return Packages((*shell_entries(host, "PYTHONPATH"), host.view.cwd), module.module.partition(".")[0])
 
 
 def _finding(host: HostContext, python: PythonFacts, missing: list[Import], confirmed: bool) -> Finding:
     names = listed(each.module for each in missing)
-    evidence = [host.evidence(_does(each), each.place) for each in missing if each.place]
+    evidence = [host.evidence(_describe_import(each), each.place) for each in missing if each.place]
     evidence.append(host.evidence(f"the ranks run `{python.executable}`"))
-    category, seen, fixes = _of_part(host, missing[0]) if missing[0].parent else _of_whole(host, python, missing[0])
-    launched = [Fix("start it with `deepspeed` or `torchrun`")] * bool(missing[0].by)
+    category, details, fixes = (
+        _diagnose_submodule(host, missing[0]) if missing[0].parent else _diagnose_package(host, python, missing[0])
+    )
+    launched = [Fix("start it with `deepspeed` or `torchrun`")] if missing[0].by else []
     return build_finding(
         category,
         "error",
         f"the ranks' Python has no module {names}",
-        [*evidence, *seen],
+        [*evidence, *details],
         [*launched, *(fixes or [Fix(f"install what provides {names} for `{python.executable}`, on those hosts")])],
         confidence="confirmed" if confirmed else "likely",
         subject=missing[0].module,
@@ -97,37 +101,42 @@ def _finding(host: HostContext, python: PythonFacts, missing: list[Import], conf
     )
 
 
-def _of_whole(host: HostContext, python: PythonFacts, missing: Import) -> _Remedy:
-    found = host.view.answer(_copies(host, missing)) or ()
-    seen, fixes = _out_of_reach(host, python, missing.module.partition(".")[0], found)
+def _diagnose_package(host: HostContext, python: PythonFacts, missing: Import) -> _Diagnosis:
+    """Explain a module whose top-level package is not found."""
+    found = host.view.answer(_copies_question(host, missing)) or ()
+    details, fixes = _explain_lost_path(host, python, missing.module.partition(".")[0], found)
     if not fixes and not missing.place:
-        seen, fixes = elsewhere(host)
+        details, fixes = elsewhere(host)
     if fixes:
-        return "rank-env", seen, fixes
-    if misfits := package_conflicts.holders(host, missing.module):
-        seen, fixes = package_conflicts.evidence(host, misfits), package_conflicts.fixes(host, misfits)
+        return "rank-env", details, fixes
+    if conflicts := package_conflicts.holders(host, missing.module):
+        details, fixes = package_conflicts.evidence(host, conflicts), package_conflicts.fixes(host, conflicts)
     if not fixes and found:
-        seen = [host.evidence(f"`{missing.module}` is in {listed(found, 3)}, where that Python does not look")]
-    return "application", seen, fixes
+        details = [host.evidence(f"`{missing.module}` is in {listed(found, 3)}, where that Python does not look")]
+    return "application", details, fixes
 
 
-def _of_part(host: HostContext, missing: Import) -> _Remedy:
-    """The package is there, without this module."""
+def _diagnose_submodule(host: HostContext, missing: Import) -> _Diagnosis:
+    """Explain a module that is missing from a package that is found."""
     words, top = host.group.program.words, missing.module.partition(".")[0]
     parent = (missing.parent or "").removesuffix("/__init__.py")
-    seen = [host.evidence(f"they take `{missing.module.rpartition('.')[0]}` from `{parent}`")]
+    details = [host.evidence(f"they import `{missing.module.rpartition('.')[0]}` from `{parent}`")]
     if missing.module.endswith(".py") and missing.module in words:
         plain = [word.removesuffix(".py") if word == missing.module else word for word in words]
-        seen.append(host.evidence("`-m` takes a module's name, not a file's"))
-        return "application", seen, reworded(host, "leave out `.py`", plain)
-    if misfits := package_conflicts.holders(host, missing.module):
-        return "application", seen + package_conflicts.evidence(host, misfits), package_conflicts.fixes(host, misfits)
-    copies = host.view.answer(_copies(host, missing)) or ()
+        details.append(host.evidence("`-m` takes a module's name, not a file's"))
+        return "application", details, reworded(host, "leave out `.py`", plain)
+    if conflicts := package_conflicts.holders(host, missing.module):
+        return (
+            "application",
+            details + package_conflicts.evidence(host, conflicts),
+            package_conflicts.fixes(host, conflicts),
+        )
+    copies = host.view.answer(_copies_question(host, missing)) or ()
     if not (others := [each for each in copies if not parent.startswith(f"{each}/{top}")]):
-        return "application", seen, []
-    seen.append(host.evidence(f"another `{top}` is in {listed(others, 3)}"))
+        return "application", details, []
+    details.append(host.evidence(f"another `{top}` is in {listed(others, 3)}"))
     choice = _choose_package(host, top, others)
-    seen += choice.evidence(host)
+    details += choice.evidence(host)
     fixes = choice.advice("put its directory first in PYTHONPATH")
     if choice.chosen:
         directory = choice.chosen.directory
@@ -135,7 +144,7 @@ def _of_part(host: HostContext, missing: Import) -> _Remedy:
             *extended(host, f"put `{directory}` first in PYTHONPATH", {"PYTHONPATH": ([directory], ())}),
             Fix(f"if the one in `{directory}` is meant, give it an `__init__.py` and put it first, or rename it"),
         ]
-    return "application" if host.view.cwd in (*others, dirname(parent)) else "rank-env", seen, fixes
+    return "application" if host.view.cwd in (*others, dirname(parent)) else "rank-env", details, fixes
 
 
 def _choose_package(host: HostContext, top: str, directories: list[str]) -> Choice:
@@ -145,16 +154,19 @@ def _choose_package(host: HostContext, top: str, directories: list[str]) -> Choi
     return choose(host, candidates, [*named_by_user(host, "PYTHONPATH", candidates), in_cwd])
 
 
-def _does(missing: Import) -> str:
+def _describe_import(missing: Import) -> str:
     if missing.by:
-        return f"calls `{missing.by}`, which imports `{missing.module}` unless a launcher has set RANK and its kin"
+        return (
+            f"calls `{missing.by}`, which imports `{missing.module}` unless a "
+            "launcher has set RANK and the other rank variables"
+        )
     return f"imports `{missing.module}`"
 
 
-def _out_of_reach(
+def _explain_lost_path(
     host: HostContext, python: PythonFacts, top: str, found: tuple[str, ...]
 ) -> tuple[list[Evidence], list[Fix]]:
-    """When the user's own Python or PYTHONPATH has the module, and the ranks have lost it."""
+    """Explain a module that the user's own Python or PYTHONPATH has, but that the ranks cannot reach."""
     meant = {normpath(each.meant): each.text for each in host.view.facts.search_paths if each.meant}
     reasons = {}
     for directory in found:
@@ -162,11 +174,15 @@ def _out_of_reach(
         if directory in meant:
             why = [host.evidence(f"PYTHONPATH has `{meant[directory]}` unexpanded, which Python takes literally")]
         elif directory == host.view.cwd and not why:
-            why = [host.evidence("that is the working directory; for a script, Python looks in the script's own")]
+            why = [
+                host.evidence(
+                    "that is the working directory; for a script, Python searches the script's directory instead"
+                )
+            ]
         if why:
             reasons[directory] = why
     if not reasons:
-        return _other_python(host, python, found)
+        return _offer_other_python(host, python, found)
     choice = _choose_package(host, top, list(reasons))
     if choice.chosen is None:
         return choice.evidence(host), choice.advice("add its directory to PYTHONPATH")
@@ -175,9 +191,12 @@ def _out_of_reach(
     return [*choice.evidence(host), host.evidence(f"it is in `{directory}`"), *reasons[directory]], fixes
 
 
-def _other_python(host: HostContext, python: PythonFacts, found: tuple[str, ...]) -> tuple[list[Evidence], list[Fix]]:
+def _offer_other_python(
+    host: HostContext, python: PythonFacts, found: tuple[str, ...]
+) -> tuple[list[Evidence], list[Fix]]:
+    """Offer a Python from the user's PATH that did not reach the ranks."""
     lost, candidates = loss(host, "PATH"), []
-    for other in host.view.answer(_pythons(host, python)) or ():
+    for other in host.view.answer(_pythons_question(host, python)) or ():
         directory = dirname(other.path or "")
         has_it = any(each.startswith(f"{dirname(directory)}/") for each in found) or (
             lost and directory in lost.entries
@@ -188,6 +207,6 @@ def _other_python(host: HostContext, python: PythonFacts, found: tuple[str, ...]
     if choice.chosen is None:
         return choice.evidence(host), choice.advice("put its directory first on the ranks' PATH")
     directory = choice.chosen.directory
-    seen = [*choice.evidence(host), host.evidence(f"another Python is in `{directory}`")]
+    details = [*choice.evidence(host), host.evidence(f"another Python is in `{directory}`")]
     fixes = extended(host, f"put `{directory}` first on the ranks' PATH", {"PATH": ([directory], ())})
-    return seen + why_lacking(host, "PATH", directory), fixes
+    return details + why_lacking(host, "PATH", directory), fixes

@@ -6,14 +6,14 @@ You will have seen one of:
     execve(): python: No such file or directory
     /opt/venv/bin/python: bad interpreter: No such file or directory
 
-Either the file is not there, or the rank's PATH is not yours: behind `ssh`, `sudo` and Open MPI's remote daemons,
-an activated environment is gone.
+Either the file does not exist, or the rank's PATH differs from yours. An activated environment does not survive `ssh`,
+`sudo` or Open MPI's remote daemons.
 
     mpirun -H a,b python train.py             # before
     mpirun -x PATH -H a,b python train.py     # after
 
-A script that was saved with Windows line ends fails in the same way, since the carriage return becomes part of
-its interpreter's name.
+A script that was saved with Windows line endings fails in the same way, because the carriage return becomes part of its
+interpreter's name.
 """
 
 from collections.abc import Iterator
@@ -40,10 +40,10 @@ _UNUSABLE = ("absent", "denied", "headless")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    yield from _launchers(context)
+    yield from _judge_launchers(context)
     for host in context.hosts:
         facts = host.view.facts
-        # After an option that is not known, which word is the program is a guess.
+        # After an unknown launcher option, we can only guess which word is the program.
         if (
             facts.program is None
             or any(launcher.unknown for launcher in host.group.launchers)
@@ -52,24 +52,24 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             continue
         program = facts.program if facts.program.kind in _UNUSABLE else facts.program.interpreter
         if program and program.kind in _UNUSABLE:
-            yield from _missing(host, program)
+            yield from _report_unusable(host, program)
         elif facts.python and facts.python.start_error:
             if not any(load.faults for load in facts.loads if load.kind == "program"):
-                yield host.report(_broken(host, facts.python.executable, facts.python.start_error))
+                yield host.report(_interpreter_fails(host, facts.python.executable, facts.python.start_error))
         else:
             yield host.passed("the program")
 
 
-def _launchers(context: JobContext) -> Iterator[Finding | Unchecked]:
-    """In a job file, no launch shows that a launcher is missing, so its image is asked."""
+def _judge_launchers(context: JobContext) -> Iterator[Finding | Unchecked]:
+    """Look for a job file's launchers in its image, since no real launch shows that one is missing."""
     model = context.model
     for group in context.job.groups if model else ():
         for at, launcher in enumerate(group.launchers[1:], 1):
             assert model is not None
             modelled_env, word = model.modelled_env(group.path[:at]), launcher.words[0]
-            seen = model.describe(modelled_env, word)
+            executable = model.describe(modelled_env, word)
             thing: Thing = "file" if "/" in word else "software"
-            if not (modelled_env.image and seen and seen.kind == "absent"):
+            if not (modelled_env.image and executable and executable.kind == "absent"):
                 continue
             start = HostView("", "modelled", modelled_env.cwd, dict(modelled_env.env.values), [Rank(None, {})])
             if why := context.why_may_exist(replace(group, path=group.path[:at]), thing, word, start):
@@ -78,17 +78,17 @@ def _launchers(context: JobContext) -> Iterator[Finding | Unchecked]:
             files = modelled_env.image.files
             named = [each for each in files.named(name_of(word)) if files.isfile(each)]
             copies = list({files.realpath(each): each for each in reversed(named)}.values())[::-1]
-            yield context.place_finding(_in_image(word, copies), group, "")
+            yield context.place_finding(_missing_from_image(word, copies), group, "")
             break
 
 
-def _in_image(word: str, copies: list[str]) -> Finding:
+def _missing_from_image(word: str, copies: list[str]) -> Finding:
     from rankdoctor.jobfiles.edits import replaced
     from rankdoctor.text.traced import location
 
     fixes = [Fix(f"call it as `{each}`", edits=replaced(word, each)) for each in copies]
     if len(copies) > 1:
-        fixes = [Fix("call the one that is meant by its path")]
+        fixes = [Fix("call the intended one by its path")]
     return build_finding(
         "job-file",
         "error",
@@ -100,16 +100,16 @@ def _in_image(word: str, copies: list[str]) -> Finding:
     )
 
 
-def _missing(host: HostContext, program: Executable) -> Iterator[Outcome]:
+def _report_unusable(host: HostContext, program: Executable) -> Iterator[Outcome]:
     word, script = program.word, host.view.facts.program
     evidence: list[Evidence] = []
     if script and script is not program:
         evidence.append(Evidence("names it as its interpreter", host.name, script.path))
     if program.kind == "denied":
         title, fixes = f"`{word}` is not executable", [Fix(f"run `chmod +x {program.path}`")]
-        evidence.append(host.evidence(f"`{program.path}` is there, without the right to execute it"))
+        evidence.append(host.evidence(f"`{program.path}` exists, but has no execute permission"))
     elif program.kind == "headless":
-        title, fixes = f"`{word}` does not say what runs it", prefixed(host, "name its interpreter", ["python3"])
+        title, fixes = f"`{word}` does not name an interpreter", prefixed(host, "name its interpreter", ["python3"])
         evidence.append(
             Evidence(
                 "does not start with `#!`; nothing may precede that, not even a byte-order mark",
@@ -119,20 +119,20 @@ def _missing(host: HostContext, program: Executable) -> Iterator[Outcome]:
             )
         )
     elif word.endswith("\r"):
-        title, fixes = f"the interpreter `{word}` is not found", [Fix("save the script with Unix line ends")]
+        title, fixes = f"the interpreter `{word}` is not found", [Fix("save the script with Unix line endings")]
         evidence.append(host.evidence("the line ends in a carriage return, which counts as part of the name"))
     elif "/" in word:
-        seen, fixes = elsewhere(host)
+        details, fixes = elsewhere(host)
         title = f"there is no file `{word}`"
-        evidence += seen or [host.evidence(f"the ranks start in `{host.view.cwd}`")]
+        evidence += details or [host.evidence(f"the ranks start in `{host.view.cwd}`")]
     else:
         copies = Programs(shell_entries(host, "PATH"), word)
         if asks := host.pending(copies, Startup()):
             yield from asks
             return
         title = f"`{word}` is not on the ranks' PATH"
-        seen, fixes = _off_path(host, copies)
-        evidence += seen
+        details, fixes = _explain_not_on_path(host, copies)
+        evidence += details
     finding = build_finding(
         "rank-env" if fixes and fixes[0].command and "/" not in word else "job-file",
         "error",
@@ -147,11 +147,11 @@ def _missing(host: HostContext, program: Executable) -> Iterator[Outcome]:
         yield host.report_missing(host.report(finding), "software", word, "PATH")
 
 
-def _off_path(host: HostContext, copies: Programs) -> tuple[list[Evidence], list[Fix]]:
+def _explain_not_on_path(host: HostContext, copies: Programs) -> tuple[list[Evidence], list[Fix]]:
     path = host.view.env.get("PATH")
     evidence = [host.evidence(f"their PATH is `{brief(path, 200)}`" if path else "they have no PATH")]
     found = [program_candidate(each) for each in host.view.answer(copies) or () if each.path]
-    # Only a copy that the user has chosen is offered: any other may be a different Python.
+    # Offer only a copy that the user has chosen, because any other may be a different Python.
     known = (*copies.hints, host.view.cwd)
     named = [each for each in found if each.directory in known or why_lacking(host, "PATH", each.directory)]
     if not named:
@@ -170,9 +170,11 @@ def _off_path(host: HostContext, copies: Programs) -> tuple[list[Evidence], list
     return [*evidence, host.evidence(f"it is in `{directory}`"), *why_lacking(host, "PATH", directory)], fixes
 
 
-def _broken(host: HostContext, interpreter: str, said: str) -> Finding:
+def _interpreter_fails(host: HostContext, interpreter: str, error: str) -> Finding:
     home = host.view.env.get("PYTHONHOME")
-    evidence = [f"it says: {brief(said, 300)}", *[f"PYTHONHOME is `{home}`"] * bool(home)]
+    evidence = [f"it prints: {brief(error, 300)}"]
+    if home:
+        evidence.append(f"PYTHONHOME is `{home}`")
     fixes = prefixed(host, "unset PYTHONHOME", ["env", "-u", "PYTHONHOME"]) if home else []
     return build_finding(
         "application",

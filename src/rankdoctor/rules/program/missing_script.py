@@ -1,20 +1,23 @@
-"""The script, or a file that the shell text sources, is missing on some hosts.
+"""The script, or a file that a shell script sources, is missing on some hosts.
 
 You will have seen:
 
     python: can't open file '/home/alice/train.py': [Errno 2] No such file or directory
 
-The file was not copied to every host, or its name is relative and the rank starts somewhere else: a command
-behind `ssh` starts in the home directory.
+Either the file was not copied to every host, or its path is relative and the rank starts in another directory. A
+command that is run through `ssh` starts in the home directory.
 
     ssh gpu02 python train.py                     # before
     ssh gpu02 env -C /data/run python train.py    # after
 
-A sourced file that is missing is a warning if the shell goes on to the launch without it.
+A missing sourced file gives a warning if the shell continues to the launch without it.
 
-In a job file, a script that its image lacks is an error, as is `python` in `torchrun python train.py`.
-These are warnings: one that its ConfigMap lacks; one that is not beside the job file, or among what the Dockerfile
-copies, where a similar name is; and one that a batch script looks for beside `$0`, which is Slurm's copy.
+In a job file, a script that is missing from the image is an error, and so is the `python` in
+`torchrun python train.py`. These cases give a warning:
+
+- The script is missing from its ConfigMap.
+- It is neither next to the job file nor among the files that the Dockerfile copies, but a similar name is.
+- A batch script looks for it next to `$0`, which is Slurm's copy of the batch script.
 """
 
 from collections.abc import Iterator
@@ -36,16 +39,16 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield from missing_scripts(context)
     for group, probe_result in context.probe_results.items():
         for note in dict.fromkeys(note for note in probe_result.notes if note.kind in ("no-file", "no-script")):
-            goes_on = any(view.host == note.host for view in probe_result.views)
+            continues = any(view.host == note.host for view in probe_result.views)
             if why := context.why_may_exist(group, "file", note.subject, note):
                 yield Unchecked(f"`{note.subject}`, which was not found", why, (note.host,), required=True)
                 continue
-            then = "goes on without it" if goes_on else "does not reach the launch line"
+            then = "continues without it" if continues else "does not reach the launch line"
             is_sourced, missing = note.kind == "no-file", f"the script `{note.subject}` does not exist"
             finding = build_finding(
                 "job-file",
-                "warning" if goes_on else "error",
-                f"`{note.subject}` is sourced, and does not exist" if is_sourced else missing,
+                "warning" if continues else "error",
+                f"`{note.subject}` is sourced, but does not exist" if is_sourced else missing,
                 [Evidence(f"the shell {then}" if is_sourced else "no file of that name can be read", note.host)],
                 [_ADVICE],
                 confidence="confirmed",
@@ -59,7 +62,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if displaced(host) and lacks_relative_file(host):
             continue
         name = next(
-            (w for w in host.group.program.words if python.script.endswith(w.removeprefix("./"))),
+            (word for word in host.group.program.words if python.script.endswith(word.removeprefix("./"))),
             python.script,
         )
         state = "does not exist" if python.script_state == "absent" else "cannot be read"

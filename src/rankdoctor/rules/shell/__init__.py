@@ -1,1 +1,1 @@
-"""Rules on mistakes in shell text."""
+"""Rules about mistakes in shell scripts."""

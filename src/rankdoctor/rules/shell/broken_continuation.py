@@ -5,15 +5,19 @@ You will have seen:
     train.sh: line 14: --batch-size: command not found
     train.py: error: unrecognized arguments:
 
-A backslash joins two lines only if it is the very last character. A space or a comment after it, a blank or comment
-line below it, or a missing backslash ends the command there. The launch runs without the rest of its arguments.
-With no space before the backslash and none at the start of the next line, two words become one.
+A backslash joins two lines only if it is the very last character. The command ends early if a space or a comment
+follows the backslash, if a blank line or a comment line comes next, or if the backslash is missing. The launch then
+runs without the rest of its arguments. If there is no space before the backslash and none at the start of the next
+line, two words become one.
 
-In a YAML block that starts with `>`, lines are joined with a space, so a backslash before it makes a word that starts
-with a space. Use `|`, or leave the backslashes out.
+In a YAML block that starts with `>`, lines are joined with a space. A backslash then escapes that space, so the next
+word starts with it. Use `|`, or remove the backslashes.
 
-It is an error on a launch line. It is a warning elsewhere; in an array, whose stray words a program may pass over;
-and for options that a blank line or a comment sets apart from a command that ends with no backslash.
+It is an error on a launch line. It is a warning in these cases:
+
+- The command is not a launch.
+- The backslash is in an array, and the program may ignore the stray words.
+- The command ends with no backslash, and a blank line or a comment separates it from further options.
 """
 
 import re
@@ -35,20 +39,20 @@ from rankdoctor.text.words import Argv
 STAGE = Stage.REACH
 READS = "files"
 
-_MOST = 100
+_MAX_FINDINGS = 100
 _TRAILING = re.compile(r"(?<!\\)\\[ \t]+(#[^\r\n]*)?(?=\r?$)", re.M)
 _ASSIGNMENT = re.compile(r"""^[ \t]*(?:\w+ +(?:-\w+ +)*)?\w+\+?=([("'])""", re.M)
 _FOLDED = re.compile(r"\\(?=\r?\n)")
 _OPTION_BELOW = re.compile(r"\r?\n[ \t]*--?[A-Za-z]")
-_APART = re.compile(r"(?:[ \t]*(?:#.*|\r)?\n)+[ \t]*")
-_PASSED_OVER = re.compile(r"[ \t]*(\\\r?\n)((?:[ \t]*(?:#.*|\r)?\n)+)[ \t]*")
+_BLANK_OR_COMMENT_LINES = re.compile(r"(?:[ \t]*(?:#.*|\r)?\n)+[ \t]*")
+_BACKSLASH_THEN_GAP = re.compile(r"[ \t]*(\\\r?\n)((?:[ \t]*(?:#.*|\r)?\n)+)[ \t]*")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for reading in readings(context):
-        for command, (title, span, fix) in islice(_faults(reading, model_of(context).misread), _MOST):
+        for command, (title, span, fix) in islice(_find_breaks(reading, model_of(context).misread), _MAX_FINDINGS):
             launches = any(line.span == command.span for line in reading.lines) and not _is_in_array(command, span)
-            # Only options that stand apart are blamed as a whole command. They may have been put aside on purpose.
+            # The span is a whole command only for options that are set apart, which may have been done on purpose.
             finding = build_finding(
                 "job-file",
                 "error" if launches and span not in reading.commands else "warning",
@@ -60,53 +64,57 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield replace(finding, launch=group.launch if group else None)
 
 
-def _faults(reading: Reading, misread: list[tuple[Argv, str]]) -> Iterator[tuple[Command, tuple[str, Span, Fix]]]:
-    """A script's name starts a command of its own, unless the launcher above it has been left without one."""
+def _find_breaks(reading: Reading, misread: list[tuple[Argv, str]]) -> Iterator[tuple[Command, tuple[str, Span, Fix]]]:
+    """Yield each broken continuation as (title, place, fix), with the command that it belongs to."""
     ordered = sorted(reading.commands.values(), key=lambda each: each.span.start)
     first = None
     for command, following in pairwise([*ordered, None]):
         assert command
-        # The pieces of a broken command are as serious as its start.
+        # Every piece of a broken command gets the severity of its first line.
         first = first if first and command.words[0].startswith("-") else command
-        found = list(_escaped_spaces(command))
-        is_bare = any(command.words[0] is words[0] for words, _ in misread)
-        if not found and following and re.match(r"--?\w" + r"|\S+\.py$" * is_bare, following.words[0]):
-            found = list(_cut_off(command.span, following))
-        found += _glued(command)
+        found = list(_find_escaped_spaces(command))
+        # A line that starts with a script's name is a command of its own, unless the launcher above has no program.
+        lacks_program = any(command.words[0] is words[0] for words, _ in misread)
+        argument = r"--?\w|\S+\.py$" if lacks_program else r"--?\w"
+        if not found and following and re.match(argument, following.words[0]):
+            found = list(_find_cut_off_arguments(command.span, following))
+        found += _find_joined_words(command)
         yield from ((first, each) for each in found)
 
 
-def _escaped_spaces(command: Command) -> Iterator[tuple[str, Span, Fix]]:
+def _find_escaped_spaces(command: Command) -> Iterator[tuple[str, Span, Fix]]:
+    """Find backslashes that escape a space instead of the end of the line."""
     folded: list[Span] = []
     trailing: list[Span] = []
     for word in (each for each in command.words if each.startswith((" ", "\t"))):
         if place := next(spans(word), None):
             for pattern, places in ((_TRAILING, trailing), (_FOLDED, folded)):
-                found = pattern.match(place.source.text, place.start - 1)
-                places += [Span(place.source, *found.span())] if found else []
+                if found := pattern.match(place.source.text, place.start - 1):
+                    places.append(Span(place.source, *found.span()))
     if trailing:
         has_comment = any("#" in each.text for each in trailing)
         in_array = _is_in_array(command, trailing[0])
-        # Only an option is sure to belong to this command. Any other line may run well as a command of its own.
+        # Only an option is certain to belong to this command. Any other line may work as a command of its own.
         cuts_off_option = all(_OPTION_BELOW.match(each.source.text, each.end) for each in trailing)
         edits = safe_if(
             cuts_off_option and not has_comment and not in_array,
             (each.edit(each.text[1:].lstrip() if in_array else "\\") for each in trailing),
         )
-        what, advice = ("a comment", "move the comment elsewhere") if has_comment else ("a space", "take it out")
-        then = "so it is taken for words of the array" if in_array else "so the command does not go on to the next line"
-        fix = Fix("leave the backslash out, which an array has no need of" if in_array else advice, edits=edits)
+        what, advice = ("a comment", "move the comment elsewhere") if has_comment else ("a space", "remove the space")
+        then = "so it becomes part of the array" if in_array else "so the command does not continue on the next line"
+        fix = Fix("remove the backslash, which an array does not need" if in_array else advice, edits=edits)
         yield f"{what} follows the backslash, {then}", trailing[0], fix
     if folded:
         edits = safe_if(
             any(_OPTION_BELOW.match(each.source.text, each.end) for each in folded),
             (each._replace(start=each.start - (each.source.text[each.start - 1] == " ")).edit("") for each in folded),
         )
-        title = "YAML joins these lines with a space, which the backslash makes the start of a word"
-        yield title, folded[0], Fix("leave the backslashes out", edits=edits)
+        title = "YAML joins these lines with a space, which the backslash turns into the start of a word"
+        yield title, folded[0], Fix("remove the backslashes", edits=edits)
 
 
-def _glued(command: Command) -> Iterator[tuple[str, Span, Fix]]:
+def _find_joined_words(command: Command) -> Iterator[tuple[str, Span, Fix]]:
+    """Find continuations that join two words because neither line has a space."""
     for word in (each for each in command.words if "--" in each[1:] and not re.search(r"\s", each)):
         for left, right in pairwise(spans(word)):
             gap = Span(left.source, left.end, right.start)
@@ -116,28 +124,32 @@ def _glued(command: Command) -> Iterator[tuple[str, Span, Fix]]:
 
 
 def _is_in_array(command: Command, place: Span) -> bool:
-    """Words that are written outside their command come from an array, or from a string that a shell reads again."""
-    is_outside = not command.span.start <= place.start < command.span.end
-    return is_outside and _ASSIGNMENT.findall(place.source.text, max(0, place.start - 20_000), place.start)[-1:] == [
-        "("
-    ]
+    """Return whether the text at `place` reaches the command through an array.
+
+    Words that are written outside their command come from an array, or from a string that a shell reads again.
+    """
+    if command.span.start <= place.start < command.span.end:
+        return False
+    openers = _ASSIGNMENT.findall(place.source.text, max(0, place.start - 20_000), place.start)
+    return openers[-1:] == ["("]
 
 
-def _cut_off(before: Span, rest: Command) -> Iterator[tuple[str, Span, Fix]]:
+def _find_cut_off_arguments(before: Span, rest: Command) -> Iterator[tuple[str, Span, Fix]]:
+    """Explain why the arguments in `rest` are cut off from the command before them."""
     source, name = before.source, rest.words[0].partition("=")[0]
     start = rest.span.start - (source.text[rest.span.start - 1] in "\"'")
     end = before.end + (source.text[before.end : before.end + 1] in ("'", '"'))
     if rest.span.source is not source:
         return
-    if found := _PASSED_OVER.fullmatch(source.text, end, start):
+    if found := _BACKSLASH_THEN_GAP.fullmatch(source.text, end, start):
         lines = Span(source, *found.span(2))
         what = "comment" if "#" in lines.text else "blank line"
-        fix = Fix(f"take the {what} out of the command", edits=(lines.edit(""),))
+        fix = Fix(f"remove the {what} from the command", edits=(lines.edit(""),))
         yield f"a {what} ends the command, so `{name}` is run as a command of its own", lines, fix
     elif re.fullmatch(r"[ \t]*(#.*)?\r?\n[ \t]*", gap := source.text[end:start]):
         place = Span(source, end, end + len(gap.splitlines()[0]))
         fix = Fix("end the line with a backslash", edits=(place.edit(" \\"),))
         yield f"a backslash is missing, so `{name}` is run as a command of its own", place, fix
-    elif name.startswith("--") and _APART.fullmatch(gap):
+    elif name.startswith("--") and _BLANK_OR_COMMENT_LINES.fullmatch(gap):
         fix = Fix("join it to the command above, or comment it out")
         yield f"`{name}` is run as a command of its own", rest.span, fix

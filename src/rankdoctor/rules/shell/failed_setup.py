@@ -6,18 +6,18 @@ You will have seen one of:
     CondaError: Run 'conda init' before 'conda activate'
     export: Command not found.
 
-`module` and `conda` are shell functions, which start-up files define for login or interactive shells only. The
-text behind `ssh` goes to your login shell, which may be tcsh. A file with Windows line ends puts a carriage return
-at the end of every value that it sets.
+`module` and `conda` are shell functions, which start-up files define only for login or interactive shells. The command
+that you give `ssh` is run by your login shell, which may be tcsh. A file with Windows line endings adds a carriage
+return to every value that it sets.
 
     ssh gpu02 'module load cuda && python train.py'                # before
     ssh gpu02 "bash -lc 'module load cuda && python train.py'"     # after
 
-A batch script has the same trouble with `conda activate`, with `source` under `#!/bin/sh`, and with a variable that
-is not set under `set -u`.
+A batch script can fail in the same way at `conda activate`, at `source` under `#!/bin/sh`, and at an unset variable
+under `set -u`.
 
-It is an error when the launch line is then not reached, and a warning when the shell goes on without the set-up.
-A line whose failure the text provides for, as with `|| true`, is not reported.
+It is an error if the launch line is then not reached, and a warning if the shell continues without the set-up. A line
+whose failure the script handles, as with `|| true`, is not reported.
 """
 
 import re
@@ -37,7 +37,7 @@ from rankdoctor.text.words import quoted
 
 STAGE = Stage.ENTER
 
-_CONDA_FIRST, _CONDA_HOOK = "have conda define its function first", 'eval "$(conda shell.bash hook)"'
+_CONDA_FIRST, _CONDA_HOOK = "load conda's shell function first", 'eval "$(conda shell.bash hook)"'
 _NOT_CSH = re.compile(r"(?:^|[;&|(])\s*(export\s+\w+|\w+=)")
 _UNSET = re.compile(r"(\$?\w+): (unbound variable|parameter (null or )?not set)")
 _AMBIGUOUS_IN_CSH = re.compile(r"(?<!2)>[^;|&]*2>&1|2>&1\s*\|(?!\|)")
@@ -46,27 +46,31 @@ _AMBIGUOUS_IN_CSH = re.compile(r"(?<!2)>[^;|&]*2>&1|2>&1\s*\|(?!\|)")
 def judge(context: JobContext) -> Iterator[Outcome]:
     for group, probe_result in context.probe_results.items():
         for note in dict.fromkeys(note for note in probe_result.notes if note.kind == "failed"):
-            yield _failed(context, group, note)
+            yield _judge_failed_command(context, group, note)
         for ssh, _ in group.each(Ssh):
-            yield from _in_csh(context, group, ssh)
+            yield from _judge_csh_login(context, group, ssh)
         for launcher, branch in group.each(ShellTextLauncher):
             files = [*launcher.sourced.values()]
             if isinstance(launcher, ShellScript) and launcher.source:
                 files.append(Note("script", launcher.source.host, launcher.source.path, text=launcher.text))
-            yield from (context.place_finding(f, group, note.host) for note in files if (f := _saved_wrongly(note)))
+            for note in files:
+                if finding := _judge_encoding(note):
+                    yield context.place_finding(finding, group, note.host)
             if branch in launcher.stops and not probe_result.views:
-                yield from _unset(context, group, launcher, branch)
+                yield from _judge_unset_variable(context, group, launcher, branch)
 
 
-def _unset(context: JobContext, group: Group, launcher: ShellTextLauncher, branch: int) -> Iterator[Finding]:
-    """The shell gives up at a variable that nothing in the text, run or not, would set."""
+def _judge_unset_variable(
+    context: JobContext, group: Group, launcher: ShellTextLauncher, branch: int
+) -> Iterator[Finding]:
+    """Report a variable at which the shell stopped, if no line of the script would set it, whether run or skipped."""
     found = _UNSET.search(context.probe_results[group].said)
     if found is None or context.why_may_exist(group, "variable", name := found[1].lstrip("$")):
         return
     texts = "\n".join([launcher.text, *(note.text for note in launcher.sourced.values())])
     code = re.sub(r"(?m)^\s*#.*", "", texts)
     is_set = re.search(rf"(?<![\w${{#!]){name}\b|{{{name}:?=", code) and not name.isdecimal()
-    # Only a real job shows which variables the nodes, their prologs and Slurm's own plugins give it.
+    # Only a real job shows which variables the nodes, their prologs and Slurm's plugins set.
     if is_set or UNKNOWN in name or (group.modelled and re.match("SLURM|CUDA_|GPU_|ROCR_|TMPDIR", name)):
         return
     stop = launcher.stops[branch]
@@ -75,7 +79,7 @@ def _unset(context: JobContext, group: Group, launcher: ShellTextLauncher, branc
         "job-file",
         "error",
         f"{launcher.label} {what}",
-        [statement_evidence(stop, f"ends the shell: `{brief(stop.text)}`"), Evidence(f"the shell said: {found[0]}")],
+        [statement_evidence(stop, f"ends the shell: `{brief(stop.text)}`"), Evidence(f"the shell printed: {found[0]}")],
         [Fix(f"give it a value, or a default as in `${{{name}:-}}`")],
         subject=name,
     )
@@ -86,18 +90,18 @@ def _unset(context: JobContext, group: Group, launcher: ShellTextLauncher, branc
     )
 
 
-def _failed(context: JobContext, group: Group, note: Note) -> Outcome:
+def _judge_failed_command(context: JobContext, group: Group, note: Note) -> Outcome:
     probe_result, line = context.probe_results[group], brief(note.subject)
-    goes_on = any(view.host == note.host for view in probe_result.views)
+    continues = any(view.host == note.host for view in probe_result.views)
     if why := context.why_may_exist(group, "software", note.subject, note):
         return Unchecked(f"`{line}`, which failed", why, (note.host,), required=True)
-    said = [
+    errors = [
         each
         for each in dict.fromkeys(probe_result.said.splitlines())
         if re.search("error|not found|unable", each, re.I)
     ]
-    evidence = [f"the shell said: {brief(each, 200)}" for each in said[-2:]]
-    evidence.append("the shell goes on without it" if goes_on else "the launch line is then not reached")
+    evidence = [f"the shell printed: {brief(each, 200)}" for each in errors[-2:]]
+    evidence.append("the shell continues without it" if continues else "the launch line is then not reached")
     launcher = next(
         launcher
         for launcher, _ in reversed([*group.each(ShellTextLauncher)])
@@ -106,20 +110,22 @@ def _failed(context: JobContext, group: Group, note: Note) -> Outcome:
     found = re.search(rf"(?m)^([^#\n]*?){re.escape(note.subject)}", launcher.text)
     location = None
     if isinstance(launcher, ShellScript):
-        fixes = _in_script(context, launcher, note.subject, found.start() if found else None, probe_result.said)
+        fixes = _script_fixes(context, launcher, note.subject, found.start() if found else None, probe_result.said)
         location = found and Location(
             str(launcher.path), launcher.text.count("\n", 0, found.start()) + 1, len(found[1]) + 1
         )
     elif note.subject.startswith("source "):
         dotted = launcher.text.replace(note.subject, f". {note.subject.removeprefix('source ')}")
-        fixes = [_rewritten(context, launcher, "use `.`, which every shell has", dotted)]
+        fixes = [_fix_with_text(context, launcher, "use `.`, which every shell has", dotted)]
     else:
-        fixes = [_rewritten(context, launcher, "run the text in a login shell", f"bash -lc {quoted(launcher.text)}")]
+        fixes = [
+            _fix_with_text(context, launcher, "run the command in a login shell", f"bash -lc {quoted(launcher.text)}")
+        ]
         if note.subject.startswith("conda"):
-            fixes.insert(0, _rewritten(context, launcher, _CONDA_FIRST, f"{_CONDA_HOOK}; {launcher.text}"))
+            fixes.insert(0, _fix_with_text(context, launcher, _CONDA_FIRST, f"{_CONDA_HOOK}; {launcher.text}"))
     finding = build_finding(
         "job-file",
-        "warning" if goes_on else "error",
+        "warning" if continues else "error",
         f"`{line}` fails",
         (Evidence(text, note.host) for text in evidence),
         fixes,
@@ -130,26 +136,31 @@ def _failed(context: JobContext, group: Group, note: Note) -> Outcome:
     return context.place_finding(finding, group, note.host)
 
 
-def _in_script(context: JobContext, launcher: ShellScript, command: str, start: int | None, said: str) -> list[Fix]:
-    """`start` is where the command's line begins, unless it is in a sourced file."""
+def _script_fixes(
+    context: JobContext, launcher: ShellScript, command: str, start: int | None, output: str
+) -> list[Fix]:
+    """Return the fixes for a command that failed in a script.
+
+    `start` is the offset of the command's line, or None if the command is in a sourced file.
+    """
     name, text = command.partition(" ")[0], launcher.text
-    if name == "conda" and start is not None and re.search(r"conda init|not been properly configured", said):
-        return [_rewritten(context, launcher, _CONDA_FIRST, f"{text[:start]}{_CONDA_HOOK}\n{text[start:]}")]
-    if not re.search(rf"\b{re.escape(name)}: (command )?not found", said):
-        return [Fix("`module avail` lists the modules that there are")] if name in ("module", "ml") else []
+    if name == "conda" and start is not None and re.search(r"conda init|not been properly configured", output):
+        return [_fix_with_text(context, launcher, _CONDA_FIRST, f"{text[:start]}{_CONDA_HOOK}\n{text[start:]}")]
+    if not re.search(rf"\b{re.escape(name)}: (command )?not found", output):
+        return [Fix("`module avail` lists the available modules")] if name in ("module", "ml") else []
     shell = ["/bin/bash"] if name == "source" else ["/bin/bash", "-l"]
-    title = "have bash run the script" if name == "source" else "run the script in a login shell"
+    title = "run the script with bash" if name == "source" else "run the script in a login shell"
     if launcher.name in launcher.words[1:] and not launcher.submitter:
         return [context.job.amended({launcher: [*shell, *launcher.words[1:]]}).as_fix(title)]
     rest = text.partition("\n")[2] if text.startswith("#!") else text
-    return [_rewritten(context, launcher, title, f"#!{' '.join(shell)}\n{rest}")]
+    return [_fix_with_text(context, launcher, title, f"#!{' '.join(shell)}\n{rest}")]
 
 
-def _in_csh(context: JobContext, group: Group, launcher: Ssh) -> Iterator[Finding]:
+def _judge_csh_login(context: JobContext, group: Group, launcher: Ssh) -> Iterator[Finding]:
     probe_result = context.probe_results[group]
     shells = [(view.host, view.env.get("SHELL", "")) for view in probe_result.views]
     shells += [(note.host, note.shell) for note in probe_result.notes]
-    # What stands in quotes is for another shell.
+    # Quoted text is meant for another shell.
     text = re.sub(r"""'[^']*'|"[^"]*\"""", "''", launcher.text)
     found = _AMBIGUOUS_IN_CSH.search(text) or _NOT_CSH.search(text)
     if found and (csh := next((each for each in shells if each[1].endswith("csh")), None)):
@@ -157,33 +168,36 @@ def _in_csh(context: JobContext, group: Group, launcher: Ssh) -> Iterator[Findin
         finding = build_finding(
             "job-file",
             "error" if fails else "warning",
-            f"the text behind `ssh` is written for bash, and the login shell is `{csh[1]}`",
+            f"the command given to `ssh` is written for bash, but the login shell is `{csh[1]}`",
             [Evidence(f"it has `{found[0].strip(';&|( ')}`, which that shell rejects", csh[0])],
-            [_rewritten(context, launcher, "hand the text to bash", f"bash -c {quoted(launcher.text)}")],
+            [_fix_with_text(context, launcher, "run the command with bash", f"bash -c {quoted(launcher.text)}")],
             confidence="confirmed",
             subject=csh[1],
         )
         yield context.place_finding(finding, group, csh[0])
 
 
-def _saved_wrongly(note: Note) -> Finding | None:
+def _judge_encoding(note: Note) -> Finding | None:
+    """Report Windows line endings or a byte-order mark in a script or a sourced file."""
     if "\r\n" in note.text:
-        has, means = "Windows line ends", "ends in a carriage return, which becomes part of its last word"
+        problem, effect = "Windows line endings", "ends in a carriage return, which becomes part of its last word"
         line = note.text.count("\n", 0, note.text.index("\r\n")) + 1
     elif note.text.startswith("\ufeff"):
-        has, means, line = "a byte-order mark", "starts with the mark, which becomes part of its first word", 1
+        problem, effect, line = "a byte-order mark", "starts with the mark, which becomes part of its first word", 1
     else:
         return None
     return build_finding(
         "job-file",
         "warning",
-        f"`{note.subject}` {'is sourced, and ' * (note.kind == 'source')}has {has}",
-        [Evidence(means, note.host, note.subject, line)],
-        [Fix("save it as plain UTF-8 with Unix line ends, as `dos2unix` does")],
+        f"`{note.subject}` is sourced, and has {problem}"
+        if note.kind == "source"
+        else f"`{note.subject}` has {problem}",
+        [Evidence(effect, note.host, note.subject, line)],
+        [Fix("save it as plain UTF-8 with Unix line endings, as `dos2unix` does")],
         confidence="confirmed",
         subject=note.subject,
     )
 
 
-def _rewritten(context: JobContext, launcher: ShellTextLauncher, title: str, text: str) -> Fix:
+def _fix_with_text(context: JobContext, launcher: ShellTextLauncher, title: str, text: str) -> Fix:
     return context.job.amended({launcher: launcher.with_text(text)}).as_fix(title)

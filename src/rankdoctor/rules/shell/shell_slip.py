@@ -1,19 +1,19 @@
 """An assignment or an expansion is one character away from what was meant.
 
-| Written | The shell | Meant |
+| Written | What the shell does | Intended |
 |---|---|---|
 | `${PORT:-=29500}` | gives `=29500` | `${PORT:=29500}` |
-| `${PORT:29500}` | cuts a piece out of the value | `${PORT:-29500}` |
+| `${PORT:29500}` | takes a substring of the value | `${PORT:-29500}` |
 | `${PORT:=29500}`, alone on a line | runs `29500` as a command | `: "${PORT:=29500}"` |
 | `PORT = 29500` | runs `PORT` as a command | `PORT=29500` |
 | `export PORT= 29500` | sets nothing, or an empty value | `export PORT=29500` |
 | `export GPUS=0, 1` | sets it to `0,` | `export GPUS=0,1` |
 | `$(PORT)` | runs `PORT` as a command | `${PORT}` |
-| `mpirun -x $PATH` | gives the value, where the name belongs | `mpirun -x PATH` |
+| `mpirun -x $PATH` | passes the value instead of the name | `mpirun -x PATH` |
 | `DEBUG=“INFO”` | keeps typographic quotes in the value | `DEBUG="INFO"` |
-| `${ PORT}` | stops at a "bad substitution" | `${PORT}` |
+| `${ PORT}` | stops with "bad substitution" | `${PORT}` |
 
-Each is a warning, since most scripts go on with a wrong or an empty value.
+Each is a warning, because most scripts continue with a wrong or empty value.
 """
 
 import re
@@ -32,84 +32,93 @@ from rankdoctor.text.wording import brief
 STAGE = Stage.REACH
 READS = "files"
 
-_SPACED = re.compile(r"(?:(?:export|local|readonly)[ \t]+)?([A-Za-z_]\w*)([ \t]+=[ \t]*)(?!=)\S", re.A)
-_DETACHED = re.compile(r"""export[ \t]+([A-Za-z_]\w*)(=[ \t]+)(?:[\d"'$/^.]|[a-z]+\d)""", re.A)
-_LISTED = re.compile(r"(?:export[ \t]+)?([A-Za-z_]\w*)=(\d+(?:,\d+)*,[ \t]+\d+(?:,[ \t]*\d+)*)(?!\S)", re.A)
+_SPACE_BEFORE_EQUALS = re.compile(r"(?:(?:export|local|readonly)[ \t]+)?([A-Za-z_]\w*)([ \t]+=[ \t]*)(?!=)\S", re.A)
+_SPACE_AFTER_EQUALS = re.compile(r"""export[ \t]+([A-Za-z_]\w*)(=[ \t]+)(?:[\d"'$/^.]|[a-z]+\d)""", re.A)
+_SPACE_IN_LIST = re.compile(r"(?:export[ \t]+)?([A-Za-z_]\w*)=(\d+(?:,\d+)*,[ \t]+\d+(?:,[ \t]*\d+)*)(?!\S)", re.A)
 # `export` rejects a lone `=` and a number as names. With further words, where the value ends is a guess.
 _REJECTED_EXPORT = re.compile(r"export +[A-Za-z_]\w*(?: += +[\w.,:/-]+|= +\d+|=\d+(?:, *\d+)+)", re.A)
 _FORWARDED = re.compile(r"(?<!\S)-x +(\$\{?((?:LD_LIBRARY_|PYTHON)?PATH|LD_PRELOAD)\}?)(?!\S)")
-_CURLY = re.compile("export +(\\w+)=([\u201c\u2018\u201e](.*)[\u201d\u2019\u201c])")
+_TYPOGRAPHIC_QUOTES = re.compile("export +(\\w+)=([\u201c\u2018\u201e](.*)[\u201d\u2019\u201c])")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for reading in readings(context):
-        found = [_of_expansion(span, each) for span, each in reading.expansions.items() if each.operator]
-        found += map(_of_command, reading.commands.values())
+        found = [_judge_expansion(span, each) for span, each in reading.expansions.items() if each.operator]
+        found += map(_judge_command, reading.commands.values())
         if isinstance(model_of(context).workload, Script):
-            found += (_of_substitution(span, reading) for span in reading.substitutions)
+            found += (_judge_substitution(span, reading) for span in reading.substitutions)
         yield from (finding for span, finding in filter(None, found) if not is_template(context, span))
 
 
-def _slip(
+def _finding(
     span: Span, title: str, name: str, part: tuple[int, int], new: str, *, is_rejected: bool = False
 ) -> tuple[Span, Finding]:
-    """Make the finding. Text that the shell does not reject may be meant, so its edit is only shown."""
+    """Build a finding whose fix replaces `part` of the span with `new`.
+
+    Text that the shell accepts may be deliberate, so the edit counts as safe only if the shell rejects it.
+    """
     start, end = part
-    meant = span.text[:start] + new + span.text[end:]
+    intended = span.text[:start] + new + span.text[end:]
     edit = Span(span.source, span.start + start, span.start + end).edit(new)
-    fix = Fix(f"write `{brief(meant)}`", edits=safe_if(is_rejected, [edit]))
+    fix = Fix(f"write `{brief(intended)}`", edits=safe_if(is_rejected, [edit]))
     return span, build_finding(
         "job-file", "warning", f"`{brief(span.text)}` {title}", fixes=[fix], subject=name, at=span
     )
 
 
-def _of_expansion(span: Span, expansion: Expansion) -> tuple[Span, Finding] | None:
+def _judge_expansion(span: Span, expansion: Expansion) -> tuple[Span, Finding] | None:
     text, name = span.text, expansion.name
     if (found := re.match(r"\$\{\w+:(-=|==)[^}]", text)) and not _follows_word(span):
-        meant = "=" if found[1] == "==" or re.match(r"""\s*:\s+["']?$""", _ahead(span)) else "-"
-        return _slip(span, "has a default that starts with `=`", name, found.span(1), meant)
+        intended = "=" if found[1] == "==" or re.match(r"""\s*:\s+["']?$""", _line_before(span)) else "-"
+        return _finding(span, "has a default that starts with `=`", name, found.span(1), intended)
     found = re.fullmatch(r"\$\{\w+:()(\d{3,}|/.*|\w+[./][\w./-]*)\}", text)
     if found and not expansion.given:
-        return _slip(span, "takes a piece of the value, and gives no default", name, found.span(1), "-")
+        return _finding(span, "takes a substring of the value instead of giving a default", name, found.span(1), "-")
     if expansion.operator == "bad" and (found := re.fullmatch(r"\$\{( +(\w+) *|(\w+) +)\}", text)):
         name = found[2] or found[3]
-        return _slip(span, "is a bad substitution to the shell", name, found.span(1), name)
+        return _finding(span, "is a bad substitution to the shell", name, found.span(1), name)
     if expansion.operator == ":=" and span.lines.text.partition(" #")[0].strip() == text and _starts_command(span):
-        return _slip(span, "is run as a command", name, (0, len(text)), f': "{text}"') if _is_data(text) else None
+        return (
+            _finding(span, "is run as a command", name, (0, len(text)), f': "{text}"')
+            if _has_numeric_default(text)
+            else None
+        )
     return None
 
 
-def _ahead(span: Span) -> str:
+def _line_before(span: Span) -> str:
     return span.source.text[span.lines.start : span.start]
 
 
 def _follows_word(span: Span) -> bool:
-    """Tell whether it goes on from a word, as in `torch${PIN:-==2.4}`, where the `=` is meant."""
-    return bool(re.search(r"""[\w\]}]["']?$""", _ahead(span)))
+    """Return whether the expansion continues a word, as in `torch${PIN:-==2.4}`, where the `=` is intended."""
+    return bool(re.search(r"""[\w\]}]["']?$""", _line_before(span)))
 
 
 def _starts_command(span: Span) -> bool:
-    """It is no continued line, and lies in no array or string."""
+    """Return whether the span's line starts a command, rather than continuing a line, an array or a string."""
     before = span.source.text[: span.lines.start]
     return not before.rstrip().endswith("\\") and before.count("(") == before.count(")") and before.count('"') % 2 == 0
 
 
-def _is_data(text: str) -> bool:
+def _has_numeric_default(text: str) -> bool:
     return bool(re.search(r":=[\d.]+\}", text))
 
 
-def _of_command(command: Command) -> tuple[Span, Finding] | None:
+def _judge_command(command: Command) -> tuple[Span, Finding] | None:
     span = command.span
     if "-x" in command.words and "mpi" in command.words[0] and (found := _FORWARDED.search(span.text)):
         option = Span(span.source, span.start + found.start(), span.start + found.end())
         start, end = (at - found.start() for at in found.span(1))
-        return _slip(option, "names the variable's value, and not the variable", found[2], (start, end), found[2])
-    if found := _CURLY.fullmatch(span.text):
-        return _slip(span, "has typographic quotes, which stay in the value", found[1], found.span(2), f'"{found[3]}"')
+        return _finding(option, "passes the variable's value instead of its name", found[2], (start, end), found[2])
+    if found := _TYPOGRAPHIC_QUOTES.fullmatch(span.text):
+        return _finding(
+            span, "has typographic quotes, which stay in the value", found[1], found.span(2), f'"{found[3]}"'
+        )
     is_rejected = bool(_REJECTED_EXPORT.fullmatch(span.text))
-    if found := _LISTED.match(span.text):
+    if found := _SPACE_IN_LIST.match(span.text):
         whole_list = re.sub(r"\s", "", found[2])
-        return _slip(
+        return _finding(
             span,
             f"gives `{found[1]}` only what is before the space",
             found[1],
@@ -117,18 +126,18 @@ def _of_command(command: Command) -> tuple[Span, Finding] | None:
             whole_list,
             is_rejected=is_rejected,
         )
-    found = _SPACED.match(command.span.text) or _DETACHED.match(command.span.text)
+    found = _SPACE_BEFORE_EQUALS.match(command.span.text) or _SPACE_AFTER_EQUALS.match(command.span.text)
     if found is None or not (found[1].isupper() or found.start(1) or (len(command.words) == 3 and "_" in found[1])):
         return None
-    return _slip(
+    return _finding(
         command.span, f"does not give `{found[1]}` that value", found[1], found.span(2), "=", is_rejected=is_rejected
     )
 
 
-def _of_substitution(span: Span, reading: Reading) -> tuple[Span, Finding] | None:
+def _judge_substitution(span: Span, reading: Reading) -> tuple[Span, Finding] | None:
     found = re.fullmatch(r"\$(\(([A-Z][A-Z0-9_]*)\))", span.text)
     if not found or re.search(rf"\b{found[2]}\s*\(\s*\)|\bfunction\s+{found[2]}\b", span.source.text):
         return None
     if found[2].startswith("SLURM_") or any(each.name == found[2] for each in reading.settings):
-        return _slip(span, f"runs `{found[2]}` as a command", found[2], found.span(1), f"{{{found[2]}}}")
+        return _finding(span, f"runs `{found[2]}` as a command", found[2], found.span(1), f"{{{found[2]}}}")
     return None
