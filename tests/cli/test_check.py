@@ -51,7 +51,7 @@ def test_a_report_has_its_verdict_and_fits_the_schema(here, command, options, ve
     ("argv", "words"),
     [
         (("check", "--ignore", "nonsense"), "no rule 'nonsense'"),
-        (("check", "--import", "a;b"), "not a module's name"),
+        (("check", "--import", "a;b"), "not a module name"),
         (("check", "--timeout", "0"), "--timeout"),
         (("check", "--output", "nowhere/report"), "cannot be created"),
         (("check", "--", "ssh", "-p"), "lacks its value"),

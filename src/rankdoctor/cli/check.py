@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from rankdoctor.snapshot.model import Snapshot
 
 
-def _modules(_ctx: click.Context, _param: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+def _validate_modules(_ctx: click.Context, _param: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
     for name in names:
         if not re.fullmatch(r"\w+(\.\w+)*", name):
-            raise click.BadParameter(f"{name!r} is not a module's name")
+            raise click.BadParameter(f"{name!r} is not a module name")
     return names
 
 
-def _replaceable(ctx: click.Context, param: click.Parameter, path: str | None) -> str | None:
+def _validate_snapshot_path(ctx: click.Context, param: click.Parameter, path: str | None) -> str | None:
     if path is not None and (path in ("", "-") or (os.path.exists(path) and not os.path.isfile(path))):
-        raise click.BadParameter(f"{path!r} is not a plain file")
+        raise click.BadParameter(f"{path!r} is not a regular file")
     return creatable(ctx, param, path)
 
 
@@ -36,16 +36,18 @@ _SECONDS = click.FloatRange(0, 86400, min_open=True)
     "imports",
     metavar="MODULE",
     multiple=True,
-    callback=_modules,
-    help="The job imports MODULE, in a way that cannot be seen.",
+    callback=_validate_modules,
+    help="Also check MODULE, which the job imports dynamically.",
 )
-@click.option("--deep", is_flag=True, help="Go on to real trials: imports, connections and an all-reduce.")
+@click.option("--deep", is_flag=True, help="Also try the imports, connections and an all-reduce for real.")
 @click.option("--hosts", metavar="NODESET", help="Compare these hosts, as in 'gpu[01-64]', and check COMMAND on each.")
-@click.option("--submit", is_flag=True, help="Let srun take one short allocation.")
-@click.option("--timeout", type=_SECONDS, default=120, metavar="S", help="Bound for the whole check [120].")
-@click.option("--queue-timeout", type=_SECONDS, default=600, metavar="S", help="Bound for a wait in the queue [600].")
-@click.option("--save", metavar="FILE", callback=_replaceable, help="Keep a snapshot, for --against and `report`.")
-@click.option("--against", metavar="FILE", help="Show what has changed since that snapshot.")
+@click.option("--submit", is_flag=True, help="Allow srun to request one short allocation.")
+@click.option("--timeout", type=_SECONDS, default=120, metavar="S", help="Time limit for the whole check [120].")
+@click.option("--queue-timeout", type=_SECONDS, default=600, metavar="S", help="Time limit for queueing [600].")
+@click.option(
+    "--save", metavar="FILE", callback=_validate_snapshot_path, help="Save a snapshot, for --against and `report`."
+)
+@click.option("--against", metavar="FILE", help="Show what has changed since the snapshot in FILE.")
 @reporting_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def check(
@@ -62,8 +64,8 @@ def check(
 ) -> None:
     """Say whether COMMAND will start on every rank and, if not, why.
 
-    A probe takes the program's place behind your own launchers; your program and shell lines are not run. With no
-    command, this shell and its Python are checked.
+    Your launchers run for real, with a probe in place of your program. Neither your program nor the other commands
+    in your scripts are run. With no COMMAND, this shell and its Python are checked.
 
     Exit status: 0 pass, 1 an error was found, 2 bad usage, 3 incomplete, 70 a fault in rankdoctor.
     """
@@ -75,7 +77,7 @@ def check(
     reporting.require_known(rules())
     reporting.require_apart([save, against, *files_named_in(command)])
     if save and reporting.output and os.path.realpath(save) == os.path.realpath(reporting.output.path):
-        raise click.BadParameter(f"{save!r} is the snapshot's file", param_hint="--output")
+        raise click.BadParameter(f"{save!r} is also the file for --save", param_hint="--output")
     if os.readlink("/proc/self/cwd").endswith(" (deleted)"):
         raise click.UsageError("the current directory has been removed")
     options = workflow.Options(
@@ -84,10 +86,10 @@ def check(
     kept: list[Snapshot] = []
     options = options._replace(
         describe=reporting.describes,
-        against=None if against is None else _earlier(against),
+        against=None if against is None else _load_earlier(against),
         keep=kept.append if save else None,
     )
-    # The earlier snapshot has been read by now, so the new one may take its place.
+    # The earlier snapshot has been read by now, so the new one may overwrite it.
     saved = Destination(save, "--save") if save else None
     if saved:
         click.get_current_context().call_on_close(saved.close)
@@ -102,7 +104,7 @@ def check(
     reporting.finish(report)
 
 
-def _earlier(path: str) -> "Snapshot":
+def _load_earlier(path: str) -> "Snapshot":
     from rankdoctor.snapshot import file
 
     try:
@@ -115,7 +117,10 @@ def _earlier(path: str) -> "Snapshot":
 
 
 def _save(snapshot: "Snapshot", destination: Destination, report: "Report", reporting: Reporting) -> "Report":
-    """Gives the report with the names that the snapshot has. If it cannot be saved, the report is still written."""
+    """Save the snapshot, and return the report with the same anonymised names if it has any.
+
+    If the snapshot cannot be saved, write the report before raising the error.
+    """
     from msgspec.structs import replace
 
     from rankdoctor.redact.reports import anonymized, masked

@@ -7,7 +7,7 @@ import click
 _CONVENTIONS = ("pmi", "ompi", "slurm")
 
 
-def _conventions(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
+def _parse_conventions(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str]:
     choice = click.Choice(_CONVENTIONS)
     return [choice.convert(name, param, ctx) for value in values for name in value.split(",")]
 
@@ -18,8 +18,8 @@ def _conventions(ctx: click.Context, param: click.Parameter, values: tuple[str, 
     "also",
     metavar=",".join(_CONVENTIONS),
     multiple=True,
-    callback=_conventions,
-    help="Set these launchers' rank variables as well.",
+    callback=_parse_conventions,
+    help="Also set the rank variables of these launchers.",
 )
 @click.option(
     "--wait",
@@ -27,14 +27,14 @@ def _conventions(ctx: click.Context, param: click.Parameter, values: tuple[str, 
     type=click.IntRange(0, 86400),
     default=300,
     show_default=True,
-    help="How long to wait for other ranks, where they must be asked for MASTER_ADDR. 0 does not ask.",
+    help="How long to wait when MASTER_ADDR has to come from other ranks. With 0 they are not asked.",
 )
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED)
 def exec_command(also: list[str], wait: int, program: tuple[str, ...]) -> None:
-    """Inside a launcher: set torch's rank variables, then become PROGRAM.
+    """Set torch's rank variables inside a launcher, then run PROGRAM.
 
-    RANK, WORLD_SIZE, LOCAL_RANK and their kin come from the innermost launcher. MASTER_ADDR and MASTER_PORT
-    name rank 0's host, unless they are set already.
+    RANK, WORLD_SIZE, LOCAL_RANK and the related variables come from the innermost launcher. MASTER_ADDR and
+    MASTER_PORT point to rank 0's host, unless they are already set.
 
     \b
       mpirun -H a:2,b:2 rankdoctor exec -- python train.py

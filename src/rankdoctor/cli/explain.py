@@ -8,27 +8,27 @@ from rankdoctor.cli.reporting import BAD_INPUT, Reporting, reporting_options
 
 
 @click.command(short_help="Name the root cause, and the rank at fault, in a job's logs.")
-@click.option("--here", is_flag=True, help="Test what the log names on this machine, and try a fix.")
+@click.option("--here", is_flag=True, help="Test the log's cause on this machine, and try a fix.")
 @click.option(
     "--job",
     type=click.Path(exists=True, dir_okay=False),
     metavar="FILE",
-    help="Tie the cause to a line of this job file, and lint it.",
+    help="Lint this job file, and trace the cause to one of its lines.",
 )
 @reporting_options
 @click.argument("paths", metavar="PATH...|-", nargs=-1, required=True)
 def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str, ...]) -> None:
     """Name the root cause, and the rank at fault, in a job's logs.
 
-    A PATH is a log, plain or packed with gzip or zstd, or a directory of logs; - is standard input. The dumps of
-    torch's flight recorder are read too, alone or beside the logs.
+    A PATH is a log file (plain, gzip or zstd), a directory of logs, or - for standard input. Dumps from torch's
+    flight recorder are read too, with or without the logs.
 
     \b
       rankdoctor explain slurm-1234.out
       kubectl logs job/train --all-containers | rankdoctor explain -
       rankdoctor explain --here --job train.sbatch logs/
 
-    Exit status: 0 no failure, 1 a failure, 2 an input cannot be read, 3 it cannot tell, 70 a fault in rankdoctor.
+    Exit status: 0 no failure, 1 a failure, 2 an input cannot be read, 3 inconclusive, 70 a fault in rankdoctor.
     """
     from rankdoctor.commands.explain import Explainer
     from rankdoctor.data.signatures import BadSignatures

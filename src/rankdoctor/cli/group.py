@@ -1,4 +1,4 @@
-"""The `rankdoctor` command, which loads each subcommand when it is named."""
+"""The `rankdoctor` command, which imports a subcommand only when it is used."""
 
 import importlib
 import io
@@ -14,7 +14,7 @@ _COMMANDS = ("check", "exec", "explain", "inspect", "libs", "lint", "report", "r
 
 
 class _StandardOutput(io.FileIO):
-    """Turns a failed write into a message, whichever command writes."""
+    """Standard output that turns a failed write into an error message, for every command."""
 
     _has_failed = False
 
@@ -44,7 +44,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rankdoctor")
 def _rankdoctor() -> None:
-    """See what every rank sees: why a distributed job will not start, and a fix that was tried.
+    """See what every rank sees: find out why a distributed job will not start, and get a tested fix.
 
     \b
     Put it in front of your own launch line:

@@ -21,7 +21,7 @@ _MOST_LISTED = 30
     "--seconds",
     type=click.FloatRange(0.1, 86400),
     metavar="S",
-    help="How long to sample a running job [3, and up to a minute more if that settles a hang].",
+    help="How long to sample a running job [3, plus up to a minute if needed to confirm a hang].",
 )
 @reporting_options
 @click.argument("job_id", metavar="[JOBID]", required=False)
@@ -37,7 +37,7 @@ def inspect(pid: int | None, seconds: float | None, reporting: Reporting, job_id
       rankdoctor inspect --format html --output hang.html 4711
 
     Exit status: 0 it is making progress, has succeeded or is waiting its turn, 1 it is hung, has failed or can never
-    start, 2 there is no such job or it is another user's, 3 it cannot tell, 70 a fault in rankdoctor.
+    start, 2 there is no such job or it is another user's, 3 inconclusive, 70 a fault in rankdoctor.
     """
     from rankdoctor.commands.inspect import NotInspectable, Options, inspect_job, inspect_process
     from rankdoctor.data.signatures import BadSignatures
@@ -47,7 +47,7 @@ def inspect(pid: int | None, seconds: float | None, reporting: Reporting, job_id
     from rankdoctor.render.progress import Progress
 
     if pid is not None and job_id is not None:
-        raise click.UsageError("give a JOBID or --pid, and not both")
+        raise click.UsageError("give a JOBID or --pid, but not both")
     if seconds is not None and math.isnan(seconds):
         raise click.BadParameter("it is not a number", param_hint="--seconds")
     options = Options(seconds, reporting.ignored, reporting.strict, on_logs=reporting.require_apart)
@@ -64,7 +64,7 @@ def inspect(pid: int | None, seconds: float | None, reporting: Reporting, job_id
     except NotInspectable as error:
         if not error.jobs:
             raise BadInput(str(error)) from None
-        _list_jobs(error.jobs, to_errors=reporting.form != "text")
+        _list_jobs(error.jobs, to_stderr=reporting.form != "text")
         click.echo(f"rankdoctor: {error}", err=True)
         sys.exit(BAD_INPUT)
     reporting.require_apart(report.files)
@@ -73,7 +73,7 @@ def inspect(pid: int | None, seconds: float | None, reporting: Reporting, job_id
     reporting.finish(report, manuals={name: manual(known[name]) for name in signatures if name in known})
 
 
-def _list_jobs(jobs: Sequence["SlurmJob"], to_errors: bool) -> None:
+def _list_jobs(jobs: Sequence["SlurmJob"], to_stderr: bool) -> None:
     from rankdoctor.render.safe import printable
     from rankdoctor.text.wording import brief
 
@@ -82,6 +82,6 @@ def _list_jobs(jobs: Sequence["SlurmJob"], to_errors: bool) -> None:
         rows.append((job.id, brief(printable(job.name), 30), job.phase, printable(job.last.nodes or job.reason)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip(), err=to_errors)
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip(), err=to_stderr)
     if len(jobs) > _MOST_LISTED:
-        click.echo(f"and {len(jobs) - _MOST_LISTED} more", err=to_errors)
+        click.echo(f"and {len(jobs) - _MOST_LISTED} more", err=to_stderr)

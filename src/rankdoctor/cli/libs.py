@@ -10,19 +10,19 @@ from rankdoctor.cli.reporting import BadInput, Reporting, reporting_options
 
 @click.command("libs", short_help="Show which copy of each library loads, and why.")
 @click.argument("target", metavar="FILE|SONAME", required=False)
-@click.option("--import", "module", metavar="MODULE", help="Judge it after `python` imports MODULE.")
+@click.option("--import", "module", metavar="MODULE", help="Start from what `python` loads when it imports MODULE.")
 @reporting_options
 def libs(target: str | None, module: str | None, reporting: Reporting) -> None:
     """Show which copy of each library loads, why, and which copies it shadows. Files are read, not loaded.
 
     \b
-      rankdoctor libs ./solver                       a program's start
+      rankdoctor libs ./solver                       what a program loads at start-up
       rankdoctor libs libnccl.so.2                   a dlopen by a plain program
-      rankdoctor libs --import torch                 all that an import loads
+      rankdoctor libs --import torch                 everything that an import loads
       rankdoctor libs libnccl.so.2 --import torch    a dlopen after that import
 
-    The status is 0 if the load would pass, 1 if it would fail, 2 for an input that cannot be read, and 3
-    if the file is not one for this machine's glibc loader.
+    Exit status: 0 the load would pass, 1 it would fail, 2 an input cannot be read, 3 the file is not for this
+    machine's glibc loader.
     """
     if not target and not module:
         raise click.UsageError("name a FILE or SONAME, or give --import MODULE")

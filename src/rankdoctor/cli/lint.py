@@ -8,10 +8,10 @@ import click
 from rankdoctor.cli.reporting import Reporting, reporting_options, require_standard_output
 
 
-def _platforms(_ctx: click.Context, _param: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+def _parse_platforms(_ctx: click.Context, _param: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
     platforms = tuple(each for name in names for each in name.split(","))
-    if odd := [each for each in platforms if not re.fullmatch(r"\w+/\w+(/\w+)?", each)]:
-        raise click.BadParameter(f"{odd[0]!r} is not of the form linux/arm64")
+    if invalid := [each for each in platforms if not re.fullmatch(r"\w+/\w+(/\w+)?", each)]:
+        raise click.BadParameter(f"{invalid[0]!r} is not of the form linux/arm64")
     return platforms
 
 
@@ -24,11 +24,16 @@ def _platforms(_ctx: click.Context, _param: click.Parameter, names: tuple[str, .
     help="The jobs' image: a root directory, OCI layout, docker archive, .sqsh, .sif or registry reference.",
 )
 @click.option(
-    "--platform", "platforms", metavar="OS/ARCH", multiple=True, callback=_platforms, help="Only this one [all]."
+    "--platform",
+    "platforms",
+    metavar="OS/ARCH",
+    multiple=True,
+    callback=_parse_platforms,
+    help="Check only this platform of an image [all].",
 )
-@click.option("--pull", is_flag=True, help="Fetch the images that the files name.")
+@click.option("--pull", is_flag=True, help="Read the images that the files name from their registries.")
 @click.option("--diff", is_flag=True, help="Show the edits that --fix would make.")
-@click.option("--fix", is_flag=True, help="Correct what cannot have been working as it is written.")
+@click.option("--fix", is_flag=True, help="Apply the safe edits: those to text that cannot work as written.")
 @reporting_options
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
 def lint(
@@ -42,8 +47,8 @@ def lint(
 ) -> None:
     """Find launch faults in Kubernetes manifests, Slurm batch scripts and shell scripts. Nothing in them is run.
 
-    A PATH is a file, a directory, or - for standard input. A Dockerfile that is given, or lies beside a job file, is
-    evidence about the job's image.
+    A PATH is a file, a directory, or - for standard input. A Dockerfile that you give, or that is next to a job
+    file, is used as evidence about the job's image.
 
     \b
       rankdoctor lint jobs/
@@ -61,13 +66,13 @@ def lint(
     reporting.require_known(rules())
     reporting.require_apart([*paths, *images])
 
-    def found(files: list[str]) -> None:
+    def on_files_found(files: list[str]) -> None:
         if reporting.output:
-            # The search has opened every file under the directories, an earlier report among them.
+            # The search has opened every file in the directories, which may include an earlier report.
             reporting.output.watch()
             reporting.output.require_apart(files)
 
-    options = workflow.Options(images, platforms, pull, diff, fix, reporting.ignored, reporting.strict, found)
+    options = workflow.Options(images, platforms, pull, diff, fix, reporting.ignored, reporting.strict, on_files_found)
     try:
         with Progress() as progress:
             progress.show("reading the job files")
@@ -76,7 +81,7 @@ def lint(
         raise click.UsageError(str(error)) from None
     if diff:
         require_standard_output()
-        # Standard output holds one document, unless that is text for people.
+        # Standard output must hold a single document, unless the report is plain text.
         stream = sys.stdout if reporting.form == "text" or reporting.output else sys.stderr
         text = "\n".join(map(printable, linted.diff.split("\n"))) if stream.isatty() else linted.diff
         stream.buffer.write(text.encode(errors="surrogateescape"))

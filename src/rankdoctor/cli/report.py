@@ -9,7 +9,7 @@ from rankdoctor.cli.reporting import BadInput, Reporting, reporting_options
 @reporting_options
 @click.argument("file")
 def report(reporting: Reporting, file: str) -> None:
-    """Judge a saved snapshot again, on any machine.
+    """Run the rules on a saved snapshot, on any machine.
 
     FILE comes from `rankdoctor check --save FILE`. Nothing is launched, and nothing else on this machine is read.
 

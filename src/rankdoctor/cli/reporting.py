@@ -31,7 +31,7 @@ class BadInput(click.ClickException):
         return printable(self.message)
 
     def show(self, file: IO[Any] | None = None) -> None:
-        """Keep the exit status where standard error lies on the same full disk."""
+        """Show the message. If standard error is on a full disk too, still exit with the right status."""
         try:
             super().show(file)
         except OSError:
@@ -39,6 +39,8 @@ class BadInput(click.ClickException):
 
 
 class Reporting(NamedTuple):
+    """The options that control a report."""
+
     form: str
     output: Destination | None
     ignored: tuple[str, ...]
@@ -47,26 +49,30 @@ class Reporting(NamedTuple):
     verbose: bool = False
 
     def require_known(self, rules: Collection[str]) -> None:
+        """Raise BadParameter if `--ignore` names a rule that is not among these."""
         if unknown := [name for name in self.ignored if name not in rules]:
             raise click.BadParameter(f"there is no rule {unknown[0]!r}; see `rankdoctor rules`", param_hint="--ignore")
 
     def require_apart(self, inputs: Iterable[str | None]) -> None:
-        """Refuse to go on if the report would take the place of one of these files."""
+        """Raise BadParameter if the report would overwrite one of these files."""
         if self.output:
             self.output.require_apart(inputs)
 
     @property
     def is_shared(self) -> bool:
-        """The report is for other people, so that not even a fix's command keeps a credential."""
+        """Return whether the report is for other people, so that even the commands of fixes must be masked."""
         return self.anonymize or self.form not in ("text", "json")
 
     @property
     def describes(self) -> bool:
-        """The format shows `Report.setups`."""
+        """Return whether the format shows `Report.setups`."""
         return self.form in ("markdown", "html")
 
     def render(self, report: "Report", manuals: Mapping[str, str] | None = None) -> str:
-        """`manuals`: the help text of each rule id that `rules()` does not have, with a summary as its first line."""
+        """Mask the report and render it in the chosen format.
+
+        `manuals` has the manual page of each rule id that is not in `rules()`. A page's first line is its summary.
+        """
         from rankdoctor.redact.reports import anonymized, masked
         from rankdoctor.render.formats import rendered
 
@@ -84,6 +90,7 @@ class Reporting(NamedTuple):
         self.emit(self.render(report, manuals))
 
     def emit(self, text: str) -> None:
+        """Write text to `--output`, or else to standard output."""
         if self.output is None:
             require_standard_output()
             with click.open_file("-", "w", errors="backslashreplace") as file:
@@ -95,7 +102,7 @@ class Reporting(NamedTuple):
             raise BadInput(f"cannot write `{self.output.path}`: {error.strerror}") from None
 
     def finish(self, report: "Report", unreadable: bool = False, manuals: Mapping[str, str] | None = None) -> NoReturn:
-        """Write the report and exit. `unreadable`: one of the inputs could not be read."""
+        """Write the report and exit. `unreadable` means that one of the inputs could not be read."""
         from rankdoctor.model.own_faults import own_faults
         from rankdoctor.model.report import EXIT_STATUS
 
@@ -111,19 +118,21 @@ def require_standard_output() -> None:
 
 
 def rule_ids(_ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
+    """Return the rule ids that begin with `start`, for shell completion."""
     from rankdoctor.engine.discovery import rules
 
     return sorted(name for name in rules() if name.startswith(start))
 
 
 def creatable(_ctx: click.Context, _param: click.Parameter, path: str | None) -> str | None:
+    """Return the path, or raise BadParameter if no file can be created there."""
     if path and not os.access(os.path.dirname(path) or ".", os.W_OK) and not os.path.exists(path):
         raise click.BadParameter(f"{path!r} cannot be created")
     return path
 
 
 def reporting_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options to a command, which gets them as its `reporting` argument."""
+    """Add the report options to a command, which receives them as its `reporting` argument."""
 
     @click.option("--format", "form", type=click.Choice(_FORMATS), default="text", help="The report's format [text].")
     @click.option(
@@ -133,28 +142,26 @@ def reporting_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="FILE",
         help="Write the report to FILE.",
     )
-    @click.option("--anonymize", is_flag=True, help="Rename users, homes, hosts and addresses.")
-    @click.option(
-        "--ignore", "ignored", metavar="RULE", multiple=True, shell_complete=rule_ids, help="Leave a rule out."
-    )
+    @click.option("--anonymize", is_flag=True, help="Replace user names, home directories, hosts and addresses.")
+    @click.option("--ignore", "ignored", metavar="RULE", multiple=True, shell_complete=rule_ids, help="Skip this rule.")
     @click.option("--strict", is_flag=True, help="Count warnings as errors.")
-    @click.option("--verbose", "-v", is_flag=True, help="Also show notes, and all that was and was not checked.")
+    @click.option("--verbose", "-v", is_flag=True, help="Also show notes, what passed and what was not checked.")
     @wraps(command)
-    def gathered(**arguments: Any) -> None:
-        with _unwinding(), ExitStack() as stack:
+    def wrapper(**arguments: Any) -> None:
+        with _exit_on_signals(), ExitStack() as stack:
             path, arguments["output"] = arguments["output"], None
             if path and path != "-":
                 arguments["output"] = stack.enter_context(closing(Destination(path, "--output")))
             command(reporting=Reporting(*map(arguments.pop, Reporting._fields)), **arguments)
 
-    return gathered
+    return wrapper
 
 
 @contextmanager
-def _unwinding() -> Iterator[None]:
-    """A signal to end unwinds the command, which is what ends its children and removes a half-written file.
+def _exit_on_signals() -> Iterator[None]:
+    """Turn SIGINT, SIGTERM and SIGHUP into SystemExit, so that children are ended and partial files removed.
 
-    One that is ignored, as under `nohup`, stays so.
+    A signal that is already ignored, as under `nohup`, stays ignored.
     """
     ending = [
         each for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN

@@ -5,7 +5,7 @@ import click
 from rankdoctor.cli.reporting import require_standard_output, rule_ids
 
 
-@click.command()
+@click.command(short_help="List the rules and log signatures, or show one's manual page.")
 @click.argument("rule_id", metavar="[ID]", required=False, shell_complete=rule_ids)
 def rules(rule_id: str | None) -> None:
     """List the rules and the log signatures of `explain`, or show one's manual page."""
@@ -30,13 +30,13 @@ def rules(rule_id: str | None) -> None:
     elif rule_id in known:
         click.echo(f"{click.style(rule_id, bold=True)}\n\n{_wrapped(known[rule_id])}")
     else:
-        begun = [name for name in known if name.startswith(rule_id)]
-        hint = "".join(f"; the nearest is {each!r}" for each in begun[:1] or get_close_matches(rule_id, known, 1))
+        completions = [name for name in known if name.startswith(rule_id)]
+        hint = "".join(f"; the nearest is {each!r}" for each in completions[:1] or get_close_matches(rule_id, known, 1))
         raise click.UsageError(f"there is no rule {rule_id!r}{hint}")
 
 
 def _wrapped(manual: str) -> str:
-    """Paragraphs and list items to the terminal's width. Indented examples stay as they are."""
+    """Wrap paragraphs and list items to the terminal's width. Indented examples stay as they are."""
     import re
     import shutil
     import textwrap
@@ -44,7 +44,7 @@ def _wrapped(manual: str) -> str:
     width = min(shutil.get_terminal_size().columns, 100)
 
     def fill(text: str) -> str:
-        indent = "  " * text.startswith("- ")
+        indent = "  " if text.startswith("- ") else ""
         return textwrap.fill(" ".join(text.split()), width, subsequent_indent=indent, break_on_hyphens=False)
 
     return "\n\n".join(

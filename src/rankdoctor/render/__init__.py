@@ -1,1 +1,1 @@
-"""Turns reports into text and JSON."""
+"""Renders reports as text, JSON, Markdown, HTML and SARIF."""

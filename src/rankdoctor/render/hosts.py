@@ -8,7 +8,7 @@ from rankdoctor.model.report import Finding
 
 
 def folded(hosts: Iterable[str]) -> str:
-    """`gpu[02-04]`, as Slurm and ClusterShell read it."""
+    """Fold host names into a list such as `gpu[02-04]`, which Slurm and ClusterShell accept."""
     names = list(dict.fromkeys(hosts))
     if len(names) < 2 or not all(re.fullmatch(r"[a-zA-Z][\w.-]{0,254}", name) for name in names):
         return ",".join(names)
@@ -18,11 +18,11 @@ def folded(hosts: Iterable[str]) -> str:
 
 
 def excluded(findings: Iterable[Finding]) -> str | None:
-    """The hosts without which a retry may work."""
+    """Return the folded list of hosts to exclude from a retry, or None."""
     return folded(host for each in findings if each.retry == "without-hosts" for host in each.hosts) or None
 
 
 def ranges(numbers: Iterable[int]) -> str:
-    """`0-3,8`."""
+    """Fold numbers into ranges, such as `0-3,8`."""
     runs = ([number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda p: p[1] - p[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

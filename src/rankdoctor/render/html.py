@@ -23,11 +23,11 @@ _SAME = "\N{MIDDLE DOT}"
 
 
 class _Markup(str):
-    """HTML, as against text."""
+    """A string that is already HTML, and is not escaped again."""
 
 
 def _tag(name: str, /, *children: str, **attributes: str) -> _Markup:
-    """`kind` is the attribute `class`."""
+    """Build an element, and escape its children and attributes. The keyword `kind` sets the `class` attribute."""
     named = {"class" if key == "kind" else key.replace("_", "-"): value for key, value in attributes.items() if value}
     start = "".join(f' {key}="{escape(printable(value))}"' for key, value in named.items())
     return _Markup(f"<{name}{start}>" + (f"{_joined(*children)}</{name}>" if name not in ("input", "meta") else ""))
@@ -38,6 +38,7 @@ def _joined(*children: str) -> _Markup:
 
 
 def _prose(text: str) -> _Markup:
+    """Turn the backticked parts of a message into code elements."""
     return _joined(*(_tag("code", each) if at % 2 else each for at, each in enumerate(re.split(r"`([^`]+)`", text))))
 
 
@@ -72,7 +73,7 @@ def _body(report: Report) -> Iterator[_Markup]:
         yield _tag("p", "With all the fixes together, this launch checks clean:")
         yield _pre(wording.command(report.command))
     if report.exclude:
-        yield _tag("p", "Hosts to leave out, as Slurm's --exclude takes them: ", _tag("code", report.exclude))
+        yield _tag("p", "Hosts to exclude, as a value for Slurm's --exclude: ", _tag("code", report.exclude))
     if report.stacks:
         yield from _stack_tree(report)
     if any(each.facts for each in report.setups):
@@ -89,14 +90,10 @@ def _body(report: Report) -> Iterator[_Markup]:
 
 def _changes(report: Report) -> Iterator[_Markup]:
     yield _tag("h2", wording.changes(report))
-    rows = [
-        _tag(
-            "tr",
-            _tag("th", f"{e.kind}: ", _prose(wording.change(report, e))),
-            *(_tag("td", v or "none") for v in (e.before, e.after)),
-        )
-        for e in report.changes
-    ]
+    rows = []
+    for change in report.changes:
+        what = _tag("th", f"{change.kind}: ", _prose(wording.change(report, change)))
+        rows.append(_tag("tr", what, _tag("td", change.before or "none"), _tag("td", change.after or "none")))
     if rows:
         yield _table([_tag("th", each) for each in ("what", "was", "now")], rows)
 
@@ -111,18 +108,19 @@ def _finding(report: Report, finding: Finding) -> _Markup:
     parts = [
         _tag("h3", _tag("b", finding.severity), " ", _prose(finding.title)),
         _tag("small", ", ".join(filter(None, [finding.rule, place, wording.where(report, finding)]))),
-        _tag("ul", *(_tag("li", f"{label}: " * (label != "note"), _prose(text)) for label, text in remarks)),
+        _tag("ul", *(_tag("li", "" if label == "note" else f"{label}: ", _prose(text)) for label, text in remarks)),
     ]
     for fix in finding.fixes:
         parts.append(_tag("p", _tag("b", f"{fix.proof} fix", kind=fix.proof), " ", _prose(fix.title)))
-        parts += [_pre(wording.command(fix.command))] if fix.command else []
+        if fix.command:
+            parts.append(_pre(wording.command(fix.command)))
         parts += [_pre(*wording.edit(each)) for each in fix.edits]
     return _tag("article", *parts, kind=finding.severity)
 
 
 def _stack_tree(report: Report) -> Iterator[_Markup]:
     yield _tag("h2", "Where the ranks are")
-    key = "The stacks are merged from the outermost call inwards, and fork where ranks part."
+    key = "The stacks are merged from the outermost call inwards, and fork where the ranks diverge."
     if any(group.at_fault for group in report.stacks):
         key += " The marked branch is at fault."
     yield _tag("p", _tag("small", key))
@@ -166,19 +164,20 @@ def _hosts(report: Report) -> Iterator[_Markup]:
     for setup in report.setups:
         programs.setdefault(setup.program, []).append(setup)
     for program, setups in programs.items():
-        yield _tag("h3", _tag("code", program)) if len(programs) > 1 else _Markup()
+        if len(programs) > 1:
+            yield _tag("h3", _tag("code", program))
         yield from _grid(setups)
 
 
 def _map(report: Report) -> _Markup:
-    """One mark for each host. A fault that all of them have singles none out."""
+    """Draw one mark for each host. An error that every host has marks none of them."""
     marks = dict.fromkeys(report.hosts, ("", ""))
-    for setup in (each for each in report.setups if any(fact.odd for fact in each.facts)):
-        marks |= dict.fromkeys(setup.hosts, ("warning", ": differs from the others"))
-    for finding in (
-        each for each in report.findings if each.severity == "error" and set(each.hosts) != set(report.hosts)
-    ):
-        marks |= dict.fromkeys(finding.hosts, ("error", f": {finding.rule}"))
+    for setup in report.setups:
+        if any(fact.odd for fact in setup.facts):
+            marks |= dict.fromkeys(setup.hosts, ("warning", ": differs from the others"))
+    for finding in report.findings:
+        if finding.severity == "error" and set(finding.hosts) != set(report.hosts):
+            marks |= dict.fromkeys(finding.hosts, ("error", f": {finding.rule}"))
     named = [each.hosts for each in report.findings] + [each.hosts for each in report.unchecked]
     silent = {host for hosts in named for host in hosts} - set(report.hosts)
     marks |= dict.fromkeys(silent, ("incomplete", ": no answer"))
@@ -189,26 +188,26 @@ def _map(report: Report) -> _Markup:
 
 
 def _grid(setups: list[Setup]) -> Iterator[_Markup]:
-    """Hosts that are alike share a row. The facts in which any differ are the columns."""
-    uneven = list(dict.fromkeys((fact.kind, fact.what) for setup in setups for fact in setup.facts if fact.odd))
-    columns = uneven[:MAX_COLUMNS]
+    """Draw a table with a row for each set of identical hosts, and a column for each fact in which any differ."""
+    differing = list(dict.fromkeys((fact.kind, fact.what) for setup in setups for fact in setup.facts if fact.odd))
+    columns = differing[:MAX_COLUMNS]
     usual = {(each.kind, each.what): each for each in setups[0].facts}
     oddest_first = sorted(setups[1:], key=lambda each: -sum(fact.odd for fact in each.facts))
-    if uneven:
+    if differing:
         heads = [_tag("th", _tag("small", kind), " ", _prose(what)) for kind, what in columns]
         rows = [_row(setups[0], columns, {}), *(_row(each, columns, usual) for each in oddest_first)]
         yield _table([_tag("th", "hosts"), *heads], rows)
-        yield _tag("p", _tag("small", f"{_SAME} is as in the first row."))
-    if len(uneven) > MAX_COLUMNS:
-        yield _tag("p", "They also differ in ", _prose(", ".join(what for _, what in uneven[MAX_COLUMNS:])))
-    even = [each for each in setups[0].facts if (each.kind, each.what) not in uneven and each.value is not None]
-    table = _tag("table", *(_tag("tr", _tag("th", _prose(each.what)), _tag("td", each.value or "")) for each in even))
+        yield _tag("p", _tag("small", f"{_SAME} means the same as in the first row."))
+    if len(differing) > MAX_COLUMNS:
+        yield _tag("p", "They also differ in ", _prose(", ".join(what for _, what in differing[MAX_COLUMNS:])))
+    common = [each for each in setups[0].facts if (each.kind, each.what) not in differing and each.value is not None]
+    table = _tag("table", *(_tag("tr", _tag("th", _prose(each.what)), _tag("td", each.value or "")) for each in common))
     hosts = folded(host for each in setups for host in each.hosts)
     yield _tag(
         "details",
-        _tag("summary", f"{counted(len(even), 'fact')} that hold for {hosts}"),
+        _tag("summary", f"{counted(len(common), 'fact')} that hold for {hosts}"),
         table,
-        open="open" * (not uneven),
+        open="" if differing else "open",
     )
 
 
@@ -238,7 +237,7 @@ def _trees(report: Report) -> Iterator[_Markup]:
         lines = (
             _joined(
                 _tag("small", "\N{BOX DRAWINGS LIGHT VERTICAL}  " * depth),
-                _tag("b", file.name, kind="missing" * (not file.path)),
+                _tag("b", file.name, kind="" if file.path else "missing"),
                 f"  {file.path or 'not found'}  ",
                 _tag("small", file.via or ""),
             )
@@ -247,10 +246,10 @@ def _trees(report: Report) -> Iterator[_Markup]:
         summary = _tag(
             "summary",
             _tag("code", program),
-            f" on {folded(hosts)}" * bool(hosts),
+            f" on {folded(hosts)}" if hosts else "",
             f": {counted(len(files), 'file')}",
         )
         is_open = at == shown and (len(files) <= 40 or not hosts)
-        yield _tag("details", summary, _pre(*lines), open="open" * is_open, data_hosts=" ".join(hosts))
+        yield _tag("details", summary, _pre(*lines), open="open" if is_open else "", data_hosts=" ".join(hosts))
     if len(trees) > MAX_TREES:
-        yield _tag("p", f"and {len(trees) - MAX_TREES} more trees, of fewer hosts")
+        yield _tag("p", f"and {len(trees) - MAX_TREES} more trees, which apply to fewer hosts")

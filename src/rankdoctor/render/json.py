@@ -8,12 +8,12 @@ from rankdoctor.model.report import Report
 
 
 def to_json(report: msgspec.Struct) -> str:
-    # The standard library escapes the bytes of a path that are not valid text; msgspec refuses them.
+    # The standard library escapes path bytes that are not valid text, whereas msgspec rejects them.
     return json.dumps(msgspec.to_builtins(report), indent=2)
 
 
 def schema() -> str:
-    """The text of `report.schema.json`. Every field is always written, so every one is required."""
+    """Return the text of `report.schema.json`. Every field is always written, so every field is required."""
     document = msgspec.json.schema(Report)
     del document["$defs"]["Private"], document["$defs"]["Report"]["properties"]["private"]
     for definition in document["$defs"].values():

@@ -8,14 +8,14 @@ _DEEPEST = 40
 
 
 def indented(files: tuple[LoadedFile, ...]) -> Iterator[tuple[int, LoadedFile]]:
-    """Each file with its depth, under the one that needs it."""
+    """Yield each file with its depth in the tree, under the file that needs it."""
     paths = {each.path for each in files}
-    under: dict[str | None, list[LoadedFile]] = {}
+    children: dict[str | None, list[LoadedFile]] = {}
     for each in files:
-        under.setdefault(each.needed_by if each.needed_by in paths else None, []).append(each)
-    while under:
-        left = [(0, each) for each in reversed(under.pop(None, []) or under.popitem()[1])]
-        while left:
-            depth, file = left.pop()
+        children.setdefault(each.needed_by if each.needed_by in paths else None, []).append(each)
+    while children:
+        pending = [(0, each) for each in reversed(children.pop(None, []) or children.popitem()[1])]
+        while pending:
+            depth, file = pending.pop()
             yield min(depth, _DEEPEST), file
-            left += [(depth + 1, each) for each in reversed(under.pop(file.path or "", []))]
+            pending += [(depth + 1, each) for each in reversed(children.pop(file.path or "", []))]

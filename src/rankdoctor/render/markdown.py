@@ -1,4 +1,4 @@
-"""The report for a bug tracker. Text from hosts and files stands in code spans and blocks, where it stays text."""
+"""The report as Markdown, for a bug tracker. Text from hosts and files goes in code spans, where it is inert."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,14 +13,14 @@ from rankdoctor.render.safe import printable
 T = TypeVar("T")
 
 MAX_SIZE = 60_000
-"""GitHub takes 65,536 characters in an issue."""
+"""GitHub allows 65,536 characters in an issue."""
 _WIDEST = 600
-_ASKED = ("CUDA runtime", "NVIDIA driver", "NCCL", "MPI", "hwloc", "libfabric")
-_OF_THE_HOST = ("system", "architecture", "kernel", "C library", "GPUs", "RDMA ports")
+_EXPECTED_VERSIONS = ("CUDA runtime", "NVIDIA driver", "NCCL", "MPI", "hwloc", "libfabric")
+_HOST_FACTS = ("system", "architecture", "kernel", "C library", "GPUs", "RDMA ports")
 
 
 def to_markdown(report: Report) -> str:
-    """Lists are cut to fewer and fewer entries until it fits."""
+    """Render the report, and shorten its lists until it fits in `MAX_SIZE`."""
     pages = ("\n\n".join(filter(None, _Page(report, most).blocks())) for most in (12, 6, 3, 1))
     return next((page for page in pages if len(page) <= MAX_SIZE), "") or _Page(report, 1).heading()
 
@@ -36,7 +36,8 @@ class _Page:
     def blocks(self) -> Iterator[str]:
         report = self._report
         yield self.heading()
-        yield _fenced([_cut(wording.command(report.checked), 3000)], "sh") if report.checked else ""
+        if report.checked:
+            yield _fenced([_cut(wording.command(report.checked), 3000)], "sh")
         if report.against:
             yield f"#### {_prose(wording.changes(report))}"
             yield self._list(
@@ -54,7 +55,9 @@ class _Page:
         if report.unchecked:
             yield "#### Not checked"
             gaps = (wording.gap(report, each) for each in report.unchecked)
-            yield self._list(f"**{label}**: " * (label != "not checked") + _prose(text) for label, text in gaps)
+            yield self._list(
+                ("" if label == "not checked" else f"**{label}**: ") + _prose(text) for label, text in gaps
+            )
         if report.passed:
             yield "Passed: " + _prose("; ".join(dict.fromkeys(each.what for each in report.passed)))
 
@@ -67,11 +70,13 @@ class _Page:
         place = [_code(wording.location(finding.location))] if finding.location else []
         yield ", ".join(filter(None, [_code(finding.rule), *place, _prose(wording.where(self._report, finding))]))
         remarks = wording.remarks(self._report, finding)
-        yield self._list(f"{label}: " * (label != "note") + _prose(text) for label, text in remarks)
+        yield self._list(("" if label == "note" else f"{label}: ") + _prose(text) for label, text in remarks)
         for fix in finding.fixes[:3]:
             yield f"Fix ({fix.proof}): {_prose(fix.title)}"
-            yield _fenced([wording.command(fix.command)], "sh") if fix.command else ""
-            yield _fenced([line for each in fix.edits for line in wording.edit(each)], "diff") if fix.edits else ""
+            if fix.command:
+                yield _fenced([wording.command(fix.command)], "sh")
+            if fix.edits:
+                yield _fenced([line for each in fix.edits for line in wording.edit(each)], "diff")
 
     def _stacks(self) -> Iterator[str]:
         groups = self._report.stacks[: self._most]
@@ -98,7 +103,7 @@ class _Page:
             if not usual.facts:
                 yield _fenced(["  " * at + f"{e.name}  {e.path or 'not found'}" for at, e in indented(usual.libraries)])
                 continue
-            of = f" of {_code(usual.program)}" * (len(programs) > 1)
+            of = f" of {_code(usual.program)}" if len(programs) > 1 else ""
             yield f"#### Environment{of} on {_prose(folded(usual.hosts))}"
             yield _fenced(list(_environment(usual.facts))[: 5 * self._most])
             if odd := [each for each in others if any(fact.odd for fact in each.facts)]:
@@ -111,10 +116,9 @@ def _environment(facts: tuple[Fact, ...]) -> Iterator[str]:
     versions = {each.what: each.value for each in known if each.kind == "version"}
     rows = [*versions.items(), *((each.what, each.value) for each in known if each.what == "launcher")]
     host = {each.what: each.value for each in known if each.kind == "host"}
-    rows.append(
-        ("host", ", ".join(f"{name} " * (name == "kernel") + f"{host[name]}" for name in _OF_THE_HOST if name in host))
-    )
-    rows.append(("not seen", ", ".join(name for name in _ASKED if name not in versions)))
+    details = [f"kernel {host[name]}" if name == "kernel" else f"{host[name]}" for name in _HOST_FACTS if name in host]
+    rows.append(("host", ", ".join(details)))
+    rows.append(("not seen", ", ".join(name for name in _EXPECTED_VERSIONS if name not in versions)))
     width = max(len(name) for name, _ in rows)
     yield from (_cut(f"{name:<{width}}  {value}") for name, value in rows if value)
     variables = {each.what: each.value for each in known if each.kind == "variable"}
@@ -125,11 +129,11 @@ def _environment(facts: tuple[Fact, ...]) -> Iterator[str]:
 def _differences(setup: Setup, usual: Setup) -> str:
     odd = [each for each in setup.facts if each.odd and each not in usual.facts]
     odd.sort(key=lambda each: (each.kind != "version", "_PATH" not in each.what, each.value is None))
-    told = [
+    clauses = [
         f"{_code(each.what)} is {_code(each.value)}" if each.value is not None else f"no {_code(each.what)}"
         for each in odd[:4]
     ]
-    return "; ".join(filter(None, [*told, _more(odd, 4)]))
+    return "; ".join(filter(None, [*clauses, _more(odd, 4)]))
 
 
 def _more(items: Sequence[T], shown: int, noun: str = "") -> str:
@@ -141,6 +145,7 @@ def _cut(text: str, width: int = _WIDEST) -> str:
 
 
 def _ticks(text: str, least: int) -> str:
+    """Return a run of at least `least` backticks that is longer than any in the text."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
@@ -153,7 +158,7 @@ def _code(text: str | None) -> str:
     if text is None:
         return "none"
     text = _cut(printable(text)) or " "
-    pad = " " * ("`" in text)
+    pad = " " if "`" in text else ""
     return f"{_ticks(text, 1)}{pad}{text}{pad}{_ticks(text, 1)}"
 
 
@@ -161,7 +166,10 @@ _PLAIN = re.compile(r"[(\"']?(?:[A-Za-z\d]+(?:[-_',][A-Za-z\d]+)*|[\d.]*\d|\d\d:
 
 
 def _prose(text: str) -> str:
-    """Escapes do not stop a tracker from linking `@name`, `#12` or an address, so any such word becomes code too."""
+    """Render a message, with every word that is not plain prose in a code span.
+
+    Escapes are not enough, because a tracker would still link `@name`, `#12` or an address.
+    """
     parts: list[tuple[bool, str]] = []
     for at, piece in enumerate(re.split(r"`([^`]+)`", _cut(printable(text)))):
         for word in [piece] if at % 2 else filter(None, re.split(r"( +|\)?[,.;:](?= |$))", piece)):

@@ -1,4 +1,4 @@
-"""Says on standard error what a long wait is for. A quick command shows nothing."""
+"""Shows on standard error what a long wait is for. A quick command shows nothing."""
 
 import os
 import sys
@@ -14,7 +14,10 @@ _BAR = 24
 
 
 class Progress:
-    """On a terminal, one line that is redrawn and finally erased. Elsewhere, a line now and then."""
+    """A progress display. On a terminal it is one line, redrawn and finally erased.
+
+    Elsewhere it is a line every 15 s.
+    """
 
     def __init__(self) -> None:
         self._text, self._since = "", time.monotonic()

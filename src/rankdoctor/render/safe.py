@@ -2,7 +2,7 @@
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, and bytes that were not valid text, as escapes."""
+    """Replace control characters, and bytes that were not valid text, with escapes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

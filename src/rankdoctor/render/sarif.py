@@ -1,4 +1,4 @@
-"""The report as SARIF 2.1.0, in the form that GitHub's code scanning takes."""
+"""The report as SARIF 2.1.0, in the form that GitHub's code scanning accepts."""
 
 import json
 import os
@@ -19,7 +19,10 @@ _NO_FILE = ("-", "-c", "<stdin>")
 
 
 def to_sarif(report: Report, manuals: Mapping[str, str], root: str) -> str:
-    """`manuals` has each rule's help. Files under the directory `root` are named relative to it."""
+    """Render the report as SARIF.
+
+    `manuals` has each rule's manual page. Files under the directory `root` are named relative to it.
+    """
     firsts = {each.rule: each for each in reversed(report.findings)}
     names = sorted(firsts)
     rules = [_rule(firsts[name], manuals.get(name) or firsts[name].title) for name in names]
@@ -68,7 +71,7 @@ def _result(report: Report, finding: Finding, root: str) -> Json:
 
 
 def _main_place(report: Report, finding: Finding, cited: list[Location]) -> Location:
-    """Code scanning turns down a result that has none."""
+    """Choose a location for the finding. Code scanning rejects a result that has none."""
     scripts = (word for word in report.checked or () if re.fullmatch(r"[^\s=]+\.(py|sh|sbatch|slurm)", word))
     others = (Location(path, 1, 1) for path in (*report.files, *scripts) if path not in _NO_FILE)
     own = [finding.location] if finding.location and finding.location.path not in _NO_FILE else []
@@ -88,9 +91,9 @@ def _artifact(path: str, root: str) -> Json:
 
 
 def _applies(report: Report, fix: Fix) -> bool:
-    """An edit whose text was masked or renamed would spoil the file."""
-    spoilt = (each.host or each.path in _NO_FILE or MASK in each.old + each.new for each in fix.edits)
-    return bool(fix.edits) and not report.anonymized and not any(spoilt)
+    """Return whether the fix's edits can be offered. A masked or anonymised edit would damage the file."""
+    unusable = (each.host or each.path in _NO_FILE or MASK in each.old + each.new for each in fix.edits)
+    return bool(fix.edits) and not report.anonymized and not any(unusable)
 
 
 def _fix(fix: Fix, root: str) -> Json:
@@ -126,6 +129,6 @@ def _notifications(report: Report) -> Iterator[Json]:
 
 
 def _text(*lines: str) -> Json:
-    """In a message, `{0}` is a placeholder and `[text](target)` a link."""
+    """Build a SARIF message. Escape `{0}`, which would be a placeholder, and `[text](target)`, a link."""
     text = "\n".join(map(printable, lines))
     return {"text": re.sub(r"\{\d+\}", r"{\g<0>}", text).replace("](", "] (")}

@@ -1,4 +1,4 @@
-"""The report for people. Colour is always added; click takes it out again where the output is no terminal."""
+"""The report as text. Colour is always added, and click strips it when the output is not a terminal."""
 
 import re
 import textwrap
@@ -47,7 +47,7 @@ def to_text(report: Report, verbose: bool = False) -> str:
         heading = style("With all the fixes together", bold=True)
         blocks.append(f"{heading}, this launch checks clean:\n  {_command(report.command)}")
     if report.exclude:
-        blocks.append(f"Hosts to leave out, as Slurm's --exclude takes them: {_command((report.exclude,))}")
+        blocks.append(f"Hosts to exclude, as a value for Slurm's --exclude: {_command((report.exclude,))}")
     verdict = f"{style(report.verdict, fg=_COLOURS[report.verdict], bold=True)}: {printable(wording.tally(report))}"
     coverage = _full_coverage(report) if verbose else _short_coverage(report, len(report.findings) - len(shown))
     return "\n\n".join([*blocks, "\n".join([verdict, *coverage])])
@@ -107,7 +107,7 @@ def _shorten_quotes(text: str) -> str:
 
 
 def _elide(text: str, width: int) -> str:
-    """Leave out the middle of a long text. A path has its name at the end, and an error message its reason."""
+    """Cut the middle out of a long text. The end is kept, since it has a path's name or an error's reason."""
     if len(text) <= width:
         return text
     kept = (width - 5) // 2

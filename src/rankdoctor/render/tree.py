@@ -1,4 +1,4 @@
-"""Writes a `LibraryTree` as text. `click.echo` drops its colours off a terminal."""
+"""Writes a `LibraryTree` as text. `click.echo` strips the colours when the output is not a terminal."""
 
 import os
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from rankdoctor.model.loads import Fault, Searched
 from rankdoctor.model.tree import LibraryTree, Node
 from rankdoctor.probe.loader.binding import RUNTIME
 from rankdoctor.render.safe import printable
+from rankdoctor.text.wording import counted
 
 _STAGES = {
     "rpath": "RPATH",
@@ -22,8 +23,8 @@ _STAGES = {
 
 
 def as_text(tree: LibraryTree) -> str:
-    told = {copy.path for node in _walk(tree) if not node.repeated for copy in node.shadows}
-    lines = [line for root in tree.roots for line in _node_lines(root, None, "", "", told)]
+    listed_shadows = {copy.path for node in _walk(tree) if not node.repeated for copy in node.shadows}
+    lines = [line for root in tree.roots for line in _node_lines(root, None, "", "", listed_shadows)]
     for faults, optional in alike_faults(tree):
         label, colour = ("warning", "yellow") if optional or is_harmless(faults[0]) else ("error", "red")
         head = f"{style(label, fg=colour, bold=True)}: {style(title_of(faults), bold=True)}"
@@ -33,14 +34,14 @@ def as_text(tree: LibraryTree) -> str:
 
 
 def alike_faults(tree: LibraryTree) -> Iterator[tuple[list[Fault], bool]]:
-    """The faults that are told as one, and whether their load is optional."""
+    """Yield each group of faults that is reported as one, and whether its load is optional."""
     for faults, optional in ((tree.faults, False), (tree.optional_faults, True)):
         for _, alike in groupby(faults, lambda fault: (fault.kind, fault.name, fault.chain, fault.lazy)):
             yield list(alike), optional
 
 
 def is_harmless(fault: Fault) -> bool:
-    """The load passes despite it."""
+    """Return whether the load succeeds despite this fault."""
     return fault.lazy or fault.kind == "preload"
 
 
@@ -73,13 +74,13 @@ def _headline(node: Node, parent: Node | None) -> str:
     return f"{style(name, bold=True)}  {printable(node.path)}  {style(f'[{why}]', fg='cyan')}"
 
 
-def _node_lines(node: Node, parent: Node | None, lead: str, indent: str, told: set[str]) -> Iterator[str]:
+def _node_lines(node: Node, parent: Node | None, lead: str, indent: str, listed_shadows: set[str]) -> Iterator[str]:
     shown, folded = [], []
     for each in node.needs:
-        # A repeat earns its own line only where an earlier load hides a copy that is not yet on show.
-        if not each.repeated or any(copy.path not in told for copy in each.shadows):
+        # A repeated library gets its own line only if it shadows a copy that has not been listed yet.
+        if not each.repeated or any(copy.path not in listed_shadows for copy in each.shadows):
             shown.append(each)
-            told.update(copy.path for copy in each.shadows)
+            listed_shadows.update(copy.path for copy in each.shadows)
         elif not RUNTIME.match(each.name):
             folded.append(each)
     yield lead + _headline(node, parent)
@@ -88,7 +89,7 @@ def _node_lines(node: Node, parent: Node | None, lead: str, indent: str, told: s
         yield indent + ("│ " if shown or folded else "  ") + style(text, fg="yellow")
     for number, each in enumerate(shown, 1):
         branch, stem = ("└─ ", "   ") if number == len(shown) and not folded else ("├─ ", "│  ")
-        yield from _node_lines(each, node, indent + branch, indent + stem, told)
+        yield from _node_lines(each, node, indent + branch, indent + stem, listed_shadows)
     if folded:
         names = ", ".join(printable(each.name) for each in folded)
         yield f"{indent}└─ {style(f'shown elsewhere: {names}', dim=True)}"
@@ -97,7 +98,9 @@ def _node_lines(node: Node, parent: Node | None, lead: str, indent: str, told: s
 def title_of(faults: list[Fault]) -> str:
     fault = faults[0]
     name, path = printable(fault.name), printable(fault.path or "")
-    details = ", ".join(f"`{printable(each.detail)}`" for each in faults[:4]) + " and more" * (len(faults) > 4)
+    details = ", ".join(f"`{printable(each.detail)}`" for each in faults[:4])
+    if len(faults) > 4:
+        details += " and more"
     if fault.kind == "missing":
         return f"`{name}` is not found"
     if fault.kind == "preload":
@@ -139,7 +142,9 @@ def _searched(searched: Searched, stopped: str | None) -> str:
     if searched.skipped:
         return f"skipped: {searched.skipped}"
     if not searched.directories:
-        return "no usable file" if searched.rejected else "not listed" if searched.stage == "cache" else "no such file"
+        if searched.rejected:
+            return "no usable file"
+        return "not listed" if searched.stage == "cache" else "no such file"
     directories = ", ".join(f"`{printable(directory)}`" for directory in searched.directories)
     owner = f" (set by `{_base(searched.owner)}`)" if searched.owner else ""
     return f"{'no usable file' if searched.rejected else 'not'} in {directories}{owner}"
@@ -155,7 +160,7 @@ def _summary(tree: LibraryTree) -> str:
         return f"{style('not checked', fg='yellow', bold=True)}: {printable(tree.unknown or '')}"
     files = {node.path for node in _walk(tree)}
     shadowed = {copy.path for node in _walk(tree) for copy in node.shadows}
-    counts = f"{len(files)} file{'s' * (len(files) != 1)}"
+    counts = counted(len(files), "file")
     if shadowed:
         counts += f", {len(shadowed)} shadowed cop{'y' if len(shadowed) == 1 else 'ies'}"
     return f"{style('the load would pass', fg='green', bold=True)}: {counts}"

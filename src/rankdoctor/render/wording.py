@@ -1,4 +1,4 @@
-"""The phrases that all the formats for people have in common. None of them is escaped."""
+"""The phrases that the text, Markdown, HTML and SARIF formats share. None of them is escaped."""
 
 from collections import Counter
 
@@ -113,6 +113,7 @@ def gap(report: Report, each: Unchecked) -> tuple[str, str]:
 
 
 def on_some(report: Report, hosts: tuple[str, ...]) -> str:
+    """Return " on HOSTS", or nothing if these are all the report's hosts."""
     return f" on {folded(hosts)}" if hosts and set(hosts) != set(report.hosts) else ""
 
 
