@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankdoctor.analysis.launcher_errors import complaint
+from rankdoctor.analysis.launcher_errors import explain_launcher_error
 from tests.acceptance.scenarios import MPI_C
 from tests.support import require
 from tests.support.local import rules_of
@@ -27,7 +27,7 @@ def build_hello(here):
     ],
 )
 def test_a_launchers_complaint_gives_the_category(said, category):
-    known = complaint(said)
+    known = explain_launcher_error(said)
     assert (known and known.category) == category
 
 

@@ -3,7 +3,7 @@
 from posixpath import dirname, isabs, join, normpath
 from typing import Literal
 
-from rankdoctor.analysis.fixes import changed
+from rankdoctor.analysis.fixes import fix_launcher_args
 from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.container import GPU_DEVICE
 from rankdoctor.launch.launcher import Launcher
@@ -18,19 +18,19 @@ def container_of(host: HostContext) -> Launcher | None:
     return next((launcher for launcher in reversed(host.group.launchers) if launcher.container), None)
 
 
-def has_host_gpus(host: HostContext) -> bool:
+def container_hides_gpus(host: HostContext) -> bool:
     """Return whether the host has GPUs that the ranks' container was not asked to include."""
     launcher = container_of(host)
     return bool(launcher and launcher.container and launcher.container.gpus is False and GPU_DEVICE in launcher.outside)
 
 
-def granted(host: HostContext, what: Literal["gpus", "shared memory"], title: str) -> list[Fix]:
+def container_resource_fixes(host: HostContext, what: Literal["gpus", "shared memory"], title: str) -> list[Fix]:
     """Return the fix that gives the ranks' container this resource, if its launcher has an option for that."""
     launcher = container_of(host)
-    return changed(host, title, launcher, launcher.with_resource(what)) if launcher else []
+    return fix_launcher_args(host, title, launcher, launcher.with_resource(what)) if launcher else []
 
 
-def unbound(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:
+def explain_outside_container(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:
     """Explain a missing program or script that exists outside the container, and return the fix that makes it
     visible."""
     launcher, word = container_of(host), _missing_word(host)
@@ -54,12 +54,12 @@ def unbound(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:
         text += f", and {launcher.label} does not bind it there"
     if mounted_at and not isabs(word):
         text += f" and starts in `{host.view.cwd}`"
-        fixes = changed(host, f"start in `{mounted_at}`", launcher, launcher.with_mount(None, mounted_at))
+        fixes = fix_launcher_args(host, f"start in `{mounted_at}`", launcher, launcher.with_mount(None, mounted_at))
     elif directory.split("/")[1] in _SYSTEM_DIRECTORIES:
         fixes = []
     else:
         words = launcher.with_mount(directory, None if isabs(word) else directory)
-        fixes = changed(host, f"bind `{directory}` into the container", launcher, words)
+        fixes = fix_launcher_args(host, f"bind `{directory}` into the container", launcher, words)
     return [Evidence(text, launcher.launcher_env.host)], fixes
 
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from posixpath import dirname, normpath
 
-from rankdoctor.analysis.variables.forwarding import entries, loss
+from rankdoctor.analysis.variables.forwarding import find_loss, split_search_path
 from rankdoctor.engine.context import HostContext, per_group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.revision import Revision
@@ -18,34 +18,34 @@ from rankdoctor.text.wording import listed
 from rankdoctor.text.words import Argv
 
 
-def changed(host: HostContext, title: str, launcher: Launcher, words: Argv | Revision | None) -> list[Fix]:
+def fix_launcher_args(host: HostContext, title: str, launcher: Launcher, words: Argv | Revision | None) -> list[Fix]:
     """Return the fix that replaces one launcher's arguments with `words`, or no fix if `words` is None."""
     return [] if words is None else [host.context.job.amended({launcher: words}).as_fix(title)]
 
 
-def reworded(host: HostContext, title: str, words: Argv) -> list[Fix]:
+def fix_program_args(host: HostContext, title: str, words: Argv) -> list[Fix]:
     """Return the fix that replaces the program and its arguments with `words`."""
     return [host.context.job.amended({host.group.program: words}).as_fix(title)]
 
 
-def prefixed(host: HostContext, title: str, prefix: Argv, launcher: Launcher | None = None) -> list[Fix]:
+def fix_with_prefix(host: HostContext, title: str, prefix: Argv, launcher: Launcher | None = None) -> list[Fix]:
     """Return the fix that inserts `prefix` after `launcher`, or else before the program, throughout the launch."""
     launcher = launcher or next(reversed(host.group.launchers), None)
     if launcher is None:
         return [host.context.job.prefixed(prefix).as_fix(title)]
     groups = [group for group in host.context.job.groups if group.launch == host.group.launch]
     branches = {branch for group in groups for each, branch in group.path if each is launcher}
-    return changed(host, title, launcher, launcher.with_prefix(prefix, branches))
+    return fix_launcher_args(host, title, launcher, launcher.with_prefix(prefix, branches))
 
 
-def exporting(settings: Sequence[str]) -> Argv:
+def export_prefix(settings: Sequence[str]) -> Argv:
     """Return a command prefix that exports these settings on each rank. Each is `NAME=` followed by shell text."""
     return ["sh", "-c", f'export {" ".join(settings)}; exec "$@"', "sh"]
 
 
-def forwarded(host: HostContext, *names: str) -> list[Fix]:
+def fix_by_forwarding(host: HostContext, *names: str) -> list[Fix]:
     """Return the fixes that forward these variables through the launcher that drops them."""
-    losses = [lost for name in names if (lost := loss(host, name))]
+    losses = [lost for name in names if (lost := find_loss(host, name))]
     if not losses:
         return []
     launcher, lost_names = losses[0].launcher, [each.name for each in losses]
@@ -55,11 +55,11 @@ def forwarded(host: HostContext, *names: str) -> list[Fix]:
     dropped_again = any(each.drop_reason(name) for each in later for name in lost_names)
     fixes = []
     if one_launcher and not dropped_again:
-        fixes += changed(host, title, launcher, launcher.with_forwarded(lost_names))
-    return fixes + assigned(host, title, {each.name: each.value for each in losses})
+        fixes += fix_launcher_args(host, title, launcher, launcher.with_forwarded(lost_names))
+    return fixes + fix_by_setting(host, title, {each.name: each.value for each in losses})
 
 
-def assigned(host: HostContext, title: str, values: dict[str, str]) -> list[Fix]:
+def fix_by_setting(host: HostContext, title: str, values: dict[str, str]) -> list[Fix]:
     """Return the fix that sets these variables, at the earliest point in the command from which they reach the
     ranks."""
     job, settings = host.context.job, [f"{name}={value}" for name, value in values.items()]
@@ -74,19 +74,23 @@ def assigned(host: HostContext, title: str, values: dict[str, str]) -> list[Fix]
     if launcher is None:
         return [job.prefixed(["env", *settings]).as_fix(title)]
     with_option = launcher.with_variable(*next(iter(values.items()))) if len(values) == 1 else None
-    return changed(host, title, launcher, with_option) or prefixed(host, title, ["env", *settings], launcher)
+    return fix_launcher_args(host, title, launcher, with_option) or fix_with_prefix(
+        host, title, ["env", *settings], launcher
+    )
 
 
-def extended(host: HostContext, title: str, additions: Mapping[str, tuple[Sequence[str], Sequence[str]]]) -> list[Fix]:
+def fix_search_paths(
+    host: HostContext, title: str, additions: Mapping[str, tuple[Sequence[str], Sequence[str]]]
+) -> list[Fix]:
     """Return the fixes that add entries to search paths, simplest first.
 
     `additions` maps each variable to the entries to prepend and the entries to append.
     """
     additions = {name: parts for name, parts in additions.items() if any(parts)}
     fixes = []
-    losses = [(loss(host, name), {*front, *back}) for name, (front, back) in additions.items()]
+    losses = [(find_loss(host, name), {*front, *back}) for name, (front, back) in additions.items()]
     if all(lost and added <= set(lost.entries) for lost, added in losses):
-        fixes += forwarded(host, *additions)
+        fixes += fix_by_forwarding(host, *additions)
     values: dict[str, str] = {}
     settings = []
     for name, (front, back) in additions.items():
@@ -99,11 +103,11 @@ def extended(host: HostContext, title: str, additions: Mapping[str, tuple[Sequen
         settings.append(_extend_in_shell(name, front, back))
     for script, _ in reversed([*host.group.each(ShellScript)]):
         if any(name in script.sets for name in additions):
-            fixes += prefixed(host, title, exporting(settings), script)
+            fixes += fix_with_prefix(host, title, export_prefix(settings), script)
             break
     if len(values) == len(additions):
-        fixes += assigned(host, title, values)
-    return fixes + prefixed(host, title, exporting(settings))
+        fixes += fix_by_setting(host, title, values)
+    return fixes + fix_with_prefix(host, title, export_prefix(settings))
 
 
 def _extend_in_shell(name: str, front: Sequence[str], back: Sequence[str]) -> str:
@@ -125,7 +129,7 @@ def _distinct_values(host: HostContext, name: str) -> set[str]:
     return {each.view.env.get(name, "") for each in host.context.hosts_of_launch(host.group.launch)} - {""}
 
 
-def cured(host: HostContext, cure: Cure) -> list[Fix]:
+def fix_library_search(host: HostContext, cure: Cure) -> list[Fix]:
     """Return the fixes that make the loader use a copy that works."""
     steps = []
     if cure.preload:
@@ -135,7 +139,7 @@ def cured(host: HostContext, cure: Cure) -> list[Fix]:
     if cure.back:
         steps.append(f"add {listed(cure.back)} to LD_LIBRARY_PATH")
     additions = {"LD_LIBRARY_PATH": (cure.front, cure.back), "LD_PRELOAD": (cure.preload, ())}
-    return extended(host, ", and ".join(steps), additions)
+    return fix_search_paths(host, ", and ".join(steps), additions)
 
 
 def start_up_advice(host: HostContext, name: str, directory: str | None = None) -> list[Fix]:
@@ -143,7 +147,11 @@ def start_up_advice(host: HostContext, name: str, directory: str | None = None) 
     if not any(launcher.logins() for launcher in host.group.launchers):
         return []
     for setting in host.view.answer(Startup()) or ():
-        if setting.name == name and setting.guard and (directory is None or directory in entries(setting.value)):
+        if (
+            setting.name == name
+            and setting.guard
+            and (directory is None or directory in split_search_path(setting.value))
+        ):
             place, guard = setting.place, setting.guard.place
             move = f"move {place.path}:{place.line} above {guard.path}:{guard.line} and its test"
             return [Fix(f"for every job over ssh: {move}")]

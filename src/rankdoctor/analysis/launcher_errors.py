@@ -13,7 +13,7 @@ _LAUNCHER_FILE_PREFIXES = ("slurm", "openmpi", "mpich")
 _MOST_LINES = 200
 
 
-class Complaint(NamedTuple):
+class LauncherError(NamedTuple):
     """A launcher's error, as a signature explains it."""
 
     category: Category
@@ -21,7 +21,7 @@ class Complaint(NamedTuple):
     advice: str | None
 
 
-def complaint(output: str) -> Complaint | None:
+def explain_launcher_error(output: str) -> LauncherError | None:
     """Explain the first line of the output that establishes a cause on its own, if there is one."""
     for line in output.splitlines()[:_MOST_LINES]:
         for signature in _conclusive_signatures():
@@ -29,7 +29,9 @@ def complaint(output: str) -> Complaint | None:
                 if signature.role == "harmless":
                     break
                 fields = {name: value for name, value in found.groupdict().items() if value}
-                return Complaint(signature.category, _fill_in(signature.title, fields), _fill_in(signature.fix, fields))
+                return LauncherError(
+                    signature.category, _fill_in(signature.title, fields), _fill_in(signature.fix, fields)
+                )
     return None
 
 

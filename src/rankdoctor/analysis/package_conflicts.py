@@ -2,7 +2,7 @@
 
 from posixpath import join, normpath
 
-from rankdoctor.analysis.fixes import assigned
+from rankdoctor.analysis.fixes import fix_by_setting
 from rankdoctor.engine.context import HostContext
 from rankdoctor.model.python import PackageConflict
 from rankdoctor.model.report import Evidence, Fix
@@ -10,7 +10,7 @@ from rankdoctor.model.report import Evidence, Fix
 _KINDS = ("python", "version", "absent", "hides", "lacks")
 
 
-def suspects(host: HostContext, module: str, message: str) -> list[PackageConflict]:
+def find_suspects(host: HostContext, module: str, message: str) -> list[PackageConflict]:
     """Return the conflicts among the dependencies of `module`. If the error message names some, return only those."""
     python, package = host.view.facts.python, module.partition(".")[0]
     own = [each for each in (python.misfits if python else ()) if package in (each.module, each.name.lower())]
@@ -19,14 +19,14 @@ def suspects(host: HostContext, module: str, message: str) -> list[PackageConfli
     return sorted(named or own, key=lambda each: _KINDS.index(each.kind))[:4]
 
 
-def holders(host: HostContext, module: str) -> list[PackageConflict]:
+def find_providers(host: HostContext, module: str) -> list[PackageConflict]:
     """Return the conflicting packages that should have provided a missing module."""
     python, package = host.view.facts.python, module.partition(".")[0].lower()
     recorded = (each for each in (python.misfits if python else ()) if each.kind not in ("lacks", "shadows"))
     return [each for each in recorded if each.name.lower().replace("-", "_") == package][:2]
 
 
-def headline(conflict: PackageConflict) -> str:
+def describe_for_title(conflict: PackageConflict) -> str:
     """Describe a conflict in a clause that can follow "and" in a title."""
     own = _name_and_version(conflict)
     return {
@@ -42,7 +42,7 @@ def _name_and_version(conflict: PackageConflict) -> str:
     return f"`{conflict.name}` {conflict.version}".rstrip()
 
 
-def evidence(host: HostContext, conflicts: list[PackageConflict]) -> list[Evidence]:
+def build_evidence(host: HostContext, conflicts: list[PackageConflict]) -> list[Evidence]:
     texts = []
     for each in conflicts:
         way = {"user": ", the user's own site directory", "PYTHONPATH": ", through PYTHONPATH", None: ""}[each.way]
@@ -57,15 +57,15 @@ def evidence(host: HostContext, conflicts: list[PackageConflict]) -> list[Eviden
     return [host.evidence(text) for text in dict.fromkeys(texts)]
 
 
-def fixes(host: HostContext, conflicts: list[PackageConflict]) -> list[Fix]:
+def build_fixes(host: HostContext, conflicts: list[PackageConflict]) -> list[Fix]:
     """Return fixes that leave out the directories from outside the environment, followed by advice on packages."""
     found = []
     if any(each.way == "user" for each in conflicts):
-        found += assigned(host, "leave out the user's own site directory", {"PYTHONNOUSERSITE": "1"})
+        found += fix_by_setting(host, "leave out the user's own site directory", {"PYTHONNOUSERSITE": "1"})
     for directory in dict.fromkeys(each.directory for each in conflicts if each.way == "PYTHONPATH"):
         entries = host.view.env.get("PYTHONPATH", "").split(":")
         kept = [each for each in entries if each and normpath(join(host.view.cwd, each)) != directory]
-        found += assigned(host, f"remove `{directory}` from PYTHONPATH", {"PYTHONPATH": ":".join(kept)})
+        found += fix_by_setting(host, f"remove `{directory}` from PYTHONPATH", {"PYTHONPATH": ":".join(kept)})
     python = host.view.facts.python
     for each in conflicts[:1]:
         if python and each.kind in ("absent", "version") and not each.way:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from posixpath import basename
 
-from rankdoctor.analysis.fixes import changed, prefixed
+from rankdoctor.analysis.fixes import fix_launcher_args, fix_with_prefix
 from rankdoctor.analysis.rendezvous.find import agent_of, calls
 from rankdoctor.engine.context import HostContext, JobContext
 from rankdoctor.launch.slurm.srun import Srun
@@ -14,7 +14,7 @@ from rankdoctor.model.resources import Resources
 MIB = 2**20
 
 
-def rooms(context: JobContext) -> Iterator[tuple[HostContext, Resources]]:
+def hosts_with_resources(context: JobContext) -> Iterator[tuple[HostContext, Resources]]:
     """Yield each host that was really reached, with its resources. A login node's say nothing about compute nodes."""
     return (
         (host, resources) for host in context.hosts if (resources := host.view.facts.room) and not host.group.modelled
@@ -49,23 +49,25 @@ def size(count: int) -> str:
     return f"{count} bytes"
 
 
-def raised(host: HostContext, flag: str, what: str, value: int) -> list[Fix]:
+def raise_limit_fixes(host: HostContext, flag: str, what: str, value: int) -> list[Fix]:
     """Return the fixes that raise the soft limit that `ulimit` sets with `flag`. A negative `value` means unlimited."""
     fixes = []
     for launcher, _ in host.group.each(Srun):
         if not any(word.startswith("--prop") for word in launcher.words):
             title = "stop `srun` from propagating this shell's limits to the ranks"
-            fixes += changed(host, title, launcher, [launcher.words[0], "--propagate=NONE", *launcher.words[1:]])
+            fixes += fix_launcher_args(
+                host, title, launcher, [launcher.words[0], "--propagate=NONE", *launcher.words[1:]]
+            )
     title = f"raise the limit on {what}"
     prefix = ["sh", "-c", f'ulimit -S -{flag} {"unlimited" if value < 0 else value}; exec "$@"', "sh"]
     launchers, agent = host.group.launchers, agent_of(host)
     if agent is None:
-        return fixes + prefixed(host, title, prefix)
+        return fixes + fix_with_prefix(host, title, prefix)
     # The agent holds the store's sockets, so it needs the limit as much as its ranks do.
     at = launchers.index(agent)
     if at == 0:
         return [*fixes, host.context.job.prefixed(prefix).as_fix(title)]
-    return fixes + prefixed(host, title, prefix, launchers[at - 1])
+    return fixes + fix_with_prefix(host, title, prefix, launchers[at - 1])
 
 
 def _rank_counts(context: JobContext) -> dict[int, Counter[str]]:

@@ -2,13 +2,13 @@
 
 from posixpath import isabs
 
-from rankdoctor.analysis.containers import unbound
-from rankdoctor.analysis.fixes import prefixed
+from rankdoctor.analysis.containers import explain_outside_container
+from rankdoctor.analysis.fixes import fix_with_prefix
 from rankdoctor.engine.context import HostContext
 from rankdoctor.model.report import Evidence, Fix
 
 
-def displaced(host: HostContext) -> bool:
+def lacks_working_directory(host: HostContext) -> bool:
     """Return whether the intended working directory is missing on this host."""
     notes = host.context.probe_results[host.group].notes
     return host.view.facts.workdir_missing or any(n.kind == "no-folder" and n.host == host.name for n in notes)
@@ -24,13 +24,13 @@ def lacks_relative_file(host: HostContext) -> bool:
     return bool(python and any(each.certain and each.place is None for each in python.missing))
 
 
-def elsewhere(host: HostContext) -> tuple[list[Evidence], list[Fix]]:
+def explain_wrong_directory(host: HostContext) -> tuple[list[Evidence], list[Fix]]:
     """Explain a path that is not found because the ranks start in a container or another directory, and offer a fix."""
-    if outside_container := unbound(host):
+    if outside_container := explain_outside_container(host):
         return outside_container
     cwd = host.context.shell.cwd
     if not lacks_relative_file(host) or host.view.cwd == cwd:
         return [], []
     evidence = [host.evidence(f"the ranks start in `{host.view.cwd}`, and your shell is in `{cwd}`")]
     by_default = host.view.cwd == host.view.env.get("HOME")
-    return evidence, prefixed(host, f"start in `{cwd}`", ["env", "-C", cwd]) if by_default else []
+    return evidence, fix_with_prefix(host, f"start in `{cwd}`", ["env", "-C", cwd]) if by_default else []

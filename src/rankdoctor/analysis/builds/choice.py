@@ -10,7 +10,7 @@ from posixpath import dirname, normpath
 from typing import NamedTuple
 
 from rankdoctor.analysis.builds.cpu_names import target_of, without_target
-from rankdoctor.analysis.variables.forwarding import entries, shell_entries
+from rankdoctor.analysis.variables.forwarding import shell_entries, split_search_path
 from rankdoctor.data.search_locations import places
 from rankdoctor.engine.context import HostContext, per_group
 from rankdoctor.model.launcher_env import Executable
@@ -22,7 +22,7 @@ _MOST_SHOWN = 12
 _SYSTEM_PREFIXES = ("", "/", "/usr", "/usr/local")
 
 
-class Candidate(NamedTuple):
+class BuildCandidate(NamedTuple):
     """An installed copy that a fix could name."""
 
     path: str
@@ -42,20 +42,20 @@ class Preference(NamedTuple):
     """A kind of evidence for a build. Applying it keeps the candidates with the highest score."""
 
     reason: str
-    score: Callable[[Candidate], int]
+    score: Callable[[BuildCandidate], int]
 
 
 class Choice(NamedTuple):
     """The result of comparing candidates."""
 
-    remaining: list[Candidate]
+    remaining: list[BuildCandidate]
     """One copy of each build that fits and that no preference has ruled out."""
-    rejected: list[Candidate]
+    rejected: list[BuildCandidate]
     reason: str = ""
     """The evidence that singled out one build among several."""
 
     @property
-    def chosen(self) -> Candidate | None:
+    def chosen(self) -> BuildCandidate | None:
         """Return the chosen build, or None unless exactly one remains."""
         return self.remaining[0] if len(self.remaining) == 1 else None
 
@@ -80,14 +80,16 @@ class Choice(NamedTuple):
         return []
 
 
-def program_candidate(program: Executable) -> Candidate:
+def program_candidate(program: Executable) -> BuildCandidate:
     """Describe a copy of a program. Links to one Python count as different builds, since each has its own packages."""
     path = program.path or program.word
     build = path if program.kind == "python" else program.build or program.real_path
-    return Candidate(path, build, (program.real_path or path,))
+    return BuildCandidate(path, build, (program.real_path or path,))
 
 
-def choose(host: HostContext, candidates: Iterable[Candidate], preferences: Sequence[Preference] = ()) -> Choice:
+def choose_build(
+    host: HostContext, candidates: Iterable[BuildCandidate], preferences: Sequence[Preference] = ()
+) -> Choice:
     """Drop the candidates that do not fit, then apply the preferences in order until one build is left."""
     judged = [each._replace(rejection=each.rejection or _cpu_rejection(host, each)) for each in candidates]
     fitting, reason = [each for each in judged if not each.rejection], ""
@@ -100,32 +102,36 @@ def choose(host: HostContext, candidates: Iterable[Candidate], preferences: Sequ
     return Choice(_one_per_build(fitting), [each for each in judged if each.rejection], reason)
 
 
-def named_by_user(host: HostContext, variable: str, candidates: Sequence[Candidate]) -> list[Preference]:
+def prefer_users_search_path(
+    host: HostContext, variable: str, candidates: Sequence[BuildCandidate]
+) -> list[Preference]:
     """Prefer the build that the user's shell or start-up files put in this search path.
 
     If a value has several, the first one counts, as it would in that shell. This needs the answer to `Startup()`.
     """
     directories = {each.directory for each in candidates}
 
-    def first_in(*values: Iterable[str]) -> Callable[[Candidate], int]:
+    def first_in(*values: Iterable[str]) -> Callable[[BuildCandidate], int]:
         first_entries = {next((entry for entry in value if entry in directories), None) for value in values}
         return lambda each: each.directory in first_entries
 
     broken = [each for each in host.view.facts.search_paths if each.variable == variable]
     intended = [dirname(each.text) if each.state == "file" else each.meant or "" for each in broken]
-    settings = [entries(each.value) for each in host.view.answer(Startup()) or () if each.name == variable]
-    searched = [*shell_entries(host, variable), *entries(host.view.env.get(variable, ""))]
+    settings = [split_search_path(each.value) for each in host.view.answer(Startup()) or () if each.name == variable]
+    searched = [*shell_entries(host, variable), *split_search_path(host.view.env.get(variable, ""))]
     return [
         Preference(f"your {variable} names it", first_in(searched)),
-        Preference(f"a broken entry of {variable} was meant to name it", first_in(entries(":".join(intended)))),
+        Preference(
+            f"a broken entry of {variable} was meant to name it", first_in(split_search_path(":".join(intended)))
+        ),
         Preference(f"a start-up file puts it in {variable}", first_in(*settings)),
     ]
 
 
-def installed_with(host: HostContext, path: str) -> Preference:
+def prefer_installed_with(host: HostContext, path: str) -> Preference:
     """Prefer the build that is in the same installation as this file."""
 
-    def closeness(candidate: Candidate) -> int:
+    def closeness(candidate: BuildCandidate) -> int:
         if candidate.directory == dirname(normpath(path)):
             return len(path)
         prefix = _install_prefix(candidate.directory)
@@ -136,7 +142,7 @@ def installed_with(host: HostContext, path: str) -> Preference:
     return Preference(f"it is installed with `{path}`", closeness)
 
 
-def in_active_prefix(host: HostContext) -> Preference:
+def prefer_active_prefix(host: HostContext) -> Preference:
     """Prefer the build under a prefix that a variable such as CONDA_PREFIX or EBROOTHDF5 names."""
     envs = (host.context.shell.env, host.view.env)
     pattern = re.compile(places()["variables"])
@@ -153,9 +159,9 @@ def _install_prefix(directory: str) -> str:
     return found[1] if found else ""
 
 
-def _one_per_build(candidates: list[Candidate]) -> list[Candidate]:
+def _one_per_build(candidates: list[BuildCandidate]) -> list[BuildCandidate]:
     """Return the first copy of each build."""
-    firsts: dict[Hashable, Candidate] = {}
+    firsts: dict[Hashable, BuildCandidate] = {}
     for each in candidates:
         firsts.setdefault(each.build, each)
     return list(firsts.values())
@@ -172,7 +178,7 @@ def _cpus_of_launch(host: HostContext) -> dict[Cpu, str]:
     return cpus
 
 
-def _cpu_rejection(host: HostContext, candidate: Candidate) -> str:
+def _cpu_rejection(host: HostContext, candidate: BuildCandidate) -> str:
     """Return why some host's CPU cannot run the candidate, judging by its directories' names, or ""."""
     return _cpu_rejection_of_directories(host, tuple(dict.fromkeys(map(dirname, (candidate.path, *candidate.files)))))
 
@@ -188,7 +194,7 @@ def _cpu_rejection_of_directories(host: HostContext, directories: tuple[str, ...
     return ""
 
 
-def _closest_to_cpu(host: HostContext, candidates: list[Candidate]) -> list[Candidate]:
+def _closest_to_cpu(host: HostContext, candidates: list[BuildCandidate]) -> list[BuildCandidate]:
     """Return the builds that best match the hosts' CPU, if the candidates are one package built for several CPUs."""
     cpu = next(iter(_cpus_of_launch(host)), None)
     if cpu is None or len({without_target(each.directory, cpu) for each in candidates}) > 1:

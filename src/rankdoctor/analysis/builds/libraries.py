@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from posixpath import basename
 
 from rankdoctor.analysis.builds.choice import (
-    Candidate,
+    BuildCandidate,
     Choice,
     Preference,
-    choose,
-    in_active_prefix,
-    installed_with,
-    named_by_user,
+    choose_build,
+    prefer_active_prefix,
+    prefer_installed_with,
+    prefer_users_search_path,
 )
 from rankdoctor.data.builds import build_names
 from rankdoctor.engine.context import HostContext
@@ -27,42 +27,44 @@ def choose_copy(host: HostContext, copies: Sequence[Copy], needed_by: str | None
     """Choose among copies of a library that the file `needed_by` needs. Return the choice and the chosen copy, if
     any."""
     by_path = {copy.path: copy for copy in reversed(copies)}
-    candidates = [Candidate(copy.path, copy.build or copy.path, copy.files, _rejection(host, copy)) for copy in copies]
+    candidates = [
+        BuildCandidate(copy.path, copy.build or copy.path, copy.files, _rejection(host, copy)) for copy in copies
+    ]
     later_on_path = [copy.path for copy in reversed(copies) if copy.on_path]
     python = host.view.facts.python
     preferences = [
-        *named_by_user(host, "LD_LIBRARY_PATH", candidates)[:2],
+        *prefer_users_search_path(host, "LD_LIBRARY_PATH", candidates)[:2],
         Preference(
             "the loader's search reaches it next",
             lambda each: later_on_path.index(each.path) + 1 if each.path in later_on_path else 0,
         ),
-        *named_by_user(host, "LD_LIBRARY_PATH", candidates)[2:],
+        *prefer_users_search_path(host, "LD_LIBRARY_PATH", candidates)[2:],
         Preference("it uses the job's own MPI", lambda each: _keeps_jobs_mpi(host, by_path[each.path])),
-        *(installed_with(host, path) for path in (needed_by, python and python.executable) if path),
+        *(prefer_installed_with(host, path) for path in (needed_by, python and python.executable) if path),
         Preference("it uses the launcher's MPI", lambda each: _launcher_match_score(host, by_path[each.path])),
-        in_active_prefix(host),
+        prefer_active_prefix(host),
         Preference(
             "its directory is named for the job's CUDA", lambda each: _is_named_for_jobs_cuda(host, by_path[each.path])
         ),
         Preference("its directory is named for the job's MPI", lambda each: _is_named_for_jobs_mpi(host, each.path)),
     ]
-    choice = choose(host, candidates, preferences)
+    choice = choose_build(host, candidates, preferences)
     return choice, by_path[choice.chosen.path] if choice.chosen else None
 
 
-def clash(mpis: Sequence[MpiLibrary], names: Iterable[str]) -> bool:
+def mpis_conflict(mpis: Sequence[MpiLibrary], names: Iterable[str]) -> bool:
     """Return whether these MPI libraries conflict in one process. They do not if `names` has a shim between them."""
     if len({each.family for each in mpis}) < 2:
         return False
     return not any(basename(name).startswith(build_names().mpi_shims) for name in names)
 
 
-def described(mpi: MpiLibrary) -> str:
+def describe_mpi(mpi: MpiLibrary) -> str:
     """Return the library's vendor and version, as in `Open MPI 4.1.6`."""
     return f"{mpi.vendor} {mpi.version}".strip()
 
 
-def obstacle(fault: Fault) -> str:
+def describe_load_failure(fault: Fault) -> str:
     """Say what stops a copy from loading, as the end of a sentence that begins with its path."""
     if fault.kind == "missing":
         return f"needs `{fault.name}`"
@@ -76,16 +78,16 @@ def obstacle(fault: Fault) -> str:
 def _rejection(host: HostContext, copy: Copy) -> str:
     """Return why the copy does not fit the host or the rest of the process, or "" if it fits."""
     if copy.then and copy.then.kind == "isa":
-        return obstacle(copy.then)
+        return describe_load_failure(copy.then)
     rest = _other_library_names(host, copy)
-    if clash(copy.mpis, [*rest, *copy.needs]):
+    if mpis_conflict(copy.mpis, [*rest, *copy.needs]):
         own = [each for each in host.view.facts.mpis if basename(each.path) in rest] or copy.mpis
         # If the job already loads two MPIs, a copy of an unrelated library is not to blame.
         other = next((each for each in copy.mpis if each.family not in {mpi.family for mpi in own}), None)
         if other:
-            return f"brings {described(other)} into a process that uses {described(own[0])}"
-        if not clash(host.view.facts.mpis, rest):
-            return f"puts {described(copy.mpis[0])} and {described(copy.mpis[-1])} into one process"
+            return f"brings {describe_mpi(other)} into a process that uses {describe_mpi(own[0])}"
+        if not mpis_conflict(host.view.facts.mpis, rest):
+            return f"puts {describe_mpi(copy.mpis[0])} and {describe_mpi(copy.mpis[-1])} into one process"
     process_cuda, copy_cuda = _cuda_majors([*rest, basename(copy.path)]), _cuda_majors(copy.needs)
     if process_cuda and copy_cuda - process_cuda:
         return (
@@ -124,9 +126,9 @@ def _is_named_for_jobs_cuda(host: HostContext, copy: Copy) -> int:
 def _keeps_jobs_mpi(host: HostContext, copy: Copy) -> bool:
     """Return whether the copy needs only the job's MPI, and its directory does not shadow that MPI."""
     rest = _other_library_names(host, copy)
-    own = {described(each) for each in host.view.facts.mpis if basename(each.path) in rest}
+    own = {describe_mpi(each) for each in host.view.facts.mpis if basename(each.path) in rest}
     job_needs, copy_needs = (set(filter(_MPI_SONAME.fullmatch, names)) for names in (rest, copy.needs))
-    return (not job_needs or copy_needs <= job_needs) and (not own or set(map(described, copy.mpis)) <= own)
+    return (not job_needs or copy_needs <= job_needs) and (not own or set(map(describe_mpi, copy.mpis)) <= own)
 
 
 def _launcher_match_score(host: HostContext, copy: Copy) -> int:
@@ -143,7 +145,7 @@ def _launcher_match_score(host: HostContext, copy: Copy) -> int:
         return 0
     if mpirun.mpi_launcher is None or not mpi.version or mpirun.mpi_launcher.version != mpi.version:
         return 1
-    return 3 if installed_with(host, mpirun.real_path or "").score(Candidate(mpi.path, "")) else 2
+    return 3 if prefer_installed_with(host, mpirun.real_path or "").score(BuildCandidate(mpi.path, "")) else 2
 
 
 def _is_named_for_jobs_mpi(host: HostContext, path: str) -> bool:

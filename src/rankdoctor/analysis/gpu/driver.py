@@ -3,7 +3,7 @@
 import re
 from posixpath import basename, dirname, join, normpath
 
-from rankdoctor.analysis.fixes import assigned, extended
+from rankdoctor.analysis.fixes import fix_by_setting, fix_search_paths
 from rankdoctor.analysis.gpu.job import GpuJob
 from rankdoctor.engine.context import Ask
 from rankdoctor.model.cuda import Driver, OtherDrivers, Version
@@ -48,11 +48,13 @@ def other_driver_fixes(job: GpuJob, minimum: Version = ()) -> list[Fix]:
     for compat_directory in _other_drivers(job, minimum):
         if compat_directory:
             title = f"use the forward-compatibility driver in `{compat_directory}`"
-            fixes += extended(host, title, {"LD_LIBRARY_PATH": ((compat_directory,), ())})
+            fixes += fix_search_paths(host, title, {"LD_LIBRARY_PATH": ((compat_directory,), ())})
         else:
             path = job.env.get("LD_LIBRARY_PATH", "").split(":")
             kept = [each for each in path if normpath(join(host.view.cwd, each)) != directory]
-            fixes += assigned(host, f"take `{directory}` out of LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ":".join(kept)})
+            fixes += fix_by_setting(
+                host, f"take `{directory}` out of LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ":".join(kept)}
+            )
     return fixes
 
 

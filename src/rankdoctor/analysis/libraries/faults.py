@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from rankdoctor.analysis.builds.choice import Choice
 from rankdoctor.analysis.builds.libraries import choose_copy
-from rankdoctor.analysis.fixes import cured
+from rankdoctor.analysis.fixes import fix_library_search
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.data.runtimes import runtime_of
 from rankdoctor.engine.context import Ask, HostContext, JobContext
@@ -156,7 +156,7 @@ class Case(NamedTuple):
             choice, copy = choose_copy(self.host, copies, dependents[-1] if dependents else None)
             evidence += choice.evidence(self.host)
             if copy and copy.cure:
-                return evidence, cured(self.host, copy.cure)
+                return evidence, fix_library_search(self.host, copy.cure)
             if choice.remaining:
                 return evidence, choice.advice("put its directory first in LD_LIBRARY_PATH")
         return evidence, []
@@ -193,7 +193,7 @@ def severity_of(host: HostContext, load: Load) -> Severity:
     return "note" if load.when == "optional" else "warning"
 
 
-def cases(context: JobContext, cause: Cause) -> Iterator[Case | Ask]:
+def library_cases(context: JobContext, cause: Cause) -> Iterator[Case | Ask]:
     """Return the job's cases with this cause, and the questions that must be answered first."""
     return (each for each in context.cached(_all_cases) if isinstance(each, Ask) or each.cause == cause)
 

@@ -2,10 +2,10 @@
 
 from posixpath import basename, dirname
 
-from rankdoctor.analysis.builds.libraries import obstacle
-from rankdoctor.analysis.fixes import cured
+from rankdoctor.analysis.builds.libraries import describe_load_failure
+from rankdoctor.analysis.fixes import fix_library_search
 from rankdoctor.analysis.libraries.faults import Case
-from rankdoctor.analysis.variables.forwarding import why_lacking
+from rankdoctor.analysis.variables.forwarding import explain_lost_variable
 from rankdoctor.model.report import Evidence, Fix
 
 _VIA = {
@@ -19,14 +19,14 @@ _VIA = {
 }
 
 
-def lacking(case: Case) -> str:
+def describe_missing_symbol(case: Case) -> str:
     """Name the symbol or symbol version that the library lacks."""
     if case.fault.kind == "version":
         return f"version `{case.fault.detail}`"
     return f"`{case.fault.detail}`"
 
 
-def chosen(case: Case) -> Evidence:
+def describe_loaded_copy(case: Case) -> Evidence:
     """Describe which file the loader uses, and why."""
     fault = case.fault
     reasons = [_VIA[fault.via]] if fault.via in _VIA else []
@@ -38,7 +38,7 @@ def chosen(case: Case) -> Evidence:
     return case.host.evidence(text)
 
 
-def replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
+def offer_replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
     """Say which other copies the host has, and offer the one that fits."""
     host = case.host
     choice, copy = case.choose_other_copy()
@@ -48,10 +48,12 @@ def replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
     if copy.cure is None:
         return evidence, [Fix(f"try `{copy.path}`: {action}")]
     if copy.then:
-        evidence.append(host.evidence(f"another copy is `{copy.path}`, which in turn {obstacle(copy.then)}"))
+        evidence.append(
+            host.evidence(f"another copy is `{copy.path}`, which in turn {describe_load_failure(copy.then)}")
+        )
     else:
         later = "; the search would reach it later" if copy.on_path else ""
         evidence.append(host.evidence(f"the load succeeds with `{copy.path}`{later}"))
     if not copy.on_path:
-        evidence += why_lacking(host, "LD_LIBRARY_PATH", dirname(copy.path))
-    return evidence, cured(host, copy.cure)
+        evidence += explain_lost_variable(host, "LD_LIBRARY_PATH", dirname(copy.path))
+    return evidence, fix_library_search(host, copy.cure)

@@ -20,7 +20,7 @@ _SUPPORT_LIBRARY = re.compile(r"lib(open-rte|open-pal|hwloc|pmix)[-.]")
 _TRAITS: tuple[Trait, ...] = ("vendor", "series", "version", "zlib", "hwloc", "pmix")
 
 
-class Broken(NamedTuple):
+class FailedMpiLaunch(NamedTuple):
     """An MPI launcher that failed to launch the probe."""
 
     context: JobContext
@@ -47,20 +47,20 @@ class Broken(NamedTuple):
         return self.context.fix(title, self.launcher, words)
 
 
-def broken(context: JobContext) -> Iterator[Broken]:
+def failed_mpi_launches(context: JobContext) -> Iterator[FailedMpiLaunch]:
     """Yield each real MPI launch of the probe that failed."""
     for group, probe_result in context.probe_results.items():
         launcher = next((launcher for launcher, _ in group.each(MpiLauncher)), None)
         if launcher and not launcher.modelled and probe_result.breakdown:
-            yield Broken(context, group, launcher, probe_result.breakdown)
+            yield FailedMpiLaunch(context, group, launcher, probe_result.breakdown)
 
 
-def ended(ran: Ran) -> str:
+def describe_exit(ran: Ran) -> str:
     """Describe how a command ended."""
     return "did not end" if ran.status is None else f"ended with status {ran.status}"
 
 
-def trait(build: Build, name: Trait) -> str:
+def describe_trait(build: Build, name: Trait) -> str:
     """Describe one property of a build, or return "" if it is unknown."""
     version = build.version and f"{build.vendor} {build.version}"
     return {
@@ -73,14 +73,17 @@ def trait(build: Build, name: Trait) -> str:
     }[name]
 
 
-def differences(one: Build, other: Build) -> list[Trait]:
+def differing_traits(one: Build, other: Build) -> list[Trait]:
     """Return the properties that are known for both builds and differ."""
-    return [name for name in _TRAITS if len({trait(one, name), trait(other, name)} - {""}) == 2]
+    return [name for name in _TRAITS if len({describe_trait(one, name), describe_trait(other, name)} - {""}) == 2]
 
 
-def described(build: Build) -> str:
+def describe_build(build: Build) -> str:
     """Describe a build by its path and all its known properties."""
-    parts = [trait(build, "version") or build.vendor, *(trait(build, name) for name in ("zlib", "hwloc", "pmix"))]
+    parts = [
+        describe_trait(build, "version") or build.vendor,
+        *(describe_trait(build, name) for name in ("zlib", "hwloc", "pmix")),
+    ]
     parts += [build.prefix and f"prefix {build.prefix}", build.build_id and f"build id {build.build_id[:12]}"]
     return f"`{build.path}` ({', '.join(filter(None, parts))})"
 
@@ -101,7 +104,7 @@ def _question_for(facts: Facts) -> MpiBuilds:
     return MpiBuilds((facts.mpi.path, *dict.fromkeys(path for path in paths if _SUPPORT_LIBRARY.match(basename(path)))))
 
 
-def spans_hosts(host: HostContext) -> bool:
+def has_remote_ranks(host: HostContext) -> bool:
     """Return whether the ranks were really started on several hosts, or on a host other than their launcher's."""
     group = host.group
     return not group.modelled and (
@@ -115,7 +118,7 @@ def _multi_host_launches(context: JobContext) -> set[int]:
     return {number for number in numbered if len({host.name for host in context.hosts_of_launch(number)}) > 1}
 
 
-def one_build(launch: Broken, survey: DaemonSurvey) -> Iterator[Fix]:
+def same_build_fixes(launch: FailedMpiLaunch, survey: DaemonSurvey) -> Iterator[Fix]:
     """Yield fixes that make every host use the same build, preferably the launcher's own."""
     launcher, own = launch.launcher, survey.launcher.daemon.build if survey.launcher.daemon else None
 
@@ -142,4 +145,6 @@ def one_build(launch: Broken, survey: DaemonSurvey) -> Iterator[Fix]:
 
 
 def _is_install_of(install: Install, prefix: str, build: Build) -> bool:
-    return install.prefix == prefix and install.build.vendor == build.vendor and not differences(install.build, build)
+    return (
+        install.prefix == prefix and install.build.vendor == build.vendor and not differing_traits(install.build, build)
+    )

@@ -3,15 +3,15 @@
 from posixpath import basename, dirname
 
 from rankdoctor.analysis.builds.choice import (
-    Candidate,
+    BuildCandidate,
     Choice,
     Preference,
-    choose,
-    in_active_prefix,
-    installed_with,
-    named_by_user,
+    choose_build,
+    prefer_active_prefix,
+    prefer_installed_with,
+    prefer_users_search_path,
 )
-from rankdoctor.analysis.fixes import extended
+from rankdoctor.analysis.fixes import fix_search_paths
 from rankdoctor.analysis.nccl.network import PROVIDERS, devices_of
 from rankdoctor.analysis.nccl.plugins import Kind, Plugin, accepted_symbol, plugin_names
 from rankdoctor.analysis.nccl.rank import NcclRank
@@ -68,15 +68,15 @@ def suggest_copies(rank: NcclRank, kind: Kind) -> tuple[list[Evidence], list[Fix
 
 
 def _choose(rank: NcclRank, copies: list[PluginCopy], needed_by: str | None) -> Choice:
-    candidates = [Candidate(each.path, each.build or each.path) for each in copies]
+    candidates = [BuildCandidate(each.path, each.build or each.path) for each in copies]
     on_path = {each.path for each in copies if each.on_path}
     preferences = [
         Preference("it is on the loader's path", lambda each: each.path in on_path),
-        *named_by_user(rank.host, "LD_LIBRARY_PATH", candidates),
+        *prefer_users_search_path(rank.host, "LD_LIBRARY_PATH", candidates),
     ]
     if needed_by:
-        preferences.append(installed_with(rank.host, needed_by))
-    return choose(rank.host, candidates, [*preferences, in_active_prefix(rank.host)])
+        preferences.append(prefer_installed_with(rank.host, needed_by))
+    return choose_build(rank.host, candidates, [*preferences, prefer_active_prefix(rank.host)])
 
 
 def _name_parts(name: str) -> frozenset[str]:
@@ -88,7 +88,9 @@ def _name_parts(name: str) -> frozenset[str]:
 
 
 def _search_path_fixes(rank: NcclRank, directory: str) -> list[Fix]:
-    return extended(rank.host, f"put `{directory}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((directory,), ())})
+    return fix_search_paths(
+        rank.host, f"put `{directory}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((directory,), ())}
+    )
 
 
 def _open_file_fixes(rank: NcclRank, kind: Kind, plugin: Plugin, path: str, on_path: bool) -> list[Fix]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from posixpath import basename
 
-from rankdoctor.analysis.fixes import assigned
+from rankdoctor.analysis.fixes import fix_by_setting
 from rankdoctor.analysis.nccl.plugins import Kind, Plugin, choose_plugin
 from rankdoctor.analysis.nccl.settings import Setting, conf_settings, parse_integer
 from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call
@@ -73,7 +73,7 @@ class RankEnv:
         edit = [Fix(f"write `{assignments}` at {old.place.path}:{old.place.line}")] if old and old.place else []
         if (old and old.in_code) or MASK in values.values():
             return edit or [Fix(title)]
-        return (assigned(self.host, title, values) + edit) or [Fix(title)]
+        return (fix_by_setting(self.host, title, values) + edit) or [Fix(title)]
 
     def _edits(self, old: Setting, name: str, value: str) -> tuple[Edit, ...]:
         """Return the edits that change the setting in a job file.

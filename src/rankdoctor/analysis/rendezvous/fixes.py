@@ -1,6 +1,6 @@
 """Fixes that change the rendezvous address or port."""
 
-from rankdoctor.analysis.fixes import assigned, changed, exporting, prefixed
+from rankdoctor.analysis.fixes import export_prefix, fix_by_setting, fix_launcher_args, fix_with_prefix
 from rankdoctor.analysis.rendezvous.find import ADDRESS, PORT, Participant, Rendezvous
 from rankdoctor.analysis.rendezvous.routes import best_addresses
 from rankdoctor.launch.python.accelerate import Accelerate
@@ -35,8 +35,8 @@ def address_fixes(rendezvous: Rendezvous, participant: Participant) -> list[Fix]
     host, fixes = server.host, []
     steps = [launcher for launcher, _ in host.group.each(Srun)]
     if steps and participant.call and not participant.place(ADDRESS):
-        fixes += prefixed(
-            host, "use the step's first node as the rendezvous address", exporting([f"{ADDRESS}={_FIRST_NODE}"])
+        fixes += fix_with_prefix(
+            host, "use the step's first node as the rendezvous address", export_prefix([f"{ADDRESS}={_FIRST_NODE}"])
         )
     if any(launcher.granted for launcher in host.group.launchers):
         return fixes or advice  # the real job may be given other nodes
@@ -68,8 +68,10 @@ def _change_fixes(rendezvous: Rendezvous, participant: Participant, name: str, v
                 return [Fix(f"{title}, in `--rdzv_endpoint`")]
             flag = "--rdzv_endpoint"
             value = f"[{hostname}]:{port}" if ":" in hostname else f"{hostname}:{port}"
-        return changed(host, title, rendezvous.agent, rendezvous.agent.with_options([f"{flag}={value}"], [flag]))
+        return fix_launcher_args(
+            host, title, rendezvous.agent, rendezvous.agent.with_options([f"{flag}={value}"], [flag])
+        )
     if isinstance(launcher, Accelerate | Deepspeed):
-        return changed(host, title, launcher, launcher.with_options([f"{flag}={value}"], [flag])) + advice
+        return fix_launcher_args(host, title, launcher, launcher.with_options([f"{flag}={value}"], [flag])) + advice
     # The script's own value may be only a default. Verifying the fix shows whether the variable overrides it.
-    return assigned(host, title, {name: value}) + advice
+    return fix_by_setting(host, title, {name: value}) + advice

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rankdoctor.analysis.variables.reads import holds
+from rankdoctor.analysis.variables.reads import condition_holds
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Place
 from rankdoctor.model.python import Conditions, InitCall
@@ -44,7 +44,7 @@ def group_call(view: HostView, env: dict[str, str]) -> GroupCall | None:
 def taken_by(ways: tuple[Conditions, ...], env: dict[str, str]) -> bool | None:
     """Return whether any of these sets of conditions holds, or None if that is not known."""
     answers = [
-        [None if test == "maybe" else holds(env.get(name), test, operand) for name, test, operand in way]
+        [None if test == "maybe" else condition_holds(env.get(name), test, operand) for name, test, operand in way]
         for way in ways
     ]
     if any(all(way) for way in answers):

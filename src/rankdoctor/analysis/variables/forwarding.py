@@ -24,24 +24,24 @@ class Loss(NamedTuple):
     from_shell: bool
 
 
-def entries(value: str) -> list[str]:
+def split_search_path(value: str) -> list[str]:
     """Split a search path into its normalised, non-empty entries."""
     return [normpath(entry) for entry in re.split("[:;]", value) if entry]
 
 
-def upstream(host: HostContext) -> list[tuple[Launcher, dict[str, str]]]:
+def launcher_environments(host: HostContext) -> list[tuple[Launcher, dict[str, str]]]:
     """Return each launcher whose environment is known, with that environment."""
     known = [(launcher, launcher.launcher_env.env) for launcher in host.group.launchers if launcher.launcher_env]
     first = host.group.launchers[:1]
     return [(launcher, host.context.shell.env) for launcher in first if not launcher.launcher_env] + known
 
 
-def loss(host: HostContext, name: str) -> Loss | None:
+def find_loss(host: HostContext, name: str) -> Loss | None:
     """Find the last launcher that is known to drop the variable, and that had more of it than the ranks have."""
     rank_value = host.view.env_of(host.view.ranks[0]).get(name)
     if UNKNOWN in (rank_value or ""):
         return None
-    for launcher, env in reversed(upstream(host)):
+    for launcher, env in reversed(launcher_environments(host)):
         value = env.get(name)
         if not value or UNKNOWN in value or name in launcher.sets or not launcher.drop_reason(name):
             continue
@@ -49,7 +49,9 @@ def loss(host: HostContext, name: str) -> Loss | None:
         if launcher.container and any(name in each.sets for each in from_here):
             continue
         lost = (
-            [each for each in entries(value) if each not in entries(rank_value or "")] if name in SEARCH_PATHS else []
+            [each for each in split_search_path(value) if each not in split_search_path(rank_value or "")]
+            if name in SEARCH_PATHS
+            else []
         )
         if (
             lost
@@ -72,14 +74,14 @@ def _is_overridden_by_image(host: HostContext, launcher: Launcher, name: str, va
 
 def shell_entries(host: HostContext, name: str) -> tuple[str, ...]:
     """Return the directories that this search path has in the user's shell or in any launcher's environment."""
-    envs = [host.context.shell.env, *(env for _, env in upstream(host))]
-    return tuple(dict.fromkeys(entry for env in envs for entry in entries(env.get(name, ""))))
+    envs = [host.context.shell.env, *(env for _, env in launcher_environments(host))]
+    return tuple(dict.fromkeys(entry for env in envs for entry in split_search_path(env.get(name, ""))))
 
 
-def why_lacking(host: HostContext, name: str, directory: str | None = None) -> list[Evidence]:
+def explain_lost_variable(host: HostContext, name: str, directory: str | None = None) -> list[Evidence]:
     """Explain why the ranks lack this variable, or this directory in it. This needs the answer to `Startup()`."""
     evidence = []
-    lost = loss(host, name)
+    lost = find_loss(host, name)
     if lost and (directory is None or normpath(directory) in lost.entries):
         holder = "your shell" if lost.from_shell else lost.launcher.label
         had = f"{holder} has that directory in {name}" if directory else f"{holder} has {name}"
@@ -96,7 +98,7 @@ def why_lacking(host: HostContext, name: str, directory: str | None = None) -> l
         if (
             setting.name == name
             and not system_path
-            and (directory is None or normpath(directory) in entries(setting.value))
+            and (directory is None or normpath(directory) in split_search_path(setting.value))
         ):
             action = f"adds that directory to {name}" if directory else f"sets {name}"
             return evidence + _explain_start_up_line(host, setting, action)

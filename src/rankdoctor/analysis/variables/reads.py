@@ -4,8 +4,8 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import changed, exporting, prefixed
-from rankdoctor.analysis.variables.forwarding import loss
+from rankdoctor.analysis.fixes import export_prefix, fix_launcher_args, fix_with_prefix
+from rankdoctor.analysis.variables.forwarding import find_loss
 from rankdoctor.data.conventions import ROLES, Convention, Role, conventions, roles
 from rankdoctor.engine.context import HostContext, JobContext, per_group
 from rankdoctor.launch.launcher import Launcher
@@ -36,7 +36,7 @@ def is_dropped(host: HostContext, read: Read) -> bool:
     """Return whether forwarding the shell's value would fix the read. It would not for a number that differs by
     rank."""
     is_set_per_launch = host.group.numbering and roles().get(read.name) in ("rank", "size", "local_rank", "node_rank")
-    return read.certain and not is_set_per_launch and loss(host, read.name) is not None
+    return read.certain and not is_set_per_launch and find_loss(host, read.name) is not None
 
 
 def convention_of(host: HostContext) -> Convention | None:
@@ -45,20 +45,20 @@ def convention_of(host: HostContext) -> Convention | None:
     return conventions()[launcher.convention] if launcher and launcher.convention else None
 
 
-def reached(host: HostContext) -> Iterator[tuple[Read, dict[str, str]]]:
+def reached_reads(host: HostContext) -> Iterator[tuple[Read, dict[str, str]]]:
     """Yield each read together with the environment of each rank that reaches it."""
     python = host.view.facts.python
     if not python or not python.reads:
         return
     for env in map(host.view.env_of, host.view.ranks):
         for read in python.reads:
-            if all(holds(env.get(name), test, operand) for name, test, operand in read.given):
+            if all(condition_holds(env.get(name), test, operand) for name, test, operand in read.given):
                 yield read, env
 
 
 def failing_reads(host: HostContext) -> list[Read]:
     """Return the reads that have no fallback and whose variable some rank lacks."""
-    lacking = (read for read, env in reached(host) if read.required and read.name not in env)
+    lacking = (read for read, env in reached_reads(host) if read.required and read.name not in env)
     # A modelled launcher sets its rank variables, but not all the other variables that the real one sets.
     breakdown = host.context.probe_results[host.group].breakdown
     by_model = host.group.modelled or (breakdown and breakdown.over_ssh)
@@ -68,7 +68,7 @@ def failing_reads(host: HostContext) -> list[Read]:
 def wrong_reads(host: HostContext) -> list[Read]:
     """Return the reads of rank variables that an outer launcher set, and whose values are wrong for these ranks."""
     own, deliberate = convention_of(host), {name for launcher in host.group.launchers for name in launcher.sets}
-    reads = dict.fromkeys(read for read, env in reached(host) if read.name in env and read.name in roles())
+    reads = dict.fromkeys(read for read, env in reached_reads(host) if read.name in env and read.name in roles())
     if own is None:
         return []
     read_names = {read.name for read in reads}
@@ -87,12 +87,18 @@ def _ranks_collide(host: HostContext, name: str) -> bool:
     role, own = roles()[name], convention_of(host)
     if role == "size":
         return any(
-            _ranks_collide(host, each) for each in _sibling_names(name, "rank") if "unset" not in values(host, each)
+            _ranks_collide(host, each)
+            for each in _sibling_names(name, "rank")
+            if "unset" not in values_by_rank(host, each)
         )
     # All ranks may use device 0 if each of them sees a different GPU.
-    if role == "local_rank" and own and set(values(host, "CUDA_VISIBLE_DEVICES")[:2]) - {"unset"}:
-        return len(set(values(host, name))) == len(set(values(host, "CUDA_VISIBLE_DEVICES"))) == 1
-    return len(set(values(host, name))) == 1 and own is not None and len(set(values(host, own.names(role)[0]))) > 1
+    if role == "local_rank" and own and set(values_by_rank(host, "CUDA_VISIBLE_DEVICES")[:2]) - {"unset"}:
+        return len(set(values_by_rank(host, name))) == len(set(values_by_rank(host, "CUDA_VISIBLE_DEVICES"))) == 1
+    return (
+        len(set(values_by_rank(host, name))) == 1
+        and own is not None
+        and len(set(values_by_rank(host, own.names(role)[0]))) > 1
+    )
 
 
 def _sibling_names(name: str, role: Role) -> set[str]:
@@ -101,7 +107,7 @@ def _sibling_names(name: str, role: Role) -> set[str]:
 
 
 @per_group
-def values(host: HostContext, name: str) -> list[str]:
+def values_by_rank(host: HostContext, name: str) -> list[str]:
     """Return the variable's value on each rank of the launch, in rank order."""
     ranks = (
         (rank.number or 0, each.view.env_of(rank).get(name, "unset"))
@@ -121,10 +127,10 @@ def mappings(host: HostContext) -> list[Fix]:
     fixes: list[Fix] = []
     if container := kept_out(host, names):
         for words in container.with_rank_variables(set(names)):
-            fixes += changed(host, f"have {container.label} forward {listed(names)}", container, words)
+            fixes += fix_launcher_args(host, f"have {container.label} forward {listed(names)}", container, words)
     if launcher:
         for words in launcher.with_rank_variables(set(names)):
-            fixes += changed(host, f"have {launcher.label} set {listed(names)}", launcher, words)
+            fixes += fix_launcher_args(host, f"have {launcher.label} set {listed(names)}", launcher, words)
     sources = {name: _shell_value_for(host, roles()[name]) if name in roles() else None for name in names}
     python = host.view.facts.python
     if None in sources.values() or (
@@ -134,8 +140,10 @@ def mappings(host: HostContext) -> list[Fix]:
         return fixes
     settings = [f"{name}={source}" for name, source in sources.items()]
     if launcher is None:
-        return prefixed(host, "run it as the only rank", ["env", *settings])
-    return fixes + prefixed(host, f"set {listed(names)} from the variables of {launcher.label}", exporting(settings))
+        return fix_with_prefix(host, "run it as the only rank", ["env", *settings])
+    return fixes + fix_with_prefix(
+        host, f"set {listed(names)} from the variables of {launcher.label}", export_prefix(settings)
+    )
 
 
 def kept_out(host: HostContext, names: list[str]) -> Launcher | None:
@@ -159,7 +167,7 @@ def _shell_value_for(host: HostContext, role: Role) -> str | None:
         if role == "master_addr":
             return "localhost"
         return "1" if role.endswith("size") else "0"
-    if name := next((name for name in own.names(role) if "unset" not in values(host, name)), None):
+    if name := next((name for name in own.names(role) if "unset" not in values_by_rank(host, name)), None):
         return f"${name}"
     hostnames = list(dict.fromkeys(each.view.host for each in hosts))
     if role == "master_addr":
@@ -193,7 +201,7 @@ def _wrong_names(context: JobContext) -> dict[int, set[str]]:
     return wrong
 
 
-def holds(value: str | None, test: str, operand: str) -> bool:
+def condition_holds(value: str | None, test: str, operand: str) -> bool:
     """Evaluate a condition on a variable's value. `value` is None if the variable is unset."""
     if test in ("set", "unset"):
         return (value is not None) == (test == "set")

@@ -17,7 +17,7 @@ library or package is not found, it appears as evidence in that finding instead.
 from collections.abc import Iterator
 from posixpath import dirname, normpath
 
-from rankdoctor.analysis.fixes import assigned
+from rankdoctor.analysis.fixes import fix_by_setting
 from rankdoctor.analysis.libraries.faults import cases_of
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -68,7 +68,7 @@ def _finding(host: HostContext, entry: Entry) -> Finding | None:
         "note" if name == "PATH" else "warning",
         title,
         [host.evidence(detail)],
-        assigned(host, advice, {name: ":".join(filter(None, kept))}) or [Fix(advice)],
+        fix_by_setting(host, advice, {name: ":".join(filter(None, kept))}) or [Fix(advice)],
         confidence="confirmed",
         subject=text,
     )

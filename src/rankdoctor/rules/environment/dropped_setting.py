@@ -27,10 +27,16 @@ import re
 from collections.abc import Iterator
 from posixpath import basename, dirname
 
-from rankdoctor.analysis.fixes import forwarded, start_up_advice
+from rankdoctor.analysis.fixes import fix_by_forwarding, start_up_advice
 from rankdoctor.analysis.libraries.faults import cases_of
 from rankdoctor.analysis.pods.settings import dropped_in_pods, dropped_in_scripts
-from rankdoctor.analysis.variables.forwarding import SEARCH_PATHS, Loss, loss, upstream, why_lacking
+from rankdoctor.analysis.variables.forwarding import (
+    SEARCH_PATHS,
+    Loss,
+    explain_lost_variable,
+    find_loss,
+    launcher_environments,
+)
 from rankdoctor.analysis.variables.reads import failing_reads, is_dropped
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage, per_group
 from rankdoctor.engine.findings import build_finding
@@ -75,15 +81,15 @@ def _judge_required_variables(host: HostContext) -> Iterator[Outcome]:
 
 
 def _judge_tuning_variables(host: HostContext) -> Iterator[Outcome]:
-    names = {name for _, env in upstream(host) for name in env if _is_tuning(name)}
+    names = {name for _, env in launcher_environments(host) for name in env if _is_tuning(name)}
     required = {read.name for read in failing_reads(host) if read.certain}
-    lost = [name for name in sorted(names - required) if loss(host, name)]
+    lost = [name for name in sorted(names - required) if find_loss(host, name)]
     if lost:
         yield from _report(host, lost, "warning", [])
 
 
 def _judge_search_path(host: HostContext, name: str) -> Iterator[Outcome]:
-    lost = loss(host, name)
+    lost = find_loss(host, name)
     if lost is None or not lost.entries or _explains_another_finding(host, lost):
         return
     listing = Listing(lost.entries)
@@ -120,9 +126,9 @@ def _report(host: HostContext, names: list[str], severity: Severity, evidence: l
         "rank-env",
         severity,
         f"{what} {'does' if len(names) == 1 else 'do'} not reach the ranks",
-        [*why_lacking(host, names[0]), *evidence],
+        [*explain_lost_variable(host, names[0]), *evidence],
         [
-            *(forwarded(host, *names) or [Fix(f"set {listed(names)} on the ranks' hosts")]),
+            *(fix_by_forwarding(host, *names) or [Fix(f"set {listed(names)} on the ranks' hosts")]),
             *start_up_advice(host, names[0]),
         ],
         confidence="confirmed",

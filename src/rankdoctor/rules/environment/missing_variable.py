@@ -10,7 +10,7 @@ variable that your shell has and a launcher drops, see `dropped-setting`.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.variables.forwarding import loss, why_lacking
+from rankdoctor.analysis.variables.forwarding import explain_lost_variable, find_loss
 from rankdoctor.analysis.variables.reads import failing_reads, is_rank_variable
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -26,7 +26,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         reads = [
             read
             for read in failing_reads(host)
-            if read.certain and not is_rank_variable(read.name) and not loss(host, read.name)
+            if read.certain and not is_rank_variable(read.name) and not find_loss(host, read.name)
         ]
         if not reads:
             continue
@@ -39,7 +39,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             "rank-env",
             "error",
             f"the job reads {names}, which the ranks do not have",
-            [*evidence, *why_lacking(host, reads[0].name)],
+            [*evidence, *explain_lost_variable(host, reads[0].name)],
             [Fix(f"set {names} for the ranks")],
             subject=reads[0].name,
             at=reads[0].place,

@@ -14,7 +14,7 @@ command itself sets is reported only if every rank gets the same value.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.variables.reads import convention_of, mappings, values, wrong_reads
+from rankdoctor.analysis.variables.reads import convention_of, mappings, values_by_rank, wrong_reads
 from rankdoctor.data.conventions import roles
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -54,6 +54,6 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _list_values(host: HostContext, name: str) -> str:
     """List the variable's values on the first eight ranks."""
-    found = values(host, name)
+    found = values_by_rank(host, name)
     shown = " ".join(found[:8])
     return f"{shown} ..." if len(found) > 8 else shown

@@ -17,7 +17,7 @@ compiles nothing is not examined.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import assigned
+from rankdoctor.analysis.fixes import fix_by_setting
 from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, dotted, gpu_jobs
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -55,7 +55,9 @@ def _judge(job: GpuJob, why: Evidence, certain: bool) -> Iterator[Outcome]:
     state = "does not exist" if compiler.absent else f"is from CUDA {dotted(compiler.version)}"
     seen = f"`{compiler.home}/bin/nvcc`, chosen by {compiler.chosen_by}, {state}"
     suitable = [home for home, version in compiler.others.items() if version[:1] == built[:1]]
-    fixes = [fix for home in suitable[:1] for fix in assigned(host, f"compile with `{home}`", {"CUDA_HOME": home})]
+    fixes = [
+        fix for home in suitable[:1] for fix in fix_by_setting(host, f"compile with `{home}`", {"CUDA_HOME": home})
+    ]
     finding = build_finding(
         "cuda",
         "error" if certain else "warning",

@@ -18,7 +18,7 @@ reported. If a mix lacks a symbol at load time, as with an old `libnvJitLink`, `
 from collections.abc import Iterator
 from posixpath import basename, dirname
 
-from rankdoctor.analysis.fixes import extended
+from rankdoctor.analysis.fixes import fix_search_paths
 from rankdoctor.analysis.gpu.job import GpuJob, dotted, gpu_jobs
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -66,7 +66,7 @@ def _check_parts(job: GpuJob, name: str, main: str, parts: list[str]) -> Iterato
             return
         other = dotted(part_release.version) or f"a different build from `{sibling}`"
         seen = [f"`{main}` is {dotted(main_version) or 'loaded'}", f"`{part}`, which it would use, is {other}"]
-        first = extended(host, f"put `{home}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((home,), ())})
+        first = fix_search_paths(host, f"put `{home}` first in LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ((home,), ())})
         fixes = [*(first if sibling_release else []), Fix(f"keep one {name} in the job's search path")]
         yield _finding(job, f"the parts of {name} come from different releases", main, seen, fixes)
         return

@@ -16,7 +16,7 @@ CUDA_VISIBLE_DEVICES is assumed to be deliberate, unless the job's code certainl
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.containers import granted, has_host_gpus
+from rankdoctor.analysis.containers import container_hides_gpus, container_resource_fixes
 from rankdoctor.analysis.gpu.driver import NO_DEVICE, is_mismatched
 from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, on_hardware
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -54,7 +54,7 @@ def _judge(job: GpuJob, peer: str | None) -> Iterator[Outcome]:
     elif (
         not device_files
         and not peer
-        and not (has_host_gpus(host) and job.has_cuda)
+        and not (container_hides_gpus(host) and job.has_cuda)
         and not (job.required_by and _SCHEDULED & job.env.keys())
     ):
         yield host.unchecked("GPUs and their driver", "this host shows no GPU, as is usual on a login node", False)
@@ -71,11 +71,11 @@ def _judge(job: GpuJob, peer: str | None) -> Iterator[Outcome]:
     if not masked:
         if device_files:
             signs.append(f"the host has {counted(device_files, 'GPU device')} in /dev")
-        elif has_host_gpus(host):
+        elif container_hides_gpus(host):
             signs.append("the host has GPU devices outside the container")
         if peer:
             signs.append(f"the same job sees GPUs on {peer}")
-        fixes = granted(host, "gpus", "give the container the host's GPUs")
+        fixes = container_resource_fixes(host, "gpus", "give the container the host's GPUs")
     # A scheduler's CPU job on a GPU node looks just like this.
     may_be_cpu_job = driver is not None and job.reliance == "maybe" and not (job.uses or peer or masked)
     finding = build_finding(

@@ -26,7 +26,7 @@ from collections.abc import Hashable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from rankdoctor.analysis.fixes import changed
+from rankdoctor.analysis.fixes import fix_launcher_args
 from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, mask_entries
 from rankdoctor.analysis.job_files.text import evidence_at
 from rankdoctor.analysis.placement.gpu_sharing import NcclUse, judge_sharing, nccl_allows_sharing, nccl_use
@@ -257,7 +257,7 @@ def _fewer_ranks_fixes(pool: list[RankGpus]) -> list[Fix]:
     launcher = host.group.numbering
     title = f"start {counted(count, 'rank')} on each host, one for each GPU"
     if isinstance(launcher, Torchrun) and count:
-        return changed(
+        return fix_launcher_args(
             host, title, launcher, launcher.with_options([f"--nproc_per_node={count}"], ["--nproc_per_node"])
         )
     return [Fix(f"{title}, or give the ranks more GPUs")]

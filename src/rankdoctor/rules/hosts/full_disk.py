@@ -17,8 +17,8 @@ It is a warning, because the job may never write there. A directory that the ran
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import assigned
-from rankdoctor.analysis.resources import MIB, rooms, size
+from rankdoctor.analysis.fixes import fix_by_setting
+from rankdoctor.analysis.resources import MIB, hosts_with_resources, size
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -29,7 +29,7 @@ STAGE = Stage.RUN
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for host, resources in rooms(context):
+    for host, resources in hosts_with_resources(context):
         for role, space in _directories_in_use(resources):
             if not space.total:
                 why = space.error or "its file system does not report its size"
@@ -58,7 +58,7 @@ def _finding(host: HostContext, role: str, space: Space) -> Finding:
     fixes = []
     if role == "temporary":
         for path in host.context.cached(_directories_with_space)[:1]:
-            fixes += assigned(host, f"put temporary files in `{path}`", {"TMPDIR": path})
+            fixes += fix_by_setting(host, f"put temporary files in `{path}`", {"TMPDIR": path})
     return build_finding(
         "resources",
         "warning",
@@ -73,7 +73,8 @@ def _finding(host: HostContext, role: str, space: Space) -> Finding:
 
 def _some_host_has_space(context: JobContext) -> bool:
     return any(
-        not any(_is_full(space) for _, space in _directories_in_use(resources)) for _, resources in rooms(context)
+        not any(_is_full(space) for _, space in _directories_in_use(resources))
+        for _, resources in hosts_with_resources(context)
     )
 
 
@@ -87,5 +88,5 @@ def _directories_with_space(context: JobContext) -> list[str]:
             if each.writable and each.total and not _is_full(each)
         ]
 
-    everywhere = [usable(resources) for _, resources in rooms(context)]
+    everywhere = [usable(resources) for _, resources in hosts_with_resources(context)]
     return [path for path in everywhere[0] if all(path in paths for paths in everywhere)]

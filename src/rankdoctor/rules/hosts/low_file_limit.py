@@ -17,7 +17,7 @@ leave room for fewer than 256 other files. NCCL's sockets are not counted, becau
 from collections.abc import Iterator
 
 from rankdoctor.analysis.rendezvous.find import calls, uses_gloo, world_size
-from rankdoctor.analysis.resources import raised, rooms
+from rankdoctor.analysis.resources import hosts_with_resources, raise_limit_fixes
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -40,7 +40,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 
 def _outcomes(context: JobContext) -> Iterator[Outcome]:
-    for host, resources in rooms(context):
+    for host, resources in hosts_with_resources(context):
         (soft, hard), (store, peers, certain) = resources.open_files, _count_sockets(host)
         wanted = store + peers + limits().open_files.least
         if not 0 <= soft < wanted:
@@ -59,7 +59,7 @@ def _outcomes(context: JobContext) -> Iterator[Outcome]:
             evidence,
             (_RAISE_HARD_LIMIT,)
             if 0 <= hard < wanted
-            else tuple(raised(host, "n", "open files", min(hard, wanted * 16))),
+            else tuple(raise_limit_fixes(host, "n", "open files", min(hard, wanted * 16))),
             confidence="confirmed" if fails else "possible",
             subject="nofile",
         )

@@ -16,7 +16,7 @@ reported if no RDMA port is active, or if the rank has CAP_IPC_LOCK.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.resources import MIB, may_use_nccl, raised, rooms, size, spans_hosts
+from rankdoctor.analysis.resources import MIB, hosts_with_resources, may_use_nccl, raise_limit_fixes, size, spans_hosts
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -33,7 +33,7 @@ _RAISE_HARD_LIMIT = Fix(
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for host, resources in rooms(context):
+    for host, resources in hosts_with_resources(context):
         if not resources.rdma or not _may_use_rdma(host):
             continue
         least, (soft, hard) = limits().memlock.least * MIB, resources.memlock
@@ -52,7 +52,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             "warning",
             "the limit on locked memory is too low for RDMA",
             [host.evidence(detail), host.evidence(f"RDMA is active on {listed(names)}")],
-            (_RAISE_HARD_LIMIT,) if capped else tuple(raised(host, "l", "locked memory", hard // 1024)),
+            (_RAISE_HARD_LIMIT,) if capped else tuple(raise_limit_fixes(host, "l", "locked memory", hard // 1024)),
             subject="memlock",
         )
         yield host.report(finding)

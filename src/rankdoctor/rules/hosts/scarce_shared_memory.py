@@ -22,9 +22,9 @@ if there is one GPU, or if a plain Pod, Job or Deployment shows no sign of train
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.containers import granted
+from rankdoctor.analysis.containers import container_resource_fixes
 from rankdoctor.analysis.pods.shared_memory import without_shared_memory
-from rankdoctor.analysis.resources import MIB, may_use_nccl, ranks_on_host, rooms, size
+from rankdoctor.analysis.resources import MIB, hosts_with_resources, may_use_nccl, ranks_on_host, size
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -43,7 +43,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     if context.model:
         yield from without_shared_memory(context)
         return
-    for host, resources in rooms(context):
+    for host, resources in hosts_with_resources(context):
         shared, facts = resources.shared, host.view.facts
         sharers = max(ranks_on_host(host), facts.gpus) if host.is_idle else ranks_on_host(host)
         wanted = limits().shared_memory_per_rank.least * MIB * max(sharers, 2)
@@ -61,7 +61,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         elif shared.total and shared.free < wanted:  # A tmpfs with no limit reports a size of 0.
             if shared.total < wanted:
                 fault = "is small"
-                fixes = granted(host, "shared memory", "give the container more shared memory") or [_CONTAINER, _HOST]
+                fixes = container_resource_fixes(host, "shared memory", "give the container more shared memory") or [
+                    _CONTAINER,
+                    _HOST,
+                ]
             else:
                 fault, fixes = "is nearly full", [_CLEAR]
             yield _finding(host, fault, f"{usage}; NCCL and data loaders may need over {size(wanted)}", nccl, *fixes)

@@ -17,7 +17,7 @@ a batch script starts.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import changed
+from rankdoctor.analysis.fixes import fix_launcher_args
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.launcher import Launcher
@@ -59,7 +59,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         return
     else:
         how = f"{outer.label} starts it on {started}"
-        fixes = changed(
+        fixes = fix_launcher_args(
             first, f"set `--nnodes` to {started}", inner, inner.with_options([f"--nnodes={started}"], ["--nnodes"])
         )
         fixes.append(Fix(f"or have {outer.label} start it on {min_nodes} nodes"))
@@ -77,6 +77,6 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 def _start_with_srun(host: HostContext, agent: Launcher, nodes: int) -> list[Fix]:
     words = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", *agent.words]
     return [
-        *changed(host, "start it once on each node", agent, words),
+        *fix_launcher_args(host, "start it once on each node", agent, words),
         Fix("with `srun` in front, each node needs its own `--node_rank`, or else `--rdzv_backend=c10d`"),
     ]

@@ -17,8 +17,8 @@ import re
 from collections.abc import Iterator
 from posixpath import dirname
 
-from rankdoctor.analysis.launcher_errors import complaint
-from rankdoctor.analysis.mpi.builds import described, differences, ended
+from rankdoctor.analysis.launcher_errors import explain_launcher_error
+from rankdoctor.analysis.mpi.builds import describe_build, describe_exit, differing_traits
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
@@ -160,8 +160,14 @@ def _differing_daemons(breakdown: LaunchFailure) -> list[str]:
     if survey is None or survey.launcher.daemon is None or (own := survey.launcher.daemon.build) is None:
         return []
     builds = {each.daemon.build: each.host for each in reversed(survey.remotes) if each.daemon and each.daemon.build}
-    odd = [f"on {host} it starts {described(build)}" for build, host in builds.items() if differences(own, build)]
-    return [f"the builds differ, which may not be the cause: the launcher is {described(own)}", *odd[:3]] if odd else []
+    odd = [
+        f"on {host} it starts {describe_build(build)}" for build, host in builds.items() if differing_traits(own, build)
+    ]
+    return (
+        [f"the builds differ, which may not be the cause: the launcher is {describe_build(own)}", *odd[:3]]
+        if odd
+        else []
+    )
 
 
 def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str, also: list[str]) -> Finding:
@@ -170,9 +176,9 @@ def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str,
     if any(launcher.error_pattern and re.search(launcher.error_pattern, ran.said) for launcher in group.launchers):
         category = "job-file" if re.search(_NOT_FOUND, ran.said) else "unknown"
         said = [each for each in said if re.search(_NOT_FOUND, each)] or said
-    known = complaint(ran.said) if severity == "error" else None
+    known = explain_launcher_error(ran.said) if severity == "error" else None
     evidence = [
-        f"{tried} {ended(ran)}",
+        f"{tried} {describe_exit(ran)}",
         *(f"it said: {each}" for each in said[:3]),
         *also,
     ]

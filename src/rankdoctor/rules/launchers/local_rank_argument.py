@@ -16,7 +16,7 @@ A job file does not show the release of PyTorch, so there the older spelling is 
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import changed, prefixed
+from rankdoctor.analysis.fixes import fix_launcher_args, fix_with_prefix
 from rankdoctor.analysis.variables.reads import convention_of
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -67,12 +67,12 @@ def _finding(host: HostContext, parser: Parser) -> Finding | None:
     if declared and own.local_rank:
         passing = f"pass it as `{declared[0]}`"
         prefix = ["sh", "-c", f'exec "$@" {declared[0]}=${own.local_rank[0]}', "sh"]
-        fixes += changed(host, passing, launcher, launcher.with_rank_option(declared[0])) or prefixed(
+        fixes += fix_launcher_args(host, passing, launcher, launcher.with_rank_option(declared[0])) or fix_with_prefix(
             host, passing, prefix
         )
     else:
         for command in launcher.with_rank_variables(set(rejected)):
-            fixes += changed(host, f"have {launcher.label} set LOCAL_RANK alone", launcher, command)
+            fixes += fix_launcher_args(host, f"have {launcher.label} set LOCAL_RANK alone", launcher, command)
     fixes.append(Fix("or, in the script, accept both spellings with `LOCAL_RANK` as the default"))
     return build_finding(
         "rank-env",

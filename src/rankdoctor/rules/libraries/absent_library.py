@@ -14,7 +14,7 @@ If you know of a copy elsewhere, add its directory to LD_LIBRARY_PATH and check 
 from collections.abc import Iterator
 from posixpath import basename
 
-from rankdoctor.analysis.libraries.faults import Case, cases
+from rankdoctor.analysis.libraries.faults import Case, library_cases
 from rankdoctor.data.runtimes import runtime_of
 from rankdoctor.engine.context import Ask, HostContext, JobContext, Outcome, Stage, per_group
 from rankdoctor.model.report import Fix
@@ -25,7 +25,7 @@ READS = "both"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for case in cases(context, "absent"):
+    for case in library_cases(context, "absent"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 

@@ -124,8 +124,8 @@ def _judge_imports(host: HostContext, imported: Imported) -> Iterator[Outcome]:
         evidence.append(host.evidence("the job's code may change a module or a variable first; the trial does not"))
     certain = statement.certain and not imported.prepared
     python = host.view.facts.python
-    conflicts = [] if imported.shadow else package_conflicts.suspects(host, statement.target, imported.message)
-    evidence += package_conflicts.evidence(host, conflicts)
+    conflicts = [] if imported.shadow else package_conflicts.find_suspects(host, statement.target, imported.message)
+    evidence += package_conflicts.build_evidence(host, conflicts)
     if conflicts and conflicts[0].kind != "lacks":
         evidence.append(host.evidence(f"this points to `{conflicts[0].name}`, but the cause is not confirmed"))
     reinstall = Fix(f"fix or reinstall `{statement.target}` for `{python.executable if python else 'python'}`")
@@ -133,9 +133,9 @@ def _judge_imports(host: HostContext, imported: Imported) -> Iterator[Outcome]:
         _category(imported.message),
         "error" if certain else "warning" if statement.certain else "note",
         f"`{statement.action}` fails"
-        + (f", and {package_conflicts.headline(conflicts[0])}" if conflicts else " in a real trial"),
+        + (f", and {package_conflicts.describe_for_title(conflicts[0])}" if conflicts else " in a real trial"),
         evidence,
-        package_conflicts.fixes(host, conflicts) or [reinstall],
+        package_conflicts.build_fixes(host, conflicts) or [reinstall],
         confidence="confirmed" if certain else "likely",
         subject=conflicts[0].name if conflicts else statement.target,
         at=statement.place,

@@ -15,8 +15,8 @@ is then a warning if the program itself refers to the function, and a note if a 
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.libraries.faults import Case, cases
-from rankdoctor.analysis.libraries.wrong_copy import chosen, lacking
+from rankdoctor.analysis.libraries.faults import Case, library_cases
+from rankdoctor.analysis.libraries.wrong_copy import describe_loaded_copy, describe_missing_symbol
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
 from rankdoctor.text.wording import listed
@@ -26,13 +26,13 @@ READS = "both"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for case in cases(context, "incompatible"):
+    for case in library_cases(context, "incompatible"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 
 def _finding(case: Case) -> Outcome:
     host, fault = case.host, case.fault
-    evidence = [chosen(case)] if fault.path else []
+    evidence = [describe_loaded_copy(case)] if fault.path else []
     loaded = (library for load in host.view.facts.loads for library in load.libraries if library.path == fault.path)
     soname = next((library.soname for library in loaded), None)
     if soname and soname != case.name and not case.name.endswith(".so"):
@@ -42,10 +42,10 @@ def _finding(case: Case) -> Outcome:
     if case.search.copies:
         evidence.append(host.evidence(f"it does not load with {listed(c.path for c in case.search.copies)} either"))
     if fault.name:
-        title = f"`{case.name}` lacks {lacking(case)}, which `{case.requester}` needs"
+        title = f"`{case.name}` lacks {describe_missing_symbol(case)}, which `{case.requester}` needs"
         advice = f"rebuild `{case.requester}` against this `{case.name}`, or install the one that it was built for"
     else:
-        title = f"`{case.requester}` needs {lacking(case)}, which no loaded library defines"
+        title = f"`{case.requester}` needs {describe_missing_symbol(case)}, which no loaded library defines"
         advice = f"rebuild `{case.requester}` against the libraries that are installed"
     alternatives, fixes = case.other_parents()
     return case.finding("library-mismatch", title, evidence + alternatives, [*fixes, Fix(advice)])

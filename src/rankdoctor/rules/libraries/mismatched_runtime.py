@@ -16,7 +16,7 @@ because of its symbol versions, or the job fails later.
 from collections.abc import Iterator
 from posixpath import dirname
 
-from rankdoctor.analysis.libraries.faults import Case, cases
+from rankdoctor.analysis.libraries.faults import Case, library_cases
 from rankdoctor.data.runtimes import runtime_of
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
@@ -27,7 +27,7 @@ READS = "both"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for case in cases(context, "runtime"):
+    for case in library_cases(context, "runtime"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 

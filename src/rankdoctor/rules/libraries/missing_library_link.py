@@ -15,8 +15,8 @@ link, which can be in any of your own directories that is in LD_LIBRARY_PATH.
 import shlex
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import cured
-from rankdoctor.analysis.libraries.faults import Case, cases
+from rankdoctor.analysis.fixes import fix_library_search
+from rankdoctor.analysis.libraries.faults import Case, library_cases
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
 
@@ -25,7 +25,7 @@ READS = "both"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for case in cases(context, "link"):
+    for case in library_cases(context, "link"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 
@@ -36,7 +36,7 @@ def _finding(case: Case) -> Outcome:
     if file:
         evidence.append(case.host.evidence(f"`{file.path}` is there, with the soname `{file.soname}`"))
         link = f"mkdir -p ~/lib && ln -s {shlex.quote(file.path)} ~/lib/{shlex.quote(case.name)}"
-        fixes = cured(case.host, file.cure) if file.cure else []
+        fixes = fix_library_search(case.host, file.cure) if file.cure else []
         fixes.append(Fix(f"create the link in a directory of your own (`{link}`), and add that to LD_LIBRARY_PATH"))
     else:
         fixes = choice.advice(f"link to it as `{case.name}` from a directory in LD_LIBRARY_PATH")

@@ -18,8 +18,8 @@ builds, one is chosen in the same way as for `unreachable-library`.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.libraries.faults import Case, cases
-from rankdoctor.analysis.libraries.wrong_copy import chosen, lacking, replacement
+from rankdoctor.analysis.libraries.faults import Case, library_cases
+from rankdoctor.analysis.libraries.wrong_copy import describe_loaded_copy, describe_missing_symbol, offer_replacement
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 
 STAGE = Stage.LOAD
@@ -27,13 +27,13 @@ READS = "both"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for case in cases(context, "shadowed"):
+    for case in library_cases(context, "shadowed"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 
 def _finding(case: Case) -> Outcome:
-    alternatives, fixes = replacement(case)
+    alternatives, fixes = offer_replacement(case)
     earlier = case.fault.loaded_for and case.fault.via not in ("LD_LIBRARY_PATH", "preload")
     how = "was resolved by an earlier load to" if earlier else "resolves to"
-    title = f"`{case.name}` {how} a copy that lacks {lacking(case)}"
-    return case.finding("library-mismatch", title, [chosen(case), *alternatives], fixes)
+    title = f"`{case.name}` {how} a copy that lacks {describe_missing_symbol(case)}"
+    return case.finding("library-mismatch", title, [describe_loaded_copy(case), *alternatives], fixes)

@@ -23,10 +23,10 @@ different builds match and nothing shows which one is meant, they are all listed
 from collections.abc import Iterator
 from posixpath import basename, dirname, normpath
 
-from rankdoctor.analysis.builds.libraries import obstacle
-from rankdoctor.analysis.fixes import cured, start_up_advice
-from rankdoctor.analysis.libraries.faults import Case, cases, cases_of
-from rankdoctor.analysis.variables.forwarding import why_lacking
+from rankdoctor.analysis.builds.libraries import describe_load_failure
+from rankdoctor.analysis.fixes import fix_library_search, start_up_advice
+from rankdoctor.analysis.libraries.faults import Case, cases_of, library_cases
+from rankdoctor.analysis.variables.forwarding import explain_lost_variable
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.questions import Copy
 from rankdoctor.model.report import Evidence, Fix
@@ -37,7 +37,7 @@ READS = "both"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for case in cases(context, "unreachable"):
+    for case in library_cases(context, "unreachable"):
         yield case if isinstance(case, Ask) else _finding(case)
     for host in context.hosts:
         loads = host.view.facts.loads
@@ -68,10 +68,10 @@ def _describe_copy(case: Case, copy: Copy) -> list[Evidence]:
     directory = dirname(copy.path)
     text = f"a copy that loads is in `{directory}`" if copy.cure else f"a copy is in `{directory}`"
     if copy.then:
-        text = f"a copy is in `{directory}`, but the load then fails again: it {obstacle(copy.then)}"
+        text = f"a copy is in `{directory}`, but the load then fails again: it {describe_load_failure(copy.then)}"
     elif also := {basename(fault.name) for fault in case.others} - {case.name}:
         text += f", with {listed(sorted(also))}"
-    why = _describe_broken_entry(case, copy.path) or why_lacking(case.host, "LD_LIBRARY_PATH", directory)
+    why = _describe_broken_entry(case, copy.path) or explain_lost_variable(case.host, "LD_LIBRARY_PATH", directory)
     return [case.host.evidence(text), *why]
 
 
@@ -81,7 +81,7 @@ def _fixes(case: Case, copy: Copy) -> list[Fix]:
         return [Fix(f"it is requested by its path, `{case.fault.name}`: put it there, or name `{copy.path}`")]
     fixes = []
     if copy.cure:
-        fixes += cured(case.host, copy.cure) + start_up_advice(case.host, "LD_LIBRARY_PATH", directory)
+        fixes += fix_library_search(case.host, copy.cure) + start_up_advice(case.host, "LD_LIBRARY_PATH", directory)
     if copy.then or not copy.cure:
         fixes.append(Fix(f"add `{directory}` to LD_LIBRARY_PATH, and check again for what that copy needs"))
     return fixes

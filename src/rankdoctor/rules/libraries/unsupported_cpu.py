@@ -25,8 +25,8 @@ from collections.abc import Iterator
 from posixpath import dirname
 
 from rankdoctor.analysis.builds.cpu_names import Target, target_of
-from rankdoctor.analysis.libraries.faults import Case, cases, cases_of
-from rankdoctor.analysis.libraries.wrong_copy import chosen, replacement
+from rankdoctor.analysis.libraries.faults import Case, cases_of, library_cases
+from rankdoctor.analysis.libraries.wrong_copy import describe_loaded_copy, offer_replacement
 from rankdoctor.data.builds import build_names
 from rankdoctor.engine.context import Ask, HostContext, JobContext, Outcome, Stage, per_group
 from rankdoctor.engine.findings import build_finding
@@ -37,7 +37,7 @@ STAGE = Stage.LOAD
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for case in cases(context, "cpu"):
+    for case in library_cases(context, "cpu"):
         yield case if isinstance(case, Ask) else _finding(case)
     for host in context.hosts:
         if not any(case.cause == "cpu" for case in cases_of(host)):
@@ -46,9 +46,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _finding(case: Case) -> Outcome:
     host, fault = case.host, case.fault
-    evidence = [chosen(case)] if fault.chain else []
+    evidence = [describe_loaded_copy(case)] if fault.chain else []
     evidence.append(host.evidence(f"`{fault.path}` is marked {fault.detail}, a level that the host's loader rejects"))
-    alternatives, fixes = replacement(case)
+    alternatives, fixes = offer_replacement(case)
     fixes.append(Fix(f"build `{case.name}` for the oldest CPU among the hosts, or request hosts with {fault.detail}"))
     title = f"`{case.name}` needs an {fault.detail} CPU, and the host's is older"
     return case.finding("library-mismatch", title, evidence + alternatives, fixes)

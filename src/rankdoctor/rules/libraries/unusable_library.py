@@ -11,8 +11,8 @@ that was saved as text. The loader stops searching at such a file, so it also hi
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.libraries.faults import Case, cases
-from rankdoctor.analysis.libraries.wrong_copy import chosen, replacement
+from rankdoctor.analysis.libraries.faults import Case, library_cases
+from rankdoctor.analysis.libraries.wrong_copy import describe_loaded_copy, offer_replacement
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.report import Fix
 
@@ -21,12 +21,12 @@ READS = "both"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for case in cases(context, "unusable"):
+    for case in library_cases(context, "unusable"):
         yield case if isinstance(case, Ask) else _finding(case)
 
 
 def _finding(case: Case) -> Outcome:
-    alternatives, fixes = replacement(case)
-    evidence = [chosen(case), *alternatives]
+    alternatives, fixes = offer_replacement(case)
+    evidence = [describe_loaded_copy(case), *alternatives]
     fixes.append(Fix(f"reinstall `{case.fault.path}`"))
     return case.finding("library-mismatch", f"`{case.name}` cannot be loaded: {case.fault.detail}", evidence, fixes)

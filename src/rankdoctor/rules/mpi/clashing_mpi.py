@@ -20,10 +20,10 @@ or if it is neither seen to initialise MPI nor started by an MPI launcher.
 from collections.abc import Iterator
 from posixpath import basename
 
-from rankdoctor.analysis.builds.libraries import choose_copy, clash, described
-from rankdoctor.analysis.fixes import cured
+from rankdoctor.analysis.builds.libraries import choose_copy, describe_mpi, mpis_conflict
+from rankdoctor.analysis.fixes import fix_library_search
 from rankdoctor.analysis.libraries.faults import severity_of
-from rankdoctor.analysis.mpi.compatibility import starts
+from rankdoctor.analysis.mpi.compatibility import initialises_mpi
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -46,7 +46,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             continue
         loads = [load for load in reversed(facts.loads) if load.when != "unreached"]
         loaded = {library.path: (load, library) for load in loads for library in load.libraries}
-        if clash(facts.mpis, loaded):
+        if mpis_conflict(facts.mpis, loaded):
             yield from _judge(host, loaded)
 
 
@@ -62,7 +62,7 @@ def _judge(host: HostContext, loaded: _Loaded) -> Iterator[Outcome]:
     answer = host.view.answer(search)
     copies = [each for each in answer.parents if each.mpis or not each.tried] if answer else []
     choice, copy = choose_copy(host, copies, loaded[chain[0]][1].needed_by if chain else None)
-    fixes = cured(host, copy.cure) if copy and copy.cure else []
+    fixes = fix_library_search(host, copy.cure) if copy and copy.cure else []
     if len(choice.remaining) > 1:
         fixes += choice.advice("put its directory first in LD_LIBRARY_PATH")
     culprit = basename(chain[0] if chain else loaded[other.path][1].needed_by or other.path)
@@ -70,12 +70,12 @@ def _judge(host: HostContext, loaded: _Loaded) -> Iterator[Outcome]:
         fixes.append(Fix(f"remove `{other.path}` from LD_PRELOAD"))
     else:
         fixes.append(Fix(f"use a build of `{culprit}` for {own.vendor}, or build the whole job with one MPI"))
-    uses_mpi = starts(host) or isinstance(host.group.numbering, MpiLauncher)
+    uses_mpi = initialises_mpi(host) or isinstance(host.group.numbering, MpiLauncher)
     certain = all(severity_of(host, loaded[each.path][0]) == "error" for each in (own, other))
     finding = build_finding(
         "mpi",
         "error" if uses_mpi and certain else "warning",
-        f"one process loads both {described(own)} and {described(other)}",
+        f"one process loads both {describe_mpi(own)} and {describe_mpi(other)}",
         [_describe_origin(host, loaded, own), _describe_origin(host, loaded, other), *choice.evidence(host)],
         fixes,
         confidence="confirmed" if certain else "likely",
@@ -106,4 +106,4 @@ def _describe_origin(host: HostContext, loaded: _Loaded, mpi: MpiLibrary) -> Evi
     load, library = loaded[mpi.path]
     chain = _dependency_chain(loaded, mpi)
     how = "preloaded" if library.via == "preload" else f"needed by `{chain[-1] if chain else load.target}`"
-    return host.evidence(f"`{mpi.path}` is {described(mpi)}, and is {how}", load.place)
+    return host.evidence(f"`{mpi.path}` is {describe_mpi(mpi)}, and is {how}", load.place)

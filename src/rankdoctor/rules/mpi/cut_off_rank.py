@@ -13,7 +13,12 @@ This is reported only if a trial of the job's MPI library, which runs none of th
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.mpi.compatibility import fits, speaks, starts, triable
+from rankdoctor.analysis.mpi.compatibility import (
+    can_try_mpi_init,
+    connection_variable,
+    initialises_mpi,
+    matches_launcher,
+)
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.launcher import Launcher
@@ -28,9 +33,15 @@ EXPLAINS = ("failed-all-reduce",)
 def judge(context: JobContext) -> Iterator[Outcome]:
     for host in context.hosts:
         mpirun, library = host.group.numbering, host.view.facts.mpi
-        if not (library and isinstance(mpirun, MpiLauncher) and starts(host) and fits(host) and triable(host)):
+        if not (
+            library
+            and isinstance(mpirun, MpiLauncher)
+            and initialises_mpi(host)
+            and matches_launcher(host)
+            and can_try_mpi_init(host)
+        ):
             continue
-        variable, launchers = speaks(library), host.group.launchers
+        variable, launchers = connection_variable(library), host.group.launchers
         if variable in host.view.env_of(host.view.ranks[0]):
             continue
         dropper = next(

@@ -18,16 +18,23 @@ from collections.abc import Iterator
 from posixpath import basename, commonpath, dirname
 
 from rankdoctor.analysis.builds.choice import (
-    Candidate,
+    BuildCandidate,
     Choice,
     Preference,
-    choose,
-    installed_with,
-    named_by_user,
+    choose_build,
+    prefer_installed_with,
+    prefer_users_search_path,
     program_candidate,
 )
-from rankdoctor.analysis.fixes import changed
-from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, speaks, starts, triable
+from rankdoctor.analysis.fixes import fix_launcher_args
+from rankdoctor.analysis.mpi.compatibility import (
+    can_try_mpi_init,
+    connection_variable,
+    initialises_mpi,
+    matches_launcher,
+    mixed_mpi_launches,
+    mpi_release,
+)
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.analysis.variables.reads import convention_of
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
@@ -52,7 +59,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         launcher, library = host.group.numbering, host.view.facts.mpi
         if library and isinstance(launcher, MpiLauncher | Srun):
             yield from _judge(host, launcher, library)
-        elif library and isinstance(launcher, RunningLauncher) and starts(host):
+        elif library and isinstance(launcher, RunningLauncher) and initialises_mpi(host):
             yield from _judge_running(host, launcher, library)
 
 
@@ -64,12 +71,14 @@ def _judge_running(host: HostContext, launcher: RunningLauncher, library: MpiLib
     mapped = [each.name for load in host.view.facts.loads for each in load.libraries]
     # Open MPI loads PMIx in any case. Another MPI that has loaded such a client may use it in place of its own.
     clients = ("libpmi.", "libpmi2.") if library.family == "openmpi" else ("libpmi", "libslurm", "libpals")
-    if speaks(library) in env or any(name.startswith(clients) for name in mapped):
+    if connection_variable(library) in env or any(name.startswith(clients) for name in mapped):
         yield host.passed("that the launcher fits the job's MPI")
         return
     evidence = [
-        host.evidence(f"the ranks have loaded `{library.path}`, which is {release(host)}"),
-        host.evidence(f"they have no connection to the launcher that it can use: {speaks(library)} is not set"),
+        host.evidence(f"the ranks have loaded `{library.path}`, which is {mpi_release(host)}"),
+        host.evidence(
+            f"they have no connection to the launcher that it can use: {connection_variable(library)} is not set"
+        ),
     ]
     fix = f"launch with the `mpiexec` of the {library.vendor} that the job loads, or build it for this launcher"
     is_srun = launcher.convention == "slurm"
@@ -94,12 +103,12 @@ def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary)
         return
     env = host.view.env_of(host.view.ranks[0])
     size = own.number("size", env) or 1
-    fitting = fits(host)
+    fitting = matches_launcher(host)
     # If the ranks load different libraries and one of them matches the launcher, `mixed-mpi` reports the fault.
-    if (reference := host.context.cached(mixed).get(host.group.launch)) and fits(reference):
+    if (reference := host.context.cached(mixed_mpi_launches).get(host.group.launch)) and matches_launcher(reference):
         return
     if not fitting:
-        questions: list[StartMpi | Programs] = [StartMpi()] if triable(host) else []
+        questions: list[StartMpi | Programs] = [StartMpi()] if can_try_mpi_init(host) else []
         if isinstance(launcher, MpiLauncher):
             questions.append(_launchers_question(host, library))
         if asks := host.pending(*questions):
@@ -110,9 +119,9 @@ def _judge(host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary)
         yield host.passed("that the launcher fits the job's MPI")
         return
     tried = trial.outcome != "unknown"
-    evidence = [host.evidence(f"the job loads `{library.path}`, which is {release(host)}")]
+    evidence = [host.evidence(f"the job loads `{library.path}`, which is {mpi_release(host)}")]
     evidence += [host.evidence("starts MPI", start[0])] if start[0] else []
-    evidence += _describe_launcher(host, launcher, speaks(library)) + _describe_trial(host, trial, size)
+    evidence += _describe_launcher(host, launcher, connection_variable(library)) + _describe_trial(host, trial, size)
     choice = _choose_launcher(host, library)
     evidence += choice.evidence(host)
     finding = build_finding(
@@ -156,12 +165,12 @@ def _describe_trial(host: HostContext, trial: MpiInitResult, size: int) -> list[
 
 
 def _fixes(
-    host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary, chosen: Candidate | None
+    host: HostContext, launcher: MpiLauncher | Srun, library: MpiLibrary, chosen: BuildCandidate | None
 ) -> Iterator[Fix]:
     if isinstance(launcher, Srun):
         kind = "pmix" if library.family == "openmpi" else "pmi2"
         if kind in launcher.mpi_types or not launcher.mpi_types:
-            yield from changed(host, f"make {launcher.label} use {kind}", launcher, launcher.with_mpi(kind))
+            yield from fix_launcher_args(host, f"make {launcher.label} use {kind}", launcher, launcher.with_mpi(kind))
         else:
             yield Fix(f"have Slurm's {kind} plugin installed: `srun --mpi=list` does not offer it")
     elif chosen:
@@ -182,7 +191,7 @@ def _fixes(
             bare = first is each and dirname(each.path) in launcher.launcher_env.env.get("PATH", "").split(":")
             word = basename(each.path) if bare else each.path
             words = relaunch(launcher, word, each.mpi_launcher.kind, placement)
-            yield from changed(host, f"launch with {library.vendor}'s own `{word}`", launcher, words)
+            yield from fix_launcher_args(host, f"launch with {library.vendor}'s own `{word}`", launcher, words)
     yield Fix(f"launch with the `mpiexec` of the {library.vendor} that the job loads, or build it for this launcher")
 
 
@@ -196,12 +205,12 @@ def _choose_launcher(host: HostContext, library: MpiLibrary) -> Choice:
     candidates = [program_candidate(each)._replace(build=_installation(each)) for each in found if each.path in fitting]
     is_intel = library.vendor == "Intel MPI"
     preferences = [
-        installed_with(host, library.path),
+        prefer_installed_with(host, library.path),
         Preference("it is from the library's vendor", lambda each: (fitting[each.path].kind == "intelmpi") == is_intel),
         Preference("it has the library's version", lambda each: fitting[each.path].version == library.version),
-        *named_by_user(host, "PATH", candidates),
+        *prefer_users_search_path(host, "PATH", candidates),
     ]
-    return choose(host, candidates, preferences)
+    return choose_build(host, candidates, preferences)
 
 
 def _installation(launcher: Executable) -> tuple[str, MpiLauncherInfo | None]:

@@ -26,14 +26,14 @@ from collections.abc import Iterator
 from posixpath import basename
 
 from rankdoctor.analysis.mpi.builds import (
-    Broken,
-    broken,
+    FailedMpiLaunch,
     builds_question,
-    described,
-    differences,
-    ended,
-    one_build,
-    trait,
+    describe_build,
+    describe_exit,
+    describe_trait,
+    differing_traits,
+    failed_mpi_launches,
+    same_build_fixes,
 )
 from rankdoctor.data.mpi_faults import Skew, faults
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
@@ -53,7 +53,7 @@ _MOST_SHOWN = 3
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for launch in broken(context):
+    for launch in failed_mpi_launches(context):
         if launch.breakdown.daemons:
             yield from _judge_failed_launch(launch, launch.breakdown.daemons)
     for host in context.hosts:
@@ -62,7 +62,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield from _judge_successful_launch(host, launcher)
 
 
-def _judge_failed_launch(launch: Broken, survey: DaemonSurvey) -> Iterator[Outcome]:
+def _judge_failed_launch(launch: FailedMpiLaunch, survey: DaemonSurvey) -> Iterator[Outcome]:
     own = survey.launcher.daemon.build if survey.launcher.daemon else None
     if silent := tuple(each.host for each in (survey.launcher, *survey.remotes) if each.daemon is None):
         yield Unchecked("how the MPI's daemons were built", "the probe did not answer there", silent)
@@ -81,9 +81,9 @@ def _judge_failed_launch(launch: Broken, survey: DaemonSurvey) -> Iterator[Outco
         yield _finding(launch, survey, skew, own, odd)
 
 
-def _find_skew(launch: Broken, output: str, own: Build, theirs: Build) -> Skew | None:
+def _find_skew(launch: FailedMpiLaunch, output: str, own: Build, theirs: Build) -> Skew | None:
     """Return the known difference between the two builds that explains the failed launch, if any."""
-    differing = differences(own, theirs)
+    differing = differing_traits(own, theirs)
     possible = [each for each in faults().skew if each.trait in differing and each.vendor in (None, own.vendor)]
     if launch.starts_small:
         return next((each for each in possible if each.trait == "zlib" and own.zlib), None)
@@ -92,37 +92,41 @@ def _find_skew(launch: Broken, output: str, own: Build, theirs: Build) -> Skew |
     return next(shown, None) or next((each for each in possible if silenced and each.trait == "zlib"), None)
 
 
-def _finding(launch: Broken, survey: DaemonSurvey, skew: Skew, own: Build, odd: dict[Build, list[str]]) -> Finding:
+def _finding(
+    launch: FailedMpiLaunch, survey: DaemonSurvey, skew: Skew, own: Build, odd: dict[Build, list[str]]
+) -> Finding:
     launcher, noop, probe = launch.launcher, launch.breakdown.noop, launch.breakdown.launch
     first = next(iter(odd))
     daemon = basename(first.path)
     by_size = skew.trait == "zlib" and own.zlib
     # The small launch may have failed for another reason. If the probe's launch hung, the small one was not tried.
     certain = not by_size or bool(noop and noop.status and re.search(f"{skew.says}|{_DAEMON_LOST}", noop.said))
-    evidence = [Evidence(f"on {survey.launcher.host} the launcher is {described(own)}", survey.launcher.host)]
+    evidence = [Evidence(f"on {survey.launcher.host} the launcher is {describe_build(own)}", survey.launcher.host)]
     for build, names in list(odd.items())[:_MOST_SHOWN]:
         where = f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else names[0]
-        evidence.append(Evidence(f"on {where} it starts {described(build)}", names[0]))
+        evidence.append(Evidence(f"on {where} it starts {describe_build(build)}", names[0]))
     if "/" not in next(each.daemon.word for each in survey.remotes if each.daemon):
         evidence.append(Evidence(f"it is given no prefix, so each host runs the first `{daemon}` in its own PATH"))
     evidence.append(Evidence(skew.why))
     if launch.starts_small:
-        evidence.append(Evidence(f"a launch of your command's size passed, and one of 90 KB {ended(probe)}"))
+        evidence.append(Evidence(f"a launch of your command's size passed, and one of 90 KB {describe_exit(probe)}"))
     elif noop and certain:
-        evidence.append(Evidence(f"a launch of your command's size {ended(noop)}"))
+        evidence.append(Evidence(f"a launch of your command's size {describe_exit(noop)}"))
     else:
-        evidence.append(Evidence(f"a launch of 90 KB {ended(probe)}"))
+        evidence.append(Evidence(f"a launch of 90 KB {describe_exit(probe)}"))
     quoted = launch.quote(skew.says or r"different version|unknown option|version string|cannot find proxy")
-    theirs = " or ".join(dict.fromkeys(trait(build, skew.trait) for build in odd))
+    theirs = " or ".join(dict.fromkeys(describe_trait(build, skew.trait) for build in odd))
     verb = "has" if skew.trait in ("zlib", "hwloc") else "is"
-    title = f"{launcher.label} {verb} {trait(own, skew.trait)}, and the `{daemon}` that it starts {verb} {theirs}"
+    title = (
+        f"{launcher.label} {verb} {describe_trait(own, skew.trait)}, and the `{daemon}` that it starts {verb} {theirs}"
+    )
     hosts = tuple(name for names in odd.values() for name in names)
     return build_finding(
         "mpi",
         "error" if certain else "warning",
         title if certain else f"{title}, so a larger launch fails",
         [*evidence, *quoted],
-        [*one_build(launch, survey), Fix(_SAME_BUILD)],
+        [*same_build_fixes(launch, survey), Fix(_SAME_BUILD)],
         confidence="confirmed" if quoted else "likely",
         subject=daemon,
         launch=launch.group.launch,
@@ -154,7 +158,7 @@ def _judge_successful_launch(host: HostContext, launcher: MpiLauncher) -> Iterat
         name, own = basename(daemon.path), launcher.launcher_env.executable.path
         evidence = (
             Evidence(f"on {launcher.launcher_env.host} the launcher is `{own}` (Open MPI {build.version}, no zlib)"),
-            host.evidence(f"on {host.name} it starts {described(daemon)}"),
+            host.evidence(f"on {host.name} it starts {describe_build(daemon)}"),
             Evidence("this launch passes, but the launcher cannot read a message of 4 KB or more from that daemon"),
             Evidence(
                 "a remote host sends its topology in such a message if it is the first one, or differs from the others"

@@ -19,7 +19,7 @@ After a launch has failed, the check looks for the daemon in the environment tha
 from collections.abc import Iterator
 from posixpath import basename
 
-from rankdoctor.analysis.mpi.builds import Broken, broken, described, one_build
+from rankdoctor.analysis.mpi.builds import FailedMpiLaunch, describe_build, failed_mpi_launches, same_build_fixes
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.mpi_builds import Daemon, DaemonHost, DaemonSurvey
@@ -33,7 +33,7 @@ _STATES = {"absent": "is not found", "denied": "is not executable", "unloadable"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for launch in broken(context):
+    for launch in failed_mpi_launches(context):
         survey = launch.breakdown.daemons
         if survey is None or launch.starts_small:
             continue
@@ -45,7 +45,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield from _finding(launch, survey, hosts)
 
 
-def _finding(launch: Broken, survey: DaemonSurvey, hosts: list[DaemonHost]) -> Iterator[Finding]:
+def _finding(launch: FailedMpiLaunch, survey: DaemonSurvey, hosts: list[DaemonHost]) -> Iterator[Finding]:
     host, daemon, launcher = hosts[0], hosts[0].daemon, launch.launcher
     assert daemon is not None
     name = basename(daemon.word)
@@ -56,8 +56,8 @@ def _finding(launch: Broken, survey: DaemonSurvey, hosts: list[DaemonHost]) -> I
         return
     evidence = [Evidence(f"on {host.host} {_describe_problem(daemon)}", host.host)]
     if own and own.build:
-        evidence.append(Evidence(f"on {survey.launcher.host} the launcher is {described(own.build)}"))
-    evidence += [Evidence(f"{host.host} has {described(each.build)}", host.host) for each in host.installs[:2]]
+        evidence.append(Evidence(f"on {survey.launcher.host} the launcher is {describe_build(own.build)}"))
+    evidence += [Evidence(f"{host.host} has {describe_build(each.build)}", host.host) for each in host.installs[:2]]
     if launcher.starter == "ssh" and "/" not in daemon.word and "PATH" in launcher.variables(0):
         evidence.append(Evidence("`-x PATH` reaches the ranks, but not the daemon that starts them"))
     yield build_finding(
@@ -65,7 +65,10 @@ def _finding(launch: Broken, survey: DaemonSurvey, hosts: list[DaemonHost]) -> I
         "error",
         f"`{name}`, the daemon of {launcher.label}, {_STATES[daemon.state]}",
         [*evidence, *quoted],
-        [*one_build(launch, survey), Fix("install the launcher's build of the MPI at the same path on every host")],
+        [
+            *same_build_fixes(launch, survey),
+            Fix("install the launcher's build of the MPI at the same path on every host"),
+        ],
         confidence="confirmed" if quoted else "likely",
         subject=name,
         launch=launch.group.launch,

@@ -17,8 +17,8 @@ succeeds. A build with its components linked into the library, which is Open MPI
 from collections.abc import Iterator
 from posixpath import dirname
 
-from rankdoctor.analysis.mpi.compatibility import triable
-from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
+from rankdoctor.analysis.mpi.compatibility import can_try_mpi_init
+from rankdoctor.analysis.mpi.mca import fix_mca_parameter, mca_parameter, open_mpi_hosts
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.mpi_builds import TryBarrier
@@ -40,15 +40,15 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     yield from outcomes
     blamed = {each.launch for each in outcomes if isinstance(each, Finding)}
     # A fix must not count as proven if the trial still fails in some other way.
-    for host in (each for each in users(context) if each.group.launch not in blamed):
+    for host in (each for each in open_mpi_hosts(context) if each.group.launch not in blamed):
         trial = host.view.answer(TryBarrier())
         if TryBarrier() in host.view.refusals or (trial and trial.failed == "MPI_Init"):
             yield host.unchecked("Open MPI's start", "a trial of MPI_Init failed, or did not finish")
 
 
 def _outcomes(context: JobContext) -> Iterator[Outcome]:
-    for host in users(context):
-        moved = any(parameter(host, name) for name in _OTHER_DIRECTORIES) or "OPAL_LIBDIR" in host.view.env
+    for host in open_mpi_hosts(context):
+        moved = any(mca_parameter(host, name) for name in _OTHER_DIRECTORIES) or "OPAL_LIBDIR" in host.view.env
         if moved or not any(_required_components(host, framework) for framework in _FRAMEWORKS):
             continue
         yield from host.pending(_listing_question(host))
@@ -59,7 +59,7 @@ def _outcomes(context: JobContext) -> Iterator[Outcome]:
 
 def _required_components(host: HostContext, framework: str) -> list[str]:
     """Return the components that the framework's parameter names. A list that starts with `^` only excludes."""
-    value = parameter(host, framework)
+    value = mca_parameter(host, framework)
     return [] if value.startswith("^") else [name for name in value.split(",") if name]
 
 
@@ -76,7 +76,7 @@ def _judge(host: HostContext, directory: str, files: tuple[str, ...]) -> Iterato
         lacking = [name for name in required if f"mca_{framework}_{name}.so" not in files and name not in _ALIASES]
         if not lacking:
             continue
-        if triable(host) and (asks := host.pending(TryBarrier())):
+        if can_try_mpi_init(host) and (asks := host.pending(TryBarrier())):
             yield from asks
         elif (trial := host.view.answer(TryBarrier())) is None or trial.failed == "MPI_Init":
             yield _finding(host, directory, framework, lacking, tried=trial is not None)
@@ -87,12 +87,12 @@ def _judge(host: HostContext, directory: str, files: tuple[str, ...]) -> Iterato
 def _finding(host: HostContext, directory: str, framework: str, lacking: list[str], tried: bool) -> Finding:
     rest = ",".join(name for name in _required_components(host, framework) if name not in lacking)
     evidence = [
-        f"its parameter `{framework}` is `{parameter(host, framework)}`",
+        f"its parameter `{framework}` is `{mca_parameter(host, framework)}`",
         f"`{directory}` has no {listed((f'mca_{framework}_{name}.so' for name in lacking), last='or')}",
     ]
     if tried:
         evidence.append("in a trial of that library, MPI_Init failed")
-    without = with_parameter(host, f"run without {listed(lacking)}", framework, rest or f"^{','.join(lacking)}")
+    without = fix_mca_parameter(host, f"run without {listed(lacking)}", framework, rest or f"^{','.join(lacking)}")
     finding = build_finding(
         "mpi",
         "error",

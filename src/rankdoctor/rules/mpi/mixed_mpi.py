@@ -26,9 +26,21 @@ from posixpath import basename
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.fixes import forwarded
-from rankdoctor.analysis.mpi.builds import builds_question, described, differences, spans_hosts, trait
-from rankdoctor.analysis.mpi.compatibility import fits, mixed, release, starts, triable
+from rankdoctor.analysis.fixes import fix_by_forwarding
+from rankdoctor.analysis.mpi.builds import (
+    builds_question,
+    describe_build,
+    describe_trait,
+    differing_traits,
+    has_remote_ranks,
+)
+from rankdoctor.analysis.mpi.compatibility import (
+    can_try_mpi_init,
+    initialises_mpi,
+    matches_launcher,
+    mixed_mpi_launches,
+    mpi_release,
+)
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.mpi_builds import BarrierResult, Build, TryBarrier
@@ -41,8 +53,8 @@ STAGE = Stage.CONNECT
 def judge(context: JobContext) -> Iterator[Outcome]:
     for number in dict.fromkeys(group.launch for group in context.job.groups):
         mpi_hosts = [host for host in context.hosts_of_launch(number) if host.view.facts.mpi]
-        reference = context.cached(mixed).get(number)
-        if len(mpi_hosts) < 2 or not (reference or spans_hosts(mpi_hosts[0])):
+        reference = context.cached(mixed_mpi_launches).get(number)
+        if len(mpi_hosts) < 2 or not (reference or has_remote_ranks(mpi_hosts[0])):
             continue
         tried = bool(reference) and not context.probe_results[mpi_hosts[0].group].breakdown
         tried = tried and all(map(_can_try_barrier, mpi_hosts))
@@ -60,22 +72,24 @@ def _compare_releases(mpi_hosts: list[HostContext], reference: HostContext) -> I
     trials = (host.view.answer(TryBarrier()) for host in mpi_hosts)
     failure = next((result for result in trials if result and result.failed), None)
     findings: dict[str, Finding] = {}
-    for host in (each for each in mpi_hosts if release(each) != release(reference)):
-        if release(host) not in findings:
-            findings[release(host)] = _release_finding(host, reference, failure)
-        yield host.report(findings[release(host)])
+    for host in (each for each in mpi_hosts if mpi_release(each) != mpi_release(reference)):
+        if mpi_release(host) not in findings:
+            findings[mpi_release(host)] = _release_finding(host, reference, failure)
+        yield host.report(findings[mpi_release(host)])
 
 
 def _release_finding(host: HostContext, reference: HostContext, failure: BarrierResult | None) -> Finding:
     ours, theirs = reference.view.facts.mpi, host.view.facts.mpi
     assert ours is not None and theirs is not None
     needed = failure is not None and (failure.failed == "MPI_Init" or bool(failure.calls))
-    fatal = needed or (starts(host) and ours.family != theirs.family)
+    fatal = needed or (initialises_mpi(host) and ours.family != theirs.family)
     unknown = ours.vendor == theirs.vendor and not (ours.version and theirs.version)
-    near = unknown or release(host).split(".")[:2] == release(reference).split(".")[:2]
-    harmless = failure is None and (near or not starts(host))
+    near = unknown or mpi_release(host).split(".")[:2] == mpi_release(reference).split(".")[:2]
+    harmless = failure is None and (near or not initialises_mpi(host))
     severity: Severity = "error" if fatal else "note" if harmless else "warning"
-    finding = _finding(host, reference, severity, f"some ranks load {release(host)}, and others {release(reference)}")
+    finding = _finding(
+        host, reference, severity, f"some ranks load {mpi_release(host)}, and others {mpi_release(reference)}"
+    )
     if failure is None:
         return finding
     message = brief(re.sub("-{8,}", "", failure.message), 200)
@@ -94,22 +108,25 @@ def _compare_builds(mpi_hosts: list[HostContext]) -> Iterator[Outcome]:
             kinds.setdefault((build.zlib, build.hwloc, build.pmix), []).append(host)
     reference = max(kinds.values(), key=len, default=mpi_hosts)[0]
     for host in (each for same in kinds.values() for each in same):
-        if differing := differences(_build(host), _build(reference)):
-            has = " and ".join(trait(_build(host), name) for name in differing)
+        if differing := differing_traits(_build(host), _build(reference)):
+            has = " and ".join(describe_trait(_build(host), name) for name in differing)
             yield host.report(
-                _finding(host, reference, "note", f"some ranks load a build of {release(host)} with {has}")
+                _finding(host, reference, "note", f"some ranks load a build of {mpi_release(host)} with {has}")
             )
         else:
             yield host.passed("that the ranks load the same MPI")
 
 
 def _finding(host: HostContext, reference: HostContext, severity: Severity, title: str) -> Finding:
-    paths = forwarded(host, "LD_LIBRARY_PATH") + forwarded(host, "PATH") if severity != "note" else []
+    paths = fix_by_forwarding(host, "LD_LIBRARY_PATH") + fix_by_forwarding(host, "PATH") if severity != "note" else []
     return build_finding(
         "mpi",
         severity,
         title,
-        (each.evidence(f"on {each.view.host} the job loads {described(_build(each))}") for each in (host, reference)),
+        (
+            each.evidence(f"on {each.view.host} the job loads {describe_build(_build(each))}")
+            for each in (host, reference)
+        ),
         [*paths, Fix("make every host load the same build of the MPI")],
         confidence="confirmed",
         subject=basename(_build(host).path),
@@ -124,4 +141,10 @@ def _build(host: HostContext) -> Build:
 
 def _can_try_barrier(host: HostContext) -> bool:
     library = host.view.facts.mpi
-    return bool(library and library.family == "openmpi" and starts(host) and fits(host) and triable(host))
+    return bool(
+        library
+        and library.family == "openmpi"
+        and initialises_mpi(host)
+        and matches_launcher(host)
+        and can_try_mpi_init(host)
+    )

@@ -13,7 +13,7 @@ is reported only if the launcher itself refuses in a trial.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.mpi.builds import broken
+from rankdoctor.analysis.mpi.builds import failed_mpi_launches
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
@@ -23,7 +23,7 @@ EXPLAINS = ("failed-launch",)
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for launch in broken(context):
+    for launch in failed_mpi_launches(context):
         launcher = launch.launcher
         if quoted := launch.quote("detected an attempt to run as root"):
             yield build_finding(

@@ -15,7 +15,7 @@ and the launch succeeds, the finding is a note.
 from collections.abc import Iterable, Iterator
 from posixpath import basename
 
-from rankdoctor.analysis.mpi.builds import broken, builds_question, spans_hosts
+from rankdoctor.analysis.mpi.builds import builds_question, failed_mpi_launches, has_remote_ranks
 from rankdoctor.data.mpi_faults import faults
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -27,7 +27,7 @@ STAGE = Stage.LAUNCH
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for launch in broken(context):
+    for launch in failed_mpi_launches(context):
         survey = launch.breakdown.daemons
         for surveyed in (survey.launcher, *survey.remotes) if survey else ():
             builds = [surveyed.daemon.build if surveyed.daemon else None]
@@ -46,7 +46,7 @@ def _may_apply(host: HostContext) -> bool:
     if host.group.modelled or not host.view.key:
         return False
     if library and library.family == "openmpi" and library.version.startswith(("3.", "4.")):
-        return spans_hosts(host) or any("libhwloc.so.5" in path for path in builds_question(host).files)
+        return has_remote_ranks(host) or any("libhwloc.so.5" in path for path in builds_question(host).files)
     launched = host.context.probe_results[host.group].breakdown is None
     return launched and any(
         launcher.kind == "openmpi4" and launcher.is_remote for launcher, _ in host.group.each(MpiLauncher)

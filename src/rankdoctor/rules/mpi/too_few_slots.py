@@ -21,7 +21,7 @@ is certain to be Open MPI.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.mpi.builds import Broken, broken
+from rankdoctor.analysis.mpi.builds import FailedMpiLaunch, failed_mpi_launches
 from rankdoctor.analysis.placement.pods import find_pod_slot_shortages
 from rankdoctor.analysis.placement.scripts import find_allocation_slot_shortages, find_host_slot_shortages
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -44,7 +44,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield from find_allocation_slot_shortages(context)
         yield from find_host_slot_shortages(context)
         return
-    for launch in broken(context):
+    for launch in failed_mpi_launches(context):
         if launch.launcher.family == "openmpi" and (quoted := launch.quote(_REFUSAL)):
             yield build_finding(
                 "mpi",
@@ -57,7 +57,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             )
 
 
-def _describe_counts(launch: Broken) -> Iterator[Evidence]:
+def _describe_counts(launch: FailedMpiLaunch) -> Iterator[Evidence]:
     launcher = launch.launcher
     hosts = launcher.hosts(0)
     if len(launcher.branches) > 1 or not hosts:
@@ -70,7 +70,7 @@ def _describe_counts(launch: Broken) -> Iterator[Evidence]:
     yield Evidence(f"slots: {shown}")
 
 
-def _fixes(launch: Broken) -> Iterator[Fix]:
+def _fixes(launch: FailedMpiLaunch) -> Iterator[Fix]:
     launcher = launch.launcher
     host_options, size = launcher.options.all("--host"), launcher.count(0)
     if (

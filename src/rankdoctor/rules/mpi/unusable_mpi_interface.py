@@ -21,8 +21,8 @@ from collections import Counter
 from collections.abc import Iterator
 from ipaddress import IPv4Network, ip_network
 
-from rankdoctor.analysis.mpi.compatibility import triable
-from rankdoctor.analysis.mpi.mca import parameter, users, with_parameter
+from rankdoctor.analysis.mpi.compatibility import can_try_mpi_init
+from rankdoctor.analysis.mpi.mca import fix_mca_parameter, mca_parameter, open_mpi_hosts
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.interfaces import Address, Devices, Interface, Interfaces
@@ -40,7 +40,7 @@ _HostDevices = list[tuple[HostContext, Devices]]
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     launches: dict[int, list[HostContext]] = {}
-    for host in filter(triable, users(context)):
+    for host in filter(can_try_mpi_init, open_mpi_hosts(context)):
         launches.setdefault(host.group.launch, []).append(host)
     for hosts in launches.values():
         if len({host.name for host in hosts}) < 2:
@@ -73,7 +73,7 @@ def _find_suspicious_interfaces(host_devices: _HostDevices) -> Iterator[tuple[Ho
         selected = [
             (interface, address) for interface, address in _addresses(devices) if _is_selected(host, interface, address)
         ]
-        if not selected and (wanted := parameter(host, _INCLUDE)):
+        if not selected and (wanted := mca_parameter(host, _INCLUDE)):
             has = listed(interface.name for interface, _ in _addresses(devices))
             yield host, f"{_INCLUDE} is `{wanted}`, but apart from the loopback the host has {has or 'nothing'}"
         for interface, address in selected:
@@ -96,8 +96,8 @@ def _addresses(devices: Devices) -> list[tuple[Interface, Address]]:
 
 def _is_selected(host: HostContext, interface: Interface, address: Address) -> bool:
     """Return whether Open MPI's include and exclude lists let it use this address."""
-    included = parameter(host, _INCLUDE)
-    entries = (included or parameter(host, _EXCLUDE)).split(",")
+    included = mca_parameter(host, _INCLUDE)
+    entries = (included or mca_parameter(host, _EXCLUDE)).split(",")
     return bool(included) == any(each == interface.name or _is_in_subnet(each, address) for each in entries)
 
 
@@ -115,8 +115,8 @@ def _fixes(host_devices: _HostDevices) -> list[Fix]:
         {each.name for _, own in host_devices for each, address in _addresses(own) if host_counts[address.text] > 1}
     )
     # Open MPI rejects an include list together with an exclude list, so extend the one that is set.
-    if names and (excluded := parameter(first, _EXCLUDE)):
-        return with_parameter(
+    if names and (excluded := mca_parameter(first, _EXCLUDE)):
+        return fix_mca_parameter(
             first, f"stop Open MPI from using {listed(names)}", _EXCLUDE, ",".join([excluded, *names])
         )
     subnets = [
@@ -130,7 +130,7 @@ def _fixes(host_devices: _HostDevices) -> list[Fix]:
     fixes = []
     for subnet in sorted(set.intersection(*subnets))[:2]:
         title = f"restrict Open MPI to {subnet}, which every host is in"
-        fixes += with_parameter(first, title, _INCLUDE, str(subnet))
+        fixes += fix_mca_parameter(first, title, _INCLUDE, str(subnet))
     return fixes or [Fix(f"name the interface that connects the hosts in {_INCLUDE}")]
 
 

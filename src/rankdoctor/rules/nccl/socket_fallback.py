@@ -22,7 +22,7 @@ note, unless the hosts differ. It is also a note if the job was not seen to load
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import assigned
+from rankdoctor.analysis.fixes import fix_by_setting
 from rankdoctor.analysis.nccl.network import (
     IB,
     PROVIDERS,
@@ -102,7 +102,7 @@ def _judge_libfabric(rank: NcclRank, fabric: str) -> Iterator[Outcome]:
         yield _finding(rank, Obstacle("plugin", "NCCL_NET_PLUGIN", "its plugin is for another network", [seen], fixes))
     elif plugin.state == "accepted" and (provider := host.view.env.get("FI_PROVIDER")) in ("tcp", "sockets"):
         seen = host.evidence(f"FI_PROVIDER is `{provider}`")
-        fixes = assigned(host, f"have libfabric use {fabric}", {"FI_PROVIDER": PROVIDERS[fabric]})
+        fixes = fix_by_setting(host, f"have libfabric use {fabric}", {"FI_PROVIDER": PROVIDERS[fabric]})
         yield _finding(rank, Obstacle("setting", "FI_PROVIDER", "FI_PROVIDER selects TCP", [seen], fixes))
     elif lacks_plugin(rank) and not plugin_at_fault(rank, "net") and infiniband_obstacle(rank):
         pending = host.pending(copies_question(rank, "net"))

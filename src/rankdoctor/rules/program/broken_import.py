@@ -18,7 +18,7 @@ dynamically.
 from collections.abc import Iterator
 from posixpath import join, normpath, relpath
 
-from rankdoctor.analysis.fixes import reworded
+from rankdoctor.analysis.fixes import fix_program_args
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import BrokenImport, PythonFacts
@@ -77,5 +77,7 @@ def _describe_relative_import(
     parts = relpath(python.script or cwd, cwd).removesuffix(".py").split("/")
     if at is not None and len(parts) > 1 and all(part.isidentifier() for part in parts):
         module = ".".join(parts)
-        fixes[:0] = reworded(host, f"run it as the module `{module}`", [*words[:at], "-m", module, *words[at + 1 :]])
+        fixes[:0] = fix_program_args(
+            host, f"run it as the module `{module}`", [*words[:at], "-m", module, *words[at + 1 :]]
+        )
     return "a relative import has no package to start from", [why], fixes

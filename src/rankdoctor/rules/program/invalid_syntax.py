@@ -16,7 +16,7 @@ missing or stray `then`, `fi`, `do`, `done`, `esac` or `}`, and a branch or loop
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import forwarded
+from rankdoctor.analysis.fixes import fix_by_forwarding
 from rankdoctor.analysis.job_files.text import is_template, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -37,7 +37,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         place, message = python.syntax_error
         version = ".".join(map(str, python.version[:2]))
         is_encoding = bool(re.search(r"(?i)utf-(8|16)", message))
-        fixes = [*forwarded(host, "PATH"), Fix("correct the line, or run the Python that the code was written for")]
+        fixes = [
+            *fix_by_forwarding(host, "PATH"),
+            Fix("correct the line, or run the Python that the code was written for"),
+        ]
         finding = build_finding(
             "application",
             "error",

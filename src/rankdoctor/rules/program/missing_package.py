@@ -19,10 +19,17 @@ from collections.abc import Iterator
 from posixpath import basename, dirname, normpath
 
 from rankdoctor.analysis import package_conflicts
-from rankdoctor.analysis.builds.choice import Candidate, Choice, Preference, choose, named_by_user, program_candidate
-from rankdoctor.analysis.fixes import extended, reworded
-from rankdoctor.analysis.variables.forwarding import loss, shell_entries, why_lacking
-from rankdoctor.analysis.working_directory import displaced, elsewhere
+from rankdoctor.analysis.builds.choice import (
+    BuildCandidate,
+    Choice,
+    Preference,
+    choose_build,
+    prefer_users_search_path,
+    program_candidate,
+)
+from rankdoctor.analysis.fixes import fix_program_args, fix_search_paths
+from rankdoctor.analysis.variables.forwarding import explain_lost_variable, find_loss, shell_entries
+from rankdoctor.analysis.working_directory import explain_wrong_directory, lacks_working_directory
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.python import Import, PythonFacts
@@ -44,7 +51,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         # Keep the first import of each module.
         first_imports = {each.module: each for each in reversed(python.missing) if each.certain}
         missing = list(first_imports.values())[::-1][:8]
-        if displaced(host):
+        if lacks_working_directory(host):
             missing = [each for each in missing if each.place]
         if missing and (asks := host.pending(*_questions(host, python, missing))):
             yield from asks
@@ -106,11 +113,14 @@ def _diagnose_package(host: HostContext, python: PythonFacts, missing: Import) -
     found = host.view.answer(_copies_question(host, missing)) or ()
     details, fixes = _explain_lost_path(host, python, missing.module.partition(".")[0], found)
     if not fixes and not missing.place:
-        details, fixes = elsewhere(host)
+        details, fixes = explain_wrong_directory(host)
     if fixes:
         return "rank-env", details, fixes
-    if conflicts := package_conflicts.holders(host, missing.module):
-        details, fixes = package_conflicts.evidence(host, conflicts), package_conflicts.fixes(host, conflicts)
+    if conflicts := package_conflicts.find_providers(host, missing.module):
+        details, fixes = (
+            package_conflicts.build_evidence(host, conflicts),
+            package_conflicts.build_fixes(host, conflicts),
+        )
     if not fixes and found:
         details = [host.evidence(f"`{missing.module}` is in {listed(found, 3)}, where that Python does not look")]
     return "application", details, fixes
@@ -124,12 +134,12 @@ def _diagnose_submodule(host: HostContext, missing: Import) -> _Diagnosis:
     if missing.module.endswith(".py") and missing.module in words:
         plain = [word.removesuffix(".py") if word == missing.module else word for word in words]
         details.append(host.evidence("`-m` takes a module's name, not a file's"))
-        return "application", details, reworded(host, "leave out `.py`", plain)
-    if conflicts := package_conflicts.holders(host, missing.module):
+        return "application", details, fix_program_args(host, "leave out `.py`", plain)
+    if conflicts := package_conflicts.find_providers(host, missing.module):
         return (
             "application",
-            details + package_conflicts.evidence(host, conflicts),
-            package_conflicts.fixes(host, conflicts),
+            details + package_conflicts.build_evidence(host, conflicts),
+            package_conflicts.build_fixes(host, conflicts),
         )
     copies = host.view.answer(_copies_question(host, missing)) or ()
     if not (others := [each for each in copies if not parent.startswith(f"{each}/{top}")]):
@@ -141,7 +151,7 @@ def _diagnose_submodule(host: HostContext, missing: Import) -> _Diagnosis:
     if choice.chosen:
         directory = choice.chosen.directory
         fixes = [
-            *extended(host, f"put `{directory}` first in PYTHONPATH", {"PYTHONPATH": ([directory], ())}),
+            *fix_search_paths(host, f"put `{directory}` first in PYTHONPATH", {"PYTHONPATH": ([directory], ())}),
             Fix(f"if the one in `{directory}` is meant, give it an `__init__.py` and put it first, or rename it"),
         ]
     return "application" if host.view.cwd in (*others, dirname(parent)) else "rank-env", details, fixes
@@ -149,9 +159,9 @@ def _diagnose_submodule(host: HostContext, missing: Import) -> _Diagnosis:
 
 def _choose_package(host: HostContext, top: str, directories: list[str]) -> Choice:
     """Choose among the directories that hold a top-level module. Their contents are not compared."""
-    candidates = [Candidate(f"{directory}/{top}", directory) for directory in directories]
+    candidates = [BuildCandidate(f"{directory}/{top}", directory) for directory in directories]
     in_cwd = Preference("it is in the working directory", lambda each: each.directory == host.view.cwd)
-    return choose(host, candidates, [*named_by_user(host, "PYTHONPATH", candidates), in_cwd])
+    return choose_build(host, candidates, [*prefer_users_search_path(host, "PYTHONPATH", candidates), in_cwd])
 
 
 def _describe_import(missing: Import) -> str:
@@ -170,7 +180,7 @@ def _explain_lost_path(
     meant = {normpath(each.meant): each.text for each in host.view.facts.search_paths if each.meant}
     reasons = {}
     for directory in found:
-        why = why_lacking(host, "PYTHONPATH", directory)
+        why = explain_lost_variable(host, "PYTHONPATH", directory)
         if directory in meant:
             why = [host.evidence(f"PYTHONPATH has `{meant[directory]}` unexpanded, which Python takes literally")]
         elif directory == host.view.cwd and not why:
@@ -187,7 +197,7 @@ def _explain_lost_path(
     if choice.chosen is None:
         return choice.evidence(host), choice.advice("add its directory to PYTHONPATH")
     directory = choice.chosen.directory
-    fixes = extended(host, f"add `{directory}` to PYTHONPATH", {"PYTHONPATH": ([directory], ())})
+    fixes = fix_search_paths(host, f"add `{directory}` to PYTHONPATH", {"PYTHONPATH": ([directory], ())})
     return [*choice.evidence(host), host.evidence(f"it is in `{directory}`"), *reasons[directory]], fixes
 
 
@@ -195,18 +205,18 @@ def _offer_other_python(
     host: HostContext, python: PythonFacts, found: tuple[str, ...]
 ) -> tuple[list[Evidence], list[Fix]]:
     """Offer a Python from the user's PATH that did not reach the ranks."""
-    lost, candidates = loss(host, "PATH"), []
+    lost, candidates = find_loss(host, "PATH"), []
     for other in host.view.answer(_pythons_question(host, python)) or ():
         directory = dirname(other.path or "")
         has_it = any(each.startswith(f"{dirname(directory)}/") for each in found) or (
             lost and directory in lost.entries
         )
-        if other.path and other.path != python.executable and has_it and why_lacking(host, "PATH", directory):
+        if other.path and other.path != python.executable and has_it and explain_lost_variable(host, "PATH", directory):
             candidates.append(program_candidate(other))
-    choice = choose(host, candidates, named_by_user(host, "PATH", candidates))
+    choice = choose_build(host, candidates, prefer_users_search_path(host, "PATH", candidates))
     if choice.chosen is None:
         return choice.evidence(host), choice.advice("put its directory first on the ranks' PATH")
     directory = choice.chosen.directory
     details = [*choice.evidence(host), host.evidence(f"another Python is in `{directory}`")]
-    fixes = extended(host, f"put `{directory}` first on the ranks' PATH", {"PATH": ([directory], ())})
-    return details + why_lacking(host, "PATH", directory), fixes
+    fixes = fix_search_paths(host, f"put `{directory}` first on the ranks' PATH", {"PATH": ([directory], ())})
+    return details + explain_lost_variable(host, "PATH", directory), fixes

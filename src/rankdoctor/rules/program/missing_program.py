@@ -19,10 +19,10 @@ interpreter's name.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankdoctor.analysis.builds.choice import choose, named_by_user, program_candidate
-from rankdoctor.analysis.fixes import extended, prefixed
-from rankdoctor.analysis.variables.forwarding import entries, shell_entries, why_lacking
-from rankdoctor.analysis.working_directory import displaced, elsewhere, lacks_relative_file
+from rankdoctor.analysis.builds.choice import choose_build, prefer_users_search_path, program_candidate
+from rankdoctor.analysis.fixes import fix_search_paths, fix_with_prefix
+from rankdoctor.analysis.variables.forwarding import explain_lost_variable, shell_entries, split_search_path
+from rankdoctor.analysis.working_directory import explain_wrong_directory, lacks_relative_file, lacks_working_directory
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import Executable
@@ -47,7 +47,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if (
             facts.program is None
             or any(launcher.unknown for launcher in host.group.launchers)
-            or (displaced(host) and lacks_relative_file(host))
+            or (lacks_working_directory(host) and lacks_relative_file(host))
         ):
             continue
         program = facts.program if facts.program.kind in _UNUSABLE else facts.program.interpreter
@@ -109,7 +109,10 @@ def _report_unusable(host: HostContext, program: Executable) -> Iterator[Outcome
         title, fixes = f"`{word}` is not executable", [Fix(f"run `chmod +x {program.path}`")]
         evidence.append(host.evidence(f"`{program.path}` exists, but has no execute permission"))
     elif program.kind == "headless":
-        title, fixes = f"`{word}` does not name an interpreter", prefixed(host, "name its interpreter", ["python3"])
+        title, fixes = (
+            f"`{word}` does not name an interpreter",
+            fix_with_prefix(host, "name its interpreter", ["python3"]),
+        )
         evidence.append(
             Evidence(
                 "does not start with `#!`; nothing may precede that, not even a byte-order mark",
@@ -122,7 +125,7 @@ def _report_unusable(host: HostContext, program: Executable) -> Iterator[Outcome
         title, fixes = f"the interpreter `{word}` is not found", [Fix("save the script with Unix line endings")]
         evidence.append(host.evidence("the line ends in a carriage return, which counts as part of the name"))
     elif "/" in word:
-        details, fixes = elsewhere(host)
+        details, fixes = explain_wrong_directory(host)
         title = f"there is no file `{word}`"
         evidence += details or [host.evidence(f"the ranks start in `{host.view.cwd}`")]
     else:
@@ -153,21 +156,21 @@ def _explain_not_on_path(host: HostContext, copies: Programs) -> tuple[list[Evid
     found = [program_candidate(each) for each in host.view.answer(copies) or () if each.path]
     # Offer only a copy that the user has chosen, because any other may be a different Python.
     known = (*copies.hints, host.view.cwd)
-    named = [each for each in found if each.directory in known or why_lacking(host, "PATH", each.directory)]
+    named = [each for each in found if each.directory in known or explain_lost_variable(host, "PATH", each.directory)]
     if not named:
         if found:
             evidence.append(host.evidence(f"the host has {listed((each.path for each in found), 3)}"))
         return evidence, []
-    choice = choose(host, named, named_by_user(host, "PATH", named))
+    choice = choose_build(host, named, prefer_users_search_path(host, "PATH", named))
     evidence += choice.evidence(host)
     if choice.chosen is None:
         return evidence, choice.advice("put its directory on the ranks' PATH")
     directory = choice.chosen.directory
     title = f"put `{directory}` on the ranks' PATH"
-    fixes = extended(host, title, {"PATH": ([directory], ())})
-    if not entries(path or ""):
-        fixes += prefixed(host, title, ["/usr/bin/env", f"PATH={':'.join(copies.hints)}"])
-    return [*evidence, host.evidence(f"it is in `{directory}`"), *why_lacking(host, "PATH", directory)], fixes
+    fixes = fix_search_paths(host, title, {"PATH": ([directory], ())})
+    if not split_search_path(path or ""):
+        fixes += fix_with_prefix(host, title, ["/usr/bin/env", f"PATH={':'.join(copies.hints)}"])
+    return [*evidence, host.evidence(f"it is in `{directory}`"), *explain_lost_variable(host, "PATH", directory)], fixes
 
 
 def _interpreter_fails(host: HostContext, interpreter: str, error: str) -> Finding:
@@ -175,7 +178,7 @@ def _interpreter_fails(host: HostContext, interpreter: str, error: str) -> Findi
     evidence = [f"it prints: {brief(error, 300)}"]
     if home:
         evidence.append(f"PYTHONHOME is `{home}`")
-    fixes = prefixed(host, "unset PYTHONHOME", ["env", "-u", "PYTHONHOME"]) if home else []
+    fixes = fix_with_prefix(host, "unset PYTHONHOME", ["env", "-u", "PYTHONHOME"]) if home else []
     return build_finding(
         "application",
         "error",

@@ -23,7 +23,7 @@ In a job file, a script that is missing from the image is an error, and so is th
 from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.script_location import missing_scripts
-from rankdoctor.analysis.working_directory import displaced, elsewhere, lacks_relative_file
+from rankdoctor.analysis.working_directory import explain_wrong_directory, lacks_relative_file, lacks_working_directory
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Evidence, Fix, Unchecked
@@ -59,14 +59,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         python = host.view.facts.python
         if not python or not python.script or python.script_state == "present":
             continue
-        if displaced(host) and lacks_relative_file(host):
+        if lacks_working_directory(host) and lacks_relative_file(host):
             continue
         name = next(
             (word for word in host.group.program.words if python.script.endswith(word.removeprefix("./"))),
             python.script,
         )
         state = "does not exist" if python.script_state == "absent" else "cannot be read"
-        evidence, fixes = elsewhere(host)
+        evidence, fixes = explain_wrong_directory(host)
         finding = build_finding(
             "job-file",
             "error",

@@ -17,7 +17,7 @@ the all-reduce passes, the job uses another path, and the finding is a note.
 from collections import Counter
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import assigned, changed
+from rankdoctor.analysis.fixes import fix_by_setting, fix_launcher_args
 from rankdoctor.analysis.trials.all_reduce import AllReduceResult, all_reduce_results
 from rankdoctor.analysis.trials.connections import Connection, ConnectionTrial, connection_trials
 from rankdoctor.analysis.trials.process_groups import ProcessGroup, process_groups
@@ -84,11 +84,13 @@ def _next_port_fixes(process_group: ProcessGroup, port: int) -> list[Fix]:
     launcher = process_group.group.numbering
     title = f"use port {port + 1} for the master"
     if isinstance(launcher, Torchrun) and not launcher.options.has("--rdzv_endpoint"):
-        return changed(host, title, launcher, launcher.with_options([f"--master_port={port + 1}"], ["--master_port"]))
+        return fix_launcher_args(
+            host, title, launcher, launcher.with_options([f"--master_port={port + 1}"], ["--master_port"])
+        )
     from_outside = (
         process_group.master and process_group.master.port is None and not isinstance(launcher, PythonLauncher)
     )
-    return assigned(host, title, {"MASTER_PORT": str(port + 1)}) if from_outside else []
+    return fix_by_setting(host, title, {"MASTER_PORT": str(port + 1)}) if from_outside else []
 
 
 def _peer_finding(context: JobContext, trial: ConnectionTrial) -> Finding:

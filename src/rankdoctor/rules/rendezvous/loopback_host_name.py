@@ -19,7 +19,7 @@ the host's name.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import assigned
+from rankdoctor.analysis.fixes import fix_by_setting
 from rankdoctor.analysis.rendezvous.find import ADDRESS, calls, uses_gloo, world_size
 from rankdoctor.analysis.rendezvous.routes import (
     addresses,
@@ -138,4 +138,4 @@ def _fixes(hosts: list[HostContext]) -> list[Fix]:
     name = next((name for name, _ in best_addresses(hosts[0], hosts) if name in everywhere), None)
     if name is None:
         return [Fix(f"set {_VARIABLE} on each host to the interface that leads to the others")]
-    return assigned(hosts[0], f"have gloo use {name}", {_VARIABLE: name})
+    return fix_by_setting(hosts[0], f"have gloo use {name}", {_VARIABLE: name})

@@ -16,7 +16,7 @@ In a job file, the fault is reported if shell text that runs on every node picks
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import prefixed
+from rankdoctor.analysis.fixes import fix_with_prefix
 from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.rendezvous.find import (
     PORT,
@@ -98,7 +98,7 @@ def _compare_with_agent(rendezvous: Rendezvous, agents: Rendezvous) -> Iterator[
     at = f"port {agent_port}" if agent_port else "a free port"
     evidence = host.evidence(f"{launcher.label} opens the store at {at}, and tells the ranks not to open one")
     fixes = port_fixes(agents, first, others[0].port or "") if agents.kind == "static" else []
-    fixes += prefixed(host, "have rank 0 open a store of its own", ["env", "TORCHELASTIC_USE_AGENT_STORE=False"])
+    fixes += fix_with_prefix(host, "have rank 0 open a store of its own", ["env", "TORCHELASTIC_USE_AGENT_STORE=False"])
     fixes.append(Fix(f"leave the address and port to {launcher.label}"))
     sure = release >= _OLDEST_VERIFIED_TORCH
     for participant in others:

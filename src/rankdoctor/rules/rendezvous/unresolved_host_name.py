@@ -17,7 +17,7 @@ exits with `socket.gaierror`.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.fixes import changed
+from rankdoctor.analysis.fixes import fix_launcher_args
 from rankdoctor.analysis.rendezvous.find import (
     RECENT_TORCH,
     Rendezvous,
@@ -87,7 +87,7 @@ def _check_master_name(rendezvous: Rendezvous, launcher: Torchrun, used: bool) -
     single_node = len(hosts) == 1 and rendezvous.is_complete
     if single_node:
         words = launcher.with_options(["--local_addr=127.0.0.1"])
-        fixes = changed(leader, "give the ranks 127.0.0.1 as their rendezvous address", launcher, words)
+        fixes = fix_launcher_args(leader, "give the ranks 127.0.0.1 as their rendezvous address", launcher, words)
     else:
         fixes = [Fix(f"give {launcher.label} each node's own address, as `--local_addr`")]
     fixes.append(Fix(f"for every job: give `{name}` its real address in /etc/hosts"))
