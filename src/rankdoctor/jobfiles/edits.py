@@ -71,7 +71,7 @@ def without_export(name: str, value: str) -> tuple[Edit, ...]:
     return tuple(Span(span.source, *m.span()).edit("") for m in found if m.start() < span.start < m.end())
 
 
-def respelt(old: Argv, new: Argv) -> tuple[Edit, ...]:
+def word_edits(old: Argv, new: Argv) -> tuple[Edit, ...]:
     """Return the edits that change a launch line's words from `old` to `new`, in shell text or a YAML list."""
     edits = []
     for tag, start, end, first, last in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():

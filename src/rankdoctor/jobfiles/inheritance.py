@@ -25,7 +25,7 @@ _ANY_MPI = ("ompi", "pmi", "pmix", "mvapich", "pals")
 _BY_MPI_TYPE = {"pmi2": "pmi", "cray_shasta": "pmi", "pmix": "pmix"}
 
 
-def through(
+def child_env(
     launcher: Launcher, branch: int, outer: ModelledEnv, contents_of: Callable[[str | None], Contents]
 ) -> ModelledEnv:
     """Return what the launcher's child gets, when the launcher does not cross into another pod."""
@@ -34,7 +34,7 @@ def through(
     }
     inner = outer._replace(env=outer.env._replace(values=values))
     if isinstance(launcher, MpiLauncher):
-        return as_rank(launcher, branch, outer, inner)
+        return rank_env(launcher, branch, outer, inner)
     if isinstance(launcher, Sbatch | Salloc):
         inner = _in_new_job(launcher, inner)
     if isinstance(launcher, Srun) or not launcher.container:
@@ -46,7 +46,7 @@ def through(
     return _with_rank_variables(launcher, inner)
 
 
-def as_rank(launcher: MpiLauncher, branch: int, launch_env: ModelledEnv, session: ModelledEnv) -> ModelledEnv:
+def rank_env(launcher: MpiLauncher, branch: int, launch_env: ModelledEnv, session: ModelledEnv) -> ModelledEnv:
     """Return what a rank of an MPI launcher gets. `session` is where the launcher's daemon starts the rank."""
     own = launch_env.env.values
     forwarded: dict[str, str | None] = {name: value for name, value in own.items() if launcher.passes(branch, name)}
@@ -124,7 +124,7 @@ def _with_rank_variables(launcher: Launcher, modelled_env: ModelledEnv) -> Model
             for name in rank_variables([_BY_MPI_TYPE[kind]])
             if name.startswith("PMI")
         }
-        return modelled_env._replace(perhaps={**modelled_env.perhaps, **by_default})
+        return modelled_env._replace(may_be_set={**modelled_env.may_be_set, **by_default})
     return modelled_env
 
 

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from rankdoctor.jobfiles import inheritance, pods
 from rankdoctor.jobfiles.batch import Batch
-from rankdoctor.jobfiles.edits import respelt
+from rankdoctor.jobfiles.edits import word_edits
 from rankdoctor.jobfiles.launchers import Forest, Pod, WholeScript
 from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
-from rankdoctor.jobfiles.mpi_kind import likeliest
+from rankdoctor.jobfiles.mpi_kind import likeliest_launcher
 from rankdoctor.jobfiles.workload import Manifest, Script, Workload
 from rankdoctor.launch.discovery import is_mpi_launcher
 from rankdoctor.launch.grammar import UsageError
@@ -51,7 +51,7 @@ class FileJob(Job):
         if isinstance(node, ShellTextLauncher):
             # The new words belong to one of its launch lines: the one with which they share the most words.
             node = max(node.children, key=lambda child: len({*map(id, child.words)} & {*map(id, words)}))
-        return Revision((), respelt(node.words, words))
+        return Revision((), word_edits(node.words, words))
 
 
 class Model:
@@ -66,7 +66,7 @@ class Model:
         """The interpretation of each piece of shell text: the script, and each `bash -c` argument."""
         self.pods: list[ModelledEnv] = []
         """What each role's container starts with, whether or not it launches anything."""
-        self.misread: list[tuple[Argv, str]] = []
+        self.rejected: list[tuple[Argv, str]] = []
         """The launch lines that their launcher would reject, each with the reason."""
         self._modelled_envs: dict[Path, ModelledEnv] = {}
         self._executables: dict[tuple[Path, str], Executable] = {}
@@ -75,7 +75,7 @@ class Model:
             whole = partial(WholeScript, script=workload, interpreter=self._interpret)
             jobs.append(self._read(self._script_env(workload), [workload.source.path], whole))
         elif isinstance(workload, Manifest):
-            self.pods = [pods.started(role, surroundings.contents(role.image)) for role in workload.roles]
+            self.pods = [pods.container_env(role, surroundings.contents(role.image)) for role in workload.roles]
             for pod, role in zip(self.pods, workload.roles, strict=True):
                 # Such a worker only waits for its ranks. Only its image can show whether it is able to.
                 if role.waits and not pod.image and any(any(g.each(MpiLauncher)) for job in jobs for g in job.groups):
@@ -144,7 +144,7 @@ class Model:
         if is_mpi_launcher(word):
             if (seen := self._surroundings.describe(modelled_env, word)) and seen.mpi_launcher:
                 return seen
-            launcher = likeliest(_words_at(path), modelled_env.env.values)[0]
+            launcher = likeliest_launcher(_words_at(path), modelled_env.env.values)[0]
         return Executable(word, word if "/" in word else f"/usr/bin/{word}", "native", mpi_launcher=launcher)
 
     def _read(self, start: ModelledEnv, words: Argv, outermost: Callable[[Argv, LaunchPoint], Launcher]) -> Job:
@@ -156,13 +156,13 @@ class Model:
         try:
             return kind(words, replace(point, interpreter=self._interpret, is_guessed=is_guessed))
         except UsageError as error:
-            self.misread.append((words, str(error)))
+            self.rejected.append((words, str(error)))
             return Launcher(words, point)
 
     def _is_family_known(self, words: Argv, modelled_env: ModelledEnv) -> bool:
         """Return whether the image or the command line shows which MPI family the launcher belongs to."""
         seen = self._surroundings.describe(modelled_env, words[0])
-        return bool(seen and seen.mpi_launcher) or likeliest(words, modelled_env.env.values)[1]
+        return bool(seen and seen.mpi_launcher) or likeliest_launcher(words, modelled_env.env.values)[1]
 
     def _script_env(self, script: Script) -> ModelledEnv:
         """Return the environment that the script starts with."""
@@ -188,9 +188,9 @@ class Model:
             and manifest.workers not in (None, outer.role)
         ):
             worker = next(each for each in self.pods if each.role is manifest.workers)
-            session = pods.logged_in(worker) if manifest.reached_by == "sshd" else worker
-            return inheritance.as_rank(launcher, branch, outer, session)
-        return inheritance.through(launcher, branch, outer, self._surroundings.contents)
+            session = pods.login_env(worker) if manifest.reached_by == "sshd" else worker
+            return inheritance.rank_env(launcher, branch, outer, session)
+        return inheritance.child_env(launcher, branch, outer, self._surroundings.contents)
 
 
 def _words_at(path: Path) -> Argv:

@@ -41,7 +41,7 @@ class ModelledEnv(NamedTuple):
     """The pod that it is in."""
     request: JobRequest | None = None
     """The request of the Slurm job that it is in."""
-    perhaps: Mapping[str, str] = {}
+    may_be_set: Mapping[str, str] = {}
     """Variables that are not in `env` but that a cluster may set, each with the condition under which it does."""
 
     @property

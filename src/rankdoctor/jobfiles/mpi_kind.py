@@ -18,7 +18,7 @@ _KINDS = (
 _SIGNS = {"openmpi": r"OMPI_MCA_|open-?mpi|hpcx", "mpich": r"^HYDRA_|mpich", "intelmpi": r"^I_MPI_|/intel/"}
 
 
-def likeliest(words: Argv, env: Mapping[str, str]) -> tuple[MpiLauncherInfo, bool]:
+def likeliest_launcher(words: Argv, env: Mapping[str, str]) -> tuple[MpiLauncherInfo, bool]:
     """Return the likeliest launcher, and whether the options, path or variables rule out the other family."""
     candidates = _best_fits(tuple(frozen(words[1:])))
     evidence = "\n".join([words[0], *env])

@@ -17,7 +17,7 @@ _PREPARES_LOGINS = re.compile(r"environment|bashrc|profile|SetEnv|\.sh\b")
 _SOURCES = re.compile(rb"(?m)^\s*(?:\.|source)\s+(?!\S*(?:completion|aliases))")
 
 
-def started(role: Role, contents: Contents) -> ModelledEnv:
+def container_env(role: Role, contents: Contents) -> ModelledEnv:
     """Return the environment that the role's container starts with."""
     base = contents.env
     values = {**({} if base.open else {"PATH": _DEFAULT_PATH}), **base.values}
@@ -48,7 +48,7 @@ def command_of(role: Role, contents: Contents) -> Argv:
     return [*entrypoint, *arguments]
 
 
-def logged_in(pod: ModelledEnv) -> ModelledEnv:
+def login_env(pod: ModelledEnv) -> ModelledEnv:
     """Return the environment of an ssh login to the pod.
 
     sshd builds a session's environment from nothing, so only the image's start-up files can add to it.

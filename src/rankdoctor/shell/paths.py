@@ -87,7 +87,7 @@ class Paths:
             return "*/" + posixpath.basename(self._script.path)
         return self._value("PWD", part) if text in ("$(pwd)", "`pwd`") else "*"
 
-    def placed(self, output: Output, command: Node) -> list[Output]:
+    def in_working_directories(self, output: Output, command: Node) -> list[Output]:
         """Return the output, once for each directory that the command may run in."""
         if variable := re.fullmatch(r"\$\{(\w+)\}/?", output.pattern):
             return [replace(output, if_unset=self._paths_built_on(variable[1]))]

@@ -11,7 +11,7 @@ from rankdoctor.analysis.pods.manifests import resource_of, role_at
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.images.paths import is_cached, moved
-from rankdoctor.jobfiles.edits import is_bare, respelt
+from rankdoctor.jobfiles.edits import is_bare, word_edits
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.openmpi import OpenMpi
@@ -205,7 +205,7 @@ def _finding(
             break
         flags += words[1 : added + 1]
     edits = (
-        respelt(launcher.words, [launcher.words[0], *flags, *launcher.words[1:]])
+        word_edits(launcher.words, [launcher.words[0], *flags, *launcher.words[1:]])
         if flags and "--mca" not in flags
         else ()
     )

@@ -10,7 +10,7 @@ from rankdoctor.analysis.resources import MIB, size
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
-from rankdoctor.jobfiles.edits import respelt
+from rankdoctor.jobfiles.edits import word_edits
 from rankdoctor.launch.containers.docker import Docker
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Finding, Fix, Severity
@@ -75,7 +75,7 @@ def _under_docker(context: JobContext) -> Iterator[Finding]:
                 at = launcher.words.index("run") + 1
                 fix = Fix(
                     "give it more shared memory",
-                    edits=respelt(launcher.words, [*launcher.words[:at], "--shm-size=8g", *launcher.words[at:]]),
+                    edits=word_edits(launcher.words, [*launcher.words[:at], "--shm-size=8g", *launcher.words[at:]]),
                 )
                 finding = build_finding("resources", "warning", title, [why], [fix], subject=_SHM, at=launcher.words[0])
                 yield attach_to_line(context, group, finding)

@@ -92,7 +92,7 @@ def random_range(context: JobContext, value: str) -> tuple[Span, tuple[int, int]
     places = list(spans(value))
     if len(places) != 1:
         return None
-    bounds = next(filter(None, (each.drawn.get(places[0]) for each in readings(context))), None)
+    bounds = next(filter(None, (each.random_ranges.get(places[0]) for each in readings(context))), None)
     return (places[0], bounds) if bounds else None
 
 
@@ -135,7 +135,7 @@ def find_per_node_values(context: JobContext, part: Part) -> Iterator[PerNodeVal
 def _differs_between_nodes(reading: Reading, span: Span, part: Part) -> bool:
     """Return whether the span is a random port or id, or an address that is the node's own name."""
     if part != "address":
-        return span in reading.drawn
+        return span in reading.random_ranges
     expansion = reading.expansions.get(span)
     if expansion:
         return expansion.name in ("HOSTNAME", "SLURMD_NODENAME") and not expansion.operator

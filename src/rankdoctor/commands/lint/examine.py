@@ -60,7 +60,7 @@ def examine(workload: Workload, images: Images, pairing: Pairing, ignored: Colle
             findings.append(finding)
     path = workload.source.path
     gaps = [*workload.unchecked, *(each for reading in first.readings for each in reading.unchecked)]
-    gaps += [Unchecked(f"`{shown(words[0])}` in {path}", why) for words, why in first.misread]
+    gaps += [Unchecked(f"`{shown(words[0])}` in {path}", why) for words, why in first.rejected]
     faults = own_faults(each for judgement in judged for each in judgement.unchecked)
     gaps += [replace(each, what=f"{each.what} in {path}") for each in faults]
     if around.platforms:

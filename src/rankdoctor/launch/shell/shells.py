@@ -16,7 +16,7 @@ from rankdoctor.launch.shell.script import (
 )
 from rankdoctor.launch.shell.text import ShellTextLauncher, find_skipped_writer
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
-from rankdoctor.shell.replay.notes import unless_same
+from rankdoctor.shell.replay.notes import checksum_guard
 from rankdoctor.text.words import Argv, Expanded, name_of, quoted
 
 _START_UP = "reads start-up files, which can change it"
@@ -167,7 +167,7 @@ class ShellScript(ShellLauncher):
         return Revision(tuple(self.words), differences(self.source.path, host, self.source.text, text))
 
     def _rebuild_text(self, inner: list[Argv]) -> Argv | Revision:
-        loses_expansion = any(each.bakes or UNKNOWN in each.text for each in self._splices(inner))
+        loses_expansion = any(each.is_unfit or UNKNOWN in each.text for each in self._splices(inner))
         return Revision(tuple(self.words), None) if loses_expansion or not self._spans else super()._rebuild_text(inner)
 
     def with_prefix(self, prefix: Argv, branches: set[int]) -> Argv | Revision | None:
@@ -193,7 +193,7 @@ class ShellScript(ShellLauncher):
     def probe(self, branch: int, inner: Argv) -> Argv:
         guard = ""
         if not self.is_stale and (self.source is None or (self._is_on_other_host and self.source.checksum)):
-            guard = unless_same(str(self.name), self.source.checksum if self.source else "none")
+            guard = checksum_guard(str(self.name), self.source.checksum if self.source else "none")
         name = self.submitter.copy if self.submitter else str(self.name)
         return [self._shell, *self._options.kept(), "-c", *self._replay_arguments(branch, inner, name, guard)]
 

@@ -76,12 +76,12 @@ def _finding(host: HostContext, reads: list[Read]) -> Finding:
 def _could_be_set_if(host: HostContext, name: str) -> str | None:
     """Return a condition, not visible in the job file, under which the variable would be set after all."""
     modelled_env = host.context.model.modelled_env(host.group.path) if host.context.model else None
-    if modelled_env and modelled_env.env.open and name not in modelled_env.perhaps:
+    if modelled_env and modelled_env.env.open and name not in modelled_env.may_be_set:
         if roles().get(name, "").startswith("master"):
             return "the job inherits it from somewhere that the file does not show"
         if name.startswith("SLURM_") and not modelled_env.role and "SLURM_JOB_ID" not in modelled_env.env.values:
             return "the script runs in a Slurm job"
-    return modelled_env.perhaps.get(name) if modelled_env else None
+    return modelled_env.may_be_set.get(name) if modelled_env else None
 
 
 def _evidence(host: HostContext, read: Read) -> Evidence:

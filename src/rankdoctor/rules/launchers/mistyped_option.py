@@ -30,7 +30,7 @@ from rankdoctor.analysis.job_files.spelling import (
 )
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
-from rankdoctor.jobfiles.edits import replaced, respelt, safe_if
+from rankdoctor.jobfiles.edits import replaced, safe_if, word_edits
 from rankdoctor.launch.grammar import Grammar, grammar
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
@@ -115,7 +115,7 @@ def _judge_launcher(launcher: Launcher, branch: int) -> Iterator[Finding]:
     )
     if rest and is_sure and re.match(r"[A-Z]\w*=", rest[0]):
         name, before = Traced(rest[0]).partition("=")[0], "-x" if own[-2:-1] == ["-x"] else "env"
-        fix = Fix(f"put `{before}` in front of it", edits=respelt([*own, *rest], [*own, before, *rest]))
+        fix = Fix(f"put `{before}` in front of it", edits=word_edits([*own, *rest], [*own, before, *rest]))
         why = "only a shell treats such a word as a variable assignment"
         yield build_finding(
             "job-file",

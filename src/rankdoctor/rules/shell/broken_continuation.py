@@ -50,7 +50,7 @@ _BACKSLASH_THEN_GAP = re.compile(r"[ \t]*(\\\r?\n)((?:[ \t]*(?:#.*|\r)?\n)+)[ \t
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for reading in readings(context):
-        for command, (title, span, fix) in islice(_find_breaks(reading, model_of(context).misread), _MAX_FINDINGS):
+        for command, (title, span, fix) in islice(_find_breaks(reading, model_of(context).rejected), _MAX_FINDINGS):
             launches = any(line.span == command.span for line in reading.lines) and not _is_in_array(command, span)
             # The span is a whole command only for options that are set apart, which may have been done on purpose.
             finding = build_finding(

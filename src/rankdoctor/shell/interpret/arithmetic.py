@@ -51,7 +51,7 @@ def apply(name: str, left: Bounds, right: Bounds) -> Bounds:
     return (min(results), max(results)) if all(abs(each) < 2**63 for each in results) else None
 
 
-class Sum:
+class Expression:
     """One arithmetic expression. `read` returns the value of a variable or an UNKNOWN, and `write` assigns one."""
 
     def __init__(self, text: Traced, read: Callable[[Traced], Bounds], write: Callable[[str, Bounds], None]) -> None:

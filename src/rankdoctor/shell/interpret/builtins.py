@@ -86,7 +86,7 @@ def declare(shell: Expander, words: list[Word | Assignment], frame: Frame | None
     for target, value in zip(targets, values, strict=True):
         name = target.name if isinstance(target, Assignment) else Traced(target).partition("=")[0]
         if not is_known(name):
-            state.unsettle(name)
+            state.allow_unknown_setup(name)
         if not name.isidentifier() or not is_known(name):
             continue
         if is_local and frame is not None and name not in frame:

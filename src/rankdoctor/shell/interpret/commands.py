@@ -14,7 +14,7 @@ from rankdoctor.shell.interpret import builtins, launch_lines, printing
 from rankdoctor.shell.interpret.conditions import Status
 from rankdoctor.shell.interpret.expansion import Expander
 from rankdoctor.shell.interpret.results import Command, Line
-from rankdoctor.shell.interpret.state import ARGUMENTS, State, meet
+from rankdoctor.shell.interpret.state import ARGUMENTS, State, merge_states
 from rankdoctor.shell.interpret.text import Text
 from rankdoctor.shell.interpret.words import DECLARATIONS, Assignment, Simple, Substitution
 from rankdoctor.shell.launch_words import launch_start
@@ -51,7 +51,7 @@ class Runner(Expander):
         """A function is None if its definition depends on an unknown branch."""
         self.calls: list[Exits] = []
         self.loops: list[Exits] = []
-        self.doubts = 0
+        self.unknown_branches = 0
         """The number of enclosing branches whose conditions are unknown."""
         self.candidates: list[tuple[Line, bool]] = []
         self.skipped: list[Skipped] = []
@@ -70,21 +70,21 @@ class Runner(Expander):
         if span := extent(unknown):
             self.reading.substitutions[span] = None
             if shuffle := _SHUFFLES.fullmatch(body):
-                self.reading.drawn[span] = (int(shuffle[1]), int(shuffle[2]))
+                self.reading.random_ranges[span] = (int(shuffle[1]), int(shuffle[2]))
         if drawn := _ADDS_TO_RANDOM.fullmatch(body):
             return self.calculate(joined(body.cut(*drawn.span(1)).split("$")), substitution.written)
         first = (str(body).split(None, 1) or [""])[0]
         if "|" in body.partition("\n")[0] or (first not in printing.NAMES and first not in self.functions):
             return unknown
-        saved = self.state, self.printed, self.loops, self.calls, self.doubts, dict(self.functions)
+        saved = self.state, self.printed, self.loops, self.calls, self.unknown_branches, dict(self.functions)
         printed: list[str] = []
-        self.state, self.printed, self.loops, self.doubts = self.state.copy(), printed, [], 0
+        self.state, self.printed, self.loops, self.unknown_branches = self.state.copy(), printed, [], 0
         self.calls = [Exits() for _ in self.calls]
         assumptions = self.assumptions
         try:
             self.run_text(body)
         finally:
-            self.state, self.printed, self.loops, self.calls, self.doubts, self.functions = saved
+            self.state, self.printed, self.loops, self.calls, self.unknown_branches, self.functions = saved
         text = self.concatenate(printed)
         if any(each is UNKNOWN for each in printed):
             return unknown
@@ -188,7 +188,7 @@ class Runner(Expander):
         if name == "eval" and not " ".join(words[1:]).lstrip().startswith(UNKNOWN):
             return self.run_text(joined(words[1:], " "))
         if name == "eval" or launch_lines.sets_up(words):
-            self.state.unsettle(command.written)
+            self.state.allow_unknown_setup(command.written)
             self.skip(name, span, "variables")
             return Status.WORKS
         status = self._external(words, command, span, stdin)
@@ -201,7 +201,7 @@ class Runner(Expander):
         cwd = cwd if isinstance(cwd, str) else UNKNOWN
         if self.printed is not None:
             if not command.diverted:
-                text = None if self.doubts else printing.printed(words, stdin, cwd)
+                text = None if self.unknown_branches else printing.printed(words, stdin, cwd)
                 self.printed.append(UNKNOWN if text is None else text)
             return Status.MAYBE
         words = words[launch_start(words) :]
@@ -213,7 +213,7 @@ class Runner(Expander):
         if is_launch or launch_lines.may_be_program(words):
             self.step(len(self.state.variables) // 16 + len(self.skipped) // 256)
             state, before = self.state, tuple(self.skipped)
-            line = Line(words, span, state.environment(), cwd, self.doubts > 0, before, state.unexported())
+            line = Line(words, span, state.environment(), cwd, self.unknown_branches > 0, before, state.unexported())
             self.candidates.append((line, is_launch))
         made, outputs = launch_lines.effect(words)
         self.skip(words[0], span, made, outputs)
@@ -222,7 +222,7 @@ class Runner(Expander):
 
     def _call(self, function: tuple[Text, Node] | None, words: Argv) -> Status:
         if function is None or len(self.calls) >= MAX_CALLS:
-            self.state.unsettle(words[0])
+            self.state.allow_unknown_setup(words[0])
             self.skip(words[0], extent(words[0]), "variables")
             if self.printed is not None:
                 self.printed.append(UNKNOWN)
@@ -238,14 +238,14 @@ class Runner(Expander):
             self.text, self.loops = outer, loops
             self.calls.pop()
         statuses = exits.statuses | ({status} if self.state.live else set())
-        self.state = meet(self.state, *exits.left)
+        self.state = merge_states(self.state, *exits.left)
         self._restore(exits.frame)
         return statuses.pop() if len(statuses) == 1 else Status.MAYBE
 
     def _leave(self, words: Argv) -> Status:
         """Run `exit`, `return`, `break` or `continue`."""
         number = words[1] if words[1:] else None
-        if self.printed is not None and self.doubts:
+        if self.printed is not None and self.unknown_branches:
             self.printed.append(UNKNOWN)
         if words[0] in ("break", "continue"):
             if not self.loops:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.shell.interpret import patterns
-from rankdoctor.shell.interpret.arithmetic import Bounds, Sum, exact
+from rankdoctor.shell.interpret.arithmetic import Bounds, Expression, exact
 from rankdoctor.shell.interpret.results import Expansion, Reading, Setting
 from rankdoctor.shell.interpret.state import ARGUMENTS, State, Value
 from rankdoctor.shell.interpret.words import Arithmetic, Literal, Parameter, Part, Substitution, Word, parts_of
@@ -81,11 +81,11 @@ class Expander:
     def calculate(self, text: str, origin: str = "") -> Traced:
         """Evaluate an arithmetic expression. The result is traced to `origin`, or else to the expression."""
         assumptions, unknown_operands = self.assumptions, self._unknown_operands
-        bounds = Sum(Traced(text), self._operand, self._store).value()
+        bounds = Expression(Traced(text), self._operand, self._store).value()
         result = standing_for(UNKNOWN if exact(bounds) is None else str(exact(bounds)), origin or text)
         if span := extent(result):
             if bounds and self._unknown_operands > unknown_operands and exact(bounds) is None:
-                self.reading.drawn[span] = bounds
+                self.reading.random_ranges[span] = bounds
             if self.assumptions > assumptions or self.reading.assumes(text):
                 self.reading.assumed.add(span)
         return result
@@ -102,7 +102,7 @@ class Expander:
         elif name not in self.state.variables and (not is_known(name) or _SET_BY_SHELL.fullmatch(name)):
             value = UNKNOWN
             if name == "RANDOM" and (span := extent(written)):
-                self.reading.drawn[span] = (0, 32767)
+                self.reading.random_ranges[span] = (0, 32767)
         else:
             value = self.state.get(name)
         if isinstance(value, str) and not any(spans(value)):
@@ -299,8 +299,8 @@ class Expander:
         if value == UNKNOWN:
             self._unknown_operands += 1
             span = extent(value)
-            return self.reading.drawn.get(span) if span else None
-        return Sum(Traced(value or ""), self._operand, self._store).value() if value != name else None
+            return self.reading.random_ranges.get(span) if span else None
+        return Expression(Traced(value or ""), self._operand, self._store).value() if value != name else None
 
     def _store(self, name: str, value: Bounds) -> None:
         known = exact(value) is not None and "[" not in name

@@ -13,7 +13,7 @@ from rankdoctor.shell.interpret import builtins, conditions
 from rankdoctor.shell.interpret.commands import Exits, Runner
 from rankdoctor.shell.interpret.conditions import Status
 from rankdoctor.shell.interpret.expansion import as_array
-from rankdoctor.shell.interpret.state import ARGUMENTS, State, meet
+from rankdoctor.shell.interpret.state import ARGUMENTS, State, merge_states
 from rankdoctor.shell.interpret.text import NotUnderstood, Text, chain
 from rankdoctor.shell.interpret.tokens import parsed
 from rankdoctor.shell.interpret.words import Reader, Simple, parts_of
@@ -93,7 +93,7 @@ class Interpreter(Runner):
                 name, body = (node.children_by_field_name(each)[0] for each in ("name", "body"))
                 old = self.functions.get(self.text.of(name), (self.text, body))
                 self.functions[self.text.of(name)] = (
-                    None if self.doubts and old != (self.text, body) else (self.text, body)
+                    None if self.unknown_branches and old != (self.text, body) else (self.text, body)
                 )
                 return Status.YES
         raise NotUnderstood
@@ -103,7 +103,7 @@ class Interpreter(Runner):
         text, span = self.text.traced.cut(start, end), self.text.span(start, end)
         for name in re.findall(r"\b([A-Za-z_]\w*)\+?=", text):
             self.state.set(name, standing_for(UNKNOWN, text))
-        self.state.unsettle(text)
+        self.state.allow_unknown_setup(text)
         self.skip("...", span, "variables")
         if self.printed is not None:
             self.printed.append(UNKNOWN)
@@ -161,11 +161,11 @@ class Interpreter(Runner):
 
     @contextmanager
     def _in_unknown_branch(self) -> Iterator[None]:
-        self.doubts += 1
+        self.unknown_branches += 1
         try:
             yield
         finally:
-            self.doubts -= 1
+            self.unknown_branches -= 1
 
     def _branch(self, truth: bool | None, yes: Action, no: Action) -> Status:
         if truth is not None:
@@ -178,7 +178,7 @@ class Interpreter(Runner):
                 status = action()
                 ends.append(self.state)
                 statuses.add(status if self.state.live else None)
-        self.state = meet(*ends)
+        self.state = merge_states(*ends)
         left = [each for each in statuses if each]
         return left[0] if len(left) == 1 else Status.MAYBE
 
@@ -289,7 +289,7 @@ class Interpreter(Runner):
 
         def iterate() -> None:
             self.run(body)
-            self.state, exits.continued = meet(self.state, *exits.continued), []
+            self.state, exits.continued = merge_states(self.state, *exits.continued), []
             if self.state.live:
                 advance()
 
@@ -303,7 +303,7 @@ class Interpreter(Runner):
                 self._repeat(test, iterate)
         finally:
             self.loops.pop()
-        self.state = meet(self.state, *exits.left)
+        self.state = merge_states(self.state, *exits.left)
         return Status.WORKS
 
     def _repeat(self, test: Action, iterate: Callable[[], None]) -> None:
@@ -319,7 +319,7 @@ class Interpreter(Runner):
                 iterate()
                 if self.state.live:
                     test()
-                self.state = meet(start, self.state)
+                self.state = merge_states(start, self.state)
                 if self.state.variables == start.variables:
                     return
                 del self.candidates[lines:], self.reading.settings[settings:]

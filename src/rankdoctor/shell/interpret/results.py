@@ -84,7 +84,7 @@ class Reading:
     expansions: dict[Span, Expansion] = field(default_factory=dict)
     substitutions: dict[Span, None] = field(default_factory=dict)
     """Each `$(...)`."""
-    drawn: dict[Span, tuple[int, int]] = field(default_factory=dict)
+    random_ranges: dict[Span, tuple[int, int]] = field(default_factory=dict)
     """The range of each UNKNOWN that is a random number, by the span that it comes from."""
     assumed: set[Span] = field(default_factory=set)
     """The defaults that apply only if the caller sets nothing (`${NAME:-default}`), and arithmetic on them."""

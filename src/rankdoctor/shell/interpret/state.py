@@ -57,7 +57,7 @@ class State:
             exported = (ALL_EXPORTED in self.variables and name.isidentifier()) or old.exported
         self.variables[name] = Variable(value, exported, old.kind)
 
-    def unsettle(self, origin: str) -> None:
+    def allow_unknown_setup(self, origin: str) -> None:
         """Allow for a set-up line with unknown effects, which may extend search paths and set any unset variable."""
         self.open = True
         self.variables = {name: each for name, each in self.variables.items() if each.value is not None}
@@ -80,7 +80,7 @@ class State:
         return [each for each in self.variables.items() if each[0].isidentifier() and each[0] not in _OWN]
 
 
-def meet(*states: State) -> State:
+def merge_states(*states: State) -> State:
     """Merge the states of several paths into one that holds whichever path was taken."""
     live = [each for each in states if each.live] or [states[0]]
     if len(live) == 1:

@@ -43,12 +43,12 @@ def _described(script: Script, statement: Node, before: Node | None) -> Iterator
             outputs = tuple(each for target in targets for each in redirected_to(target))
             owner = _owner(node)
             yield Skipped(
-                program_of(script, owner), script.path, script.line(owner), "named", _placed(script, node, outputs)
+                program_of(script, owner), script.path, script.line(owner), "named", _located(script, node, outputs)
             )
         elif node.type == "command" and (words := words_of(node)):
             makes, outputs = _effect(script, words)
             line = inert(script, node)
-            yield Skipped(line.program, line.path, line.line, makes, _placed(script, node, outputs), line.fans_out)
+            yield Skipped(line.program, line.path, line.line, makes, _located(script, node, outputs), line.fans_out)
 
 
 def _owner(redirect: Node) -> Node:
@@ -66,8 +66,8 @@ def _owner(redirect: Node) -> Node:
     return node or redirect
 
 
-def _placed(script: Script, node: Node, outputs: tuple[Output, ...]) -> tuple[Output, ...]:
-    return tuple(each for output in outputs for each in paths_of(script).placed(output, node))
+def _located(script: Script, node: Node, outputs: tuple[Output, ...]) -> tuple[Output, ...]:
+    return tuple(each for output in outputs for each in paths_of(script).in_working_directories(output, node))
 
 
 def _effect(script: Script, words: list[Node]) -> Effect:

@@ -23,7 +23,7 @@ SUM_COMMAND = "/bin/sh -c " + shlex.quote(_FIND + '[ -r "$f" ] && command -p cks
 """The command that prints the checksum of the file that `source` would find for its argument."""
 
 
-def unless_same(word: str, checksum: str) -> str:
+def checksum_guard(word: str, checksum: str) -> str:
     """Return shell text that exits with a note on any host where the script differs from the one that was read."""
     name = shlex.quote(word)
     return (

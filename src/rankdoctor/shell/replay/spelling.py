@@ -25,7 +25,7 @@ class Splice(NamedTuple):
     start: int
     end: int
     text: str
-    bakes: bool = False
+    is_unfit: bool = False
     """The splice is unfit to offer as an edit, usually because it replaces a variable with its current value."""
 
 
@@ -43,15 +43,15 @@ def splices(source: bytes, spans: Sequence[Span], words: Argv) -> list[Splice]:
         text = written(new)
         touched = changed or ([before] if before and new else [])
         if any(each.start == each.end for each in touched):
-            found.append(Splice(end, end, "", bakes=True))
+            found.append(Splice(end, end, "", is_unfit=True))
         elif changed:
             # A deleted word takes the blank before it along.
             start = changed[0].start - (not new and source[changed[0].start - 1 : changed[0].start] == b" ")
             gone = [
                 each for each in changed if not each.fixed and os.fsdecode(source[each.start : each.end]) not in text
             ]
-            bakes = any(len(each.fields) > 1 or " " in each.fields[0] or each.fields[0] in text for each in gone)
-            found.append(Splice(start, changed[-1].end, text, bakes))
+            is_unfit = any(len(each.fields) > 1 or " " in each.fields[0] or each.fields[0] in text for each in gone)
+            found.append(Splice(start, changed[-1].end, text, is_unfit))
         elif new:
             found.append(Splice(before.start, before.start, f"{text} ") if before else Splice(end, end, f" {text}"))
 
