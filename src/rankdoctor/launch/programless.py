@@ -10,7 +10,6 @@ from rankdoctor.text.words import name_of
 # The option tables of the commands that have other uses than starting a program, by their first one or two words.
 _WRAPPERS = {
     **{name: name for name in ("env", "nice", "nohup", "numactl", "setsid", "stdbuf", "sudo", "taskset", "time")},
-    "ssh": "ssh",
     "timeout": "timeout",
     "apptainer exec": "apptainer-exec",
     "singularity exec": "apptainer-exec",
@@ -21,7 +20,7 @@ _WRAPPERS = {
     "uv run": "uv-run",
 }
 _RANK_LAUNCHERS = {
-    **{name: name for name in ("deepspeed", "horovodrun", "srun", "torchrun")},
+    **{name: name for name in ("deepspeed", "horovodrun", "srun", "ssh", "torchrun")},
     "accelerate launch": "accelerate",
 }
 _MPI_TABLES = ("openmpi4", "openmpi5", "mpich", "intelmpi")
