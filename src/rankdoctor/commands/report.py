@@ -1,5 +1,6 @@
 """`report`: judge a snapshot again, with no launch and no look at this machine."""
 
+import re
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -10,12 +11,13 @@ from rankdoctor.engine.judge import Judgement, most_severe_first
 from rankdoctor.engine.merging import merge_findings, with_counterparts
 from rankdoctor.engine.prover import Checked, Prover
 from rankdoctor.model.own_faults import own_faults
-from rankdoctor.model.report import Evidence, Finding, Report, Unchecked, verdict_of
+from rankdoctor.model.report import Evidence, Finding, Fix, Report, Unchecked, verdict_of
 from rankdoctor.render.hosts import excluded
 from rankdoctor.snapshot import file
 from rankdoctor.snapshot.replaying import Replayer
 from rankdoctor.snapshot.setups import setups_of
 
+_QUOTED = re.compile(r"`[^`]*`")
 _NOT_STORED = "the snapshot does not hold it"
 
 
@@ -42,10 +44,10 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
     observed, _ = merge_findings(judgement.findings, from_scripts)
     untried, _ = Prover(Checked(observed, [], set(), real=False), lambda _: None).settle()
     findings = [
-        replace(each, fixes=earlier[_identity(each)].fixes)
+        replace(each, fixes=_fixes_that_hold(earlier[_identity(each)], today, each))
         if _identity(each) in earlier
         else _qualify_new(each, replayer.missed)
-        for each in untried
+        for today, each in zip(observed, untried, strict=True)
     ]
     # A saved finding is kept if this release needs answers that the snapshot lacks.
     is_whole = judged and not (judgement.asks or replayer.missed or unread or own_faults(judgement.unchecked))
@@ -57,6 +59,8 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
         if (each.rule, each.subject, each.launch) not in now and not (is_whole and each.rule in rules())
     ]
     has_new_error = any(_identity(each) not in earlier for each in findings if each.severity == "error")
+    shown = {fix for each in findings for fix in each.fixes}
+    has_lost_proof = any(fix.proof == "proven" and fix not in shown for each in earlier.values() for fix in each.fixes)
     findings = [*from_scripts, *findings]
     unchecked = judgement.unchecked + gaps
     return replace(
@@ -65,7 +69,7 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
         made_by="report",
         verdict=verdict_of(findings, unchecked, strict),
         findings=most_severe_first(findings),
-        command=None if has_new_error else saved.command,
+        command=None if has_new_error or has_lost_proof else saved.command,
         passed=judgement.passed,
         unchecked=unchecked,
         exclude=excluded(findings),
@@ -75,6 +79,25 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
 
 def _identity(finding: Finding) -> tuple[object, ...]:
     return finding.rule, finding.subject, finding.launch, finding.hosts
+
+
+def _fixes_that_hold(saved: Finding, today: Finding, untried: Finding) -> tuple[Fix, ...]:
+    """Return the saved fixes, unless one of them is a proven fix that today's rule would not offer.
+
+    `today` has all the fixes that the rule offers now, and `untried` those that a report shows of them.
+    """
+    offered = [fix for fix in today.fixes if fix.command]
+    for fix in (each for each in saved.fixes if each.proof == "proven"):
+        if not any(_is_same_fix(fix, each) for each in offered):
+            return untried.fixes
+    return saved.fixes
+
+
+def _is_same_fix(saved: Fix, offered: Fix) -> bool:
+    """Compare two fixes by their changes, or by the paths and options in their titles, whose wording may differ."""
+    if (saved.command, saved.edits) == (offered.command, offered.edits):
+        return True
+    return _QUOTED.findall(saved.title) == _QUOTED.findall(offered.title)
 
 
 def _qualify_new(finding: Finding, missed: list[str]) -> Finding:

@@ -1,12 +1,16 @@
 """A fix names an installed build only if it fits the job; where several do, they are listed and none is proven."""
 
+import json
 import shutil
 import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
+from rankdoctor.snapshot import file
 from tests.rules.libraries.builds import MAIN, assert_listed, assert_proven, install, link_app
+from tests.snapshot.support import rankdoctor
 from tests.support import require
 from tests.support.local import rules_of
 
@@ -125,6 +129,26 @@ def test_the_build_for_the_jobs_cuda_is_taken(here):
 
     assert "built for CUDA 11" in str(report["findings"][0]["evidence"])
     assert_proven(here, report, right)
+
+
+def test_a_saved_fix_is_not_shown_as_proven_where_several_builds_are_now_seen(here):
+    first = install(here, "kernel/1.0")
+    link_app(here, first)
+    here.check("app", options=["--save", "one.json"])
+    second = install(here, "kernel/2.0", 1)
+    here.check("app", options=["--save", "two.json"])
+    one, two = (file.load(str(here.path / name))[0] for name in ("one.json", "two.json"))
+    # Release 0.1.0 proved the first build, however many there were.
+    file.save(replace(two, report=one.report), str(here.path / "old.json"))
+
+    kept, old = (
+        json.loads(rankdoctor("report", here.path / name, "--format", "json").stdout)
+        for name in ("one.json", "old.json")
+    )
+
+    assert kept["findings"][0]["fixes"][0]["proof"] == "proven"
+    assert_listed(old, first, second)
+    assert "proven" not in [fix["proof"] for fix in old["findings"][0]["fixes"]]
 
 
 def test_different_builds_are_listed_and_identical_ones_count_once(here):
