@@ -57,6 +57,16 @@ _SHAPED = re.compile(
     r"|(?:sk|glpat|nvapi|xox[abprs]|pypi)-(?=[a-z\d_-]{0,40}[A-Z]|[a-f\d]{32})[\w-]{20,}|A[KS]IA[A-Z\d]{16}"
     r"|AIza[\w-]{35}|ya29\.[\w-]{20,}|eyJ[\w-]{8,2000}\.eyJ[\w-]{8,}(?:\.[\w-]*)?)"
 )
+_VARIABLE = r""""?x?\$\{?(?P<name>\w{1,80})(?::?-)?\}?"?"""
+_COMPARED_WORD = r"""["']?(?P<word>(?<=")[^"$\n]{1,200}(?=")|(?<=')[^'\n]{1,200}|[^\s"'$;&|()\]]{1,200})["']?"""
+_COMPARISONS = [
+    re.compile(rf"{_VARIABLE} +(?:==?|!=|=~|-eq|-ne) +{_COMPARED_WORD}"),
+    re.compile(rf"(?:\[|\btest|&&|\|\||-[ao]|!) +{_COMPARED_WORD} +(?:==?|!=|-eq|-ne) +{_VARIABLE}"),
+]
+_CASE = re.compile(rf"(?s)\bcase +{_VARIABLE}\s+(?=(?P<arms>in\s.{{0,4000}}?(?:\besac\b|$)))")
+_CASE_ARM = re.compile(r"(?:\bin\s|;;&?|;&)\s*(?:#.*\s+)*\(?(?P<patterns>[^()\n;]{1,400})\)")
+_CASE_WORD = re.compile(r"""[^\s"'|]+""")
+_EVERYDAY_NAMES = ("key", "auth", "pass", "sig", "signature")
 _RANDOM = re.compile(
     r"""\b([A-Z][A-Z\d_]{0,80})=["']?((?:\w{1,12}[_-])?[A-Za-z\d][A-Za-z\d+]{23,200}={0,2})(?![\w./-])"""
 )
@@ -93,6 +103,7 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
         value = _VALUE.match(text, lead.end())
         if value and _follows_key(lead["name"], value[value.lastgroup or 0]):
             yield value.span(value.lastgroup or 0)
+    yield from _compared_spans(text)
     for found in _RANDOM.finditer(text):
         if re.search(r"(\d\D*){3}", found[2]) and not HARMLESS.match(found[2]) and not is_allowed(found[1]):
             yield found.span(2)
@@ -104,14 +115,30 @@ def shaped(text: str) -> Iterator[tuple[int, int]]:
     return (found.span(found.lastgroup or 0) for found in literal)
 
 
+def _compared_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Find the words with which a shell test or a `case` compares a variable that has the name of a secret."""
+    if "$" not in text:
+        return
+    found = [(each["name"], each.span("word")) for pattern in _COMPARISONS for each in pattern.finditer(text)]
+    for case in _CASE.finditer(text):
+        if is_secret_name(case["name"]):
+            for arm in _CASE_ARM.finditer(text, case.start("arms"), case.end("arms")):
+                found += [(case["name"], word.span()) for word in _CASE_WORD.finditer(text, *arm.span("patterns"))]
+    for name, (start, end) in found:
+        word = text[start:end]
+        # A loop that parses options compares `$key` with their names.
+        is_option = word.startswith("-") or (name.lower() in _EVERYDAY_NAMES and is_ordinary(word))
+        # The mask counts too, so that a stored script is read as the original was.
+        if is_secret_name(name) and (word == MASK or (holds_secret(name, word) and word != "x" and not is_option)):
+            yield start, end
+
+
 def _is_credential(name: str, found: re.Match[str], is_prose: bool) -> bool:
     value = found[found.lastgroup or 0]
     is_code = found["bare"] and found.string.startswith(("(", "["), found.end())  # As in `token=os.environ[...]`.
     if is_code or not holds_secret(name, value):
         return False
-    is_a_word = name.lower() in ("key", "auth", "pass", "sig", "signature") or (
-        is_prose and found["bare"] and name.isalpha()
-    )
+    is_a_word = name.lower() in _EVERYDAY_NAMES or (is_prose and found["bare"] and name.isalpha())
     return name.isupper() or not is_a_word or (len(value) >= 8 and not re.fullmatch(r"[A-Za-z][a-z_.]*", value))
 
 
