@@ -47,12 +47,19 @@ ANSWER=$(curl -s -H 'X-Thing: Zq19xPlanted' https://example.org)
 LOCAL=Zq20xPlanted; mytool "$LOCAL" "$CUSTOMER"
 GIVEN=Zq21xPlanted
 log_in() { mytool Zq22xPlanted "$1"; }
-log_in Zq35xPlanted
+log_in Zq35xPlanted "$4"
+ACCOUNT_PASSWORD=$2; COPIED="$3"
+if [ "$ADMIN_PASSWORD" = zqplanted ] || [[ zqplanted == "${ADMIN_PASSWORD}" ]]; then echo default; fi
+test "$SITE_TOKEN" != 'zqplanted too' && echo changed
+case "$ADMIN_PASSWORD" in
+  "") echo empty ;;
+  zqplanted | "Zq37xPlanted") echo weak ;;
+esac
 OPTIONS=(--more Zq36xPlanted)
 if [ -n "$NEVER_SET" ]; then python other.py Zq23xPlanted; fi
 env OWN=Zq24xPlanted HF_TOKEN=$MORE_TOKEN python train.py Zq25xPlanted --note Zq26xPlanted --tag=Zq27xPlanted \\
   wandb.key=Zq28xPlanted db.pwd=Zq29xPlanted --pw Zq30xPlanted --opts wandb.api_key Zq31xPlanted \\
-  postgresql://u:Zq32xPlanted/b@db --word zqword --from "$GIVEN" --also $DB_PW $MORE $FROM_SHELL --first "$1" \\
+  postgresql://u:Zq32xPlanted/b@db --word zqword --from "$GIVEN" --also $DB_PW $MORE $FROM_SHELL --first "$1" $COPIED \\
   "${OPTIONS[@]}" --epochs 3 --data /data/set  # Zq33xPlanted
 exit
 Notes (the password is Zq34xPlanted
@@ -63,7 +70,7 @@ COMMANDS = {
     "program": ["env", "OWN=Zq54xPlanted", "python", "train.py", *ARGUMENTS.split()],
     "code": ["python", "-c", f"{NEEDS_RANK}login(key='Zq55xPlanted', other='Zq56xPlanted')"],
     "shell text": ["bash", "-c", f"mysql -pZq57xPlanted; python train.py {ARGUMENTS} $FROM_SHELL # Zq58xPlanted"],
-    "script": ["bash", "job.sh", "Zq59xPlanted"],
+    "script": ["bash", "job.sh", "Zq59xPlanted", "Zq66xPlanted", "Zq65xPlanted", "Zq67xPlanted"],
     "nested text": ["bash", "nested.sh"],
 }
 NESTED = """\
@@ -146,8 +153,29 @@ def test_no_process_has_a_secret_among_its_arguments(here, command):
     assert result.returncode == 1, result.stderr
     _own, started = (here.path / "trace").read_text().split("\n", 1)
     assert "binascii" in started, "the probe was started"
-    # The replay of a script needs its arguments, and the probe needs plain words to follow `if args.word == ...`.
-    assert set(planted_in(started)) <= {"Zq59x", "zqword"}
+    # The probe needs plain words to follow `if args.word == ...`.
+    assert set(planted_in(started)) <= {"zqword"}
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments"),
+    [
+        ("cd $1\npython train.py", ["run7Fq29bX"]),
+        ('shift\nD="$1"\npython "$D/train.py"', ["first", "run7Fq29bX"]),
+        ("nice bash <<END\npython $1/train.py\nEND", ["run7Fq29bX"]),
+        (
+            "while [ $# != 0 ]; do key=$1; case $key in to) cd $2;; esac; shift 2; done\npython train.py",
+            ["to", "run7Fq29bX"],
+        ),
+    ],
+)
+def test_a_replay_still_gets_the_arguments_that_it_needs(here, text, arguments):
+    here.write("run7Fq29bX/train.py", "import absent_package\n")
+    here.write("needs.sh", text)
+
+    report = here.check("bash", "needs.sh", *arguments)
+
+    assert [each["subject"] for each in report["findings"]] == ["absent_package"]
 
 
 MANIFEST = """\

@@ -250,3 +250,41 @@ def test_a_script_of_one_such_line_launches_nothing(project, line):
 
     assert (report.verdict, report.findings) == ("incomplete", [])
     assert any("no line that is known to be a launch" in each.why for each in report.unchecked)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        'MODE=real\nif [ "$MODE" = debug ]; then cp store/staged.py .; fi',
+        '[ "${STAGE:-0}" = 1 ] && cp store/staged.py .',
+        'case "$1" in stage) cp store/staged.py . ;; clean) rm -r out ;; esac',
+        slow("N=1\nif [ $N -gt 1 ]; then cp store/staged.py .; elif [ $N = 1 ]; then echo one; else make; fi"),
+        slow('[ -z "$1" ] || cp store/staged.py .'),
+        slow("if false; then make; fi"),
+    ],
+)
+def test_a_line_in_a_branch_that_is_not_taken_excuses_nothing(project, lines):
+    report = check_script(project, f"set -e\n{lines}\npython staged.py")
+
+    assert [each.rule for each in report.findings] == ["missing-script"]
+    assert project.run("bash", "job.sh").returncode != 0
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        'MODE=debug\nif [ "$MODE" = debug ]; then cp store/staged.py .; else make; fi',
+        "mkdir new\nif [ -d new ]; then cp store/staged.py .; fi",
+        'mkdir new\nGO=0\n[ -d new ] && GO=1\n[ "$GO" = 1 ] && cp store/staged.py .',
+        slow('[ -z "$1" ] && cp store/staged.py .'),
+        slow('[ -n "$1" ] || cp store/staged.py .'),
+        slow("case a in a) echo a ;& b) cp store/staged.py . ;; esac"),
+        slow("for n in 1 2; do if [ $n = 2 ]; then cp store/staged.py .; fi; done"),
+        slow('touch new.in\nF=$(ls *.in)\nif [ -n "$F" ]; then cp store/staged.py .; fi'),
+    ],
+)
+def test_a_line_in_a_branch_that_the_job_may_take_still_excuses(project, lines):
+    report = check_script(project, f"{lines}\npython staged.py")
+
+    assert (report.verdict, report.findings) == ("incomplete", [])
+    assert project.run("bash", "job.sh").returncode == 0

@@ -1,6 +1,5 @@
 """What `bash -c TEXT` and a shell script have in common, and how a script's file is found and read."""
 
-import os
 import posixpath
 import re
 from collections.abc import Mapping
@@ -10,7 +9,6 @@ from rankdoctor.launch.launcher import Launcher, LaunchPoint
 from rankdoctor.launch.revision import Revision
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import LauncherEnv
-from rankdoctor.redact.detect.credentials import withheld
 from rankdoctor.text.words import Argv, Expanded, ShellText, name_of
 
 BOURNE_SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
@@ -80,7 +78,7 @@ class ShellLauncher(ShellTextLauncher):
             take_separate + first + self.replay(branch, words),
             name,
             *separate,
-            *withheld(self.arguments, os.environ),
+            *self.replayed_arguments(branch, self.arguments),
         ]
 
 

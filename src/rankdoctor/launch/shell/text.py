@@ -13,6 +13,7 @@ from rankdoctor.launch.programless import starts_no_program
 from rankdoctor.launch.revision import Revision
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.skipped import FAILURES, Skipped
+from rankdoctor.redact.detect.arguments import is_harmless, masked_argument
 from rankdoctor.redact.detect.credentials import withheld
 from rankdoctor.shell.replay.trace import Origin, Statement, origins, statement_at
 from rankdoctor.text.words import Argv, Expanded, ShellText, name_of, replayed, written
@@ -179,6 +180,13 @@ class ShellTextLauncher(Launcher):
         is_builtin = inner[:1] == ["eval"] or any(isinstance(word, ShellText) for word in inner)
         return self._replays[branch].around(replayed(inner) if is_builtin else f"exec {replayed(inner)}")
 
+    def replayed_arguments(self, branch: int, arguments: Argv) -> Argv:
+        """Return the positional parameters for a branch's replay. `ps` shows them to every user of the host."""
+        kept = withheld(arguments, os.environ)
+        if branch not in self._replays:
+            return [masked_argument(word, is_harmless) for word in kept]
+        return self._replays[branch].withhold_arguments(kept)
+
     @property
     def text(self) -> str:
         return os.fsdecode(self._text)
@@ -212,7 +220,8 @@ class ShellTextLauncher(Launcher):
 
         if not (calls := unknown_commands(script)):
             return {}
-        self._replay_until_sourced(script, calls[-1], point, (*point.path, Step(self, 0)), sourced, self._manner)
+        manner = self._manner._replace(sources_only=True)
+        self._replay_until_sourced(script, calls[-1], point, (*point.path, Step(self, 0)), sourced, manner)
         return Replay(script, (), sourced, self._manner).definitions if sourced or self._manner.inherited else {}
 
     def _read_line(
@@ -227,6 +236,7 @@ class ShellTextLauncher(Launcher):
         """Add the line as a branch and return True, unless it turns out not to be a launch or not to be reached."""
         from rankdoctor.launch.shell.lines import is_launch
         from rankdoctor.shell.paths import awaited_files
+        from rankdoctor.shell.replay.branches import untaken_lines
         from rankdoctor.shell.replay.replay import Replay
         from rankdoctor.shell.syntax import in_loop, may_fail
 
@@ -239,6 +249,7 @@ class ShellTextLauncher(Launcher):
             script, line, point, path, sourced, manner._replace(reports=True, traced=traced)
         )
         statements = self._replays[branch].statements
+        untaken = untaken_lines(notes, self._replays[branch].skipped)
 
         log = next((note.subject for note in notes if note.kind == "traced"), None)
         ends = [note for note in notes if note.kind in ("unreached", "stopped")] if traced and log is None else []
@@ -264,7 +275,7 @@ class ShellTextLauncher(Launcher):
         self.exported[branch] = {name: text for name, text in replay.definitions.items() if name in replay.exported}
         self._spans.append(spans)
         self.launches.append(statement)
-        self.skipped.append(replay.skipped + skipped)
+        self.skipped.append([each for each in replay.skipped if each not in untaken] + skipped)
         if log is not None:
             self.origins[branch] = origins(log, statements)
         if stop:
@@ -323,7 +334,7 @@ class ShellTextLauncher(Launcher):
             values += [*fed[0], None]
             places += [(places[-1][1],) * 2] * (len(fed[0]) + 1)
         self._own += words
-        given = withheld(arguments, os.environ)
+        given = self.replayed_arguments(len(self.inner), arguments)
         fields: list[Argv] | None = [[word] for word in words]
         if arguments and written(words) == '"$@"' and len(line.route) == 1 and not re.search("shift|set --", self.text):
             fields = [given]

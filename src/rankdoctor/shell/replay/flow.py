@@ -1,17 +1,17 @@
 """Replays lists, branches, loops and functions, as far as their control flow is known."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tree_sitter import Node
 
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.redact.detect.withholding import reads_arguments
 from rankdoctor.shell.outputs import STARTS
-from rankdoctor.shell.replay import harmless
+from rankdoctor.shell.replay import branches, harmless
 from rankdoctor.shell.replay.commands import READERS, Commands
 from rankdoctor.shell.replay.effects import WRITES, assigned_by
-from rankdoctor.shell.syntax import statements, walk, words_of
+from rankdoctor.shell.syntax import in_loop, statements, walk, words_of
 from rankdoctor.text.words import name_of
 
 Emit = Callable[[Node], str]
@@ -99,7 +99,32 @@ class Flow(Commands):
             return f"{self._statement(left)} {'&&' if operator == '&&' else ';'} {last(right)}"
         if is_unknown_test:
             return f"{self._statement(left)} && {self._undecided(right)}"
-        return f"{self._statement(left)} {operator} {last(right)}"
+        first, start = self._statement(left), len(self.skipped)
+        second = last(right)
+        if note := self._untaken_note(node, [left], [range(start, len(self.skipped))]):
+            first = f"{{ {first} || {{ {note}false; }}; }}" if operator == "&&" else f"{{ {first} && {{ {note}}}; }}"
+        return f"{first} {operator} {second}"
+
+    def _untaken_note(self, node: Node, tests: Sequence[Node], ranges: Sequence[range]) -> str:
+        """Return a command, with its `;`, which reports that the job does not run these ranges of `skipped`.
+
+        It is empty if nothing asks for that, or if the job could take another branch of `node` than the replay.
+        """
+        if not (self._manner.reports and self._manner.posix and any(ranges)) or self._depth or in_loop(node):
+            return ""
+        if not branches.is_settled(self._script, tests, self._has_sourced):
+            return ""
+        return f"{self._note} skipped '{branches.note_subject(ranges)}'; "
+
+    def _exclusive_blocks(self, node: Node, tests: Sequence[Node], bodies: Sequence[list[Node]]) -> list[str]:
+        """Replay branches of which at most one runs. One more text follows theirs, for the case that none does."""
+        texts, ranges = [], []
+        for body in bodies:
+            start = len(self.skipped)
+            texts.append(self._block(node, body))
+            ranges.append(range(start, len(self.skipped)))
+        notes = [self._untaken_note(node, tests, ranges[:at] + ranges[at + 1 :]) for at in range(len(bodies) + 1)]
+        return [note + text for note, text in zip(notes, [*texts, ""], strict=True)]
 
     def _is_skipped_test(self, node: Node) -> bool:
         """Return whether the node is a test that the replay skips, so that its result is unknown.
@@ -152,31 +177,45 @@ class Flow(Commands):
 
     def _if(self, node: Node) -> str:
         clauses = [node, *(each for each in node.children if each.type in ("elif_clause", "else_clause"))]
-        parts = []
+        heads, conditions, bodies = [], [], []
         for clause in clauses:
             then = next((each.start_byte for each in clause.children if each.type == "then"), 0)
             own = [each for each in statements(clause) if each not in clauses]
             tests = [self._condition(each) for each in own if each.start_byte < then]
             if None in tests:
                 return self._undecided(node)
-            parts.append((clause.children[0].type, tests, [each for each in own if each.start_byte > then]))
-        text = ""
-        for keyword, tests, body in parts:
-            text += f"{keyword} "
-            if tests:
-                text += "".join(f"{test}; " for test in tests) + "then "
-            text += f"{self._block(node, body)}; "
+            condition = "".join(f"{test}; " for test in tests)
+            heads.append(f"{clause.children[0].type} {condition}then" if tests else "else")
+            conditions += [each for each in own if each.start_byte < then]
+            bodies.append([each for each in own if each.start_byte > then])
+        *blocks, otherwise = self._exclusive_blocks(node, conditions, bodies)
+        text = "".join(f"{head} {block}; " for head, block in zip(heads, blocks, strict=True))
+        if otherwise and heads[-1] != "else":
+            text += f"else {otherwise}"
         return text + "fi"
 
     def _case(self, node: Node) -> str:
         value = self._words(node.children_by_field_name("value"))
         if UNKNOWN in value or any(self._names.doubts(self._script, v) for v in node.children_by_field_name("value")):
             return self._undecided(node)
-        arms = []
-        for item in (each for each in node.children if each.type == "case_item"):
-            patterns = item.children_by_field_name("value")
-            body = self._block(item, [each for each in statements(item) if each not in patterns])
-            arms.append("|".join(self._words([each]) for each in patterns) + f") {body};; ")
+        items = [each for each in node.children if each.type == "case_item"]
+        patterns = [item.children_by_field_name("value") for item in items]
+        heads = ["|".join(self._words([each]) for each in own) for own in patterns]
+        if UNKNOWN in harmless.without_credentials(f"case {value} in " + "".join(f"{head});; " for head in heads)):
+            return self._undecided(node)
+        bodies = [
+            [each for each in statements(item) if each not in own] for item, own in zip(items, patterns, strict=True)
+        ]
+        # After `;&`, the job also runs the next branch.
+        falls_through = any(each.type in (";&", ";;&") for item in items for each in item.children)
+        if falls_through:
+            blocks, otherwise = [self._block(node, body) for body in bodies], ""
+        else:
+            tests = [*node.children_by_field_name("value"), *(each for own in patterns for each in own)]
+            *blocks, otherwise = self._exclusive_blocks(node, tests, bodies)
+        arms = [f"{head}) {block};; " for head, block in zip(heads, blocks, strict=True)]
+        if otherwise:
+            arms.append(f"*) {otherwise}:;; ")
         return f"case {value} in {''.join(arms)}esac"
 
     def _for(self, node: Node) -> str:

@@ -18,7 +18,8 @@ from rankdoctor.redact.detect.withholding import (
     variables_read,
     without_passwords,
 )
-from rankdoctor.shell.replay import harmless, trace
+from rankdoctor.shell.replay import harmless, inputs, trace
+from rankdoctor.shell.replay.arguments import without_needless_arguments
 from rankdoctor.shell.replay.flow import Flow
 from rankdoctor.shell.replay.notes import MAX_SOURCED, NOTE_COMMAND, SUM_COMMAND
 from rankdoctor.shell.replay.writer import Manner
@@ -43,6 +44,7 @@ class Replay(Flow):
             for checksum, note in files.items()
             if not harmless.is_activation(note.subject, note.activates) and len(note.text) <= MAX_SOURCED
         }
+        self._has_sourced = bool(scripts or self._manner.inherited)
         inherited = Script(self._manner.inherited)
         self.definitions = {
             name: script.text(node)
@@ -71,7 +73,10 @@ class Replay(Flow):
                 f'__rd_source() {{ case "$({SUM_COMMAND} "$1")" in {cases}*) __rd_note source "$1";; esac; }}'
             )
         self._turn_to(main, self.names, 0)
-        text = "; ".join([*prelude, self._block(main.root), f"exec {NOTE_COMMAND} unreached"])
+        launch_input = inputs.input_of(route[-1]) if route else None
+        self._launch_input = main.text(launch_input) if launch_input else ""
+        self._body = self._block(main.root)
+        text = "; ".join([*prelude, self._body, f"exec {NOTE_COMMAND} unreached"])
         self._parts = text.split("\0")
 
     def around(self, launch: str) -> str:
@@ -86,13 +91,32 @@ class Replay(Flow):
                 parts = [part.replace(call, without_passwords(call)) for part in parts]
         return launch.join(parts)
 
+    def withhold_arguments(self, arguments: list[str]) -> list[str]:
+        """Mask the script's arguments, as far as the set-up and the launchers can do without them."""
+        set_up = self._body.replace(NOTE_COMMAND, "").replace(f"{self._expansion};", ";", 1)
+        first_own = self._first_own_word()
+        launchers, own = [*self._launch_words[:first_own], self._launch_input], self._launch_words[first_own:]
+        for name in self._ignore_arguments:
+            set_up = re.sub(rf"__rd_user_{name} [^;&|]*", "", set_up)
+        if self._manner.sources_only:
+            launchers, own = [], []
+            for call in self._calls_on_route:
+                set_up = set_up.replace(call, "")
+        others = " ".join(self._parts).replace(f"{self._expansion};", ";", 1)
+        needed = variables_read(" ".join([others, *launchers]))
+        return without_needless_arguments(arguments, " ".join([set_up, *launchers]), " ".join(own), needed)
+
+    def _first_own_word(self) -> int:
+        """Return the index in the launch line of the first argument of a Python script."""
+        words = self._launch_words
+        return next((at + 1 for at, word in enumerate(words) if word.strip("\"'").endswith(".py")), len(words))
+
     def _needless_passwords(self, launch: str) -> list[str]:
         """List the assignments of likely passwords that are unused, or are used only as a Python script's arguments."""
         set_up = " ".join(self._parts)
         if not self._passwords or may_read_any_variable(set_up + launch):
             return []
-        words = self._launch_words
-        first_own = next((at + 1 for at, word in enumerate(words) if word.strip("\"'").endswith(".py")), len(words))
+        words, first_own = self._launch_words, self._first_own_word()
         needed = variables_read(set_up.replace(f"{self._expansion};", ";", 1)) | variables_read(
             " ".join(words[:first_own])
         )

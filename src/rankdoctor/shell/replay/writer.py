@@ -31,6 +31,8 @@ class Manner(NamedTuple):
     """The launch line's own words are expanded, although another command replaces them."""
     hands_on: bool = False
     """Every line that ends in `"$@"` counts as the launch, so that ranks on different branches all answer."""
+    sources_only: bool = False
+    """The replay only finds the files that are sourced, and its last line is no launch."""
     traced: bool = False
     """The replay logs what each statement changes, and where it stops. See `trace`."""
     inherited: str = ""
@@ -57,6 +59,8 @@ class Writer:
         self.unsure: dict[str, list[Skipped]] = {}
         """The skipped lines of functions and sourced files, by the name under which each reports being reached."""
         self.sources = False
+        self._has_sourced = False
+        """True if a sourced file other than an activation script may set any variable."""
         self.doubtful = False
         """A skipped command decides whether the launch is reached."""
         self.assigned: list[str] = []
