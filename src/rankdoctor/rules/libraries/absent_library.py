@@ -4,9 +4,9 @@ You will have seen:
 
     libfoo.so.1: cannot open shared object file: No such file or directory
 
-The loader does not find the library, and there is no usable copy in the usual install locations (`places.toml`). The
-missing file need not be the one that you asked for: a library that is found fails with the same message if one of its
-own dependencies is missing.
+The loader does not find the library, and there is no usable copy in the usual install locations
+(`data/search_locations.toml`). The missing file need not be the one that you asked for: a library that is found fails
+with the same message if one of its own dependencies is missing.
 
 If you know of a copy elsewhere, add its directory to LD_LIBRARY_PATH and check again.
 """

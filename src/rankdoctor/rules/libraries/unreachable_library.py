@@ -13,8 +13,8 @@ line that returns early in non-interactive shells.
 
 The loader also skips a 32-bit copy on the path, and then reports `wrong ELF class`.
 
-A copy counts only if the load succeeds with it in the loader model. `places.toml` lists the directories that are
-searched for copies. The finding is a warning if the job was not seen to load the library.
+A copy counts only if the load succeeds with it in the loader model. `data/search_locations.toml` lists the directories
+that are searched for copies. The finding is a warning if the job was not seen to load the library.
 
 A fix names a build only if it matches every host's CPU, and the MPI and CUDA of the rest of the process. If several
 different builds match and nothing shows which one is meant, they are all listed and none is marked as proven.

@@ -109,11 +109,13 @@ def _finding(
         evidence.append(Evidence(f"it is given no prefix, so each host runs the first `{daemon}` in its own PATH"))
     evidence.append(Evidence(skew.why))
     if launch.starts_small:
-        evidence.append(Evidence(f"a launch of your command's size passed, and one of 90 KB {describe_exit(probe)}"))
+        evidence.append(
+            Evidence(f"a launch of your command's size passed, and the probe's larger launch {describe_exit(probe)}")
+        )
     elif noop and certain:
         evidence.append(Evidence(f"a launch of your command's size {describe_exit(noop)}"))
     else:
-        evidence.append(Evidence(f"a launch of 90 KB {describe_exit(probe)}"))
+        evidence.append(Evidence(f"the probe's large launch {describe_exit(probe)}"))
     quoted = launch.quote(skew.says or r"different version|unknown option|version string|cannot find proxy")
     theirs = " or ".join(dict.fromkeys(describe_trait(build, skew.trait) for build in odd))
     verb = "has" if skew.trait in ("zlib", "hwloc") else "is"
