@@ -41,7 +41,7 @@ def may_use_nccl(host: HostContext) -> bool:
     return bool(facts.gpus) and any(basename(each.path).startswith("libnccl") for each in libraries)
 
 
-def size(count: int) -> str:
+def format_size(count: int) -> str:
     """Format a number of bytes, as in `1.5 GiB`."""
     for unit, power in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if count >= 2**power:

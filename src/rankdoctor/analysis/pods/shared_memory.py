@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.pods.manifests import containers
-from rankdoctor.analysis.resources import MIB, size
+from rankdoctor.analysis.resources import MIB, format_size
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
@@ -41,7 +41,7 @@ def without_shared_memory(context: JobContext) -> Iterator[Finding]:
         may_need = resource.kind not in _GENERAL_PURPOSE_KINDS or _SHARES_MEMORY.search(role.node.span.text)
         severity: Severity = "warning" if may_need and role.gpus != 1 and not is_off else "note"
         wanted = limits().shared_memory_per_rank.least * MIB * max(role.gpus or 0, 2)
-        need = f"NCCL and data loaders may need over {size(wanted)}"
+        need = f"NCCL and data loaders may need over {format_size(wanted)}"
         if not any(each.target in (_SHM, "/dev") or not each.target.startswith("/") for each in role.mounts):
             title, place = f"{role.name} has GPUs, and only the default `/dev/shm`", role.gpu_limit.label
             why, fix = f"a container gets 64 MiB unless a volume is mounted there; {need}", _mount_fix(role)
@@ -52,7 +52,7 @@ def without_shared_memory(context: JobContext) -> Iterator[Finding]:
                 fix = Fix(fix.title, edits=(directory.span.edit('{"medium": "Memory"}'),))
         elif directory and (most := _bytes(directory["sizeLimit"].value)) and most < wanted:
             title, place = f"the `/dev/shm` of {role.name} is small", directory["sizeLimit"].span
-            why, fix = f"it holds {size(int(most))}; {need}", Fix("raise `sizeLimit`, or leave it out")
+            why, fix = f"it holds {format_size(int(most))}; {need}", Fix("raise `sizeLimit`, or leave it out")
         else:
             continue
         yield build_finding("resources", severity, title, [why], [fix], subject=_SHM, at=place)

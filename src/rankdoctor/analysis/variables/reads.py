@@ -118,14 +118,14 @@ def values_by_rank(host: HostContext, name: str) -> list[str]:
 
 
 @per_group
-def mappings(host: HostContext) -> list[Fix]:
+def rank_variable_fixes(host: HostContext) -> list[Fix]:
     """Return the fixes that supply every rank variable that the job lacks or that has a wrong value."""
     hosts = host.context.hosts_of_launch(host.group.launch)
     reads = [read for each in hosts for read in (*failing_reads(each), *wrong_reads(each))]
     names = list(dict.fromkeys(read.name for read in reads if is_rank_variable(read.name) and read.certain))
     launcher = host.group.numbering
     fixes: list[Fix] = []
-    if container := kept_out(host, names):
+    if container := find_dropping_container(host, names):
         for words in container.with_rank_variables(set(names)):
             fixes += fix_launcher_args(host, f"have {container.label} forward {listed(names)}", container, words)
     if launcher:
@@ -146,7 +146,7 @@ def mappings(host: HostContext) -> list[Fix]:
     )
 
 
-def kept_out(host: HostContext, names: list[str]) -> Launcher | None:
+def find_dropping_container(host: HostContext, names: list[str]) -> Launcher | None:
     """Return the container launcher that receives the first of these variables from the ranks' launcher and drops
     it."""
     launchers, numbering = host.group.launchers, host.group.numbering

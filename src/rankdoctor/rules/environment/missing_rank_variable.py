@@ -23,10 +23,10 @@ from collections.abc import Iterator
 from rankdoctor.analysis.variables.reads import (
     convention_of,
     failing_reads,
+    find_dropping_container,
     is_dropped,
     is_rank_variable,
-    kept_out,
-    mappings,
+    rank_variable_fixes,
     wrong_reads,
 )
 from rankdoctor.data.conventions import roles
@@ -56,7 +56,7 @@ def _finding(host: HostContext, reads: list[Read]) -> Finding:
     launcher, certain = host.group.numbering, reads[0].certain
     names = list(dict.fromkeys(read.name for read in reads))
     which = f"which {launcher.label} does not set" if launcher else "but there is no launcher to set that"
-    if container := kept_out(host, names):
+    if container := find_dropping_container(host, names):
         which = f"which {container.label} does not pass into the container"
     advice = Fix("start it under a launcher that sets them, or read the names that this one sets")
     condition = _could_be_set_if(host, names[0])
@@ -66,7 +66,7 @@ def _finding(host: HostContext, reads: list[Read]) -> Finding:
         "note" if not certain else "warning" if condition else "error",
         f"the job {'reads' if certain else 'may read'} {listed(names)}, {which}",
         [*(_evidence(host, read) for read in reads[:12]), *unless],
-        tuple(mappings(host) or [advice]) if certain else (),
+        tuple(rank_variable_fixes(host) or [advice]) if certain else (),
         confidence="confirmed" if certain else "possible",
         subject=names[0],
         at=reads[0].place,

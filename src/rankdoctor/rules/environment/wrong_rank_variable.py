@@ -14,7 +14,7 @@ command itself sets is reported only if every rank gets the same value.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.variables.reads import convention_of, mappings, values_by_rank, wrong_reads
+from rankdoctor.analysis.variables.reads import convention_of, rank_variable_fixes, values_by_rank, wrong_reads
 from rankdoctor.data.conventions import roles
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -44,7 +44,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             f"the job reads {listed(read.name for read in reads)}, which is wrong "
             f"for the ranks that {launcher.label} starts",
             evidence,
-            tuple(mappings(host)) if certain else (),
+            tuple(rank_variable_fixes(host)) if certain else (),
             confidence="confirmed" if certain else "possible",
             subject=reads[0].name,
             at=reads[0].place,

@@ -18,7 +18,7 @@ It is a warning, because the job may never write there. A directory that the ran
 from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import fix_by_setting
-from rankdoctor.analysis.resources import MIB, hosts_with_resources, size
+from rankdoctor.analysis.resources import MIB, format_size, hosts_with_resources
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -54,7 +54,7 @@ def _is_full(space: Space) -> bool:
 
 
 def _finding(host: HostContext, role: str, space: Space) -> Finding:
-    detail = f"{size(space.free)} of {size(space.total)} free" if space.inodes else "no inodes left"
+    detail = f"{format_size(space.free)} of {format_size(space.total)} free" if space.inodes else "no inodes left"
     fixes = []
     if role == "temporary":
         for path in host.context.cached(_directories_with_space)[:1]:

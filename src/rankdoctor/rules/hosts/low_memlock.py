@@ -16,7 +16,14 @@ reported if no RDMA port is active, or if the rank has CAP_IPC_LOCK.
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.resources import MIB, hosts_with_resources, may_use_nccl, raise_limit_fixes, size, spans_hosts
+from rankdoctor.analysis.resources import (
+    MIB,
+    format_size,
+    hosts_with_resources,
+    may_use_nccl,
+    raise_limit_fixes,
+    spans_hosts,
+)
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -46,7 +53,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if not names:
             continue
         capped = 0 <= hard < least
-        detail = f"the ranks may lock {size(soft)}; the hard limit is {size(hard) if hard >= 0 else 'unlimited'}"
+        detail = (
+            f"the ranks may lock {format_size(soft)}; the hard limit is "
+            f"{format_size(hard) if hard >= 0 else 'unlimited'}"
+        )
         finding = build_finding(
             "resources",
             "warning",

@@ -24,7 +24,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.containers import container_resource_fixes
 from rankdoctor.analysis.pods.shared_memory import without_shared_memory
-from rankdoctor.analysis.resources import MIB, hosts_with_resources, may_use_nccl, ranks_on_host, size
+from rankdoctor.analysis.resources import MIB, format_size, hosts_with_resources, may_use_nccl, ranks_on_host
 from rankdoctor.data.limits import limits
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -49,7 +49,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         wanted = limits().shared_memory_per_rank.least * MIB * max(sharers, 2)
         uses = host.is_idle or bool(facts.mpi or (facts.python and "torch" in facts.python.packages))
         nccl = sharers > 1 and host.view.env.get("NCCL_SHM_DISABLE") != "1" and (host.is_idle or may_use_nccl(host))
-        usage = f"{size(shared.free)} of {size(shared.total)} are free"
+        usage = f"{format_size(shared.free)} of {format_size(shared.total)} are free"
         if shared.absent:
             yield _finding(host, "is missing", shared.error or "", uses, _CONTAINER)
         elif shared.error:
@@ -67,7 +67,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 ]
             else:
                 fault, fixes = "is nearly full", [_CLEAR]
-            yield _finding(host, fault, f"{usage}; NCCL and data loaders may need over {size(wanted)}", nccl, *fixes)
+            yield _finding(
+                host, fault, f"{usage}; NCCL and data loaders may need over {format_size(wanted)}", nccl, *fixes
+            )
         else:
             yield host.passed("/dev/shm")
 
