@@ -12,7 +12,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from rankdoctor.collect.attach import request
 from rankdoctor.collect.attach.launch import TIME_TO_CONNECT, Launch
-from rankdoctor.collect.attach.slurm_job import ask_scontrol, merge_launches, run_on_nodes
+from rankdoctor.collect.attach.slurm_job import merge_launches, run_on_nodes
+from rankdoctor.launch.slurm.client import queue
+from rankdoctor.launch.slurm.client.commands import Slurm, Unanswered
 from rankdoctor.model.live import JobSample
 from rankdoctor.probe import Json
 from rankdoctor.probe.live import members, procfs, ranks
@@ -38,7 +40,7 @@ def sample_launcher(pid: int, seconds: float = 3) -> JobSample:
     roles = ranks.assign_roles(local, request.plain_conventions())
     launchers = [process for process in local if roles[process.pid]["role"] == "launcher"]
     logins = members.find_logins(launchers)
-    steps = _Steps({process.pid for process in launchers if process.stat.name == "srun"})
+    steps = _Steps([process for process in launchers if process.stat.name == "srun"])
     criteria = steps.criteria | {"marks": _marks(logins)}
 
     cancelled = threading.Event()
@@ -102,7 +104,7 @@ class _SshHosts:
 class _Steps:
     """The Slurm steps that these `srun`s on this host have launched."""
 
-    def __init__(self, sruns: set[int]) -> None:
+    def __init__(self, sruns: list[procfs.Process]) -> None:
         from ClusterShell.NodeSet import NodeSet
 
         self.criteria: Json = {}
@@ -110,26 +112,18 @@ class _Steps:
         self.problems: dict[str, str] = {}
         if not sruns:
             return
-        steps = []
-        this_host = os.uname().nodename.partition(".")[0]
-        for line in self._ask("step"):
-            step = re.match(r"StepId=([\d_+]+)\.(\d+)\S* .*? NodeList=(\S+) .* SrunHost:Pid=(\S+):(\d+)", line)
-            if step and int(step[5]) in sruns and step[4].partition(".")[0] == this_host:
-                for job in self._numeric_ids(step[1]):
-                    steps.append(f"{job}.{step[2]}")
-                    self.nodes[job] = list(dict.fromkeys([*self.nodes.get(job, []), *NodeSet(step[3])]))
-        self.criteria = {"jobs": list(self.nodes), "steps": steps}
-
-    def _numeric_ids(self, job: str) -> list[str]:
-        """Return the job's own id, where Slurm writes that of an array's task (4711_3) or a component (4711+1)."""
-        if job.isdecimal():
-            return [job]
-        lines = self._ask("job", job)
-        return [found[1] for line in lines if (found := re.match(r"JobId=(\d+) ", line))][:1]
-
-    def _ask(self, *words: str) -> list[str]:
+        pids = {srun.pid for srun in sruns}
+        array_tasks = {
+            f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
+            for env in (srun.environment for srun in sruns)
+            if env.get("SLURM_ARRAY_JOB_ID") and env.get("SLURM_ARRAY_TASK_ID")
+        }
         try:
-            return ask_scontrol(*words)
-        except OSError as error:
-            self.problems["the nodes of `srun`"] = f"`scontrol show {' '.join(words)}` failed: {error}"
-            return []
+            steps = queue.read_steps_of_sruns(Slurm(timeout=TIME_TO_CONNECT), os.uname().nodename, pids, array_tasks)
+        except Unanswered as failure:
+            self.problems["the nodes of `srun`"] = f"`{failure.command}` failed: {failure.detail}"
+            return
+        for step in steps:
+            job = str(step.raw_id)
+            self.nodes[job] = list(dict.fromkeys([*self.nodes.get(job, []), *NodeSet(step.nodes)]))
+        self.criteria = {"jobs": list(self.nodes), "steps": [f"{step.raw_id}.{step.number}" for step in steps]}

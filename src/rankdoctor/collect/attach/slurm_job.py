@@ -1,7 +1,7 @@
 """Samples a running Slurm job through a step of its own, which overlaps the job's and takes none of its resources."""
 
+import contextlib
 import os
-import re
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from rankdoctor.collect.attach import request
 from rankdoctor.collect.attach.launch import TIME_TO_CONNECT, Launch
 from rankdoctor.collect.attach.merge import merge
-from rankdoctor.collect.live.children import Child
+from rankdoctor.launch.slurm.client import queue
+from rankdoctor.launch.slurm.client.commands import Slurm, Unanswered
 from rankdoctor.model.live import JobSample
 from rankdoctor.probe import Json
 from rankdoctor.text.words import Argv
@@ -94,26 +95,13 @@ def run_on_nodes(components: Components, command: Argv, seconds: float, cancelle
     return launches
 
 
-def ask_scontrol(*words: str) -> list[str]:
-    """Return the lines of `scontrol show`, one for each record. Raises OSError with the reason."""
-    lines: list[str] = []
-    with Child(["scontrol", "--oneliner", "show", *words], lambda line: lines.append(os.fsdecode(line))) as child:
-        status = child.wait(TIME_TO_CONNECT)
-    if status != 0:
-        raise OSError(lines[-1] if lines else "no answer")
-    return lines
-
-
 def _job_options(job: str) -> Argv:
     """Return the options that name the job. srun takes a heterogeneous job's component only through its leader."""
-    try:
-        lines = ask_scontrol("job", job)
-    except OSError:
-        # srun will give the reason for each node.
-        lines = []
-    for line in lines:
-        if component := re.match(rf"JobId={re.escape(job)} HetJobId=(\d+) HetJobOffset=(\d+) ", line):
-            return [f"--jobid={component[1]}", f"--het-group={component[2]}"]
+    # If Slurm does not answer, srun will give the reason for each node.
+    with contextlib.suppress(Unanswered):
+        if component := queue.read_component(Slurm(timeout=TIME_TO_CONNECT), job):
+            leader, offset = component
+            return [f"--jobid={leader}", f"--het-group={offset}"]
     return [f"--jobid={job}"]
 
 

@@ -134,10 +134,10 @@ def first_host(nodes: str) -> str:
 
 def _node_address(name: str) -> str:
     """Ask Slurm for a node's address, since its node name need not be a host name."""
-    import subprocess
+    from rankdoctor.launch.slurm.client.cluster import read_nodes
+    from rankdoctor.launch.slurm.client.commands import Slurm, Unanswered
 
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        shown = subprocess.run(["scontrol", "show", "node", name], capture_output=True, text=True, timeout=30)
-        if match := re.search(r"\bNodeAddr=(\S+)", shown.stdout):
-            return match[1]
+    with contextlib.suppress(Unanswered):
+        if node := read_nodes(Slurm(timeout=30), name).get(name):
+            return node.address
     raise MasterUnknown(f"rank 0's node `{name}` has no address here")

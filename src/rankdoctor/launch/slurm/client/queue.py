@@ -1,7 +1,8 @@
 """Asks the controller about the jobs that it holds: those that wait, run, or ended a few minutes ago."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from rankdoctor.launch.slurm.client.commands import Row, Slurm, Unanswered, present
 from rankdoctor.launch.slurm.client.values import (
@@ -26,6 +27,13 @@ _JOB_FIELDS = (
 _STEP_FIELDS = ("JobID", "StepID", "StepName", "StepState", "Nodes", "NumTasks", "StartTime")
 _PENDING_STATES = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING")
 _RUNNING_STATES = ("RUNNING", "CONFIGURING", "POWER_UP_NODE", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
+
+
+class LaunchedStep(NamedTuple):
+    raw_id: int
+    """That of its job."""
+    number: int
+    nodes: str
 
 
 def phase_of(state: str) -> Phase:
@@ -66,6 +74,39 @@ def read_steps(slurm: Slurm, job_ids: Sequence[int]) -> dict[int, list[Step]]:
         )
         steps.setdefault(parse_count(row["JobID"]) or 0, []).append(step)
     return steps
+
+
+def read_steps_of_sruns(
+    slurm: Slurm, host: str, pids: Collection[int], array_tasks: Collection[str]
+) -> list[LaunchedStep]:
+    """Return the running steps that were launched by the `srun` processes with these pids on a host.
+
+    `array_tasks` has the ids of those that they run in, if any do: Slurm lists such steps only when it is asked by id.
+    """
+    show = ("scontrol", "--oneliner", "show", "step")
+    output = "".join(slurm.ask(*show, task) for task in array_tasks) if array_tasks else slurm.ask(*show)
+    pattern = r"(?m)^StepId=([\d_+]+)\.(\d+)\S* .*? NodeList=(\S+) .* SrunHost:Pid=(\S+):(\d+)"
+    steps = []
+    for job, number, nodes, srun_host, pid in re.findall(pattern, output):
+        if int(pid) in pids and srun_host.partition(".")[0] == host.partition(".")[0]:
+            steps.append(LaunchedStep(_read_raw_id(slurm, job), int(number), nodes))
+    return steps
+
+
+def _read_raw_id(slurm: Slurm, job_id: str) -> int:
+    """Return a job's own id, where Slurm writes that of an array's task (4711_3) or of a component (4711+1)."""
+    if job_id.isdecimal():
+        return int(job_id)
+    if found := re.search(r"(?m)^JobId=(\d+) ", slurm.ask("scontrol", "--oneliner", "show", "job", job_id)):
+        return int(found[1])
+    raise Unanswered("scontrol", "failed", "its output is in a form that is not understood")
+
+
+def read_component(slurm: Slurm, raw_id: str) -> tuple[int, int] | None:
+    """Return the leader's id and this component's offset, if the job is part of a heterogeneous one."""
+    output = slurm.ask("scontrol", "--oneliner", "show", "job", raw_id)
+    found = re.search(rf"(?m)^JobId={re.escape(raw_id)} HetJobId=(\d+) HetJobOffset=(\d+) ", output)
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def read_excluded_nodes(slurm: Slurm, job_id: str) -> dict[int, str]:
