@@ -35,6 +35,11 @@ class Destination:
         """List what a forked process must keep open in order to write."""
         return tuple(each for each in (self._watch, self._stream) if each is not None)
 
+    @property
+    def is_replaced(self) -> bool:
+        """Tell whether each write takes the place of the last, as it does not on a stream or a device."""
+        return self._stream is None and (os.path.isfile(self.path) or not os.path.exists(self.path))
+
     def watch(self) -> None:
         """Take whoever opens the file from now on, and nobody before, for a reader of an input."""
         if self._original is None or self._stream is not None or not os.path.getsize(self.path):
@@ -69,7 +74,7 @@ class Destination:
         if self._stream is not None:
             with open(self._stream, "wb", closefd=False) as stream:
                 stream.write(data)
-        elif os.path.exists(self.path) and not os.path.isfile(self.path):
+        elif not self.is_replaced:
             with open(self.path, "wb") as device:
                 device.write(data)
         else:

@@ -1,5 +1,6 @@
 """`rankdoctor run`."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -13,14 +14,36 @@ if TYPE_CHECKING:
     from rankdoctor.model.report import Report
 
 _AS_IN_CHECK = [each for each in check.params if each.name in ("imports", "deep", "timeout")]
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+def _parse_duration(_ctx: click.Context, _param: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smh]?)", text)
+    if not found or (seconds := float(found[1]) * _SECONDS_IN[found[2]]) < 1:
+        raise click.BadParameter(f"{text!r} is not a duration of a second or more, such as 90s, 10m or 2h")
+    return seconds
 
 
 @click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --", params=_AS_IN_CHECK)
 @click.option("--fix", is_flag=True, help="Launch the proven corrected command, and print it.")
+@click.option(
+    "--stall",
+    callback=_parse_duration,
+    metavar="DURATION",
+    help="Inspect the job once its output has been silent this long (90s, 10m), and before Slurm's time limit.",
+)
 @reporting_options
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
-    imports: tuple[str, ...], deep: bool, timeout: float, fix: bool, reporting: Reporting, command: tuple[str, ...]
+    imports: tuple[str, ...],
+    deep: bool,
+    timeout: float,
+    fix: bool,
+    stall: float | None,
+    reporting: Reporting,
+    command: tuple[str, ...],
 ) -> None:
     """Check COMMAND, launch it unless an error is found, and explain its output if it fails.
 
@@ -48,6 +71,9 @@ def run(
             say(error.format_message())
             reporting._replace(output=None).write(report, manuals)
 
+    def write_to_log(report: "Report") -> None:
+        reporting._replace(output=None, form="text").write(report)
+
     wishes = RunOptions(
         write=write,
         descriptors=reporting.output.descriptors if reporting.output else (),
@@ -60,5 +86,8 @@ def run(
         seconds=timeout,
         ignored=reporting.ignored,
         strict=reporting.strict,
+        stall=stall,
+        write_to_log=write_to_log if reporting.output else None,
+        updates_outcome=reporting.form == "json" and reporting.output is not None and reporting.output.is_replaced,
     )
     workflow.run(list(command), wishes)

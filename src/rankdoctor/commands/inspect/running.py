@@ -35,8 +35,8 @@ class Options(NamedTuple):
     """How long to sample. None allows a second, longer window."""
     ignored: Collection[str] = ()
     strict: bool = False
-    silent_seconds: float | None = None
-    """For how long the job had written nothing when it was inspected, if the caller relays its output."""
+    measure_silence: Callable[[], float | None] = lambda: None
+    """Returns for how long the job has written nothing, if the caller relays its output."""
     on_logs: Callable[[list[str]], None] = lambda _: None
     """Is given the files to which the job writes, so that the report cannot replace one of them."""
 
@@ -118,7 +118,10 @@ def _examine(target: Target, seconds: float, options: Options) -> SampledJob:
     sample = target.take_sample(seconds)
     output = JobOutput(sample, target.find_logs)
     options.on_logs(output.paths)
-    silence = output.silent_seconds if options.silent_seconds is None else options.silent_seconds
+    # Ranks may write to files of their own, which a caller that relays the launcher's output does not see.
+    silence = min(
+        (each for each in (output.silent_seconds, options.measure_silence()) if each is not None), default=None
+    )
     diagnosis = diagnose(sample, silence, target.has_every_host)
     if diagnosis.state == "undecided" and not diagnosis.causes:
         if output.has_grown:

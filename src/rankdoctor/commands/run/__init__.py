@@ -1,7 +1,7 @@
 """`run`: check, launch, and explain a failure.
 
-This process only waits and forwards signals. The check, the output relays and the explainer each run in a process of
-their own, and the job continues if any of them fails.
+This process only waits and forwards signals. The check, the output relays, the watch for a stall and the explainer
+each run in a process of their own, and the job continues if any of them fails.
 """
 
 import contextlib
@@ -14,10 +14,12 @@ from typing import NoReturn
 
 from rankdoctor.commands.execve import NOT_EXECUTABLE, NOT_FOUND, NOT_LAUNCHED, execute, given_environment
 from rankdoctor.commands.run.allocation import Allocation, Withdrawn
-from rankdoctor.commands.run.decision import RunOptions, decide
+from rankdoctor.commands.run.decision import RunOptions, decide, only_submits
 from rankdoctor.commands.run.explain_output import OutputWatcher
 from rankdoctor.commands.run.job import ENDING, Job, end_as, hold_signals
-from rankdoctor.commands.run.subprocesses import say
+from rankdoctor.commands.run.outcome import LatestReport
+from rankdoctor.commands.run.stall import start_watching
+from rankdoctor.commands.run.subprocesses import kill_without_waiting, say
 from rankdoctor.text.words import Argv, as_typed
 
 _TIME_TO_DRAIN = 2.0
@@ -33,6 +35,8 @@ def run(command: Argv, options: RunOptions) -> NoReturn:
     """Check and launch a command, and exit as the job exits."""
     streams = _open_streams()
     command = as_typed(command)
+    latest = LatestReport(options)
+    options = latest.options
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     env, allocation = given_environment(), Allocation()
     caught = [number for number in ENDING if signal.getsignal(number) != signal.SIG_IGN]
@@ -50,7 +54,7 @@ def run(command: Argv, options: RunOptions) -> NoReturn:
     if chosen is None:
         allocation.release(NOT_LAUNCHED)
         end_as(_status_of_refusal(command[0]))
-    end_as(_launch(chosen, env, mask, OutputWatcher(streams, options), allocation.release))
+    end_as(_launch(chosen, env, mask, OutputWatcher(streams, options), allocation.release, latest))
 
 
 def _interrupt(number: int, _: object) -> None:
@@ -96,15 +100,25 @@ def _status_of_refusal(program: str) -> int:
 
 
 def _launch(
-    command: Argv, env: dict[str, str], mask: set[int], watcher: OutputWatcher, release: Callable[[int], None]
+    command: Argv,
+    env: dict[str, str],
+    mask: set[int],
+    watcher: OutputWatcher,
+    release: Callable[[int], None],
+    latest: LatestReport,
 ) -> int:
     try:
-        job = Job(command, env, mask, watcher)
+        job = Job(command, env, mask, watcher, is_inspected=latest.options.stall is not None)
     except OSError:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return execute(command, env, say)
+    stall_watcher = None
+    with contextlib.suppress(Exception):
+        stall_watcher = start_watching(job.pid, command, env, watcher, latest.options)
     status = job.wait()
     with contextlib.suppress(Exception):
+        if stall_watcher:
+            kill_without_waiting(stall_watcher)
         release(status)
         for relay in watcher.relays:
             relay.watch()
@@ -113,5 +127,9 @@ def _launch(
             job.until(relay.drained, _TIME_TO_DRAIN if job.interrupted or not relay.pid else float("inf"))
         if status not in (0, -signal.SIGPIPE, 128 + signal.SIGPIPE) and job.started and not job.interrupted:
             watcher.explain(status, job.until)
+        if status:
+            latest.conclude("cancelled" if job.interrupted else "failed", job.until)
+        else:
+            latest.conclude("unknown" if only_submits(command) else "succeeded", job.until)
     watcher.dismiss()
     return status

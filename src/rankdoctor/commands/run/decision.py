@@ -44,6 +44,17 @@ class RunOptions(NamedTuple):
     seconds: float = 120
     ignored: Collection[str] = ()
     strict: bool = False
+    stall: float | None = None
+    """The seconds of silence after which the job is inspected."""
+    write_to_log: Callable[["Report"], None] | None = None
+    """Writes a report as text on standard error, if `write` goes elsewhere."""
+    updates_outcome: bool = False
+    """`write` replaces a file that shows `outcome`."""
+
+
+def only_submits(command: Argv) -> bool:
+    """Tell whether the command leaves the job to the scheduler, so that its output and status are not the job's."""
+    return os.path.basename(command[0]) == "sbatch"
 
 
 def decide(command: Argv, added: Mapping[str, str], run_options: RunOptions) -> Argv | None:
@@ -95,6 +106,8 @@ def _exit_once(number: int, _: object) -> None:
 
 
 def _check_and_choose(command: Argv, run_options: RunOptions) -> Argv | None:
+    from msgspec.structs import replace
+
     from rankdoctor.commands.check import Options, check
     from rankdoctor.launch.grammar import UsageError
     from rankdoctor.render.progress import Progress
@@ -117,6 +130,8 @@ def _check_and_choose(command: Argv, run_options: RunOptions) -> Argv | None:
         ranks = f" on {counted(report.ranks, 'rank')}" if report.ranks else ", as far as this host can tell"
         say(f"no fault found{ranks}; launching")
         return command
+    if report.verdict != "fail" or (run_options.fix and report.command):
+        report = replace(report, outcome="pending")
     with contextlib.suppress(OSError):
         run_options.write(report, None)
     if run_options.fix and report.command:

@@ -7,14 +7,22 @@ import select
 import signal
 import stat
 from collections.abc import Callable
+from typing import NamedTuple
 
 from rankdoctor.commands.run.decision import RunOptions
-from rankdoctor.commands.run.relay import Relay
+from rankdoctor.commands.run.relay import UNCOUNTED, Relay
 from rankdoctor.commands.run.subprocesses import close, fork_worker, kill_without_waiting, say
 
 _BLOCK = 1 << 20
 _NAMES = {(1,): "<stdout>", (2,): "<stderr>", (1, 2): "<output>"}
 _SECONDS_TO_EXPLAIN = 15.0
+
+
+class OutputMarks(NamedTuple):
+    """Numbers that change whenever the job writes."""
+
+    relayed_bytes: list[int]
+    file_sizes: list[int]
 
 
 class OutputWatcher:
@@ -28,6 +36,8 @@ class OutputWatcher:
         self.relays: list[Relay] = []
         self.inlets: dict[int, int] = {}
         """The descriptors that replace the job's standard streams."""
+        self.files: list[int] = []
+        """The files that the job writes itself. They are kept open only for `--stall`."""
         self._pid: int | None = None
         pipes: dict[int, str] = {}
         files: dict[int, str] = {}
@@ -37,6 +47,8 @@ class OutputWatcher:
             with contextlib.suppress(Exception):
                 if stat.S_ISREG(os.fstat(group[0]).st_mode) and os.access(f"/proc/self/fd/{group[0]}", os.R_OK):
                     files[_reopen_for_reading(group[0])] = _NAMES[group]
+                    if options.stall is not None:
+                        self.files.append(os.dup(group[0]))
                 else:
                     self.relays.append(relay := Relay(group[0]))
                     self.inlets |= dict.fromkeys(group, relay.inlet)
@@ -48,6 +60,13 @@ class OutputWatcher:
             self._pid = fork_worker(lambda: _explain(pipes, files, status_reader, options), keep, "the explanation")
             close(status_reader, done_writer)
         close(*pipes, *files)
+
+    def read_marks(self) -> OutputMarks | None:
+        """Return how much the job has written, or None if its output can no longer be followed."""
+        counts = [relay.counter[0] for relay in self.relays]
+        if UNCOUNTED in counts:
+            return None
+        return OutputMarks(counts, [os.fstat(file).st_size for file in self.files])
 
     def explain(self, status: int, wait: Callable[[int, float], bool]) -> None:
         """Ask the explainer to report on a failed job. `wait` returns whether a file became readable in time."""
@@ -73,6 +92,8 @@ def _reopen_for_reading(file: int) -> int:
 def _explain(pipes: dict[int, str], files: dict[int, str], status_reader: int, options: RunOptions) -> None:
     os.setpgid(0, 0)
     os.nice(10)
+    from msgspec.structs import replace
+
     from rankdoctor.commands.explain import Explainer
 
     explainer = Explainer(options.ignored)
@@ -93,7 +114,7 @@ def _explain(pipes: dict[int, str], files: dict[int, str], status_reader: int, o
     if (status := int(ending)) < 0:
         # The line that a shell would have added to the log.
         explainer.feed("<exit status>", f"{signal.strsignal(-status)}\n".encode())
-    report = explainer.report(failed=True)
+    report = replace(explainer.report(failed=True), outcome="failed")
     how = f"ended with status {status}" if status > 0 else f"died of signal {-status} ({signal.strsignal(-status)})"
     say(f"the job {how}; from its output:")
     with contextlib.suppress(OSError):

@@ -13,7 +13,14 @@ from typing import NoReturn
 
 from rankdoctor.commands.execve import NOT_LAUNCHED, execute
 from rankdoctor.commands.run.explain_output import OutputWatcher
-from rankdoctor.commands.run.subprocesses import close, is_readable, redirect_to_null, say, signal_on_parent_exit
+from rankdoctor.commands.run.subprocesses import (
+    allow_tracing_by,
+    close,
+    is_readable,
+    redirect_to_null,
+    say,
+    signal_on_parent_exit,
+)
 from rankdoctor.text.words import Argv
 
 ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
@@ -32,18 +39,22 @@ def hold_signals() -> set[int]:
 class Job:
     """The running job. It shares this process's group, session, input and terminal. `mask` is from `hold_signals`."""
 
-    def __init__(self, command: Argv, env: Mapping[str, str], mask: set[int], watcher: OutputWatcher) -> None:
+    def __init__(
+        self, command: Argv, env: Mapping[str, str], mask: set[int], watcher: OutputWatcher, is_inspected: bool
+    ) -> None:
         self.interrupted = False
         """Somebody asked it to end."""
         self._watcher = watcher
         self._asked_to_stop, self._stopped_by = False, 0
         failure, fails = os.pipe()
         parent = os.getpid()
-        self._pid = os.fork()
-        if not self._pid:
+        self.pid = os.fork()
+        if not self.pid:
             status = NOT_LAUNCHED
             try:
                 signal_on_parent_exit(parent, signal.SIGKILL)
+                if is_inspected:
+                    allow_tracing_by(parent)
                 for stream, inlet in watcher.inlets.items():
                     os.dup2(inlet, stream)
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -66,7 +77,7 @@ class Job:
     def wait(self) -> int:
         """Wait for the job, and return its exit status or the negated number of the signal that killed it."""
         while True:
-            pid, status = os.waitpid(self._pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
             if pid and (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
                 self._witness.end()
                 while signal.sigtimedwait(ENDING, 0):
@@ -96,8 +107,8 @@ class Job:
         typed = received.si_code == _FROM_KERNEL and number in {signal.SIGINT, signal.SIGQUIT, *_STOPPING}
         # A second SIGINT makes srun and mpirun abort, so nothing is sent twice, except a change of window size.
         shared = number != signal.SIGWINCH and (self._witness.saw(number) or typed)
-        if not shared or os.getpgid(self._pid) != os.getpgrp():
-            os.kill(self._pid, number)
+        if not shared or os.getpgid(self.pid) != os.getpgrp():
+            os.kill(self.pid, number)
 
     def until(self, file: int, seconds: float) -> bool:
         """Tell whether `file` becomes readable in time, after the job has ended. A terminating signal ends the wait."""

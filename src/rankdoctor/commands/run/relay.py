@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import mmap
 import os
 import select
 import termios
@@ -13,6 +14,7 @@ from rankdoctor.commands.run.subprocesses import close, fork_worker
 _BLOCK = 1 << 18
 _BACKLOG = 16 << 20
 """The most bytes to queue for a slow explainer. Beyond that the explainer loses the oldest; the user never does."""
+UNCOUNTED = -1
 _GONE = (errno.EPIPE, errno.EIO, errno.ECONNRESET)
 
 
@@ -30,8 +32,10 @@ class Relay:
         ended, self._ends = os.pipe()
         self.drained, drains = os.pipe()
         """Readable once all that the job wrote before `end` has been passed on."""
+        self.counter = memoryview(mmap.mmap(-1, 8)).cast("q")
+        """Shared with forked processes: the number of bytes so far, or UNCOUNTED once `cat` has taken over."""
         files = (self._source, self._sink, feed, ended, drains)
-        self.pid: int | None = fork_worker(lambda: _Pump(*files).run(), files)
+        self.pid: int | None = fork_worker(lambda: _Pump(*files, self.counter).run(), files)
         close(feed, ended, drains)
         self.resize()
 
@@ -46,6 +50,7 @@ class Relay:
             return
         self.pid = None
         if ending[1]:
+            self.counter[0] = UNCOUNTED
             close(self.drained)
             self.drained, lives = os.pipe()
             os.set_blocking(self._source, True)  # The pump has shared its setting, at which `cat` would give up.
@@ -59,7 +64,8 @@ class Relay:
 
 
 class _Pump:
-    def __init__(self, source: int, sink: int, feed: int, ended: int, drains: int) -> None:
+    def __init__(self, source: int, sink: int, feed: int, ended: int, drains: int, counter: memoryview) -> None:
+        self._counter = counter
         self._source, self._sink, self._feed, self._ended, self._drains = source, sink, feed, ended, drains
         self._waiting: deque[bytes] = deque()
         self._size = 0
@@ -105,6 +111,7 @@ class _Pump:
             return 0
         except OSError:  # A terminal's way of saying that nobody writes any more.
             return None
+        self._counter[0] += len(data)
         left = memoryview(data)
         while left:
             try:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from rankdoctor.render.safe import printable
 
 _SET_PARENT_DEATH_SIGNAL = 1
+_SET_PTRACER = 0x59616D61
 
 
 def say(text: str) -> None:
@@ -42,6 +43,11 @@ def signal_on_parent_exit(parent: int, number: int) -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, number, 0, 0, 0)
     if os.getppid() != parent:
         signal.raise_signal(number)
+
+
+def allow_tracing_by(pid: int) -> None:
+    """Have Yama let `pid` and its descendants read this process. That outlasts an exec, but not a fork."""
+    ctypes.CDLL(None).prctl(_SET_PTRACER, ctypes.c_ulong(pid), 0, 0, 0)
 
 
 def fork_worker(work: Callable[[], None], keep: Collection[int], what: str | None = None) -> int:
