@@ -85,6 +85,10 @@ class Thread(Struct, frozen=True, gc=False):
     wait: Wait | None = None
     python: tuple[StackCount, ...] = ()
     native: tuple[StackCount, ...] = ()
+    system_seconds: float | None = None
+    """The part of `cpu_seconds` that it spent in the kernel."""
+    page_faults: int = 0
+    """During the window."""
 
 
 class Progress(Struct, frozen=True, gc=False):

@@ -12,7 +12,16 @@ _TCP_STATES = {"01": "established", "02": "connecting", "03": "connecting", "0A"
 
 Stat = NamedTuple(
     "Stat",
-    [("name", str), ("state", str), ("parent", int), ("major_faults", int), ("cpu_seconds", float), ("started", int)],
+    [
+        ("name", str),
+        ("state", str),
+        ("parent", int),
+        ("minor_faults", int),
+        ("major_faults", int),
+        ("cpu_seconds", float),
+        ("system_seconds", float),
+        ("started", int),
+    ],
 )
 
 
@@ -53,7 +62,16 @@ def read_stat(directory: str) -> Optional[Stat]:
         return None
     fields = tail.split()
     cpu_seconds = (int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND
-    return Stat(head.partition("(")[2], fields[0], int(fields[1]), int(fields[9]), cpu_seconds, int(fields[19]))
+    return Stat(
+        name=head.partition("(")[2],
+        state=fields[0],
+        parent=int(fields[1]),
+        minor_faults=int(fields[7]),
+        major_faults=int(fields[9]),
+        cpu_seconds=cpu_seconds,
+        system_seconds=int(fields[12]) / TICKS_PER_SECOND,
+        started=int(fields[19]),
+    )
 
 
 def read_fields(path: str) -> Dict[str, str]:

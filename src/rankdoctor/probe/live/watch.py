@@ -185,11 +185,15 @@ class Watch:
 
     def _describe_thread(self, tid: int) -> Json:
         activity = self._activity.get(tid, Counter()).most_common()
+        now = self._threads[tid]
+        before = self._threads_before.get(tid, now)
         return {
             "tid": tid,
-            "name": self._threads[tid].name,
+            "name": now.name,
             "activity": [{"state": state, "channel": channel, "count": count} for (state, channel), count in activity],
             "cpu_seconds": self._cpu_seconds(tid),
+            "system_seconds": round(now.system_seconds - before.system_seconds, 3),
+            "page_faults": now.minor_faults + now.major_faults - before.minor_faults - before.major_faults,
             "wakeups": self._wakeups.get(tid),
             "wait": self._waits.get(tid),
         }
