@@ -9,6 +9,7 @@ from rankdoctor.analysis.hang.holdups import find_holdups
 from rankdoctor.analysis.hang.launch import Launch
 from rankdoctor.analysis.hang.places import Places
 from rankdoctor.analysis.hang.ranks import RankView, presume_waits, view_worlds
+from rankdoctor.analysis.hang.signs import find_odd_ranks
 from rankdoctor.analysis.hang.straggler import find_straggler
 from rankdoctor.analysis.hang.wording import say
 from rankdoctor.model.live import JobSample
@@ -79,7 +80,7 @@ def _find_causes(launch: Launch) -> list[Cause]:
         causes = judge_idle_ranks(launch)
     if not causes and (straggler := find_straggler(launch.views)):
         return [straggler]
-    return causes
+    return causes or find_odd_ranks(launch)
 
 
 def _judge_state(launch: Launch, causes: list[Cause]) -> tuple[JobState, str]:
