@@ -1,9 +1,15 @@
-"""The rules: one module each, filed by family.
+"""The rules: one module each, filed by family. docs/contributing.md has a worked example.
 
-A rule's id is its module's name with hyphens, and its docstring is its manual page. It has a `STAGE`, and a pure
-function `judge(context)` that yields findings, passed and unchecked entries, and requests for more facts.
+A rule's id is its module's name with hyphens, and its docstring is its manual page. The module defines:
 
-`EXPLAINS` may list the rules whose findings are fallout of its own. Those of the same launch are then left out, unless
-they are more severe. `READS` says what it judges: "ranks" that were observed (the default), job "files", or "both".
-A rule of `inspect` reads a "sample" of a running job, or what the "scheduler" knows, and is given that as its context.
+    judge     A pure function of the context. It yields findings, passed and unchecked entries, and requests for facts.
+    STAGE     When a job would run into the fault. Equally severe findings are reported in this order.
+    READS     What the rule judges:
+                "ranks"      the ranks that were probed, on live hosts or in an image (the default);
+                "files"      job files, in `lint` and in the scripts that `check` meets;
+                "both"       either of these, where `context.model` is set only for a job file;
+                "sample"     a sample of a running job, which `inspect` passes as the context;
+                "scheduler"  what the scheduler knows of a job, which `inspect` passes as the context.
+    EXPLAINS  Optional: the ids of rules whose findings follow from this one's. Such findings are left out for the same
+              launch, unless they are more severe.
 """
