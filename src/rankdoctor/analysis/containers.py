@@ -31,8 +31,7 @@ def container_resource_fixes(host: HostContext, what: Literal["gpus", "shared me
 
 
 def explain_outside_container(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:
-    """Explain a missing program or script that exists outside the container, and return the fix that makes it
-    visible."""
+    """Explain a missing program or script that exists outside the container, and offer a fix."""
     launcher, word = container_of(host), _missing_word(host)
     if not (launcher and launcher.container and launcher.launcher_env and word):
         return None

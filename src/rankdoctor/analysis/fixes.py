@@ -60,8 +60,7 @@ def fix_by_forwarding(host: HostContext, *names: str) -> list[Fix]:
 
 
 def fix_by_setting(host: HostContext, title: str, values: dict[str, str]) -> list[Fix]:
-    """Return the fix that sets these variables, at the earliest point in the command from which they reach the
-    ranks."""
+    """Return the fix that sets these variables, as early in the command as still reaches the ranks."""
     job, settings = host.context.job, [f"{name}={value}" for name, value in values.items()]
     if any(UNKNOWN in each or MASK in each for each in settings):
         return []

@@ -24,8 +24,7 @@ _CUDA_IN_PATH = re.compile(r"(?<![a-z])(?:cuda[-_/]?|cu)(9|1\d)", re.I)
 
 
 def choose_copy(host: HostContext, copies: Sequence[Copy], needed_by: str | None) -> tuple[Choice, Copy | None]:
-    """Choose among copies of a library that the file `needed_by` needs. Return the choice and the chosen copy, if
-    any."""
+    """Choose among copies of a library that `needed_by` needs. Return the choice and the chosen copy, if any."""
     by_path = {copy.path: copy for copy in reversed(copies)}
     candidates = [
         BuildCandidate(copy.path, copy.build or copy.path, copy.files, _rejection(host, copy)) for copy in copies

@@ -139,7 +139,7 @@ class Case(NamedTuple):
         thing: Thing = "variable" if stays else "software"
         return self.host.report_missing(found, thing, self.name, "LD_LIBRARY_PATH", "LD_PRELOAD")
 
-    def searched(self) -> list[Evidence]:
+    def describe_search(self) -> list[Evidence]:
         """Describe where the loader searched, and which files it skipped."""
         stages = "; ".join(filter(None, map(_describe_stage, self.fault.trail)))
         texts = [f"searched {stages}"] if stages else []
@@ -147,7 +147,7 @@ class Case(NamedTuple):
             texts += [f"the loader skips `{path}`: {why}" for path, why in stage.rejected]
         return [self.host.evidence(text) for text in texts]
 
-    def other_parents(self) -> tuple[list[Evidence], list[Fix]]:
+    def offer_other_parent(self) -> tuple[list[Evidence], list[Fix]]:
         """Offer another build of a library that needs this one, trying the innermost library first."""
         evidence: list[Evidence] = []
         for replaced in dict.fromkeys(copy.replaces for copy in self.search.parents):

@@ -34,7 +34,7 @@ class FailedMpiLaunch(NamedTuple):
         return "\n".join(ran.said for ran in (self.breakdown.noop, self.breakdown.launch) if ran)
 
     @property
-    def starts_small(self) -> bool:
+    def small_launch_passed(self) -> bool:
         """Return whether a trial with a command as short as the user's succeeded."""
         return self.breakdown.noop is not None and self.breakdown.noop.status == 0
 

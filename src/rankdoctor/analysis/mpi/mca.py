@@ -12,8 +12,7 @@ _OPTIONS = ("--mca", "-mca", "--gmca", "-gmca")
 
 
 def open_mpi_hosts(context: JobContext) -> Iterator[HostContext]:
-    """Yield the hosts whose ranks initialise a single release of Open MPI, under a matching launcher that really
-    ran."""
+    """Yield the hosts whose ranks initialise one release of Open MPI, under a matching launcher that really ran."""
     for host in context.hosts:
         library, group = host.view.facts.mpi, host.group
         ran = (

@@ -33,8 +33,7 @@ def is_rank_variable(name: str) -> bool:
 
 
 def is_dropped(host: HostContext, read: Read) -> bool:
-    """Return whether forwarding the shell's value would fix the read. It would not for a number that differs by
-    rank."""
+    """Return whether forwarding the shell's value would fix the read. It cannot supply a per-rank number."""
     is_set_per_launch = host.group.numbering and roles().get(read.name) in ("rank", "size", "local_rank", "node_rank")
     return read.certain and not is_set_per_launch and find_loss(host, read.name) is not None
 
@@ -147,8 +146,7 @@ def rank_variable_fixes(host: HostContext) -> list[Fix]:
 
 
 def find_dropping_container(host: HostContext, names: list[str]) -> Launcher | None:
-    """Return the container launcher that receives the first of these variables from the ranks' launcher and drops
-    it."""
+    """Return the container launcher that gets the first of these variables from the ranks' launcher and drops it."""
     launchers, numbering = host.group.launchers, host.group.numbering
     later = launchers[launchers.index(numbering) + 1 :] if numbering and names else []
     for launcher in later:

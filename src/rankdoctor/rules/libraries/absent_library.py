@@ -31,7 +31,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _finding(case: Case) -> Outcome:
     host, search = case.host, case.search
-    evidence = case.searched()
+    evidence = case.describe_search()
     looked = "in the usual prefixes" if search.complete else "before the search was cut short"
     evidence.append(host.evidence(f"no usable copy was found {looked}"))
     if search.copies:
@@ -52,7 +52,7 @@ def _finding(case: Case) -> Outcome:
     else:
         advice = f"install `{case.name}`, and add its directory to LD_LIBRARY_PATH unless it is a standard one"
     title = f"`{case.name}` is needed by `{case.requester}`, but was not found"
-    alternatives, fixes = case.other_parents()
+    alternatives, fixes = case.offer_other_parent()
     return case.finding("library-missing", title, evidence + alternatives, [*fixes, Fix(advice)])
 
 

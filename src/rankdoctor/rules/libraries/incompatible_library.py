@@ -47,5 +47,5 @@ def _finding(case: Case) -> Outcome:
     else:
         title = f"`{case.requester}` needs {describe_missing_symbol(case)}, which no loaded library defines"
         advice = f"rebuild `{case.requester}` against the libraries that are installed"
-    alternatives, fixes = case.other_parents()
+    alternatives, fixes = case.offer_other_parent()
     return case.finding("library-mismatch", title, evidence + alternatives, [*fixes, Fix(advice)])

@@ -36,10 +36,10 @@ def _finding(case: Case) -> Outcome:
     assert runtime is not None
     installed = {each.soname or each.path: dirname(each.path) for each in reversed(case.search.relatives)}
     versions = ", ".join(f"`{soname}` in `{directory}`" for soname, directory in sorted(installed.items()))
-    evidence = [*case.searched(), case.host.evidence(f"installed instead: {versions}")]
+    evidence = [*case.describe_search(), case.host.evidence(f"installed instead: {versions}")]
     if release := runtime.sonames.get(case.name):
         evidence.append(case.host.evidence(f"`{case.name}` belongs to {release}"))
-    alternatives, fixes = case.other_parents()
+    alternatives, fixes = case.offer_other_parent()
     fixes += [
         Fix(f"use a build of `{case.requester}` for {listed(sorted(installed), last='or')}"),
         Fix(f"or install the {runtime.name} that has `{case.name}`; without root, from {runtime.get}"),

@@ -32,7 +32,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 def _finding(case: Case) -> Outcome:
     files = [each for each in case.search.relatives if each.soname == case.name or case.name.endswith(".so")]
     choice, file = case.choose([each for each in files if each.cure or not each.tried] or files)
-    evidence = [*case.searched(), *choice.evidence(case.host)]
+    evidence = [*case.describe_search(), *choice.evidence(case.host)]
     if file:
         evidence.append(case.host.evidence(f"`{file.path}` is there, with the soname `{file.soname}`"))
         link = f"mkdir -p ~/lib && ln -s {shlex.quote(file.path)} ~/lib/{shlex.quote(case.name)}"

@@ -47,7 +47,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _finding(case: Case) -> Outcome:
     choice, copy = case.choose_other_copy()
-    evidence = case.searched() + choice.evidence(case.host)
+    evidence = case.describe_search() + choice.evidence(case.host)
     if copy:
         evidence += _describe_copy(case, copy)
         fixes = _fixes(case, copy)

@@ -214,8 +214,7 @@ def _choose_launcher(host: HostContext, library: MpiLibrary) -> Choice:
 
 
 def _installation(launcher: Executable) -> tuple[str, MpiLauncherInfo | None]:
-    """Return a key that the launchers of one installation share, since `mpirun` and `mpiexec` may be different
-    files."""
+    """Return a key that one installation's launchers share. `mpirun` and `mpiexec` may be different files."""
     return dirname(launcher.real_path or ""), launcher.mpi_launcher
 
 

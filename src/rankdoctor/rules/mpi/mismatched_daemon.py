@@ -85,7 +85,7 @@ def _find_skew(launch: FailedMpiLaunch, output: str, own: Build, theirs: Build) 
     """Return the known difference between the two builds that explains the failed launch, if any."""
     differing = differing_traits(own, theirs)
     possible = [each for each in faults().skew if each.trait in differing and each.vendor in (None, own.vendor)]
-    if launch.starts_small:
+    if launch.small_launch_passed:
         return next((each for each in possible if each.trait == "zlib" and own.zlib), None)
     shown = (each for each in possible if each.says is None or re.search(each.says, output))
     silenced = launch.launcher.starter == "slurm" and re.search(_DAEMON_LOST, output)
@@ -108,7 +108,7 @@ def _finding(
     if "/" not in next(each.daemon.word for each in survey.remotes if each.daemon):
         evidence.append(Evidence(f"it is given no prefix, so each host runs the first `{daemon}` in its own PATH"))
     evidence.append(Evidence(skew.why))
-    if launch.starts_small:
+    if launch.small_launch_passed:
         evidence.append(
             Evidence(f"a launch of your command's size passed, and the probe's larger launch {describe_exit(probe)}")
         )

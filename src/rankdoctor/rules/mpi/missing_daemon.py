@@ -35,7 +35,7 @@ _STATES = {"absent": "is not found", "denied": "is not executable", "unloadable"
 def judge(context: JobContext) -> Iterator[Outcome]:
     for launch in failed_mpi_launches(context):
         survey = launch.breakdown.daemons
-        if survey is None or launch.starts_small:
+        if survey is None or launch.small_launch_passed:
             continue
         states: dict[str, list[DaemonHost]] = {}
         for host in survey.remotes:
