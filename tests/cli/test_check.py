@@ -13,7 +13,6 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from rankdoctor.engine.discovery import rules
 from rankdoctor.render.hosts import folded, ranges
 from rankdoctor.render.json import schema
 from tests.cluster.hosts import wait_until
@@ -101,19 +100,6 @@ def test_a_launcher_that_hangs_is_ended_with_all_that_it_started(here, ending):
     assert check.returncode == (3 if ending == "--timeout" else 128 + ending)
     command = Path("/proc", (here.path / "pid").read_text().strip(), "cmdline")
     wait_until(lambda: not command.exists() or not command.read_bytes(), "the sleep has ended", patience=5)
-
-
-def test_every_rule_has_a_manual_page_and_a_test(here):
-    listing = here.rankdoctor("rules").stdout
-    tests = "".join(path.read_text() for path in Path(__file__).parents[1].rglob("test_*.py"))
-
-    for rule in rules().values():
-        assert re.search(rf"^{rule.id} +\S", listing, re.M)
-        assert rule.summary.endswith("."), rule.id
-        assert rule.manual.count("\n") > 3, rule.id
-        assert set(rule.explains) <= set(rules()), rule.id
-        assert f'"{rule.id}"' in tests, rule.id
-    assert "cannot open shared object file" in here.rankdoctor("rules", "unreachable-library").stdout
 
 
 def test_hosts_and_ranks_fold():

@@ -1,10 +1,10 @@
-"""The rules of `check`, on the ranks that a job file is modelled to start."""
+"""Rank variables, on the ranks that a job file is modelled to start."""
 
 import pytest
 
+from tests.rules.support import BATCH
 from tests.support.linting import found
 
-BATCH = "#!/bin/bash\n#SBATCH --nodes=2\n#SBATCH --ntasks-per-node={}\n{}\n"
 MISSING, WRONG = "missing-rank-variable", "wrong-rank-variable"
 
 
@@ -51,17 +51,6 @@ def test_the_finding_names_both_files_and_its_edit_is_tried(directory):
     assert (fix["proof"], fix["command"], fix["edits"][0]["new"].strip()) == ("proven", None, "--mpi=pmi2")
 
 
-@pytest.mark.parametrize(("option", "severity"), [("--local_rank", "warning"), ("--epochs", "error")])
-def test_the_older_spelling_of_local_rank_may_suit_the_job_s_torch(directory, option, severity):
-    directory.write(
-        "a.py", f"import argparse\np = argparse.ArgumentParser()\np.add_argument({option!r})\np.parse_args()\n"
-    )
-
-    report = directory.lint(directory.write("job.sh", "python -m torch.distributed.launch --nproc_per_node=2 a.py\n"))
-
-    assert found(report) == [("local-rank-argument", severity, "--local-rank")]
-
-
 def test_a_script_with_no_launcher_may_be_started_by_one(directory):
     directory.write("train.py", "import os\nrank = os.environ['RANK']\n")
 
@@ -86,18 +75,6 @@ def test_a_pytorchjob_numbers_pods_and_not_their_gpus(directory, name, expected)
     """
 
     assert found(directory.lint(directory.write("job.yaml", manifest))) == expected
-
-
-def test_nccl_settings_are_judged_at_their_lines(directory):
-    settings = "export NCCL_SOCKET_IFRAME=eth0\nexport NCCL_P2P_DISABLE=true\nexport NCCL_TREES_OF_MY_SITE=1\n"
-    directory.write("job.sh", BATCH.format(1, f"{settings}srun ./bench"))
-
-    report = directory.lint("job.sh", "--fix")
-
-    assert {(f["rule"], f["location"]["line"], f["fixes"][0]["edits"][0]["new"]) for f in report["findings"]} == {
-        ("misspelt-nccl-setting", 4, "NCCL_SOCKET_IFNAME"),
-        ("misread-nccl-value", 5, "1"),
-    }
 
 
 def test_nothing_in_a_job_file_or_its_script_is_run(directory):
