@@ -8,8 +8,8 @@ from rankdoctor.launch.shell.lines import launch_lines
 from rankdoctor.redact.masking import Masker
 from rankdoctor.redact.scripts import Reducer
 from rankdoctor.shell.replay.replay import Replay
-from rankdoctor.shell.replay.writer import Manner
-from rankdoctor.shell.syntax import as_read
+from rankdoctor.shell.replay.writer import ReplayOptions
+from rankdoctor.shell.syntax import parse_script
 
 LAUNCH = "module load cuda/12.4; srun -N 2 python train.py\n"
 
@@ -20,11 +20,11 @@ def reduced(text):
 
 def places(text):
     """Where the launch lines are, and the statements by whose numbers a stored trace speaks of the text."""
-    script = as_read(text, "job.sh")
+    script = parse_script(text, "job.sh")
     return [
-        (script.statement(line.command)[1:], [each[1:] for each in replay.statements], replay.doubtful)
+        (script.statement(line.command)[1:], [each[1:] for each in replay.statements], replay.launch_is_uncertain)
         for line in launch_lines(script)
-        for replay in [Replay(script, line.route, [], Manner(posix=True, traced=True))]
+        for replay in [Replay(script, line.route, [], ReplayOptions(posix=True, traced=True))]
     ]
 
 
@@ -67,7 +67,7 @@ def test_a_script_that_cannot_be_parsed_keeps_its_directives_and_still_cannot_be
     stored = reduced("#!/bin/bash\n#SBATCH -N 2\ntool gone\nif then gone\n")
 
     assert "gone" not in stored and stored.startswith("#!/bin/bash\n#SBATCH -N 2\n")
-    assert as_read(stored, "job.sh").root.has_error
+    assert parse_script(stored, "job.sh").root.has_error
 
 
 def test_windows_line_ends_are_still_there_to_be_found():

@@ -1,4 +1,4 @@
-"""Where `--output` and `--save` write: whole or not at all, and never over an input."""
+"""The files that `--output` and `--save` write. Each is written whole or not at all, and never over an input."""
 
 import contextlib
 import os
@@ -12,10 +12,10 @@ _MOST_LINKS = 40
 
 
 class Destination:
-    """A file that the command will write. Make it before the command reads anything.
+    """A file that the command will write. Create it before the command reads anything.
 
-    The inputs that the command line names are compared with it by identity. The others, such as a sourced script or an
-    imported module, are known only to the child processes that read them, so the kernel is asked to tell when any
+    The inputs on the command line are compared with it by device and inode. Other inputs, such as a sourced script or
+    an imported module, are known only to the child processes that read them, so inotify is used to notice when any
     process opens the file.
     """
 
@@ -41,7 +41,7 @@ class Destination:
         return self._stream is None and (os.path.isfile(self.path) or not os.path.exists(self.path))
 
     def watch(self) -> None:
-        """Take whoever opens the file from now on, and nobody before, for a reader of an input."""
+        """Treat the file as an input if any process opens it from now on. Earlier opens are forgotten."""
         if self._original is None or self._stream is not None or not os.path.getsize(self.path):
             return
         import ctypes
@@ -56,7 +56,7 @@ class Destination:
             os.close(watch)
 
     def require_apart(self, inputs: Iterable[str | None]) -> None:
-        """Refuse if it is one of these files, of which `-` is standard input, or was opened since `watch`."""
+        """Raise BadParameter if the file is one of these inputs (`-` is stdin), or was opened since `watch`."""
         if self._original is None or _identity(self.path) != self._original:
             return
         if self._was_opened() or any(
@@ -67,7 +67,7 @@ class Destination:
             )
 
     def write(self, data: bytes) -> None:
-        """Raise OSError if it cannot be written, and BadParameter if it has turned out to be an input."""
+        """Write the data. Raise OSError on failure, and BadParameter if the file has turned out to be an input."""
         from rankdoctor.text.atomic_write import write_whole
 
         self.require_apart(())
@@ -119,7 +119,10 @@ def _identity(file: str | int) -> tuple[int, int] | None:
 
 
 def _descriptor_named_by(path: str) -> int | None:
-    """Return the number that `/dev/stdout` or `/dev/fd/63` stands for. A file that it leads to is not replaced."""
+    """Return the descriptor that a path such as `/dev/stdout` or `/dev/fd/63` names, or None.
+
+    Such a path is written through its descriptor, so that the file behind it is not replaced.
+    """
     for _ in range(_MOST_LINKS):
         directory, name = os.path.split(path)
         if name.isdecimal() and os.path.realpath(directory) == os.path.realpath("/proc/self/fd"):
@@ -131,7 +134,7 @@ def _descriptor_named_by(path: str) -> int | None:
 
 
 def _private_copy(descriptor: int) -> int:
-    """Duplicate it so that no job inherits it, and so that it cannot take the number of a closed standard stream."""
+    """Duplicate a descriptor so that no job inherits it and it cannot take a closed standard stream's number."""
     import fcntl
 
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)

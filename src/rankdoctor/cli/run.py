@@ -26,8 +26,13 @@ def _parse_duration(_ctx: click.Context, _param: click.Parameter, text: str | No
     return seconds
 
 
-@click.command(context_settings={"allow_interspersed_args": False}, options_metavar="[OPTIONS] --", params=_AS_IN_CHECK)
-@click.option("--fix", is_flag=True, help="Launch the proven corrected command, and print it.")
+@click.command(
+    context_settings={"allow_interspersed_args": False},
+    options_metavar="[OPTIONS] --",
+    params=_AS_IN_CHECK,
+    short_help="Check COMMAND, launch it, and explain its output if it fails.",
+)
+@click.option("--fix", is_flag=True, help="Print and launch the corrected command, if it is proven.")
 @click.option(
     "--stall",
     callback=_parse_duration,
@@ -64,7 +69,7 @@ def run(
     reporting.require_apart(files_named_in(command))
 
     def write(report: "Report", manuals: Mapping[str, str] | None) -> None:
-        """Fall back on standard error, so that what becomes of the job does not depend on `--output`."""
+        """Write the report, or fall back to standard error so that a failed `--output` does not affect the job."""
         try:
             reporting.write(report, manuals)
         except click.ClickException as error:
@@ -74,7 +79,7 @@ def run(
     def write_to_log(report: "Report") -> None:
         reporting._replace(output=None, form="text").write(report)
 
-    wishes = RunOptions(
+    options = RunOptions(
         write=write,
         descriptors=reporting.output.descriptors if reporting.output else (),
         brief=reporting.form == "text" and not reporting.output and not reporting.verbose,
@@ -90,4 +95,4 @@ def run(
         write_to_log=write_to_log if reporting.output else None,
         updates_outcome=reporting.form == "json" and reporting.output is not None and reporting.output.is_replaced,
     )
-    workflow.run(list(command), wishes)
+    workflow.run(list(command), options)

@@ -20,10 +20,10 @@ from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Private
 from rankdoctor.probe.secrets import MASK
 from rankdoctor.redact import private
-from rankdoctor.shell.launch_words import hands_on, launch_words
+from rankdoctor.shell.launch_words import launch_words, runs_arguments
 from rankdoctor.shell.replay import harmless
 from rankdoctor.shell.replay.commands import READERS
-from rankdoctor.shell.syntax import Script, as_read, functions_of, walk, words_of
+from rankdoctor.shell.syntax import Script, functions_of, parse_script, walk, words_of
 
 _DIRECTIVE = re.compile(r"#(SBATCH|SLURM|PBS|BSUB|PJM|COBALT|FLUX|flux:|\$ -)|# ?rankdoctor:|# /// script")
 _REMARK = re.compile(r"""[ \t]+#[^"'\r]*(?=\r?$)""")
@@ -80,7 +80,7 @@ class Reducer:
     def _reduced(self, text: str, is_file: bool) -> str:
         if len(text) > MAX_TEXT:
             return directives_of(text).ljust(MAX_TEXT + 1)
-        script = as_read(text, "script" if is_file else None)
+        script = parse_script(text, "script" if is_file else None)
         if script.root.has_error:
             self.private += private.unusual(text)
             faulty = (node for node in walk(script.root) if node.is_error or node.is_missing)
@@ -123,7 +123,9 @@ class Reducer:
                 if not any(each.end_byte <= node.start_byte and each.parent == node.parent for each in launches):
                     yield _removal(script, targets[0].end_byte, node.end_byte)
             elif node.type == "command" and words_of(node):
-                is_launch = node in launches or hands_on(script, node) or (is_sourced and _may_launch(script, node))
+                is_launch = (
+                    node in launches or runs_arguments(script, node) or (is_sourced and _may_launch(script, node))
+                )
                 changes = list(self._command(script, node, is_launch, functions))
                 yield from changes
                 if not _is_activation_hook(script, node):

@@ -24,7 +24,7 @@ def launch_start(words: list[str]) -> int:
     return 0
 
 
-def hands_on(script: Script, command: Node) -> bool:
+def runs_arguments(script: Script, command: Node) -> bool:
     """Return whether a wrapper's line runs its arguments, perhaps under a profiler or a CPU-binding tool."""
     words = launch_words(script, command)
     if not words or script.text(words[-1]) != '"$@"' or harmless.is_setup(script, words):

@@ -150,7 +150,7 @@ def paths_of(script: Script) -> Paths:
     return Paths(script)
 
 
-def awaited_files(script: Script, route: Sequence[Node]) -> tuple[str, ...]:
+def required_files(script: Script, route: Sequence[Node]) -> tuple[str, ...]:
     """Return the paths whose existence a launch line depends on, as in `if [ -f PATH ]` with no `else`."""
     tests = []
     for node in route:

@@ -71,7 +71,7 @@ class Script:
         return " ".join(self.text(word) if (value := self.literal(word)) is None else value for word in words)
 
 
-def as_read(text: str, path: str | None) -> Script:
+def parse_script(text: str, path: str | None) -> Script:
     """Parse a script. If it has errors, try the part up to an `exit`, since notes or data may follow one."""
     whole = Script(text, path)
     exits = islice(_EXIT.finditer(whole.source), _MAX_EXITS) if whole.root.has_error else ()

@@ -9,7 +9,7 @@ from tree_sitter import Node
 
 from rankdoctor.launch.discovery import is_mpi_launcher, lacks_verb, starts_ranks
 from rankdoctor.launch.programless import starts_no_program
-from rankdoctor.shell.launch_words import hands_on, launch_words
+from rankdoctor.shell.launch_words import launch_words, runs_arguments
 from rankdoctor.shell.replay import harmless, inputs
 from rankdoctor.shell.syntax import Script, functions_of, may_fail
 from rankdoctor.text.words import name_of
@@ -100,7 +100,7 @@ def launch_lines(script: Script, submits: bool = True, foreign: Mapping[str, str
 
 def single_wrapper_line(script: Script, lines: list[Line]) -> Line | None:
     """Return the line that only runs `"$@"`, if every line of a wrapper script runs its arguments in some way."""
-    if len(lines) < 2 or not all(len(each.route) == 1 and hands_on(script, each.command) for each in lines):
+    if len(lines) < 2 or not all(len(each.route) == 1 and runs_arguments(script, each.command) for each in lines):
         return None
     return next((Line(each.route) for each in reversed(lines) if len(launch_words(script, each.command)) == 1), None)
 

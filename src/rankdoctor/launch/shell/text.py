@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from rankdoctor.launch.shell.lines import Line
     from rankdoctor.shell.interpret import results
     from rankdoctor.shell.replay.replay import Replay
-    from rankdoctor.shell.replay.spelling import Span, Splice
-    from rankdoctor.shell.replay.writer import Manner
+    from rankdoctor.shell.replay.splicing import Splice, WordSpan
+    from rankdoctor.shell.replay.writer import ReplayOptions
     from rankdoctor.shell.syntax import Script
 
 MAX_TEXT = 65536
@@ -88,7 +88,7 @@ class ShellTextLauncher(Launcher):
         """Each branch's launch line, if the text was interpreted instead of replayed."""
         self._is_interpreted = point.interpreter is not None
         self._replays: dict[int, Replay] = {}
-        self._spans: list[list[Span]] = []
+        self._spans: list[list[WordSpan]] = []
         self._own: list[str] = []
         """The words that this shell expands, as opposed to an enclosing one."""
         self._text = b""
@@ -107,10 +107,10 @@ class ShellTextLauncher(Launcher):
         # The parser takes longer to import than most checks take to run, and most have no shell text.
         from rankdoctor.launch.shell.lines import launch_lines, single_wrapper_line
         from rankdoctor.shell.replay.replay import Replay
-        from rankdoctor.shell.replay.writer import Manner
-        from rankdoctor.shell.syntax import as_read, program_of, walk
+        from rankdoctor.shell.replay.writer import ReplayOptions
+        from rankdoctor.shell.syntax import parse_script, program_of, walk
 
-        script = as_read(text[: MAX_TEXT + 1], self.path)
+        script = parse_script(text[: MAX_TEXT + 1], self.path)
         self._text = script.source
         if "\r" in text.rstrip() and "\n" not in text:
             return self.give_up("has carriage returns for line ends, so that a shell reads it as one line")
@@ -124,7 +124,7 @@ class ShellTextLauncher(Launcher):
         for launcher, branch in point.path:
             if isinstance(launcher, ShellTextLauncher) and not self.login_shell:
                 inherited |= launcher.exported.get(branch, {})
-        self._manner = Manner(
+        self._replay_options = ReplayOptions(
             not self.login_shell,
             bool(point.unallocated),
             inherited="\n".join(inherited.values()),
@@ -137,7 +137,7 @@ class ShellTextLauncher(Launcher):
         if len(lines) > MAX_LAUNCHES:
             return self.give_up(f"has more than {MAX_LAUNCHES} launch lines")
         if any(launcher.convention for launcher, _ in point.path) and (line := single_wrapper_line(script, lines)):
-            lines, self._manner = [line], self._manner._replace(hands_on=True)
+            lines, self._replay_options = [line], self._replay_options._replace(runs_arguments=True)
         taken: set[tuple[int, str]] = set()
         for at, line in enumerate(lines):
             is_last_candidate = not self.inner and at == len(lines) - 1
@@ -145,7 +145,7 @@ class ShellTextLauncher(Launcher):
                 taken.update((script.line(call), program_of(script, call)) for call in line.route[::2])
         self.sourced = {note.subject: note for note in sourced}
         self.optional &= set(range(len(self.inner))) if len(self.inner) > 1 else set()
-        skipped = Replay(script, (), sourced, self._manner._replace(hands_on=False)).skipped
+        skipped = Replay(script, (), sourced, self._replay_options._replace(runs_arguments=False)).skipped
         in_functions = (each for lines in self.skipped for each in lines if each.path == self.path)
         self.others = [
             each
@@ -203,12 +203,12 @@ class ShellTextLauncher(Launcher):
 
     def rewrite_text(self, inner: list[Argv]) -> str:
         """Return the user's text with `inner` as the words of the launch lines. Unchanged lines stay as written."""
-        from rankdoctor.shell.replay.spelling import spliced
+        from rankdoctor.shell.replay.splicing import spliced
 
         return spliced(self._text, self._splices(inner))
 
     def _splices(self, inner: list[Argv]) -> "list[Splice]":
-        from rankdoctor.shell.replay.spelling import splices
+        from rankdoctor.shell.replay.splicing import splices
 
         changed = zip(self._spans, inner, self.children, strict=False)
         return [each for spans, new, old in changed if new != old.words for each in splices(self._text, spans, new)]
@@ -220,9 +220,13 @@ class ShellTextLauncher(Launcher):
 
         if not (calls := unknown_commands(script)):
             return {}
-        manner = self._manner._replace(sources_only=True)
-        self._replay_until_sourced(script, calls[-1], point, (*point.path, Step(self, 0)), sourced, manner)
-        return Replay(script, (), sourced, self._manner).definitions if sourced or self._manner.inherited else {}
+        replay_options = self._replay_options._replace(sources_only=True)
+        self._replay_until_sourced(script, calls[-1], point, (*point.path, Step(self, 0)), sourced, replay_options)
+        return (
+            Replay(script, (), sourced, self._replay_options).definitions
+            if sourced or self._replay_options.inherited
+            else {}
+        )
 
     def _read_line(
         self,
@@ -235,7 +239,7 @@ class ShellTextLauncher(Launcher):
     ) -> bool:
         """Add the line as a branch and return True, unless it turns out not to be a launch or not to be reached."""
         from rankdoctor.launch.shell.lines import is_launch
-        from rankdoctor.shell.paths import awaited_files
+        from rankdoctor.shell.paths import required_files
         from rankdoctor.shell.replay.branches import untaken_lines
         from rankdoctor.shell.replay.replay import Replay
         from rankdoctor.shell.syntax import in_loop, may_fail
@@ -244,9 +248,9 @@ class ShellTextLauncher(Launcher):
         path = (*point.path, Step(self, branch))
         statement = script.statement(line.command)
         traced = not self.login_shell and bool(self.path or _SETS_UP.search(self.text))
-        manner = self._manner
+        replay_options = self._replay_options
         skipped, notes = self._replay_until_sourced(
-            script, line, point, path, sourced, manner._replace(reports=True, traced=traced)
+            script, line, point, path, sourced, replay_options._replace(reports=True, traced=traced)
         )
         statements = self._replays[branch].statements
         untaken = untaken_lines(notes, self._replays[branch].skipped)
@@ -254,13 +258,15 @@ class ShellTextLauncher(Launcher):
         log = next((note.subject for note in notes if note.kind == "traced"), None)
         ends = [note for note in notes if note.kind in ("unreached", "stopped")] if traced and log is None else []
         stop = statement_at(ends[0].subject, statements) if ends else None
-        self._replays[branch] = replay = Replay(script, line.route, sourced, manner._replace(expands=bool(stop)))
+        self._replays[branch] = replay = Replay(
+            script, line.route, sourced, replay_options._replace(expands=bool(stop))
+        )
         exits_with_error = any(note.kind == "stopped" for note in ends) or (
             stop and re.match(r"exit +-?[1-9]", stop.text)
         )
         if self.path and ends and not exits_with_error and not is_last_candidate:
             failures = frozenset(note.subject for note in notes if note.kind in FAILURES)
-            self.bypassed[statement] = Bypass(failures, awaited_files(script, line.route))
+            self.bypassed[statement] = Bypass(failures, required_files(script, line.route))
             return False
         spans, inner = self._expand(script, line, point, path, arguments, reached=not ends)
         if not (is_last_candidate or not line.tentative or (isinstance(inner, list) and is_launch(inner))):
@@ -283,7 +289,7 @@ class ShellTextLauncher(Launcher):
         self.sets = [*self.sets, *replay.assigned, *(each.name for each in self.origins.get(branch, ()))]
         # Some ranks reach the line, and the others take another branch.
         is_partial = {note.kind for note in notes} - {"skipped"} == {"traced", "unreached"}
-        if replay.doubtful or is_partial or any(may_fail(script, node) for node in line.route):
+        if replay.launch_is_uncertain or is_partial or any(may_fail(script, node) for node in line.route):
             self.optional.add(branch)
         if any(map(in_loop, line.route)):
             varying = [(at, field) for at, each in enumerate(spans) if not each.fixed for field in each.fields]
@@ -291,34 +297,42 @@ class ShellTextLauncher(Launcher):
         return True
 
     def _replay_until_sourced(
-        self, script: "Script", line: "Line", point: LaunchPoint, path: Path, sourced: list[Note], manner: "Manner"
+        self,
+        script: "Script",
+        line: "Line",
+        point: LaunchPoint,
+        path: Path,
+        sourced: list[Note],
+        replay_options: "ReplayOptions",
     ) -> tuple[list[Skipped], list[Note]]:
         """Replay until all sourced files are known. Return the skipped lines that were reached, and the last notes."""
         from rankdoctor.shell.replay import harmless
         from rankdoctor.shell.replay.replay import Replay, unread
 
         for level in range(MAX_NESTING + 1):
-            self._replays[len(self.inner)] = replay = Replay(script, line.route, sourced, manner)
-            if not (replay.sources or (replay.unsure and manner.reports) or manner.traced):
+            self._replays[len(self.inner)] = replay = Replay(script, line.route, sourced, replay_options)
+            if not (replay.sources or (replay.reporting_lines and replay_options.reports) or replay_options.traced):
                 break
             notes = point.resolver.notes(path)
-            reached = _skipped_lines_reached(notes, replay.unsure)
+            reached = _skipped_lines_reached(notes, replay.reporting_lines)
             new = [note for note in notes if note.kind == "source"]
             if new and (level == MAX_NESTING or (self.login_shell and new[0].shell.endswith("csh"))):
                 return reached + [unread(each) for each in {n.subject for n in new}], notes
             sourced += new
-            if not new or (not manner.traced and all(harmless.is_activation(n.subject, n.activates) for n in new)):
+            if not new or (
+                not replay_options.traced and all(harmless.is_activation(n.subject, n.activates) for n in new)
+            ):
                 return reached, notes
         return [], []
 
     def _expand(
         self, script: "Script", line: "Line", point: LaunchPoint, path: Path, arguments: Argv, reached: bool
-    ) -> "tuple[list[Span], Argv | Program]":
+    ) -> "tuple[list[WordSpan], Argv | Program]":
         """Expand a launch line in the shell. Return each word's place with its fields, and the resulting command."""
         from rankdoctor.launch.shell.lines import script_on_input
         from rankdoctor.shell.launch_words import launch_words
         from rankdoctor.shell.replay import harmless
-        from rankdoctor.shell.replay.spelling import Span
+        from rankdoctor.shell.replay.splicing import WordSpan
 
         nodes = launch_words(script, line.command)
         values = [script.literal(node) for node in nodes]
@@ -353,7 +367,7 @@ class ShellTextLauncher(Launcher):
             else:
                 made = _expanded_fields(word, made)
                 self._own += made
-            spans.append(Span(*place, made, value is not None))
+            spans.append(WordSpan(*place, made, value is not None))
         return spans, [field for span in spans for field in span.fields]
 
 

@@ -9,7 +9,7 @@ from tree_sitter import Node
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.probe.secrets import is_secret
 from rankdoctor.redact.detect.withholding import Placeholders, reads_arguments, without_passwords
-from rankdoctor.shell.launch_words import hands_on
+from rankdoctor.shell.launch_words import runs_arguments
 from rankdoctor.shell.replay import harmless, inputs
 from rankdoctor.shell.replay.effects import MANAGERS, assigned_by, inert
 from rankdoctor.shell.replay.notes import NOTE_COMMAND
@@ -29,38 +29,38 @@ class Commands(Writer):
         if self._holds_target(node):
             return self._enter(words, settings) if self._route else self._launch(node, settings)
         name = self._script.literal(words[0]) if words else None
-        if self._manner.hands_on and not self._depth and hands_on(self._script, node):
-            self._pass_over(node)
+        if self._options.runs_arguments and not self._depth and runs_arguments(self._script, node):
+            self._skip_inert(node)
             return self._launch(node, settings)
         arguments = self._words(words[1:])
         if name in self.definitions:
             if name in self._ignore_arguments:
                 arguments = without_passwords(arguments)
-            return " ".join([*settings, self._placed(node, f"__rd_user_{name}"), arguments])
+            return " ".join([*settings, self._with_position(node, f"__rd_user_{name}"), arguments])
         if name in ("cd", "pushd") and UNKNOWN not in arguments:
             if len(words) == 1 or arguments.endswith("-") or self._depth:
                 return f"{name} {arguments}"
-            note = f"{self._placed(node, self._note)} cd {self._words(words[-1:])}"
+            note = f"{self._with_position(node, self._note)} cd {self._words(words[-1:])}"
             return "eval " + shlex.quote(f"{note}; {name} {arguments}")
         if name == "source" and re.fullmatch(r"\S*/bin/activate\.csh", arguments):
             return f"source {arguments}"
         if name in ("source", ".") and arguments and UNKNOWN not in arguments:
             self.sources = True
-            text = f"{self._placed(node, self._source)} {arguments}"
-            if name == "source" and self._manner.posix:  # dash has only `.`
+            text = f"{self._with_position(node, self._source)} {arguments}"
+            if name == "source" and self._options.posix:  # dash has only `.`
                 return f"if command -v source >/dev/null; then {text}; else source || {self._failed(node)}; fi"
             return text
-        if name == "exit" or (name == "exec" and len(words) > 1 and self._manner.posix):
+        if name == "exit" or (name == "exec" and len(words) > 1 and self._options.posix):
             if name == "exec":
-                self._pass_over(node)
-            statement_number = ' "$__rd_here"' if self._manner.traced else ""
+                self._skip_inert(node)
+            statement_number = ' "$__rd_here"' if self._options.traced else ""
             return f"exec {NOTE_COMMAND} unreached{statement_number}"
         if name == "set" and (options := harmless.shell_options(arguments)) is not None:
             return f"set {options}" if options else "true"
         if name in READERS and (read := re.findall(r"(?<![^ ])[a-zA-Z_]\w*(?![^ ])", arguments)):
             return self._read(node, " ".join([*settings, name, arguments]), read)
         if name == "printf" and (printed := re.match(r"-v (\w+) ", arguments)) and not is_secret(printed[1]):
-            self._learn(printed[1], node, arguments)
+            self._track_unknown(printed[1], node, arguments)
             return f"printf {arguments}"
         if name == "let" and UNKNOWN not in arguments and not self._names.unknown & {*re.findall(r"\w+", arguments)}:
             return f"let {arguments}"
@@ -70,11 +70,13 @@ class Commands(Writer):
             text = " ".join([*settings, self._words(words)])
             if name not in MANAGERS or may_fail(self._script, node):
                 return text
-            if self._manner.traced and (several := re.fullmatch(r"(module (?:load|add)|ml) (\w[\w./+-]* ?){2,}", text)):
+            if self._options.traced and (
+                several := re.fullmatch(r"(module (?:load|add)|ml) (\w[\w./+-]* ?){2,}", text)
+            ):
                 # Load the modules one at a time, so that each change is attributed to the module that made it.
                 each = (f"{several[1]} {module}" for module in text.removeprefix(several[1]).split())
                 if several[1] != "ml" or not re.match(r"ml (load|add|unload|rm|swap|switch|use|unuse|restore) ", text):
-                    return "; ".join(self._marked(self._script.statement(node), one) for one in each)
+                    return "; ".join(self._with_trace(self._script.statement(node), one) for one in each)
             # `eval` makes the two into one command, in every kind of shell.
             return "eval " + shlex.quote(f"{text} || {self._failed(node)}")
         return self._skip(node)
@@ -88,10 +90,10 @@ class Commands(Writer):
         is_safe = {*options} <= {*"adrt"} and not any(map(is_secret, names))
         is_portable = redirect and (redirect.type != "heredoc_redirect" or {*options} & {*"ad"})
         if redirect and given and is_safe and is_portable and UNKNOWN not in text + given:
-            if self._names.doubts(self._script, redirect):
+            if self._names.reads_unknown(self._script, redirect):
                 self._names.unknown.update(names)
             return f"{text} {given}"
-        return f"{{ {self._pass_over(node)}; {self._forgotten(names)}; }}"
+        return f"{{ {self._skip_inert(node)}; {self._set_unknown(names)}; }}"
 
     def _launch(self, node: Node, settings: list[str]) -> str:
         """Return the replay of the launch line. A NUL character marks where the launch goes."""
@@ -99,13 +101,13 @@ class Commands(Writer):
         expanded_words = [word for word in words_of(node) if self._script.literal(word) is None]
         expanded = f": {without_passwords(self._words(expanded_words, Placeholders().hide))}"
         self._launch_words = [self._script.text(word) for word in words_of(node)]
-        if self._manner.traced or self._manner.expands:
+        if self._options.traced or self._options.expands:
             self._expansion = expanded
-        if not self._manner.traced:
+        if not self._options.traced:
             launch = " ".join([*settings, "\0"])
-            return f"{{ {expanded}; {launch}; }}" if self._manner.expands else launch
+            return f"{{ {expanded}; {launch}; }}" if self._options.expands else launch
         statement = self._script.statement(node)
-        marked = self._marked(statement, "; ".join([expanded, *settings]), assigned_by(self._script, node))
+        marked = self._with_trace(statement, "; ".join([expanded, *settings]), assigned_by(self._script, node))
         # Make it one command, so that a test before `&&` governs all of it.
         return f'{{ {marked}; __rd_at - && :; __rd_note traced "$__rd_log"; \0; }}'
 
@@ -128,7 +130,7 @@ class Commands(Writer):
         keyword, *rest = node.children
         texts = [self._script.text(each) for each in rest]
         if texts[:1] in (["-f"], ["-fx"], ["-xf"]) and self.definitions.keys() & texts:
-            # The replay renames functions, so an inner shell is given these through `Manner.inherited` instead.
+            # The replay renames functions, so an inner shell is given these through `ReplayOptions.inherited` instead.
             if keyword.type == "export" or "x" in texts[0]:
                 self.exported += texts[1:]
             return "true"

@@ -43,11 +43,11 @@ class Flow(Commands):
         if node.type not in _TRACED or text == ":" or "\0" in text:
             return text
         assigned = assigned_by(self._script, node)
-        if self._manner.lenient and node.type == "variable_assignment" and assigned and re.search(r"\$\(|`", text):
+        if self._options.lenient and node.type == "variable_assignment" and assigned and re.search(r"\$\(|`", text):
             text = f"{{ {text} || {assigned[0]}={UNKNOWN}; }}"
-        if self._manner.lenient and assigned and (counted := _COUNTS_HARDWARE.search(self._script.text(node))):
-            text = f"{{ {text}; {self._forgotten([counted[1]])}; }}"
-        return self._marked(self._script.statement(node), text, assigned)
+        if self._options.lenient and assigned and (counted := _COUNTS_HARDWARE.search(self._script.text(node))):
+            text = f"{{ {text}; {self._set_unknown([counted[1]])}; }}"
+        return self._with_trace(self._script.statement(node), text, assigned)
 
     def _untraced(self, node: Node) -> str:
         match node.type:
@@ -85,7 +85,7 @@ class Flow(Commands):
                 return self._while(node)
             case "function_definition":
                 return self._function(node)
-        return self._undecided(node)
+        return self._unknown_flow(node)
 
     def _list(self, node: Node, last: Emit) -> str:
         left, right = statements(node)
@@ -95,10 +95,10 @@ class Flow(Commands):
         is_unknown_test = self._is_skipped_test(left)
         if self._holds_target(right) and (is_unknown_test or (operator == "||" and self._condition(left) is None)):
             # Whatever the skipped command would return, the launch is what the user wants checked.
-            self.doubtful = True
+            self.launch_is_uncertain = True
             return f"{self._statement(left)} {'&&' if operator == '&&' else ';'} {last(right)}"
         if is_unknown_test:
-            return f"{self._statement(left)} && {self._undecided(right)}"
+            return f"{self._statement(left)} && {self._unknown_flow(right)}"
         first, start = self._statement(left), len(self.skipped)
         second = last(right)
         if note := self._untaken_note(node, [left], [range(start, len(self.skipped))]):
@@ -110,7 +110,7 @@ class Flow(Commands):
 
         It is empty if nothing asks for that, or if the job could take another branch of `node` than the replay.
         """
-        if not (self._manner.reports and self._manner.posix and any(ranges)) or self._depth or in_loop(node):
+        if not (self._options.reports and self._options.posix and any(ranges)) or self._depth or in_loop(node):
             return ""
         if not branches.is_settled(self._script, tests, self._has_sourced):
             return ""
@@ -161,7 +161,7 @@ class Flow(Commands):
         body, after = node.child_by_field_name("body"), heredoc.child_by_field_name("right")
         words = words_of(body) if body is not None and body.type == "command" else []
         if body is None or not words or self._script.literal(words[0]) not in READERS:
-            return self._undecided(node)
+            return self._unknown_flow(node)
         operator = next((each.type for each in heredoc.children if each.type in ("&&", "||")), None)
         return self._statement(body) + (f" {operator} {self._statement(after)}" if operator and after else "")
 
@@ -183,7 +183,7 @@ class Flow(Commands):
             own = [each for each in statements(clause) if each not in clauses]
             tests = [self._condition(each) for each in own if each.start_byte < then]
             if None in tests:
-                return self._undecided(node)
+                return self._unknown_flow(node)
             condition = "".join(f"{test}; " for test in tests)
             heads.append(f"{clause.children[0].type} {condition}then" if tests else "else")
             conditions += [each for each in own if each.start_byte < then]
@@ -196,13 +196,15 @@ class Flow(Commands):
 
     def _case(self, node: Node) -> str:
         value = self._words(node.children_by_field_name("value"))
-        if UNKNOWN in value or any(self._names.doubts(self._script, v) for v in node.children_by_field_name("value")):
-            return self._undecided(node)
+        if UNKNOWN in value or any(
+            self._names.reads_unknown(self._script, v) for v in node.children_by_field_name("value")
+        ):
+            return self._unknown_flow(node)
         items = [each for each in node.children if each.type == "case_item"]
         patterns = [item.children_by_field_name("value") for item in items]
         heads = ["|".join(self._words([each]) for each in own) for own in patterns]
         if UNKNOWN in harmless.without_credentials(f"case {value} in " + "".join(f"{head});; " for head in heads)):
-            return self._undecided(node)
+            return self._unknown_flow(node)
         bodies = [
             [each for each in statements(item) if each not in own] for item, own in zip(items, patterns, strict=True)
         ]
@@ -224,7 +226,7 @@ class Flow(Commands):
         if values:
             head += f" in {self._words(values)}"
         for value in values:
-            self._learn(head.partition(" ")[0], value, head)
+            self._track_unknown(head.partition(" ")[0], value, head)
         body = node.children_by_field_name("body")[0]
         text = f"for {head}; do {self._block(body)}; done"
         holder = next((each for each in statements(body) if self._holds_target(each)), None)
@@ -241,8 +243,8 @@ class Flow(Commands):
         """
         *tests, body = statements(node)
         test = self._condition(tests[0]) if len(tests) == 1 else None
-        if test is None or not self._manner.posix or not _PARSES_ARGUMENTS.search(test):
-            return self._undecided(node)
+        if test is None or not self._options.posix or not _PARSES_ARGUMENTS.search(test):
+            return self._unknown_flow(node)
         counted = f"[ $((__rd_turn += 1)) -le {_MAX_ITERATIONS} ]"
         return f"{{ __rd_turn=0; while {counted} && {{ {test}; }}; do {self._block(body)}; done; }}"
 
@@ -261,14 +263,14 @@ class Flow(Commands):
             self._ignore_arguments.add(name)
         return f"__rd_user_{name}() {{ {body}; }}"
 
-    def _undecided(self, node: Node) -> str:
+    def _unknown_flow(self, node: Node) -> str:
         """Replay a statement whose control flow is unknown.
 
         If it contains the launch, take the branch that leads there. Otherwise skip it, and mark each variable that it
         assigns as unknown.
         """
         if self._holds_target(node):
-            self.doubtful = True
+            self.launch_is_uncertain = True
             inside = next(each for each in node.children if self._holds_target(each))
             counters = self._words(node.children_by_field_name("initializer"))
             if inside.type in ("do_group", "else_clause", "elif_clause", "case_item"):

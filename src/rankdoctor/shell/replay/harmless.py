@@ -46,7 +46,7 @@ class Names(NamedTuple):
     unknown: set[str]
     """The variables whose value may come from something that the replay skips."""
 
-    def doubts(self, script: Script, node: Node) -> bool:
+    def reads_unknown(self, script: Script, node: Node) -> bool:
         """Return whether the node reads a variable whose value is unknown."""
         text = script.text(node)
         pattern = r"(\w+)" if "((" in text else r"\$\{?[#!]?(\w+)"
@@ -133,7 +133,7 @@ def defused(script: Script, node: Node, names: Names, quoted: bool = False) -> s
         return UNKNOWN
     # A value that is derived from an unknown one, or from its length, would no longer look unknown.
     is_derived = node.type in _SUBSTITUTIONS or (node.type == "expansion" and script.text(node).startswith("${#"))
-    if is_derived and names.doubts(script, node):
+    if is_derived and names.reads_unknown(script, node):
         return UNKNOWN
     # A csh-family login shell gets backquotes, and could not parse the text that replaces `xargs`.
     if node.type == "command" and script.text(node).startswith("xargs") and (script.path or b"`" not in script.source):

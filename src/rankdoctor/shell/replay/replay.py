@@ -22,7 +22,7 @@ from rankdoctor.shell.replay import harmless, inputs, trace
 from rankdoctor.shell.replay.arguments import without_needless_arguments
 from rankdoctor.shell.replay.flow import Flow
 from rankdoctor.shell.replay.notes import MAX_SOURCED, NOTE_COMMAND, SUM_COMMAND
-from rankdoctor.shell.replay.writer import Manner
+from rankdoctor.shell.replay.writer import ReplayOptions
 from rankdoctor.shell.syntax import Script, functions_of
 
 
@@ -35,17 +35,17 @@ class Replay(Flow):
     """The replay of `main` up to the launch line at the end of `route`, given the sourced files known so far."""
 
     def __init__(
-        self, main: Script, route: Sequence[Node], sourced: Iterable[Note], manner: Manner | None = None
+        self, main: Script, route: Sequence[Node], sourced: Iterable[Note], options: ReplayOptions | None = None
     ) -> None:
-        super().__init__(main, route, manner or Manner())
+        super().__init__(main, route, options or ReplayOptions())
         files = {note.checksum: note for note in sourced}
         scripts = {
             checksum: Script(note.text, note.subject)
             for checksum, note in files.items()
             if not harmless.is_activation(note.subject, note.activates) and len(note.text) <= MAX_SOURCED
         }
-        self._has_sourced = bool(scripts or self._manner.inherited)
-        inherited = Script(self._manner.inherited)
+        self._has_sourced = bool(scripts or self._options.inherited)
+        inherited = Script(self._options.inherited)
         self.definitions = {
             name: script.text(node)
             for script in (inherited, *scripts.values(), main)
@@ -53,17 +53,17 @@ class Replay(Flow):
             if re.fullmatch(r"\w+", name) and name not in harmless.table().setup
         }
         # With no function in the text, it is also valid for a login shell of the csh family.
-        self._note = "__rd_note" if files or self.definitions or self._manner.posix else NOTE_COMMAND
+        self._note = "__rd_note" if files or self.definitions or self._options.posix else NOTE_COMMAND
         self._source = "__rd_source" if files else f"{self._note} source"
         prelude = []
         if self._note != NOTE_COMMAND:
             prelude.append(f'__rd_note() {{ {NOTE_COMMAND} "$@"; }}')
         if main.path:
             prelude.append("__rd_main=$0")
-        if self._manner.traced:
+        if self._options.traced:
             prelude += trace.prelude(harmless.table().watched.split())
-        if self._manner.inherited:
-            self._turn_to(inherited, self.names, 1)
+        if self._options.inherited:
+            self._switch_to(inherited, self.names, 1)
             prelude.append(self._block(inherited.root))
         if files:
             arms = [self._arm(number, note, scripts.get(note.checksum)) for number, note in enumerate(files.values())]
@@ -72,7 +72,7 @@ class Replay(Flow):
             prelude.append(
                 f'__rd_source() {{ case "$({SUM_COMMAND} "$1")" in {cases}*) __rd_note source "$1";; esac; }}'
             )
-        self._turn_to(main, self.names, 0)
+        self._switch_to(main, self.names, 0)
         launch_input = inputs.input_of(route[-1]) if route else None
         self._launch_input = main.text(launch_input) if launch_input else ""
         self._body = self._block(main.root)
@@ -98,7 +98,7 @@ class Replay(Flow):
         launchers, own = [*self._launch_words[:first_own], self._launch_input], self._launch_words[first_own:]
         for name in self._ignore_arguments:
             set_up = re.sub(rf"__rd_user_{name} [^;&|]*", "", set_up)
-        if self._manner.sources_only:
+        if self._options.sources_only:
             launchers, own = [], []
             for call in self._calls_on_route:
                 set_up = set_up.replace(call, "")
@@ -129,9 +129,9 @@ class Replay(Flow):
         if harmless.is_activation(note.subject, note.activates):
             return "", f'{pattern}) __rd_file=$1; shift; . "$__rd_file" "$@";; '
         if script is None or script.root.has_error:
-            return "", f"{pattern}) {self._met([unread(note.subject)])};; "
+            return "", f"{pattern}) {self._report_reached([unread(note.subject)])};; "
         renamed = {"BASH_SOURCE": f"__rd_path{number}", "0": f"__rd_zero{number}"}
-        self._turn_to(script, harmless.Names(renamed, set()), 1)
+        self._switch_to(script, harmless.Names(renamed, set()), 1)
         zero = f'__rd_zero{number}=$0; [ -z "${{ZSH_VERSION-}}" ] || __rd_zero{number}=$1'
         function = f"__rd_file{number}() {{ {self._block(script.root)}; }}"
         self.names.unknown.update(self._names.unknown)

@@ -18,7 +18,7 @@ from rankdoctor.text.words import may_be_password
 _OWN_PATH = {"BASH_SOURCE": "__rd_main"}
 
 
-class Manner(NamedTuple):
+class ReplayOptions(NamedTuple):
     """The options of a replay."""
 
     posix: bool = False
@@ -29,7 +29,7 @@ class Manner(NamedTuple):
     """Each skipped line in a function or a sourced file sends a note when it is reached."""
     expands: bool = False
     """The launch line's own words are expanded, although another command replaces them."""
-    hands_on: bool = False
+    runs_arguments: bool = False
     """Every line that ends in `"$@"` counts as the launch, so that ranks on different branches all answer."""
     sources_only: bool = False
     """The replay only finds the files that are sourced, and its last line is no launch."""
@@ -47,8 +47,8 @@ class Writer:
     _source: str
     """The command that replaces `source`."""
 
-    def __init__(self, main: Script, route: Sequence[Node], manner: Manner) -> None:
-        self._route, self._manner = list(route), manner
+    def __init__(self, main: Script, route: Sequence[Node], options: ReplayOptions) -> None:
+        self._route, self._options = list(route), options
         self._target = self._route.pop(0) if route else None
         self.statements: list[trace.Statement] = []
         """The statements that a trace refers to, by number."""
@@ -56,12 +56,12 @@ class Writer:
         """What is known about the variables of `main`."""
         self.skipped: list[Skipped] = []
         """The lines of `main` that are left out before the launch."""
-        self.unsure: dict[str, list[Skipped]] = {}
+        self.reporting_lines: dict[str, list[Skipped]] = {}
         """The skipped lines of functions and sourced files, by the name under which each reports being reached."""
         self.sources = False
         self._has_sourced = False
         """True if a sourced file other than an activation script may set any variable."""
-        self.doubtful = False
+        self.launch_is_uncertain = False
         """A skipped command decides whether the launch is reached."""
         self.assigned: list[str] = []
         self.exported: list[str] = []
@@ -78,9 +78,9 @@ class Writer:
         """The calls of functions on the way to the launch whose arguments only the launch line may read."""
         self._ignore_arguments: set[str] = set()
         """The functions whose replay reads none of their arguments."""
-        self._turn_to(main, self.names, 0)
+        self._switch_to(main, self.names, 0)
 
-    def _turn_to(self, script: Script, names: harmless.Names, depth: int) -> None:
+    def _switch_to(self, script: Script, names: harmless.Names, depth: int) -> None:
         """Switch to another script. The depth is 0 outside all functions and sourced files."""
         self._script, self._names, self._depth, self._in_function = script, names, depth, False
 
@@ -98,20 +98,20 @@ class Writer:
             name = self._script.text(node.children[0])
             self.assigned.append(name)
             if harmless.sets_credential(name, self._script.text(node)):
-                return self._forgotten([name])
+                return self._set_unknown([name])
             text = harmless.without_credentials(harmless.defused(self._script, node, self._names))
-            self._learn(name, node, text)
+            self._track_unknown(name, node, text)
             if may_be_password(name, text.partition("=")[2]):
                 self._passwords[text] = name
             return text
         return harmless.defused(self._script, node, self._names)
 
-    def _learn(self, name: str, node: Node, text: str) -> None:
+    def _track_unknown(self, name: str, node: Node, text: str) -> None:
         """Mark the variable as unknown if the value that `node` gives it, replayed as `text`, is unknown."""
-        if UNKNOWN in text or self._names.doubts(self._script, node):
+        if UNKNOWN in text or self._names.reads_unknown(self._script, node):
             self._names.unknown.add(name.partition("[")[0])
 
-    def _forgotten(self, names: list[str]) -> str:
+    def _set_unknown(self, names: list[str]) -> str:
         """Mark the variables as unknown, and return the assignments that set them to UNKNOWN."""
         self._names.unknown.update(names)
         return " ".join(f"{name}={UNKNOWN}" for name in names)
@@ -128,11 +128,11 @@ class Writer:
         elif node.type in ("list", "negated_command"):
             parts = [self._condition(each) if each.is_named else each.type for each in node.children]
         text = " ".join(part or UNKNOWN for part in parts)
-        return None if UNKNOWN in text or self._names.doubts(self._script, node) else text
+        return None if UNKNOWN in text or self._names.reads_unknown(self._script, node) else text
 
-    def _marked(self, statement: trace.Statement, text: str, assigned: Sequence[str] = ()) -> str:
+    def _with_trace(self, statement: trace.Statement, text: str, assigned: Sequence[str] = ()) -> str:
         """Return the text with the call that traces it, if the replay is traced."""
-        if not self._manner.traced:
+        if not self._options.traced:
             return text
         self.statements.append(statement)
         # Before `&&`, the status that `__rd_at` preserves cannot end a shell under `set -e`.
@@ -140,14 +140,14 @@ class Writer:
 
     def _failed(self, node: Node) -> str:
         """Return the command that reports that the statement failed."""
-        return f"{self._placed(node, self._note)} failed {shlex.quote(self._script.text(node))}"
+        return f"{self._with_position(node, self._note)} failed {shlex.quote(self._script.text(node))}"
 
-    def _placed(self, node: Node, command: str) -> str:
+    def _with_position(self, node: Node, command: str) -> str:
         """Prefix the command with the number of skipped statements before it, for any note that it sends."""
         # In a loop, a value may fail in a later iteration, after all of the loop's lines.
         if self._depth or (in_loop(node) and "$" in self._script.text(node)):
             return command
-        setting = f"__rd_place={self._manner.level}.{len(self.skipped)}"
+        setting = f"__rd_place={self._options.level}.{len(self.skipped)}"
         # The csh family has no assignments before a command.
         return f"/usr/bin/env {setting} {command}" if command.startswith("/") else f"{setting} {command}"
 
@@ -155,25 +155,25 @@ class Writer:
         """Leave a statement out. With `before`, only the part of it that precedes that command counts."""
         return self._record(skipped_in(self._script, node, before))
 
-    def _pass_over(self, node: Node) -> str:
+    def _skip_inert(self, node: Node) -> str:
         """Leave out a statement that creates nothing on the way to the launch."""
         return self._record([inert(self._script, node)])
 
     def _record(self, lines: list[Skipped]) -> str:
         """Record skipped lines, and return the text that replaces them."""
         if self._depth:
-            text = self._met(lines)
+            text = self._report_reached(lines)
         else:
             text, order = ":", len(self.skipped)
             self.skipped += [replace(line, order=order) for line in lines]
         # It may set a variable at which the replay would otherwise stop.
         sets_variables = any(line.makes == "variables" for line in lines)
-        return f"{{ {text}; set +u; }}" if sets_variables and self._manner.posix else text
+        return f"{{ {text}; set +u; }}" if sets_variables and self._options.posix else text
 
-    def _met(self, lines: list[Skipped]) -> str:
+    def _report_reached(self, lines: list[Skipped]) -> str:
         """Register lines that may or may not be reached, and return the text that reports reaching them."""
-        name = f"line-{len(self.unsure)}"
-        self.unsure[name] = lines
+        name = f"line-{len(self.reporting_lines)}"
+        self.reporting_lines[name] = lines
         # Report only once, because a note takes several processes and the line may be in a loop.
-        met = f"__rd_met{len(self.unsure)}"
-        return f'{{ [ "${{{met}-}}" ] || __rd_note skipped {name}; {met}=1; }}' if self._manner.reports else ":"
+        met = f"__rd_met{len(self.reporting_lines)}"
+        return f'{{ [ "${{{met}-}}" ] || __rd_note skipped {name}; {met}=1; }}' if self._options.reports else ":"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rankdoctor.text.words import Argv, frozen, written
 
 
-class Span(NamedTuple):
+class WordSpan(NamedTuple):
     """The byte range of a word in a launch line, and the fields that the shell expanded it to.
 
     A span of zero width stands for something other than a word, such as a here-document, and cannot be edited.
@@ -29,17 +29,17 @@ class Splice(NamedTuple):
     """The splice is unfit to offer as an edit, usually because it replaces a variable with its current value."""
 
 
-def splices(source: bytes, spans: Sequence[Span], words: Argv) -> list[Splice]:
+def splices(source: bytes, spans: Sequence[WordSpan], words: Argv) -> list[Splice]:
     """Return the splices that make the line at `spans` expand to `words`."""
     spans = [each for each in spans if each.fields]
     old = [field for each in spans for field in each.fields]
     blocks = SequenceMatcher(None, frozen(old), frozen(words), autojunk=False).get_matching_blocks()
     found: list[Splice] = []
-    changed: list[Span] = []
+    changed: list[WordSpan] = []
     at = done = 0
     end = spans[0].start
 
-    def replace(new: Argv, before: Span | None) -> None:
+    def replace(new: Argv, before: WordSpan | None) -> None:
         text = written(new)
         touched = changed or ([before] if before and new else [])
         if any(each.start == each.end for each in touched):
