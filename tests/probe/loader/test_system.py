@@ -37,7 +37,7 @@ def test_the_cache_gives_a_single_answer(as_root, shop, load):
     shop.program(needs=["liba.so"])
     assert list(load().files) == ["first/liba.so"]
     first.unlink()
-    assert load().fault["trail"][3]["rejected"] == [[str(first), "the cache lists it, but it is gone"]]
+    assert load().fault["trail"][3]["rejected"] == [[str(first), "the cache lists it, but it does not exist"]]
 
 
 def test_a_glibc_with_a_prefix_of_its_own_has_its_own_cache(as_root, shop, load):

@@ -6,7 +6,7 @@ from functools import cache
 
 # Compilers add these to the copies and pieces that they make of a function.
 _CLONE_SUFFIX = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|localalias|__uniq)(\.\d+)?)+$|\.\d+$")
-# A procedure in a module, as gfortran, Intel Fortran and LLVM flang spell it.
+# A procedure in a module, as gfortran, Intel Fortran and LLVM flang name it.
 _MODULE_PROCEDURE = re.compile(r"__([a-z]\w*?)_MOD_(\w+)|([a-z]\w*?)_mp_(\w+)_|_QM([a-z0-9_]+)P([a-z0-9_]+)")
 # MPI's Fortran bindings have an alias for each compiler's convention.
 _FORTRAN_MPI = re.compile(r"p?mpi_([a-z0-9_]+?)(?:_f08(?:ts)?)?_*|P?MPI_([A-Z0-9_]+)")

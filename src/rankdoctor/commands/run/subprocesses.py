@@ -46,7 +46,7 @@ def signal_on_parent_exit(parent: int, number: int) -> None:
 
 
 def allow_tracing_by(pid: int) -> None:
-    """Have Yama let `pid` and its descendants read this process. That outlasts an exec, but not a fork."""
+    """Tell Yama to let `pid` and its descendants read this process. That outlasts an exec, but not a fork."""
     ctypes.CDLL(None).prctl(_SET_PTRACER, ctypes.c_ulong(pid), 0, 0, 0)
 
 

@@ -274,4 +274,4 @@ def _check_memory_access(watches: List[Watch]) -> None:
         with contextlib.suppress(PermissionError, FileNotFoundError, ProcessLookupError):
             os.close(os.open(watch.process.directory + "/mem", os.O_RDONLY))
             return
-    raise PermissionError("the process's memory may not be read")
+    raise PermissionError("reading the process's memory is not permitted")

@@ -120,13 +120,13 @@ class ObjectFile:
         for kind, start, address, size in self.segments:
             if kind == _PT_LOAD and start <= offset < start + size:
                 return address + offset - start
-        raise ValueError("an offset is in no segment")
+        raise ValueError("an offset is outside every segment")
 
     def offset_of(self, address: int) -> int:
         for kind, offset, start, size in self.segments:
             if kind == _PT_LOAD and start <= address < start + size:
                 return offset + address - start
-        raise ValueError("an address is in no segment")
+        raise ValueError("an address is outside every segment")
 
     def contents(self, name: bytes) -> bytes:
         """Return a section's bytes, decompressed, or none if there is no such section."""

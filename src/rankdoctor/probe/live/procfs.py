@@ -120,7 +120,7 @@ class Process:
 
     @property
     def libraries(self) -> List[str]:
-        """The files that it has mapped as code, its own program included."""
+        """Return the files that it has mapped as code, its own program included."""
         if self._libraries is None:
             lines = (line for line in read_or_empty(self.directory + "/maps").splitlines() if "xp " in line)
             paths = (line[line.index("/") :] for line in lines if "/" in line)

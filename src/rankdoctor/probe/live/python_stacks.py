@@ -46,7 +46,7 @@ def load_program(offer: Json, ask: Callable[[], None]) -> int:
         ask()
         image = _read_input(offer["size"], offer["patience"])
         if zlib.crc32(image) != offer["checksum"]:
-            raise OSError("py-spy did not arrive whole on this host")
+            raise OSError("the copy of py-spy that was sent to this host is incomplete")
     # os.memfd_create came with Python 3.8.
     descriptor = int(_libc.syscall(_MEMFD_CREATE[machine], b"py-spy", 0))
     if descriptor < 0:
@@ -120,7 +120,7 @@ class Spy:
         if stacks:
             return stacks
         if "permission denied" in text.lower() or "not permitted" in text:
-            raise PermissionError("py-spy may not read the process's memory")
+            raise PermissionError("py-spy is not permitted to read the process's memory")
         reason = re.search(r"^Error: (.*)", text, re.M)
         raise OSError("py-spy: " + (reason.group(1)[:300] if reason else "no thread ran Python code"))
 

@@ -84,7 +84,7 @@ def _ask(address: Tuple[str, int], timeout: float) -> bytes:
             data = connection.recv(1 << 16)
             answer.extend(data)
             if len(answer) > _MOST_BYTES or time.monotonic() > deadline:
-                raise OSError("NCCL's RAS answer did not end")
+                raise OSError("NCCL's RAS service did not finish its answer")
             return data
 
         for command, reply, failure in (

@@ -58,7 +58,7 @@ class Waits:
     """Describes the waits of one host's threads, from one reading of its locks, sockets and descriptors."""
 
     def __init__(self, descriptors: Dict[int, Dict[int, str]], sockets: Sockets) -> None:
-        """`descriptors` has those of each process of the job, by pid."""
+        """Take the open descriptors of each of the job's processes, by pid, and the host's sockets."""
         self._descriptors, self._sockets = descriptors, sockets
         self._locks = [line.split() for line in read_or_empty("/proc/locks").splitlines()]
         self.errors: Dict[int, OSError] = {}

@@ -70,7 +70,7 @@ class Process:
     def start_plain(self, machine: int) -> Outcome:
         """Start a program that needs only libc, with this machine's usual loader."""
         if machine not in glibc.MACHINES:
-            return self._give_up("the loader of that kind of processor is not modelled")
+            return self._give_up("the loader for that architecture is not modelled")
         interpreter = glibc.MACHINES[machine].interpreter
         try:
             elf = copy.copy(read_elf(interpreter, self.fs))

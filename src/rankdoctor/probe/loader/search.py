@@ -155,11 +155,11 @@ class Search:
             elif stage.name == "cache" and not set_id_only:
                 for path in cache.look_up(self._fs, self._glibc, name)[:1]:
                     if requester.elf.no_default_directories and self._is_system(path):
-                        rejected.append([path, "the file that asks was linked with `-z nodefaultlib`"])
+                        rejected.append([path, "the file that needs it was linked with `-z nodefaultlib`"])
                     elif status(self._fs, path):
                         groups = [[path]]
                     else:
-                        rejected.append([path, "the cache lists it, but it is gone"])
+                        rejected.append([path, "the cache lists it, but it does not exist"])
             found = self._first(stage, groups, rejected, set_id_only)
             if found:
                 return found, trail
@@ -208,7 +208,7 @@ class Search:
         if elf.type not in (ET_DYN, ET_EXEC):
             raise ElfError("it is not a shared library")
         if self._glibc.kernel and elf.kernel() > self._glibc.kernel:
-            raise _Skipped("its `.note.ABI-tag` asks for a later kernel than this host's")
+            raise _Skipped("its `.note.ABI-tag` requires a later kernel than this host's")
         return elf
 
     def _verify(self, head: bytes) -> None:

@@ -146,7 +146,7 @@ class Imports(Environ):
                 return Ref(name)
             if parent is None:
                 if self._is_contested(module):
-                    self.gap("`{}`, of which the path may give either of two copies".format(dotted))
+                    self.gap("`{}`, which has two copies on the job's `sys.path`".format(dotted))
                     self.note_unseen_code()
                     module = self.modules[dotted] = Module(dotted, Found("opaque", "", [], "own"), True)
                 if self.scope.module.own or not self.scope.module.name:
@@ -314,7 +314,7 @@ class Imports(Environ):
         return False
 
     def note_limit(self, what: str, is_own: bool) -> None:
-        gap = what + ", past the limit"
+        gap = what + ", because a time or size limit was reached"
         if gap not in self.gaps:
             self.gaps.insert(0, gap)
             if is_own:

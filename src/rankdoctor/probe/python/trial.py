@@ -118,7 +118,7 @@ class Trials:
             return self._find(key[5:])
         wanted = next((planned for planned in self._plan.planned if planned.key == key), None)
         if wanted is None:
-            return {"outcome": "unknown", "action": key, "message": "the job makes no such load here"}
+            return {"outcome": "unknown", "action": key, "message": "the job does not load it on this host"}
         replay = self._plan.start(self._env)
         before: List[Action] = []
         for planned in (p for p in self._plan.planned if p.process == wanted.process):
@@ -137,7 +137,10 @@ class Trials:
         if is_allowed:
             trial = run_trial(self.finder, before, actions, self._env, self.seconds, is_predicted)
         if trial["outcome"] == "failed" and wanted.doubtful:
-            trial = {"outcome": "unknown", "message": "the job first opens a library that could not be told"}
+            trial = {
+                "outcome": "unknown",
+                "message": "the job first opens a library by a name that it computes, which a trial cannot repeat",
+            }
         name = wanted.target if wanted.kind == "dlopen" else wanted.steps[-1]["targets"][0]
         return dict(trial, action="dlopen " + name if wanted.direct else "import " + wanted.modules[0])
 
@@ -235,7 +238,7 @@ def run_trial(
     if landlock_abi():
         return attempt(True, shared_memory)
     if _RELATIVE_FILE.search(trial["message"]):
-        trial.update(outcome="unknown", message="it needs the job's directory: " + trial["message"])
+        trial.update(outcome="unknown", message="it needs to run in the job's directory: " + trial["message"])
     return trial
 
 

@@ -82,7 +82,7 @@ class Walk(Statements):
             module = Module("__main__", Found("source", "-c", [], "own"), True)
             module.source = Source("-c", os.fsencode(command.target) + b"\n")
         elif command.kind == "stdin":
-            self.gap("a program that comes on standard input")
+            self.gap("a program that is read from standard input")
         safe = self.python.version >= (3, 11) and self.python.setting("PYTHONSAFEPATH")
         if (
             module
@@ -110,7 +110,7 @@ class Walk(Statements):
                 self.gap("a program that is not in a regular file")
             return None
         if found.path.endswith(".pyc"):
-            self.gap("a program that is compiled")
+            self.gap("a program that is given as a .pyc file")
             return None
         console = _CONSOLE_SCRIPT.search((self.finder.read(found.path) or b"")[:2000])
         if console and os.path.basename(os.path.dirname(self.fs.realpath(path))) == "bin":

@@ -108,7 +108,7 @@ class Confinement:
                 reporting += [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _NOTIFY)]
         # PR_SET_NO_NEW_PRIVS is what lets an ordinary user do this.
         if _call((157, 167)[_COLUMN], 38, 1, 0, 0, 0) or _call(_RESTRICT_SELF, ruleset, 0) or _filter(ignoring, 0):
-            raise OSError("the child could not be confined")
+            raise OSError("the trial could not be sandboxed")
         listener = _filter(reporting, 8)  # SECCOMP_FILTER_FLAG_NEW_LISTENER
         if listener >= 0:
             self._theirs.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))])
@@ -118,7 +118,11 @@ class Confinement:
         if self.refused:
             return "it tries to write `{}`, which a trial may not change".format(self.refused)
         denied = re.search(_DENIED if self.is_watched else _DENIED + "|(?<!object file: )Permission denied", output)
-        return "a trial is confined, and it got `{}`".format(denied.group()) if denied and landlock_abi() else ""
+        return (
+            "it failed with `{}`, perhaps because trials are sandboxed".format(denied.group())
+            if denied and landlock_abi()
+            else ""
+        )
 
     def _watch(self, channel: socket.socket) -> None:
         import fcntl

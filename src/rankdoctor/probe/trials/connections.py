@@ -152,7 +152,7 @@ def _connect(link: Json, greeting: bytes, results: "queue.Queue[Optional[Json]]"
                 else:
                     text = "something other than the trial's listener answered"
         except socket.timeout:
-            text = "it connected, but the data did not come" if connected else "no answer"
+            text = "it connected, but no data arrived" if connected else "no answer"
         except (OSError, UnicodeError) as error:
             text = getattr(error, "strerror", None) or str(error)
         if not text or tries == 2:

@@ -49,7 +49,7 @@ def every(subject: Subject) -> Json:
     stopped = statements[at]
     withheld = [name for name in subject.env if CONNECTION.match(name) and name in trial["message"]]
     if trial["outcome"] == "failed" and (withheld or _CAUSED_BY_TRIAL.search(trial["message"])):
-        trial.update(outcome="unknown", message="it needs what a trial withholds: " + trial["message"])
+        trial.update(outcome="unknown", message="it needs something that a trial is not given: " + trial["message"])
     is_after_gap = left_out in planned[: planned.index(stopped)]
     prepared = is_after_gap or stopped["prepared"] or trial.get("prepared", False)
     return dict(trial, passed=at, stopped_at=stopped, prepared=prepared)

@@ -155,7 +155,7 @@ def _step_candidates(job: SlurmJob, step: Step) -> _Candidates:
 
 
 def _script_candidates(script: BatchScript) -> Iterator[_Candidates]:
-    """Yield the patterns that the script's `srun` lines spell out."""
+    """Yield the patterns that the script's `srun` lines give explicitly."""
     for arguments in re.findall(r"(?m)^[ \t]*srun[ \t](.*)$", script.text.replace("\\\n", "")):
         try:
             options = read_options("srun", shlex.split(arguments, comments=True))

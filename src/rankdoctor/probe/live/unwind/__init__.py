@@ -53,7 +53,7 @@ class Unwinder:
     def _locate(self, memory: Memory, address: int) -> Tuple[Module, int]:
         mapping = memory.mapping_at(address)
         if not mapping or "x" not in mapping.permissions or not mapping.path:
-            raise ValueError("the address is in no file's code")
+            raise ValueError("the address is not in the code of any mapped file")
         file = memory.object_file(mapping, self._files)
         if file not in self._modules:
             path = mapping.path[: -len(" (deleted)")] if mapping.path.endswith(" (deleted)") else mapping.path
