@@ -22,7 +22,7 @@ import msgspec
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.session import Session
 from rankdoctor.commands import check as workflow
-from rankdoctor.model.views import Ran
+from rankdoctor.model.views import CommandResult
 from rankdoctor.render.text import to_text
 from tests.support import envs
 
@@ -52,7 +52,7 @@ class Playback(Session):
         inbox = Inbox()
         for line in lines:
             inbox.take(line)
-        return Ran(0), inbox
+        return CommandResult(0), inbox
 
     def multiplied(self, messages, every_rank_answers):
         for host in range(self.hosts):

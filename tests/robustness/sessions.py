@@ -11,7 +11,7 @@ from rankdoctor.collect.live.session import Session
 from rankdoctor.launch.launcher import probe_launch
 from rankdoctor.model.launcher_env import Executable, LauncherEnv, MpiLauncherInfo
 from rankdoctor.model.questions import Basics
-from rankdoctor.model.views import Ran
+from rankdoctor.model.views import CommandResult
 
 MPI_KINDS = {"mpirun": "openmpi4", "prterun": "openmpi5", "mpiexec": "mpich", "mpiexec.hydra": "intelmpi"}
 
@@ -41,7 +41,7 @@ class Imagined(Session):
 
     def run(self, argv, *_):
         assert all(isinstance(word, str) for word in argv)
-        return Ran(1, "it did not start"), Inbox()
+        return CommandResult(1, "it did not start"), Inbox()
 
     def launch(self, path, inner, done=None):
         ran, inbox = self.run(probe_launch(path, inner(10)))
@@ -53,7 +53,7 @@ class Imagined(Session):
             values = {Analysis.by: None, Basics.by: facts}
             for question in (each for each in _needs(inner(10)) if each["by"] in values):
                 inbox.messages.append(Answer(host, "0", question["id"], f"{host} 0", values[question["by"]]))
-        return Ran(0), inbox
+        return CommandResult(0), inbox
 
     def _allocate(self, path):
         pass
@@ -73,7 +73,7 @@ class Replayed(Session):
         for line in self.outputs.pop(0) if self.outputs else []:
             inbox.take(line)
         done(inbox)
-        return Ran(0, inbox.said), inbox
+        return CommandResult(0, inbox.said), inbox
 
 
 def framed(message, name):

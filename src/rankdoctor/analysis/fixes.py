@@ -11,7 +11,7 @@ from rankdoctor.launch.revision import Revision
 from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.launch.wrappers.env import Env
 from rankdoctor.model.launcher_env import UNKNOWN
-from rankdoctor.model.questions import Cure, Entry, Startup
+from rankdoctor.model.questions import Entry, LoaderFix, Startup
 from rankdoctor.model.report import Fix
 from rankdoctor.probe.secrets import MASK
 from rankdoctor.text.wording import listed
@@ -128,7 +128,7 @@ def _distinct_values(host: HostContext, name: str) -> set[str]:
     return {each.view.env.get(name, "") for each in host.context.hosts_of_launch(host.group.launch)} - {""}
 
 
-def fix_library_search(host: HostContext, cure: Cure) -> list[Fix]:
+def fix_library_search(host: HostContext, cure: LoaderFix) -> list[Fix]:
     """Return the fixes that make the loader use a copy that works."""
     steps = []
     if cure.preload:

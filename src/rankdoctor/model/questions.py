@@ -104,7 +104,7 @@ class TryLoad(Question[Trial], frozen=True):
     key: str
 
 
-class Cure(Struct, frozen=True):
+class LoaderFix(Struct, frozen=True):
     """Additions to LD_LIBRARY_PATH, at its front and back, and to LD_PRELOAD."""
 
     front: tuple[str, ...] = ()
@@ -116,7 +116,7 @@ class Copy(Struct, frozen=True):
     path: str
     soname: str | None = None
     """The soname is None if the file is not a library."""
-    cure: Cure | None = None
+    cure: LoaderFix | None = None
     """According to the loader model, this change makes the load succeed with this file."""
     then: Fault | None = None
     """This is what fails with this file. If there is also a `cure`, it is a missing library that has several builds."""

@@ -42,7 +42,7 @@ class HostView(Struct):
         return self.env | rank.own
 
 
-class Ran(Struct, frozen=True):
+class CommandResult(Struct, frozen=True):
     """How a command ended."""
 
     status: int | None
@@ -56,16 +56,16 @@ class SshLogin(Struct, frozen=True):
     """The result of a plain ssh login to a host."""
 
     host: str
-    ran: Ran
+    ran: CommandResult
 
 
 class LaunchFailure(Struct, frozen=True):
     """A launch of the probe that failed, and what was tried next."""
 
-    launch: Ran
+    launch: CommandResult
     stage: Literal["launch", "allocation"] = "launch"
     logins: tuple[SshLogin, ...] = ()
-    noop: Ran | None = None
+    noop: CommandResult | None = None
     """This is the same launch with a program that does nothing, padded to the size of the real command."""
     over_ssh: bool = False
     """The HostViews were gathered without the launcher."""

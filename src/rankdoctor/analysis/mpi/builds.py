@@ -12,7 +12,7 @@ from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.mpi_builds import Build, DaemonSurvey, Install, MpiBuilds
 from rankdoctor.model.questions import Facts
 from rankdoctor.model.report import Evidence, Fix
-from rankdoctor.model.views import LaunchFailure, Ran
+from rankdoctor.model.views import CommandResult, LaunchFailure
 from rankdoctor.text.wording import brief, listed
 from rankdoctor.text.words import Argv
 
@@ -55,7 +55,7 @@ def failed_mpi_launches(context: JobContext) -> Iterator[FailedMpiLaunch]:
             yield FailedMpiLaunch(context, group, launcher, probe_result.breakdown)
 
 
-def describe_exit(ran: Ran) -> str:
+def describe_exit(ran: CommandResult) -> str:
     """Describe how a command ended."""
     return "did not end" if ran.status is None else f"ended with status {ran.status}"
 

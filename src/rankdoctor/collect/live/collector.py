@@ -31,7 +31,7 @@ from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import Executable
 from rankdoctor.model.questions import Asked, Basics, Facts, Question
-from rankdoctor.model.views import LaunchFailure, ProbeResult, Ran, SshLogin
+from rankdoctor.model.views import CommandResult, LaunchFailure, ProbeResult, SshLogin
 from rankdoctor.redact.masking import as_arguments
 from rankdoctor.text.words import Argv
 
@@ -315,11 +315,11 @@ def _call_for(number: int, question: Question[Any], hosts: set[str]) -> ProbeCal
     )
 
 
-def _unreached_hosts(hosts: list[str], ran: Ran, messages: Sequence[Message]) -> LaunchFailure | None:
+def _unreached_hosts(hosts: list[str], ran: CommandResult, messages: Sequence[Message]) -> LaunchFailure | None:
     """Return a failure that lists the hosts of `--hosts` from which no probe answered, or None if all did."""
-    ended = {each.host: Ran(each.status, each.said) for each in messages if isinstance(each, LoginEnded)}
+    ended = {each.host: CommandResult(each.status, each.said) for each in messages if isinstance(each, LoginEnded)}
     seen = {each.host for each in messages if isinstance(each, Hello)}
-    silent = Ran(None, seconds=ran.seconds)
+    silent = CommandResult(None, seconds=ran.seconds)
     if ran.status and not messages:
         return LaunchFailure(ran)
     logins = tuple(SshLogin(host, ended.get(host, silent)) for host in hosts if host not in seen)

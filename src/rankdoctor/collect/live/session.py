@@ -14,7 +14,7 @@ from rankdoctor.collect.live.messages import LauncherEnvAnswer, LauncherEnvReque
 from rankdoctor.collect.live.payload import probe_command
 from rankdoctor.launch.launcher import Allocation, Grant, Launcher, Path, probe_launch
 from rankdoctor.model.launcher_env import LauncherEnv, Note
-from rankdoctor.model.views import Ran
+from rankdoctor.model.views import CommandResult
 from rankdoctor.probe.frames import SH_SAY
 from rankdoctor.redact.detect.withholding import Placeholders
 from rankdoctor.text.words import Argv, ShellText, replayed
@@ -33,7 +33,7 @@ _GRACE = 3.0
 
 
 class NoAllocation(Exception):
-    def __init__(self, ran: Ran) -> None:
+    def __init__(self, ran: CommandResult) -> None:
         self.ran = ran
 
 
@@ -56,9 +56,9 @@ class Session:
         self._seconds, self._queue_seconds = seconds, queue_seconds
         # Some time is reserved for ending children and printing the report.
         self._deadline = time.monotonic() + seconds - min(2.0, seconds / 4)
-        self._hung: dict[Path, Ran] = {}
+        self._hung: dict[Path, CommandResult] = {}
         self._held: _Held | None = None
-        self._refused: dict[tuple[str, ...], Ran] = {}
+        self._refused: dict[tuple[str, ...], CommandResult] = {}
 
     @property
     def left(self) -> float:
@@ -82,18 +82,18 @@ class Session:
         seconds: float,
         done: Callable[[Inbox], bool] = lambda _: False,
         hang_pattern: Sequence[str] = (),
-    ) -> tuple[Ran, Inbox]:
+    ) -> tuple[CommandResult, Inbox]:
         """Run a command on this host. It counts as successful once `done` is true, however it then exits.
 
         The wait ends early if its output matches a pattern in `hang_pattern`.
         """
         inbox, start = Inbox(), time.monotonic()
         if seconds <= 0:
-            return Ran(None), inbox
+            return CommandResult(None), inbox
         try:
             child = Child(argv, inbox.take)
         except OSError as error:
-            return Ran(127, f"{argv[0]}: {error.strerror}"), inbox
+            return CommandResult(127, f"{argv[0]}: {error.strerror}"), inbox
         with child:
             self.meanwhile()
             status = child.wait(
@@ -102,7 +102,7 @@ class Session:
             )
             if status is None and done(inbox):
                 child.wait(min(_GRACE, self.left))
-            ran = Ran(0 if done(inbox) else status, inbox.said, time.monotonic() - start)
+            ran = CommandResult(0 if done(inbox) else status, inbox.said, time.monotonic() - start)
         return ran, inbox
 
     def each(self, function: Callable[[T], R], items: list[T]) -> list[R]:
@@ -119,10 +119,10 @@ class Session:
 
     def launch(
         self, path: Path, inner: Callable[[float], Argv], done: Callable[[Inbox], bool] = lambda _: False
-    ) -> tuple[Ran, Inbox]:
+    ) -> tuple[CommandResult, Inbox]:
         """Run `inner(seconds)` at the end of `path`. Raises NoAllocation."""
         if any(step.launcher.unprobeable_reason for step in path):
-            return Ran(0), Inbox()
+            return CommandResult(0), Inbox()
         if hung := next((ran for start, ran in self._hung.items() if path[: len(start)] == start), None):
             return hung, Inbox()
         self._allocate(path)
@@ -203,7 +203,7 @@ class Session:
                     self.run(probe_launch(path, [*wanted.cancel, queued[1]]), 10)
                 child.close()
         if granted is None:
-            self._refused[tuple(wanted.hold)] = ran = Ran(status, inbox.said, time.monotonic() - start)
+            self._refused[tuple(wanted.hold)] = ran = CommandResult(status, inbox.said, time.monotonic() - start)
             raise NoAllocation(ran)
         reported = (note.subject for note in inbox.notes if note.kind == "granted")
         grant = Grant(granted[1], next(reported, "".join(granted.groups()[1:])))

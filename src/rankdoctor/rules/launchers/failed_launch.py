@@ -29,7 +29,7 @@ from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.launch.wrappers.sudo import Sudo
 from rankdoctor.model.report import Category, Evidence, Finding, Fix, Passed, Severity, Unchecked
 from rankdoctor.model.skipped import Thing
-from rankdoctor.model.views import LaunchFailure, Ran
+from rankdoctor.model.views import CommandResult, LaunchFailure
 from rankdoctor.text.wording import brief
 
 STAGE = Stage.LAUNCH
@@ -170,7 +170,7 @@ def _differing_daemons(breakdown: LaunchFailure) -> list[str]:
     )
 
 
-def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str, also: list[str]) -> Finding:
+def _finding(group: Group, severity: Severity, title: str, ran: CommandResult, tried: str, also: list[str]) -> Finding:
     category: Category = "mpi" if any(group.each(MpiLauncher)) else "unknown"
     said = _paragraphs(ran)
     if any(launcher.error_pattern and re.search(launcher.error_pattern, ran.said) for launcher in group.launchers):
@@ -198,12 +198,12 @@ def _finding(group: Group, severity: Severity, title: str, ran: Ran, tried: str,
     )
 
 
-def _paragraphs(ran: Ran) -> list[str]:
+def _paragraphs(ran: CommandResult) -> list[str]:
     """Split a launcher's output into messages. Open MPI frames each in lines of dashes; others print one to a line."""
     framed = "-" * 20 in ran.said
     parts = re.split(r"-{20,}", ran.said) if framed else ran.said.splitlines()
     return list(dict.fromkeys(brief(each, 240) for each in parts if each.strip()))
 
 
-def _quoted(ran: Ran) -> str:
+def _quoted(ran: CommandResult) -> str:
     return "".join(f" ({each})" for each in _paragraphs(ran)[:1])
