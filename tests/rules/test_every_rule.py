@@ -15,8 +15,7 @@ import pytest
 from rankdoctor.engine.discovery import rules
 
 TESTS = Path(__file__).parents[1]
-NEEDS_ROOT = {"root", "cluster", "make_cluster", "slurm_cluster"}
-"""These are `require.root` and the cluster's fixtures."""
+NEEDS_ROOT = {"require.root", "cluster", "make_cluster", "slurm_cluster"}
 
 
 def definitions_in(source):
@@ -37,7 +36,9 @@ def names_reached(nodes, definitions):
         top = pending.pop()
         used = {node.id for node in ast.walk(top) if isinstance(node, ast.Name)}
         used |= {node.arg for node in ast.walk(top) if isinstance(node, ast.arg)}
-        used |= {node.attr for node in ast.walk(top) if isinstance(node, ast.Attribute)}
+        attributes = [node for node in ast.walk(top) if isinstance(node, ast.Attribute)]
+        used |= {node.attr for node in attributes}
+        used |= {f"{node.value.id}.{node.attr}" for node in attributes if isinstance(node.value, ast.Name)}
         pending += [definitions[name] for name in used - names if name in definitions]
         names |= used
     return names
