@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from benchmarks.matrix.site import LaunchPoint
+from benchmarks.matrix.site import Site
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Cause:
 class Cell:
     """One set-up under one launcher. A healthy one has no cause."""
 
-    arrange: Callable[[LaunchPoint], None]
+    arrange: Callable[[Site], None]
     launcher: str
     cause: Cause | None
 

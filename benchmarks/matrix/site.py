@@ -25,7 +25,7 @@ MPI_WITH_TRAFFIC = scenarios.MPI_C.replace("    printf", "    MPI_Barrier(MPI_CO
 
 
 @dataclass
-class LaunchPoint:
+class Site:
     """`prints` holds the text of each `started(...)` that the ranks print when all is well."""
 
     cluster: Cluster

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.matrix import scoring, truth
 from benchmarks.matrix.cells import Cell
-from benchmarks.matrix.site import SLURM, LaunchPoint
+from benchmarks.matrix.site import SLURM, Site
 from tests.cluster.boot import running_cluster
 from tests.cluster.hosts import ClusterError
 
@@ -35,7 +35,7 @@ def attempt(cell, scored=True):
         with running_cluster() as cluster:
             if cell.launcher in SLURM:
                 cluster.start_slurm()
-            site = LaunchPoint(cluster, cell.launcher)
+            site = Site(cluster, cell.launcher)
             cell.arrange(site)
             examine(site, outcome, scored)
     except ClusterError as error:

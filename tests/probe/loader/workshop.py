@@ -129,7 +129,7 @@ class Step:
 
 
 @dataclass
-class StoredGroup:
+class LoaderResult:
     """What the real loader did at the start or in one step."""
 
     error: str | None
@@ -249,10 +249,10 @@ class Workshop:
             elif word == "file":
                 seen[-1].files.append(os.path.join(self.directory / cwd, rest))
             else:
-                seen.append(StoredGroup(rest if word == "failed" else None, opener=opener))
+                seen.append(LoaderResult(rest if word == "failed" else None, opener=opener))
         if done.returncode:
             errors = [line for line in done.stderr.splitlines() if "no version information" not in line]
-            seen.append(StoredGroup(errors[-1] if errors else "it crashed", opener=opener))
+            seen.append(LoaderResult(errors[-1] if errors else "it crashed", opener=opener))
         return seen
 
     def _enter_namespace(self):

@@ -69,12 +69,12 @@ class LaunchCounts(NamedTuple):
     def evidence(self) -> list[Evidence]:
         label = self.launcher.label if self.launcher else "the script"
         if self.copies is None:
-            return (
-                evidence_at(self.origin, f"makes {label} start {self.per_node} on each node") if self.per_node else []
-            )
+            if not self.per_node:
+                return []
+            return evidence_at(self.origin, f"makes {label} start {counted(self.per_node, 'task')} on each node")
         nodes = f" on {counted(self.nodes, 'node')}" if self.nodes else ""
         verb = "makes" if extent(self.origin or "") else "the file makes"
-        return evidence_at(self.origin, f"{verb} {label} start {self.copies}{nodes}")
+        return evidence_at(self.origin, f"{verb} {label} start {counted(self.copies, 'task')}{nodes}")
 
 
 def count_copies(context: JobContext, group: Group, end: int) -> LaunchCounts:

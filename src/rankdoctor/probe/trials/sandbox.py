@@ -94,4 +94,9 @@ def _devices() -> List[str]:
 
 def _launcher_directories(env: Env) -> List[str]:
     values = (value for name, value in env.items() if _LAUNCHER_VARIABLE.match(name))
-    return [os.path.realpath(found.group()) for found in map(_LAUNCHER_DIRECTORY.match, values) if found]
+    paths = [found.group() for found in map(_LAUNCHER_DIRECTORY.match, values) if found]
+    # Slurm's PMIx plugin gives a step's directory to the ranks over its socket, and in no variable. It is under TmpFS.
+    step = "{}.{}".format(env.get("SLURM_JOB_ID"), env.get("SLURM_STEP_ID"))
+    for parent in filter(None, ("/tmp", env.get("TMPDIR"), env.get("SLURM_PMIX_TMPDIR"))):
+        paths += ["{}/spmix_appdir_{}{}".format(parent, user, step) for user in ("", "{}_".format(os.getuid()))]
+    return [os.path.realpath(path) for path in paths]
