@@ -46,8 +46,12 @@ def _is_same_fault(observed: Finding, linted: Finding) -> bool:
         if observed.rule == "broken-search-path":
             return "unexpanded" in observed.title and str(linted.subject) in observed.title
         # That rule covers several faults. Only the one about the log's directory has no place in the script.
+        if observed.location is None and observed.hosts:
+            unexpanded = ("/~/" if linted.subject == "~" else f"${linted.subject}", f"${{{linted.subject}}}")
+            is_cause = linted.rule == "invalid-directive" and any(each in f"{observed.subject}/" for each in unexpanded)
+            return is_cause or linted.rule == "late-output-folder"
         if linted.rule == "late-output-folder":
-            return observed.location is None and bool(observed.hosts)
+            return False
         return _in_same_file(observed, linted) and (
             linted.rule != "invalid-directive" or _on_same_line(observed, linted)
         )
