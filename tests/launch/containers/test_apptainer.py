@@ -34,7 +34,7 @@ def test_cleanenv_keeps_a_launcher_s_rank_variables_out(desk, image):
     report = desk.check(f"mpiexec.mpich -n 2 singularity exec -e {OPTIONS} {image} python3 train.py")
 
     assert problems(report) == [("missing-rank-variable", "PMI_RANK")]
-    assert "`singularity exec` keeps out" in report.findings[0].title
+    assert "`singularity exec` does not pass into the container" in report.findings[0].title
     assert sorted(desk.run(*report.command).stdout) == ["0", "1"]
 
 
