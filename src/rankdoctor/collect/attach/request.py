@@ -67,4 +67,5 @@ def sampling_command(selection: Json, seconds: float, travels: bool = True) -> A
     arguments = {"selection": selection, "options": options}
     call = ProbeCall(0, "live.node:sample", arguments, collective=True, streams=True)
     request = ViewRequest(nonce="", questions=[call])
-    return payload.probe_command(request, seconds + TIME_TO_FINISH, [], ["live.node"], travels)
+    # Slurm records the worst status of any step as the job's `DerivedExitCode`, which an inspection must not change.
+    return payload.probe_command(request, seconds + TIME_TO_FINISH, [], ["live.node"], travels, status_if_stopped=0)

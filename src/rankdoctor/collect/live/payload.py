@@ -58,10 +58,9 @@ _START = (
     "main(sys.argv[1],json.loads(request[0]),sys.argv[4:])"
 )
 # Tries each Python without the loader's variables, which may be poisoned, and then with them, which it may
-# need. The answers go to standard error, a pipe, since Open MPI makes standard output a terminal. The trap
-# makes sh wait while the probe tidies up: Slurm kills what is left of a step as soon as its tasks have ended.
+# need. The answers go to standard error, a pipe, since Open MPI makes standard output a terminal.
 _BOOT = (
-    f"{SH_SAY}trap 'exit 1' TERM USR1; c=$1; first=$2; last=$3; shift 3; "
+    "c=$1; first=$2; last=$3; shift 3; "
     'for p in "$first" /usr/bin/python3 /usr/libexec/platform-python python3 python "$last"; do '
     'command -v "$p" >/dev/null 2>&1 || continue; for u in "LD_PRELOAD LD_LIBRARY_PATH" LD_PRELOAD; do '
     '(unset LD_AUDIT LD_DEBUG $u; LC_ALL=C.UTF-8 exec "$p" -I -S -B -c "$c" $$ "$@") >&2 2>/dev/null && exit 0; '
@@ -71,7 +70,12 @@ _BOOT = (
 
 
 def probe_command(
-    request: ViewRequest | LauncherEnvRequest, seconds: float, words: Argv, modules: Iterable[str], travels: bool
+    request: ViewRequest | LauncherEnvRequest,
+    seconds: float,
+    words: Argv,
+    modules: Iterable[str],
+    travels: bool,
+    status_if_stopped: int = 1,
 ) -> Argv:
     """Return the command that runs the probe for at most `seconds`.
 
@@ -83,7 +87,9 @@ def probe_command(
     code = _packed_code(frozenset(modules)) if travels else _pack(f"\0{installed}")
     first = "" if travels else sys.executable
     text = json.dumps({**asdict(request), "seconds": seconds}, default=asdict)
-    return ["/bin/sh", "-c", _BOOT, "sh", _START, first, python, _pack(text), code, *words]
+    # The trap makes sh wait while the probe tidies up: Slurm kills what is left of a step once its tasks have ended.
+    boot = f"{SH_SAY}trap 'exit {status_if_stopped}' TERM USR1; {_BOOT}"
+    return ["/bin/sh", "-c", boot, "sh", _START, first, python, _pack(text), code, *words]
 
 
 def code_size(modules: Iterable[str]) -> int:

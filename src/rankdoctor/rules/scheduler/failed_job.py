@@ -58,7 +58,8 @@ def _failed_script(job: SlurmJob) -> Finding:
 def _failed_step(job: SlurmJob) -> Finding | None:
     steps, worst = program_steps(job.last), job.last.worst_step_exit
     evidence = record_evidence(job)
-    if not steps and worst not in (None, ExitStatus(0)):
+    # Where the steps are known they decide, since the worst may have been an inspection's.
+    if not job.last.steps and worst not in (None, ExitStatus(0)):
         evidence.append(f"the worst of its steps ended with {describe_exit(worst)}")
     elif not any(map(has_failed, steps)):
         return None
