@@ -142,6 +142,16 @@ def test_running_thread_is_paused_and_let_go(start, waits):
     assert "TracerPid:\t0\n" in Path(f"/proc/{pid}/status").read_text()
 
 
+def test_another_tracer_is_not_taken_for_a_lack_of_permission(start, waits):
+    pid = start("nice", waits, "spin", until="R").pid
+    seize = f"import ctypes, time; print(ctypes.CDLL(None).ptrace(0x4206, {pid}, 0, 0), flush=True); time.sleep(60)"
+    with started(sys.executable, "-c", seize) as tracer:
+        assert tracer.stdout.readline() == "0\n"
+        with pytest.raises(OSError, match="another inspection") as raised:
+            Unwinder().stack(pid)
+    assert not isinstance(raised.value, PermissionError)
+
+
 def test_every_sample_through_the_plt_and_the_vdso_reaches_main(start, waits):
     pid, unwinder = start("nice", waits, "clock", until="R").pid, Unwinder()
     stacks = [unwinder.stack(pid) for _ in range(30)]

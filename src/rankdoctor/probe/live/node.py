@@ -132,6 +132,8 @@ class _Sampler:
                 is_late = time.monotonic() > start + seconds and watch.native
                 if is_due and not is_late:
                     self._take_native_stack(watch)
+            if all(watch.ended for watch in self._watches):
+                return
 
     def _take_native_stack(self, watch: Watch) -> None:
         if watch.ended or watch.refusals.get("native", {}).get("denied"):

@@ -7,6 +7,7 @@ between the last look at it and the interrupt sees what it would see after Ctrl-
 """
 
 import ctypes
+import errno
 import os
 import stat
 import struct
@@ -15,12 +16,14 @@ from typing import Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Set, T
 
 from ..memory import Memory
 from ..objectfile import Descriptor
+from ..procfs import read_fields
 from .cfi import Registers
 
 _PTRACE_DETACH, _PTRACE_GETSIGINFO, _PTRACE_GETREGSET = 17, 0x4202, 0x4204
 _PTRACE_SEIZE, _PTRACE_INTERRUPT, _PTRACE_EVENT_STOP, _NT_PRSTATUS = 0x4206, 0x4207, 128, 1
 _PAGE, _NEAR_BYTES, _RED_ZONE = 4096, 1 << 16, 128
 _STOP_SECONDS = 1.0
+_SEIZE_ATTEMPTS = 3
 
 
 class Architecture(NamedTuple):
@@ -134,13 +137,26 @@ class Thread:
             number = ctypes.get_errno()
             raise OSError(number, "ptrace: " + os.strerror(number))
 
+    def _seize(self) -> None:
+        """Attach to it. The kernel gives the same error for a thread that has a tracer as for a lack of permission."""
+        for attempts_left in reversed(range(_SEIZE_ATTEMPTS)):
+            try:
+                self._ptrace(_PTRACE_SEIZE)
+                return
+            except PermissionError:
+                if read_fields(self._task + "/status").get("TracerPid", "0") != "0":
+                    raise OSError(errno.EBUSY, "a debugger or another inspection is attached to it") from None
+                # Another inspection may have let go of it just now.
+                if not attempts_left:
+                    raise
+
     def copy_paused(self, pages: Iterable[int]) -> Optional[Snapshot]:
         """Copy it during a pause. Return None if it is blocked where a pause would disturb it."""
         values, signal = (ctypes.c_uint64 * 34)(), ctypes.create_string_buffer(128)
         vector = (ctypes.c_size_t * 2)(ctypes.addressof(values), ctypes.sizeof(values))
         if not self._is_safe_to_pause(self._call()):
             return None
-        self._ptrace(_PTRACE_SEIZE)
+        self._seize()
         asked = running = time.monotonic()
         self._ptrace(_PTRACE_INTERRUPT)
         # It is polled, not waited for. A wait has no time limit, and takes a signal that stopped the thread from
