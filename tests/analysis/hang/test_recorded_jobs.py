@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from rankdoctor.analysis.hang.diagnose import diagnose
+from rankdoctor.analysis.hang.places import Places
 from rankdoctor.model.live import Frame, SilentHost
 from tests.analysis.hang.recordings import change_processes, marked_line, recordings, with_window, without_ptrace
 
@@ -83,7 +84,87 @@ def test_a_silent_server_is_a_warning_until_the_wait_has_lasted():
 def test_a_long_silence_counts_only_where_the_recorder_gives_no_age():
     sample = recordings()["socket"]
     assert diagnose(sample, silent_seconds=3600).state == "undecided"
-    assert diagnose(without_recorder(sample), silent_seconds=3600).state == "hung"
+    assert diagnose(with_window(without_recorder(sample), 31), silent_seconds=3600).state == "hung"
+
+
+def test_a_pause_of_seconds_is_no_hang_in_a_job_whose_output_is_buffered():
+    [cause] = diagnose(without_recorder(recordings()["socket"]), silent_seconds=86400).causes
+    assert (cause.severity, cause.seconds_needed) == ("warning", 30)
+
+
+def later(sample, seconds):
+    """Return what the same window would show that much later, if nothing moved."""
+    return replace(sample, hosts=tuple(replace(host, started=host.started + seconds) for host in sample.hosts))
+
+
+def change_entries(sample, **fields):
+    def change(process):
+        logs = [replace(log, entries=tuple(replace(e, **fields) for e in log.entries)) for log in process.collectives]
+        return replace(process, collectives=tuple(logs))
+
+    return change_processes(sample, change)
+
+
+def test_a_loop_is_an_error_once_a_silent_training_loop_has_waited_for_minutes():
+    [cause] = diagnose(later(recordings()["loop"], 900), silent_seconds=900).causes
+    assert (cause.kind, cause.severity, cause.ranks) == ("stuck-rank", "error", (2,))
+
+
+def test_long_work_that_a_healthy_job_may_wait_for_is_no_error():
+    def swap_ranks_0_and_2(process):
+        number = process.rank and {0: 2, 2: 0}.get(process.rank.number, process.rank.number)
+        return replace(process, rank=process.rank and replace(process.rank, number=number))
+
+    old = later(recordings()["loop"], 900)
+    for sample, silence in (
+        (later(recordings()["loop"], 120), 900),
+        (old, 5),
+        (change_entries(old, operation="gloo:barrier"), 900),
+        (change_processes(old, swap_ranks_0_and_2), 900),
+        (without_recorder(old), 86400),
+        (later(recordings()["checkpoint"], 900), 900),
+    ):
+        assert [cause.kind for cause in diagnose(sample, silent_seconds=silence).causes] == ["busy-rank"]
+
+
+def test_a_functions_name_excuses_a_silent_wait_only_for_minutes():
+    sample = recordings()["loop"]
+    stacks = tuple(
+        tuple(replace(frame, function="evaluate") if frame.function == "compute" else frame for frame in stack)
+        for stack in sample.stacks
+    )
+    sample = replace(sample, stacks=stacks)
+    for age, silence, state in ((0, 900, "progressing"), (900, 5, "progressing"), (900, 900, "undecided")):
+        assert diagnose(later(sample, age), silent_seconds=silence).state == state
+
+
+@pytest.mark.parametrize(
+    ("frame", "activity"),
+    [
+        (Frame("write", library="/usr/lib/libc.so.6"), ""),
+        (Frame("write_restart", library="/shared/md"), "writing a checkpoint"),
+        (Frame("evaluate_forces", "md.c", 9, "/shared/md"), ""),
+        (Frame("evaluate", "/shared/train.py", 9), "evaluating"),
+        (Frame("<module>", "/venv/torch/_dynamo/convert_frame.py", 9), ""),
+        (Frame("_compile", "/venv/torch/_dynamo/convert_frame.py", 9), "compiling"),
+    ],
+)
+def test_an_activity_is_named_only_from_a_frame_that_shows_it(frame, activity):
+    assert Places(((frame,),)).at(0).activity == activity
+
+
+def test_a_long_wait_for_most_of_the_ranks_is_not_progress():
+    sample = recordings()["loop"]
+    looping = next(process for _, process, rank in sample.ranks() if rank.number == 2)
+
+    def loop_too(process):
+        is_changed = process.rank and process.rank.number in (1, 3)
+        return replace(looping, pid=process.pid, rank=process.rank) if is_changed else process
+
+    sample = change_processes(sample, loop_too)
+    assert diagnose(sample).state == "progressing"
+    assert [cause.ranks for cause in diagnose(later(sample, 900), silent_seconds=900).causes] == [(1, 2, 3)]
+    assert diagnose(without_recorder(sample), silent_seconds=900).state == "undecided"
 
 
 @pytest.mark.parametrize("name", ["nap", "loop", "checkpoint", "mpich-master", "ok", "openmpi-ok", "slow"])

@@ -42,6 +42,8 @@ class Meeting:
     """Those who called it, by what they called. More than one is a mismatch."""
     size: int = 0
     age: float | None = None
+    repeats: int = 0
+    """How many of a waiter's latest collectives were the same call, as they are in a training loop."""
 
 
 @dataclass
@@ -79,6 +81,8 @@ def build_graph(views: list[RankView], size: int, places: Places) -> WaitGraph:
         meeting = meetings[key]
         if entry.retired and len(meeting.variants) < 2:
             continue
+        if not meeting.waiters:
+            meeting.repeats = _count_repeats(entry, group.entries.get(view.number or 0, []))
         meeting.waiters.append(view)
         view.waits, view.is_presumed = True, False
         view.collective = name_operation(entry) + ("" if entry.is_p2p else f" #{entry.collective_seq_id}")
@@ -88,6 +92,12 @@ def build_graph(views: list[RankView], size: int, places: Places) -> WaitGraph:
             age = view.host.started + view.host.seconds - entry.time_created_ns / 1e9
             meeting.age = max(age, meeting.age or 0)
     return WaitGraph([each for each in meetings.values() if each.waiters], _find_longest_step(next(iter(heads))))
+
+
+def _count_repeats(head: Collective, entries: list[Collective]) -> int:
+    return sum(
+        each.retired and (each.operation, each.input_sizes) == (head.operation, head.input_sizes) for each in entries
+    )
 
 
 def _find_head(view: RankView) -> tuple[str, Collective] | None:

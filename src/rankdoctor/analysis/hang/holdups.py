@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rankdoctor.analysis.hang.causes import blame, describe_waiters, group_views, numbers_of, weigh
 from rankdoctor.analysis.hang.collectives import Meeting
-from rankdoctor.analysis.hang.conditions import PAUSE_SECONDS, POLLING_SECONDS, TIMEOUT_SECONDS
+from rankdoctor.analysis.hang.conditions import PAUSE_SECONDS, POLLING_SECONDS, TIMEOUT_SECONDS, count_transferred_bytes
 from rankdoctor.analysis.hang.diagnosis import Cause, CauseKind
 from rankdoctor.analysis.hang.launch import Launch
 from rankdoctor.analysis.hang.ranks import RankView
@@ -12,6 +12,9 @@ from rankdoctor.analysis.hang.wording import name_place, name_ranks, say
 from rankdoctor.model.report import Confidence
 
 _MOST_CAUSES = 8
+_LEAST_REPEATS = 2
+_STEPS_OF_PATIENCE = 20
+_AWAITS_SERIAL_WORK = ("barrier", "broadcast", "scatter")
 _ADVICE: dict[CauseKind, str] = {
     "stuck-rank": "find out why this line does not return; the other ranks will continue once it does",
     "stuck-worker": "find out why the child process does not finish; the other ranks will continue once it does",
@@ -248,8 +251,12 @@ def _report_unseen(launch: Launch, numbers: set[int]) -> Cause:
 
 
 def _report_busy(launch: Launch, working: list[RankView]) -> list[Cause]:
-    """Say what the ranks do for which most of the job waits. No sample can tell long work from an endless loop."""
-    if len(working) > len(launch.waiters) or any(view.advanced for view in working):
+    """Say what the ranks do for which the job waits. Only the job's history can tell long work from an endless loop."""
+    if any(view.advanced for view in working):
+        return []
+    # Beside ranks whose stacks show a wait, one that spins and has no stack may be waiting too.
+    working = [view for view in working if not view.may_spin or view.condition.is_explained] or working
+    if len(working) > len(launch.waiters) and not _may_have_waited_long(launch):
         return []
     if launch.waiters[0].may_be_computing and not all(view.condition.is_explained for view in working):
         return []
@@ -260,7 +267,40 @@ def _report_busy(launch: Launch, working: list[RankView]) -> list[Cause]:
         evidence.append(say([views[0].number], f"is{name_place(views[0].location)}"))
     evidence += _describe_absence(launch, numbers) + launch.describe_ages(_find_meetings(launch, numbers))
     cause = blame("busy-rank", views, f"{say(numbers, condition.doing)}, while {_name_waiters(launch)}", "likely")
-    if condition.is_explained:
+    # A function's name excuses a wait only for so long. A loop that does not end may be in `evaluate` too.
+    moves_data = any(count_transferred_bytes(view.process) for view in views)
+    if condition.is_explained and (moves_data or not _may_have_waited_long(launch)):
         return [replace(cause, severity="note", evidence=tuple(evidence))]
+    if not condition.is_explained and _has_left_the_rhythm(launch, numbers):
+        title = f"{say(numbers, 'seems to be in a loop that does not end')}, while {_name_waiters(launch)}"
+        evidence.append("the ranks used to repeat this collective, and no file is being read or written")
+        advice = "look for a loop around this line whose condition can stay true, as it can on a NaN or on empty input"
+        return [replace(blame("stuck-rank", views, title, "likely", advice), evidence=tuple(evidence))]
     advice = "inspect the job again later; if nothing has changed, look for a loop that does not end"
     return [replace(cause, severity="warning", confidence="possible", evidence=tuple(evidence), advice=advice)]
+
+
+def _may_have_waited_long(launch: Launch) -> bool:
+    """Tell whether ranks may have been in a collective for longer than a step takes. A master may wait for long."""
+    if launch.silence is not None and launch.silence < TIMEOUT_SECONDS:
+        return False
+    if ages := [meeting.age for meeting in launch.graph.meetings if meeting.age]:
+        return max(ages) >= TIMEOUT_SECONDS
+    is_collective = any(view.call and view.call.kind == "collective" for view in launch.waiters)
+    return is_collective and launch.silence is not None
+
+
+def _has_left_the_rhythm(launch: Launch, numbers: set[int]) -> bool:
+    """Tell whether the recorder shows a silent wait, far longer than any step, in a collective that each step has.
+
+    Rank 0 is excepted, and so are the collectives in which ranks wait by design for one rank's serial work.
+    """
+    patience = max(TIMEOUT_SECONDS, _STEPS_OF_PATIENCE * launch.graph.longest_step)
+    if 0 in numbers or not _may_have_waited_long(launch):
+        return False
+    return any(
+        (meeting.age or 0) >= patience
+        and meeting.repeats >= _LEAST_REPEATS
+        and not meeting.waiters[0].collective.startswith(_AWAITS_SERIAL_WORK)
+        for meeting in _find_meetings(launch, numbers)
+    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rankdoctor.analysis.hang.collectives import Meeting, WaitGraph
-from rankdoctor.analysis.hang.conditions import TIMEOUT_SECONDS
+from rankdoctor.analysis.hang.conditions import PAUSE_SECONDS, TIMEOUT_SECONDS
 from rankdoctor.analysis.hang.ranks import RankView
 from rankdoctor.analysis.hang.wording import name_duration
 from rankdoctor.model.live import JobSample
@@ -79,11 +79,10 @@ class Launch:
         if 0 < patience < TIMEOUT_SECONDS:
             patience = min(max(patience, 2 * self.graph.longest_step), TIMEOUT_SECONDS)
         age = max((meeting.age for meeting in meetings if meeting.age is not None), default=None)
-        if age is None:
-            is_over = max(self.window, (self.silence or 0) / _SILENCE_DISCOUNT) >= patience
-        else:
-            is_over = max(self.window, age) >= patience
-        if is_over or self.is_from_dumps:
+        if age is None and (self.silence or 0) / _SILENCE_DISCOUNT >= patience:
+            # A job whose output is buffered is silent while it works, so the wait must still be seen to last.
+            patience = min(patience, PAUSE_SECONDS)
+        if max(self.window, age or 0) >= patience or self.is_from_dumps:
             return "error", None
         return "warning", patience - max(0, (age or 0) - self.window)
 

@@ -53,6 +53,9 @@ def _look_up(function: str, file: str) -> _Meaning:
     if pattern := next((each for each in known.calls if each.matches(function, file)), None):
         call = Call(pattern.name or re.sub(r"^PMPI_", "MPI_", function), pattern.kind)
     activity = next((each.name for each in known.activities if each.matches(function, file)), "")
+    if function == "<module>":
+        # Importing a compiler is not compiling.
+        activity = ""
     is_runtime = any_matches(known.runtime) or not file or function == "_start"
     return _Meaning(is_runtime, any_matches(known.installed), call, activity, any_matches(known.idle_workers))
 

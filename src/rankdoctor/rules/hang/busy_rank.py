@@ -3,6 +3,8 @@
 This is never an error. It is a note if the work is of a kind that ranks commonly wait for: writing a checkpoint,
 evaluating or compiling. Otherwise it is a warning and the verdict is `incomplete`, because no sample can tell long work
 from an endless loop. Inspect the job again later, and compare the lines.
+
+Where torch's flight recorder shows that a silent training loop has waited for nine minutes, it is a `stuck-rank`.
 """
 
 from collections.abc import Iterator
