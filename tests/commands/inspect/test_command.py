@@ -87,6 +87,15 @@ def test_a_stopped_rank_below_a_process_on_this_host(here):
     assert (report["findings"][0]["ranks"], report["ranks"]) == ([1], 2)
 
 
+def test_a_launcher_that_ends_while_it_is_sampled_is_not_called_running(here):
+    here.write("rank.py", "import time\nprint(flush=True)\ntime.sleep(3)\n")
+    command = ["bash", "-c", "for r in 0 1; do RANK=$r WORLD_SIZE=2 python rank.py & done; wait"]
+    with started(here, command) as pid:
+        result = here.rankdoctor("inspect", "--seconds=40", "--format=json", "--pid", pid)
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["outcome"], report["findings"]) == (3, "unknown", [])
+
+
 @pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
 def test_the_mpi_that_ranks_have_loaded_is_held_against_their_launcher(here, mpi):
     require.programs(f"mpicc.{mpi}", "mpiexec.mpich")
@@ -142,12 +151,22 @@ def test_the_scripts_faults_are_errors_only_until_the_job_is_seen_to_run(slurm_c
     report, status = inspect(slurm_cluster, job)
     assert (status, rules_of(report)[0]) == (1, ("duplicate-rank", "error"))
     assert report["findings"][0]["location"]["path"] == "/shared/job.sh"
+    assert report["summary"] == f"job {job} is blocked, but its script has an error"
 
     slurm_cluster.must(f"echo changed >job.sh; scontrol release {job}")
     wait_until(slurm_cluster.path("/shared/ready").exists, "the job runs")
     report, status = inspect(slurm_cluster, job)
     assert (status, rules_of(report)[0]) == (0, ("duplicate-rank", "warning"))
     assert report["findings"][0]["location"]["path"] == f"<the script of job {job}>"
+
+
+def test_a_job_that_ends_while_it_is_sampled_is_reported_as_ended(slurm_cluster):
+    script = "until squeue -hs -o %j | grep -q rankdoctor; do sleep 0.2; done"
+    job = slurm_cluster.must(["sbatch", "--parsable", f"--wrap=touch ready; {script}"]).strip()
+    wait_until(slurm_cluster.path("/shared/ready").exists, "the job runs")
+    report, status = inspect(slurm_cluster, "--seconds=30", job)
+    assert (status, report["outcome"], report["findings"]) == (0, "succeeded", [])
+    assert "DerivedExitCode=0:0" in slurm_cluster.must(f"scontrol --details show job {job}")
 
 
 @pytest.mark.thorough

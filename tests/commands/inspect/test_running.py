@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from rankdoctor.cli.reporting import Reporting
-from rankdoctor.model.live import Builds, Frame, Output, Refusal
+from rankdoctor.model.live import Builds, Frame, HostSample, JobSample, Output, Process, Refusal
 from rankdoctor.model.questions import MpiLibrary
 from rankdoctor.model.report import RankGroup, StackFrame
 from rankdoctor.model.slurm_job import LogFile
@@ -258,6 +258,52 @@ def test_a_deadlock_at_the_rendezvous_is_only_fallout_of_duplicate_ranks():
     report = inspect(change_ranks(sample, lambda _: {"threads": waiting.threads}))
     assert summarize(report) == ("fail", [("duplicate-rank", "error", (0, 1, 2, 3))])
     assert re.search("ranks 0-3 .* init_process_group\n  help", render(report))
+
+
+def agents(*options, launcher="python /venv/bin/torchrun", workers=False, env=None):
+    """Return a job with one agent on each host, which is given that host's options."""
+    hosts = []
+    for number, own in enumerate(options, 1):
+        command = f"{launcher} --nnodes=2 --master-addr gpu01 {own} train.py --node_rank=7".split()
+        processes = [Process(10, 1, "launcher", "pt_elastic", tuple(command), environment=0)]
+        if workers:
+            processes.append(Process(11, 10, "other", "python"))
+        hosts.append(HostSample(f"gpu0{number}", tuple(processes)))
+    return JobSample(tuple(hosts), environments=(env or {},))
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        agents("--node_rank 0", "--node-rank=0"),
+        agents("", "", launcher="python3 -u -m torch.distributed.run"),
+        agents("", "--node_rank=1", env={"PET_NODE_RANK": "1"}),
+    ],
+)
+def test_agents_with_the_same_node_rank_are_a_hang(sample):
+    report = inspect(sample)
+    assert summarize(report) == ("fail", [("duplicate-rank", "error", ())])
+    assert (report.summary, report.findings[0].hosts) == ("job 4711 is hung", ("gpu01", "gpu02"))
+    assert inspect(sample, ignored=["duplicate-rank"]).verdict == "incomplete"
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        agents("--node_rank=0", "--node_rank=1"),
+        agents("--rdzv_backend=c10d", "--rdzv_backend=c10d"),
+        agents("--standalone", "--standalone"),
+        agents("--master_port=1", "--master_port=2"),
+        agents("", "", workers=True),
+        agents("", "", launcher="mpirun"),
+    ],
+)
+def test_agents_that_may_yet_meet_are_no_error(sample):
+    assert summarize(inspect(sample)) == ("incomplete", [])
+
+
+def test_an_agent_that_waits_alone_is_described():
+    assert "needs 2 nodes at gpu01:29500, where 1 agent waited" in inspect(agents("")).unchecked[0].why
 
 
 def test_nccl_settings_are_judged_only_where_nccl_is_loaded():

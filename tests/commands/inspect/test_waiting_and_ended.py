@@ -38,8 +38,9 @@ def reports(request):
         story.submit("too long", "-pshort", "-t60", "--wrap=true")
         story.submit("held", "--hold", "--wrap=true")
         story.submit("later", "--begin=now+1hour", "--wrap=true")
+        story.submit("dependent", f"--dependency=afterok:{ids['later']}", "--wrap=true")
         cluster.must(["scancel", story.submit("cancelled", "--hold", "--wrap=true")])
-        story.wait("squeue -h -o %i --sort=i", [ids[name] for name in ("too long", "held", "later")])
+        story.wait("squeue -h -o %i --sort=i", [ids[name] for name in ("too long", "held", "later", "dependent")])
         if request.param:
             story.wait(f"sacct -n -j {ids['went on']} -o State", ["COMPLETED", "COMPLETED", "FAILED"])
         answers = {name: inspect(story, job_id) for name, job_id in ids.items()}
@@ -66,6 +67,12 @@ def test_each_state_gets_its_verdict(reports, name, status, outcome, found):
     report = reports[name]
 
     assert (report["status"], report["outcome"], report["found"]) == (status, outcome, found), report
+
+
+def test_a_job_that_waits_for_another_names_it(reports):
+    (finding,) = reports["dependent"]["findings"]
+
+    assert any("its dependency is `afterok:" in each["text"] for each in finding["evidence"])
 
 
 def test_the_log_is_found_and_names_the_rank_also_once_the_controller_has_forgotten_the_job(reports):

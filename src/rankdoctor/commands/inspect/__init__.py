@@ -54,10 +54,32 @@ def inspect_job(job_id: str | None, options: Options, progress: Callable[[str], 
             raise NotInspectable("you have several jobs; name one, as in `rankdoctor inspect JOBID`", facts.jobs)
         raise NotInspectable("you have no job in the queue; give the id of one that has ended, or --pid")
 
+    sampled = []
+    if any(job.phase == "running" for job in facts.jobs):
+        sampled = _report_running_jobs(facts, options, progress)
+    if {report.verdict for report in sampled} == {"incomplete"}:
+        # The job may have ended, or been requeued, while it was sampled.
+        now = find_job(facts.id)
+        if isinstance(now, JobFacts) and all(job.phase != "running" for job in now.jobs):
+            return _add_last_sample(_report_job(now, [], options, progress), sampled[0], options.strict)
+    return _report_job(facts, sampled, options, progress)
+
+
+def _add_last_sample(report: Report, sampled: Report, strict: bool) -> Report:
+    """Add where the ranks were just before the job stopped running, unless it has succeeded."""
+    if report.outcome == "succeeded":
+        return report
+    remark = Evidence("this was seen just before the job stopped running")
+    seen = [replace(each, evidence=(remark, *each.evidence)) for each in sampled.findings]
+    findings = most_severe_first([*report.findings, *seen])
+    verdict = verdict_of(findings, report.unchecked, strict)
+    return replace(report, verdict=verdict, findings=findings, stacks=sampled.stacks if seen else ())
+
+
+def _report_job(facts: JobFacts, sampled: list[Report], options: Options, progress: Callable[[str], None]) -> Report:
+    """Join the reports on the job's running parts with those on its other parts and on its script."""
     phases = {job.phase for job in facts.jobs}
-    reports = []
-    if "running" in phases:
-        reports += _report_running_jobs(facts, options, progress)
+    reports = list(sampled)
     if "pending" in phases:
         reports.append(report_pending(facts, options.ignored, options.strict))
     if phases & {"completing", "ended"}:

@@ -12,6 +12,7 @@ from rankdoctor.analysis.hang.diagnose import diagnose
 from rankdoctor.analysis.hang.diagnosis import Diagnosis
 from rankdoctor.analysis.hang.findings import SampledJob
 from rankdoctor.commands.hang_report import report_sample
+from rankdoctor.commands.inspect.agents import describe_waiting_agents, find_duplicate_agents
 from rankdoctor.commands.inspect.environment import add_environment_findings
 from rankdoctor.commands.inspect.output import JobOutput
 from rankdoctor.commands.inspect.record import list_attempts
@@ -21,6 +22,7 @@ from rankdoctor.launch.slurm.client.logs import find_logs
 from rankdoctor.model.live import JobSample, SilentHost
 from rankdoctor.model.report import Passed, Report, Unchecked, verdict_of
 from rankdoctor.model.slurm_job import JobFacts, LogFile, SlurmJob
+from rankdoctor.probe.live.procfs import read_fields
 from rankdoctor.text.wording import listed
 
 DEFAULT_SECONDS = 3.0
@@ -56,7 +58,16 @@ def report_launcher(pid: int, options: Options, progress: Callable[[str], None])
     from rankdoctor.collect.attach.launcher import sample_launcher
 
     target = Target(f"the job of pid {pid}", lambda seconds: sample_launcher(pid, seconds))
-    return report_target(target, options, progress)
+    report = report_target(target, options, progress)
+    if report.verdict != "incomplete" or _is_running(pid):
+        return report
+    gap = Unchecked("how the job ended", "only its output shows that; give it to `rankdoctor explain`", required=True)
+    summary = f"{target.name} ended while it was sampled"
+    return replace(report, findings=[], stacks=(), unchecked=[gap], summary=summary, outcome="unknown")
+
+
+def _is_running(pid: int) -> bool:
+    return not read_fields(f"/proc/{pid}/status").get("State", "Z").startswith("Z")
 
 
 def report_running(
@@ -94,11 +105,14 @@ def report_target(target: Target, options: Options, progress: Callable[[str], No
     if options.seconds is None and needed is not None and needed <= LONGEST_DEFAULT_SECONDS:
         progress(f"{job.diagnosis.summary}; sampling for {needed} s to see whether that lasts")
         longer = _examine(target, needed, options)
-        # A job that has ended meanwhile leaves the first sample as the only evidence.
-        if longer.diagnosis.groups:
+        # A job that Slurm has ended meanwhile leaves the first sample as the only evidence.
+        if longer.diagnosis.groups or not longer.sample.silent:
             job = longer
 
     report = add_environment_findings(report_sample(job, options.ignored, options.strict), job, options.ignored)
+    if duplicates := list(find_duplicate_agents(job.sample, options.ignored)):
+        report = replace(report, findings=[*duplicates, *report.findings])
+        job = job._replace(diagnosis=replace(job.diagnosis, state="hung"))
     unchecked = [*_list_open_questions(job), *report.unchecked, *list_refusals(job.sample)]
     passed = list(report.passed)
     if job.diagnosis.state == "progressing":
@@ -124,12 +138,16 @@ def _examine(target: Target, seconds: float, options: Options) -> SampledJob:
     )
     diagnosis = diagnose(sample, silence, target.has_every_host)
     if diagnosis.state == "undecided" and not diagnosis.causes:
-        if output.has_grown:
+        if not diagnosis.groups and (waiting := describe_waiting_agents(sample)):
+            diagnosis = replace(diagnosis, summary=waiting)
+        elif output.has_grown:
             diagnosis = replace(diagnosis, state="progressing", summary="the job wrote output while it was sampled")
         elif not diagnosis.groups and (name := _find_busy_process(sample)):
             diagnosis = replace(
                 diagnosis, state="progressing", summary=f"the job has no ranks, and `{name}` is at work"
             )
+        elif diagnosis.groups and all(group.state == "exited" for group in diagnosis.groups):
+            diagnosis = replace(diagnosis, summary="its ranks exited while they were sampled; inspect it again")
     return SampledJob(sample, diagnosis, output.quote_last_lines(diagnosis.causes))
 
 

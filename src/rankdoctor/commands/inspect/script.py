@@ -40,8 +40,12 @@ def add_script_findings(report: Report, facts: JobFacts, ignored: Collection[str
     seen = [each for each, original in zip(merged, found, strict=True) if each is not original]
     findings = most_severe_first([*seen, *observed, *(each for each in merged if each not in seen)])
     unchecked = report.unchecked + linted.unchecked
+    summary = report.summary
+    if report.verdict != "fail" and any(each.severity == "error" for each in found):
+        summary = f"{summary}, but its script has an error"
     return replace(
         report,
+        summary=summary,
         verdict=verdict_of(findings, unchecked, strict),
         findings=findings,
         unchecked=unchecked,

@@ -12,11 +12,12 @@ Where the reason is one that may not pass by itself, and the facts do not settle
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.slurm_record import describe_time, pending_jobs
+from rankdoctor.analysis.slurm_record import describe_attempt, describe_time, pending_jobs
 from rankdoctor.engine.context import Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix, Unchecked
 from rankdoctor.model.slurm_job import JobFacts
+from rankdoctor.text.wording import counted
 
 STAGE = Stage.REACH
 READS = "scheduler"
@@ -30,6 +31,12 @@ def judge(facts: JobFacts) -> Iterator[Outcome]:
         if prospect.obstacles:
             continue
         evidence = [f"Slurm's reason is `{job.reason}`"]
+        if job.request.dependency:
+            evidence.append(f"its dependency is `{job.request.dependency}`")
+        if job.last.number:
+            evidence.append(f"it has been requeued {counted(job.last.number, 'time')}")
+        if len(job.attempts) > 1:
+            evidence.append(f"for its previous run, Slurm records {describe_attempt(job.attempts[-2])}")
         if job.last.submitted:
             evidence.append(f"it has been in the queue since {describe_time(job.last.submitted)}")
         if job.expected_start:
