@@ -88,14 +88,14 @@ def add_script_findings(context: JobContext, judgement: Judgement, ignored: Coll
                 finding = replace(finding, fixes=tuple(_to_try(fix, job, script, source) for fix in finding.fixes))
             found.setdefault((finding.rule, finding.title, finding.location), finding)
 
-    observed, merged = merge_findings(judgement.findings, list(found.values()))
-    kept = []
+    _, merged = merge_findings(judgement.findings, list(found.values()))
+    standing = []
     for finding, original in zip(merged, found.values(), strict=True):
         hosts = [] if finding.launch is None else context.hosts_of_launch(finding.launch)
         if finding is not original or not is_disproved(finding, hosts):
-            kept.append(finding)
+            standing.append(original)
     # A disproved finding explains nothing, so what it had displaced comes back.
-    observed, _ = merge_findings(judgement.findings, kept)
+    observed, kept = merge_findings(judgement.findings, standing)
     findings = most_severe_first([*kept, *observed])
     return ScriptFindings(judgement._replace(findings=findings, unchecked=unchecked), kept, private)
 
