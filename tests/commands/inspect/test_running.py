@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from rankdoctor.cli.reporting import Reporting
-from rankdoctor.model.live import Builds, Frame, HostSample, JobSample, Output, Process, Refusal
+from rankdoctor.model.live import Builds, Frame, HostSample, JobSample, Output, Process, Progress, Refusal
 from rankdoctor.model.questions import MpiLibrary
 from rankdoctor.model.report import RankGroup, StackFrame
 from rankdoctor.model.slurm_job import LogFile
@@ -137,9 +137,13 @@ def test_text_says_once_where_each_group_is():
 
 def test_output_during_the_window_shows_progress_where_stacks_cannot():
     sample = without_ptrace(recordings()["openmpi-ok"])
-    for offset, verdict in ((1, "pass"), (-1, "incomplete")):
-        output = {"stdout": Output("/shared/log", sample.hosts[0].started + offset)}
-        assert summarize(inspect(change_ranks(sample, lambda _, output=output: output))) == (verdict, [])
+    for offset, written, verdict in ((1, 9, "pass"), (-1, 9, "incomplete"), (1, 0, "incomplete")):
+
+        def write(number, offset=offset, written=written):
+            progress = Progress(0, 0, 0, 0), Progress(3, 3, 0, written if number == 0 else 0)
+            return {"stdout": Output("/shared/log", sample.hosts[0].started + offset), "progress": progress}
+
+        assert summarize(inspect(change_ranks(sample, write))) == (verdict, [])
 
 
 def test_the_text_stays_short_for_many_ranks_at_many_places():

@@ -140,7 +140,7 @@ def _examine(target: Target, seconds: float, options: Options) -> SampledJob:
     if diagnosis.state == "undecided" and not diagnosis.causes:
         if not diagnosis.groups and (waiting := describe_waiting_agents(sample)):
             diagnosis = replace(diagnosis, summary=waiting)
-        elif output.has_grown:
+        elif output.has_grown and _may_come_from_ranks(sample):
             diagnosis = replace(diagnosis, state="progressing", summary="the job wrote output while it was sampled")
         elif not diagnosis.groups and (name := _find_busy_process(sample)):
             diagnosis = replace(
@@ -149,6 +149,16 @@ def _examine(target: Target, seconds: float, options: Options) -> SampledJob:
         elif diagnosis.groups and all(group.state == "exited" for group in diagnosis.groups):
             diagnosis = replace(diagnosis, summary="its ranks exited while they were sampled; inspect it again")
     return SampledJob(sample, diagnosis, output.quote_last_lines(diagnosis.causes))
+
+
+def _may_come_from_ranks(sample: JobSample) -> bool:
+    """Tell whether the ranks may have written the new output. A script often runs a monitor beside them."""
+    processes = [each for host in sample.hosts for each in host.processes if each.role in ("rank", "child")]
+    for process in processes:
+        counts = [each.written_bytes for each in process.progress]
+        if not counts or counts[0] is None or counts[0] != counts[-1]:
+            return True
+    return not processes
 
 
 def _find_busy_process(sample: JobSample) -> str | None:
