@@ -6,6 +6,8 @@ from itertools import groupby
 
 from rankdoctor.model.report import Finding
 
+_MOST_RANGES = 8
+
 
 def folded(hosts: Iterable[str]) -> str:
     """Fold host names into a list such as `gpu[02-04]`, which Slurm and ClusterShell accept."""
@@ -26,3 +28,14 @@ def ranges(numbers: Iterable[int]) -> str:
     """Fold numbers into ranges, such as `0-3,8`."""
     runs = ([number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda p: p[1] - p[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def name_ranks(numbers: Iterable[int | None]) -> str:
+    """Return `rank 2` or `ranks 0-1,3`, cut short where the list is long."""
+    known = {number for number in numbers if number is not None}
+    if not known:
+        return "the program"
+    parts = ranges(known).split(",")
+    if len(parts) > _MOST_RANGES:
+        return f"{len(known)} ranks ({','.join(parts[:_MOST_RANGES])},...)"
+    return f"{'rank' if len(known) == 1 else 'ranks'} {','.join(parts)}"

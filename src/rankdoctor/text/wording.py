@@ -25,3 +25,11 @@ def listed(names: Iterable[str], most: int = 5, last: str = "and") -> str:
     if len(quoted) > most:
         quoted[most - 1 :] = [f"{len(quoted) - most + 1} more"]
     return f" {last} ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+
+
+def name_duration(seconds: float) -> str:
+    """Return `3 seconds`, `14 minutes` or the like."""
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{round(seconds / length)} {unit}"
+    return "1 second" if seconds < 1.5 else f"{round(seconds)} seconds"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rankdoctor.analysis.hang.diagnose import diagnose
 from rankdoctor.analysis.hang.places import Places
-from rankdoctor.model.live import Frame, SilentHost
+from rankdoctor.model.live import Frame, SilentHost, StackCount
 from tests.analysis.hang.recordings import change_processes, marked_line, recordings, with_window, without_ptrace
 
 
@@ -259,6 +259,21 @@ def change_odd_stacks(sample, change):
         return replace(process, threads=(replace(main, native=native),))
 
     return replace(change_rank_2(sample, point_to_changed), stacks=stacks)
+
+
+def test_the_messages_of_mpi4pys_allreduce_count_as_one_collective():
+    calls = ("MPI_Recv", "MPI_Bcast", "MPI_Finalize", "MPI_Bcast")
+    stacks = [(Frame(call, library="/lib/libmpi.so.12"),) for call in calls] + [(Frame("main", "/shared/sim.py", 9),)]
+
+    def wait(process):
+        python = () if process.rank.number == 2 else (StackCount(4, 48),)
+        main = replace(process.threads[0], native=(StackCount(process.rank.number, 48),), python=python)
+        return replace(process, threads=(main,))
+
+    sample = change_processes(recordings()["openmpi-finalize"], lambda each: each.rank and wait(each))
+    [cause] = diagnose(replace(sample, stacks=tuple(stacks))).causes
+    assert (cause.severity, cause.ranks) == ("error", (2,))
+    assert "ranks 0-1,3 wait in `an MPI collective`" in cause.title
 
 
 def test_a_stack_that_ends_inside_mpi_is_a_wait():

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from rankdoctor.analysis.hang.places import Place, Places
-from rankdoctor.analysis.hang.wording import name_duration
 from rankdoctor.model.live import Frame, HostSample, Process, Thread, Wait
+from rankdoctor.text.wording import name_duration
 
 PAUSE_SECONDS = 30.0
 """A healthy rank may sleep, or wait for a server, this long without waking up."""

@@ -36,6 +36,11 @@ def _blame_odd(odd: list[RankView], title: str) -> Cause:
         advice = "check that the other side makes the matching call, with the same peer and tag"
     if odd and odd[0].location:
         advice += f"; look for a branch before the call{name_place(odd[0].location)} that the other ranks did not take"
+    elif odd and odd[0].process.builds and "mpi4py" in odd[0].process.builds.packages:
+        advice = (
+            "look for an exception in this rank's output, since it seems to have left its program; "
+            "`python -m mpi4py` ends the whole job when one rank raises"
+        )
     return blame("collective-mismatch", odd, title, "likely", advice)
 
 

@@ -8,8 +8,9 @@ from rankdoctor.analysis.hang.conditions import PAUSE_SECONDS, POLLING_SECONDS, 
 from rankdoctor.analysis.hang.diagnosis import Cause, CauseKind
 from rankdoctor.analysis.hang.launch import Launch
 from rankdoctor.analysis.hang.ranks import RankView
-from rankdoctor.analysis.hang.wording import name_place, name_ranks, say
+from rankdoctor.analysis.hang.wording import name_place, say
 from rankdoctor.model.report import Confidence
+from rankdoctor.render.hosts import name_ranks
 
 _MOST_CAUSES = 8
 _LEAST_REPEATS = 2

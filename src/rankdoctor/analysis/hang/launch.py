@@ -6,9 +6,9 @@ from functools import cached_property
 from rankdoctor.analysis.hang.collectives import Meeting, WaitGraph
 from rankdoctor.analysis.hang.conditions import PAUSE_SECONDS, TIMEOUT_SECONDS
 from rankdoctor.analysis.hang.ranks import RankView
-from rankdoctor.analysis.hang.wording import name_duration
 from rankdoctor.model.live import JobSample
 from rankdoctor.model.report import Severity
+from rankdoctor.text.wording import name_duration
 
 _SILENCE_DISCOUNT = 10
 """Healthy jobs are silent for long, so silence counts for this much less than a wait that was seen."""

@@ -10,6 +10,7 @@ from rankdoctor.model.live import Frame, HostSample, JobSample, Process, Rank, T
 
 _SPINNING_LIBRARY = re.compile(r"/(libmpi(ch|_\w+)?[-.]|libcuda\.so|libamdhip64\.)[^/]*$")
 _WAKEUPS_OF_PROGRESS = 4
+_COMPOSITE_CALL = Call("an MPI collective", "collective")
 
 
 @dataclass(eq=False)
@@ -80,7 +81,25 @@ def view_worlds(sample: JobSample, places: Places) -> dict[str, list[RankView]]:
                 view = RankView(process.rank, host, process, condition)
                 _read_stacks(view, places)
                 worlds[process.rank.world].append(view)
+    for views in worlds.values():
+        _join_composite_calls(views)
     return worlds
+
+
+def _join_composite_calls(views: list[RankView]) -> None:
+    """Give one call to the ranks that wait at one Python line, some in a broadcast and the others for a message.
+
+    mpi4py builds its `allreduce` of Python objects from messages, followed by a broadcast of the result.
+    """
+    by_line: defaultdict[Place | None, dict[RankView, Call]] = defaultdict(dict)
+    for view in views:
+        if view.call and view.main and view.main.python:
+            by_line[view.place][view] = view.call
+    for calls in by_line.values():
+        others = [call for call in calls.values() if not call.name.startswith("MPI_Bcast")]
+        if 0 < len(others) < len(calls) and all(call.kind in ("receive", "send") for call in others):
+            for view in calls:
+                view.call = _COMPOSITE_CALL
 
 
 def _read_stacks(view: RankView, places: Places) -> None:

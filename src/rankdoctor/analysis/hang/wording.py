@@ -4,20 +4,7 @@ import os
 from collections.abc import Iterable
 
 from rankdoctor.model.live import Frame
-from rankdoctor.render.hosts import ranges
-
-_MOST_RANGES = 8
-
-
-def name_ranks(numbers: Iterable[int | None]) -> str:
-    """Return `rank 2` or `ranks 0-1,3`, cut short where the list is long."""
-    known = {number for number in numbers if number is not None}
-    if not known:
-        return "the program"
-    parts = ranges(known).split(",")
-    if len(parts) > _MOST_RANGES:
-        return f"{len(known)} ranks ({','.join(parts[:_MOST_RANGES])},...)"
-    return f"{'rank' if len(known) == 1 else 'ranks'} {','.join(parts)}"
+from rankdoctor.render.hosts import name_ranks
 
 
 def say(numbers: Iterable[int | None], predicate: str) -> str:
@@ -28,14 +15,6 @@ def say(numbers: Iterable[int | None], predicate: str) -> str:
         verb = {"is": "are", "has": "have", "was": "were"}.get(verb, verb.removesuffix("s"))
         predicate = verb + space + rest.replace(" its ", " their ").replace("its ", "their ", rest.startswith("its "))
     return f"{name_ranks(numbers)} {predicate}"
-
-
-def name_duration(seconds: float) -> str:
-    """Return `3 seconds`, `14 minutes` or the like."""
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{round(seconds / length)} {unit}"
-    return "1 second" if seconds < 1.5 else f"{round(seconds)} seconds"
 
 
 def name_place(frame: Frame | None) -> str:

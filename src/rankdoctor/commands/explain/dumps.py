@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from rankdoctor.analysis.hang.diagnose import diagnose
 from rankdoctor.analysis.hang.findings import SampledJob
-from rankdoctor.analysis.hang.wording import name_ranks
 from rankdoctor.commands.hang_report import report_sample
 from rankdoctor.engine.judge import most_severe_first
 from rankdoctor.logs.dumps import DumpSet, UnclearNames, read_dumps
 from rankdoctor.model.report import Finding, Report, Unchecked, verdict_of
+from rankdoctor.render.hosts import name_ranks
 
 _MOST_REASONS = 4
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rankdoctor.analysis.hang.wording import name_ranks
 from rankdoctor.model.live import JobSample, Source
 from rankdoctor.model.report import Unchecked
+from rankdoctor.render.hosts import name_ranks
 
 _SOURCES: dict[Source, str] = {
     "proc": "the /proc files",

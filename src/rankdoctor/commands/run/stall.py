@@ -23,6 +23,7 @@ from rankdoctor.commands.run.subprocesses import (
     say,
     signal_on_parent_exit,
 )
+from rankdoctor.text.wording import name_duration
 from rankdoctor.text.words import Argv
 
 if TYPE_CHECKING:
@@ -117,11 +118,11 @@ class _Watcher:
                 # The limit may have been raised meanwhile.
                 self._limit = _ask_for_limit()
                 if (left := self._limit - time.monotonic()) <= lead + 2 * _LONGEST_TICK:
-                    is_hung = self._inspect(f"Slurm's time limit is {_name_duration(max(0, left))} away")
+                    is_hung = self._inspect(f"Slurm's time limit is {name_duration(max(0, left))} away")
                     schedule.note_inspection(max(self._silence, seconds), is_hung)
                     lead = -math.inf
             elif self._silence >= schedule.due:
-                is_hung = self._inspect(f"no output for {_name_duration(self._silence)}", schedule.is_repeat)
+                is_hung = self._inspect(f"no output for {name_duration(self._silence)}", schedule.is_repeat)
                 schedule.note_inspection(self._silence, is_hung)
 
     def _has_new_output(self) -> bool:
@@ -184,12 +185,6 @@ def _publish(reason: str, report: "Report", options: RunOptions) -> None:
     if options.write_to_log:
         options.write_to_log(report)
     options.write(report, None)
-
-
-def _name_duration(seconds: float) -> str:
-    from rankdoctor.analysis.hang.wording import name_duration
-
-    return name_duration(seconds)
 
 
 def _is_stopped(pid: int) -> bool:
