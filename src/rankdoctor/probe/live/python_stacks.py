@@ -22,7 +22,7 @@ Stack = Tuple[Tuple[str, Optional[str], Optional[int], Optional[str]], ...]
 ThreadStacks = Dict[Tuple[Optional[int], str], "Counter[Stack]"]
 """By the thread's id in the kernel, if py-spy knows it, and its name in Python."""
 
-_SAMPLES = 45
+_SAMPLES = 30
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360, "s390x": 350}
 _PR_SET_PDEATHSIG = 1
 _MAX_TID = 1 << 22

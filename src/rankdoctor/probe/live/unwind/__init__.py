@@ -5,6 +5,7 @@ that was inlined, or that ended in a tail call, has no frame of its own. On aarc
 under emulation, but reading a live process has not been run.
 """
 
+import contextlib
 import os
 import threading
 from typing import Any, Dict, List, Optional, Set, Tuple
@@ -24,6 +25,7 @@ class Unwinder:
     def __init__(self) -> None:
         self._files: Dict[object, ObjectFile] = {}
         self._modules: Dict[ObjectFile, Module] = {}
+        self._memories: Dict[int, Memory] = {}
 
     def stack(self, pid: int, tid: Optional[int] = None, timeout: float = 5.0) -> Json:
         """Return the `frames` of a thread, whether they are `complete`, and the seconds for which it was `paused`.
@@ -61,10 +63,24 @@ class Unwinder:
         return self._modules[file], file.address_of(address - mapping.start + mapping.offset)
 
     def _stack(self, pid: int, tid: int) -> Json:
+        """Read a stack. Listing the mappings costs as much as the rest, so the last list is used while it serves."""
+        memory = self._memories.pop(pid, None)
+        stack = None
+        if memory:
+            with contextlib.suppress(*MALFORMED):
+                stack = self._read_stack(memory, tid)
+        if not (memory and stack and stack["complete"]):
+            memory = Memory(pid)
+            stack = self._read_stack(memory, tid)
+        if stack["complete"]:
+            self._memories[pid] = memory
+        return stack
+
+    def _read_stack(self, memory: Memory, tid: int) -> Json:
         machine = os.uname().machine
         if machine not in ARCHITECTURES:
             raise OSError(f"native stacks cannot be read on {machine}")
-        architecture, memory = ARCHITECTURES[machine], Memory(pid)
+        architecture = ARCHITECTURES[machine]
         thread = Thread(memory, tid, architecture)
         frames: List[Json] = []
         pages: Set[int] = set()
