@@ -171,6 +171,16 @@ def test_slurm_and_launchers_inside_it(slurm_cluster):
     assert places(meet(slurm_cluster, [], inside="sbatch")) == [("gpu01", "0 1 0 1 0 0")]
 
 
+@pytest.mark.thorough
+def test_slurm_gives_the_address_of_a_node_whose_name_does_not_resolve(slurm_cluster):
+    slurm_cluster.as_root("scontrol update NodeName=gpu02 NodeAddr=127.0.0.9", ["gpu01"])
+    slurm_cluster.write("/etc/hosts", slurm_cluster.must("grep -v gpu02 /etc/hosts"), hosts=["gpu01"])
+    step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_STEP_NODELIST": "gpu[02,01]", "SLURMD_NODENAME": "gpu01"}
+    task = {"SLURM_PROCID": 1, "SLURM_NTASKS": 2, "SLURM_STEP_NUM_TASKS": 2, "SLURM_LOCALID": 0, "SLURM_NODEID": 1}
+
+    assert slurm_cluster.must([*EXEC, "printenv", "MASTER_ADDR"], env=step | task) == "127.0.0.9\n"
+
+
 def test_jobs_on_one_host_get_ports_of_their_own(cluster):
     require.programs("mpiexec.mpich")
     jobs = [meet(cluster, ["mpiexec.mpich", "-n", "2"]) for _ in range(3)]
