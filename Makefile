@@ -36,7 +36,7 @@ envs: .venv/.dev
 	$(BIN)/python -m tests.support.envs $(ENVS)
 
 bench: .venv/.dev
-	$(BIN)/python -m tests.support.envs torch-cuda
+	$(BIN)/python -m tests.support.envs torch-cuda torch-cpu
 	$(BIN)/python -m benchmarks.check_speed
 	$(BIN)/python -m benchmarks.libs_speed
 	$(BIN)/python -m benchmarks.judge_speed
@@ -44,6 +44,10 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.run_speed
 	$(BIN)/python -m benchmarks.lint_speed
 	$(BIN)/python -m benchmarks.image_speed
+	$(BIN)/python -m benchmarks.hang_speed
+	$(BIN)/python -m benchmarks.dump_speed --peer-ranks 128
+	$(BIN)/python -m benchmarks.stack_speed
+	$(BIN)/python -m benchmarks.inspect_speed
 
 setup: .venv/.dev $(MPI)/.installed
 
