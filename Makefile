@@ -45,7 +45,7 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.lint_speed
 	$(BIN)/python -m benchmarks.image_speed
 	$(BIN)/python -m benchmarks.hang_speed
-	$(BIN)/python -m benchmarks.dump_speed --peer-ranks 128
+	$(BIN)/python -m benchmarks.dump_speed
 	$(BIN)/python -m benchmarks.stack_speed
 	$(BIN)/python -m benchmarks.inspect_speed
 
