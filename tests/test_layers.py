@@ -91,3 +91,8 @@ def test_the_probe_needs_the_standard_library_alone():
         outside = {name.partition(".")[0] for name, _ in imported(module) if package_of(name) != "probe"}
         assert outside <= sys.stdlib_module_names, module
         assert "import rankdoctor" not in (text := MODULES[module].read_text()) and "from rankdoctor" not in text
+
+
+def test_a_command_loads_the_rules_that_declare_its_facts():
+    for reads in {rule.reads for rule in rules().values()}:
+        assert list(rules(reads)) == [rule.id for rule in rules().values() if rule.reads == reads]

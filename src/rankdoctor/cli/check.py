@@ -70,11 +70,11 @@ def check(
     Exit status: 0 pass, 1 an error was found, 2 bad usage, 3 incomplete, 70 a fault in rankdoctor.
     """
     from rankdoctor.commands import check as workflow
-    from rankdoctor.engine.discovery import rules
+    from rankdoctor.engine.discovery import rule_ids
     from rankdoctor.launch.grammar import UsageError
     from rankdoctor.render.progress import Progress
 
-    reporting.require_known(rules())
+    reporting.require_known(rule_ids())
     reporting.require_apart([save, against, *files_named_in(command)])
     if save and reporting.output and os.path.realpath(save) == os.path.realpath(reporting.output.path):
         raise click.BadParameter(f"{save!r} is also the file for --save", param_hint="--output")

@@ -41,9 +41,9 @@ def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str,
     except BadSignatures as error:
         raise click.UsageError(printable(str(error))) from None
     if not catalog().by_id().keys() >= {*reporting.ignored}:
-        from rankdoctor.engine.discovery import rules
+        from rankdoctor.engine.discovery import rule_ids
 
-        reporting.require_known({*catalog().by_id(), *rules()})
+        reporting.require_known({*catalog().by_id(), *rule_ids()})
     explainer.read(paths)
     reporting.require_apart([*explainer.ledger.paths, *explainer.dumps])
     for each in explainer.unreadable:

@@ -41,7 +41,7 @@ def inspect(pid: int | None, seconds: float | None, reporting: Reporting, job_id
     """
     from rankdoctor.commands.inspect import NotInspectable, Options, inspect_job, inspect_process
     from rankdoctor.data.signatures import BadSignatures
-    from rankdoctor.engine.discovery import rules
+    from rankdoctor.engine.discovery import rule_ids
     from rankdoctor.logs.catalog import catalog
     from rankdoctor.logs.manual import manual
     from rankdoctor.render.progress import Progress
@@ -53,7 +53,7 @@ def inspect(pid: int | None, seconds: float | None, reporting: Reporting, job_id
     options = Options(seconds, reporting.ignored, reporting.strict, on_logs=reporting.require_apart)
     try:
         if reporting.ignored:
-            reporting.require_known({*rules(), *catalog().by_id()})
+            reporting.require_known({*rule_ids(), *catalog().by_id()})
         with Progress() as progress:
             if pid is not None:
                 report = inspect_process(pid, options, progress.show)
@@ -68,7 +68,7 @@ def inspect(pid: int | None, seconds: float | None, reporting: Reporting, job_id
         click.echo(f"rankdoctor: {error}", err=True)
         sys.exit(BAD_INPUT)
     reporting.require_apart(report.files)
-    signatures = {finding.rule for finding in report.findings} - rules().keys()
+    signatures = {finding.rule for finding in report.findings} - rule_ids()
     known = catalog().by_id() if signatures else {}
     reporting.finish(report, manuals={name: manual(known[name]) for name in signatures if name in known})
 

@@ -58,12 +58,12 @@ def lint(
     Exit status: 0 pass, 1 an error was found, 2 bad usage or input, 3 incomplete, 70 a fault in rankdoctor.
     """
     from rankdoctor.commands import lint as workflow
-    from rankdoctor.engine.discovery import rules
+    from rankdoctor.engine.discovery import rule_ids
     from rankdoctor.launch.grammar import UsageError
     from rankdoctor.render.progress import Progress
     from rankdoctor.render.safe import printable
 
-    reporting.require_known(rules())
+    reporting.require_known(rule_ids())
     reporting.require_apart([*paths, *images])
 
     def on_files_found(files: list[str]) -> None:

@@ -16,10 +16,10 @@ def report(reporting: Reporting, file: str) -> None:
     Exit status: 0 pass, 1 an error was found, 2 FILE cannot be read, 3 incomplete, 70 a fault in rankdoctor.
     """
     from rankdoctor.commands import report as workflow
-    from rankdoctor.engine.discovery import rules
+    from rankdoctor.engine.discovery import rule_ids
     from rankdoctor.snapshot.file import SnapshotError
 
-    reporting.require_known(rules())
+    reporting.require_known(rule_ids())
     reporting.require_apart([file])
     try:
         judged = workflow.report(file, reporting.ignored, reporting.strict)

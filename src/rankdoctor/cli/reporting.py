@@ -117,11 +117,11 @@ def require_standard_output() -> None:
         raise BadInput("cannot write to standard output: it is closed")
 
 
-def rule_ids(_ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
+def complete_rule_id(_ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
     """Return the rule ids that begin with `start`, for shell completion."""
-    from rankdoctor.engine.discovery import rules
+    from rankdoctor.engine.discovery import rule_ids
 
-    return sorted(name for name in rules() if name.startswith(start))
+    return sorted(name for name in rule_ids() if name.startswith(start))
 
 
 def creatable(_ctx: click.Context, _param: click.Parameter, path: str | None) -> str | None:
@@ -143,7 +143,9 @@ def reporting_options(command: Callable[..., None]) -> Callable[..., None]:
         help="Write the report to FILE.",
     )
     @click.option("--anonymize", is_flag=True, help="Replace user names, home directories, hosts and addresses.")
-    @click.option("--ignore", "ignored", metavar="RULE", multiple=True, shell_complete=rule_ids, help="Skip this rule.")
+    @click.option(
+        "--ignore", "ignored", metavar="RULE", multiple=True, shell_complete=complete_rule_id, help="Skip this rule."
+    )
     @click.option("--strict", is_flag=True, help="Count warnings as errors.")
     @click.option("--verbose", "-v", is_flag=True, help="Also show notes, what passed and what was not checked.")
     @wraps(command)

@@ -2,11 +2,11 @@
 
 import click
 
-from rankdoctor.cli.reporting import require_standard_output, rule_ids
+from rankdoctor.cli.reporting import complete_rule_id, require_standard_output
 
 
 @click.command(short_help="List the rules and log signatures, or show one's manual page.")
-@click.argument("rule_id", metavar="[ID]", required=False, shell_complete=rule_ids)
+@click.argument("rule_id", metavar="[ID]", required=False, shell_complete=complete_rule_id)
 def rules(rule_id: str | None) -> None:
     """List the rules and the log signatures of `explain`, or show one's manual page."""
     from difflib import get_close_matches

@@ -61,11 +61,11 @@ def run(
     from rankdoctor.commands.run.subprocesses import say
 
     if reporting.ignored:
-        from rankdoctor.engine.discovery import rules
+        from rankdoctor.engine.discovery import rule_ids
         from rankdoctor.logs.catalog import catalog
 
-        if any(name not in rules() for name in reporting.ignored):
-            reporting.require_known([*rules(), *catalog().by_id()])
+        if any(name not in rule_ids() for name in reporting.ignored):
+            reporting.require_known([*rule_ids(), *catalog().by_id()])
     reporting.require_apart(files_named_in(command))
 
     def write(report: "Report", manuals: Mapping[str, str] | None) -> None:

@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.session import Session
 from rankdoctor.engine.context import JobContext, Shell, Stage
-from rankdoctor.engine.discovery import rules
+from rankdoctor.engine.discovery import load_rule, rule_ids, rules
 from rankdoctor.engine.judge import Judgement
 from rankdoctor.engine.links import Links
 from rankdoctor.engine.loop import ask_and_judge
 from rankdoctor.engine.prover import Checked, Command, Prover
 from rankdoctor.launch.discovery import reaches_hosts
 from rankdoctor.launch.grammar import UsageError
-from rankdoctor.launch.job import read_job
+from rankdoctor.launch.job import nodes_of, read_job
 from rankdoctor.launch.remote.hostlist import HostList, read_nodeset
 from rankdoctor.launch.revision import Revision
 from rankdoctor.launch.shell.script import Submitter
@@ -31,7 +31,6 @@ from rankdoctor.model.questions import Question
 from rankdoctor.model.report import Finding, Private, Report, Unchecked, verdict_of
 from rankdoctor.probe.secrets import MASK, is_secret
 from rankdoctor.redact.jobs import JobContents
-from rankdoctor.redact.private import nodes_of
 from rankdoctor.render.hosts import excluded
 from rankdoctor.text.words import as_typed
 
@@ -78,7 +77,7 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
     if not command and (options.imports or not hosts):
         command = _this_python(options.imports)
     with closing(Session(options.seconds, options.submit, options.queue_seconds, progress)) as session:
-        session.meanwhile = rules
+        session.meanwhile = partial(rules, "ranks", "both")
         progress("looking at what the ranks see")
         recorder = _recorder(session) if options.describe or options.against or options.keep else None
         examined = _examine(Revision(command), hosts, session, options, [Inventory()] if hosts else [], recorder)
@@ -191,7 +190,8 @@ def _for_prover(examined: _Examined) -> Checked:
     context, judgement = examined.context, examined.judgement
     real = not any(group.modelled or context.probe_results[group].breakdown for group in context.job.groups)
     hosts = {host.name for host in context.hosts if not host.group.modelled}
-    stops = frozenset(rule.id for rule in rules().values() if rule.stage == Stage.LAUNCH)
+    found = {finding.rule for finding in judgement.findings} & rule_ids()
+    stops = frozenset(name for name in found if load_rule(name).stage == Stage.LAUNCH)
     return Checked(judgement.findings, judgement.unchecked, hosts, real, stops, tuple(context.job.root.words))
 
 

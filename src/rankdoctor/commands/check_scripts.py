@@ -13,7 +13,7 @@ from rankdoctor.engine.judge import Judgement, most_severe_first
 from rankdoctor.engine.merging import merge_findings, with_counterparts
 from rankdoctor.jobfiles.edits import applied
 from rankdoctor.jobfiles.workload import Invocation
-from rankdoctor.launch.job import Job
+from rankdoctor.launch.job import Job, nodes_of
 from rankdoctor.launch.launcher import Path
 from rankdoctor.launch.revision import Revision, differences, edited, superseded
 from rankdoctor.launch.shell import script as launched
@@ -23,7 +23,6 @@ from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Evidence, Finding, Fix, Private
 from rankdoctor.probe.secrets import MASK
-from rankdoctor.redact.private import nodes_of
 from rankdoctor.text.source import Source
 
 _READ_BY_LAUNCHERS = ("PET_", "ACCELERATE_", "OMPI_MCA_", "PRTE_MCA_", "SLURM_", "SRUN_")

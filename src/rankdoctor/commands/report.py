@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from rankdoctor import __version__
-from rankdoctor.engine.discovery import rules
+from rankdoctor.engine.discovery import rule_ids
 from rankdoctor.engine.judge import Judgement, most_severe_first
 from rankdoctor.engine.merging import merge_findings, with_counterparts
 from rankdoctor.engine.prover import Checked, Prover
@@ -56,7 +56,7 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
     findings += [
         replace(each, evidence=(*each.evidence, remark))
         for each in earlier.values()
-        if (each.rule, each.subject, each.launch) not in now and not (is_whole and each.rule in rules())
+        if (each.rule, each.subject, each.launch) not in now and not (is_whole and each.rule in rule_ids())
     ]
     has_new_error = any(_identity(each) not in earlier for each in findings if each.severity == "error")
     shown = {fix for each in findings for fix in each.fixes}

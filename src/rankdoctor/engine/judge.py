@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.engine.coverage import coverage
-from rankdoctor.engine.discovery import Reads, Rule, rules
+from rankdoctor.engine.discovery import Reads, Rule, load_rule, rules
 from rankdoctor.engine.setup_failures import causes_first
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -38,8 +38,8 @@ def judge(
     `failures` holds the questions that raised an exception. A rule that asks one of them counts as not checked.
     """
     outcomes: list[Outcome] = []
-    applicable = ("files" if context.model else "ranks", "both")
-    for rule in (each for each in rules().values() if each.reads in applicable and each.id not in ignored):
+    applicable = rules("files" if context.model else "ranks", "both")
+    for rule in (each for each in applicable.values() if each.id not in ignored):
         own = _outcomes_of(rule, context, failures or {})
         if not context.model:
             own = [_unless_about_a_stream(each, rule) for each in own]
@@ -71,8 +71,8 @@ def judge(
 def judge_existing_job(reads: Reads, facts: object, ignored: Collection[str] = ()) -> Judgement:
     """Run the rules of `inspect` that read this kind of facts. They are given all of them at once, and ask nothing."""
     outcomes: list[Outcome] = []
-    for rule in rules().values():
-        if rule.reads == reads and rule.id not in ignored:
+    for rule in rules(reads).values():
+        if rule.id not in ignored:
             outcomes += _outcomes_of(rule, facts, {})
     return Judgement(
         most_severe_first([each for each in outcomes if isinstance(each, Finding)]),
@@ -119,7 +119,7 @@ def is_as_severe(one: Finding, other: Finding) -> bool:
 def _explains(cause: Finding, consequence: Finding) -> bool:
     """Tell whether `consequence` follows from `cause`, and so need not be reported."""
     as_severe = is_as_severe(cause, consequence)
-    return consequence.rule in rules()[cause.rule].explains and cause.launch == consequence.launch and as_severe
+    return consequence.rule in load_rule(cause.rule).explains and cause.launch == consequence.launch and as_severe
 
 
 def _merge_hosts(items: list[T]) -> list[T]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from rankdoctor.engine.discovery import rules
+from rankdoctor.engine.discovery import load_rule, rule_ids
 from rankdoctor.engine.judge import is_as_severe
 from rankdoctor.model.report import Finding
 
@@ -78,7 +78,7 @@ def _explains(cause: Finding, observed: Finding) -> bool:
     """Tell whether an observed finding is only a consequence of a fault in the script's text."""
     if cause.rule == "broken-continuation" and (observed.subject or "").isspace():
         return True  # The space after the backslash has become the name of the program or script.
-    is_consequence = cause.rule in rules() and observed.rule in rules()[cause.rule].explains
+    is_consequence = cause.rule in rule_ids() and observed.rule in load_rule(cause.rule).explains
     return is_consequence and cause.launch == observed.launch and is_as_severe(cause, observed)
 
 

@@ -188,3 +188,12 @@ def _may_be_launcher(words: Argv, point: LaunchPoint) -> bool:
     word = f"./{name}" if "/" not in words[0] and point.path[-1].launcher.finds_in_cwd else words[0]
     launcher_env = point.resolver.launcher_env(point.path[: fan_outs[0]], word, (), ())
     return launcher_env is not None and launcher_env.executable.kind == "script"
+
+
+def nodes_of(job: Job) -> list[tuple[Path, Launcher | Program]]:
+    """List every launcher and program of a job with its path, including those that belong to no group of ranks."""
+    nodes: list[tuple[Path, Launcher | Program]] = [((), job.root)]
+    for path, node in nodes:
+        if isinstance(node, Launcher):
+            nodes += [((*path, Step(node, branch)), child) for branch, child in enumerate(node.children)]
+    return nodes

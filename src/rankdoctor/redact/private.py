@@ -1,22 +1,14 @@
 """Finds the values that a job's author may not want to show, although no name marks them as credentials."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 
 from rankdoctor.data.variables import is_allowed
-from rankdoctor.launch.job import Job, starts_ranks
-from rankdoctor.launch.launcher import Launcher, Path, Program, Step
-from rankdoctor.launch.shell.script import ShellLauncher
-from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.report import Finding, Private
 from rankdoctor.redact.detect.arguments import (
-    first_own_argument,
     is_harmless,
     is_ordinary,
     split_argument,
-    unusual_strings,
     unusual_tokens,
 )
 from rankdoctor.redact.rewriting import parts
@@ -25,47 +17,6 @@ from rankdoctor.text.words import Expanded
 _SETTING = re.compile(r"(?<![^,=])([A-Za-z_]\w*)=([^,]+)")
 _PYTHON_COMMAND = re.compile(r"""(?:\w\.py|-m["',\s\0]{1,4}[\w.]+)["']?,?[ \0]((?:[^`;|&\n\\]|\\\n?){1,4000})""")
 _WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s\0"'\\,\[\]]+(?:,[^\s\0"'\\\[\]]+)*)""")
-
-
-def nodes_of(job: Job) -> list[tuple[Path, Launcher | Program]]:
-    """List every launcher and program of a job with its path, including those that belong to no group of ranks."""
-    nodes: list[tuple[Path, Launcher | Program]] = [((), job.root)]
-    for path, node in nodes:
-        if isinstance(node, Launcher):
-            nodes += [((*path, Step(node, branch)), child) for branch, child in enumerate(node.children)]
-    return nodes
-
-
-def of_job(job: Job) -> Iterator[Private]:
-    """Find the values in the arguments of a job's programs and scripts, and in the variables that its launchers set."""
-    found: list[Private] = []
-    needed: set[str] = set()
-    for _, node in nodes_of(job):
-        if isinstance(node, Program) and node.opaque:
-            # Its words may belong to a launcher or a shell, so only what looks like a password is private.
-            found += [*of_quoted_commands(" ".join(node.words)), *unusual(" ".join(node.words))]
-        elif isinstance(node, Program):
-            found += of_program(node.words)
-            needed.update(node.words[: first_own_argument(node.words)])
-        elif isinstance(node, ShellLauncher):
-            found += _of_arguments(node.words, len(node.words) - len(node.arguments))
-        elif not isinstance(node, ShellTextLauncher):
-            own = Counter(node.words) - Counter(word for child in node.children for word in child.words)
-            yield from of_settings(own)
-            needed.update(own)
-    # A value that is also a launcher's word or a program's name is needed to read the launch.
-    yield from (each for each in found if needed.isdisjoint((each.value, each.after + each.value)))
-
-
-def of_program(words: Sequence[str]) -> Iterator[Private]:
-    """Find the values in a program's own arguments, and in the code after `python -c`."""
-    if words and " " in words[0]:  # A manifest's command that was not split into words.
-        words = [*words[0].split(), *words[1:]]
-    first = first_own_argument(words)
-    if 2 <= first <= len(words) and words[first - 2] == "-c":
-        code = words[first - 1]
-        yield from (Private(code[start:end]) for start, end in unusual_strings(code))
-    yield from _of_arguments(words, first)
 
 
 def of_settings(words: Iterable[str]) -> Iterator[Private]:
@@ -88,7 +39,7 @@ def of_quoted_commands(text: str) -> Iterator[Private]:
         for before, word in zip(["", *words], words, strict=False):
             name, value = split_argument(word)
             if "$" not in value and (name or split_argument(before) == (before, "") != ("", "")):
-                yield from _of_argument(before, word)
+                yield from of_argument(before, word)
             elif value.isalnum() or len(words) > 1:
                 yield from unusual(value)
 
@@ -118,13 +69,8 @@ def unless_at_fault(values: Iterable[Private], findings: Sequence[Finding], host
     ]
 
 
-def _of_arguments(words: Sequence[str], first: int) -> Iterator[Private]:
-    for before, word in pairwise(words[first - 1 :]):
-        if not starts_ranks(word):
-            yield from _of_argument(before, word)
-
-
-def _of_argument(before: str, word: str) -> Iterator[Private]:
+def of_argument(before: str, word: str) -> Iterator[Private]:
+    """Find the value in one of a job's own arguments, given the word before it, unless it is plainly harmless."""
     name, value = split_argument(word)
     if is_harmless(value):
         return

@@ -5,12 +5,12 @@ from datetime import datetime, timezone
 
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.judge import Judgement
+from rankdoctor.launch.job import nodes_of
 from rankdoctor.launch.launcher import EnvResolver, Launcher, Path
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.model.report import Finding, Report
-from rankdoctor.redact.private import nodes_of
 from rankdoctor.redact.rewriting import Sharer
 from rankdoctor.snapshot.model import Expansion, Replayed, SkippedLines, Snapshot, StoredGroup, StoredLookup, place_of
 from rankdoctor.snapshot.reducing import reduce_snapshot

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rankdoctor.launch.job import Job
+from rankdoctor.launch.job import Job, nodes_of
 from rankdoctor.launch.shell.script import Submitter
 from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.model.launcher_env import LauncherEnv, Note
@@ -13,7 +13,7 @@ from rankdoctor.probe.secrets import MASK
 from rankdoctor.redact.detect.arguments import split_argument
 from rankdoctor.redact.jobs import JobContents
 from rankdoctor.redact.masking import Masker
-from rankdoctor.redact.private import nodes_of, unless_at_fault
+from rankdoctor.redact.private import unless_at_fault
 from rankdoctor.redact.reports import masked
 from rankdoctor.redact.rewriting import Rewriter
 from rankdoctor.redact.variables import VariableFilter

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rankdoctor.analysis.hang.findings import SampledJob
 from rankdoctor.collect.attach.collector import collect_launches
 from rankdoctor.engine.context import JobContext, Shell
-from rankdoctor.engine.discovery import rules
+from rankdoctor.engine.discovery import rule_ids
 from rankdoctor.engine.judge import most_severe_first
 from rankdoctor.engine.loop import ask_and_judge
 from rankdoctor.launch.job import Job
@@ -33,7 +33,7 @@ def add_environment_findings(report: Report, job: SampledJob, ignored: Collectio
         wanted |= _NCCL_RULES
     launches = Job(next(iter(collectors)).program, tuple(collectors))
     make_context = partial(JobContext, launches, Shell("", "/", {}))
-    _, judgement = ask_and_judge(collectors, make_context, {*ignored, *(rules().keys() - wanted)})
+    _, judgement = ask_and_judge(collectors, make_context, {*ignored, *(rule_ids() - wanted)})
     found = [weighed for finding in judgement.findings if (weighed := _weigh(finding, job))]
     errors = [finding for finding in found if finding.severity == "error"]
     others = [finding for finding in found if finding.severity != "error"]

@@ -15,7 +15,7 @@ from rankdoctor.commands.lint.pairing import Pairing
 from rankdoctor.commands.lint.patch import patch
 from rankdoctor.commands.lint.settings import Project
 from rankdoctor.commands.lint.surroundings import Images
-from rankdoctor.engine.discovery import rules
+from rankdoctor.engine.discovery import rule_ids
 from rankdoctor.images import Progress
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.model.own_faults import own_faults
@@ -49,7 +49,7 @@ def lint(paths: Sequence[str], options: Options, progress: Progress = lambda *_:
     """Lint the job files among these paths. Raises UsageError."""
     if options.fix and "-" in paths:
         raise UsageError("--fix cannot change standard input; --diff shows the edits")
-    project = Project(rules())
+    project = Project(rule_ids())
     inputs = Inputs(paths, project.excludes)
     options.found([*inputs.job_files, *project.files])
     images = Images(options.images, options.platforms, options.pull, progress)

@@ -21,7 +21,8 @@ from rankdoctor.jobfiles.workload import Workload
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.own_faults import own_faults
 from rankdoctor.model.report import Evidence, Finding, Location, Private, Unchecked
-from rankdoctor.redact.private import of_job, quoted_in
+from rankdoctor.redact.jobs import of_job
+from rankdoctor.redact.private import quoted_in
 from rankdoctor.text.traced import shown
 
 P = TypeVar("P", Location, Evidence)

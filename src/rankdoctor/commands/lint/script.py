@@ -10,7 +10,7 @@ from rankdoctor.commands.lint.fixer import Fixer
 from rankdoctor.commands.lint.pairing import Pairing
 from rankdoctor.commands.lint.settings import Project
 from rankdoctor.commands.lint.surroundings import Images
-from rankdoctor.engine.discovery import rules
+from rankdoctor.engine.discovery import rule_ids
 from rankdoctor.jobfiles import script
 from rankdoctor.jobfiles.workload import Invocation
 from rankdoctor.launch.grammar import UsageError
@@ -40,7 +40,7 @@ def lint_script(
     nothing = LintedScript([], [], [], {})
     what = f"the text of {source.path}"
     try:
-        project = Project(rules())
+        project = Project(rule_ids())
         # Options of `sbatch` make a batch script of a shell script that has no directives.
         is_job_file = script.claims(source) or (invocation.options and script.is_shell(source))
         if project.excludes(origin or source.path) or not is_job_file:
