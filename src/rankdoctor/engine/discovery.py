@@ -42,7 +42,8 @@ def rules(*reads: Reads) -> dict[str, Rule]:
 @cache
 def load_rule(name: str) -> Rule:
     module = importlib.import_module(_index()[name][0])
-    explains, reads = getattr(module, "EXPLAINS", ()), getattr(module, "READS", "ranks")
+    explains: tuple[str, ...] = getattr(module, "EXPLAINS", ())
+    reads: Reads = getattr(module, "READS", "ranks")
     return Rule(name, module.__doc__ or "", module.STAGE, module.judge, explains, reads)
 
 
