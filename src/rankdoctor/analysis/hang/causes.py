@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.hang.collectives import Meeting
+from rankdoctor.analysis.hang.collectives import Exchange
 from rankdoctor.analysis.hang.diagnosis import Cause, CauseKind
 from rankdoctor.analysis.hang.launch import Launch
 from rankdoctor.analysis.hang.ranks import RankView
@@ -59,10 +59,10 @@ def blame(kind: CauseKind, views: list[RankView], title: str, confidence: Confid
     return Cause(kind, "error", confidence, title, numbers_of(views), hosts_of(views), location, advice=advice)
 
 
-def weigh(cause: Cause, launch: Launch, patience: float, meetings: list[Meeting], evidence: list[str]) -> Cause:
+def weigh(cause: Cause, launch: Launch, patience: float, exchanges: list[Exchange], evidence: list[str]) -> Cause:
     """Add the evidence, and make the error a warning if a healthy job might also stand still for this long."""
-    severity, needed = launch.weigh(patience, meetings)
-    evidence = evidence + launch.describe_ages(meetings)
+    severity, needed = launch.weigh(patience, exchanges)
+    evidence = evidence + launch.describe_ages(exchanges)
     if severity == "error":
         return replace(cause, evidence=tuple(evidence))
     evidence.append("a healthy job can also pause in this way, so it is too early to call it hung")

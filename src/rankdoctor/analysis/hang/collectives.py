@@ -29,7 +29,7 @@ def name_operation(entry: Collective) -> str:
 
 
 @dataclass(eq=False)
-class Meeting:
+class Exchange:
     """One collective, or one message, that some ranks wait in."""
 
     name: str
@@ -48,7 +48,7 @@ class Meeting:
 
 @dataclass
 class WaitGraph:
-    meetings: list[Meeting] = field(default_factory=list)
+    exchanges: list[Exchange] = field(default_factory=list)
     longest_step: float = 0
     """The longest time between two collectives of one waiting rank."""
 
@@ -70,28 +70,28 @@ def build_graph(views: list[RankView], size: int, places: Places) -> WaitGraph:
     if not heads:
         return WaitGraph()
     groups = _index_groups(by_number, {(backend, entry.group) for backend, entry in heads.values()}, size)
-    meetings: dict[object, Meeting] = {}
+    exchanges: dict[object, Exchange] = {}
     for view, (backend, entry) in heads.items():
         group = groups[backend, entry.group]
         key = view if entry.is_p2p else (backend, entry.group, entry.collective_seq_id)
-        if key not in meetings:
-            meetings[key] = (
+        if key not in exchanges:
+            exchanges[key] = (
                 _describe_message(entry, group) if entry.is_p2p else _describe(entry, group, by_number, heads)
             )
-        meeting = meetings[key]
-        if entry.retired and len(meeting.variants) < 2:
+        exchange = exchanges[key]
+        if entry.retired and len(exchange.variants) < 2:
             continue
-        if not meeting.waiters:
-            meeting.repeats = _count_repeats(entry, group.entries.get(view.number or 0, []))
-        meeting.waiters.append(view)
+        if not exchange.waiters:
+            exchange.repeats = _count_repeats(entry, group.entries.get(view.number or 0, []))
+        exchange.waiters.append(view)
         view.waits, view.is_presumed = True, False
         view.collective = name_operation(entry) + ("" if entry.is_p2p else f" #{entry.collective_seq_id}")
         if entry.stack is not None and view.place is None:
             view.place = places.at(entry.stack)
         if entry.time_created_ns and not view.is_dump:
             age = view.host.started + view.host.seconds - entry.time_created_ns / 1e9
-            meeting.age = max(age, meeting.age or 0)
-    return WaitGraph([each for each in meetings.values() if each.waiters], _find_longest_step(next(iter(heads))))
+            exchange.age = max(age, exchange.age or 0)
+    return WaitGraph([each for each in exchanges.values() if each.waiters], _find_longest_step(next(iter(heads))))
 
 
 def _count_repeats(head: Collective, entries: list[Collective]) -> int:
@@ -150,21 +150,21 @@ def _name_group(name: str, group: _Group) -> str:
     return f"group {name}" + (f" ({group.description})" if group.description not in ("", "undefined") else "")
 
 
-def _describe_message(entry: Collective, group: _Group) -> Meeting:
+def _describe_message(entry: Collective, group: _Group) -> Exchange:
     """Describe a send or receive. torch names the peer by its place in the group: `recv 2<-3`."""
-    meeting = Meeting(f"the other end of `{name_operation(entry)}` in {_name_group(entry.group, group)}", size=2)
+    exchange = Exchange(f"the other end of `{name_operation(entry)}` in {_name_group(entry.group, group)}", size=2)
     peer = _PEER.search(entry.operation)
     if peer and group.members and int(peer[1]) < len(group.members):
-        meeting.absent.add(group.members[int(peer[1])])
-    return meeting
+        exchange.absent.add(group.members[int(peer[1])])
+    return exchange
 
 
 def _describe(
     head: Collective, group: _Group, by_number: dict[int, RankView], heads: dict[RankView, tuple[str, Collective]]
-) -> Meeting:
+) -> Exchange:
     sequence = head.collective_seq_id
     members = group.members or tuple(group.logs)
-    meeting = Meeting(f"collective {sequence} of {_name_group(head.group, group)}", size=len(members))
+    exchange = Exchange(f"collective {sequence} of {_name_group(head.group, group)}", size=len(members))
     calls, never_called = {}, []
     for number in members:
         entries = group.entries.get(number, [])
@@ -175,20 +175,20 @@ def _describe(
             backend, own_head = heads.get(by_number[number], ("", None))
             is_there = own_head and (own_head.group, own_head.collective_seq_id) == (head.group, sequence)
             if own_head is None or (backend != "gloo" and not (is_there and not own_head.is_p2p)):
-                meeting.absent.add(number)
+                exchange.absent.add(number)
         elif any(each.collective_seq_id >= sequence for each in entries):
-            meeting.finished.add(number)
+            exchange.finished.add(number)
         else:
-            meeting.absent.add(number)
+            exchange.absent.add(number)
             never_called.append(number)
-    meeting.variants = _tell_apart(calls)
+    exchange.variants = _tell_apart(calls)
     # A collective that has timed out is retired too: always under gloo, and under NCCL while a member is behind.
     may_have_failed = head.operation.startswith("gloo") or any(number in group.entries for number in never_called)
-    if may_have_failed or not _NEEDS_EVERYONE.match(name_operation(head)) or len(meeting.variants) > 1:
-        meeting.finished.clear()
-    elif meeting.finished:
-        meeting.absent.clear()
-    return meeting
+    if may_have_failed or not _NEEDS_EVERYONE.match(name_operation(head)) or len(exchange.variants) > 1:
+        exchange.finished.clear()
+    elif exchange.finished:
+        exchange.absent.clear()
+    return exchange
 
 
 def _tell_apart(calls: dict[RankView, Collective]) -> dict[str, list[RankView]]:
@@ -220,7 +220,7 @@ def _find_longest_step(view: RankView) -> float:
     return longest / 1e9
 
 
-def read_ras(views: list[RankView], sample: JobSample) -> list[Meeting]:
+def read_ras(views: list[RankView], sample: JobSample) -> list[Exchange]:
     """Mark the ranks whose NCCL counts moved, and return the communicators whose counts differ and stand still."""
     if len(sample.ras) < 2:
         return []
@@ -235,12 +235,12 @@ def read_ras(views: list[RankView], sample: JobSample) -> list[Meeting]:
                 if before.get((communicator.hash, rank.rank), rank.counts) != rank.counts:
                     view.advanced, view.waits, view.call = True, False, None
         counted.append((communicator, totals))
-    meetings = []
+    exchanges = []
     for communicator, totals in counted:
         least = min(totals.values(), default=0)
         ahead = [view for view, total in totals.items() if total > least and view.waits]
         behind = {view.number for view, total in totals.items() if total == least and view.number is not None}
         if ahead and not any(view.advanced for view in totals):
             name = f"collective {least + 1} of NCCL communicator {communicator.hash}"
-            meetings.append(Meeting(name, ahead, behind, size=communicator.size))
-    return meetings
+            exchanges.append(Exchange(name, ahead, behind, size=communicator.size))
+    return exchanges

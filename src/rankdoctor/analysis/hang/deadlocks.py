@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from rankdoctor.analysis.hang.causes import blame, describe_waiters, group_views, name_call, numbers_of, weigh
-from rankdoctor.analysis.hang.collectives import Meeting
+from rankdoctor.analysis.hang.collectives import Exchange
 from rankdoctor.analysis.hang.conditions import PAUSE_SECONDS, POLLING_SECONDS, TIMEOUT_SECONDS
 from rankdoctor.analysis.hang.diagnosis import Cause
 from rankdoctor.analysis.hang.holdups import blame_lock_holder, describe_stuck, find_lock_holder
@@ -19,14 +19,14 @@ _SAME_ORDER = "every rank must call the same collectives in the same order"
 def find_mismatches(launch: Launch) -> list[Cause]:
     """Report the collectives that the recorder shows to have been called in different ways."""
     causes = []
-    for meeting in [each for each in launch.graph.meetings if len(each.variants) > 1][:4]:
-        (usual, majority), *rest = sorted(meeting.variants.items(), key=lambda item: -len(item[1]))
+    for exchange in [each for each in launch.graph.exchanges if len(each.variants) > 1][:4]:
+        (usual, majority), *rest = sorted(exchange.variants.items(), key=lambda item: -len(item[1]))
         odd = [view for _, views in rest for view in views]
         calls = " and ".join(say(numbers_of(views), f"calls {label}") for label, views in rest[:2])
         title = f"{calls} while {say(numbers_of(majority), f'calls {usual}')}, so the job cannot continue"
-        cause = _blame_odd(odd if 2 * len(majority) > meeting.size else [], title)
-        evidence = [f"the ranks disagree about {meeting.name}", *describe_waiters(launch.waiters)]
-        causes.append(weigh(replace(cause, confidence="confirmed"), launch, 0, [meeting], evidence))
+        cause = _blame_odd(odd if 2 * len(majority) > exchange.size else [], title)
+        evidence = [f"the ranks disagree about {exchange.name}", *describe_waiters(launch.waiters)]
+        causes.append(weigh(replace(cause, confidence="confirmed"), launch, 0, [exchange], evidence))
     return causes
 
 
@@ -46,7 +46,7 @@ def _blame_odd(odd: list[RankView], title: str) -> Cause:
 
 def judge_deadlock(launch: Launch) -> list[Cause]:
     """Judge ranks that wait only for one another. One is named only if it departs from a clear majority."""
-    waiters, meetings = launch.waiters, launch.graph.meetings
+    waiters, exchanges = launch.waiters, launch.graph.exchanges
     if all(view.may_be_computing for view in waiters):
         return []
     evidence = describe_waiters(waiters)
@@ -60,7 +60,7 @@ def judge_deadlock(launch: Launch) -> list[Cause]:
         others = [view for view in waiters if view not in at_fault]
         usual = say(numbers_of(others), f"waits in `{name_call(others[0])}`")
         title = f"{say(numbers_of(odd), f'waits in `{name_call(odd[0])}`')} while {usual}, so the job cannot continue"
-        return [weigh(_blame_odd(odd, title), launch, 0, meetings, _describe_cycle(meetings) + evidence)]
+        return [weigh(_blame_odd(odd, title), launch, 0, exchanges, _describe_cycle(exchanges) + evidence)]
     title, advice = "the ranks wait for one another, and none of them can continue", _SAME_ORDER
     if any(view.call and view.call.kind in ("receive", "send") for view in waiters):
         advice = "check that each send has a receive with the same peer and tag, and that neither has to come first"
@@ -71,22 +71,22 @@ def judge_deadlock(launch: Launch) -> list[Cause]:
     cause = blame("deadlock", [], title, "likely", advice)
     if len({view.location for view in waiters}) == 1:
         cause = replace(cause, location=waiters[0].location)
-    return [weigh(cause, launch, patience, meetings, _describe_cycle(meetings) + evidence)]
+    return [weigh(cause, launch, patience, exchanges, _describe_cycle(exchanges) + evidence)]
 
 
-def _describe_cycle(meetings: list[Meeting]) -> list[str]:
-    return [say(meeting.absent, f"has not reached {meeting.name}") for meeting in meetings[:3] if meeting.absent]
+def _describe_cycle(exchanges: list[Exchange]) -> list[str]:
+    return [say(exchange.absent, f"has not reached {exchange.name}") for exchange in exchanges[:3] if exchange.absent]
 
 
 def _find_patience(launch: Launch, groups: list[list[RankView]]) -> float:
     """Return for how long a healthy job might be seen in these calls alone, and 0 if they cannot complete."""
-    waiters, meetings = launch.waiters, launch.graph.meetings
+    waiters, exchanges = launch.waiters, launch.graph.exchanges
     kinds = {view.call.kind if view.call else "unknown" for view in waiters}
-    if meetings and all(meeting.absent for meeting in meetings) and not any(view.is_presumed for view in waiters):
+    if exchanges and all(exchange.absent for exchange in exchanges) and not any(view.is_presumed for view in waiters):
         # A rank outside the graph that waits for its GPU may be at work.
         is_open = any(view.call and view.call.kind in ("device", "io") and not view.collective for view in waiters)
-        return POLLING_SECONDS if is_open or any(each.size == 2 and not each.variants for each in meetings) else 0
-    if meetings:
+        return POLLING_SECONDS if is_open or any(each.size == 2 and not each.variants for each in exchanges) else 0
+    if exchanges:
         return 0 if len(groups) > 1 and kinds <= {"collective", "receive", "send"} else PAUSE_SECONDS
     if kinds & {"device", "io"}:
         # A job that keeps its GPUs busy is nearly always seen waiting for them.
@@ -104,13 +104,13 @@ def _find_patience(launch: Launch, groups: list[list[RankView]]) -> float:
 
 
 def _find_odd_ranks(launch: Launch, groups: list[list[RankView]]) -> list[RankView]:
-    meetings = sorted(launch.graph.meetings, key=lambda meeting: -len(meeting.waiters))
-    if len(meetings) == 2 and sum(len(meeting.waiters) for meeting in meetings) == len(launch.waiters):
+    exchanges = sorted(launch.graph.exchanges, key=lambda exchange: -len(exchange.waiters))
+    if len(exchanges) == 2 and sum(len(exchange.waiters) for exchange in exchanges) == len(launch.waiters):
         # They called two groups' collectives in different orders. Within a pair, either may be the one that strayed.
-        usual, odd = meetings
+        usual, odd = exchanges
         is_outvoted = len(odd.absent) > len(odd.waiters) and len(usual.waiters) > len(usual.absent)
         return odd.waiters if is_outvoted and usual.absent else []
-    if len(groups) != 2 or 2 * len(groups[0]) <= launch.size or len(meetings) > 1:
+    if len(groups) != 2 or 2 * len(groups[0]) <= launch.size or len(exchanges) > 1:
         return []
     minority = groups[1]
     kinds = [views[0].call.kind if views[0].call else "" for views in groups]

@@ -40,7 +40,7 @@ def diagnose(sample: JobSample, silent_seconds: float | None = None, has_every_h
             size = 0
         counted = read_ras(views, sample)
         graph = build_graph(views, size, places)
-        graph.meetings = graph.meetings or counted
+        graph.exchanges = graph.exchanges or counted
         presume_waits(views, sample)
         launch = Launch(views, size, graph, sample, silent_seconds, has_every_host)
         found = _find_causes(launch)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from rankdoctor.analysis.hang.causes import blame, describe_waiters, group_views, numbers_of, weigh
-from rankdoctor.analysis.hang.collectives import Meeting
+from rankdoctor.analysis.hang.collectives import Exchange
 from rankdoctor.analysis.hang.conditions import PAUSE_SECONDS, POLLING_SECONDS, TIMEOUT_SECONDS, count_transferred_bytes
 from rankdoctor.analysis.hang.diagnosis import Cause, CauseKind
 from rankdoctor.analysis.hang.launch import Launch
@@ -26,8 +26,8 @@ _ADVICE: dict[CauseKind, str] = {
 
 def find_holdups(launch: Launch) -> list[Cause] | None:
     """Return what the waiting ranks wait for, or None if they wait only for one another."""
-    meetings = launch.graph.meetings
-    awaited = set().union(*(meeting.absent for meeting in meetings))
+    exchanges = launch.graph.exchanges
+    awaited = set().union(*(exchange.absent for exchange in exchanges))
     free = [view for view in launch.views if not view.waits]
     suspects = [view for view in free if view.number in awaited]
     absent = launch.absent & awaited
@@ -59,7 +59,7 @@ def find_holdups(launch: Launch) -> list[Cause] | None:
 
 def _wait_for_known_ranks(launch: Launch) -> bool:
     """Tell whether the recorder shows whom every waiting rank waits for."""
-    placed = {view for meeting in launch.graph.meetings if meeting.absent for view in meeting.waiters}
+    placed = {view for exchange in launch.graph.exchanges if exchange.absent for view in exchange.waiters}
     return len(placed) == len(launch.waiters)
 
 
@@ -99,13 +99,13 @@ def _may_wait_for_ranks(view: RankView) -> bool:
     return view.condition.worker is None and (wait is None or wait.kind in ("poll", "socket", "futex"))
 
 
-def _find_meetings(launch: Launch, numbers: set[int]) -> list[Meeting]:
-    return [meeting for meeting in launch.graph.meetings if not meeting.absent.isdisjoint(numbers)]
+def _find_exchanges(launch: Launch, numbers: set[int]) -> list[Exchange]:
+    return [exchange for exchange in launch.graph.exchanges if not exchange.absent.isdisjoint(numbers)]
 
 
 def _describe_absence(launch: Launch, numbers: set[int]) -> list[str]:
-    meetings = sorted(_find_meetings(launch, numbers), key=lambda meeting: -len(meeting.waiters))
-    notes = [say(meeting.absent & numbers, f"has not reached {meeting.name}") for meeting in meetings[:2]]
+    exchanges = sorted(_find_exchanges(launch, numbers), key=lambda exchange: -len(exchange.waiters))
+    notes = [say(exchange.absent & numbers, f"has not reached {exchange.name}") for exchange in exchanges[:2]]
     return notes + describe_waiters(launch.waiters)
 
 
@@ -116,19 +116,19 @@ def _name_waiters(launch: Launch) -> str:
 
 def _blame_unfinished(launch: Launch) -> list[Cause]:
     """Blame the ranks that are still in a collective that others have finished, as after a GPU fault."""
-    meetings = [meeting for meeting in launch.graph.meetings if meeting.finished]
-    if not meetings:
+    exchanges = [exchange for exchange in launch.graph.exchanges if exchange.finished]
+    if not exchanges:
         return []
-    views = [view for meeting in meetings for view in meeting.waiters]
+    views = [view for exchange in exchanges for view in exchange.waiters]
     evidence = [
-        f"{say(meeting.finished, f'has finished {meeting.name}')}, but {say(numbers_of(meeting.waiters), 'has not')}"
-        for meeting in meetings[:4]
+        f"{say(exchange.finished, f'has finished {exchange.name}')}, but {say(numbers_of(exchange.waiters), 'has not')}"
+        for exchange in exchanges[:4]
     ]
     title = say(numbers_of(views), "has not finished a collective that other ranks have finished")
     advice = "look for an error in this rank's own output, and check its GPU and its host's kernel log"
     at_fault = set(views)
     evidence += describe_waiters([view for view in launch.waiters if view not in at_fault])
-    return [weigh(blame("stuck-rank", views, title, "likely", advice), launch, PAUSE_SECONDS, meetings, evidence)]
+    return [weigh(blame("stuck-rank", views, title, "likely", advice), launch, PAUSE_SECONDS, exchanges, evidence)]
 
 
 def _blame_stuck(launch: Launch, stuck: list[RankView], is_certain: bool, others_work: bool) -> list[Cause]:
@@ -156,7 +156,7 @@ def _blame_stuck(launch: Launch, stuck: list[RankView], is_certain: bool, others
         if others_work and cause.kind != "stopped-rank":
             patience = TIMEOUT_SECONDS
         evidence = [*cause.evidence, *_describe_absence(launch, numbers)]
-        causes.append(weigh(cause, launch, patience, _find_meetings(launch, numbers), evidence))
+        causes.append(weigh(cause, launch, patience, _find_exchanges(launch, numbers), evidence))
     return causes
 
 
@@ -212,7 +212,7 @@ def blame_lock_holder(launch: Launch, holder: RankView, blocked: list[RankView])
     # Another thread of the holder may be about to release it.
     patience = PAUSE_SECONDS if holder in blocked and holder.runs_other_threads else 0
     cause = blame("held-lock", [holder], title, "likely", _ADVICE["held-lock"])
-    return weigh(cause, launch, patience, _find_meetings(launch, set(numbers_of(blocked))), evidence)
+    return weigh(cause, launch, patience, _find_exchanges(launch, set(numbers_of(blocked))), evidence)
 
 
 def _blame_gone(launch: Launch, numbers: set[int]) -> Cause:
@@ -230,7 +230,7 @@ def _blame_gone(launch: Launch, numbers: set[int]) -> Cause:
     if any(view.may_be_computing for view in launch.waiters):
         patience = TIMEOUT_SECONDS
     return weigh(
-        cause, launch, patience, _find_meetings(launch, numbers), evidence + _describe_absence(launch, numbers)
+        cause, launch, patience, _find_exchanges(launch, numbers), evidence + _describe_absence(launch, numbers)
     )
 
 
@@ -248,7 +248,7 @@ def _report_unseen(launch: Launch, numbers: set[int]) -> Cause:
     title = f"{_name_waiters(launch)}, probably for {name_ranks(numbers)}, which could not be examined"
     hosts = tuple(host.name for host in silent)
     cause = Cause("missing-rank", "error", "likely", title, hosts=hosts, advice="examine the job's other hosts")
-    return weigh(cause, launch, TIMEOUT_SECONDS, _find_meetings(launch, numbers), evidence)
+    return weigh(cause, launch, TIMEOUT_SECONDS, _find_exchanges(launch, numbers), evidence)
 
 
 def _report_busy(launch: Launch, working: list[RankView]) -> list[Cause]:
@@ -266,7 +266,7 @@ def _report_busy(launch: Launch, working: list[RankView]) -> list[Cause]:
     evidence = []
     if views[0].location:
         evidence.append(say([views[0].number], f"is{name_place(views[0].location)}"))
-    evidence += _describe_absence(launch, numbers) + launch.describe_ages(_find_meetings(launch, numbers))
+    evidence += _describe_absence(launch, numbers) + launch.describe_ages(_find_exchanges(launch, numbers))
     cause = blame("busy-rank", views, f"{say(numbers, condition.doing)}, while {_name_waiters(launch)}", "likely")
     # A function's name excuses a wait only for so long. A loop that does not end may be in `evaluate` too.
     moves_data = any(count_transferred_bytes(view.process) for view in views)
@@ -285,7 +285,7 @@ def _may_have_waited_long(launch: Launch) -> bool:
     """Tell whether ranks may have been in a collective for longer than a step takes. A master may wait for long."""
     if launch.silence is not None and launch.silence < TIMEOUT_SECONDS:
         return False
-    if ages := [meeting.age for meeting in launch.graph.meetings if meeting.age]:
+    if ages := [exchange.age for exchange in launch.graph.exchanges if exchange.age]:
         return max(ages) >= TIMEOUT_SECONDS
     is_collective = any(view.call and view.call.kind == "collective" for view in launch.waiters)
     return is_collective and launch.silence is not None
@@ -300,8 +300,8 @@ def _has_left_the_rhythm(launch: Launch, numbers: set[int]) -> bool:
     if 0 in numbers or not _may_have_waited_long(launch):
         return False
     return any(
-        (meeting.age or 0) >= patience
-        and meeting.repeats >= _LEAST_REPEATS
-        and not meeting.waiters[0].collective.startswith(_AWAITS_SERIAL_WORK)
-        for meeting in _find_meetings(launch, numbers)
+        (exchange.age or 0) >= patience
+        and exchange.repeats >= _LEAST_REPEATS
+        and not exchange.waiters[0].collective.startswith(_AWAITS_SERIAL_WORK)
+        for exchange in _find_exchanges(launch, numbers)
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from rankdoctor.analysis.hang.collectives import Meeting, WaitGraph
+from rankdoctor.analysis.hang.collectives import Exchange, WaitGraph
 from rankdoctor.analysis.hang.conditions import PAUSE_SECONDS, TIMEOUT_SECONDS
 from rankdoctor.analysis.hang.ranks import RankView
 from rankdoctor.model.live import JobSample
@@ -47,12 +47,12 @@ class Launch:
 
     @cached_property
     def absent(self) -> set[int]:
-        """The ranks that have no process in the sample."""
+        """Return the ranks that have no process in the sample."""
         return {number for number in range(self.size) if number not in self.by_number}
 
     @cached_property
     def gone(self) -> set[int]:
-        """The absent ranks that would have been found if they were running."""
+        """Return the absent ranks that would have been found if they were running."""
         if self.sample.silent or not self.absent or self.views[0].rank.inferred:
             return set()
         if self.has_every_host or self.views[0].rank.launcher not in _ONE_FOR_EACH_HOST:
@@ -74,11 +74,11 @@ class Launch:
         """Return the host on which torchrun started an absent rank, if its neighbours show that."""
         return self._local_blocks.get(number)
 
-    def weigh(self, patience: float, meetings: list[Meeting]) -> tuple[Severity, float | None]:
+    def weigh(self, patience: float, exchanges: list[Exchange]) -> tuple[Severity, float | None]:
         """Tell whether a wait has outlasted what a healthy job might do, or else how long a window would show it."""
         if 0 < patience < TIMEOUT_SECONDS:
             patience = min(max(patience, 2 * self.graph.longest_step), TIMEOUT_SECONDS)
-        age = max((meeting.age for meeting in meetings if meeting.age is not None), default=None)
+        age = max((exchange.age for exchange in exchanges if exchange.age is not None), default=None)
         if age is None and (self.silence or 0) / _SILENCE_DISCOUNT >= patience:
             # A job whose output is buffered is silent while it works, so the wait must still be seen to last.
             patience = min(patience, PAUSE_SECONDS)
@@ -86,12 +86,12 @@ class Launch:
             return "error", None
         return "warning", patience - max(0, (age or 0) - self.window)
 
-    def describe_ages(self, meetings: list[Meeting]) -> list[str]:
+    def describe_ages(self, exchanges: list[Exchange]) -> list[str]:
         """Return the sentences that say for how long the job has stood still."""
         notes = []
         if self.silence is not None and self.silence >= self.window:
             notes.append(f"the job has written no output for {name_duration(self.silence)}")
-        oldest = max(meetings, key=lambda meeting: meeting.age or 0, default=None)
+        oldest = max(exchanges, key=lambda exchange: exchange.age or 0, default=None)
         if oldest and oldest.age:
             notes.append(f"the wait for {oldest.name} began {name_duration(oldest.age)} ago")
         elif not self.is_from_dumps:

@@ -55,7 +55,7 @@ class RankView:
 
     @property
     def may_be_computing(self) -> bool:
-        """It is presumed to wait only because it spins."""
+        """Tell whether it is presumed to wait only because it spins."""
         return self.is_presumed and not self.sleeps_on_futex
 
     @property
