@@ -44,7 +44,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rankdoctor")
 def _rankdoctor() -> None:
-    """See what every rank sees: find out why a distributed job will not start, and get a tested fix.
+    """See what every rank sees: find out why a distributed job will not start, hangs or has failed.
 
     \b
     Put it in front of your own launch line:

@@ -15,7 +15,7 @@ from tests.support.local import rules_of
         ("LD_LIBRARY_PATH", "{}/cuda/stubs", "warning"),
         ("PYTHONPATH", "~/lib", "warning"),
         ("LD_PRELOAD", "libnowhere.so", "warning"),
-        ("PATH", "~/lib:{}/bin", "note"),
+        ("PATH", "~/lib:{}-venv/bin", "note"),
         ("LD_LIBRARY_PATH", "/nowhere::$ORIGIN/../lib:{}/lib", None),
         ("PYTHONPATH", "{}/lib/file", None),
     ],
