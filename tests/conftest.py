@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.require import in_ci
 
+# This shows the values in the shared helpers' failed assertions, as pytest does for a test's own.
+pytest.register_assert_rewrite("tests.acceptance.expect", "tests.acceptance.job")
 pytest_plugins = ["tests.cluster.fixtures", "tests.support.local", "tests.support.lint_fixtures"]
 
 
