@@ -12,6 +12,7 @@ import msgspec
 from rankdoctor.collect.live.messages import AnyMessage, Hello, Message, ProgramAbsent
 from rankdoctor.model.launcher_env import Note
 
+_DECODER = msgspec.json.Decoder(AnyMessage)
 _FRAME = re.compile(rb"@rankdoctor:([js]\w*):(\d{1,9}):([\w+/=]*)@ *")
 _LISTED = re.compile(rb"@host:(\S+) ")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -54,7 +55,7 @@ class Inbox:
         try:
             data = binascii.a2b_base64(b"".join(chunks[number] for number in range(len(chunks))))
             if name.startswith(b"j"):
-                self.messages.append(msgspec.convert(json.loads(zlib.decompress(data)), AnyMessage))
+                self.messages.append(_parse(zlib.decompress(data)))
                 return
             kind, host, rest = os.fsdecode(data).split("\0", 2)
             if kind == "bare":
@@ -68,3 +69,13 @@ class Inbox:
                 self.notes.append(Note(kind, host, subject, checksum, bool(activates), shell, text))
         except (KeyError, ValueError, zlib.error, msgspec.ValidationError):
             return
+
+
+def _parse(text: bytes) -> Message:
+    message: Message
+    try:
+        message = _DECODER.decode(text)
+    except msgspec.DecodeError:
+        # msgspec is several times faster, but it rejects the lone surrogates that stand for a path's invalid bytes.
+        message = msgspec.convert(json.loads(text), AnyMessage)
+    return message
