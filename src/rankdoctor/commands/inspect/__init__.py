@@ -1,6 +1,7 @@
 """`inspect`: say what a job that exists is doing. It may be pending, running or ended."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,6 +21,8 @@ __all__ = ["NotInspectable", "Options", "inspect_job", "inspect_process"]
 
 _MOST_TASKS = 8
 """How many running tasks of an array are sampled. Each takes a step of its own."""
+_COMPLETING_PAUSES = (0.5, 1, 2, 4)
+"""The seconds between questions about a job that is completing."""
 _GRAVITY = ("fail", "incomplete", "pass")
 
 
@@ -44,7 +47,7 @@ def inspect_process(pid: int, options: Options, progress: Callable[[str], None] 
 def inspect_job(job_id: str | None, options: Options, progress: Callable[[str], None] = lambda _: None) -> Report:
     """Report on a Slurm job: by default the current allocation, or the user's only job. Raises NotInspectable."""
     progress("asking Slurm")
-    facts = find_job(job_id)
+    facts = _find_settled_job(job_id)
     if isinstance(facts, NoJob):
         if any(gap.cause == "not-installed" and gap.command == "squeue" for gap in facts.gaps):
             raise NotInspectable("Slurm's `squeue` is not on the PATH; without Slurm, name the launcher with --pid")
@@ -59,10 +62,24 @@ def inspect_job(job_id: str | None, options: Options, progress: Callable[[str], 
         sampled = _report_running_jobs(facts, options, progress)
     if {report.verdict for report in sampled} == {"incomplete"}:
         # The job may have ended, or been requeued, while it was sampled.
-        now = find_job(facts.id)
+        now = _find_settled_job(facts.id)
         if isinstance(now, JobFacts) and all(job.phase != "running" for job in now.jobs):
             return _add_last_sample(_report_job(now, [], options, progress), sampled[0], options.strict)
     return _report_job(facts, sampled, options, progress)
+
+
+def _find_settled_job(job_id: str | None) -> JobFacts | Choice | NoJob:
+    """Look a job up, and wait a little if it is completing, since Slurm shows how it ended only after that."""
+    facts = find_job(job_id)
+    for seconds in _COMPLETING_PAUSES:
+        if not isinstance(facts, JobFacts):
+            break
+        phases = {job.phase for job in facts.jobs}
+        if "completing" not in phases or "running" in phases:
+            break
+        time.sleep(seconds)
+        facts = find_job(facts.id)
+    return facts
 
 
 def _add_last_sample(report: Report, sampled: Report, strict: bool) -> Report:
