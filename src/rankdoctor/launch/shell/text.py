@@ -346,7 +346,9 @@ class ShellTextLauncher(Launcher):
             text = harmless.without_credentials(harmless.document(script, fed[1], names) or UNKNOWN)
             words += [*(Expanded(each, each, each) for each in fed[0]), Expanded("", text, text)]
             values += [*fed[0], None]
-            places += [(places[-1][1],) * 2] * (len(fed[0]) + 1)
+            # The added words are not in the text, so each gets an empty span at the end of the command.
+            end = nodes[-1].end_byte
+            places += [(end, end) for _ in words[len(nodes) :]]
         self._own += words
         given = self.replayed_arguments(len(self.inner), arguments)
         fields: list[Argv] | None = [[word] for word in words]
