@@ -12,6 +12,15 @@ from rankdoctor.model.report import Category, Confidence
 SITE_DIRECTORIES = "RANKDOCTOR_SIGNATURES"
 """This variable lists a site's own signature directories, separated by colons."""
 
+Condition = str
+"""This tests a job's traits, as in `vllm or sglang, not amd`. A comma means "and". An empty condition always holds."""
+
+
+def terms(condition: Condition) -> list[tuple[bool, list[str]]]:
+    """Parse a condition into pairs of whether one of the names must hold or none may, and the names."""
+    parts = [part.strip() for part in condition.split(",") if part.strip()]
+    return [(not part.startswith("not "), part.removeprefix("not ").split(" or ")) for part in parts]
+
 
 class BadSignatures(Exception):
     """A file of signatures cannot be used."""
@@ -23,7 +32,19 @@ class Cause(Struct, frozen=True, forbid_unknown_fields=True):
     category: Category
     title: str
     check: str
-    """This command or observation tells the cause apart from the others."""
+    """This command or observation tells the cause apart from the others. It also says how to fix the cause."""
+    when: Condition = ""
+    """The cause is offered only for such a job."""
+    likelier: Condition = ""
+    """For such a job, the cause is offered first."""
+
+
+class Variant(Struct, frozen=True, forbid_unknown_fields=True):
+    """The fix for one kind of job, with its own headline if it needs one."""
+
+    when: Condition
+    fix: str
+    title: str = ""
 
 
 class Signature(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -66,8 +87,11 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
     By default it is, for a cause in any category but `network`, `rendezvous`, `ssh` and `unknown`.
     """
-    candidates: tuple[Cause, ...] = ()
+    candidates: tuple[Cause | str, ...] = ()
+    """A string names one of the causes in `advice.toml`."""
     fix: str = ""
+    variants: tuple[Variant, ...] = ()
+    """The first whose condition holds replaces `fix`."""
     retry: Literal["no", "yes", "without-hosts"] | None = "no"
     source: str
     examples: tuple[str, ...]

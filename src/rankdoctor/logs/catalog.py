@@ -4,9 +4,11 @@ Parsing the TOML files takes longer than explaining a pasted error, so the catal
 directory.
 """
 
+import fnmatch
 import os
 import re
 import zlib
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -14,10 +16,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from rankdoctor.data import log_marks
+from rankdoctor.data import advice, log_marks
 from rankdoctor.data import signatures as schema
 from rankdoctor.data.log_marks import Hint, Mark
-from rankdoctor.data.signatures import BadSignatures, Signature
+from rankdoctor.data.signatures import BadSignatures, Cause, Signature, terms
 from rankdoctor.logs import sieve
 
 compiled = cache(re.compile)
@@ -37,6 +39,7 @@ class Catalog(Struct, frozen=True):
     hints: tuple[Hint, ...]
     conclusions: dict[str, Signature]
     patterns: list[Pattern]
+    advice: advice.Advice
 
     def by_id(self) -> dict[str, Signature]:
         return self.conclusions | {each.id: each for each in self.signatures}
@@ -56,8 +59,9 @@ class Catalog(Struct, frozen=True):
 def catalog() -> Catalog:
     """Return the catalog, from the cache if no source file has changed. Raises BadSignatures."""
     files = tuple(schema.signature_files())
-    marks = Path(log_marks.__file__)
-    sources = [*files, marks, marks.with_suffix(".toml"), Path(schema.__file__), Path(sieve.__file__), Path(__file__)]
+    tables = [Path(log_marks.__file__), Path(advice.__file__)]
+    tables += [path.with_suffix(".toml") for path in tables]
+    sources = [*files, *tables, Path(schema.__file__), Path(sieve.__file__), Path(__file__)]
     try:
         stamp = " ".join(f"{zlib.crc32(path.read_bytes()):x}" for path in sources)
     except OSError as error:
@@ -83,15 +87,31 @@ def _load_or_build(files: tuple[Path, ...], stamp: str) -> Catalog:
 
 def _build(files: tuple[Path, ...], stamp: str) -> Catalog:
     by_id: dict[str, Signature] = {}
+    of_site: list[tuple[Signature, Path]] = []
     for path in files:
         for signature in schema.read_signatures(path):
             if path.parent != files[0].parent:
                 _validate(signature, path)
+                of_site.append((signature, path))
             by_id[signature.id] = signature
-    signatures, marks = list(by_id.values()), log_marks.read_marks()
+    signatures, marks, wordings = list(by_id.values()), log_marks.read_marks(), advice.read_advice()
+    for signature, path in of_site:
+        if unknown := unknown_names(signature, wordings, by_id):
+            raise BadSignatures(f"{path}: {signature.id}: no trait, signature or cause is named {unknown[0]!r}")
     owners: list[Signature | Mark] = [*signatures, *marks.mark]
     patterns = [Pattern(text, sieve.words(text), n) for n, owner in enumerate(owners) for text in owner.patterns]
-    return Catalog(stamp, signatures, marks.mark, marks.hint, {each.id: each for each in marks.conclusion}, patterns)
+    conclusions = {each.id: each for each in marks.conclusion}
+    return Catalog(stamp, signatures, marks.mark, marks.hint, conclusions, patterns, wordings)
+
+
+def unknown_names(signature: Signature, wordings: advice.Advice, ids: Collection[str]) -> list[str]:
+    """Return the names in a signature's conditions and list of candidates that refer to nothing."""
+    causes = [each for each in signature.candidates if isinstance(each, Cause)]
+    conditions = [each.when for each in signature.variants] + [f"{each.when}, {each.likelier}" for each in causes]
+    known = [*wordings.traits, *advice.RANK_FACTS, *ids]
+    names = [name for condition in conditions for _, group in terms(condition) for name in group]
+    unknown = [name for name in names if not fnmatch.filter(known, name)]
+    return unknown + [each for each in signature.candidates if isinstance(each, str) and each not in wordings.causes]
 
 
 def _validate(signature: Signature, path: Path) -> None:

@@ -1,19 +1,20 @@
 """Turns the events of a log into findings."""
 
-import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rankdoctor.data.signatures import Signature
+from rankdoctor.logs.advice import Adviser, JobTraits
 from rankdoctor.logs.catalog import Catalog
 from rankdoctor.logs.causes import Causes, Tier, is_plain_error
 from rankdoctor.logs.culprits import ABOUT_A_DEATH, Blame, Culprits
 from rankdoctor.logs.ledger import Event, Ledger, Place
 from rankdoctor.logs.opening import includes_job_start
 from rankdoctor.logs.outcome import Outcome
-from rankdoctor.model.report import Candidate, Evidence, Finding, Fix, Location, Severity
+from rankdoctor.logs.speakers import Speaker
+from rankdoctor.model.report import Evidence, Finding, Fix, Location, Severity
 
 _MAX_ERRORS, _MAX_OTHERS, _MAX_FALLOUT = 4, 4, 2
 _QUOTE_WIDTH, _TITLE_WIDTH = 300, 140
@@ -34,16 +35,13 @@ def diagnose(ledger: Ledger, catalog: Catalog, ignored: Collection[str], failed:
     return _FindingBuilder(ledger, catalog, ignored, watched=failed is not None).diagnose(failed)
 
 
-def fill_fields(text: str, fields: Mapping[str, str]) -> str:
-    """Substitute the fields into a signature's text. A field that the line lacks becomes `?`."""
-    return re.sub(r"(?<![$%])\{([a-z_]+)\}", lambda found: fields.get(found[1], "?"), text)
-
-
 class _FindingBuilder:
     def __init__(self, ledger: Ledger, catalog: Catalog, ignored: Collection[str], watched: bool) -> None:
         self._ledger, self._conclusions, self._ignored = ledger, catalog.conclusions, ignored
         self._culprits, self._outcome = Culprits(ledger, watched or includes_job_start(ledger)), Outcome(ledger)
         self._causes = Causes(ledger, self._culprits, self._outcome, catalog.hints, ignored)
+        seen = {*ledger.harmless, *(each.signature.id for each in ledger.events.values() if each.signature)}
+        self._job = JobTraits(catalog.advice, ledger.excerpts.text(), seen)
 
     def diagnose(self, failed: bool | None) -> Diagnosis:
         tier, events = self._causes.tier, self._causes.events
@@ -148,7 +146,7 @@ class _FindingBuilder:
                 text += f": `{own.code[:_TITLE_WIDTH]}`"
             evidence.append(Evidence(text, None, own.path, own.line))
         if signature:
-            finding = self._finding(signature, fields, blame, evidence, severity)
+            finding = self._finding(signature, fields, blame, evidence, severity, event.speakers)
             if self._causes.tier[event] == Tier.WARNED and severity == "error":
                 finding = replace(finding, confidence="likely" if signature.confidence == "confirmed" else "possible")
             if self._outcome.survived(event) and severity == "error":
@@ -192,10 +190,10 @@ class _FindingBuilder:
         evidence = [_quote_line(place, "says") for place in places] or [Evidence("the job's output shows no error")]
         finding = self._finding(self._conclusions["unknown-failure"], {}, blame, evidence)
         offered = (
-            Candidate(cause.category, fill_fields(cause.title, each.fields), fill_fields(cause.check, each.fields))
+            candidate
             for each in self._causes.events
             if each.signature and self._causes.tier[each] == Tier.FALLOUT
-            for cause in each.signature.candidates
+            for candidate in Adviser(self._job, each.fields, each.speakers).advise(each.signature).candidates
         )
         finding = replace(finding, candidates=tuple(dict.fromkeys(offered))[:5] or finding.candidates)
         return self._with_hints(finding, " ".join(place.text for place in places))
@@ -203,6 +201,7 @@ class _FindingBuilder:
     def _with_hints(self, finding: Finding, text: str) -> Finding:
         offered = {each.category for each in finding.candidates}
         hinted = [hint.candidate for hint in self._causes.hints(text) if hint.candidate.category not in offered]
+        hinted = [replace(each, check=Adviser(self._job, {}).fill(each.check)) for each in hinted]
         return replace(finding, candidates=(*hinted, *finding.candidates), retry=None)
 
     def _finding(
@@ -212,7 +211,9 @@ class _FindingBuilder:
         blame: Blame,
         evidence: list[Evidence],
         severity: Severity = "error",
+        speakers: Collection[Speaker] = (),
     ) -> Finding:
+        advised = Adviser(self._job, fields, speakers).advise(signature)
         if blame.place and all((each.path, each.line) != blame.place[2:4] for each in evidence):
             evidence.append(_quote_line(blame.place, "says"))
         if blame.why:
@@ -223,16 +224,13 @@ class _FindingBuilder:
             severity=severity,
             confidence=signature.confidence,
             subject=fields.get("subject"),
-            title=fill_fields(signature.title, fields),
+            title=advised.title,
             hosts=tuple(sorted({who.host for who in blame.culprits if who.host})),
             ranks=tuple(sorted({who.rank for who in blame.culprits if who.rank is not None})),
-            evidence=tuple(evidence),
-            candidates=tuple(
-                Candidate(each.category, fill_fields(each.title, fields), fill_fields(each.check, fields))
-                for each in signature.candidates
-            ),
+            evidence=(*evidence, *map(Evidence, advised.clues)),
+            candidates=advised.candidates,
             retry=None if (signature.category, signature.retry) == ("unknown", "no") else signature.retry,
-            fixes=(Fix(fill_fields(signature.fix, fields)),) if signature.fix else (),
+            fixes=(Fix(advised.fix),) if advised.fix else (),
         )
 
     def _quote(self, event: Event, verb: str) -> Evidence:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rankdoctor.data.log_marks import Kind
 from rankdoctor.data.signatures import Signature
+from rankdoctor.logs.excerpts import Excerpts
 from rankdoctor.logs.speakers import Speaker
 from rankdoctor.logs.tracebacks import Raised, Trace
 
@@ -76,6 +77,7 @@ class Ledger:
         """This is an unrecognised line at the end of a log that looks like an error."""
         self.partial: set[str] = set()
         """Some lines were skipped for these kinds of mark and these signatures."""
+        self.excerpts = Excerpts()
         self.lines = 0
         self.paths: list[str] = []
         self._variants: Counter[str] = Counter()

@@ -1,7 +1,10 @@
 """Builds a signature's manual page."""
 
-from rankdoctor.data.signatures import Signature
-from rankdoctor.logs.findings import fill_fields
+from functools import cache
+
+from rankdoctor.data.signatures import Cause, Signature
+from rankdoctor.logs.advice import Adviser, JobTraits
+from rankdoctor.logs.catalog import catalog
 
 _ROLES = {
     "fallout": "It follows from another failure, or wraps one. It shows that the job failed, and is never the cause.",
@@ -21,23 +24,29 @@ class _Placeholders(dict[str, str]):
         return "" if name == "text" else name.upper()
 
 
-def summary(signature: Signature) -> str:
-    return fill_fields(signature.title, _Placeholders())
+@cache
+def _adviser() -> Adviser:
+    """Return an adviser for a job of which nothing is known."""
+    return Adviser(JobTraits(catalog().advice), _Placeholders())
 
 
 def manual(signature: Signature) -> str:
     """Return the manual page. Its first line is the summary."""
+    adviser = _adviser()
     cause = f"Its category is `{signature.category}` ({signature.confidence}). {_EFFECTS[signature.effect]}"
     paragraphs = [
-        summary(signature),
+        signature.title,
         "`rankdoctor explain` finds it in lines such as:",
         "\n".join(f"    {line}" for example in signature.examples for line in example.splitlines() if line.strip()),
         _ROLES.get(signature.role, cause),
-        "\n".join(f"- {each.title} (`{each.category}`). Check: {each.check}" for each in signature.candidates),
+        "\n".join(map(_candidate_line, adviser.causes(signature))),
         signature.fix and f"Fix: {signature.fix}.",
+        "\n".join(f"- Fix for `{each.when}`: {each.fix}" for each in signature.variants),
         f"Source: {signature.source}",
     ]
-    return (
-        "\n\n".join(each if each.startswith(" ") else fill_fields(each, _Placeholders()) for each in paragraphs if each)
-        + "\n"
-    )
+    return "\n\n".join(each if each.startswith(" ") else adviser.fill(each) for each in paragraphs if each) + "\n"
+
+
+def _candidate_line(cause: Cause) -> str:
+    condition = f"; only for `{cause.when}`" if cause.when else ""
+    return f"- {cause.title} (`{cause.category}`{condition}). Check: {cause.check}"

@@ -92,11 +92,13 @@ class Recorder:
 
     def record_opening(self, window: Window, origin: Origin) -> None:
         """Record progress in the first lines of a log. One line is not enough, since it may have been flushed late."""
+        self._ledger.excerpts.keep_edge(window.data, at_end=False)
         for found in islice(progress.COUNTER.finditer(window.data, 0, progress.REACH), 1, 2):
             self._ledger.first_progress[origin.number] = found.start()
 
     def record_ending(self, window: Window, origin: Origin) -> None:
         """Record an unrecognised error or a truncated traceback in the last lines of a log."""
+        self._ledger.excerpts.keep_edge(window.data, at_end=True)
         at, left, indented = len(window.data) - 1, 4, True
         while at >= 0 and left and len(window.data) - at < progress.REACH and not self._ledger.unknown_error:
             start, end = window.bounds(at)
@@ -181,6 +183,7 @@ class Recorder:
             trace = tracebacks.trace_above(window, start, end) if raised else tracebacks.Trace()
             trace = trace._replace(ignored=True) if trace.frames and context.is_warning() else trace
             if old is None or (old.survived and not survived and not trace.ignored):
+                ledger.excerpts.keep_around(window.data, start, origin.number, origin.offset)
                 place, time = context.place(), time_of(window.line(start, end).text)
                 ledger.events[key] = Event(signature, raised, fields, place, time, trace, matched, is_victim)
                 ledger.events[key].survived = survived or trace.ignored

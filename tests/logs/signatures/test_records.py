@@ -7,10 +7,12 @@ from collections import Counter
 import hyperscan
 
 from rankdoctor.commands.explain import Explainer
+from rankdoctor.data.advice import read_advice
 from rankdoctor.data.log_marks import read_marks
 from rankdoctor.data.signatures import read_signatures, signature_files
 from rankdoctor.engine.discovery import rules
 from rankdoctor.logs import sieve
+from rankdoctor.logs.advice import FIELD
 
 SIGNATURES = [each for path in signature_files() for each in read_signatures(path)]
 BY_ID = {each.id: each for each in SIGNATURES}
@@ -77,11 +79,12 @@ def test_every_pattern_matches_an_example():
 
 
 def test_every_pattern_gives_the_fields_that_its_texts_name():
-    lacking = []
+    lacking, phrases = [], read_advice().phrases
     for signature, text in PATTERNS:
-        texts = [signature.title, signature.fix, *(f"{each.title} {each.check}" for each in signature.candidates)]
+        texts = [signature.title, signature.fix, *(f"{each.title} {each.fix}" for each in signature.variants)]
+        texts += [f"{each.title} {each.check}" for each in signature.candidates if not isinstance(each, str)]
         given = {name for each in (text, *signature.details, *signature.before) for name in re.compile(each).groupindex}
-        lacking += [(signature.id, name) for name in {*re.findall(r"(?<![$%])\{([a-z_]+)\}", " ".join(texts))} - given]
+        lacking += [(signature.id, name) for name in {*FIELD.findall(" ".join(texts))} - given - {*phrases}]
 
     assert lacking == []
 
