@@ -26,7 +26,7 @@ def main():
         cluster.as_root(OLDER_SYSTEM, [ODD])
         cluster.kill_sshd(DEAD)
         # The hosts' `rankdoctor` starts the only Python there that has ClusterShell.
-        launcher = cluster.must('cat "$(command -v rankdoctor)"')
+        launcher = cluster.must('cat "$(dirname "$(readlink -f "$(command -v rankdoctor)")")/.rankdoctor-main"')
         cluster.write("clush", launcher.replace("rankdoctor.cli", "ClusterShell.CLI.Clush"), mode=0o755)
         checks, peers = [], []
         for _ in range(ROUNDS):

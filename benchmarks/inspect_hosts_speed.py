@@ -31,7 +31,7 @@ int main(int argc, char **argv) {
 def main():
     with running_cluster(HOSTS) as cluster:
         hosts = ",".join(cluster.hosts)
-        launcher = cluster.must('cat "$(command -v rankdoctor)"')
+        launcher = cluster.must('cat "$(dirname "$(readlink -f "$(command -v rankdoctor)")")/.rankdoctor-main"')
         cluster.write("clush", launcher.replace("rankdoctor.cli", "ClusterShell.CLI.Clush"), mode=0o755)
         cluster.write("job.c", PROGRAM)
         cluster.must("cc -g job.c -o job; touch log")

@@ -31,6 +31,7 @@ def repository(directory):
     """Of the files as they are now, so that what is not yet committed is tested too."""
     require.programs("git")
     shutil.copytree(CHECKOUT / "src", directory / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(CHECKOUT / "scripts", directory / "scripts")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, directory)
     call("git", "init", "-q", directory)
@@ -74,6 +75,27 @@ def test_it_installs_from_a_directory_of_wheels_and_does_its_job(tmp_path, pytho
     assert first("check", "--", interpreter, "train.py") == "RANK"
     assert first("explain", "job.log") == "libx.so.1"
     assert first("lint", CHECKOUT / "examples/job-files") == "PATH"
+    assert "rankdoctor" in call(program, "--version", env={**env, "PYTHONHOME": "/nowhere"})
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {},
+        {"PYTHONHOME": "/nowhere"},
+        {"PYTHONHOME": ""},
+        {"SHLVL": "7", "PWD": "/elsewhere", "OLDPWD": "/gone", "_": "/bin/caller", "PS1": "$ ", "IFS": ":"},
+        {"BASH_FUNC_module%%": "() { echo module; }", "a.b-c": "two\nlines", "BASH_ENV": "setup.sh"},
+        {"SHELLOPTS": "xtrace:noexec", "PYTHONHOME": "/no where:/other"},
+    ],
+)
+def test_the_command_starts_whatever_the_environment_and_hands_it_to_the_job_exactly(tmp_path, env):
+    (tmp_path / "setup.sh").write_text("export SOURCED=1\n")
+    (tmp_path / "linked").symlink_to(Path(sys.prefix, "bin/rankdoctor"))
+
+    printed = call("./linked", "run", "--", "/usr/bin/env", "-0", env=env, cwd=tmp_path)
+
+    assert dict(entry.split("=", 1) for entry in printed.split("\0")[:-1]) == env
 
 
 @pytest.mark.parametrize(

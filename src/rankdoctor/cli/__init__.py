@@ -11,10 +11,13 @@ import sys
 
 def main() -> None:
     """Run the command line and exit."""
-    # If PYTHONHOME is set for the job, it has given this Python another one's standard library. Restart without it.
-    home = "" if sys.flags.ignore_environment else os.environ.get("PYTHONHOME", "").partition(":")[0]
-    if home and not os.path.realpath(sys.executable).startswith(os.path.realpath(f"{home}/bin") + "/"):
-        os.execv(sys.executable, [sys.executable, "-E", *sys.orig_argv[1:]])
+    # The `rankdoctor` script has hidden the job's PYTHONHOME. Restart with it in place, as a Python that ignores it.
+    if "_RANKDOCTOR_PYTHONHOME" in os.environ:
+        from rankdoctor.commands.execve import given_environment
+
+        env = given_environment()
+        env["PYTHONHOME"] = env.pop("_RANKDOCTOR_PYTHONHOME")
+        os.execve(sys.executable, [sys.executable, "-E", *sys.orig_argv[1:]], env)
     # PYTHONPATH is set for the job. Move it last, so that a `types.py` or an old click in it is not imported here.
     job_paths = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(":")}
     sys.path.sort(key=lambda entry: os.path.abspath(entry) in job_paths)

@@ -19,8 +19,8 @@ _MPI_LIBRARY = re.compile(r"/libmpi(ch|_\w+)?[-.][^/]*$")
 _FRAMEWORK_LIBRARY = re.compile(r"/lib(torch|nccl|rccl|tensorflow|jax|paddle)[^/]*$")
 _WRAPPER = re.compile(
     r"((ba|da|z|k|c|tc)?sh|env|time|timeout|nice|nohup|setsid|stdbuf|numactl|taskset|tee|flock|xargs|sudo|uv|pixi|poetry"
-    r"|conda|mamba|micromamba|nsys.*|strace|perf|rankdoctor|starter(-suid)?|apptainer|singularity|appinit|sinit"
-    r"|squashfuse.*|fuse-overlayfs|fuse2fs|tini|docker-init|slurm_script)$"
+    r"|conda|mamba|micromamba|nsys.*|strace|perf|\.?rankdoctor.*|starter(-suid)?|apptainer|singularity"
+    r"|appinit|sinit|squashfuse.*|fuse-overlayfs|fuse2fs|tini|docker-init|slurm_script)$"
 )
 _OTHER_LAUNCHERS = re.compile(r"(srun|deepspeed|pdsh)\b")
 
