@@ -194,7 +194,27 @@ def test_a_pure_python_checkout_of_a_framework_is_never_run(here, name):
     assert rules_of(report) == []
 
 
-def test_a_missing_library_of_a_framework_that_was_built_from_source_is_confirmed(here):
+def test_a_compiled_framework_that_was_built_from_a_checkout_is_never_run(here):
+    site = site_of(here)
+    install(here, "torch", f"open('{here.path}/train.log', 'w')\n", "dir_info")
+    install(here, "plugin", "import torch.distributed\n")
+    here.write(site / "torch/distributed.py", "")
+    here.library(site / "torch/lib/libtorch_global_deps.so", "int sound;")
+    with (site / "torch-1.0.dist-info/RECORD").open("a") as record:
+        record.write("torch/lib/libtorch_global_deps.so,,\n")
+    here.write("run.py", "import torch, plugin, torch.distributed as dist\ndist.init_process_group('gloo')\n")
+    ranks = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29511"}
+
+    for options in ([], ["--deep"]):
+        argv = ["check", "--format", "json", *options, "--", "python", "run.py"]
+        report = json.loads(here.rankdoctor(*argv, **ranks).stdout)
+
+        assert "train.log" not in reasons(report)
+        assert "built from a checkout" in reasons(report)
+        assert rules_of(report) == []
+
+
+def test_a_missing_library_of_a_framework_that_was_built_from_source_is_found_without_running_it(here):
     site = site_of(here)
     code = "import ctypes\nctypes.CDLL(__path__[0] + '/lib/libtorch_global_deps.so')\n"
     install(here, "torch", code, "vcs_info")
@@ -206,7 +226,7 @@ def test_a_missing_library_of_a_framework_that_was_built_from_source_is_confirme
 
     (finding,) = here.check("python", "-c", "import torch")["findings"]
 
-    assert (finding["rule"], finding["severity"], finding["confidence"]) == ("absent-library", "error", "confirmed")
+    assert (finding["rule"], finding["severity"], finding["confidence"]) == ("absent-library", "error", "likely")
 
 
 def test_without_landlock_a_plain_check_imports_only_known_frameworks(here):

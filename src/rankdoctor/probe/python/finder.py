@@ -33,12 +33,14 @@ def _outermost(path: str, files: Set[str]) -> str:
 class Finder:
     """The job's `sys.path`, with the finders that editable installs add to it.
 
-    A package that was installed from a directory or a repository is the user's own, unless it is among `frameworks`.
+    A package that was installed from a directory or a repository is the user's own, and no trial runs it. If it is a
+    compiled one of the `frameworks`, it is still analysed as an installed package, by its record.
     """
 
     def __init__(self, python: Interpreter, frameworks: List[str]) -> None:
         self.python, self.fs, self.frameworks = python, python.fs, frameworks
         self._projects: Dict[str, Set[str]] = {}
+        self._built_frameworks: Set[str] = set()
         #: One of the user's own packages runs a line of a `.pth` file, which no trial repeats.
         self.has_own_hook = False
         self._listings: Dict[str, Set[str]] = {}
@@ -134,7 +136,16 @@ class Finder:
         inner = [
             path.replace("/", ".") for directory in directories for path in self._from_source(directory) if "/" in path
         ]
-        return [name for name in names + inner if getattr(self.dotted(name), "origin", "") == "own"]
+        return [*filter(self.is_own, names + inner), *filter(self.is_built_framework, self.frameworks)]
+
+    def is_own(self, name: str) -> bool:
+        """Return whether a module is the user's own code."""
+        return getattr(self.dotted(name), "origin", "") == "own"
+
+    def is_built_framework(self, name: str) -> bool:
+        """Return whether a module belongs to a compiled framework that was installed from a checkout."""
+        top = self.top(name.partition(".")[0])
+        return bool(top and self._built_frameworks.intersection(top.directories))
 
     def version(self, distributions: List[str]) -> Optional[str]:
         """Return the version of the first installed distribution with one of these names."""
@@ -183,10 +194,12 @@ class Finder:
                 if self._is_from_source(info):
                     files = set(re.findall(r"(?m)^[\w/.-]+(?=,)", os.fsdecode(self.read(info + "/RECORD") or b"")))
                     paths = {_outermost(path, files) for path in files if re.search(r"\.(py|so|pth)$", path)}
-                    # Only an import confirms a fault in the libraries of a compiled framework.
                     is_compiled = any(re.search(r"\.so(\.|$)", path) for path in files)
-                    exempt = ["..", *self.frameworks] if is_compiled else [".."]
-                    found.update(path for path in paths if path.partition("/")[0] not in exempt)
+                    for path in paths:
+                        if is_compiled and path.partition("/")[0] in self.frameworks:
+                            self._built_frameworks.add(site + "/" + path)
+                        elif not path.startswith("../"):
+                            found.add(path)
         return self._projects[site]
 
     def _is_from_source(self, info: str) -> bool:

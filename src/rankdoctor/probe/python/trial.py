@@ -3,7 +3,7 @@
 import re
 import signal
 import time
-from typing import Any, List, Optional, Tuple
+from typing import Any, List, Tuple
 
 from .. import Env, Json, child
 from ..trials.confine import landlock_abi
@@ -78,6 +78,7 @@ _RUNTIME_SHARED_MEMORY = re.compile(r"`(/dev|/run)/shm/(sem\.|__KMP_)")
 _RELATIVE_FILE = re.compile(r"No such file or directory: '[^/]|(^| )[^/ ]+/\S*: cannot open")
 # Lines of `.pth` files that setuptools and virtualenv write.
 _KNOWN_HOOK = re.compile(r"_distutils_hack|import _virtualenv$|import sys, types, os;.*has_mfs")
+OWN_CODE = "it imports the job's own code, or a package built from a checkout, which is not run"
 NEEDS_DEEP = "this kernel cannot confine a trial, so only known frameworks are imported; --deep tries the rest"
 
 Action = List[Any]
@@ -265,7 +266,7 @@ def _judge(ran: child.Ran, finder: Finder, seconds: float, actions: List[Action]
         if actions[-1][0] == "dlopen" and not text.startswith("OSError"):
             outcome = "unknown"
         elif _needs_own_code(text, finder, [action[1] for action in actions if action[0] == "find"]):
-            outcome, message = "unknown", "it imports the job's own code, which is not run"
+            outcome, message = "unknown", OWN_CODE
     elif "\n@trying\n" not in ran.out or ran.status == -signal.SIGKILL:
         outcome, message = "unknown", "the trial ended early: " + last_line(ran.err)
     else:
@@ -274,7 +275,8 @@ def _judge(ran: child.Ran, finder: Finder, seconds: float, actions: List[Action]
     return {"outcome": outcome, "message": message}
 
 
-def _needs_own_code(error: str, finder: Finder, sought: List[object]) -> Optional[bool]:
+def _needs_own_code(error: str, finder: Finder, sought: List[object]) -> bool:
     named = re.search(r"(?:No module named|import of) '?([\w.]+)", error)
-    found = finder.dotted(named.group(1)) if named and named.group(1) not in sought else None
-    return found and found.origin == "own"
+    if not named:
+        return False
+    return finder.is_built_framework(named.group(1)) or (named.group(1) not in sought and finder.is_own(named.group(1)))

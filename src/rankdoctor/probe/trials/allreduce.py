@@ -13,6 +13,7 @@ from typing import Any, Iterator, List, Optional, Tuple
 
 from .. import Env, Json
 from ..child import start_guard
+from ..context import Inconclusive
 from ..python.trial import Trials, trial_command
 from ..subject import Subject, mpi_library
 from . import sandbox
@@ -225,6 +226,8 @@ def _command(subject: Subject, job: Json, env: Env) -> Tuple[List[str], Env]:
     if not subject.python:
         return [sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, json.dumps(job)], env
     trials = Trials(subject.python, subject.env, subject.seconds, deep=True)
+    if job["stack"] != "mpi" and (trials.finder.is_own(job["stack"]) or trials.finder.is_built_framework(job["stack"])):
+        raise Inconclusive(job["stack"] + " was built from a checkout, so it is your own code, which is not run")
     statements = trials.statements()
     opens = [each for one in statements if one["certain"] for each in one["actions"] if each[0] == "dlopen"]
     line = "exec({!a}, dict(given={!a}))".format(_PROGRAM, json.dumps(job))
