@@ -245,7 +245,8 @@ def test_a_fault_is_one_finding(beside, text, rule, severity, edit):
     assert [each[:2] for each in found(report)] == [(rule, severity)], text
     if edit:
         fix = report["findings"][0]["fixes"][0]
-        assert (fix["proof"], fix["edits"][0]["old"], fix["edits"][0]["new"]) == ("proven", *edit)
+        assert (fix["edits"][0]["old"], fix["edits"][0]["new"]) == edit
+        assert fix["proof"] == ("proven" if fix["edits"][0]["safe"] else "untested")
 
 
 def test_near_misses_raise_nothing(beside):

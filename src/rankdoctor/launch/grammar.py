@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from rankdoctor.data import load
+from rankdoctor.data.option_types import option_types
 from rankdoctor.text.words import Argv, frozen, name_of
 
 
@@ -22,6 +23,8 @@ class Option(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     """The option's names, separated by spaces. Code refers to the option by the first."""
     values: int | Literal["attached", "setting"] = 0
     """The number of values. `attached` is at most one, in the same word; `setting` is NAME=VALUE or NAME VALUE."""
+    type: str = ""
+    """The type of its value, from `data/option_types.toml`. Without one, any text is valid."""
     probe: Literal["keep", "drop", "replace", "refuse"] = "keep"
     """What the probe's launch does with the option.
 
@@ -33,6 +36,11 @@ class Option(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     @cached_property
     def name(self) -> str:
         return self.names.partition(" ")[0]
+
+    def wanted_instead(self, value: str) -> str | None:
+        """Return the valid values in words, or None if this value is one of them."""
+        kind = option_types()[self.type] if self.type else None
+        return kind.wanted if kind and not kind.accepts(value) else None
 
 
 class Given(NamedTuple):
@@ -91,6 +99,8 @@ class Grammar(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     options: tuple[Option, ...]
     abbreviated: bool = False
     """True if the `mpi` style also accepts any unique prefix of a name."""
+    whole_names: bool = False
+    """True if the `argparse` style accepts no prefix of a name."""
     ignores_case: bool = False
 
     def harmful_twins(self, env: dict[str, str]) -> list[str]:
@@ -148,7 +158,7 @@ class Grammar(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         name, equals, value = word.partition("=")
         option = table.get(self._key(name))
         shortened = self.abbreviated and len(name) > 2 if self.style == "mpi" else word.startswith("--")
-        if option is None and shortened:
+        if option is None and shortened and not self.whole_names:
             starting = {option for key, option in table.items() if key.startswith(self._key(name))}
             option = starting.pop() if len(starting) == 1 else None
         if option is not None and not (self.style == "getopt" and equals and len(name) == 2):

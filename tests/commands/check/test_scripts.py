@@ -268,7 +268,8 @@ def test_a_launcher_that_a_script_misuses_is_no_misuse_of_rankdoctor(here):
 
 
 @pytest.mark.parametrize(
-    ("before", "refusal"), [(":", "`--nnodes` needs a number, and is empty"), ('eval "$(./settings)"', None)]
+    ("before", "refusal"),
+    [(":", "`--nnodes` needs a number from 1 up, or MIN:MAX, and is empty"), ('eval "$(./settings)"', None)],
 )
 def test_an_empty_count_is_refused_unless_a_skipped_line_may_set_it(here, before, refusal):
     script(here, f"{before}\npython -m torch.distributed.run --nnodes=$NODES show.py")

@@ -65,10 +65,13 @@ def test_what_cannot_be_modelled_or_would_not_start():
 @pytest.mark.parametrize(
     ("options", "refusal"),
     [
-        ("--nproc_per_node=--work-dir", "`--nproc_per_node` needs a number, and is given `--work-dir`"),
-        ("--nproc-per-node=", "`--nproc_per_node` needs a number, and is empty"),
-        ("--nnodes 1-4", "`--nnodes` needs a number, and is given `1-4`"),
-        ("--node_rank '$RANK'", "`--node_rank` needs a number, and is given `$RANK`"),
+        (
+            "--nproc_per_node=--work-dir",
+            "`--nproc_per_node` needs a number from 1 up, or `gpu`, and is given `--work-dir`",
+        ),
+        ("--nproc-per-node=", "`--nproc_per_node` needs a number from 1 up, or `gpu`, and is empty"),
+        ("--nnodes 1-4", "`--nnodes` needs a number from 1 up, or MIN:MAX, and is given `1-4`"),
+        ("--node_rank '$RANK'", "`--node_rank` needs a whole number, and is given `$RANK`"),
         ("--nnodes 1:4 --nproc_per_node npu --node_rank ' 0'", None),
         (f"--nnodes {UNKNOWN}", None),
     ],

@@ -48,7 +48,7 @@ def test_the_finding_names_both_files_and_its_edit_is_tried(directory):
     assert (finding["location"]["path"], finding["location"]["line"]) == ("train.py", 2)
     assert ("job.sh", 4) in [(each["path"], each["line"]) for each in finding["evidence"]]
     fix = finding["fixes"][0]
-    assert (fix["proof"], fix["command"], fix["edits"][0]["new"].strip()) == ("proven", None, "--mpi=pmi2")
+    assert (fix["proof"], fix["command"], fix["edits"][0]["new"].strip()) == ("untested", None, "--mpi=pmi2")
 
 
 def test_a_script_with_no_launcher_may_be_started_by_one(directory):

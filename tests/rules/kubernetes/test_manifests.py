@@ -208,7 +208,7 @@ def test_a_fault_is_found_at_its_line_and_its_edit_cures_it(directory, rule, sev
     finding = report["findings"][0]
     assert at in text.splitlines()[finding["location"]["line"] - 1]
     fix = finding["fixes"][0]
-    assert fix["proof"] == ("proven" if after else "untested")
+    assert fix["proof"] == ("proven" if after and all(each["safe"] for each in fix["edits"]) else "untested")
     if after:
         assert after in (cured := edited(text, fix))
         assert yaml.safe_load(cured) and found(directory.lint(directory.write("job.yaml", cured))) == []

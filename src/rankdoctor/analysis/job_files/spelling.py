@@ -1,10 +1,19 @@
-"""Which of a launcher's options a mistyped word was meant to be."""
+"""Which of a launcher's options a mistyped word was meant to be, and which words are yet to be filled in."""
 
+import re
 from difflib import get_close_matches
 
-from rankdoctor.launch.grammar import Grammar
+from rankdoctor.launch.grammar import Grammar, Option
 
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
+_PLACEHOLDER = re.compile(r"<.*>|\{.*\}|\[[a-zA-Z].*\]|@\w+@|%\(|%\w+%|^%[sd]$|__\w+__|^(?:[x?.]+:?)+$|[a-z]:[A-Z_]+$")
+
+
+def is_placeholder(value: str, option: Option) -> bool:
+    """Return whether an option's value is left for a person or a program to fill in."""
+    # The events for mail are written in capitals, so only a longer name is a placeholder there.
+    capitals = r"[A-Z]+_[A-Z_]+" if option.type == "slurm-mail" else r"[A-Z_][A-Z_:-]*"
+    return bool(_PLACEHOLDER.search(value) or re.fullmatch(capitals, value))
 
 
 def is_typographic(word: str) -> bool:

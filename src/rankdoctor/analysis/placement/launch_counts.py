@@ -25,14 +25,9 @@ from rankdoctor.text.counts import divide_up, parse_count
 from rankdoctor.text.traced import Traced, extent, is_known, standing_for
 from rankdoctor.text.wording import counted
 
-_UNMODELLED_OPTIONS = (
-    "--ntasks-per-gpu",
-    "--ntasks-per-socket",
-    "--ntasks-per-core",
-    "--multi-prog",
-    "--het-group",
-    "--jobid",
-)
+_UNMODELLED_OPTIONS = {"--ntasks-per-gpu", "--multi-prog", "--het-group"}
+_TASK_LIMITS = {"--ntasks-per-socket", "--ntasks-per-core"}
+"""These decide the number of tasks only if no option states it."""
 _NODE_SELECTORS = ("--nodelist", "--nodefile", "--exclude", "--relative")
 
 
@@ -165,10 +160,19 @@ def _is_indexed_node(role: Role, workload: Manifest) -> bool:
     return bool(indexed and not is_part and re.search(r"--node.rank|--rdzv.endpoint[= ]\S*-0\.", words))
 
 
+def joins_other_job(launcher: Srun) -> bool:
+    """Return whether `--jobid` may name a job other than the script's own."""
+    job = launcher.options.value("--jobid")
+    span = extent(job or "")
+    return job is not None and not (span and re.fullmatch(r"\$\{?SLURM_JOB_?ID\}?", span.text))
+
+
 def _count_srun_tasks(launcher: Srun, request: JobRequest | None, env: dict[str, str]) -> LaunchCounts:
     options = launcher.options
-    reshaped = options.has(*_UNMODELLED_OPTIONS) or (request and request.options.keys() & set(_UNMODELLED_OPTIONS))
-    if reshaped or (request and request.is_heterogeneous):
+    if joins_other_job(launcher) or (request and request.is_heterogeneous):
+        return LaunchCounts(launcher)
+    named = {*(each.option.name for each in options.given), *(request.options if request else ())}
+    if named & _UNMODELLED_OPTIONS or (named & _TASK_LIMITS and not named & {"--ntasks", "--ntasks-per-node"}):
         return LaunchCounts(launcher)
     picked = options.has(*_NODE_SELECTORS)
     own_nodes, own_tasks, own_each = map(options.value, ("--nodes", "--ntasks", "--ntasks-per-node"))
@@ -181,7 +185,7 @@ def _count_srun_tasks(launcher: Srun, request: JobRequest | None, env: dict[str,
         # Releases differ in whether the job's task count or the step's own options win.
         same_nodes = not own_each and own_nodes == env.get("SLURM_JOB_NUM_NODES") and (nodes or not tasks)
         if not same_nodes:
-            return LaunchCounts(launcher, None, nodes, selects_nodes=picked)
+            return LaunchCounts(launcher, None, nodes, gpus=_step_gpus(request, options), selects_nodes=picked)
     if tasks_text is None and (request or own_nodes):
         gpus_decide = options.has("--gpus-per-task") or "SLURM_GPUS_PER_TASK" in env
         if not each_text:
@@ -205,7 +209,8 @@ def _step_gpus(request: JobRequest | None, options: Options) -> str | None:
             return standing_for(str(count), value) if (count := count_gpus(name, value)) else None
     if options.has("--gpus", "--gpus-per-task") or not request:
         return None
-    total = request.origin("gpus") if not request.is_exclusive and not options.has("--nodes") else None
+    # An exclusive job holds all of its nodes' GPUs, but `srun` inherits SLURM_GPUS and asks for only that many.
+    total = request.origin("gpus") if not options.has("--nodes") else None
     # Slurm may distribute them unevenly, and then some node has even fewer.
     share = (request.gpus or 0) // request.nodes if total and request.nodes else None
     return request.granted_gpus or (standing_for(str(share), total) if share and total else None)

@@ -46,7 +46,10 @@ class Fixer:
                 return
 
     def proven(self) -> list[Finding]:
-        """Return the findings, each with the first of its edits that works. An edit that does not becomes advice."""
+        """Return the findings, each with the first of its edits that satisfies `lint`. Any other edit becomes advice.
+
+        Nothing is run, so an edit is proven only if it is also safe, which means that it is the only correction.
+        """
         return [replace(each, fixes=self._proven(each)) for each in self.findings]
 
     def _proven(self, finding: Finding) -> tuple[Fix, ...]:
@@ -56,7 +59,8 @@ class Fixer:
         titles = {fix.title for fix in finding.fixes if self._edits_this_file(fix)}
         others = [fix for fix in finding.fixes if fix.title not in titles]
         if good:
-            return (replace(good, proof="proven"), *others)
+            is_safe = all(edit.safe for edit in good.edits)
+            return (replace(good, proof="proven" if is_safe else "untested"), *others)
         return tuple(others or [replace(fix, edits=()) for fix in finding.fixes[:1]])
 
     def _edits_this_file(self, fix: Fix) -> bool:

@@ -16,9 +16,6 @@ from rankdoctor.text.words import Argv
 _LEGACY = "torch.distributed.launch"
 _FLAGS = ("standalone", "virtual_local_rank")
 _NEWEST = (99, 0)
-_INTEGER = r"\s*[-+]?\d[\d_]*\s*"
-# `--nproc_per_node` also takes a kind of device, and a plug-in may add one.
-_FORMS = {"nnodes": f"{_INTEGER}(:{_INTEGER})?", "nproc_per_node": rf"{_INTEGER}|[a-z]+", "node_rank": _INTEGER}
 
 
 class Torchrun(PythonLauncher):
@@ -70,12 +67,12 @@ class Torchrun(PythonLauncher):
         may_be_set = any(launcher.modelled for launcher, _ in point.path) or any(
             line.makes == "variables" for line in skipped
         )
-        for name, form in _FORMS.items():
-            value = self._values.get(name, Value("1"))
-            if not (re.fullmatch(form, value.text) or UNKNOWN in value.text or (may_be_set and value.varies)):
-                self.refuse(
-                    f"`--{name}` needs a number, and is " + (f"given `{value.text}`" if value.text else "empty")
-                )
+        for option in (each.option for each in self.options.all("--nnodes", "--nproc_per_node", "--node_rank")):
+            value = self._values[option.name.removeprefix("--")]
+            wanted = option.wanted_instead(value.text)
+            if wanted and UNKNOWN not in value.text and not (may_be_set and value.varies):
+                given = f"given `{value.text}`" if value.text else "empty"
+                self.refuse(f"`{option.name}` needs {wanted}, and is {given}")
 
     def elastic_config(self, env: Mapping[str, str] | None = None) -> ElasticConfig:
         return ElasticConfig(self.options, self.env if env is None else env)

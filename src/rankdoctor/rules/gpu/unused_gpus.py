@@ -14,6 +14,7 @@ multi-node `accelerate launch` whose `--num_processes`, which is the total, equa
 
 from collections.abc import Iterator
 
+from rankdoctor.analysis.placement.placement import Placement
 from rankdoctor.analysis.placement.pods import attach_to_launch, fix_count, gpu_limit_evidence, pod_placements, span_for
 from rankdoctor.analysis.placement.scripts import find_idle_nodes, find_single_node_totals
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -30,11 +31,9 @@ READS = "files"
 def judge(context: JobContext) -> Iterator[Outcome]:
     yield from find_idle_nodes(context)
     yield from find_single_node_totals(context)
-    # If a pod runs several launches, a small one is probably a preparation step.
-    placements = pod_placements(context)
-    if len({each.group for each in placements if each.launcher}) > len({each.role for each in placements}):
-        return
-    for placement in placements:
+    # If a pod runs several launches, the smaller ones are probably preparation steps.
+    largest = {each.role: each for each in sorted(pod_placements(context), key=_size)}
+    for placement in largest.values():
         role = placement.role
         ranks = placement.ranks
         group = placement.group
@@ -66,3 +65,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         else:
             continue
         yield attach_to_launch(context, finding, group)
+
+
+def _size(placement: Placement) -> int:
+    """Return the ranks of an MPI launch, or else the ranks in one pod."""
+    launcher = placement.launcher
+    return len(launcher.ranks[0]) if isinstance(launcher, MpiLauncher) else placement.ranks

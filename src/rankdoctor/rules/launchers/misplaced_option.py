@@ -28,6 +28,7 @@ from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.placement.launch_counts import Agent, agents
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
+from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
@@ -113,6 +114,9 @@ def _before_script(launcher: PythonLauncher) -> Finding | None:
                 fix = Fix(
                     "leave it out: the ranks' Python gets it anyway", edits=_move_after_script([word], script)[:1]
                 )
+            longer = [each.name for each in table.options if each.name.startswith(name) and name.startswith("--")]
+            if len(longer) == 1:
+                fix = Fix(f"write `{longer[0]}` in full, or {fix.title}", edits=replaced(name, longer[0]))
             why = "it reads every option that comes before the script, and stops at one that it does not know"
             title = f"{launcher.label} {'has no' if is_sure else 'is not known to have an'} option `{name}`"
             return build_finding(

@@ -23,7 +23,13 @@ site's plugin may add it. Variables are not reported in a file that is named as 
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.job_files.spelling import DASHES, closest_option, is_typographic, with_correct_dashes
+from rankdoctor.analysis.job_files.spelling import (
+    DASHES,
+    closest_option,
+    is_placeholder,
+    is_typographic,
+    with_correct_dashes,
+)
 from rankdoctor.analysis.job_files.text import directives_of, is_template
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -38,19 +44,13 @@ from rankdoctor.text.traced import Traced, verbatim
 STAGE = Stage.REACH
 READS = "files"
 
-_COUNT = (r"(?i) *\+?\d+[km]?", "a whole number")
-_SIZE = (r"(?i) *\+?\d+([kmgt]b?)?", "a whole number with K, M, G or T")
-_TIME = (r"(?i)(\d+-)?\d+(:\d+){0,2}|\d+-|-\d+|unlimited|infinite", "minutes, HH:MM:SS or DAYS-HH:MM:SS")
 _MEMORY = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
-_FORMS = {
-    "--nodes": (r"(?i) *[-+]?\d[\d,:km-]*(?<!-)", "a number or a range"),
-    "--array": (r"\[?\d[\d,:%\]-]*", "indexes such as 0-7"),
-    **dict.fromkeys(("--ntasks", "--ntasks-per-node", "--cpus-per-task", "--cpus-per-gpu", "--ntasks-per-gpu"), _COUNT),
-    **dict.fromkeys(("--gpus", "--gpus-per-node", "--gpus-per-task"), (r"[^$\s]+", "a number or TYPE:NUMBER")),
-    **dict.fromkeys(_MEMORY, _SIZE),
-    **dict.fromkeys(("--time", "--time-min"), _TIME),
-    "--gres": (r"[^$\s]*", "NAME:NUMBER"),
-}
+_EXCLUSIVE_SETS = (
+    _MEMORY,
+    ("--cpus-per-task", "--cpus-per-gpu"),
+    ("--ntasks-per-gpu", "--gpus-per-task"),
+    ("--ntasks-per-gpu", "--ntasks-per-node"),
+)
 _FILES = ("--output", "--error", "--input")
 _PATTERNS = {
     "SLURM_JOB_ID": "%j", "SLURM_JOBID": "%j", "SLURM_JOB_NAME": "%x", "USER": "%u",
@@ -58,7 +58,6 @@ _PATTERNS = {
 }  # fmt: skip
 _VARIABLE = re.compile(r"\$\{(\w+)[^}]*\}|\$(\w+)|\$\([^)]*\)*|^~(?=/)")
 _PLUGIN_OPTIONS = re.compile(r"--((no-)?container|auto-resume|uenv|view|image|module|volume|x11|environment)")
-_PLACEHOLDER = re.compile(r"<.*>|\{.*\}|@\w+@|%\(|__\w+__|^[A-Z_]+$")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
@@ -72,11 +71,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield finding
     for problem in directives.header.problems:
         span = directives.span(problem.word)
-        filled_in = is_template(context, span) or re.search(r"<.*>", span.lines.text)
+        filled_in = is_template(context, span) or re.search(r"<.*>|(?<!\$)\{.*\}", span.lines.text)
         if problem.word.line not in reported and not filled_in and not _PLUGIN_OPTIONS.match(problem.word.text):
             reported.add(problem.word.line)
             yield _judge_word(problem, span)
-    yield from _judge_memory(directives)
+    for names in _EXCLUSIVE_SETS:
+        yield from _judge_exclusive_options(directives, names)
     if (word := directives.foreign.refused) and not is_template(context):
         title = f"`sbatch` reads `#PBS` and `#BSUB` lines too, and does not recognize `{word}`"
         why = "it rejects the script, unless it is given `--ignore-pbs` or SBATCH_IGNORE_PBS"
@@ -93,7 +93,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _judge_value(directives: Directives, directive: Directive, span: Span) -> Finding | None:
     name, value = directive.name, Traced(directives.traced(directive) or "")
-    form, wanted = _FORMS.get(name, (".*", ""))
+    wanted = directive.given.option.wanted_instead(value) if directive.value is not None else None
     if len(directive.words) == 2 and value.startswith("=") and directive.words[0].text.startswith("--"):
         option = directives.span(directive.words[0])
         gap = re.compile(r"[ \t]*=[ \t]*").match(span.source.text, option.end)
@@ -116,15 +116,15 @@ def _judge_value(directives: Directives, directive: Directive, span: Span) -> Fi
         return build_finding(
             "job-file", "error" if wanted else "warning", title, [then], [fix], subject=first.strip("${}"), at=where
         )
-    if directive.value and not re.fullmatch(form, value) and not _PLACEHOLDER.search(value):
+    if wanted and value and not is_placeholder(value, directive.given.option):
         title = f"`sbatch` does not accept `{value}` for `{name}`"
         return build_finding("job-file", "error", title, fixes=[Fix(f"give it {wanted}")], subject=name, at=span)
     return None
 
 
-def _judge_memory(directives: Directives) -> Iterator[Finding]:
-    given = {each.name: each for each in directives.header.directives if each.name in _MEMORY}
-    is_overridden = any(name in directives.overrides for name in _MEMORY)
+def _judge_exclusive_options(directives: Directives, names: tuple[str, ...]) -> Iterator[Finding]:
+    given = {each.name: each for each in directives.header.directives if each.name in names}
+    is_overridden = any(name in directives.overrides for name in names)
     if len(given) > 1 and not is_overridden and not directives.request.is_heterogeneous:
         first, second, *_ = given.values()
         title = f"`{second.name}` cannot be given together with `{first.name}`"
