@@ -10,7 +10,7 @@ _SIZES = ("memory", "size of /dev/shm", "limit of locked memory")
 class Inventory(Question[dict[str, str]], frozen=True):
     """Asks for each fact's value as short text. Facts that a host does not have are omitted."""
 
-    by = "host.inventory:take"
+    by = "host.inventory:survey"
     answer = dict[str, str]
     about = "how the host compares with the others"
 

@@ -182,3 +182,5 @@ class PythonFacts(Struct, frozen=True):
     """These describe what the walk could not follow, such as a dynamic import or a file past the limit."""
     cut_off: tuple[str, ...] = ()
     """In these gaps a limit left some of the job's own code unread. They make a check incomplete."""
+    code: dict[str, int] = {}
+    """This maps the job's own files to their checksums. A large project has only its first files here."""

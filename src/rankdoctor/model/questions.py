@@ -53,6 +53,15 @@ class Cpu(Struct, frozen=True):
     """These are the CPU's instruction sets as the kernel lists them, separated by spaces."""
 
 
+class CpuCounts(Struct, frozen=True):
+    """How many CPUs a host has. As in Slurm and Linux, each hardware thread is a CPU."""
+
+    online: int
+    allowed: int
+    """The rank's cgroup allows this many, whatever the rank is bound to."""
+    per_core: int = 1
+
+
 class Entry(Struct, frozen=True):
     """An entry of a search path that is not a plain directory."""
 
@@ -85,6 +94,9 @@ class Facts(Struct, frozen=True):
     mpis: tuple[MpiLibrary, ...] = ()
     """These are all the MPI libraries in the process. `mpi` is the first."""
     cpu: Cpu | None = None
+    cpu_counts: CpuCounts | None = None
+    traits: dict[str, str] = {}
+    """These should be equal on all the job's hosts: its packages' versions, its directories and its limits."""
 
 
 class Basics(Question[Facts], frozen=True):
@@ -197,6 +209,16 @@ class Listing(Question[dict[str, tuple[str, ...]]], frozen=True):
     about = "the directories that the ranks' search paths lack"
 
     directories: tuple[str, ...] = field(name="folders")
+
+
+class Mentions(Question[dict[str, Place]], frozen=True):
+    by = "mentions:find"
+    answer = dict[str, Place]
+    about = "how the program divides its work"
+
+    paths: tuple[str, ...]
+    patterns: tuple[tuple[str, str], ...]
+    """Each has a name, by which the answer gives its first match."""
 
 
 class Guard(Struct, frozen=True):

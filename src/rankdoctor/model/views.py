@@ -16,6 +16,8 @@ class Rank(Struct):
     """The number is None if no launcher gives one."""
     own: dict[str, str]
     """These variables differ from those of the other ranks in the same HostView."""
+    cpus: str = ""
+    """The CPUs that it may run on, as in `0-3,8`. It is empty if they are not known."""
 
 
 class HostView(Struct):

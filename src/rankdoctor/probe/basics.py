@@ -7,6 +7,7 @@ import re
 from typing import Optional
 
 from . import Json
+from .host.drift import traits
 from .host.resources import room
 from .subject import Subject, of_files
 
@@ -17,6 +18,8 @@ def facts(subject: Subject) -> Json:
     return dict(
         of_files(subject),
         cpu=cpu(),
+        cpu_counts=cpu_counts(),
+        traits=traits(subject.words, subject.env, subject.program, subject.plan),
         room=room(subject.env, subject.cwd),
         workdir_missing=bool(workdir) and not os.path.isdir(workdir),
         gpus=len(glob.glob("/dev/nvidia[0-9]*")),
@@ -31,3 +34,18 @@ def cpu() -> Optional[Json]:
         if flags:
             return {"machine": os.uname().machine, "vendor": fields.get("vendor_id", ""), "flags": flags}
     return None
+
+
+def cpu_counts() -> Json:
+    """Return the `CpuCounts` of this host."""
+    own, siblings = os.sched_getaffinity(0), "1"
+    allowed = own
+    # The kernel cuts a mask down to the CPUs that the process's cgroup allows.
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(0, range(max(os.sysconf("SC_NPROCESSORS_CONF"), max(own) + 1)))
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, own)
+    path = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings".format(min(own))
+    with contextlib.suppress(OSError), open(path) as file:
+        siblings = file.read().replace(",", "")
+    return {"online": os.cpu_count() or 1, "allowed": len(allowed), "per_core": bin(int(siblings, 16)).count("1")}

@@ -46,7 +46,8 @@ def main(shell: str, request: Json, words: List[str]) -> None:
         shape = [cwd, words[:1], sorted(pair for pair in env.items() if pair[0].startswith(_PATH_VARIABLES))]
         here["key"] = "{:08x}".format(zlib.crc32(ascii(shape).encode()))
         claim = _claim(request["nonce"] + here["host"] + here["key"])
-        frames.send(dict(here, type="hello", env=shown if request["introduce"] else {}))
+        mask = hex(sum(1 << cpu for cpu in os.sched_getaffinity(0)))
+        frames.send(dict(here, type="hello", env=shown if request["introduce"] else {}, mask=mask))
         _answer(request, words, env, here, leads=claim is not None)
         if request.get("linger"):
             time.sleep(request["linger"])

@@ -24,6 +24,7 @@ TYPE_BY_NAME: dict[str, type[Question[Any]]] = {
     "Inventory": inventory.Inventory,
     "Listing": questions.Listing,
     "Meet": mpi_builds.TryBarrier,
+    "Mentions": questions.Mentions,
     "MpiBuilds": mpi_builds.MpiBuilds,
     "Names": rendezvous.Names,
     "OtherDrivers": cuda.OtherDrivers,

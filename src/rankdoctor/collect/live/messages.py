@@ -74,6 +74,8 @@ class Hello(Message, tag="hello"):
     key: str
     """Equal for the ranks of a host that see the same files. It is empty if the host has no Python to run the probe."""
     env: dict[str, str]
+    mask: str = "0x0"
+    """The rank's CPU mask, in hexadecimal."""
 
 
 class Answer(Message, tag="answer"):

@@ -11,27 +11,29 @@ from rankdoctor.launch.job import Group
 from rankdoctor.model.questions import Asked
 from rankdoctor.model.views import HostView, Rank
 from rankdoctor.probe.secrets import MASK, is_secret
+from rankdoctor.text.cpu_lists import mask_as_list
 
 
 def build_views(group: Group, messages: Iterable[Message]) -> list[HostView]:
     """Group the ranks that said hello by host, directory and the files that they see."""
     numbering = group.numbering
     convention = conventions()[numbering.convention] if numbering and numbering.convention else None
-    equal: defaultdict[tuple[str, str, str], list[dict[str, str]]] = defaultdict(list)
+    equal: defaultdict[tuple[str, str, str], list[tuple[dict[str, str], str]]] = defaultdict(list)
     for each in messages:
         if isinstance(each, Hello):
             # Plain `sh` sends the environment as it is.
             env = each.env if each.key else {k: MASK if is_secret(k) else v for k, v in each.env.items()}
-            equal[each.host, each.key, each.cwd].append(env)
+            equal[each.host, each.key, each.cwd].append((env, mask_as_list(each.mask)))
     views = []
-    for (host, key, cwd), envs in equal.items():
-        common = dict(set.intersection(*(set(env.items()) for env in envs)))
+    for (host, key, cwd), hellos in equal.items():
+        common = dict(set.intersection(*(set(env.items()) for env, _ in hellos)))
         ranks = [
             Rank(
                 convention.number("rank", env) if convention else None,
                 {k: v for k, v in env.items() if k not in common},
+                cpus,
             )
-            for env in envs
+            for env, cpus in hellos
         ]
         views.append(HostView(host, key, cwd, common, sorted(ranks, key=lambda rank: rank.number or 0)))
     return sorted(views, key=lambda view: (view.ranks[0].number or 0, view.host))

@@ -19,7 +19,7 @@ from rankdoctor.images.tree import ImageFiles
 from rankdoctor.model.cuda import Releases
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.model.nccl import FindPluginCopies, ReadNccl
-from rankdoctor.model.questions import Basics, Listing, Packages, Programs, Question, Repairs, Startup
+from rankdoctor.model.questions import Basics, Listing, Mentions, Packages, Programs, Question, Repairs, Startup
 from rankdoctor.probe import Json, executables, subject
 from rankdoctor.probe.program import python_command
 from rankdoctor.probe.python.command import NAME, interpreter_of
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 SECONDS = 60
 """The time limit for each question."""
-_ANYWHERE = (Basics, ReadNccl)
+_ANYWHERE = (Basics, Mentions, ReadNccl)
 _IN_AN_IMAGE = (Repairs, Programs, Packages, Listing, Startup, FindPluginCopies, Releases)
 _NO_IMAGE = "the image was not given"
 _NOTHING: Mapping[str, str] = MappingProxyType({})
@@ -78,7 +78,7 @@ class OfflineCollector:
             arguments[key] = [*arguments[key], *self._directories_with(question)]
         collect = getattr(importlib.import_module(f"rankdoctor.probe.{module}"), function)
         value = collect(self._subject, **arguments)
-        if not self._image:
+        if not self._image and isinstance(question, ReadNccl):
             value["opened"] = {name: {"unknown": _NO_IMAGE} for name in value["opened"]}
         return cast(T, msgspec.convert(value, question.answer))
 

@@ -16,14 +16,21 @@ from typing import Dict, Iterable, List
 from .. import child
 from ..context import Context
 from ..secrets import is_secret
+from .drift import directories, limit
 
 _SHARED = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "panfs")
 _DRIVER_DIRECTORIES = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/lib/*-linux-gnu/nvidia/current")
 _SETTINGS = ("NCCL_", "FI_", "UCX_", "GLOO_", "OMPI_MCA_", "I_MPI_", "LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_VISIBLE")
 
 
+def survey(context: Context) -> Dict[str, str]:
+    """Return the host's `Inventory`. A top-level directory is merely `present` if its contents are not compared."""
+    top = ["/" + name for name in sorted(os.listdir("/")) if not name.startswith(".")]
+    return {**take(context), **{"`{}`".format(path): "present" for path in top}, **directories(top)}
+
+
 def take(context: Context) -> Dict[str, str]:
-    """Return the host's `Inventory`."""
+    """Return the host's software, hardware and settings."""
     env, system = context.env, os.uname()
     release = dict(re.findall(r'(?m)^(\w+)="?([^"\n]*)', _text("/etc/os-release")))
     gpus = [_first(r"Model:\s*(.*)", _text(each)) for each in glob.glob("/proc/driver/nvidia/gpus/*/information")]
@@ -50,8 +57,8 @@ def take(context: Context) -> Dict[str, str]:
         ),
         "MTU of the default route": _text("/sys/class/net/{}/mtu".format(_default_interface())).strip(),
         "shared file systems": _counted({each[1] for each in mounts if each[2] in _SHARED and _is_fixed(each, mounts)}),
-        "limit of locked memory": _limit(resource.RLIMIT_MEMLOCK),
-        "limit of open files": _limit(resource.RLIMIT_NOFILE),
+        "limit of locked memory": limit(resource.RLIMIT_MEMLOCK),
+        "limit of open files": limit(resource.RLIMIT_NOFILE),
         "size of /dev/shm": _size("/dev/shm"),
     }
     for name in ("python3", "mpirun", "nvcc"):
@@ -96,11 +103,6 @@ def _default_interface() -> str:
 
 def _libc() -> str:
     return (os.confstr("CS_GNU_LIBC_VERSION") or "") if "CS_GNU_LIBC_VERSION" in os.confstr_names else sys.platform
-
-
-def _limit(which: int) -> str:
-    soft = resource.getrlimit(which)[0]
-    return "unlimited" if soft == resource.RLIM_INFINITY else str(soft)
 
 
 def _size(directory: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+import zlib
 from typing import Dict, List, Optional, Set, Tuple
 
 from .. import Env, Json
@@ -91,6 +92,7 @@ class PythonJob:
             "gpu_uses": walk.gpu_uses,
             "sets_visible": any(_UNMASKS.search(each.data) for each in self.own_sources())
             or walk.settings.get("CUDA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES" in walk.set_when),
+            "code": {each.path: zlib.crc32(each.data) for each in (walk.compiled + self.own_sources())[:200]},
             "gaps": walk.gaps[:20],
             "cut_off": walk.cut_off,
         }

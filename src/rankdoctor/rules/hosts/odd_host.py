@@ -7,13 +7,18 @@ That happens only when the scheduler includes the node, so the fault seems rando
 
 With `--hosts`, these are compared: the operating system, kernel series, C library, CPUs, memory, user id, the host's
 own name, GPUs, NVIDIA driver, default CUDA toolkit, active RDMA ports, MTU, shared file systems, limits, /dev/shm, the
-default `python3`, `mpirun` and `nvcc`, and the communication libraries' settings in the login environment. In any
-launch, the versions of the frameworks that the job imports are compared too.
+default `python3`, `mpirun` and `nvcc`, and the communication libraries' settings in the login environment. So are the
+top-level directories, since a file system that has failed to mount leaves an empty one.
+
+Any launch on several hosts, with or without `--hosts`, is compared in what the job itself depends on: the versions of
+the Python packages that it imports and of those that they require, its own Python files or its program, the directories
+that its arguments and search paths name, and its limits of stack size, open files and locked memory.
 
 Addresses, the kernel's patch level, and sizes within 10% of each other are ignored. A difference is a warning, because
 it may be deliberate. If there is a majority, the report ends with the other hosts as a list for `--exclude`.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -30,8 +35,13 @@ from rankdoctor.text.wording import brief
 STAGE = Stage.RUN
 
 _NONE = "none"
+_OPTIONAL = ("version of", "GPUs that", "the checksum of", "limit of stack size", "`/")
+"""A host that gives no value for one of these is not compared in it."""
 _SUMMARY = ("system", "C library", "GPUs", "NVIDIA kernel module", "RDMA ports")
+_LINUX_DEFAULTS = {"limit of stack size": 8 << 20, "limit of open files": 1024, "limit of locked memory": 64 << 10}
 _CATEGORIES: dict[str, Category] = {
+    "^version of [a-z]|^the checksum": "library-mismatch",
+    "^`/": "resources",
     "GPUs": "hardware",
     "CUDA|NVIDIA|nvcc": "cuda",
     "mpirun": "mpi",
@@ -51,6 +61,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield from asks
             continue
         known = {host.name: _facts(host) for host in hosts if not has_host_list or Inventory() in host.view.answers}
+        if has_host_list:
+            _mark_absent_directories(known)
+        if not has_host_list and any(launcher.logins() for launcher in group.launchers):
+            _drop_inherited_limits(known, context.shell.host)
         # A package that is missing altogether is reported by `missing-package`.
         yield from _compare(known, group.launch, absence_differs=has_host_list)
 
@@ -63,6 +77,9 @@ def _facts(host: HostContext) -> dict[str, str]:
         if python
         else {}
     )
+    if python:
+        used |= {f"the checksum of `{path}`": f"{checksum:08x}" for path, checksum in python.code.items()}
+    used |= host.view.facts.traits
     inventory = host.view.answer(Inventory()) or {}
     # A GPU that has fallen off the bus is still listed in /proc, so compare the driver's own list too.
     if inventory and (driver := host.context.cached(_drivers).get(id(host.view))) and driver.result == 0:
@@ -70,6 +87,35 @@ def _facts(host: HostContext) -> dict[str, str]:
         used["GPUs that the driver offers"] = ", ".join(f"{n} x {name}" for name, n in sorted(models.items())) or _NONE
         used["version of CUDA that the driver supports"] = dotted(driver.cuda)
     return inventory | used
+
+
+def _mark_absent_directories(known: dict[str, dict[str, str]]) -> None:
+    """Record the top-level directories that a host lacks. An inventory names all that it has."""
+    names = {name for facts in known.values() for name in facts if re.fullmatch("`/[^/]*`", name)}
+    for facts in known.values():
+        facts |= dict.fromkeys(sorted(names - facts.keys()), "absent")
+
+
+def _drop_inherited_limits(known: dict[str, dict[str, str]], own_host: str) -> None:
+    """Leave out the limits that the launcher's own host has from the user's shell, unless some host has very little.
+
+    The other hosts have theirs from sshd, so they differ on most healthy clusters.
+    """
+    for name, default in _LINUX_DEFAULTS.items():
+        if all(_size(facts.get(name, "unlimited")) >= default for facts in known.values()):
+            known.get(own_host, {}).pop(name, None)
+
+
+def _size(limit: str) -> float:
+    return int(limit) if limit.isdecimal() else math.inf
+
+
+def _usual_value(name: str, values: list[str]) -> str:
+    """Return the commonest value. In a tie, a host that lacks a directory or has the lower limit is the odd one."""
+    counts = Counter(values)
+    if name in _LINUX_DEFAULTS:
+        return max(counts, key=lambda value: (counts[value], _size(value)))
+    return max(counts, key=lambda value: (counts[value], value == "populated"))
 
 
 def _drivers(context: JobContext) -> dict[int, Driver]:
@@ -84,9 +130,14 @@ def _compare(known: dict[str, dict[str, str]], launch: int, absence_differs: boo
     usual: dict[str, tuple[str, int]] = {}
     differences: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     for name in dict.fromkeys(name for facts in known.values() for name in facts):
-        include_absent = absence_differs and not name.startswith(("version of", "GPUs that"))
+        include_absent = absence_differs and not name.startswith(_OPTIONAL)
         values = {host: facts.get(name, _NONE) for host, facts in known.items() if include_absent or name in facts}
-        common = Counter(values.values()).most_common(1)[0][0]
+        values = {host: value for host, value in values.items() if value != "present"}
+        if not values:
+            continue
+        common = _usual_value(name, list(values.values()))
+        if name.startswith("`/") and common != "populated":
+            continue  # That a few hosts have more than the others harms no job.
         odd = [host for host, value in values.items() if not alike(name, value, common)]
         usual[name] = common, len(values) - len(odd)
         for host in odd:
@@ -121,7 +172,7 @@ def _finding(
         evidence,
         [Fix("make the hosts alike, or restrict the job to hosts of one kind")],
         confidence="confirmed",
-        subject=name.strip("`"),
+        subject=name.replace("`", ""),
         launch=launch,
         hosts=hosts,
         retry="without-hosts" if is_minority else None,
