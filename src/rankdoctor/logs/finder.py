@@ -130,4 +130,4 @@ class Finder:
             outlines = sorted({f"(?:{outline(text).replace(LINE_END, '')})" for text in texts})
             expressions.append(rf"(?:{'|'.join(outlines)})[^\n]*\n")
         self._database = hyperscan.Database()
-        self._database.compile([each.encode() for each in expressions], list(range(len(expressions))))
+        self._database.compile([each.encode("latin-1") for each in expressions], list(range(len(expressions))))

@@ -22,11 +22,14 @@ _NEW_RECORD = re.compile(
 )
 _INTERLEAVED = re.compile(r"(?m)(?<![\w.])(?P<name>[\w.]{0,100}?(?:Error|Exception))(?P=name)+(?:: )+(?P<text>.*)")
 """Python writes an exception's name, colon and text one by one, so processes that fail together repeat each part."""
+_TWO_NAMES = re.compile(r"E(?:rror|xception)[\w.]{0,100}E(?:rror|xception)")
 _NUMBER = re.compile(r"^ *(\d{1,9})(?::(?!\d\d:)|-(?!\d)|\t| ?\|) ?")
 _TRACEBACK = "Traceback (most recent call last)"
 _WIDTHS = range(40, 260)
 _USUAL_WIDTHS = (80, 100, 120, 132, 160)
 _NEAR = 200
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+_NAMES_ITS_PROGRAM = re.compile(r"(?:[\w./-]+: )?(?:error|fatal|severe|panic)\b")
 
 
 def undo_paste_damage(data: bytes, matching: Matching) -> bytes:
@@ -37,9 +40,9 @@ def undo_paste_damage(data: bytes, matching: Matching) -> bytes:
     text = _LITERAL_COLOUR.sub("", data.decode(errors="replace")).lstrip("\ufffd")
     for typed, meant in _RETYPED.items():
         text = text.replace(typed, meant)
-    text = _INTERLEAVED.sub(
-        lambda found: f"{found['name']}: {_repeating_unit(found['text'])}", text.replace("\r\n", "\n")
-    )
+    text = text.replace("\r\n", "\n")
+    if _TWO_NAMES.search(text):
+        text = _INTERLEAVED.sub(lambda found: f"{found['name']}: {_repeating_unit(found['text'])}", text)
     lines = _PADDING.sub("\r", text).split("\n")
     return "\n".join(_strip_traceback_prefix(_unwrap(_strip_line_numbers(lines), matching))).encode()
 
@@ -81,11 +84,16 @@ def _unwrap(lines: list[str], matching: Matching) -> list[str]:
     if width not in _WIDTHS:
         return lines
     rests = [re.sub(r"^(?:> ?)+", "", line) for line in lines[1:]]
+    overflows = [len(line) + 1 + len(rest.partition(" ")[0]) > width for line, rest in zip(lines, rests, strict=False)]
+    # A line that opens like one that cannot be a continuation, or like the one above it, is a record of its own.
+    records = {_opening(lines[0]), *(_opening(rest) for index, rest in enumerate(rests) if not overflows[index])}
     broken = [
         index
         for index, rest in enumerate(rests)
-        if len(lines[index]) + 1 + len(rest.partition(" ")[0]) > width
+        if overflows[index]
         and not _NEW_RECORD.match(rest)
+        and _opening(rest) not in records
+        and _opening(rest) != _opening(lines[index])
         and split(rest).message == rest
     ]
     full = {lines[index] for index in broken if len(lines[index]) == width}
@@ -97,9 +105,7 @@ def _unwrap(lines: list[str], matching: Matching) -> list[str]:
         line, rest = lines[index], joined[index + 1][len(lines[index + 1]) - len(rests[index]) :]
         separators = ["", " "] if len(line) == width else [" "]
         likely = separators[0 if within_words else -1]
-        if (within_words and len(line) < width - 1) or not (
-            evident or _may_continue(line, rest[:_NEAR], width, matching)
-        ):
+        if (within_words and len(line) < width - 1) or not (evident or _may_continue(line, rest, width)):
             likely = "\n"
         separator = _choose_separator(line, likely, separators, rest[:_NEAR], matching)
         if separator != "\n":
@@ -107,14 +113,19 @@ def _unwrap(lines: list[str], matching: Matching) -> list[str]:
     return joined
 
 
-def _may_continue(line: str, rest: str, width: int, matching: Matching) -> bool:
+def _opening(line: str) -> str:
+    """Return the first two words of a line, without their digits."""
+    return " ".join(line[:_NEAR].translate(_NO_DIGITS).split()[:2])
+
+
+def _may_continue(line: str, rest: str, width: int) -> bool:
     """Return whether `rest` may continue `line`, in a text that may not be wrapped at all.
 
-    Some line is always the longest, and the next one may be a message of its own.
+    Some line is always the longest, and the next one is usually a message of its own.
     """
-    if rest[0].isupper() or line.endswith("."):
+    if rest[0].isupper() or line.endswith(".") or _NAMES_ITS_PROGRAM.match(rest):
         return False
-    return line.endswith((":", ",", ";", "(")) or len(line) == width in _USUAL_WIDTHS or not matching(f"{rest}\n")
+    return line.endswith((":", ",", ";", "(")) or len(line) == width in _USUAL_WIDTHS
 
 
 def _choose_separator(line: str, likely: str, separators: list[str], rest: str, matching: Matching) -> str:
