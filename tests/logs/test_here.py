@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import venv
 
 import pytest
 
@@ -65,6 +66,19 @@ def test_a_library_that_only_this_shell_finds(library, monkeypatch):
 
     assert finding["rule"] == "unreachable-library"
     assert "only without this shell's `LD_LIBRARY_PATH`" in notes(finding)
+
+
+def test_an_environment_that_is_layered_on_another_is_tested_with_its_own_python(tmp_path, monkeypatch):
+    for name in ("base", "top"):
+        venv.create(tmp_path / name, symlinks=True)
+    base, top = (next(tmp_path.glob(f"{name}/lib/*/site-packages")) for name in ("base", "top"))
+    (top / "base.pth").write_text(str(base))
+    (top / "widget").mkdir()
+    monkeypatch.setenv("PATH", f"{tmp_path}/top/bin:{os.environ['PATH']}")
+
+    finding, _ = here(traceback("ModuleNotFoundError: No module named 'widget.newer'", path=base / "frame.py"))
+
+    assert "`python -c 'import widget.newer'`" in notes(finding) and "base/bin" not in notes(finding)
 
 
 def test_a_port_is_tried():

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import stat
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -26,19 +27,34 @@ _IN_PACKAGE = re.compile(r"(?:site|dist)-packages/((?:[A-Za-z_]\w*/)*?[A-Za-z_]\
 _PREFIX = re.compile(r"(/[^\s'\"]*?)/lib(?:64)?/(python\d\.\d+)/site-packages/")
 _PROGRAM = re.compile(r"([\w./+-]+): (?:error while loading shared libraries|symbol lookup error|\S+: version )")
 _INTERFACES = re.compile(r"[\w^=][\w.,:^=-]{0,100}", re.ASCII)
+_SECONDS_TO_START = 20
 _SYSTEM_LOADERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
 
 
 def choose_python(root: Event, ledger: Ledger) -> tuple[str | None, str | None]:
     """Return the Python to test with, and the one that the log names if that one must not be started."""
-    texts = [root.place.text, *(frame.path for frame in root.trace.frames)]
+    active = next((name for name in ("python", "python3") if shutil.which(name)), None)
     named = [note.fields["path"] for note in ledger.of("python")]
-    named += [
-        f"{found[1]}/bin/{found[2]}" for found in map(_PREFIX.search, texts) if found and ".local" not in found[1]
-    ]
+    if not named:
+        texts = [*(frame.path for frame in reversed(root.trace.frames)), root.place.text]
+        packages = [found for found in map(_PREFIX.search, texts) if found and ".local" not in found[1]]
+        # An environment may be layered on another, so a package's directory does not prove whose Python ran.
+        if packages and active and {os.path.realpath(found[0]) for found in packages} <= _search_path(active):
+            return active, None
+        named = [f"{found[1]}/bin/{found[2]}" for found in packages]
     if named and _is_trusted_python(named[0]):
         return named[0], None
-    return next((name for name in ("python", "python3") if shutil.which(name)), None), next(iter(named), None)
+    return active, next(iter(named), None)
+
+
+def _search_path(python: str) -> set[str]:
+    """Return the directories in which this shell's Python looks for modules."""
+    directories = os.environ.get("PYTHONPATH", "").split(":")
+    with suppress(OSError, subprocess.TimeoutExpired):
+        command = [python, "-I", "-c", "import sys; print(*sys.path, sep=chr(10))"]
+        ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS_TO_START)
+        directories += os.fsdecode(ran.stdout).splitlines()
+    return {os.path.realpath(each) for each in directories if each}
 
 
 def trial_commands(finding: Finding, root: Event, ledger: Ledger, python: str | None) -> Iterator[Command]:
