@@ -53,6 +53,17 @@ def write(path, megabytes, block, middle=b""):
         file.write(b"\n" + CAUSE.encode())
 
 
+def write_ranks(directory, count):
+    """Write one small log for each rank. Rank 517 fails, and the others lose their peer."""
+    directory.mkdir()
+    for rank in range(count):
+        steps = "".join(ORDINARY[0].format(rank=rank, a=0, b=step, n=step, x=9 / (step + 1)) for step in range(20))
+        frames = ("Traceback (most recent call last):", '  File "/data/train.py", line 37, in <module>', "    step()")
+        last = CAUSE if rank == 517 else FALLOUT.format(rank=rank, a=rank // 250, b=rank % 250, n=rank)
+        text = steps + "".join(f"[rank{rank}]: {line}\n" for line in frames) + last
+        (directory / f"rank_{rank}.log").write_text(text)
+
+
 def measured(*argv):
     """CPU seconds, peak megabytes and standard output. GNU time is the parent, so that ours is not in the peak."""
     with tempfile.NamedTemporaryFile("r") as usage:
@@ -102,6 +113,9 @@ def main():
         pasted = statistics.median(explained(log)[0] for _ in range(7))
         bare = statistics.median(measured(sys.executable, "-c", "pass")[0] for _ in range(7))
         print(f"a pasted error: {pasted - bare:.2f} s more than bare Python; {first - bare:.2f} s the first time")
+        write_ranks(Path(directory, "ranks"), 10_000)
+        seconds, peak = explained(Path(directory, "ranks"))
+        print(f"10,000 small files: {seconds:.2f} s, {peak:.0f} MB", flush=True)
         patterns.write_text("".join(f"{for_ripgrep(each.text)}\n" for each in catalog().patterns))
         print(f"{len(catalog().patterns)} patterns")
         for label, size, block, middle in [

@@ -1,9 +1,14 @@
 """Files, directories, packing and bad input, through the command."""
 
+import bz2
 import gzip
+import io
 import json
+import lzma
 import random
 import sys
+import tarfile
+import zipfile
 
 import pytest
 from click.testing import CliRunner
@@ -17,6 +22,7 @@ else:
     from backports import zstd
 
 LOG = (TRAINING + traceback(MISSING)).encode()
+PACKERS = [gzip.compress, zstd.compress, lzma.compress, bz2.compress]
 SITE = """
 [[signature]]
 id = "site-scratch-offline"
@@ -44,8 +50,8 @@ def write(directory, files):
 
 @pytest.mark.parametrize(
     "data",
-    [LOG, gzip.compress(LOG[:50]) + gzip.compress(LOG[50:]), zstd.compress(LOG), LOG.decode().encode("utf-16")],
-    ids=["plain", "gzip", "zstd", "utf-16"],
+    [LOG, *(pack(LOG[:50]) + pack(LOG[50:]) for pack in PACKERS), LOG.decode().encode("utf-16")],
+    ids=["plain", "gzip", "zstd", "xz", "bzip2", "utf-16"],
 )
 def test_a_file_and_standard_input_are_read_alike(tmp_path, data):
     write(tmp_path, {"job.out": data})
@@ -77,14 +83,15 @@ def test_the_local_ranks_of_two_hosts_name_no_rank(tmp_path):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (b"", "it is empty"),
-        (b"\n \n\0\0", "it is empty"),
         (random.Random(1).randbytes(5000), "binary data"),
         (b"\x1f\x8bnot really", "damaged"),
         (b"\x28\xb5\x2f\xfdnot really", "damaged"),
+        (b"\xfd7zXZ\0not really", "damaged"),
+        (b"PK\x03\x04not really", "damaged"),
+        (b"7z\xbc\xaf\x27\x1c", "packed with 7z"),
         (None, "No such file"),
     ],
-    ids=["empty", "blank", "binary", "gzip", "zstd", "absent"],
+    ids=["binary", "gzip", "zstd", "xz", "zip", "7z", "absent"],
 )
 def test_what_is_no_log_is_refused_and_the_rest_is_read(tmp_path, data, words):
     write(tmp_path, {"good": LOG} | ({} if data is None else {"bad": data}))
@@ -96,13 +103,123 @@ def test_what_is_no_log_is_refused_and_the_rest_is_read(tmp_path, data, words):
     assert "libcudart.so.12" in beside.stdout
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, zstd.compress])
+@pytest.mark.parametrize("pack", PACKERS[:3])
 def test_a_packed_log_that_is_cut_short_gives_what_it_holds(tmp_path, pack):
     write(tmp_path, {"job": pack(LOG + random.Random(1).randbytes(80_000).hex("\n", 40).encode())[:-100]})
 
     result = command("job")
 
     assert (result.exit_code, "libcudart.so.12" in result.stdout, "cut short" in result.stderr) == (2, True, True)
+
+
+@pytest.mark.parametrize("nothing", [b"", b"\n \n\0\0", gzip.compress(b"")])
+def test_an_empty_file_is_refused_only_if_there_is_no_other(tmp_path, nothing):
+    write(tmp_path, {"job.out": nothing, "job.err": LOG})
+
+    alone, beside = command("job.out"), command("job.out", "job.err")
+
+    assert (alone.exit_code, "it is empty" in alone.stderr) == (2, True)
+    assert (beside.exit_code, beside.stderr, command(".").exit_code) == (1, "", 1)
+
+
+def tar(files, links=()):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, data in files.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+        for name, target in links:
+            info = tarfile.TarInfo(name)
+            info.type, info.linkname = tarfile.SYMTYPE, target
+            archive.addfile(info)
+    return packed.getvalue()
+
+
+def zipped(files):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return packed.getvalue()
+
+
+RANKS = {f"logs/rank_{rank}.log": traceback(MEMORY if rank == 2 else PEER).encode() for rank in (3, 0, 1)}
+RANKS |= {"logs/rank_2.log.xz": lzma.compress(traceback(MEMORY).encode()), "logs/train.py": MISSING.encode()}
+RANKS |= {"__MACOSX/logs/._rank_0.log": bytes(range(256)), "logs/empty.out": b""}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [tar(RANKS), *(pack(tar(RANKS)) for pack in PACKERS), zipped(RANKS), gzip.compress(zipped(RANKS))],
+    ids=["tar", "gzip", "zstd", "xz", "bzip2", "zip", "zip in gzip"],
+)
+def test_an_archive_is_read_as_the_unpacked_directory_is(tmp_path, data):
+    write(tmp_path / "unpacked", RANKS)
+    write(tmp_path, {"packed.zip": data})
+    before = sorted(tmp_path.rglob("*"))
+    wanted = command("unpacked").stdout
+
+    assert "rank 2\n" in wanted
+    assert command("packed.zip").stdout.replace("packed.zip", "unpacked") == wanted
+    assert command("-", stdin=data).stdout.replace("standard input", "unpacked") == wanted
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_an_archive_in_a_directory_or_in_another_archive_is_read_and_never_overwritten(tmp_path):
+    write(tmp_path, {"all/old.tgz": gzip.compress(tar({"./node.zip": zipped({"../job.err": LOG})}))})
+
+    assert reported("all")["findings"][0]["evidence"][0]["path"] == "all/old.tgz/node.zip/../job.err"
+    assert command("all", "--output", "all/old.tgz").exit_code == 2
+
+
+@pytest.mark.parametrize("length", [512 + len(LOG) - 2, 1024, 1100], ids=["in a file", "after it", "in a header"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_an_archive_that_is_cut_short_gives_what_it_holds(tmp_path, length, pack):
+    write(tmp_path, {"logs": pack(tar({"a.err": LOG, "b.err": LOG})[:length])})
+
+    result = command("logs")
+
+    assert (result.exit_code, "libcudart.so.12" in result.stdout, "cut short" in result.stderr) == (2, True, True)
+
+
+def test_links_are_followed_and_each_file_is_read_once(tmp_path):
+    write(tmp_path, {"scratch/run/job.err": LOG, "logs/job.out": TRAINING, "another-job.err": traceback(MEMORY)})
+    for name, target in {"a": "../scratch/run", "b": "../scratch/run", "a.out": "job.out", "up": ".."}.items():
+        (tmp_path / "logs" / name).symlink_to(target)
+    (tmp_path / "scratch/run/loop").symlink_to("../../logs")
+
+    assert reported("logs")["files"] == ["logs/job.out", "logs/a/job.err"]
+
+
+def test_a_hidden_file_is_read_if_it_is_named_like_a_log(tmp_path):
+    write(tmp_path, {"work/.command.err": LOG, "work/.bash_history": MEMORY, "work/.git/x.log": MEMORY})
+
+    assert reported("work")["files"] == ["work/.command.err"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "words"),
+    [
+        ("job.err", random.Random(1).randbytes(5000), "binary data"),
+        ("errors.lz4", b"\x04\x22\x4d\x18", "packed with lz4"),
+        ("linked.tar", tar({}, [("job.err", "/scratch/job.err")]), "outside the archive"),
+        ("dumps.tar", tar({"trace_0": b"\x80\x02}q\0pg_config"}), "flight-recorder dump"),
+        ("job.err", None, "link to a file that is not here"),
+    ],
+    ids=["binary", "lz4", "a link in an archive", "a dump in an archive", "a broken link"],
+)
+def test_a_healthy_log_beside_one_that_is_not_read_is_no_pass(tmp_path, name, data, words):
+    write(tmp_path, {"job.out": TRAINING, "a.out": random.Random(1).randbytes(5000)})
+    assert command(".").exit_code == 0
+    if data:
+        write(tmp_path, {name: data})
+    else:
+        (tmp_path / name).symlink_to("elsewhere")
+
+    result = command(".")
+
+    assert (result.exit_code, words in result.stdout) == (3, True)
 
 
 def test_exit_statuses_and_ignore():

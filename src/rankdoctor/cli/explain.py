@@ -20,8 +20,8 @@ from rankdoctor.cli.reporting import BAD_INPUT, Reporting, reporting_options
 def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str, ...]) -> None:
     """Name the root cause, and the rank at fault, in a job's logs.
 
-    A PATH is a log file (plain, gzip or zstd), a directory of logs, or - for standard input. Dumps from torch's
-    flight recorder are read too, with or without the logs.
+    A PATH is a log file (plain or compressed), a directory, a tar or zip archive, or - for standard input. Dumps from
+    torch's flight recorder are read too, with or without the logs.
 
     \b
       rankdoctor explain slurm-1234.out
@@ -45,7 +45,7 @@ def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str,
 
         reporting.require_known({*catalog().by_id(), *rule_ids()})
     explainer.read(paths)
-    reporting.require_apart([*explainer.ledger.paths, *explainer.dumps])
+    reporting.require_apart([*explainer.inputs.opened, *explainer.dumps])
     for each in explainer.unreadable:
         click.echo(f"rankdoctor: cannot read {printable(each.what)}: {printable(each.why)}", err=True)
     if not explainer.ledger.paths and not explainer.dumps:

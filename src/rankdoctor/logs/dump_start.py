@@ -20,7 +20,13 @@ def is_dump(path: str) -> bool:
             head = file.read(_HEAD_BYTES)
     except OSError:
         return False
+    return starts_like_a_dump(head)
+
+
+def starts_like_a_dump(head: bytes) -> bool:
     if _PICKLE.match(head):
         return bool(_KEY.search(head))
-    text = head.decode(json.detect_encoding(head), "replace")
+    if b"{" not in head[:256]:
+        return False
+    text = head[:_HEAD_BYTES].decode(json.detect_encoding(head), "replace")
     return bool(_JSON.match(text) and _JSON_KEY.search(text))

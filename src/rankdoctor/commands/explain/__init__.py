@@ -1,16 +1,14 @@
 """`explain`: read logs, and name the root cause and the rank at fault."""
 
-import os
 from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
 from rankdoctor.logs.catalog import catalog
-from rankdoctor.logs.dump_start import is_dump
 from rankdoctor.logs.findings import Diagnosis, diagnose
 from rankdoctor.logs.manual import manual
 from rankdoctor.logs.reader import Reader
-from rankdoctor.logs.sources import STANDARD_INPUT, NotALog, Unreadable, blocks, files_under
+from rankdoctor.logs.sources import Inputs
 from rankdoctor.model.report import Passed, Report, Unchecked, verdict_of
 from rankdoctor.render.hosts import folded
 from rankdoctor.text.wording import plural
@@ -24,9 +22,9 @@ class Explainer:
         self._reader = Reader(self._catalog)
         self._ignored, self._strict = ignored, strict
         self.ledger = self._reader.ledger
-        self.unreadable: list[Unchecked] = []
-        self._left_out: list[str] = []
-        self.dumps: list[str] = []
+        self.inputs = Inputs(self.feed, self._reader.close)
+        self.unreadable = self.inputs.unreadable
+        self.dumps = self.inputs.dumps
         """The flight-recorder dumps among the inputs."""
 
     def feed(self, stream_name: str, data: bytes) -> None:
@@ -34,28 +32,8 @@ class Explainer:
         self._reader.feed(stream_name, data)
 
     def read(self, paths: Iterable[str]) -> None:
-        """Read files, directories and `-`. What cannot be read is added to `unreadable`."""
-        paths = list(dict.fromkeys(paths))
-        listed = {path: list(files_under(path)) for path in paths if path != "-" and os.path.isdir(path)}
-        files = dict.fromkeys([*paths, *(file for found in listed.values() for file, _ in found)])
-        if any(map(is_dump, files)):
-            from rankdoctor.logs.dumps import find_dumps
-
-            self.dumps += find_dumps(files)
-        dumps = set(self.dumps)
-        for path in (each for each in paths if each not in dumps):
-            if path not in listed:
-                self._read(path, asked_for=True)
-                continue
-            before = len(self.ledger.paths), len(self.unreadable)
-            others = [(file, may_be_log) for file, may_be_log in listed[path] if file not in dumps]
-            for file, may_be_log in others:
-                if may_be_log:
-                    self._read(file, asked_for=False)
-                else:
-                    self._left_out.append(file)
-            if before == (len(self.ledger.paths), len(self.unreadable)) and others == listed[path]:
-                self.unreadable.append(Unchecked(path, "the directory holds no log", required=True))
+        """Read files, directories, archives and `-`. What cannot be read is added to `unreadable`."""
+        self.inputs.read(paths)
 
     def _diagnose(self, failed: bool | None) -> Diagnosis:
         self._reader.close()
@@ -87,11 +65,7 @@ class Explainer:
         findings, unchecked = diagnosis.findings, [*self.unreadable, *more]
         if diagnosis.inconclusive:
             unchecked.append(Unchecked("whether the job failed", "the log does not show its end", required=True))
-        if self._left_out:
-            what = self._left_out[0]
-            if len(self._left_out) > 1:
-                what += f" and {len(self._left_out) - 1} more"
-            unchecked.append(Unchecked(what, "binary, or code or settings by its name"))
+        unchecked += self.inputs.not_read()
         verdict = verdict_of(findings, unchecked, self._strict)
         passed = [Passed(f"no sign of failure in {self.ledger.lines:,} {plural(self.ledger.lines, 'line')}")]
         if harmless := ", ".join(sorted(self.ledger.harmless)):
@@ -115,15 +89,3 @@ class Explainer:
         """Return the manual page of each signature that the report's findings name."""
         known = self._catalog.by_id()
         return {each.rule: manual(known[each.rule]) for each in report.findings if each.rule in known}
-
-    def _read(self, path: str, asked_for: bool) -> None:
-        name = STANDARD_INPUT if path == "-" else path
-        try:
-            for block in blocks(path):
-                self.feed(name, block)
-        except Unreadable as error:
-            if asked_for or not isinstance(error, NotALog):
-                self.unreadable.append(Unchecked(name, str(error), required=True))
-            elif os.path.getsize(path):
-                self._left_out.append(path)
-        self._reader.close()
