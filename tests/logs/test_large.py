@@ -28,12 +28,13 @@ def test_hyperscan_and_re_find_the_same_lines(step):
         reader = Reader(catalog(), small)
         reader.feed("log", data)
         reader.close()
-        events = {key: (each.place, each.count, each.fields) for key, each in reader.ledger.events.items()}
+        (job,) = reader.timeline.jobs()
+        events = {key: (each.place, each.count, each.fields) for key, each in job.ledger.events.items()}
         return (
             events,
-            reader.ledger.notes,
-            reader.ledger.harmless,
-            diagnose(reader.ledger, catalog(), (), None).findings,
+            job.ledger.notes,
+            job.ledger.harmless,
+            diagnose(job.ledger, catalog(), (), None).findings,
         )
 
     by_re = read(small=10 * len(data))
@@ -88,8 +89,8 @@ def test_where_the_blocks_end_does_not_matter():
 
     (finding,) = explainer.report().findings
 
-    (event,) = explainer.ledger.events.values()
-    assert (event.count, finding.evidence[0].line, finding.location.line) == (len(explainer.ledger.paths), 5, 12)
+    assert f"({len(explainer.paths)} times)" in finding.evidence[0].text
+    assert (finding.evidence[0].line, finding.location.line) == (5, 12)
 
 
 def test_one_exception_is_found_in_a_flood_of_others():

@@ -48,7 +48,7 @@ def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str,
     reporting.require_apart([*explainer.inputs.opened, *explainer.dumps])
     for each in explainer.unreadable:
         click.echo(f"rankdoctor: cannot read {printable(each.what)}: {printable(each.why)}", err=True)
-    if not explainer.ledger.paths and not explainer.dumps:
+    if not explainer.paths and not explainer.dumps:
         sys.exit(BAD_INPUT)
     if here or job:
         from rankdoctor.render.progress import Progress

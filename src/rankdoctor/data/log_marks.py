@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rankdoctor.data import load
 from rankdoctor.data.signatures import Signature
@@ -10,9 +11,9 @@ from rankdoctor.model.report import Candidate
 
 Kind = Literal[
     "roster", "nested", "wait", "victim", "differs", "death", "stop", "failure", "success", "traceback", "exception",
-    "python", "setting", "disagree", "farewell", "start",
+    "python", "setting", "disagree", "farewell", "start", "joined", "report", "cancel", "requeue", "restart",
 ]  # fmt: skip
-"""`log_marks.toml` describes each kind."""
+"""`log_marks.toml` and `exit_reports.toml` describe each kind."""
 
 
 class Mark(Struct, frozen=True, forbid_unknown_fields=True):
@@ -23,6 +24,8 @@ class Mark(Struct, frozen=True, forbid_unknown_fields=True):
     """These patterns add fields from the speaker's previous lines."""
     details: tuple[str, ...] = ()
     """These patterns add fields from the same line or the speaker's next lines."""
+    fixed: dict[str, str] = {}
+    """Every line that matches has these fields."""
 
 
 class Hint(Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,4 +43,5 @@ class Marks(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def read_marks() -> Marks:
-    return load("log_marks", Marks)
+    marks = load("log_marks", Marks)
+    return replace(marks, mark=(*marks.mark, *load("exit_reports", dict[str, tuple[Mark, ...]])["mark"]))

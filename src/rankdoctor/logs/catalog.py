@@ -61,6 +61,7 @@ def catalog() -> Catalog:
     files = tuple(schema.signature_files())
     tables = [Path(log_marks.__file__), Path(advice.__file__)]
     tables += [path.with_suffix(".toml") for path in tables]
+    tables.append(tables[0].with_name("exit_reports.toml"))
     sources = [*files, *tables, Path(schema.__file__), Path(sieve.__file__), Path(__file__)]
     try:
         stamp = " ".join(f"{zlib.crc32(path.read_bytes()):x}" for path in sources)

@@ -10,13 +10,9 @@ from rankdoctor.data.log_marks import Hint
 from rankdoctor.logs.catalog import compiled
 from rankdoctor.logs.culprits import Culprits
 from rankdoctor.logs.ledger import Event, Ledger
-from rankdoctor.logs.outcome import Outcome
+from rankdoctor.logs.outcome import PEER_CATEGORIES, WRAPPERS, Outcome
 
 _CONFIDENCE_ORDER = {"confirmed": 0, "likely": 1, "possible": 2}
-_WRAPPERS = re.compile(
-    r"(?:KeyboardInterrupt|SystemExit|SignalException|ChildFailedError|CalledProcessError|Process(?:Raised|Exited)Exception"
-    r"|BrokenPipeError|BrokenProcessPool|EOFError|CancelledError|RemoteTraceback|RayTaskError|ExceptionGroup|Actor\w*Error)$"
-)
 _PLAIN_ERRORS = re.compile(
     r"(?:Key|Index|Name|UnboundLocal|Attribute|Type|ZeroDivision|Syntax|Indentation|Tab|FileNotFound|FileExists"
     r"|IsADirectory|NotADirectory|Unicode\w+|Recursion|Overflow|JSONDecode|Unpickling|Pickling|ModuleNotFound)Error$"
@@ -24,8 +20,6 @@ _PLAIN_ERRORS = re.compile(
 _CONTROL_FLOW = ("KeyError", "AttributeError", "IndexError", "StopIteration", "_queue.Empty", "queue.Empty")
 _EXTERNAL_ERRORS = re.compile(r"(?:Timeout|Connection\w*|gai|Dist\w*|HorovodInternal)(?:Error|error)$")
 _TRANSPORT = re.compile(r"torch/(?:distributed/(?:distributed_c10d|rendezvous|elastic)|cuda/__init__)|mpi4py/|horovod/")
-_PEER_CATEGORIES = ("network", "rendezvous", "mpi", "ssh")
-"""A peer's death can cause errors in these categories."""
 
 
 class Tier(IntEnum):
@@ -110,6 +104,8 @@ class Causes:
         )
 
     def _tier(self, event: Event) -> Tier:
+        if self._outcome.follows_stop(event):
+            return Tier.FALLOUT
         tier = self._base_tier(event)
         if tier == Tier.SURVIVED or not self._outcome.survived(event):
             return tier
@@ -126,12 +122,12 @@ class Causes:
         if signature.role == "fallout":
             return Tier.FALLOUT
         if signature.category == "unknown" or (
-            signature.category in _PEER_CATEGORIES and self._follows_peer_death(event)
+            signature.category in PEER_CATEGORIES and self._follows_peer_death(event)
         ):
             return Tier.SYMPTOM
         if signature.effect == "may-stop":
             return Tier.WARNED
-        weak = signature.confidence == "possible" or (event.is_victim and signature.category in _PEER_CATEGORIES)
+        weak = signature.confidence == "possible" or (event.is_victim and signature.category in PEER_CATEGORIES)
         return Tier.GUESS if weak else Tier.CAUSE
 
     def _follows_peer_death(self, event: Event) -> bool:
@@ -156,7 +152,7 @@ class Causes:
     def _tier_of_exception(self, event: Event) -> Tier:
         assert event.raised
         name, text = event.raised
-        if _WRAPPERS.search(name) or event.is_victim:
+        if WRAPPERS.search(name) or event.is_victim:
             return Tier.FALLOUT
         innermost = event.trace.frames[0] if event.trace.frames else None
         if is_plain_error(name):
@@ -182,6 +178,7 @@ class Causes:
         """
         stops = {note.place[:2] for note in self._ledger.of("stop")}
         broken = [each.place for each in self.events if self.tier[each] <= Tier.EXCEPTION and each.trace.uncaught]
+        broken += [death.place for death in self._culprits.fatal[:1] if death.crash]
         broken += [note.place for note in self._ledger.of("wait")[:1]]
         for event in self.events:
             is_resource_limit = event.signature is not None and event.signature.category == "resources"
@@ -198,7 +195,7 @@ class Causes:
         assert exception.raised
         in_own_code = is_plain_error(exception.raised.name) or any(frame.own for frame in exception.trace.frames[:1])
         return bool(
-            cause.signature and cause.signature.category in _PEER_CATEGORIES and (in_own_code or None not in own)
+            cause.signature and cause.signature.category in PEER_CATEGORIES and (in_own_code or None not in own)
         )
 
 

@@ -1,5 +1,6 @@
 """Turns the events of a log into findings."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -14,17 +15,31 @@ from rankdoctor.logs.ledger import Event, Ledger, Place
 from rankdoctor.logs.opening import includes_job_start
 from rankdoctor.logs.outcome import Outcome
 from rankdoctor.logs.speakers import Speaker
-from rankdoctor.model.report import Evidence, Finding, Fix, Location, Severity
+from rankdoctor.logs.time_limit import describe_time_limit, is_time_limit
+from rankdoctor.model.report import Evidence, Finding, Fix, JobOutcome, Location, Severity
 
 _MAX_ERRORS, _MAX_OTHERS, _MAX_FALLOUT = 4, 4, 2
+_ENDINGS: dict[JobOutcome, str] = {
+    "succeeded": "it ran to its end",
+    "failed": "it failed",
+    "cancelled": "it was stopped from outside",
+    "unknown": "the log does not show how it ended",
+}
 _QUOTE_WIDTH, _TITLE_WIDTH = 300, 140
 
 
 class Diagnosis(NamedTuple):
     findings: list[Finding]
     root: Event | None
+    outcome: JobOutcome
     inconclusive: bool = False
     """The log shows neither failure nor success, and it ends with a line that looks like an error."""
+
+    @property
+    def title(self) -> str:
+        """Return one line on how the attempt ended."""
+        errors = (each.title for each in self.findings if each.severity == "error")
+        return next(errors, _ENDINGS[self.outcome])
 
 
 def diagnose(ledger: Ledger, catalog: Catalog, ignored: Collection[str], failed: bool | None) -> Diagnosis:
@@ -45,28 +60,46 @@ class _FindingBuilder:
 
     def diagnose(self, failed: bool | None) -> Diagnosis:
         tier, events = self._causes.tier, self._causes.events
-        stopping = (each for each in events if not each.signature or each.signature.effect == "stops")
-        signs = self._outcome.signs_of_failure(stopping, marks=not self._ignored)
-        if not (bool(signs) if failed is None else failed):
-            nonfatal = [each for each in events if tier[each] < Tier.FALLOUT or _is_worth_reporting(each, tier[each])]
-            findings = [self._nonfatal_finding(each) for each in nonfatal[:_MAX_OTHERS]]
-            ended = self._ledger.last_success or self._ledger.last_farewell
-            settled = failed is False or ended or findings or self._ignored
-            if inconclusive := not settled and self._ledger.unknown_error is not None:
-                title = "the log ends with what looks like an error, but no signature matches it"
-                findings = [replace(self._unknown_finding([], Blame()), severity="warning", title=title)]
-            return Diagnosis(self._without_ignored(findings), None, inconclusive)
+        outcome, signs = self._outcome.decide(events, marks=not self._ignored, failed=failed)
+        if outcome in ("succeeded", "unknown"):
+            return self._diagnose_unfailed(outcome)
+        if outcome == "cancelled" and not any(map(self._outcome.is_from_scheduler, events)):
+            findings = [self._finding(self._conclusions["stopped-job"], {}, Blame(), [_quote_line(signs[0], "says")])]
+            return Diagnosis(self._without_ignored(findings + self._nonfatal_findings()), None, outcome)
         root = next(filter(self._may_be_root, events), None)
         if root is None and not self._culprits.fatal and not self._culprits.absent:
             root = next((each for each in events if tier[each] == Tier.SURVIVED and each.raised), None)
         findings = [self._root_finding(root, signs)]
+        if root and is_time_limit(root):
+            findings = [describe_time_limit(findings[0], root, self._ledger)]
         for each in events:
             if each is not root and len(findings) < _MAX_ERRORS and self._is_independent(each, findings):
                 findings.append(self._event_finding(each, self._culprits.named_by(each), "error"))
-        slow = [each for each in events if _slows(each)]
-        return Diagnosis(
-            self._without_ignored(findings + [self._nonfatal_finding(each) for each in slow[:_MAX_OTHERS]]), root
-        )
+        findings += [self._nonfatal_finding(each) for each in [*filter(_slows, events)][:_MAX_OTHERS]]
+        return Diagnosis(self._without_ignored(findings + self._divergence_findings()), root, outcome)
+
+    def _diagnose_unfailed(self, outcome: JobOutcome) -> Diagnosis:
+        findings, last = self._nonfatal_findings(), self._ledger.unknown_error
+        near = [each for each in self._causes.events if last and _is_near(each.place, last)]
+        is_survived = any(map(self._outcome.survived, near))
+        inconclusive = outcome == "unknown" and last is not None and not is_survived and not self._ignored
+        if inconclusive and not (near and findings):
+            title = "the log ends with what looks like an error, but no signature matches it"
+            findings.insert(0, replace(self._unknown_finding([], Blame()), severity="warning", title=title))
+        return Diagnosis(self._without_ignored(findings), None, outcome, inconclusive)
+
+    def _nonfatal_findings(self) -> list[Finding]:
+        tier, events = self._causes.tier, self._causes.events
+        nonfatal = [each for each in events if tier[each] < Tier.FALLOUT or _is_worth_reporting(each, tier[each])]
+        return self._divergence_findings() + [self._nonfatal_finding(each) for each in nonfatal[:_MAX_OTHERS]]
+
+    def _divergence_findings(self) -> list[Finding]:
+        if not (first := min(self._ledger.divergences.values(), default=None)):
+            return []
+        step = re.search(r"(?i)\b(step|iter(?:ation)?|epoch)\W{1,12}(\d+)", first.text)
+        fields = {"text": f" at {step[1].lower()} {step[2]}" if step else ""}
+        evidence = [_quote_line(first, "says")]
+        return [self._finding(self._conclusions["loss-is-nan"], fields, Blame(), evidence, "warning")]
 
     def _without_ignored(self, findings: list[Finding]) -> list[Finding]:
         kept = [each for each in findings if each.rule not in self._ignored]
@@ -78,12 +111,20 @@ class _FindingBuilder:
         A survivable event ranks below a killed rank, and below a silent rank unless the event is about that rank.
         """
         tier = self._causes.tier[event]
-        if tier >= Tier.WARNED and self._culprits.fatal:
+        if self._outcome.is_left_behind(event):
+            return False
+        if tier >= Tier.WARNED and self._culprits.fatal and not self._words_a_death(event):
             return False
         if tier == Tier.WARNED and (absent := self._culprits.absent):
             named = self._culprits.named_by(event).culprits
             return bool(named) and named <= absent.culprits
         return tier < Tier.FALLOUT
+
+    def _words_a_death(self, event: Event) -> bool:
+        """Return whether the event is the only report of a death, and that report names no process."""
+        deaths = self._ledger.of("death")
+        is_same = len(deaths) == 1 and deaths[0].place[:2] == event.place[:2]
+        return is_same and deaths[0].fields.keys().isdisjoint(("rank", "local", "task", "pid"))
 
     def _root_finding(self, root: Event | None, signs: list[Place]) -> Finding:
         tier, blame = self._causes.tier, self._culprits.blame(root)
@@ -237,6 +278,10 @@ class _FindingBuilder:
         if event.count > 1:
             verb += f" ({_times(event, self._ledger)})"
         return _quote_line(event.place, verb)
+
+
+def _is_near(one: Place, other: Place) -> bool:
+    return one.stream == other.stream and abs(one.number - other.number) <= 2
 
 
 def _slows(event: Event) -> bool:

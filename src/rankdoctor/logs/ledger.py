@@ -1,12 +1,13 @@
-"""The ledger records what the logs have shown so far. Equal lines are merged, and its size is bounded."""
+"""The ledger records what one attempt of a job has shown so far. Equal lines are merged, and its size is bounded."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rankdoctor.data.log_marks import Kind
 from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.excerpts import Excerpts
+from rankdoctor.logs.progress import Step
 from rankdoctor.logs.speakers import Speaker
 from rankdoctor.logs.tracebacks import Raised, Trace
 
@@ -16,7 +17,7 @@ _MAX_VARIANTS = 20
 _MAX_EXCEPTIONS = 200
 _GUARANTEED_SLOTS = 16
 _QUOTE_WIDTH = 400
-_KEEP_LATEST = ("failure", "traceback")
+_KEEP_LATEST = ("failure", "traceback", "report", "cancel")
 
 Fields = dict[str, str]
 
@@ -62,26 +63,101 @@ class Note(NamedTuple):
     place: Place
 
 
+class Pace(NamedTuple):
+    """The last progress in a stream."""
+
+    place: Place
+    times: tuple[tuple[int, int, str], ...]
+    """These are the times on its last lines, if they have any."""
+
+
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, harmless: dict[str, Signature], excerpts: Excerpts) -> None:
+        """Start an empty ledger. The arguments describe the job's surroundings, so its attempts share them."""
         self.events: dict[tuple[str, str], Event] = {}
         self.notes: dict[Kind, dict[object, Note]] = defaultdict(dict)
-        self.harmless: dict[str, Signature] = {}
+        self.harmless, self.excerpts = harmless, excerpts
         self.last_success: dict[int, int] = {}
         self.last_farewell: dict[int, int] = {}
-        self.progress: dict[tuple[int, str], int] = {}
-        """This maps a stream and a tag to the offset of the last progress line. The empty tag means any process."""
+        self.progress: dict[tuple[int, str], Step] = {}
+        """This maps a stream and a tag to the last progress, with offsets in the stream."""
+        self.paces: dict[int, Pace] = {}
+        self.divergences: dict[int, Place] = {}
+        """This maps a stream to the first of the NaN losses that it ends with."""
+        self.ends: dict[int, int] = {}
+        """This maps a stream to the offset at which the attempt ends in it."""
         self.first_progress: dict[int, int] = {}
         """This maps a stream to the offset at which its first lines show progress."""
         self.unknown_error: Place | None = None
         """This is an unrecognised line at the end of a log that looks like an error."""
         self.partial: set[str] = set()
         """Some lines were skipped for these kinds of mark and these signatures."""
-        self.excerpts = Excerpts()
-        self.lines = 0
+        self.has_exception = False
+        self.uncaught_at: int | None = None
+        """This is the offset of the last uncaught exception."""
         self.paths: list[str] = []
         self._variants: Counter[str] = Counter()
         self._slots_used = 0
+
+    def sibling(self, path: str) -> "Ledger":
+        """Return an empty ledger for a stream of the same job."""
+        ledger = Ledger(self.harmless, self.excerpts)
+        ledger.paths.append(path)
+        return ledger
+
+    def absorb(self, other: "Ledger") -> None:
+        """Add what another stream showed, or a later piece of the same stream."""
+        if other.ends.keys().isdisjoint(self.ends):
+            self.paths += other.paths
+        if not self.ends:
+            vars(self).update(vars(other), paths=self.paths, excerpts=self.excerpts)
+            return
+        for (name, variant), event in other.events.items():
+            self._absorb_event(self.key(name, variant, exception=event.signature is None), event)
+        for kind, notes in other.notes.items():
+            for note in notes.values():
+                self.note(kind, note)
+        if len(self.progress) > MOST_SPEAKERS // 10:
+            other.progress = {key: step for key, step in other.progress.items() if not key[1]}
+        self.progress |= other.progress
+        self.last_success |= other.last_success
+        self.last_farewell |= other.last_farewell
+        self.first_progress |= other.first_progress
+        self.paces |= other.paces
+        self.divergences |= other.divergences
+        self.ends |= other.ends
+        self.partial |= other.partial
+        self.has_exception |= other.has_exception
+        self.unknown_error = self.unknown_error or other.unknown_error
+
+    def _absorb_event(self, key: tuple[str, str], event: Event) -> None:
+        """Add an event's occurrences. The one that is shown is the first that was not survived."""
+        old = self.events.get(key)
+        kept = replace(event, count=0, last={}, speakers=set(), accused=set())
+        if old and old.survived and not event.survived:
+            kept = replace(event, count=old.count, last=old.last, speakers=old.speakers, accused=old.accused)
+        elif old:
+            kept = old
+            if event.trace.frames and not old.trace.frames:
+                old.raised, old.trace = event.raised, event.trace
+        self.events[key] = kept
+        kept.count += event.count
+        kept.last |= event.last
+        for speakers, more in ((kept.speakers, event.speakers), (kept.accused, event.accused)):
+            for speaker in more:
+                self.add(speakers, speaker, key[0])
+
+    def forget_survival(self) -> None:
+        """Take back the survival of events that only the next attempt's progress followed."""
+        for event in self.events.values():
+            event.survived = event.trace.ignored or (
+                event.survived and all(self.progressed_after(stream, at) for stream, (at, _) in event.last.items())
+            )
+
+    def progressed_after(self, stream: int, offset: int, tag: str = "") -> Step | None:
+        """Return the last progress of the process with this tag (any, if it is empty), if it is past the offset."""
+        step = self.progress.get((stream, tag))
+        return step if step and step.start > offset else None
 
     def key(self, name: str, variant: str, exception: bool) -> tuple[str, str]:
         """Return the key for a variant of a message. Past a limit, all further variants share one key."""
@@ -105,7 +181,7 @@ class Ledger:
         if not (self._reserve_slot(len(notes), kind) if new else kind in _KEEP_LATEST):
             return False
         width = _QUOTE_WIDTH if len(notes) < 1000 else _QUOTE_WIDTH // 4
-        if kind == "roster":
+        if kind == "roster" and "MEMBER" not in note.place.text:
             width = 0
         notes[key] = note._replace(place=note.place._replace(text=note.place.text[:width]))
         return new

@@ -1,22 +1,89 @@
-"""Decides whether the job failed. An error is no proof of that if progress, a restart or a success follows it."""
+"""Decides how an attempt ended, from the strongest evidence first.
+
+1. The scheduler, a launcher or a shell reports a bad exit. Nothing in the same attempt excuses that.
+2. An exception was not caught. Output below it may have sat in a buffer, so only live progress excuses it.
+3. Any other error counts unless progress, a success or a long stretch of output follows it.
+4. A `possible` match counts only if the log stops on it.
+
+If the job was told to stop before any of these, they are fallout.
+"""
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
+from rankdoctor.logs.job_names import shared_name
 from rankdoctor.logs.ledger import Event, Ledger, Note, Place
 from rankdoctor.logs.speakers import NOBODY
+from rankdoctor.model.report import JobOutcome
 
-_EPILOGUE_BYTES = 1500
-"""A script prints its closing message even if the program failed, so one this soon after an error proves nothing."""
-_STREAM_SUFFIX = re.compile(r"(?:std)?(?:out|err)(?:\.log|\.txt)?(?:\.gz|\.zst)?$")
+WRAPPERS = re.compile(
+    r"(?:KeyboardInterrupt|SystemExit|SignalException|ChildFailedError|CalledProcessError|Process(?:Raised|Exited)Exception"
+    r"|BrokenPipeError|BrokenProcessPool|EOFError|CancelledError|RemoteTraceback|RayTaskError|ExceptionGroup|Actor\w*Error)$"
+)
+PEER_CATEGORIES = ("network", "rendezvous", "mpi", "ssh")
+"""A peer's death can cause errors in these categories."""
+
+_NEAR = 1500
+"""An error this many bytes before an ending may be what led to it."""
+_FAR = 16_384
+"""This is more than a script's epilogue, or the buffer that a process flushes as it dies."""
+_FROM_SCHEDULER = re.compile(r"slurm-(?:out-of-memory|time-limit|preempted|node-failure)|pbs-limit")
+_PREEMPTED = "slurm-preempted"
+_WARNING = re.compile(r"(?:\S+ ){0,3}?\W*(?:W\d{3,4} |W |WARNING\b|INFO\b|\w*Warning: )")
+_ERROR_WORDS = re.compile(r"(?i)error|fatal|fail|abort|cannot|unable|could not|refused|timed out|killed|fault")
+
+
+def has_own_error(ledger: Ledger) -> bool:
+    """Return whether the ledger has an error that the death of a peer or a launcher cannot explain."""
+    for event in ledger.events.values():
+        if event.is_victim or event.survived:
+            continue
+        if signature := event.signature:
+            is_definite = event.raised or (signature.confidence != "possible" and signature.effect == "stops")
+            is_cause = signature.role == "cause" and signature.category not in ("unknown", *PEER_CATEGORIES)
+            if is_cause and is_definite and not _FROM_SCHEDULER.fullmatch(signature.id):
+                return True
+        elif event.raised and event.trace.frames and not WRAPPERS.search(event.raised.name):
+            return True
+    return False
+
+
+def has_reported_failure(ledger: Ledger) -> bool:
+    """Return whether the ledger shows that a process ended badly or was stopped, for whatever reason."""
+    notes = ledger.of("death") + ledger.of("stop") + ledger.of("wait") + ledger.of("cancel")
+    return bool(notes) or ledger.uncaught_at is not None
 
 
 class Outcome:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._restarts = {note.place.stream: note.place.offset for note in ledger.of("death") if self._retried(note)}
         self._launcher_lines = {note.place[:2] for note in ledger.of("stop") + ledger.of("death")}
-        self._finished = {self._job_of(stream) for stream in ledger.last_success}
+        self._report = max(ledger.of("report"), key=lambda note: note.place, default=None)
+        requests = sorted(filter(self._was_obeyed, ledger.of("cancel")), key=lambda note: note.place)
+        self._requests = requests
+        self._stops = {note.place.stream: note.place.offset for note in reversed(requests)}
+
+    def decide(self, events: Iterable[Event], marks: bool, failed: bool | None) -> tuple[JobOutcome, list[Place]]:
+        """Return the outcome, and the places that show a failure or a cancellation.
+
+        With `marks`, lines that only say how a process ended are enough. `failed` is the result, if that is known.
+        """
+        if failed is False:
+            return "succeeded", []
+        stopping = [each for each in events if not each.signature or each.signature.effect == "stops"]
+        shown = [each for each in stopping if self._shows_failure(each)]
+        signs = [each.place for each in shown]
+        if marks or signs:
+            signs += [note.place for note in self._bad_exits() + self._failure_notes()]
+        if self._requests and not (signs and self._failed_before_stop(shown, signs)):
+            if not failed and self._stopped_in_order():
+                return "succeeded", []
+            return "cancelled", [note.place for note in self._requests]
+        if signs or failed:
+            return "failed", signs
+        has_ended = self._report or any(map(self._ends_well, {*self._ledger.last_success, *self._ledger.last_farewell}))
+        return "succeeded" if has_ended else "unknown", []
 
     def survived(self, event: Event) -> bool:
         """Return whether the program continued after every occurrence.
@@ -24,61 +91,134 @@ class Outcome:
         A kernel or launcher message is never survived.
         """
         from_kernel = event.signature is not None and event.signature.category == "hardware" and not event.raised
-        if from_kernel or event.place[:2] in self._launcher_lines:
+        if from_kernel or event.place[:2] in self._launcher_lines or self.is_from_scheduler(event):
             return False
-        return event.survived or all(
-            self._ledger.progress.get((stream, tag), -1) > offset for stream, (offset, tag) in event.last.items()
-        )
+        steps = [self._ledger.progressed_after(stream, at, tag) for stream, (at, tag) in event.last.items()]
+        if _is_uncaught(event):
+            return all(step and step.is_live for step in steps)
+        return event.survived or all(steps)
 
-    def signs_of_failure(self, events: Iterable[Event], marks: bool) -> list[Place]:
-        """Return the places of the events that show a failure.
+    def follows_stop(self, event: Event) -> bool:
+        """Return whether the event came only after the job was told to stop."""
+        return self._is_after_stop(event.place) and not self.is_from_scheduler(event)
 
-        With `marks`, include the lines that only say how a process ended.
+    def is_left_behind(self, event: Event) -> bool:
+        """Return whether the job went on past the event, until its scheduler ended it."""
+        return self._was_ended_by_scheduler and not self.is_from_scheduler(event) and not self._shows_failure(event)
+
+    @staticmethod
+    def is_from_scheduler(event: Event) -> bool:
+        """Return whether the event is the scheduler's word on why it ended the job."""
+        return event.signature is not None and _FROM_SCHEDULER.fullmatch(event.signature.id) is not None
+
+    @cached_property
+    def _was_ended_by_scheduler(self) -> bool:
+        return any(map(self.is_from_scheduler, self._ledger.events.values()))
+
+    def _shows_failure(self, event: Event) -> bool:
+        if self.is_from_scheduler(event):
+            return True
+        if self.survived(event) or self._is_after_stop(event.place):
+            return False
+        signature, last = event.signature, [(stream, at) for stream, (at, _) in event.last.items()]
+        if _is_uncaught(event):
+            return any(self._ledger.last_success.get(stream, 0) < at + _FAR for stream, at in last)
+        if signature and signature.confidence == "possible" and not event.raised:
+            if _WARNING.match(event.place.text):
+                return False
+            if signature.role == "cause":
+                is_worded = not self._ledger.progress or _ERROR_WORDS.search(event.place.text) is not None
+                return is_worded and any(self._stops_on(*each) for each in last)
+        is_definite = signature is None or (signature.role == "cause" and signature.confidence == "confirmed")
+        return not all(self._went_on(stream, at, is_definite or bool(event.raised)) for stream, at in last)
+
+    def _went_on(self, stream: int, offset: int, is_definite: bool) -> bool:
+        """Return whether the job got past an error. A script says farewell even after a definite one."""
+        ledger = self._ledger
+        if offset < ledger.last_success.get(stream, -1):
+            return True
+        if offset + _FAR < self._end_of(stream) and not ledger.unknown_error and "exception" not in ledger.partial:
+            return True
+        if stream not in ledger.last_success and shared_name(self._paths[stream]) in self._finished:
+            return True
+        return not is_definite and offset + _NEAR < ledger.last_farewell.get(stream, -1)
+
+    def _stops_on(self, stream: int, offset: int) -> bool:
+        """Return whether little follows this offset, and nothing that says that the job ended well."""
+        is_last = self._end_of(stream) < offset + _NEAR and self._ledger.last_farewell.get(stream, -1) < offset
+        return is_last and not self._went_on(stream, offset, is_definite=False)
+
+    def _end_of(self, stream: int) -> int:
+        return self._stops.get(stream, self._ledger.ends.get(stream, 0))
+
+    def _ends_well(self, stream: int) -> bool:
+        """Return whether no more work follows the stream's last word of success."""
+        last = max(self._ledger.last_success.get(stream, -1), self._ledger.last_farewell.get(stream, -1))
+        return not self._ledger.progressed_after(stream, last + _FAR)
+
+    @cached_property
+    def _paths(self) -> dict[int, str]:
+        return dict(zip(self._ledger.ends, self._ledger.paths, strict=True))
+
+    @cached_property
+    def _finished(self) -> set[str]:
+        """Return the shared names of the streams in which the program reports its success."""
+        return {shared_name(self._paths[stream]) for stream in filter(self._ends_well, self._ledger.last_success)}
+
+    def _bad_exits(self) -> list[Note]:
+        notes = [note for note in self._ledger.of("death") if not self._is_after_stop(note.place)]
+        if self._report and self._report.fields.get("how") != "0" and not self._requests:
+            notes.append(self._report)
+        return notes
+
+    def _failure_notes(self) -> list[Note]:
+        """Return the lines that say that something failed or waited in vain, unless the job got past them."""
+        ledger = self._ledger
+        notes = ledger.of("failure") + ledger.of("wait")
+        if not ledger.has_exception:
+            notes += ledger.of("traceback")
+        return [
+            note
+            for note in notes
+            if not self._is_after_stop(note.place)
+            and not self._went_on(*note.place[:2], is_definite=True)
+            and not (note.speaker == NOBODY and ledger.progressed_after(*note.place[:2]))
+        ]
+
+    def _was_obeyed(self, request: Note) -> bool:
+        """Return whether a request to stop took effect. A program may catch a signal and work on."""
+        stream, offset = request.place[:2]
+        return "by" in request.fields or not self._ledger.progressed_after(stream, offset + _FAR)
+
+    def _is_after_stop(self, place: Place) -> bool:
+        return place.offset >= self._stops.get(place.stream, place.offset + 1)
+
+    def _failed_before_stop(self, shown: list[Event], signs: list[Place]) -> bool:
+        """Return whether these signs of failure led to the request to stop, or make it beside the point.
+
+        An early complaint that the job worked past did not. Nor did a launcher's own words as it stops the job.
         """
         ledger = self._ledger
-        places = [each.place for each in events if not (self.survived(each) or self._recovered_from(each))]
-        if marks:
-            notes = ledger.of("failure")
-            if not any(each.raised for each in ledger.events.values()):
-                notes += ledger.of("traceback")
-            notes += ledger.of("wait")
-            places += [note.place for note in notes if not self._is_superseded(note)]
-        return places + [note.place for note in ledger.of("death") if (marks or places) and not self._retried(note)]
-
-    def _recovered_from(self, event: Event) -> bool:
-        """Return whether a success or a restart followed the event."""
-        cause = event.signature is None or event.signature.role == "cause"
-        success_margin = _EPILOGUE_BYTES if event.trace.uncaught else 0
-        farewell_margin = _EPILOGUE_BYTES if cause else 0
-        return all(
-            offset <= self._restarts.get(stream, -1)
-            or offset + success_margin < self._ledger.last_success.get(stream, -1)
-            or offset + farewell_margin < self._ledger.last_farewell.get(stream, -1)
-            or (
-                stream not in self._ledger.last_success
-                and event.trace.caught
-                and self._job_of(stream) in self._finished
-            )
-            for stream, (offset, _) in event.last.items()
+        if any(self.is_from_scheduler(each) and each.signature and each.signature.id != _PREEMPTED for each in shown):
+            return True
+        if ledger.of("wait") or any(not self._is_after_stop(note.place) for note in ledger.of("death")):
+            return True
+        return any(
+            not self.is_from_scheduler(each)
+            and (each.signature is None or each.signature.role == "cause")
+            and not (each.raised and WRAPPERS.search(each.raised.name))
+            and (each.raised or (each.signature and each.signature.confidence == "confirmed"))
+            for each in shown
         )
 
-    def _is_superseded(self, note: Note) -> bool:
-        """Return whether a restart, a success or progress followed the note."""
-        stream, ledger = note.place.stream, self._ledger
-        later = [ends.get(stream, -1) for ends in (self._restarts, ledger.last_success)]
-        later += [ledger.last_farewell.get(stream, -1) - _EPILOGUE_BYTES]
-        if note.speaker == NOBODY:
-            later.append(ledger.progress.get((stream, ""), -1))
-        return note.place.offset <= max(later)
+    def _stopped_in_order(self) -> bool:
+        """Return whether the program was sent a signal, and then said that it had shut down."""
+        last_success = self._ledger.last_success
+        return all(
+            "by" not in note.fields and note.place.offset < last_success.get(note.place.stream, -1)
+            for note in self._requests
+        )
 
-    def _retried(self, death: Note) -> bool:
-        """Return whether torchrun restarted the worker.
 
-        It prints a worker's local rank each time one fails, and its global rank only when it gives up.
-        """
-        worker = "local" in death.fields and "rank" not in death.fields
-        return worker and self._ledger.progress.get((death.place.stream, ""), -1) > death.place.offset
-
-    def _job_of(self, stream: int) -> str:
-        """Return the part of the path that a job's output and error files share."""
-        return _STREAM_SUFFIX.sub("", self._ledger.paths[stream])
+def _is_uncaught(event: Event) -> bool:
+    return event.trace.uncaught and not event.trace.ignored

@@ -10,14 +10,15 @@ from rankdoctor.data.log_marks import Mark
 from rankdoctor.data.signatures import Signature
 from rankdoctor.logs import progress, tracebacks
 from rankdoctor.logs.catalog import Catalog, compiled
-from rankdoctor.logs.ledger import MOST_SPEAKERS, Event, Fields, Ledger, Note, Place
+from rankdoctor.logs.divergence import read_losses
+from rankdoctor.logs.ledger import MOST_SPEAKERS, Event, Fields, Ledger, Note, Pace, Place
 from rankdoctor.logs.speakers import LOGGED_WARNING, Line, Speaker, speaker_of, time_of
 from rankdoctor.logs.tracebacks import Raised
 from rankdoctor.logs.window import Window
 
+_NOT_ERRORS = ("roster", "nested", "start", "joined", "restart", "success", "farewell")
 _DETAIL_LINES = {Signature: 12, Mark: 2}
 _LONGEST_FIELD = 300
-_PROGRESS_STEP = 2048
 _ERROR_WORDS = re.compile(
     r"(?i)\b(?:error|fatal|abort(?:ed|ing)|failed|failure|cannot|unable to|could not)\b(?![ _=:]*(?:0|rate))"
 )
@@ -27,6 +28,11 @@ _HARMLESS_WORDS = re.compile(
 )
 _SHELL_TRACE = re.compile(r"\++ (?:[a-z./]|\w+=)")
 """This matches a command as `set -x` prints it. Its arguments are not messages."""
+_OWN_REPORT = re.compile(
+    r"(?:warning|note)\[[a-z\d-]+\]: |(?:fail|pass|incomplete): (?:\d+ [a-z]+|no fault found|job \d)"
+    r"| +(?:note|help|maybe|check|retry|could not check): |The logs? (?:does not show how|hold \d)"
+)
+"""A job's log may hold rankdoctor's own report, of which only the headline of an error says anything new."""
 _FIELD = re.compile(r" +Error\w*(?: \w+)?: |Error code: ")
 
 
@@ -37,14 +43,13 @@ class Origin(NamedTuple):
     path: str
     speaker: Speaker
     offset: int
+    ledger: Ledger
+    """This is the ledger of the attempt that is being read."""
 
 
 class Recorder:
-    def __init__(self, catalog: Catalog, ledger: Ledger) -> None:
-        self._catalog, self._ledger = catalog, ledger
-        self._has_exception = False
-        """Once an exception is recorded, the start of a traceback adds no evidence of failure."""
-        self._last_match: dict[int, int] = {}
+    def __init__(self, catalog: Catalog, harmless: dict[str, Signature]) -> None:
+        self._catalog, self._seen_harmless = catalog, harmless
         self.harmless = {
             number
             for number, pattern in enumerate(catalog.patterns)
@@ -66,41 +71,51 @@ class Recorder:
         kinds = {owner.kind for owner in owners.values() if isinstance(owner, Mark)}
         harmless, is_victim = self._is_harmless(line), bool(kinds & {"wait", "victim", "disagree"})
         context = _LineInContext(window, origin, start, end)
-        self._last_match[origin.number] = origin.offset + start
         signed: set[str] = set()
         for number, owner in owners.items():
             if isinstance(owner, Signature):
                 if not harmless and owner.id not in signed and context.follows(owner.before):
                     signed.add(owner.id)
                     is_new[number] = self._record_signature(context, owner, matches[number], is_victim)
-            elif not harmless or owner.kind in ("roster", "nested", "start", "success", "farewell"):
+            elif not harmless or owner.kind in _NOT_ERRORS:
                 is_new[number] = self._record_mark(context, owner, matches[number], bool(signed), is_victim)
         return is_new
 
     def record_progress(self, window: Window, origin: Origin, low: int, high: int) -> None:
-        """Record the last progress in this range, if any pattern has matched since the previous progress."""
-        ledger = self._ledger
-        if self._last_match.get(origin.number, -1) <= ledger.progress.get((origin.number, ""), -1):
+        """Record the last progress in this range. Which process made it matters only if there was an error."""
+        ledger = origin.ledger
+        by_process = any(tag for event in ledger.events.values() for _, tag in event.last.values())
+        steps = progress.find_last(window, low, high, by_process and len(ledger.progress) < MOST_SPEAKERS // 10)
+        for tag, step in steps.items():
+            moved = step._replace(start=origin.offset + step.start, end=origin.offset + step.end)
+            ledger.progress[origin.number, tag] = moved
+        if last := steps.get(""):
+            place = _LineInContext(window, origin, *window.bounds(last.end)).place()
+            times = progress.times_before(window, last.end) if last.is_live else ()
+            ledger.paces[origin.number] = Pace(place._replace(text=place.text[:_LONGEST_FIELD]), times)
+
+    def record_losses(self, window: Window, origin: Origin, low: int, high: int) -> None:
+        """Record whether the losses have turned to NaN by the end of this range, or back to numbers."""
+        known = origin.ledger.divergences
+        if not (losses := read_losses(window, low, high, origin.number in known)):
             return
-        for end in range(high, low, -_PROGRESS_STEP):
-            start = max(end - 2 * _PROGRESS_STEP, low)
-            if found := dict(progress.find_series(window, start, end)):
-                if len(ledger.progress) > MOST_SPEAKERS // 10:
-                    found = {"": found[""]}
-                ledger.progress |= {(origin.number, tag): origin.offset + at for tag, at in found.items()}
-                return
+        if losses.first_nan is None:
+            known.pop(origin.number, None)
+        elif losses.follows_number or origin.number not in known:
+            place = _LineInContext(window, origin, *window.bounds(losses.first_nan)).place()
+            known[origin.number] = place
 
     def record_opening(self, window: Window, origin: Origin) -> None:
         """Record progress in the first lines of a log. One line is not enough, since it may have been flushed late."""
-        self._ledger.excerpts.keep_edge(window.data, at_end=False)
+        origin.ledger.excerpts.keep_edge(window.data, at_end=False)
         for found in islice(progress.COUNTER.finditer(window.data, 0, progress.REACH), 1, 2):
-            self._ledger.first_progress[origin.number] = found.start()
+            origin.ledger.first_progress[origin.number] = found.start()
 
     def record_ending(self, window: Window, origin: Origin) -> None:
         """Record an unrecognised error or a truncated traceback in the last lines of a log."""
-        self._ledger.excerpts.keep_edge(window.data, at_end=True)
+        origin.ledger.excerpts.keep_edge(window.data, at_end=True)
         at, left, indented = len(window.data) - 1, 4, True
-        while at >= 0 and left and len(window.data) - at < progress.REACH and not self._ledger.unknown_error:
+        while at >= 0 and left and len(window.data) - at < progress.REACH and not origin.ledger.unknown_error:
             start, end = window.bounds(at)
             line, at = window.line(start, end), start - 1
             left -= any(map(str.isalpha, line.message))
@@ -115,7 +130,7 @@ class Recorder:
                 and not context.ends_a_warning()
             )
             if (cut_short or looks_like_error) and not self._is_harmless(line):
-                self._ledger.unknown_error = None if progress.COUNTER.search(window.data, start) else context.place()
+                origin.ledger.unknown_error = None if progress.COUNTER.search(window.data, start) else context.place()
 
     def _match(self, number: int, line: Line) -> re.Match[str] | None:
         text = self._catalog.patterns[number].text
@@ -126,19 +141,19 @@ class Recorder:
         return found or (pattern.search(line.text) if len(line.text) > len(line.message) else None)
 
     def _is_harmless(self, line: Line) -> bool:
-        """Return whether the line is a shell trace or matches a harmless signature, which is then recorded."""
-        harmless = _SHELL_TRACE.match(line.message) is not None
+        """Return whether the line only quotes something or matches a harmless signature, which is then recorded."""
+        harmless = bool(_SHELL_TRACE.match(line.message) or _OWN_REPORT.match(line.message))
         for number in self._harmless_candidates(_shape(f"{line.text}\n")):
             owner = self._catalog.owner(self._catalog.patterns[number])
             if isinstance(owner, Signature) and self._match(number, line):
-                self._ledger.harmless[owner.id], harmless = owner, True
+                self._seen_harmless[owner.id], harmless = owner, True
         return harmless
 
     def _record_signature(
         self, context: "_LineInContext", signature: Signature, found: re.Match[str], is_victim: bool
     ) -> bool:
         fields = context.fields(found, signature)
-        key = self._ledger.key(signature.id, fields.get("subject", ""), exception=False)
+        key = context.origin.ledger.key(signature.id, fields.get("subject", ""), exception=False)
         return self._record_event(context, key, signature, None, fields, len(found[0]), is_victim)
 
     def _record_mark(
@@ -146,22 +161,26 @@ class Recorder:
     ) -> bool:
         window, origin, start, end = context
         if mark.kind == "success":
-            self._ledger.last_success[origin.number] = origin.offset + start
+            origin.ledger.last_success[origin.number] = origin.offset + start
         elif mark.kind == "farewell":
-            self._ledger.last_farewell[origin.number] = origin.offset + start
+            origin.ledger.last_farewell[origin.number] = origin.offset + start
         elif mark.kind == "exception":
             raised = None if signed else tracebacks.raised_at(window, start, end)
             return raised is not None and self._record_exception(context, raised, is_victim)
+        elif mark.kind == "restart":
+            return True
         elif mark.kind == "traceback" and (last := tracebacks.end_of_traceback(window, start, end)):
             return self._record_exception(_LineInContext(window, origin, *last[:2]), last[2], False)
         elif mark.kind in ("traceback", "failure"):
-            accounted = mark.kind == "traceback" and self._has_exception
+            accounted = mark.kind == "traceback" and origin.ledger.has_exception
             if accounted or context.is_warning() or context.survived():
                 return False
-        return self._ledger.note(mark.kind, Note(context.speaker(), context.fields(found, mark), context.place()))
+        return origin.ledger.note(
+            mark.kind, Note(context.speaker(), mark.fixed | context.fields(found, mark), context.place())
+        )
 
     def _record_exception(self, context: "_LineInContext", raised: Raised, is_victim: bool) -> bool:
-        key = self._ledger.key(raised.name, re.sub(r"0x\w+|\d+", "", raised.text)[:60], exception=True)
+        key = context.origin.ledger.key(raised.name, re.sub(r"0x\w+|\d+", "", raised.text)[:60], exception=True)
         return self._record_event(context, key, None, raised, {}, 0, is_victim)
 
     def _record_event(
@@ -174,7 +193,7 @@ class Recorder:
         matched: int,
         is_victim: bool,
     ) -> bool:
-        ledger, (window, origin, start, end) = self._ledger, context
+        ledger, (window, origin, start, end) = context.origin.ledger, context
         old = ledger.events.get(key)
         survived = (old is None or old.survived) and context.survived()
         # Show the occurrence that ended the job, and prefer one that has a traceback.
@@ -192,7 +211,9 @@ class Recorder:
                 old.raised, old.trace = raised, trace
         event = ledger.events[key]
         event.count += 1
-        self._has_exception |= event.raised is not None
+        ledger.has_exception |= event.raised is not None
+        if event.trace.uncaught and not event.trace.ignored:
+            ledger.uncaught_at = origin.offset + start
         event.last[origin.number] = origin.offset + start, context.progress_tag()
         is_new = ledger.add(event.speakers, context.speaker().filled_from(Speaker(host=fields.get("own_host"))), key[0])
         if "rank" in fields or "host" in fields:
@@ -270,7 +291,7 @@ class _LineInContext(NamedTuple):
 
 
 def _groups(found: re.Match[str]) -> Fields:
-    return {name: value[:_LONGEST_FIELD] for name, value in found.groupdict().items() if value}
+    return {name.rstrip("_"): value[:_LONGEST_FIELD] for name, value in found.groupdict().items() if value}
 
 
 def _first_fields(patterns: Iterable[str], lines: list[str]) -> Fields:

@@ -34,7 +34,7 @@ class _Part(NamedTuple):
 
 
 def words(pattern: str) -> tuple[str, ...]:
-    """Return lowercase words of which every matching line contains one.
+    """Return lowercase words of which every matching line contains one, with one character for each byte of UTF-8.
 
     The first run computes them for every pattern, so this has to be fast.
     """
@@ -74,7 +74,7 @@ def _branches(tokens: Iterator[re.Match[str]]) -> list[list[_Part]]:
             branches.append([])
         elif kind == "text":
             plain = "".join(_ESCAPE.split(text)) if "\\" in text else text
-            parts.append(_Part((plain.lower(),) if plain.isascii() else (), text if text.isascii() else ".*"))
+            parts.append(_Part((plain.lower(),), text) if plain.isascii() else _encoded(plain, token.string))
         elif kind == "open":
             parts.append(_alternation(_branches(tokens)))
         elif kind == "repeat" and parts:
@@ -86,6 +86,14 @@ def _branches(tokens: Iterator[re.Match[str]]) -> list[list[_Part]]:
         elif kind != "skip":
             parts.append(_Part((), text if kind == "set" and text.isascii() and text[:2] != r"\u" else ".*"))
     return branches
+
+
+def _encoded(text: str, pattern: str) -> _Part:
+    """Return the part for text outside ASCII. Logs are searched as bytes, in which only ASCII has a case."""
+    if "(?i" in pattern:
+        return _Part((), ".*")
+    data = text.encode()
+    return _Part((data.lower().decode("latin-1"),), "".join(rf"\x{byte:02x}" for byte in data))
 
 
 def _alternation(branches: list[list[_Part]]) -> _Part:

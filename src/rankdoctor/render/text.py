@@ -14,6 +14,7 @@ from rankdoctor.text.wording import counted
 _WIDTH = 110
 _MOST_CHANGES = 12
 _MOST_GROUPS = 5
+_MOST_ATTEMPTS = 8
 _LONGEST_QUOTE = 120
 _LONGEST_REMARK = 260
 _AFTER_LAUNCH = ("explain", "inspect")
@@ -39,6 +40,8 @@ def to_text(report: Report, verbose: bool = False) -> str:
     if not verbose and report.made_by not in _AFTER_LAUNCH:
         shown = [each for each in shown if each.severity != "note"]
     blocks = ["\n".join(_changes(report))] if report.against else []
+    if report.made_by == "explain" and (timeline := [*_timeline(report, verbose)]):
+        blocks.append("\n".join(timeline))
     with_stacks = stacks.find_owner(report)
     blocks += ["\n".join(_finding(report, each, verbose, each is with_stacks)) for each in shown]
     if report.stacks and with_stacks is None:
@@ -51,6 +54,18 @@ def to_text(report: Report, verbose: bool = False) -> str:
     verdict = f"{style(report.verdict, fg=_COLOURS[report.verdict], bold=True)}: {printable(wording.tally(report))}"
     coverage = _full_coverage(report) if verbose else _short_coverage(report, len(report.findings) - len(shown))
     return "\n\n".join([*blocks, "\n".join([verdict, *coverage])])
+
+
+def _timeline(report: Report, verbose: bool) -> Iterator[str]:
+    """Yield a line if the logs show no ending, and one for each of the last few attempts if there are several."""
+    if report.outcome == "unknown" and not any(each.severity == "error" for each in report.findings):
+        yield style(wording.NO_ENDING, bold=True)
+    if len(report.attempts) < 2:
+        return
+    shown = report.attempts if verbose else report.attempts[-_MOST_ATTEMPTS:]
+    hidden = "" if shown == report.attempts else f" (the last {len(shown)}; --verbose lists all)"
+    yield style(f"The logs hold {len(report.attempts)} runs{hidden}; the last run of a job decides:", bold=True)
+    yield from (f"  {printable(_shorten_quotes(wording.attempt(each)))}" for each in shown)
 
 
 def _changes(report: Report) -> Iterator[str]:

@@ -2,10 +2,14 @@
 
 from collections import Counter
 
-from rankdoctor.model.report import Change, Edit, Evidence, Finding, Location, Report, Unchecked
+from rankdoctor.model.report import Attempt, Change, Edit, Evidence, Finding, Location, Report, Unchecked
 from rankdoctor.render.hosts import folded, ranges
 from rankdoctor.text.wording import counted, plural
 from rankdoctor.text.words import quoted
+
+NO_ENDING = (
+    "The log does not show how the job ended. `rankdoctor inspect JOBID` asks Slurm, and samples a job that still runs."
+)
 
 
 def tally(report: Report) -> str:
@@ -125,3 +129,8 @@ def remarks(report: Report, finding: Finding) -> list[tuple[str, str]]:
     if advice := retry(report, finding):
         lines.append(("retry", advice))
     return lines
+
+
+def attempt(run: Attempt) -> str:
+    """Return a line on one run of a job: `job.out:12 failed: rank 1 was killed`."""
+    return f"{run.path}:{run.line} {run.outcome}: {run.title}"

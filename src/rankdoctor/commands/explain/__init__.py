@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
+from rankdoctor.commands.explain.jobs import DiagnosedJob, gravest_first, list_attempts, list_findings
 from rankdoctor.logs.catalog import catalog
-from rankdoctor.logs.findings import Diagnosis, diagnose
+from rankdoctor.logs.findings import diagnose
 from rankdoctor.logs.manual import manual
 from rankdoctor.logs.reader import Reader
 from rankdoctor.logs.sources import Inputs
@@ -17,11 +18,15 @@ from rankdoctor.text.wording import plural
 class Explainer:
     """Explains output as it streams by, in constant memory. Raises BadSignatures."""
 
-    def __init__(self, ignored: Collection[str] = (), strict: bool = False) -> None:
+    def __init__(
+        self, ignored: Collection[str] = (), strict: bool = False, is_one_job: bool = False, ran_again: bool = False
+    ) -> None:
+        """Start an explanation. With `ran_again`, the job is known to have run again after every requeue."""
         self._catalog = catalog()
-        self._reader = Reader(self._catalog)
-        self._ignored, self._strict = ignored, strict
-        self.ledger = self._reader.ledger
+        self._reader = Reader(self._catalog, ran_again=ran_again)
+        self._ignored, self._strict, self._is_one_job = ignored, strict, is_one_job
+        self.paths = self._reader.timeline.paths
+        """The logs that were read."""
         self.inputs = Inputs(self.feed, self._reader.close)
         self.unreadable = self.inputs.unreadable
         self.dumps = self.inputs.dumps
@@ -35,9 +40,11 @@ class Explainer:
         """Read files, directories, archives and `-`. What cannot be read is added to `unreadable`."""
         self.inputs.read(paths)
 
-    def _diagnose(self, failed: bool | None) -> Diagnosis:
+    def _diagnose(self, failed: bool | None) -> list[DiagnosedJob]:
+        """Return each job with the diagnosis of its last attempt, the gravest first."""
         self._reader.close()
-        return diagnose(self.ledger, self._catalog, self._ignored, failed)
+        jobs = self._reader.timeline.jobs(self._is_one_job)
+        return gravest_first((job, diagnose(job.ledger, self._catalog, self._ignored, failed)) for job in jobs)
 
     def report(self, failed: bool | None = None) -> Report:
         """End the streams and return the report. `failed` is the job's known result; if it is None, the log decides."""
@@ -45,30 +52,32 @@ class Explainer:
 
     def investigate(self, here: bool, job: str | None, progress: Callable[[str], None] = lambda _: None) -> Report:
         """Return the report, with its first finding tested on this machine, tied to a job file, or both."""
-        diagnosis, unchecked = self._diagnose(None), list[Unchecked]()
+        jobs, unchecked = self._diagnose(None), list[Unchecked]()
+        gravest, diagnosis = jobs[0]
         findings = diagnosis.findings
         if findings and here:
             from rankdoctor.commands.explain.here import reproduce_here
 
-            findings[0], unchecked = reproduce_here(findings[0], diagnosis.root, self.ledger, self._ignored, progress)
+            ledger = gravest.ledger
+            findings[0], unchecked = reproduce_here(findings[0], diagnosis.root, ledger, self._ignored, progress)
         if job:
             from rankdoctor.commands.explain.job_line import JobFile
 
             job_file = JobFile(job)
-            has_succeeded = bool(self.ledger.last_success) and all(each.severity != "error" for each in findings)
-            findings, more = job_file.add_to(findings, self._ignored, has_succeeded)
-            report = self._report(diagnosis._replace(findings=findings), [*unchecked, *more])
-            return replace(report, private=tuple(job_file.private))
-        return self._report(diagnosis, unchecked)
+            findings, more = job_file.add_to(findings, self._ignored, diagnosis.outcome == "succeeded")
+            jobs[0] = gravest, diagnosis._replace(findings=findings)
+            return replace(self._report(jobs, unchecked + more), private=tuple(job_file.private))
+        return self._report(jobs, unchecked)
 
-    def _report(self, diagnosis: Diagnosis, more: Iterable[Unchecked] = ()) -> Report:
-        findings, unchecked = diagnosis.findings, [*self.unreadable, *more]
-        if diagnosis.inconclusive:
+    def _report(self, jobs: list[DiagnosedJob], more: Iterable[Unchecked] = ()) -> Report:
+        timeline = self._reader.timeline
+        findings, unchecked = list_findings(jobs), [*self.unreadable, *more]
+        if any(diagnosis.inconclusive for _, diagnosis in jobs):
             unchecked.append(Unchecked("whether the job failed", "the log does not show its end", required=True))
         unchecked += self.inputs.not_read()
         verdict = verdict_of(findings, unchecked, self._strict)
-        passed = [Passed(f"no sign of failure in {self.ledger.lines:,} {plural(self.ledger.lines, 'line')}")]
-        if harmless := ", ".join(sorted(self.ledger.harmless)):
+        passed = [Passed(f"no sign of failure in {timeline.lines:,} {plural(timeline.lines, 'line')}")]
+        if harmless := ", ".join(sorted(timeline.harmless)):
             passed.append(Passed(f"lines that healthy jobs print too ({harmless})"))
         report = Report(
             verdict=verdict,
@@ -76,8 +85,10 @@ class Explainer:
             passed=passed if verdict == "pass" else passed[1:],
             unchecked=unchecked,
             exclude=folded(host for each in findings if each.retry == "without-hosts" for host in each.hosts) or None,
-            files=tuple(self.ledger.paths),
+            files=tuple(self.paths),
             made_by="explain",
+            outcome=jobs[0][1].outcome if self.paths else None,
+            attempts=list_attempts(jobs) if self.paths else (),
         )
         if not self.dumps:
             return report

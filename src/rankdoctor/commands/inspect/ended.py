@@ -22,7 +22,7 @@ _SUMMARIES: dict[JobOutcome, str] = {
 }
 """The gravest comes first."""
 _NO_CAUSE = ("unknown-failure", "slurm-task-failed")
-_ENDED_BY_SLURM = ("slurm-time-limit", "slurm-node-failure", "slurm-preempted", "slurm-cancelled")
+_ENDED_BY_SLURM = ("slurm-time-limit", "slurm-node-failure", "slurm-preempted", "stopped-job")
 """Log signatures for what Slurm's record states with certainty."""
 
 
@@ -108,6 +108,7 @@ def _report_ending(facts: JobFacts, alike: Sequence[SlurmJob], ignored: Collecti
 
 def _combine(job: SlurmJob, recorded: list[Finding], logged: list[Finding]) -> list[Finding]:
     """Join what Slurm recorded and what the logs show. Where they disagree, Slurm is right."""
+    limit = next((each for each in logged if each.rule == "slurm-time-limit"), None)
     logged = [each for each in logged if each.rule not in _ENDED_BY_SLURM]
     errors = [each for each in logged if each.severity == "error"]
     others = [each for each in logged if each.severity != "error"]
@@ -135,6 +136,9 @@ def _combine(job: SlurmJob, recorded: list[Finding], logged: list[Finding]) -> l
     killed = next((each for each in causes if each.rule in ("slurm-out-of-memory", "killed-rank")), None)
     if killed and record.rule == "exceeded-memory":
         record = replace(record, ranks=killed.ranks, hosts=killed.hosts, evidence=(*record.evidence, *killed.evidence))
+    if limit and record.rule == "exceeded-time-limit":
+        state = Evidence(f"by its log, {limit.title}")
+        record = replace(record, evidence=(*record.evidence, state, *limit.evidence[1:]), fixes=limit.fixes)
     earlier = [each for each in causes if each is not killed and each.confidence == "confirmed"]
     return [record, *(_as_warning(each, f"Slurm records {job.last.state} as the end") for each in earlier), *others]
 

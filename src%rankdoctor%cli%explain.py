@@ -1,0 +1,1 @@
+/var/tmp/team/claims/src%rankdoctor%cli%explain.py

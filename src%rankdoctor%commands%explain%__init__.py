@@ -1,0 +1,1 @@
+/var/tmp/team/claims/src%rankdoctor%commands%explain%__init__.py

@@ -1,0 +1,139 @@
+"""Finds where another attempt may begin in a stream, after a line that ended the previous one.
+
+Requeued jobs, restarted workers and runs appended with `>>` all write to the same log. Output that follows an ending
+may just as well come from ranks that are still dying, so `timeline` checks that each piece stands on its own.
+"""
+
+import re
+from collections.abc import Collection
+from enum import IntEnum
+from itertools import islice
+from typing import NamedTuple
+
+from rankdoctor.logs import progress, tracebacks
+from rankdoctor.logs.window import Window
+
+_OPENING_LINES, _OPENING_BYTES, _MIN_LETTERS = 5, 2048, 10
+_VARYING = re.compile(
+    rb"(?:\b[A-Z][a-z]{2} +){1,2}\d+ (?=\d\d:)|\d+(?:[-/:T]\d+){2,}(?:[.,]\d+)?|(?<![\d.])\d{3,}|(?<=[a-z])\d+"
+)
+"""Dates, times, ids and the numbers in host names differ from one run to the next."""
+_NOT_AN_OPENING = re.compile(rb"Traceback|File \"|[Ee]rror|ERROR|srun: |^\s")
+_AFTERMATH = re.compile(
+    r"Signal|Interrupt|SystemExit|Connection|Broken|EOFError|ChildFailed|Rendezvous|Dist\w+Error|closed|signal|exited"
+)
+_TRACEBACK = b"Traceback (most recent call last)"
+
+
+class Ending(IntEnum):
+    """What ended an attempt. The later ones make another attempt more likely."""
+
+    NONE = 0
+    PROCESS = 1
+    """One process succeeded or raised an exception. Others may still be running."""
+    LAUNCHER = 2
+    WORKER = 3
+    """torchrun saw a worker fail, and has not printed the summary with which it gives up."""
+    REQUEUE = 4
+
+
+class Restart(NamedTuple):
+    at: int
+    """This is the offset in the window at which the attempt begins."""
+    is_announced: bool = False
+    """The log says so in words."""
+    needs_length: bool = False
+    """A few lines of progress are not enough, since a job may go on for a moment after it is told to stop."""
+    is_recorded: bool = False
+    """The scheduler's record shows that the job ran again."""
+
+
+class _Opening(NamedTuple):
+    pattern: re.Pattern[bytes]
+    is_unique: bool
+
+
+class Restarts:
+    """Follows one stream. Offsets are those of the window, and `moved` must be told when it slides."""
+
+    def __init__(self, first_bytes: bytes, ran_again: bool = False) -> None:
+        self._ran_again = ran_again
+        self._first_bytes = first_bytes[: 32 * _OPENING_BYTES]
+        self._openings: list[_Opening] | None = None
+        self._ending = Ending.NONE
+        self._searched = 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ending != Ending.NONE
+
+    def moved(self, distance: int) -> None:
+        self._searched -= distance
+
+    def note_ending(self, ending: Ending, at: int, stream_offset: int) -> None:
+        """Note that the line which ends at `at` may have ended the attempt."""
+        if self._openings is None:
+            self._openings = _openings(self._first_bytes[: stream_offset + at])
+            self._first_bytes = b""
+        if not self.has_ended:
+            self._searched = at
+        gave_up = (self._ending, ending) == (Ending.WORKER, Ending.LAUNCHER)
+        self._ending = ending if gave_up else max(self._ending, ending)
+
+    def find(self, window: Window, start: int, end: int, kinds: Collection[str]) -> Restart | None:
+        """Return the start of a new attempt, if there is one up to and including this line, which has these marks."""
+        low = max(self._searched, 0)
+        found = [*self._repeated_openings(window, low, end)]
+        if "restart" in kinds:
+            found.append(Restart(start, is_announced=True))
+        if self._ending == Ending.REQUEUE and self._ran_again and not {"stop", "cancel"} & {*kinds}:
+            found.append(Restart(min(low + 1, start)))
+        if self._ending >= Ending.WORKER:
+            for step in islice(progress.find_series(window, low, end), 1):
+                found.append(Restart(window.bounds(step.start)[0], needs_length=self._ending == Ending.REQUEUE))
+            if "start" in kinds:
+                found.append(Restart(start))
+        if self._ending == Ending.REQUEUE and "exception" in kinds:
+            raised = tracebacks.raised_at(window, start, end)
+            if raised and not _AFTERMATH.search(f"{raised.name} {raised.text}"):
+                above = window.data.rfind(_TRACEBACK, max(start - progress.REACH, 0), start)
+                found.append(Restart(window.bounds(above)[0] if above >= 0 else start))
+        self._searched = end
+        if not found:
+            return None
+        is_recorded, self._ending = self._ending == Ending.REQUEUE and self._ran_again, Ending.NONE
+        return min(found)._replace(is_announced="restart" in kinds, is_recorded=is_recorded)
+
+    def _repeated_openings(self, window: Window, low: int, high: int) -> list[Restart]:
+        """Return where one of the stream's first lines is printed again.
+
+        A line that every rank prints counts only once the launcher has reported, since a slow rank prints it late.
+        """
+        usable = (each for each in self._openings or () if each.is_unique or self._ending >= Ending.LAUNCHER)
+        repeats = (each.pattern.search(window.data, low, high + 1) for each in usable)
+        return [Restart(found.start() + 1) for found in repeats if found]
+
+
+def ending_of(kinds: Collection[str], message: str, is_uncaught: bool) -> Ending:
+    """Return how a line with these marks ends an attempt."""
+    if "requeue" in kinds:
+        return Ending.REQUEUE
+    if "death" in kinds and "failed (exitcode" in message:
+        return Ending.WORKER
+    if "death" in kinds or "report" in kinds or ("cancel" in kinds and "stop" in kinds):
+        return Ending.LAUNCHER
+    return Ending.PROCESS if is_uncaught or "success" in kinds or "cancel" in kinds else Ending.NONE
+
+
+def _openings(data: bytes) -> list[_Opening]:
+    """Return patterns for the first lines of a stream. `data` reaches no further than its first ending."""
+    openings = []
+    for line in data[:_OPENING_BYTES].split(b"\n")[:-1][:_OPENING_LINES]:
+        if _TRACEBACK in line:
+            break
+        if len(re.findall(rb"[A-Za-z]", line)) < _MIN_LETTERS or _NOT_AN_OPENING.search(line):
+            continue
+        if not progress.COUNTER.search(line):
+            pattern = re.compile(b"\n" + rb"[\w:.,/ -]{1,30}?".join(map(re.escape, _VARYING.split(line))) + b"(?=\n)")
+            openings.append(_Opening(pattern, len(pattern.findall(b"\n" + data)) == 1))
+    return openings
