@@ -23,10 +23,12 @@ _GENERAL_PURPOSE_KINDS = ("Pod", "Deployment", "StatefulSet", "Job", "CronJob")
 _SHARES_MEMORY = re.compile(
     r"(?i)nccl|python|\.py\b|torch|tensor|llm|sglang|triton|(?<![a-z])(jax|nemo|mpi|train|infer|serv)"
 )
-"""Signs, in a container's image, command or variables, that it needs shared memory.
+"""Signs, in a container's name, command or variables, that it needs shared memory.
 
 A burn-in or a placeholder has GPUs too, but needs none.
 """
+_SERVERS = re.compile(r"(?i)nccl|llm|sglang|triton")
+"""The images whose own entry point uses several GPUs together."""
 _UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "m": 0.001}
 
 
@@ -38,7 +40,7 @@ def without_shared_memory(context: JobContext) -> Iterator[Finding]:
         mount = next((each for each in role.mounted if each["mountPath"].value.rstrip("/") == _SHM), None)
         directory = (role.volumes.get(mount["name"].value) or mount)["emptyDir"] if mount else None
         is_off = any(each.name == "NCCL_SHM_DISABLE" and each.value == "1" for each in role.settings)
-        may_need = resource.kind not in _GENERAL_PURPOSE_KINDS or _SHARES_MEMORY.search(role.node.span.text)
+        may_need = resource.kind not in _GENERAL_PURPOSE_KINDS or _shows_need(role)
         severity: Severity = "warning" if may_need and role.gpus != 1 and not is_off else "note"
         wanted = limits().shared_memory_per_rank.least * MIB * max(role.gpus or 0, 2)
         need = f"NCCL and data loaders may need over {format_size(wanted)}"
@@ -56,6 +58,12 @@ def without_shared_memory(context: JobContext) -> Iterator[Finding]:
         else:
             continue
         yield build_finding("resources", severity, title, [why], [fix], subject=_SHM, at=place)
+
+
+def _shows_need(role: "Container") -> bool:
+    """Return whether the container runs something that shares memory. A framework's image alone may just idle."""
+    text = role.node.span.text
+    return bool(_SERVERS.search(text) or _SHARES_MEMORY.search(text.replace(role.node["image"].value, "")))
 
 
 def _under_docker(context: JobContext) -> Iterator[Finding]:

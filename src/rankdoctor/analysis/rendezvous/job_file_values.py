@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from rankdoctor.analysis.job_files.text import model_of, readings, request_of
-from rankdoctor.analysis.placement.launch_counts import agents, shell_texts
+from rankdoctor.analysis.job_files.text import evidence_at, model_of, readings, request_of
+from rankdoctor.analysis.placement.launch_counts import Agent, agents, shell_texts
 from rankdoctor.engine.context import JobContext
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.python.base import PythonLauncher
@@ -87,12 +87,12 @@ def _option_values(words: list[str], part: Part) -> Iterator[tuple[str, str]]:
                 yield f"--{found[1]}", value
 
 
-def random_range(context: JobContext, value: str) -> tuple[Span, tuple[int, int]] | None:
-    """Return the span that generates the value and its range, if the whole value is a random number."""
+def value_range(context: JobContext, value: str) -> tuple[Span, tuple[int, int]] | None:
+    """Return the span that generates the value and its range, if the whole value is an unknown number with bounds."""
     places = list(spans(value))
     if len(places) != 1:
         return None
-    bounds = next(filter(None, (each.random_ranges.get(places[0]) for each in readings(context))), None)
+    bounds = next(filter(None, (each.ranges.get(places[0]) for each in readings(context))), None)
     return (places[0], bounds) if bounds else None
 
 
@@ -122,7 +122,11 @@ def find_per_node_values(context: JobContext, part: Part) -> Iterator[PerNodeVal
     """Yield the values that shell text computes on each of several nodes, with a different result on each."""
     for each in given_values(context, part):
         agent = next((agent for agent in agents(context) if agent.launcher in each.group.launchers), None)
-        if agent and (not agent.joins_rendezvous or (part == "id" and agent.is_static)):
+        if agent and part == "id" and agent.is_static:
+            continue
+        if agent and not agent.joins_rendezvous:
+            if part != "address":
+                yield from _random_in_node_script(context, agent, each)
             continue
         for reading, spread in shell_texts(context, each.group):
             on_several_nodes = spread.spans_nodes or (agent and agent.uses_slurm_node_count and spread.launcher)
@@ -132,10 +136,24 @@ def find_per_node_values(context: JobContext, part: Part) -> Iterator[PerNodeVal
                     yield PerNodeValue(each, span, spread.evidence())
 
 
+def _random_in_node_script(context: JobContext, agent: Agent, given: GivenValue) -> Iterator[PerNodeValue]:
+    """Yield a random value in a plain script that starts one agent of several, and so must run on every node."""
+    least = agent.config.node_range[0] if agent.config.node_range else 0
+    starts_others = any(each.counts.launcher for each in agents(context))
+    if least < 2 or agent.config.is_standalone or starts_others or request_of(context, given.group):
+        return
+    evidence = evidence_at(agent.config.value("nnodes"), f"asks for {least} nodes, so each of them runs this script")
+    for span in spans(given.value):
+        if any(span in reading.random for reading in readings(context)):
+            # The other nodes may be told the value by other means, so this is not certain to fail.
+            yield PerNodeValue(given._replace(for_launcher=False), span, evidence)
+            return
+
+
 def _differs_between_nodes(reading: Reading, span: Span, part: Part) -> bool:
     """Return whether the span is a random port or id, or an address that is the node's own name."""
     if part != "address":
-        return span in reading.random_ranges
+        return span in reading.random
     expansion = reading.expansions.get(span)
     if expansion:
         return expansion.name in ("HOSTNAME", "SLURMD_NODENAME") and not expansion.operator

@@ -1,4 +1,4 @@
-"""A launcher's count or address is taken from a variable that nothing seems to set.
+"""A script uses a variable that nothing seems to set.
 
 You will have seen one of:
 
@@ -9,114 +9,158 @@ You will have seen one of:
     #SBATCH --gpus-per-node=8      # after
     srun torchrun --nproc_per_node=$SLURM_GPUS_PER_NODE ...
 
-Three cases are reported:
+These are warnings, because the caller or the `sbatch` command line may supply the variable:
 
-- Slurm has no such variable, or sets it only for an option that the `#SBATCH` lines do not give.
+- Slurm has no such variable, but has one with a similar name.
+- A launcher's option is taken from a variable that Slurm sets only for an option that the `#SBATCH` lines do not give.
 - The variable is the completion index of a Kubernetes Job that is not `Indexed`.
-- The script never assigns the name, and the name is lowercase or resembles one that is assigned but never used.
+- The script never assigns the name, and assigns a similar one; or it assigns the name only after a launch has used it.
+- A launch's count, address or program comes from a name that the script never assigns.
 
-Each is a warning, because the caller or the `sbatch` command line may supply the variable.
+The last is only a note if the script seems to take the name from its caller: it is no batch script, a comment mentions
+the name, or there are several such names. A script that sources a file of its own may get any name from there.
 """
 
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
+from typing import Literal, NamedTuple
 
 from rankdoctor.analysis.job_files.text import (
     attach_to_line,
     commands,
     directives_of,
     is_template,
+    launch_at,
     model_of,
     readings,
     request_of,
 )
+from rankdoctor.analysis.job_files.unassigned import Names
+from rankdoctor.analysis.launcher_options import option_sets
 from rankdoctor.analysis.pods.manifests import resource_of
+from rankdoctor.data.slurm_variables import slurm_variables
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.workload import Script
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.launcher import Launcher
-from rankdoctor.launch.mpi.base import MpiLauncher
-from rankdoctor.launch.python.base import PythonLauncher
-from rankdoctor.model.report import Fix
+from rankdoctor.model.launcher_env import UNKNOWN
+from rankdoctor.model.report import Evidence, Fix, Severity
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import is_known, spans
+from rankdoctor.text.words import is_python
 
 STAGE = Stage.LAUNCH
 READS = "files"
 
-_COUNT_OR_ADDRESS = re.compile(r"np|node|proc|gpus|machine|addr|port$|endpoint|host")
-# For each variable: the option that sets it, and the options that request the same thing without setting it.
-_BY_OPTION = {
-    "SLURM_GPUS_PER_NODE": ("--gpus-per-node", {"--gres", "--gpus", "--gpus-per-task"}),
-    "SLURM_GPUS": ("--gpus", {"--gres", "--gpus-per-node", "--gpus-per-task"}),
-    "SLURM_NTASKS_PER_NODE": ("--ntasks-per-node", {"--ntasks"}),
-}
-_MISNAMED = {
-    **dict.fromkeys(("SLURM_NUM_NODES", "SLURM_NODES", "SLURM_JOB_NNODES", "SLURM_NNODE"), "SLURM_NNODES"),
-    **dict.fromkeys(("SLURM_NODE_ID", "SLURM_NODE_RANK"), "SLURM_NODEID"),
-    **dict.fromkeys(("SLURM_PROC_ID", "SLURM_RANK"), "SLURM_PROCID"),
-}
+_COUNT_OR_ADDRESS = re.compile(
+    r"np|ppn|task|node(?!list|file)|proc|gpus|machine(?!file)|addr|port$|endpoint|host(?!file)"
+)
+_FITTING_VALUES = {"an option": r"\d+", "its program": r"\S+\.py|(\./|srun |mpirun |mpiexec |python|torchrun ).*"}
+
+
+class _Use(NamedTuple):
+    group: Group
+    part: Literal["an option", "its program"]
+
+
+class _Cause(NamedTuple):
+    evidence: Evidence | str
+    fix: Fix
+    severity: Severity = "warning"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
+    workload = model_of(context).workload
+    names = Names(workload.source.text, readings(context))
+    uses = dict(_launch_uses(context))
+    first: dict[str, Span] = {}
+    for span, name in sorted(names.expansions(), key=lambda each: each[0] not in uses):
+        first.setdefault(name, span)
+    for name, span in first.items():
+        use = uses.get(span)
+        cause = _misnamed_slurm_variable(names, name, span)
+        if not cause and use:
+            cause = _unrequested_slurm_variable(context, use.group, name) or _missing_index(context, name)
+        if not cause and isinstance(workload, Script) and not is_template(context):
+            cause = _unassigned_name(context, names, name, span, use)
+        if cause:
+            what = f"the launch takes {use.part} from" if use else "the script uses"
+            title = f"{what} `{name}`, which nothing seems to set"
+            finding = build_finding(
+                "job-file", cause.severity, title, [cause.evidence], [cause.fix], subject=name, at=span
+            )
+            yield attach_to_line(context, use.group, finding) if use else finding
+
+
+def _launch_uses(context: JobContext) -> Iterator[tuple[Span, _Use]]:
+    """Yield the places in each launch's counts, addresses and program whose values are unknown."""
     for group in context.job.groups:
-        for span in (span for launcher in group.launchers for span in _unknown_parts(launcher)):
-            found = next((each.expansions[span] for each in readings(context) if span in each.expansions), None)
-            if found is None or found.given or found.operator or not found.name.isidentifier():
-                continue
-            cause = _slurm_cause(context, group, found.name) or _kubernetes_cause(context, found.name)
-            if cause := cause or _typo_cause(context, found.name, span):
-                title = f"the launch takes an option from `{found.name}`, which nothing seems to set"
-                finding = build_finding(
-                    "job-file", "warning", title, [cause[0]], [cause[1]], subject=found.name, at=span
-                )
-                yield attach_to_line(context, group, finding)
+        given = (each for launcher in group.launchers for _, options in option_sets(launcher) for each in options.given)
+        for word in (word for each in given if _COUNT_OR_ADDRESS.search(each.option.name) for word in each.words):
+            if not is_known(word):
+                yield from ((span, _Use(group, "an option")) for span in spans(word))
+        words = group.program.words
+        program = words[1:] if words and is_python(words[0]) else words
+        # With more words after it, an empty name may be meant as an optional prefix or option.
+        if program and program[0] == UNKNOWN and all(each.startswith("-") for each in program[1:2]):
+            yield from ((span, _Use(group, "its program")) for span in spans(program[0]))
 
 
-def _unknown_parts(launcher: Launcher) -> Iterator[Span]:
-    """Yield the places in the launcher's counts and addresses whose values are unknown."""
-    given = launcher.options.given if isinstance(launcher, PythonLauncher | MpiLauncher) else []
-    counts = (each for each in given if _COUNT_OR_ADDRESS.search(each.option.name))
-    return (span for each in counts for word in each.words if not is_known(word) for span in spans(word))
+def _renamed(span: Span, name: str, meant: str) -> Fix:
+    return Fix(f"write `{meant}`", edits=(span.edit(span.text.replace(name, meant)),))
 
 
-def _slurm_cause(context: JobContext, group: Group, name: str) -> tuple[str, Fix] | None:
-    if (meant := _MISNAMED.get(name)) and not re.search(rf"\b{name}\+?=", model_of(context).workload.source.text):
-        return "Slurm has no variable of that name", Fix(f"write `{meant}`")
-    request, (option, others) = request_of(context, group), _BY_OPTION.get(name, ("", set()))
-    text = model_of(context).workload.source.text
-    if not request or not others & request.options.keys() or option in text.replace(f"{option}-", ""):
+def _misnamed_slurm_variable(names: Names, name: str, span: Span) -> _Cause | None:
+    if not name.startswith(("SLURM", "SLRUM", "SLUM")):
         return None
-    return f"Slurm sets it only for a job that is given `{option}`", Fix(
-        f"request it with `{option}`, or write the number"
-    )
+    table = slurm_variables()
+    known = table.names.split()
+    if name in known or re.search("_(HET|PACK)_GROUP_", name) or not names.is_never_assigned(name):
+        return None
+    meant = table.meant.get(name) or next(iter(get_close_matches(name, known, 1, 0.92)), None)
+    return _Cause("Slurm has no variable of that name", _renamed(span, name, meant)) if meant else None
 
 
-def _kubernetes_cause(context: JobContext, name: str) -> tuple[str, Fix] | None:
+def _unrequested_slurm_variable(context: JobContext, group: Group, name: str) -> _Cause | None:
+    request = request_of(context, group)
+    rule = slurm_variables().conditional.get(name) if request else None
+    if not request or not rule or request.options.keys().isdisjoint(rule.not_by):
+        return None
+    # A comment may say that the option is to be given on the command line.
+    text = model_of(context).workload.source.text
+    if any(
+        each in request.options or re.search(rf"{each}(?![\w-])(?![= ]\"?\$\{{?{name})", text) for each in rule.set_by
+    ):
+        return None
+    option = rule.set_by[0]
+    fix = Fix(f"request it with `{option}`, or write the number")
+    return _Cause(f"Slurm sets it only for a job that is given `{option}`", fix)
+
+
+def _missing_index(context: JobContext, name: str) -> _Cause | None:
     resource = resource_of(context)
     if name != "JOB_COMPLETION_INDEX" or not resource or resource.kind != "Job" or resource.partial:
         return None
     if any(name in role.injected for role in resource.roles):
         return None
-    return "Kubernetes sets it only in an indexed Job", Fix("give the Job `completionMode: Indexed`")
+    return _Cause("Kubernetes sets it only in an indexed Job", Fix("give the Job `completionMode: Indexed`"))
 
 
-def _typo_cause(context: JobContext, name: str, span: Span) -> tuple[str, Fix] | None:
-    script = model_of(context).workload
-    if not isinstance(script, Script) or name.startswith("SLURM") or is_template(context):
+def _unassigned_name(context: JobContext, names: Names, name: str, span: Span, use: _Use | None) -> _Cause | None:
+    if name.startswith("SLURM") or names.sources_settings or names.is_expected_from_outside(name):
         return None
-    text = re.sub(r"(?m)^\s*#(?!SBATCH).*", "", script.source.text)
-    sourced = (each for each in commands(context) if each.words[0] in ("source", ".", "eval"))
-    if re.search(rf"(?<![\w${{]){name}\b|\{{{name}[^\w}}]", text) or any(
-        not re.search(r"activate|conda|bashrc", each.span.text) for each in sourced
-    ):
+    if not names.is_never_assigned(name):
+        later = names.later_assignment(name, span) if launch_at(context, span) else None
+        return _Cause(later.evidence("assigns it, too late"), Fix("assign it before this line")) if later else None
+    if similar := names.similar(name):
+        return _Cause(f"the script sets `{similar}`", _renamed(span, name, similar))
+    if not use:
         return None
-    assigned = {str(each.name) for each in readings(context)[0].settings}
-    unused = [each for each in assigned if not re.search(rf"\$\{{?{each}\b|\(\(.*\b{each}\b", text)]
-    if similar := get_close_matches(name, sorted(unused), 1, 0.84):
-        edit = span.edit(span.text.replace(name, similar[0]))
-        return f"the script sets `{similar[0]}`, but never uses it", Fix(f"write `{similar[0]}`", edits=(edit,))
-    is_scripts_own = name.islower() and directives_of(context)
-    return ("the script never assigns it", Fix("set it above the launch")) if is_scripts_own else None
+    is_input = not directives_of(context) or names.is_documented(name) or len(names.inputs()) > 2
+    if not is_input and (unused := names.unused_like(_FITTING_VALUES[use.part])):
+        return _Cause(f"the script sets `{unused}`, but never uses it", _renamed(span, name, unused))
+    # A module may well name its own program in a variable.
+    from_module = use.part == "its program" and any(each.words[0] in ("module", "ml") for each in commands(context))
+    severity: Severity = "note" if is_input or (from_module and not name.islower()) else "warning"
+    return _Cause("the script never assigns it", Fix("set it above the launch"), severity)

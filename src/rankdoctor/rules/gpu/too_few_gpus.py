@@ -18,7 +18,8 @@ be deliberate, so it gives a note, or nothing under MPS.
 In a manifest, the ranks of a pod are compared with its GPU limit. In a script, the ranks on a node are compared with
 the GPUs that the job requests, or that CUDA_VISIBLE_DEVICES lists. In both, sharing is an error if the file shows that
 the job uses NCCL, is not reported if the program is told to use Gloo, and is otherwise a warning. A job with
-`--exclusive` may get more GPUs than it requests, so that number is not used.
+`--exclusive` may get more GPUs than it requests, so only its `--gpus` is used, which `srun` inherits. Under
+`--gpus-per-task=1`, selecting a GPU by the task's local id is a warning.
 """
 
 import re
@@ -29,6 +30,7 @@ from typing import NamedTuple
 from rankdoctor.analysis.fixes import fix_launcher_args
 from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, mask_entries
 from rankdoctor.analysis.job_files.text import evidence_at
+from rankdoctor.analysis.placement.gpu_binding import find_selections_of_unbound_gpus
 from rankdoctor.analysis.placement.gpu_sharing import NcclUse, judge_sharing, nccl_allows_sharing, nccl_use
 from rankdoctor.analysis.placement.launch_counts import runs_python
 from rankdoctor.analysis.placement.placement import Placement
@@ -71,6 +73,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         for placement in (*script_placements(context), *pod_placements(context)):
             if finding := _judge_placement(context, placement):
                 yield finding
+        yield from find_selections_of_unbound_gpus(context)
         return
     pools: dict[Hashable, list[RankGpus]] = {}
     for job, driver in drivers(context):

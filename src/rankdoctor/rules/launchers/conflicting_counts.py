@@ -32,7 +32,7 @@ from rankdoctor.analysis.job_files.text import (
     model_of,
     request_of,
 )
-from rankdoctor.analysis.placement.launch_counts import Agent, agents, count_copies, runs_python
+from rankdoctor.analysis.placement.launch_counts import Agent, agents, count_copies, joins_other_job, runs_python
 from rankdoctor.analysis.pods.manifests import resource_of, started_in
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -226,7 +226,7 @@ def _judge_step(context: JobContext, group: Group) -> Iterator[Finding]:
             and request.nodes
             and asked
             and (parse_count(asked) or 0) > request.nodes
-            and not launcher.options.has("--jobid")
+            and not joins_other_job(launcher)
         ):
             title = f"`srun` asks for {asked} nodes, and the job has {request.nodes}"
             evidence = evidence_at(request.origin("nodes"), f"asks for {request.nodes}")
@@ -237,18 +237,28 @@ def _judge_step(context: JobContext, group: Group) -> Iterator[Finding]:
                 build_finding("job-file", "error", title, evidence, [fix], subject="--nodes", at=asked),
                 asked,
             )
-    size = model_of(context).modelled_env(group.path).env.values.get("WORLD_SIZE", "")
-    if isinstance(group.numbering, Srun) and parse_count(size) and extent(size) and runs_python(group):
-        ranks = count_copies(context, group, len(group.path))
-        if (
-            ranks.copies
-            and ranks.copies != parse_count(size)
-            and ranks.copies != ranks.nodes
-            and not ranks.selects_nodes
-        ):
-            title = f"`WORLD_SIZE` is {size}, and `srun` starts {ranks.copies} ranks"
-            fix = Fix("take it from `SLURM_NTASKS`")
+    if isinstance(group.numbering, Srun) and runs_python(group):
+        yield from _judge_sizes(context, group)
+
+
+def _judge_sizes(context: JobContext, group: Group) -> Iterator[Finding]:
+    """Compare the sizes that the script exports for torch with the tasks that `srun` starts."""
+    env, ranks = model_of(context).modelled_env(group.path).env.values, count_copies(context, group, len(group.path))
+    # With one task on each node, the program may start that node's ranks itself.
+    if not ranks.copies or ranks.copies == ranks.nodes or ranks.selects_nodes:
+        return
+    is_even = ranks.copies == (ranks.per_node or 0) * (ranks.nodes or 0)
+    sizes = {
+        "WORLD_SIZE": (ranks.copies, "ranks", "SLURM_NTASKS"),
+        "LOCAL_WORLD_SIZE": (ranks.per_node if is_even else None, "ranks on each node", "SLURM_NTASKS_PER_NODE"),
+    }
+    for name, (count, what, source) in sizes.items():
+        size = env.get(name, "")
+        if count and parse_count(size) and extent(size) and parse_count(size) != count:
+            title = f"`{name}` is {size}, and `srun` starts {count} {what}"
+            fix = Fix(f"take it from `{source}`")
+            where = next(each for each in env if each == name)
             finding = build_finding(
-                "rank-env", "warning", title, ranks.evidence(), [fix], subject="WORLD_SIZE", at=size
+                "rank-env", "warning", title, ranks.evidence(), [fix], subject=name, at=where if extent(where) else size
             )
             yield attach_to_line(context, group, finding, size)

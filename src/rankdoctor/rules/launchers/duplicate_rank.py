@@ -13,7 +13,7 @@ acts as the first. The variable has to be expanded on each node:
 Nodes that each run a whole job of their own, as with `--standalone`, are not reported.
 
 In a job file, `export RANK=$SLURM_PROCID` in front of `srun` is reported too. That is a warning, since the
-program may not read it.
+program may not read it, and only a note if its Python code is at hand and is not seen to.
 """
 
 import re
@@ -30,7 +30,7 @@ from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.running import RunningLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
-from rankdoctor.model.report import Evidence, Finding, Fix
+from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.counts import parse_count
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent, verbatim
@@ -185,5 +185,14 @@ def _judge_program(context: JobContext, group: Group) -> Iterator[Finding]:
         if ranks.launcher and (count or 0) > 1:
             title = f"`${early[1]}` is expanded by the batch script's shell, so every task gets `{name}` 0"
             fix = Fix("expand it in a shell that each task runs, or start the program through `rankdoctor exec`")
-            finding = build_finding("rank-env", "warning", title, ranks.evidence(), [fix], subject=name, at=early[0])
+            severity: Severity = "note" if _is_unread(context, group, name) else "warning"
+            finding = build_finding("rank-env", severity, title, ranks.evidence(), [fix], subject=name, at=early[0])
             yield attach_to_line(context, group, finding)
+
+
+def _is_unread(context: JobContext, group: Group, name: str) -> bool:
+    """Return whether the job's Python code sets up its own process group, and does not read this variable."""
+    python = next((host.view.facts.python for host in context.hosts if host.group is group), None)
+    if not python or not python.rendezvous or name.startswith("--"):
+        return False
+    return all(read.name != name for read in python.reads)

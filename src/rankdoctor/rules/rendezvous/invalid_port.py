@@ -11,9 +11,9 @@ Port 0 lets rank 0 or a static agent pick any free port, which the other ranks c
     MASTER_PORT=$((10000 + SLURM_JOB_ID))              # before
     MASTER_PORT=$((10000 + SLURM_JOB_ID % 20000))      # after
 
-In a job file, a random port is a warning if it can be above 65535, or below 1024, where only root may listen.
-`$RANDOM` is a number from 0 to 32767. In a batch job, a fixed port below 1024 is also a warning, and so is a port that
-grows with the job id.
+In a job file, a computed port is a warning if it can be above 65535, or below 1024, where only root may listen.
+`$RANDOM` is a number from 0 to 32767, and `x % 100` one from 0 to 99. In a batch job, a fixed port below 1024 is also
+a warning, and so is a port that grows with the job id.
 """
 
 import re
@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.job_files.text import attach_to_line, readings, request_of
 from rankdoctor.analysis.rendezvous.find import PORT, Participant, calls, find_rendezvous, port_number, world_size
 from rankdoctor.analysis.rendezvous.fixes import USUAL_PORT, port_fixes
-from rankdoctor.analysis.rendezvous.job_file_values import GivenValue, given_values, random_range
+from rankdoctor.analysis.rendezvous.job_file_values import GivenValue, given_values, value_range
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -87,24 +87,27 @@ def _judge_job_files(context: JobContext) -> Iterator[Outcome]:
     for reading in readings(context) if context.job.groups else ():
         # The port may be used in a way that is not traced, such as inside another variable.
         uses = [each.value for each in reading.expansions.values() if each.name == PORT and each.value]
-        ports += [GivenValue(context.job.groups[-1], PORT, each, False) for each in uses if random_range(context, each)]
+        ports += [GivenValue(context.job.groups[-1], PORT, each, False) for each in uses if value_range(context, each)]
     for port in {extent(each.value): each for each in reversed(ports)}.values():
-        if finding := _check_random_port(context, port) or _check_port_number(port) or _check_batch_port(context, port):
+        if finding := _check_port_range(context, port) or _check_port_number(port) or _check_batch_port(context, port):
             yield attach_to_line(context, port.group, finding, port.value)
 
 
-def _check_random_port(context: JobContext, port: GivenValue) -> Finding | None:
-    if not (found := random_range(context, port.value)) or (found[1][0] >= 1024 and found[1][1] <= 65535):
+def _check_port_range(context: JobContext, port: GivenValue) -> Finding | None:
+    if not (found := value_range(context, port.value)) or (found[1][0] >= 1024 and found[1][1] <= 65535):
         return None
     span, (lowest, highest) = found
     share = 1 - max(0, min(highest, 65535) - max(lowest, 1024) + 1) / (highest - lowest + 1)
     wrong = "above 65535" if highest > 65535 else "below 1024, where only root may listen"
+    fix = Fix("keep it between 1024 and 65535")
+    if any(span in reading.random for reading in readings(context)):
+        fix = Fix("pick a random port from 20000 to 29999", edits=(span.edit("$((20000 + RANDOM % 10000))"),))
     return build_finding(
         "rendezvous",
         "error" if lowest > 65535 and port.for_launcher else "warning",
         f"the rendezvous port `{span.text}` {'is' if share == 1 else 'can be'} {wrong}",
         [f"it is between {lowest} and {highest}, and {share:.0%} of those numbers are unusable"],
-        [Fix("pick a random port from 20000 to 29999", edits=(span.edit("$((20000 + RANDOM % 10000))"),))],
+        [fix],
         subject=PORT,
         at=span,
     )

@@ -13,21 +13,29 @@ host, as the ranks there would.
 
 In a Kubernetes pod other than the master's, the finding is a warning. The name appears only once the master's pod runs,
 and torch keeps trying until then.
+
+In a manifest, an address that names a pod of an indexed Job or a JobSet is compared with the name that Kubernetes gives
+that pod. A difference is a warning, since a Service may provide the name.
 """
 
 from collections.abc import Iterator
 
 from rankdoctor.analysis.rendezvous.find import ADDRESS, find_rendezvous
 from rankdoctor.analysis.rendezvous.fixes import address_fixes
+from rankdoctor.analysis.rendezvous.pod_names import find_wrong_pod_names
 from rankdoctor.analysis.rendezvous.routes import pending_lookups, routes
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 
 STAGE = Stage.CONNECT
+READS = "both"
 EXPLAINS = ("unresolved-host-name",)
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
+    if context.model:
+        yield from find_wrong_pod_names(context)
+        return
     for rendezvous in find_rendezvous(context):
         if pending := pending_lookups(rendezvous):
             yield from pending

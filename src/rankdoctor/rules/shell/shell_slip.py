@@ -11,6 +11,7 @@
 | `$(PORT)` | runs `PORT` as a command | `${PORT}` |
 | `mpirun -x $PATH` | passes the value instead of the name | `mpirun -x PATH` |
 | `DEBUG=“INFO”` | keeps typographic quotes in the value | `DEBUG="INFO"` |
+| `$((1 + ${JOB_ID: -4}))` | reads `0089` as octal, and stops | `$((1 + 10#${JOB_ID: -4}))` |
 | `${ PORT}` | stops with "bad substitution" | `${PORT}` |
 
 Each is a warning, because most scripts continue with a wrong or empty value.
@@ -44,6 +45,7 @@ _TYPOGRAPHIC_QUOTES = re.compile("export +(\\w+)=([\u201c\u2018\u201e](.*)[\u201
 def judge(context: JobContext) -> Iterator[Outcome]:
     for reading in readings(context):
         found = [_judge_expansion(span, each) for span, each in reading.expansions.items() if each.operator]
+        found += map(_octal_operand, reading.octal_operands)
         found += map(_judge_command, reading.commands.values())
         if isinstance(model_of(context).workload, Script):
             found += (_judge_substitution(span, reading) for span in reading.substitutions)
@@ -84,6 +86,20 @@ def _judge_expansion(span: Span, expansion: Expansion) -> tuple[Span, Finding] |
             else None
         )
     return None
+
+
+def _octal_operand(span: Span) -> tuple[Span, Finding]:
+    before = _line_before(span)
+    is_inside = before.count("((") > before.count("))")
+    edits = (span._replace(end=span.start).edit("10#"),) if is_inside else ()
+    return span, build_finding(
+        "job-file",
+        "warning",
+        f"`{brief(span.text)}` can start with 0, and arithmetic then reads it as octal",
+        ['for a value such as 0089, the shell stops the line with "value too great for base"'],
+        [Fix("put `10#` in front of it in the sum", edits=edits)],
+        at=span,
+    )
 
 
 def _line_before(span: Span) -> str:

@@ -8,8 +8,9 @@ comes too late.
 
     mkdir -p logs && sbatch job.sh  # after
 
-It is a warning: the directory may be left from an earlier run, and releases after 22.05 may create it. It is not
-reported if the directory exists beside the script.
+It is a note, because the directory is usually left from an earlier run, and Slurm creates it from 23.02 on. A directory
+with the job's id in its name cannot exist yet, so that is a warning. Nothing is reported if the directory exists beside
+the script. `check` looks for the real directory.
 """
 
 import posixpath
@@ -42,7 +43,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             )
             yield build_finding(
                 "job-file",
-                "warning",
+                "warning" if "%j" in directory else "note",
                 f"the job's output goes into `{directory}`, which the job creates only after Slurm has opened the file",
                 [
                     creator.span.evidence("creates the directory"),

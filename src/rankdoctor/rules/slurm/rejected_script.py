@@ -13,6 +13,7 @@ If only some lines end that way, `--fix` changes nothing. A carriage return in a
 treated as data, unless `sbatch` reads the script.
 
 A byte-order mark in a script that `sbatch` does not read is a warning: bash reports the first line, and continues.
+So is a missing `#!` line in a file that has no directives, and is named `.sbatch` or `.slurm`.
 """
 
 import re
@@ -76,6 +77,15 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield build_finding(
             "job-file", "error", "the batch script does not start with `#!`", ["`sbatch` rejects it"], [fix], at=start
         )
+    elif (
+        source.path.endswith((".sbatch", ".slurm"))
+        and not source.text.lstrip().startswith("#!")
+        and context.job.groups
+        and not is_template(context)
+    ):
+        why = "its name suggests that it is given to `sbatch`, which rejects such a script"
+        fix = Fix("start it with `#!/bin/bash`", edits=(start.edit(f"#!/bin/bash{source.newline}"),))
+        yield build_finding("job-file", "warning", "the script does not start with `#!`", [why], [fix], at=start)
 
 
 def _outside_data(source: Source, returns: list[Span]) -> list[Span]:

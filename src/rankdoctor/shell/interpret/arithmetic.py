@@ -1,4 +1,4 @@
-"""Evaluates shell arithmetic. A random number is represented by the range of its possible values."""
+"""Evaluates shell arithmetic. An unknown number is represented by the range of its possible values."""
 
 import operator
 import re
@@ -38,6 +38,9 @@ def exact(bounds: Bounds) -> int | None:
 
 def apply(name: str, left: Bounds, right: Bounds) -> Bounds:
     """Apply a binary operator to two ranges."""
+    if name == "%" and left is None:
+        # A number that is unknown is taken to be a count or an id, and so not to be negative.
+        left = (0, 2**62)
     if left is None or right is None or (name in ("/", "%") and right[0] <= 0 <= right[1]):
         return None
     if name in ("**", "<<", ">>") and not 0 <= right[0] <= right[1] < 64:

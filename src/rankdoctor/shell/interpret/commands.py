@@ -29,6 +29,7 @@ MAX_CALLS = 16
 
 _ACTIONS = re.compile("echo|printf|date|hostname|pwd|rm|rmdir|sleep|ulimit|umask|env|cat|wait")
 _ADDS_TO_RANDOM = re.compile(r"\s*expr ((?:\d+ \+ )?\$RANDOM(?: [-+%] \d+)*)\s*")
+_PADS = re.compile(r"""\s*(echo .*JOB_?ID.*\|\s*tail -c ?[3-9]|date ["']?\+["']?%[dmHMSjN]["']?)\s*""")
 _SHUFFLES = re.compile(r"\s*shuf\s+(?:-n ?1\s+)?-i ?([0-9]{1,9})-([0-9]{1,9})(?:\s+-n ?1)?\s*")
 
 
@@ -70,7 +71,10 @@ class Runner(Expander):
         if span := extent(unknown):
             self.reading.substitutions[span] = None
             if shuffle := _SHUFFLES.fullmatch(body):
-                self.reading.random_ranges[span] = (int(shuffle[1]), int(shuffle[2]))
+                self.reading.ranges[span] = (int(shuffle[1]), int(shuffle[2]))
+                self.reading.random.add(span)
+            if _PADS.fullmatch(body):
+                self.reading.padded.add(span)
         if drawn := _ADDS_TO_RANDOM.fullmatch(body):
             return self.calculate(joined(body.cut(*drawn.span(1)).split("$")), substitution.written)
         first = (str(body).split(None, 1) or [""])[0]

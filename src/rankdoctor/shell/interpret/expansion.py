@@ -44,7 +44,7 @@ class Expander:
         self.steps = 0
         self.assumptions = 0
         """The number of times that a value which depends on an assumed default has been read."""
-        self._unknown_operands = 0
+        self._random_operands = 0
 
     def output(self, substitution: Substitution) -> str:
         """Return what a command substitution prints."""
@@ -80,12 +80,14 @@ class Expander:
 
     def calculate(self, text: str, origin: str = "") -> Traced:
         """Evaluate an arithmetic expression. The result is traced to `origin`, or else to the expression."""
-        assumptions, unknown_operands = self.assumptions, self._unknown_operands
+        assumptions, random_operands = self.assumptions, self._random_operands
         bounds = Expression(Traced(text), self._operand, self._store).value()
         result = standing_for(UNKNOWN if exact(bounds) is None else str(exact(bounds)), origin or text)
         if span := extent(result):
-            if bounds and self._unknown_operands > unknown_operands and exact(bounds) is None:
-                self.reading.random_ranges[span] = bounds
+            if bounds and exact(bounds) is None:
+                self.reading.ranges[span] = bounds
+                if self._random_operands > random_operands:
+                    self.reading.random.add(span)
             if self.assumptions > assumptions or self.reading.assumes(text):
                 self.reading.assumed.add(span)
         return result
@@ -102,7 +104,8 @@ class Expander:
         elif name not in self.state.variables and (not is_known(name) or _SET_BY_SHELL.fullmatch(name)):
             value = UNKNOWN
             if name == "RANDOM" and (span := extent(written)):
-                self.reading.random_ranges[span] = (0, 32767)
+                self.reading.ranges[span] = (0, 32767)
+                self.reading.random.add(span)
         else:
             value = self.state.get(name)
         if isinstance(value, str) and not any(spans(value)):
@@ -267,6 +270,10 @@ class Expander:
         loose = any(isinstance(each, Loose) for each in value) if isinstance(value, tuple) else not _known(value)
         if loose or not all(map(is_known, numbers)):
             unknown = standing_for(UNKNOWN, part.written)
+            is_end_of_id = part.name.endswith("ID") and len(numbers) == 1 and re.fullmatch("-[2-9]", numbers[0])
+            if is_end_of_id and (span := extent(unknown)):
+                self.reading.ranges[span] = (0, 10 ** -int(numbers[0]) - 1)
+                self.reading.padded.add(span)
             return (Loose.of(unknown),) if isinstance(value, tuple) else unknown
         whole = (UNKNOWN, *as_array(value)) if part.name in ("@", "*") else "" if value is None else value
         start, length = int(numbers[0]), int(numbers[1]) if numbers[1:] else len(whole)
@@ -297,9 +304,12 @@ class Expander:
         value = self.element(element[1], element[2], name) if element else self.read(name, name)
         value = name if name == UNKNOWN else _at(value, 0) if isinstance(value, tuple) else value
         if value == UNKNOWN:
-            self._unknown_operands += 1
-            span = extent(value)
-            return self.reading.random_ranges.get(span) if span else None
+            if not (span := extent(value)):
+                return None
+            self._random_operands += span in self.reading.random
+            if span in self.reading.padded:
+                self.reading.octal_operands[span] = None
+            return self.reading.ranges.get(span)
         return Expression(Traced(value or ""), self._operand, self._store).value() if value != name else None
 
     def _store(self, name: str, value: Bounds) -> None:

@@ -84,8 +84,14 @@ class Reading:
     expansions: dict[Span, Expansion] = field(default_factory=dict)
     substitutions: dict[Span, None] = field(default_factory=dict)
     """Each `$(...)`."""
-    random_ranges: dict[Span, tuple[int, int]] = field(default_factory=dict)
-    """The range of each UNKNOWN that is a random number, by the span that it comes from."""
+    ranges: dict[Span, tuple[int, int]] = field(default_factory=dict)
+    """The range of each UNKNOWN that is a number with known bounds, by the span that it comes from."""
+    random: set[Span] = field(default_factory=set)
+    """Those of these numbers that are random."""
+    padded: set[Span] = field(default_factory=set)
+    """The unknown numbers that may start with 0, such as the last digits of a job id."""
+    octal_operands: dict[Span, None] = field(default_factory=dict)
+    """The padded numbers that arithmetic reads, and would take for octal."""
     assumed: set[Span] = field(default_factory=set)
     """The defaults that apply only if the caller sets nothing (`${NAME:-default}`), and arithmetic on them."""
 

@@ -1,9 +1,12 @@
-"""The script for `sh -c` is split over several items of `command` or `args`, and the shell runs only the first.
+"""The script for `sh -c` is split over several words, or several items of a pod's command, and only the first is run.
 
 The later items become `$0`, `$1` and so on. If the first is `python`, the container exits at once with success.
 
     command: ["bash", "-c", "python", "train.py"]    # before
     command: ["bash", "-c", "python train.py"]       # after
+
+    srun bash -c $COMMAND      # before
+    srun bash -c "$COMMAND"    # after
 
 It is an error if the first item is a launcher with no arguments or an unfinished line, and a warning otherwise. A
 script that uses its arguments (`"$@"`, `$1`) is not reported.
@@ -15,11 +18,16 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.pods.manifests import containers, groups_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
+from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.discovery import starts_ranks
-from rankdoctor.model.report import Fix, Severity
+from rankdoctor.launch.grammar import grammar
+from rankdoctor.launch.shell.shells import Shell
+from rankdoctor.model.report import Finding, Fix, Severity
+from rankdoctor.text.traced import Loose, is_known, shown
 from rankdoctor.text.wording import brief
 
 STAGE = Stage.ENTER
@@ -30,6 +38,33 @@ _SHELL_NAMES = ("--", "-", "_", "", "sh", "bash")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
+    yield from _in_containers(context)
+    for group in context.job.groups:
+        for shell, _ in group.each(Shell):
+            is_pods_command = isinstance(group.launchers[group.launchers.index(shell) - 1], Pod)
+            if not is_pods_command and (finding := _on_launch_line(shell)):
+                yield attach_to_line(context, group, finding)
+
+
+def _on_launch_line(shell: Shell) -> Finding | None:
+    text, *rest = grammar("shell").read(shell.words[1:]).rest
+    # Unknown text may use its arguments, and unknown words may be none.
+    if not is_known(text) or _USES_ARGUMENTS.search(text):
+        return None
+    lost = next((each for each in rest if each not in _SHELL_NAMES and not isinstance(each, Loose)), None)
+    if lost is None or lost == ":":
+        return None
+    return build_finding(
+        "job-file",
+        "error" if " " not in text and starts_ranks(text) else "warning",
+        f"{shell.label} runs only `{brief(text, 40)}`",
+        [f"`-c` takes one word; `{brief(shown(lost), 40)}` and what follows it only become `$0`, `$1`, ..."],
+        [Fix("put the whole command in one pair of quotes")],
+        at=shell.words[0],
+    )
+
+
+def _in_containers(context: JobContext) -> Iterator[Finding]:
     for _, container in containers(context):
         if container.script is None or container.command is None or container.by_shell:
             continue

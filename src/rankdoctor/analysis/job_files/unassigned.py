@@ -1,0 +1,102 @@
+"""The variables that a script expands and does not assign, and what the script shows about each."""
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import cached_property
+
+from rankdoctor.shell.interpret.results import Reading
+from rankdoctor.text.source import Span
+
+_FROM_PLATFORM = re.compile(
+    r"(SLURMD?|SBATCH|PBS|LSB|LSF|SGE|COBALT|FLUX|PJM|OAR|OMPI|PMIX?|PALS|I_MPI|PET|ARNOLD|MLP|SM|AZ|AZUREML|CUDA|NCCL|"
+    r"LMOD|CONDA|BASH|XDG|LC|VC|LWS|EBROOT\w*|SKYPILOT)(_\w+)?|\w*(RANK|WORLD_SIZE|HOME|ROOT)|MASTER_(ADDR|PORT)|"
+    r"(\w*(LIBRARY|INCLUDE|PREFIX|CONFIG)_|PYTHON|MAN|MODULE|CLASS|C)?PATH|LD_PRELOAD|(?i:(https?|no)_proxy)|"
+    r"NSLOTS|NHOSTS|NCPUS|JOB_(ID|NAME|COMPLETION_INDEX)|USER(NAME)?|LOGNAME|HOST(NAME)?|(OLD)?PWD|TE?MP(DIR)?|SHELL|"
+    r"S?RANDOM|SECONDS|LINENO|E?UID|PPID|OPT(ARG|IND)|REPLY|PIPESTATUS|FUNCNAME|LANG|TERM|DISPLAY|(OS|HOST|MACH)TYPE|"
+    r"\w*(SCRATCH|WORK|PROJECT|STORE)"
+)
+"""The variables that a shell, a scheduler, a launcher or a site commonly provides."""
+_STANDARD_SETUP = re.compile(r"activate|conda|bashrc|/etc/profile|/init/|(set|mpi)vars\.sh|setup-env\.sh")
+_COMMENT = re.compile(r"(?m)(^[ \t]*#(?!SBATCH)|[ \t]#[ \t]).*")
+
+
+class Names:
+    """The names in one script."""
+
+    def __init__(self, text: str, readings: list[Reading]) -> None:
+        self._text, self._readings = text, readings
+
+    @cached_property
+    def _code(self) -> str:
+        return _COMMENT.sub("", self._text)
+
+    @cached_property
+    def _assigned(self) -> dict[str, str]:
+        return {str(each.name): each.value for reading in self._readings for each in reading.settings}
+
+    @cached_property
+    def _unused(self) -> dict[str, str]:
+        used = {*re.findall(r"\$\{?[#!]?(\w+)", self._code)}
+        used.update(name for body in re.findall(r"\(\(.*|\blet .*", self._code) for name in re.findall(r"\w+", body))
+        return {name: value for name, value in self._assigned.items() if name not in used}
+
+    @cached_property
+    def sources_settings(self) -> bool:
+        """Return whether the script reads a file of its own that may assign anything."""
+        commands = (each for reading in self._readings for each in reading.commands.values())
+        return any(
+            each.words[0] in ("source", ".", "eval") and not _STANDARD_SETUP.search(each.span.text) for each in commands
+        )
+
+    def expansions(self) -> Iterator[tuple[Span, str]]:
+        """Yield each plain `$NAME` that is expanded before anything in the file has set the name."""
+        for reading in self._readings:
+            for span, each in reading.expansions.items():
+                if not each.given and not each.operator and each.name.isidentifier():
+                    yield span, each.name
+
+    def is_expected_from_outside(self, name: str) -> bool:
+        """Return whether a platform provides the name, or the script tests it or gives it a default."""
+        guarded = rf"\{{{name}:?[-=?+]|(\[|\btest)\s[^\]\n]*\$\{{?{name}\b"
+        return bool((_FROM_PLATFORM.fullmatch(name) and name not in self._assigned) or re.search(guarded, self._code))
+
+    def is_never_assigned(self, name: str) -> bool:
+        """Return whether the name occurs only in expansions, so that not even `read` or `for` sets it."""
+        return not re.search(rf"(?<![\w${{-]){name}\b", self._code)
+
+    def is_documented(self, name: str) -> bool:
+        """Return whether a comment mentions the name, other than as an assignment that is commented out."""
+        comments = (each[0] for each in _COMMENT.finditer(self._text))
+        disabled = rf"[\s#]*(export +)?{name}=\S*\s*"
+        return any(re.search(rf"\b{name}\b", each) and not re.fullmatch(disabled, each) for each in comments)
+
+    def inputs(self) -> set[str]:
+        """Return the names that the script can have only from its caller."""
+        names = {name for _, name in self.expansions()}
+        return {name for name in names if not _FROM_PLATFORM.fullmatch(name) and self.is_never_assigned(name)}
+
+    def similar(self, name: str) -> str | None:
+        """Return the assigned name that this one probably misspells. One that is never used need be less alike."""
+        for candidates, cutoff in ((self._unused, 0.8), (self._assigned, 0.9)):
+            by_spelling = {each.upper(): each for each in sorted(candidates) if len(each) > 2}
+            if close := get_close_matches(name.upper(), by_spelling, 1, cutoff):
+                return by_spelling[close[0]]
+        return None
+
+    def unused_like(self, pattern: str) -> str | None:
+        """Return the only name that is assigned such a value, and is neither used nor exported."""
+        fitting = [
+            name
+            for name, value in self._unused.items()
+            if re.fullmatch(pattern, value, re.S) and not re.search(rf"\bexport\b.*\b{name}\b", self._code)
+        ]
+        return fitting[0] if len(fitting) == 1 else None
+
+    def later_assignment(self, name: str, span: Span) -> Span | None:
+        """Return the name's first assignment, if it is below this expansion and does not build on the old value."""
+        found = re.search(rf"(?m)^(?:export +)?{name}=(.*)", self._text)
+        if not found or found.start() < span.end or re.search(rf"\b{name}\b", found[1]):
+            return None
+        above = _COMMENT.sub("", self._text[: found.start()])
+        return None if re.search(rf"(?<![\w${{-]){name}\b", above) else Span(span.source, *found.span())

@@ -1,0 +1,153 @@
+"""Kinds of mistake that public repositories committed and later fixed. Each is linted before and after its fix."""
+
+# ruff: noqa: E501 (one script a line)
+
+import pytest
+
+from tests.rules.test_scripts import batch
+from tests.support.linting import found
+
+NODES = "-N 3; --ntasks-per-node=1; --gres=gpu:4"
+TASKS = "-N 3; --ntasks-per-node=2"
+MEET = "--rdzv_backend c10d --rdzv_endpoint head:29400"
+
+# A script with the mistake, the text that the fix replaces and its replacement, and the finding.
+SCRIPTS = [
+    # An unrelated option or unknown does not switch a rule off.
+    (batch(NODES, f'srun --jobid="${{SLURM_JOBID}}" torchrun --nnodes 3 --nproc_per_node 8 {MEET} a.py'), ("node 8", "node 4"), "too-few-gpus", "warning"),
+    (batch(f"{NODES}; --ntasks-per-core=1", f"srun torchrun --nnodes 4 {MEET} a.py"), ("nnodes 4", "nnodes 3"), "conflicting-counts", "error"),
+    (batch(f"{TASKS}; --gpus=3; --exclusive", "srun sendrecv_perf"), ("gpus=3", "gpus=6"), "too-few-gpus", "error"),
+    # An unknown has bounds.
+    (batch("-N 1", "torchrun --master_port $((70000 + $1 % 100)) a.py"), ("70000", "20000"), "invalid-port", "error"),
+    (batch(TASKS, "export MASTER_PORT=$((60000 + SLURM_JOB_ID % 10000))\nsrun python a.py"), ("60000", "50000"), "invalid-port", "warning"),
+    (batch(TASKS, "export MASTER_PORT=$((15000 + ${SLURM_JOBID: -3}))\nsrun python a.py"), ("+ $", "+ 10#$"), "shell-slip", "warning"),
+    (batch(TASKS, "END=$(echo -n $SLURM_JOBID | tail -c 4)\nexport MASTER_PORT=$((15000 + $END))\nsrun python a.py"), ("+ $", "+ 10#$"), "shell-slip", "warning"),
+    # A name that nothing assigns.
+    (batch("-N 2", "PER_NODE=4\nmpiexec -n 8 -ppn $PPN ./wave"), ("$PPN", "$PER_NODE"), "unset-variable", "warning"),
+    (batch("-N 2", "srun -n $WORKERS ./wave"), ("srun", "WORKERS=2\nsrun"), "unset-variable", "warning"),
+    (batch("-N 1", "TRAINER=a.py\nsrun python -u a.py\naccelerate launch $PROGRAM --lr 1"), ("$PROGRAM", "$TRAINER"), "unset-variable", "warning"),
+    (batch("-n 2", 'LAUNCER="srun ./wave"\n$LAUNCHER'), ("LAUNCER", "LAUNCHER"), "unset-variable", "warning"),
+    (batch("-n 2", "OUTPUT_DIR=out\nmkdir $OUTPUT_DIR\nsrun ./wave -o $OUTPT_DIR"), ("OUTPT", "OUTPUT"), "unset-variable", "warning"),
+    (batch("-n 2", 'ARGS="--steps $STEPS"\nSTEPS=9\nsrun ./wave $ARGS'), ('ARGS="', 'STEPS=9\nARGS="'), "unset-variable", "warning"),
+    (batch("-n 2; -c 4", "export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASKS\nsrun ./wave"), ("TASKS", "TASK"), "unset-variable", "warning"),
+    (batch("-N 2", "mpirun -np $SLURM_NTASKS ./wave"), ("-N 2", "-n 2"), "unset-variable", "warning"),
+    # Counts and ids that cannot be right.
+    (batch(TASKS, "export LOCAL_WORLD_SIZE=$SLURM_NPROCS\nsrun python a.py"), ("NPROCS", "NTASKS_PER_NODE"), "conflicting-counts", "warning"),
+    (batch("", f"torchrun --nnodes 3 --rdzv_id $RANDOM {MEET} a.py"), ("$RANDOM", "7"), "mismatched-rendezvous-id", "warning"),
+    (batch("", "torchrun --nnodes 3 --node_rank $1 --master_addr head --master_port $((RANDOM + 2000)) a.py"), ("RANDOM", "9"), "mismatched-port", "warning"),
+    (batch("-N 1; -n 2; --gpus-per-task=1", "srun python by_local_id.py"), ("gpus-per-task=1", "gpus-per-node=2"), "too-few-gpus", "warning"),
+    # The shell.
+    ("module load mpi\nsrun ./wave\n", ("module", "#!/bin/sh\nmodule"), "rejected-script", "warning"),
+    (batch("-n 2", "srun sh -c './wave --input' in.dat"), ("' in.dat", " in.dat'"), "split-shell-text", "warning"),
+    (batch("-n 2", 'RUN="python a.py"\nsrun bash -c $RUN'), ("c $RUN", 'c "$RUN"'), "split-shell-text", "error"),
+]  # fmt: skip
+
+JOB_SET = """\
+apiVersion: jobset.x-k8s.io/v1alpha2
+kind: JobSet
+metadata: {name: tune}
+spec:
+  replicatedJobs:
+  - name: ranks
+    template:
+      spec:
+        parallelism: 3
+        completions: 3
+        template:
+          spec:
+            containers:
+            - name: main
+              image: tune
+              command: [torchrun, --nnodes=3, --rdzv_backend=c10d, "--rdzv_endpoint=tune-ranks-0-0.ranks:29400", a.py]
+"""
+MPI_JOB = """\
+apiVersion: kubeflow.org/v2beta1
+kind: MPIJob
+metadata: {name: wave}
+spec:
+  slotsPerWorker: 1
+  mpiReplicaSpecs:
+    Launcher:
+      template:
+        spec:
+          containers:
+          - {name: main, image: wave, command: [sh, -c, "until mpirun -np 1 true; do sleep 2; done; mpirun -np 2 wave"]}
+    Worker:
+      replicas: 4
+      template:
+        spec:
+          hostIPC: true
+          containers:
+          - {name: main, image: wave, resources: {limits: {nvidia.com/gpu: 1}}}
+"""
+MANIFESTS = [
+    (JOB_SET, ("0.ranks", "0.tune"), "unresolved-master-address", "warning"),
+    (MPI_JOB, ("-np 2", "-np 4"), "unused-gpus", "warning"),
+]
+
+
+@pytest.fixture
+def lint(directory):
+    directory.write("by_local_id.py", 'import os, torch\ntorch.cuda.set_device(int(os.environ["SLURM_LOCALID"]))\n')
+    directory.write(
+        "by_procid.py",
+        """\
+        import os, torch.distributed
+        torch.distributed.init_process_group("gloo", rank=int(os.environ["SLURM_PROCID"]), world_size=6)
+        """,
+    )
+
+    def run(text):
+        name = directory.write("job.yaml" if text.startswith("apiVersion") else "job.sbatch", text.encode())
+        return [each[:2] for each in found(directory.lint(name))]
+
+    return run
+
+
+@pytest.mark.parametrize(("text", "fix", "rule", "severity"), SCRIPTS + MANIFESTS, ids=range(len(SCRIPTS + MANIFESTS)))
+def test_the_mistake_is_found_and_its_fix_is_clean(lint, text, fix, rule, severity):
+    assert lint(text) == [(rule, severity)]
+    assert lint(text.replace(*fix)) == []
+
+
+NOTEBOOK = """\
+apiVersion: v1
+kind: Pod
+metadata: {name: lab}
+spec:
+  containers:
+  - {name: lab, image: "pytorch/pytorch:2.4.0", resources: {limits: {nvidia.com/gpu: 4}}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "rule"),
+    [
+        (NOTEBOOK, "scarce-shared-memory"),
+        (batch("-o out/%x.log", "mkdir out\nsrun ./wave"), "late-output-folder"),
+        (batch(TASKS, "export MASTER_ADDR=head MASTER_PORT=2222 RANK=$SLURM_PROCID\nsrun python by_procid.py"), "duplicate-rank"),
+        (batch("-N 2", "# Submit with --export=ALL,WORKERS=8\nsrun -n $WORKERS ./wave"), "unset-variable"),
+        (batch("", "mpirun -np $WORKERS ./wave"), "unset-variable"),
+    ],
+)  # fmt: skip
+def test_what_is_seldom_worth_acting_on_is_a_note(lint, text, rule):
+    assert lint(text) == [(rule, "note")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        batch("-q { queue }", "srun ./wave"),
+        batch(NODES, f"srun --jobid $1 torchrun --nnodes 8 {MEET} a.py"),
+        batch("-N 2", "source settings.sh\nsrun -n $WORKERS ./wave"),
+        batch("-N 2", '[ -n "$WORKERS" ] || exit 1\nsrun -n $WORKERS ./wave'),
+        batch("-N 2", "for WORKERS in $(cat sizes); do srun -n $WORKERS ./wave; done"),
+        batch("-N 2", "srun $PROFILER ./wave $EXTRA"),
+        batch("-N 2", "export MASTER_PORT=$(expr 10000 + $(echo -n $SLURM_JOBID | tail -c 4))\nsrun python a.py"),
+        batch(TASKS, "srun bash -c 'MASTER_PORT=$((20000 + SLURM_JOB_ID % 999)) python a.py'"),
+        batch("-n 2", "srun bash -c 'exec ./wave \"$@\"' wave in.dat"),
+        batch("-N 1; -n 2; --gpus-per-task=1; --gpu-bind=none", "srun python by_local_id.py"),
+    ],
+)
+def test_near_misses_are_clean(lint, text):
+    assert lint(text) == []
