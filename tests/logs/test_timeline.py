@@ -53,7 +53,7 @@ def outcomes(report):
         ("run.sh: line 9: 7021 Aborted                 ./solver", ""),
         ("run.sh: Zeile 9: 7021 Getötet                ./solver", "SIGKILL"),
         ("run.sh : ligne 9 : 7021 Erreur de segmentation  (core dumped) ./solver", "SIGSEGV"),
-        ("run.sh: 第 9 行： 7021 段错误               （核心已转储）./solver", "SIGSEGV"),
+        ("run.sh: 第 9 行： 7021 段错误               （核心已转储）./solver", "SIGSEGV"),  # noqa: RUF001
         ("Убито", "SIGKILL"),
         ("x3006c0s1b0n0.hsn.example.org: rank 6 died from signal 11 and dumped core", "rank 6 crashed"),
         ("nid0042: rank 6 exited with code 3", ""),
