@@ -45,7 +45,7 @@ def test_an_allocation_that_slurm_refuses_is_an_error(slurm_cluster):
     job = Job(slurm_cluster, "srun --partition=nowhere python3 -c pass", options=("--submit",))
     assert job.run().status != 0
 
-    assert "nowhere" in str(assert_finding(job.check(), "failed-launch", hosts=[]))
+    assert "nowhere" in str(assert_finding(job.check(), "unstartable-job", hosts=[]))
 
 
 @pytest.mark.parametrize("command", ["srun --exclusive -N2 -t 60 -J mine", "srun -n1 python3 -c pass : -n1"])

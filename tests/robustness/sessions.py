@@ -28,6 +28,9 @@ class Imagined(Session):
     files: dict
     answers: bool
 
+    def admission(self, path, submission):
+        return None
+
     def launcher_env(self, path, word, files, queries):
         python = Executable("python", "/venv/bin/python", "python")
         launcher = MpiLauncherInfo(MPI_KINDS[word]) if word in MPI_KINDS else None

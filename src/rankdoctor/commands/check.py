@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.session import Session
 from rankdoctor.engine.context import JobContext, Shell, Stage
-from rankdoctor.engine.discovery import load_rule, rule_ids, rules
+from rankdoctor.engine.discovery import OF_A_CHECK, load_rule, rule_ids, rules
 from rankdoctor.engine.judge import Judgement
 from rankdoctor.engine.links import Links
 from rankdoctor.engine.loop import ask_and_judge
@@ -77,7 +77,7 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
     if not command and (options.imports or not hosts):
         command = _this_python(options.imports)
     with closing(Session(options.seconds, options.submit, options.queue_seconds, progress)) as session:
-        session.meanwhile = partial(rules, "ranks", "both")
+        session.meanwhile = partial(rules, *OF_A_CHECK)
         progress("looking at what the ranks see")
         recorder = _recorder(session) if options.describe or options.against or options.keep else None
         examined = _examine(Revision(command), hosts, session, options, [Inventory()] if hosts else [], recorder)

@@ -14,7 +14,7 @@ from rankdoctor.engine.merging import merge_findings, with_counterparts
 from rankdoctor.jobfiles.edits import applied
 from rankdoctor.jobfiles.workload import Invocation
 from rankdoctor.launch.job import Job, nodes_of
-from rankdoctor.launch.launcher import Path
+from rankdoctor.launch.launcher import Launcher, Path
 from rankdoctor.launch.revision import Revision, differences, edited, superseded
 from rankdoctor.launch.shell import script as launched
 from rankdoctor.launch.shell.shells import ShellScript
@@ -71,6 +71,7 @@ def add_script_findings(context: JobContext, judgement: Judgement, ignored: Coll
     job, unchecked, private = context.job, list(judgement.unchecked), []
     is_real = not any(group.modelled or context.probe_results[group].breakdown for group in job.groups)
     found: dict[object, Finding] = {}
+    site_options = {name for _, node in nodes_of(job) if isinstance(node, Launcher) for name in node.site_options}
     for script in _scripts(job):
         source = Source(script.file.path, edited(script.file.path, script.file.text, job.edits))
         linted = lint_script(source, _invocation(script), with_counterparts(ignored), script.origin)
@@ -80,6 +81,8 @@ def add_script_findings(context: JobContext, judgement: Judgement, ignored: Coll
         for finding in linted.findings:
             if script.is_own_job and finding.severity == "error" and finding.rule == "invalid-directive":
                 continue  # `sbatch` has accepted the script.
+            if finding.subject in site_options and "has no option" in finding.title:
+                continue  # The installed program has it.
             line = None if finding.launch is None else linted.launch_lines.get(finding.launch)
             finding = _unless_optional(replace(finding, launch=launches.get(line or 0)), script.path)
             # A warning's edit is not worth a launch, and would keep the command's own fixes from being combined.

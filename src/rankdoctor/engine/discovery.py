@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from rankdoctor.engine.context import Outcome, Stage
 
-Reads = Literal["ranks", "files", "both", "sample", "scheduler"]
+Reads = Literal["ranks", "files", "both", "sample", "scheduler", "request"]
+OF_A_CHECK: tuple[Reads, ...] = ("ranks", "both", "request")
 _READS = re.compile(rb'\nREADS = "(\w+)"')
 
 

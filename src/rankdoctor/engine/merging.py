@@ -11,6 +11,7 @@ from rankdoctor.model.report import Finding
 _SAME_FAULT = {
     "absent-nodes": ("conflicting-counts",),
     "broken-search-path": ("literal-variable",),
+    "unstartable-job": ("invalid-directive",),
     "unrunnable-script": ("rejected-script", "invalid-directive", "invalid-syntax", "late-output-folder"),
 }
 """For a rule that reads ranks, the rules that find the same faults in a script's text under another id."""
@@ -41,6 +42,8 @@ def _is_same_fault(observed: Finding, linted: Finding) -> bool:
     if None not in (observed.launch, linted.launch) and observed.launch != linted.launch:
         return False
     if linted.rule in _SAME_FAULT.get(observed.rule, ()):
+        if observed.rule == "unstartable-job":
+            return observed.subject == "other" and linted.severity == "error"
         if observed.rule == "absent-nodes":
             return linted.category == observed.category
         if observed.rule == "broken-search-path":

@@ -139,6 +139,9 @@ class Model:
     def notes(self, path: Path) -> list[Note]:
         return []
 
+    def admission(self, path: Path, submission: object) -> None:
+        """Do nothing: a job file is judged without a scheduler."""
+
     def _executable(self, path: Path, word: str) -> Executable:
         modelled_env, launcher = self.modelled_env(path), None
         if is_mpi_launcher(word):

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
 
 from rankdoctor.launch.container import Container
 from rankdoctor.launch.revision import Revision
+from rankdoctor.model.admission import Admission
 from rankdoctor.model.launcher_env import Executable, LauncherEnv, Note
 from rankdoctor.model.report import Edit
 from rankdoctor.model.skipped import Thing
 from rankdoctor.text.words import Argv, mask_credentials, name_of
 
 if TYPE_CHECKING:
+    from rankdoctor.launch.slurm.submission import Submission
     from rankdoctor.shell.interpret.results import Line
 
 # ssh takes the first value that it finds for a setting, so these override the user's flags and files.
@@ -141,6 +143,10 @@ class Launcher:
     """Patterns for failures that may happen only to the probe's launch, each with an explanation."""
     queues: bool = False
     """True if its program runs in a job of its own, which the scheduler must grant first."""
+    admission: Admission | None = None
+    """What the scheduler says about the job that it would queue, if the scheduler was asked."""
+    site_options: Collection[str] = ()
+    """The given options that its table lacks, and that the installed program turned out to have."""
 
     def __init__(self, words: Argv, point: "LaunchPoint") -> None:
         self.words = words
@@ -283,6 +289,9 @@ class EnvResolver(Protocol):
 
     def notes(self, path: Path) -> list[Note]:
         """Return what the replayed shell text at the end of `path` reports before it reaches the launch."""
+
+    def admission(self, path: Path, submission: "Submission") -> Admission | None:
+        """Return what Slurm says about a job that is submitted at the end of `path`."""
 
 
 @dataclass

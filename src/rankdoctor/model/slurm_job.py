@@ -87,6 +87,8 @@ class Request(Struct, frozen=True, kw_only=True):
     total: Resources = {}
     """Over all nodes. With no request for memory, Slurm fills in the default, which may be a whole node's."""
     time_limit: int | None = None
+    is_time_given: bool = False
+    """The time limit is known to be the user's own, and not a default."""
     minimum_time: int | None = None
     cpus_per_node: int = 0
     least_memory: int = 0
@@ -190,6 +192,8 @@ class Node(Struct, frozen=True, kw_only=True):
     reason: str = ""
     """What an administrator or Slurm gave as the reason for taking it out of service."""
     cpus: int = 0
+    threads_per_core: int = 1
+    sockets: int = 1
     memory: int = 0
     features: frozenset[str] = frozenset()
     gres: Resources = {}
@@ -208,6 +212,9 @@ class Node(Struct, frozen=True, kw_only=True):
 class Partition(Struct, frozen=True, kw_only=True):
     name: str
     state: str = "UP"
+    is_default: bool = False
+    is_exclusive: bool = False
+    """It gives each job whole nodes."""
     nodes: str = ""
     max_time: int | None = None
     min_nodes: int = 0
@@ -219,6 +226,11 @@ class Partition(Struct, frozen=True, kw_only=True):
     allowed_qos: tuple[str, ...] | None = None
     denied_qos: tuple[str, ...] = ()
 
+    def admits(self, account: str, qos: str) -> bool:
+        """Tell whether its access lists are certain to let a job in."""
+        lists = ((account, self.allowed_accounts, self.denied_accounts), (qos, self.allowed_qos, self.denied_qos))
+        return all((allowed is None or name in allowed) and name not in denied for name, allowed, denied in lists)
+
 
 class Limits(Struct, frozen=True, kw_only=True):
     """The limits of one QOS or association."""
@@ -228,6 +240,10 @@ class Limits(Struct, frozen=True, kw_only=True):
     user: str = ""
     partition: str = ""
     parent: str = ""
+    is_default: bool = False
+    """The association is with the user's default account."""
+    default_qos: str = ""
+    allowed_qos: tuple[str, ...] = ()
     flags: frozenset[str] = frozenset()
     amounts: dict[str, Resources] = {}
     """By the name of the limit in `sacctmgr`. `MaxWall` is of `time`, and the limits on jobs are of `jobs`."""
@@ -239,7 +255,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
     partitions: dict[str, Partition] | None
     nodes: dict[str, Node] | None
     qos: dict[str, Limits] | None
-    """Empty, as `associations` is, where the site enforces no limits."""
+    """Where the site enforces no limits, these and `associations` have no amounts."""
     associations: tuple[Limits, ...] | None
     queue: tuple[SlurmJob, ...] = ()
     """The owner's other jobs, if this one has a dependency."""
@@ -259,6 +275,8 @@ class Obstacle(Struct, frozen=True, kw_only=True):
     change: str
     """What to change, or whom to ask."""
     nodes: tuple[str, ...] = ()
+    excess: tuple[str, int, int] | None = None
+    """The resource of which the job asks for too much, the amount that it asks for, and the most that it can have."""
 
 
 class Prospect(Struct, frozen=True, kw_only=True):

@@ -19,8 +19,10 @@ def describe(request: Json, env: Env, cwd: str) -> Json:
             with contextlib.suppress(OSError), open(path, "rb") as file:
                 texts[name] = os.fsdecode(file.read(MAX_TEXT))
     outputs: Dict[str, str] = {}
+    # With a modelled job's id in its environment, `srun` does not even print its version.
+    real = {name: value for name, value in env.items() if value != "0" or name not in ("SLURM_JOB_ID", "SLURM_JOBID")}
     for query in request["queries"]:
-        ran = child.run(query, env, min(10, request["seconds"] / 2))
+        ran = child.run(query, real, min(10, request["seconds"] / 2))
         if ran.status == 0:
             outputs[" ".join(query)] = ran.out
     return {

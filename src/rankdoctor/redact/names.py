@@ -36,6 +36,7 @@ _HOST_IN_TEXT = re.compile(
     rf"|(?:srun|slurmstepd): error: ({_HOST}): task|(?m:^)({_HOST}) +slots=|[(\[]({_HOST}), \d{{2,5}}\)"
 )
 _LOGIN = re.compile(rf"(?<![\w./-])([a-z_][\w.-]{{1,31}})@(?!sha256)({_HOST})(?![\w-])")
+_ACCOUNT = re.compile(r"\baccount `([\w.-]+)`")
 _HOME = re.compile(r"/(?:home\d*|homes|[uU]sers|u)/(?:[a-z]/)?([A-Za-z_][\w.-]*\w)")
 _FOLDED = re.compile(r"(?<![\w.-])[A-Za-z][\w.-]{0,62}(?:\[[\d,-]{1,2000}\](?:[\w-]|\.(?=\w))*){1,3}")
 _NUMBERED = re.compile(r"(?<![A-Za-z\d])([A-Za-z]+-?)(\d{2,})(?![A-Za-z\d])")
@@ -90,7 +91,7 @@ class Anonymizer(Rewriter):
             self._learn_related_hosts(text)
 
     def _learn_from(self, text: str) -> None:
-        for user in _HOME.findall(text):
+        for user in (*_HOME.findall(text), *_ACCOUNT.findall(text)):
             self._add("user", user)
         for user, host in _LOGIN.findall(text) if "@" in text else ():
             if not re.match("GLIBC|CXXABI|GCC_", host):

@@ -7,6 +7,7 @@ whatever form a later release has for it. Every field that is added here, or to 
 from msgspec import Struct, field
 
 from rankdoctor.launch.launcher import Path
+from rankdoctor.model.admission import Admission
 from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.model.report import Report, Unchecked
 from rankdoctor.model.skipped import Skipped
@@ -71,6 +72,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     launcher_envs: tuple[StoredLookup, ...] = field(default=(), name="stations")
     expansions: tuple[Expansion, ...] = ()
     replays: tuple[Replayed, ...] = ()
+    admissions: dict[str, Admission] = {}
+    """What the scheduler said about each job that the command would queue, by its place."""
     skipped: tuple[SkippedLines, ...] = ()
     groups: tuple[StoredGroup, ...]
     report: Report

@@ -9,6 +9,8 @@ from rankdoctor.launch.job import nodes_of
 from rankdoctor.launch.launcher import EnvResolver, Launcher, Path
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.launch.slurm.submission import Submission
+from rankdoctor.model.admission import Admission
 from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.model.report import Finding, Report
 from rankdoctor.redact.rewriting import Sharer
@@ -29,6 +31,7 @@ class Recorder:
         self._expansions: list[Expansion] = []
         self.grants = resolver.grants
         self._replays: list[Replayed] = []
+        self._admissions: dict[str, Admission] = {}
 
     def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv | None:
         launcher_env = self._resolver.launcher_env(path, word, files, queries)
@@ -47,6 +50,11 @@ class Recorder:
         notes = self._resolver.notes(path)
         self._replays.append(Replayed(place_of(path), tuple(notes)))
         return notes
+
+    def admission(self, path: Path, submission: Submission) -> Admission | None:
+        if admission := self._resolver.admission(path, submission):
+            self._admissions[place_of(path)] = admission
+        return admission
 
     def snapshot(
         self,
@@ -80,6 +88,7 @@ class Recorder:
             launcher_envs=tuple(self._launcher_envs),
             expansions=tuple(self._expansions),
             replays=tuple(self._replays),
+            admissions=self._admissions,
             skipped=tuple(
                 SkippedLines(place_of(path), tuple(map(tuple, launcher.skipped)), tuple(launcher.others))
                 for path, launcher in nodes_of(context.job)

@@ -16,6 +16,8 @@ from rankdoctor.launch.job import read_job
 from rankdoctor.launch.launcher import Grant, Launcher, LaunchPoint, Path
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.launch.slurm.submission import Submission
+from rankdoctor.model.admission import Admission
 from rankdoctor.model.launcher_env import LauncherEnv, Note
 from rankdoctor.model.questions import Asked, Question
 from rankdoctor.model.views import ProbeResult
@@ -101,6 +103,9 @@ class Replayer:
             self.missed.append("the files that the shell text sources")
             return []
         return list(there[self._next_index(place, "", len(there))].notes)
+
+    def admission(self, path: Path, submission: Submission) -> Admission | None:
+        return self._snapshot.admissions.get(place_of(path))
 
     def _build(self, kind: type[Launcher], words: Argv, site: LaunchPoint) -> Launcher:
         """Build a launcher, and restore its skipped lines as they were analysed while their arguments were known."""

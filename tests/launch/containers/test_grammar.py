@@ -35,6 +35,9 @@ class OfflineCollector:
     def __init__(self, env=None, files=None, inspect=None):
         self.env, self.files, self.inspect = env or {}, files or {}, inspect
 
+    def admission(self, path, submission):
+        return None
+
     def launcher_env(self, path, word, files, queries):
         outputs = {" ".join(query): self.inspect for query in queries if self.inspect and "image" in query}
         texts = {name: self.files[name] for name in files if name in self.files}

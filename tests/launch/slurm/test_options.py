@@ -25,6 +25,9 @@ class LoginNode:
     def __init__(self, env, release):
         self.env, self.outputs = env, {"srun --version": f"slurm {release}\n"}
 
+    def admission(self, path, submission):
+        return None
+
     def launcher_env(self, path, word, files, queries):
         return LauncherEnv(
             "login", "/work", self.env, Executable(word, f"/usr/bin/{word}", "native"), outputs=self.outputs
@@ -80,6 +83,9 @@ def test_the_model_of_a_batch_job(options, variables):
 
 class InSteps(LoginNode):
     """Behind a launcher it is in a step on both nodes of its job."""
+
+    def admission(self, path, submission):
+        return None
 
     def launcher_env(self, path, word, files, queries):
         step = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_NODES": "2"} if path else {}

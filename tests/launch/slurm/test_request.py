@@ -37,6 +37,9 @@ class LoginNode:
     def __init__(self, text, env):
         self.text, self.env = text, env
 
+    def admission(self, path, submission):
+        return None
+
     def launcher_env(self, path, word, files, queries):
         executable = Executable(word, f"/usr/bin/{word}", "native")
         return LauncherEnv("login", "/work", self.env, executable, texts={"job.sh": self.text})

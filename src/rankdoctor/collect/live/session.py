@@ -6,23 +6,35 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from rankdoctor.collect.live.children import Child
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.messages import LauncherEnvAnswer, LauncherEnvRequest
 from rankdoctor.collect.live.payload import probe_command
 from rankdoctor.launch.launcher import Allocation, Grant, Launcher, Path, probe_launch
+from rankdoctor.launch.slurm.submission import Submission
+from rankdoctor.launch.slurm.values import SHOW_CONFIG
+from rankdoctor.model.admission import Admission
 from rankdoctor.model.launcher_env import LauncherEnv, Note
+from rankdoctor.model.slurm_job import Gap
 from rankdoctor.model.views import CommandResult
 from rankdoctor.probe.frames import SH_SAY
 from rankdoctor.redact.detect.withholding import Placeholders
 from rankdoctor.text.words import Argv, ShellText, replayed
 
+if TYPE_CHECKING:
+    from rankdoctor.launch.slurm.client.admission import Admissions
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 _FAN_OUT = 32
+_SCHEDULER_SECONDS = 20.0
+_SHOW_CONFIG = " ".join(SHOW_CONFIG)
 NOOP = ["/bin/sh", "-c", "true"]
 """A command that does nothing. It cannot be `:`, which an MPI launcher takes for the start of another program."""
 _NEXT_WORD = "@rankdoctor-next-word@"
@@ -59,6 +71,9 @@ class Session:
         self._hung: dict[Path, CommandResult] = {}
         self._held: _Held | None = None
         self._refused: dict[tuple[str, ...], CommandResult] = {}
+        self._configurations: dict[tuple[str, ...], dict[str, str]] = {}
+        """Slurm's answer to `scontrol show config`, or none, by the logins on the way. It is asked for only once."""
+        self._admissions: dict[tuple[str, ...], Admissions] = {}
 
     @property
     def left(self) -> float:
@@ -134,7 +149,9 @@ class Session:
         return ran, inbox
 
     def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv | None:
-        request = LauncherEnvRequest(word=word, files=files, queries=queries)
+        known = self._configurations.get(_logins(path)) if SHOW_CONFIG in queries else None
+        asked = [query for query in queries if known is None or query != SHOW_CONFIG]
+        request = LauncherEnvRequest(word=word, files=files, queries=asked)
         try:
             _, inbox = self.launch(
                 path,
@@ -144,7 +161,29 @@ class Session:
             return None
         answers = (each for each in inbox.messages if isinstance(each, LauncherEnvAnswer))
         answer = min(answers, key=lambda each: each.host, default=None)
-        return None if answer is None else answer.value
+        if answer is None:
+            return None
+        outputs = answer.value.outputs
+        if SHOW_CONFIG in asked:
+            self._configurations[_logins(path)] = {name: outputs[name] for name in outputs if name == _SHOW_CONFIG}
+        return replace(answer.value, outputs=outputs | (known or {}))
+
+    def admission(self, path: Path, submission: Submission) -> Admission:
+        from rankdoctor.launch.slurm.client.admission import Admissions
+        from rankdoctor.launch.slurm.client.cluster import parse_configuration
+        from rankdoctor.launch.slurm.client.commands import Slurm
+
+        if _logins(path) not in self._configurations:
+            self.launcher_env(path, submission.program, (), [SHOW_CONFIG])
+        if not (settings := parse_configuration(self._configurations.get(_logins(path), {}).get(_SHOW_CONFIG, ""))):
+            return Admission(
+                gaps=(Gap("whether Slurm can grant the request", "scontrol", "failed", "it gave no answer"),)
+            )
+        if (logins := _logins(path)) not in self._admissions:
+            slurm = Slurm()
+            slurm.patience = min(_SCHEDULER_SECONDS, self.left / 3)
+            self._admissions[logins] = Admissions(slurm, settings, submission.user)
+        return self._admissions[logins].ask(submission, partial(probe_launch, path) if path else None)
 
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:
         """Expand words by having the shell print them into a pipe. As arguments, their values would show in `ps`."""
@@ -223,6 +262,10 @@ class Session:
 def travels(path: Path) -> bool:
     """Tell whether the probe may run where rankdoctor's own files cannot be read."""
     return any(step.launcher.is_remote for step in path)
+
+
+def _logins(path: Path) -> tuple[str, ...]:
+    return tuple(login.host for launcher, _ in path for login in launcher.logins())
 
 
 def nonce() -> str:

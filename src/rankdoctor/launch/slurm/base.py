@@ -7,8 +7,11 @@ from rankdoctor.launch.grammar import Given, Options, grammar
 from rankdoctor.launch.launcher import Launcher, LaunchPoint, run_with_env
 from rankdoctor.launch.request import JobRequest
 from rankdoctor.launch.slurm.request import option_values, read_request, requested_variables
+from rankdoctor.launch.slurm.site_options import learn_options
+from rankdoctor.launch.slurm.submission import ask_admission, build_submission, prevents_probing
 from rankdoctor.launch.slurm.values import format_node_counts
 from rankdoctor.model.launcher_env import UNKNOWN, LauncherEnv
+from rankdoctor.text.counts import divide_up
 from rankdoctor.text.words import Argv, frozen
 
 _MOST_LISTED = 256
@@ -28,12 +31,44 @@ class SlurmAllocator(Launcher):
     needs_file = True
     queues = True
     launcher_env: LauncherEnv
+    rejected_options: Sequence[str] = ()
+    """The given options that the installed program does not have."""
 
     def read_options(self, point: LaunchPoint) -> None:
         """Set `given`, the options of each component of the job, and `rest`, the words after them."""
         launcher_env = point.inspect(self.words[0])
         assert launcher_env is not None
         self.launcher_env, self._table = launcher_env, grammar(self.names[0])
+        self._read_command_line()
+        if self.learn_site_options(point, [name for part in self.given for name in part.unknown]):
+            self._read_command_line()
+        if self.rejected_options:
+            self.refusal = f"it has no option `{self.rejected_options[0]}`"
+
+    def learn_site_options(self, point: LaunchPoint, unknown: Sequence[str]) -> bool:
+        """Ask the installed program about options that the table lacks. Return whether it has any of them."""
+        learnt = learn_options(point, self.words[0], self._table, unknown)
+        self._table = learnt.table
+        self.rejected_options = [*self.rejected_options, *learnt.rejected]
+        self.site_options = [*self.site_options, *learnt.accepted]
+        self.omissions = [*self.omissions, *learnt.omissions]
+        return bool(learnt.accepted)
+
+    def ask_slurm(self, point: LaunchPoint, in_script: Sequence[Sequence[Given]] = ()) -> None:
+        """Find out whether Slurm can grant the request. If it cannot, the probe does not wait in the queue."""
+        in_command = [part.given for part in self.given]
+        program, options = str(self.words[0]), option_values(self.options)
+        if self.names[0] != "sbatch":
+            # `salloc` has no `--test-only`, and `srun` does not read its variables.
+            program, shared = self.sibling_program("srun"), {each.name for each in grammar("srun").options}
+            in_command = [[each for each in part.given if each.option.name in shared] for part in self.components]
+        if not self.unknown:
+            submission = build_submission(program, in_script, in_command, options, self.launcher_env.env)
+            self.admission = ask_admission(point, submission)
+        if not self.modelled and prevents_probing(self.admission):
+            self.modelled = "its job could never start"
+
+    def _read_command_line(self) -> None:
         self.given = [self._table.read(self.words[1:])]
         while self.given[-1].rest[:1] == [":"]:
             self.given.append(self._table.read(self.given[-1].rest[1:]))
@@ -113,9 +148,11 @@ class SlurmAllocator(Launcher):
 
     def model(self) -> dict[str, str]:
         """Return the job's variables, with this host in place of every node."""
-        job, host = self.request.with_defaults(), self.launcher_env.host
+        job, host = self.request.with_defaults(self._least_nodes()), self.launcher_env.host
         nodes, cpus_per_task = job.nodes or 1, job.cpus_per_task or 1
         cpus = job.busiest_node_tasks * cpus_per_task
+        if self.admission and self.admission.is_exclusive:
+            cpus = max(cpus, min((kind.cpus for kind in self.admission.nodes), default=0))
         values = dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), "0")
         values |= dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), str(nodes))
         listed = ",".join([host] * min(nodes, _MOST_LISTED))
@@ -137,6 +174,14 @@ class SlurmAllocator(Launcher):
             if size := re.fullmatch(r"(\d{1,18})([KMGT]?)B?", (self.options.value(option) or "").upper()):
                 values[name] = str(int(int(size[1]) * _MEGABYTES[size[2]]))
         return values | self.task_variables(job)
+
+    def _least_nodes(self) -> int | None:
+        """Return the nodes that the job's tasks need, if it leaves their number to Slurm."""
+        job = self.request
+        if job.nodes or not (job.tasks and self.admission and self.admission.nodes) or "--overcommit" in job.options:
+            return None
+        tasks_per_node = max(kind.cpus for kind in self.admission.nodes) // (job.cpus_per_task or 1)
+        return max(divide_up(job.tasks, tasks_per_node or 1), job.min_nodes or 1)
 
     def inherited_job_variables(self) -> list[str]:
         """Return the names of the current allocation's variables, which would mislead a step of a new job."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from rankdoctor.launch.grammar import Given, UsageError, grammar
+from rankdoctor.launch.grammar import Given, Grammar, UsageError, grammar
 
 _MARK = re.compile(r"#(SBATCH|SLURM)")
 _SEPARATOR = re.compile(r"\s*(hetjob|packjob)(?!\S)", re.I | re.A)
@@ -62,8 +62,15 @@ class Header(NamedTuple):
     ignored: list[Word]
     """The whole `#SBATCH` lines that sbatch treats as comments, because they are indented or come after `end`."""
 
+    @property
+    def unknown(self) -> list[str]:
+        """Return the names of the options that the table lacks."""
+        return [word.text.partition("=")[0] for kind, word in self.problems if kind == "unknown"]
 
-def read_directives(text: str) -> Header:
+
+def read_directives(text: str, table: Grammar | None = None) -> Header:
+    """Read the directives. `table` is that of `sbatch`, if the site has added options to it."""
+    table = table or grammar("sbatch")
     components: list[list[Word]] = [[]]
     problems: list[Problem] = []
     ignored: list[Word] = []
@@ -79,7 +86,7 @@ def read_directives(text: str) -> Header:
             ignored.append(Word(bare.rstrip(), number, len(line) - len(bare) + 1, bare.rstrip()))
         elif end is None and bare and not bare.startswith("#"):
             end = number
-    directives = [each for at, words in enumerate(components) for each in _options(words, at, problems)]
+    directives = [each for at, words in enumerate(components) for each in _options(table, words, at, problems)]
     return Header(directives, sorted(problems, key=lambda each: each.word[1:3]), len(components), end, ignored)
 
 
@@ -112,9 +119,9 @@ def _words(line: str, at: int, number: int, problems: list[Problem]) -> Iterator
         yield Word(text, number, start + 1, line[start:at])
 
 
-def _options(words: list[Word], component: int, problems: list[Problem]) -> Iterator[Directive]:
+def _options(table: Grammar, words: list[Word], component: int, problems: list[Problem]) -> Iterator[Directive]:
     """Yield a component's directives. Its lines form one command line, so a value can be on the next line."""
-    table, at = grammar("sbatch"), 0
+    at = 0
     while at < len(words):
         word, taken = words[at], words[at : at + 1]
         try:

@@ -25,6 +25,7 @@ class Salloc(SlurmAllocator):
         super().__init__(words, point)
         self.read_options(point)
         self.plan_probe(point)
+        self.ask_slurm(point)
         self.inner = [self.rest] if self.rest else []
 
     def allocation(self, minutes: int) -> Allocation | None:

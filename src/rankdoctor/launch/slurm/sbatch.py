@@ -11,7 +11,7 @@ from rankdoctor.launch.revision import Revision, edited
 from rankdoctor.launch.shell.script import BOURNE_SHELLS, Source, Submitter, interpreter_line
 from rankdoctor.launch.shell.text import find_skipped_writer
 from rankdoctor.launch.slurm.base import SlurmAllocator, in_directory
-from rankdoctor.launch.slurm.directives import Word, read_directives, why_rejected
+from rankdoctor.launch.slurm.directives import Directive, Word, read_directives, why_rejected
 from rankdoctor.launch.slurm.foreign_directives import translate_directives
 from rankdoctor.launch.slurm.request import option_values
 from rankdoctor.launch.slurm.salloc import ENDED_EARLY
@@ -22,6 +22,7 @@ from rankdoctor.text.words import Argv, name_of, written
 
 _COUNTS = ("--nodes", "--ntasks", "--ntasks-per-node", "--cpus-per-task", "--gpus", "--gpus-per-node", "--mem")
 _PROBLEMS = {
+    "unknown": "has `{}`, an option that neither this `sbatch` nor its plugins have",
     "stray": "has `{}`, which is neither an option nor an option's value",
     "no-value": "gives `{}` no value",
     "needless-value": "has `{}`, and that option takes no value",
@@ -117,7 +118,9 @@ class Sbatch(SlurmAllocator, Submitter):
         self.faults: list[Fault] = []
         self.ignored: list[Word] = []
         """The `#SBATCH` lines that sbatch treats as comments."""
-        self.plan_probe(point, self._read_script(point))
+        self.directives: list[Directive] = []
+        in_script = self._read_script(point)
+        self.plan_probe(point, in_script)
         self.uses_current_job = not self.unknown and not point.resolver.submit and self._fits_current_job()
         """Whether it runs inside an allocation that satisfies its request, which the probe then uses."""
         if self.uses_current_job:
@@ -126,6 +129,8 @@ class Sbatch(SlurmAllocator, Submitter):
             self.modelled = "it would reject the script"
         elif "SLURM_JOB_ID" in self.launcher_env.env and not (self.unknown or self.is_wanted):
             self.modelled = "it asks for more than the current allocation has, and another needs --submit"
+        if not self.faults and not self.uses_current_job:
+            self.ask_slurm(point, in_script)
         self.is_remote = not self.modelled and not self.uses_current_job
         self._export = Export(self.options.value("--export") or "ALL")
         self.sets = list(self._export.settings)
@@ -152,12 +157,14 @@ class Sbatch(SlurmAllocator, Submitter):
         if why := why_rejected(text):
             self.faults = [Fault(why)]
             return []
-        header = read_directives(text)
-        self.unknown = [word.text.partition("=")[0] for kind, word in header.problems if kind == "unknown"]
+        header = read_directives(text, self._table)
+        if self.learn_site_options(point, header.unknown):
+            header = read_directives(text, self._table)
+        self.directives, self.unknown = header.directives, header.unknown
         self.faults = [
             Fault(_PROBLEMS[kind].format(word.written), word.line, word.column)
             for kind, word in header.problems
-            if kind != "unknown"
+            if kind != "unknown" or word.text.partition("=")[0] in self.rejected_options
         ]
         self.faults += [
             Fault(f"gives `{each.name}` the text `{each.value}`, which no shell expands", each.line, each.column)

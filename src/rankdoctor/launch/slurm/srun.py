@@ -18,7 +18,10 @@ from rankdoctor.launch.launcher import (
 )
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.pyxis import ERROR_PATTERN, Pyxis
+from rankdoctor.launch.slurm.request import option_values
+from rankdoctor.launch.slurm.site_options import learn_options
 from rankdoctor.launch.slurm.steps import inspect_nesting
+from rankdoctor.launch.slurm.submission import ask_admission, build_submission, prevents_probing
 from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, format_node_counts, parse_release
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.text.counts import leading_count
@@ -26,6 +29,7 @@ from rankdoctor.text.words import Argv, frozen
 
 _STEP_ONLY = ("--mpi", "--export", "--chdir")
 _EXACT = ("--exact", "--exclusive", "--cpus-per-task", "--threads-per-core")
+_INHERITED = ("--account", "--partition", "--qos", "--time", "--reservation", "--clusters")
 _MODELLED_NODES, _MODELLED_PER_NODE = 2, 4
 # Options that prepare the tasks, but that the probe's launch drops. A task prolog's output sets their variables.
 _PREPARING = {"--task-prolog": ANYTHING, "--prolog": ANYTHING[:3], "--bb": ANYTHING, "--bbf": ANYTHING}
@@ -43,8 +47,13 @@ class Srun(Launcher):
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
         table = grammar("srun")
-        self._components = [table.read(list(part)) for colon, part in groupby(words[1:], ":".__eq__) if not colon]
-        self._components = self._components or [table.read([])]
+        parts = [list(part) for colon, part in groupby(words[1:], ":".__eq__) if not colon] or [[]]
+        self._components = [table.read(part) for part in parts]
+        learnt = learn_options(point, words[0], table, [name for part in self._components for name in part.unknown])
+        if learnt.accepted:
+            self.site_options, self._components = learnt.accepted, [learnt.table.read(part) for part in parts]
+        if learnt.rejected:
+            self.refusal = f"it has no option `{learnt.rejected[0]}`"
         self._options = self._components[0]
         self._env = launcher_env.env if (launcher_env := point.inspect(words[0])) else {}
         self.job = self._options.value("--jobid") or self._env.get("SLURM_JOB_ID") or self._env.get("SLURM_JOBID")
@@ -63,6 +72,8 @@ class Srun(Launcher):
             self.modelled = "it would queue a second job, and a check takes only one"
         elif not self.job and re.fullmatch("all|.*,.*", self._setting("--clusters"), re.I):
             self.modelled = "it would queue a job on any of several clusters, which a check cannot follow"
+        if not (self.job or self.unknown or point.unallocated or point.in_modelled_step):
+            self._ask_slurm(point)
         self._containers = [Pyxis(part, self._env) for part in self._components]
         self._pyxis = next(filter(None, self._containers), None)
         if self._pyxis:
@@ -70,7 +81,7 @@ class Srun(Launcher):
         left_out = (
             Omission(f"`srun {option}`", makes) for option, makes in _PREPARING.items() if self._setting(option)
         )
-        self.omissions = [*self.omissions, *left_out]
+        self.omissions = [*self.omissions, *left_out, *(learnt.omissions if self.modelled else ())]
         version = [str(words[0]), "--version"]
         listing = [str(words[0]), "--mpi=list"]
         self.mpi_type = self._setting("--mpi")
@@ -115,6 +126,17 @@ class Srun(Launcher):
             self.workdir = self.container.workdir
         if self._components[-1].rest:
             self.inner = [part.rest for part in self._components if part.rest]
+
+    def _ask_slurm(self, point: LaunchPoint) -> None:
+        """Find out whether Slurm can grant the job that this `srun` would queue."""
+        of_job = {each.name for each in grammar("salloc").options}
+        given = [[each for each in part.given if each.option.name in of_job] for part in self._components]
+        inherited = {name: value for name in _INHERITED if (value := self._setting(name))}
+        options = inherited | option_values(self._options)
+        submission = build_submission(str(self.words[0]), (), given, options, self._env)
+        self.admission = ask_admission(point, submission)
+        if not self.modelled and prevents_probing(self.admission):
+            self.modelled = "its job could never start"
 
     def _setting(self, option: str) -> str:
         """Return an option's value from the command line, or else from the last of its variables that is set."""

@@ -1,4 +1,4 @@
-"""A pending job will not start until somebody acts.
+"""A job will not start until somebody acts.
 
 You will have seen one of these in `squeue`:
 
@@ -10,20 +10,25 @@ service.
     scontrol release 4711
 
 A limit that the request seems to exceed, where Slurm's own reason does not confirm it, is reported here too, as
-possible.
+possible. `check` reports the same of a job that has not been submitted, except for holds.
 """
 
 from collections.abc import Iterator
 
+from rankdoctor.analysis.admission import admission_findings
 from rankdoctor.analysis.slurm_record import obstacle_finding, pending_jobs
-from rankdoctor.engine.context import Outcome, Stage
+from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.model.slurm_job import JobFacts
 
 STAGE = Stage.REACH
-READS = "scheduler"
+READS = "request"
 
 
-def judge(facts: JobFacts) -> Iterator[Outcome]:
+def judge(facts: JobFacts | JobContext) -> Iterator[Outcome]:
+    if isinstance(facts, JobContext):
+        yield from admission_findings(facts, "blocked", "warning", "would be blocked")
+        yield from admission_findings(facts, "unsure", "warning", "may never start")
+        return
     for job, prospect in pending_jobs(facts):
         for obstacle in prospect.obstacles:
             if obstacle.effect == "blocked":

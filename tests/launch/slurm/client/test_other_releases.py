@@ -60,7 +60,7 @@ class Transcript(Slurm):
         self.texts = {"sacct --helpformat": fields} | (texts or {})
         self.asked = []
 
-    def _run(self, command, arguments):
+    def ask(self, command, *arguments):
         line = " ".join([command, *arguments])
         self.asked.append(line)
         layout = re.search(r"--[fF]ormat=(\w\S*)", line)

@@ -3,16 +3,52 @@
 import re
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from rankdoctor.launch.slurm.client.commands import Slurm, present
 from rankdoctor.launch.slurm.client.values import MEBIBYTE, parse_count, parse_duration, parse_gres, parse_resources
-from rankdoctor.model.slurm_job import Limits, Node, Partition, Resources
+from rankdoctor.model.slurm_job import Capacity, Limits, Node, Partition, Resources
 
-_NODE_FIELDS = ("NodeList", "NodeAddr", "StateLong", "CPUs", "Memory", "Features", "Gres", "Reason")
+_NODE_FIELDS = (
+    "NodeList",
+    "NodeAddr",
+    "StateLong",
+    "CPUs",
+    "Threads",
+    "Sockets",
+    "Memory",
+    "Features",
+    "Gres",
+    "Reason",
+)
 _ASSOCIATION_LIMITS = ("MaxWall", "MaxTRES", "MaxTRESPerNode", "GrpTRES", "MaxJobs", "GrpJobs")
 _QOS_LIMITS = (
     *("MaxWall", "MaxTRES", "MaxTRESPerNode", "MaxTRESPerUser", "MaxTRESPerAccount", "GrpTRES", "MinTRES"),
     *("MaxJobsPerUser", "MaxJobsPerAccount", "GrpJobs"),
 )
+
+
+def read_capacity(slurm: Slurm, user: str, settings: Mapping[str, str] | None = None) -> Capacity:
+    """Return what a user's job is measured against. `settings` are the controller's, if they have been read."""
+    capacity = Capacity(partitions=None, nodes=None, qos=None, associations=None)
+    with slurm.learning("the partitions' limits"):
+        capacity = replace(capacity, partitions=read_partitions(slurm))
+    with slurm.learning("the nodes' sizes and states"):
+        capacity = replace(capacity, nodes=read_nodes(slurm))
+    with slurm.learning("the limits of the job's QOS and account"):
+        settings = settings or read_configuration(slurm)
+        if "slurmdbd" not in settings.get("AccountingStorageType", ""):
+            return replace(capacity, qos={}, associations=())
+        # A QOS's flags exempt a job from its partition's limits, even where the QOS's own limits are not enforced.
+        is_enforced = "limits" in settings.get("AccountingStorageEnforce", "")
+
+        def in_force(limits: Limits) -> Limits:
+            return limits if is_enforced else replace(limits, amounts={})
+
+        capacity = replace(capacity, qos={name: in_force(each) for name, each in read_qos(slurm).items()})
+        associations = read_associations(slurm, settings.get("ClusterName", ""), user)
+        return replace(capacity, associations=tuple(map(in_force, associations)))
+    return capacity
 
 
 def read_configuration(slurm: Slurm) -> dict[str, str]:
@@ -36,6 +72,8 @@ def read_nodes(slurm: Slurm, names: str | None = None) -> dict[str, Node]:
             state=row["StateLong"],
             reason="" if row["Reason"] == "none" else row["Reason"],
             cpus=parse_count(row["CPUs"]) or 0,
+            threads_per_core=parse_count(row["Threads"]) or 1,
+            sockets=parse_count(row["Sockets"]) or 1,
             memory=(parse_count(row["Memory"]) or 0) * MEBIBYTE,
             features=frozenset(_names(row["Features"])),
             gres=parse_gres(row["Gres"]),
@@ -54,6 +92,8 @@ def read_partitions(slurm: Slurm) -> dict[str, Partition]:
         partitions[fields["PartitionName"]] = Partition(
             name=fields["PartitionName"],
             state=fields.get("State", "UP"),
+            is_default=fields.get("Default") == "YES",
+            is_exclusive=fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("Exclusive") in ("NODE", "TOPO"),
             nodes=fields.get("Nodes", ""),
             max_time=parse_duration(fields.get("MaxTime", "")),
             min_nodes=parse_count(fields.get("MinNodes", "")) or 0,
@@ -78,22 +118,25 @@ def read_qos(slurm: Slurm) -> dict[str, Limits]:
 
 def read_associations(slurm: Slurm, cluster: str, user: str) -> tuple[Limits, ...]:
     """Return the limits of a user's associations, and those of every account, since a parent's limits count too."""
-    fields = ("Account", "User", "Partition", "ParentName", *_ASSOCIATION_LIMITS)
-    rows = [
-        row
-        for name in (user, "")
-        for row in _show(slurm, ["association", "where", f"Clusters={cluster}", f"Users={name}"], fields)
-        if row["User"] == name
-    ]
+    fields = ("Account", "User", "Partition", "ParentName", "DefaultQOS", "QOS", *_ASSOCIATION_LIMITS)
+    own = _show(
+        slurm, ["user", "withassoc", "where", f"Clusters={cluster}", f"Names={user}"], (*fields, "DefaultAccount")
+    )
+    accounts = _show(slurm, ["association", "where", f"Clusters={cluster}", "Users="], fields)
     return tuple(
         Limits(
             name=row["Account"],
             user=row["User"],
             partition=row["Partition"],
             parent=row["ParentName"],
+            is_default=row["Account"] == row.get("DefaultAccount"),
+            default_qos=row["DefaultQOS"] or (row["QOS"] if len(_names(row["QOS"])) == 1 else "normal"),
+            allowed_qos=_names(row["QOS"]),
             amounts=_amounts(row, _ASSOCIATION_LIMITS),
         )
+        for name, rows in ((user, own), ("", accounts))
         for row in rows
+        if row["User"] == name and row["Account"]
     )
 
 

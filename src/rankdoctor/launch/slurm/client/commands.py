@@ -4,12 +4,14 @@
 """
 
 import contextlib
+import math
 import os
 import re
 import secrets
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rankdoctor.model.slurm_job import Cause, Gap
 
@@ -18,6 +20,7 @@ Row = dict[str, str]
 # These variables filter, sort or reformat the output. SLURM_CONF and SLURM_CLUSTERS choose the cluster, and are kept.
 _PREFERENCES = ("SQUEUE_", "SACCT_", "SACCTMGR_", "SINFO_", "SCONTROL_")
 _FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
+_WITHOUT_PREFERENCES = f"""unset _ $(env | grep -oE '^({"|".join(_PREFERENCES)})[A-Z_]*'); exec env "$@\""""
 _ACCOUNTING_COMMANDS = ("sacct", "sacctmgr")
 _CAUSES: tuple[tuple[Cause, str], ...] = (
     ("disabled", r"accounting storage is disabled|not running a supported accounting_storage"),
@@ -43,6 +46,10 @@ class Slurm:
     """One short conversation with Slurm. A daemon that fails to answer once is not waited for again."""
 
     def __init__(self, env: Mapping[str, str] | None = None, timeout: float = 15) -> None:
+        self.through: Callable[[list[str]], list[str]] | None = None
+        """Builds the command that runs a command where the job is submitted, if that is not in this process's shell."""
+        self.patience = math.inf
+        """The seconds that all further commands may take together."""
         self.env = dict(os.environ if env is None else env)
         self.timeout = timeout
         self.gaps: list[Gap] = []
@@ -60,15 +67,22 @@ class Slurm:
 
     def ask(self, command: str, *arguments: str) -> str:
         """Return a command's output, or raise Unanswered."""
-        daemon = "slurmdbd" if command in _ACCOUNTING_COMMANDS else "slurmctld"
-        if daemon in self._failures:
-            raise self._failures[daemon]
-        try:
-            return self._run(command, arguments)
-        except Unanswered as failure:
-            if failure.cause in _LASTING_CAUSES:
-                self._failures[daemon] = failure
-            raise
+        status, output, complaint = self._run(command, [command, *arguments])
+        cause = _cause_of(complaint)
+        # `scontrol write batch_script` and some failures of `sacct` exit with 0.
+        if status or (cause and not output):
+            last_line = complaint.rpartition("\n")[2]
+            raise self._failure(command, cause or "failed", last_line or f"it exited with status {status}")
+        return output
+
+    def attempt(self, name: str, words: Sequence[str]) -> tuple[int, str]:
+        """Return the status and the messages of a command that Slurm may reject, or raise Unanswered."""
+        status, _, said = self._run(name, list(words))
+        if status and (cause := _cause_of(said)) in _LASTING_CAUSES:
+            raise self._failure(name, cause, said.rpartition("\n")[2])
+        if status < 0 or status in (126, 127) or (status and (not said or re.search("munge|authenticat", said, re.I))):
+            raise Unanswered(name, "failed", said.rpartition("\n")[2] or f"it exited with status {status}")
+        return status, said
 
     def table(self, command: str, fields: Sequence[str], *arguments: str) -> list[Row]:
         """Return the rows of `squeue`, `sinfo` or `sacct`. The first field must be one that never holds a newline."""
@@ -88,11 +102,28 @@ class Slurm:
             rows.append({field: present(value) for field, value in zip(fields, values, strict=True)})
         return rows
 
-    def _run(self, command: str, arguments: Sequence[str]) -> str:
+    def _failure(self, command: str, cause: Cause, detail: str) -> Unanswered:
+        """Return the failure, and remember it if the daemon would fail again."""
+        failure = Unanswered(command, cause, detail)
+        if cause in _LASTING_CAUSES:
+            self._failures[_daemon_of(command)] = failure
+        return failure
+
+    def _run(self, command: str, words: list[str]) -> tuple[int, str, str]:
+        """Return a command's status, output and errors."""
+        if _daemon_of(command) in self._failures:
+            raise self._failures[_daemon_of(command)]
+        if (seconds := min(self.timeout, self.patience)) <= 0:
+            raise Unanswered(command, "timed-out", "the time for asking Slurm ran out")
         env = {name: value for name, value in self.env.items() if not name.startswith(_PREFERENCES)} | _FORMATS
+        if self.through:
+            words = self.through(
+                ["/bin/sh", "-c", _WITHOUT_PREFERENCES, "sh", *map("=".join, _FORMATS.items()), *words]
+            )
+        start = time.monotonic()
         try:
             child = subprocess.Popen(
-                [command, *arguments],
+                words,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -105,19 +136,22 @@ class Slurm:
             raise Unanswered(command, "failed", str(error.strerror)) from None
         with child:
             try:
-                output, errors = child.communicate(timeout=self.timeout)
+                output, errors = child.communicate(timeout=seconds)
             except subprocess.TimeoutExpired:
-                raise Unanswered(command, "timed-out", f"it gave no answer in {self.timeout:g} s") from None
+                raise self._failure(command, "timed-out", f"it gave no answer in {round(seconds, 1):g} s") from None
             finally:
+                self.patience -= time.monotonic() - start
                 if child.returncode is None:
                     os.killpg(child.pid, signal.SIGKILL)
-        complaint = errors.decode(errors="replace").strip()
-        cause = next((cause for cause, pattern in _CAUSES if re.search(pattern, complaint, re.I)), None)
-        # `scontrol write batch_script` and some failures of `sacct` exit with 0.
-        if child.returncode or (cause and not output):
-            last_line = complaint.rpartition("\n")[2]
-            raise Unanswered(command, cause or "failed", last_line or f"it exited with status {child.returncode}")
-        return os.fsdecode(output)
+        return child.returncode, os.fsdecode(output), errors.decode(errors="replace").strip()
+
+
+def _daemon_of(command: str) -> str:
+    return "slurmdbd" if command in _ACCOUNTING_COMMANDS else "slurmctld"
+
+
+def _cause_of(complaint: str) -> Cause | None:
+    return next((cause for cause, pattern in _CAUSES if re.search(pattern, complaint, re.I)), None)
 
 
 def present(value: str) -> str:

@@ -33,9 +33,9 @@ def find_partition_obstacles(job: SlurmJob, partition: Partition, capacity: Capa
             change="use another partition, or ask the site's administrators when it returns",
         )
 
-    def obstacle(title: str, setting: str, change: str) -> Obstacle:
+    def obstacle(title: str, setting: str, change: str, excess: tuple[str, int, int] | None = None) -> Obstacle:
         evidence = (f"{name} has {setting}",)
-        return Obstacle(topic="partition", effect="never", title=title, evidence=evidence, change=change)
+        return Obstacle(topic="partition", effect="never", title=title, evidence=evidence, change=change, excess=excess)
 
     qos = (capacity.qos or {}).get(job.qos)
     exemptions = qos.flags if qos else frozenset()
@@ -43,13 +43,15 @@ def find_partition_obstacles(job: SlurmJob, partition: Partition, capacity: Capa
     if time and most_time is not None and time > most_time and "PartitionTimeLimit" not in exemptions:
         limit = format_amount("time", most_time)
         title = f"it asks for {format_amount('time', time)}, but {name} allows {limit}"
-        yield obstacle(title, f"MaxTime={limit}", f"ask for `--time={limit}` or less, or use another partition")
+        change = f"ask for `--time={limit}` or less, or use another partition"
+        yield obstacle(title, f"MaxTime={limit}", change, ("time", time, most_time))
 
     nodes = job.request.total.get("node", 1)
     asked = f"it asks for {format_amount('node', nodes)}"
     if partition.max_nodes is not None and nodes > partition.max_nodes and "PartitionMaxNodes" not in exemptions:
         change = f"ask for `--nodes={partition.max_nodes}` or fewer, or use another partition"
-        yield obstacle(f"{asked}, but {name} allows {partition.max_nodes}", f"MaxNodes={partition.max_nodes}", change)
+        title = f"{asked}, but {name} allows {partition.max_nodes}"
+        yield obstacle(title, f"MaxNodes={partition.max_nodes}", change, ("node", nodes, partition.max_nodes))
     # A job may accept a range of node counts, so being below the minimum rests on Slurm's word.
     if nodes < partition.min_nodes and job.reason == "PartitionNodeLimit" and "PartitionMinNodes" not in exemptions:
         change = f"ask for `--nodes={partition.min_nodes}` or more, or use another partition"
@@ -83,9 +85,12 @@ def find_account_obstacles(job: SlurmJob, partition: Partition, capacity: Capaci
                 if topic == "qos" or not limit.startswith("Grp"):
                     settled.add(key)
                 if found := _compare(job, partition, limit, resource, bound, holder):
-                    title, change = found
+                    title, change, asked = found
+                    excess = (resource, asked, bound) if asked > bound else None
                     evidence = (f"{holder} has a {limit} of {format_amount(resource, bound)}",)
-                    yield Obstacle(topic=topic, effect="never", title=title, evidence=evidence, change=change)
+                    yield Obstacle(
+                        topic=topic, effect="never", title=title, evidence=evidence, change=change, excess=excess
+                    )
 
 
 def _least_time(job: SlurmJob) -> int | None:
@@ -113,20 +118,21 @@ def _list_holders(job: SlurmJob, partition: Partition, capacity: Capacity) -> It
 
 def _compare(
     job: SlurmJob, partition: Partition, limit: str, resource: str, bound: int, holder: str
-) -> tuple[str, str] | None:
-    """Return the title and the change if the job breaks a limit."""
+) -> tuple[str, str, int] | None:
+    """Return the title, the change and the amount that is asked for, if the job breaks a limit."""
     allowed = format_amount(resource, bound)
     if resource == "jobs":
         if bound:
             return None
-        return f"{holder} allows no running jobs", "use another QOS or account, or ask the site's administrators"
+        return f"{holder} allows no running jobs", "use another QOS or account, or ask the site's administrators", 0
     if resource == "time":
         time = _least_time(job)
         # A job with no `--time` is shown with its partition's maximum, and is cut down to the limit when it starts.
-        if not time or time <= bound or (time == partition.max_time and "MaxWall" not in job.reason):
+        is_default = time == partition.max_time and "MaxWall" not in job.reason and not job.request.is_time_given
+        if not time or time <= bound or is_default:
             return None
         title = f"it asks for {format_amount('time', time)}, but {holder} allows {allowed}"
-        return title, f"ask for `--time={allowed}` or less, or use another QOS or account"
+        return title, f"ask for `--time={allowed}` or less, or use another QOS or account", time
 
     asked = job.request.total.get(resource, 0)
     if limit == "MinTRES":
@@ -134,11 +140,11 @@ def _compare(
         if asked >= bound or not job.reason.startswith("QOSMin"):
             return None
         title = f"it asks for {format_amount(resource, asked)}, but {holder} requires {allowed}"
-        return title, f"ask for at least {allowed}, or use another QOS"
+        return title, f"ask for at least {allowed}, or use another QOS", asked
     if limit == "MaxTRESPerNode":
         asked //= job.request.total.get("node") or 1
     is_default_memory = resource == "mem" and not job.request.least_memory and "Mem" not in job.reason
     if asked <= bound or is_default_memory:
         return None
     title = f"it asks for {format_amount(resource, asked)}, but {holder} allows {allowed} {_SCOPES[limit]}"
-    return title, f"ask for at most {allowed}, or use another QOS or account"
+    return title, f"ask for at most {allowed}, or use another QOS or account", asked

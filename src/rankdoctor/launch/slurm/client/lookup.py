@@ -246,19 +246,7 @@ def _read_job_nodes(slurm: Slurm, jobs: Sequence[SlurmJob]) -> dict[str, Node]:
 
 
 def _read_capacity(slurm: Slurm, pending: Sequence[SlurmJob]) -> Capacity:
-    capacity = Capacity(partitions=None, nodes=None, qos=None, associations=None)
-    with slurm.learning("the partitions' limits"):
-        capacity = replace(capacity, partitions=cluster.read_partitions(slurm))
-    with slurm.learning("the nodes' sizes and states"):
-        capacity = replace(capacity, nodes=cluster.read_nodes(slurm))
-    with slurm.learning("the limits of the job's QOS and account"):
-        settings = cluster.read_configuration(slurm)
-        if "limits" in settings.get("AccountingStorageEnforce", ""):
-            capacity = replace(capacity, qos=cluster.read_qos(slurm))
-            associations = cluster.read_associations(slurm, settings.get("ClusterName", ""), pending[0].user)
-            capacity = replace(capacity, associations=associations)
-        else:
-            capacity = replace(capacity, qos={}, associations=())
+    capacity = cluster.read_capacity(slurm, pending[0].user)
     if any(job.request.dependency for job in pending):
         with slurm.learning("the jobs that it depends on"):
             capacity = replace(capacity, queue=tuple(queue.read_user_jobs(slurm, pending[0].uid)))

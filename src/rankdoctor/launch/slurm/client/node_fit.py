@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from rankdoctor.launch.mpi.hosts import node_set
 from rankdoctor.launch.slurm.client.values import format_amount
 from rankdoctor.model.slurm_job import Node, Obstacle, Partition, Request, SlurmJob
@@ -22,6 +24,28 @@ class _Need(NamedTuple):
     is_met: Callable[[Node], bool]
     offer: str
     """What the partition has instead."""
+    excess: tuple[str, int, int] | None = None
+    """As for `Obstacle`, if none of the partition's nodes has enough."""
+
+
+class _Lack(NamedTuple):
+    resource: str
+    needed: int
+    available: int
+
+    def describe(self, place: str) -> str:
+        needed, available = format_amount(self.resource, self.needed), format_amount(self.resource, self.available)
+        return f"it needs {needed}, but {place} has {available}"
+
+
+def find_suitable_nodes(job: SlurmJob, partition: Partition, nodes: Mapping[str, Node]) -> list[Node]:
+    """Return the partition's nodes that could be among the job's."""
+    members = [nodes[name] for name in node_set(partition.nodes) if name in nodes]
+    needs = list(_list_needs(job.request, partition, members)) if members else []
+    listed = set(node_set(job.request.required_nodes))
+    if len(listed) >= job.request.total.get("node", 1):
+        members = [node for node in members if node.name in listed]
+    return [node for node in members if all(need.is_met(node) for need in needs)]
 
 
 def find_node_obstacles(job: SlurmJob, partition: Partition, nodes: Mapping[str, Node]) -> Iterator[Obstacle]:
@@ -54,16 +78,21 @@ def find_node_obstacles(job: SlurmJob, partition: Partition, nodes: Mapping[str,
     elif lack := _find_lack(request, suitable):
         narrowing = [question for question in needs if not all(map(question.is_met, members))]
         kind = " and ".join(question.text for question in narrowing)
-        title = f"it needs {lack[0]}, but {place} has {lack[1]}" + (f" when counting nodes {kind}" if kind else "")
-        evidence = [f"{place} consists of {partition.nodes}", *(question.offer for question in narrowing)]
-        yield _obstacle("never", title, evidence, "ask for no more than that, or use another partition")
+        title = lack.describe(place) + (f" when counting nodes {kind}" if kind else "")
+        evidence = [
+            f"{place} has {format_amount('node', len(members))} in all",
+            *(question.offer for question in narrowing),
+        ]
+        excess = next((question.excess for question in narrowing if question.excess), (*lack,))
+        obstacle = _obstacle("never", title, evidence, "ask for no more than that, or use another partition")
+        yield replace(obstacle, excess=excess)
     else:
         out = [node for node in suitable if node.is_out_of_service]
         if named := [node for node in out if node.name in required]:
             title = "a node that it names is out of service"
             yield _out_of_service(title, named, "leave that node out of `--nodelist`")
         elif lack := _find_lack(request, [node for node in suitable if not node.is_out_of_service]):
-            title = f"it needs {lack[0]}, but {place} has {lack[1]} that it could use in service"
+            title = f"{lack.describe(place)} that it could use in service"
             yield _out_of_service(title, out, "ask for less, or use another partition")
 
 
@@ -94,9 +123,12 @@ def _list_needs(request: Request, partition: Partition, members: Sequence[Node])
                 return min(node.cpus, partition.max_cpus_per_node)
             return _amount_on(node, resource)
 
-        most = format_amount(resource, max(map(usable, members)))
+        most = max(map(usable, members))
+        offer = f"the most that one of its nodes offers is {format_amount(resource, most)}"
         text = f"with {format_amount(resource, amount)}"
-        return _Need(text, lambda node: usable(node) >= amount, f"the most that one of its nodes offers is {most}")
+        return _Need(
+            text, lambda node: usable(node) >= amount, offer, (resource, amount, most) if most < amount else None
+        )
 
     amounts = {"cpu": request.cpus_per_node, "mem": request.least_memory, **request.gres_per_node}
     yield from (at_least(resource, amount) for resource, amount in amounts.items() if amount)
@@ -125,7 +157,7 @@ def _parse_constraint(text: str) -> list[set[str]]:
     return []
 
 
-def _find_lack(request: Request, nodes: Sequence[Node]) -> tuple[str, str] | None:
+def _find_lack(request: Request, nodes: Sequence[Node]) -> _Lack | None:
     """Return what is needed and what there is, for the first resource of which the nodes together have too little."""
     for resource, needed in ({"node": 1} | request.total).items():
         is_counted = resource in ("node", "cpu") or resource.startswith("gres/gpu")
@@ -134,5 +166,5 @@ def _find_lack(request: Request, nodes: Sequence[Node]) -> tuple[str, str] | Non
             available = sum(_amount_on(node, resource) for node in nodes)
             # Slurm tracks GPU memory and utilisation under names like a GPU's, but no node lists them.
             if available < needed and resource not in ("gres/gpumem", "gres/gpuutil"):
-                return format_amount(resource, needed), format_amount(resource, available)
+                return _Lack(resource, needed, available)
     return None

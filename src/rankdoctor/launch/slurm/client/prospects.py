@@ -6,7 +6,8 @@ counts only when Slurm's own reason is about that kind of limit. Anything less i
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -28,7 +29,7 @@ def assess_all(pending: Sequence[SlurmJob], capacity: Capacity) -> dict[str, Pro
     for job in pending:
         key = repr((job.request, job.partitions, job.qos, job.account, job.reason, job.expected_start is None))
         if key not in placements:
-            placements[key] = _find_placement_obstacles(job, capacity)
+            placements[key] = find_placement_obstacles(job, capacity, partial(_weigh, job=job))
         prospects[job.id] = _assess(job, capacity, placements[key])
 
     if any(job.component is not None for job in pending):
@@ -76,8 +77,13 @@ def _assess(job: SlurmJob, capacity: Capacity, placement: list[Obstacle]) -> Pro
     return prospect
 
 
-def _find_placement_obstacles(job: SlurmJob, capacity: Capacity) -> list[Obstacle]:
-    """Return what keeps the job out of every one of its partitions, or nothing if one of them is open to it."""
+def find_placement_obstacles(
+    job: SlurmJob, capacity: Capacity, weigh: Callable[[Obstacle], Obstacle | None]
+) -> list[Obstacle]:
+    """Return what keeps the job out of every one of its partitions, or nothing if one of them is open to it.
+
+    `weigh` weakens or drops each obstacle in the light of what the scheduler itself has said.
+    """
     by_partition = []
     for name in job.partitions:
         partition = (capacity.partitions or {}).get(name)
@@ -86,8 +92,8 @@ def _find_placement_obstacles(job: SlurmJob, capacity: Capacity) -> list[Obstacl
         found = [*find_partition_obstacles(job, partition, capacity), *find_account_obstacles(job, partition, capacity)]
         if capacity.nodes is not None:
             found += find_node_obstacles(job, partition, capacity.nodes)
-        by_partition.append([_weigh(obstacle, job) for obstacle in found])
-    if not all(by_partition):
+        by_partition.append(list(filter(None, map(weigh, found))))
+    if not by_partition or not all(by_partition):
         return []
     # The job starts wherever it can, so no obstacle weighs more than the worst one of the most open partition.
     effects = [max((each.effect for each in found), key=_GRAVITY.__getitem__) for found in by_partition]

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from rankdoctor.model.slurm_job import ExitStatus, Resources
 
 MEBIBYTE = 1 << 20
+UNLIMITED = 1 << 40
+"""The seconds that stand for `--time=0`, which asks for no limit."""
 _UNITS = "KMGTP"
 _OUT_OF_MEMORY_MARK = 125
 """What Slurm records in place of a signal for a step that ran out of memory."""
@@ -124,6 +126,8 @@ def user_name(uid: int) -> str:
 
 def format_amount(resource: str, amount: int) -> str:
     """Write an amount for a sentence: `8 CPUs`, `1.5G of memory`, `2-00:00:00`."""
+    if resource == "time" and amount == UNLIMITED:
+        return "unlimited time"
     if resource == "time":
         minutes, seconds = divmod(amount, 60)
         hours, minutes = divmod(minutes, 60)
