@@ -2,7 +2,14 @@
 
 from rankdoctor.engine.discovery import rules
 
-_COMMANDS = {"ranks": "check", "files": "lint", "both": "check, lint", "sample": "inspect", "scheduler": "inspect"}
+_COMMANDS = {
+    "ranks": "check",
+    "files": "lint",
+    "both": "check, lint",
+    "sample": "inspect",
+    "request": "`check`, `inspect`",
+    "scheduler": "inspect",
+}
 _HEAD = """\
 # Rules
 
