@@ -91,6 +91,17 @@ def test_lsf_reports_above_the_output():
     assert explained("Successfully completed.\n" + uncaught("KeyError: 'x'")).outcome == "failed"
 
 
+def test_lsf_reports_below_the_output():
+    footer = "Sender: LSF System <lsf@gpu01>\n{}\nThe output (if any) is above this job summary.\n"
+    failed = uncaught("KeyError: 'x'") + footer.format("Exited with exit code 1.")
+
+    assert explained(uncaught("KeyError: 'x'") + footer.format("Successfully completed.")).outcome == "failed"
+    assert outcomes(explained(failed + steps() + footer.format("Successfully completed."))) == [
+        ("failed", 1),
+        ("succeeded", 7),
+    ]
+
+
 def test_output_that_python_had_buffered_is_not_recovery():
     program = "for step in range(60): print('step', step, 'loss', 1 / (step + 1))\n{}['labels']"
     env = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}

@@ -131,6 +131,15 @@ def test_the_check_s_report_gets_the_outcome(tmp_path, ending, outcome):
     assert (result.stdout, json.loads((tmp_path / "report").read_text())["outcome"]) == ("pending\n", outcome)
 
 
+def test_the_report_lists_the_attempts_of_a_job_that_recovered(tmp_path):
+    lines = ["failed (exitcode: 1) local_rank: 0 (pid: 7)", *(f"step {step} loss 0.5" for step in range(5))]
+    run = [sys.executable, "-m", "rankdoctor", "run", "--format=json", "--output=report", "--"]
+    finished([*run, "printf", "%s\\n", *lines], cwd=tmp_path, text=True)
+
+    attempts = json.loads((tmp_path / "report").read_text())["attempts"]
+    assert [(each["outcome"], each["line"]) for each in attempts] == [("failed", 1), ("succeeded", 2)]
+
+
 def await_report(cluster, patience=120):
     log = cluster.path("/shared/log")
     wait_until(lambda: log.exists() and "looked at" in log.read_text(), "the report is in the log", patience)

@@ -125,7 +125,9 @@ def _launch(
             relay.end()
         for relay in watcher.relays:
             job.until(relay.drained, _TIME_TO_DRAIN if job.interrupted or not relay.pid else float("inf"))
-        if status not in (0, -signal.SIGPIPE, 128 + signal.SIGPIPE) and job.started and not job.interrupted:
+        has_failed = status not in (0, -signal.SIGPIPE, 128 + signal.SIGPIPE)
+        wants_attempts = not status and latest.options.keep_attempts and not only_submits(command)
+        if (has_failed or wants_attempts) and job.started and not job.interrupted:
             watcher.explain(status, job.until)
         if status:
             latest.conclude("cancelled" if job.interrupted else "failed", job.until)

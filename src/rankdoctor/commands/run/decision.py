@@ -21,7 +21,7 @@ from rankdoctor.text.wording import counted
 from rankdoctor.text.words import Argv, written
 
 if TYPE_CHECKING:
-    from rankdoctor.model.report import Report
+    from rankdoctor.model.report import Attempt, Report
 
 _OVERTIME = 3.0
 """The extra seconds that a check gets beyond its time limit, and again to end its launchers."""
@@ -50,6 +50,8 @@ class RunOptions(NamedTuple):
     """Writes a report as text on standard error, if `write` goes elsewhere."""
     updates_outcome: bool = False
     """`write` replaces a file that shows `outcome`."""
+    keep_attempts: Callable[[tuple["Attempt", ...]], None] | None = None
+    """Adds the runs that the output shows to that file's report, which is written when the job has ended."""
 
 
 def only_submits(command: Argv) -> bool:

@@ -69,7 +69,7 @@ class OutputWatcher:
         return OutputMarks(counts, [os.fstat(file).st_size for file in self.files])
 
     def explain(self, status: int, wait: Callable[[int, float], bool]) -> None:
-        """Ask the explainer to report on a failed job. `wait` returns whether a file became readable in time."""
+        """Ask the explainer to report on the ended job. `wait` returns whether a file became readable in time."""
         if self._pid:
             with contextlib.suppress(OSError):
                 os.write(self._status_writer, str(status).encode())
@@ -96,7 +96,7 @@ def _explain(pipes: dict[int, str], files: dict[int, str], status_reader: int, o
 
     from rankdoctor.commands.explain import Explainer
 
-    explainer = Explainer(options.ignored)
+    explainer = Explainer(options.ignored, is_one_job=True)
     ending = None
     while pipes or ending is None:
         watched = [*pipes, status_reader] if ending is None else [*pipes]
@@ -111,7 +111,11 @@ def _explain(pipes: dict[int, str], files: dict[int, str], status_reader: int, o
         for file, name in files.items():
             while data := os.read(file, _BLOCK):
                 explainer.feed(name, data)
-    if (status := int(ending)) < 0:
+    if not (status := int(ending)):
+        assert options.keep_attempts
+        options.keep_attempts(explainer.report(failed=False).attempts)
+        return
+    if status < 0:
         # The line that a shell would have added to the log.
         explainer.feed("<exit status>", f"{signal.strsignal(-status)}\n".encode())
     report = replace(explainer.report(failed=True), outcome="failed")
