@@ -42,8 +42,10 @@ class Cause(Struct, frozen=True, forbid_unknown_fields=True):
 class Variant(Struct, frozen=True, forbid_unknown_fields=True):
     """The fix for one kind of job, with its own headline if it needs one."""
 
-    when: Condition
     fix: str
+    when: Condition = ""
+    match: dict[str, str] = {}
+    """Each of these fields of the line must contain its pattern."""
     title: str = ""
 
 
@@ -91,7 +93,7 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """A string names one of the causes in `advice.toml`."""
     fix: str = ""
     variants: tuple[Variant, ...] = ()
-    """The first whose condition holds replaces `fix`."""
+    """The first that applies replaces `fix`."""
     retry: Literal["no", "yes", "without-hosts"] | None = "no"
     source: str
     examples: tuple[str, ...]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from rankdoctor.data.advice import Advice, RankFact
-from rankdoctor.data.signatures import Cause, Condition, Signature, terms
+from rankdoctor.data.signatures import Cause, Condition, Signature, Variant, terms
 from rankdoctor.logs.speakers import Speaker
 from rankdoctor.model.report import Candidate
 
@@ -52,7 +52,7 @@ class Adviser:
         self._job, self._fields, self._rank_facts = job, fields, set(_rank_facts(speakers))
 
     def advise(self, signature: Signature) -> Advised:
-        variant = next((each for each in signature.variants if self._holds(each.when)), None)
+        variant = next(filter(self._applies, signature.variants), None)
         title = variant.title if variant and variant.title else signature.title
         fix = variant.fix if variant else signature.fix
         causes = [each for each in self.causes(signature) if self._holds(each.when)]
@@ -74,6 +74,10 @@ class Adviser:
         if name not in self._fields and (wordings := self._job.advice.phrases.get(name)):
             return self.fill(next(each.text for each in wordings if self._holds(each.when)))
         return self._fields.get(name, "?")
+
+    def _applies(self, variant: Variant) -> bool:
+        matches = all(re.search(pattern, self._fields.get(name, "")) for name, pattern in variant.match.items())
+        return matches and self._holds(variant.when)
 
     def _has(self, name: str) -> bool:
         return name in self._rank_facts or self._job.has(name)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from rankdoctor.data.signatures import Cause, Signature
+from rankdoctor.data.signatures import Cause, Signature, Variant
 from rankdoctor.logs.advice import Adviser, JobTraits
 from rankdoctor.logs.catalog import catalog
 
@@ -41,10 +41,16 @@ def manual(signature: Signature) -> str:
         _ROLES.get(signature.role, cause),
         "\n".join(map(_candidate_line, adviser.causes(signature))),
         signature.fix and f"Fix: {signature.fix}.",
-        "\n".join(f"- Fix for `{each.when}`: {each.fix}" for each in signature.variants),
+        "\n".join(map(_variant_line, signature.variants)),
         f"Source: {signature.source}",
     ]
     return "\n\n".join(each if each.startswith(" ") else adviser.fill(each) for each in paragraphs if each) + "\n"
+
+
+def _variant_line(variant: Variant) -> str:
+    conditions = [f"`{variant.when}`"] if variant.when else []
+    conditions += [f"{name} `{pattern}`" for name, pattern in variant.match.items()]
+    return f"- Fix for {' and '.join(conditions)}: {variant.fix}"
 
 
 def _candidate_line(cause: Cause) -> str:
