@@ -117,7 +117,8 @@ def unknown_names(signature: Signature, wordings: advice.Advice, ids: Collection
 
 def _validate(signature: Signature, path: Path) -> None:
     """Check that a site's signature compiles and matches its examples. Tests check the built-in ones."""
-    for text in (*signature.patterns, *signature.details):
+    of_variants = [text for variant in signature.variants for text in variant.match.values()]
+    for text in (*signature.patterns, *signature.details, *of_variants):
         try:
             pattern = compiled(text)
         except re.error as error:

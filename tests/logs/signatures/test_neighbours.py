@@ -80,6 +80,7 @@ def test_an_mpi_failure_that_gives_way_to_a_warning_is_still_a_failure():
         for each in SIGNATURES
         if (each.category, each.effect) == ("mpi", "stops")
         for warning in named(each.unless)[:1]
+        if warning.role != "harmless"
         for example in each.examples
     ]
 
