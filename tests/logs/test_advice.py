@@ -76,7 +76,7 @@ def timeout(number):
         ("ImportError: /env/libtorch_cuda.so: undefined symbol: ncclCommRegister\n", "older NCCL", "flash"),
         (
             traceback(
-                "ValueError: Ray component worker_ports is trying to use a port number 10017 that is used by other components."
+                "ValueError: Ray component gcs is trying to use a port number 10017 that is used by other components"
             ),
             "--max-worker-port",
             "fix the code",
@@ -126,7 +126,7 @@ def test_a_framework_named_only_at_the_start_of_a_long_log_is_known():
     [
         ("NCCL INFO Socket magic mismatch from 10.1.1.1<4> (peer 0x1 != expected 0x2)", "nccl-stray-connection"),
         (
-            "NCCL INFO Wrong socket type from 10.1.1.1<4> (peer 1 != expected 2 -- peer connected to wrong NCCL socket)",
+            "NCCL INFO Wrong socket type from 10.1.1.1<4> (peer 1 != expected 2 -- peer connected to wrong NCCL)",
             "nccl-connection-misdirected",
         ),
         ("NCCL WARN No algorithm/protocol nor symKernelId available for function AllGather", "nccl-no-algorithm"),
