@@ -13,6 +13,7 @@ from rankdoctor.logs.ledger import Event, Ledger
 from rankdoctor.logs.outcome import PEER_CATEGORIES, WRAPPERS, Outcome
 
 _CONFIDENCE_ORDER = {"confirmed": 0, "likely": 1, "possible": 2}
+_MIN_REPEATS = 3
 _PLAIN_ERRORS = re.compile(
     r"(?:Key|Index|Name|UnboundLocal|Attribute|Type|ZeroDivision|Syntax|Indentation|Tab|FileNotFound|FileExists"
     r"|IsADirectory|NotADirectory|Unicode\w+|Recursion|Overflow|JSONDecode|Unpickling|Pickling|ModuleNotFound)Error$"
@@ -49,6 +50,7 @@ class Causes:
         relevant = self._filter_events(list(ledger.events.values()))
         self.events = [each for each in relevant if not each.signature or each.signature.id not in ignored]
         self.tier = {each: self._tier(each) for each in self.events}
+        self._demote_repeated_exceptions()
         self._promote_exceptions()
         self._demote_cancellations()
         self._sort()
@@ -159,6 +161,22 @@ class Causes:
             return Tier.EXCEPTION
         below = _EXTERNAL_ERRORS.search(name) or self.hints(f"{name}: {text}")
         return Tier.UNRECOGNISED if below or (innermost and _TRANSPORT.search(innermost.path)) else Tier.EXCEPTION
+
+    def _demote_repeated_exceptions(self) -> None:
+        """Treat exceptions as survived if the job printed them again and again between steps, and then another error.
+
+        Their tracebacks may look uncaught, and the steps as if they came from a buffer.
+        """
+        errors = [each for each in self.events if self.tier[each] <= Tier.GUESS and each.raised]
+        counts: Counter[object] = Counter()
+        for each in errors:
+            counts[each.trace.frames[:1]] += each.count if each.survived else 0
+        repeated = [each for each in errors if each.trace.frames and counts[each.trace.frames[:1]] >= _MIN_REPEATS]
+        others = [each for each in errors if not each.signature or each.signature.category not in PEER_CATEGORIES]
+        last = max((each.place for each in others if each not in repeated), default=None)
+        for each in repeated:
+            if last and all((stream, offset) < last[:2] for stream, (offset, _) in each.last.items()):
+                self.tier[each] = Tier.SURVIVED
 
     def _promote_exceptions(self) -> None:
         """Promote an exception to a cause if all the known causes may have followed from it.

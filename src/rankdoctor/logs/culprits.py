@@ -6,12 +6,15 @@ Launchers name the first rank to exit, which is often a victim, so that alone is
 import re
 import signal
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from functools import cached_property
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from rankdoctor.data.log_marks import Kind
 from rankdoctor.logs.ledger import Event, Ledger, Note, Place
 from rankdoctor.logs.rank_resolver import RankHost, RankResolver, only, processes_named_in
+from rankdoctor.logs.speakers import Speaker
 
 _CRASHES = {4: "SIGILL", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV"}
 _SIGNALS = {
@@ -23,6 +26,7 @@ _BLAMELESS = ("unknown", "network", "rendezvous", "ssh")
 ABOUT_A_DEATH = re.compile(r"(?i)signal|exit ?code|exited|\bkilled|sig[a-z]{3,4}\b|core dumped|bad termination")
 _VICTIM_MARKS: tuple[Kind, ...] = ("wait", "victim", "disagree")
 _NOBODY = RankHost(None, None)
+_VERY_MANY = 2000
 _SMALL_NODE, _FULL_NODE = 4, 8
 _COMMON_STATUSES = ("0", "1", "255", "6", "-6", "134", "250", "Aborted")
 """These statuses mean unknown, an uncaught exception, or SIGABRT as the various launchers print it."""
@@ -46,8 +50,8 @@ class Blame(NamedTuple):
     why: str = ""
     """This gives the reasoning if the blame is an inference."""
     place: Place | None = None
-    silent: str = ""
-    """This names the ranks that never entered the collective, as in `rank 3`."""
+    headline: str = ""
+    """This says what the ranks did, for a finding that knows no cause."""
 
 
 class Culprits:
@@ -60,7 +64,8 @@ class Culprits:
         self._ledger, self._has_start = ledger, has_start
         self.rank_resolver = RankResolver(ledger)
         self._victim_notes = [note for kind in _VICTIM_MARKS for note in ledger.of(kind)]
-        self.victims = {self.rank_resolver.who(note.speaker).rank for note in self._victim_notes} - {None}
+        speakers = chain(ledger.victims, (note.speaker for note in self._victim_notes))
+        self.victims = {rank for each in speakers if (rank := self.rank_resolver.who(each).rank) is not None}
 
     def blame(self, event: Event | None) -> Blame:
         """Return the blame for the first finding, which is about `event`, or about an unexplained failure if None."""
@@ -81,7 +86,18 @@ class Culprits:
             if event and (own := self.named_by(event)).culprits:
                 return own
             return self.absent or (Blame() if event else self._first_to_exit())
-        return self._blame_by_exit(event.count)
+        if (by_exit := self._blame_by_exit(event.count)).culprits:
+            return by_exit
+        # An error that no rank signed, in a job where all the others waited, is that of the rank that did not.
+        silent = self._silent_ranks()
+        return silent._replace(headline="") if silent and len(silent.culprits) == 1 else by_exit
+
+    def blame_writers(self, speakers: Collection[Speaker]) -> Blame:
+        """Return the blame for a program's own fatal message, given who printed each copy of it."""
+        named = frozenset(map(self.rank_resolver.who, speakers)) - {_NOBODY}
+        if any(who.rank is not None for who in named):
+            return Blame(named)
+        return self.blame(None) if len(speakers) == 1 else Blame(named)
 
     def named_by(self, event: Event) -> Blame:
         """Return the ranks that the event's own lines blame."""
@@ -93,7 +109,7 @@ class Culprits:
     @cached_property
     def absent(self) -> Blame | None:
         """Return the ranks that were missing from the collective in which the others waited."""
-        return self._mismatched_rank() or self._silent_ranks()
+        return self._mismatched_rank() or self._silent_ranks() or self._rank_elsewhere()
 
     @cached_property
     def deaths(self) -> list[Death]:
@@ -181,6 +197,8 @@ class Culprits:
 
         A victim exits with status 1 or aborts, and its message may have been cut off.
         """
+        if aborter := self._only_aborter():
+            return aborter
         blame = self._blame_by_exit(1)
         ranks = {who.rank for who in blame.culprits}
         known = {self.rank_resolver.who(each).rank for each in self.rank_resolver.everyone} | ranks
@@ -190,9 +208,36 @@ class Culprits:
         unusual = all(each.status not in _COMMON_STATUSES for each in self.deaths if each.who in blame.culprits)
         if unusual:
             return blame
-        if size > 2 and {*range(size)} - self.victims == ranks:
-            return blame if self._has_start else _unconfirmed(blame)
+        if size > (1 if self._has_start else 2) and len(self.victims) == size - 1 and len(ranks - {None}) == 1:
+            headline = f"rank {only(ranks)} failed and the other ranks lost it, but its own error is not in the log"
+            return blame._replace(headline=headline) if self._has_start else _unconfirmed(blame)
         return Blame()
+
+    def _only_aborter(self) -> Blame | None:
+        """Blame the rank that called `MPI_Abort`, if no other did. Open MPI only counts the later calls."""
+        calls = [each for each in self.deaths if "mpi_abort" in each.place.text.lower()]
+        has_more = any(b"/ mpi-abort" in passage.data for passage in self._ledger.passages)
+        if has_more or self._victim_notes or only(each.who.rank for each in calls) is None:
+            return None
+        return Blame(frozenset([calls[0].who]), place=calls[0].place)
+
+    def _rank_elsewhere(self) -> Blame | None:
+        """Blame the one rank that waited at another line of the job's code than all the rest."""
+        frames = {self.rank_resolver.who(each).rank: own for each, own in self._ledger.victims.items() if own}
+        if not self._ledger.of("wait") or frames.keys() != {*range(max(len(self.victims), self.rank_resolver.size))}:
+            return None
+        match Counter(frames.values()).most_common():
+            case [(usual, many), (unusual, 1)] if many > 1:
+                odd = next(rank or 0 for rank, own in frames.items() if own == unusual)
+                pairs = zip_longest(unusual.split("\n"), usual.split("\n"))
+                here, there = next(pair for pair in pairs if pair[0] != pair[1])
+                if here and there:
+                    why = (
+                        f"the traceback of rank {odd} is at {here}, and those of the other {many} ranks are at {there}"
+                    )
+                    headline = f"rank {odd} waited at another line than the other ranks, until they timed out"
+                    return self._inferred({odd}, why)._replace(headline=headline)
+        return None
 
     def _mismatched_rank(self) -> Blame | None:
         """Blame the one rank that called a different collective from the rest."""
@@ -216,12 +261,14 @@ class Culprits:
     def _silent_ranks(self) -> Blame | None:
         """Blame the one rank or host that never reached the point where all the others waited."""
         waits = self._ledger.of("wait")
-        if not waits or not self.victims or self._ledger.partial & {"wait", "victim"}:
+        # If lines were skipped, so were some victims. Among very many, that is unlikely to leave exactly one.
+        has_gaps = self._ledger.partial & {"wait", "victim"} and len(self.victims) < _VERY_MANY
+        if not waits or not self.victims or has_gaps:
             return None
         known = {
             who.rank: who for who in map(self.rank_resolver.who, self.rank_resolver.everyone) if who.rank is not None
         }
-        size = max(self.rank_resolver.size, self._torchrun_world_size(), max(known) + 1)
+        size = max(self.rank_resolver.size, self._torchrun_world_size(), max(known.keys() | self.victims) + 1)
         if not (self.rank_resolver.size or self._torchrun_world_size() or self.deaths) and size % _FULL_NODE:
             return None
         if size > 2 * len(self.victims) + _FULL_NODE:
@@ -234,7 +281,8 @@ class Culprits:
             return None
         name = f"rank {min(silent)}" if len(silent) == 1 else f"the ranks of {host}"
         why = f"{size - len(silent)} of {size} ranks timed out or lost a peer; {name} did not"
-        blame = self._inferred(silent, why)._replace(silent=name)
+        headline = f"{name} stayed silent while the others timed out, and the log does not show why"
+        blame = self._inferred(silent, why)._replace(headline=headline)
         # A size that does not fill whole nodes suggests an excerpt, unless the list of exited ranks confirms it.
         is_complete = (
             self._has_start or not size % _SMALL_NODE or {each.who.rank for each in self.deaths} == self.victims

@@ -13,6 +13,8 @@ SMALL = 128 * 1024
 """Up to this many bytes, searching for each word in turn is faster than setting up hyperscan."""
 NUMERALS = b"0123456789abcdef"
 """A line's shape is the line with these characters removed."""
+LAST_OF_FLOOD = 2
+"""This many lines at the end of a block are read whatever their shape, since a job's last error is often its worst."""
 
 _COMMON_HITS = 500
 """Reading this many hits on a word costs about as much as recompiling the database."""
@@ -23,6 +25,12 @@ _IGNORED_IN_SHAPES = (NUMERALS, (string.digits + string.ascii_lowercase + " _-./
 
 Places = dict[int, list[int]]
 """This maps a pattern's index to the sorted offsets at which its hits end."""
+
+
+def exception_in(line: bytes) -> bytes:
+    """Return the end of the name of the exception in a line, which is the coarsest shape that a line has."""
+    before, found, _ = line.partition(b"rror")
+    return before.rpartition(b" ")[2][-12:].translate(None, NUMERALS) if found else b""
 
 
 class Finder:
@@ -42,6 +50,7 @@ class Finder:
         self._database: Any = None
         self._owners: list[list[int]] = []
         self._hits: Counter[int] = Counter()
+        self._exceptions: set[bytes] = set()
         self._shapes: list[set[int]] = [set() for _ in _IGNORED_IN_SHAPES]
 
     def drop(self, number: int) -> None:
@@ -104,13 +113,19 @@ class Finder:
         """
         rfind = data.rfind
         lines = [data[rfind(b"\n", 0, low + end - 1) + 1 : low + end] for end in ends]
-        chosen = [0, len(lines) - 1]
+        chosen = []
         for ignored, seen in zip(_IGNORED_IN_SHAPES, self._shapes, strict=True):
             if len(seen) < _MAX_SHAPES:
                 shapes = b"".join(lines).translate(None, ignored).split(b"\n")[:-1]
                 chosen = sorted(shapes.index(shape) for shape in set(shapes) if hash(shape) not in seen)
                 seen.update(hash(shapes[index]) for index in chosen)
                 break
+        else:
+            names = {name: index for index, name in enumerate(map(exception_in, lines)) if name not in self._exceptions}
+            chosen = [*names.values()][: _MAX_SHAPES // 100]
+            if len(self._exceptions) < _MAX_SHAPES:
+                self._exceptions.update(names)
+        chosen = sorted({*chosen, *range(len(lines))[-LAST_OF_FLOOD:]})
         return [(max(low + ends[index] - len(lines[index]), low), low + ends[index]) for index in chosen]
 
     def _compile(self) -> None:

@@ -11,11 +11,13 @@ from rankdoctor.logs.advice import Adviser, JobTraits
 from rankdoctor.logs.catalog import Catalog
 from rankdoctor.logs.causes import Causes, Tier, is_plain_error
 from rankdoctor.logs.culprits import ABOUT_A_DEATH, Blame, Culprits
+from rankdoctor.logs.last_words import Grade, LastWords, find_last_words
 from rankdoctor.logs.ledger import Event, Ledger, Place
 from rankdoctor.logs.opening import includes_job_start
 from rankdoctor.logs.outcome import Outcome
 from rankdoctor.logs.speakers import Speaker
 from rankdoctor.logs.time_limit import describe_time_limit, is_time_limit
+from rankdoctor.logs.tracebacks import reads_from_child
 from rankdoctor.model.report import Evidence, Finding, Fix, JobOutcome, Location, Severity
 
 _MAX_ERRORS, _MAX_OTHERS, _MAX_FALLOUT = 4, 4, 2
@@ -25,7 +27,14 @@ _ENDINGS: dict[JobOutcome, str] = {
     "cancelled": "it was stopped from outside",
     "unknown": "the log does not show how it ended",
 }
-_QUOTE_WIDTH, _TITLE_WIDTH = 300, 140
+_QUOTE_WIDTH, _CODE_WIDTH, _REASON_WIDTH = 300, 140, 500
+_FIX_IN_PACKAGE = (
+    "check the arguments, settings and files that the job gives {who}; if they are right, search its issue tracker for "
+    "this message"
+)
+_GLOG_TIME = re.compile(r"^[EF]\d{4} [\d:.]+ +\d+ ")
+_SAME_FAULT_LINES = 10
+"""A known message this close above a program's own is about the same fault."""
 
 
 class Diagnosis(NamedTuple):
@@ -53,6 +62,7 @@ def diagnose(ledger: Ledger, catalog: Catalog, ignored: Collection[str], failed:
 class _FindingBuilder:
     def __init__(self, ledger: Ledger, catalog: Catalog, ignored: Collection[str], watched: bool) -> None:
         self._ledger, self._conclusions, self._ignored = ledger, catalog.conclusions, ignored
+        self._catalog = catalog
         self._culprits, self._outcome = Culprits(ledger, watched or includes_job_start(ledger)), Outcome(ledger)
         self._causes = Causes(ledger, self._culprits, self._outcome, catalog.hints, ignored)
         seen = {*ledger.harmless, *(each.signature.id for each in ledger.events.values() if each.signature)}
@@ -69,7 +79,10 @@ class _FindingBuilder:
         root = next(filter(self._may_be_root, events), None)
         if root is None and not self._culprits.fatal and not self._culprits.absent:
             root = next((each for each in events if tier[each] == Tier.SURVIVED and each.raised), None)
-        findings = [self._root_finding(root, signs)]
+        words = self._last_words(root)
+        if root and words and _outweighs(words, root, tier[root]):
+            root = None
+        findings = [self._root_finding(root, signs, words)]
         if root and is_time_limit(root):
             findings = [describe_time_limit(findings[0], root, self._ledger)]
         for each in events:
@@ -126,17 +139,28 @@ class _FindingBuilder:
         is_same = len(deaths) == 1 and deaths[0].place[:2] == event.place[:2]
         return is_same and deaths[0].fields.keys().isdisjoint(("rank", "local", "task", "pid"))
 
-    def _root_finding(self, root: Event | None, signs: list[Place]) -> Finding:
+    def _last_words(self, root: Event | None) -> LastWords | None:
+        """Return the program's own reason for stopping, unless the cause is known without it."""
+        if root and self._causes.tier[root] in (Tier.CAUSE, Tier.EXCEPTION):
+            return None
+        words = find_last_words(self._ledger.passages, self._catalog)
+        return words if words and (root is None or words.grade >= Grade.ERROR) else None
+
+    def _root_finding(self, root: Event | None, signs: list[Place], words: LastWords | None) -> Finding:
         tier, blame = self._causes.tier, self._culprits.blame(root)
         if root:
             finding = self._event_finding(root, blame, "error")
         elif self._culprits.fatal:
             finding = self._death_finding(blame)
+        elif words and words.grade > Grade.PLAIN:
+            blame = self._culprits.blame_writers(words.speakers)._replace(headline="")
+            finding = self._program_finding(words, signs, blame)
         else:
             finding = self._unknown_finding(signs, blame)
-        if blame.silent and finding.category == "unknown":
-            title = f"{blame.silent} stayed silent while the others timed out, and the log does not show why"
-            finding = replace(finding, title=title)
+        if blame.headline and finding.category == "unknown":
+            finding = replace(finding, title=blame.headline)
+        if words:
+            finding = _with_last_words(finding, words)
         shown = {(each.path, each.line) for each in finding.evidence}
         others = [each for each in self._causes.events if (each.place.path, each.place.number) not in shown]
         fallout = [
@@ -146,7 +170,10 @@ class _FindingBuilder:
         ]
         warned = [each for each in others if tier[each] == Tier.WARNED and finding.confidence == "possible"]
         evidence = [self._quote(each, "may be related") for each in warned[:_MAX_FALLOUT]]
-        if root or self._culprits.fatal:
+        if not root and self._culprits.fatal:
+            worded = [each for each in others if tier[each] == Tier.SYMPTOM and each not in fallout]
+            evidence += [self._quote(each, "says") for each in worded[:1]]
+        if root or self._culprits.fatal or finding.rule == "program-error":
             evidence += [self._quote(each, "is treated as fallout") for each in fallout[:_MAX_FALLOUT]]
         for death in self._culprits.deaths[:1]:
             if finding.ranks and death.who.rank in self._culprits.victims - {*finding.ranks}:
@@ -184,7 +211,7 @@ class _FindingBuilder:
             if own.function:
                 text += f", in `{own.function}`"
             if own.code:
-                text += f": `{own.code[:_TITLE_WIDTH]}`"
+                text += f": `{own.code[:_CODE_WIDTH]}`"
             evidence.append(Evidence(text, None, own.path, own.line))
         if signature:
             finding = self._finding(signature, fields, blame, evidence, severity, event.speakers)
@@ -201,12 +228,18 @@ class _FindingBuilder:
     def _exception_finding(self, event: Event, blame: Blame, evidence: list[Evidence], severity: Severity) -> Finding:
         assert event.raised
         name, text = event.raised
+        text, frames, raiser = f"{text} {event.continuation}".strip(), event.trace.frames, event.trace.raiser
+        if reads_from_child(frames) and name == "ConnectionResetError":
+            return self._finding(self._conclusions["lost-loader-worker"], {}, blame, evidence, severity)
+        package = raiser.package if raiser else None
+        conclusion, who = self._conclusions["uncaught-exception"], "the job's Python code" if raiser else "Python code"
+        if package:
+            conclusion, who = replace(conclusion, fix=_FIX_IN_PACKAGE), f"`{package}`"
+        fields = {"who": who, "subject": name, "text": f": {_shorten(text, _REASON_WIDTH)}" if text else ""}
+        finding = self._finding(conclusion, fields, blame, evidence, severity)
         if self._causes.tier[event] == Tier.UNRECOGNISED:
-            finding = self._finding(self._conclusions["unknown-failure"], {}, blame, evidence, severity)
-            return self._with_hints(finding, f"{name}: {text}")
-        fields = {"subject": name, "text": f": {_shorten(text, _TITLE_WIDTH)}" if text else ""}
-        finding = self._finding(self._conclusions["uncaught-exception"], fields, blame, evidence, severity)
-        frames = event.trace.frames
+            unknown = self._finding(self._conclusions["unknown-failure"], {}, blame, evidence, severity)
+            return self._with_hints(replace(unknown, title=finding.title), f"{name}: {text}")
         # Native code and the operating system raise the other types, for faults that may not be in the job's code.
         deliberate = bool(frames) and frames[0].own and frames[0].code.startswith(("raise ", "assert "))
         if self._outcome.survived(event) or not (
@@ -226,8 +259,24 @@ class _FindingBuilder:
             fields["subject"] = death.crash
         return self._finding(self._conclusions["crashed-rank" if death.crash else "killed-rank"], fields, blame, [])
 
+    def _program_finding(self, words: LastWords, signs: list[Place], blame: Blame) -> Finding:
+        """Build the finding whose headline is the program's own message."""
+        text, is_marked = words.place.text, words.grade >= Grade.ERROR
+        evidence = [_quote_line(words.place, "says")]
+        fields = {"text": _shorten(_GLOG_TIME.sub("", text), _REASON_WIDTH)}
+        finding = self._with_hints(self._finding(self._conclusions["program-error"], fields, blame, evidence), text)
+        if not blame.place and (ending := max(signs, default=None)) and ending[:2] != words.place[:2]:
+            finding = replace(finding, evidence=(*finding.evidence, _quote_line(ending, "shows the failure")))
+        if not is_marked:
+            return replace(finding, category="unknown", confidence="possible", fixes=())
+        if finding.candidates:
+            return replace(finding, category=finding.candidates[0].category, confidence="possible", fixes=())
+        return finding
+
     def _unknown_finding(self, signs: list[Place], blame: Blame) -> Finding:
         places = sorted({*signs, *filter(None, [self._ledger.unknown_error])})[:3]
+        if blame.place:
+            places = sorted({blame.place, *places[:2]})
         evidence = [_quote_line(place, "says") for place in places] or [Evidence("the job's output shows no error")]
         finding = self._finding(self._conclusions["unknown-failure"], {}, blame, evidence)
         offered = (
@@ -277,7 +326,26 @@ class _FindingBuilder:
     def _quote(self, event: Event, verb: str) -> Evidence:
         if event.count > 1:
             verb += f" ({_times(event, self._ledger)})"
-        return _quote_line(event.place, verb)
+        whole = f"{event.place.text} {event.continuation}".strip()
+        return _quote_line(event.place._replace(text=whole), verb)
+
+
+def _outweighs(words: LastWords, event: Event, tier: Tier) -> bool:
+    """Return whether the program's own message is a better reason than an event that jobs usually survive."""
+    is_near = words.place.stream == event.place.stream and words.place.number < event.place.number + _SAME_FAULT_LINES
+    return tier in (Tier.WARNED, Tier.SURVIVED) and not is_near
+
+
+def _with_last_words(finding: Finding, words: LastWords) -> Finding:
+    """Add the program's own messages to the evidence, and to a headline that says that there is no reason."""
+    shown = {(each.path, each.line) for each in finding.evidence}
+    verb = "is the last error that the program printed" if words.grade else "is the program's last output"
+    quotes = [_quote_line(words.place, verb), *(_quote_line(place, "also says") for place in words.others)]
+    evidence = (*finding.evidence, *(each for each in quotes if (each.path, each.line) not in shown))
+    title = finding.title
+    if finding.rule in ("crashed-rank", "system-native-crash") and words.grade >= Grade.ERROR and words.is_last:
+        title = f"{title.partition(', and the log')[0]} after reporting: {_shorten(words.place.text, _REASON_WIDTH)}"
+    return replace(finding, title=title, evidence=evidence)
 
 
 def _is_near(one: Place, other: Place) -> bool:

@@ -1,5 +1,6 @@
 """The ledger records what one attempt of a job has shown so far. Equal lines are merged, and its size is bounded."""
 
+import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -7,12 +8,14 @@ from typing import NamedTuple
 from rankdoctor.data.log_marks import Kind
 from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.excerpts import Excerpts
+from rankdoctor.logs.passages import Passages
 from rankdoctor.logs.progress import Step
 from rankdoctor.logs.speakers import Speaker
 from rankdoctor.logs.tracebacks import Raised, Trace
 
 MOST_SPEAKERS = 100_000
 """This limit applies to all events and marks together."""
+_MOST_VICTIMS = 300_000
 _MAX_VARIANTS = 20
 _MAX_EXCEPTIONS = 200
 _GUARANTEED_SLOTS = 16
@@ -53,6 +56,8 @@ class Event:
     """This maps each stream to the offset and the tag of the last occurrence in it."""
     speakers: set[Speaker] = field(default_factory=set)
     accused: set[Speaker] = field(default_factory=set)
+    continuation: str = ""
+    """This is the rest of the message, if it has several lines."""
 
 
 class Note(NamedTuple):
@@ -77,6 +82,9 @@ class Ledger:
         self.events: dict[tuple[str, str], Event] = {}
         self.notes: dict[Kind, dict[object, Note]] = defaultdict(dict)
         self.harmless, self.excerpts = harmless, excerpts
+        self.passages = Passages()
+        self.victims: dict[Speaker, str] = {}
+        """This maps each process that waited for a peer or lost one to its own frames, if it printed any."""
         self.last_success: dict[int, int] = {}
         self.last_farewell: dict[int, int] = {}
         self.progress: dict[tuple[int, str], Step] = {}
@@ -113,10 +121,14 @@ class Ledger:
             vars(self).update(vars(other), paths=self.paths, excerpts=self.excerpts)
             return
         for (name, variant), event in other.events.items():
-            self._absorb_event(self.key(name, variant, exception=event.signature is None), event)
+            site = event.trace.frames[0][:2] if event.trace.frames else None
+            self._absorb_event(self.key(name, variant, event.signature is None, site), event)
         for kind, notes in other.notes.items():
             for note in notes.values():
                 self.note(kind, note)
+        for speaker, frames in other.victims.items():
+            self.add_victim(speaker, frames)
+        self.passages.absorb(other.passages)
         if len(self.progress) > MOST_SPEAKERS // 10:
             other.progress = {key: step for key, step in other.progress.items() if not key[1]}
         self.progress |= other.progress
@@ -136,6 +148,8 @@ class Ledger:
         kept = replace(event, count=0, last={}, speakers=set(), accused=set())
         if old and old.survived and not event.survived:
             kept = replace(event, count=old.count, last=old.last, speakers=old.speakers, accused=old.accused)
+            if not old.trace.uncaught:
+                kept.speakers = set()
         elif old:
             kept = old
             if event.trace.frames and not old.trace.frames:
@@ -143,6 +157,8 @@ class Ledger:
         self.events[key] = kept
         kept.count += event.count
         kept.last |= event.last
+        if event.survived and not kept.survived and not event.trace.uncaught:
+            return
         for speakers, more in ((kept.speakers, event.speakers), (kept.accused, event.accused)):
             for speaker in more:
                 self.add(speakers, speaker, key[0])
@@ -159,13 +175,29 @@ class Ledger:
         step = self.progress.get((stream, tag))
         return step if step and step.start > offset else None
 
-    def key(self, name: str, variant: str, exception: bool) -> tuple[str, str]:
-        """Return the key for a variant of a message. Past a limit, all further variants share one key."""
-        if (name, variant) in self.events:
-            return name, variant
-        group, limit = ("", _MAX_EXCEPTIONS) if exception else (name, _MAX_VARIANTS)
-        self._variants[group] += 1
-        return (name, variant) if self._variants[group] <= limit else (group, "*")
+    def key(self, name: str, variant: str, exception: bool, site: object = None) -> tuple[str, str]:
+        """Return the key for a variant of a message.
+
+        Past a limit, an exception's variants are told apart only by the `site` that raised them, and then not at all.
+        So the thousands of errors that a job may survive leave room for the one that ends it.
+        """
+        for text, limit in ((variant, _MAX_VARIANTS), (f"at {site}" if site else "*", 2 * _MAX_VARIANTS)):
+            if (name, text) in self.events:
+                return name, text
+            if self._variants[name] < limit and (not exception or self._variants[""] < _MAX_EXCEPTIONS):
+                self._variants.update((name, "") if exception else (name,))
+                return name, text
+        if not exception or (name, "*") in self.events or len(self.events) < 2 * _MAX_EXCEPTIONS:
+            return name, "*"
+        return "", "*"
+
+    def add_victim(self, speaker: Speaker, frames: str) -> bool:
+        """Record a process that waited for a peer or lost one, and return whether it is new."""
+        is_new = speaker not in self.victims
+        if is_new and len(self.victims) >= _MOST_VICTIMS:
+            return False
+        self.victims[speaker] = self.victims.get(speaker) or sys.intern(frames)
+        return is_new
 
     def add(self, speakers: set[Speaker], speaker: Speaker, name: str) -> bool:
         """Add the speaker to the set if there is room, and return whether it was added."""

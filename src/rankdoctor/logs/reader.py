@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from rankdoctor.data.log_marks import Mark
 from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.catalog import Catalog, compiled
-from rankdoctor.logs.finder import NUMERALS, SMALL, Finder
+from rankdoctor.logs.finder import LAST_OF_FLOOD, NUMERALS, SMALL, Finder, exception_in
 from rankdoctor.logs.ledger import Place
 from rankdoctor.logs.paste import undo_paste_damage
 from rankdoctor.logs.recorder import Origin, Recorder
@@ -116,6 +116,7 @@ class Reader:
         start = Place(origin.number, origin.offset + restart.at, origin.path, window.number(restart.at), "")
         stream.track.begin(start, restart)
         stream.origin = origin._replace(ledger=stream.track.ledger)
+        stream.origin.ledger.passages.floor = start.offset
 
     def _record(self, window: Window, stream: _Stream, start: int, end: int, numbers: list[int]) -> dict[int, bool]:
         """Record a line in the attempt that it belongs to, and note whether it ends that attempt."""
@@ -148,11 +149,12 @@ class Reader:
                     lines[bounds].append(number)
         # The finder thins a flood only from the next block on, so this block's is thinned here.
         shapes: dict[int, set[bytes]] = defaultdict(set)
-        for (start, end), numbers in sorted(lines.items()):
+        for index, ((start, end), numbers) in enumerate(sorted(lines.items()), -len(lines)):
             shape = window.data[start:end].translate(None, NUMERALS)
-            numbers = [
-                each for each in numbers if self._stale[each] < _FLOOD_THRESHOLD or _add_shape(shapes[each], shape)
-            ]
+            if index < -LAST_OF_FLOOD:
+                numbers = [
+                    each for each in numbers if self._stale[each] < _FLOOD_THRESHOLD or _add_shape(shapes[each], shape)
+                ]
             is_new = self._record(window, stream, start, end, numbers) if numbers else {}
             for number in numbers:
                 self._count(number, is_new.get(number))
@@ -171,7 +173,9 @@ class Reader:
 
 def _add_shape(shapes: set[bytes], shape: bytes) -> bool:
     """Add the shape if it is new and there is room, and return whether it was added."""
-    if shape in shapes or len(shapes) >= _MAX_SHAPES:
+    if len(shapes) >= _MAX_SHAPES and shape not in shapes:
+        shape = exception_in(shape)
+    if shape in shapes or len(shapes) >= 2 * _MAX_SHAPES:
         return False
     shapes.add(shape)
     return True

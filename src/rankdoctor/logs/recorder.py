@@ -12,11 +12,14 @@ from rankdoctor.logs import progress, tracebacks
 from rankdoctor.logs.catalog import Catalog, compiled
 from rankdoctor.logs.divergence import read_losses
 from rankdoctor.logs.ledger import MOST_SPEAKERS, Event, Fields, Ledger, Note, Pace, Place
-from rankdoctor.logs.speakers import LOGGED_WARNING, Line, Speaker, speaker_of, time_of
+from rankdoctor.logs.messages import continuation, is_quotation
+from rankdoctor.logs.passages import Passage
+from rankdoctor.logs.speakers import LOGGED_WARNING, NOBODY, Line, Speaker, speaker_of, time_of
 from rankdoctor.logs.tracebacks import Raised
 from rankdoctor.logs.window import Window
 
 _NOT_ERRORS = ("roster", "nested", "start", "joined", "restart", "success", "farewell")
+_ENDINGS = ("death", "failure", "stop", "cancel")
 _DETAIL_LINES = {Signature: 12, Mark: 2}
 _LONGEST_FIELD = 300
 _ERROR_WORDS = re.compile(
@@ -26,13 +29,6 @@ _HARMLESS_WORDS = re.compile(
     r"(?i)warn|\bretry(?:ing| loop)|\binfo\b|\bdebug\b|\b(?:0|no) (?:error|fail)|^\[?[WI]\d* "
     r"|^#.*\w {2,}error(?: {2}|$)|error[ =:]+[\d.]+(?:e-\d+)?%?(?:,|$)"
 )
-_SHELL_TRACE = re.compile(r"\++ (?:[a-z./]|\w+=)")
-"""This matches a command as `set -x` prints it. Its arguments are not messages."""
-_OWN_REPORT = re.compile(
-    r"(?:warning|note)\[[a-z\d-]+\]: |(?:fail|pass|incomplete): (?:\d+ [a-z]+|no fault found|job \d)"
-    r"| +(?:note|help|maybe|check|retry|could not check): |The logs? (?:does not show how|hold \d)"
-)
-"""A job's log may hold rankdoctor's own report, of which only the headline of an error says anything new."""
 _FIELD = re.compile(r" +Error\w*(?: \w+)?: |Error code: ")
 
 
@@ -71,6 +67,13 @@ class Recorder:
         kinds = {owner.kind for owner in owners.values() if isinstance(owner, Mark)}
         harmless, is_victim = self._is_harmless(line), bool(kinds & {"wait", "victim", "disagree"})
         context = _LineInContext(window, origin, start, end)
+        is_new_victim = False
+        if is_victim and not harmless and "disagree" not in kinds:
+            frames = tracebacks.frames_above(window, start, end)
+            if tracebacks.reads_from_child(frames) and (raised := tracebacks.raised_at(window, start, end)):
+                return dict.fromkeys(matches, self._record_exception(context, raised, is_victim=False))
+            own = "\n".join(f"{frame.path}:{frame.line}" for frame in frames if frame.own)
+            is_new_victim = origin.ledger.add_victim(context.speaker(), own)
         signed: set[str] = set()
         for number, owner in owners.items():
             if isinstance(owner, Signature):
@@ -79,6 +82,7 @@ class Recorder:
                     is_new[number] = self._record_signature(context, owner, matches[number], is_victim)
             elif not harmless or owner.kind in _NOT_ERRORS:
                 is_new[number] = self._record_mark(context, owner, matches[number], bool(signed), is_victim)
+                is_new[number] |= is_new_victim
         return is_new
 
     def record_progress(self, window: Window, origin: Origin, low: int, high: int) -> None:
@@ -114,6 +118,7 @@ class Recorder:
     def record_ending(self, window: Window, origin: Origin) -> None:
         """Record an unrecognised error or a truncated traceback in the last lines of a log."""
         origin.ledger.excerpts.keep_edge(window.data, at_end=True)
+        _keep_passage(window, origin, len(window.data))
         at, left, indented = len(window.data) - 1, 4, True
         while at >= 0 and left and len(window.data) - at < progress.REACH and not origin.ledger.unknown_error:
             start, end = window.bounds(at)
@@ -142,7 +147,7 @@ class Recorder:
 
     def _is_harmless(self, line: Line) -> bool:
         """Return whether the line only quotes something or matches a harmless signature, which is then recorded."""
-        harmless = bool(_SHELL_TRACE.match(line.message) or _OWN_REPORT.match(line.message))
+        harmless = is_quotation(line.message)
         for number in self._harmless_candidates(_shape(f"{line.text}\n")):
             owner = self._catalog.owner(self._catalog.patterns[number])
             if isinstance(owner, Signature) and self._match(number, line):
@@ -175,12 +180,16 @@ class Recorder:
             accounted = mark.kind == "traceback" and origin.ledger.has_exception
             if accounted or context.is_warning() or context.survived():
                 return False
+        if mark.kind in _ENDINGS:
+            _keep_passage(window, origin, start)
         return origin.ledger.note(
             mark.kind, Note(context.speaker(), mark.fixed | context.fields(found, mark), context.place())
         )
 
     def _record_exception(self, context: "_LineInContext", raised: Raised, is_victim: bool) -> bool:
-        key = context.origin.ledger.key(raised.name, re.sub(r"0x\w+|\d+", "", raised.text)[:60], exception=True)
+        frames = tracebacks.frames_above(context.window, context.start, context.end)
+        variant, site = re.sub(r"0x\w+|\d+", "", raised.text)[:60], frames[-1][:2] if frames else None
+        key = context.origin.ledger.key(raised.name, variant, True, site)
         return self._record_event(context, key, None, raised, {}, 0, is_victim)
 
     def _record_event(
@@ -207,6 +216,8 @@ class Recorder:
                 ledger.events[key] = Event(signature, raised, fields, place, time, trace, matched, is_victim)
                 ledger.events[key].survived = survived or trace.ignored
                 ledger.events[key].count = old.count if old else 0
+                if not is_victim:
+                    ledger.events[key].continuation = " ".join(text for _, text in continuation(window, start, end))
             elif trace.frames:
                 old.raised, old.trace = raised, trace
         event = ledger.events[key]
@@ -221,6 +232,11 @@ class Recorder:
             for rank in ranks or [None]:
                 is_new |= ledger.add(event.accused, Speaker(rank=rank, host=fields.get("host")), key[0])
         return is_new
+
+
+def _keep_passage(window: Window, origin: Origin, at: int) -> None:
+    passage = Passage(origin.number, origin.path, origin.offset, window.data, at, window.number(at), [origin.speaker])
+    origin.ledger.passages.keep(passage)
 
 
 def _shape(text: str) -> bytes:
@@ -242,7 +258,10 @@ class _LineInContext(NamedTuple):
     end: int
 
     def speaker(self) -> Speaker:
-        return speaker_of(self.window.line(self.start, self.end)).filled_from(self.origin.speaker)
+        speaker = speaker_of(self.window.line(self.start, self.end))
+        if speaker == NOBODY:
+            speaker = tracebacks.speaker_of_traceback(self.window, self.start)
+        return speaker.filled_from(self.origin.speaker)
 
     def place(self) -> Place:
         window, origin, start, end = self

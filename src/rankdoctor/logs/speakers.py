@@ -52,12 +52,15 @@ _AFTER_A_PROGRAM = (
 )
 _PREFIX = re.compile(
     "|".join([
+        # With `--role rank --tee`, torchrun puts the local rank before torch's own prefix.
+        r"\[rank\d{1,7}\]:(?=\[rank\d)",
         r" *\[(?i:rank)[ _:=]?(?P<rank>\d{1,7})(?:/\d+)?\](?::(?: |$)?| )",
         r" *\[(?:default|trainer|worker)(?P<local>\d{1,7})\]:",
         r" *\[(?:[\w.@-]+,)?(?P<task>\d{1,7})\] ?<std(?:out|err|diag)>: ?",
         r" *(?P<task_>\d{1,5}):(?: |$)",
         r"\[(?P<task__>\d{1,5})\] (?!\d+ +(?:[a-z]|$))",
-        rf" *\([\w.:]+(?: rank=\d+| TP\d+)? pid=(?P<pid>\d{{1,9}})(?:, ip=(?P<host>{_ADDRESS}))?\) ?",
+        r" *\((?:\w+ (?:rank=|TP)|Worker_TP)(?P<rank_>\d{1,7})(?:_EP\d+)? pid=(?P<pid_>\d{1,9})\) ?",
+        rf" *\([\w.:]+ pid=(?P<pid>\d{{1,9}})(?:, ip=(?P<host>{_ADDRESS}))?\) ?",
         rf"\[pod/(?P<host_>{_HOST})/[\w.-]+\] ",
         rf"(?:{_CTIME}|{_DATE}) (?P<host__>{_HOST}) (?:kernel|[\w.-]+\[\d+\]): ",
         rf"(?P<host___>{_BARE_HOST})(?::(?: |$)(?!{_AFTER_A_PROGRAM})| +\| )",
@@ -83,6 +86,16 @@ _SPEAKER_IN_MESSAGE = re.compile(
     r"|Abort\(\d+\) on node (?P<task_>\d{1,7}) "
     r"|\[[EWI]\d* [^]]*\] \[(?:PG (?:ID )?0 [^]]*?)?Rank (?P<rank>\d{1,7})\]"
 )
+_RANK_IN_HEADING = re.compile(
+    r"\[(?:[\d:., -]+ )?(?:DP\d+ )?(?:PP0 )?TP(?P<rank>\d{1,7})(?: EP\d+)?\]"
+    r"|(?:[\[(|]| - )\s?(?i:(?:global[_ ])?rank)[ _:=]{0,2}(?P<rank_>\d{1,7})(?:/\d+)?\s?(?:[\])|]|- )"
+    r"|^\W{0,3}(?i:rank|proc(?:ess)?|task|PE) ?#?(?P<task>\d{1,7})(?:\]|: | - | \[[A-Z][a-z]{2} )"
+    r"|^\[(?P<task_>\d{1,7})\]PETSC "
+    r"|\b(?i:error|fatal|abort(?:ed|ing)?|exception) (?:on|in|at) "
+    r"(?i:(?:mpi )?(?:rank|task|PE)|proc) #?(?P<task__>\d{1,7})\b"
+)
+"""Loggers put the rank before the text of a message. SGLang gives it as the tensor-parallel rank."""
+_TEXT_OF_EXCEPTION = re.compile(r"\w(?:Error|Exception): ")
 _PATHS = re.compile(
     r"(?:^|/)attempt_\d+/(?P<local>\d{1,7})/[^/]+$|(?:^|/)workerlog\.(?P<local_>\d{1,7})$"
     r"|(?:^|/)rank\.(?P<task>\d{1,7})/std(?:out|err)[^/]*$|@\d+\.(?P<task_>\d{1,7})\.(?:out|err)$"
@@ -107,12 +120,17 @@ def split(text: str) -> Line:
 def speaker_of(line: Line) -> Speaker:
     """Return the line's label, completed by what the message says about its writer."""
     found = _SPEAKER_IN_MESSAGE.match(line.message.lstrip())
-    return line.label.filled_from(_speaker_from(found)) if found else line.label
+    speaker = line.label.filled_from(_speaker_from(found)) if found else line.label
+    if speaker.rank is None and speaker.task is None:
+        heading = _TEXT_OF_EXCEPTION.split(line.message[:160], 1)[0].lstrip()
+        if "[PG " not in heading and (found := _RANK_IN_HEADING.search(heading)):
+            return speaker.filled_from(_speaker_from(found))
+    return speaker
 
 
 def speaker_of_file(path: str) -> Speaker:
     """Return the process that wrote a file, if the path is in a launcher's per-rank log tree."""
-    found = _PATHS.search(re.sub(r"\.(gz|zst)$", "", path))
+    found = _PATHS.search(re.sub(r"\.(gz|zst|xz|bz2)$", "", path))
     return _speaker_from(found) if found else NOBODY
 
 

@@ -1,9 +1,11 @@
 """Reads Python's tracebacks: the interpreter's own, and those of IPython, rich and pytest."""
 
 import re
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from rankdoctor.logs.speakers import NOBODY, Speaker, speaker_of
 from rankdoctor.logs.window import Window
 
 _NAME = r"(?:[A-Za-z_]\w{0,60}\.){0,9}[A-Z_a-z]\w{0,80}"
@@ -20,6 +22,17 @@ _SOURCE = re.compile(
 _INSTALLED = re.compile(
     r"(?:site|dist)-packages\b|\\[Ll]ib\\|/lib(?:64)?/python\d|^<frozen |\.pyx$|/bin/[\w-]+$|\.egg/"
 )
+_PACKAGE = re.compile(
+    r"(?:site|dist)-packages[/\\](?:[^/\\]+\.egg/)?(?P<installed>\w+)"
+    r"|^/(?:opt|usr|(?:\w+-)?workspace)/(?:[\w.-]+/){0,3}?"
+    r"(?P<in_image>sglang(?=/srt/)|vllm(?=/(?:v1|engine|worker|entrypoints|model_executor|distributed)/)"
+    r"|megatron(?=/(?:core|training)/)|nemo(?=/(?:collections|core|lightning|utils)/))"
+)
+"""The images of some frameworks run them from a source tree."""
+_HEADER = b"Traceback (most recent call last)"
+_MAX_TRACEBACK = 32 * 1024
+_NOT_INDENTED = re.compile(rb"\n[^ ]")
+_LOGGED_ERROR = re.compile(r"\b(?:ERROR|CRITICAL)\b")
 _SURVIVABLE = re.compile(r"Exception ignored|--- Logging error|Error in atexit|Error processing line|(?i:\bretrying\b)")
 _PRINTS_AND_CONTINUES = re.compile(
     r"(?:multiprocess(?:ing)?/util\.py _run_finalizers|resource_tracker\.py main|/weakref\.py _exitfunc"
@@ -37,7 +50,13 @@ class Frame(NamedTuple):
     @property
     def own(self) -> bool:
         """Return whether the frame is in the user's code and not in an installed package."""
-        return not _INSTALLED.search(self.path)
+        return not _INSTALLED.search(self.path) and not self.package
+
+    @property
+    def package(self) -> str | None:
+        """Return the package that the frame is in, unless that is the standard library."""
+        found = _PACKAGE.search(self.path)
+        return found[found.lastgroup or 0] if found else None
 
 
 class Raised(NamedTuple):
@@ -61,6 +80,11 @@ class Trace(NamedTuple):
     @property
     def caught(self) -> bool:
         return bool(self.frames) and not self.uncaught
+
+    @property
+    def raiser(self) -> Frame | None:
+        """Return the frame that raised the exception. The standard library raises on behalf of its caller."""
+        return next((frame for frame in self.frames if frame.own or frame.package), None)
 
 
 def is_frame(message: str) -> bool:
@@ -123,3 +147,44 @@ def trace_above(window: Window, start: int, end: int) -> Trace:
             break
         below = line.message.strip() if line.message.startswith("   ") and not found else ""
     return Trace(tuple(frames))
+
+
+def frames_above(window: Window, start: int, end: int) -> list[Frame]:
+    """Return the frames, outermost first and without their code, of a plain traceback that ends at this line.
+
+    This is run for every rank of a large job, so it searches bytes and does not split lines.
+    """
+    line, data = window.line(start, end), window.data
+    prefix = line.text[: len(line.text) - len(line.message)]
+    lead = prefix[prefix.rfind(line.tag) :].encode() if line.tag else b""
+    at = data.rfind(lead + _HEADER, max(start - _MAX_TRACEBACK, 0), start)
+    if at < 0 or not _RAISED.match(line.message):
+        return []
+    frames = []
+    while (at := data.find(lead + b'  File "', at + 1, start)) >= 0:
+        text = data[at + len(lead) : data.find(b"\n", at)].decode(errors="replace")
+        if not data[at - 1 : at].isdigit() and (found := _FRAME.search(text)) and found["path"]:
+            frames.append(Frame(found["path"], int(found["line"]), found["function"] or "", ""))
+    return frames
+
+
+def reads_from_child(frames: Sequence[Frame]) -> bool:
+    """Return whether these frames read from a data loader's worker, which is on the same host and is not a peer."""
+    paths = [frame.path for frame in frames]
+    in_pipe = any(path.endswith("multiprocessing/connection.py") for path in paths)
+    return in_pipe and any(path.endswith("utils/data/dataloader.py") for path in paths)
+
+
+def speaker_of_traceback(window: Window, start: int) -> Speaker:
+    """Return who logged the traceback that ends at this line. A logger names the rank only on its first line."""
+    data = window.data
+    header = data.rfind(_HEADER, max(start - _MAX_TRACEBACK, 0), start)
+    if header < 0 or (first := data.find(b"\n", header, start)) < 0 or _NOT_INDENTED.search(data, first, start - 1):
+        return NOBODY
+    low, high = window.bounds(header)
+    if data.startswith(_HEADER, low) and low:
+        # `logging.exception` prints its message on the line above.
+        above = window.line(*window.bounds(low - 1))
+        is_logged = above.label == NOBODY and _LOGGED_ERROR.search(above.text)
+        return speaker_of(above) if is_logged else NOBODY
+    return speaker_of(window.line(low, high))

@@ -1,0 +1,107 @@
+"""The rank at fault, wherever the log has it."""
+
+import pytest
+
+from rankdoctor.commands.explain import Explainer
+from tests.logs.support import MEMORY, PEER, TRAINING, first, traceback
+
+TIMED_OUT = "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 40000ms for recv operation"
+PACKAGES = "/env/lib/python3.11/site-packages"
+
+
+@pytest.mark.parametrize(
+    ("lead", "ranks"),
+    [
+        ("[2026-03-01 10:01:00 DP3 TP3 EP3] Scheduler hit an exception: ", (3,)),
+        ("[2026-03-01 10:01:00 TP3] Scheduler hit an exception: ", (3,)),
+        ("[2026-03-01 10:01:00 PP1 TP3] Scheduler hit an exception: ", ()),
+        ("[2026-03-01 10:01:00,123][train][RANK 3][ERROR] the step failed\n", (3,)),
+        ("2026-03-01 10:01:00 - rank 3 - ERROR - the step failed\n", (3,)),
+        ("[2026-03-01 10:01:00,123][train][RANK 3][INFO] saved\n", ()),
+        ("[local_rank 3] the step failed: ", ()),
+    ],
+)
+def test_a_logger_names_the_rank_above_a_traceback(lead, ranks):
+    assert first(TRAINING + lead + traceback("AttributeError: no slots")).ranks == ranks
+
+
+@pytest.mark.parametrize(
+    ("prefix", "ranks"),
+    [
+        ("(VllmWorker rank=3 pid=71) ERROR 03-01 10:00:00 [multiproc_executor.py:5] ", (3,)),
+        ("(Worker_TP3 pid=71) ERROR 03-01 10:00:00 [multiproc_executor.py:5] ", (3,)),
+        ("(Worker_PP1_TP3 pid=71) ERROR 03-01 10:00:00 [multiproc_executor.py:5] ", ()),
+        ("[rank1]:[rank9]: ", (9,)),
+    ],
+)
+def test_a_prefix_names_the_rank(prefix, ranks):
+    assert first(traceback("AttributeError: no slots", prefix)).ranks == ranks
+
+
+def test_a_rank_in_the_text_of_an_exception_is_not_its_writer():
+    assert first(traceback("ValueError: bad shard (rank 3)")).ranks == ()
+
+
+def waiting(rank, path):
+    return traceback(TIMED_OUT, f"{rank}: [rank{rank}]: ", path)
+
+
+@pytest.mark.parametrize(
+    ("paths", "ranks"),
+    [("aaba", (2,)), ("aaaa", ()), ("aabb", ()), ("abca", ()), ("ab", ()), ("a" * 12 + "b", (12,))],
+)
+def test_the_rank_whose_traceback_differs(paths, ranks):
+    tracebacks = [waiting(rank, f"/project/{path}.py").splitlines(True) for rank, path in enumerate(paths)]
+    interleaved = "".join(line for lines in zip(*tracebacks, strict=True) for line in lines)
+
+    assert first(TRAINING + interleaved).ranks == ranks
+
+
+def test_a_rank_whose_output_was_filtered_out():
+    report = "  rank      : 0 (local_rank: 0)\n  exitcode  : -15 (pid: 92)\n"
+    report += "  rank      : 1 (local_rank: 1)\n  exitcode  : 1 (pid: 93)\n"
+
+    finding = first(TRAINING + traceback(PEER, "[rank0]:[rank0]: ") + report)
+
+    assert (finding.ranks, "its own error is not in the log" in finding.title) == ((1,), True)
+
+
+def test_a_rank_that_lost_its_loaders_worker_did_not_lose_a_peer():
+    frames = [f"{PACKAGES}/torch/utils/data/dataloader.py", "/usr/lib/python3.11/multiprocessing/connection.py"]
+    last = "".join(f'  File "{path}", line 9, in get\n[rank2]: ' for path in frames)
+    log = traceback(f"{last}ConnectionResetError: [Errno 104] Connection reset by peer", "[rank2]: ")
+
+    finding = first(TRAINING + log + "".join(traceback(PEER, f"[rank{rank}]: ") for rank in (0, 1, 3)))
+
+    assert (finding.rule, finding.ranks) == ("lost-loader-worker", (2,))
+
+
+def test_an_unsigned_error_is_that_of_the_only_rank_that_did_not_wait():
+    log = "dist_world_size=2\n" + TRAINING + traceback(MEMORY) + traceback(TIMED_OUT, "[rank1]: ")
+
+    assert first(log).ranks == (0,)
+
+
+def test_ranks_that_survived_an_error_are_not_blamed_for_it():
+    explainer = Explainer()
+    for rank in range(4):
+        explainer.feed(f"rank_{rank}.log", (traceback(MEMORY) + TRAINING * (rank != 2)).encode())
+
+    assert explainer.report().findings[0].ranks == (2,)
+
+
+@pytest.mark.parametrize("size", [4096, pytest.param(100_000, marks=pytest.mark.thorough)])
+def test_the_silent_rank_of_a_very_large_job(size, monkeypatch):
+    if size < 100_000:
+        monkeypatch.setattr("rankdoctor.logs.ledger.MOST_SPEAKERS", 3000)
+    waits = "".join(f"[rank{rank}]: {TIMED_OUT}\n" for rank in range(size) if rank != size - 9)
+
+    assert first(TRAINING + waits).ranks == (size - 9,)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("odd", [waiting(99_000, "/project/b.py"), traceback("KeyError: 'x'", "[rank99000]: ")])
+def test_the_odd_rank_of_a_very_large_job(odd):
+    log = "".join(odd if rank == 99_000 else waiting(rank, "/project/a.py") for rank in range(100_000))
+
+    assert first(TRAINING + log).ranks == (99_000,)
