@@ -1,1 +1,0 @@
-/var/tmp/team/claims/src%rankdoctor%cli%explain.py
