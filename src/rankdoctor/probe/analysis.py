@@ -4,9 +4,6 @@ from typing import Optional
 
 from . import Json, program
 from .context import Context
-from .python.job import PythonJob
-from .python.requirements import conflicts
-from .python.suspicions import shadows, suspicions
 
 
 def analyse(context: Context) -> Optional[Json]:
@@ -14,6 +11,11 @@ def analyse(context: Context) -> Optional[Json]:
     command = program.python_command(context)
     if command is None:
         return None
+    # Compiling the analyser takes longer than all else that is asked about a compiled program.
+    from .python.job import PythonJob
+    from .python.requirements import conflicts
+    from .python.suspicions import shadows, suspicions
+
     request = context.request
     job = PythonJob(
         *command, context.env, context.cwd, request["imports"], request["frameworks"], context.seconds, context.fs

@@ -53,6 +53,7 @@ class LiveCollector:
         """The collectors of all the groups in the same launch."""
         self._host_list = next((launcher for launcher, _ in group.each(HostList)), None)
         self._session, self._group, self._imports, self._command_size = session, group, imports, command_size
+        self._has_program = bool(group.program.words) and not group.program.opaque
         self._plans = Plans()
         self._view_names: dict[str, set[str]] = {}
         """For each host, the names by which its ranks look up their load plans."""
@@ -63,7 +64,9 @@ class LiveCollector:
         """Run the first round, which finds the ranks and their basic facts. If the launch fails, find out why."""
         if any(launcher.unprobeable_reason for launcher in self._group.launchers):
             return
-        questions: list[Question[Any]] = [Analysis(), Basics(), *also]
+        questions: list[Question[Any]] = [Basics(), *also]
+        if self._has_program:
+            questions.insert(0, Analysis())
         asked, *later = self._batches({question: set() for question in questions}, in_order=True)
         try:
             ran, inbox = self._session.launch(self._group.path, self._probe(asked), self._completion_test(asked))
@@ -213,7 +216,9 @@ class LiveCollector:
 
     def _probe(self, asked: Asked, shared: str = "", plans: PlanBundle | None = None) -> Probe:
         """Build the probe's command for these questions. Without `plans`, it analyses the job itself if needed."""
-        analyses = Analysis() in asked or (plans is None and any(question.of_program for question in asked))
+        analyses = Analysis() in asked or (
+            plans is None and self._has_program and any(each.of_program for each in asked)
+        )
         modules = _modules([*asked, Analysis()] if analyses else asked)
         group, program = self._group, self._group.program
         last = group.path[-1] if group.path else None
