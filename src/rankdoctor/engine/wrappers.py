@@ -14,6 +14,7 @@ class _Table(Struct, forbid_unknown_fields=True):
     source: str
     names: str
     modules: str
+    starts: dict[str, str]
 
 
 @cache
@@ -35,6 +36,8 @@ def wrapper_reason(facts: Facts, words: list[str]) -> str | None:
         return "it is a script that is not Python"
     if program.mpi_launcher or name_of(program.word) in _table().names.split():
         return "it is a wrapper that checks do not follow"
+    if starts := _table().starts.get(" ".join([name_of(program.word), *words[1:2]])):
+        return f"it starts {starts}"
     if facts.wrapped:
         return f"it seems to be a wrapper around `{facts.wrapped}`"
     if program.interpreter and program.interpreter.kind not in ("absent", "denied", "python"):

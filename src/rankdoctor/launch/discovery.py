@@ -21,6 +21,7 @@ LAUNCHERS = (
     "python.horovodrun:Horovodrun",
     "python.paddle:Paddle",
     "python.torchrun:Torchrun",
+    "python.torchtune:Torchtune",
     "remote.ssh:Ssh",
     "slurm.salloc:Salloc",
     "slurm.sbatch:Sbatch",

@@ -1,6 +1,7 @@
 """Parses a command into a Job: a tree of launchers, whose leaves are the programs that groups of ranks run."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -9,7 +10,9 @@ from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.launcher import Build, Declined, EnvResolver, Launcher, LaunchPoint, Path, Program, Step
 from rankdoctor.launch.revision import Edits, Revision, superseded
 from rankdoctor.launch.shell.script import find_program
+from rankdoctor.launch.shell.staged import StagedProgram
 from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.launch.shell.written import may_be_written, written_text
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.skipped import Skipped
 from rankdoctor.text.words import Argv, frozen, is_python, name_of
@@ -103,7 +106,7 @@ def read_job(
     `outermost` constructs a launcher that is not part of the command's own words, as for `--hosts`. `build` is called
     instead of every other launcher's constructor. Scripts are read as if `edits` had been made.
     """
-    point = LaunchPoint(resolver, build=build, edits=edits)
+    point = LaunchPoint(resolver, build=build, edits=edits, written_text=written_text)
     root = _descend(outermost(command, point), point) if outermost else _read(command, point)
     groups: list[Group] = []
     launches: dict[Path, int] = {}
@@ -146,6 +149,9 @@ def _read(words: Argv, point: LaunchPoint) -> Launcher | Program:
     if UNKNOWN in words[0]:
         return Program(words, opaque="its name comes from a substitution that was not run")
     kind = find_launcher(words, None)
+    if kind is None and not point.interpreter and may_be_written(point.path, words[0]):
+        with suppress(Declined):
+            return _descend(StagedProgram(words, point), point)
     if kind is None and _may_be_launcher(words, point) and (launcher_env := find_program(words[0], point)):
         kind = find_launcher(words, launcher_env.executable)
     if kind is None:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from rankdoctor.launch.container import Container
 from rankdoctor.launch.revision import Revision
 from rankdoctor.model.admission import Admission
@@ -309,6 +311,10 @@ class LaunchPoint:
     """The reader for a job file's shell text, of which nothing may be run. Without one, a shell replays the text."""
     is_guessed: bool = False
     """True if nothing shows which MPI the launcher here belongs to, so that it is parsed as the likeliest one."""
+    written_text: Callable[[EnvResolver, Path, str, LauncherEnv], str | None] = lambda *_: None
+    """Works out what the earlier lines of a script would write to a file."""
+    written: dict[tuple[Path, str], str | None] = field(default_factory=dict, repr=False)
+    """Its answer for each file that was requested."""
 
     @property
     def unallocated(self) -> str | None:
@@ -334,7 +340,20 @@ class LaunchPoint:
         """
         if files or queries or self.found is None or self.found.executable.word != word:
             self.found = self.resolver.launcher_env(self.path, word, files, queries)
+            if self.found and files and not self.interpreter:
+                self.found = self._with_written_files(self.found, files)
         return self.found
+
+    def is_written(self, name: str) -> bool:
+        """Tell whether the text that `inspect` gave for a file is what the script would write, and not the disk's."""
+        return self.written.get((self.path, name)) is not None
+
+    def _with_written_files(self, found: LauncherEnv, files: Sequence[str]) -> LauncherEnv:
+        for name in files:
+            if (self.path, name) not in self.written:
+                self.written[self.path, name] = self.written_text(self.resolver, self.path, name, found)
+        texts = {name: text for name in files if (text := self.written[self.path, name]) is not None}
+        return replace(found, texts=found.texts | texts)
 
 
 Build = Callable[[type[Launcher], Argv, LaunchPoint], Launcher]

@@ -54,6 +54,7 @@ class Note(Struct, frozen=True):
 
     no-folder: a `cd` to `subject` failed.
     no-file: the file `subject` should be sourced, but does not exist.
+    no-input: the launch line's standard input is the file `subject`, which does not exist.
     source: the file `subject` should be sourced and exists, but has not been replayed yet.
     failed: the set-up command `subject` failed.
     skipped: the replay reached the skipped line numbered `subject`.

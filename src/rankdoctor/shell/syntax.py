@@ -19,6 +19,8 @@ _ESCAPED_BLANK = re.compile(rb"(?<!\\)\\[ \t]")
 _BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
 _EXIT = re.compile(rb"(?m)^exit\b.*\n")
 _LATER_VARIABLE = re.compile(rb"""(?<=[^\s"=])\$(?=\w)""")
+_TEST_IN_SUBSTITUTION = re.compile(rb"(?<=\$\()\(\([^()\n]*\)\)(?= *(&&|\|\|))")
+_PLAIN_ARITHMETIC = re.compile(rb"\$\(\((?:[\w +*/%-]|\$(?=\w)|\$\{\w+\})+\)\)")
 _MAX_EXITS = 8
 _PROGRAM = re.compile(r"[\w.+-]{1,32}|\$\w+|\$\{\w+\}|[\[({!:<>&]+")
 
@@ -33,6 +35,8 @@ class Script:
         visible = _INVISIBLE.sub(lambda found: b"%" * len(found[0]), self.source[:end])
         # The grammar treats an escaped blank at the start of a word as a separator.
         visible = _ESCAPED_BLANK.sub(b"..", visible)
+        # It reads `$(((N)) && ...)` as arithmetic. As an unknown command, the test is neither run nor evaluated.
+        visible = _TEST_IN_SUBSTITUTION.sub(lambda found: b"%" * len(found[0]), visible)
         # It also expects a word after a last line that ends in a backslash.
         self.root = _parse(re.sub(rb"(?<= )\\(?=\n\Z)", b" ", visible))
 
@@ -167,14 +171,28 @@ def _cut_variables(root: Node, source: bytes) -> list[int]:
     ]
 
 
-def _parse(source: bytes) -> Node:
-    """Parse the source, and work around two faults of the grammar.
+def _without_false_subshells(root: Node, source: bytes) -> bytes:
+    """Disguise plain arithmetic in here-documents as a variable. There, the grammar takes it for a subshell."""
 
-    One is described at `_cut_variables`. The other is that the lines after a long pipeline can be joined into one
-    command, which a `;` in place of the line break prevents.
+    def disguised(found: re.Match[bytes]) -> bytes:
+        node = root.descendant_for_byte_range(*found.span())
+        is_misread = node is not None and node.type == "command_substitution"
+        return b"$".ljust(len(found[0]), b"x") if is_misread else found[0]
+
+    return _PLAIN_ARITHMETIC.sub(disguised, source)
+
+
+def _parse(source: bytes) -> Node:
+    """Parse the source, and work around three faults of the grammar.
+
+    Two are described at `_cut_variables` and `_without_false_subshells`. The third is that the lines after a long
+    pipeline can be joined into one command, which a `;` in place of the line break prevents.
     """
     while True:
         root = _parser().parse(source).root_node
+        if (changed := _without_false_subshells(root, source)) != source:
+            source = changed
+            continue
         if cuts := _cut_variables(root, source):
             patched = bytearray(source)
             for at in cuts:

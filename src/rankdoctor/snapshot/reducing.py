@@ -42,6 +42,9 @@ class _Scripts(Rewriter):
         self._contents, self._arguments = contents, arguments
         nodes = [node for _, node in nodes_of(contents.job)]
         self._shell_scripts = {node.source.text for node in nodes if isinstance(node, ShellScript) and node.source}
+        self._written_scripts = {
+            node.source.text for node in nodes if isinstance(node, ShellScript) and node.source and node.is_stale
+        }
         self._submitted = {node.source.text for node in nodes if isinstance(node, Submitter) and node.source}
 
     def field(self, owner: object, name: str, value: Any) -> Any:
@@ -50,12 +53,17 @@ class _Scripts(Rewriter):
         if isinstance(owner, Snapshot) and name == "command":
             return self._words(value)
         if isinstance(owner, Expansion) and name == "fields" and value:
-            return tuple(tuple(map(self._argument, self._words(fields))) for fields in value)
+            return tuple(self._fields(fields) for fields in value)
         if isinstance(owner, LauncherEnv) and name == "texts":
             return {path: self._file(path, text) for path, text in value.items()}
         if isinstance(owner, Note) and owner.kind == "source" and name == "text":
             return self._contents.reducer.text(value)
         return value if name in ("views", "env") else self.rewrite(value)
+
+    def _fields(self, fields: tuple[str, ...]) -> tuple[str, ...]:
+        if len(fields) == 1 and any(f"{fields[0]}\n" in text for text in self._written_scripts):
+            return (self._contents.reducer.text(fields[0]),)
+        return tuple(map(self._argument, self._words(fields)))
 
     def _words(self, words: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(self._contents.reducer.words(words)) if self._contents.launchers else words

@@ -11,7 +11,7 @@ from rankdoctor.launch.mpi.command_line import MpiCommandLine
 from rankdoctor.launch.mpi.foreign_options import Flag, native_equivalent, with_foreign
 from rankdoctor.launch.mpi.hosts import Host, Rank
 from rankdoctor.launch.mpi.placement import RankMapper
-from rankdoctor.launch.shell.text import find_skipped_writer
+from rankdoctor.launch.shell.written import find_skipped_writer
 from rankdoctor.launch.slurm.steps import Nesting, inspect_nesting
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.probe.secrets import is_secret
@@ -22,6 +22,8 @@ MAX_PER_HOST = 4
 _CONTAINERS = {"--container-image": "PYXIS_CONTAINER_IMAGE", "--container-name": "PYXIS_CONTAINER_NAME"}
 # Open MPI 4 hangs when many ranks end as soon as they have begun.
 NO_OP = ("/bin/sleep", "1")
+# Puts its `$0` into a file that has no name but the descriptor. A launcher may read its hostfile more than once.
+_WITH_FILE = 'f=$(command -p mktemp) && printf %s "$0" >"$f" && exec 9<"$f" && command -p rm "$f" && exec "$@"'
 
 Starter = Literal["ssh", "slurm", "manager", "fork"]
 
@@ -66,6 +68,8 @@ class MpiLauncher(RankMapper):
         self._overrides: dict[str, str] = {}
         self._requested_files: list[str] = []
         self._overlaps = False
+        self._written_hostfile: str | None = None
+        """The hostfile that the script would write. The probe's launch is given its text in a temporary file."""
         if self.inner:
             self._configure(point)
             self.modelled = self.modelled or point.unallocated or self._stale_hostfile(point)
@@ -138,8 +142,13 @@ class MpiLauncher(RankMapper):
 
     def probe_all(self, programs: list[Argv]) -> Argv:
         """Build a harmless command that runs these programs as one job, one in each branch."""
-        launcher, *rest = self.line.rebuild([self._probe_options(at) for at in range(len(self.segments))], programs)
-        return self._without_harmful_variables([str(launcher), *rest])
+        options = [self._probe_options(at) for at in range(len(self.segments))]
+        start: Argv = []
+        if name := self._written_hostfile:
+            start = ["/bin/sh", "-c", _WITH_FILE, self.launcher_env.texts[name]]
+            options = [[_as_open_file(word, name) for word in words] for words in options]
+        launcher, *rest = self.line.rebuild(options, programs)
+        return self._without_harmful_variables([*start, str(launcher), *rest])
 
     def count(self, branch: int) -> int | None:
         return len(self._stand_in_ranks(branch)) if self.modelled else self._size(branch)
@@ -216,8 +225,12 @@ class MpiLauncher(RankMapper):
 
     def _stale_hostfile(self, point: LaunchPoint) -> str | None:
         given = self.options.all("--hostfile", "-hostfile", "-machinefile", "--rankfile")
-        stale = next((each.values[0] for each in given if find_skipped_writer(point.path, each.values[0])), None)
-        return stale and f"`{stale}` is written by a line that was not run"
+        names = [each.values[0] for each in given if find_skipped_writer(point.path, each.values[0])]
+        if len(names) == 1 and point.is_written(names[0]):
+            self._written_hostfile = str(names[0])
+            return None
+        names += filter(point.is_written, self._requested_files)
+        return f"`{names[0]}` is written by a line that was not run" if names else None
 
     def _prefix(self) -> str | None:
         """Return the directory in which this MPI is installed."""
@@ -283,3 +296,9 @@ class MpiLauncher(RankMapper):
         batch = ["-o", "BatchMode=yes"] if name_of(program) == "ssh" else []
         port = ["-p", host.port] if host.port else []
         return (program, *batch, *arguments, *port, f"{host.user}@{host.name}" if host.user else host.name)
+
+
+def _as_open_file(word: str, name: str) -> str:
+    """Replace a file's name, as an option's value, with the descriptor that `_WITH_FILE` opens."""
+    option, equals, value = word.rpartition("=") if word.startswith("-") else ("", "", word)
+    return f"{option}{equals}/dev/fd/9" if value == name else word

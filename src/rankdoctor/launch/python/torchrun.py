@@ -22,7 +22,7 @@ class Torchrun(PythonLauncher):
     """Fixes write its options with `_`, which every release accepts."""
 
     names = ("torchrun",)
-    convention = "torch"
+    convention: str | None = "torch"
 
     @classmethod
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
@@ -30,7 +30,7 @@ class Torchrun(PythonLauncher):
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
-        self.read("torchrun", point)
+        self.read("torchrun", point, len(self.verbs))
         self._path = point.path
         self._version = self._torch_version(point) if self.module == _LEGACY else _NEWEST
         self._values = {

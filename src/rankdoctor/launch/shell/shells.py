@@ -14,18 +14,21 @@ from rankdoctor.launch.shell.script import (
     interpreter_line,
     read_source,
 )
-from rankdoctor.launch.shell.text import ShellTextLauncher, find_skipped_writer
+from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.launch.shell.written import find_skipped_writer
 from rankdoctor.model.launcher_env import UNKNOWN, Executable
 from rankdoctor.shell.replay.notes import checksum_guard
 from rankdoctor.text.words import Argv, Expanded, name_of, quoted
 
+SHELLS = (*BOURNE_SHELLS, "tcsh", "csh")
+_JUMPS = re.compile(r"(?m)^[^#\n]*\b(goto|onintr)\b")
 _START_UP = "reads start-up files, which can change it"
 
 
 class Shell(ShellLauncher):
     """A shell that is given its text with `-c`."""
 
-    names = (*BOURNE_SHELLS, "tcsh", "csh")
+    names = SHELLS
 
     @classmethod
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
@@ -86,19 +89,19 @@ class ShellScript(ShellLauncher):
 
     @classmethod
     def claims(cls, words: Argv, executable: Executable | None) -> bool:
-        if name_of(words[0]) in BOURNE_SHELLS:
+        if name_of(words[0]) in SHELLS:
             options = grammar("shell").read(words[1:])
             return bool(options.rest) and not options.has("-c") and not options.unknown
         if executable is None or executable.kind != "script" or executable.mpi_launcher:
             return False
         named = executable.interpreter
-        return named is None or (named.kind == "native" and name_of(named.word) in (*BOURNE_SHELLS, "env"))
+        return named is None or (named.kind == "native" and name_of(named.word) in (*SHELLS, "env"))
 
     def __init__(self, words: Argv, point: LaunchPoint) -> None:
         super().__init__(words, point)
         outer = point.path[-1].launcher if point.path else None
         self.submitter = outer if isinstance(outer, Submitter) else None
-        if name_of(words[0]) in BOURNE_SHELLS:
+        if name_of(words[0]) in SHELLS:
             self._shell, self._options = str(words[0]), grammar("shell").read(words[1:])
             self.name, *self.arguments = self._options.rest
             self.source = self.submitter.source if self.submitter else read_source(self.name, point)
@@ -115,7 +118,10 @@ class ShellScript(ShellLauncher):
         ):
             raise Declined
         self.is_stale = not self.submitter and find_skipped_writer(point.path, named) is not None
-        if self.is_stale:
+        self.login_shell = name_of(self._shell).endswith("csh")
+        if self.login_shell and (point.interpreter or (self.source and _JUMPS.search(self.source.text))):
+            raise Declined
+        if self.is_stale and not (self.source and point.is_written(self.name)):
             self.give_up("is written by a line that was not run")
         elif self.source is None:
             if point.found and point.found.executable.path:
@@ -123,11 +129,13 @@ class ShellScript(ShellLauncher):
             self.give_up("could not be read")
         else:
             self.read(edited(self.path, self.source.text, point.edits), point, self.arguments)
-        self.syntax_error = self._syntax_error(point) if self.unparsed else None
+        self.syntax_error = (
+            self._syntax_error(point) if self.unparsed and not (self.is_stale or self.login_shell) else None
+        )
         """The shell's own error message and line number, if the text could not be parsed and the shell agrees."""
 
     def _read_executable(self, point: LaunchPoint) -> None:
-        """Read a script that is run by its own name, or raise Declined if it is not a Bourne shell script."""
+        """Read a script that is run by its own name, or raise Declined if it is not a shell script."""
         launcher_env = find_program(self.words[0], point)
         found = launcher_env.executable if launcher_env else None
         if found is None or found.path is None:
@@ -139,7 +147,7 @@ class ShellScript(ShellLauncher):
             raise Declined
         self._shell, *options = interpreter_line(edited(self.source.path, self.source.text, point.edits)) or ["/bin/sh"]
         self._options = grammar("shell").read(options)
-        if name_of(self._shell) not in BOURNE_SHELLS or self._options.unknown:
+        if name_of(self._shell) not in SHELLS or self._options.unknown:
             raise Declined
 
     def _syntax_error(self, point: LaunchPoint) -> tuple[str, int | None] | None:
@@ -163,6 +171,8 @@ class ShellScript(ShellLauncher):
 
     def with_text(self, text: str) -> Revision:
         assert self.source is not None
+        if self.is_stale:
+            return Revision(tuple(self.words), None)
         host = self.source.host if self._is_on_other_host else None
         return Revision(tuple(self.words), differences(self.source.path, host, self.source.text, text))
 
@@ -179,7 +189,7 @@ class ShellScript(ShellLauncher):
             export = found[1]
         else:
             return super().with_prefix(prefix, branches)
-        if not self.launches:
+        if not self.launches or self.login_shell:
             return super().with_prefix(prefix, branches)
         rows = self.text.split("\n")
         for line in sorted({self.launches[at] for at in branches}, key=lambda each: -each.line):
@@ -191,6 +201,10 @@ class ShellScript(ShellLauncher):
         return self.with_text("\n".join(rows))
 
     def probe(self, branch: int, inner: Argv) -> Argv:
+        if self.login_shell:
+            # The csh family takes no `$0`.
+            text, _, *arguments = self._replay_arguments(branch, inner, "")
+            return [self._shell, *self._options.kept(), "-c", text, *arguments]
         guard = ""
         if not self.is_stale and (self.source is None or (self._is_on_other_host and self.source.checksum)):
             guard = checksum_guard(str(self.name), self.source.checksum if self.source else "none")

@@ -3,12 +3,11 @@
 import os
 import re
 import shlex
-from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from rankdoctor.launch.launcher import Declined, Launcher, LaunchPoint, Path, Program, Step
+from rankdoctor.launch.launcher import Declined, EnvResolver, Launcher, LaunchPoint, Path, Program, Step
 from rankdoctor.launch.programless import starts_no_program
 from rankdoctor.launch.revision import Revision
 from rankdoctor.model.launcher_env import UNKNOWN, Note
@@ -16,11 +15,14 @@ from rankdoctor.model.skipped import FAILURES, Skipped
 from rankdoctor.redact.detect.arguments import is_harmless, masked_argument
 from rankdoctor.redact.detect.credentials import withheld
 from rankdoctor.shell.replay.trace import Origin, Statement, origins, statement_at
-from rankdoctor.text.words import Argv, Expanded, ShellText, name_of, replayed, written
+from rankdoctor.text.words import Argv, Expanded, ShellText, replayed, written
 
 if TYPE_CHECKING:
+    from tree_sitter import Node
+
     from rankdoctor.launch.shell.lines import Line
     from rankdoctor.shell.interpret import results
+    from rankdoctor.shell.replay.harmless import Names
     from rankdoctor.shell.replay.replay import Replay
     from rankdoctor.shell.replay.splicing import Splice, WordSpan
     from rankdoctor.shell.replay.writer import ReplayOptions
@@ -86,6 +88,8 @@ class ShellTextLauncher(Launcher):
         """For each branch, the definitions of the functions that are exported to it."""
         self.lines: list[results.Line] = []
         """Each branch's launch line, if the text was interpreted instead of replayed."""
+        self.script: Script | None = None
+        """The parsed text, if it is replayed."""
         self._is_interpreted = point.interpreter is not None
         self._replays: dict[int, Replay] = {}
         self._spans: list[list[WordSpan]] = []
@@ -143,7 +147,7 @@ class ShellTextLauncher(Launcher):
             is_last_candidate = not self.inner and at == len(lines) - 1
             if self._read_line(script, line, point, arguments or [], sourced, is_last_candidate):
                 taken.update((script.line(call), program_of(script, call)) for call in line.route[::2])
-        self.sourced = {note.subject: note for note in sourced}
+        self.script, self.sourced = script, {note.subject: note for note in sourced}
         self.optional &= set(range(len(self.inner))) if len(self.inner) > 1 else set()
         skipped = Replay(script, (), sourced, self._replay_options._replace(runs_arguments=False)).skipped
         in_functions = (each for lines in self.skipped for each in lines if each.path == self.path)
@@ -171,7 +175,7 @@ class ShellTextLauncher(Launcher):
             raise Declined  # To a job file, a script whose text is not available is a program like any other.
         what = f"`{self.path}`" if self.path else f"the shell text given to {self.label}"
         self.inner = [Program(self.words, opaque=f"{what} {why}")]
-        self.skipped, self._replays = [[]], {}
+        self.script, self.skipped, self._replays = None, [[]], {}
 
     def replay(self, branch: int, inner: Argv) -> str:
         """Return shell text that repeats the set-up for this branch, and then runs `inner`."""
@@ -179,6 +183,26 @@ class ShellTextLauncher(Launcher):
             return replayed(inner)
         is_builtin = inner[:1] == ["eval"] or any(isinstance(word, ShellText) for word in inner)
         return self._replays[branch].around(replayed(inner) if is_builtin else f"exec {replayed(inner)}")
+
+    def names_at(self, branch: int) -> "Names":
+        """Return what is known about the variables at a branch's launch line."""
+        return self._replays[branch].names
+
+    def expand_before(self, node: "Node | None", words: Argv, resolver: EnvResolver, path: Path) -> list[Argv] | None:
+        """Expand words just before a statement, or with None at the launch line. `path` ends in this launcher."""
+        from rankdoctor.shell.replay.replay import Replay
+
+        assert self.script is not None
+        branch = path[-1].branch
+        own = self._replays[branch]
+        replay = Replay(self.script, (node,), self.sourced.values(), self._replay_options) if node else own
+        if node and replay.launch_is_uncertain:
+            return None
+        self._replays[branch] = replay
+        try:
+            return resolver.expand(path, words)
+        finally:
+            self._replays[branch] = own
 
     def replayed_arguments(self, branch: int, arguments: Argv) -> Argv:
         """Return the positional parameters for a branch's replay. `ps` shows them to every user of the host."""
@@ -371,20 +395,6 @@ class ShellTextLauncher(Launcher):
                 self._own += made
             spans.append(WordSpan(*place, made, value is not None))
         return spans, [field for span in spans for field in span.fields]
-
-
-def find_skipped_writer(path: Path, word: str) -> Skipped | None:
-    """Return an earlier skipped line that writes the file which `word` names. The copy on disk is then stale."""
-    variables = re.findall(r"\$\{?(\w+)", getattr(word, "written", ""))[-1:]
-    skipped = (launcher.skipped[branch] for launcher, branch in path if isinstance(launcher, ShellTextLauncher))
-    for line in chain.from_iterable(skipped):
-        for name in (name_of(each.pattern) for each in line.outputs if each.kind == "text"):
-            parts = re.split(r"\*|\$\{\w+\??\}", name)
-            if any(parts) and re.fullmatch(".*".join(map(re.escape, parts)), name_of(word)):
-                return line
-            if any(name.strip("${?}") == variable for variable in variables):
-                return line
-    return None
 
 
 def _skipped_lines_reached(notes: list[Note], unsure: dict[str, list[Skipped]]) -> list[Skipped]:

@@ -9,7 +9,7 @@ from rankdoctor.launch.grammar import Given, Options, grammar
 from rankdoctor.launch.launcher import Allocation, LaunchPoint, Program, run_with_env
 from rankdoctor.launch.revision import Revision, edited
 from rankdoctor.launch.shell.script import BOURNE_SHELLS, Source, Submitter, interpreter_line
-from rankdoctor.launch.shell.text import find_skipped_writer
+from rankdoctor.launch.shell.written import find_skipped_writer
 from rankdoctor.launch.slurm.base import SlurmAllocator, in_directory
 from rankdoctor.launch.slurm.directives import Directive, Word, read_directives, why_rejected
 from rankdoctor.launch.slurm.foreign_directives import translate_directives

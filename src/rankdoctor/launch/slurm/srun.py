@@ -13,10 +13,14 @@ from rankdoctor.launch.launcher import (
     Launcher,
     LaunchPoint,
     Omission,
+    Program,
     run_with_env,
     start_stand_ins,
 )
+from rankdoctor.launch.revision import Revision
 from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.launch.shell.written import may_be_written
+from rankdoctor.launch.slurm import multi_prog
 from rankdoctor.launch.slurm.pyxis import ERROR_PATTERN, Pyxis
 from rankdoctor.launch.slurm.request import option_values
 from rankdoctor.launch.slurm.site_options import learn_options
@@ -24,7 +28,7 @@ from rankdoctor.launch.slurm.steps import inspect_nesting
 from rankdoctor.launch.slurm.submission import ask_admission, build_submission, prevents_probing
 from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, format_node_counts, parse_release
 from rankdoctor.model.launcher_env import UNKNOWN
-from rankdoctor.text.counts import leading_count
+from rankdoctor.text.counts import leading_count, parse_count
 from rankdoctor.text.words import Argv, frozen
 
 _STEP_ONLY = ("--mpi", "--export", "--chdir")
@@ -126,6 +130,32 @@ class Srun(Launcher):
             self.workdir = self.container.workdir
         if self._components[-1].rest:
             self.inner = [part.rest for part in self._components if part.rest]
+        self.entries: list[multi_prog.Entry] = []
+        """With `--multi-prog`, the tasks and the program of each branch."""
+        self.bad_configuration: tuple[str, str] | None = None
+        """The `--multi-prog` file and what is wrong with it, if srun would reject it."""
+        if self.inner and any(part.has("--multi-prog") for part in self._components):
+            self._read_multi_prog(point)
+
+    def _read_multi_prog(self, point: LaunchPoint) -> None:
+        """Make a branch of each program in the file that stands in the program's place."""
+        name, *arguments = self._components[-1].rest
+        found = point.inspect(self.words[0], files=[str(name)]) if len(self._components) == 1 else None
+        self.inner = [Program([], opaque=f"`{name}`, which lists the programs, was not read")]
+        if found is None or UNKNOWN in name or (may_be_written(point.path, name) and not point.is_written(name)):
+            return
+        if name not in found.texts:
+            self.bad_configuration = None if point.interpreter else (str(name), multi_prog.UNREADABLE)
+            return
+        is_default = not self._options.has("--nodes", "--ntasks-per-node") and not self.modelled
+        tasks = parse_count(self._options.value("--ntasks") or (self._env.get("SLURM_NTASKS") if is_default else None))
+        try:
+            entries = multi_prog.read_entries(found.texts[name], tasks)
+        except multi_prog.BadConfiguration as error:
+            self.bad_configuration = (str(name), str(error))
+            return
+        if 0 < len(entries) <= multi_prog.MOST_PROGRAMS:
+            self.entries, self.inner = entries, [[*each.command, *arguments] for each in entries]
 
     def _ask_slurm(self, point: LaunchPoint) -> None:
         """Find out whether Slurm can grant the job that this `srun` would queue."""
@@ -158,7 +188,9 @@ class Srun(Launcher):
         """Return the options of the first component."""
         return self._options
 
-    def rebuild(self, inner: list[Argv]) -> Argv:
+    def rebuild(self, inner: list[Argv]) -> Argv | Revision:
+        if self.entries:
+            return Revision(tuple(self.words), None)  # The programs are in a file, which no fix edits.
         commands = iter(inner)
         return self._joined([[*part.own, *(next(commands) if part.rest else ())] for part in self._components])
 
@@ -184,7 +216,10 @@ class Srun(Launcher):
         own = [*self._overlap, "--kill-on-bad-exit=0", "--wait=0", "--input=none"]
         if job:
             own.append(f"--jobid={job}")
-        commands = iter(inner if at == branch else ["/bin/true"] for at in range(len(self.inner)))
+        programs = [inner if at == branch else ["/bin/true"] for at in range(len(self.inner))]
+        if self.entries:
+            programs = [multi_prog.only_for(self.entries[branch], self.entries, inner)]
+        commands = iter(programs)
         parts = [
             [*part.kept("--exclusive"), *own, *(pyxis.flags() if pyxis else ()), *(next(commands) if part.rest else ())]
             for part, pyxis in zip(self._components, self._containers, strict=True)

@@ -25,6 +25,7 @@ from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
+from rankdoctor.launch.slurm import multi_prog
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.launch.wrappers.sudo import Sudo
 from rankdoctor.model.report import Category, Evidence, Finding, Fix, Passed, Severity, Unchecked
@@ -51,6 +52,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 [Evidence(f"according to rankdoctor's model of it, {launcher.refusal}")],
                 launch=group.launch,
             )
+        for srun, _ in group.each(Srun):
+            yield from _bad_configuration(context, group, srun)
         breakdown = probe_result.breakdown
         if context.deep and breakdown is None:
             yield from _large_launch(group, tuple(dict.fromkeys(view.host for view in probe_result.views)))
@@ -63,6 +66,23 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         needs_directory = any(launcher.needs_directory(branch) for launcher, branch in group.path)
         if not notes and not (needs_directory and any(view.facts.workdir_missing for view in probe_result.views)):
             yield from _judge(context, group, breakdown)
+
+
+def _bad_configuration(context: JobContext, group: Group, srun: Srun) -> Iterator[Finding]:
+    if srun.bad_configuration is None or srun.launcher_env is None:
+        return
+    name, why = srun.bad_configuration
+    was_read = why != multi_prog.UNREADABLE
+    if was_read or not context.why_may_exist(group, "file", name):
+        finding = build_finding(
+            "job-file",
+            "error",
+            f"the `--multi-prog` file `{name}` {why}",
+            ["srun then starts no task"],
+            [Fix("give it one line of task numbers and a program for every task" if was_read else "correct its path")],
+            subject=name,
+        )
+        yield context.place_finding(finding, group, srun.launcher_env.host, by_model=was_read)
 
 
 def _why_may_exist(context: JobContext, group: Group, launchers: list[Launcher]) -> str | None:

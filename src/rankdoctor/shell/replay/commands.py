@@ -55,6 +55,8 @@ class Commands(Writer):
                 self._skip_inert(node)
             statement_number = ' "$__rd_here"' if self._options.traced else ""
             return f"exec {NOTE_COMMAND} unreached{statement_number}"
+        if name == "set" and not self._options.posix and re.fullmatch(r"\w+ ?= ?\S+", arguments):
+            return f"set {arguments}"  # This is an assignment in the csh family.
         if name == "set" and (options := harmless.shell_options(arguments)) is not None:
             return f"set {options}" if options else "true"
         if name in READERS and (read := re.findall(r"(?<![^ ])[a-zA-Z_]\w*(?![^ ])", arguments)):
@@ -104,12 +106,23 @@ class Commands(Writer):
         if self._options.traced or self._options.expands:
             self._expansion = expanded
         if not self._options.traced:
-            launch = " ".join([*settings, "\0"])
-            return f"{{ {expanded}; {launch}; }}" if self._options.expands else launch
+            steps = [expanded] if self._options.expands else []
+            steps += [*self._test_input(node), " ".join([*settings, "\0"])]
+            return f"{{ {'; '.join(steps)}; }}" if steps[1:] else steps[0]
         statement = self._script.statement(node)
         marked = self._with_trace(statement, "; ".join([expanded, *settings]), assigned_by(self._script, node))
         # Make it one command, so that a test before `&&` governs all of it.
         return f'{{ {marked}; __rd_at - && :; __rd_note traced "$__rd_log"; \0; }}'
+
+    def _test_input(self, launch: Node) -> list[str]:
+        """Return the command that reports a missing file after the launch line's `<`, if the line has one."""
+        redirect = inputs.input_of(launch)
+        if redirect is None or redirect.children[0].type != "<" or not self._options.posix:
+            return []
+        file = self._words(redirect.children_by_field_name("destination")[:1])
+        if not file or UNKNOWN in file:
+            return []
+        return [f"[ -r {file} ] || {self._with_position(launch, self._note)} input {file}"]
 
     def _enter(self, words: list[Node], settings: list[str]) -> str:
         """Replay a function call that leads to the launch, by calling a copy of the function that contains it."""

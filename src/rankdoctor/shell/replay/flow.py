@@ -39,6 +39,8 @@ class Flow(Commands):
         return "; ".join(parts) or ":"
 
     def _statement(self, node: Node) -> str:
+        if node == self._target and node.type != "command" and not self._depth:
+            return "\0"  # The replay only leads up to this statement.
         text = self._untraced(node)
         if node.type not in _TRACED or text == ":" or "\0" in text:
             return text

@@ -24,7 +24,10 @@ _PLAIN = re.compile(r"""[^\s"';&|<>(){}\[\]]+""")
 _DEFAULT = re.compile(r"""\$\{(\w+)(:?[-=])["']?\w[^$`{}]*\}""")
 _MANAGER = re.compile(r"[\w${}~./+-]*bin/(conda|mamba|micromamba)|\$\{?(?:(CONDA)|MAMBA)_EXE\}?")
 _PRINTS = re.compile(r"|import [\w., ]+|print\((?!.*(open|save|write|load|pretrained|system)).*\)")
-_NOT_SIMPLE = re.compile(r"(?!redirected_).*_statement|function_definition|heredoc_redirect|.*_command|&|ERROR")
+_NOT_SIMPLE = re.compile(
+    r"(?!redirected_|for_|if_|compound_).*_statement|function_definition|heredoc_redirect|(?!test_).*_command|&|ERROR"
+    r"|select"
+)
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True):
@@ -132,7 +135,9 @@ def defused(script: Script, node: Node, names: Names, quoted: bool = False) -> s
     if node.type in _SUBSTITUTIONS and not (_only_reads(script, node) and node.type == "command_substitution"):
         return UNKNOWN
     # A value that is derived from an unknown one, or from its length, would no longer look unknown.
-    is_derived = node.type in _SUBSTITUTIONS or (node.type == "expansion" and script.text(node).startswith("${#"))
+    is_derived = node.type in _SUBSTITUTIONS or (
+        node.type in ("expansion", "simple_expansion") and script.text(node).startswith(("${#", "$(("))
+    )
     if is_derived and names.reads_unknown(script, node):
         return UNKNOWN
     # A csh-family login shell gets backquotes, and could not parse the text that replaces `xargs`.

@@ -14,6 +14,7 @@ _NOTE = (
     f'source) {_FIND}PATH=/usr/bin:/bin:$PATH; [ -r "$f" ] || {{ tell no-file "$2"; exit 1; }}; '
     'case $f in /*) ;; *) f=$PWD/${f#./};; esac; e=; [ -e "${f%/*}/../pyvenv.cfg" -o -e "${f%/*}/../conda-meta" ] '
     f'&& e=1; {{ printf "%s\\0" "$f" "$(cksum <"$f")" "$e" "$SHELL"; head -c {MAX_SOURCED + 1} "$f"; }} | say source;; '
+    'input) tell no-input "$2";; '
     'failed) tell failed "$2"; exit 1;; '
     '*) printf "%s\\0" "$2" "" "" "$SHELL" "" | say "$1"; exit 0;; esac'
 )

@@ -1,5 +1,6 @@
 """The state of a replay while it is written, and how it writes words, tests and skipped lines."""
 
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -16,6 +17,9 @@ from rankdoctor.shell.syntax import Script, in_loop, within, words_of
 from rankdoctor.text.words import may_be_password
 
 _OWN_PATH = {"BASH_SOURCE": "__rd_main"}
+_READS_OWN_PATH = re.compile(r"\$\{?(0|__rd_main)\b")
+_RESOLVES = re.compile(r"\b(readlink -[ef]|realpath( -e)?) ")
+_CD_AND_PWD = re.compile(r"\bcd +(-[-LP] +)*(?P<directory>.+?)( *[\d&]?> ?(/dev/null|&\d))* *(&&|;) *pwd( -[LP])?")
 
 
 class ReplayOptions(NamedTuple):
@@ -99,12 +103,20 @@ class Writer:
             self.assigned.append(name)
             if harmless.sets_credential(name, self._script.text(node)):
                 return self._set_unknown([name])
-            text = harmless.without_credentials(harmless.defused(self._script, node, self._names))
+            text = harmless.without_credentials(self._defused(node))
             self._track_unknown(name, node, text)
             if may_be_password(name, text.partition("=")[2]):
                 self._passwords[text] = name
             return text
-        return harmless.defused(self._script, node, self._names)
+        return self._defused(node)
+
+    def _defused(self, node: Node) -> str:
+        text = harmless.defused(self._script, node, self._names)
+        if self._options.lenient and _READS_OWN_PATH.search(text):
+            # A modelled job's copy of the script is in a directory that does not exist.
+            text = _RESOLVES.sub("realpath -m ", text)
+            text = _CD_AND_PWD.sub(r"realpath -ms -- \g<directory>", text)
+        return text
 
     def _track_unknown(self, name: str, node: Node, text: str) -> None:
         """Mark the variable as unknown if the value that `node` gives it, replayed as `text`, is unknown."""

@@ -1,0 +1,98 @@
+"""Files that a script makes for its launch, its standard input, and launchers that are Python entry points."""
+
+import pytest
+
+from rankdoctor.launch.slurm.multi_prog import BadConfiguration, read_entries
+from rankdoctor.snapshot import file
+from rankdoctor.snapshot.replaying import Replayer
+from tests.support.local import rules_of
+
+WRAPPER = 'cat >run.sh <<END\n#!/bin/sh\nexport MODE=$MODE\ndocker login -u me -pQx7vT2mZ91\nexec "\\$@"\nEND\n'
+
+
+def check(here, lines, *options):
+    here.write("job.sh", f"#!/bin/bash\n{lines}\n")
+    here.write("train.py", "import os\nos.environ['MODE']\nimport absent\n")
+    return here.check("bash", "job.sh", options=options)
+
+
+def test_a_wrapper_is_followed_without_being_written_and_a_snapshot_replays_it(here):
+    report = check(here, f"MODE=fast\n{WRAPPER}chmod +x run.sh\n./run.sh python train.py", "--save", "saved.json")
+    _, judgement = Replayer(file.load(str(here.path / "saved.json"))[0]).judge(())
+
+    assert (
+        [(each.rule, each.severity) for each in judgement.findings]
+        == rules_of(report)
+        == [("missing-package", "error")]
+    )
+    assert not (here.path / "run.sh").exists()
+    assert b"Qx7vT2mZ91" not in (here.path / "saved.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        f"{WRAPPER}./run.sh python train.py",
+        f"{WRAPPER}sed -i s/a/b/ run.sh\nchmod +x run.sh\n./run.sh python train.py",
+        f"if curl -s localhost; then\n{WRAPPER}fi\nchmod +x run.sh\n./run.sh python train.py",
+        "./generate > run.sh\nbash run.sh python train.py",
+    ],
+)
+def test_a_file_whose_text_is_not_known_leaves_the_check_incomplete(here, lines):
+    assert check(here, lines)["verdict"] == "incomplete"
+
+
+def test_a_copy_stands_for_its_original_unless_its_place_matters(here):
+    here.library("lib/libstep.so", "int step(void) { return 0; }")
+    main = "int step(void); int main(void) { return step(); }"
+    here.compile("lost", main, "-Llib", "-lstep")
+    here.compile("relative", main, "-Llib", "-lstep", "-Wl,-rpath,$ORIGIN/lib")
+
+    assert rules_of(check(here, "cp lost bin/\n./bin/lost")) == [("unreachable-library", "error")]
+    assert check(here, "cp relative bin/\n./bin/relative")["verdict"] == "incomplete"
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("python -c pass < absent.in", [("missing-input", "error")]),
+        ("cd bin\npython -c pass < train.py > log", [("missing-input", "error")]),
+        ("python -c pass < train.py", []),
+        ("echo 1 > made.in\npython -c pass < made.in", []),
+        ("python -c pass < $(mktemp)", []),
+    ],
+)
+def test_standard_input(here, lines, expected):
+    assert rules_of(check(here, lines)) == expected
+
+
+def test_tune_run_is_followed_to_its_recipe_and_ray_start_is_incomplete(here):
+    site = next(here.python.parent.parent.glob("lib/*/site-packages"))
+    for package in ("torch", "torchtune"):
+        here.write(site / package / "__init__.py", "")
+    here.write(site / "recipes/full_finetune.py", "import torch\nfrom omegaconf import DictConfig\n")
+    here.write("own/recipe.py", "import os\nos.environ['LOCAL_RANK']\n")
+    for name in ("tune", "ray"):
+        here.write(f"bin/{name}", f"#!{here.python}\n", 0o755)
+
+    def tune(*words):
+        return here.check("tune", "run", *words, "--config", "a.yaml")
+
+    assert rules_of(tune("--nproc_per_node", "2", "own/recipe.py")) == []
+    assert tune("own/recipe.py")["findings"][0]["subject"] == "LOCAL_RANK"
+    assert tune("--nproc_per_node", "2", "absent.py")["verdict"] == "fail"
+    assert tune("--nproc_per_node", "2", "full_finetune")["findings"][0]["subject"] == "omegaconf"
+    assert tune("full_finetun")["verdict"] == "incomplete"
+    assert here.check("ray", "start", "--head")["verdict"] == "incomplete"
+
+
+def test_a_multi_prog_file_gives_one_entry_to_each_program():
+    entries = read_entries("# a farm\n0 ./a 'x y'\n1,3-4 ./a z\n* ./b %t\n", 6)
+
+    assert [([*map(list, each.ranges)], each.command) for each in entries] == [
+        ([[0], [1], [3, 4]], ["./a", "x y"]),
+        ([], ["./b", "0"]),
+    ]
+    for text in ("0-2 ./a", "0 ./a", "./a"):
+        with pytest.raises(BadConfiguration):
+            read_entries(text, 2)
