@@ -40,6 +40,36 @@ SCRIPTS = [
     ("module load mpi\nsrun ./wave\n", ("module", "#!/bin/sh\nmodule"), "rejected-script", "warning"),
     (batch("-n 2", "srun sh -c './wave --input' in.dat"), ("' in.dat", " in.dat'"), "split-shell-text", "warning"),
     (batch("-n 2", 'RUN="python a.py"\nsrun bash -c $RUN'), ("c $RUN", 'c "$RUN"'), "split-shell-text", "error"),
+    (batch("-n 2", "2D_MESH=a.msh\nsrun ./wave"), ("2D_MESH", "MESH_2D"), "stray-command", "warning"),
+    (batch("-n 2", "FLAGS=-O2 -g\nsrun ./wave $FLAGS"), ("-O2 -g", '"-O2 -g"'), "stray-command", "warning"),
+    (batch("-n 2", "export THREADS=2 srun ./wave"), (" srun", "\nsrun"), "stray-command", "warning"),
+    (batch("-n 2", "SBATCH --time=5\nsrun ./wave"), ("\nSBATCH", "\n#SBATCH"), "stray-command", "warning"),
+    (batch("-n 2", '"""Runs the wave model."""\nsrun ./wave'), ('"""', "#"), "stray-command", "warning"),
+    (batch("-n 2", 'if [ "$1" = big]; then srun ./wave; fi'), ("big]", "big ]"), "stray-command", "warning"),
+    (batch("-n 2", "exprot A=1\nsrun ./wave"), ("exprot", "export"), "stray-command", "warning"),
+    (batch("-n 1", "python a.py \\\n  --lr 1 \\\necho done"), ("1 \\", "1"), "stray-command", "warning"),
+    (batch("-n 2", "RUN=/runs\nOUT={RUN}/out\nsrun ./wave $OUT"), ("={", "=${"), "missing-dollar", "warning"),
+    (batch("-n 2", "RUN_DIR=/runs\nls $RUN_DIR\nsrun ./wave RUN_DIR/in"), (" RUN_DIR/", " $RUN_DIR/"), "missing-dollar", "warning"),
+    (batch("-n 2", "STEPS=9\nsrun ./wave --steps STEPS"), (" STEPS", " $STEPS"), "missing-dollar", "warning"),
+    (batch("-n 2", "srun ./wave\nstatus=$?\nif [[ status != 0 ]]; then exit 1; fi"), (" status !", " $status !"), "missing-dollar", "warning"),
+    (batch("-n 2", "srun ./wave ${${SLURM_JOB_ID}}"), ("${${SLURM_JOB_ID}}", "${SLURM_JOB_ID}"), "shell-slip", "warning"),
+    (batch("-n 2", "srun ./wave --dir=${run.dir}"), ("${run.dir}", "'${run.dir}'"), "shell-slip", "warning"),
+    (batch("-n 2", "srun ./wave $(($1 * 0.5))"), ("* 0.5", "/ 2"), "shell-slip", "warning"),
+    (batch("-n 2", "N=2\nmpirun --map-by ppr:${N:socket} ./wave"), (":socket}", "}:socket"), "shell-slip", "warning"),
+    (batch("-n 2", 'MORE="--fast"\nMORE+="--quiet"\nsrun ./wave $MORE'), ('+="', '+=" '), "shell-slip", "warning"),
+    (batch("-n 2", "NAME=run-$(date +%s))\nsrun ./wave $NAME"), ("))", ")"), "invalid-syntax", "error"),
+    (batch("-n 2", "srun ./wave | | sort"), ("| |", "|"), "invalid-syntax", "error"),
+    (batch("-n 2", "srun ./wave\n  | tee log"), ("\n  |", " |"), "invalid-syntax", "error"),
+    (batch("-n 2", "echo Started (at last)\nsrun ./wave"), ("(at last)", "at last"), "invalid-syntax", "error"),
+    (batch("-n 2", 'srun ./wave \\\n  --fast\n  "$@"'), ("--fast", "--fast \\"), "broken-continuation", "error"),
+    ("#!bin/bash\n#SBATCH -n 2\nsrun ./wave\n", ("!bin", "!/bin"), "rejected-script", "error"),
+    (batch("-n 2", "for size in 1 2; do srun ./wave $SIZE; done"), ("size", "SIZE"), "unset-variable", "warning"),
+    (batch("-n 2", "MESH_FILE=a\nls $MESH_FILE\nsrun ./wave $MESH"), ("wave $MESH", "wave $MESH_FILE"), "unset-variable", "warning"),
+    (batch("-n 2", "export OMP_NUM_THREAD=2\nsrun ./wave"), ("THREAD", "THREADS"), "misspelt-variable", "warning"),
+    # The script that is launched.
+    (batch("-n 2", "srun python -m model.fit.py"), (".py", ""), "missing-script", "warning"),
+    (batch("-n 2", "srun python with_options.py --steps 3 --batch_size 8"), ("batch_", "batch-"), "rejected-argument", "warning"),
+    (batch("-n 2", "srun python with_options.py --batch 8"), ("--batch 8", "--step=3"), "rejected-argument", "warning"),
 ]  # fmt: skip
 
 JOB_SET = """\
@@ -97,6 +127,10 @@ def lint(directory):
         """,
     )
 
+    parser = "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument({})\nparser.add_argument({})\nparser.parse_args()\n"
+    directory.write("with_options.py", parser.format('"--batch-size"', '"--steps", required=True'))
+    directory.write("with_rest.py", parser.format('"program"', '"rest", nargs=argparse.REMAINDER'))
+
     def run(text):
         name = directory.write("job.yaml" if text.startswith("apiVersion") else "job.sbatch", text.encode())
         return [each[:2] for each in found(directory.lint(name))]
@@ -137,6 +171,14 @@ def test_what_is_seldom_worth_acting_on_is_a_note(lint, text, rule):
 @pytest.mark.parametrize(
     "text",
     [
+        batch("-n 2", "srun python with_rest.py fit --lr 3"),
+        batch("-n 2", 'srun python with_options.py "$@"'),
+        batch("-n 2", "RUN=a\nsrun ./wave '{RUN}' ${RUN} -x RUN"),
+        batch(
+            "-n 2",
+            'name=A\nexport $name=1\nf() ( srun ./wave )\ncase $1 in a|b) f;; (c) ;; esac\nx=(1 2)\nls @(a|b) "$x"',
+        ),
+        batch("-n 2", "export KMP_NUM_THREADS=1 OMP_NUM_THREADS=1 MASTER_PORTS=1 MASTER_PORT=2000\nsrun ./wave"),
         batch("-q { queue }", "srun ./wave"),
         batch(NODES, f"srun --jobid $1 torchrun --nnodes 8 {MEET} a.py"),
         batch("-N 2", "source settings.sh\nsrun -n $WORKERS ./wave"),

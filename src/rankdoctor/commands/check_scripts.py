@@ -34,6 +34,8 @@ _GRANTED = {
     "--export": "SLURM_EXPORT_ENV",
 }
 """The variables from which a running job's request can be read, whatever the `sbatch` command line was."""
+_WRAPPED = "--wrap"
+"""This stands for the path of the text that `sbatch --wrap` is given."""
 _SETS_UP = re.compile(r"^[^#\n]*(\b(source|module|ml|activate|spack|eval)\b|(?<!\S)\.\s)", re.M)
 
 
@@ -85,8 +87,10 @@ def add_script_findings(context: JobContext, judgement: Judgement, ignored: Coll
                 continue  # The installed program has it.
             line = None if finding.launch is None else linted.launch_lines.get(finding.launch)
             finding = _unless_optional(replace(finding, launch=launches.get(line or 0)), script.path)
+            if script.file.path == _WRAPPED:
+                finding = replace(finding, fixes=tuple(_as_command(fix, job, script, source) for fix in finding.fixes))
             # A warning's edit is not worth a launch, and would keep the command's own fixes from being combined.
-            if is_real and finding.severity == "error":
+            elif is_real and finding.severity == "error":
                 finding = replace(finding, fixes=tuple(_to_try(fix, job, script, source) for fix in finding.fixes))
             found.setdefault((finding.rule, finding.title, finding.location), finding)
 
@@ -110,6 +114,11 @@ def _scripts(job: Job) -> list[_Script]:
             continue
         if isinstance(node, Sbatch | ShellScript) and node.source:
             scripts.append(_Script(path, node, node.source))
+        # Inside a script, the text of `--wrap` is linted with that script.
+        elif isinstance(node, Sbatch) and not any(isinstance(each, ShellScript) for each, _ in path):
+            text = str(node.overrides.get("--wrap") or "")
+            if text:
+                scripts.append(_Script(path, node, launched.Source(_WRAPPED, node.launcher_env.host, text)))
     return scripts
 
 
@@ -160,8 +169,11 @@ def _launches_by_line(job: Job, script: _Script) -> dict[int, int]:
     """Return the number of the check's launch for each line of the script that starts one."""
     launches: dict[int, int] = {}
     for group in job.groups:
-        for shell, branch in group.each(ShellScript):
-            if script.launcher in (shell, shell.submitter) and branch < len(shell.launches):
+        for shell, branch in group.each(launched.ShellLauncher):
+            is_own = shell is script.launcher or (
+                isinstance(script.launcher, Sbatch) and shell in script.launcher.children
+            )
+            if is_own and branch < len(shell.launches):
                 launches.setdefault(shell.launches[branch].line, group.launch)
     return launches
 
@@ -173,6 +185,14 @@ def _unless_optional(finding: Finding, path: Path) -> Finding:
         return finding
     remark = Evidence("the shell may not reach this script, or continues if it fails")
     return replace(finding, severity="warning", evidence=(*finding.evidence, remark))
+
+
+def _as_command(fix: Fix, job: Job, script: _Script, source: Source) -> Fix:
+    """Turn a fix's edits to the text of `--wrap` into the corrected command."""
+    changed = applied(source, fix.edits) if fix.edits else None
+    if changed is None or not isinstance(script.launcher, Sbatch):
+        return replace(fix, edits=())
+    return job.amended({script.launcher: script.launcher.with_option("--wrap", changed.text)}).as_fix(fix.title)
 
 
 def _to_try(fix: Fix, job: Job, script: _Script, source: Source) -> Fix:

@@ -70,6 +70,10 @@ class Parser(Struct, frozen=True):
     local_rank: Place | None = None
     """The parser declares `--local-rank` or `--local_rank` here."""
     local_rank_required: bool = False
+    takes_any_option: bool = True
+    """An argument may take options that the parser does not declare, as with `argparse.REMAINDER`."""
+    required: tuple[tuple[str, ...], ...] = ()
+    """These are the names of each option that must be given."""
 
 
 Conditions = tuple[tuple[str, str, str], ...]

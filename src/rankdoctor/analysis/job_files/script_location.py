@@ -31,7 +31,7 @@ _RUNS_FILES = re.compile(r"python[\d.]*|(ba|da|z)?sh")
 def missing_scripts(context: JobContext) -> Iterator[Finding | Unchecked]:
     model = model_of(context)
     for group in context.job.groups:
-        if finding := _not_a_script(group):
+        if finding := _not_a_script(group) or _not_a_module(group):
             yield attach_to_line(context, group, finding, group.program.words[0])
         word, modelled_env = _script_of(group), model.modelled_env(group.path)
         name = posixpath.basename(word)
@@ -78,6 +78,22 @@ def _not_a_script(group: Group) -> Finding | None:
     return build_finding(
         "job-file", "error", title, ["it starts Python itself"], [fix], subject=name_of(words[0]), at=words[0]
     )
+
+
+def _not_a_module(group: Group) -> Finding | None:
+    """Return a finding if `python -m` is given a file's name."""
+    words = group.program.words
+    if not group.program.runner:
+        words = words[1:] if words and is_python(words[0]) else []
+    words = [each for each in words if each != "-u"]
+    name = Traced(words[1] if words[1:] and words[0] == "-m" else "")
+    if not is_known(name) or not (name.endswith(".py") or "/" in name):
+        return None
+    module = str(name).removesuffix(".py").removeprefix("./").replace("/", ".")
+    fix = Fix(f"write `{module}`, or leave `-m` out", edits=replaced(name, module))
+    # Python imports a file's module before it complains, so the file's top-level code does run.
+    title = f"`-m` takes a module's name, and is given the file `{name}`"
+    return build_finding("job-file", "warning", title, fixes=[fix], subject=str(name), at=name)
 
 
 def _script_of(group: Group) -> Traced:
@@ -152,14 +168,18 @@ def _beside_job_file(context: JobContext, modelled_env: ModelledEnv, word: Trace
     elif modelled_env.contents or _changes_directory(context):
         return None  # A relative path may then refer to any directory.
     directory, name = posixpath.split(path)
-    names = listing(source, directory) or [] if is_known(path) and not path.startswith("/") else []
-    if name in names or not (near := _nearest(name, set(names) - {posixpath.basename(source.path)})):
+    if not is_known(path) or path.startswith("/"):
         return None
     # A job file in a directory of its own is often started from further up.
-    is_above = any(name in (listing(source, posixpath.join("../" * up, directory)) or ()) for up in (1, 2, 3))
-    if is_above:
+    listings = [listing(source, posixpath.join("../" * up, directory)) or [] for up in range(5)]
+    if any(name in each for each in listings):
         return None
-    return _finding("warning", f"the script `{name}` is not beside the job file, and `{near}` is", word, near, [])
+    # Further up, only a directory that the path names is evidence.
+    names = next(filter(None, listings), []) if directory.strip("./") else listings[0]
+    if not (near := _nearest(name, set(names) - {posixpath.basename(source.path)})):
+        return None
+    where = f"in `{directory}`" if directory.strip("./") else "beside the job file"
+    return _finding("warning", f"the script `{name}` is not {where}, and `{near}` is", word, near, [])
 
 
 def _changes_directory(context: JobContext) -> bool:

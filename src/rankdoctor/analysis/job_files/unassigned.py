@@ -13,11 +13,20 @@ _FROM_PLATFORM = re.compile(
     r"LMOD|CONDA|BASH|XDG|LC|VC|LWS|EBROOT\w*|SKYPILOT)(_\w+)?|\w*(RANK|WORLD_SIZE|HOME|ROOT)|MASTER_(ADDR|PORT)|"
     r"(\w*(LIBRARY|INCLUDE|PREFIX|CONFIG)_|PYTHON|MAN|MODULE|CLASS|C)?PATH|LD_PRELOAD|(?i:(https?|no)_proxy)|"
     r"NSLOTS|NHOSTS|NCPUS|JOB_(ID|NAME|COMPLETION_INDEX)|USER(NAME)?|LOGNAME|HOST(NAME)?|(OLD)?PWD|TE?MP(DIR)?|SHELL|"
+    r"IFS|PS4|OMP_\w+|"
     r"S?RANDOM|SECONDS|LINENO|E?UID|PPID|OPT(ARG|IND)|REPLY|PIPESTATUS|FUNCNAME|LANG|TERM|DISPLAY|(OS|HOST|MACH)TYPE|"
     r"\w*(SCRATCH|WORK|PROJECT|STORE)"
 )
 """The variables that a shell, a scheduler, a launcher or a site commonly provides."""
+_FROM_SITE = re.compile(
+    r"(?:^|_)(DIR|PATH|BIN|LIBS?|INC\w*|PREFIX|TOKEN|KEY|SECRET|VERSION|ACCOUNT|ENV|CC|CXX|FC)$|FLAGS|^MPI"
+)
 _STANDARD_SETUP = re.compile(r"activate|conda|bashrc|/etc/profile|/init/|(set|mpi)vars\.sh|setup-env\.sh")
+_ASSIGNS = (
+    r"(?<![\w$-]){0}(\[.*\])?\s*[-+*/]?=|\(\(.*\b{0}(\+\+|--)|"
+    r"\b(read|for|select|getopts|mapfile|readarray|printf|export|local|declare|typeset|let)\s[^;\n]*(?<![\w${{]){0}\b"
+)
+"""This matches whatever may assign a name, including text that the interpreter does not follow."""
 _COMMENT = re.compile(r"(?m)(^[ \t]*#(?!SBATCH)|[ \t]#[ \t]).*")
 
 
@@ -33,7 +42,9 @@ class Names:
 
     @cached_property
     def _assigned(self) -> dict[str, str]:
-        return {str(each.name): each.value for reading in self._readings for each in reading.settings}
+        looped = dict.fromkeys(re.findall(r"\bfor +(\w+) +in\b", self._code), "")
+        arrays = dict.fromkeys(re.findall(r"\b(\w+)=\(", self._code), "")
+        return looped | arrays | {str(each.name): each.value for reading in self._readings for each in reading.settings}
 
     @cached_property
     def _unused(self) -> dict[str, str]:
@@ -58,12 +69,21 @@ class Names:
 
     def is_expected_from_outside(self, name: str) -> bool:
         """Return whether a platform provides the name, or the script tests it or gives it a default."""
-        guarded = rf"\{{{name}:?[-=?+]|(\[|\btest)\s[^\]\n]*\$\{{?{name}\b"
+        compared = r"""(?![}"]* +-(eq|ne|[lg][te])\b)"""
+        guarded = rf"\{{{name}:?[-=?+]|(\[|\btest|\bcase)\s[^\]\n]*\$\{{?{name}\b{compared}"
         return bool((_FROM_PLATFORM.fullmatch(name) and name not in self._assigned) or re.search(guarded, self._code))
 
     def is_never_assigned(self, name: str) -> bool:
         """Return whether the name occurs only in expansions, so that not even `read` or `for` sets it."""
-        return not re.search(rf"(?<![\w${{-]){name}\b", self._code)
+        return name not in self._assigned and not re.search(_ASSIGNS.format(name), self._code)
+
+    def is_assigned_above(self, name: str, span: Span) -> bool:
+        return name in self._assigned and bool(re.search(rf"\b{name}=|\bfor +{name} ", self._text[: span.start]))
+
+    def is_only_named(self, name: str) -> bool:
+        """Return whether the script assigns the name, and neither expands it nor passes it on to a program."""
+        is_distinct = name in self._unused and (name.isupper() or "_" in name) and self._unused[name] != name
+        return is_distinct and not re.search(rf"(\bexport|\bset -a|env\w*|\s-[xeu])\b.*\b{name}\b", self._code)
 
     def is_documented(self, name: str) -> bool:
         """Return whether a comment mentions the name, other than as an assignment that is commented out."""
@@ -76,9 +96,23 @@ class Names:
         names = {name for _, name in self.expansions()}
         return {name for name in names if not _FROM_PLATFORM.fullmatch(name) and self.is_never_assigned(name)}
 
+    def related(self, name: str, span: Span) -> str | None:
+        """Return an assigned name that this one may have been renamed to or from, or None if a site may provide it.
+
+        That is a name which has this one as a part, or else the only name that is assigned and never used.
+        """
+        is_directory = self._text.startswith(("/", '"/'), span.end) and not self._text.endswith("/", 0, span.start)
+        family = name.partition("_")[0]
+        if any(other != name and other.partition("_")[0] == family for other in self.inputs()):
+            return None
+        if _FROM_SITE.search(name) or (is_directory and not (name.islower() and "_" in name)):
+            return None
+        wider = (each for each in sorted(self._assigned) if f"_{name}_" in f"_{each}_" or name.startswith(f"{each}_"))
+        return next(wider, None) or self.unused_like(".*")
+
     def similar(self, name: str) -> str | None:
         """Return the assigned name that this one probably misspells. One that is never used need be less alike."""
-        for candidates, cutoff in ((self._unused, 0.8), (self._assigned, 0.9)):
+        for candidates, cutoff in ((self._unused, 0.9 if self.sources_settings else 0.8), (self._assigned, 0.92)):
             by_spelling = {each.upper(): each for each in sorted(candidates) if len(each) > 2}
             if close := get_close_matches(name.upper(), by_spelling, 1, cutoff):
                 return by_spelling[close[0]]
@@ -89,9 +123,15 @@ class Names:
         fitting = [
             name
             for name, value in self._unused.items()
-            if re.fullmatch(pattern, value, re.S) and not re.search(rf"\bexport\b.*\b{name}\b", self._code)
+            if re.fullmatch(pattern, value, re.S) and self._is_private(name)
         ]
         return fitting[0] if len(fitting) == 1 else None
+
+    def _is_private(self, name: str) -> bool:
+        """Return whether the name is assigned on a line of its own, and neither the shell nor a program reads it."""
+        is_alone = re.search(rf"""(?m)^\s*{name}=("[^"]*"|'[^']*'|\S*)[ \t]*$(?<!\\)""", self._code)
+        is_read = _FROM_PLATFORM.fullmatch(name) or re.search(rf"\b(export\b.*\b{name}\b|set -a)", self._code)
+        return bool(is_alone) and not is_read
 
     def later_assignment(self, name: str, span: Span) -> Span | None:
         """Return the name's first assignment, if it is below this expansion and does not build on the old value."""
@@ -99,4 +139,4 @@ class Names:
         if not found or found.start() < span.end or re.search(rf"\b{name}\b", found[1]):
             return None
         above = _COMMENT.sub("", self._text[: found.start()])
-        return None if re.search(rf"(?<![\w${{-]){name}\b", above) else Span(span.source, *found.span())
+        return None if re.search(_ASSIGNS.format(name), above) else Span(span.source, *found.span())

@@ -43,7 +43,7 @@ def lint_script(
         project = Project(rule_ids())
         # Options of `sbatch` make a batch script of a shell script that has no directives.
         is_job_file = script.claims(source) or (invocation.options and script.is_shell(source))
-        if project.excludes(origin or source.path) or not is_job_file:
+        if project.excludes(origin or source.path) or not (is_job_file or "--wrap" in invocation.options):
             return nothing
         return _lint(source, invocation, {*ignored, *project.ignored(origin or source.path)})
     except UsageError as error:

@@ -15,6 +15,7 @@ class Parser:
         self.place = place
         self.abbreviates = call.named.get("allow_abbrev", True) is not False
         self.declared: List[Call] = []
+        self.required: List[Call] = []
         self.defaults: Names = {}
         self.local_rank: Optional[Json] = None
         self.local_rank_required = False
@@ -34,6 +35,8 @@ class Parser:
             self.is_open = True
             return
         self.declared.append(call if certain else call._replace(named=dict(call.named, default=UNKNOWN)))
+        if certain and call.named.get("required") is True and call.args[0].startswith("-"):
+            self.required.append(call)
         if any(re.match("--local[-_]rank$", flag) for flag in call.args):
             self.local_rank, self.local_rank_required = place, certain and call.named.get("required") is True
 
@@ -41,7 +44,12 @@ class Parser:
         """Describe the parser as a `model.python.Parser`."""
         options = [flag for call in self.declared for flag in call.args if flag.startswith("-")]
         names = ("place", "abbreviates", "local_rank", "local_rank_required")
-        return dict({name: getattr(self, name) for name in names}, options=options, strict=strict)
+        described = dict({name: getattr(self, name) for name in names}, options=options, strict=strict)
+        # A positional argument with argparse.REMAINDER takes all that follows it.
+        counts = [call.named.get("nargs") for call in self.declared]
+        is_count = [each is None or isinstance(each, int) or each in ("?", "*", "+") for each in counts]
+        required = [call.args for call in self.required]
+        return dict(described, takes_any_option=not all(is_count), required=required)
 
     def parse(self, call: Call, argv: List[Value]) -> Instance:
         """Return the namespace that the real `argparse` produces when given only constants and built-in types."""

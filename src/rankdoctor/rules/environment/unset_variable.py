@@ -15,10 +15,11 @@ These are warnings, because the caller or the `sbatch` command line may supply t
 - A launcher's option is taken from a variable that Slurm sets only for an option that the `#SBATCH` lines do not give.
 - The variable is the completion index of a Kubernetes Job that is not `Indexed`.
 - The script never assigns the name, and assigns a similar one; or it assigns the name only after a launch has used it.
+- A script with few inputs never assigns the name, and has a related name, or one that it never uses.
 - A launch's count, address or program comes from a name that the script never assigns.
 
 The last is only a note if the script seems to take the name from its caller: it is no batch script, a comment mentions
-the name, or there are several such names. A script that sources a file of its own may get any name from there.
+the name, or there are several such names. In a script that sources a file of its own, only a misspelt name is reported.
 """
 
 import re
@@ -56,6 +57,7 @@ READS = "files"
 _COUNT_OR_ADDRESS = re.compile(
     r"np|ppn|task|node(?!list|file)|proc|gpus|machine(?!file)|addr|port$|endpoint|host(?!file)"
 )
+_IN_DEFAULT = re.compile(r"\$\{\w+:?[-=]")
 _FITTING_VALUES = {"an option": r"\d+", "its program": r"\S+\.py|(\./|srun |mpirun |mpiexec |python|torchrun ).*"}
 
 
@@ -148,16 +150,28 @@ def _missing_index(context: JobContext, name: str) -> _Cause | None:
 
 
 def _unassigned_name(context: JobContext, names: Names, name: str, span: Span, use: _Use | None) -> _Cause | None:
-    if name.startswith("SLURM") or names.sources_settings or names.is_expected_from_outside(name):
+    if name.startswith("SLURM") or names.is_expected_from_outside(name):
         return None
     if not names.is_never_assigned(name):
-        later = names.later_assignment(name, span) if launch_at(context, span) else None
+        later = names.later_assignment(name, span) if launch_at(context, span) and not names.sources_settings else None
         return _Cause(later.evidence("assigns it, too late"), Fix("assign it before this line")) if later else None
     if similar := names.similar(name):
         return _Cause(f"the script sets `{similar}`", _renamed(span, name, similar))
-    if not use:
+    if names.sources_settings:
         return None
-    is_input = not directives_of(context) or names.is_documented(name) or len(names.inputs()) > 2
+    has_inputs = names.is_documented(name) or len(names.inputs()) > 2
+    if not use:
+        is_own = directives_of(context) and name.islower() and "_" in name
+        if (
+            has_inputs
+            or span not in readings(context)[0].expansions
+            or _IN_DEFAULT.search(span.source.text, span.lines.start, span.start)
+        ):
+            return None
+        if related := names.related(name, span):
+            return _Cause(f"the script never assigns it, and does assign `{related}`", Fix("set it above this line"))
+        return _Cause("the script never assigns it", Fix("set it above this line")) if is_own else None
+    is_input = has_inputs or not directives_of(context)
     if not is_input and (unused := names.unused_like(_FITTING_VALUES[use.part])):
         return _Cause(f"the script sets `{unused}`, but never uses it", _renamed(span, name, unused))
     # A module may well name its own program in a variable.

@@ -64,7 +64,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 def _judge_options(
     context: JobContext, group: Group, launcher: Launcher, table: Grammar, options: Options
 ) -> Iterator[Finding]:
-    given = [each for each in options.given if each.values and is_known(each.values[-1])]
+    given = [each for each in options.given if each.values and all(map(is_known, each.values))]
     if not context.model:
         given = [each for each in given if _is_ours_to_judge(launcher, each)]
     if isinstance(launcher, Torchrun) and launcher.elastic_config().is_standalone:

@@ -10,7 +10,8 @@ rankdoctor's. Every Python rejects a file in UTF-16. It also rejects a script th
 a comment, unless the script declares its encoding.
 
 In a job file, the shell text is checked for the few errors that are certain to stop bash: an unclosed quote or `${`, a
-missing or stray `then`, `fi`, `do`, `done`, `esac` or `}`, and a branch or loop that contains only comments.
+missing or stray `then`, `fi`, `do`, `done`, `esac` or `}`, a stray bracket, `|` or `&&`, and a branch or loop that
+contains only comments.
 """
 
 import re

@@ -42,6 +42,7 @@ READS = "files"
 _MAX_FINDINGS = 100
 _TRAILING = re.compile(r"(?<!\\)\\[ \t]+(#[^\r\n]*)?(?=\r?$)", re.M)
 _ASSIGNMENT = re.compile(r"""^[ \t]*(?:\w+ +(?:-\w+ +)*)?\w+\+?=([("'])""", re.M)
+_ARGUMENT = re.compile(r""""?\$\{?[@*]|"?\$\{?\w*(?i:args|opt|flags)|\S+\.(py|ya?ml|json)\b|[+\w]+\.[\w.]+=""")
 _FOLDED = re.compile(r"\\(?=\r?\n)")
 _OPTION_BELOW = re.compile(r"\r?\n[ \t]*--?[A-Za-z]")
 _BLANK_OR_COMMENT_LINES = re.compile(r"(?:[ \t]*(?:#.*|\r)?\n)+[ \t]*")
@@ -76,10 +77,20 @@ def _find_breaks(reading: Reading, misread: list[tuple[Argv, str]]) -> Iterator[
         # A line that starts with a script's name is a command of its own, unless the launcher above has no program.
         lacks_program = any(command.words[0] is words[0] for words, _ in misread)
         argument = r"--?\w|\S+\.py$" if lacks_program else r"--?\w"
-        if not found and following and re.match(argument, following.words[0]):
+        if not found and following and (re.match(argument, following.words[0]) or _looks_continued(command, following)):
             found = list(_find_cut_off_arguments(command.span, following))
         found += _find_joined_words(command)
         yield from ((first, each) for each in found)
+
+
+def _looks_continued(command: Command, following: Command) -> bool:
+    """Return whether the next line is laid out as one more argument of a command that spans several lines."""
+    lines, span = command.span.text.split("\n"), following.span
+    if len(lines) < 2 or not lines[-2].rstrip().endswith("\\") or span.lines.start != command.span.lines.end:
+        return False
+    margin, indent = command.span.start - command.span.lines.start, span.start - span.lines.start
+    is_aligned = indent > margin and indent == len(lines[-1]) - len(lines[-1].lstrip())
+    return is_aligned and bool(_ARGUMENT.match(span.text))
 
 
 def _find_escaped_spaces(command: Command) -> Iterator[tuple[str, Span, Fix]]:
@@ -136,7 +147,7 @@ def _is_in_array(command: Command, place: Span) -> bool:
 
 def _find_cut_off_arguments(before: Span, rest: Command) -> Iterator[tuple[str, Span, Fix]]:
     """Explain why the arguments in `rest` are cut off from the command before them."""
-    source, name = before.source, rest.words[0].partition("=")[0]
+    source, name = before.source, shown(rest.words[0].partition("=")[0])
     start = rest.span.start - (source.text[rest.span.start - 1] in "\"'")
     end = before.end + (source.text[before.end : before.end + 1] in ("'", '"'))
     if rest.span.source is not source:

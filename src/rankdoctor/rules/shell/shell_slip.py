@@ -12,13 +12,17 @@
 | `mpirun -x $PATH` | passes the value instead of the name | `mpirun -x PATH` |
 | `DEBUG=“INFO”` | keeps typographic quotes in the value | `DEBUG="INFO"` |
 | `$((1 + ${JOB_ID: -4}))` | reads `0089` as octal, and stops | `$((1 + 10#${JOB_ID: -4}))` |
-| `${ PORT}` | stops with "bad substitution" | `${PORT}` |
+| `$((N * 0.5))` | stops, since it has only whole numbers | `$((N / 2))` |
+| `${ PORT}`, `${$PORT}` | stops with "bad substitution" | `${PORT}` |
+| `${N:numa}` | takes a substring of the value | `${N}:numa` |
+| `OPTIONS+="--quiet"` | joins it to the last word | `OPTIONS+=" --quiet"` |
 
 Each is a warning, because most scripts continue with a wrong or empty value.
 """
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from rankdoctor.analysis.job_files.text import is_template, model_of, readings
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -26,8 +30,9 @@ from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.jobfiles.workload import Script
 from rankdoctor.model.report import Finding, Fix
-from rankdoctor.shell.interpret.results import Command, Expansion, Reading
+from rankdoctor.shell.interpret.results import Command, Expansion, Reading, Setting
 from rankdoctor.text.source import Span
+from rankdoctor.text.traced import spans
 from rankdoctor.text.wording import brief
 
 STAGE = Stage.REACH
@@ -46,6 +51,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     for reading in readings(context):
         found = [_judge_expansion(span, each) for span, each in reading.expansions.items() if each.operator]
         found += map(_octal_operand, reading.octal_operands)
+        found += (_fraction(span, number) for span, number in reading.fractions.items())
+        found += map(_judge_appended_option, reading.settings)
         found += map(_judge_command, reading.commands.values())
         if isinstance(model_of(context).workload, Script):
             found += (_judge_substitution(span, reading) for span in reading.substitutions)
@@ -79,6 +86,16 @@ def _judge_expansion(span: Span, expansion: Expansion) -> tuple[Span, Finding] |
     if expansion.operator == "bad" and (found := re.fullmatch(r"\$\{( +(\w+) *|(\w+) +)\}", text)):
         name = found[2] or found[3]
         return _finding(span, "is a bad substitution to the shell", name, found.span(1), name)
+    if expansion.operator == "bad" and not _may_be_for_another_program(span):
+        if found := re.fullmatch(r"\$(\{\$\{?(\w+)\}?\})", text):
+            return _finding(span, "is a bad substitution to the shell", found[2], found.span(1), f"{{{found[2]}}}")
+        title = f"`{brief(text)}` is a bad substitution to the shell"
+        fix = Fix("correct it, or put it in single quotes if it is meant for the program")
+        return span, build_finding("job-file", "warning", title, fixes=[fix], at=span)
+    found = re.fullmatch(r"\$\{\w+(:([A-Za-z]{3,})\})", text)
+    if found and span.source.text.count(found[2] + "=") + span.source.text.count(f"for {found[2]}") == 0:
+        intended = f"}}:{found[2]}" if expansion.given else f":-{found[2]}}}"
+        return _finding(span, "takes a substring of the value", name, found.span(1), intended)
     if expansion.operator == ":=" and span.lines.text.partition(" #")[0].strip() == text and _starts_command(span):
         return (
             _finding(span, "is run as a command", name, (0, len(text)), f': "{text}"')
@@ -102,8 +119,29 @@ def _octal_operand(span: Span) -> tuple[Span, Finding]:
     )
 
 
+def _fraction(span: Span, number: str) -> tuple[Span, Finding]:
+    title = f"`{brief(span.text)}` is rejected, since the shell cannot compute with `{number}`"
+    fix = Fix("use whole numbers, or compute it with `awk` or `bc`")
+    return span, build_finding("job-file", "warning", title, fixes=[fix], at=span)
+
+
+def _judge_appended_option(setting: Setting) -> tuple[Span, Finding] | None:
+    """Report an option that `+=` joins to the end of another one."""
+    parts = [*spans(setting.value)]
+    for before, span in pairwise(parts if setting.value.startswith("-") else ()):
+        is_appended = re.search(rf"""\b{setting.name}\+=["']?$""", _line_before(span))
+        if is_appended and re.match(r"--?[A-Za-z]", span.text) and before.text[-1:].isalnum():
+            return _finding(span, "is joined to the word before it", setting.name, (0, 0), " ")
+    return None
+
+
 def _line_before(span: Span) -> str:
     return span.source.text[span.lines.start : span.start]
+
+
+def _may_be_for_another_program(span: Span) -> bool:
+    """Return whether zsh runs the text, or something may fill it in before bash sees it."""
+    return bool(re.match(r"#!.*zsh", span.source.text)) or span.text.startswith(("${{", "${("))
 
 
 def _follows_word(span: Span) -> bool:

@@ -31,6 +31,11 @@ from rankdoctor.text.source import Source, Span
 STAGE = Stage.REACH
 READS = "files"
 
+# A path that is relative, or has bash's usual directories in the wrong form.
+_WRONG_INTERPRETER = re.compile(
+    r"#! *((?:usr/)?bin/(?:ba)?sh|/(?:usr/|user/bin/|user/)?bash|/bash/bin|/bin/bash/)(?=\s)"
+)
+
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     script, directives = model_of(context).workload, directives_of(context)
@@ -68,6 +73,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             [fix],
             at=start,
         )
+    if found := _WRONG_INTERPRETER.match(source.text):
+        span = Span(source, *found.span(1))
+        fix = Fix("write `/bin/bash`", edits=(span.edit("/bin/bash"),))
+        why = "the job starts, and fails with `execve(): No such file or directory`"
+        if not directives:
+            why = "the script then runs only as `bash SCRIPT`"
+        title = f"the `#!` line names `{span.text}`, which is not the path of a shell"
+        yield build_finding("job-file", "error" if directives else "warning", title, [why], [fix], at=span)
     if directives and directives.header.directives and not source.text.startswith("#!") and not is_template(context):
         late = re.match(r"\s+(?=#!)", source.text)
         edit = Span(source, *late.span()).edit("") if late else start.edit(f"#!/bin/bash{source.newline}")

@@ -10,7 +10,7 @@ from rankdoctor.shell.interpret.arithmetic import Bounds, Expression, exact
 from rankdoctor.shell.interpret.results import Expansion, Reading, Setting
 from rankdoctor.shell.interpret.state import ARGUMENTS, State, Value
 from rankdoctor.shell.interpret.words import Arithmetic, Literal, Parameter, Part, Substitution, Word, parts_of
-from rankdoctor.text.traced import Loose, Traced, extent, is_known, joined, spans, standing_for
+from rankdoctor.text.traced import Loose, Traced, extent, is_known, joined, spans, standing_for, verbatim
 
 MAX_VALUE = 65536
 MAX_WORDS = 4096
@@ -21,6 +21,7 @@ _SET_BY_SHELL = re.compile(r"[?$!0_-]|BASH\w*|S?RANDOM|SECONDS|LINENO|E?UID|PPID
 _SET_BY_LAUNCHER = re.compile(
     r"(SLURM|OMPI|PMIX?|PET|PBS|LSB)_\w+|\w*RANK|\w*WORLD_SIZE|MASTER_ADDR|JOB_COMPLETION_INDEX"
 )
+_FRACTION = re.compile(r"(?<![\w.])\d*\.\d+(?![\w.])|\b\d+e-\d+")
 _ELEMENT = re.compile(r"(\w+)\[(.*)\]")
 
 
@@ -82,6 +83,8 @@ class Expander:
         """Evaluate an arithmetic expression. The result is traced to `origin`, or else to the expression."""
         assumptions, random_operands = self.assumptions, self._random_operands
         bounds = Expression(Traced(text), self._operand, self._store).value()
+        if (fraction := _FRACTION.search(text)) and (place := extent(Traced(text).cut(*fraction.span()))):
+            self.reading.fractions[extent(origin) or place] = fraction[0]
         result = standing_for(UNKNOWN if exact(bounds) is None else str(exact(bounds)), origin or text)
         if span := extent(result):
             if bounds and exact(bounds) is None:
@@ -302,6 +305,8 @@ class Expander:
         self.step()
         element = _ELEMENT.fullmatch(name)
         value = self.element(element[1], element[2], name) if element else self.read(name, name)
+        if name.isidentifier() and is_known(name) and name not in self.state.variables and (place := verbatim(name)):
+            self.reading.expansions.setdefault(place, Expansion(name, "", None, given=False))
         value = name if name == UNKNOWN else _at(value, 0) if isinstance(value, tuple) else value
         if value == UNKNOWN:
             if not (span := extent(value)):

@@ -19,6 +19,10 @@ _AWAITS = {"if": "then", "elif": "then", "then": "fi", "else": "fi", "do": "done
 KEYWORDS = tuple(_FOLLOWS)
 """The keywords that the grammar parses as a command when they are out of place."""
 
+_JOINS = ("|", "|&", "||", "&&", ";", "&")
+# Another shell, words that change what others mean, or a quoted bracket in a sum, whose end is then misjudged.
+_HIDES_GRAMMAR = re.compile(r"""\A#!.*\bzsh|\b(alias|coproc)\b|\(\(.*['"\\][()]""")
+_PLACEHOLDER = re.compile(r"<[A-Za-z][^<>\n]*>|%\(\w+\)")
 _COMMENT = re.compile("#.*")
 _EMPTY = re.compile(r"\b(then|else|do)\s+(fi|elif|else|done)\b")
 
@@ -30,7 +34,7 @@ def may_have_empty_body(text: Text) -> bool:
 
 def first_fault(text: Text) -> Fault | None:
     try:
-        found = _unmatched(text)
+        found = min(filter(None, (_unmatched(text), _misplaced_operator(text))), default=None)
     except Unclosed as quote:
         what = "`${`" if text.plain[quote.at] == "{" else f"quote `{text.plain[quote.at]}`"
         found = quote.at, f"the {what} here, or one above it, is never closed"
@@ -38,6 +42,33 @@ def first_fault(text: Text) -> Fault | None:
         return None
     span = text.span(found[0], found[0] + 1) if found else None
     return Fault(span, found[1]) if found and span else None
+
+
+def _misplaced_operator(text: Text) -> tuple[int, str] | None:
+    """Return the offset and description of the first operator that has no command before it, or no partner."""
+    if _HIDES_GRAMMAR.search(text.plain) or _PLACEHOLDER.search(_COMMENT.sub("", text.plain)):
+        return None
+    depth, cases, previous, words = 0, 0, "\n", 0
+    for kind, at, end in tokens(text):
+        word = text.plain[at:end]
+        if word == "exit" and text.plain[at - 1] == "\n":
+            return None  # bash reads no further, so notes may follow.
+        if kind != "operator":
+            cases += (word == "case") - (word == "esac")
+            is_prefix = word in (*_CLOSES, *_FOLLOWS, "!", "time", "function")
+            previous, words = "", 0 if is_prefix else words + 1
+            continue
+        # The patterns of a `case` use these operators in other ways.
+        if not cases:
+            if word in _JOINS and previous in ("\n", *_JOINS):
+                return at, f"`{word}` has no command before it"
+            if word == ")" and not depth:
+                return at, "`)` has no matching `(`"
+            if word == "(" and words and not re.match(r"\(\s*\)", text.plain[at:]) and text.plain[at - 1] != "=":
+                return at, "`(` is in the middle of a command, without quotes"
+            depth += (word == "(") - (word == ")")
+        previous, words = word, words if word[0] in "<>" else 0
+    return None
 
 
 def _unmatched(text: Text) -> tuple[int, str] | None:

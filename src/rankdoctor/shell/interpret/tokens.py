@@ -9,7 +9,7 @@ from rankdoctor.shell.interpret.words import Reader
 
 _BLANK = re.compile(r"(?:[ \t]|\\\n|#.*)*")
 _DOCUMENT = re.compile(r"""<<(-?)[ \t]*((?:[^\s;&|<>()'"]|'[^'\n]*'|"[^"\n]*")+)""")
-_OPERATOR = re.compile(r";;&?|;&|&>>?|<<<|[<>][&|>]?(?!\()|&&|\|\||[\n;&|()]")
+_OPERATOR = re.compile(r";;&?|;&|&>>?|<<<|[<>][&|>]?(?!\()|&&|\|[|&]|[\n;&|()]")
 _ARRAY = re.compile(r"[A-Za-z_]\w*\+?=\(")
 _PLAIN = re.compile(r"[\w:./-]+|[{}!]")
 

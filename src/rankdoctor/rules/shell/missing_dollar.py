@@ -1,0 +1,78 @@
+"""A variable's name is written without its `$`, so the name is used in place of the value.
+
+The script then works on a file that does not exist, or makes a test whose result is always the same.
+
+    OUT={RUN_DIR}/out          # before
+    OUT=${RUN_DIR}/out         # after
+
+    mpirun -np RANKS ./solver     # before
+    mpirun -np $RANKS ./solver    # after
+
+Only a name that the script assigns is reported: in braces, at the start of a path, as a side of a comparison, or as an
+argument if the script never expands it. It is a warning, since a file or a keyword may have the same name.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+from rankdoctor.analysis.job_files.text import is_template, model_of, readings
+from rankdoctor.analysis.job_files.unassigned import Names
+from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.findings import build_finding
+from rankdoctor.jobfiles.workload import Script
+from rankdoctor.model.report import Fix
+from rankdoctor.shell.interpret.results import Reading
+from rankdoctor.text.source import Span
+from rankdoctor.text.traced import Traced, verbatim
+
+STAGE = Stage.REACH
+READS = "files"
+EXPLAINS = ("unset-variable",)
+
+_IN_BRACES = re.compile(r"(?<![$%{#@\\])\{(\w+)\}(?!\})")
+_STARTS_PATH = re.compile(r"(?:^|=)([A-Z]\w*_\w+|[a-z]\w*_(?:dir|path))/")
+_WHOLE_VALUE = re.compile(r"(?:^|^-[\w.-]+=)([A-Za-z]\w+)$")
+_COMPARED = re.compile(r"""\[\[? +"?([A-Za-z_]\w+)"? +[!=]?= +"?[\w.-]+"? +\]|(?<!\[)\[ +"?([A-Za-z_]\w+)"? +-\w\w +""")
+_TAKES_NAMES = re.compile(r"echo|printf|export|unset|read|local|declare|readonly|let|eval|sed|e?grep|[gm]?awk|printenv")
+
+
+def judge(context: JobContext) -> Iterator[Outcome]:
+    script = model_of(context).workload
+    if not isinstance(script, Script) or is_template(context) or not readings(context):
+        return
+    names, reading = Names(script.source.text, readings(context)), readings(context)[0]
+    for span in dict.fromkeys([*_in_words(names, reading), *_in_tests(names, script)]):
+        name = span.text.strip("{}")
+        fix = Fix(f"write `${span.text}`", edits=(span._replace(end=span.start).edit("$"),))
+        title = f"`{span.text}` has no `$`, so it is not replaced by the variable's value"
+        yield build_finding("job-file", "warning", title, fixes=[fix], subject=name, at=span)
+
+
+def _in_words(names: Names, reading: Reading) -> Iterator[Span]:
+    commands = [each.words for each in reading.commands.values() if not _TAKES_NAMES.fullmatch(each.words[0])]
+    # With a space in it, a word may be a program's text or a format string.
+    for word in (Traced(each) for each in [*(each.value for each in reading.settings), *chain(*commands)]):
+        if " " in word or ("{" not in word and "_" not in word):
+            continue
+        for found in (*_IN_BRACES.finditer(word), *_STARTS_PATH.finditer(word)):
+            span = verbatim(word.cut(*found.span(0 if found.re is _IN_BRACES else 1)))
+            if span and names.is_assigned_above(found[1], span) and not _is_in_single_quotes(span):
+                yield span
+    for word in (Traced(each) for words in commands for each in words[1:]):
+        found_value = _WHOLE_VALUE.search(word)
+        if found_value and names.is_only_named(found_value[1]):
+            span = verbatim(word.cut(*found_value.span(1)))
+            if span and names.is_assigned_above(found_value[1], span):
+                yield span
+
+
+def _is_in_single_quotes(span: Span) -> bool:
+    return span.source.text.count("'", span.lines.start, span.start) % 2 == 1
+
+
+def _in_tests(names: Names, script: Script) -> Iterator[Span]:
+    for found in _COMPARED.finditer(script.source.text):
+        span = Span(script.source, *found.span(found.lastindex or 0))
+        if names.is_assigned_above(span.text, span) and not span.lines.text.lstrip().startswith("#"):
+            yield span
