@@ -161,7 +161,7 @@ def all_advice(log, skipped=()):
         (
             "no scheduler",
             r"\bsacct|`srun|--gpus-per-|JOBID",
-            "slurm-|openmpi-(?:srun|no-srun)|ssh-no-job|lightning-|cray-|stopped-job|killed-rank|jax-coordinator",
+            "slurm-|openmpi-(?:srun|no-srun)|ssh-no-job|lightning-|cray-|jax-coordinator",
         ),
     ],
 )

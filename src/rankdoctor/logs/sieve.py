@@ -18,6 +18,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _NEXT_BRACKET = re.compile(r"(?:[^\\\[()]|\\.|\[\^?\]?(?:\\.|[^\]\\])*\])*([()])", re.DOTALL)
+_PLAIN = re.compile(r"[\w :;,'\"`=<>/!@#%&~-]+", re.ASCII)
 _ESCAPE = re.compile(r"\\(.)")
 _OPTIONAL = re.compile(r"[*?]|\{0*[,}]")
 LINE_END = r"[^\w\n]*[\r\n]"
@@ -38,6 +39,8 @@ def words(pattern: str) -> tuple[str, ...]:
 
     The first run computes them for every pattern, so this has to be fast.
     """
+    if plain := _PLAIN.fullmatch(pattern):
+        return (plain[0].lower(),)
     return _words(_branches(_tokens(pattern))) or _EVERY_LINE
 
 
