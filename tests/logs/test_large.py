@@ -71,7 +71,7 @@ def test_an_outline_passes_every_example():
         for each in catalog().signatures[::3]
         for text in each.patterns
         for line in "\n".join(each.examples).splitlines()
-        if re.search(text, line) and not re.search(sieve.outline(text), f"{line}\n")
+        if re.search(text, line) and not re.search(sieve.outline(text).encode(), f"{line}\n".encode())
     ]
 
     assert lost == []

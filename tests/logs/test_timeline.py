@@ -146,6 +146,27 @@ def test_a_healthy_job_passes(log, outcome):
     assert (report.verdict, report.outcome) == ("pass", outcome)
 
 
+@pytest.mark.parametrize(
+    ("last", "verdict"),
+    [
+        (" ** a fatal inconsistency: the layer is too thin\n" + "  depth = 0.5\n" * 40, "fail"),
+        ("ERROR: the mesh has no cells\n" + "".join(f"used {word}: some\n" for word in "abcdefgh"), "incomplete"),
+        ("run.sh: line 4: ./solver: No such file or directory\nJob finished at noon\n", "incomplete"),
+        ("fatal: not a git repository (or any of the parent directories): .git\n", "pass"),
+        ("slurmstepd: error: Unable to move pid 7 to init root cgroup /sys/fs/cgroup\n", "pass"),
+        ("Norm of error:\t1.5e-08\n" + "".join(f"closed {word}\n" for word in "abcde"), "pass"),
+    ],
+)
+def test_the_words_that_a_log_ends_on(last, verdict):
+    assert explained(steps() + last).verdict == verdict
+
+
+def test_a_complaint_in_the_error_file_of_a_job_that_worked():
+    complaint = "run.sh: line 2: nvtop: command not found\n"
+
+    assert (explained(complaint).verdict, explained(complaint, steps()).verdict) == ("incomplete", "pass")
+
+
 def test_a_log_with_no_ending_says_so_first():
     top = command("-", stdin=f"{MEMORY}\n{steps()}").stdout.splitlines()[0]
 

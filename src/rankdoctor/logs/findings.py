@@ -10,6 +10,7 @@ from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.advice import Adviser, JobTraits
 from rankdoctor.logs.catalog import Catalog
 from rankdoctor.logs.causes import Causes, Tier, is_plain_error
+from rankdoctor.logs.closing import Closing, find_closing
 from rankdoctor.logs.culprits import ABOUT_A_DEATH, Blame, Culprits
 from rankdoctor.logs.last_words import Grade, LastWords, find_last_words
 from rankdoctor.logs.ledger import Event, Ledger, Place
@@ -72,7 +73,10 @@ class _FindingBuilder:
         tier, events = self._causes.tier, self._causes.events
         outcome, signs = self._outcome.decide(events, marks=not self._ignored, failed=failed)
         if outcome in ("succeeded", "unknown"):
-            return self._diagnose_unfailed(outcome)
+            closing = self._closing_words() if failed is None and not self._ignored else None
+            if not closing or not closing.is_fatal:
+                return self._diagnose_unfailed(outcome, closing)
+            outcome, signs = "failed", [closing.place]
         if outcome == "cancelled" and not any(map(self._outcome.is_from_scheduler, events)):
             findings = [self._finding(self._conclusions["stopped-job"], {}, Blame(), [_quote_line(signs[0], "says")])]
             return Diagnosis(self._without_ignored(findings + self._nonfatal_findings()), None, outcome)
@@ -91,15 +95,26 @@ class _FindingBuilder:
         findings += [self._nonfatal_finding(each) for each in [*filter(_slows, events)][:_MAX_OTHERS]]
         return Diagnosis(self._without_ignored(findings + self._divergence_findings()), root, outcome)
 
-    def _diagnose_unfailed(self, outcome: JobOutcome) -> Diagnosis:
-        findings, last = self._nonfatal_findings(), self._ledger.unknown_error
+    def _closing_words(self) -> Closing | None:
+        """Return the error message that a log ends on, if only an epilogue follows it."""
+        if self._outcome.has_succeeded:
+            return None
+        closing = find_closing(self._ledger, self._catalog)
+        return closing if closing and self._outcome.is_final(closing.place) else None
+
+    def _diagnose_unfailed(self, outcome: JobOutcome, closing: Closing | None) -> Diagnosis:
+        findings, last = self._nonfatal_findings(), closing.place if closing else self._ledger.unknown_error
         near = [each for each in self._causes.events if last and _is_near(each.place, last)]
-        is_survived = any(map(self._outcome.survived, near))
-        inconclusive = outcome == "unknown" and last is not None and not is_survived and not self._ignored
-        if inconclusive and not (near and findings):
-            title = "the log ends with what looks like an error, but no signature matches it"
-            findings.insert(0, replace(self._unknown_finding([], Blame()), severity="warning", title=title))
-        return Diagnosis(self._without_ignored(findings), None, outcome, inconclusive)
+        # A known complaint may end the error file of a job that went on to work in its output file.
+        worked_elsewhere = bool(last and self._ledger.paces.keys() - {last.stream})
+        is_past = any(worked_elsewhere or self._outcome.survived(each) for each in near)
+        is_open = (closing or outcome == "unknown") and not is_past
+        if not last or not is_open or self._ignored:
+            return Diagnosis(self._without_ignored(findings), None, outcome)
+        if not (near and findings):
+            title = f"the log ends with what looks like an error: {_shorten(last.text, _QUOTE_WIDTH)}"
+            findings.insert(0, replace(self._unknown_finding([last], Blame()), severity="warning", title=title))
+        return Diagnosis(findings, None, "unknown", inconclusive=True)
 
     def _nonfatal_findings(self) -> list[Finding]:
         tier, events = self._causes.tier, self._causes.events

@@ -9,7 +9,7 @@ from rankdoctor.data.log_marks import Kind
 from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.excerpts import Excerpts
 from rankdoctor.logs.passages import Passages
-from rankdoctor.logs.progress import Step
+from rankdoctor.logs.progress import Step, times_in
 from rankdoctor.logs.speakers import Speaker
 from rankdoctor.logs.tracebacks import Raised, Trace
 
@@ -72,8 +72,12 @@ class Pace(NamedTuple):
     """The last progress in a stream."""
 
     place: Place
-    times: tuple[tuple[int, int, str], ...]
-    """These are the times on its last lines, if they have any."""
+    lines: bytes
+    """These are the lines up to it, if they have times."""
+
+    @property
+    def times(self) -> list[tuple[int, int, str]]:
+        return times_in(self.lines)
 
 
 class Ledger:

@@ -82,8 +82,17 @@ class Outcome:
             return "cancelled", [note.place for note in self._requests]
         if signs or failed:
             return "failed", signs
-        has_ended = self._report or any(map(self._ends_well, {*self._ledger.last_success, *self._ledger.last_farewell}))
-        return "succeeded" if has_ended else "unknown", []
+        said_farewell = any(map(self._ends_well, self._ledger.last_farewell)) and not self._ledger.unknown_error
+        return "succeeded" if self.has_succeeded or said_farewell else "unknown", []
+
+    @cached_property
+    def has_succeeded(self) -> bool:
+        """Return whether the scheduler or the program, and not only a script's last line, reports success."""
+        return self._report is not None or any(map(self._ends_well, self._ledger.last_success))
+
+    def is_final(self, place: Place) -> bool:
+        """Return whether neither progress nor success follows a line."""
+        return not self._ledger.progressed_after(*place[:2]) and not self._went_on(*place[:2], is_definite=True)
 
     def survived(self, event: Event) -> bool:
         """Return whether the program continued after every occurrence.

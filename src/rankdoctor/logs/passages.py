@@ -7,6 +7,7 @@ from rankdoctor.logs.speakers import Speaker
 
 _BEFORE, _AFTER = 32 * 1024, 8 * 1024
 _MAX_IN_ONE_STREAM, _MAX_PASSAGES = 4, 64
+_CLOSING = 8 * 1024
 _LINES_COMPARED = 4
 _ERROR_WORDS = (b"error", b"fatal", b"abort", b"fail", b"panic", b"severe", b"cannot", b"what()")
 
@@ -51,6 +52,14 @@ class Passages:
         self._last_kept = whole.offset + at
         passage = whole._replace(offset=whole.offset + low, data=whole.data[low : at + _AFTER], at=at - low)
         self._by_ending[_ending(passage)] = passage
+
+    def closing(self) -> Iterator[Passage]:
+        """Yield the last lines of each log, if they have a word for an error."""
+        for each in self:
+            low = each.data.find(b"\n", max(each.at - _CLOSING, 0)) + 1 if each.at > _CLOSING else 0
+            data = each.data[low:]
+            if each.at >= len(each.data) and any(word in data.lower() for word in (*_ERROR_WORDS, b": line ")):
+                yield each._replace(offset=each.offset + low, data=data, at=each.at - low)
 
     def absorb(self, other: "Passages") -> None:
         for ending, passage in other._by_ending.items():

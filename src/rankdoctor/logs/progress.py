@@ -1,8 +1,9 @@
 """Recognises a job's progress: a series of lines that count steps, fill a table or a bar, or serve requests."""
 
 import re
+import string
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rankdoctor.logs.speakers import time_of
@@ -20,8 +21,8 @@ COUNTER = re.compile(
 _MIN_VALUES = 3
 _MAX_LINES = 60
 _TIMED_LINES = 8
-_STRIDE = 2048
-_WORD = re.compile(rb"[A-Za-z_]*\Z")
+_STRIDE = 512
+_LETTERS = f"{string.ascii_letters}_".encode()
 _NOT_WORK = re.compile(rb"File |Error|[Rr]etry|srun: |slurmstepd")
 
 
@@ -33,8 +34,9 @@ class Step(NamedTuple):
     start: int
     """This is the offset of the first of its last three lines."""
     end: int
-    is_live: bool
-    """It is a progress bar or has times, so it was not held in a buffer as the output of `print` is."""
+    is_bar: bool
+    is_live: bool = False
+    """It is a bar or has times, so it was not held in a buffer as the output of `print` is. `find_last` sets this."""
 
 
 def continues(window: Window, at: int, tag: str) -> bool:
@@ -42,52 +44,60 @@ def continues(window: Window, at: int, tag: str) -> bool:
     return any(each.tag == tag for each in find_series(window, at, at + REACH, tag, by_process=bool(tag)))
 
 
-def find_last(window: Window, low: int, high: int, by_process: bool) -> dict[str, Step]:
-    """Return the last progress in this range, by tag."""
-    end, length = high, _STRIDE
-    while end > low:
-        start = max(end - length, low)
-        if found := {each.tag: each for each in find_series(window, start, end, "", by_process, from_end=True)}:
-            return found
-        if start == low:
+def find_last(window: Window, low: int, high: int, by_process: bool = False) -> dict[str, Step]:
+    """Return the last progress in this range, by tag. It looks further back only if it has to."""
+    length = _STRIDE * (16 if by_process else 1)
+    while True:
+        start = max(high - length, low)
+        counters = [*COUNTER.finditer(window.data, start, high)][-_MAX_LINES:]
+        found = {each.tag: each for each in _series(window, counters, "", by_process)}
+        if found or start == low:
             break
-        length *= 8
-    return {}
+        length *= 4
+    return {tag: step._replace(is_live=step.is_bar or _is_timed(window, step.end)) for tag, step in found.items()}
 
 
-def times_before(window: Window, at: int) -> tuple[tuple[int, int, str], ...]:
-    """Return the times on the progress lines up to the one at `at`."""
-    counters = [*COUNTER.finditer(window.data, max(at - 2 * _STRIDE, 0), window.bounds(at)[1])][-_TIMED_LINES:]
-    starts = dict.fromkeys(window.data.rfind(b"\n", max(each.end() - REACH, 0), each.end()) + 1 for each in counters)
-    lines = (window.data[start : start + 160].partition(b"\n")[0] for start in starts)
-    return tuple(filter(None, (time_of(line.decode(errors="replace")) for line in lines)))
+def _is_timed(window: Window, at: int) -> bool:
+    return time_of(_before(window.data, at)[:160].decode(errors="replace")) is not None
 
 
-def find_series(
-    window: Window, low: int, high: int, only: str = "", by_process: bool = False, from_end: bool = False
-) -> Iterator[Step]:
-    """Yield a step for each line in this range that continues a series.
+def times_in(text: bytes) -> list[tuple[int, int, str]]:
+    """Return the times on the last lines of a text that report progress."""
+    lines = [line for line in text.split(b"\n")[1:] if COUNTER.search(line)][-_TIMED_LINES:]
+    return [*filter(None, (time_of(line[:160].decode(errors="replace")) for line in lines))]
+
+
+def find_series(window: Window, low: int, high: int, only: str = "", by_process: bool = False) -> Iterator[Step]:
+    """Yield a step for each line in this range that continues a series. With `only`, lines need that tag."""
+    return _series(window, COUNTER.finditer(window.data, low, high), only, by_process)
+
+
+def _series(window: Window, counters: Iterable[re.Match[bytes]], only: str, by_process: bool) -> Iterator[Step]:
+    """Yield the steps of these counters.
 
     A list of settings also has `epoch: 3` and `save_step: 500`, but never one name with three values.
     """
     values: dict[tuple[str, bytes], dict[object, int]] = defaultdict(dict)
-    wanted, data, left = only.encode(), window.data, _MAX_LINES
-    counters = COUNTER.finditer(data, low, high)
-    for found in [*counters][-(_MAX_LINES if by_process else _MAX_LINES // 4) :] if from_end else counters:
+    wanted, left = only.encode(), _MAX_LINES
+    for found in counters:
         kind = found.lastgroup or ""
         at = found.start(kind)
-        floor = max(at - REACH, 0)
-        before = data[data.rfind(b"\n", floor, at) + 1 or floor : at]
+        before = _before(window.data, at)
         if wanted not in before or _NOT_WORK.search(before[-300:] + found[0]):
             continue
-        word = _WORD.search(before[-40:]) if kind == "value" else None
+        name = before[len(before.rstrip(_LETTERS)) :] if kind == "value" else kind.encode()
         value = found[kind] or at
         for tag in {"", window.line(*window.bounds(at)).tag} if by_process else ("",):
-            seen = values[tag, word[0] if word else kind.encode()]
+            seen = values[tag, name]
             seen.pop(value, None)
             seen[value] = at
             if len(seen) >= _MIN_VALUES:
-                is_live = kind == "bar" or time_of(before[:160].decode(errors="replace")) is not None
-                yield Step(tag, [*seen.values()][-_MIN_VALUES], at, is_live)
+                yield Step(tag, [*seen.values()][-_MIN_VALUES], at, kind == "bar")
         if not (left := left - 1):
             return
+
+
+def _before(data: bytes, at: int) -> bytes:
+    """Return the part of its line that precedes an offset."""
+    floor = max(at - REACH, 0)
+    return data[data.rfind(b"\n", floor, at) + 1 or floor : at]

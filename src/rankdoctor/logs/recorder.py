@@ -22,8 +22,10 @@ _NOT_ERRORS = ("roster", "nested", "start", "joined", "restart", "success", "far
 _ENDINGS = ("death", "failure", "stop", "cancel")
 _DETAIL_LINES = {Signature: 12, Mark: 2}
 _LONGEST_FIELD = 300
+_PACE_BYTES = 1500
 _ERROR_WORDS = re.compile(
-    r"(?i)\b(?:error|fatal|abort(?:ed|ing)|failed|failure|cannot|unable to|could not)\b(?![ _=:]*(?:0|rate))"
+    r"(?i)\b(?:error|fatal|abort(?:ed|ing)|failed|failure|cannot|unable to|could not|not found|no such file|denied)\b"
+    r"(?![ _=:]*(?:0|rate))"
 )
 _HARMLESS_WORDS = re.compile(
     r"(?i)warn|\bretry(?:ing| loop)|\binfo\b|\bdebug\b|\b(?:0|no) (?:error|fail)|^\[?[WI]\d* "
@@ -88,15 +90,18 @@ class Recorder:
     def record_progress(self, window: Window, origin: Origin, low: int, high: int) -> None:
         """Record the last progress in this range. Which process made it matters only if there was an error."""
         ledger = origin.ledger
-        by_process = any(tag for event in ledger.events.values() for _, tag in event.last.values())
-        steps = progress.find_last(window, low, high, by_process and len(ledger.progress) < MOST_SPEAKERS // 10)
+        steps = progress.find_last(window, low, high)
+        tagged = (at for event in ledger.events.values() for at, tag in event.last.values() if tag)
+        since = min(tagged, default=origin.offset + high) - origin.offset
+        if steps and since < steps[""].start and len(ledger.progress) < MOST_SPEAKERS // 10:
+            steps |= progress.find_last(window, max(since, low), high, by_process=True)
         for tag, step in steps.items():
             moved = step._replace(start=origin.offset + step.start, end=origin.offset + step.end)
             ledger.progress[origin.number, tag] = moved
         if last := steps.get(""):
             place = _LineInContext(window, origin, *window.bounds(last.end)).place()
-            times = progress.times_before(window, last.end) if last.is_live else ()
-            ledger.paces[origin.number] = Pace(place._replace(text=place.text[:_LONGEST_FIELD]), times)
+            lines = window.data[max(last.end - _PACE_BYTES, low) : last.end + 20] if last.is_live else b""
+            ledger.paces[origin.number] = Pace(place._replace(text=place.text[:_LONGEST_FIELD]), lines)
 
     def record_losses(self, window: Window, origin: Origin, low: int, high: int) -> None:
         """Record whether the losses have turned to NaN by the end of this range, or back to numbers."""

@@ -1,0 +1,34 @@
+"""Finds the error message that a log ends on, where no launcher or shell says how the program exited."""
+
+import re
+from typing import NamedTuple
+
+from rankdoctor.logs.catalog import Catalog
+from rankdoctor.logs.last_words import Grade, find_last_words
+from rankdoctor.logs.ledger import Ledger, Place
+
+_FATAL = re.compile(
+    r"(?i).{0,40}\b(?:fatal|panic|severe \(|abort(?:ing)?[:!]|exception in thread \"main|error in routine)"
+)
+_LABELLED = re.compile(r".{0,40}\bERROR\b|\W*(?:\S+: )?(?:[A-Z]\w+)?[Ee]rror\b(?! code:| name:)|\S+: line \d+: ")
+"""Further up, a line counts only if it starts like a message. Programs print data with such words in it too."""
+_LINES_AFTER_FATAL, _LINES_AFTER_ERROR = 60, 12
+"""A dying program, its script and the scheduler may print this many more lines."""
+
+
+class Closing(NamedTuple):
+    place: Place
+    is_fatal: bool
+    """The program says that it cannot go on. Other errors may have been survived."""
+
+
+def find_closing(ledger: Ledger, catalog: Catalog) -> Closing | None:
+    words = find_last_words(ledger.passages.closing(), catalog)
+    if not words or words.grade < Grade.ERROR:
+        return None
+    text = words.place.text
+    if words.grade == Grade.FATAL and words.distance <= _LINES_AFTER_FATAL and _FATAL.match(text):
+        return Closing(words.place, is_fatal=True)
+    if words.distance <= _LINES_AFTER_ERROR and _LABELLED.match(text):
+        return Closing(words.place, is_fatal=False)
+    return None
