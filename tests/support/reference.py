@@ -6,6 +6,7 @@ _COMMANDS = {
     "ranks": "check",
     "files": "lint",
     "both": "check, lint",
+    "all": "check, lint, inspect",
     "sample": "inspect",
     "request": "`check`, `inspect`",
     "scheduler": "inspect",

@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from rankdoctor.engine.context import Outcome, Stage
 
-Reads = Literal["ranks", "files", "both", "sample", "scheduler", "request"]
-OF_A_CHECK: tuple[Reads, ...] = ("ranks", "both", "request")
+Reads = Literal["ranks", "files", "both", "sample", "scheduler", "request", "all"]
+OF_A_CHECK: tuple[Reads, ...] = ("ranks", "both", "request", "all")
 _READS = re.compile(rb'\nREADS = "(\w+)"')
 
 

@@ -38,7 +38,7 @@ def judge(
     `failures` holds the questions that raised an exception. A rule that asks one of them counts as not checked.
     """
     outcomes: list[Outcome] = []
-    applicable = rules("files", "both") if context.model else rules(*OF_A_CHECK)
+    applicable = rules("files", "both", "all") if context.model else rules(*OF_A_CHECK)
     for rule in (each for each in applicable.values() if each.id not in ignored):
         own = _outcomes_of(rule, context, failures or {})
         if not context.model:
@@ -71,7 +71,7 @@ def judge(
 def judge_existing_job(reads: Reads, facts: object, ignored: Collection[str] = ()) -> Judgement:
     """Run the rules of `inspect` that read this kind of facts. They are given all of them at once, and ask nothing."""
     outcomes: list[Outcome] = []
-    for rule in (rules(reads, "request") if reads == "scheduler" else rules(reads)).values():
+    for rule in rules(reads, "request" if reads == "scheduler" else "all").values():
         if rule.id not in ignored:
             outcomes += _outcomes_of(rule, facts, {})
     return Judgement(

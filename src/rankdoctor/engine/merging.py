@@ -97,6 +97,7 @@ def _merge(observed: Finding, linted: Finding) -> Finding:
         evidence += [each for each in observed.evidence if each not in evidence]
     has_correction = any(fix.command or fix.edits for fix in main.fixes)
     corrections = [fix for fix in other.fixes if fix.command or (fix.edits and not has_correction)]
+    advice = [fix for fix in main.fixes if all(fix.title != each.title for each in corrections)]
     return replace(
         main,
         rule=linted.rule,
@@ -104,5 +105,5 @@ def _merge(observed: Finding, linted: Finding) -> Finding:
         hosts=tuple(dict.fromkeys((*linted.hosts, *observed.hosts))),
         ranks=tuple(sorted({*linted.ranks, *observed.ranks})),
         evidence=tuple(evidence),
-        fixes=(*main.fixes, *corrections) if has_correction else (*corrections, *main.fixes),
+        fixes=(*main.fixes, *corrections) if has_correction else (*corrections, *advice),
     )

@@ -211,14 +211,14 @@ class Listing(Question[dict[str, tuple[str, ...]]], frozen=True):
     directories: tuple[str, ...] = field(name="folders")
 
 
-class Mentions(Question[dict[str, Place]], frozen=True):
+class Mentions(Question[dict[str, tuple[Place, ...]]], frozen=True):
     by = "mentions:find"
-    answer = dict[str, Place]
+    answer = dict[str, tuple[Place, ...]]
     about = "how the program divides its work"
 
     paths: tuple[str, ...]
     patterns: tuple[tuple[str, str], ...]
-    """Each has a name, by which the answer gives its first match."""
+    """Each has a name, by which the answer gives its distinct matches."""
 
 
 class Guard(Struct, frozen=True):

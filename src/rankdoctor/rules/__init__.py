@@ -10,7 +10,8 @@ A rule's id is its module's name with hyphens, and its docstring is its manual p
                 "both"       either of these, where `context.model` is set only for a job file;
                 "sample"     a sample of a running job, which `inspect` passes as the context;
                 "scheduler"  what the scheduler knows of a job, which `inspect` passes as the context;
-                "request"    whether a job can start: what "scheduler" reads in `inspect`, and "ranks" in `check`.
+                "request"    whether a job can start: what "scheduler" reads in `inspect`, and "ranks" in `check`;
+                "all"        what "both" reads, and a "sample" too.
     EXPLAINS  Optional: the ids of rules whose findings follow from this one's. Such findings are left out for the same
               launch, unless they are more severe.
 """

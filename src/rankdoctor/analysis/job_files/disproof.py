@@ -6,6 +6,7 @@ That takes evidence. A rule that merely found nothing in the ranks disproves not
 from collections.abc import Callable
 
 from rankdoctor.analysis.gpu.job import drivers
+from rankdoctor.analysis.job_files.text import request_of
 from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.model.report import Finding
@@ -66,19 +67,40 @@ def _has_program(finding: Finding, host: HostContext) -> bool:
     return finding.severity == "error" and _is_real(finding, host) and bool(program and program.path)
 
 
+def _was_placed(_: Finding, host: HostContext) -> bool:
+    """Tell whether the check has judged the same request, and has seen the program that `lint` can only guess at."""
+    program = host.view.facts.program
+    return bool(program and program.path and request_of(host.context, host.group))
+
+
+def _has_masks(finding: Finding, host: HostContext) -> bool:
+    return _was_placed(finding, host) or (_is_real(finding, host) and host.view.facts.cpu_counts is not None)
+
+
+def _has_gpu_placement(finding: Finding, host: HostContext) -> bool:
+    return _was_placed(finding, host) and finding.subject != "--num_processes"
+
+
 _DISPROOFS: dict[str, Callable[[Finding, HostContext], bool]] = {
+    "crowded-cpus": _has_masks,
     "dropped-setting": _really_has_variable,
     "duplicate-rank": _has_distinct_ranks,
+    "idle-cpus": _was_placed,
+    "idle-nodes": _was_placed,
     "invalid-syntax": _has_valid_code,
     "local-rank-argument": _code_was_read,
+    "missing-launcher": _was_placed,
     "missing-package": _code_was_read,
     "missing-rank-variable": _code_was_read,
     "missing-script": _code_was_read,
+    "repeated-program": _was_placed,
     "scarce-shared-memory": _is_real,
     "too-few-gpus": _has_gpus,
     "too-few-slots": _has_slots,
+    "too-many-threads": _has_masks,
     "unexported-environment": _has_program,
     "unexported-variable": _has_variable,
     "unset-variable": _has_variable,
+    "unused-gpus": _has_gpu_placement,
     "wrong-rank-variable": _code_was_read,
 }

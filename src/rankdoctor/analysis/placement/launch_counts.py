@@ -1,4 +1,4 @@
-"""How many processes a job file's launch line starts on how many nodes, and how its agents are configured."""
+"""How many processes a launch line starts on how many nodes, and how its agents are configured."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.accelerate import Accelerate
+from rankdoctor.launch.python.base import PythonLauncher
+from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.elastic_config import ElasticConfig
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.request import JobRequest
@@ -28,6 +30,12 @@ from rankdoctor.text.wording import counted
 _UNMODELLED_OPTIONS = {"--ntasks-per-gpu", "--multi-prog", "--het-group"}
 _TASK_LIMITS = {"--ntasks-per-socket", "--ntasks-per-core"}
 """These decide the number of tasks only if no option states it."""
+HOST_OPTIONS = ("--host", "--hostfile", "-hosts", "-hostfile", "-machinefile")
+SPREADING_OPTIONS = (
+    *("--map-by", "--npernode", "--pernode", "--npersocket", "--ppr", "--bynode", "--cpus-per-proc", "--rankfile"),
+    *("-ppn", "-perhost", "-rr", *HOST_OPTIONS),
+)
+"""With these, an MPI launcher does not simply fill one node's slots before the next."""
 _NODE_SELECTORS = ("--nodelist", "--nodefile", "--exclude", "--relative")
 
 
@@ -68,32 +76,56 @@ class LaunchCounts(NamedTuple):
                 return []
             return evidence_at(self.origin, f"makes {label} start {counted(self.per_node, 'task')} on each node")
         nodes = f" on {counted(self.nodes, 'node')}" if self.nodes else ""
-        verb = "makes" if extent(self.origin or "") else "the file makes"
+        verb = "makes" if extent(self.origin or "") else "the request makes"
         return evidence_at(self.origin, f"{verb} {label} start {counted(self.copies, 'task')}{nodes}")
 
 
 def count_copies(context: JobContext, group: Group, end: int) -> LaunchCounts:
     """Return the process and node counts produced by the first `end` launchers of the group."""
-    model, request = model_of(context), request_of(context, group)
+    model, request = context.model, request_of(context, group)
     multiplying = [at for at, launcher in enumerate(group.launchers[:end]) if _starts_copies(launcher)]
     pod = next((launcher for launcher, _ in group.each(Pod)), None)
     if not multiplying and pod:
         return _count_pods(context, pod)
     if not multiplying:
         return LaunchCounts(None, 1, 1, 1, None, request.granted_gpus) if request else LaunchCounts()
-    launcher, env = group.launchers[multiplying[0]], model.modelled_env(group.path[: multiplying[0]]).env.values
+    launcher = group.launchers[multiplying[0]]
     if len(multiplying) > 1 or len(launcher.inner) > 1:
         return LaunchCounts(launcher)
     if isinstance(launcher, Srun):
-        return _count_srun_tasks(launcher, request, dict(env))
+        return _count_srun_tasks(launcher, request, launcher.launcher_env.env if launcher.launcher_env else {})
     if isinstance(launcher, MpiLauncher):
-        workers = model.workload.workers if isinstance(model.workload, Manifest) else None
+        workers = model.workload.workers if model and isinstance(model.workload, Manifest) else None
         return _count_mpi_ranks(launcher, request, workers)
     return LaunchCounts(launcher)
 
 
+def count_launch(context: JobContext, group: Group) -> tuple[LaunchCounts, int | None]:
+    """Return the processes that `srun` or an MPI launcher starts, and the ranks that each of them stands for."""
+    launcher = group.numbering
+    if isinstance(launcher, PythonLauncher):
+        return count_processes(context, group, group.launchers.index(launcher)), parse_count(ranks_per_agent(group))
+    return count_processes(context, group, len(group.launchers)), 1
+
+
+def count_processes(context: JobContext, group: Group, end: int) -> LaunchCounts:
+    """Count as `count_copies` does, but let an MPI launcher that is given no count start a rank for each task."""
+    counts, request = count_copies(context, group, end), request_of(context, group)
+    launcher = counts.launcher
+    if not isinstance(launcher, MpiLauncher) or counts.origin or not request or not request.tasks:
+        return counts
+    if (
+        len(launcher.inner) > 1
+        or launcher.options.has(*SPREADING_OPTIONS)
+        or sum(map(_starts_copies, group.launchers[:end])) > 1
+    ):
+        return counts
+    per_node = request.with_defaults().busiest_node_tasks if request.nodes else None
+    return counts._replace(copies=request.tasks, nodes=request.nodes, per_node=per_node)
+
+
 def _count_mpi_ranks(launcher: MpiLauncher, request: JobRequest | None, workers: Role | None) -> LaunchCounts:
-    if launcher.options.has("--host", "--hostfile", "-hosts", "-hostfile"):
+    if launcher.options.has(*HOST_OPTIONS):
         request = None  # The line chooses its own hosts.
     nodes = request.nodes if request else None
     if workers:
@@ -282,6 +314,23 @@ def _agents(context: JobContext) -> list[Agent]:
         if isinstance(launcher, Torchrun | Accelerate)
     }
     return list(found.values())
+
+
+def ranks_per_agent(group: Group) -> str | None:
+    """Return the number of ranks that a Python launcher is told to start on its node."""
+    launcher = group.numbering
+    if isinstance(launcher, Torchrun):
+        return launcher.elastic_config().value("nproc_per_node")
+    if isinstance(launcher, Deepspeed):
+        return launcher.options.value("--num_gpus")
+    if isinstance(launcher, Accelerate) and (total := launcher.options.value("--num_processes")):
+        machines = parse_count(
+            launcher.options.value("--num_machines") or ("" if launcher.options.has("--config_file") else "1")
+        )
+        if machines == 1 or not machines or not parse_count(total):
+            return total if machines == 1 else None
+        return standing_for(str(int(total) // machines), total)
+    return None
 
 
 def shell_texts(context: JobContext, group: Group) -> Iterator[tuple[Reading, LaunchCounts]]:

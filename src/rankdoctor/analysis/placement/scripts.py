@@ -1,6 +1,5 @@
 """The ranks that a script starts, compared with its GPUs and its allocation. `pods` does this for manifests."""
 
-import re
 from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.job import VISIBLE
@@ -10,31 +9,24 @@ from rankdoctor.analysis.placement.launch_counts import (
     agents,
     count_copies,
     may_oversubscribe,
+    ranks_per_agent,
     ranks_per_node,
-    runs_python,
 )
 from rankdoctor.analysis.placement.placement import Placement
 from rankdoctor.engine.context import JobContext
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.workload import Manifest
-from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.mpi.hosts import total_slots
 from rankdoctor.launch.mpi.openmpi import OpenMpi
 from rankdoctor.launch.python.accelerate import Accelerate
 from rankdoctor.launch.python.base import PythonLauncher
-from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import extent, is_known, standing_for
 from rankdoctor.text.wording import counted
-
-_COMMENT = re.compile(r"(?m)^[ \t]*#.*")
-_REACHES_NODES = re.compile(
-    r"(?i)run\b(?<!torchrun)(?<!distributed\.run)|mpi|ssh|pdsh|\bray\b|dask|spark|host|node_?list|\.sh\b(?<!conda\.sh)"
-)
 
 
 def script_placements(context: JobContext) -> Iterator[Placement]:
@@ -46,7 +38,7 @@ def script_placements(context: JobContext) -> Iterator[Placement]:
             continue
         position, is_agent = group.launchers.index(launcher), isinstance(launcher, PythonLauncher)
         if is_agent:
-            outer, origin = count_copies(context, group, position), _ranks_per_agent(group)
+            outer, origin = count_copies(context, group, position), ranks_per_agent(group)
             ranks = parse_count(origin)
         else:
             outer = count_copies(context, group, position + 1)
@@ -126,26 +118,6 @@ def find_host_slot_shortages(context: JobContext) -> Iterator[Finding]:
                 yield attach_to_line(context, group, finding, size, names)
 
 
-def find_idle_nodes(context: JobContext) -> Iterator[Finding]:
-    """Yield an `unused-gpus` finding if a batch script, which runs on its first node, never reaches the others."""
-    group = context.job.groups[-1] if context.job.groups else None
-    request, text = group and request_of(context, group), model_of(context).workload.source.text
-    if not group or not request or (request.nodes or 0) < 2 or _REACHES_NODES.search(_COMMENT.sub("", text)):
-        return
-    agent = next((each for each in agents(context) if each.group is group), None)
-    if not runs_python(group) or not is_known(group.program.words[0]):
-        return
-    is_plain = not group.numbering and request.gpus_per_node and "python" in group.program.words[0]
-    if (agent.config.value("nnodes") in (None, "1") and agent.all_options_known) if agent else is_plain:
-        title = f"the job has {request.nodes} nodes, and nothing in the script starts a rank on any but the first"
-        evidence = evidence_at(request.origin("nodes", "tasks"), f"asks for {request.nodes} nodes")
-        fix = Fix("start it with `srun`, or ask for one node")
-        finding = build_finding(
-            "gpu-assignment", "warning", title, evidence, [fix], at=model_of(context).span_of(group)
-        )
-        yield attach_to_line(context, group, finding)
-
-
 def find_single_node_totals(context: JobContext) -> Iterator[Finding]:
     """Yield an `unused-gpus` finding where the total rank count of `accelerate launch` is one node's GPUs."""
     for agent in (each for each in agents(context) if isinstance(each.launcher, Accelerate) and each.config.node_range):
@@ -163,23 +135,6 @@ def find_single_node_totals(context: JobContext) -> Iterator[Finding]:
                 "gpu-assignment", "warning", title, evidence, [fix], subject="--num_processes", at=total
             )
             yield attach_to_line(context, agent.group, finding)
-
-
-def _ranks_per_agent(group: Group) -> str | None:
-    """Return the number of ranks that a Python launcher is told to start on its node."""
-    launcher = group.numbering
-    if isinstance(launcher, Torchrun):
-        return launcher.elastic_config().value("nproc_per_node")
-    if isinstance(launcher, Deepspeed):
-        return launcher.options.value("--num_gpus")
-    if isinstance(launcher, Accelerate) and (total := launcher.options.value("--num_processes")):
-        machines = parse_count(
-            launcher.options.value("--num_machines") or ("" if launcher.options.has("--config_file") else "1")
-        )
-        if machines == 1 or not machines or not parse_count(total):
-            return total if machines == 1 else None
-        return standing_for(str(int(total) // machines), total)
-    return None
 
 
 def _usable_gpus(outer: LaunchCounts, visible: str | None, by_agent: bool) -> str | None:

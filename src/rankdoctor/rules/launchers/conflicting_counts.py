@@ -18,7 +18,7 @@ made of several lines, or whose `srun` selects its nodes, is not counted, nor is
 at a fixed address. `lint` sees the options on the `sbatch` command line only where that line contains the launch, as
 with `--wrap`.
 
-`--standalone` with more than one node is an error, and `srun mpirun` with several tasks on a node a warning.
+`--standalone` with more than one node is an error.
 """
 
 import re
@@ -39,9 +39,7 @@ from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
-from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.request import JobRequest
-from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.counts import parse_count
@@ -70,7 +68,6 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             yield attach_to_line(context, agent.group, finding, agent.config.value("nnodes"), agent.counts.origin)
     for group in context.job.groups:
         yield from _judge_step(context, group)
-        yield from _mpirun_under_srun(context, group)
 
 
 def _judge_request(request: JobRequest) -> Iterator[Finding]:
@@ -100,19 +97,6 @@ def _standalone_with_many_nodes(agent: Agent) -> Finding | None:
     fix = Fix("leave `--standalone` out, or give `--nnodes=1` for a job on each node")
     where = next((word for word in agent.launcher.words if word == "--standalone"), None)
     return build_finding("rendezvous", "error", title, evidence, [fix], subject="--standalone", at=where)
-
-
-def _mpirun_under_srun(context: JobContext, group: Group) -> Iterator[Finding]:
-    for at, launcher in enumerate(group.launchers):
-        outer = count_copies(context, group, at) if isinstance(launcher, MpiLauncher) else None
-        # A wrapper may have only one of the tasks call it.
-        is_direct = not any(isinstance(each, ShellTextLauncher) for each in group.launchers[1:at])
-        if outer and isinstance(outer.launcher, Srun) and (outer.per_node or 0) > 1 and is_direct:
-            title = f"`srun` starts {launcher.label} {outer.per_node} times on a node, and each starts a whole job"
-            fix = Fix(f"use one of the two: {launcher.label} finds the allocation by itself")
-            yield attach_to_line(
-                context, group, build_finding("mpi", "warning", title, outer.evidence(), [fix], at=launcher.words[0])
-            )
 
 
 def _several_agents_per_node(agent: Agent) -> Finding | None:

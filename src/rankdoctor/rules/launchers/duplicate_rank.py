@@ -27,6 +27,7 @@ from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
+from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.running import RunningLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
@@ -52,7 +53,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         hosts = [host for host in context.hosts if host.group is group]
         if isinstance(group.numbering, RunningLauncher):
             yield from _of_running_ranks(hosts)
-        if len(numbering) < 2 or not hosts:
+        # Each copy of an MPI launcher starts a whole job of its own, which `nested-launcher` reports.
+        if len(numbering) < 2 or not hosts or isinstance(numbering[-1], MpiLauncher):
             continue
         outer, inner = numbering[-2:]
         own = conventions()[inner.convention or ""]

@@ -1,4 +1,4 @@
-"""A job file asks for GPUs on which it starts no rank.
+"""A job asks for GPUs on which it starts no rank.
 
 The job runs, but on only some of its GPUs. `mpirun` fills one pod's slots before it moves to the next. So if workers
 are added and `-np` is not raised, the new workers stay idle.
@@ -8,15 +8,18 @@ are added and `-np` is not raised, the new workers stay idle.
 
 A pod with no rank is a warning. A pod with fewer `torchrun` ranks than GPUs is a note, because a rank may use several.
 
-A batch script that requests several nodes, but has no `srun` or other way to reach them, is also a warning. So is a
+In a batch script, these are warnings: nodes on which no launch starts a rank (see `idle-nodes`); a CUDA_VISIBLE_DEVICES
+that hides some of the job's GPUs; fewer ranks than GPUs, if their PyTorch code is seen to use one GPU each; and a
 multi-node `accelerate launch` whose `--num_processes`, which is the total, equals the number of GPUs on one node.
 """
 
 from collections.abc import Iterator
 
+from rankdoctor.analysis.placement.idle_gpus import find_idle_gpus
+from rankdoctor.analysis.placement.nodes import find_idle_nodes
 from rankdoctor.analysis.placement.placement import Placement
 from rankdoctor.analysis.placement.pods import attach_to_launch, fix_count, gpu_limit_evidence, pod_placements, span_for
-from rankdoctor.analysis.placement.scripts import find_idle_nodes, find_single_node_totals
+from rankdoctor.analysis.placement.scripts import find_single_node_totals
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -25,11 +28,14 @@ from rankdoctor.model.report import Evidence, Fix
 from rankdoctor.text.wording import counted
 
 STAGE = Stage.RUN
-READS = "files"
+READS = "both"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    yield from find_idle_nodes(context)
+    idle_nodes = list(find_idle_nodes(context, with_gpus=True))
+    yield from idle_nodes or find_idle_gpus(context)
+    if not context.model:
+        return
     yield from find_single_node_totals(context)
     # If a pod runs several launches, the smaller ones are probably preparation steps.
     largest = {each.role: each for each in sorted(pod_placements(context), key=_size)}

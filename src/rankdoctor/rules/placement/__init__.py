@@ -1,0 +1,1 @@
+"""Ranks and threads that do not fit the CPUs or nodes that the job holds."""

@@ -1,0 +1,44 @@
+"""Placement by the masks that ranks really have, and by what their program's file shows."""
+
+import os
+
+import pytest
+
+from tests.support import require
+from tests.support.local import rules_of
+
+OPENMP = "#include <omp.h>\nint main(void) { return omp_get_max_threads() < 1; }"
+FARM = '#include <omp.h>\n#include <stdlib.h>\nint main(void) { return omp_get_max_threads() && !getenv("PMI_RANK"); }'
+
+
+@pytest.fixture
+def first_cpu():
+    cpus = os.sched_getaffinity(0)
+    if len(cpus) < 2:
+        pytest.skip("it takes two CPUs to leave one idle")
+    return str(min(cpus))
+
+
+def test_threads_behind_taskset_share_one_cpu(here, first_cpu):
+    here.compile("solver", OPENMP, "-fopenmp")
+
+    report = here.check("taskset", "-c", first_cpu, "./solver", OMP_NUM_THREADS="2")
+
+    assert rules_of(report) == [("crowded-cpus", "warning")]
+    assert rules_of(here.check("./solver", OMP_NUM_THREADS="2")) == []
+
+
+def test_only_a_program_with_threads_can_have_too_many(here):
+    here.compile("solver", OPENMP, "-fopenmp")
+    here.compile("plain", "int main(void) { return 0; }")
+
+    assert rules_of(here.check("./solver", OMP_NUM_THREADS="9999")) == [("too-many-threads", "warning")]
+    assert rules_of(here.check("./plain", OMP_NUM_THREADS="9999")) == []
+
+
+@pytest.mark.parametrize(("source", "rules"), [(OPENMP, [("repeated-program", "warning")]), (FARM, [])])
+def test_copies_of_a_compiled_program_must_know_their_rank(here, source, rules):
+    require.programs("mpiexec.mpich")
+    here.compile("solver", source, "-fopenmp")
+
+    assert rules_of(here.check("mpiexec.mpich", "-n", "2", "./solver", OMP_NUM_THREADS="1")) == rules
