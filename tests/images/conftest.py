@@ -9,7 +9,10 @@ def cache(tmp_path, monkeypatch):
     """The directory that the cache's files are in."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
-    monkeypatch.delenv("DOCKER_AUTH_CONFIG", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path / "run"))
+    for name in ("DOCKER_AUTH_CONFIG", "XDG_CONFIG_HOME", "REGISTRY_AUTH_FILE"):
+        monkeypatch.delenv(name, raising=False)
     from rankdoctor.images.cache import directory
 
     return directory()

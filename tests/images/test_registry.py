@@ -73,7 +73,7 @@ def test_logins_come_from_dockers_file_and_helpers(tmp_path, small, monkeypatch)
             log_in(config)
             assert which(reference) == "small"
         for config, message in (
-            ({"auths": {"other.example": {"auth": LOGIN}}}, "requires a login: `docker login` has stored none"),
+            ({"auths": {"other.example": {"auth": LOGIN}}}, "requires a login: .* have stored none"),
             ({"auths": {served.host: {"username": images.USER, "password": "wrong"}}}, "refused the stored login"),
             ({"credsStore": "absent"}, "`docker-credential-absent`, which holds the login, cannot be run"),
             ({"auths": []}, "config.json` cannot be read"),
@@ -83,6 +83,25 @@ def test_logins_come_from_dockers_file_and_helpers(tmp_path, small, monkeypatch)
                 which(reference)
         monkeypatch.setenv("DOCKER_AUTH_CONFIG", json.dumps({"auths": {served.host: {"auth": LOGIN}}}))
         assert which(reference) == "small"
+
+
+def test_logins_of_podman_apptainer_and_enroot(tmp_path, small, monkeypatch):
+    monkeypatch.setenv("REGISTRY_KEY", images.PASSWORD)
+    with images.registry(tmp_path / "registry", protected=True) as served:
+        reference = served.push(small, "team/small:1")
+        auths = json.dumps({"auths": {served.host: {"auth": LOGIN}}})
+        for name, content in (
+            ("run/containers/auth.json", auths),
+            ("home/.config/containers/auth.json", auths),
+            ("home/.apptainer/docker-config.json", auths),
+            ("home/.config/enroot/.credentials", f"machine 127.0.0.1 login {images.USER} password $REGISTRY_KEY\n"),
+        ):
+            write(tmp_path, {name: content})
+            assert which(reference) == "small"
+            (tmp_path / name).unlink()
+        write(tmp_path, {name: f"default login {images.USER} password {images.PASSWORD}\n"})
+        with pytest.raises(ImageError, match="requires a login"):
+            which(reference)
 
 
 @contextlib.contextmanager
@@ -144,6 +163,27 @@ def test_a_token_is_fetched_and_not_sent_on_to_the_store(public, stored, proof):
     assert proof in request and "scope=repository%3Ateam%2Fsmall%3Apull" in request
     assert "service=tests" in request and "more" in request
     assert set(at_store) == {None}
+
+
+@pytest.mark.parametrize("takes_ranges", [True, False])
+def test_a_pull_survives_a_rate_limit_an_outage_and_a_cut_blob(public, small, takes_ranges):
+    layer = images.read_blob(small, images.top(small))["layers"][0]
+    data = images.blob_path(small, layer["digest"]).read_bytes()
+    refusals = [(429, {"Retry-After": "1"}, b""), (503, {}, b"")]
+    cuts, ranges = [(200, {"Content-Length": len(data)}, data[:2000])], []
+
+    def flaky(request):
+        if refusals:
+            return refusals.pop(0)
+        if layer["digest"] in request.path:
+            ranges.append(request.headers["Range"])
+            if cuts or not takes_ranges:
+                return cuts.pop() if cuts else (200, {}, data)
+        return 307, {"Location": f"http://{public.host}{request.path}"}, b""
+
+    with serving(flaky) as host:
+        assert which(f"{host}/team/small:1") == "small"
+    assert ranges == [None, "bytes=2000-"]
 
 
 def test_a_registry_that_fails_gives_a_message(public, small, cache, monkeypatch):

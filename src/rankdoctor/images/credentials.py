@@ -1,6 +1,8 @@
-"""Finds the login that `docker login` has stored for a registry."""
+"""Finds the login that Docker, Podman, Apptainer or enroot has stored for a registry."""
 
 import base64
+import contextlib
+import netrc
 import os
 import re
 import subprocess
@@ -43,12 +45,48 @@ class _HelperReply(Struct, rename="pascal"):
 
 def login(host: str) -> Login | None:
     server = "https://index.docker.io/v1/" if host == DOCKER_HUB else host
-    path = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"), "config.json")
-    given = _login_in(os.environ.get("DOCKER_AUTH_CONFIG", "").encode(), "DOCKER_AUTH_CONFIG", host, server)
+    if given := _login_in(os.environ.get("DOCKER_AUTH_CONFIG", "").encode(), "DOCKER_AUTH_CONFIG", host, server):
+        return given
+    for path in _docker_style_files():
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            if stored := _login_in(path.read_bytes(), str(path), host, server):
+                return stored
+    return _enroot_login(host)
+
+
+def _directory(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or os.path.expanduser(default))
+
+
+def _docker_style_files() -> list[Path]:
+    """Return Docker's file, and those in its format that Podman (containers-auth.json(5)) and Apptainer keep."""
+    return [
+        _directory("DOCKER_CONFIG", "~/.docker") / "config.json",
+        *map(Path, filter(None, [os.environ.get("REGISTRY_AUTH_FILE")])),
+        _directory("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}") / "containers/auth.json",
+        _directory("XDG_CONFIG_HOME", "~/.config") / "containers/auth.json",
+        _directory("APPTAINER_CONFIGDIR", "~/.apptainer") / "docker-config.json",
+        _directory("SINGULARITY_CONFIGDIR", "~/.singularity") / "docker-config.json",
+    ]
+
+
+def _enroot_login(host: str) -> Login | None:
+    """Return the host's own entry in enroot's netrc file. There, `$NAME` in capitals stands for a variable."""
+    path = _directory("ENROOT_CONFIG_PATH", f"{_directory('XDG_CONFIG_HOME', '~/.config')}/enroot") / ".credentials"
     try:
-        return given or _login_in(path.read_bytes(), str(path), host, server)
-    except FileNotFoundError:
+        entries = netrc.netrc(str(path)).hosts
+    except (FileNotFoundError, PermissionError):
         return None
+    except netrc.NetrcParseError:
+        raise ImageError(f"the logins in `{path}` cannot be read") from None
+    # Its entry for Docker Hub names the token service.
+    entry = entries.get("auth.docker.io" if host == DOCKER_HUB else host) or entries.get(host.partition(":")[0])
+    if entry is None:
+        return None
+    user, _, secret = (
+        re.sub(r"^\$([A-Z0-9_]+)$", lambda name: os.environ.get(name[1], ""), each or "") for each in entry
+    )
+    return Login(user, secret)
 
 
 def _login_in(data: bytes, origin: str, host: str, server: str) -> Login | None:

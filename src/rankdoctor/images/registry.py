@@ -2,10 +2,11 @@
 
 import base64
 import contextlib
+import io
 import ipaddress
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,6 +23,47 @@ from rankdoctor.images.streams import digest_file_name, matches, short
 from rankdoctor.text.atomic_write import replacing
 
 CONNECT_SECONDS, SILENT_SECONDS = 10.0, 30.0
+_RETRIES = 3
+_BUSY = (429, 502, 503, 504)
+_LONGEST_WAIT = 20
+"""The most seconds to wait for a busy registry. A rate limit may ask for hours."""
+
+
+class _WhenBusy(urllib3.Retry):
+    def get_retry_after(self, response: Any) -> float | None:
+        return min(super().get_retry_after(response) or 0, _LONGEST_WAIT)
+
+
+class _Download(io.RawIOBase):
+    """A blob's bytes. If the connection breaks, it asks for the rest. `start` sends a request from an offset on."""
+
+    def __init__(self, response: requests.Response, start: Callable[[int], requests.Response]) -> None:
+        self._response, self._start = response, start
+        self._received = self._to_skip = self._breaks = 0
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            try:
+                while self._to_skip and (skipped := self._response.raw.read(min(self._to_skip, 1 << 20))):
+                    self._to_skip -= len(skipped)
+                size: int = self._response.raw.readinto(buffer)
+                self._received += size
+                return size
+            except (urllib3.exceptions.ProtocolError, urllib3.exceptions.ReadTimeoutError):
+                self._breaks += 1
+                if self._breaks > _RETRIES:
+                    raise
+            self._response.close()
+            self._response = self._start(self._received)
+            # A server that ignores `Range` sends the whole blob again.
+            self._to_skip = self._received if self._response.status_code == 200 else 0
+
+    def readable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._response.close()
+        super().close()
 
 
 class _Token(Struct):
@@ -61,12 +103,15 @@ class Registry:
 
     @contextlib.contextmanager
     def blob(self, digest: str) -> Iterator[Any]:
-        with self._connection_errors(), self._get(f"blobs/{digest}") as response:
-            yield response.raw
+        with self._connection_errors(), self._download(f"blobs/{digest}") as download:
+            yield download
+
+    def _download(self, path: str) -> _Download:
+        return _Download(self._get(path, 0), partial(self._get, path))
 
     def _get_document(self, path: str) -> bytes:
-        with self._connection_errors(), self._get(path) as response:
-            return _body(response)
+        with self._connection_errors(), self._download(path) as download:
+            return io.BufferedReader(download).read(MAX_DOCUMENT + 1)
 
     @contextlib.contextmanager
     def _connection_errors(self) -> Iterator[None]:
@@ -75,21 +120,23 @@ class Registry:
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             raise ImageError(f"the connection to {self._host} failed: {_root_cause(error)}") from error
 
-    def _get(self, path: str) -> requests.Response:
-        response = self._send(path)
+    def _get(self, path: str, offset: int) -> requests.Response:
+        response = self._send(path, offset)
         if response.status_code == 401:  # also when a token has expired
             response.close()
             self._authorization = self._authorize(response.headers.get("WWW-Authenticate", ""))
-            response = self._send(path)
-        if response.status_code != 200:
+            response = self._send(path, offset)
+        if response.status_code not in (200, 206):
             response.close()
             raise self._http_error(response, path)
+        # A document may be compressed on its way. A layer's own compression is no `Content-Encoding`.
+        response.raw.decode_content = not path.startswith("blobs/")
         return response
 
-    def _send(self, path: str) -> requests.Response:
+    def _send(self, path: str, offset: int) -> requests.Response:
         def attempt() -> requests.Response:
             address = f"{self._scheme}://{self._host}/v2/{self._reference.repository}/{path}"
-            return _request("GET", address, self._authorization)
+            return _request("GET", address, self._authorization, offset)
 
         try:
             return attempt()
@@ -140,7 +187,7 @@ class Registry:
         if status in (401, 403) and self._login:
             return ImageError(f"{host} refused the stored login, or has no such image")
         if status in (401, 403):
-            why = self._login_error or "`docker login` has stored none for it"
+            why = self._login_error or "Docker, Podman, Apptainer and enroot have stored none for it"
             return ImageError(f"{host} has no such image, or requires a login: {why}")
         if status == 404 and path:
             is_top = path == f"manifests/{self._reference.version}"
@@ -148,8 +195,8 @@ class Registry:
         return ImageError(f"{host} answered {status} {response.reason}")
 
 
-def _request(method: str, address: str, authorization: str, **options: Any) -> requests.Response:
-    """Send one request. `requests` drops the authorization if it is redirected to another host."""
+def _request(method: str, address: str, authorization: str, offset: int = 0, **options: Any) -> requests.Response:
+    """Send a request, again if the server is busy. `requests` drops the authorization if it is redirected to another host."""
 
     def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
         if authorization:
@@ -161,7 +208,20 @@ def _request(method: str, address: str, authorization: str, **options: Any) -> r
         "Accept-Encoding": "identity",
         "User-Agent": f"rankdoctor/{__version__}",
     }
+    if offset:
+        headers["Range"] = f"bytes={offset}-"
+    retry = _WhenBusy(
+        _RETRIES,
+        connect=False,
+        read=False,
+        other=0,
+        status_forcelist=_BUSY,
+        raise_on_status=False,
+        backoff_factor=0.5,
+    )
     with requests.Session() as session:
+        for scheme in ("https://", "http://"):
+            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
         if _is_loopback(address):
             options["proxies"] = {"no_proxy": urlsplit(address).hostname}
         timeout = (CONNECT_SECONDS, SILENT_SECONDS)
