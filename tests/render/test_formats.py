@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pytest
@@ -168,3 +169,12 @@ def test_the_page_of_a_thousand_hosts_in_a_browser(tmp_path):
         "gpu0777"
     ]
     assert any(text.startswith("libkernels.so.1") for _, text in page.all("b"))
+
+
+def test_sarif_doubles_every_brace(tmp_path):
+    (tmp_path / "job.sbatch").write_text("#!/bin/bash\n#SBATCH --nodes=${NODES}\nsrun true\n")
+    argv = [sys.executable, "-m", "rankdoctor", "lint", "--format", "sarif", "job.sbatch"]
+
+    (run,) = json.loads(subprocess.run(argv, cwd=tmp_path, capture_output=True).stdout)["runs"]
+
+    assert "${{NODES}}" in run["results"][0]["message"]["text"]

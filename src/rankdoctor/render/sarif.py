@@ -43,7 +43,7 @@ def _rule(finding: Finding, manual: str) -> Json:
         "name": finding.rule.title().replace("-", ""),
         "shortDescription": _text(summary[:500]),
         "fullDescription": _text(" ".join([summary, *rest[:1]])[:900]),
-        "help": {"text": manual},
+        "help": _text(*manual.split("\n")),
         "defaultConfiguration": {"level": finding.severity},
         "properties": {"tags": [finding.category]},
     }
@@ -129,6 +129,6 @@ def _notifications(report: Report) -> Iterator[Json]:
 
 
 def _text(*lines: str) -> Json:
-    """Build a SARIF message. Escape `{0}`, which would be a placeholder, and `[text](target)`, a link."""
+    """Build a SARIF message. Double its braces, as section 3.11.5 requires, and break `[text](target)`, a link."""
     text = "\n".join(map(printable, lines))
-    return {"text": re.sub(r"\{\d+\}", r"{\g<0>}", text).replace("](", "] (")}
+    return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", text).replace("](", "] (")}
