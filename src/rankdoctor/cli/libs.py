@@ -32,7 +32,7 @@ def libs(target: str | None, module: str | None, reporting: Reporting) -> None:
     from rankdoctor.render.json import to_json
     from rankdoctor.render.tree import as_text
 
-    if unknown := [name for name in reporting.ignored if name not in MANUALS]:
+    if unknown := [name for name in reporting.own_ignored if name not in MANUALS]:
         raise click.BadParameter(f"`libs` has no rule {unknown[0]!r}, only {', '.join(MANUALS)}", param_hint="--ignore")
     reporting.require_apart([target])
     try:

@@ -48,9 +48,16 @@ class Reporting(NamedTuple):
     anonymize: bool = False
     verbose: bool = False
 
+    @property
+    def own_ignored(self) -> list[str]:
+        """Return the ignored rules that are not the site's. Those may belong to any command, or to another release."""
+        from rankdoctor.data.site import site
+
+        return [name for name in self.ignored if name not in site().ignore]
+
     def require_known(self, rules: Collection[str]) -> None:
         """Raise BadParameter if `--ignore` names a rule that is not among these."""
-        if unknown := [name for name in self.ignored if name not in rules]:
+        if unknown := [name for name in self.own_ignored if name not in rules]:
             raise click.BadParameter(f"there is no rule {unknown[0]!r}; see `rankdoctor rules`", param_hint="--ignore")
 
     def require_apart(self, inputs: Iterable[str | None]) -> None:
@@ -73,6 +80,9 @@ class Reporting(NamedTuple):
 
         `manuals` has the manual page of each rule id that is not in `rules()`. A page's first line is its summary.
         """
+        from msgspec.structs import replace
+
+        from rankdoctor.data.site import site
         from rankdoctor.redact.reports import anonymized, masked
         from rankdoctor.render.formats import rendered
 
@@ -84,6 +94,8 @@ class Reporting(NamedTuple):
         report = masked(report, self.is_shared)
         if self.anonymize and not report.anonymized:
             report, _ = anonymized(report, None)
+        if site().helpdesk and not report.anonymized:
+            report = replace(report, helpdesk=site().helpdesk)
         return rendered(report, self.form, all_manuals, self.verbose)
 
     def write(self, report: "Report", manuals: Mapping[str, str] | None = None) -> None:
@@ -150,6 +162,7 @@ def reporting_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--verbose", "-v", is_flag=True, help="Also show notes, what passed and what was not checked.")
     @wraps(command)
     def wrapper(**arguments: Any) -> None:
+        arguments["ignored"] += _ignored_by_site()
         with _exit_on_signals(), ExitStack() as stack:
             path, arguments["output"] = arguments["output"], None
             if path and path != "-":
@@ -157,6 +170,17 @@ def reporting_options(command: Callable[..., None]) -> Callable[..., None]:
             command(reporting=Reporting(*map(arguments.pop, Reporting._fields)), **arguments)
 
     return wrapper
+
+
+def _ignored_by_site() -> tuple[str, ...]:
+    """Return the rules that the site ignores. Raise BadInput if its settings are broken, unless a job is to be run."""
+    from rankdoctor.data.site import site, site_problem
+
+    if problem := site_problem():
+        if click.get_current_context().command.name != "run":
+            raise BadInput(problem)
+        BadInput(f"{problem}; going on without them").show()
+    return site().ignore
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from rankdoctor.data import load
+from rankdoctor.data.site import site
 
 
 class Places(msgspec.Struct, forbid_unknown_fields=True):
@@ -19,4 +20,5 @@ class Places(msgspec.Struct, forbid_unknown_fields=True):
 @cache
 def places() -> dict[str, Any]:
     """Return the locations in the form in which they are sent to the probe."""
-    return msgspec.structs.asdict(load("search_locations", Places))
+    known = load("search_locations", Places)
+    return {**msgspec.structs.asdict(known), "prefixes": [*site().software_directories, *known.prefixes]}

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec.toml
 from msgspec import Struct
 
+from rankdoctor.data.site import site, site_path
 from rankdoctor.model.report import Category, Confidence
 
 SITE_DIRECTORIES = "RANKDOCTOR_SIGNATURES"
@@ -108,12 +109,15 @@ def signature_files() -> list[Path]:
     """Return rankdoctor's own signature files, then the site's."""
     directories = [
         Path(__file__).with_suffix(""),
+        *map(Path, site().signature_directories),
         *map(Path, filter(None, os.environ.get(SITE_DIRECTORIES, "").split(":"))),
     ]
     try:
         return [path for directory in directories for path in sorted(directory.iterdir()) if path.match("[!.]*.toml")]
     except OSError as error:
-        raise BadSignatures(f"{error.filename}, named in {SITE_DIRECTORIES}: {error.strerror}") from None
+        raise BadSignatures(
+            f"{error.filename}, named in {SITE_DIRECTORIES} or {site_path()}: {error.strerror}"
+        ) from None
 
 
 def read_signatures(path: Path) -> list[Signature]:

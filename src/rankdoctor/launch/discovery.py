@@ -10,6 +10,7 @@ from rankdoctor.text.words import Argv, is_python, name_of
 
 # The first one that claims a command gets it. They are imported by name because the shell launchers use this module.
 LAUNCHERS = (
+    "wrappers.site:SiteWrapper",
     "containers.apptainer:Apptainer",
     "containers.docker:Docker",
     "containers.enroot:Enroot",

@@ -15,6 +15,15 @@ class Inventory(Question[dict[str, str]], frozen=True):
     about = "how the host compares with the others"
 
 
+class Mounts(Question[dict[str, str]], frozen=True):
+    """Asks for each path whether it is `mounted`, `absent`, `unmounted` or `silent`, or else for its error."""
+
+    by = "host.mounts:states"
+    answer = dict[str, str]
+    about = "the site's required mounts"
+    paths: tuple[str, ...]
+
+
 def alike(name: str, value: str, other: str) -> bool:
     """Return whether two values of a fact are equal. Sizes within a tenth of each other count as equal."""
     sizes = [int(found[0]) for each in (value, other) if name in _SIZES and (found := re.match(r"\d+", each))]

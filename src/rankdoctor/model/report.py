@@ -223,6 +223,8 @@ class Report(Struct, frozen=True, kw_only=True):
     """Oldest first."""
     stacks: tuple[RankGroup, ...] = ()
     """Where the ranks of a running job, or of its dumps, are. Those at fault come first, and then the largest group."""
+    helpdesk: str | None = None
+    """Where the site asks its users to turn for help."""
     private: tuple[Private, ...] | UnsetType = UNSET
     """The masking step takes these values out of the report and unsets this field, so it is never written."""
 

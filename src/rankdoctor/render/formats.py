@@ -23,6 +23,10 @@ def rendered(report: Report, form: str, manuals: Callable[[], Mapping[str, str]]
         from rankdoctor.render.sarif import to_sarif
 
         return to_sarif(report, manuals(), os.getcwd())
+    from rankdoctor.render.safe import printable
     from rankdoctor.render.text import to_text
 
+    needs_help = report.verdict != "pass" or any(each.severity != "note" for each in report.findings)
+    if report.helpdesk and needs_help:
+        return f"{to_text(report, verbose)}\n{printable(report.helpdesk)}"
     return to_text(report, verbose)

@@ -85,6 +85,8 @@ def _body(report: Report) -> Iterator[_Markup]:
     if report.passed:
         passed = (each.what + wording.on_some(report, each.hosts) for each in report.passed)
         yield _joined(_tag("h2", "Passed"), _tag("ul", *(_tag("li", _prose(each)) for each in passed)))
+    if report.helpdesk:
+        yield _tag("p", report.helpdesk)
     yield _tag("p", _tag("small", f"rankdoctor {report.version}, {report.made_by}"))
 
 

@@ -58,6 +58,8 @@ class _Page:
             yield self._list(
                 ("" if label == "not checked" else f"**{label}**: ") + _prose(text) for label, text in gaps
             )
+        if report.helpdesk:
+            yield _prose(report.helpdesk)
         if report.passed:
             yield "Passed: " + _prose("; ".join(dict.fromkeys(each.what for each in report.passed)))
 

@@ -25,6 +25,7 @@ TYPE_BY_NAME: dict[str, type[Question[Any]]] = {
     "Listing": questions.Listing,
     "Meet": mpi_builds.TryBarrier,
     "Mentions": questions.Mentions,
+    "Mounts": inventory.Mounts,
     "MpiBuilds": mpi_builds.MpiBuilds,
     "Names": rendezvous.Names,
     "OtherDrivers": cuda.OtherDrivers,

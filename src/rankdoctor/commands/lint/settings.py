@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import msgspec
 import msgspec.toml
 
+from rankdoctor.data.site import site_path
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.model.report import Finding
 from rankdoctor.text.source import Source
@@ -58,7 +59,7 @@ class Project:
         return self._found[directory]
 
     def _read(self, path: str) -> Settings | None:
-        if not os.path.isfile(path):
+        if not os.path.isfile(path) or path == site_path():
             return None
         self.files.append(path)
         try:
