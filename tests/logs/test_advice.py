@@ -17,6 +17,7 @@ SGLANG = f"{PACKAGES}/sglang/srt/model_executor/model_runner.py"
 JAX = f"{PACKAGES}/jax/_src/xla_bridge.py"
 VERL = f"{PACKAGES}/verl/workers/fsdp_workers.py"
 MEGATRON = f"{PACKAGES}/megatron/core/transformer/mlp.py"
+SYMMETRIC = "vllm/distributed/device_communicators/symm_mem.py"
 TASK_FAILED = "srun: error: gpu01: task 1: Exited with exit code 1\n"
 NO_DEVICES = "RuntimeError: Unable to initialize backend 'cuda': INTERNAL: no supported devices found for platform CUDA"
 
@@ -56,6 +57,24 @@ def timeout(number):
         (timeout(7), "rankdoctor inspect --pid", "JOBID|sacct|srun"),
         ("RuntimeError: CUDA error: invalid device ordinal\n" + TASK_FAILED, "--gpus-per-node", "local_device_ids"),
         ("RuntimeError: CUDA error: invalid device ordinal\n", "local rank", "--gpus-per"),
+        ("prterun noticed that process rank 1 with PID 5 on node a exited on signal 4\n", "newer CPU", "cuBLAS"),
+        (
+            traceback("AttributeError: Tokenizer has no attribute extended_tokens", path=VLLM),
+            "pip check",
+            "fix the code",
+        ),
+        ("RuntimeError: the queue was closed\n", "does not show who raised it", "fix the code"),
+        (
+            traceback("RuntimeError: CUDA driver error: invalid device ordinal", path=f"{PACKAGES}/{SYMMETRIC}"),
+            "VLLM_ALLREDUCE_USE_SYMM_MEM=0",
+            "tensor-parallel",
+        ),
+        (
+            traceback("RuntimeError: bad layout", path=f"{PACKAGES}/sglang/srt/layers/deep_gemm_wrapper/entry.py"),
+            "SGLANG_ENABLE_JIT_DEEPGEMM=0",
+            "VLLM",
+        ),
+        ("srun: fatal: SLURM_MEM_PER_GPU is mutually exclusive with --mem-per-cpu\n", "unset", "driver"),
         ("Illegal instruction (core dumped)\n", "CPU", "PYTHONFAULTHANDLER"),
         (
             traceback("OSError: [Errno 116] Stale file handle", path=f"{PACKAGES}/triton/runtime/cache.py"),
@@ -106,6 +125,11 @@ def test_other_lines_of_the_log_order_the_candidates():
     assert "NCCL_P2P_DISABLE" in first(timeout(1)).candidates[0].check
     assert "stuck" in first(timeout(5120)).candidates[0].title
     assert "timeout" in first("Saving model checkpoint to out\n" + timeout(5)).candidates[0].check
+
+
+def test_a_guess_does_not_say_that_a_retry_will_fail():
+    assert first("RuntimeError: the queue was closed\n").retry is None
+    assert first(uncaught("KeyError: 'label'")).retry == "no"
 
 
 def test_torchs_own_suggestion_is_not_taken_for_a_setting():

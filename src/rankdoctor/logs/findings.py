@@ -29,10 +29,6 @@ _ENDINGS: dict[JobOutcome, str] = {
     "unknown": "the log does not show how it ended",
 }
 _QUOTE_WIDTH, _CODE_WIDTH, _REASON_WIDTH = 300, 140, 500
-_FIX_IN_PACKAGE = (
-    "check the arguments, settings and files that the job gives {who}; if they are right, search its issue tracker for "
-    "this message"
-)
 _GLOG_TIME = re.compile(r"^[EF]\d{4} [\d:.]+ +\d+ ")
 _SAME_FAULT_LINES = 10
 """A known message this close above a program's own is about the same fault."""
@@ -130,7 +126,7 @@ class _FindingBuilder:
         return [self._finding(self._conclusions["loss-is-nan"], fields, Blame(), evidence, "warning")]
 
     def _without_ignored(self, findings: list[Finding]) -> list[Finding]:
-        kept = [each for each in findings if each.rule not in self._ignored]
+        kept = [_without_guessed_retry(each) for each in findings if each.rule not in self._ignored]
         return sorted(kept, key=lambda each: each.severity == "note")
 
     def _may_be_root(self, event: Event) -> bool:
@@ -248,13 +244,14 @@ class _FindingBuilder:
             return self._finding(self._conclusions["lost-loader-worker"], {}, blame, evidence, severity)
         package = raiser.package if raiser else None
         conclusion, who = self._conclusions["uncaught-exception"], "the job's Python code" if raiser else "Python code"
-        if package:
-            conclusion, who = replace(conclusion, fix=_FIX_IN_PACKAGE), f"`{package}`"
         fields = {"who": who, "subject": name, "text": f": {_shorten(text, _REASON_WIDTH)}" if text else ""}
+        if package:
+            fields |= {"who": f"`{package}`", "package": package}
         finding = self._finding(conclusion, fields, blame, evidence, severity)
         if self._causes.tier[event] == Tier.UNRECOGNISED:
             unknown = self._finding(self._conclusions["unknown-failure"], {}, blame, evidence, severity)
-            return self._with_hints(replace(unknown, title=finding.title), f"{name}: {text}")
+            unknown = replace(unknown, title=finding.title, fixes=finding.fixes if package and text else ())
+            return self._with_hints(unknown, f"{name}: {text}")
         # Native code and the operating system raise the other types, for faults that may not be in the job's code.
         deliberate = bool(frames) and frames[0].own and frames[0].code.startswith(("raise ", "assert "))
         if self._outcome.survived(event) or not (
@@ -365,6 +362,11 @@ def _with_last_words(finding: Finding, words: LastWords) -> Finding:
 
 def _is_near(one: Place, other: Place) -> bool:
     return one.stream == other.stream and abs(one.number - other.number) <= 2
+
+
+def _without_guessed_retry(finding: Finding) -> Finding:
+    """Drop the prediction that the job will fail again, if its cause is only a guess."""
+    return replace(finding, retry=None) if (finding.confidence, finding.retry) == ("possible", "no") else finding
 
 
 def _slows(event: Event) -> bool:
