@@ -196,7 +196,7 @@ class Registry:
 
 
 def _request(method: str, address: str, authorization: str, offset: int = 0, **options: Any) -> requests.Response:
-    """Send a request, again if the server is busy. `requests` drops the authorization if it is redirected to another host."""
+    """Send a request, again if the server is busy. `requests` drops the authorization on a redirect to another host."""
 
     def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
         if authorization:
