@@ -75,6 +75,7 @@ def timeout(number):
             "VLLM",
         ),
         ("srun: fatal: SLURM_MEM_PER_GPU is mutually exclusive with --mem-per-cpu\n", "unset", "driver"),
+        ("RuntimeError: Triton Error [CUDA]: device kernel image is invalid\n", "TRITON_PTXAS_PATH", "ARCH_LIST"),
         ("Illegal instruction (core dumped)\n", "CPU", "PYTHONFAULTHANDLER"),
         (
             traceback("OSError: [Errno 116] Stale file handle", path=f"{PACKAGES}/triton/runtime/cache.py"),

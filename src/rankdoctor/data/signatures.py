@@ -46,7 +46,7 @@ class Variant(Struct, frozen=True, forbid_unknown_fields=True):
     fix: str
     when: Condition = ""
     match: dict[str, str] = {}
-    """Each of these fields of the line must contain its pattern."""
+    """Each of these fields of the line must contain its pattern. The field `line` is the whole message."""
     title: str = ""
 
 

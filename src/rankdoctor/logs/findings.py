@@ -214,7 +214,7 @@ class _FindingBuilder:
         return replace(finding, retry=None, evidence=(*finding.evidence, *remark))
 
     def _event_finding(self, event: Event, blame: Blame, severity: Severity) -> Finding:
-        signature, fields = event.signature, event.fields
+        signature, fields = event.signature, {"line": event.place.text} | event.fields
         own = next((frame for frame in event.trace.frames if frame.own), None)
         evidence = [self._quote(event, "says")]
         if own:
