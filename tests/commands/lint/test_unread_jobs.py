@@ -3,21 +3,20 @@
 import pytest
 
 POD = "template: {spec: {containers: [{name: a, image: a}]}}"
-WRAPPED = f"""\
-apiVersion: example.org/v1
-kind: AppWrapper
+QUOTED = f"""\
+apiVersion: argoproj.io/v1alpha1
+kind: Workflow
 spec:
-  components:
-  - template:
+  resource:
+    manifest: |
       apiVersion: batch/v1
       kind: Job
       spec: {{{POD}}}
 """
 JOBS = {
-    "wrapped.yaml": WRAPPED,
-    "second.yaml": f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\n---\n{WRAPPED}",
+    "quoted.yaml": QUOTED,
+    "second.yaml": f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\n---\n{QUOTED}",
     "argo.yaml": "apiVersion: a/v1\nkind: Workflow\nspec:\n  command:\n  - torchrun\n  - --nnodes=2\n",
-    "sky.yaml": "resources: {accelerators: A100}\nrun: python a.py\n",
     "compose.yaml": "services:\n  a:\n    command: torchrun --nnodes 2 a.py\n",
     "azure.yml": "command: python a.py\ndistribution: {type: pytorch}\n",
     "a.pbs": "#!/bin/bash\n#PBS -l select=2 -P project\nmpirun -n 2 ./a\n",

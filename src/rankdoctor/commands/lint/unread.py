@@ -86,17 +86,22 @@ def _jobs_in_yaml(source: Source) -> Iterator[str]:
     is_claimed = kubernetes.claims(source)
     for document in re.split(r"(?m)^---.*\n", source.text):
         if "apiVersion" in document and (kind := _KIND.search(document)):
-            if kind[1] in _NO_JOBS or (kubernetes.reads(kind[1]) and is_claimed):
+            if kind[1] in _NO_JOBS or (is_claimed and (kubernetes.reads(kind[1]) or _has_own_pod(document))):
                 continue
             text = _COMMENT.sub("", document)
             if (_JOB_KIND.search(text) and re.search(r"\bimage\"? *:", text)) or _has_launch(text):
                 yield f"it holds a job, in an object that `lint` does not read (`{kind[1]}`)"
             continue
         keys = set(re.findall(r"(?m)^(\w+):", document))  # JSON has none, so a report that quotes a command is no job.
-        if "run" in keys and keys & {"resources", "num_nodes"}:
-            yield "it is a SkyPilot task, which `lint` does not read"
-        elif {"command", "distribution"} <= keys or (keys and _has_launch(_COMMENT.sub("", document))):
+        if is_claimed and "run" in keys:
+            continue  # It is a SkyPilot task.
+        if {"command", "distribution"} <= keys or (keys and _has_launch(_COMMENT.sub("", document))):
             yield "it holds a launch command, in a format that `lint` does not read"
+
+
+def _has_own_pod(document: str) -> bool:
+    """Tell whether an object's pods are part of its own YAML. Argo can hold a whole object as a string."""
+    return kubernetes.has_container(document) and not re.search(r"(?m)^ *manifest *: *[|>]", document)
 
 
 def _has_launch(text: str) -> bool:

@@ -16,10 +16,11 @@ NEVER_PLACEHOLDERS = frozenset({"PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "HOME"}
 _LONGEST = 128 * 1024
 """Linux rejects a longer argument or variable, and `$(A)$(A)` can double a value with each entry."""
 _LONGEST_TRACED = 1024
-_PLACEHOLDER = r"\$\{(?P<braced>[A-Za-z_]\w*)[^{}\n]{0,200}\}|\$(?P<bare>[A-Za-z_]\w*)|\{\{[^{}\n]{1,200}\}\}"
+_TEMPLATED = r"\{\{[^{}\n]{1,200}\}\}"
+_PLACEHOLDER = r"\$\{(?P<braced>[A-Za-z_]\w*)[^{}\n]{0,200}\}|\$(?P<bare>[A-Za-z_]\w*)|" + _TEMPLATED
 PLACEHOLDER = re.compile(_PLACEHOLDER)
 _BY_KUBELET = r"\$\$|\$\((?P<name>[^)]{0,4096})\)"
-_IN_SHELL = re.compile(_BY_KUBELET)
+_IN_SHELL = re.compile(f"{_BY_KUBELET}|{_TEMPLATED}")
 _ELSEWHERE = re.compile(f"{_BY_KUBELET}|{_PLACEHOLDER}")
 _SERVICE_VARIABLE = re.compile(r"\w+_(?:SERVICE_(?:HOST|PORT\w*)|PORT_\d+_(?:TCP|UDP)\w*)|KUBERNETES_PORT")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*")
@@ -51,6 +52,8 @@ def expanded(
         value: str = whole
         if whole == "$$":
             value, name = standing_for("$", whole), ""
+        elif whole.startswith("{{"):
+            value = standing_for(UNKNOWN, whole)
         elif name is None:
             name = found["braced"] or found["bare"]
             if not (name in NEVER_PLACEHOLDERS or (name and name == variable and whole != text)):

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from rankdoctor.jobfiles.kubernetes.nodes import Document, Node
 
+_HOLD_NO_OBJECTS = ("ConfigMap", "CustomResourceDefinition", "Deployment", "Job", "Pod", "StatefulSet")
+
 
 class Library:
     def __init__(self, documents: Sequence[Document]) -> None:
@@ -38,8 +40,16 @@ def _namespace(node: Node) -> str:
 
 
 def _objects(node: Node) -> Iterator[Node]:
-    if node["kind"].value.endswith("List"):
-        for item in node["items"]:
-            yield from _objects(item)
-    elif node["kind"]:
+    """Yield the object, and those that it holds, as a List or an AppWrapper does."""
+    if node["kind"]:
         yield node
+    if node["kind"].value not in _HOLD_NO_OBJECTS:
+        yield from _inner_objects(node)
+
+
+def _inner_objects(node: Node) -> Iterator[Node]:
+    for child in (*node.fields.values(), *node):
+        if child["kind"] and (child["apiVersion"] or node.name == "items") and (child["spec"] or child["metadata"]):
+            yield from _objects(child)
+        elif child.type in ("mapping", "sequence") and child.name not in ("containers", "initContainers"):
+            yield from _inner_objects(child)

@@ -1,4 +1,4 @@
-"""RayJob and RayCluster, as KubeRay builds their pods (ray-operator/controllers/ray/common/pod.go)."""
+"""RayJob, RayService and RayCluster, as KubeRay builds their pods (ray-operator/controllers/ray/common/pod.go)."""
 
 from rankdoctor.jobfiles.kubernetes.library import Library
 from rankdoctor.jobfiles.kubernetes.nodes import Node
@@ -15,7 +15,7 @@ _OVERWRITE = "ray.io/overwrite-container-cmd"
 
 
 def ray(node: Node, library: Library) -> Resource:
-    cluster = node["spec.rayClusterSpec"] or node["spec"]
+    cluster = node["spec.rayClusterSpec"] or node["spec.rayClusterConfig"] or node["spec"]
     head = _plan("the head", cluster["headGroupSpec"], 1, node)
     groups = cluster["workerGroupSpecs"]
     plans = [_plan(f"`{each['groupName'].value}`", each, each["replicas"].count(None), node) for each in groups]

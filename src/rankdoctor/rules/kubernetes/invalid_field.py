@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING
 from rankdoctor.analysis.pods.manifests import resource_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
+from rankdoctor.jobfiles import kubernetes
 from rankdoctor.jobfiles.edits import replaced, safe_if
 from rankdoctor.model.report import Finding, Fix
 
@@ -44,13 +45,25 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     if resource is None:
         return
     for pod in {each.pod.composed: each.pod for each in resource.containers}.values():
-        yield from _judge_fields(pod, "a pod", _POD_FIELDS, _CONTAINER_FIELDS)
+        # Another operator's own list of containers may have any fields beside it.
+        if kubernetes.reads(resource.kind) or (pod.parent and pod.parent.name.lower().endswith("template")):
+            yield from _judge_fields(pod, "a pod", _POD_FIELDS, _CONTAINER_FIELDS)
     for container in resource.containers:
         if container.pod:
             yield from _judge_fields(container.node, "a container", _CONTAINER_FIELDS, _POD_FIELDS)
         yield from _judge_media(container)
         if not resource.partial:
             yield from _judge_gpu_requests(container.node["resources"])
+    if (processes := resource.node["spec.trainer.numProcPerNode"]).value in ("auto", "cpu", "gpu"):
+        yield build_finding(
+            "job-file",
+            "warning",
+            f"`numProcPerNode` is `{processes.value}`, but Kubeflow Trainer 2.3 takes only a number",
+            ["with that release, Kubernetes rejects the object; earlier ones accept it"],
+            [Fix("leave the field out, which starts one process for each GPU, or else for each CPU")],
+            subject="numProcPerNode",
+            at=processes.span,
+        )
     slots = resource.node["spec.slotsPerWorker"]
     for count in filter(None, (slots, *(each.counted_by for each in resource.containers))):
         if count.composed.id == "scalar" and count.composed.style and count.value.isdigit():
