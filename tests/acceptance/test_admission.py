@@ -110,6 +110,7 @@ def thorough(*values):
         ("-qsmall -n3", 4, "QOS `small` allows 2 CPUs", ["--ntasks=2", "--qos=exempt"]),
         thorough("-n7", 3, "account `school` allows 6 CPUs", ["--ntasks=6"]),
         thorough("-qsmall -t60", 4, "QOS `small` allows 00:10:00", ["--time=00:10:00", "--qos=exempt"]),
+        thorough("-pdebug -n6", 3, "2 nodes, but partition `debug` allows 1", ["--partition=main"]),
         thorough("-t0", 3, "unlimited time", ["--time=01:00:00", "--qos=exempt"]),
         thorough("-Aspare -N2 --ntasks-per-node=8", 5, "8 CPUs", ["--ntasks-per-node=4"]),
         thorough("-Aphysic", 3, "Invalid account", ["--account=physics"]),
@@ -151,6 +152,14 @@ def test_a_request_that_starts_passes(site, directives):
     assert (problems(report), status) == ([], 0)
     assert "the request, which `sbatch --test-only` accepts" in [each["what"] for each in report["passed"]]
     assert "hetjob" in directives or starts(site, script(directives.removesuffix(" --wait")))
+
+
+@pytest.mark.parametrize("command", ["sbatch -pdebug -N2 <job.sh", "sbatch -pdebug -N2 pbs.sh"])
+@pytest.mark.thorough
+def test_a_request_that_is_known_only_in_part_is_not_tried(site, command):
+    site.write("job.sh", script("-qexempt"))
+    site.write("pbs.sh", "#!/bin/bash\n#PBS -q main\nsrun python3 -c pass\n")
+    assert "unstartable-job" not in site.run(command.replace("sbatch", "rankdoctor check -- sbatch")).stdout
 
 
 def test_the_command_line_and_variables_override_the_script(site):

@@ -14,9 +14,9 @@ def test_the_build_for_the_oldest_host_is_taken(cluster):
         cluster.write(f"{host}.cpuinfo", f"vendor_id\t: GenuineIntel\nflags\t\t: {flags}\n")
         cluster.as_root(f"mount --bind /shared/{host}.cpuinfo /proc/cpuinfo", [host])
     for cpu, body in {"icelake": "__builtin_trap();", "haswell": "return 0;", "nehalem": "return 1;"}.items():
-        path = f"/opt/apps/{cpu}/software/kernels/1.0/lib/libkernels.so.1"
+        path = f"/opt/apps/{cpu}/kernels/lib/libkernels.so.1"
         build(cluster, path, f"int fused_step(void) {{ {body} }}", "-shared", "-fPIC", "-Wl,-soname,libkernels.so.1")
-    install_solver(cluster, "/opt/apps/haswell/software/kernels/1.0/lib")
+    install_solver(cluster, "/opt/apps/haswell/kernels/lib")
 
     finding = assert_diagnosed(
         Job(cluster, f"{mpich()} ./solver", started(4)),

@@ -25,7 +25,7 @@ _OPTIONS_BY_WORD = {
     "licen": ("--licenses",),
     "array": ("--array",),
     "node name|it names": ("--nodelist", "--exclude"),
-    "^node": ("--nodes",),
+    "^node": ("--nodes", "--partition"),
     "partition": ("--partition",),
 }
 """The options that an obstacle is about, by a pattern for its resource or its title."""

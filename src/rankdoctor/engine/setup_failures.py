@@ -15,13 +15,14 @@ _MISSING_RULES = ("missing-package", "missing-program", "absent-library", "unrea
 def causes_first(findings: list[Finding]) -> list[Finding]:
     """Make a failed set-up line the error, if it explains why something is missing.
 
-    The finding about the missing thing stays only if it has a fix to try.
+    The finding about the missing thing stays only if it has a fix to try and a failed `module load` has none.
     """
     for cause in filter(_failed_to_supply, findings):
         consequences = [each for each in findings if _follows_from(each, cause)]
         if not consequences:
             continue
-        folded = [each for each in consequences if not any(fix.command for fix in each.fixes)]
+        has_fix = any(fix.command for fix in cause.fixes) and (cause.subject or "").startswith(("module ", "ml "))
+        folded = [each for each in consequences if has_fix or not any(fix.command for fix in each.fixes)]
         results = [Evidence(f"the job then fails, probably because of it: {each.title}") for each in consequences]
         details = [item for each in folded[:1] for item in each.evidence if item not in cause.evidence]
         evidence = (*cause.evidence, *results, *details)

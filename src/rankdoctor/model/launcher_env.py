@@ -57,6 +57,7 @@ class Note(Struct, frozen=True):
     no-input: the launch line's standard input is the file `subject`, which does not exist.
     source: the file `subject` should be sourced and exists, but has not been replayed yet.
     failed: the set-up command `subject` failed.
+    modules: a `module` command failed, and `subject` holds the module system's variables.
     skipped: the replay reached the skipped line numbered `subject`.
     unreached: the text ended before its launch line.
     stopped: the shell itself exited.

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar, cast
 from msgspec import Meta, Struct, field
 
 from rankdoctor.model.launcher_env import Note
+from rankdoctor.model.modules import ModuleLoad
 from rankdoctor.model.mpi_builds import DaemonSurvey
 from rankdoctor.model.questions import Basics, Facts, Question
 
@@ -82,3 +83,5 @@ class ProbeResult(Struct):
     said: str = ""
     """The launchers and shells printed this."""
     breakdown: LaunchFailure | None = None
+    modules: dict[str, tuple[ModuleLoad, ...]] = field(default_factory=dict)
+    """For the name of each module that could not be loaded, the site's modules of that name or a similar one."""

@@ -11,6 +11,7 @@ from typing import Dict, List, Optional, Set, Tuple
 from . import Env, Json, builds, search_locations
 from .host.search_paths import is_stubs
 from .loader import ElfError, FileSystem, read_elf
+from .modules.search import library_copies
 from .mpi import identify
 from .subject import Subject
 
@@ -52,6 +53,8 @@ class _Repair:
         places = search_locations.Places(subject, where, hints)
         self._index = search_locations.libraries(places, where, [*beside, subject.cwd])
         self.complete = places.complete
+        self._where = where
+        self._sought_in_modules: Set[str] = set()
         self._process = subject.process()
         self._before = set(_faults(loads))
         self._names = {each["path"]: each["name"] for each in _libraries(loads)}
@@ -62,6 +65,8 @@ class _Repair:
         # Debian's MPICH is called `libmpich`, and every other MPI `libmpi`.
         stem = name.partition(".so")[0]
         stems = ("libmpi.so", "libmpich.so") if stem in ("libmpi", "libmpich") and "so." in name else (stem + ".so",)
+        if load.get("when") not in ("optional", "gpu"):
+            self._add_copies_in_modules(name)
         along = [path for path, _ in self._process.copies(name, (fault.get("chain") or [None])[-1])]
         self._index[name] = along + self._index.get(name, [])
         others = self._other_copies(name, fault.get("path"))
@@ -94,9 +99,19 @@ class _Repair:
         """Return the other copies of these libraries with which the load passes, or may pass."""
         copies = []
         for path in reversed(chain):
-            others = self._other_copies(os.path.basename(self._names.get(path, "")), path)
+            name = os.path.basename(self._names.get(path, ""))
+            if self._sought_in_modules or fault_key is None:
+                self._add_copies_in_modules(name)
+            others = self._other_copies(name, path)
             copies += self._copies(others, False, path, fault_key)
         return [each for each in copies if each.get("cure") or not each["tried"]]
+
+    def _add_copies_in_modules(self, name: str) -> None:
+        if name and name not in self._sought_in_modules:
+            self._sought_in_modules.add(name)
+            # A module's own path to a file comes first, since that is how the copy is matched with its module.
+            for path in reversed(library_copies(self._subject, self._where, name)):
+                self._index.setdefault(os.path.basename(path), []).insert(0, path)
 
     def _other_copies(self, name: str, chosen: Optional[str]) -> List[str]:
         """Return the distinct files with this name, other than `chosen` and CUDA's stubs."""
@@ -151,6 +166,8 @@ class _Repair:
             if new is None:
                 return change, None, loads
             added = change.get("back", [])
+            if new["kind"] == "missing" and self._sought_in_modules:
+                self._add_copies_in_modules(new["name"])
             more = [path for path in self._other_copies(new["name"], None) if os.path.dirname(path) not in added]
             if new["kind"] != "missing" or not more or self._subject.seconds < 2:
                 break

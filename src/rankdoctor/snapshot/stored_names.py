@@ -6,7 +6,7 @@ spelling with `msgspec.field(name=...)`.
 
 from typing import Any
 
-from rankdoctor.model import cuda, installed, interfaces, inventory, mpi_builds, nccl, rendezvous, trials
+from rankdoctor.model import cuda, installed, interfaces, inventory, modules, mpi_builds, nccl, rendezvous, trials
 from rankdoctor.model import questions as questions
 from rankdoctor.model.questions import Question
 
@@ -31,6 +31,7 @@ TYPE_BY_NAME: dict[str, type[Question[Any]]] = {
     "OtherDrivers": cuda.OtherDrivers,
     "Packages": questions.Packages,
     "Programs": questions.Programs,
+    "Providers": modules.Providers,
     "ReadNccl": nccl.ReadNccl,
     "Releases": cuda.Releases,
     "Repairs": questions.Repairs,

@@ -65,6 +65,10 @@ def test_the_build_for_this_cpu_is_taken(here, pattern):
     wrong, right = install_illegal(here, pattern), install(here, pattern.format(archspec.cpu.host().name))
     install(here, pattern.format("x86_64_v2"), 1)
     link_app(here, right)
+    require.programs("modulecmd")
+    here.env["MODULEPATH"] = f"{here.path}/modules"
+    for number, tree in enumerate(here.path.glob(pattern.format("*"))):
+        here.write(f"modules/kernel/{number}", f"#%Module\nprepend-path CMAKE_PREFIX_PATH {tree}\n")
     assert here.run("app", LD_LIBRARY_PATH=wrong).returncode == -signal.SIGILL
 
     report = here.check("app")

@@ -13,6 +13,7 @@ from rankdoctor.analysis.builds.choice import (
     prefer_installed_with,
     prefer_users_search_path,
 )
+from rankdoctor.analysis.modules import prefer_loaded_modules
 from rankdoctor.data.builds import build_names
 from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -39,6 +40,7 @@ def choose_copy(host: HostContext, copies: Sequence[Copy], needed_by: str | None
         ),
         *prefer_users_search_path(host, "LD_LIBRARY_PATH", candidates)[2:],
         Preference("it uses the job's own MPI", lambda each: _keeps_jobs_mpi(host, by_path[each.path])),
+        prefer_loaded_modules(host),
         *(prefer_installed_with(host, path) for path in (needed_by, python and python.executable) if path),
         Preference("it uses the launcher's MPI", lambda each: _launcher_match_score(host, by_path[each.path])),
         prefer_active_prefix(host),

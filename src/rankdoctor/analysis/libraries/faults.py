@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from rankdoctor.analysis.builds.choice import Choice
 from rankdoctor.analysis.builds.libraries import choose_copy
 from rankdoctor.analysis.fixes import fix_library_search
+from rankdoctor.analysis.modules import ask_for_modules
 from rankdoctor.analysis.variables.forwarding import shell_entries
 from rankdoctor.data.runtimes import runtime_of
 from rankdoctor.engine.context import Ask, HostContext, JobContext
@@ -224,7 +225,8 @@ def _find_cases(host: HostContext) -> list[Case] | list[Ask]:
     repairs = Repairs(shell_entries(host, "LD_LIBRARY_PATH"))
     trials = dict.fromkeys(TryLoad(load.key) for load, fault in failing if not fault.lazy)
     if asks := host.pending(Startup(), repairs, *trials):
-        return asks
+        needed = (fault for load, fault in failing if load.when not in ("optional", "gpu"))
+        return asks + ask_for_modules(host, "LD_LIBRARY_PATH", [basename(fault.name) for fault in needed])
     searches = host.view.answer(repairs) or {}
     found: dict[object, Case] = {}
     for load, fault in sorted(failing, key=lambda pair: (pair[0].when != "always", pair[1].lazy)):

@@ -5,6 +5,7 @@ from posixpath import basename, dirname
 from rankdoctor.analysis.builds.libraries import describe_load_failure
 from rankdoctor.analysis.fixes import fix_library_search
 from rankdoctor.analysis.libraries.faults import Case
+from rankdoctor.analysis.modules import list_modules, offer_module_of
 from rankdoctor.analysis.variables.forwarding import explain_lost_variable
 from rankdoctor.model.report import Evidence, Fix
 
@@ -44,7 +45,7 @@ def offer_replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
     choice, copy = case.choose_other_copy()
     evidence, action = choice.evidence(host), "put its directory first in LD_LIBRARY_PATH"
     if copy is None:
-        return evidence, choice.advice(action)
+        return evidence + list_modules(host, [each.path for each in choice.remaining]), choice.advice(action)
     if copy.cure is None:
         return evidence, [Fix(f"try `{copy.path}`: {action}")]
     if copy.then:
@@ -54,6 +55,6 @@ def offer_replacement(case: Case) -> tuple[list[Evidence], list[Fix]]:
     else:
         later = "; the search would reach it later" if copy.on_path else ""
         evidence.append(host.evidence(f"the load succeeds with `{copy.path}`{later}"))
-    if not copy.on_path:
-        evidence += explain_lost_variable(host, "LD_LIBRARY_PATH", dirname(copy.path))
-    return evidence, fix_library_search(host, copy.cure)
+    lost = [] if copy.on_path else explain_lost_variable(host, "LD_LIBRARY_PATH", dirname(copy.path))
+    details, loads = ([], []) if lost else offer_module_of(host, copy.path)
+    return [*evidence, *lost, *details], loads + fix_library_search(host, copy.cure)

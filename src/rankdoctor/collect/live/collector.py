@@ -1,6 +1,7 @@
 """Asks one group of ranks questions by launching the probe, and keeps the answers."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from rankdoctor.collect.live.messages import (
     ProgramAbsent,
     ViewRequest,
 )
+from rankdoctor.collect.live.modules import look_up_failed_modules
 from rankdoctor.collect.live.payload import MAX_CODE, code_size, probe_command
 from rankdoctor.collect.live.plans import Analysis, Plans
 from rankdoctor.collect.live.session import NOOP, NoAllocation, Session, nonce, travels
@@ -30,6 +32,7 @@ from rankdoctor.launch.launcher import Login, probe_launch
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import Executable
+from rankdoctor.model.modules import MODULE_VARIABLES
 from rankdoctor.model.questions import Asked, Basics, Facts, Question
 from rankdoctor.model.views import CommandResult, LaunchFailure, ProbeResult, SshLogin
 from rankdoctor.redact.masking import as_arguments
@@ -74,6 +77,7 @@ class LiveCollector:
             self.probe_result.breakdown = LaunchFailure(refusal.ran, "allocation")
             return
         self.probe_result.notes, self.probe_result.said = inbox.notes, ran.said
+        self.probe_result.modules = look_up_failed_modules(self._session, self._group, self.probe_result)
         messages = inbox.messages
         answered = sum(isinstance(each, Hello) for each in messages)
         if self._host_list:
@@ -308,11 +312,16 @@ class LiveCollector:
         return []
 
 
+def _where() -> dict[str, Any]:
+    """Return where to search. Ranks whose launcher drops MODULEPATH are given the user's."""
+    return places() | {"modules": {name: os.environ[name] for name in MODULE_VARIABLES if name in os.environ}}
+
+
 def _call_for(number: int, question: Question[Any], hosts: set[str]) -> ProbeCall:
     return ProbeCall(
         id=number,
         by=question.by,
-        arguments=msgspec.structs.asdict(question) | ({"where": places()} if question.searches else {}),
+        arguments=msgspec.structs.asdict(question) | ({"where": _where()} if question.searches else {}),
         of_program=question.of_program,
         collective=question.collective,
         streams=question.streams,

@@ -129,7 +129,9 @@ class Sbatch(SlurmAllocator, Submitter):
             self.modelled = "it would reject the script"
         elif "SLURM_JOB_ID" in self.launcher_env.env and not (self.unknown or self.is_wanted):
             self.modelled = "it asks for more than the current allocation has, and another needs --submit"
-        if not self.faults and not self.uses_current_job:
+        # Only some of the options in `#PBS` and `#BSUB` lines are translated.
+        is_read = self._wrap is not None or (self.source and not re.search("(?m)^#(PBS|BSUB)", self.source.text))
+        if is_read and not self.faults and not self.uses_current_job:
             self.ask_slurm(point, in_script)
         self.is_remote = not self.modelled and not self.uses_current_job
         self._export = Export(self.options.value("--export") or "ALL")

@@ -15,9 +15,9 @@ Values = Mapping[str, str | None]
 # These hide the answer, read or write files, may hold credentials, or name jobs that do not exist yet.
 _LEFT_OUT = (
     *("--wrap", "--wait", "--quiet", "--verbose", "--parsable", "--export", "--export-file", "--get-user-env"),
-    *("--input", "--output", "--error", "--bb", "--bbf", "--dependency", "--chdir", "--ignore-pbs"),
+    *("--input", "--bb", "--bbf", "--dependency", "--ignore-pbs"),
 )
-_LABELS = ("--job-name", "--comment", "--mail-user")
+_LABELS = ("--job-name", "--comment", "--mail-user", "--output", "--error")
 _UNTESTABLE = ("--clusters", "--help", "--usage", "--version", "--autocomplete", "--test-only", "--external")
 _ON_INPUT = 'script=$1; shift; printf %s "$script" | "$@"'
 
@@ -72,6 +72,7 @@ def build_submission(
     """Return the submission, or None if the job is for another cluster or a value that matters is not known."""
     script, command = tuple(map(_values, in_script)), tuple(map(_values, in_command))
     is_unknown = any(UNKNOWN in (value or "") for part in (*script, *command) for value in part.values())
+    is_unknown |= any(UNKNOWN in (options[name] or "") for name in options if name not in (*_LEFT_OUT, *_LABELS))
     if is_unknown or any(name in options for name in _UNTESTABLE):
         return None
     table = grammar(name_of(program))

@@ -14,7 +14,8 @@ line that returns early in non-interactive shells.
 The loader also skips a 32-bit copy on the path, and then reports `wrong ELF class`.
 
 A copy counts only if the load succeeds with it in the loader model. `data/search_locations.toml` lists the directories
-that are searched for copies. The finding is a warning if the job was not seen to load the library.
+that are searched for copies, besides those of the site's modules. If a module provides the copy, the fix loads it.
+The finding is a warning if the job was not seen to load the library.
 
 A fix names a build only if it matches every host's CPU, and the MPI and CUDA of the rest of the process. If several
 different builds match and nothing shows which one is meant, they are all listed and none is marked as proven.
@@ -26,6 +27,7 @@ from posixpath import basename, dirname, normpath
 from rankdoctor.analysis.builds.libraries import describe_load_failure
 from rankdoctor.analysis.fixes import fix_library_search, start_up_advice
 from rankdoctor.analysis.libraries.faults import Case, cases_of, library_cases
+from rankdoctor.analysis.modules import list_modules, offer_module_of
 from rankdoctor.analysis.variables.forwarding import explain_lost_variable
 from rankdoctor.engine.context import Ask, JobContext, Outcome, Stage
 from rankdoctor.model.questions import Copy
@@ -51,9 +53,13 @@ def _finding(case: Case) -> Outcome:
     if copy:
         evidence += _describe_copy(case, copy)
         fixes = _fixes(case, copy)
+        if "/" not in case.fault.name and not explain_lost_variable(case.host, "LD_LIBRARY_PATH", dirname(copy.path)):
+            details, loads = offer_module_of(case.host, copy.path)
+            evidence, fixes = evidence + details, loads + fixes
     elif "/" in case.fault.name:
         fixes = choice.advice(f"put it at `{case.fault.name}`, the requested path")
     else:
+        evidence += list_modules(case.host, [each.path for each in choice.remaining])
         fixes = choice.advice("add its directory to LD_LIBRARY_PATH")
     if any(why.endswith("-bit file") for stage in case.fault.trail for _, why in stage.rejected):
         title = f"the loader finds only a copy of `{case.name}` with the wrong ELF class"

@@ -10,6 +10,8 @@ PYTHONPATH did not reach it.
     mpirun -H a,b python3 train.py            # before
     mpirun -x PATH -H a,b python3 train.py    # after
 
+If one of the site's modules provides the package, the fix loads it.
+
 Imports that are guarded, conditional, or in functions that the job may not call are not reported. Before a module is
 reported as missing, the real interpreter searches for it too, with its `.pth` files. If the job may first write, fetch,
 build or install the module, it is listed as not checked.
@@ -28,6 +30,7 @@ from rankdoctor.analysis.builds.choice import (
     program_candidate,
 )
 from rankdoctor.analysis.fixes import fix_program_args, fix_search_paths
+from rankdoctor.analysis.modules import ask_for_modules, offer_module
 from rankdoctor.analysis.variables.forwarding import explain_lost_variable, find_loss, shell_entries
 from rankdoctor.analysis.working_directory import explain_wrong_directory, lacks_working_directory
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
@@ -54,7 +57,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if lacks_working_directory(host):
             missing = [each for each in missing if each.place]
         if missing and (asks := host.pending(*_questions(host, python, missing))):
-            yield from asks
+            yield from asks + ask_for_modules(host, "PYTHONPATH", [missing[0].module.partition(".")[0]])
             continue
         trials = {each: host.view.answer(TryLoad(f"find:{each.module}")) for each in missing}
         missing = [each for each, trial in trials.items() if trial is None or trial.outcome != "passed"]
@@ -121,6 +124,8 @@ def _diagnose_package(host: HostContext, python: PythonFacts, missing: Import) -
             package_conflicts.build_evidence(host, conflicts),
             package_conflicts.build_fixes(host, conflicts),
         )
+    elif (offer := offer_module(host, "PYTHONPATH", missing.module.partition(".")[0]))[1]:
+        return "rank-env", *offer
     if not fixes and found:
         details = [host.evidence(f"`{missing.module}` is in {listed(found, 3)}, where that Python does not look")]
     return "application", details, fixes

@@ -12,6 +12,8 @@ Either the file does not exist, or the rank's PATH differs from yours. An activa
     mpirun -H a,b python train.py             # before
     mpirun -x PATH -H a,b python train.py     # after
 
+If one of the site's modules provides the program, the fix loads it.
+
 A script that was saved with Windows line endings fails in the same way, because the carriage return becomes part of its
 interpreter's name.
 """
@@ -21,6 +23,7 @@ from dataclasses import replace
 
 from rankdoctor.analysis.builds.choice import choose_build, prefer_users_search_path, program_candidate
 from rankdoctor.analysis.fixes import fix_search_paths, fix_with_prefix
+from rankdoctor.analysis.modules import ask_for_modules, offer_module
 from rankdoctor.analysis.variables.forwarding import explain_lost_variable, shell_entries, split_search_path
 from rankdoctor.analysis.working_directory import explain_wrong_directory, lacks_relative_file, lacks_working_directory
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
@@ -131,7 +134,7 @@ def _report_unusable(host: HostContext, program: Executable) -> Iterator[Outcome
     else:
         copies = Programs(shell_entries(host, "PATH"), word)
         if asks := host.pending(copies, Startup()):
-            yield from asks
+            yield from asks + ask_for_modules(host, "PATH", [word])
             return
         title = f"`{word}` is not on the ranks' PATH"
         details, fixes = _explain_not_on_path(host, copies)
@@ -158,6 +161,9 @@ def _explain_not_on_path(host: HostContext, copies: Programs) -> tuple[list[Evid
     known = (*copies.hints, host.view.cwd)
     named = [each for each in found if each.directory in known or explain_lost_variable(host, "PATH", each.directory)]
     if not named:
+        details, fixes = offer_module(host, "PATH", copies.pattern)
+        if fixes:
+            return evidence + details, fixes
         if found:
             evidence.append(host.evidence(f"the host has {listed((each.path for each in found), 3)}"))
         return evidence, []

@@ -16,6 +16,8 @@ return to every value that it sets.
 A batch script can fail in the same way at `conda activate`, at `source` under `#!/bin/sh`, and at an unset variable
 under `set -u`.
 
+If a module cannot be loaded, the finding says which versions the site has, and which modules a hierarchy needs first.
+
 It is an error if the launch line is then not reached, and a warning if the shell continues without the set-up. A line
 whose failure the script handles, as with `|| true`, is not reported.
 """
@@ -23,6 +25,7 @@ whose failure the script handles, as with `|| true`, is not reported.
 import re
 from collections.abc import Iterator
 
+from rankdoctor.analysis.modules import explain_failed_load
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.engine.origins import statement_evidence
@@ -123,6 +126,13 @@ def _judge_failed_command(context: JobContext, group: Group, note: Note) -> Outc
         ]
         if note.subject.startswith("conda"):
             fixes.insert(0, _fix_with_text(context, launcher, _CONDA_FIRST, f"{_CONDA_HOOK}; {launcher.text}"))
+    details, corrected = explain_failed_load(note.subject, probe_result.modules)
+    evidence += details
+    if corrected and found:
+        text = launcher.text[: found.end(1)] + corrected + launcher.text[found.end() :]
+        fixes = [_fix_with_text(context, launcher, f"write `{corrected}`", text)]
+    elif details:
+        fixes = [Fix("load one of those")]
     finding = build_finding(
         "job-file",
         "warning" if continues else "error",

@@ -2,11 +2,13 @@
 
 import shlex
 
+from rankdoctor.model.modules import MODULE_VARIABLES
 from rankdoctor.probe.frames import SH_SAY
 
 MAX_SOURCED = 65536
 
 _FIND = 'f=$2; [ -f "$f" ] || f=$(IFS=:; for d in $PATH; do [ -f "$d/$2" ] && echo "$d/$2" && break; done); '
+_MODULE_SETTINGS = " ".join(f'"{name}=${name}"' for name in MODULE_VARIABLES)
 _NOTE = (
     f"{SH_SAY}"
     'tell() { printf "%s\\0\\0\\0%s\\0%s" "$2" "$SHELL" "$__rd_place $PWD" | say "$1"; }; case $1 in '
@@ -15,7 +17,8 @@ _NOTE = (
     'case $f in /*) ;; *) f=$PWD/${f#./};; esac; e=; [ -e "${f%/*}/../pyvenv.cfg" -o -e "${f%/*}/../conda-meta" ] '
     f'&& e=1; {{ printf "%s\\0" "$f" "$(cksum <"$f")" "$e" "$SHELL"; head -c {MAX_SOURCED + 1} "$f"; }} | say source;; '
     'input) tell no-input "$2";; '
-    'failed) tell failed "$2"; exit 1;; '
+    'failed) tell failed "$2"; case $2 in module\\ *|ml\\ *) '
+    f'{{ printf "%s\\n" {_MODULE_SETTINGS}; printf "\\0"; }} | say modules;; esac; exit 1;; '
     '*) printf "%s\\0" "$2" "" "" "$SHELL" "" | say "$1"; exit 0;; esac'
 )
 NOTE_COMMAND = f"/bin/sh -c {shlex.quote(_NOTE)} sh"

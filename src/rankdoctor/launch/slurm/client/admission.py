@@ -24,6 +24,7 @@ from rankdoctor.launch.slurm.request import read_request
 from rankdoctor.launch.slurm.submission import Submission
 from rankdoctor.model.admission import Admission, Change, NodeKind
 from rankdoctor.model.slurm_job import Capacity, Gap, Node, Obstacle, SlurmJob
+from rankdoctor.text.wording import brief
 from rankdoctor.text.words import Argv
 
 _MOST_CHANGES = 2
@@ -94,7 +95,7 @@ class Admissions:
             lines = [re.sub(r"^((sbatch|srun|error|fatal|allocation failure): )+", "", e) for e in said.splitlines()]
             refusal = "; ".join(dict.fromkeys(e.strip() for e in lines if e.strip() and not e.startswith('Try "')))
             chosen = re.search(r" to start at .* in partition (\S+)", said)
-            self._trials[command] = _Trial(refusal if status else "", chosen[1] if chosen else "")
+            self._trials[command] = _Trial(brief(refusal, 400) if status else "", chosen[1] if chosen else "")
         return self._trials[command]
 
     def _plan(self, submission: Submission, trial: _Trial) -> SlurmJob:
@@ -112,6 +113,8 @@ class Admissions:
         def weigh(obstacle: Obstacle) -> Obstacle | None:
             if not trial.refusal and obstacle.topic == "nodes":
                 return None
+            if obstacle.title.endswith("on one node") and not read_request(submission.options).nodes:
+                return None  # Slurm is free to spread the job over more nodes.
             if obstacle.effect == "never" and (doubt := self._doubt(submission, job, trial, obstacle)):
                 return replace(obstacle, effect="unsure", evidence=(*obstacle.evidence, doubt))
             return obstacle

@@ -1,8 +1,9 @@
 """Works out from a job's options the record that Slurm would make of it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from rankdoctor.launch.mpi.hosts import node_set
 from rankdoctor.launch.slurm.client.values import MEBIBYTE, UNLIMITED, parse_amount, parse_gres
 from rankdoctor.launch.slurm.request import read_request
 from rankdoctor.launch.slurm.submission import Submission, Values
@@ -20,6 +21,9 @@ def plan_job(submission: Submission, capacity: Capacity, settings: Mapping[str, 
     own = [each for each in capacity.associations or () if each.user and each.partition in ("", *partitions)]
     account = (options.get("--account") or next((each.name for each in own if each.is_default), "")).lower()
     association = max((each for each in own if each.name == account), key=lambda each: each.partition, default=None)
+    chosen = [each for each in (capacity.partitions or {}).values() if each.name in partitions]
+    names = {name for each in chosen for name in node_set(each.nodes)}
+    sizes = [node.cpus for node in (capacity.nodes or {}).values() if node.name in names]
     return SlurmJob(
         id="",
         raw_id=0,
@@ -30,27 +34,29 @@ def plan_job(submission: Submission, capacity: Capacity, settings: Mapping[str, 
         qos=(options.get("--qos") or (association.default_qos if association else "")).lower(),
         partitions=tuple(partitions),
         phase="pending",
-        request=_request(options, counts_memory="MEMORY" in settings.get("SelectTypeParameters", "")),
+        request=_request(options, sizes, counts_memory="MEMORY" in settings.get("SelectTypeParameters", "")),
         attempts=(Attempt(state="PENDING"),),
     )
 
 
-def _request(options: Values, counts_memory: bool) -> Request:
+def _request(options: Values, node_cpus: Sequence[int], counts_memory: bool) -> Request:
     """Return the least that the job needs. Slurm may round it up to whole cores or nodes."""
     job = read_request(options)
     nodes, cpus_per_task = job.nodes or job.min_nodes or 1, job.cpus_per_task or 1
     tasks = job.tasks or nodes * (job.tasks_per_node or 1)
     # With `--ntasks`, `--ntasks-per-node` is only a maximum.
-    tasks_per_node = divide_up(tasks, job.nodes) if job.nodes == 1 else 1
+    tasks_per_node = divide_up(tasks, job.nodes) if job.nodes else 1
     if job.tasks_per_node and "tasks" not in job.written:
         tasks_per_node = job.tasks_per_node
     if "--overcommit" in options:
         tasks, tasks_per_node = nodes, 1
+    if not job.nodes and 0 < tasks * cpus_per_task <= sum(node_cpus):
+        nodes = max(nodes, divide_up(tasks * cpus_per_task, max(node_cpus)))
     gres = _gres_per_node(options)
     total = {"node": nodes, "cpu": tasks * cpus_per_task, **{name: nodes * count for name, count in gres.items()}}
     if gpus := job.gpus or (job.gpus_per_task or 0) * tasks:
         total["gres/gpu"] = gpus
-        gres.setdefault("gres/gpu", job.gpus_per_task or 1)
+        gres.setdefault("gres/gpu", divide_up(gpus, job.nodes) if job.nodes else job.gpus_per_task or 1)
     cpus_per_node = max(tasks_per_node * cpus_per_task, parse_count(options.get("--mincpus")) or 0)
     per_node, per_cpu = parse_memory(options.get("--mem")), parse_memory(options.get("--mem-per-cpu"))
     if per_node and per_cpu:

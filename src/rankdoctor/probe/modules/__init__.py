@@ -1,0 +1,1 @@
+"""Asks Lmod or Environment Modules which of the site's modules has a library, program or Python package."""
