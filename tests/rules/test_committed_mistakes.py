@@ -66,7 +66,24 @@ SCRIPTS = [
     (batch("-n 2", "for size in 1 2; do srun ./wave $SIZE; done"), ("size", "SIZE"), "unset-variable", "warning"),
     (batch("-n 2", "MESH_FILE=a\nls $MESH_FILE\nsrun ./wave $MESH"), ("wave $MESH", "wave $MESH_FILE"), "unset-variable", "warning"),
     (batch("-n 2", "export OMP_NUM_THREAD=2\nsrun ./wave"), ("THREAD", "THREADS"), "misspelt-variable", "warning"),
+    (batch("-n 2", "srun ./wave\nmv out-%j.txt logs"), ("%j", "$SLURM_JOB_ID"), "stray-command", "warning"),
+    (batch("-n 2", "pip install requirements.txt\nsrun ./wave"), ("install", "install -r"), "stray-command", "warning"),
+    (batch("-n 2", "mesh from: https://example.org\nsrun ./wave"), ("mesh", "# mesh"), "stray-command", "warning"),
+    (batch("-n 2", "X=2\nY=3\nCELLS=$X*$Y\nsrun ./wave $CELLS"), ("$X*$Y", "$((X*Y))"), "shell-slip", "warning"),
+    (batch("-n 2", "X=2\nY=3\nCELLS=$(X+Y)\nsrun ./wave $CELLS"), ("(X+Y)", "((X+Y))"), "shell-slip", "warning"),
+    (batch("-n 2", "SIZES=(1, 2)\nsrun ./wave ${SIZES[0]}"), (",", ""), "shell-slip", "warning"),
+    (batch("-n 2", "for $size in 1 2; do srun ./wave; done"), ("$size", "size"), "shell-slip", "warning"),
+    (batch("-n 2", "RUN=a\nls $RUN\nsrun ./wave $RUN_out"), ("$RUN_", "${RUN}_"), "unset-variable", "warning"),
+    (batch("-n 2", "OUT=/runs\nsrun python a.py --to '$OUT/a'"), ("'", '"'), "missing-dollar", "warning"),
+    (batch("-n 2", "BACTH=9\nsrun ./wave ${BATCH:-2}"), ("BACTH", "BATCH"), "misspelt-variable", "warning"),
+    # Job arrays.
+    (batch("--array=1-3%2", "RATES=(1 2 3)\n./wave ${RATES[$SLURM_ARRAY_TASK_ID]}"), ("1-3", "0-2"), "mismatched-array", "warning"),
+    (batch("--array=0-7", "RATES=(1 2 3)\nROW=$((SLURM_ARRAY_TASK_ID / 2))\n./wave ${RATES[ROW]}"), ("0-7", "0-5"), "mismatched-array", "warning"),
+    (batch("--array=0-7; -o %A.out", "./wave"), ("%A", "%A_%a"), "mismatched-array", "warning"),
     # The script that is launched.
+    (batch("-n 2", "cd /work/repo\nsrun python tools/plot_losses.py"), ("losses", "loss"), "missing-script", "warning"),
+    (batch("-n 2", "srun python a.py --config tools/smal.yaml"), ("smal.", "small."), "missing-script", "warning"),
+    (batch("-n 2", "srun python with_options.py --steps 3 --batch-size smal"), ("smal", "small"), "rejected-argument", "warning"),
     (batch("-n 2", "srun python -m model.fit.py"), (".py", ""), "missing-script", "warning"),
     (batch("-n 2", "srun python with_options.py --steps 3 --batch_size 8"), ("batch_", "batch-"), "rejected-argument", "warning"),
     (batch("-n 2", "srun python with_options.py --batch 8"), ("--batch 8", "--step=3"), "rejected-argument", "warning"),
@@ -128,8 +145,13 @@ def lint(directory):
     )
 
     parser = "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument({})\nparser.add_argument({})\nparser.parse_args()\n"
-    directory.write("with_options.py", parser.format('"--batch-size"', '"--steps", required=True'))
+    directory.write(
+        "with_options.py", parser.format('"--batch-size", choices=["8", "small"]', '"--steps", required=True')
+    )
     directory.write("with_rest.py", parser.format('"program"', '"rest", nargs=argparse.REMAINDER'))
+
+    directory.write("tools/plot_loss.py", "")
+    directory.write("tools/small.yaml", "")
 
     def run(text):
         name = directory.write("job.yaml" if text.startswith("apiVersion") else "job.sbatch", text.encode())
@@ -179,6 +201,9 @@ def test_what_is_seldom_worth_acting_on_is_a_note(lint, text, rule):
             'name=A\nexport $name=1\nf() ( srun ./wave )\ncase $1 in a|b) f;; (c) ;; esac\nx=(1 2)\nls @(a|b) "$x"',
         ),
         batch("-n 2", "export KMP_NUM_THREADS=1 OMP_NUM_THREADS=1 MASTER_PORTS=1 MASTER_PORT=2000\nsrun ./wave"),
+        batch("--array=0-8", "RATES=(1 2 3)\n./wave ${RATES[SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_ID / 3 * 3]}"),
+        batch("--array=0-9:4", "RATES=(0 1 2 3 4 5 6 7 8)\n./wave ${RATES[$SLURM_ARRAY_TASK_ID]}"),
+        batch("-n 2", 'X=2\nCELLS=X*X\nMODEL=a\nMODELS=b\ndeclare -A by\nsrun ./wave $((CELLS)) $MODELS "${!by[@]}"'),
         batch("-q { queue }", "srun ./wave"),
         batch(NODES, f"srun --jobid $1 torchrun --nnodes 8 {MEET} a.py"),
         batch("-N 2", "source settings.sh\nsrun -n $WORKERS ./wave"),
@@ -193,3 +218,16 @@ def test_what_is_seldom_worth_acting_on_is_a_note(lint, text, rule):
 )
 def test_near_misses_are_clean(lint, text):
     assert lint(text) == []
+
+
+def test_a_script_is_found_from_the_top_of_the_repository_and_not_above_it(directory):
+    parser = "import argparse\nargparse.ArgumentParser().parse_args()\n"
+    for name in ("repo/.git/HEAD", "repo/src/inside.py", "src/outside.py"):
+        directory.write(name, parser)
+    text = batch("-n 2", "srun python src/inside.py --fast\nsrun python src/outside.py --slow")
+
+    report = directory.lint(directory.write("repo/jobs/job.sh", text))
+
+    assert [each for each in found(report) if each[0] == "rejected-argument"] == [
+        ("rejected-argument", "warning", "--fast")
+    ]

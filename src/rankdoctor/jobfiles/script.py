@@ -10,7 +10,7 @@ from rankdoctor.launch.slurm.directives import Word, read_directives
 from rankdoctor.text.source import Source, Span
 from rankdoctor.text.traced import joined, written
 
-_SHEBANG = re.compile(r"\s*#!.*\b(ba|da|z|k|a)?sh\b")
+_SHEBANG = re.compile(r"\s*#!.*\b(ba|da|z|k|a)?sh\b|#!/bin/bash")
 _ENDING = re.compile(r"\.(sh|bash|sbatch|slurm|sl|job|sub|run|batch|srun)([.-](template|tmpl|in))?$")
 _DIRECTIVE = re.compile(r"^[ \t]*#SBATCH\b", re.M)
 _FOREIGN_HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\n)*?#(?:PBS|BSUB)\b")

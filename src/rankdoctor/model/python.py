@@ -74,6 +74,8 @@ class Parser(Struct, frozen=True):
     """An argument may take options that the parser does not declare, as with `argparse.REMAINDER`."""
     required: tuple[tuple[str, ...], ...] = ()
     """These are the names of each option that must be given."""
+    choices: dict[str, tuple[str, ...]] = {}
+    """These are the values that an option accepts, if the parser lists them."""
 
 
 Conditions = tuple[tuple[str, str, str], ...]

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from itertools import pairwise
 
 from rankdoctor.analysis.job_files.text import attach_to_line, commands, directives_of, model_of, readings
 from rankdoctor.engine.context import JobContext
@@ -11,7 +12,7 @@ from rankdoctor.engine.excuses import MAY_SUPPLY, could_be
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.modelled_env import ModelledEnv
-from rankdoctor.jobfiles.neighbours import listing
+from rankdoctor.jobfiles.neighbours import likely_directories, listing
 from rankdoctor.jobfiles.workload import Script
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.python.base import PythonLauncher
@@ -34,6 +35,8 @@ def missing_scripts(context: JobContext) -> Iterator[Finding | Unchecked]:
         if finding := _not_a_script(group) or _not_a_module(group):
             yield attach_to_line(context, group, finding, group.program.words[0])
         word, modelled_env = _script_of(group), model.modelled_env(group.path)
+        if isinstance(model.workload, Script):
+            yield from _missing_settings_files(context, group, modelled_env)
         name = posixpath.basename(word)
         if not name or not is_known(name):
             continue
@@ -53,6 +56,23 @@ def missing_scripts(context: JobContext) -> Iterator[Finding | Unchecked]:
             yield Unchecked(f"`{path}`, which was not found", why, required=finding.severity == "error")
         else:
             yield attach_to_line(context, group, finding, word)
+
+
+def _missing_settings_files(context: JobContext, group: Group, modelled_env: ModelledEnv) -> Iterator[Finding]:
+    """Yield a finding for each YAML file that the launch names, if the repository has only a similar name there."""
+    words = [
+        *(word for launcher, _ in group.each(PythonLauncher) for word in launcher.options.own),
+        *group.program.words,
+    ]
+    text = model_of(context).workload.source.text
+    for before, word in pairwise(["", *words]):
+        option, _, path = Traced(word).rpartition("=")
+        is_input = "conf" in (option or before) or before.endswith(".py")
+        # A name that occurs twice may be written by the script.
+        if not is_input or not path.endswith((".yaml", ".yml")) or text.count(posixpath.basename(path)) != 1:
+            continue
+        if "/" in path and (finding := _beside_job_file(context, modelled_env, path, "file")):
+            yield attach_to_line(context, group, finding, path)
 
 
 def may_create(context: JobContext, line: Skipped, path: str, name: str, thing: Thing = "file") -> bool:
@@ -150,7 +170,9 @@ def _in_image(context: JobContext, group: Group, word: Traced, path: str) -> Fin
     return _finding("warning", title, word, near, [Evidence("is assumed to build the image", path=recipe.source.path)])
 
 
-def _beside_job_file(context: JobContext, modelled_env: ModelledEnv, word: Traced) -> Finding | None:
+def _beside_job_file(
+    context: JobContext, modelled_env: ModelledEnv, word: Traced, kind: str = "script"
+) -> Finding | None:
     source = model_of(context).workload.source
     path = str(word)
     if word.startswith(f"{UNKNOWN}/"):
@@ -165,21 +187,33 @@ def _beside_job_file(context: JobContext, modelled_env: ModelledEnv, word: Trace
             return build_finding("job-file", "warning", title, [why], [fix], subject=posixpath.basename(path), at=start)
         if not (is_own or (start and _WORKING_DIRECTORY.fullmatch(start.text))):
             return None
-    elif modelled_env.contents or _changes_directory(context):
-        return None  # A relative path may then refer to any directory.
+    elif "/" not in posixpath.normpath(path) and (modelled_env.contents or _changes_directory(context)):
+        return None  # A bare name may then be in any directory.
     directory, name = posixpath.split(path)
     if not is_known(path) or path.startswith("/"):
         return None
-    # A job file in a directory of its own is often started from further up.
-    listings = [listing(source, posixpath.join("../" * up, directory)) or [] for up in range(5)]
-    if any(name in each for each in listings):
+    listings = [listing(source, posixpath.join(start, directory)) or [] for start in likely_directories(source)]
+    if any(name in each for each in listings) or _is_elsewhere(context, path):
         return None
     # Further up, only a directory that the path names is evidence.
     names = next(filter(None, listings), []) if directory.strip("./") else listings[0]
     if not (near := _nearest(name, set(names) - {posixpath.basename(source.path)})):
         return None
     where = f"in `{directory}`" if directory.strip("./") else "beside the job file"
-    return _finding("warning", f"the script `{name}` is not {where}, and `{near}` is", word, near, [])
+    return _finding("warning", f"the {kind} `{name}` is not {where}, and `{near}` is", word, near, [])
+
+
+def _is_elsewhere(context: JobContext, path: str) -> bool:
+    """Return whether the script changes to a directory that is in the repository, and has the file."""
+    source = model_of(context).workload.source
+    targets = [str(each.words[-1]).split("/") for each in commands(context) if each.words[0] in ("cd", "pushd")]
+    ends = ("/".join(parts[at:]) for parts in targets for at in range(max(len(parts) - 4, 0), len(parts)))
+    directory, name = posixpath.split(path)
+    return any(
+        name in (listing(source, posixpath.join(start, end, directory)) or ())
+        for end in ends
+        for start in likely_directories(source)
+    )
 
 
 def _changes_directory(context: JobContext) -> bool:
@@ -190,16 +224,16 @@ def _changes_directory(context: JobContext) -> bool:
 
 
 def _nearest(name: str, names: Iterable[str]) -> str | None:
-    """Return a similar name: one that is nearly the same, reorders the words, or has one word more or less."""
+    """Return a similar name: one that is nearly the same, reorders the words, or has fewer words or one more."""
 
     def words(text: str) -> set[str]:
         return set(re.findall("[a-z0-9]+", text[:-3].lower()))
 
     candidates, own = sorted(each for each in names if each.endswith(name[-3:])), words(name)
     reworded = sorted((len(own ^ words(each)), each) for each in candidates if own & words(each))
-    return next(
-        iter([*get_close_matches(name, candidates, 1, 0.8), *(each for gap, each in reworded if gap < 2)]), None
-    )
+    shortened = [each for each in candidates if "_" in each and name.startswith(each.rpartition(".")[0] + "_")]
+    close = get_close_matches(name, candidates, 1, 0.8)
+    return next(iter([*close, *(each for gap, each in reworded if gap < 2), *shortened]), None)
 
 
 def _finding(severity: Severity, title: str, word: Traced, near: str | None, evidence: list[Evidence | str]) -> Finding:

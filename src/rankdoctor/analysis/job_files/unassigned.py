@@ -7,13 +7,14 @@ from functools import cached_property
 
 from rankdoctor.shell.interpret.results import Reading
 from rankdoctor.text.source import Span
+from rankdoctor.text.traced import is_known
 
 _FROM_PLATFORM = re.compile(
     r"(SLURMD?|SBATCH|PBS|LSB|LSF|SGE|COBALT|FLUX|PJM|OAR|OMPI|PMIX?|PALS|I_MPI|PET|ARNOLD|MLP|SM|AZ|AZUREML|CUDA|NCCL|"
     r"LMOD|CONDA|BASH|XDG|LC|VC|LWS|EBROOT\w*|SKYPILOT)(_\w+)?|\w*(RANK|WORLD_SIZE|HOME|ROOT)|MASTER_(ADDR|PORT)|"
     r"(\w*(LIBRARY|INCLUDE|PREFIX|CONFIG)_|PYTHON|MAN|MODULE|CLASS|C)?PATH|LD_PRELOAD|(?i:(https?|no)_proxy)|"
     r"NSLOTS|NHOSTS|NCPUS|JOB_(ID|NAME|COMPLETION_INDEX)|USER(NAME)?|LOGNAME|HOST(NAME)?|(OLD)?PWD|TE?MP(DIR)?|SHELL|"
-    r"IFS|PS4|OMP_\w+|"
+    r"IFS|PS4|(OMP|ROCM|HIP|HSA|CRAY|PE|MPICH|UCX|FI)_\w+|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|"
     r"S?RANDOM|SECONDS|LINENO|E?UID|PPID|OPT(ARG|IND)|REPLY|PIPESTATUS|FUNCNAME|LANG|TERM|DISPLAY|(OS|HOST|MACH)TYPE|"
     r"\w*(SCRATCH|WORK|PROJECT|STORE)"
 )
@@ -27,6 +28,7 @@ _ASSIGNS = (
     r"\b(read|for|select|getopts|mapfile|readarray|printf|export|local|declare|typeset|let)\s[^;\n]*(?<![\w${{]){0}\b"
 )
 """This matches whatever may assign a name, including text that the interpreter does not follow."""
+_COMMON_WORDS = {"DIR", "PATH", "NAME", "FILE", "NUM", "SIZE", "ID", "PER", "dir", "path", "name", "file", "num", ""}
 _COMMENT = re.compile(r"(?m)(^[ \t]*#(?!SBATCH)|[ \t]#[ \t]).*")
 
 
@@ -64,7 +66,7 @@ class Names:
         """Yield each plain `$NAME` that is expanded before anything in the file has set the name."""
         for reading in self._readings:
             for span, each in reading.expansions.items():
-                if not each.given and not each.operator and each.name.isidentifier():
+                if not each.given and not each.operator and each.name.isidentifier() and is_known(each.name):
                     yield span, each.name
 
     def is_expected_from_outside(self, name: str) -> bool:
@@ -99,16 +101,35 @@ class Names:
     def related(self, name: str, span: Span) -> str | None:
         """Return an assigned name that this one may have been renamed to or from, or None if a site may provide it.
 
-        That is a name which has this one as a part, or else the only name that is assigned and never used.
+        That is a name which is never used and shares a word with this one, or else one that has this one as a part.
         """
+        words = set(name.split("_")) - _COMMON_WORDS
+        orphans = (each for each in sorted(self._unused) if words & set(each.split("_")) and self._is_private(each))
         is_directory = self._text.startswith(("/", '"/'), span.end) and not self._text.endswith("/", 0, span.start)
-        family = name.partition("_")[0]
-        if any(other != name and other.partition("_")[0] == family for other in self.inputs()):
-            return None
+        if orphan := next(orphans, None):
+            return orphan
         if _FROM_SITE.search(name) or (is_directory and not (name.islower() and "_" in name)):
             return None
-        wider = (each for each in sorted(self._assigned) if f"_{name}_" in f"_{each}_" or name.startswith(f"{each}_"))
-        return next(wider, None) or self.unused_like(".*")
+        return next((each for each in sorted(self._assigned) if f"_{name}_" in f"_{each}_"), None)
+
+    def with_suffix(self, name: str, span: Span) -> str | None:
+        """Return the assigned name that this one starts with, if the rest seems to be text that needs braces."""
+        for each in sorted(self._assigned, key=len, reverse=True) if "{" not in span.text else ():
+            rest = name.removeprefix(each)
+            if name.startswith(each) and (rest == "_" or (each.isupper() and re.fullmatch(r"_[a-z0-9_]+", rest))):
+                return each
+        return None
+
+    def misassigned(self) -> Iterator[tuple[str, str]]:
+        """Yield each name that is assigned and never used, with the used name that it is one slip away from."""
+        used = sorted({*re.findall(r"\$\{?([A-Za-z_]\w*)", self._code)})
+        for name in self._unused:
+            slips = (each for each in used if len(each) > 2 and _is_slip(name, each))
+            meant = next(slips, None)
+            # A name that nothing else provides is reported where it is used.
+            is_provided = meant and (meant in self._assigned or self.is_expected_from_outside(meant))
+            if meant and is_provided and self._is_private(name):
+                yield name, meant
 
     def similar(self, name: str) -> str | None:
         """Return the assigned name that this one probably misspells. One that is never used need be less alike."""
@@ -140,3 +161,14 @@ class Names:
             return None
         above = _COMMENT.sub("", self._text[: found.start()])
         return None if re.search(_ASSIGNS.format(name), above) else Span(span.source, *found.span())
+
+
+def _is_slip(name: str, meant: str) -> bool:
+    """Return whether the name lacks one letter of the other, or has two of its letters swapped."""
+    if len(name) == len(meant):
+        return any(
+            name == meant[:at] + meant[at + 1] + meant[at] + meant[at + 2 :] != meant for at in range(len(meant) - 1)
+        )
+    # A plural, a count such as NGPUS, and a number make other names on purpose.
+    dropped = (meant[at] for at in range(len(meant)) if name == meant[:at] + meant[at + 1 :])
+    return len(name) + 1 == len(meant) and any(each.isalpha() and each not in "SsNn" for each in dropped)

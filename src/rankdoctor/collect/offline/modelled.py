@@ -11,6 +11,7 @@ from rankdoctor.data.conventions import roles
 from rankdoctor.jobfiles.inheritance import conventions_of, rank_variables
 from rankdoctor.jobfiles.model import Model
 from rankdoctor.jobfiles.modelled_env import ModelledEnv
+from rankdoctor.jobfiles.neighbours import likely_directories
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
@@ -19,6 +20,7 @@ from rankdoctor.model.nccl import NcclSetup, ProcessFiles, ReadNccl
 from rankdoctor.model.questions import Asked, Basics, Question
 from rankdoctor.model.views import HostView, ProbeResult, Rank
 from rankdoctor.text.counts import parse_count
+from rankdoctor.text.source import Source
 from rankdoctor.text.traced import is_known
 
 SOMEWHERE = "/.rankdoctor-job-directory"
@@ -47,9 +49,7 @@ class ModelledCollector:
             ranks = [Rank(at, dict.fromkeys(own, str(at))) for at in range(2)]
         self._view = HostView("", "modelled", modelled_env.cwd if is_known(modelled_env.cwd) else SOMEWHERE, env, ranks)
         self.probe_result = ProbeResult([self._view])
-        self.beside = _find_script_directory(
-            group, modelled_env, self._view.cwd, os.path.dirname(model.workload.source.path)
-        )
+        self.beside = _find_script_directory(group, modelled_env, self._view.cwd, model.workload.source)
         self._collector: Any = None
         # With nothing to read, what the NCCL rules ask is known, and answering it now saves a round.
         self._answer(Basics())
@@ -108,7 +108,7 @@ def _has_several_ranks(group: Group, modelled_env: ModelledEnv) -> bool:
     return (parse_count(asked or modelled_env.env.values.get("SLURM_NTASKS_PER_NODE")) or 0) > 1
 
 
-def _find_script_directory(group: Group, modelled_env: ModelledEnv, cwd: str, directory: str) -> dict[str, str]:
+def _find_script_directory(group: Group, modelled_env: ModelledEnv, cwd: str, source: Source) -> dict[str, str]:
     """Map the directory of the job's Python script, as the ranks see it, to the same directory on this host."""
     script = next((word for word in group.program.words[:6] if word.endswith(".py")), None)
     if script is None or not is_known(script):
@@ -126,7 +126,9 @@ def _find_script_directory(group: Group, modelled_env: ModelledEnv, cwd: str, di
         if path.startswith(target.rstrip("/") + "/"):
             candidates.append(os.path.join(start, posixpath.relpath(path, target)))
     if not script.startswith("/"):
-        candidates.append(os.path.join(directory, script))
+        # Further up, a bare name may well be another program's.
+        starts = likely_directories(source) if "/" in posixpath.normpath(script) else [""]
+        candidates += [os.path.join(os.path.dirname(source.path), start, script) for start in starts]
     found = next(filter(os.path.isfile, candidates), None)
     if found is None or os.path.basename(found) != posixpath.basename(path):
         return {}

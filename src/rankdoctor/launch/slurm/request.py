@@ -89,6 +89,17 @@ def _gpu_entries(option: str, value: str) -> list[list[str]]:
     return [entry for entry in entries if option != "--gres" or entry[0] == "gpu"]
 
 
+def array_range(value: str) -> tuple[int, int] | None:
+    """Return the lowest and the highest task id of `--array`, or None if the value cannot be read."""
+    ids: list[int] = []
+    for entry in value.partition("%")[0].split(","):
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", entry)
+        if not found or not (tasks := range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))):
+            return None
+        ids += [tasks[0], tasks[-1]]
+    return min(ids), max(ids)
+
+
 def requested_variables(request: JobRequest) -> dict[str, str]:
     """Return the job's variables that only repeat its request."""
     values = {name: value for option, name in _COPIED.items() if (value := request.options.get(option))}
@@ -111,6 +122,8 @@ def predicted_variables(request: JobRequest, is_batch: bool = True) -> dict[str,
     if request.nodes:
         nodes = standing_for(str(request.nodes), request.origin("nodes", "tasks") or "")
         values |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), nodes)
+    if ids := array_range(request.options.get("--array") or ""):
+        values |= {"SLURM_ARRAY_TASK_MIN": str(ids[0]), "SLURM_ARRAY_TASK_MAX": str(ids[1])}
     if is_batch:
         values |= dict.fromkeys(("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID"), "0")
         if any(name.startswith(("--gpus", "--gres")) for name in request.options):

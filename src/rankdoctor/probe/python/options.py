@@ -49,7 +49,17 @@ class Parser:
         counts = [call.named.get("nargs") for call in self.declared]
         is_count = [each is None or isinstance(each, int) or each in ("?", "*", "+") for each in counts]
         required = [call.args for call in self.required]
-        return dict(described, takes_any_option=not all(is_count), required=required)
+        return dict(described, takes_any_option=not all(is_count), required=required, choices=self._choices())
+
+    def _choices(self) -> Json:
+        """Return the values that each option accepts, where they are listed as strings."""
+        choices: Json = {}
+        for call in self.declared:
+            listed = items_of(call.named.get("choices", UNKNOWN))
+            is_text = getattr(call.named.get("type"), "name", "") == "builtins.str" or "type" not in call.named
+            if listed and is_text and "action" not in call.named and all(type(each) is str for each in listed):
+                choices.update(dict.fromkeys(call.args, listed))
+        return choices
 
     def parse(self, call: Call, argv: List[Value]) -> Instance:
         """Return the namespace that the real `argparse` produces when given only constants and built-in types."""

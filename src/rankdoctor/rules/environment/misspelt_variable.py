@@ -6,7 +6,8 @@ find its modules.
     export CUDA_VISIBLE_DEVICE=0     # before
     export CUDA_VISIBLE_DEVICES=0    # after
 
-A name that the file itself expands is not reported. `misspelt-nccl-setting` judges NCCL's own names.
+The same goes for a name that is never used, and is one slip away from a name that the script uses. A name that the
+file itself expands is not reported. `misspelt-nccl-setting` judges NCCL's own names.
 """
 
 import re
@@ -14,6 +15,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from rankdoctor.analysis.job_files.text import model_of, readings
+from rankdoctor.analysis.job_files.unassigned import Names
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
@@ -34,7 +36,7 @@ _OTHERS = re.compile(r"OMPI_.*|SLURM_.*|MPI_.*|MV2_.*|HSA_.*|ROCM_.*|PYTORCH_HIP
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     text = model_of(context).workload.source.text
-    names = {each.name: None for reading in readings(context) for each in reading.settings}
+    names: dict[str, None] = {each.name: None for reading in readings(context) for each in reading.settings}
     for name in names:
         if name in _READ_BY_RUNTIMES or len(name) < 9 or not name.isupper() or _OTHERS.fullmatch(name):
             continue
@@ -44,3 +46,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             fix = Fix(f"write `{close[0]}`", edits=replaced(name, close[0]))
             title = f"`{name}` is set, and the variable that takes effect is `{close[0]}`"
             yield build_finding("rank-env", "warning", title, fixes=[fix], subject=str(name), at=name)
+    for name, meant in Names(text, readings(context)).misassigned():
+        title = f"`{name}` is assigned and never used, and the script uses `{meant}`"
+        fix = Fix(f"write `{meant}`")
+        where = next((each for each in names if each == name), None)
+        yield build_finding("job-file", "warning", title, fixes=[fix], subject=name, at=where)

@@ -155,6 +155,9 @@ def _unassigned_name(context: JobContext, names: Names, name: str, span: Span, u
     if not names.is_never_assigned(name):
         later = names.later_assignment(name, span) if launch_at(context, span) and not names.sources_settings else None
         return _Cause(later.evidence("assigns it, too late"), Fix("assign it before this line")) if later else None
+    if start := names.with_suffix(name, span):
+        braced = f"${{{start}}}{name.removeprefix(start)}"
+        return _Cause("the shell reads all of it as one name", Fix(f"write `{braced}`", edits=(span.edit(braced),)))
     if similar := names.similar(name):
         return _Cause(f"the script sets `{similar}`", _renamed(span, name, similar))
     if names.sources_settings:

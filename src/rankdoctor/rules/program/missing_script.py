@@ -17,6 +17,7 @@ In a job file, a script that is missing from the image is an error, and so is th
 
 - The script is missing from its ConfigMap.
 - It is neither next to the job file nor among the files that the Dockerfile copies, but a similar name is.
+- A YAML file that the launch is given is not in its directory of the repository, but a similar name is.
 - `python -m` is given the name of a file.
 - A batch script looks for it next to `$0`, which is Slurm's copy of the batch script.
 """

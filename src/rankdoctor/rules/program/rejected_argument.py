@@ -1,4 +1,4 @@
-"""The job's Python script is given an option that its parser does not have, or lacks one that it requires.
+"""The job's Python script is given an option or a value that its parser rejects, or lacks an option that it requires.
 
 You will have seen one of:
 
@@ -18,6 +18,7 @@ job file this is a warning, since the script beside the file may not be the one 
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import pairwise
 
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -25,6 +26,7 @@ from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.model.python import Parser
 from rankdoctor.model.report import Finding, Fix
 from rankdoctor.text.traced import Loose, Traced, is_known
+from rankdoctor.text.wording import listed
 
 STAGE = Stage.START
 READS = "both"
@@ -45,7 +47,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if start is None or "--" in words:
             continue
         arguments = words[start + 1 :]
-        if finding := _unknown_option(host, parser, name, arguments) or _missing_option(host, parser, name, arguments):
+        findings = (each(host, parser, name, arguments) for each in (_unknown_option, _wrong_choice, _missing_option))
+        if finding := next(filter(None, findings), None):
             finding = host.report(finding, by_model=True)
             # In a check, a line that was skipped may write the script anew.
             yield finding if context.model else host.report_missing(finding, "file", python.script)
@@ -74,6 +77,26 @@ def _unknown_option(host: HostContext, parser: Parser, script: str, arguments: l
             subject=str(name),
             at=name,
         )
+    return None
+
+
+def _wrong_choice(host: HostContext, parser: Parser, script: str, arguments: list[str]) -> Finding | None:
+    # A check does not quote the job's own values, which may be secret.
+    if not host.context.model:
+        return None
+    for word, following in pairwise([*arguments, "-"]):
+        name, equals, attached = Traced(word).partition("=")
+        value, choices = attached if equals else following, parser.choices.get(name)
+        if choices and value not in choices and is_known(value) and re.fullmatch(r"\w[\w.-]*", value):
+            return build_finding(
+                "application",
+                "warning",
+                f"`{script}` does not accept `{value}` for `{name}`",
+                [host.evidence(f"creates a parser that accepts only {listed(choices, 8)}", parser.place)],
+                [Fix("give it one of those")],
+                subject=str(name),
+                at=value,
+            )
     return None
 
 

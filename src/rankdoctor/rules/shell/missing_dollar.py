@@ -9,7 +9,8 @@ The script then works on a file that does not exist, or makes a test whose resul
     mpirun -np $RANKS ./solver    # after
 
 Only a name that the script assigns is reported: in braces, at the start of a path, as a side of a comparison, or as an
-argument if the script never expands it. It is a warning, since a file or a keyword may have the same name.
+argument if the script never expands it. So is one in single quotes among a Python script's arguments.
+It is a warning, since a file or a keyword may have the same name.
 """
 
 import re
@@ -33,6 +34,7 @@ EXPLAINS = ("unset-variable",)
 _IN_BRACES = re.compile(r"(?<![$%{#@\\])\{(\w+)\}(?!\})")
 _STARTS_PATH = re.compile(r"(?:^|=)([A-Z]\w*_\w+|[a-z]\w*_(?:dir|path))/")
 _WHOLE_VALUE = re.compile(r"(?:^|^-[\w.-]+=)([A-Za-z]\w+)$")
+_UNEXPANDED = re.compile(r"(?:^|=)(\$([A-Za-z_]\w*)|\$\{([A-Z_]+)\})(?:/|$)")
 _COMPARED = re.compile(r"""\[\[? +"?([A-Za-z_]\w+)"? +[!=]?= +"?[\w.-]+"? +\]|(?<!\[)\[ +"?([A-Za-z_]\w+)"? +-\w\w +""")
 _TAKES_NAMES = re.compile(r"echo|printf|export|unset|read|local|declare|readonly|let|eval|sed|e?grep|[gm]?awk|printenv")
 
@@ -47,6 +49,24 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         fix = Fix(f"write `${span.text}`", edits=(span._replace(end=span.start).edit("$"),))
         title = f"`{span.text}` has no `$`, so it is not replaced by the variable's value"
         yield build_finding("job-file", "warning", title, fixes=[fix], subject=name, at=span)
+    for span in _in_single_quotes(names, reading):
+        title = f"`{span.text}` is in single quotes, so it is not replaced by the variable's value"
+        fix = Fix("use double quotes")
+        yield build_finding("job-file", "warning", title, fixes=[fix], subject=span.text.strip("${}"), at=span)
+
+
+def _in_single_quotes(names: Names, reading: Reading) -> Iterator[Span]:
+    """Yield the variables that reach a Python script unexpanded, as a whole argument or the start of a path."""
+    for words in (each.words for each in reading.commands.values()):
+        script = next((at for at, word in enumerate(words) if word.endswith(".py")), len(words))
+        # A shell on the way, or the one that ssh starts, expands them after all.
+        if any(re.search(r"sh$|^eval$|^echo$", word) for word in words[:script]):
+            continue
+        for word in map(Traced, words[script + 1 :]):
+            found = _UNEXPANDED.search(word)
+            span = verbatim(word.cut(*found.span(1))) if found else None
+            if found and span and _is_in_single_quotes(span) and names.is_assigned_above(found[2] or found[3], span):
+                yield span
 
 
 def _in_words(names: Names, reading: Reading) -> Iterator[Span]:

@@ -14,6 +14,9 @@
 | `$((1 + ${JOB_ID: -4}))` | reads `0089` as octal, and stops | `$((1 + 10#${JOB_ID: -4}))` |
 | `$((N * 0.5))` | stops, since it has only whole numbers | `$((N / 2))` |
 | `${ PORT}`, `${$PORT}` | stops with "bad substitution" | `${PORT}` |
+| `TOTAL=$NODES*$GPUS`, `$(NODES*GPUS)` | keeps the text, or runs it | `$((NODES*GPUS))` |
+| `SIZES=(1, 2)` | keeps the commas in the values | `SIZES=(1 2)` |
+| `for $size in` | rejects the loop | `for size in` |
 | `${N:numa}` | takes a substring of the value | `${N}:numa` |
 | `OPTIONS+="--quiet"` | joins it to the last word | `OPTIONS+=" --quiet"` |
 
@@ -31,7 +34,7 @@ from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.jobfiles.workload import Script
 from rankdoctor.model.report import Finding, Fix
 from rankdoctor.shell.interpret.results import Command, Expansion, Reading, Setting
-from rankdoctor.text.source import Span
+from rankdoctor.text.source import Source, Span
 from rankdoctor.text.traced import spans
 from rankdoctor.text.wording import brief
 
@@ -43,6 +46,12 @@ _SPACE_AFTER_EQUALS = re.compile(r"""export[ \t]+([A-Za-z_]\w*)(=[ \t]+)(?:[\d"'
 _SPACE_IN_LIST = re.compile(r"(?:export[ \t]+)?([A-Za-z_]\w*)=(\d+(?:,\d+)*,[ \t]+\d+(?:,[ \t]*\d+)*)(?!\S)", re.A)
 # `export` rejects a lone `=` and a number as names. With further words, where the value ends is a guess.
 _REJECTED_EXPORT = re.compile(r"export +[A-Za-z_]\w*(?: += +[\w.,:/-]+|= +\d+|=\d+(?:, *\d+)+)", re.A)
+_OPERANDS = r"(?:\$?\{?\w+\}?[*+])+\$?\{?\w+\}?"
+_SUM = re.compile(rf"(?:export +)?\w+=(\$\(({_OPERANDS})\)|({_OPERANDS}))")
+_LOOP_OVER_VALUE = re.compile(r"(?m)^[ \t]*(for \$\{?(\w+)\}? in)\b")
+_LIST_WITH_COMMAS = re.compile(
+    r"""(?m)^[ \t]*((\w+)=\((?:["']?[\w./-]+["']?, +)+["']?[\w./-]+["']?\))[ \t]*(?:#.*)?$"""
+)
 _FORWARDED = re.compile(r"(?<!\S)-x +(\$\{?((?:LD_LIBRARY_|PYTHON)?PATH|LD_PRELOAD)\}?)(?!\S)")
 _TYPOGRAPHIC_QUOTES = re.compile("export +(\\w+)=([\u201c\u2018\u201e](.*)[\u201d\u2019\u201c])")
 
@@ -53,9 +62,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         found += map(_octal_operand, reading.octal_operands)
         found += (_fraction(span, number) for span, number in reading.fractions.items())
         found += map(_judge_appended_option, reading.settings)
+        found += (_judge_sum(each, reading) for each in reading.settings)
         found += map(_judge_command, reading.commands.values())
         if isinstance(model_of(context).workload, Script):
             found += (_judge_substitution(span, reading) for span in reading.substitutions)
+        if reading is readings(context)[0] and isinstance(model_of(context).workload, Script):
+            found += _judge_lines(model_of(context).workload.source)
         yield from (finding for span, finding in filter(None, found) if not is_template(context, span))
 
 
@@ -77,7 +89,7 @@ def _finding(
 
 def _judge_expansion(span: Span, expansion: Expansion) -> tuple[Span, Finding] | None:
     text, name = span.text, expansion.name
-    if (found := re.match(r"\$\{\w+:(-=|==)[^}]", text)) and not _follows_word(span):
+    if (found := re.match(r"\$\{\w+:(-=|==)[\w/$]", text)) and not _follows_word(span):
         intended = "=" if found[1] == "==" or re.match(r"""\s*:\s+["']?$""", _line_before(span)) else "-"
         return _finding(span, "has a default that starts with `=`", name, found.span(1), intended)
     found = re.fullmatch(r"\$\{\w+:()(\d{3,}|/.*|\w+[./][\w./-]*)\}", text)
@@ -123,6 +135,35 @@ def _fraction(span: Span, number: str) -> tuple[Span, Finding]:
     title = f"`{brief(span.text)}` is rejected, since the shell cannot compute with `{number}`"
     fix = Fix("use whole numbers, or compute it with `awk` or `bc`")
     return span, build_finding("job-file", "warning", title, fixes=[fix], at=span)
+
+
+def _judge_sum(setting: Setting, reading: Reading) -> tuple[Span, Finding] | None:
+    """Report a sum or a product of numbers that is assigned as text, and is not evaluated later."""
+    found = _SUM.fullmatch(setting.entry.text.partition(" #")[0].strip()) if setting.entry else None
+    if not found or not setting.entry:
+        return None
+    numbers = {each.name for each in reading.settings if each.value.isdigit()}
+    names = re.findall(r"[A-Za-z_]\w*", found[2] or found[3])
+    is_evaluated = re.search(
+        rf"(\(\(|\b(let|bc|expr|declare -i)\b|-(eq|ne|[lg][te]) ).*\b{setting.name}\b", setting.entry.source.text
+    )
+    if not names or (is_evaluated and not found[2]) or not all(each in numbers or "SLURM_" in each for each in names):
+        return None
+    start = setting.entry.start + setting.entry.text.index(found[0])
+    span = Span(setting.entry.source, start, start + len(found[0]))
+    return _finding(span, "does not compute the number", setting.name, found.span(1), f"$(({found[2] or found[3]}))")
+
+
+def _judge_lines(source: Source) -> Iterator[tuple[Span, Finding]]:
+    """Yield the slips that show in a line's text. A script with a here-document may hold another language."""
+    if "<<" in source.text:
+        return
+    for found in _LOOP_OVER_VALUE.finditer(source.text):
+        span = Span(source, *found.span(1))
+        yield _finding(span, "is rejected, since a loop's variable takes no `$`", found[2], (4, 5), "")
+    for found in _LIST_WITH_COMMAS.finditer(source.text):
+        span = Span(source, *found.span(1))
+        yield _finding(span, "keeps the commas in its values", found[2], (0, len(found[1])), found[1].replace(",", ""))
 
 
 def _judge_appended_option(setting: Setting) -> tuple[Span, Finding] | None:

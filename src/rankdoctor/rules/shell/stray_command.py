@@ -15,7 +15,8 @@ You will have seen one of:
 | Text between three quotes, as in Python | runs the text as a command |
 | `[$N -gt 1 ]`, `[ $N -gt 1]` | finds no test, since a bracket needs spaces around it |
 | `[ $A==1 ]` | tests only that the word is not empty, which is always true |
-| `pyhton`, `exprot` | finds no such command |
+| `mv job-%j.out logs` | looks for a file with `%j` in its name |
+| `pyhton`, `exprot`, or a comment without its `#` | finds no such command |
 | A backslash at the end of a command's last line | gives it the next command as further arguments |
 
 Each is a warning, because the script continues unless it has `set -e`.
@@ -33,6 +34,7 @@ from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.discovery import starts_ranks
 from rankdoctor.model.report import Finding, Fix
+from rankdoctor.shell.interpret.launch_lines import may_be_program
 from rankdoctor.shell.interpret.results import Command
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import extent
@@ -53,9 +55,13 @@ _FORMS = [
     (r"""(\[\[?)["$!-].*""", "is no test, since there is no space after `{}`", "put a space there"),
     (r"\[ .*[^\s\\](\])", "is rejected, since there is no space before `{}`", "put a space there"),
     (r"""\[ +"?\$[\w{}]+"?([!=]?=)[^\s=]+ +\]""", "is always true, since there are no spaces around `{}`", "put spaces there"),
+    (r"(?:cp|mv|rm|cat|tee|tail|mkdir|touch|ln) [^'$`]*(%[jxAa])(?![0-9A-Za-z]).*", "keeps `{}` as it is, since only Slurm's own options expand it", "use a variable, such as `$SLURM_JOB_ID`"),
+    (r"(?:python3? -m )?pip3? install (?:--[\w-]+ )*(?<!--requirement )(?<!--constraint )([\w./-]*requirements[\w-]*\.txt)", "takes `{}` for the name of a package", "put `-r` in front of it"),
+    (r"(?:python3? -m )?pip3? install (?:\S+ )*?([A-Za-z][\w-]*=\d[\w.]*)(?: .*)?", "is rejected, since `{}` needs `==`", "write `==`"),
 ]  # fmt: skip
 _WRONG = [(re.compile(pattern, re.S), what, fix) for pattern, what, fix in _FORMS]
-_USUAL_COMMANDS = ("python", "python3", "export", "source", "module", "conda", "echo", "mkdir", "srun", "mpirun", "mpiexec", "torchrun", "accelerate", "deepspeed", "singularity", "apptainer")  # fmt: skip
+_USUAL_COMMANDS = ("python", "python3", "export", "local", "source", "module", "conda", "echo", "mkdir", "srun", "mpirun", "mpiexec", "torchrun", "accelerate", "deepspeed", "singularity", "apptainer")  # fmt: skip
+_PROSE = re.compile(r"[A-Za-z]+(?: [a-z]+){0,3}: \w.*|[A-Z][a-z]+ (?:[a-z]+ ){2,}[a-z]+[.:]?")
 _STARTS_STATEMENT = re.compile(
     r"\\\r?\n((?:echo|export|cd|module|source|conda|mkdir|rm|cp|mv|wait|sleep|exit|python3?|srun|mpirun|torchrun)\b(?![-./=]))"
 )
@@ -64,7 +70,7 @@ _STARTS_STATEMENT = re.compile(
 def judge(context: JobContext) -> Iterator[Outcome]:
     for command in commands(context):
         finding = _wrong_form(command) or _exported_launch(command) or _swallowed_command(command)
-        finding = finding or _misspelt_command(command)
+        finding = finding or _misspelt_command(command) or _prose(command)
         if finding and not is_template(context, command.span):
             yield finding
 
@@ -83,10 +89,24 @@ def _wrong_form(command: Command) -> Finding | None:
     return None
 
 
+def _prose(command: Command) -> Finding | None:
+    name, span = command.words[0], command.span
+    if not _PROSE.fullmatch(span.text) or not may_be_program(command.words) or _is_defined(name, span):
+        return None
+    title = f"`{brief(span.text, 40)}` is run as a command, and seems to be a comment"
+    return _finding(span, title, Fix("start the line with `#`", edits=(span._replace(end=span.start).edit("# "),)))
+
+
+def _is_defined(name: str, span: Span) -> bool:
+    return bool(re.search(rf"\b{re.escape(name)} *\(\)|(function|alias) +{re.escape(name)}\b", span.source.text))
+
+
 def _misspelt_command(command: Command) -> Finding | None:
     name = command.words[0]
-    meant = _misspellings().get(name)
-    if not meant or re.search(rf"\b{name} *\(\)|(function|alias) +{name}\b", command.span.source.text):
+    # Only in the middle is one more letter a slip: `ipython` and `python2` are programs.
+    shorter = (name[:at] + name[at + 1 :] for at in range(1, len(name) - 1) if len(name) > 5)
+    meant = _misspellings().get(name) or next((each for each in shorter if each in _USUAL_COMMANDS), None)
+    if not meant or _is_defined(name, command.span):
         return None
     fix = Fix(f"write `{meant}`", edits=replaced(name, meant))
     return _finding(command.span, f"`{name}` seems to be a misspelling of `{meant}`", fix)

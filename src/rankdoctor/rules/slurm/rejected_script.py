@@ -33,7 +33,7 @@ READS = "files"
 
 # A path that is relative, or has bash's usual directories in the wrong form.
 _WRONG_INTERPRETER = re.compile(
-    r"#! *((?:usr/)?bin/(?:ba)?sh|/(?:usr/|user/bin/|user/)?bash|/bash/bin|/bin/bash/)(?=\s)"
+    r"#! *((?:usr/)?bin/(?:ba)?sh|/(?:usr/|user/bin/|user/)?bash|/bash/bin|/bin/bash/|/bin/bash[A-Za-z:;]+)(?=\s)"
 )
 
 

@@ -10,6 +10,7 @@ from rankdoctor.shell.interpret.arithmetic import Bounds, Expression, exact
 from rankdoctor.shell.interpret.results import Expansion, Reading, Setting
 from rankdoctor.shell.interpret.state import ARGUMENTS, State, Value
 from rankdoctor.shell.interpret.words import Arithmetic, Literal, Parameter, Part, Substitution, Word, parts_of
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.traced import Loose, Traced, extent, is_known, joined, spans, standing_for, verbatim
 
 MAX_VALUE = 65536
@@ -45,7 +46,7 @@ class Expander:
         self.steps = 0
         self.assumptions = 0
         """The number of times that a value which depends on an assumed default has been read."""
-        self._random_operands = 0
+        self._random_operands = self._bounded_operands = 0
 
     def output(self, substitution: Substitution) -> str:
         """Return what a command substitution prints."""
@@ -81,15 +82,17 @@ class Expander:
 
     def calculate(self, text: str, origin: str = "") -> Traced:
         """Evaluate an arithmetic expression. The result is traced to `origin`, or else to the expression."""
-        assumptions, random_operands = self.assumptions, self._random_operands
+        assumptions, random_operands, bounded_operands = self.assumptions, self._random_operands, self._bounded_operands
         bounds = Expression(Traced(text), self._operand, self._store).value()
         if (fraction := _FRACTION.search(text)) and (place := extent(Traced(text).cut(*fraction.span()))):
             self.reading.fractions[extent(origin) or place] = fraction[0]
         result = standing_for(UNKNOWN if exact(bounds) is None else str(exact(bounds)), origin or text)
         if span := extent(result):
-            if bounds and exact(bounds) is None:
+            # Operands that depend on each other, as in `x - x / 3`, would make the range too wide.
+            is_random, is_tight = self._random_operands > random_operands, self._bounded_operands < bounded_operands + 2
+            if bounds and exact(bounds) is None and (is_random or is_tight):
                 self.reading.ranges[span] = bounds
-                if self._random_operands > random_operands:
+                if is_random:
                     self.reading.random.add(span)
             if self.assumptions > assumptions or self.reading.assumes(text):
                 self.reading.assumed.add(span)
@@ -112,10 +115,23 @@ class Expander:
         else:
             value = self.state.get(name)
         if isinstance(value, str) and not any(spans(value)):
+            if name == "SLURM_ARRAY_TASK_ID" and value == UNKNOWN:
+                self._note_task_ids(written)
             return standing_for(value, written)
         if self.reading.assumed and any(map(self.reading.assumes, as_array(value))):
             self.assumptions += 1
         return value
+
+    def _note_task_ids(self, written: str) -> None:
+        lowest, highest = (parse_count(self.state.get(f"SLURM_ARRAY_TASK_{each}")) for each in ("MIN", "MAX"))
+        if lowest is not None and highest and lowest < highest and (span := extent(written)):
+            self.reading.ranges[span] = (lowest, highest)
+
+    def _note_overrun(self, index: str, items: tuple[str, ...], written: str) -> None:
+        place, span = extent(index), extent(written)
+        bounds = self.reading.ranges.get(place) if place and place not in self.reading.random else None
+        if span and bounds and bounds[1] >= len(items) > 0 and is_known(_count(items)):
+            self.reading.overruns[span] = (bounds[1], len(items))
 
     def element(self, name: str, key: str, written: str) -> str | None:
         variable = self.state.variables.get(name)
@@ -123,6 +139,8 @@ class Expander:
             entry = self.state.variables.get(f"{name}[{key}]") if is_known(key) else None
             return entry.value if entry and isinstance(entry.value, str) else standing_for(UNKNOWN, written)
         index, value = self.calculate(key), self.read(name, written)
+        if not is_known(index) and isinstance(value, tuple):
+            self._note_overrun(index, value, written)
         if not is_known(index) or (isinstance(value, str) and not is_known(value)):
             return standing_for(UNKNOWN, written)
         return _at(as_array(value), int(index))
@@ -312,6 +330,7 @@ class Expander:
             if not (span := extent(value)):
                 return None
             self._random_operands += span in self.reading.random
+            self._bounded_operands += span in self.reading.ranges
             if span in self.reading.padded:
                 self.reading.octal_operands[span] = None
             return self.reading.ranges.get(span)

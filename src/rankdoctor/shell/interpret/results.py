@@ -92,6 +92,8 @@ class Reading:
     """The unknown numbers that may start with 0, such as the last digits of a job id."""
     octal_operands: dict[Span, None] = field(default_factory=dict)
     """The padded numbers that arithmetic reads, and would take for octal."""
+    overruns: dict[Span, tuple[int, int]] = field(default_factory=dict)
+    """The elements whose index can be beyond their array's end, each with the highest index and the array's size."""
     fractions: dict[Span, str] = field(default_factory=dict)
     """The arithmetic that has a number which is not whole, with that number."""
     assumed: set[Span] = field(default_factory=set)
