@@ -6,11 +6,12 @@ import sys
 import pytest
 
 from rankdoctor.commands.explain import Explainer
-from tests.logs.support import MISSING, TRAINING, first, traceback, uncaught
+from tests.logs.support import MEMORY, MISSING, TRAINING, command, first, traceback, uncaught
 from tests.support import require
 
 RULER = "-" * 74 + "\n"
 EXITED = "srun: error: gpu02: task 3: Exited with exit code 1\n"
+SEGFAULT = "that process rank 1 with PID 0 on node gpu01 exited on signal 11 (Segmentation fault).\n"
 PRIMARY = (
     f"{RULER}Primary job  terminated normally, but 1 process returned\n"
     f"a non-zero exit code. Per user-direction, the job has been aborted.\n{RULER}"
@@ -261,3 +262,31 @@ def test_errors_that_were_survived_do_not_crowd_out_the_last_one(tmp_path, count
     ran = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
     assert first(ran.stdout.decode()).title.endswith(title)
+
+
+def test_the_source_lines_of_other_ranks_are_not_part_of_a_message():
+    assert first(traceback("IndexError: no axis") + "    chunked = sharding[axis]\n").title.endswith(": no axis")
+
+
+def test_a_complaint_right_above_the_exit_comes_before_a_wrappers_later_error():
+    finding = first(f"startup: the fabric is not available\n{EXITED}checking\nERROR: the handler gave up\n")
+
+    assert finding.title.endswith("the fabric is not available")
+    assert any("the handler gave up" in each.text for each in finding.evidence)
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        (f"[launch.py:9:sigkill_handler] {['--option=value'] * 60} exits with return code = 1\n", "return code = 1"),
+        (f"RuntimeError: {'while loading a shard, ' * 30}{MEMORY} {'and more ' * 50}\n", "CUDA out of memory"),
+        ("=   PID 237 RUNNING AT gpu01\n=   EXIT CODE: 11\n", "EXIT CODE: 11"),
+        (f".bashrc: line 9: T: command not found\n{TRAINING[:14]}\nmpirun noticed {SEGFAULT}", "signal 11"),
+        (f"run.py: error: unrecognized arguments: -x\n{uncaught('OSError: the port is taken')}", "the port is taken"),
+    ],
+    ids=["a long exit report", "a long error", "an exit code below", "a later crash", "a later exception"],
+)
+def test_the_telling_words_are_shown(tmp_path, log, words):
+    (tmp_path / "job.out").write_text(log)
+
+    assert words in command(tmp_path / "job.out").stdout

@@ -105,3 +105,23 @@ def test_the_odd_rank_of_a_very_large_job(odd):
     log = "".join(odd if rank == 99_000 else waiting(rank, "/project/a.py") for rank in range(100_000))
 
     assert first(TRAINING + log).ranks == (99_000,)
+
+
+def crashed(pid):
+    return f"stencil:{pid} terminated with signal 11 at PC=4019ee SP=7fffffffc640.  Backtrace:\n"
+
+
+@pytest.mark.parametrize(("crashes", "ranks"), [(crashed(801), (15,)), (crashed(801) + crashed(802), ())])
+def test_a_crash_is_tied_to_a_rank_by_its_process_id(crashes, ranks):
+    report = "mpirun has exited due to process rank 15 with PID 801 on\nnode gpu02 exiting improperly. There are\n"
+
+    finding = first(TRAINING + crashes + report)
+
+    assert (finding.rule, finding.ranks) == ("crashed-rank", ranks)
+
+
+@pytest.mark.parametrize(("copies", "ranks"), [(1, (24,)), (72, ())])
+def test_the_first_to_exit_is_not_blamed_for_an_error_that_all_printed(copies, ranks):
+    log = traceback("KeyError: 'x'") * copies + "  Process name: [[41892,1],24]\n  Exit code:    1\n"
+
+    assert first(log).ranks == ranks

@@ -13,6 +13,7 @@ from rankdoctor.logs.ledger import Event, Ledger
 from rankdoctor.logs.outcome import PEER_CATEGORIES, WRAPPERS, Outcome
 
 _CONFIDENCE_ORDER = {"confirmed": 0, "likely": 1, "possible": 2}
+_PYTHON_WARNING = re.compile(r"\S+:\d+: \w*Warning: ")
 _MIN_REPEATS = 3
 _PLAIN_ERRORS = re.compile(
     r"(?:Key|Index|Name|UnboundLocal|Attribute|Type|ZeroDivision|Syntax|Indentation|Tab|FileNotFound|FileExists"
@@ -127,7 +128,7 @@ class Causes:
             signature.category in PEER_CATEGORIES and self._follows_peer_death(event)
         ):
             return Tier.SYMPTOM
-        if signature.effect == "may-stop":
+        if signature.effect == "may-stop" or _PYTHON_WARNING.match(event.place.text):
             return Tier.WARNED
         weak = signature.confidence == "possible" or (event.is_victim and signature.category in PEER_CATEGORIES)
         return Tier.GUESS if weak else Tier.CAUSE

@@ -37,6 +37,7 @@ class Death(NamedTuple):
     signal: int | None
     place: Place
     status: str
+    pid: int | None
 
     @property
     def crash(self) -> str | None:
@@ -81,13 +82,15 @@ class Culprits:
         ):
             if self.fatal:
                 blame = Blame(frozenset(death.who for death in self.fatal), place=self.fatal[0].place)
+                if len({each.pid for each in self.fatal} - {None}) > 1:
+                    blame = _unless_partly_known(blame)
                 explained = event is not None and not event.is_victim and self._blames_speaker(event)
                 return blame if explained or self._has_start or self._died_first(blame) else _unconfirmed(blame)
             if event and (own := self.named_by(event)).culprits:
                 return own
             return self.absent or (Blame() if event else self._first_to_exit())
         if (by_exit := self._blame_by_exit(event.count)).culprits:
-            return by_exit
+            return _unless_one_of_many(by_exit, event.count)
         # An error that no rank signed, in a job where all the others waited, is that of the rank that did not.
         silent = self._silent_ranks()
         return silent._replace(headline="") if silent and len(silent.culprits) == 1 else by_exit
@@ -95,9 +98,9 @@ class Culprits:
     def blame_writers(self, speakers: Collection[Speaker]) -> Blame:
         """Return the blame for a program's own fatal message, given who printed each copy of it."""
         named = frozenset(map(self.rank_resolver.who, speakers)) - {_NOBODY}
-        if any(who.rank is not None for who in named):
+        if named and all(self.rank_resolver.who(each).rank is not None for each in speakers):
             return Blame(named)
-        return self.blame(None) if len(speakers) == 1 else Blame(named)
+        return self.blame(None) if len(speakers) == 1 else Blame(frozenset(who for who in named if who.rank is None))
 
     def named_by(self, event: Event) -> Blame:
         """Return the ranks that the event's own lines blame."""
@@ -125,7 +128,7 @@ class Culprits:
             own = "local" in note.fields and "rank" not in note.fields
             for each in processes_named_in(note):
                 if number in _CRASHES or not (late or each.pid in stopped_pids or (number in (1, 2, 15) and not own)):
-                    deaths.append(Death(self.rank_resolver.who(each), number, place, _status_of(note)))
+                    deaths.append(Death(self.rank_resolver.who(each), number, place, _status_of(note), each.pid))
         return deaths
 
     @cached_property
@@ -299,6 +302,24 @@ class Culprits:
 
     def _inferred(self, ranks: set[int], why: str) -> Blame:
         return Blame(frozenset(self.rank_resolver.resolve_rank(rank) for rank in ranks), why)
+
+
+def _unless_one_of_many(blame: Blame, copies: int) -> Blame:
+    """Withdraw a blame by exit if many more processes printed the error. A launcher may print each one again."""
+    ranks = sorted(who.rank for who in blame.culprits if who.rank is not None)
+    if not ranks or len(ranks) > _SMALL_NODE or copies <= 2 * len(ranks):
+        return blame
+    return Blame(
+        why=f"several ranks printed this error; rank {ranks[0]} is only among the first to exit", place=blame.place
+    )
+
+
+def _unless_partly_known(blame: Blame) -> Blame:
+    """Withdraw a blame on one rank if processes whose ranks are unknown died in the same way."""
+    ranks = {who.rank for who in blame.culprits}
+    if None not in ranks or (rank := only(ranks)) is None:
+        return blame
+    return Blame(why=f"several processes died in this way; rank {rank} is only the first to exit", place=blame.place)
 
 
 def _unconfirmed(blame: Blame) -> Blame:

@@ -28,7 +28,7 @@ _ENDINGS: dict[JobOutcome, str] = {
     "cancelled": "it was stopped from outside",
     "unknown": "the log does not show how it ended",
 }
-_QUOTE_WIDTH, _CODE_WIDTH, _REASON_WIDTH = 300, 140, 500
+_QUOTE_WIDTH, _CODE_WIDTH, _REASON_WIDTH = 400, 140, 500
 _GLOG_TIME = re.compile(r"^[EF]\d{4} [\d:.]+ +\d+ ")
 _SAME_FAULT_LINES = 10
 """A known message this close above a program's own is about the same fault."""
@@ -155,10 +155,13 @@ class _FindingBuilder:
         if root and self._causes.tier[root] in (Tier.CAUSE, Tier.EXCEPTION):
             return None
         words = find_last_words(self._ledger.passages, self._catalog)
-        return words if words and (root is None or words.grade >= Grade.ERROR) else None
+        if words and root:
+            is_vague = self._causes.tier[root] == Tier.SYMPTOM and words.is_last
+            return words if words.grade >= (Grade.COMPLAINT if is_vague else Grade.ERROR) else None
+        return words
 
     def _root_finding(self, root: Event | None, signs: list[Place], words: LastWords | None) -> Finding:
-        tier, blame = self._causes.tier, self._culprits.blame(root)
+        blame = self._culprits.blame(root)
         if root:
             finding = self._event_finding(root, blame, "error")
         elif self._culprits.fatal:
@@ -172,6 +175,11 @@ class _FindingBuilder:
             finding = replace(finding, title=blame.headline)
         if words:
             finding = _with_last_words(finding, words)
+        return replace(finding, evidence=(*finding.evidence, *self._other_evidence(finding, root)))
+
+    def _other_evidence(self, finding: Finding, root: Event | None) -> list[Evidence]:
+        """Quote what else went wrong, so that a reader can tell if the wrong error was taken for the cause."""
+        tier = self._causes.tier
         shown = {(each.path, each.line) for each in finding.evidence}
         others = [each for each in self._causes.events if (each.place.path, each.place.number) not in shown]
         fallout = [
@@ -181,6 +189,11 @@ class _FindingBuilder:
         ]
         warned = [each for each in others if tier[each] == Tier.WARNED and finding.confidence == "possible"]
         evidence = [self._quote(each, "may be related") for each in warned[:_MAX_FALLOUT]]
+        rivals = sorted((each for each in others if self._is_rival(each, finding, root)), key=lambda each: each.place)
+        evidence += [self._quote(each, "also says") for each in dict.fromkeys(rivals[:1] + rivals[-1:])]
+        for death in self._culprits.fatal[:1]:
+            if root and not root.raised and (death.place.path, death.place.number) not in shown:
+                evidence.append(_quote_line(death.place, "also says"))
         if not root and self._culprits.fatal:
             worded = [each for each in others if tier[each] == Tier.SYMPTOM and each not in fallout]
             evidence += [self._quote(each, "says") for each in worded[:1]]
@@ -189,7 +202,13 @@ class _FindingBuilder:
         for death in self._culprits.deaths[:1]:
             if finding.ranks and death.who.rank in self._culprits.victims - {*finding.ranks}:
                 evidence.append(_quote_line(death.place, f"names rank {death.who.rank}, which is a victim"))
-        return replace(finding, evidence=(*finding.evidence, *evidence))
+        return evidence
+
+    def _is_rival(self, event: Event, finding: Finding, root: Event | None) -> bool:
+        """Return whether the event is another error that may have ended the job, and gets no finding of its own."""
+        is_error = self._causes.tier[event] <= Tier.GUESS and not self._outcome.is_left_behind(event)
+        is_reworded = root and root.signature and event.signature and root.signature.id == event.signature.id
+        return is_error and event is not root and not is_reworded and not self._is_independent(event, [finding])
 
     def _is_independent(self, event: Event, findings: list[Finding]) -> bool:
         """Return whether the event is a separate fault, and not a consequence or a rewording of one already found."""

@@ -53,6 +53,7 @@ def _habits() -> _Habits:
 _WRITER = re.compile(r"^\s*(?:MPI rank: +|task # *|my_?(?:pe|rank|id) *[=:] *)(\d{1,7})\b")
 _REACH = {Grade.COMPLAINT: 6, Grade.ERROR: 80, Grade.FATAL: 300}
 """This many lines of ordinary output may follow a message. A process flushes its standard output as it exits."""
+_MAX_LISTED = 16
 _MAX_GAP = 3
 """Messages are about one fault if no more lines than this are between them."""
 _LINES_BEFORE, _LINES_AFTER, _MAX_BOX, _MAX_QUOTED = 600, 60, 30, 3
@@ -101,9 +102,14 @@ def find_last_words(passages: Iterable[Passage], catalog: Catalog) -> LastWords 
     best = max(found, key=lambda each: (min(each.grade, Grade.ERROR), each.is_last, each.grade), default=None)
     if best is None:
         return None
+    # What comes right before a log's first report of an exit led to it, and a wrapper's later errors follow from that.
+    first = next(each for each in found if each.place.stream == best.place.stream)
+    if first.grade and not first.distance:
+        best = first
     same = [each for each in found if _shape(each.place.text) == _shape(best.place.text)]
-    errors = [each.place for each in found if each.grade >= Grade.ERROR and each not in same]
+    errors = [each.place for each in found if (each.grade >= Grade.ERROR or (each.grade and each.is_last))]
     others = {_shape(place.text): place for place in (*best.others, *errors)}
+    others.pop(_shape(best.place.text), None)
     by_stream = {each.place.stream: each.speakers for each in same}
     speakers = tuple(speaker for each in by_stream.values() for speaker in each)
     return best._replace(speakers=speakers, others=tuple(others.values())[:_MAX_QUOTED])
@@ -120,15 +126,26 @@ class _PassageReader:
         above = self._runs(range(self._end - 1, -1, -1))
         # A launcher's report can overtake the message, which travels from another host.
         below = self._runs(range(self._end, len(self._rows)))
-        runs = [*above, *below]
-        for least in (Grade.ERROR, Grade.COMPLAINT):
-            for distance, run in runs:
-                if max(self._rows[index].grade for index in run) >= least and (words := self._choose(run, distance)):
-                    return words
+        adjacent = [(distance, run) for distance, run in above if distance == 0]
+        choices = [
+            (Grade.ERROR, above),
+            (Grade.COMPLAINT, adjacent),
+            (Grade.ERROR, below),
+            (Grade.COMPLAINT, above + below),
+        ]
+        found = [words for least, runs in choices if (words := self._nearest(runs, least))]
+        if found:
+            others = (place for each in found for place in (each.place, *each.others) if place != found[0].place)
+            return found[0]._replace(others=tuple(dict.fromkeys(others)))
         last = next((row for row in reversed(self._rows[: self._end]) if says_something(row.text)), None)
         if last is None or self._is_known(last.text):
             return None
         return LastWords(self._place(last, unboxed(last.text)), Grade.PLAIN, 0)
+
+    def _nearest(self, runs: list[tuple[int, list[int]]], least: Grade) -> LastWords | None:
+        """Return the message of the nearest run that has this grade and says something."""
+        graded = ((distance, run) for distance, run in runs if max(self._rows[index].grade for index in run) >= least)
+        return next(filter(None, (self._choose(run, distance) for distance, run in graded)), None)
 
     def _program_rows(self) -> Iterator[_Row]:
         """Yield the lines near the end that the program itself printed."""
@@ -175,7 +192,7 @@ class _PassageReader:
     def _runs(self, indexes: range) -> list[tuple[int, list[int]]]:
         """Return the runs of error lines, nearest first, each with its distance from the end."""
         runs: list[tuple[int, list[int]]] = []
-        distance, gap, steps = 0, _MAX_GAP + 1, 0
+        distance, gap, steps, previous = 0, _MAX_GAP + 1, 0, ""
         for index in indexes:
             row = self._rows[index]
             if row.grade and self._is_known(row.text) and not row.text.lstrip().startswith("terminate called after"):
@@ -188,8 +205,11 @@ class _PassageReader:
                 runs[-1][1].append(index)
                 gap = 0
             else:
-                distance, gap = distance + 1, gap + 1
-                steps += progress.COUNTER.search(self._window.data, row.start, row.end) is not None
+                is_step = progress.COUNTER.search(self._window.data, row.start, row.end) is not None
+                # The rows of a list count as one line.
+                is_listed = not is_step and row.text.split()[0] == previous and gap <= _MAX_LISTED and not runs
+                distance, gap, steps = distance + (not is_listed), gap + 1, steps + is_step
+                previous = row.text.split()[0]
         return runs
 
     def _choose(self, run: list[int], distance: int) -> LastWords | None:
@@ -242,7 +262,8 @@ class _PassageReader:
                 nearby = (_WRITER.match(each.text) for each in self._rows[max(at - 2, 0) : at + 2])
                 if named := next(filter(None, nearby), None):
                     speaker = speaker.filled_from(Speaker(task=int(named[1])))
-                speakers += [speaker.filled_from(writer) for writer in self._passage.writers]
+                first, *others = self._passage.writers
+                speakers += [speaker.filled_from(first), *others]
         return tuple(speakers)
 
     def _place(self, row: _Row, text: str) -> Place:

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -119,14 +120,13 @@ class Ledger:
 
     def absorb(self, other: "Ledger") -> None:
         """Add what another stream showed, or a later piece of the same stream."""
-        if other.ends.keys().isdisjoint(self.ends):
+        if not any(stream in self.ends for stream in other.ends):
             self.paths += other.paths
         if not self.ends:
             vars(self).update(vars(other), paths=self.paths, excerpts=self.excerpts)
             return
-        for (name, variant), event in other.events.items():
-            site = event.trace.frames[0][:2] if event.trace.frames else None
-            self._absorb_event(self.key(name, variant, event.signature is None, site), event)
+        for key, event in other.events.items():
+            self.add_occurrences(key, event, event.last, event.speakers)
         for kind, notes in other.notes.items():
             for note in notes.values():
                 self.note(kind, note)
@@ -146,26 +146,29 @@ class Ledger:
         self.has_exception |= other.has_exception
         self.unknown_error = self.unknown_error or other.unknown_error
 
-    def _absorb_event(self, key: tuple[str, str], event: Event) -> None:
-        """Add an event's occurrences. The one that is shown is the first that was not survived."""
-        old = self.events.get(key)
-        kept = replace(event, count=0, last={}, speakers=set(), accused=set())
-        if old and old.survived and not event.survived:
-            kept = replace(event, count=old.count, last=old.last, speakers=old.speakers, accused=old.accused)
-            if not old.trace.uncaught:
-                kept.speakers = set()
-        elif old:
-            kept = old
-            if event.trace.frames and not old.trace.frames:
-                old.raised, old.trace = event.raised, event.trace
+    def add_occurrences(
+        self, key: tuple[str, str], event: Event, last: dict[int, tuple[int, str]], speakers: Iterable[Speaker]
+    ) -> None:
+        """Add another ledger's event. The occurrence that is shown is the first that was not survived."""
+        if key not in self.events:
+            key = self.key(*key, event.signature is None, event.trace.frames[0][:2] if event.trace.frames else None)
+        kept = self.events.get(key)
+        if kept is None:
+            kept = replace(event, count=0, last={}, speakers=set(), accused=set())
+        elif kept.survived and not event.survived:
+            earlier = kept.speakers if kept.trace.uncaught else set()
+            kept = replace(event, count=kept.count, last=kept.last, speakers=earlier, accused=kept.accused)
+        elif event.trace.frames and not kept.trace.frames:
+            kept.raised, kept.trace = event.raised, event.trace
         self.events[key] = kept
         kept.count += event.count
-        kept.last |= event.last
+        kept.last |= last
         if event.survived and not kept.survived and not event.trace.uncaught:
             return
-        for speakers, more in ((kept.speakers, event.speakers), (kept.accused, event.accused)):
-            for speaker in more:
-                self.add(speakers, speaker, key[0])
+        for speaker in speakers:
+            self.add(kept.speakers, speaker, key[0])
+        for speaker in event.accused:
+            self.add(kept.accused, speaker, key[0])
 
     def forget_survival(self) -> None:
         """Take back the survival of events that only the next attempt's progress followed."""
@@ -219,7 +222,9 @@ class Ledger:
         width = _QUOTE_WIDTH if len(notes) < 1000 else _QUOTE_WIDTH // 4
         if kind == "roster" and "MEMBER" not in note.place.text:
             width = 0
-        notes[key] = note._replace(place=note.place._replace(text=note.place.text[:width]))
+        if len(note.place.text) > width:
+            note = note._replace(place=note.place._replace(text=note.place.text[:width]))
+        notes[key] = note
         return new
 
     def of(self, kind: Kind) -> list[Note]:

@@ -31,8 +31,12 @@ _WORDS_OF_ANY_FAILURE = """
     output panic petsc please previous problem proc process processes program rank recursively return run script see
     severe signal simulation something status stop stopped stopping task terminate terminated terminating termination
     the there this throwing to training unexpectedly unknown was went were will with without wrong zero
+    executing overrides
 """
 _EMPTY_WORDS = frozenset(_WORDS_OF_ANY_FAILURE.split())
+_CODE = re.compile(
+    r"(?:return|raise|with|for|if|yield|assert|import|from|await) |[\w.,\[\] ]+ [-+*]?= |[\w.\[\]]+\(|[~^]{3}"
+)
 _VALUE = re.compile(r"\w+ ?= ?[-+\d.eE]+")
 _LABEL = re.compile(r".{0,20}?[A-Z]{3} ERROR: ")
 _SHELL_TRACE = re.compile(r"\++ (?:[a-z./]|\w+=)")
@@ -71,6 +75,13 @@ def continuation(window: Window, start: int, end: int) -> list[tuple[int, str]]:
         if RULER.match(line.message) or BACKTRACE.match(line.message) or tracebacks.is_frame(line.message):
             break
         if _ANOTHER_MESSAGE.match(line.message) or _shape(line.message) == _shape(first.message):
+            break
+        # Ranks that fail together mix the source lines of their tracebacks into each other's messages.
+        if (
+            line.message.startswith("    ")
+            and _CODE.match(text)
+            and window.data.rfind(b'File "', max(start - 4096, 0), high) >= 0
+        ):
             break
         if not any(map(str.isalnum, text)):
             if lines:

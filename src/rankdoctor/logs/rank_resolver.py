@@ -65,7 +65,7 @@ class RankResolver:
             self._hosts["rank", self._own_rank(each)].add(each.host)
             self._hosts["task", each.task].add(each.host)
             for host in {None, each.host}:
-                self._ranks[each.pid, host].add(each.rank)
+                self._ranks[each.pid, host].add(self._own_rank(each))
         self._first_rank = self._first_rank_of_only_node(ledger)
 
     def who(self, speaker: Speaker) -> RankHost:

@@ -7,6 +7,7 @@ from rankdoctor.data.log_marks import Mark
 from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.catalog import Catalog, compiled
 from rankdoctor.logs.finder import LAST_OF_FLOOD, NUMERALS, SMALL, Finder, exception_in
+from rankdoctor.logs.job_names import job_id
 from rankdoctor.logs.ledger import Place
 from rankdoctor.logs.paste import undo_paste_damage
 from rankdoctor.logs.recorder import Origin, Recorder
@@ -14,6 +15,7 @@ from rankdoctor.logs.restarts import Restart, Restarts, ending_of
 from rankdoctor.logs.speakers import speaker_of_file
 from rankdoctor.logs.tidy import clean, cleanable_length
 from rankdoctor.logs.timeline import Timeline, Track
+from rankdoctor.logs.twins import Twins
 from rankdoctor.logs.window import REACH, Window
 
 BLOCK = 1024 * 1024
@@ -48,6 +50,7 @@ class Reader:
         self._finder = Finder(catalog.patterns, small)
         self._recorder = Recorder(catalog, self.timeline.harmless)
         self._streams: dict[str, _Stream] = {}
+        self._twins = Twins()
         self._stale: Counter[int] = Counter()
         self._thinned: set[str] = set()
 
@@ -61,6 +64,26 @@ class Reader:
             stream.pending_size += len(stream.pending[-1])
             if stream.pending_size >= BLOCK:
                 self._advance(stream, last=False)
+
+    def read_whole(self, path: str, data: bytes) -> None:
+        """Read a small log in one piece. Among many, one that repeats another is not searched."""
+        if len(self.timeline.paths) < _MAX_PASTES:
+            self.feed(path, data)
+            self.close()
+            return
+        timeline, job, writer = self.timeline, job_id(path), speaker_of_file(path)
+        if twin := self._twins.find(job, data, writer):
+            original, renumbering = twin
+            original.repeat_in(timeline.ledger_of(job), len(timeline.paths), path, renumbering)
+            timeline.paths.append(path)
+            timeline.lines += data.count(b"\n") + (not data.endswith(b"\n"))
+            return
+        self.feed(path, data)
+        track = self._streams[path].track
+        self.close()
+        # A job's first ledger goes on to collect the others.
+        if track.is_whole and len(timeline.ledger_of(job).ends) > 1:
+            self._twins.remember(job, data, track.ledger, writer)
 
     def close(self) -> None:
         """End every open stream."""

@@ -21,7 +21,7 @@ from rankdoctor.logs.window import Window
 _NOT_ERRORS = ("roster", "nested", "start", "joined", "restart", "success", "farewell")
 _ENDINGS = ("death", "failure", "stop", "cancel")
 _DETAIL_LINES = {Signature: 12, Mark: 2}
-_LONGEST_FIELD = 300
+_LONGEST_FIELD, _LONGEST_LEAD = 300, 220
 _PACE_BYTES = 1500
 _ERROR_WORDS = re.compile(
     r"(?i)\b(?:error|fatal|abort(?:ed|ing)|failed|failure|cannot|unable to|could not|not found|no such file|denied)\b"
@@ -164,7 +164,7 @@ class Recorder:
     ) -> bool:
         fields = context.fields(found, signature)
         key = context.origin.ledger.key(signature.id, fields.get("subject", ""), exception=False)
-        return self._record_event(context, key, signature, None, fields, len(found[0]), is_victim)
+        return self._record_event(context, key, signature, None, fields, found[0], is_victim)
 
     def _record_mark(
         self, context: "_LineInContext", mark: Mark, found: re.Match[str], signed: bool, is_victim: bool
@@ -187,15 +187,16 @@ class Recorder:
                 return False
         if mark.kind in _ENDINGS:
             _keep_passage(window, origin, start)
-        return origin.ledger.note(
-            mark.kind, Note(context.speaker(), mark.fixed | context.fields(found, mark), context.place())
-        )
+        place = context.place(found[0])
+        if mark.kind == "death":
+            place = place._replace(text=" ".join([place.text, *context.lines_with(mark.details)]))
+        return origin.ledger.note(mark.kind, Note(context.speaker(), mark.fixed | context.fields(found, mark), place))
 
     def _record_exception(self, context: "_LineInContext", raised: Raised, is_victim: bool) -> bool:
         frames = tracebacks.frames_above(context.window, context.start, context.end)
         variant, site = re.sub(r"0x\w+|\d+", "", raised.text)[:60], frames[-1][:2] if frames else None
         key = context.origin.ledger.key(raised.name, variant, True, site)
-        return self._record_event(context, key, None, raised, {}, 0, is_victim)
+        return self._record_event(context, key, None, raised, {}, "", is_victim)
 
     def _record_event(
         self,
@@ -204,7 +205,7 @@ class Recorder:
         signature: Signature | None,
         raised: Raised | None,
         fields: Fields,
-        matched: int,
+        matched: str,
         is_victim: bool,
     ) -> bool:
         ledger, (window, origin, start, end) = context.origin.ledger, context
@@ -217,8 +218,8 @@ class Recorder:
             trace = trace._replace(ignored=True) if trace.frames and context.is_warning() else trace
             if old is None or (old.survived and not survived and not trace.ignored):
                 ledger.excerpts.keep_around(window.data, start, origin.number, origin.offset)
-                place, time = context.place(), time_of(window.line(start, end).text)
-                ledger.events[key] = Event(signature, raised, fields, place, time, trace, matched, is_victim)
+                place, time = context.place(matched), time_of(window.line(start, end).text)
+                ledger.events[key] = Event(signature, raised, fields, place, time, trace, len(matched), is_victim)
                 ledger.events[key].survived = survived or trace.ignored
                 ledger.events[key].count = old.count if old else 0
                 if not is_victim:
@@ -268,9 +269,13 @@ class _LineInContext(NamedTuple):
             speaker = tracebacks.speaker_of_traceback(self.window, self.start)
         return speaker.filled_from(self.origin.speaker)
 
-    def place(self) -> Place:
+    def place(self, matched: str = "") -> Place:
+        """Return the line's place. If the line is long, the text leaves out most of what precedes `matched`."""
         window, origin, start, end = self
         text = window.line(start, end).message.strip()
+        if matched and (at := text.find(matched)) > _LONGEST_LEAD:
+            head, lead = text[: _LONGEST_LEAD // 3].rpartition(" ")[0], text[at - _LONGEST_LEAD // 3 : at]
+            text = f"{head} ... {lead.partition(' ')[2]}{text[at:]}".strip()
         return Place(origin.number, origin.offset + start, origin.path, window.number(start), text)
 
     def fields(self, found: re.Match[str], owner: Signature | Mark) -> Fields:
@@ -283,6 +288,11 @@ class _LineInContext(NamedTuple):
         if owner.before:
             fields = _first_fields(owner.before, self._nearby_messages(False, _DETAIL_LINES[Mark])) | fields
         return fields
+
+    def lines_with(self, patterns: tuple[str, ...]) -> list[str]:
+        """Return the lines just below that match one of the patterns."""
+        lines = self._nearby_messages(True, _DETAIL_LINES[Mark]) if patterns else []
+        return [" ".join(line.split()) for line in lines if any(compiled(each).search(line) for each in patterns)]
 
     def follows(self, patterns: tuple[str, ...]) -> bool:
         """Return whether a line just above matches one of the patterns, or there are no patterns."""

@@ -3,14 +3,15 @@
 import os
 import posixpath
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import IO
 
 from rankdoctor.logs import listing, packing
 from rankdoctor.logs.dump_start import is_dump, starts_like_a_dump
 from rankdoctor.logs.packing import Member, Unreadable
-from rankdoctor.logs.reader import BLOCK
+from rankdoctor.logs.reader import BLOCK, Reader
 from rankdoctor.model.report import Unchecked
 
 STANDARD_INPUT = "standard input"
@@ -35,13 +36,13 @@ class _Unsupported(Unreadable):
 
 
 class Inputs:
-    """Reads files, directories, archives and `-`, and passes the bytes of each log in them to `feed`.
+    """Reads files, directories, archives and `-`, and passes each log in them to a reader.
 
-    `close` is called at the end of each log. A log in an archive is named `ARCHIVE/MEMBER`.
+    A log in an archive is named `ARCHIVE/MEMBER`.
     """
 
-    def __init__(self, feed: Callable[[str, bytes], None], close: Callable[[], None]) -> None:
-        self._feed, self._close = feed, close
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
         self._logs_read = 0
         self._left_out: list[str] = []
         self._missed: list[Unchecked] = []
@@ -156,13 +157,22 @@ class Inputs:
             self._read_log(name, blocks)
 
     def _read_log(self, name: str, blocks: Iterator[bytes]) -> None:
+        blocks = _require_text(blocks)
+        first = next(blocks)
+        self._logs_read += 1
         try:
-            for number, block in enumerate(_require_text(blocks)):
-                if number == 0:
-                    self._logs_read += 1
-                self._feed(name, block)
+            second = next(blocks, None)
+        except Unreadable:
+            self._reader.read_whole(name, first)
+            raise
+        if second is None:
+            self._reader.read_whole(name, first)
+            return
+        try:
+            for block in chain((first, second), blocks):
+                self._reader.feed(name, block)
         finally:
-            self._close()
+            self._reader.close()
 
     def _read_archive(self, name: str, members: Iterator[Member], asked_for: bool, layers: int) -> None:
         before, links, paths = self._count(), {}, set()

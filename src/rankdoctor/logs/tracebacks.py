@@ -50,7 +50,8 @@ class Frame(NamedTuple):
     @property
     def own(self) -> bool:
         """Return whether the frame is in the user's code and not in an installed package."""
-        return not _INSTALLED.search(self.path) and not self.package
+        is_generated = self.path == "<string>" and self.function != "<module>"
+        return not (is_generated or self.package or _INSTALLED.search(self.path))
 
     @property
     def package(self) -> str | None:

@@ -89,7 +89,8 @@ def _finding(report: Report, finding: Finding, verbose: bool, shows_stacks: bool
     for label, text in wording.remarks(report, finding):
         if stacks.is_in_table(text, rows):
             continue
-        if label == "note" and not verbose:
+        # A quotation from a log is already short, and its middle is the message.
+        if label == "note" and not verbose and not report.attempts:
             text = _elide(_shorten_quotes(text), _LONGEST_REMARK)
         indent = "      " if label == "check" else "  "
         yield f"{indent}{_label(label)}: {printable(text)}"

@@ -27,7 +27,7 @@ class Explainer:
         self._ignored, self._strict, self._is_one_job = ignored, strict, is_one_job
         self.paths = self._reader.timeline.paths
         """The logs that were read."""
-        self.inputs = Inputs(self.feed, self._reader.close)
+        self.inputs = Inputs(self._reader)
         self.unreadable = self.inputs.unreadable
         self.dumps = self.inputs.dumps
         """The flight-recorder dumps among the inputs."""
