@@ -55,7 +55,7 @@ class FileContains(Question[bool], frozen=True):
 
     by = "host.rendezvous:holds"
     answer = bool
-    about = "which port this release of torchrun takes"
+    about = "what this release of torch or Open MPI has"
 
     path: str
     text: str

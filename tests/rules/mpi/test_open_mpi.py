@@ -8,6 +8,7 @@ from rankdoctor.model.mpi_builds import BarrierResult, TryBarrier
 from tests.acceptance.scenarios import MPI_C
 from tests.rules.support import judged_with
 from tests.support import require
+from tests.support.envs import env_path
 from tests.support.local import rules_of
 
 MPIRUN = ("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe")
@@ -29,6 +30,21 @@ def test_a_component_that_is_not_installed(here, framework):
     report = here.check(*command)
     assert [(each["rule"], each["subject"]) for each in report.problems] == [("missing-mpi-component", "absent")]
     assert here.run(*report["command"]).stdout == "started(0 of 1)\n"
+
+
+@pytest.mark.thorough_variants
+@pytest.mark.parametrize(
+    ("framework", "wanted", "lacking"),
+    [("btl", "self,openib", ["openib"]), ("pml", "nope", ["nope"]), ("pml", "ob1", [])],
+)
+def test_components_that_open_mpi_5_links_in(here, framework, wanted, lacking):
+    programs = env_path("openmpi5") / "bin"
+    here.write("job.py", "from mpi4py import MPI\n")
+    options = ("--allow-run-as-root", "-n", "1", "--mca", framework, wanted)
+    command = (programs / "mpirun", *options, programs / "python", "job.py")
+
+    assert (here.run(*command).returncode != 0) == bool(lacking)
+    assert [each["subject"] for each in here.check(*command).problems] == lacking
 
 
 def test_a_clean_environment_cuts_ranks_off(here):

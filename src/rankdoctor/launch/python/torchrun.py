@@ -46,6 +46,8 @@ class Torchrun(PythonLauncher):
         self._python = chosen or self.short_python(self.python)
         runner = chosen if chosen and not in_process else words[0]
         self.run_script(runner, module=config.is_on("module") and not in_process, no_python=no_python)
+        if config.backend.startswith("etcd") and isinstance(program := self.inner[0], Program):
+            program.imports += ("etcd",)
 
         self._validate_counts(point)
         if self.module != _LEGACY:

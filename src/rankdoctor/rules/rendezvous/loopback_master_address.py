@@ -22,12 +22,14 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.job_files.text import attach_to_line
 from rankdoctor.analysis.placement.launch_counts import agents, count_copies
+from rankdoctor.analysis.rendezvous.agent import picks_a_port, takes_default_port
 from rankdoctor.analysis.rendezvous.find import ADDRESS, Rendezvous, find_rendezvous
 from rankdoctor.analysis.rendezvous.fixes import address_fixes
 from rankdoctor.analysis.rendezvous.job_file_values import given_values
 from rankdoctor.analysis.rendezvous.routes import Route, pending_lookups, routes
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
+from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.model.report import Evidence, Fix, Severity
 
 STAGE = Stage.CONNECT
@@ -69,7 +71,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _wrong_routes(rendezvous: Rendezvous) -> list[Route]:
     """Return the routes that lead to loopback on a host that does not serve the store."""
-    to_loopback = [route for route in routes(rendezvous) if route.is_loopback]
+    to_loopback = [route for route in routes(rendezvous) if route.is_loopback and not _is_standalone(route)]
     if rendezvous.server:
         server = rendezvous.server.host.name
     elif rendezvous.participants[0].serves is None and to_loopback:
@@ -82,6 +84,13 @@ def _wrong_routes(rendezvous: Rendezvous) -> list[Route]:
         # Ranks that are started one by one are often all on one host. The agents of different nodes are not.
         return to_loopback if rendezvous.kind == "static" else []
     return [route for route in to_loopback if route.participant.host.name != server]
+
+
+def _is_standalone(route: Route) -> bool:
+    """Tell whether the agent ignores its `--node_rank`, as a recent torchrun does on one node if given no port."""
+    host = route.participant.host
+    launcher = host.group.numbering
+    return isinstance(launcher, Torchrun) and takes_default_port(launcher, host) and picks_a_port(launcher, host)
 
 
 def _judge_job_files(context: JobContext) -> Iterator[Outcome]:
