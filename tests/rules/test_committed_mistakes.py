@@ -74,19 +74,20 @@ SCRIPTS = [
     (batch("-n 2", "SIZES=(1, 2)\nsrun ./wave ${SIZES[0]}"), (",", ""), "shell-slip", "warning"),
     (batch("-n 2", "for $size in 1 2; do srun ./wave; done"), ("$size", "size"), "shell-slip", "warning"),
     (batch("-n 2", "RUN=a\nls $RUN\nsrun ./wave $RUN_out"), ("$RUN_", "${RUN}_"), "unset-variable", "warning"),
-    (batch("-n 2", "OUT=/runs\nsrun python a.py --to '$OUT/a'"), ("'", '"'), "missing-dollar", "warning"),
+    (batch("-n 1", "OUT=/runs\nsrun python a.py --to '$OUT/a'"), ("'", '"'), "missing-dollar", "warning"),
     (batch("-n 2", "BACTH=9\nsrun ./wave ${BATCH:-2}"), ("BACTH", "BATCH"), "misspelt-variable", "warning"),
+    (batch("-n 1", "poetry run python tools/plot_losses.py"), ("losses", "loss"), "missing-script", "warning"),
     # Job arrays.
     (batch("--array=1-3%2", "RATES=(1 2 3)\n./wave ${RATES[$SLURM_ARRAY_TASK_ID]}"), ("1-3", "0-2"), "mismatched-array", "warning"),
     (batch("--array=0-7", "RATES=(1 2 3)\nROW=$((SLURM_ARRAY_TASK_ID / 2))\n./wave ${RATES[ROW]}"), ("0-7", "0-5"), "mismatched-array", "warning"),
     (batch("--array=0-7; -o %A.out", "./wave"), ("%A", "%A_%a"), "mismatched-array", "warning"),
     # The script that is launched.
-    (batch("-n 2", "cd /work/repo\nsrun python tools/plot_losses.py"), ("losses", "loss"), "missing-script", "warning"),
-    (batch("-n 2", "srun python a.py --config tools/smal.yaml"), ("smal.", "small."), "missing-script", "warning"),
-    (batch("-n 2", "srun python with_options.py --steps 3 --batch-size smal"), ("smal", "small"), "rejected-argument", "warning"),
-    (batch("-n 2", "srun python -m model.fit.py"), (".py", ""), "missing-script", "warning"),
-    (batch("-n 2", "srun python with_options.py --steps 3 --batch_size 8"), ("batch_", "batch-"), "rejected-argument", "warning"),
-    (batch("-n 2", "srun python with_options.py --batch 8"), ("--batch 8", "--step=3"), "rejected-argument", "warning"),
+    (batch("-n 1", "cd /work/repo\nsrun python tools/plot_losses.py"), ("losses", "loss"), "missing-script", "warning"),
+    (batch("-n 1", "srun python a.py --config tools/smal.yaml"), ("smal.", "small."), "missing-script", "warning"),
+    (batch("-n 1", "srun python with_options.py --steps 3 --batch-size smal"), ("smal", "small"), "rejected-argument", "warning"),
+    (batch("-n 1", "srun python -m model.fit.py"), (".py", ""), "missing-script", "warning"),
+    (batch("-n 1", "srun python with_options.py --steps 3 --batch_size 8"), ("batch_", "batch-"), "rejected-argument", "warning"),
+    (batch("-n 1", "srun python with_options.py --batch 8"), ("--batch 8", "--step=3"), "rejected-argument", "warning"),
 ]  # fmt: skip
 
 JOB_SET = """\
@@ -193,8 +194,8 @@ def test_what_is_seldom_worth_acting_on_is_a_note(lint, text, rule):
 @pytest.mark.parametrize(
     "text",
     [
-        batch("-n 2", "srun python with_rest.py fit --lr 3"),
-        batch("-n 2", 'srun python with_options.py "$@"'),
+        batch("-n 1", "srun python with_rest.py fit --lr 3"),
+        batch("-n 1", 'srun python with_options.py "$@"'),
         batch("-n 2", "RUN=a\nsrun ./wave '{RUN}' ${RUN} -x RUN"),
         batch(
             "-n 2",
@@ -204,6 +205,7 @@ def test_what_is_seldom_worth_acting_on_is_a_note(lint, text, rule):
         batch("--array=0-8", "RATES=(1 2 3)\n./wave ${RATES[SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_ID / 3 * 3]}"),
         batch("--array=0-9:4", "RATES=(0 1 2 3 4 5 6 7 8)\n./wave ${RATES[$SLURM_ARRAY_TASK_ID]}"),
         batch("-n 2", 'X=2\nCELLS=X*X\nMODEL=a\nMODELS=b\ndeclare -A by\nsrun ./wave $((CELLS)) $MODELS "${!by[@]}"'),
+        batch("-n 2", "run() { local size=$1; srun $SRUN_ARGS -u ./wave $size; }\nrun $SIZE"),
         batch("-q { queue }", "srun ./wave"),
         batch(NODES, f"srun --jobid $1 torchrun --nnodes 8 {MEET} a.py"),
         batch("-N 2", "source settings.sh\nsrun -n $WORKERS ./wave"),

@@ -94,6 +94,7 @@ _DISPROOFS: dict[str, Callable[[Finding, HostContext], bool]] = {
     "missing-rank-variable": _code_was_read,
     "missing-script": _code_was_read,
     "repeated-program": _was_placed,
+    "rejected-argument": _code_was_read,
     "scarce-shared-memory": _is_real,
     "too-few-gpus": _has_gpus,
     "too-few-slots": _has_slots,

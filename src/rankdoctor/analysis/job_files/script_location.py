@@ -118,6 +118,9 @@ def _not_a_module(group: Group) -> Finding | None:
 
 def _script_of(group: Group) -> Traced:
     words = group.program.words
+    if group.program.runner is None:
+        # A wrapper that is not known, such as `poetry run`, may stand in front of Python.
+        words = words[next((at for at, each in enumerate(words[:6]) if is_python(each)), 0) :]
     has_runner = group.program.runner is None and words and _RUNS_FILES.fullmatch(name_of(words[0]))
     word = next((each for each in words[1 if has_runner else 0 :] if not re.fullmatch("-[uOBxeE]+", each)), "")
     is_path = has_runner or group.program.runner or "/" in word

@@ -19,7 +19,7 @@ from rankdoctor.text.traced import extent, spans
 if TYPE_CHECKING:
     from rankdoctor.jobfiles.model import Model
 
-_TEMPLATE = re.compile(r"[._-](template|tmpl|tpl|in|j2|jinja2?)(\.\w+)?$|(^|/)template[^/]*$")
+_TEMPLATE = re.compile(r"[._-](template|tmpl|tpl|in|j2|jinja2?)(\.\w+)?$|(^|/)template[^/]*$|templates?/")
 _PLACEHOLDER = re.compile(r"\{\{.*\}\}|\{%.*%\}")
 
 

@@ -133,11 +133,11 @@ class Names:
 
     def similar(self, name: str) -> str | None:
         """Return the assigned name that this one probably misspells. One that is never used need be less alike."""
-        for candidates, cutoff in ((self._unused, 0.9 if self.sources_settings else 0.8), (self._assigned, 0.92)):
-            by_spelling = {each.upper(): each for each in sorted(candidates) if len(each) > 2}
-            if close := get_close_matches(name.upper(), by_spelling, 1, cutoff):
-                return by_spelling[close[0]]
-        return None
+        unused = {each.upper(): each for each in sorted(self._unused) if len(each) > 2}
+        if close := get_close_matches(name.upper(), unused, 1, 0.9 if self.sources_settings else 0.8):
+            return unused[close[0]]
+        # Scripts often copy an input, such as SIZE, into a name of their own that differs only in case.
+        return next(iter(get_close_matches(name, sorted(self._assigned), 1, 0.92)), None)
 
     def unused_like(self, pattern: str) -> str | None:
         """Return the only name that is assigned such a value, and is neither used nor exported."""

@@ -57,6 +57,7 @@ READS = "files"
 _COUNT_OR_ADDRESS = re.compile(
     r"np|ppn|task|node(?!list|file)|proc|gpus|machine(?!file)|addr|port$|endpoint|host(?!file)"
 )
+_HOLDS_OPTIONS = re.compile(r"(?i)args|opt|flags|extra|prefix")
 _IN_DEFAULT = re.compile(r"\$\{\w+:?[-=]")
 _FITTING_VALUES = {"an option": r"\d+", "its program": r"\S+\.py|(\./|srun |mpirun |mpiexec |python|torchrun ).*"}
 
@@ -106,7 +107,8 @@ def _launch_uses(context: JobContext) -> Iterator[tuple[Span, _Use]]:
         program = words[1:] if words and is_python(words[0]) else words
         # With more words after it, an empty name may be meant as an optional prefix or option.
         if program and program[0] == UNKNOWN and all(each.startswith("-") for each in program[1:2]):
-            yield from ((span, _Use(group, "its program")) for span in spans(program[0]))
+            places = (span for span in spans(program[0]) if not _HOLDS_OPTIONS.search(span.text))
+            yield from ((span, _Use(group, "its program")) for span in places)
 
 
 def _renamed(span: Span, name: str, meant: str) -> Fix:

@@ -14,8 +14,9 @@ name. Word processors and web pages turn `--` into a dash.
     #SBATCH --output=logs/$SLURM_JOB_ID.out    # before
     #SBATCH --output=logs/%j.out               # after
 
-An option that Slurm does not have is an error if it is close to one that it has. Otherwise it is a warning, since a
-site's plugin may add it. Variables are not reported in a file that is named as a template.
+An option that Slurm does not have is an error if it is close to one that it has. Otherwise a site's plugin may add
+it, so it is a note, or a warning if it seems to be a guess such as `--walltime`. Variables are not reported in a
+file that is named as a template.
 
 `sbatch` also reads `#PBS` or `#BSUB` lines, and lets them override its own. A word that it rejects there is a warning.
 """
@@ -57,6 +58,10 @@ _PATTERNS = {
     "SLURM_ARRAY_JOB_ID": "%A", "SLURM_ARRAY_TASK_ID": "%a", "SLURMD_NODENAME": "%N",
 }  # fmt: skip
 _VARIABLE = re.compile(r"\$\{(\w+)[^}]*\}|\$(\w+)|\$\([^)]*\)*|^~(?=/)")
+_OTHER_NAMES = re.compile(
+    r"--(wall|queue|memory|proj|core|email|name|job|num|n?[cg]pu|n?proc|n?task|n?node|mail|std|log|thread).*|-[^-].*"
+)
+"""What people write for Slurm's own options, from other schedulers or by guessing."""
 _PLUGIN_OPTIONS = re.compile(r"--((no-)?container|auto-resume|uenv|view|image|module|volume|x11|environment)")
 
 
@@ -156,8 +161,15 @@ def _judge_word(problem: Problem, span: Span) -> Finding:
             fix = Fix(f"write `{right}`", edits=safe_if(right == name.replace("_", "-"), [start.edit(right)]))
             return build_finding("job-file", "error", title, evidence, [fix], subject=name, at=span)
         why = "it rejects the script, unless one of the site's plugins adds the option"
+        is_like_own = _OTHER_NAMES.fullmatch(name) or any(each.name.startswith(name) for each in table.options)
         return build_finding(
-            "job-file", "warning", title, [why], [Fix("look for it in `sbatch --help`")], subject=name, at=span
+            "job-file",
+            "warning" if is_like_own else "note",
+            title,
+            [why],
+            [Fix("look for it in `sbatch --help`")],
+            subject=name,
+            at=span,
         )
     title, advice = {
         "stray": (f"`{text}` belongs to no option", "quote a value that has spaces, and start a comment with `#`"),
