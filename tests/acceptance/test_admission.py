@@ -274,6 +274,8 @@ def test_a_plugin_that_mounts_software_may_supply_what_is_missing(site):
     assert (problems(report), status) == ([], 3)
 
 
+@pytest.mark.thorough
 def test_an_option_that_no_plugin_has_is_an_error(site):
-    assert problems(check(site, "--ear=on")[0]) == [("invalid-directive", "error")]
+    assert problems(check(site, "--ear=on --repo=/x")[0]) == [("unrunnable-script", "error")]
+    assert problems(check(site, "-n1", "srun --ntask-per-node=1 python3 -c pass")[0]) == [("mistyped-option", "error")]
     assert problems(check(site, "--time=1h")[0]) == [("invalid-directive", "error")]

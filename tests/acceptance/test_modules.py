@@ -229,7 +229,7 @@ def test_thousands_of_modules_take_seconds(here, is_cached):  # noqa: F811
     site.opens("gcc/12", "gcc12")
     # Only the cache can find a module with such a name in time.
     name = "zoo/1.0" if is_cached else "kern/1.0"
-    site.library(name, level="gcc12")
+    site.library(name, level="gcc12", lines=['proc ModulesHelp {} { puts stderr "Usage\\nlevel = 1\\n  words" }'])
     site.log_in()
     if is_cached:
         spider = here.run(f"{here.env['LMOD_DIR']}/spider", "-o", "spiderT", here.env["MODULEPATH"])
@@ -254,6 +254,19 @@ def test_a_snapshot_keeps_the_module(site):
     again = json.loads(site.job.rankdoctor("report", "--format", "json", "saved.json").stdout)
 
     site.assert_works(again, "module load lammps/2023")
+
+
+@pytest.mark.thorough
+def test_from_a_login_node_a_failed_load_and_what_it_lacks_are_one_warning(slurm_cluster):
+    require.programs("modulecmd")
+    slurm_cluster.write("modules/lammps/2", "#%Module\nprepend-path PATH /shared/lammps\n")
+    setup = "#!/bin/bash\n. /etc/profile.d/modules.sh\nmodule use /shared/modules\n"
+    slurm_cluster.write("job.sh", f"{setup}module load lammps/1\nsrun lmp\n")
+
+    report = Job(slurm_cluster, "sbatch job.sh").check()
+
+    assert rules_of(report) == [("failed-setup", "warning")]
+    assert report["findings"][0]["fixes"][0]["edits"][0]["new"] == "module load lammps/2\n"
 
 
 def test_a_batch_script_is_edited_and_proven_on_the_compute_nodes(slurm_cluster):

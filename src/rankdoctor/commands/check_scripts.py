@@ -85,6 +85,8 @@ def add_script_findings(context: JobContext, judgement: Judgement, ignored: Coll
                 continue  # `sbatch` has accepted the script.
             if finding.subject in site_options and "has no option" in finding.title:
                 continue  # The installed program has it.
+            if script.launcher.rejected_options and finding.severity == "warning" and "has no option" in finding.title:
+                continue  # The rejection of the script lists these.
             line = None if finding.launch is None else linted.launch_lines.get(finding.launch)
             finding = _unless_optional(replace(finding, launch=launches.get(line or 0)), script.path)
             if script.file.path == _WRAPPED:

@@ -26,7 +26,8 @@ def causes_first(findings: list[Finding]) -> list[Finding]:
         results = [Evidence(f"the job then fails, probably because of it: {each.title}") for each in consequences]
         details = [item for each in folded[:1] for item in each.evidence if item not in cause.evidence]
         evidence = (*cause.evidence, *results, *details)
-        promoted = replace(cause, severity="error", confidence="likely", evidence=evidence)
+        is_fatal = any(each.severity == "error" for each in consequences)
+        promoted = replace(cause, severity="error" if is_fatal else "warning", confidence="likely", evidence=evidence)
         rest = [promoted if each is cause else each for each in findings if each not in folded]
         at = min(findings.index(each) for each in (cause, *consequences))
         rest.remove(promoted)
@@ -46,4 +47,8 @@ def _failed_to_supply(finding: Finding) -> bool:
 def _follows_from(missing: Finding, cause: Finding) -> bool:
     """Tell whether something is missing on every host where the set-up line failed, so that the line was needed."""
     same_place = missing.launch == cause.launch and set(cause.hosts) <= set(missing.hosts)
-    return missing.rule in _MISSING_RULES and missing.severity == "error" and same_place
+    # From a login node both are warnings, since the compute nodes may have other modules.
+    is_serious = missing.severity == "error" or (
+        missing.severity == "warning" and any(fix.command for fix in cause.fixes)
+    )
+    return missing.rule in _MISSING_RULES and is_serious and same_place

@@ -147,6 +147,8 @@ class Launcher:
     """True if its program runs in a job of its own, which the scheduler must grant first."""
     admission: Admission | None = None
     """What the scheduler says about the job that it would queue, if the scheduler was asked."""
+    rejected_options: Sequence[str] = ()
+    """The given options of which the installed program has said that it does not have them."""
     site_options: Collection[str] = ()
     """The given options that its table lacks, and that the installed program turned out to have."""
 

@@ -31,8 +31,6 @@ class SlurmAllocator(Launcher):
     needs_file = True
     queues = True
     launcher_env: LauncherEnv
-    rejected_options: Sequence[str] = ()
-    """The given options that the installed program does not have."""
 
     def read_options(self, point: LaunchPoint) -> None:
         """Set `given`, the options of each component of the job, and `rest`, the words after them."""
@@ -42,8 +40,6 @@ class SlurmAllocator(Launcher):
         self._read_command_line()
         if self.learn_site_options(point, [name for part in self.given for name in part.unknown]):
             self._read_command_line()
-        if self.rejected_options:
-            self.refusal = f"it has no option `{self.rejected_options[0]}`"
 
     def learn_site_options(self, point: LaunchPoint, unknown: Sequence[str]) -> bool:
         """Ask the installed program about options that the table lacks. Return whether it has any of them."""

@@ -1,5 +1,6 @@
 """Runs the site's `module` command, which can change no file, and reads what it answers."""
 
+import contextlib
 import json
 import os
 import re
@@ -29,7 +30,8 @@ _SETTING = re.compile(
 _USE = re.compile(r"(?m)^module\s+use (?:-\S+ )*(\S+)")
 _PREREQUISITE = re.compile(r'(?m)^prereq(?:_any)?(?:\("|\s+(?:-\S+ )*)([^\s"]+)')
 _ASSIGNMENT = re.compile(r"""(?m)^os\.environ\[["'](\w+)["']\] = ["'](.*)["'];?$""")
-_TABLE_LINE = re.compile(r'(?m)^( *)(?:\["(.*?)"\]|(\w+)|"(.*)",$)(?: = (.*?),?$)?')
+_TABLE_LINE = re.compile(r'(?m)^( *)(?:(?:\["(.*?)"\]|(\w+)) = (.*?),?|"(.*)",)$')
+_LONG_STRING = re.compile(r"(?s)(?:(?<== )|(?<=  ))\[(=*)\[.*?\]\1\]")
 
 
 class Description(NamedTuple):
@@ -99,13 +101,14 @@ class System:
 
         The `spider` program ignores the cache, and `module spider` does not print paths, so the file is read.
         """
-        for directory in self._cache_directories():
-            try:
-                with open(directory + "/spiderT.lua", errors="replace") as file:
-                    return _parse_cache(file.read())
-            except OSError:
-                continue
-        return {}, {}
+        modules: Cached = {}
+        added: Additions = {}
+        for directory in reversed(self._cache_directories()):
+            with contextlib.suppress(OSError), open(directory + "/spiderT.lua", errors="replace") as file:
+                more = parse_cache(file.read())
+                modules.update(more[0])
+                added.update(more[1])
+        return modules, added
 
     def _cache_directories(self) -> List[str]:
         if not self.is_lmod:
@@ -142,12 +145,12 @@ def _describe(text: str) -> Description:
     return Description(paths, _PREREQUISITE.findall(text))
 
 
-def _parse_cache(text: str) -> Tuple[Cached, Additions]:
+def parse_cache(text: str) -> Tuple[Cached, Additions]:
     """Parse `spiderT.lua`, in which Lmod writes one entry on each line and indents it by its depth."""
     modules: Cached = {}
     added: Additions = {}
     keys: List[str] = []
-    for indent, quoted, bare, item, value in _TABLE_LINE.findall(text):
+    for indent, quoted, bare, value, item in _TABLE_LINE.findall(_LONG_STRING.sub("''", text)):
         keys[len(indent) // 2 :] = [quoted or bare or item]
         if keys[0] == "mpathMapT" and len(keys) == 3:
             added.setdefault(value.strip('"'), {}).setdefault(keys[2], []).append(keys[1])
@@ -156,7 +159,6 @@ def _parse_cache(text: str) -> Tuple[Cached, Additions]:
                 modules.setdefault(keys[1], {})[keys[-1]] = Description({}, [])
             elif keys[-4] == "fileT" and keys[-2] in ("pathA", "lpathA", "provides"):
                 variable = {"pathA": "PATH", "lpathA": "LD_LIBRARY_PATH"}.get(keys[-2], "provides")
-                modules[keys[1]][keys[-3]].paths.setdefault(variable, []).append(keys[-1])
-            elif keys[-1] == "file":  # a module without versions
-                modules.setdefault(keys[1], {})[keys[2]] = Description({}, [])
+                module = modules.setdefault(keys[1], {}).setdefault(keys[-3], Description({}, []))
+                module.paths.setdefault(variable, []).append(keys[-1])
     return modules, added

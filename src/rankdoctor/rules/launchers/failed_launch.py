@@ -21,6 +21,7 @@ from rankdoctor.analysis.launcher_errors import explain_launcher_error
 from rankdoctor.analysis.mpi.builds import describe_build, describe_exit, differing_traits
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
+from rankdoctor.engine.origins import add_origins
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
@@ -41,6 +42,7 @@ _NOT_FOUND = r"(?i)no such|not exist|n't exist|not ?found|out of range"
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for group, probe_result in context.probe_results.items():
+        yield from _rejected_options(context, group)
         # A skipped line may create the file or directory that the launcher needs.
         for launcher in (
             each for each in group.launchers if each.refusal and not _why_may_exist(context, group, [each])
@@ -83,6 +85,24 @@ def _bad_configuration(context: JobContext, group: Group, srun: Srun) -> Iterato
             subject=name,
         )
         yield context.place_finding(finding, group, srun.launcher_env.host, by_model=was_read)
+
+
+def _rejected_options(context: JobContext, group: Group) -> Iterator[Finding]:
+    """Report an option on a launcher's command line that the installed launcher has been seen to reject."""
+    is_optional = any(branch in shell.optional for shell, branch in group.each(ShellTextLauncher))
+    for launcher in group.launchers:
+        written = {word.partition("=")[0] for word in launcher.words}
+        for name in [each for each in launcher.rejected_options if each in written][:1]:
+            finding = build_finding(
+                "job-file",
+                "warning" if is_optional else "error",
+                f"{launcher.label} has no option `{name}`",
+                [f"the installed {launcher.label} rejects it, so none of the site's plugins adds it"],
+                [Fix("remove it, or look for its name in `--help`")],
+                subject=name,
+                launch=group.launch,
+            )
+            yield add_origins(finding, group)
 
 
 def _why_may_exist(context: JobContext, group: Group, launchers: list[Launcher]) -> str | None:

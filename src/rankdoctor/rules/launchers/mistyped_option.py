@@ -44,7 +44,7 @@ from rankdoctor.text.words import Argv
 
 STAGE = Stage.LAUNCH
 READS = "files"
-EXPLAINS = ("missing-program", "missing-script", "conflicting-counts")
+EXPLAINS = ("missing-program", "missing-script", "conflicting-counts", "failed-launch")
 
 _STARTS_LONG = re.compile(f"-?[{DASHES}]+-?[A-Za-z][\\w{DASHES}-]*")
 _NAMES_HOSTS = ("hosts", "hostfile", "H")

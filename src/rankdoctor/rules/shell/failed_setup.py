@@ -127,7 +127,8 @@ def _judge_failed_command(context: JobContext, group: Group, note: Note) -> Outc
         if note.subject.startswith("conda"):
             fixes.insert(0, _fix_with_text(context, launcher, _CONDA_FIRST, f"{_CONDA_HOOK}; {launcher.text}"))
     details, corrected = explain_failed_load(note.subject, probe_result.modules)
-    evidence += details
+    if details:
+        evidence = [*details, evidence[-1]]
     if corrected and found:
         text = launcher.text[: found.end(1)] + corrected + launcher.text[found.end() :]
         fixes = [_fix_with_text(context, launcher, f"write `{corrected}`", text)]

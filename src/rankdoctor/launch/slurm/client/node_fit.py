@@ -79,6 +79,8 @@ def find_node_obstacles(job: SlurmJob, partition: Partition, nodes: Mapping[str,
         narrowing = [question for question in needs if not all(map(question.is_met, members))]
         kind = " and ".join(question.text for question in narrowing)
         title = lack.describe(place) + (f" when counting nodes {kind}" if kind else "")
+        if kind and not suitable:
+            title = f"{place} has no node {kind}"
         evidence = [
             f"{place} has {format_amount('node', len(members))} in all",
             *(question.offer for question in narrowing),
