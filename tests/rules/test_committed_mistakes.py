@@ -65,7 +65,7 @@ SCRIPTS = [
     ("#!bin/bash\n#SBATCH -n 2\nsrun ./wave\n", ("!bin", "!/bin"), "rejected-script", "error"),
     (batch("-n 2", "for size in 1 2; do srun ./wave $SIZE; done"), ("size", "SIZE"), "unset-variable", "warning"),
     (batch("-n 2", "MESH_FILE=a\nls $MESH_FILE\nsrun ./wave $MESH"), ("wave $MESH", "wave $MESH_FILE"), "unset-variable", "warning"),
-    (batch("-n 2", "export OMP_NUM_THREAD=2\nsrun ./wave"), ("THREAD", "THREADS"), "misspelt-variable", "warning"),
+    (batch("-n 2; -c 2", "export OMP_NUM_THREAD=2\nsrun ./wave"), ("THREAD", "THREADS"), "misspelt-variable", "warning"),
     (batch("-n 2", "srun ./wave\nmv out-%j.txt logs"), ("%j", "$SLURM_JOB_ID"), "stray-command", "warning"),
     (batch("-n 2", "pip install requirements.txt\nsrun ./wave"), ("install", "install -r"), "stray-command", "warning"),
     (batch("-n 2", "mesh from: https://example.org\nsrun ./wave"), ("mesh", "# mesh"), "stray-command", "warning"),
