@@ -83,11 +83,12 @@ RECIPES = {
     + wheel_into("cuda12", "nvidia-cuda-runtime-cu12==12.9.79"),
     # Each makes other file names of a plugin's setting than torch-cuda's does. They are in VERSION/nvidia/nccl/lib.
     "nccl-wheels": wheel_into("2.21.5", "nvidia-nccl-cu11==2.21.5") + wheel_into("2.27.3", "nvidia-nccl-cu12==2.27.3"),
+    "nccl-typed": wheel_into("2.32.7", "nvidia-nccl-cu12==2.32.7"),
 }
 
 
 # Only the thorough tests use these, so they are built when they are named, or with `all`.
-THOROUGH = ("horovod", "managers", "python310", "python313", "openmpi314")
+THOROUGH = ("horovod", "managers", "nccl-typed", "python310", "python313", "openmpi314")
 
 
 def env_path(name):

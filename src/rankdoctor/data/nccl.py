@@ -73,6 +73,21 @@ class Choice(Struct, frozen=True, forbid_unknown_fields=True):
     words: list[str]
     any_case: bool
     otherwise: str
+    since: dict[str, Version] = {}
+    """Each of these words is known only from that release on."""
+
+
+class Typed(Struct, frozen=True, forbid_unknown_fields=True):
+    """The variables that newer releases parse by type. A value that does not parse is ignored without a message."""
+
+    source: str
+    since: Version
+    switches: str
+    """These take 1, T or TRUE, and 0, F or FALSE, in any letter case."""
+    ranges: dict[str, tuple[int, int]]
+    """These take a decimal number in this range."""
+    automatic: str
+    """These also take AUTO, or -1."""
 
 
 class Variables(Struct, frozen=True, forbid_unknown_fields=True):
@@ -92,6 +107,7 @@ class NcclData(Struct, frozen=True, forbid_unknown_fields=True):
     naming: Naming
     files: Files
     variables: Variables
+    typed: Typed
 
 
 @cache

@@ -56,3 +56,7 @@ def _locate(at: Location | Place | Span | str | None) -> Location | None:
     if isinstance(at, Place):
         return Location(at.path, at.line, at.column)
     return at
+
+
+class UnobservableFix(Fix, frozen=True):
+    """A fix whose effect no check can see, such as a choice of network adapters. It is never called proven."""

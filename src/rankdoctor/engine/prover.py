@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rankdoctor.engine.findings import UnobservableFix
 from rankdoctor.launch.revision import Revision, UnwritableFix
 from rankdoctor.model.report import Finding, Fix, Unchecked
 
@@ -74,6 +75,8 @@ class Prover:
             # A note is not worth a launch of its own.
             candidates = [fix for fix in candidates[:1] if _revision(fix) in self._checked] or candidates
         is_free = finding.severity != "note" or all(_revision(fix) in self._checked for fix in candidates)
+        if any(isinstance(fix, UnobservableFix) for fix in candidates):
+            return (*candidates[:1], *advice)
         if not (is_free and (self._original.real or finding.rule in self._original.stopping)):
             return (*candidates[:1], *advice)
         for steps in (0, MAX_STEPS):
@@ -87,7 +90,7 @@ class Prover:
 
     def _repair(self, before: Checked, finding: Finding, steps: int) -> Revision | None:
         """Return the first of a finding's fixes that removes it, or None."""
-        revisions = [_revision(fix) for fix in finding.fixes if fix.command][:MAX_TRIES]
+        revisions = [_revision(fix) for fix in finding.fixes if fix.command and type(fix) is Fix][:MAX_TRIES]
         tries = (self._complete(before, finding, revision, depth) for depth in (0, steps) for revision in revisions)
         return next(filter(None, tries), None)
 

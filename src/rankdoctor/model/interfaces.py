@@ -53,7 +53,8 @@ class Port(Struct, frozen=True):
 
 class RdmaDevice(Struct, frozen=True):
     name: str
-    kind: Literal["InfiniBand", "RoCE", "EFA", "Slingshot", "other"]
+    kind: Literal["InfiniBand", "RoCE", "EFA", "Slingshot", "NVLink management", "other"]
+    """The management bridges of an HGX B200 look like InfiniBand, but carry nothing between hosts."""
     ports: tuple[Port, ...] = ()
     opens: bool | None = None
     """The rank may open the device's file in /dev, which a container often lacks. None means unknown."""

@@ -244,7 +244,9 @@ def test_adapter_lists(host):
 
     (wild,) = findings("mlx5_*")
     assert (wild["rule"], wild["severity"]) == ("unmatched-hca", "warning")
-    assert proven_settings(wild) == {"NCCL_IB_HCA": "=mlx5_0"}
+    assert [(fix["proof"], fix["command"][:2]) for fix in wild["fixes"]] == [
+        ("untested", ["env", "NCCL_IB_HCA==mlx5_0"])
+    ]
     assert [each["title"] for each in findings("=mlx5_0:1,mlx5_1:1")] == [
         "NCCL_IB_HCA lists `mlx5_1`, which is not active"
     ]

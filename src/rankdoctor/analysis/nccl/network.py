@@ -7,6 +7,7 @@ from rankdoctor.analysis.nccl.rank import NcclRank
 from rankdoctor.analysis.nccl.selection import nccl_ports
 from rankdoctor.analysis.nccl.settings import parse_integer
 from rankdoctor.data.nccl import nccl
+from rankdoctor.engine.findings import UnobservableFix
 from rankdoctor.model.interfaces import RdmaDevice
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Fault
@@ -99,7 +100,9 @@ def adapter_fixes(rank: NcclRank) -> list[Fix]:
     if not names:
         return [Fix("run on hosts with such an adapter, or remove NCCL_IB_HCA")]
     setting = rank.settings["NCCL_IB_HCA"]
-    return rank.setting_fixes(setting, "name the active adapters", {setting.name: "=" + ",".join(names)})
+    fixes = rank.setting_fixes(setting, "name the active adapters", {setting.name: "=" + ",".join(names)})
+    # An active port need not lead to the other hosts.
+    return [UnobservableFix(fix.title, edits=fix.edits, command=fix.command) for fix in fixes]
 
 
 def device_access_obstacle(rank: NcclRank, devices: list[RdmaDevice]) -> Obstacle | None:
@@ -144,6 +147,8 @@ def ports_evidence(rank: NcclRank) -> Evidence:
     ports = [f"`{d.name}:{port.number}` {port.state or 'unread'}" for d in devices for port in d.ports]
     if len(ports) > 8:
         ports[8:] = [f"{len(ports) - 8} more"]
+    if bridges := [each.name for each in devices_of(rank, "NVLink management")]:
+        ports.append(f"{listed(bridges)}, which only manage its NVLink switches")
     has = ", ".join(ports)
     return rank.host.evidence(
         f"the host has {has}" if has else "/sys/class/infiniband has no InfiniBand or RoCE device"

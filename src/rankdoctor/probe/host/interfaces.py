@@ -3,6 +3,7 @@
 import ctypes
 import glob
 import os
+import re
 import socket
 from typing import Dict, List
 
@@ -65,9 +66,31 @@ def _rdma(directory: str) -> Json:
     kind = "InfiniBand" if "InfiniBand" in links else "RoCE" if "Ethernet" in links else "other"
     if name.startswith("efa") or os.path.basename(os.path.realpath(directory + "/device/driver")) == "efa":
         kind = "EFA"
+    if kind == "InfiniBand" and _manages_nvlink(os.path.realpath(directory + "/device")):
+        kind = "NVLink management"
     nodes = [os.path.basename(each) for each in glob.glob(directory + "/device/infiniband_verbs/uverbs*")]
     opens = any(os.access("/dev/infiniband/" + node, os.R_OK | os.W_OK) for node in nodes) if nodes else None
     return {"name": name, "kind": kind, "ports": ports, "opens": opens}
+
+
+def _manages_nvlink(device: str) -> bool:
+    """Tell whether a PCI function belongs to the bridge through which NVLink switches are managed.
+
+    Its vital product data says so, but only root may read that. No InfiniBand adapter has its four physical functions.
+    """
+    functions = glob.glob(device[:-1] + "[0-7]") if re.search(r":\w\w\.[0-7]$", device) else [device]
+    physical = [each for each in functions if not os.path.exists(each + "/physfn")]
+    try:
+        for each in physical:
+            with open(each + "/vpd", "rb") as file:
+                if b"SMDL=SW_MNG" in file.read(4096):
+                    return True
+    except PermissionError:
+        links = [_text(link) for each in physical for link in glob.glob(each + "/infiniband/*/ports/1/link_layer")]
+        return links == ["InfiniBand"] * 4
+    except OSError:
+        pass
+    return False
 
 
 def _text(path: str) -> str:
