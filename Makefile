@@ -59,6 +59,7 @@ lock: $(BIN)/pip
 
 schema: .venv/.runtime
 	$(BIN)/python -m tests.support.reference >docs/rules.md
+	$(BIN)/python -m tests.support.man_page >docs/rankdoctor.1
 	$(BIN)/python -c 'from rankdoctor.render.json import schema; print(schema(), end="")' >src/rankdoctor/report.schema.json
 
 clean:

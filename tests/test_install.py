@@ -32,8 +32,9 @@ def repository(directory):
     require.programs("git")
     shutil.copytree(CHECKOUT / "src", directory / "src", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(CHECKOUT / "scripts", directory / "scripts")
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(CHECKOUT / name, directory)
+    (directory / "docs").mkdir()
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore", "docs/rankdoctor.1"):
+        shutil.copy(CHECKOUT / name, directory / name)
     call("git", "init", "-q", directory)
     call("git", "-C", directory, "add", ".")
     call("git", "-C", directory, "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "test")
@@ -60,6 +61,7 @@ def test_it_installs_from_a_directory_of_wheels_and_does_its_job(tmp_path, pytho
         uv = env_path("python313") / "bin/uv"
         call(uv, "tool", "install", "--no-config", "--python", interpreter, *offline, *wanted, env=env)
     shutil.rmtree(source)
+    assert any(tmp_path.rglob("share/man/man1/rankdoctor.1"))
     program = tmp_path / ("venv/bin" if tool == "pip" else ".local/bin") / "rankdoctor"
     (tmp_path / "train.py").write_text("import os\nos.environ['RANK']\n")
     (tmp_path / "job.log").write_text(

@@ -4,4 +4,4 @@ The interface is the `rankdoctor` command and its JSON. `__version__` is the onl
 """
 
 __all__ = ["__version__"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -67,6 +67,11 @@ def check(
     Your launchers run for real, with a probe in place of your program. Neither your program nor the other commands
     in your scripts are run. With no COMMAND, this shell and its Python are checked.
 
+    \b
+      rankdoctor check -- sbatch job.sh
+      rankdoctor check --deep -- mpirun -H a:2,b:2 python train.py
+      rankdoctor check --hosts 'gpu[01-64]'
+
     Exit status: 0 pass, 1 an error was found, 2 bad usage, 3 incomplete, 70 a fault in rankdoctor.
     """
     from rankdoctor.commands import check as workflow

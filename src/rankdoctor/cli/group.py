@@ -43,12 +43,13 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rankdoctor")
-def _rankdoctor() -> None:
+def rankdoctor() -> None:
     """See what every rank sees: find out why a distributed job will not start, hangs or has failed.
 
     \b
-    Put it in front of your own launch line:
-      rankdoctor check -- mpirun -H a:2,b:2 python train.py
+      rankdoctor check -- sbatch job.sh    before a launch
+      rankdoctor inspect 4711              while it waits or hangs
+      rankdoctor explain slurm-4711.out    after it has failed
     """
 
 
@@ -58,7 +59,7 @@ def run() -> None:
         buffer = io.BufferedWriter(_StandardOutput(1, "w", closefd=False))
         sys.stdout = io.TextIOWrapper(buffer, sys.stdout.encoding, sys.stdout.errors, line_buffering=True)
     try:
-        _rankdoctor(prog_name="rankdoctor")
+        rankdoctor(prog_name="rankdoctor")
     except Exception:
         import traceback
 

@@ -13,6 +13,9 @@ def report(reporting: Reporting, file: str) -> None:
 
     FILE comes from `rankdoctor check --save FILE`. Nothing is launched, and nothing else on this machine is read.
 
+    \b
+      rankdoctor report --format markdown good.json
+
     Exit status: 0 pass, 1 an error was found, 2 FILE cannot be read, 3 incomplete, 70 a fault in rankdoctor.
     """
     from rankdoctor.commands import report as workflow

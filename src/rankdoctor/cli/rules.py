@@ -8,7 +8,12 @@ from rankdoctor.cli.reporting import complete_rule_id, require_standard_output
 @click.command(short_help="List the rules and log signatures, or show one's manual page.")
 @click.argument("rule_id", metavar="[ID]", required=False, shell_complete=complete_rule_id)
 def rules(rule_id: str | None) -> None:
-    """List the rules and the log signatures of `explain`, or show one's manual page."""
+    """List the rules and the log signatures of `explain`, or show one's manual page.
+
+    \b
+      rankdoctor rules
+      rankdoctor rules unreachable-library
+    """
     from difflib import get_close_matches
 
     from rankdoctor.data.signatures import BadSignatures

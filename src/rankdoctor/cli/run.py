@@ -54,6 +54,10 @@ def run(
 
     Its input, output, signals and exit status pass through unchanged. Reports go to standard error.
 
+    \b
+      rankdoctor run -- srun python train.py
+      rankdoctor run --stall 10m -- torchrun --nproc_per_node 8 train.py
+
     Exit status: the job's own, or 125 if it was not launched.
     """
     from rankdoctor.commands import run as workflow
