@@ -35,6 +35,10 @@ MESSAGES = {
         "ERROR: Unrecognized pair style 'lj/cut/gpu' (src/force.cpp:271)\nLast command: pair_style lj/cut/gpu 2.5\n",
         "ERROR: Unrecognized pair style 'lj/cut/gpu' (src/force.cpp:271)",
     ),
+    "LAMMPS, on one rank": (
+        "ERROR on proc 0: Bond atoms missing on proc 0 at step 5 (src/bond.cpp:59)\nLast command: run 1000\n",
+        "Bond atoms missing on proc 0 at step 5 (src/bond.cpp:59)",
+    ),
     "Quantum ESPRESSO": (
         f" {'%' * 70}\n     Error in routine readpp (1):\n     file /opt/He.UPF not found\n"
         f" {'%' * 70}\n\n     stopping ...\n",

@@ -125,3 +125,30 @@ def test_the_first_to_exit_is_not_blamed_for_an_error_that_all_printed(copies, r
     log = traceback("KeyError: 'x'") * copies + "  Process name: [[41892,1],24]\n  Exit code:    1\n"
 
     assert first(log).ranks == ranks
+
+
+ABORTED = "mpirun noticed that process rank 2 with PID 0 on node gpu01 exited on signal 6 (Aborted).\n"
+EXITED = "srun: error: gpu01: task 2: Exited with exit code 1\n"
+
+
+def received(pid):
+    return f"[gpu01:{pid}] *** Process received signal ***\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "ranks"),
+    [
+        (received(801) + ABORTED, (2,)),
+        (received(801) + received(802) + ABORTED, ()),
+        ("free(): invalid pointer\n" + ABORTED, (2,)),
+        ("free(): invalid pointer\n" * 3 + ABORTED, ()),
+        (EXITED + "srun: Terminating job step 1.0\nsrun: error: gpu01: tasks 0-1,3: Terminated\n", (2,)),
+        (EXITED + EXITED.replace("2", "3"), ()),
+        (traceback(PEER) + EXITED, ()),
+        ("slurmstepd: error: Detected 1 oom_kill event\nsrun: error: gpu01: task 2: Out Of Memory\n", (2,)),
+        ("[gpu01:801] *** reported by process [2891317249,2]\n[gpu01:801] *** MPI_ERR_RANK: invalid rank\n", (2,)),
+        ("[gpu01:801] *** reported by process [28913,2]\n[gpu01:801] *** MPI_ERR_TRUNCATE: message truncated\n", ()),
+    ],
+)
+def test_the_only_rank_that_ended_by_itself(log, ranks):
+    assert first(TRAINING + log).ranks == ranks

@@ -24,6 +24,7 @@ _SIGNALS = {
 _LAUNCHER_SIGNALS = (1, 2, 9, 15)
 _BLAMELESS = ("unknown", "network", "rendezvous", "ssh")
 ABOUT_A_DEATH = re.compile(r"(?i)signal|exit ?code|exited|\bkilled|sig[a-z]{3,4}\b|core dumped|bad termination")
+_RECEIVED_SIGNAL = re.compile(rb"\[([\w.-]{1,80}:\d+)\] \*\*\* Process received signal")
 _VICTIM_MARKS: tuple[Kind, ...] = ("wait", "victim", "disagree")
 _NOBODY = RankHost(None, None)
 _VERY_MANY = 2000
@@ -73,7 +74,7 @@ class Culprits:
         if self._ledger.of("disagree") and (event is None or event.is_victim or not self._blames_speaker(event)):
             return self._mismatched_rank() or Blame()
         if event and not event.is_victim and (own := self.named_by(event)).culprits:
-            return own
+            return self._with_ranks(own, event)
         if (
             event is None
             or event.is_victim
@@ -88,12 +89,25 @@ class Culprits:
                 return blame if explained or self._has_start or self._died_first(blame) else _unconfirmed(blame)
             if event and (own := self.named_by(event)).culprits:
                 return own
-            return self.absent or (Blame() if event else self._first_to_exit())
+            if self.absent or event is None:
+                return self.absent or self._first_to_exit()
+            is_local = (
+                event.signature and event.signature.category in ("unknown", "network") and not event.signature.blames
+            )
+            return (self._only_casualty() if is_local and event.count == 1 else None) or Blame()
         if (by_exit := self._blame_by_exit(event.count)).culprits:
             return _unless_one_of_many(by_exit, event.count)
         # An error that no rank signed, in a job where all the others waited, is that of the rank that did not.
         silent = self._silent_ranks()
         return silent._replace(headline="") if silent and len(silent.culprits) == 1 else by_exit
+
+    def _with_ranks(self, blame: Blame, event: Event) -> Blame:
+        """Narrow a blame that names only hosts to the ranks that the launcher reports dead there."""
+        if any(who.rank is not None for who in blame.culprits):
+            return blame
+        dead = {each.who for each in self.fatal} or self._blame_by_exit(event.count).culprits
+        is_same_hosts = {who.host for who in dead} == {who.host for who in blame.culprits}
+        return blame._replace(culprits=frozenset(dead)) if is_same_hosts and event.count <= 2 * len(dead) else blame
 
     def blame_writers(self, speakers: Collection[Speaker]) -> Blame:
         """Return the blame for a program's own fatal message, given who printed each copy of it."""
@@ -214,13 +228,36 @@ class Culprits:
         if size > (1 if self._has_start else 2) and len(self.victims) == size - 1 and len(ranks - {None}) == 1:
             headline = f"rank {only(ranks)} failed and the other ranks lost it, but its own error is not in the log"
             return blame._replace(headline=headline) if self._has_start else _unconfirmed(blame)
+        if casualty := self._only_casualty():
+            (who,) = casualty.culprits
+            return casualty._replace(headline=f"rank {who.rank} ended the job, and the log does not show why")
         return Blame()
 
+    def _only_casualty(self) -> Blame | None:
+        """Blame the only process that ended by itself, in a whole log in which no rank lost a peer.
+
+        Open MPI reports only the first rank to exit with a status, so that shows nothing about the others.
+        """
+        named = [each for each in self.deaths if each.who.rank is not None]
+        if not self._has_start or self._victim_notes or only(each.who.rank for each in named) is None:
+            return None
+        aborts = {found for passage in self._ledger.passages for found in _RECEIVED_SIGNAL.findall(passage.data)}
+        pids = {each.pid for each in self.deaths} - {None, 0}
+        if len(aborts) > 1 or len(pids) > 1 or any("Process name" in each.place.text for each in named):
+            return None
+        if self._has_more_aborts or any("RUNNING AT" in each.place.text for each in named):
+            return None
+        return Blame(frozenset([named[0].who]), place=named[0].place)
+
+    @cached_property
+    def _has_more_aborts(self) -> bool:
+        """Return whether Open MPI counted further calls of `MPI_Abort`, of which it prints only the first."""
+        return any(b"/ mpi-abort" in passage.data for passage in self._ledger.passages)
+
     def _only_aborter(self) -> Blame | None:
-        """Blame the rank that called `MPI_Abort`, if no other did. Open MPI only counts the later calls."""
+        """Blame the rank that called `MPI_Abort`, if no other did."""
         calls = [each for each in self.deaths if "mpi_abort" in each.place.text.lower()]
-        has_more = any(b"/ mpi-abort" in passage.data for passage in self._ledger.passages)
-        if has_more or self._victim_notes or only(each.who.rank for each in calls) is None:
+        if self._has_more_aborts or self._victim_notes or only(each.who.rank for each in calls) is None:
             return None
         return Blame(frozenset([calls[0].who]), place=calls[0].place)
 

@@ -37,6 +37,7 @@ _EMPTY_WORDS = frozenset(_WORDS_OF_ANY_FAILURE.split())
 _CODE = re.compile(
     r"(?:return|raise|with|for|if|yield|assert|import|from|await) |[\w.,\[\] ]+ [-+*]?= |[\w.\[\]]+\(|[~^]{3}"
 )
+_ORNAMENT = re.compile(r"[-=*#]{5,}")
 _VALUE = re.compile(r"\w+ ?= ?[-+\d.eE]+")
 _LABEL = re.compile(r".{0,20}?[A-Z]{3} ERROR: ")
 _SHELL_TRACE = re.compile(r"\++ (?:[a-z./]|\w+=)")
@@ -60,7 +61,7 @@ def says_something(text: str) -> bool:
 
 def unboxed(text: str) -> str:
     """Return the text without its indentation, the sides of a box around it, or runs of spaces."""
-    return " ".join(_FRAME_OF_BOX.sub("", text).split())
+    return " ".join(_ORNAMENT.sub(" ", _FRAME_OF_BOX.sub("", text)).split())
 
 
 def continuation(window: Window, start: int, end: int) -> list[tuple[int, str]]:

@@ -53,7 +53,7 @@ class RankResolver:
         self.everyone |= {
             Speaker(rank=int(note.fields["member"])).filled_from(note.speaker)
             for note, size in zip(roster, sizes, strict=True)
-            if "member" in note.fields and size == self.size
+            if "member" in note.fields and size in (0, self.size)
         }
         self.nested = bool(ledger.of("nested")) or any(
             each.local is not None or (None not in (each.rank, each.task) and each.rank != each.task)
