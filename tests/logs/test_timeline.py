@@ -9,10 +9,17 @@ import pytest
 from rankdoctor.commands.explain import Explainer
 from rankdoctor.logs.reader import BLOCK
 from tests.logs.support import MEMORY, MISSING, PEER, command, explained, first, reported, traceback, uncaught
+from tests.support import envs
 
 OPENING = "loading the configuration from conf/large.yaml\n"
 EXITED = "srun: error: gpu02: task 1: Exited with exit code 1\n"
 SERVED = 'INFO:     10.0.0.9:5100 - "POST /v1/chat/completions HTTP/1.1" 200 OK\n' * 6
+MONITOR_THREAD = (
+    "Exception in thread NetStatThr:\nTraceback (most recent call last):\n"
+    '  File "/usr/lib/python3.11/threading.py", line 9, in _bootstrap_inner\n'
+    '  File "/opt/venv/lib/python3.11/site-packages/wandb/sdk/run.py", line 9, in check_status\n'
+    "BrokenPipeError: [Errno 32] Broken pipe\n"
+)
 DONE = "Training completed.\n"
 
 
@@ -60,6 +67,8 @@ def outcomes(report):
         ("ERROR:  One or more process (first noticed rank 6) terminated with signal 9", "rank 6 was killed"),
         ("Exited with exit code 2.", ""),
         ("   Exit Status:        271", ""),
+        ("forrtl: error (78): process killed (SIGTERM)", ""),
+        ("** The run script detected an error: no output was written **", ""),
         ("Simulation ended abnormally", ""),
         ("Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.", ""),
     ],
@@ -111,6 +120,15 @@ def test_output_that_python_had_buffered_is_not_recovery():
     assert first(ran.stderr + ran.stdout + DONE).subject == "KeyError"
 
 
+def test_steps_do_not_excuse_a_program_that_has_exited():
+    hydra = (
+        traceback("KeyError: 'lr'") + "Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.\n"
+    )
+
+    assert first(hydra + steps()).subject == "KeyError"
+    assert first(uncaught("KeyError: 'lr'") + "evaluating\n" + bars()).subject == "KeyError"
+
+
 def test_an_epilogue_excuses_nothing():
     epilogue = "|   0  NVIDIA H100   On  |  00000000:18:00.0 Off |   1MiB / 81559MiB |\n" * 60 + "Job finished.\n"
 
@@ -122,7 +140,8 @@ def test_an_epilogue_excuses_nothing():
     ("log", "outcome"),
     [
         (steps(), "unknown"),
-        (uncaught("ImportError: no optional helper") + bars(), "unknown"),
+        (traceback("ImportError: no helper", path="<string>", function="<module>") + bars(), "unknown"),
+        (steps() + MONITOR_THREAD, "unknown"),
         (steps() + "run.sh: line 30: 7021 Killed                  nvidia-smi -l 5\n", "unknown"),
         (steps() + "ssh: mean height = 2\nwrote the restart file\n", "unknown"),
         (
@@ -138,7 +157,17 @@ def test_an_epilogue_excuses_nothing():
         ),
         (steps() + "Total wall time: 0:10:02\n", "succeeded"),
     ],
-    ids=["no ending", "live progress", "a monitor", "a guess", "a warning", "a server", "an orderly stop", "LAMMPS"],
+    ids=[
+        "no ending",
+        "a helper process",
+        "a monitor's thread",
+        "a monitor",
+        "a guess",
+        "a warning",
+        "a server",
+        "an orderly stop",
+        "LAMMPS",
+    ],
 )
 def test_a_healthy_job_passes(log, outcome):
     report = explained(log)
@@ -165,6 +194,42 @@ def test_a_complaint_in_the_error_file_of_a_job_that_worked():
     complaint = "run.sh: line 2: nvtop: command not found\n"
 
     assert (explained(complaint).verdict, explained(complaint, steps()).verdict) == ("incomplete", "pass")
+
+
+def test_the_scheduler_s_success_outweighs_an_uncertain_message():
+    uncertain = "UCX  ERROR query of the device returned 38: No space left on device\nsolved in 3 s\n"
+
+    assert explained(uncertain, "Successfully completed.\n").outcome == "succeeded"
+    assert explained(f"{MISSING}\n", "Successfully completed.\n").outcome == "failed"
+
+
+def test_an_early_warning_does_not_explain_an_ordinary_exception():
+    warning = "/opt/lib/check.py:9: UserWarning: Error fetching the version <urlopen error timed out>\n"
+
+    assert explained(warning).verdict == "pass"
+    assert first(warning + uncaught("TypeError: save() takes no name")).subject == "TypeError"
+
+
+def test_runs_that_a_wrapper_appended():
+    start = "2026-05-04 10:0{}:00,120 INFO Starting the deployment of the model\n"
+    end = "ERROR the server terminated unexpectedly\n"
+    log = start.format(1) + "serve.py: error: unrecognized arguments: --fast\n" + end
+    log += start.format(7) + uncaught("OSError: [Errno 98] Address already in use") + end
+
+    assert outcomes(explained(log)) == [("failed", 1), ("failed", 4)]
+
+
+@pytest.mark.thorough
+def test_a_worker_that_the_real_torchrun_restarts(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os\nfor step in range(6): print('step', step, 'loss 0.5')\n"
+        "if os.environ['TORCHELASTIC_RESTART_COUNT'] == '0': raise KeyError('labels')\nprint('Training completed.')\n"
+    )
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--max-restarts=1", "job.py"]
+    python = envs.env_path("torch-cpu") / "bin/python"
+    ran = subprocess.run([python, *launch], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    assert [each.outcome for each in explained(ran.stdout).attempts] == ["failed", "succeeded"], ran.stdout
 
 
 def test_a_log_with_no_ending_says_so_first():
@@ -301,10 +366,20 @@ JOINING = "Initializing distributed: GLOBAL_RANK: 0, MEMBER: 1/4\n"
         (timed_steps(range(0, 570, 80)), "still making progress", True),
         (steps(), "was making progress", True),
         (timed_steps(range(500, 510)), "stopped 91 minutes before", False),
+        (bars() + "100%|####| 100/100 [00:09<00:00, 9it/s]\n", "does not show", False),
         (JOINING, "only 1 of 4 ranks", False),
         (JOINING + "All distributed processes registered. Starting with 4 processes\n", "does not show", False),
     ],
-    ids=["to the end", "in another time zone", "slowly", "without times", "hung", "never started", "silent"],
+    ids=[
+        "to the end",
+        "in another time zone",
+        "slowly",
+        "without times",
+        "hung",
+        "a finished bar",
+        "never started",
+        "silent",
+    ],
 )
 def test_only_a_job_that_was_making_progress_needs_more_time(log, words, needs_time):
     for finding in (first(log + LIMIT), first(log, LIMIT)):

@@ -11,14 +11,11 @@ from rankdoctor.logs.catalog import compiled
 from rankdoctor.logs.culprits import Culprits
 from rankdoctor.logs.ledger import Event, Ledger
 from rankdoctor.logs.outcome import PEER_CATEGORIES, WRAPPERS, Outcome
+from rankdoctor.logs.tracebacks import is_plain_error
 
 _CONFIDENCE_ORDER = {"confirmed": 0, "likely": 1, "possible": 2}
 _PYTHON_WARNING = re.compile(r"\S+:\d+: \w*Warning: ")
 _MIN_REPEATS = 3
-_PLAIN_ERRORS = re.compile(
-    r"(?:Key|Index|Name|UnboundLocal|Attribute|Type|ZeroDivision|Syntax|Indentation|Tab|FileNotFound|FileExists"
-    r"|IsADirectory|NotADirectory|Unicode\w+|Recursion|Overflow|JSONDecode|Unpickling|Pickling|ModuleNotFound)Error$"
-)
 _CONTROL_FLOW = ("KeyError", "AttributeError", "IndexError", "StopIteration", "_queue.Empty", "queue.Empty")
 _EXTERNAL_ERRORS = re.compile(r"(?:Timeout|Connection\w*|gai|Dist\w*|HorovodInternal)(?:Error|error)$")
 _TRANSPORT = re.compile(r"torch/(?:distributed/(?:distributed_c10d|rendezvous|elastic)|cuda/__init__)|mpi4py/|horovod/")
@@ -249,11 +246,6 @@ def _secondary_exceptions(events: list[Event]) -> set[Event]:
             or (raised.text.startswith(f"Caught {raised.name} in ") and names[raised.name] > 1)
         )
     }
-
-
-def is_plain_error(name: str) -> bool:
-    """Return whether this type of exception is about the program's own logic or data, whatever its message."""
-    return _PLAIN_ERRORS.search(name) is not None
 
 
 def _any_match(patterns: Iterable[str], names: Collection[str]) -> bool:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.advice import Adviser, JobTraits
 from rankdoctor.logs.catalog import Catalog
-from rankdoctor.logs.causes import Causes, Tier, is_plain_error
+from rankdoctor.logs.causes import Causes, Tier
 from rankdoctor.logs.closing import Closing, find_closing
 from rankdoctor.logs.culprits import ABOUT_A_DEATH, Blame, Culprits
 from rankdoctor.logs.last_words import Grade, LastWords, find_last_words
@@ -18,7 +18,7 @@ from rankdoctor.logs.opening import includes_job_start
 from rankdoctor.logs.outcome import Outcome
 from rankdoctor.logs.speakers import Speaker
 from rankdoctor.logs.time_limit import describe_time_limit, is_time_limit
-from rankdoctor.logs.tracebacks import reads_from_child
+from rankdoctor.logs.tracebacks import is_plain_error, reads_from_child
 from rankdoctor.model.report import Evidence, Finding, Fix, JobOutcome, Location, Severity
 
 _MAX_ERRORS, _MAX_OTHERS, _MAX_FALLOUT = 4, 4, 2

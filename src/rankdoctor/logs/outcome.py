@@ -1,8 +1,10 @@
 """Decides how an attempt ended, from the strongest evidence first.
 
 1. The scheduler, a launcher or a shell reports a bad exit. Nothing in the same attempt excuses that.
-2. An exception was not caught. Output below it may have sat in a buffer, so only live progress excuses it.
-3. Any other error counts unless progress, a success or a long stretch of output follows it.
+2. An exception was not caught. Output below it may have sat in a buffer or come from the next command, so progress
+   excuses it only if it is live and the exception ended a helper process.
+3. Any other error counts unless progress, a success or a long stretch of output follows it. If its meaning is not
+   certain, the scheduler's report of success outweighs it too.
 4. A `possible` match counts only if the log stops on it.
 
 If the job was told to stop before any of these, they are fallout.
@@ -15,6 +17,7 @@ from functools import cached_property
 from rankdoctor.logs.job_names import shared_name
 from rankdoctor.logs.ledger import Event, Ledger, Note, Place
 from rankdoctor.logs.speakers import NOBODY
+from rankdoctor.logs.tracebacks import is_plain_error
 from rankdoctor.model.report import JobOutcome
 
 WRAPPERS = re.compile(
@@ -30,6 +33,9 @@ _FAR = 16_384
 """This is more than a script's epilogue, or the buffer that a process flushes as it dies."""
 _FROM_SCHEDULER = re.compile(r"slurm-(?:out-of-memory|time-limit|preempted|node-failure)|pbs-limit")
 _PREEMPTED = "slurm-preempted"
+_ABOUT_A_PEER = re.compile(r"(?i)time.?d? ?out|connect|refused|reset|closed|broken|peer|nccl|gloo|store|rendezvous")
+_PYTHON_WARNING = re.compile(r"\.py:\d+: \w*Warning: ")
+_MONITORS = re.compile(r"/(?:wandb|tensorboardX?|tqdm|mlflow|comet_ml|neptune|clearml)/")
 _WARNING = re.compile(r"(?:\S+ ){0,3}?\W*(?:W\d{3,4} |W |WARNING\b|INFO\b|\w*Warning: )")
 _ERROR_WORDS = re.compile(r"(?i)error|fatal|fail|abort|cannot|unable|could not|refused|timed out|killed|fault")
 
@@ -41,7 +47,9 @@ def has_own_error(ledger: Ledger) -> bool:
             continue
         if signature := event.signature:
             is_definite = event.raised or (signature.confidence != "possible" and signature.effect == "stops")
-            is_cause = signature.role == "cause" and signature.category not in ("unknown", *PEER_CATEGORIES)
+            is_cause = signature.role == "cause" and signature.category != "unknown"
+            if signature.category in PEER_CATEGORIES and (not event.raised or _ABOUT_A_PEER.search(event.place.text)):
+                continue
             if is_cause and is_definite and not _FROM_SCHEDULER.fullmatch(signature.id):
                 return True
         elif event.raised and event.trace.frames and not WRAPPERS.search(event.raised.name):
@@ -104,16 +112,35 @@ class Outcome:
             return False
         steps = [self._ledger.progressed_after(stream, at, tag) for stream, (at, tag) in event.last.items()]
         if _is_uncaught(event):
-            return all(step and step.is_live for step in steps)
-        return event.survived or all(steps)
+            return not _ended_own_script(event) and all(step and step.is_live for step in steps)
+        return event.survived or all(steps) or _is_in_monitor(event)
 
     def follows_stop(self, event: Event) -> bool:
         """Return whether the event came only after the job was told to stop."""
         return self._is_after_stop(event.place) and not self.is_from_scheduler(event)
 
     def is_left_behind(self, event: Event) -> bool:
-        """Return whether the job went on past the event, until its scheduler ended it."""
-        return self._was_ended_by_scheduler and not self.is_from_scheduler(event) and not self._shows_failure(event)
+        """Return whether the job went on past the event, and something stronger ended it."""
+        if self.is_from_scheduler(event):
+            return False
+        if self._was_ended_by_scheduler and not self._shows_failure(event):
+            return True
+        if event.raised or not event.signature:
+            return False
+        # A library's message does not explain why the job's own code then raised an ordinary exception.
+        is_weak = event.signature.confidence != "confirmed" or _PYTHON_WARNING.search(event.place.text) is not None
+        return is_weak and any(event.place < each.place for each in self._own_exceptions)
+
+    @cached_property
+    def _own_exceptions(self) -> list[Event]:
+        """Return the uncaught exceptions that the job's own code raised, and that no signature knows."""
+        return [
+            each
+            for each in self._ledger.events.values()
+            if each.raised and not each.signature
+            if is_plain_error(each.raised.name) or each.raised.name in ("ValueError", "AssertionError")
+            if _is_uncaught(each) and not self.survived(each) and not self._is_after_stop(each.place)
+        ]
 
     @staticmethod
     def is_from_scheduler(event: Event) -> bool:
@@ -132,6 +159,10 @@ class Outcome:
         signature, last = event.signature, [(stream, at) for stream, (at, _) in event.last.items()]
         if _is_uncaught(event):
             return any(self._ledger.last_success.get(stream, 0) < at + _FAR for stream, at in last)
+        if signature and not event.raised:
+            has_exited_well = self._report is not None and self._report.fields.get("how") == "0"
+            if _PYTHON_WARNING.search(event.place.text) or (has_exited_well and signature.confidence != "confirmed"):
+                return False
         if signature and signature.confidence == "possible" and not event.raised:
             if _WARNING.match(event.place.text):
                 return False
@@ -186,13 +217,14 @@ class Outcome:
         notes = ledger.of("failure") + ledger.of("wait")
         if not ledger.has_exception:
             notes += ledger.of("traceback")
-        return [
-            note
-            for note in notes
-            if not self._is_after_stop(note.place)
-            and not self._went_on(*note.place[:2], is_definite=True)
-            and not (note.speaker == NOBODY and ledger.progressed_after(*note.place[:2]))
-        ]
+        return [note for note in notes if not self._is_after_stop(note.place) and not self._got_past(note)]
+
+    def _got_past(self, note: Note) -> bool:
+        stream, offset = note.place[:2]
+        if "final" in note.fields:
+            return offset + _FAR < self._ledger.last_success.get(stream, 0)
+        has_progressed = note.speaker == NOBODY and self._ledger.progressed_after(stream, offset) is not None
+        return has_progressed or self._went_on(stream, offset, is_definite=True)
 
     def _was_obeyed(self, request: Note) -> bool:
         """Return whether a request to stop took effect. A program may catch a signal and work on."""
@@ -231,3 +263,15 @@ class Outcome:
 
 def _is_uncaught(event: Event) -> bool:
     return event.trace.uncaught and not event.trace.ignored
+
+
+def _ended_own_script(event: Event) -> bool:
+    """Return whether an uncaught exception ended a script of the user's, and not a helper that a package started."""
+    return any(frame.own and frame.path.endswith(".py") for frame in event.trace.frames)
+
+
+def _is_in_monitor(event: Event) -> bool:
+    """Return whether an exception ended only a thread that reports on the job."""
+    frames = event.trace.frames
+    is_thread = bool(frames) and frames[-1].path.endswith("/threading.py") and not any(each.own for each in frames)
+    return is_thread and any(_MONITORS.search(each.path) for each in frames)

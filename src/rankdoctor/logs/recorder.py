@@ -183,7 +183,7 @@ class Recorder:
             return self._record_exception(_LineInContext(window, origin, *last[:2]), last[2], False)
         elif mark.kind in ("traceback", "failure"):
             accounted = mark.kind == "traceback" and origin.ledger.has_exception
-            if accounted or context.is_warning() or context.survived():
+            if accounted or context.is_warning() or ("final" not in mark.fixed and context.survived()):
                 return False
         if mark.kind in _ENDINGS:
             _keep_passage(window, origin, start)

@@ -30,7 +30,7 @@ class Ending(IntEnum):
 
     NONE = 0
     PROCESS = 1
-    """One process succeeded or raised an exception. Others may still be running."""
+    """One process succeeded or failed. Others may still be running."""
     LAUNCHER = 2
     WORKER = 3
     """torchrun saw a worker fail, and has not printed the summary with which it gives up."""
@@ -122,7 +122,9 @@ def ending_of(kinds: Collection[str], message: str, is_uncaught: bool) -> Ending
         return Ending.WORKER
     if "death" in kinds or "report" in kinds or ("cancel" in kinds and "stop" in kinds):
         return Ending.LAUNCHER
-    return Ending.PROCESS if is_uncaught or "success" in kinds or "cancel" in kinds else Ending.NONE
+    has_raised = "exception" in kinds and "victim" not in kinds and "wait" not in kinds
+    has_ended = is_uncaught or has_raised or any(kind in kinds for kind in ("success", "farewell", "failure", "cancel"))
+    return Ending.PROCESS if has_ended else Ending.NONE
 
 
 def _openings(data: bytes) -> list[_Opening]:

@@ -17,6 +17,7 @@ _OPTIONS = {"TERM_": "`-W`", "PBS": "`-l walltime`", "user-provided": "`--timeou
 _STILL_CONNECTING = ("rendezvous", "ssh")
 _MIN_SILENCE, _SILENT_INTERVALS = 20 * 60, 10
 _ZONE_STEP, _MAX_ZONE = 3600, 14 * 3600
+_RECENT = 16_384
 _LAST_WORDS = 2048
 """If more bytes than this follow the last progress, the job was not silent."""
 _WATCH = "launch it with `rankdoctor run --stall 10m`, or use `rankdoctor inspect JOBID` while it is silent"
@@ -37,21 +38,31 @@ def describe_time_limit(finding: Finding, limit: Event, ledger: Ledger) -> Findi
     """Return the finding, with a title and a fix for the state that the job was in."""
     option = next((option for word, option in _OPTIONS.items() if word in limit.place.text), "`--time`")
     more_time = f"ask for more with {option}, or save checkpoints and resume"
-    if ledger.paces:
-        state = _hung(limit, ledger) or _progressing(limit, ledger, more_time)
+    if paces := [each for each in ledger.paces.values() if _is_recent(each, limit, ledger)]:
+        state = _hung(limit, paces, ledger) or _progressing(limit, paces, more_time)
     else:
         state = _never_started(ledger) or _State(
             "the job reached its time limit, and the log does not show whether it was making progress",
             Evidence(
-                "no series of steps or iterations was found; Python's buffered output is lost when a job is killed"
+                "the log does not end with a series of steps; Python's buffered output is lost when a job is killed"
             ),
             f"if it was working, {more_time}; to find out, set `PYTHONUNBUFFERED=1` or {_WATCH}",
         )
     return replace(finding, title=state.title, evidence=(*finding.evidence, state.evidence), fixes=(Fix(state.fix),))
 
 
+def _is_recent(pace: Pace, limit: Event, ledger: Ledger) -> bool:
+    """Return whether this progress says anything about the end: it is near, and it is not a bar that was finished."""
+    return _bytes_after(pace, limit, ledger) < _RECENT and "100%|" not in pace.place.text
+
+
+def _bytes_after(pace: Pace, limit: Event, ledger: Ledger) -> int:
+    stream = pace.place.stream
+    return (limit.place.offset if stream == limit.place.stream else ledger.ends[stream]) - pace.place.offset
+
+
 def _never_started(ledger: Ledger) -> _State | None:
-    if ledger.of("joined"):
+    if ledger.of("joined") or ledger.paces:
         return None
     fix = "more time will not help; run `rankdoctor check --deep` on the job file to see why the ranks do not meet"
     members = [note for note in ledger.of("roster") if "MEMBER" in note.place.text]
@@ -67,12 +78,11 @@ def _never_started(ledger: Ledger) -> _State | None:
     return None
 
 
-def _hung(limit: Event, ledger: Ledger) -> _State | None:
+def _hung(limit: Event, paces: list[Pace], ledger: Ledger) -> _State | None:
     """Return the state if every stream's progress stopped long before the limit, with little output after it."""
     silences = []
-    for stream, pace in ledger.paces.items():
-        end = limit.place.offset if stream == limit.place.stream else ledger.ends[stream]
-        if end > pace.place.offset + _LAST_WORDS or (silence := _silence(pace, limit)) is None:
+    for pace in paces:
+        if _bytes_after(pace, limit, ledger) > _LAST_WORDS or (silence := _silence(pace, limit)) is None:
             return None
         silences.append((silence, pace.place))
     silence, place = min(silences)
@@ -105,8 +115,8 @@ def _seconds(time: tuple[int, int, str]) -> float | None:
         return None
 
 
-def _progressing(limit: Event, ledger: Ledger, more_time: str) -> _State:
-    pace = max(ledger.paces.values(), key=lambda each: (each.times[-1:], each.place.stream == limit.place.stream))
+def _progressing(limit: Event, paces: list[Pace], more_time: str) -> _State:
+    pace = max(paces, key=lambda each: (each.times[-1:], each.place.stream == limit.place.stream))
     evidence = _quote(pace.place, "is its last progress")
     if pace.times and time_of(limit.place.text):
         return _State("the job reached its time limit while it was still making progress", evidence, more_time)

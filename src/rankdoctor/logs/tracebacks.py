@@ -33,6 +33,10 @@ _HEADER = b"Traceback (most recent call last)"
 _MAX_TRACEBACK = 32 * 1024
 _NOT_INDENTED = re.compile(rb"\n[^ ]")
 _LOGGED_ERROR = re.compile(r"\b(?:ERROR|CRITICAL)\b")
+_PLAIN_ERRORS = re.compile(
+    r"(?:Key|Index|Name|UnboundLocal|Attribute|Type|ZeroDivision|Syntax|Indentation|Tab|FileNotFound|FileExists"
+    r"|IsADirectory|NotADirectory|Unicode\w+|Recursion|Overflow|JSONDecode|Unpickling|Pickling|ModuleNotFound)Error$"
+)
 _SURVIVABLE = re.compile(r"Exception ignored|--- Logging error|Error in atexit|Error processing line|(?i:\bretrying\b)")
 _PRINTS_AND_CONTINUES = re.compile(
     r"(?:multiprocess(?:ing)?/util\.py _run_finalizers|resource_tracker\.py main|/weakref\.py _exitfunc"
@@ -86,6 +90,11 @@ class Trace(NamedTuple):
     def raiser(self) -> Frame | None:
         """Return the frame that raised the exception. The standard library raises on behalf of its caller."""
         return next((frame for frame in self.frames if frame.own or frame.package), None)
+
+
+def is_plain_error(name: str) -> bool:
+    """Return whether this type of exception is about the program's own logic or data, whatever its message."""
+    return _PLAIN_ERRORS.search(name) is not None
 
 
 def is_frame(message: str) -> bool:

@@ -86,3 +86,33 @@ def test_without_accounting_the_report_says_what_could_not_be_learnt(reports):
     gaps = [each["what"] for each in reports["failed"]["unchecked"]]
 
     assert any("peak memory" in each for each in gaps) == ("forgotten" not in reports)
+
+
+REQUEUES = """#!/bin/bash
+#SBATCH --requeue --open-mode=append
+if [ -z "$SLURM_RESTART_COUNT" ]; then
+    python3 -c 'raise KeyError("lr")'
+    scontrol requeue "$SLURM_JOB_ID"
+    sleep 60
+fi
+python3 -c 'raise IndexError("shard 7")'
+"""
+
+
+@pytest.mark.thorough
+def test_only_the_last_attempt_of_a_requeued_job_is_blamed():
+    with new_story(accounting=False) as story:
+        story.cluster.write("requeues.sh", REQUEUES)
+        job_id = story.submit("requeued", "requeues.sh")
+        story.wait(f"scontrol show job {job_id} | grep -o 'Restarts=[0-9]*'", ["Restarts=1"])
+        story.wait_for("requeued", "State", "PENDING")
+        # Slurm holds a requeued job back until the credential of its last launch has expired.
+        story.cluster.as_root(f"scontrol update JobId={job_id} StartTime=now", ["gpu01"])
+        story.wait_for("requeued", "State", "FAILED")
+
+        inspected = inspect(story, job_id)
+        explained = story.cluster.run(["rankdoctor", "explain", "--format", "json", f"slurm-{job_id}.out"]).stdout
+
+    for report in (inspected, json.loads(explained)):
+        assert [each["subject"] for each in report["findings"]] == ["IndexError"], report
+    assert [each["outcome"] for each in json.loads(explained)["attempts"]] == ["failed", "failed"]
