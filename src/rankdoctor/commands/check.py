@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
+from rankdoctor.analysis.placement.rank_map import map_ranks
 from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.session import Session
 from rankdoctor.engine.context import JobContext, Shell, Stage
@@ -27,6 +28,7 @@ from rankdoctor.launch.shell.script import Submitter
 from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.model.installed import description_of
 from rankdoctor.model.inventory import Inventory
+from rankdoctor.model.own_faults import own_faults
 from rankdoctor.model.questions import Question
 from rankdoctor.model.report import Finding, Private, Report, Unchecked, verdict_of
 from rankdoctor.probe.secrets import MASK, is_secret
@@ -107,6 +109,7 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
         hosts=tuple(dict.fromkeys(host.name for host in context.hosts)),
         ranks=0 if hosts else _count_ranks(context),
         checked=command,
+        placement=() if hosts or own_faults(unchecked) else map_ranks(context),
         private=(*JobContents(context.job, context.probe_results.values()).for_report(), *examined.private),
     )
     if recorder is None:

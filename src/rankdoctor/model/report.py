@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType, field
 
 from rankdoctor import __version__
+from rankdoctor.model.rank_map import RankMap
 
 Severity = Literal["error", "warning", "note"]
 Confidence = Literal["confirmed", "likely", "possible"]
@@ -225,6 +226,8 @@ class Report(Struct, frozen=True, kw_only=True):
     """Where the ranks of a running job, or of its dumps, are. Those at fault come first, and then the largest group."""
     helpdesk: str | None = None
     """Where the site asks its users to turn for help."""
+    placement: tuple[RankMap, ...] = ()
+    """Where the ranks of a check run."""
     private: tuple[Private, ...] | UnsetType = UNSET
     """The masking step takes these values out of the report and unsets this field, so it is never written."""
 

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from rankdoctor.model.rank_map import RankBinding, RankMap
+from rankdoctor.render.rank_map import draw
 from tests.support import require
 from tests.support.local import rules_of
 
@@ -42,3 +44,24 @@ def test_copies_of_a_compiled_program_must_know_their_rank(here, source, rules):
     here.compile("solver", source, "-fopenmp")
 
     assert rules_of(here.check("mpiexec.mpich", "-n", "2", "./solver", OMP_NUM_THREADS="1")) == rules
+
+
+def test_verbose_draws_the_masks_that_the_ranks_got(here, first_cpu):
+    require.programs("mpiexec.mpich")
+    command = ("mpiexec.mpich", "-n", "1", "taskset", "-c", first_cpu, "true")
+
+    text = here.rankdoctor("check", "--verbose", "--", *command, CUDA_VISIBLE_DEVICES="3").stdout
+
+    assert f"#  CPU {first_cpu}  GPU 3\n" in text
+
+
+def test_the_map_of_a_large_job_takes_a_few_lines():
+    bindings = tuple(RankBinding(ranks=(at,), cpus=f"{2 * at}-{2 * at + 1}") for at in range(128))
+    hosts = tuple(f"n{at:04}" for at in range(1000))
+    layout = RankMap(program="solver", hosts=hosts, ranks=128, threads=2, cpus=256, bindings=bindings)
+
+    lines = list(draw([layout] * 50))
+
+    assert lines[0] == "  `solver` on n[0000-0999]: 128 ranks of 2 threads, 256 CPUs on each; n0000 has"
+    assert lines[7:9] == ["    ... 121 more rows", f"    rank 127  {'.' * 31}#  CPUs 254-255"]
+    assert len(lines) < 40

@@ -27,7 +27,9 @@ _TEXT = re.compile(r"""(#.*|"{3}[\s\S]*?"{3}|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\
 # A field of a NamedTuple needs its annotation, and is indented only once.
 _VARIABLE_ANNOTATION = re.compile(r"(\n\t\t+[\w.]+): [A-Z][^=\n\0]* = ")
 _CONTINUED = re.compile(r"([(\[{,])\n\t*")
-_SPACED = (", ", ": ", " = ", " == ", " != ", " + ", " += ", ") ", "] ", " (", " [", " {")
+_SPACED = (", ", ": ", " = ", " == ", " != ", " + ", " += ", " - ", " * ", " < ", " > ", ") ", "] ", " (", " [", " {")
+# A block of one simple statement fits on its header's line.
+_SHORT_BLOCK = re.compile(r"(\n(\t*)(?:if|elif|else|for|try|except)\b[^\n]*:)\n\2\t([^\n]*[^:\n])(?=\n(?!\2\t))")
 _IMPORT = re.compile(r"^[ \t]*from (\.+)([\w.]*) import ?(\([^)]*\)|.*)", re.M)
 
 # Runs under any Python 3.6 or later. Modules are compiled only when they are imported.
@@ -131,7 +133,7 @@ def _lean(source: str) -> str:
         code = code.replace(spaced, spaced.strip())
     parts[::2] = code.split("\0")
     source = "".join(part for part in parts if not part.startswith("#"))
-    return re.sub(r"\n\s*\n", "\n", source)
+    return _SHORT_BLOCK.sub(r"\1\3", re.sub(r"\n\s*\n", "\n", source))
 
 
 def _pack(text: str) -> str:
