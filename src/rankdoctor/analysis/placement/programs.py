@@ -46,7 +46,7 @@ class RankProgram:
 
         return not self.is_python and bool(self.words and harmless.makes(self.words[0]))
 
-    @property
+    @cached_property
     def is_opaque(self) -> bool:
         """Tell whether the real work is done by code that was not read, such as an R script or a wrapped program."""
         is_interpreter = bool(re.fullmatch(programs().interpreters, self.name))
@@ -73,7 +73,7 @@ class RankProgram:
             return False
         return self.loads(*libraries) or not self._all_libraries_known
 
-    @property
+    @cached_property
     def fills_its_cpus(self) -> bool:
         """Tell whether its own code uses OpenMP, which by default starts a thread for each CPU of the rank's mask."""
         if not self.is_native or re.fullmatch(programs().sets_own_threads, self.name):
