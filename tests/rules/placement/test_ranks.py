@@ -7,6 +7,7 @@ import pytest
 from rankdoctor.model.rank_map import RankBinding, RankMap
 from rankdoctor.render.rank_map import draw
 from tests.support import require
+from tests.support.envs import env_path
 from tests.support.local import rules_of
 
 OPENMP = "#include <omp.h>\nint main(void) { return omp_get_max_threads() < 1; }"
@@ -65,3 +66,20 @@ def test_the_map_of_a_large_job_takes_a_few_lines():
     assert lines[0] == "  `solver` on n[0000-0999]: 128 ranks of 2 threads, 256 CPUs on each; n0000 has"
     assert lines[7:9] == ["    ... 121 more rows", f"    rank 127  {'.' * 31}#  CPUs 254-255"]
     assert len(lines) < 40
+
+
+@pytest.mark.parametrize(
+    ("code", "env", "rules"),
+    [
+        ("numpy.linalg.inv(numpy.eye(3))", {}, [("too-many-threads", "warning")]),
+        ("numpy.linalg.inv(numpy.eye(3))", {"OPENBLAS_NUM_THREADS": "1"}, []),
+        ("numpy.ones(3).sum()", {}, []),
+    ],
+)
+def test_unbound_ranks_each_give_blas_every_cpu(here, first_cpu, code, env, rules):
+    require.programs("mpiexec.mpich")
+    here.write("work.py", f"import numpy\n{code}\n")
+
+    report = here.check("mpiexec.mpich", "-n", "2", env_path("torch-cpu") / "bin/python", "work.py", **env)
+
+    assert rules_of(report) == rules

@@ -27,7 +27,8 @@ _SET_UP = re.compile(
 )
 _LAUNCHERS = re.compile(r"(?<![\w-])(srun|mpirun|mpiexec|orterun|prterun)\b")
 _REACHES_NODES = re.compile(
-    r"(?i)\b(ib|ap|js|l|p|charm|horovod|ccc_mp)run\b|ssh|pdsh|clush|\b(ray|flux|parallel|deepspeed)\s|dask|spark"
+    r"(?i)\b(ib|ap|js|l|p|charm|horovod|ccc_mp|-mpi)run\b|show hostname|ssh|pdsh|clush"
+    r"|\b(ray|flux|parallel|deepspeed)\s|dask|spark"
     r"|host_?(s|file|list|names)\b|node_?(list|file)|machine_?file|\.sh\b|\$\{?\w*(run|exec|launch|mpi)\w*\}?\s+[^\s=]"
 )
 _SIDE_BY_SIDE = re.compile(r"(?<![&>|])&(?![&>])|\b(xargs|parallel)\s")

@@ -67,9 +67,8 @@ def _probed(context: JobContext, group: Group, hosts: dict[str, list[HostContext
         cpus = max(granted, default=counts.allowed)
         if cpus < used <= cpus * counts.per_core:
             cpus = used  # This Slurm counts cores, and gives the job their hardware threads too.
-        is_default = threads is None and "OMP_NUM_THREADS" not in variables and program.fills_its_cpus
-        if is_default and len({rank.cpus for rank in ranks}) < len(ranks):
-            threads = Threads(len(ranks[0].cpus), "OpenMP, since OMP_NUM_THREADS is not set,", "")
+        if not threads and has_default_threads(variables, ranks) and (runtime := program.threading_runtime):
+            threads = Threads(len(ranks[0].cpus), f"{runtime}, since OMP_NUM_THREADS is not set,", "")
             ranks = tuple(rank._replace(threads=len(rank.cpus)) for rank in ranks)
         placement = Placement(
             ranks=len(ranks),
@@ -89,6 +88,13 @@ def _probed(context: JobContext, group: Group, hosts: dict[str, list[HostContext
             threads_per_core=counts.per_core,
         )
         yield _bound_by_openmp(placement, program)
+
+
+def has_default_threads(variables: Mapping[str, str], ranks: tuple[RankCpus, ...]) -> bool:
+    """Tell whether ranks share a mask of several CPUs, and nothing keeps each from starting a thread for every one."""
+    is_limited = any(value for name, value in variables.items() if name.endswith(("_NUM_THREADS", "OMP_THREAD_LIMIT")))
+    masks = [rank.cpus for rank in ranks if len(rank.cpus) > 1]
+    return not is_limited and len(set(masks)) < len(masks)
 
 
 def _gpus(common: Mapping[str, str], own: Mapping[str, str]) -> str | None:
@@ -112,6 +118,8 @@ def _requested(context: JobContext, group: Group) -> Placement | None:
     )
     cpus = requested_cpus(request, admission) if request else None
     binding = find_binding(context, group, variables)
+    if cpus and binding and max(processes * binding.cpus, len(frozenset().union(*binding.masks))) > cpus:
+        cpus = None  # The launch line counts on a cluster that grants more than the request says.
     # Behind a wrapper script, each rank may have values of its own.
     inner = group.launchers[group.launchers.index(counts.launcher) :] if counts.launcher else []
     is_wrapped = any(isinstance(launcher, ShellTextLauncher) for launcher in inner)

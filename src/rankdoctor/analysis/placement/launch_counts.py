@@ -21,6 +21,7 @@ from rankdoctor.launch.request import JobRequest
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.request import count_gpus
 from rankdoctor.launch.slurm.srun import Srun
+from rankdoctor.launch.slurm.step_size import size_step
 from rankdoctor.model.report import Evidence
 from rankdoctor.shell.interpret.results import Reading
 from rankdoctor.text.counts import divide_up, parse_count
@@ -206,32 +207,10 @@ def _count_srun_tasks(launcher: Srun, request: JobRequest | None, env: dict[str,
     named = {*(each.option.name for each in options.given), *(request.options if request else ())}
     if named & _UNMODELLED_OPTIONS or (named & _TASK_LIMITS and not named & {"--ntasks", "--ntasks-per-node"}):
         return LaunchCounts(launcher)
-    picked = options.has(*_NODE_SELECTORS)
-    own_nodes, own_tasks, own_each = map(options.value, ("--nodes", "--ntasks", "--ntasks-per-node"))
-    nodes_text = own_nodes or env.get("SLURM_JOB_NUM_NODES")
-    tasks_text = own_tasks or env.get("SLURM_NTASKS")
-    each_text = own_each or env.get("SLURM_NTASKS_PER_NODE")
-    nodes, tasks, each = parse_count(nodes_text), parse_count(tasks_text), parse_count(each_text)
-    implied_tasks = nodes * each if nodes and each else 0
-    if not own_tasks and tasks_text and (own_nodes or own_each) and implied_tasks != tasks:
-        # Releases differ in whether the job's task count or the step's own options win.
-        same_nodes = not own_each and own_nodes == env.get("SLURM_JOB_NUM_NODES") and (nodes or not tasks)
-        if not same_nodes:
-            return LaunchCounts(launcher, None, nodes, gpus=_step_gpus(request, options), selects_nodes=picked)
-    if tasks_text is None and (request or own_nodes):
-        gpus_decide = options.has("--gpus-per-task") or "SLURM_GPUS_PER_TASK" in env
-        if not each_text:
-            each = None if gpus_decide or not request else 1
-        tasks = nodes * each if nodes and each else None
-    if tasks and (nodes or tasks == 1):
-        nodes = min(nodes or 1, tasks)
-        each = divide_up(tasks, nodes)
-    elif own_tasks:
-        each = None
-    origin = (
-        own_tasks or own_each or (each_text if each == parse_count(each_text) else None) or tasks_text
-    ) or nodes_text
-    return LaunchCounts(launcher, tasks, nodes, each, origin, _step_gpus(request, options), picked)
+    size, gpus = size_step(options, env, request is not None), _step_gpus(request, options)
+    return LaunchCounts(
+        launcher, size.tasks, size.nodes, size.per_node, size.origin, gpus, options.has(*_NODE_SELECTORS)
+    )
 
 
 def _step_gpus(request: JobRequest | None, options: Options) -> str | None:

@@ -85,6 +85,18 @@ class RankProgram:
         )
 
     @property
+    def has_threaded_blas(self) -> bool:
+        """Tell whether it is a Python job whose NumPy or SciPy has a BLAS that starts threads."""
+        return self.is_python and self.loads("lib(scipy_)?openblas", "libmkl")
+
+    @property
+    def threading_runtime(self) -> str | None:
+        """Return what starts a thread for each CPU of the rank's mask by default, if its own code uses that."""
+        if self.fills_its_cpus:
+            return "OpenMP"
+        return "NumPy's BLAS" if self.has_threaded_blas and self.sign("uses_blas") else None
+
+    @property
     def mpi_sign(self) -> str | None:
         """Return what shows that it is an MPI program, as words that follow its name, or None."""
         if self.host and initialises_mpi(self.host):

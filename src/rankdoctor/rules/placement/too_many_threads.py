@@ -8,8 +8,9 @@ take time from those that have work.
     export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK    # after
 
 The threads are counted from OMP_NUM_THREADS, or from an option such as GROMACS's `-ntomp`. If neither is given and
-several unbound ranks of an OpenMP program are probed, each has a thread for every CPU. `torchrun` with more ranks than
-CPUs is reported too. A program that loads no threading library has one thread, whatever it is told.
+several unbound ranks are probed, each has a thread for every CPU if its code uses OpenMP or NumPy's linear algebra.
+`torchrun` with more ranks than CPUs is reported too. A program that loads no threading library has one thread,
+whatever it is told.
 
 Twice as many threads as CPUs are accepted if the script speaks of hyperthreads. The finding is only a note where the
 cluster may give the job more CPUs than it asks for and could not be asked, and for the OpenMP threads of a Python job
@@ -26,7 +27,7 @@ from rankdoctor.analysis.placement.allocation import (
     request_evidence,
     script_of,
 )
-from rankdoctor.analysis.placement.cpus import cpu_placements
+from rankdoctor.analysis.placement.cpus import cpu_placements, has_default_threads
 from rankdoctor.analysis.placement.placement import Placement
 from rankdoctor.analysis.placement.programs import program_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -45,6 +46,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         group, cpus = placement.group, placement.cpus
         if not group or not cpus or program_of(context, group).is_idle:
             continue
+        program = program_of(context, group)
+        if program.has_threaded_blas and placement.name and has_default_threads(placement.variables, placement.masks):
+            yield from program.pending()
         if finding := _judge_placement(context, group, placement, cpus):
             yield attach_to_group(context, group, finding, placement.name)
         elif placement.name and placement.threads:
@@ -74,7 +78,8 @@ def _judge_placement(context: JobContext, group: Group, placement: Placement, cp
         what, origin = f"{ranks * each} threads", threads.origin
         evidence.append(Evidence(f"{threads.setting} gives {each} threads to each of {counted(ranks, 'rank')}"))
         fitting = max(cpus // ranks, 1)
-        fixes.insert(0, Fix(f"give each rank {counted(fitting, 'thread')}", edits=replaced(origin, str(fitting))))
+        how = "set OMP_NUM_THREADS to give each rank" if "is not set" in threads.setting else "give each rank"
+        fixes.insert(0, Fix(f"{how} {counted(fitting, 'thread')}", edits=replaced(origin, str(fitting))))
     title = f"{placement.host} has {what} for {counted(cpus, 'CPU')}"
     return build_finding("placement", severity, title, evidence, fixes, at=origin)
 
