@@ -153,7 +153,7 @@ class RankProgram:
             return False
         if not python:
             return self._all_libraries_known and not self.loads(programs().parallel_libraries)
-        reads_rank = any(re.search("RANK|PROCID|LOCALID|NODEID", read.name) for read in python.reads)
+        reads_rank = any(re.search("RANK|PROCID|LOCALID|NODEID|MASTER_|WORLD_", read.name) for read in python.reads)
         has_others = not python.packages.keys() <= set(programs().serial_packages.split())
         return not (python.mpi_start or python.rendezvous or reads_rank or has_others)
 
