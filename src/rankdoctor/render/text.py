@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from click import style
 
 from rankdoctor.model.report import Finding, Passed, Report, Unchecked
-from rankdoctor.render import stacks, wording
+from rankdoctor.render import rank_map, stacks, wording
 from rankdoctor.render.safe import printable
 from rankdoctor.text.wording import counted
 
@@ -46,6 +46,9 @@ def to_text(report: Report, verbose: bool = False) -> str:
     blocks += ["\n".join(_finding(report, each, verbose, each is with_stacks)) for each in shown]
     if report.stacks and with_stacks is None:
         blocks.append("\n".join([style("Where the ranks are", bold=True), *_stack_table(report, verbose, "  ")]))
+    if verbose and report.placement:
+        rows = map(printable, rank_map.draw(report.placement))
+        blocks.append("\n".join([style("Ranks, CPUs and GPUs", bold=True), *rows]))
     if report.command and wording.has_own_command(report):
         heading = style("With all the fixes together", bold=True)
         blocks.append(f"{heading}, this launch checks clean:\n  {_command(report.command)}")
