@@ -188,7 +188,7 @@ def _is_indexed_node(role: Role, workload: Manifest) -> bool:
     They may instead be a sweep, or part of a launch whose first node is another Job.
     """
     words = " ".join([*(role.command or ()), *(role.args or ())])
-    indexed = role.injected.keys() & {"JOB_COMPLETION_INDEX", "LWS_WORKER_INDEX"}
+    indexed = role.injected.keys() & {"JOB_COMPLETION_INDEX", "LWS_WORKER_INDEX", "SKYPILOT_NODE_RANK"}
     is_part = workload.kind == "Job" and (role.replicas == 1 or re.search(r"INDEX\W*\+|\+\W*JOB_COMPLETION", words))
     return bool(indexed and not is_part and re.search(r"--node.rank|--rdzv.endpoint[= ]\S*-0\.", words))
 
