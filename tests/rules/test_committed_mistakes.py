@@ -77,6 +77,12 @@ SCRIPTS = [
     (batch("-n 1", "OUT=/runs\nsrun python a.py --to '$OUT/a'"), ("'", '"'), "missing-dollar", "warning"),
     (batch("-n 2", "BACTH=9\nsrun ./wave ${BATCH:-2}"), ("BACTH", "BATCH"), "misspelt-variable", "warning"),
     (batch("-n 1", "poetry run python tools/plot_losses.py"), ("losses", "loss"), "missing-script", "warning"),
+    (batch("-n 1", "srun python with_options.py --steps 3 -FAST"), (" -FAST", ""), "rejected-argument", "warning"),
+    (batch("-n 2", "srun ./wave > > log"), ("> >", ">"), "invalid-syntax", "error"),
+    (batch("-n 2; -o %Y-%j.out", "srun ./wave"), ("%Y-", ""), "invalid-directive", "warning"),
+    (batch("-n 2", "if [ $1 > 0 ]; then srun ./wave; fi"), (">", "-gt"), "stray-command", "warning"),
+    (batch("-n 2", "for RUN in $(ls); do if [ -d RUN ]; then srun ./wave $RUN; fi; done"), ("-d ", "-d $"), "missing-dollar", "warning"),
+    (batch("-n 2", "srun ./wave \\\n  --mix a/b 1\n  c/d 2 \\\n  --fast"), ("a/b 1", "a/b 1 \\"), "broken-continuation", "error"),
     # Job arrays.
     (batch("--array=1-3%2", "RATES=(1 2 3)\n./wave ${RATES[$SLURM_ARRAY_TASK_ID]}"), ("1-3", "0-2"), "mismatched-array", "warning"),
     (batch("--array=0-7", "RATES=(1 2 3)\nROW=$((SLURM_ARRAY_TASK_ID / 2))\n./wave ${RATES[ROW]}"), ("0-7", "0-5"), "mismatched-array", "warning"),
@@ -130,6 +136,12 @@ spec:
 """
 MANIFESTS = [
     (JOB_SET, ("0.ranks", "0.tune"), "unresolved-master-address", "warning"),
+    (
+        JOB_SET.replace("ranks:", "tune:").replace("- name: main", "- workingDir: /run\n            - name: main"),
+        ("- name: main", "  name: main"),
+        "invalid-field",
+        "error",
+    ),
     (MPI_JOB, ("-np 2", "-np 4"), "unused-gpus", "warning"),
 ]
 
@@ -206,6 +218,8 @@ def test_what_is_seldom_worth_acting_on_is_a_note(lint, text, rule):
         batch("--array=0-9:4", "RATES=(0 1 2 3 4 5 6 7 8)\n./wave ${RATES[$SLURM_ARRAY_TASK_ID]}"),
         batch("-n 2", 'X=2\nCELLS=X*X\nMODEL=a\nMODELS=b\ndeclare -A by\nsrun ./wave $((CELLS)) $MODELS "${!by[@]}"'),
         batch("-n 2", "run() { local size=$1; srun $SRUN_ARGS -u ./wave $size; }\nrun $SIZE"),
+        batch("-n *FIXME*", "{partition_directive}\n#SBATCH --time={limit}\nsrun ./wave"),
+        batch("-n 2", "srun ./wave > >(tee log) 2>&1 < /dev/null"),
         batch("-q { queue }", "srun ./wave"),
         batch(NODES, f"srun --jobid $1 torchrun --nnodes 8 {MEET} a.py"),
         batch("-N 2", "source settings.sh\nsrun -n $WORKERS ./wave"),

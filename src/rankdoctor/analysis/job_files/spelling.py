@@ -6,7 +6,9 @@ from difflib import get_close_matches
 from rankdoctor.launch.grammar import Grammar, Option
 
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
-_PLACEHOLDER = re.compile(r"<.*>|\{.*\}|\[[a-zA-Z].*\]|@\w+@|%\(|%\w+%|^%[sd]$|__\w+__|^(?:[x?.]+:?)+$|[a-z]:[A-Z_]+$")
+_PLACEHOLDER = re.compile(
+    r"(?i:fix.?me|todo|change|your)|<.*>|\{.*\}|\[[a-zA-Z].*\]|@\w+@|%\(|%\w+%|^%[sd]$|__\w+__|^(?:[x?.]+:?)+$|[a-z]:[A-Z_]+$"
+)
 
 
 def is_placeholder(value: str, option: Option) -> bool:

@@ -23,7 +23,7 @@ _OTHER_DIRECTORIES = re.compile(r"\.(git|hg|svn|tox|nox|venv|\w+_cache)|node_mod
 _PROSE_AND_CODE = re.compile(
     r"\.(md|rst|txt|html?|ipynb|py[ic]?|go|rs|[ch](pp)?|cu|cc|js|ts|java|tf|log|out|err|patch|diff|orig|csv|lock)$"
 )
-_MANIFEST_NAME = re.compile(r"(?i)\.(ya?ml|json)[^/]*$")
+_MANIFEST_NAME = re.compile(r"(?i)\.(ya?ml|json(?!net))[^/]*$")
 _JOB_ENDING = re.compile(r"(?i)\.(ya?ml|json|sh|sbatch|slurm)$|dockerfile")
 
 

@@ -47,7 +47,7 @@ def claims(source: Source) -> bool:
     text = source.text
     is_task = bool(re.search(r"\.ya?ml$|^<stdin>$", source.path)) and skypilot.is_task(text)
     opening = ("apiVersion" in text or is_task) and not text.startswith("#!") and _OPENING.match(text)
-    if not opening or "\n```" in text:
+    if not opening or "\n```" in text or source.path.endswith((".jsonnet", ".libsonnet")):
         return False
     if is_task:
         return True

@@ -12,7 +12,8 @@ If `kubectl` does not validate strictly, it drops an unknown field, and the job 
     command: [python, train.py]    # after
 
 An unknown field is a warning, and is reported only if it resembles a known field or belongs one level up or down. These
-are errors: a wrong type, a count in quotes, an unknown `medium`, and GPU `requests` that differ from `limits`.
+are errors: a wrong type, a count in quotes, an unknown `medium`, a container that a stray dash leaves without a name,
+and GPU `requests` that differ from `limits`.
 """
 
 from collections.abc import Iterator
@@ -48,6 +49,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         # Another operator's own list of containers may have any fields beside it.
         if kubernetes.reads(resource.kind) or (pod.parent and pod.parent.name.lower().endswith("template")):
             yield from _judge_fields(pod, "a pod", _POD_FIELDS, _CONTAINER_FIELDS)
+            yield from _judge_nameless_containers(pod)
     for container in resource.containers:
         if container.pod:
             yield from _judge_fields(container.node, "a container", _CONTAINER_FIELDS, _POD_FIELDS)
@@ -103,6 +105,17 @@ def _judge_fields(node: "Node", what: str, own: set[str], foreign: set[str]) -> 
         yield build_finding(
             "job-file", "warning", f"`{name}` is not a field of {what}", [why], [fix], subject=name, at=value.label
         )
+
+
+def _judge_nameless_containers(pod: "Node") -> Iterator[Finding]:
+    """Report an item of `containers` that a stray dash has split off from its neighbour."""
+    items = [each for each in pod["containers"] if each.fields] if pod["containers"].type == "sequence" else []
+    for item in items if len(items) > 1 else ():
+        if not item.fields.keys() & {"name", "<<"}:
+            first = next(iter(item.fields.values()))
+            title = f"the container that starts with `{first.name}` has no name"
+            fix = Fix("if these fields are another container's, remove the dash between them")
+            yield build_finding("job-file", "error", title, [_REJECTED], [fix], subject="name", at=first.label)
 
 
 def _closest_field(name: str, own: set[str]) -> str | None:

@@ -31,7 +31,7 @@ from rankdoctor.text.wording import listed
 STAGE = Stage.START
 READS = "both"
 
-_OPTION = re.compile(r"--[A-Za-z][\w.-]*")
+_OPTION = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z][A-Za-z_]{2,}")
 # `local-rank-argument` judges the first, and an action such as BooleanOptionalAction may add the last.
 _NOT_JUDGED = re.compile(r"--local[-_]rank|--help|--no[-_].*")
 
@@ -63,7 +63,8 @@ def _unknown_option(host: HostContext, parser: Parser, script: str, arguments: l
     for name in (Traced(word).partition("=")[0] for word in arguments if " " not in word):
         if not _OPTION.fullmatch(name) or not is_known(name) or _NOT_JUDGED.fullmatch(name):
             continue
-        if _stands_for(parser, name, parser.options):
+        # With one dash, a word may also be a short option and its value.
+        if _stands_for(parser, name, parser.options) or name[:2] in (*parser.options, "-h"):
             continue
         fix = Fix("leave it out, or add it to the script")
         if close := get_close_matches(str(name), parser.options, 1, 0.75):

@@ -90,7 +90,9 @@ def _looks_continued(command: Command, following: Command) -> bool:
         return False
     margin, indent = command.span.start - command.span.lines.start, span.start - span.lines.start
     is_aligned = indent > margin and indent == len(lines[-1]) - len(lines[-1].lstrip())
-    return is_aligned and bool(_ARGUMENT.match(span.text))
+    continues_with_options = "/" in following.words[0] and re.match(r".*\\\r?\n\s*--", span.text)
+    is_like_options = lines[-1].lstrip().startswith("--")
+    return is_aligned and bool(_ARGUMENT.match(span.text) or (is_like_options and continues_with_options))
 
 
 def _find_escaped_spaces(command: Command) -> Iterator[tuple[str, Span, Fix]]:

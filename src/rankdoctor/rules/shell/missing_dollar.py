@@ -35,7 +35,10 @@ _IN_BRACES = re.compile(r"(?<![$%{#@\\])\{(\w+)\}(?!\})")
 _STARTS_PATH = re.compile(r"(?:^|=)([A-Z]\w*_\w+|[a-z]\w*_(?:dir|path))/")
 _WHOLE_VALUE = re.compile(r"(?:^|^-[\w.-]+=)([A-Za-z]\w+)$")
 _UNEXPANDED = re.compile(r"(?:^|=)(\$([A-Za-z_]\w*)|\$\{([A-Z_]+)\})(?:/|$)")
-_COMPARED = re.compile(r"""\[\[? +"?([A-Za-z_]\w+)"? +[!=]?= +"?[\w.-]+"? +\]|(?<!\[)\[ +"?([A-Za-z_]\w+)"? +-\w\w +""")
+_COMPARED = re.compile(
+    r"""\[\[? +"?([A-Za-z_]\w+)"? +[!=]?= +"?[\w.-]+"? +\]|(?<!\[)\[ +"?([A-Za-z_]\w+)"? +-\w\w +|"""
+    r"""\[ +(?:! +)?-[defnz] +"?([A-Z]\w*)"? +\]"""
+)
 _TAKES_NAMES = re.compile(r"echo|printf|export|unset|read|local|declare|readonly|let|eval|sed|e?grep|[gm]?awk|printenv")
 
 

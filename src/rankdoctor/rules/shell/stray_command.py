@@ -15,6 +15,7 @@ You will have seen one of:
 | Text between three quotes, as in Python | runs the text as a command |
 | `[$N -gt 1 ]`, `[ $N -gt 1]` | finds no test, since a bracket needs spaces around it |
 | `[ $A==1 ]` | tests only that the word is not empty, which is always true |
+| `[ $N > 0 ]` | writes a file named `0` |
 | `mv job-%j.out logs` | looks for a file with `%j` in its name |
 | `pyhton`, `exprot`, or a comment without its `#` | finds no such command |
 | A backslash at the end of a command's last line | gives it the next command as further arguments |
@@ -58,6 +59,8 @@ _FORMS = [
     (r"(?:cp|mv|rm|cat|tee|tail|mkdir|touch|ln) [^'$`]*(%[jxAa])(?![0-9A-Za-z]).*", "keeps `{}` as it is, since only Slurm's own options expand it", "use a variable, such as `$SLURM_JOB_ID`"),
     (r"(?:python3? -m )?pip3? install (?:--[\w-]+ )*(?<!--requirement )(?<!--constraint )([\w./-]*requirements[\w-]*\.txt)", "takes `{}` for the name of a package", "put `-r` in front of it"),
     (r"(?:python3? -m )?pip3? install (?:\S+ )*?([A-Za-z][\w-]*=\d[\w.]*)(?: .*)?", "is rejected, since `{}` needs `==`", "write `==`"),
+    (r"\[ +[^\s\\]+ +([<>]) *\d+ +\]", "redirects with `{}`, and does not compare", "write `-gt` or `-lt`"),
+    (r"(https?)://\S+", "is run as a command", "put `wget` in front of it, or start the line with `#`"),
 ]  # fmt: skip
 _WRONG = [(re.compile(pattern, re.S), what, fix) for pattern, what, fix in _FORMS]
 _USUAL_COMMANDS = ("python", "python3", "export", "local", "source", "module", "conda", "echo", "mkdir", "srun", "mpirun", "mpiexec", "torchrun", "accelerate", "deepspeed", "singularity", "apptainer")  # fmt: skip

@@ -53,6 +53,7 @@ _EXCLUSIVE_SETS = (
     ("--ntasks-per-gpu", "--ntasks-per-node"),
 )
 _FILES = ("--output", "--error", "--input")
+_DATE_PATTERN = re.compile(r"(?<!%)%[YymdHMFT]")
 _PATTERNS = {
     "SLURM_JOB_ID": "%j", "SLURM_JOBID": "%j", "SLURM_JOB_NAME": "%x", "USER": "%u",
     "SLURM_ARRAY_JOB_ID": "%A", "SLURM_ARRAY_TASK_ID": "%a", "SLURMD_NODENAME": "%N",
@@ -121,6 +122,10 @@ def _judge_value(directives: Directives, directive: Directive, span: Span) -> Fi
         return build_finding(
             "job-file", "error" if wanted else "warning", title, [then], [fix], subject=first.strip("${}"), at=where
         )
+    if name in _FILES and (date := _DATE_PATTERN.search(value)):
+        title = f"Slurm has no pattern `{date[0]}`, so it stays in the name of the file"
+        fix = Fix(f"give `{name}` on the `sbatch` command line, with `$(date ...)` in it")
+        return build_finding("job-file", "warning", title, fixes=[fix], subject=name, at=value.cut(*date.span()))
     if wanted and value and not is_placeholder(value, directive.given.option):
         title = f"`sbatch` does not accept `{value}` for `{name}`"
         return build_finding("job-file", "error", title, fixes=[Fix(f"give it {wanted}")], subject=name, at=span)

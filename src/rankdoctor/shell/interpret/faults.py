@@ -62,6 +62,8 @@ def _misplaced_operator(text: Text) -> tuple[int, str] | None:
         if not cases:
             if word in _JOINS and previous in ("\n", *_JOINS):
                 return at, f"`{word}` has no command before it"
+            if previous in (">", ">>", "<"):
+                return at, f"`{previous}` has no file after it"
             if word == ")" and not depth:
                 return at, "`)` has no matching `(`"
             if word == "(" and words and not re.match(r"\(\s*\)", text.plain[at:]) and text.plain[at - 1] != "=":
