@@ -28,6 +28,7 @@ from rankdoctor.analysis.job_files.script_location import missing_scripts
 from rankdoctor.analysis.working_directory import explain_wrong_directory, lacks_relative_file, lacks_working_directory
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
+from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.report import Evidence, Fix, Unchecked
 
 STAGE = Stage.START
@@ -56,7 +57,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 confidence="confirmed",
                 subject=note.subject,
             )
-            yield context.place_finding(finding, group, note.host)
+            # On any node, Slurm's copy of the batch script is alone in its directory.
+            is_in_spool = any(note.subject.startswith(f"{sbatch.spool}/") for sbatch, _ in group.each(Sbatch))
+            yield context.place_finding(finding, group, note.host, by_model=is_in_spool)
     for host in context.hosts:
         python = host.view.facts.python
         if not python or not python.script or python.script_state == "present":
