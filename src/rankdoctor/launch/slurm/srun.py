@@ -168,6 +168,10 @@ class Srun(Launcher):
         if not self.modelled and prevents_probing(self.admission):
             self.modelled = "its job could never start"
 
+    def is_given(self, option: str) -> bool:
+        """Tell whether the command line or a variable gives the option a value."""
+        return bool(self._setting(option))
+
     def _setting(self, option: str) -> str:
         """Return an option's value from the command line, or else from the last of its variables that is set."""
         return next(reversed(grammar("srun").values(self._options, self._env, option)), "")

@@ -2,8 +2,10 @@
 
 import os
 import resource
+from typing import List
 
 from .. import Env, Json
+from ..context import Context
 
 
 def room(env: Env, cwd: str) -> Json:
@@ -22,6 +24,11 @@ def room(env: Env, cwd: str) -> Json:
         "locks_freely": outermost and bool(int(capabilities, 16) >> 14 & 1),
         "rdma": os.path.isdir("/sys/class/infiniband"),
     }
+
+
+def spaces(context: Context, directories: List[str]) -> Json:
+    """Return the `Space` of each directory."""
+    return [_space(directory) for directory in directories]
 
 
 def _space(path: str) -> Json:
