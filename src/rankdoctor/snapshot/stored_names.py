@@ -6,7 +6,18 @@ spelling with `msgspec.field(name=...)`.
 
 from typing import Any
 
-from rankdoctor.model import cuda, installed, interfaces, inventory, modules, mpi_builds, nccl, rendezvous, trials
+from rankdoctor.model import (
+    cuda,
+    free_space,
+    installed,
+    interfaces,
+    inventory,
+    modules,
+    mpi_builds,
+    nccl,
+    rendezvous,
+    trials,
+)
 from rankdoctor.model import questions as questions
 from rankdoctor.model.questions import Question
 
@@ -19,6 +30,7 @@ TYPE_BY_NAME: dict[str, type[Question[Any]]] = {
     "DeviceCode": cuda.DeviceCode,
     "Endpoints": trials.Endpoints,
     "FindSpares": nccl.FindPluginCopies,
+    "FreeSpace": free_space.FreeSpace,
     "Holds": rendezvous.FileContains,
     "Interfaces": interfaces.Interfaces,
     "Inventory": inventory.Inventory,
