@@ -26,7 +26,7 @@ def room(env: Env, cwd: str) -> Json:
     }
 
 
-def spaces(context: Context, directories: List[str]) -> Json:
+def spaces(context: Context, directories: List[str]) -> List[Json]:
     """Return the `Space` of each directory."""
     return [_space(directory) for directory in directories]
 
