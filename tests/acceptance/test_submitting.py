@@ -34,3 +34,14 @@ def test_output_on_a_full_file_system(slurm_cluster):
     in_full = problems(cluster, "sbatch", "/shared/job.sh", cwd="/opt/full")
     assert in_full == [("full-disk", "the disk under the working directory is full")]
     assert problems(cluster, "sbatch", "--output=/opt/full/../../shared/job.out", "job.sh") == []
+
+
+def test_a_task_count_that_the_job_does_not_have(slurm_cluster):
+    cluster = slurm_cluster
+    cluster.write("job.sh", "#!/bin/bash\n#SBATCH --nodes=2 --output=job.out\nsrun -n $SLURM_NPROCS python3\n")
+    cluster.must("sbatch job.sh")
+    wait_until(lambda: not cluster.must("squeue --noheader"), "the job has ended")
+    assert "Invalid numeric value" in cluster.must("cat job.out")
+
+    title = "the launch takes an option from `SLURM_NPROCS`, which nothing seems to set"
+    assert problems(cluster, "sbatch", "job.sh") == [("unset-variable", title)]

@@ -50,7 +50,10 @@ def judge(
         outcomes += coverage(context)
     # If no round is left to answer the open questions, they are reported as not checked.
     asks = [each for each in outcomes if isinstance(each, Ask)]
-    outcomes += [Unchecked(ask.question.about, "it was not gathered", (ask.view.host,), required=True) for ask in asks]
+    outcomes += [
+        Unchecked(ask.question.about, "it was not gathered", (ask.view.host,), required=not ask.question.optional)
+        for ask in asks
+    ]
     outcomes = [
         replace(each, what=each.what.replace(UNKNOWN, "...")) if isinstance(each, Unchecked) else each
         for each in outcomes
