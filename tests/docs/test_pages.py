@@ -5,7 +5,7 @@ import re
 import click
 import pytest
 
-from rankdoctor.cli.group import _rankdoctor
+from rankdoctor.cli.group import rankdoctor as command_line
 from tests.docs.pages import CHECKOUT, PAGES, prose
 from tests.support import reference
 
@@ -31,9 +31,9 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_option_is_described():
-    context, manual = click.Context(_rankdoctor), "".join(PAGES.values())
-    for name in _rankdoctor.list_commands(context):
-        for parameter in _rankdoctor.get_command(context, name).params:
+    context, manual = click.Context(command_line), "".join(PAGES.values())
+    for name in command_line.list_commands(context):
+        for parameter in command_line.get_command(context, name).params:
             assert not isinstance(parameter, click.Option) or f"`{parameter.opts[0]}" in manual, (name, parameter)
 
 

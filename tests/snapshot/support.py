@@ -5,7 +5,7 @@ from pathlib import Path
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from rankdoctor.cli.group import _rankdoctor
+from rankdoctor.cli.group import rankdoctor as command_line
 from rankdoctor.model.installed import Installed
 from rankdoctor.snapshot import file
 
@@ -14,7 +14,7 @@ VERSION_1 = Path(__file__).parent / "data/version-1.json"
 
 
 def rankdoctor(*argv, env=None):
-    return CliRunner().invoke(_rankdoctor, list(map(str, argv)), env=env, catch_exceptions=False)
+    return CliRunner().invoke(command_line, list(map(str, argv)), env=env, catch_exceptions=False)
 
 
 def stored():
