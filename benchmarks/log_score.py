@@ -9,7 +9,8 @@ Each line of a file is an object:
 path      The log, or a directory of logs, relative to the file of labels.
 outcome   `failed`, `cancelled` (someone asked for the stop), or `healthy` (it succeeded, or is still making progress).
 decisive  For a failed job: excerpts of the line that says why. The first finding must show one of them, as the text
-          report prints it without --verbose. Case and spacing do not matter.
+          report prints it without --verbose. Case and spacing do not matter. A stricter measure accepts only
+          the headline and the first note, since later notes also quote lines that the finding does not blame.
 rank      For a failed job whose log singles out one rank. The first finding must name that rank and no other.
 """
 
@@ -37,11 +38,12 @@ def normalize(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-def render_first_finding(report: Report) -> str:
-    """Return the first finding as a user sees it, or nothing if there is none."""
+def render_first_finding(report: Report, notes: int | None = None) -> str:
+    """Return the first finding as a user sees it, with at most this many notes, or nothing if there is none."""
     if not report.findings:
         return ""
-    return click.unstyle(to_text(msgspec.structs.replace(report, findings=report.findings[:1])))
+    finding = msgspec.structs.replace(report.findings[0], evidence=report.findings[0].evidence[:notes])
+    return click.unstyle(to_text(msgspec.structs.replace(report, findings=[finding], attempts=report.attempts[-1:])))
 
 
 def judge(label: Label, report: Report) -> dict[str, bool]:
@@ -52,8 +54,9 @@ def judge(label: Label, report: Report) -> dict[str, bool]:
         return {"cancelled jobs called cancelled": report.outcome == "cancelled"}
     marks = {"failed jobs not passed": report.verdict != "pass", "failed jobs that fail": report.verdict == "fail"}
     if label.decisive:
-        shown = normalize(render_first_finding(report))
-        marks["decisive line in the first finding"] = any(normalize(line) in shown for line in label.decisive)
+        for measure, notes in [("decisive line in the first finding", None), ("decisive line leads it", 1)]:
+            shown = normalize(render_first_finding(report, notes))
+            marks[measure] = any(normalize(line) in shown for line in label.decisive)
     if label.rank is not None:
         named = list(report.findings[0].ranks) if report.findings else []
         marks["rank named"] = named == [label.rank]
