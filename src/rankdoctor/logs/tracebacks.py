@@ -24,11 +24,11 @@ _INSTALLED = re.compile(
 )
 _PACKAGE = re.compile(
     r"(?:site|dist)-packages[/\\](?:[^/\\]+\.egg/)?(?P<installed>\w+)"
-    r"|^/(?:opt|usr|(?:\w+-)?workspace)/(?:[\w.-]+/){0,3}?"
+    r"|^(?:/opt|/usr|/(?:\w+-)?workspace|/?\.\.\.)/(?:[\w.-]+/){0,3}?"
     r"(?P<in_image>sglang(?=/srt/)|vllm(?=/(?:v1|engine|worker|entrypoints|model_executor|distributed)/)"
     r"|megatron(?=/(?:core|training)/)|nemo(?=/(?:collections|core|lightning|utils)/))"
 )
-"""The images of some frameworks run them from a source tree."""
+"""The images of some frameworks run them from a source tree, and people shorten a path's start to `...`."""
 _HEADER = b"Traceback (most recent call last)"
 _MAX_TRACEBACK = 32 * 1024
 _NOT_INDENTED = re.compile(rb"\n[^ ]")
