@@ -127,6 +127,7 @@ class Runner(Expander):
         if not words:
             return Status.YES
         self._record(words, span)
+        self._note_input_file(command, span)
         status = self._dispatch(words, command, span)
         self._note_outputs(command, span)
         self._restore(hidden)
@@ -150,6 +151,12 @@ class Runner(Expander):
     def _record(self, words: Argv, span: Span | None) -> None:
         if span and self.printed is None:
             self.reading.commands.setdefault(span, Command(words, span))
+
+    def _note_input_file(self, command: Simple, span: Span | None) -> None:
+        if not span or command.input_file is None or any(each.program not in ("module", "ml") for each in self.skipped):
+            return
+        if not any(each.words[0] in ("cd", "pushd") for each in self.reading.commands.values()):
+            self.reading.input_files.setdefault(span, self.string(command.input_file))
 
     def _note_outputs(self, command: Simple, span: Span | None) -> None:
         targets = (launch_lines.pattern(self.string(each)) for each in command.outputs)

@@ -94,6 +94,8 @@ class Reading:
     """The padded numbers that arithmetic reads, and would take for octal."""
     overruns: dict[Span, tuple[int, int]] = field(default_factory=dict)
     """The elements whose index can be beyond their array's end, each with the highest index and the array's size."""
+    input_files: dict[Span, str] = field(default_factory=dict)
+    """The file after each command's `<`, unless the text may have created it or has changed directory."""
     fractions: dict[Span, str] = field(default_factory=dict)
     """The arithmetic that has a number which is not whole, with that number."""
     assumed: set[Span] = field(default_factory=set)

@@ -91,6 +91,8 @@ class Simple(NamedTuple):
     """Its standard output goes elsewhere."""
     input: list[Part] | None
     """Its here-document or here-string."""
+    input_file: Word | None
+    """The file after `<`."""
 
 
 class Reader:
@@ -104,7 +106,7 @@ class Reader:
         assignments: list[Assignment] = []
         words: list[Word | Assignment] = []
         outputs: list[Word] = []
-        diverted, stdin = False, None
+        diverted, stdin, input_file = False, None, None
         while self.skip(_BLANK) not in ("", "\n", ";", "|", ")", "#"):
             if redirect := _REDIRECT.match(self._plain, self.at):
                 self.at, kind = redirect.end(), redirect[1] or redirect[2]
@@ -114,6 +116,8 @@ class Reader:
                     stdin = [*parts_of(target), Literal("\n", True)]
                 elif kind.startswith("<<"):
                     stdin = self._document(self._plain[first : self.at], kind == "<<-")
+                elif kind == "<":
+                    input_file = target
                 elif ">" in kind:
                     if kind != ">&":
                         outputs.append(target)
@@ -126,7 +130,7 @@ class Reader:
             else:
                 words.append(self.word())
             end = self.at
-        return Simple(self._cut(start, end), assignments, words, outputs, diverted, stdin)
+        return Simple(self._cut(start, end), assignments, words, outputs, diverted, stdin, input_file)
 
     def word(self) -> Word:
         if plain := _PLAIN.match(self._plain, self.at):
