@@ -25,7 +25,7 @@ from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.neighbours import listing
 from rankdoctor.launch.slurm.request import array_range
 from rankdoctor.model.launcher_env import UNKNOWN
-from rankdoctor.model.report import Fix
+from rankdoctor.model.report import Evidence, Fix
 from rankdoctor.text.source import Source, Span
 from rankdoctor.text.traced import spans
 
@@ -53,7 +53,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         for span, first, last in _missing_inputs(context, directives.source, *ids):
             title = f"task {ids[1]} of the array reads `{last}`, which does not exist"
             fix = Fix("make `--array` fit the files")
-            reasons = [*evidence, f"`{first}` exists beside the script"]
+            reasons = [*evidence, Evidence(f"`{first}` exists beside the script")]
             yield build_finding("job-file", "warning", title, reasons, [fix], subject="--array", at=span)
     output = directives.value("--output")
     if output and ids[0] < ids[1] and not _DIFFERS_BY_TASK.search(output) and not directives.value("--open-mode"):
