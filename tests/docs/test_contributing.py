@@ -9,7 +9,7 @@ def test_the_example_rule_finds_its_fault_and_passes_a_near_miss(directory, monk
     module = {}
     exec(source, module)
     rule = Rule("zero-threads", module["__doc__"], module["STAGE"], module["judge"], (), module["READS"])
-    monkeypatch.setitem(rules("files", "both"), rule.id, rule)
+    monkeypatch.setitem(rules("files", "both", "all"), rule.id, rule)
     monkeypatch.setattr("rankdoctor.engine.judge.load_rule", lambda name: rule)
     script = "#!/bin/bash\nexport OMP_NUM_THREADS={}\nsrun ./a\n"
 

@@ -96,3 +96,20 @@ def test_a_multi_prog_file_gives_one_entry_to_each_program():
     for text in ("0-2 ./a", "0 ./a", "./a"):
         with pytest.raises(BadConfiguration):
             read_entries(text, 2)
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("python -c pass", []),
+        ("cp ../fit.py .\npython fit.py", []),
+        ("python fit.py", [("missing-directory", "warning")]),
+    ],
+)
+def test_a_working_directory_that_the_script_makes(here, lines, expected):
+    here.write("fit.py", "")
+
+    report = check(here, f'set -e\nwork=$PWD/run\nmkdir -p "$work"\ncd $work\n{lines}')
+
+    assert (rules_of(report), report["verdict"]) == (expected, "pass")
+    assert (here.run("bash", "job.sh").returncode != 0) == bool(expected)

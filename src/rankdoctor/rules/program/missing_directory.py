@@ -9,17 +9,21 @@ There may also be no message, because Open MPI silently starts such ranks in the
 disk that only one host has, or on a file system that is not mounted everywhere.
 
 It is an error if the launch fails as a result, or if the script is then not found. Otherwise it is a warning, because
-relative paths point somewhere else on those hosts.
+relative paths point somewhere else on those hosts. It is also a warning if a script makes a new working directory, and
+launches a file that it has not copied there.
 """
 
 from collections.abc import Iterator
-from posixpath import dirname
+from posixpath import dirname, join, normpath
 
 from rankdoctor.analysis.working_directory import lacks_relative_file
-from rankdoctor.engine.context import JobContext, Outcome, Stage
+from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
+from rankdoctor.engine.excuses import could_meet
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
+from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.sbatch import Sbatch
+from rankdoctor.model.launcher_env import Note
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
 
 STAGE = Stage.ENTER
@@ -50,11 +54,32 @@ def _judge_cd_commands(context: JobContext, group: Group) -> Iterator[Outcome]:
             yield context.place_finding(_spool_directory_finding(note.subject), group, note.host)
             continue
         if why := context.why_may_exist(group, "directory", note.subject, note):
+            yield from _judge_new_directory(context, group, note, reached_hosts[:1])
             yield Unchecked(f"`{note.subject}`, which was not found", why, (note.host,), required=fails)
             continue
         then = f"the job starts in `{reached_hosts[0].view.cwd}`" if reached_hosts else "the launch line is not reached"
         finding = _finding(note.subject, fails, Evidence(f"`cd {note.subject}` fails, and {then}", note.host))
         yield context.place_finding(finding, group, note.host)
+
+
+def _judge_new_directory(context: JobContext, group: Group, note: Note, hosts: list[HostContext]) -> Iterator[Finding]:
+    """Report a program or script that was found only because the replay could not enter the new directory."""
+    lines = [line for shell, branch in group.each(ShellTextLauncher) for line in shell.skipped[branch]]
+    for host in hosts:
+        python, words = host.view.facts.python, group.program.words
+        files = [word for word in words[:1] if "/" in word]
+        files += [word for word in words if python and python.script == normpath(join(host.view.cwd, word))]
+        for word in (each for each in files if not each.startswith(("/", "../"))):
+            if not any(could_meet(line, normpath(join(host.view.cwd, note.subject, word))) for line in lines):
+                finding = build_finding(
+                    "job-file",
+                    "warning",
+                    f"`{word}` is looked for in the new directory `{note.subject}`, and no line copies it there",
+                    [Evidence("the script creates that directory, and changes to it before the launch", note.host)],
+                    [Fix("copy it there first, or give its full path")],
+                    subject=word,
+                )
+                yield context.place_finding(finding, group, note.host)
 
 
 def _spool_directory_finding(directory: str) -> Finding:

@@ -41,7 +41,11 @@ class Commands(Writer):
             if len(words) == 1 or arguments.endswith("-") or self._depth:
                 return f"{name} {arguments}"
             note = f"{self._with_position(node, self._note)} cd {self._words(words[-1:])}"
-            return "eval " + shlex.quote(f"{note}; {name} {arguments}")
+            # The real job has just made the directory, so a failure here must not end the replay.
+            otherwise = " || :" if arguments.replace('"', "") in self._made_directories else ""
+            return "eval " + shlex.quote(f"{note}; {name} {arguments}{otherwise}")
+        if name == "mkdir":
+            self._made_directories.update(self._words([word]).replace('"', "") for word in words[1:])
         if name == "source" and re.fullmatch(r"\S*/bin/activate\.csh", arguments):
             return f"source {arguments}"
         if name in ("source", ".") and arguments and UNKNOWN not in arguments:

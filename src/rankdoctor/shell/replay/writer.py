@@ -76,6 +76,8 @@ class Writer:
         """The assignments whose values look like passwords, each with its variable."""
         self._launch_words: list[str] = []
         """The words of the launch line, as they are written."""
+        self._made_directories: set[str] = set()
+        """The words of the `mkdir` lines so far, without their double quotes."""
         self._expansion = ""
         """The command that only expands those words."""
         self._calls_on_route: list[str] = []
