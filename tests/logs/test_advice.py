@@ -1,6 +1,8 @@
 """Advice fits the job's framework, launcher and GPUs, and uses the facts that tell causes apart."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -114,6 +116,16 @@ def test_the_advice_is_for_this_job(log, wanted, unwanted):
 
     assert wanted in advice
     assert not re.search(unwanted, advice)
+
+
+@pytest.mark.parametrize(
+    ("code", "wanted"),
+    [("import subprocess; subprocess.run(['absent'])", "`PATH`"), ("open('absent')", "path is right")],
+)
+def test_a_missing_program_is_told_from_a_missing_file(tmp_path, code, wanted):
+    log = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False).stderr
+
+    assert wanted in advice_on(log)
 
 
 def test_the_ranks_that_failed_order_the_candidates():
