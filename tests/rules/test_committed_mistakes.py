@@ -193,6 +193,7 @@ spec:
     ("text", "rule"),
     [
         (NOTEBOOK, "scarce-shared-memory"),
+        (NOTEBOOK.replace("{name: lab, image", "{name: nccl, args: [sleep, infinity], image"), "scarce-shared-memory"),
         (batch("-o out/%x.log", "mkdir out\nsrun ./wave"), "late-output-folder"),
         (batch(TASKS, "export MASTER_ADDR=head MASTER_PORT=2222 RANK=$SLURM_PROCID\nsrun python by_procid.py"), "duplicate-rank"),
         (batch("-N 2", "# Submit with --export=ALL,WORKERS=8\nsrun -n $WORKERS ./wave"), "unset-variable"),
@@ -220,6 +221,7 @@ def test_what_is_seldom_worth_acting_on_is_a_note(lint, text, rule):
         batch("-n 2", "run() { local size=$1; srun $SRUN_ARGS -u ./wave $size; }\nrun $SIZE"),
         batch("-n *FIXME*", "{partition_directive}\n#SBATCH --time={limit}\nsrun ./wave"),
         batch("-n 2", "srun ./wave > >(tee log) 2>&1 < /dev/null"),
+        batch("-N 1; -n 4; --gpus-per-node=1", "srun python sum_mpi.py"),
         batch("-q { queue }", "srun ./wave"),
         batch(NODES, f"srun --jobid $1 torchrun --nnodes 8 {MEET} a.py"),
         batch("-N 2", "source settings.sh\nsrun -n $WORKERS ./wave"),

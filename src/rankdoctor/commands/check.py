@@ -172,7 +172,9 @@ def _examine(
         if recorder and collector.probe_result.views:
             session.progress("reading builds and versions")
             collector.ask({description_of(collector.probe_result): set()})
-    if not any(isinstance(node, Submitter | ShellScript) and node.source for _, node in nodes_of(job)):
+    nodes = [node for _, node in nodes_of(job) if isinstance(node, Submitter | ShellScript)]
+    # A submitter with no source may have been given its text on the command line.
+    if not any(node.source or (isinstance(node, Submitter) and node.inner) for node in nodes):
         return _Examined(context, judgement)
     # This imports all of `lint`, which a command with no script does not need.
     from rankdoctor.commands.check_scripts import add_script_findings

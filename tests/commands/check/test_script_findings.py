@@ -203,3 +203,15 @@ def test_explain_adds_the_findings_of_the_job_file(tmp_path, log, expected):
     done = rankdoctor("explain", "--format", "json", "--job", tmp_path / "job.sh", tmp_path / "job.out")
 
     assert summary_of_json(json.loads(done.stdout))[-1] == ("conflicting-counts", expected, 4)
+
+
+def test_the_text_of_wrap_is_linted_with_its_request(imagined):
+    launch = f"srun torchrun --nnodes={{}} {C10D} a.py"
+
+    findings = imagined("", "sbatch", "-N2", "--wrap", launch.format(4)).findings
+
+    (finding,) = (each for each in findings if each.rule in ("conflicting-counts", "absent-nodes"))
+    assert (finding.rule, finding.severity, finding.location.path) == ("conflicting-counts", "error", "--wrap")
+    assert ("sbatch", "-N2", f"--wrap={launch.format(2)}") in [fix.command for fix in finding.fixes]
+    assert not any(fix.edits for fix in finding.fixes)
+    assert from_lint(imagined("", "sbatch", "-N2", "--wrap", launch.format(2))) == []

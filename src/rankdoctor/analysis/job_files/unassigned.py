@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cached_property
 
+from rankdoctor.analysis.job_files.text import model_of, readings
+from rankdoctor.engine.context import JobContext
 from rankdoctor.shell.interpret.results import Reading
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import is_known
@@ -44,14 +46,18 @@ class Names:
 
     @cached_property
     def _assigned(self) -> dict[str, str]:
-        looped = dict.fromkeys(re.findall(r"\bfor +(\w+) +in\b", self._code), "")
-        arrays = dict.fromkeys(re.findall(r"\b(\w+)=\(", self._code), "")
+        looped = dict.fromkeys(re.findall(r"for +(\w+) +in\b", self._code), "")
+        arrays = dict.fromkeys(re.findall(r"(\w+)=\(", self._code) if "=(" in self._code else (), "")
         return looped | arrays | {str(each.name): each.value for reading in self._readings for each in reading.settings}
 
     @cached_property
     def _unused(self) -> dict[str, str]:
         used = {*re.findall(r"\$\{?[#!]?(\w+)", self._code)}
-        used.update(name for body in re.findall(r"\(\(.*|\blet .*", self._code) for name in re.findall(r"\w+", body))
+        used.update(
+            name
+            for body in re.findall(r"\(\(.*", self._code) + re.findall(r"let .*", self._code)
+            for name in re.findall(r"\w+", body)
+        )
         return {name: value for name, value in self._assigned.items() if name not in used}
 
     @cached_property
@@ -124,7 +130,7 @@ class Names:
         """Yield each name that is assigned and never used, with the used name that it is one slip away from."""
         used = sorted({*re.findall(r"\$\{?([A-Za-z_]\w*)", self._code)})
         for name in self._unused:
-            slips = (each for each in used if len(each) > 2 and _is_slip(name, each))
+            slips = (each for each in used if 0 <= len(each) - len(name) < 2 < len(each) and _is_slip(name, each))
             meant = next(slips, None)
             # A name that nothing else provides is reported where it is used.
             is_provided = meant and (meant in self._assigned or self.is_expected_from_outside(meant))
@@ -165,6 +171,8 @@ class Names:
 
 def _is_slip(name: str, meant: str) -> bool:
     """Return whether the name lacks one letter of the other, or has two of its letters swapped."""
+    if not {*name} <= {*meant}:
+        return False
     if len(name) == len(meant):
         return any(
             name == meant[:at] + meant[at + 1] + meant[at] + meant[at + 2 :] != meant for at in range(len(meant) - 1)
@@ -172,3 +180,12 @@ def _is_slip(name: str, meant: str) -> bool:
     # A plural, a count such as NGPUS, and a number make other names on purpose.
     dropped = (meant[at] for at in range(len(meant)) if name == meant[:at] + meant[at + 1 :])
     return len(name) + 1 == len(meant) and any(each.isalpha() and each not in "SsNn" for each in dropped)
+
+
+def names_of(context: JobContext) -> Names:
+    """Return the names in the job file."""
+    return context.cached(_names)
+
+
+def _names(context: JobContext) -> Names:
+    return Names(model_of(context).workload.source.text, readings(context))

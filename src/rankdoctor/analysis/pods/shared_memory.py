@@ -29,6 +29,7 @@ A burn-in or a placeholder has GPUs too, but needs none.
 """
 _SERVERS = re.compile(r"(?i)nccl|llm|sglang|triton")
 """The images whose own entry point uses several GPUs together."""
+_IDLES = re.compile(r"\b(sleep inf|tail -f /dev/null)")
 _UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "m": 0.001}
 
 
@@ -63,6 +64,9 @@ def without_shared_memory(context: JobContext) -> Iterator[Finding]:
 def _shows_need(role: "Container") -> bool:
     """Return whether the container runs something that shares memory. A framework's image alone may just idle."""
     text = role.node.span.text
+    command = " ".join([*(role.command or ()), *(role.args or ())])
+    if _IDLES.search(command) and not re.search(r"python|torchrun|mpirun|vllm serve", command):
+        return False
     return bool(_SERVERS.search(text) or _SHARES_MEMORY.search(text.replace(role.node["image"].value, "")))
 
 

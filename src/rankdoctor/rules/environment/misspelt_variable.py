@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from rankdoctor.analysis.job_files.text import model_of, readings
-from rankdoctor.analysis.job_files.unassigned import Names
+from rankdoctor.analysis.job_files.unassigned import names_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
@@ -41,12 +41,12 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if name in _READ_BY_RUNTIMES or len(name) < 9 or not name.isupper() or _OTHERS.fullmatch(name):
             continue
         alike = [each for each in _READ_BY_RUNTIMES if abs(len(each) - len(name)) < 2 and each[0] == name[0]]
-        close = get_close_matches(str(name), [each for each in alike if each not in names], 1, 0.9)
+        close = get_close_matches(str(name), [each for each in alike if each not in names], 1, 0.9) if alike else []
         if close and not re.search(rf"\$\{{?{name}\b", text):
             fix = Fix(f"write `{close[0]}`", edits=replaced(name, close[0]))
             title = f"`{name}` is set, and the variable that takes effect is `{close[0]}`"
             yield build_finding("rank-env", "warning", title, fixes=[fix], subject=str(name), at=name)
-    for name, meant in Names(text, readings(context)).misassigned():
+    for name, meant in names_of(context).misassigned():
         title = f"`{name}` is assigned and never used, and the script uses `{meant}`"
         fix = Fix(f"write `{meant}`")
         where = next((each for each in names if each == name), None)

@@ -37,7 +37,7 @@ from rankdoctor.analysis.job_files.text import (
     readings,
     request_of,
 )
-from rankdoctor.analysis.job_files.unassigned import Names
+from rankdoctor.analysis.job_files.unassigned import Names, names_of
 from rankdoctor.analysis.launcher_options import option_sets
 from rankdoctor.analysis.pods.manifests import resource_of
 from rankdoctor.data.slurm_variables import slurm_variables
@@ -75,7 +75,7 @@ class _Cause(NamedTuple):
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     workload = model_of(context).workload
-    names = Names(workload.source.text, readings(context))
+    names = names_of(context)
     uses = dict(_launch_uses(context))
     first: dict[str, Span] = {}
     for span, name in sorted(names.expansions(), key=lambda each: each[0] not in uses):

@@ -129,9 +129,11 @@ def _judge_placement(context: JobContext, placement: Placement) -> Finding | Non
 
 
 def _may_use_gpus(placement: Placement) -> bool:
-    """Return whether every rank is likely to use a GPU. A compiled MPI program may well have ranks that use none."""
+    """Return whether every rank is likely to use a GPU. An MPI program may well have ranks that use none."""
     if placement.expects_gpu_per_rank or not placement.group:
         return True
+    if any(re.search(r"(?<![a-z])mpi\w*\.py$|^mpi4py$", word) for word in placement.group.program.words[:4]):
+        return False
     return runs_python(placement.group) or any(word.endswith("_perf") for word in placement.group.program.words[:1])
 
 

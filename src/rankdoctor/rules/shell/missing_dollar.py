@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from rankdoctor.analysis.job_files.text import is_template, model_of, readings
-from rankdoctor.analysis.job_files.unassigned import Names
+from rankdoctor.analysis.job_files.unassigned import Names, names_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.workload import Script
@@ -46,7 +46,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     script = model_of(context).workload
     if not isinstance(script, Script) or is_template(context) or not readings(context):
         return
-    names, reading = Names(script.source.text, readings(context)), readings(context)[0]
+    names, reading = names_of(context), readings(context)[0]
     for span in dict.fromkeys([*_in_words(names, reading), *_in_tests(names, script)]):
         name = span.text.strip("{}")
         fix = Fix(f"write `${span.text}`", edits=(span._replace(end=span.start).edit("$"),))
@@ -76,13 +76,13 @@ def _in_words(names: Names, reading: Reading) -> Iterator[Span]:
     commands = [each.words for each in reading.commands.values() if not _TAKES_NAMES.fullmatch(each.words[0])]
     # With a space in it, a word may be a program's text or a format string.
     for word in (Traced(each) for each in [*(each.value for each in reading.settings), *chain(*commands)]):
-        if " " in word or ("{" not in word and "_" not in word):
+        if " " in word or ("{" not in word and "/" not in word):
             continue
         for found in (*_IN_BRACES.finditer(word), *_STARTS_PATH.finditer(word)):
             span = verbatim(word.cut(*found.span(0 if found.re is _IN_BRACES else 1)))
             if span and names.is_assigned_above(found[1], span) and not _is_in_single_quotes(span):
                 yield span
-    for word in (Traced(each) for words in commands for each in words[1:]):
+    for word in (Traced(each) for words in commands for each in words[1:] if each[:1].isalpha() or "=" in each):
         found_value = _WHOLE_VALUE.search(word)
         if found_value and names.is_only_named(found_value[1]):
             span = verbatim(word.cut(*found_value.span(1)))
@@ -95,7 +95,7 @@ def _is_in_single_quotes(span: Span) -> bool:
 
 
 def _in_tests(names: Names, script: Script) -> Iterator[Span]:
-    for found in _COMPARED.finditer(script.source.text):
+    for found in _COMPARED.finditer(script.source.text) if "[ " in script.source.text else ():
         span = Span(script.source, *found.span(found.lastindex or 0))
         if names.is_assigned_above(span.text, span) and not span.lines.text.lstrip().startswith("#"):
             yield span

@@ -71,7 +71,7 @@ _STARTS_STATEMENT = re.compile(
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for command in commands(context):
+    for command in (each for each in commands(context) if each.words[0] != "echo"):
         finding = _wrong_form(command) or _exported_launch(command) or _swallowed_command(command)
         finding = finding or _misspelt_command(command) or _prose(command)
         if finding and not is_template(context, command.span):
