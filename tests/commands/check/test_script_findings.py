@@ -70,7 +70,7 @@ def test_a_sound_script_gains_no_finding(imagined):
         (TOO_MANY_NODES.replace("nodes=2", "nodes=4"), "sbatch -N2 job.sh", {}, [CONFLICT]),
         (batch("--gres=gpu:4", "torchrun --nproc_per_node=8 a.py"), "sbatch job.sh", {"SBATCH_GRES": "gpu:8"}, []),
         (batch("--mem=8G; --mem-per-cpu=2G", "srun ./a"), "sbatch --mem=4G job.sh", {}, []),
-        (batch("--nodes=$N", "srun ./a"), "bash job.sh", {}, []),
+        (batch("--nodes=$N", "srun ./a"), "bash job.sh", {}, [("unsubmitted-script", "warning", 2)]),
         (batch("", "srun -N4 ./a"), "sbatch -N2 job.sh", {}, [("conflicting-counts", "error", 2)]),
         ("#!/usr/bin/python3\nif True:\n    print('srun a')\n", "sbatch job.sh", {}, []),
         ("#!/usr/bin/python3\nif True:\n    print('srun a')\n", "sbatch -N2 job.sh", {}, []),
