@@ -11,6 +11,7 @@ from tests.support.envs import env_path
 from tests.support.local import rules_of
 
 OPENMP = "#include <omp.h>\nint main(void) { return omp_get_max_threads() < 1; }"
+APPLICATION = '#include <omp.h>\n#include <stdlib.h>\nint main(void) { return omp_get_max_threads() && system(""); }'
 FARM = '#include <omp.h>\n#include <stdlib.h>\nint main(void) { return omp_get_max_threads() && !getenv("PMI_RANK"); }'
 
 
@@ -39,7 +40,7 @@ def test_only_a_program_with_threads_can_have_too_many(here):
     assert rules_of(here.check("./plain", OMP_NUM_THREADS="9999")) == []
 
 
-@pytest.mark.parametrize(("source", "rules"), [(OPENMP, [("repeated-program", "warning")]), (FARM, [])])
+@pytest.mark.parametrize(("source", "rules"), [(APPLICATION, [("repeated-program", "warning")]), (FARM, [])])
 def test_copies_of_a_compiled_program_must_know_their_rank(here, source, rules):
     require.programs("mpiexec.mpich")
     here.compile("solver", source, "-fopenmp")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from rankdoctor.analysis.job_files.text import request_of
 from rankdoctor.analysis.placement.allocation import script_of
 from rankdoctor.analysis.placement.launch_counts import count_processes, may_oversubscribe
 from rankdoctor.analysis.placement.placement import Binder
@@ -42,7 +43,7 @@ def find_binding(context: JobContext, group: Group, variables: Mapping[str, str]
         if isinstance(launcher, Affinity):
             return _by_wrapper(launcher)
         if isinstance(launcher, Srun):
-            return _by_srun(launcher)
+            return find_srun_binding(launcher) or _by_forgetful_srun(context, group, launcher)
         if isinstance(launcher, OpenMpi) and (binding := _by_open_mpi(context, group, launcher, at)):
             return binding
         if isinstance(launcher, MpiLauncher) and (binding := _by_hydra(launcher, variables)):
@@ -63,7 +64,8 @@ def _by_wrapper(launcher: Affinity) -> Binding | None:
     return Binding(Binder(f"{launcher.label} is given `{origin}`", origin, (fix,)), masks=(cpus,))
 
 
-def _by_srun(launcher: Srun) -> Binding | None:
+def find_srun_binding(launcher: Srun) -> Binding | None:
+    """Return the binding that `srun`'s own options ask for."""
     policy, size = launcher.options.value("--cpu-bind") or "", launcher.options.value("--cpus-per-task") or ""
     fixes = (Fix("give `srun` a `--cpus-per-task` of one CPU for each thread, and `--cpu-bind=cores`"),)
     if listed := re.search(r"(map|mask)_cpu:(\S+)", policy):
@@ -74,6 +76,29 @@ def _by_srun(launcher: Srun) -> Binding | None:
     if (count := parse_count(size)) and not re.search("no|socket|ldom", policy):
         return Binding(Binder(f"`srun` gives each task {counted(count, 'CPU')}", size, fixes), cpus=count)
     return None
+
+
+def _by_forgetful_srun(context: JobContext, group: Group, launcher: Srun) -> Binding | None:
+    """Return the binding to one CPU of an `srun` that does not inherit the job's `--cpus-per-task`."""
+    request, env = request_of(context, group), launcher.launcher_env.env if launcher.launcher_env else {}
+    if launcher.inherits_cpus or not request or (request.cpus_per_task or 1) < 2:
+        return None
+    if launcher.options.has("--cpus-per-task") or env.get("SRUN_CPUS_PER_TASK"):
+        return None
+    # Without one of these, the tasks share all of the job's CPUs.
+    policy = launcher.options.value("--cpu-bind") or env.get("SLURM_CPU_BIND", "")
+    hint = launcher.options.value("--hint") or request.options.get("--hint") or ""
+    has_threads = launcher.options.has("--threads-per-core") or "--threads-per-core" in request.options
+    is_bound = re.search("core|thread", policy) or (not policy and (has_threads or "multithread" in hint))
+    if not (is_bound or launcher.options.has("--exact", "--exclusive")) or (
+        launcher.modelled and not launcher.binds_tasks
+    ):
+        return None
+    why = "from Slurm 22.05 to 23.02, `srun` does not inherit the job's `--cpus-per-task`, and gives each task one CPU"
+    fix = context.fix(
+        "repeat `--cpus-per-task` for `srun`", launcher, launcher.with_cpus_per_task(request.cpus_per_task or 1)
+    )
+    return Binding(Binder(why, "", (fix,)), cores=1)
 
 
 def _by_open_mpi(context: JobContext, group: Group, launcher: OpenMpi, at: int) -> Binding | None:

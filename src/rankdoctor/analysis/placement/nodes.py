@@ -127,7 +127,8 @@ def _weigh_lone_process(program: RankProgram, request: JobRequest) -> Severity |
     if program.is_opaque or program.is_idle:
         return None
     if program.was_searched:
-        return None if program.sign("starts_jobs") else "warning"
+        may_start_job = program.sign("starts_jobs") or (program.is_native and not program.is_self_contained)
+        return None if may_start_job else "warning"
     return "warning" if program.is_python and has_gpus(request) else "note"
 
 

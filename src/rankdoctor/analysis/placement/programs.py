@@ -61,6 +61,14 @@ class RankProgram:
         return any(re.match(pattern, name) for pattern in patterns for name in self.libraries)
 
     @property
+    def is_application(self) -> bool:
+        """Tell whether it is a compiled program that computes, as its libraries show, and so is no mere wrapper."""
+        table = programs()
+        return self.is_native and self.loads(
+            table.openmp_libraries, table.threaded_libraries, table.numerical_libraries
+        )
+
+    @property
     def _all_libraries_known(self) -> bool:
         """Tell whether it is a dynamically linked program that does all its work itself."""
         is_loaded = not any(load.faults or load.unknown for load in self.facts.loads)
@@ -161,7 +169,9 @@ class RankProgram:
     def is_self_contained(self) -> bool:
         """Tell whether a search has shown that it starts no process, and imports nothing that might."""
         is_plain = self.packages <= set(programs().serial_packages.split())
-        return self.was_searched and is_plain and not self.sign("starts_processes") and not self.is_opaque
+        # Most applications can run a shell command, and that does not make them wrappers.
+        starts = self.sign("starts_jobs" if self.is_application else "starts_processes")
+        return self.was_searched and is_plain and not starts and not self.is_opaque
 
 
 def program_of(context: JobContext, group: Group) -> RankProgram:

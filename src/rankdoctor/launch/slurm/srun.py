@@ -24,11 +24,12 @@ from rankdoctor.launch.slurm import multi_prog
 from rankdoctor.launch.slurm.pyxis import ERROR_PATTERN, Pyxis
 from rankdoctor.launch.slurm.request import option_values
 from rankdoctor.launch.slurm.site_options import learn_options
+from rankdoctor.launch.slurm.step_size import size_step
 from rankdoctor.launch.slurm.steps import inspect_nesting
 from rankdoctor.launch.slurm.submission import ask_admission, build_submission, prevents_probing
 from rankdoctor.launch.slurm.values import SHOW_CONFIG, Export, format_node_counts, parse_release
 from rankdoctor.model.launcher_env import UNKNOWN
-from rankdoctor.text.counts import leading_count, parse_count
+from rankdoctor.text.counts import parse_count
 from rankdoctor.text.words import Argv, frozen
 
 _STEP_ONLY = ("--mpi", "--export", "--chdir")
@@ -102,6 +103,10 @@ class Srun(Launcher):
         configuration = outputs.get(" ".join(SHOW_CONFIG), "")
         version_text = outputs.get(" ".join(version)) or configuration.partition("SLURM_VERSION")[2]
         release = parse_release(version_text)
+        self.inherits_cpus = not (22, 5) <= release < (23, 11)
+        """Whether its tasks have the job's `--cpus-per-task` without being told."""
+        self.binds_tasks = bool(re.search(r"(?m)^TaskPlugin\s*=.*(affinity|cgroup)", configuration))
+        """Whether Slurm is known to bind tasks to CPUs. That is asked only where `srun` is modelled."""
         # From 23.02 on, Slurm creates the directories of its output files.
         for test in (each for each in directories if release < (23, 2) and " ".join(each) not in outputs):
             self.refusal = f"`{test[-1]}`, the directory for its output, does not exist"
@@ -276,6 +281,9 @@ class Srun(Launcher):
         """Return the command with this `--mpi` type."""
         return self._with_option("--mpi", kind)
 
+    def with_cpus_per_task(self, count: int) -> Argv:
+        return self._with_option("--cpus-per-task", str(count))
+
     def _with_option(self, option: str, value: str) -> Argv:
         return self._joined([[f"{option}={value}", *part.without(option), *part.rest] for part in self._components])
 
@@ -310,14 +318,7 @@ class Srun(Launcher):
 
     def _modelled_ranks(self) -> list[dict[str, str]]:
         """Return each rank's variables in a scaled-down job of the same shape."""
-
-        def count(option: str, inherited: str = "") -> int:
-            return leading_count(self._options.value(option) or self._env.get(inherited))
-
-        nodes = count("--nodes", "SLURM_JOB_NUM_NODES") or 1
-        nodes = min(nodes, count("--ntasks", "SLURM_NTASKS") or nodes)
-        per_node = count("--ntasks-per-node") or -(-count("--ntasks") // nodes)
-        per_node = per_node or count("", "SLURM_NTASKS_PER_NODE") or -(-count("", "SLURM_NTASKS") // nodes) or 1
+        nodes, per_node = size_step(self._options, self._env, bool(self.job)).likeliest
         nodes, per_node = min(nodes, _MODELLED_NODES), min(per_node, _MODELLED_PER_NODE)
         size = str(nodes * per_node)
         host = self.launcher_env.host if self.launcher_env else "localhost"

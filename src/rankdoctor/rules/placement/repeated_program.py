@@ -7,8 +7,8 @@ in speed. Often the serial build of an application is loaded in place of the MPI
     srun --ntasks=8 gmx_mpi mdrun    # after
 
 The program's own files are searched. It counts as serial only if it loads no MPI or other communication library, names
-no rank variable such as SLURM_PROCID, and starts no process. A Python script must also import only packages that are
-known to work alone. So task farms, wrappers and utilities such as `hostname` are not reported.
+no rank variable such as SLURM_PROCID, and is no wrapper around other processes. A Python script must also import only
+packages that are known to work alone. So task farms and utilities such as `hostname` are not reported.
 
 It is a warning if the program writes files or loads a numerical library, and otherwise a note. Outside a batch job,
 only compiled programs with such a library are judged.
@@ -21,7 +21,6 @@ from rankdoctor.analysis.job_files.text import request_of
 from rankdoctor.analysis.placement.allocation import attach_to_group, is_probed, tells_ranks_apart
 from rankdoctor.analysis.placement.launch_counts import count_launch
 from rankdoctor.analysis.placement.programs import RankProgram, program_of
-from rankdoctor.data.placement import programs
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
@@ -39,16 +38,14 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         launcher, program = group.numbering, program_of(context, group)
         if not isinstance(launcher, Srun | MpiLauncher) or program.is_idle or not program.may_be_serial:
             continue
-        table = programs()
-        computes = program.loads(table.openmp_libraries, table.threaded_libraries, table.numerical_libraries)
         is_in_job = request_of(context, group) is not None and any(group.each(ShellTextLauncher))
-        is_utility = program.is_native and not computes and _is_systems(program)
-        if is_utility or not (is_in_job or (computes and program.is_native)) or _tells_copies_apart(group, launcher):
+        is_utility = program.is_native and not program.is_application and _is_systems(program)
+        if is_utility or not (is_in_job or program.is_application) or _tells_copies_apart(group, launcher):
             continue
         copies = _count_copies(context, group)
         if copies > 1:
             yield from program.pending()
-            if finding := _judge_program(program, launcher.label, copies, computes):
+            if finding := _judge_program(program, launcher.label, copies):
                 yield attach_to_group(context, group, finding)
 
 
@@ -71,11 +68,17 @@ def _count_copies(context: JobContext, group: Group) -> int:
     return count_launch(context, group)[0].copies or 0
 
 
-def _judge_program(program: RankProgram, launcher: str, copies: int, computes: bool) -> Finding | None:
+def _judge_program(program: RankProgram, launcher: str, copies: int) -> Finding | None:
     if not program.is_self_contained or program.sign("knows_its_rank") or program.sign("is_utility"):
         return None
+    # An application reads its host's name or process id for its log. A small program may choose its work by them.
+    if program.sign("knows_its_process") and not program.is_application:
+        return None
     does_work = (
-        computes or program.sign("writes_files") or program.packages or (program.loads(r"libm\.") and program.is_native)
+        program.is_application
+        or program.sign("writes_files")
+        or program.packages
+        or (program.loads(r"libm\.") and program.is_native)
     )
     fixes = [Fix("start one copy, or give each copy its own part of the work by SLURM_PROCID")]
     if program.is_native:
