@@ -194,8 +194,8 @@ def test_who_gave_the_reason(log, ranks):
 def test_a_crash_is_headed_by_the_error_just_before_it():
     crash = "srun: error: gpu02: task 3: Segmentation fault\n"
 
-    assert first(f"{TRAINING}ERROR: the table is null\n{crash}").title.endswith("reporting: ERROR: the table is null")
-    assert "reporting" not in first(f"ERROR: the table is null\n{TRAINING}{crash}").title
+    assert first(f"{TRAINING}ERROR: the table is null\n{crash}").title.endswith("was: ERROR: the table is null")
+    assert "the table" not in first(f"ERROR: the table is null\n{TRAINING}{crash}").title
 
 
 def test_a_known_cause_comes_before_the_programs_last_words():

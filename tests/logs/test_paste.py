@@ -31,3 +31,15 @@ def test_a_dependency_is_named_although_the_loaders_message_was_cut_off(rest):
 )
 def test_lines_that_were_not_wrapped_are_not_joined(log):
     assert undo_paste_damage(log.encode(), catalog().matching).decode() == log
+
+
+def test_a_launchers_prose_is_not_taken_for_text_that_was_wrapped_within_words():
+    prose = [
+        "A daemon has failed after its launch, and it did so before",
+        "calling back. This could be caused by a number of things,",
+    ]
+    prose += ["including an inability to create a connection back to this", "host from there."]
+
+    text = undo_paste_damage("\n".join(["-" * 74, *prose, ""] * 3).encode(), catalog().matching).decode()
+
+    assert text.split() == " ".join(["-" * 74, *prose] * 3).split() and text.startswith("-" * 74 + "\n")

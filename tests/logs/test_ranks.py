@@ -143,6 +143,8 @@ def received(pid):
         ("free(): invalid pointer\n" + ABORTED, (2,)),
         ("free(): invalid pointer\n" * 3 + ABORTED, ()),
         (EXITED + "srun: Terminating job step 1.0\nsrun: error: gpu01: tasks 0-1,3: Terminated\n", (2,)),
+        (ABORTED.replace("6 (Aborted)", "7 (Bus error)") + "Open RTE was unable to open the hostfile:\n", ()),
+        (f"{MEMORY}\n{ABORTED}[n1:4711] 3 more processes have sent help message help-mpi-errors.txt / x\n", ()),
         (EXITED + EXITED.replace("2", "3"), ()),
         (traceback(PEER) + EXITED, ()),
         ("slurmstepd: error: Detected 1 oom_kill event\nsrun: error: gpu01: task 2: Out Of Memory\n", (2,)),

@@ -25,6 +25,7 @@ _LAUNCHER_SIGNALS = (1, 2, 9, 15)
 _BLAMELESS = ("unknown", "network", "rendezvous", "ssh")
 ABOUT_A_DEATH = re.compile(r"(?i)signal|exit ?code|exited|\bkilled|sig[a-z]{3,4}\b|core dumped|bad termination")
 _RECEIVED_SIGNAL = re.compile(rb"\[([\w.-]{1,80}:\d+)\] \*\*\* Process received signal")
+_MORE_ABORTS = re.compile(rb" sent help message help-mpi-(?:api.txt / mpi-abort|errors|runtime)")
 _VICTIM_MARKS: tuple[Kind, ...] = ("wait", "victim", "disagree")
 _NOBODY = RankHost(None, None)
 _VERY_MANY = 2000
@@ -96,10 +97,17 @@ class Culprits:
             )
             return (self._only_casualty() if is_local and event.count == 1 else None) or Blame()
         if (by_exit := self._blame_by_exit(event.count)).culprits:
-            return _unless_one_of_many(by_exit, event.count)
+            if not event.raised and by_exit.place and self._is_after_every_death(event.place):
+                return Blame()
+            return _unless_one_of_many(by_exit, event.count + (_SMALL_NODE if self._has_more_aborts else 0))
         # An error that no rank signed, in a job where all the others waited, is that of the rank that did not.
         silent = self._silent_ranks()
         return silent._replace(headline="") if silent and len(silent.culprits) == 1 else by_exit
+
+    def _is_after_every_death(self, place: Place) -> bool:
+        """Return whether a line comes after a crash and all other exits, so that a later command printed it."""
+        is_later = all(each.place.stream == place.stream and each.place < place for each in self.deaths)
+        return is_later and any(each.crash for each in self.deaths)
 
     def _with_ranks(self, blame: Blame, event: Event) -> Blame:
         """Narrow a blame that names only hosts to the ranks that the launcher reports dead there."""
@@ -251,8 +259,8 @@ class Culprits:
 
     @cached_property
     def _has_more_aborts(self) -> bool:
-        """Return whether Open MPI counted further calls of `MPI_Abort`, of which it prints only the first."""
-        return any(b"/ mpi-abort" in passage.data for passage in self._ledger.passages)
+        """Return whether Open MPI counted further ranks that aborted, of which it prints only the first."""
+        return any(_MORE_ABORTS.search(passage.data) for passage in self._ledger.passages)
 
     def _only_aborter(self) -> Blame | None:
         """Blame the rank that called `MPI_Abort`, if no other did."""

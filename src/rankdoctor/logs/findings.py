@@ -175,7 +175,7 @@ class _FindingBuilder:
             finding = replace(finding, title=blame.headline)
         if words:
             finding = _with_last_words(finding, words)
-        return replace(finding, evidence=(*finding.evidence, *self._other_evidence(finding, root)))
+        return replace(finding, evidence=_each_line_once([*finding.evidence, *self._other_evidence(finding, root)]))
 
     def _other_evidence(self, finding: Finding, root: Event | None) -> list[Evidence]:
         """Quote what else went wrong, so that a reader can tell if the wrong error was taken for the cause."""
@@ -361,6 +361,14 @@ class _FindingBuilder:
         return _quote_line(event.place._replace(text=whole), verb)
 
 
+def _each_line_once(evidence: list[Evidence]) -> tuple[Evidence, ...]:
+    """Drop the later quotations of a line that is already quoted."""
+    by_line: dict[object, Evidence] = {}
+    for each in evidence:
+        by_line.setdefault((each.path, each.line) if each.path else each.text, each)
+    return tuple(by_line.values())
+
+
 def _outweighs(words: LastWords, event: Event, tier: Tier) -> bool:
     """Return whether the program's own message is a better reason than an event that jobs usually survive."""
     is_near = words.place.stream == event.place.stream and words.place.number < event.place.number + _SAME_FAULT_LINES
@@ -375,7 +383,9 @@ def _with_last_words(finding: Finding, words: LastWords) -> Finding:
     evidence = (*finding.evidence, *(each for each in quotes if (each.path, each.line) not in shown))
     title = finding.title
     if finding.rule in ("crashed-rank", "system-native-crash") and words.grade >= Grade.ERROR and words.is_last:
-        title = f"{title.partition(', and the log')[0]} after reporting: {_shorten(words.place.text, _REASON_WIDTH)}"
+        title = (
+            f"{title.partition(', and the log')[0]}; the last error was: {_shorten(words.place.text, _REASON_WIDTH)}"
+        )
     return replace(finding, title=title, evidence=evidence)
 
 

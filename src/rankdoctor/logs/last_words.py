@@ -53,6 +53,7 @@ def _habits() -> _Habits:
 _WRITER = re.compile(r"^\s*(?:MPI rank: +|task # *|my_?(?:pe|rank|id) *[=:] *)(\d{1,7})\b")
 _REACH = {Grade.COMPLAINT: 6, Grade.ERROR: 80, Grade.FATAL: 300}
 """This many lines of ordinary output may follow a message. A process flushes its standard output as it exits."""
+_OPEN_MPI_RULER = "-" * 74
 _MAX_LISTED = 16
 _MAX_GAP = 3
 """Messages are about one fault if no more lines than this are between them."""
@@ -155,11 +156,11 @@ class _PassageReader:
             bounds.append(window.bounds(position))
             position = max(bounds[-1][1], position) + 1
         before = sum(start < at for start, _ in bounds)
-        follows_break, follows_ruler, left_in_box, in_traceback = True, False, 0, False
+        follows_break, follows_ruler, left_in_box, in_traceback = True, "", 0, False
         for start, end in bounds[max(before - _LINES_BEFORE, 0) : before + _LINES_AFTER]:
             text = window.line(start, end).message
             is_ruler = RULER.match(text) is not None
-            if follows_ruler and _habits().launcher_box.match(text.lstrip()):
+            if follows_ruler and self._opens_launcher_box(text, follows_ruler):
                 left_in_box = _MAX_BOX
             left_in_box = 0 if is_ruler else max(left_in_box - 1, 0)
             # An exception is an event of its own, and its traceback quotes source code.
@@ -171,7 +172,13 @@ class _PassageReader:
             else:
                 yield _Row(start, end, text, self._grade(text, window.line(start, end).text), follows_break)
                 follows_break = False
-            follows_ruler = is_ruler
+            follows_ruler = text if is_ruler else ""
+
+    def _opens_launcher_box(self, text: str, ruler: str) -> bool:
+        """Return whether the line below a ruler starts one of Open MPI's own messages."""
+        if _habits().launcher_box.match(text.lstrip()):
+            return True
+        return ruler == _OPEN_MPI_RULER and text[:1].isupper() and self._is_known(text)
 
     def _grade(self, message: str, line: str) -> Grade:
         text, habits = message.strip()[:400], _habits()

@@ -20,7 +20,8 @@ _ANOTHER_MESSAGE = re.compile(
     r"\s*(?:Traceback |Original Traceback|During handling|The above exception|\[?[EWIF]\d{3,4} |\[?(?:INFO|WARN|DEBUG)"
     r"|(?:srun|slurmstepd|wandb|mpirun|mpiexec|prterun)\b|MPI_ABORT|Abort\(\d|application called "
     r"|\[(?![\w-]+\.\w{1,3}:)[\w.-]+:\d+\]"
-    r"|\S+: line \d+: |\S+:\d+: \w+Warning|\++ [a-z]|\d+%\||Aborted|Execution halted|real\s+\d|terminate called)"
+    r"|\S+: line \d+: |\S+:\d+: \w+Warning|\++ [a-z]|\d+%\||Aborted|Execution halted|real\s+\d|terminate called"
+    r"|usage: |ERROR: )"
 )
 _FRAME_OF_BOX = re.compile(r"^[\s*|#!%│]*[*|#!%│](?: +[\\/_|O]{1,8}(?: [\\/_|]{1,3})?(?= {2}))?|\s+[*|#!%│]+\s*$")
 _WORDS_OF_ANY_FAILURE = """

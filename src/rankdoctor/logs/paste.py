@@ -91,6 +91,7 @@ def _unwrap(lines: list[str], matching: Matching) -> list[str]:
         index
         for index, rest in enumerate(rests)
         if overflows[index]
+        and any(map(str.isalnum, lines[index]))
         and not _NEW_RECORD.match(rest)
         and _opening(rest) not in records
         and _opening(rest) != _opening(lines[index])
@@ -99,6 +100,7 @@ def _unwrap(lines: list[str], matching: Matching) -> list[str]:
     full = {lines[index] for index in broken if len(lines[index]) == width}
     # Lines that stop short of the width show that the breaks are between words.
     within_words = len(full) * 2 > len({lines[index] for index in broken}) and (len(full) > 1 or width % 10 == 0)
+    within_words &= all(len(line) <= width for line in lines)
     evident = len(full) > 2 if within_words else sum(rests[index][0].islower() for index in broken) > 2
     joined = list(lines)
     for index in reversed(broken):
