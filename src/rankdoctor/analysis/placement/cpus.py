@@ -1,5 +1,6 @@
 """Places each launch's ranks and threads on CPUs: by their real masks if they were probed, or else by the request."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from rankdoctor.analysis.gpu.job import VISIBLE
@@ -109,15 +110,14 @@ def _requested(context: JobContext, group: Group) -> Placement | None:
     variables = _variables(context, group, program)
     if not processes or not each or variables is None:
         return None
-    admission, script = admission_of(group), script_of(context, group)
-    threads = count_threads(program, variables)
-    if threads and not context.model and ("nproc" in script.commands.replace("nproc_", "").replace("nproc-", "")):
+    admission, threads = admission_of(group), count_threads(program, variables)
+    if threads and not context.model and re.search(r"\bnproc\b(?!-)", script_of(context, group).commands):
         threads = None  # The replay has counted the CPUs of this host, and not those of the job.
-    per_core = max(
-        (kind.threads_per_core for kind in admission.nodes), default=2 if script.counts_on_hyperthreads else 1
-    )
     cpus = requested_cpus(request, admission) if request else None
     binding = find_binding(context, group, variables)
+    per_core = max((kind.threads_per_core for kind in admission.nodes), default=1)
+    if not admission.nodes and (binding or threads) and script_of(context, group).counts_on_hyperthreads:
+        per_core = 2
     if cpus and binding and max(processes * binding.cpus, len(frozenset().union(*binding.masks))) > cpus:
         cpus = None  # The launch line counts on a cluster that grants more than the request says.
     # Behind a wrapper script, each rank may have values of its own.

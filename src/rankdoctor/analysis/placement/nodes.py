@@ -36,22 +36,26 @@ class BatchJob(NamedTuple):
     groups: list[Group]
 
 
-def batch_jobs(context: JobContext) -> Iterator[BatchJob]:
-    """Yield each job that the command or the file asks for, unless its script may start something unseen."""
+def batch_jobs(context: JobContext) -> list[BatchJob]:
+    """Return each job that the command or the file asks for, unless its script may start something unseen."""
+    return context.cached(_batch_jobs)
+
+
+def _batch_jobs(context: JobContext) -> list[BatchJob]:
     by_request: dict[JobRequest, list[Group]] = {}
     for group in context.job.groups:
         if (request := counted_request(context, group)) and not program_of(context, group).is_chore:
             by_request.setdefault(request, []).append(group)
-    for request, groups in by_request.items():
-        scripts = [script_of(context, group) for group in groups]
-        seen = {
-            launcher for group in groups for launcher in group.launchers if isinstance(launcher, Srun | MpiLauncher)
-        }
-        is_unseen = any(script.may_reach_nodes or script.launcher_count > len(seen) for script in scripts)
-        is_unread = any(group.program.opaque or not is_known("".join(group.program.words[:1])) for group in groups)
-        is_shared = len({group.launch for group in groups}) < len(groups)
-        if not (is_unseen or is_unread or is_shared):
-            yield BatchJob(request, groups)
+    return [BatchJob(request, groups) for request, groups in by_request.items() if _is_all_seen(context, groups)]
+
+
+def _is_all_seen(context: JobContext, groups: list[Group]) -> bool:
+    is_unread = any(group.program.opaque or not is_known("".join(group.program.words[:1])) for group in groups)
+    if is_unread or len({group.launch for group in groups}) < len(groups):
+        return False
+    seen = {launcher for group in groups for launcher in group.launchers if isinstance(launcher, Srun | MpiLauncher)}
+    scripts = {script_of(context, group) for group in groups}
+    return not any(script.may_reach_nodes or script.launcher_count > len(seen) for script in scripts)
 
 
 def has_launcher(group: Group) -> bool:

@@ -88,9 +88,10 @@ def _describe(placement: Placement, crowds: list[Crowd]) -> Finding:
 
 def _side_by_side(context: JobContext, group: Group, placement: Placement) -> Finding | None:
     """Report launches in the background whose launchers each choose the first cores of the same node."""
-    binder, request, commands = placement.binder, request_of(context, group), script_of(context, group).commands
+    binder, request = placement.binder, request_of(context, group)
     if not binder or not binder.launcher or (request and (request.nodes or 1) > 1):
         return None
+    commands = script_of(context, group).commands
     lines = _IN_BACKGROUND.findall(commands)
     is_repeated = len(lines) > 1 or any(
         re.search(rf"(?s)\bdo\b(?:(?!\bdone\b).)*{re.escape(line)}", commands) for line in lines
