@@ -8,15 +8,17 @@ import gc
 import os
 import sys
 
+_HIDDEN_HOME = "_RANKDOCTOR_PYTHONHOME"
+
 
 def main() -> None:
     """Run the command line and exit."""
-    # The `rankdoctor` script has hidden the job's PYTHONHOME. Restart with it in place, as a Python that ignores it.
-    if "_RANKDOCTOR_PYTHONHOME" in os.environ:
-        from rankdoctor.commands.execve import given_environment
-
-        env = given_environment()
-        env["PYTHONHOME"] = env.pop("_RANKDOCTOR_PYTHONHOME")
+    # PYTHONHOME is the job's. Restart as a Python that ignores it, and put it back if the `rankdoctor` script hid it.
+    if _HIDDEN_HOME in os.environ or (os.environ.get("PYTHONHOME") and not sys.flags.ignore_environment):
+        with open("/proc/self/environ", "rb") as file:  # In the C locale, Python has added LC_CTYPE to `os.environ`.
+            env = dict(os.fsdecode(each).partition("=")[::2] for each in file.read().split(b"\0") if each)
+        if _HIDDEN_HOME in env:
+            env["PYTHONHOME"] = env.pop(_HIDDEN_HOME)
         os.execve(sys.executable, [sys.executable, "-E", *sys.orig_argv[1:]], env)
     # PYTHONPATH is set for the job. Move it last, so that a `types.py` or an old click in it is not imported here.
     job_paths = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(":")}

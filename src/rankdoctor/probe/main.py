@@ -4,13 +4,14 @@ Every rank sends a `hello` with its environment. Among the ranks on a host that 
 on to read them.
 """
 
+import _socket  # Every rank imports this module, and `socket` would add a tenth to the cost of one.
 import _thread
 import gc
 import importlib
 import os
 import select
 import signal
-import socket
+import sys
 import time
 import zlib
 from typing import Any, List, Optional
@@ -104,9 +105,9 @@ def _cwd() -> str:
         return os.readlink("/proc/self/cwd")
 
 
-def _claim(name: str) -> Optional[socket.socket]:
+def _claim(name: str) -> Optional[_socket.socket]:
     """Take a name that only one process on the host can hold. An abstract socket leaves no file behind."""
-    claim = socket.socket(socket.AF_UNIX)
+    claim = _socket.socket(_socket.AF_UNIX)
     try:
         claim.bind("\0rankdoctor-{:08x}".format(zlib.crc32(name.encode())))
     except OSError as error:
@@ -124,7 +125,8 @@ def _watch(seconds: float, parent: int) -> None:
 
 
 def _stop(*_: Any) -> None:
-    from . import child
-
-    child.end_all()
+    # Most ranks start no child, and so have not paid for importing `subprocess`.
+    end_all = getattr(sys.modules.get(__package__ + ".child"), "end_all", None)
+    if end_all:
+        end_all()
     os._exit(0)

@@ -113,3 +113,11 @@ def test_a_working_directory_that_the_script_makes(here, lines, expected):
 
     assert (rules_of(report), report["verdict"]) == (expected, "pass")
     assert (here.run("bash", "job.sh").returncode != 0) == bool(expected)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("line", "verdict"), [("echo 'a line that is skipped'", "fail"), ("export A=$A:/opt/software/x", "incomplete")]
+)
+def test_a_long_script_is_followed_as_long_as_its_set_up_fits_in_an_argument(here, line, verdict):
+    assert check(here, f"{line}\n" * 4000 + "python train.py")["verdict"] == verdict

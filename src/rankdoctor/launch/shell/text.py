@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from rankdoctor.shell.replay.writer import ReplayOptions
     from rankdoctor.shell.syntax import Script
 
-MAX_TEXT = 65536
+MAX_TEXT = 262_144
+_MAX_REPLAY = 100_000
+"""A replay travels as one argument, of which Linux allows 128 KB. Comments and skipped lines are no part of it."""
 MAX_LAUNCHES = 16
 MAX_NESTING = 5
 """The deepest level of sourced files that is followed. Each level costs a launch."""
@@ -134,6 +136,15 @@ class ShellTextLauncher(Launcher):
             inherited="\n".join(inherited.values()),
             level=len(point.path),
         )
+        self._may_trace = True
+        if len(text) > _MAX_REPLAY // 10:
+            traced, plain = (
+                len(Replay(script, (), (), self._replay_options._replace(traced=each)).around(""))
+                for each in (True, False)
+            )
+            if plain > _MAX_REPLAY:
+                return self.give_up(f"has more than {_MAX_REPLAY} bytes of set-up")
+            self._may_trace = traced <= _MAX_REPLAY
         sourced: list[Note] = []
         foreign = self._foreign_functions(script, point, sourced)
         is_in_job = any(launcher.queues for launcher, _ in point.path)
@@ -271,7 +282,7 @@ class ShellTextLauncher(Launcher):
         branch = len(self.inner)
         path = (*point.path, Step(self, branch))
         statement = script.statement(line.command)
-        traced = not self.login_shell and bool(self.path or _SETS_UP.search(self.text))
+        traced = self._may_trace and not self.login_shell and bool(self.path or _SETS_UP.search(self.text))
         replay_options = self._replay_options
         skipped, notes = self._replay_until_sourced(
             script, line, point, path, sourced, replay_options._replace(reports=True, traced=traced)

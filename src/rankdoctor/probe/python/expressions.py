@@ -61,6 +61,7 @@ _OPERATORS: Dict[str, Callable[..., Value]] = {
     "BitOr": operator.or_,
 }
 _BUILTINS = {*vars(builtins), "exit", "quit", "execfile"}
+_methods: Dict[type, Optional[Callable[..., Value]]] = {}
 
 
 class Expressions(Calls):
@@ -68,15 +69,17 @@ class Expressions(Calls):
         """Evaluate a node with the method that is named after its type, as `ast.NodeVisitor` does."""
         if node is None or not self.ways:
             return UNKNOWN
-        method = getattr(self, "_" + kind(node), None)
+        if type(node) not in _methods:
+            _methods[type(node)] = getattr(type(self), "_" + kind(node), None)
+        method = _methods[type(node)]
         if method:
-            return method(node)
+            return method(self, node)
         for inner in ast.iter_child_nodes(node):
             self.value(inner)
         return UNKNOWN
 
     def _Constant(self, node: Node) -> Value:
-        value = getattr(node, {"Str": "s", "Num": "n"}.get(kind(node), "value"))
+        value = node.value if hasattr(node, "value") else node.s if kind(node) == "Str" else node.n
         return value if is_plain(value) else UNKNOWN
 
     _Str = _Num = _NameConstant = _Constant

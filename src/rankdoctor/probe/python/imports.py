@@ -1,6 +1,7 @@
 """Follows imports through source files, as far as extension modules and known frameworks."""
 
 import ast
+import copy
 import os
 import re
 import time
@@ -15,7 +16,7 @@ from .planned import Planned
 from .syntax import Source, kind
 from .values import OPEN, UNKNOWN, Module, Ref, Scope, Value
 
-_MAX_INSTALLED, _MAX_OWN = 600, 1500
+_MAX_INSTALLED, _MAX_OWN, _FEW_OWN = 600, 1500, 50
 # An installed file with none of these is only skimmed.
 _WORTH_PARSING = (b"CDLL", b"LoadLibrary", b"load_library", b"sys.path", b"addsitedir", b"setdlopenflags")
 _SETS = re.compile(rb"""environ(?:\[|\.setdefault\()["'](\w+)["'](?:,|\] *=[^=])""")
@@ -56,6 +57,10 @@ class Imports(Environ):
         self.files_may_differ = False
         self.path_is_relative = False
         self.initialises_mpi = True
+        self._records: Dict[str, List[Json]] = {}
+        for record in self.table["frameworks"]:
+            self._records.setdefault(record["modules"][0].partition(".")[0], []).append(record)
+        self._plans: Dict[Tuple[str, str], List[Planned]] = {}
         self._counts = {True: 0, False: 0}
         self._framework: Optional[str] = None
         self._settled: Set[str] = set()
@@ -365,7 +370,19 @@ class Imports(Environ):
 
     def frameworks_of(self, package: str) -> List[Json]:
         """Return the records in `frameworks.toml` for a top-level package."""
-        return [r for r in self.table["frameworks"] if r["modules"][0].partition(".")[0] == package]
+        return self._records.get(package, [])
+
+    def _plan_framework(self, record: Json, package: Found) -> List[Planned]:
+        """Return new copies of a framework's loads. A project imports it in hundreds of guarded places."""
+        key = (record["modules"][0], package.path)
+        if key not in self._plans:
+            self._plans[key] = plan_framework(self.finder, record, package)
+        return [copy.copy(each) for each in self._plans[key]]
+
+    @property
+    def is_large(self) -> bool:
+        """Tell whether the job's own code is a library, most of whose functions have nothing to do with the launch."""
+        return self._counts[True] > _FEW_OWN
 
     def _is_framework(self, package: Module) -> bool:
         return (
@@ -376,7 +393,7 @@ class Imports(Environ):
 
     def _import_framework(self, name: str, package: Module, may_be_attribute: bool) -> Value:
         plans: List[Tuple[Json, List[Planned]]] = [
-            (record, plan_framework(self.finder, record, package.found))
+            (record, self._plan_framework(record, package.found))
             for record in self.frameworks_of(package.name)
             if any((name + ".").startswith(module + ".") for module in record["modules"])
             and record["modules"][0] not in self._settled

@@ -27,7 +27,8 @@ from .values import (
     truth,
 )
 
-_MAX_CALLS, _MAX_DEPTH = 40, 20
+_MAX_CALLS, _MAX_ROUTINE_CALLS, _MAX_DEPTH = 40, 2, 20
+_MATTERS = re.compile(rb"environ|getenv|putenv|CDLL|LoadLibrary|load_library|init_process_group|sys\.path")
 _MANY = re.compile(rb"(?i)(world|gpu|device|rank|proc|task|size).*(> *1|>= *2|!= *1)\b|if [\w.]*distributed:")
 _EXITS = ("exit", "_exit", "quit", "abort", "Abort", "die", "fail", "fatal")
 _PLAIN_CONTEXT = re.compile("catch_warnings|redirect_|open$")
@@ -316,9 +317,17 @@ class Statements(Expressions):
             forget(names)
         self.bind(node.name, made)
 
+    def _is_routine(self, function: Function, call: Call) -> bool:
+        """Tell whether this is one more call of a library's helper, which can show nothing new about the launch."""
+        if function.calls < _MAX_ROUTINE_CALLS or not self.is_large or is_in_script(function) or matters(function):
+            return False
+        # It may pass a variable's name or a path on to a function that matters.
+        return not any(isinstance(each, str) and re.fullmatch(r"[A-Z_\d]+|\S*(/|\.so)\S*", each) for each in call.args)
+
     def enter(self, function: Function, call: Call) -> Value:
         """Follow a call to a function, and return its result."""
-        if function.running or function.calls >= _MAX_CALLS or self.depth >= _MAX_DEPTH:
+        is_spent = function.calls >= _MAX_CALLS or self._is_routine(function, call)
+        if function.running or is_spent or self.depth >= _MAX_DEPTH:
             self.note_escape(call._replace(args=[arg for arg in call.args if arg is not function], named={}))
             return UNKNOWN
         saved = (self.scope, self.returns, self.jumps, self.site)
@@ -347,6 +356,22 @@ class Statements(Expressions):
         self.ways = before if departures == self.departures() and (ends or before == ALWAYS) else ends
         self.scope, self.returns, self.jumps, self.site = saved
         return UNKNOWN if result is ABSENT else result
+
+
+def text_of(function: Function) -> bytes:
+    lines = function.scope.module.source.lines()
+    return b"\n".join(lines[function.node.lineno - 1 : getattr(function.node, "end_lineno", None)])
+
+
+def matters(function: Function) -> bool:
+    """Tell whether a function's own text touches variables, libraries, the process group or the path."""
+    if function.matters is None:
+        function.matters = bool(_MATTERS.search(text_of(function)))
+    return function.matters
+
+
+def is_in_script(function: Function) -> bool:
+    return bool(function.scope.module.names.get("__name__") == "__main__")
 
 
 def _parameters(function: Function, call: Call) -> Names:

@@ -87,6 +87,7 @@ class Function:
         #: `staticmethod`, `classmethod` or `property`; `wrapped` under a decorator that may not call it.
         self.style = ""
         self.owner: Optional[Class] = None
+        self.matters: Optional[bool] = None
         self.calls = 0
         self.running = False
 

@@ -11,11 +11,11 @@ from ..files import FileSystem
 from .command import Command, behind_shim, read_command
 from .conditions import ALWAYS, PERHAPS
 from .finder import Finder, Found
-from .statements import OutOfTime, Statements
+from .statements import OutOfTime, Statements, is_in_script, matters, text_of
 from .syntax import Source, Syntax
 from .values import OPEN, Call, Module
 
-_MATTERS = re.compile(rb"import|environ|getenv|putenv|CDLL|LoadLibrary|load_library|init_process_group|sys\.path")
+_IMPORTS = re.compile(rb"\bimport\b|import_module|__import__")
 _CONSOLE_SCRIPT = re.compile(rb"(?ms)^from (\w+)[\w.]* import \w+\s*^if __name__ == .*sys\.exit\([\w.]+\(\)\)\s*\Z")
 
 
@@ -163,13 +163,15 @@ class Walk(Statements):
                 words.update(re.findall(rb"\w+", module.source.data))
         entered = {id(function.node) for function in self.functions if function.calls}
         known = len(self.functions)
+        is_large = self.is_large
         for at, function in enumerate(self.functions):
-            node, source = function.node, function.scope.module.source
+            node = function.node
             if function.calls or id(node) in entered:
                 continue
             entered.add(id(node))
-            last = max(getattr(node, "end_lineno", None) or 0, 0) or len(source.lines())
-            if not any(map(_MATTERS.search, source.lines()[node.lineno - 1 : last])):
+            # A library's functions import its optional features, which are several times the code that the job runs.
+            follows_imports = not is_large or is_in_script(function)
+            if not (matters(function) or (follows_imports and _IMPORTS.search(text_of(function)))):
                 continue
             named = words[node.name.encode()] > 1 or node.decorator_list or function.owner
             self.stage = "leftover" if named and at < known else "dead"

@@ -1,0 +1,41 @@
+"""A check beside the job's own imports, on real projects: `python -m benchmarks.project_speed [ROUNDS]`.
+
+Each project is checked as an installed package, and as a copy beside the script, which makes it the job's own code.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.check_speed import RANKDOCTOR, side_by_side
+from tests.support import envs
+
+SCRIPTS = {
+    "transformers": "from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments\n",
+    "lightning": "import lightning\nfrom lightning.pytorch.callbacks import ModelCheckpoint\n",
+}
+
+
+def main(rounds):
+    if not envs.is_built("trainers"):
+        sys.exit("the trainers environment is not built: run `make envs ENVS=trainers`")
+    root = envs.env_path("trainers")
+    for project, script in SCRIPTS.items():
+        for role in ("installed", "the job's own"):
+            with tempfile.TemporaryDirectory() as directory:
+                Path(directory, "train.py").write_text(script)
+                if role != "installed":
+                    shutil.copytree(next(root.glob(f"lib/*/site-packages/{project}")), Path(directory, project))
+                pair = {
+                    f"check, {project} {role}": [RANKDOCTOR, "check", "--", "python", "train.py"],
+                    "its imports": ["python", "train.py"],
+                }
+                env = {"PATH": f"{root}/bin:{os.defpath}", "HOME": directory}
+                check, real = side_by_side(pair, rounds, env=env, cwd=directory)
+                print(f"the check takes {check / real:.2f} of the imports' time\n")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 3)
