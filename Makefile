@@ -38,6 +38,7 @@ envs: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m tests.support.envs torch-cuda torch-cpu
 	$(BIN)/python -m benchmarks.check_speed
+	$(BIN)/python -m benchmarks.project_speed
 	$(BIN)/python -m benchmarks.libs_speed
 	$(BIN)/python -m benchmarks.judge_speed
 	$(BIN)/python -m benchmarks.explain_speed

@@ -5,6 +5,7 @@ Each project is checked as an installed package, and as a copy beside the script
 
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,10 +19,19 @@ SCRIPTS = {
 }
 
 
+def environment():
+    """Return an environment with both projects, which borrows the torch of the torch-cpu test environment."""
+    root = envs.ROOT / "trainers"
+    if not any(root.glob("lib/*/site-packages/transformers")):
+        torch = next(envs.env_path("torch-cpu").glob("lib/*/site-packages"))
+        subprocess.run([envs.SYSTEM_PYTHON, "-m", "venv", root], check=True)
+        (next(root.glob("lib/*/site-packages")) / "torch.pth").write_text(f"{torch}\n")
+        subprocess.run([root / "bin/pip", "install", "--quiet", "transformers==5.27.1", "lightning==2.6.6"], check=True)
+    return root
+
+
 def main(rounds):
-    if not envs.is_built("trainers"):
-        sys.exit("the trainers environment is not built: run `make envs ENVS=trainers`")
-    root = envs.env_path("trainers")
+    root = environment()
     for project, script in SCRIPTS.items():
         for role in ("installed", "the job's own"):
             with tempfile.TemporaryDirectory() as directory:

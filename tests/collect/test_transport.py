@@ -70,9 +70,13 @@ def test_stripping_a_module_changes_only_its_docstrings_and_annotations(path):
     def code(source):
         tree = WithoutVariableAnnotations().visit(ast.parse(source))
         for node in ast.walk(tree):
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                node.value.value = ""
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+                node.body = [
+                    each
+                    for each in node.body
+                    if not isinstance(getattr(each, "value", None), ast.Constant) or not isinstance(each, ast.Expr)
+                ]
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 node.value = node.value.replace("\t", "    ")
             elif isinstance(node, ast.arg):
                 node.annotation = None

@@ -29,7 +29,9 @@ _VARIABLE_ANNOTATION = re.compile(r"(\n\t\t+[\w.]+): [A-Z][^=\n\0]* = ")
 _CONTINUED = re.compile(r"([(\[{,])\n\t*")
 _SPACED = (", ", ": ", " = ", " == ", " != ", " + ", " += ", " - ", " * ", " < ", " > ", ") ", "] ", " (", " [", " {")
 # A block of one simple statement fits on its header's line.
-_SHORT_BLOCK = re.compile(r"(\n(\t*)(?:if|elif|else|for|try|except)\b[^\n]*:)\n\2\t([^\n]*[^:\n])(?=\n(?!\2\t))")
+_SHORT_BLOCK = re.compile(
+    r"(\n(\t*)(?:if|elif|else|for|try|except|def|with|while)\b[^\n]*:)\n\2\t([^\n]*[^:\n])(?=\n(?!\2\t))"
+)
 _IMPORT = re.compile(r"^[ \t]*from (\.+)([\w.]*) import ?(\([^)]*\)|.*)", re.M)
 
 # Runs under any Python 3.6 or later. Modules are compiled only when they are imported.
@@ -133,7 +135,9 @@ def _lean(source: str) -> str:
         code = code.replace(spaced, spaced.strip())
     parts[::2] = code.split("\0")
     source = "".join(part for part in parts if not part.startswith("#"))
-    return _SHORT_BLOCK.sub(r"\1\3", re.sub(r"\n\s*\n", "\n", source))
+    # What is left of a docstring is needed only where it is the whole body.
+    source = re.sub(r'(?m)^(\t*)""\n(?=\1\S)', "", re.sub(r"\n\s*\n", "\n", source))
+    return _SHORT_BLOCK.sub(r"\1\3", source)
 
 
 def _pack(text: str) -> str:
