@@ -3,7 +3,8 @@
     python -m benchmarks.lint_speed [DIRECTORY]
 
 Without a directory, the files are made from the examples: half manifests and half batch scripts, one in ten with
-faults. Times are CPU seconds of whole processes. The status is 1 if `lint` takes more than 2 s.
+faults. It then times repositories of 5,000 and 50,000 files that hold few jobs, beside `grep -r`. Times are CPU seconds
+of whole processes. The status is 1 if `lint` takes more than 2 s on the job files.
 """
 
 import os
@@ -23,6 +24,18 @@ for path in pathlib.Path(sys.argv[1]).rglob("*"):
     elif path.suffix == ".sbatch":
         subprocess.run(["bash", "-n", path], check=True)
 """
+OTHER_FILES = {
+    "module.py": "def double(value):\n    return 2 * value\n" * 100,
+    "kernel.cpp": "int twice(int value) { return 2 * value; }\n" * 100,
+    "notes.md": "A line of prose.\n" * 100,
+    "config.yaml": "# A model.\n" + "".join(f"layer{n}:\n  width: 64\n  command: relu\n" for n in range(50)),
+    "results.json": "[\n" + '  {"step": 1, "loss": 0.25},\n' * 200 + "  {}\n]\n",
+    "build.sh": "#!/bin/bash\n" + "# Build it.\nmake -C src all\n" * 40,
+    "solver.f90": "      real :: value = 1.0\n" * 200,
+    "Makefile": "all:\n\tcc -o main main.c\n" * 40,
+    "picture.png": "PNG\0" * 2000,
+    "table.dat": "1.0 2.0 3.0\n" * 2000,
+}
 
 
 def seconds(argv):
@@ -41,6 +54,25 @@ def fill(directory):
     (directory / "Dockerfile").write_text((EXAMPLES / "Dockerfile").read_text())
 
 
+def fill_repository(directory, files):
+    for number in range(files // len(OTHER_FILES)):
+        package = directory / f"part{number // 100}" / f"package{number}"
+        package.mkdir(parents=True)
+        for name, text in OTHER_FILES.items():
+            (package / name).write_text(text)
+        if number % 100 == 0:
+            (package / "train.sbatch").write_text((EXAMPLES / "train.sbatch").read_text())
+
+
+def time_repository(files):
+    with tempfile.TemporaryDirectory() as directory:
+        fill_repository(Path(directory), files)
+        ours = seconds([Path(sys.executable).with_name("rankdoctor"), "lint", directory])
+        peer = seconds(["grep", "-rl", "SBATCH", directory])
+    print(f"a repository of {files:,} files: {ours:.2f} s; grep -r: {peer:.2f} s")
+    return ours
+
+
 def main():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as directory:
@@ -56,6 +88,9 @@ def main():
     ours, peer = map(min, zip(*rounds, strict=True))
     print(f"rankdoctor lint: {ours:.2f} s, the best of {RUNS}")
     print(f"PyYAML and bash -n: {peer:.2f} s; lint takes {ours / peer:.2f} of it")
+    if not sys.argv[1:]:
+        small, large = time_repository(5_000), time_repository(50_000)
+        print(f"ten times the files take {large / small:.1f} times the time")
     sys.exit(ours > TARGET)
 
 

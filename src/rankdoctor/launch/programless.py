@@ -33,11 +33,12 @@ def starts_no_program(words: Sequence[str]) -> bool:
 
     `srun -n 4` alone is neither. It was meant as a launch, and has lost its program.
     """
-    if any(map(_MAY_HOLD_PROGRAM.search, words)):
-        return False
     name, arguments = name_of(words[0]), list(words[1:])
     if (with_verb := " ".join([name, *arguments[:1]])) in _WRAPPERS | _RANK_LAUNCHERS and arguments:
         name, arguments = with_verb, arguments[1:]
+    is_known = name in _WRAPPERS or name in _RANK_LAUNCHERS or is_mpi_launcher(name)
+    if not is_known or any(map(_MAY_HOLD_PROGRAM.search, words)):
+        return False
     try:
         if name in _WRAPPERS:
             return _wraps_nothing(name, grammar(_WRAPPERS[name]).read(arguments))
@@ -45,7 +46,7 @@ def starts_no_program(words: Sequence[str]) -> bool:
             return False
         if name in _RANK_LAUNCHERS:
             return not grammar(_RANK_LAUNCHERS[name]).read(arguments).rest
-        return is_mpi_launcher(name) and not any(grammar(table).read(arguments).rest for table in _MPI_TABLES)
+        return not any(grammar(table).read(arguments).rest for table in _MPI_TABLES)
     except UsageError:
         return False
 

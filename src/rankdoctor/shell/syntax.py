@@ -3,8 +3,9 @@
 import os
 import re
 import shlex
+from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice, pairwise
 
 import tree_sitter
@@ -15,12 +16,13 @@ from rankdoctor.shell.replay.trace import Statement
 
 _LITERAL_PARTS = {"command_name", "concatenation", "number", "raw_string", "string", "string_content", "word"}
 _INVISIBLE = re.compile(rb"\r|\A\xef\xbb\xbf")
-_ESCAPED_BLANK = re.compile(rb"(?<!\\)\\[ \t]")
+_ESCAPED_BLANK = re.compile(rb"\\(?<!\\\\)[ \t]")
 _BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
 _EXIT = re.compile(rb"(?m)^exit\b.*\n")
-_LATER_VARIABLE = re.compile(rb"""(?<=[^\s"=])\$(?=\w)""")
-_TEST_IN_SUBSTITUTION = re.compile(rb"(?<=\$\()\(\([^()\n]*\)\)(?= *(&&|\|\|))")
+_LATER_VARIABLE = re.compile(rb"""\$(?<=[^\s"=]\$)(?=\w)""")
+_TEST_IN_SUBSTITUTION = re.compile(rb"\((?<=\$\(\()\([^()\n]*\)\)(?= *(&&|\|\|))")
 _PLAIN_ARITHMETIC = re.compile(rb"\$\(\((?:[\w +*/%-]|\$(?=\w)|\$\{\w+\})+\)\)")
+_PLAIN_WORD = re.compile(r"[\w./:=+,@%-]+")
 _MAX_EXITS = 8
 _PROGRAM = re.compile(r"[\w.+-]{1,32}|\$\w+|\$\{\w+\}|[\[({!:<>&]+")
 
@@ -38,7 +40,7 @@ class Script:
         # It reads `$(((N)) && ...)` as arithmetic. As an unknown command, the test is neither run nor evaluated.
         visible = _TEST_IN_SUBSTITUTION.sub(lambda found: b"%" * len(found[0]), visible)
         # It also expects a word after a last line that ends in a backslash.
-        self.root = _parse(re.sub(rb"(?<= )\\(?=\n\Z)", b" ", visible))
+        self.root = _parse(re.sub(rb"\\(?<= \\)(?=\n\Z)", b" ", visible))
 
     def text(self, node: Node) -> str:
         return self.between(node.start_byte, node.end_byte)
@@ -47,7 +49,11 @@ class Script:
         return os.fsdecode(self.source[start:end])
 
     def line(self, node: Node) -> int:
-        return self.source.count(b"\n", 0, node.start_byte) + 1
+        return bisect_left(self._line_ends, node.start_byte) + 1
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [found.start() for found in re.finditer(b"\n", self.source)]
 
     def statement(self, node: Node) -> Statement:
         column = len(self.between(self.source.rfind(b"\n", 0, node.start_byte) + 1, node.start_byte)) + 1
@@ -55,6 +61,9 @@ class Script:
 
     def literal(self, word: Node) -> str | None:
         """Return the word's value, or None if it contains an expansion or a glob."""
+        inner = word.children[0] if word.type == "command_name" and word.child_count == 1 else word
+        if inner.type in ("word", "number") and _PLAIN_WORD.fullmatch(text := self.text(word)):
+            return text
         for part in walk(word):
             text = self.text(part)
             if part.is_named and part.type not in _LITERAL_PARTS:

@@ -1,6 +1,8 @@
 """Strings whose characters remember where they were written, through YAML, `$(VAR)`, a shell and a launcher."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple, SupportsIndex
 
 from rankdoctor.model.launcher_env import UNKNOWN
@@ -24,12 +26,14 @@ class Traced(str):
     """
 
     _runs: tuple[_Run, ...]
+    _ends: list[int] | None = None
+    """Where each run ends. It is worked out for the first cut."""
 
     def __new__(cls, text: str = "", runs: Iterable[_Run] | None = None) -> "Traced":
         if runs is None and isinstance(text, Traced):
             return text
-        self = super().__new__(cls, text)
-        self._runs = (_Run(len(text), None, False),) if runs is None else tuple(runs)
+        self = str.__new__(cls, text)
+        self._runs = (_new(_Run, (len(text), None, False)),) if runs is None else tuple(runs)
         return self
 
     def __getitem__(self, key: SupportsIndex | slice) -> str:
@@ -53,17 +57,20 @@ class Traced(str):
             _, span, verbatim = self._runs[0]
             part = _new(Span, (span[0], span[1] + start, span[1] + end)) if span and verbatim else span
             return _of(str.__getitem__(self, slice(start, end)), _new(_Run, (end - start, part, verbatim)))
+        if self._ends is None:
+            self._ends = list(accumulate([run[0] for run in self._runs]))
         runs: list[_Run] = []
-        at = 0
-        for length, span, verbatim in self._runs:
-            first, last = max(start - at, 0), min(end - at, length)
+        for number in range(bisect_left(self._ends, start), len(self._runs)):
+            length, span, verbatim = self._runs[number]
+            at = self._ends[number] - length
+            first, last = start - at if start > at else 0, end - at if end - at < length else length
             # An empty string still has a place.
             if first < last or (first == last and start == end and not runs):
-                part = Span(span.source, span.start + first, span.start + last) if span and verbatim else span
-                runs.append(_Run(last - first, part, verbatim))
-            if (at := at + length) > end:
+                part = _new(Span, (span[0], span[1] + first, span[1] + last)) if span and verbatim else span
+                runs.append(_new(_Run, (last - first, part, verbatim)))
+            if at + length > end:
                 break
-        return Traced(str.__getitem__(self, slice(start, end)), runs)
+        return _of(str.__getitem__(self, slice(start, end)), *runs)
 
     def partition(self, sep: str, /) -> tuple["Traced", "Traced", "Traced"]:
         return self._around(at := self.find(sep), at + len(sep)) if sep in self else (self, _EMPTY, _EMPTY)
@@ -95,14 +102,14 @@ class Loose(Traced):
         return cls(text, text._runs)
 
 
-_EMPTY = Traced()
 _new = tuple.__new__
+_EMPTY = Traced()
 
 
-def _of(text: str, run: _Run) -> Traced:
-    """Construct a Traced with a single run, at half the constructor's cost."""
+def _of(text: str, *runs: _Run) -> Traced:
+    """Construct a Traced at half the constructor's cost."""
     result = str.__new__(Traced, text)
-    result._runs = (run,)
+    result._runs = runs
     return result
 
 
@@ -120,16 +127,23 @@ def standing_for(value: str, origin: Span | str) -> Traced:
 
 def joined(parts: Iterable[str], between: str = "") -> Traced:
     """Join the parts as `between.join` would, keeping their places."""
-    pieces = [Traced(each) for part in parts for each in (between, part)][1:]
+    if between or isinstance(between, Traced):
+        parts = [each for part in parts for each in (between, part)][1:]
+    pieces = [each if isinstance(each, Traced) else Traced(each) for each in parts]
     runs: list[_Run] = []
-    for run in (run for piece in pieces for run in piece._runs if run.length):
-        last = runs[-1] if runs else run
-        adjoins = last.span and run.span and last.span.source is run.span.source and last.span.end == run.span.start
-        if runs and last.span and run.span and adjoins and last.verbatim and run.verbatim:
-            runs[-1] = _Run(last.length + run.length, last.span._replace(end=run.span.end), True)
-        else:
-            runs.append(run)
-    return Traced("".join(pieces), runs or [run for piece in pieces for run in piece._runs if run.span][:1])
+    open_span = None  # The last run's span, if it is verbatim and so can grow.
+    for piece in pieces:
+        for run in piece._runs:
+            length, span, verbatim = run
+            if not length:
+                continue
+            if open_span and span and verbatim and open_span.end == span.start and open_span.source is span.source:
+                open_span = _new(Span, (span.source, open_span.start, span.end))
+                runs[-1] = _new(_Run, (runs[-1].length + length, open_span, True))
+            else:
+                open_span = span if verbatim else None
+                runs.append(run)
+    return _of("".join(pieces), *(runs or [run for piece in pieces for run in piece._runs if run.span][:1]))
 
 
 def spans(text: str) -> Iterator[Span]:

@@ -47,7 +47,7 @@ class Names:
     @cached_property
     def _assigned(self) -> dict[str, str]:
         looped = dict.fromkeys(re.findall(r"for +(\w+) +in\b", self._code), "")
-        arrays = dict.fromkeys(re.findall(r"(\w+)=\(", self._code) if "=(" in self._code else (), "")
+        arrays = dict.fromkeys(re.findall(r"\b(\w+)=\(", self._code) if "=(" in self._code else (), "")
         return looped | arrays | {str(each.name): each.value for reading in self._readings for each in reading.settings}
 
     @cached_property
@@ -90,7 +90,9 @@ class Names:
 
     def is_only_named(self, name: str) -> bool:
         """Return whether the script assigns the name, and neither expands it nor passes it on to a program."""
-        is_distinct = name in self._unused and (name.isupper() or "_" in name) and self._unused[name] != name
+        is_distinct = (
+            (name.isupper() or "_" in name) and name in self._assigned and self._unused.get(name, name) != name
+        )
         return is_distinct and not re.search(rf"(\bexport|\bset -a|env\w*|\s-[xeu])\b.*\b{name}\b", self._code)
 
     def is_documented(self, name: str) -> bool:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
@@ -24,6 +24,7 @@ _PROSE_AND_CODE = re.compile(
     r"\.(md|rst|txt|html?|ipynb|py[ic]?|go|rs|[ch](pp)?|cu|cc|js|ts|java|tf|log|out|err|patch|diff|orig|csv|lock)$"
 )
 _MANIFEST_NAME = re.compile(r"(?i)\.(ya?ml|json(?!net))[^/]*$")
+_FIRST_WORDS = ("#!", "#SBATCH", "apiVersion", "kind", "FROM", "ARG")
 _JOB_ENDING = re.compile(r"(?i)\.(ya?ml|json|sh|sbatch|slurm)$|dockerfile")
 
 
@@ -38,9 +39,10 @@ class Inputs:
         self.named = {os.path.normpath(path) for path in paths}
         self._documents: dict[str, list[Any]] = {}
         self._others: dict[str, Workload] = {}
-        seen = set()
+        seen, real_directory = set(), cache(os.path.realpath)
         for path in (each for given in paths for each in self._files(given, excluded)):
-            if (real := os.path.realpath(path)) not in seen:
+            directory, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
+            if (real := (real_directory(directory), name)) not in seen:
                 seen.add(real)
                 self._open(path)
 
@@ -76,11 +78,11 @@ class Inputs:
         for directory, directories, files in os.walk(
             given, onerror=lambda error: self._refuse(error.filename, error.strerror)
         ):
-            paths = {name: os.path.normpath(os.path.join(directory, name)) for name in (*directories, *files)}
+            prefix = os.path.join(os.path.normpath(directory), "").removeprefix("./")
             directories[:] = sorted(
-                n for n in directories if not _OTHER_DIRECTORIES.fullmatch(n) and not excluded(paths[n])
+                n for n in directories if not _OTHER_DIRECTORIES.fullmatch(n) and not excluded(prefix + n)
             )
-            for path in sorted(paths[name] for name in files if not _PROSE_AND_CODE.search(name)):
+            for path in sorted(prefix + name for name in files if not _PROSE_AND_CODE.search(name)):
                 if os.path.isfile(path) and not excluded(path):
                     yield path
 
@@ -92,7 +94,7 @@ class Inputs:
                 # Any other encoding than UTF-8 serves only to tell a job file, which is refused, from other files.
                 encoding = json.detect_encoding(data).removesuffix("-sig")
                 head = data.decode(encoding, "replace")
-                if "\0" not in head and (is_named or not _is_data(path, head)):
+                if len(data) == _HEAD and "\0" not in head and (is_named or not _is_data(path, head)):
                     data += file.read(MAX_BYTES)
         except OSError as error:
             if is_named or _JOB_ENDING.search(path):
@@ -167,4 +169,6 @@ def _why_unclaimed(source: Source) -> str | None:
 
 def _is_data(path: str, head: str) -> bool:
     """Tell from its start that a file is no job file. A directory may hold gigabytes of such text."""
-    return not (_JOB_ENDING.search(path) or re.search(r"(?m)^\W*(#!|#SBATCH|apiVersion|kind|FROM|ARG)", head))
+    if _JOB_ENDING.search(path):
+        return False
+    return not any(word in head and re.search(rf"(?m)^\W*{word}", head) for word in _FIRST_WORDS)

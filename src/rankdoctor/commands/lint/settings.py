@@ -31,9 +31,17 @@ class Project:
         self.files: list[str] = []
         """The settings files that were read."""
         self._found: dict[str, tuple[str, Settings]] = {}
+        self._without_excludes: set[str] = set()
+        """The directories, as they were written, whose settings exclude nothing."""
 
     def excludes(self, path: str) -> bool:
+        directory, _, name = path.rpartition("/")
+        is_plain = name not in ("", ".", "..")
+        if is_plain and directory in self._without_excludes:
+            return False
         relative, settings = self._settings_for(path)
+        if is_plain and directory and not settings.exclude:
+            self._without_excludes.add(directory)
         return any(_matches(relative, pattern) for pattern in settings.exclude)
 
     def ignored(self, path: str) -> set[str]:

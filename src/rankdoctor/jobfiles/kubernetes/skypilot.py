@@ -15,7 +15,7 @@ _ACCELERATOR = re.compile(r"(?P<name>[\w +.-]+)(?::(?P<count>\d{1,4}))?")
 
 
 def is_task(text: str) -> bool:
-    keys = set(_TOP_KEY.findall(text))
+    keys = set(_TOP_KEY.findall(text)) if "resources" in text or "num_nodes" in text else set()
     return "run" in keys and bool(keys & {"resources", "num_nodes"}) and "apiVersion" not in keys
 
 

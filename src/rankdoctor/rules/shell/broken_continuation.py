@@ -128,7 +128,7 @@ def _find_escaped_spaces(command: Command) -> Iterator[tuple[str, Span, Fix]]:
 
 def _find_joined_words(command: Command) -> Iterator[tuple[str, Span, Fix]]:
     """Find continuations that join two words because neither line has a space."""
-    for word in (each for each in command.words if "--" in each[1:] and not re.search(r"\s", each)):
+    for word in (each for each in command.words if each.find("--", 1) > 0 and not re.search(r"\s", each)):
         for left, right in pairwise(spans(word)):
             gap = Span(left.source, left.end, right.start)
             if right.source is left.source and gap.text in ("\\\n", "\\\r\n") and re.match(r"--[a-z]", right.text):

@@ -82,7 +82,7 @@ def _in_words(names: Names, reading: Reading) -> Iterator[Span]:
             span = verbatim(word.cut(*found.span(0 if found.re is _IN_BRACES else 1)))
             if span and names.is_assigned_above(found[1], span) and not _is_in_single_quotes(span):
                 yield span
-    for word in (Traced(each) for words in commands for each in words[1:] if each[:1].isalpha() or "=" in each):
+    for word in (Traced(each) for words in commands for each in words[1:] if "=" in each or str(each)[:1].isalpha()):
         found_value = _WHOLE_VALUE.search(word)
         if found_value and names.is_only_named(found_value[1]):
             span = verbatim(word.cut(*found_value.span(1)))

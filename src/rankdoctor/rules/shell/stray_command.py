@@ -107,7 +107,8 @@ def _is_defined(name: str, span: Span) -> bool:
 def _misspelt_command(command: Command) -> Finding | None:
     name = command.words[0]
     # Only in the middle is one more letter a slip: `ipython` and `python2` are programs.
-    shorter = (name[:at] + name[at + 1 :] for at in range(1, len(name) - 1) if len(name) > 5)
+    plain = str(name)
+    shorter = (plain[:at] + plain[at + 1 :] for at in range(1, len(plain) - 1) if len(plain) > 5)
     meant = _misspellings().get(name) or next((each for each in shorter if each in _USUAL_COMMANDS), None)
     if not meant or _is_defined(name, command.span):
         return None

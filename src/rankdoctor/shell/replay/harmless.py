@@ -63,7 +63,12 @@ def table() -> Table:
 
 def makes(name: str) -> Makes | None:
     """Return what a well-known command can create, or None if `shell.toml` does not list it."""
-    return next((kind for kind, names in table().makes.items() if name_of(name) in names.split()), None)
+    return _makes_by_command().get(name_of(name))
+
+
+@cache
+def _makes_by_command() -> dict[str, Makes]:
+    return {name: kind for kind, names in reversed(table().makes.items()) for name in names.split()}
 
 
 def is_setup(script: Script, words: list[Node]) -> bool:
