@@ -9,6 +9,7 @@ from rankdoctor.logs.ledger import Ledger, Place
 
 _FATAL = re.compile(
     r"(?i).{0,40}\b(?:fatal|panic|severe \(|abort(?:ing)?[:!]|exception in thread \"main|error in routine)"
+    r"|ERROR.*\(\S+:\d+\)"
 )
 _LABELLED = re.compile(r".{0,40}\bERROR\b|\W*(?:\S+: )?(?:[A-Z]\w+)?[Ee]rror\b(?! code:| name:)|\S+: line \d+: ")
 """Further up, a line counts only if it starts like a message. Programs print data with such words in it too."""

@@ -91,7 +91,8 @@ class Recorder:
         """Record the last progress in this range. Which process made it matters only if there was an error."""
         ledger = origin.ledger
         steps = progress.find_last(window, low, high)
-        tagged = (at for event in ledger.events.values() for at, tag in event.last.values() if tag)
+        own_errors = (event for event in ledger.events.values() if not event.is_victim)
+        tagged = (at for event in own_errors for at, tag in event.last.values() if tag)
         since = min(tagged, default=origin.offset + high) - origin.offset
         if steps and since < steps[""].start and len(ledger.progress) < MOST_SPEAKERS // 10:
             steps |= progress.find_last(window, max(since, low), high, by_process=True)

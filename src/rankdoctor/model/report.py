@@ -219,7 +219,7 @@ class Report(Struct, frozen=True, kw_only=True):
     summary: str | None = None
     """What `inspect` found of the job, in a clause: `job 4711 is hung`."""
     outcome: JobOutcome | None = None
-    """How the last attempt of an inspected job stands."""
+    """How the last attempt of a job stands."""
     attempts: tuple[Attempt, ...] = ()
     """Oldest first."""
     stacks: tuple[RankGroup, ...] = ()
