@@ -235,6 +235,48 @@ def test_a_worker_that_the_real_torchrun_restarts(tmp_path):
     assert [each.outcome for each in explained(ran.stdout).attempts] == ["failed", "succeeded"], ran.stdout
 
 
+def test_an_exception_that_is_caught_time_and_again():
+    rejected = traceback("ValueError: the prompt is too long") + "rejected the request\n"
+    routine = (rejected + "the cache holds many entries\n" * 400) * 3
+
+    assert explained(routine + rejected).verdict == "pass"
+    assert explained(rejected).verdict == "fail"
+    assert explained(routine + uncaught("ValueError: the prompt is too long")).verdict == "fail"
+
+
+def test_a_server_that_shuts_down_because_its_engine_died():
+    died = traceback(MEMORY) + traceback("vllm.v1.engine.exceptions.EngineDeadError: see above")
+
+    assert first(SERVED + died + SERVED + "INFO:     Application shutdown complete.\n").rule == "cuda-out-of-memory"
+
+
+def test_a_process_dies_only_once():
+    one, two = uncaught("KeyError: 'labels'"), uncaught("NameError: name 'np' is not defined")
+    chain = "\nDuring handling of the above exception, another exception occurred:\n\n"
+
+    assert outcomes(of_files({"workerlog.3": one + two})) == [("failed", 1), ("failed", 5)]
+    assert outcomes(explained(one + EXITED + two)) == [("failed", 1), ("failed", 6)]
+    for same_run in (of_files({"workerlog.3": one + chain + two}), explained(one + two), explained(one + EXITED + one)):
+        assert outcomes(same_run) == [("failed", 1)]
+
+
+def test_a_later_run_need_not_count_steps():
+    log = OPENING + uncaught("KeyError: 'labels'") + OPENING + "evaluated a sample\n" * 1000
+
+    assert outcomes(explained(log)) == [("failed", 1), ("unknown", 6)]
+
+
+def test_pmix_may_lack_a_security_component():
+    box = (
+        f"{'-' * 74}\nA requested component was not found, or was unable to be opened.  This\n"
+        "means that this component is either not installed or is unable to be\nused on your system.\n\n"
+        f"Host:      gpu01\nFramework: psec\nComponent: munge\n{'-' * 74}\nsum 2\n"
+    )
+
+    assert explained(box).verdict == "pass"
+    assert explained(box.replace("psec", "pml")).verdict == "fail"
+
+
 def test_a_log_with_no_ending_says_so_first():
     top = command("-", stdin=f"{MEMORY}\n{steps()}").stdout.splitlines()[0]
 

@@ -12,6 +12,7 @@ from rankdoctor.model.report import Candidate
 Kind = Literal[
     "roster", "nested", "wait", "victim", "differs", "death", "stop", "failure", "success", "traceback", "exception",
     "python", "setting", "disagree", "farewell", "start", "joined", "report", "cancel", "requeue", "restart",
+    "shutdown",
 ]  # fmt: skip
 """`log_marks.toml` and `exit_reports.toml` describe each kind."""
 

@@ -99,7 +99,7 @@ class _FindingBuilder:
         return closing if closing and self._outcome.is_final(closing.place) else None
 
     def _diagnose_unfailed(self, outcome: JobOutcome, closing: Closing | None) -> Diagnosis:
-        findings, last = self._nonfatal_findings(), closing.place if closing else self._ledger.unknown_error
+        findings, last = self._nonfatal_findings(), closing.place if closing else self._outcome.last_error
         near = [each for each in self._causes.events if last and _is_near(each.place, last)]
         # A known complaint may end the error file of a job that went on to work in its output file.
         worked_elsewhere = bool(last and self._ledger.paces.keys() - {last.stream})

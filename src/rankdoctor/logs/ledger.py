@@ -21,7 +21,7 @@ _MAX_VARIANTS = 20
 _MAX_EXCEPTIONS = 200
 _GUARANTEED_SLOTS = 16
 _QUOTE_WIDTH = 400
-_KEEP_LATEST = ("failure", "traceback", "report", "cancel")
+_KEEP_LATEST = ("failure", "traceback", "report", "cancel", "shutdown")
 
 Fields = dict[str, str]
 
@@ -53,6 +53,8 @@ class Event:
     survived: bool = True
     """The program continued after every occurrence."""
     count: int = 0
+    first_offset: int = 0
+    """This is the offset of the first occurrence, in the stream of `place`."""
     last: dict[int, tuple[int, str]] = field(default_factory=dict)
     """This maps each stream to the offset and the tag of the last occurrence in it."""
     speakers: set[Speaker] = field(default_factory=set)

@@ -31,6 +31,7 @@ _NEAR = 1500
 """An error this many bytes before an ending may be what led to it."""
 _FAR = 16_384
 """This is more than a script's epilogue, or the buffer that a process flushes as it dies."""
+_ROUTINE = 3
 _FROM_SCHEDULER = re.compile(r"slurm-(?:out-of-memory|time-limit|preempted|node-failure)|pbs-limit")
 _PREEMPTED = "slurm-preempted"
 _ABOUT_A_PEER = re.compile(r"(?i)time.?d? ?out|connect|refused|reset|closed|broken|peer|nccl|gloo|store|rendezvous")
@@ -90,17 +91,34 @@ class Outcome:
             return "cancelled", [note.place for note in self._requests]
         if signs or failed:
             return "failed", signs
-        said_farewell = any(map(self._ends_well, self._ledger.last_farewell)) and not self._ledger.unknown_error
+        said_farewell = any(map(self._ends_well, self._ledger.last_farewell)) and not self.last_error
         return "succeeded" if self.has_succeeded or said_farewell else "unknown", []
 
     @cached_property
     def has_succeeded(self) -> bool:
         """Return whether the scheduler or the program, and not only a script's last line, reports success."""
-        return self._report is not None or any(map(self._ends_well, self._ledger.last_success))
+        return bool(self._report or self._ledger.of("shutdown")) or any(map(self._ends_well, self._ledger.last_success))
+
+    @cached_property
+    def last_error(self) -> Place | None:
+        """Return the line that looks like an error at the end of a log, unless it is one that the job survives."""
+        last = self._ledger.unknown_error
+        return last if last and not self._is_survivable(last) else None
+
+    def _is_survivable(self, place: Place) -> bool:
+        """Return whether a line introduces or is part of the last occurrence of an error that the job survived."""
+        return any(
+            place.stream in each.last
+            and -_NEAR // 5 < each.last[place.stream][0] - place.offset < _FAR // 2
+            and self.survived(each)
+            for each in self._ledger.events.values()
+            if each.raised
+        )
 
     def is_final(self, place: Place) -> bool:
         """Return whether neither progress nor success follows a line."""
-        return not self._ledger.progressed_after(*place[:2]) and not self._went_on(*place[:2], is_definite=True)
+        is_followed = self._ledger.progressed_after(*place[:2]) or self._went_on(*place[:2], is_definite=True)
+        return not is_followed and not self._is_survivable(place)
 
     def survived(self, event: Event) -> bool:
         """Return whether the program continued after every occurrence.
@@ -113,7 +131,9 @@ class Outcome:
         steps = [self._ledger.progressed_after(stream, at, tag) for stream, (at, tag) in event.last.items()]
         if _is_uncaught(event):
             return not _ended_own_script(event) and all(step and step.is_live for step in steps)
-        return event.survived or all(steps) or _is_in_monitor(event)
+        return (
+            event.survived or all(steps) or _is_in_monitor(event) or (_is_routine(event) and not self._launcher_lines)
+        )
 
     def follows_stop(self, event: Event) -> bool:
         """Return whether the event came only after the job was told to stop."""
@@ -177,7 +197,7 @@ class Outcome:
         ledger = self._ledger
         if offset < ledger.last_success.get(stream, -1):
             return True
-        if offset + _FAR < self._end_of(stream) and not ledger.unknown_error and "exception" not in ledger.partial:
+        if offset + _FAR < self._end_of(stream) and not self.last_error and "exception" not in ledger.partial:
             return True
         if stream not in ledger.last_success and shared_name(self._paths[stream]) in self._finished:
             return True
@@ -254,10 +274,11 @@ class Outcome:
 
     def _stopped_in_order(self) -> bool:
         """Return whether the program was sent a signal, and then said that it had shut down."""
-        last_success = self._ledger.last_success
+        ends = {
+            note.place.stream: note.place.offset for note in self._ledger.of("shutdown")
+        } | self._ledger.last_success
         return all(
-            "by" not in note.fields and note.place.offset < last_success.get(note.place.stream, -1)
-            for note in self._requests
+            "by" not in note.fields and note.place.offset < ends.get(note.place.stream, -1) for note in self._requests
         )
 
 
@@ -275,3 +296,12 @@ def _is_in_monitor(event: Event) -> bool:
     frames = event.trace.frames
     is_thread = bool(frames) and frames[-1].path.endswith("/threading.py") and not any(each.own for each in frames)
     return is_thread and any(_MONITORS.search(each.path) for each in frames)
+
+
+def _is_routine(event: Event) -> bool:
+    """Return whether the program caught this exception time and again, so that it survives the last one too."""
+    is_definite = event.signature is not None and event.signature.confidence == "confirmed"
+    if not event.raised or event.is_victim or is_definite or event.count < _ROUTINE:
+        return False
+    is_repeated = event.count > len(event.speakers)
+    return is_repeated and event.first_offset + _FAR < event.last.get(event.place.stream, (0, ""))[0]

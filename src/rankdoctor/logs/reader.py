@@ -12,7 +12,7 @@ from rankdoctor.logs.ledger import Place
 from rankdoctor.logs.paste import undo_paste_damage
 from rankdoctor.logs.recorder import Origin, Recorder
 from rankdoctor.logs.restarts import Restart, Restarts, ending_of
-from rankdoctor.logs.speakers import speaker_of_file
+from rankdoctor.logs.speakers import NOBODY, speaker_of_file
 from rankdoctor.logs.tidy import clean, cleanable_length
 from rankdoctor.logs.timeline import Timeline, Track
 from rankdoctor.logs.twins import Twins
@@ -105,7 +105,7 @@ class Reader:
             data += b"\n"
         window = Window(data, stream.first_line)
         if not stream.kept:
-            stream.restarts = Restarts(data, self._ran_again)
+            stream.restarts = Restarts(data, self._ran_again, has_one_writer=stream.origin.speaker != NOBODY)
             self._recorder.record_opening(window, stream.origin)
         limit = len(data)
         if not last:
@@ -150,9 +150,9 @@ class Reader:
                 self._begin_attempt(window, stream, restart)
         origin = stream.origin
         is_new = self._recorder.record(window, origin, start, end, numbers)
-        if ending := ending_of(
-            self._kinds(is_new), window.line(start, end).message, origin.ledger.uncaught_at == start + origin.offset
-        ):
+        if is_uncaught := origin.ledger.uncaught_at == origin.offset + start:
+            stream.restarts.note_fatal(window, start, end)
+        if ending := ending_of(self._kinds(is_new), window.line(start, end).message, is_uncaught):
             stream.restarts.note_ending(ending, end, origin.offset)
         return is_new
 

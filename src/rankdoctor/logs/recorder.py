@@ -18,7 +18,7 @@ from rankdoctor.logs.speakers import LOGGED_WARNING, NOBODY, Line, Speaker, spea
 from rankdoctor.logs.tracebacks import Raised
 from rankdoctor.logs.window import Window
 
-_NOT_ERRORS = ("roster", "nested", "start", "joined", "restart", "success", "farewell")
+_NOT_ERRORS = ("roster", "nested", "start", "joined", "restart", "success", "farewell", "shutdown")
 _ENDINGS = ("death", "failure", "stop", "cancel")
 _DETAIL_LINES = {Signature: 12, Mark: 2}
 _LONGEST_FIELD, _LONGEST_LEAD = 300, 220
@@ -213,19 +213,25 @@ class Recorder:
         old = ledger.events.get(key)
         survived = (old is None or old.survived) and context.survived()
         # Show the occurrence that ended the job, and prefer one that has a traceback.
-        if old is None or (old.survived and not survived) or (old.count < 4 and not old.trace.frames):
+        # An exception that was caught long ago may be uncaught this time. Close by, it is only being raised again.
+        was_caught = old and old.raised and not old.trace.uncaught
+        is_later = old is not None and old.first_offset + progress.REACH < origin.offset + start
+        may_be_fatal = bool(was_caught) and is_later and not survived and not is_victim
+        if old is None or (old.survived and not survived) or may_be_fatal or (old.count < 4 and not old.trace.frames):
             raised = raised or tracebacks.raised_at(window, start, end)
             trace = tracebacks.trace_above(window, start, end) if raised else tracebacks.Trace()
             trace = trace._replace(ignored=True) if trace.frames and context.is_warning() else trace
-            if old is None or (old.survived and not survived and not trace.ignored):
+            is_graver = (old is not None and old.survived and not survived) or (may_be_fatal and trace.uncaught)
+            if old is None or (is_graver and not trace.ignored):
                 ledger.excerpts.keep_around(window.data, start, origin.number, origin.offset)
                 place, time = context.place(matched), time_of(window.line(start, end).text)
                 ledger.events[key] = Event(signature, raised, fields, place, time, trace, len(matched), is_victim)
                 ledger.events[key].survived = survived or trace.ignored
                 ledger.events[key].count = old.count if old else 0
+                ledger.events[key].first_offset = old.first_offset if old else place.offset
                 if not is_victim:
                     ledger.events[key].continuation = " ".join(text for _, text in continuation(window, start, end))
-            elif trace.frames:
+            elif trace.frames and not old.trace.frames:
                 old.raised, old.trace = raised, trace
         event = ledger.events[key]
         event.count += 1

@@ -22,6 +22,7 @@ _NOT_AN_OPENING = re.compile(rb"Traceback|File \"|[Ee]rror|ERROR|srun: |^\s")
 _AFTERMATH = re.compile(
     r"Signal|Interrupt|SystemExit|Connection|Broken|EOFError|ChildFailed|Rendezvous|Dist\w+Error|closed|signal|exited"
 )
+_CHAINED = re.compile(rb"During handling of the above|The above exception was|Original exception was")
 _TRACEBACK = b"Traceback (most recent call last)"
 
 
@@ -44,6 +45,7 @@ class Restart(NamedTuple):
     """The log says so in words."""
     needs_length: bool = False
     """A few lines of progress are not enough, since a job may go on for a moment after it is told to stop."""
+    repeats_opening: bool = False
     is_recorded: bool = False
     """The scheduler's record shows that the job ran again."""
 
@@ -56,7 +58,10 @@ class _Opening(NamedTuple):
 class Restarts:
     """Follows one stream. Offsets are those of the window, and `moved` must be told when it slides."""
 
-    def __init__(self, first_bytes: bytes, ran_again: bool = False) -> None:
+    def __init__(self, first_bytes: bytes, ran_again: bool = False, has_one_writer: bool = False) -> None:
+        self._has_one_writer = has_one_writer
+        self._last_fatal: tuple[str, str] | None = None
+        """This is the script that an uncaught exception last ended, and the exception's name."""
         self._ran_again = ran_again
         self._first_bytes = first_bytes[: 32 * _OPENING_BYTES]
         self._openings: list[_Opening] | None = None
@@ -93,16 +98,39 @@ class Restarts:
                 found.append(Restart(window.bounds(step.start)[0], needs_length=self._ending == Ending.REQUEUE))
             if "start" in kinds:
                 found.append(Restart(start))
-        if self._ending == Ending.REQUEUE and "exception" in kinds:
-            raised = tracebacks.raised_at(window, start, end)
-            if raised and not _AFTERMATH.search(f"{raised.name} {raised.text}"):
-                above = window.data.rfind(_TRACEBACK, max(start - progress.REACH, 0), start)
-                found.append(Restart(window.bounds(above)[0] if above >= 0 else start))
+        if "exception" in kinds and self._is_of_another_run(window, start, end):
+            above = window.data.rfind(_TRACEBACK, max(start - progress.REACH, 0), start)
+            found.append(Restart(window.bounds(above)[0] if above >= 0 else start))
         self._searched = end
         if not found:
             return None
         is_recorded, self._ending = self._ending == Ending.REQUEUE and self._ran_again, Ending.NONE
         return min(found)._replace(is_announced="restart" in kinds, is_recorded=is_recorded)
+
+    def note_fatal(self, window: Window, start: int, end: int) -> None:
+        """Note the uncaught exception on this line."""
+        raised = tracebacks.raised_at(window, start, end)
+        if raised and not _AFTERMATH.search(raised.name) and (script := _script_of(window, start, end)):
+            self._last_fatal = script, raised.name
+
+    def _is_of_another_run(self, window: Window, start: int, end: int) -> bool:
+        """Return whether this line's exception cannot belong to the run that has ended.
+
+        A process dies only once. If several share the stream, they must all have exited, and for another reason.
+        """
+        is_over = self._has_one_writer or self._ending >= Ending.LAUNCHER
+        raised = tracebacks.raised_at(window, start, end) if is_over else None
+        if not raised or _AFTERMATH.search(f"{raised.name} {raised.text}"):
+            return False
+        if self._ending == Ending.REQUEUE:
+            return True
+        if not self._last_fatal or not (self._has_one_writer or tracebacks.is_plain_error(raised.name)):
+            return False
+        script, name = self._last_fatal
+        if (name == raised.name and not self._has_one_writer) or _script_of(window, start, end) != script:
+            return False
+        header = window.data.rfind(_TRACEBACK, max(start - progress.REACH, 0), start)
+        return not _CHAINED.search(window.data, max(header - 300, 0), header)
 
     def _repeated_openings(self, window: Window, low: int, high: int) -> list[Restart]:
         """Return where one of the stream's first lines is printed again.
@@ -111,7 +139,7 @@ class Restarts:
         """
         usable = (each for each in self._openings or () if each.is_unique or self._ending >= Ending.LAUNCHER)
         repeats = (each.pattern.search(window.data, low, high + 1) for each in usable)
-        return [Restart(found.start() + 1) for found in repeats if found]
+        return [Restart(found.start() + 1, repeats_opening=True) for found in repeats if found]
 
 
 def ending_of(kinds: Collection[str], message: str, is_uncaught: bool) -> Ending:
@@ -125,6 +153,12 @@ def ending_of(kinds: Collection[str], message: str, is_uncaught: bool) -> Ending
     has_raised = "exception" in kinds and "victim" not in kinds and "wait" not in kinds
     has_ended = is_uncaught or has_raised or any(kind in kinds for kind in ("success", "farewell", "failure", "cancel"))
     return Ending.PROCESS if has_ended else Ending.NONE
+
+
+def _script_of(window: Window, start: int, end: int) -> str | None:
+    """Return the user's script that the exception on this line ended, or None if it was caught."""
+    trace = tracebacks.trace_above(window, start, end)
+    return next((frame.path for frame in reversed(trace.frames) if frame.own), None) if trace.uncaught else None
 
 
 def _openings(data: bytes) -> list[_Opening]:

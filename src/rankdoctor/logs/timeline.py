@@ -18,6 +18,7 @@ from rankdoctor.logs.restarts import Restart
 from rankdoctor.model.report import Attempt
 
 _MAX_ATTEMPTS = 1000
+_MIN_RUN_BYTES = 16 * 1024
 _GRACE_BYTES = 64 * 1024
 """Ranks that are being stopped may print this much, if only by flushing their buffers."""
 
@@ -113,6 +114,8 @@ def _stands_alone(piece: Ledger, restart: Restart, length: int) -> bool:
         return True
     has_failed = has_reported_failure(piece)
     if not (piece.progress or piece.last_success):
+        if restart.repeats_opening and not has_failed and length > _MIN_RUN_BYTES:
+            return True
         return restart.is_announced and (has_failed or bool(piece.last_farewell or piece.of("report")))
     has_own_ending = bool(piece.last_success) or any("by" in note.fields for note in piece.of("cancel"))
     if restart.is_announced or length > _GRACE_BYTES:
