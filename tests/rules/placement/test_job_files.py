@@ -123,3 +123,10 @@ def test_lightning_on_two_nodes_waits_for_ever_without_srun(tmp_path):
 )
 def test_threads_that_may_do_no_harm_are_a_note(tmp_path, options, body):
     assert [each[:2] for each in found(lint(tmp_path, options, body))] == [("too-many-threads", "note")]
+
+
+@pytest.mark.parametrize(("code", "expected"), [("for n in range(9):\n    print(n)\n", ["note"]), ("print(1)\n", [])])
+def test_copies_of_a_script_that_only_prints_are_a_note_at_most(tmp_path, code, expected):
+    (tmp_path / "prints.py").write_text(code)
+
+    assert [each[1] for each in found(lint(tmp_path, "-n8", "srun python prints.py"))] == expected

@@ -10,8 +10,8 @@ The program's own files are searched. It counts as serial only if it loads no MP
 no rank variable such as SLURM_PROCID, and is no wrapper around other processes. A Python script must also import only
 packages that are known to work alone. So task farms and utilities such as `hostname` are not reported.
 
-It is a warning if the program writes files or loads a numerical library, and otherwise a note. Outside a batch job,
-only compiled programs with such a library are judged.
+It is a warning if the program writes files or loads a numerical library, and a note if it is a script that only
+loops. Outside a batch job, only compiled programs with such a library are judged.
 """
 
 import re
@@ -80,6 +80,8 @@ def _judge_program(program: RankProgram, launcher: str, copies: int) -> Finding 
         or program.packages
         or (program.loads(r"libm\.") and program.is_native)
     )
+    if not does_work and not program.sign("loops"):
+        return None
     fixes = [Fix("start one copy, or give each copy its own part of the work by SLURM_PROCID")]
     if program.is_native:
         fixes.insert(0, Fix("use a build of the program that has MPI"))
