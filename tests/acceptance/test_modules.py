@@ -69,7 +69,7 @@ class Site:
         return "".join(lines).splitlines()[1:]
 
 
-@pytest.fixture(params=["lmod", pytest.param("tcl", marks=pytest.mark.thorough)])
+@pytest.fixture(params=["tcl", pytest.param("lmod", marks=pytest.mark.thorough)])
 def site(request, here):  # noqa: F811
     return Site(here, request.param)
 
@@ -221,7 +221,8 @@ def test_the_search_changes_no_file(site):
     assert site.job.files() == before
 
 
-@pytest.mark.parametrize("is_cached", [True, pytest.param(False, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("is_cached", [True, False])
+@pytest.mark.thorough
 def test_thousands_of_modules_take_seconds(here, is_cached):  # noqa: F811
     site = Site(here, "lmod")
     for number in range(1500):

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.cluster import slurm
+from tests.cluster import grid_engine, slurm
 from tests.cluster.seed import HOME, UID, USER
 
 ROOT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -76,10 +76,14 @@ class Cluster:
     def run(self, command, *, inside=None, timeout=120, **where):
         """Run a list of arguments, or text for bash. `where` is as for `entry`.
 
-        With `inside` set to "salloc" or "sbatch", it runs in an allocation of two tasks on every host.
+        With `inside` set to "salloc", "sbatch" or "qsub", it runs in an allocation of two tasks on every host.
         """
         argv = ["/bin/bash", "-c", command] if isinstance(command, str) else [str(word) for word in command]
-        launch = slurm.in_allocation(inside, len(self.hosts), argv) if inside else argv
+        launch = argv
+        if inside == "qsub":
+            launch = grid_engine.in_job(self.hosts, argv)
+        elif inside:
+            launch = slurm.in_allocation(inside, len(self.hosts), argv)
         # Under load, about one in a thousand of Open MPI 5's `mpirun`s never notices that its short ranks have ended.
         for _ in range(2 if "/openmpi5/" in f"{argv}{where}" and "rankdoctor check" not in " ".join(argv) else 1):
             # Files, since a pipe would stay open for as long as any stray descendant lives.

@@ -40,6 +40,12 @@ def wheel_into(directory, requirement):
     return [[sys.executable, "-m", "pip", "install", "--no-deps", "--target", f"{{env}}/{directory}", requirement]]
 
 
+def debian(*packages):
+    """Debian's packages, unpacked in `root` and not installed."""
+    unpack = 'mkdir -p "$0" && cd "$0" && apt-get download "$@" && for each in *.deb; do dpkg-deb -x $each root; done'
+    return [["sh", "-c", unpack, "{env}", *packages]]
+
+
 def wheelhouse():
     """The wheels that installing and building rankdoctor take, for the environment's Python, in `wheels`."""
     project = msgspec.toml.decode((Path(__file__).parents[2] / "pyproject.toml").read_bytes())
@@ -69,6 +75,8 @@ RECIPES = {
     "python313": conda("python=3.13", "pip", "uv") + wheelhouse(),
     # Debian's Lmod cannot be installed beside Environment Modules.
     "managers": conda("lmod=8.7", "conda"),
+    # Installing Grid Engine would set up a cluster and a mail server on this machine.
+    "gridengine": debian(*(f"gridengine-{part}" for part in ("common", "client", "exec", "master")), "libjemalloc2"),
     # The one release whose libmpi.so.40 needs libopen-orted-mpir.so.
     "openmpi411": conda("openmpi=4.1.1"),
     # Builds that cannot all talk to each other: 3.1.4 and 4.0.1 lack zlib, and 4.1.4 has Debian's version but
@@ -88,7 +96,7 @@ RECIPES = {
 
 
 # Only the thorough tests use these, so they are built when they are named, or with `all`.
-THOROUGH = ("horovod", "managers", "nccl-typed", "python310", "python313", "openmpi314")
+THOROUGH = ("gridengine", "horovod", "managers", "nccl-typed", "python310", "python313", "openmpi314")
 
 
 def env_path(name):

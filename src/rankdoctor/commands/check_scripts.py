@@ -16,6 +16,7 @@ from rankdoctor.jobfiles.workload import Invocation
 from rankdoctor.launch.job import Job, nodes_of
 from rankdoctor.launch.launcher import Launcher, Path
 from rankdoctor.launch.revision import Revision, differences, edited, superseded
+from rankdoctor.launch.schedulers.submit import Submit
 from rankdoctor.launch.shell import script as launched
 from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.launch.shell.text import ShellTextLauncher
@@ -52,7 +53,7 @@ class _Script(NamedTuple):
 
     path: Path
     """The launchers in front of it."""
-    launcher: Sbatch | ShellScript
+    launcher: Sbatch | Submit | ShellScript
     file: launched.Source
 
     @property
@@ -114,7 +115,7 @@ def _scripts(job: Job) -> list[_Script]:
         # The shell that runs a batch script is a second launcher for the same file.
         if isinstance(node, ShellScript) and (node.submitter or node.is_stale):
             continue
-        if isinstance(node, Sbatch | ShellScript) and node.source:
+        if isinstance(node, Sbatch | Submit | ShellScript) and node.source:
             scripts.append(_Script(path, node, node.source))
         # Inside a script, the text of `--wrap` is linted with that script.
         elif isinstance(node, Sbatch) and not any(isinstance(each, ShellScript) for each, _ in path):
@@ -128,7 +129,7 @@ def _invocation(script: _Script) -> Invocation:
     launcher = script.launcher
     # Behind such a launcher, a value is that of one rank or of a model, and the job's may be another.
     varies = any(each.queues or each.convention or each.count(branch) != 1 for each, branch in script.path)
-    arguments = launcher.rest[1:] if isinstance(launcher, Sbatch) else launcher.arguments
+    arguments = launcher.rest[1:] if isinstance(launcher, Sbatch | Submit) else launcher.arguments
     arguments = [UNKNOWN if varies else str(each) for each in arguments]
     if script.is_own_job:
         granted = script.file.env
@@ -141,6 +142,10 @@ def _invocation(script: _Script) -> Invocation:
             options={"--export": "ALL", **options},
             is_heterogeneous="SLURM_HET_SIZE" in granted,
         )
+    if isinstance(launcher, Submit):
+        env = {name: value for name, value in launcher.launcher_env.env.items() if not launcher.drop_reason(name)}
+        variables = _variables(env | dict.fromkeys(launcher.sets, UNKNOWN), script.file.text, varies)
+        return Invocation(arguments, variables, is_submitted=True, request_options=launcher.given)
     if not isinstance(launcher, Sbatch):
         return Invocation(arguments, _variables(script.file.env, script.file.text, varies), is_submitted=False)
     env = {name: value for name, value in launcher.launcher_env.env.items() if not launcher.drop_reason(name)}
@@ -173,7 +178,7 @@ def _launches_by_line(job: Job, script: _Script) -> dict[int, int]:
     for group in job.groups:
         for shell, branch in group.each(launched.ShellLauncher):
             is_own = shell is script.launcher or (
-                isinstance(script.launcher, Sbatch) and shell in script.launcher.children
+                isinstance(script.launcher, Sbatch | Submit) and shell in script.launcher.children
             )
             if is_own and branch < len(shell.launches):
                 launches.setdefault(shell.launches[branch].line, group.launch)

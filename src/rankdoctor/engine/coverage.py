@@ -8,7 +8,6 @@ from rankdoctor.engine.wrappers import wrapper_reason
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.shell.text import Bypass, ShellTextLauncher
-from rankdoctor.launch.slurm.base import SlurmAllocator
 from rankdoctor.model.questions import Basics
 from rankdoctor.model.report import Unchecked
 from rankdoctor.model.skipped import Skipped
@@ -46,9 +45,7 @@ def _gaps_of_group(context: JobContext, group: Group) -> Iterator[Unchecked]:
         elif launcher.modelled and launcher.queues:
             what = "the compute nodes: their files, libraries, GPUs, limits and network, and a real launch"
             why = f"{launcher.label} was not run, since {launcher.modelled}; its model and this host answered instead"
-            yield Unchecked(
-                what, why, required=isinstance(launcher, SlurmAllocator) and launcher.is_wanted, prominent=True
-            )
+            yield Unchecked(what, why, required=launcher.is_wanted, prominent=True)
         elif launcher.modelled and at < unqueued:
             why = f"{launcher.modelled}; its model and this host answered instead"
             what = f"the hosts behind {launcher.label}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rankdoctor.jobfiles.workload import Invocation, Script
 from rankdoctor.launch.request import JobRequest
+from rankdoctor.launch.schedulers.base import Scheduler
 from rankdoctor.launch.slurm.directives import Directive, Header, Word
 from rankdoctor.launch.slurm.foreign_directives import translate_directives
 from rankdoctor.launch.slurm.request import read_request
@@ -40,6 +41,14 @@ class Directives:
         if (at := span.text.rfind(value)) < 0:
             return standing_for(value, span)
         return written(self.source, span.start + at, span.start + at + len(value))
+
+
+@dataclass(eq=False, kw_only=True)
+class OtherBatch(Script):
+    """A batch script for PBS, LSF or Grid Engine."""
+
+    scheduler: Scheduler
+    request: JobRequest
 
 
 @dataclass(eq=False, kw_only=True)

@@ -13,6 +13,7 @@ from rankdoctor.launch.launcher import Launcher
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.python.base import PythonLauncher
 from rankdoctor.launch.request import JobRequest
+from rankdoctor.launch.schedulers.steps import StepLauncher
 from rankdoctor.launch.slurm.request import predicted_variables
 from rankdoctor.launch.slurm.salloc import Salloc
 from rankdoctor.launch.slurm.sbatch import Sbatch
@@ -94,6 +95,8 @@ def conventions_of(launcher: Launcher) -> list[str]:
     """Return the names of the rank-variable conventions that the launcher may use."""
     if launcher.is_guessed:
         return list(_ANY_MPI)
+    if isinstance(launcher, StepLauncher):
+        return list(launcher.all_conventions)
     if isinstance(launcher, Srun):
         return ["slurm", *(name for kind, name in _BY_MPI_TYPE.items() if launcher.mpi_type.startswith(kind))]
     if isinstance(launcher, PythonLauncher) and (launcher.convention is None or launcher.modelled):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Protocol
 
 from rankdoctor.jobfiles import inheritance, pods
-from rankdoctor.jobfiles.batch import Batch
+from rankdoctor.jobfiles.batch import Batch, OtherBatch
 from rankdoctor.jobfiles.edits import word_edits
 from rankdoctor.jobfiles.launchers import Forest, Pod, WholeScript
 from rankdoctor.jobfiles.modelled_env import Contents, ModelledEnv
@@ -18,6 +18,7 @@ from rankdoctor.launch.job import Group, Job, read_job
 from rankdoctor.launch.launcher import Grant, Launcher, LaunchPoint, Path, Program
 from rankdoctor.launch.mpi.base import MpiLauncher
 from rankdoctor.launch.revision import Revision
+from rankdoctor.launch.schedulers.steps import PALS_PATH, has_options_of_pals
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.request import predicted_variables
 from rankdoctor.model.launcher_env import UNKNOWN, Executable, LauncherEnv, Note
@@ -147,6 +148,8 @@ class Model:
         if is_mpi_launcher(word):
             if (seen := self._surroundings.describe(modelled_env, word)) and seen.mpi_launcher:
                 return seen
+            if has_options_of_pals(_words_at(path)):
+                return Executable(word, PALS_PATH, "native")
             launcher = likeliest_launcher(_words_at(path), modelled_env.env.values)[0]
         return Executable(word, word if "/" in word else f"/usr/bin/{word}", "native", mpi_launcher=launcher)
 
@@ -171,11 +174,10 @@ class Model:
         """Return the environment that the script starts with."""
         contents = self._surroundings.home()
         request = script.directives.request if isinstance(script, Batch) else None
-        values = {
-            **(contents.env.values if contents else {}),
-            **script.invocation.env,
-            **(predicted_variables(request) if request else {}),
-        }
+        of_job = predicted_variables(request) if request else {}
+        if isinstance(script, OtherBatch):
+            request, of_job = script.request, script.scheduler.variables(script.request, None)
+        values = {**(contents.env.values if contents else {}), **script.invocation.env, **of_job}
         return ModelledEnv(Environment(values), UNKNOWN, contents, request=request)
 
     def _child_env(self, launcher: Launcher, branch: int, outer: ModelledEnv) -> ModelledEnv:

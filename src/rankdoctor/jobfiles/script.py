@@ -1,14 +1,16 @@
-"""Reads a Slurm batch script or a plain shell script."""
+"""Reads a batch script or a plain shell script."""
 
 import re
 from functools import cache
 
-from rankdoctor.jobfiles.batch import Batch, Directives
+from rankdoctor.jobfiles.batch import Batch, Directives, OtherBatch
 from rankdoctor.jobfiles.workload import Invocation, Script
+from rankdoctor.launch import grammar
 from rankdoctor.launch.discovery import numbering_names
+from rankdoctor.launch.schedulers import directives as schedulers
 from rankdoctor.launch.slurm.directives import Word, read_directives
 from rankdoctor.text.source import Source, Span
-from rankdoctor.text.traced import joined, written
+from rankdoctor.text.traced import Traced, joined, written
 
 _SHEBANG = re.compile(r"\s*#!.*\b(ba|da|z|k|a)?sh\b|#!/bin/bash")
 _ENDING = re.compile(r"\.(sh|bash|sbatch|slurm|sl|job|sub|run|batch|srun)([.-](template|tmpl|in))?$")
@@ -26,6 +28,8 @@ def claims(source: Source) -> bool:
     text = source.text
     if "#SBATCH" in text and (first := _DIRECTIVE.search(text)):
         return is_shell(source) or not _COMMENT.sub("", text[: first.start()]).strip()
+    if schedulers.scheduler_of(text):
+        return is_shell(source) or not text.startswith("#!")
     return is_shell(source) and bool(_launch_pattern().search(_COMMENT.sub("", text)))
 
 
@@ -49,6 +53,12 @@ def read(source: Source, invocation: Invocation | None = None) -> Script:
     whole = written(source)
     text = joined(_split_at_carriage_returns(source)) if "\r\n" in whole else whole
     span = Span(source, 0, 0).lines
+    if invocation.is_submitted is not False and not invocation.options and (scheduler := schedulers.scheduler_of(text)):
+        options = [schedulers.read_directives(scheduler, Traced(text)), *filter(None, [invocation.request_options])]
+        request = scheduler.read_request(grammar.joined(options))
+        return OtherBatch(
+            source=source, span=span, text=text, invocation=invocation, scheduler=scheduler, request=request
+        )
     header = read_directives(str(text))
     # A script that only writes batch scripts has `#SBATCH` lines in a here-document or a string.
     ignored = _comments(text, header.ignored) if header.ignored else []

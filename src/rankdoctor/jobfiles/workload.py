@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from rankdoctor.launch.grammar import Options
 from rankdoctor.model.report import Unchecked
 from rankdoctor.shell.interpret.results import Setting
 from rankdoctor.text.source import Source, Span
@@ -36,6 +37,8 @@ class Invocation(NamedTuple):
     """The options of `sbatch` that override the script's directives, by their long names."""
     is_heterogeneous: bool = False
     """The `sbatch` command line has several components."""
+    request_options: Options | None = None
+    """The options of `qsub` or `bsub`, which override the script's directives."""
 
 
 @dataclass(eq=False, kw_only=True)

@@ -9,7 +9,9 @@ from rankdoctor.launch.discovery import find_launcher, starts_ranks
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.launcher import Build, Declined, EnvResolver, Launcher, LaunchPoint, Path, Program, Step
 from rankdoctor.launch.revision import Edits, Revision, superseded
+from rankdoctor.launch.schedulers.submit import as_batch_job
 from rankdoctor.launch.shell.script import find_program
+from rankdoctor.launch.shell.shells import ShellScript
 from rankdoctor.launch.shell.staged import StagedProgram
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.shell.written import may_be_written, written_text
@@ -164,6 +166,8 @@ def _read(words: Argv, point: LaunchPoint) -> Launcher | Program:
         if not any(isinstance(launcher, ShellTextLauncher) and launcher.path for launcher, _ in point.path):
             raise
         return Program(words, opaque=str(error))  # The script is at fault, not rankdoctor's own command line.
+    if isinstance(launcher, ShellScript) and not point.path:
+        launcher = as_batch_job(launcher, point) or launcher
     if not launcher.inner:
         return Program(words, opaque=f"{launcher.label} is given no program that can be examined")
     return _descend(launcher, point)

@@ -145,6 +145,8 @@ class Launcher:
     """Patterns for failures that may happen only to the probe's launch, each with an explanation."""
     queues: bool = False
     """True if its program runs in a job of its own, which the scheduler must grant first."""
+    is_wanted: bool = False
+    """True if the user has allowed its job to be queued, with `--submit`."""
     admission: Admission | None = None
     """What the scheduler says about the job that it would queue, if the scheduler was asked."""
     rejected_options: Sequence[str] = ()

@@ -21,6 +21,7 @@ class JobRequest(Struct, frozen=True, eq=False, kw_only=True):
     `check` has to imitate a job, so it calls `with_defaults`.
     """
 
+    scheduler: str = "Slurm"
     nodes: int | None = None
     min_nodes: int | None = None
     """The lower end, if the job accepts a range of node counts."""
@@ -39,7 +40,16 @@ class JobRequest(Struct, frozen=True, eq=False, kw_only=True):
     written: Mapping[Resource, str] = {}
     """The text of each count that the user gave. Text from a job file remembers its position."""
     options: Mapping[str, str | None] = {}
-    """The scheduler's own options by their long names, for rules about that scheduler."""
+    """Slurm's own options by their long names, for rules about Slurm."""
+
+    @property
+    def is_for_slurm(self) -> bool:
+        return self.scheduler == "Slurm"
+
+    @property
+    def launcher(self) -> str:
+        """Return the name of the usual launcher in this scheduler's jobs."""
+        return "srun" if self.is_for_slurm else "mpiexec"
 
     def origin(self, *resources: Resource) -> str | None:
         """Return the text of the first of these counts that the user gave."""

@@ -10,6 +10,7 @@ from rankdoctor.engine.context import JobContext
 from rankdoctor.jobfiles.batch import Batch, Directives
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.request import JobRequest
+from rankdoctor.launch.schedulers.submit import Submit
 from rankdoctor.launch.slurm.base import SlurmAllocator
 from rankdoctor.model.report import Evidence, Finding
 from rankdoctor.shell.interpret.results import Command, Reading
@@ -37,7 +38,7 @@ def request_of(context: JobContext, group: Group) -> JobRequest | None:
     """Return the request of the job in which the group runs: the script's own, or that of an `sbatch` line in it."""
     if context.model:
         return context.model.modelled_env(group.path).request
-    return next((launcher.request for launcher, _ in reversed([*group.each(SlurmAllocator)])), None)
+    return next((each.request for each in reversed(group.launchers) if isinstance(each, SlurmAllocator | Submit)), None)
 
 
 def readings(context: JobContext) -> list[Reading]:

@@ -25,7 +25,7 @@ _SET_UP = re.compile(
     r"(?m)^[ \t]*(module|ml|echo|printf|cd|mkdir|source|\.|conda|spack|which|ldd)\s[^;&|>\n]*$"
     r"|^[ \t]*(srun|mpirun)\b.*\s(hostname|nvidia-smi)( -\w+)?[ \t]*$"
 )
-_LAUNCHERS = re.compile(r"(?<![\w-])(srun|mpirun|mpiexec|orterun|prterun)\b")
+_LAUNCHERS = re.compile(r"(?<![\w-])(srun|jsrun|mpirun|mpiexec|orterun|prterun)\b")
 _REACHES_NODES = re.compile(
     r"(?i)\b(ib|ap|js|l|p|charm|horovod|ccc_mp|-mpi)run\b|show hostname|ssh|pdsh|clush"
     r"|\b(ray|flux|parallel|deepspeed)\s|dask|spark"
@@ -118,6 +118,8 @@ def has_gpus(request: JobRequest) -> bool:
 
 def requested_cpus(request: JobRequest, admission: Admission) -> int | None:
     """Return the CPUs that the job holds on its busiest node. With no node count, that is all of the job's CPUs."""
+    if not request.is_for_slurm:
+        return request.granted_cpus  # Without a count of CPUs, the queue decides.
     job = request.with_defaults()
     if request.is_exclusive or admission.is_exclusive:
         is_per_node = request.nodes or (job.tasks or 1) == 1

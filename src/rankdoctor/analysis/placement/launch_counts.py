@@ -18,6 +18,7 @@ from rankdoctor.launch.python.deepspeed import Deepspeed
 from rankdoctor.launch.python.elastic_config import ElasticConfig
 from rankdoctor.launch.python.torchrun import Torchrun
 from rankdoctor.launch.request import JobRequest
+from rankdoctor.launch.schedulers.steps import StepLauncher
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.request import count_gpus
 from rankdoctor.launch.slurm.srun import Srun
@@ -95,6 +96,9 @@ def count_copies(context: JobContext, group: Group, end: int) -> LaunchCounts:
         return LaunchCounts(launcher)
     if isinstance(launcher, Srun):
         return _count_srun_tasks(launcher, request, launcher.launcher_env.env if launcher.launcher_env else {})
+    if isinstance(launcher, StepLauncher):
+        request = None if launcher.options.has("--hosts", "--hostfile") else request
+        return _spread_ranks(launcher, launcher.total, launcher.per_node, request, request.nodes if request else None)
     if isinstance(launcher, MpiLauncher):
         workers = model.workload.workers if model and isinstance(model.workload, Manifest) else None
         return _count_mpi_ranks(launcher, request, workers)
@@ -131,7 +135,13 @@ def _count_mpi_ranks(launcher: MpiLauncher, request: JobRequest | None, workers:
     nodes = request.nodes if request else None
     if workers:
         nodes = workers.replicas
-    total_text, each_text = launcher.options.value("--np", "-np"), ranks_per_node(launcher)
+    return _spread_ranks(launcher, launcher.options.value("--np", "-np"), ranks_per_node(launcher), request, nodes)
+
+
+def _spread_ranks(
+    launcher: Launcher, total_text: str | None, each_text: str | None, request: JobRequest | None, nodes: int | None
+) -> LaunchCounts:
+    """Count the ranks of a launcher that is given their number, their number on each node, or both."""
     copies, each = parse_count(total_text), parse_count(each_text)
     if not total_text and each and nodes:
         copies = each * nodes

@@ -122,7 +122,7 @@ def _report_idle_nodes(
         fixes = [Fix("start ranks on every node", edits=edits), Fix(f"or ask for {counted(used, 'node')}")]
     else:
         title = f"the job has {request.nodes} nodes, and nothing in the script starts a rank on any but the first"
-        fixes = [Fix("start it with `srun` if it can work on several nodes, or else ask for one node")]
+        fixes = [Fix(f"start it with `{request.launcher}` if it can work on several nodes, or else ask for one node")]
     yield attach_to_group(context, group, build_finding(category, severity, title, evidence, fixes))
 
 

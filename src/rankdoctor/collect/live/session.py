@@ -16,6 +16,7 @@ from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.messages import LauncherEnvAnswer, LauncherEnvRequest
 from rankdoctor.collect.live.payload import probe_command
 from rankdoctor.launch.launcher import Allocation, Grant, Launcher, Path, probe_launch
+from rankdoctor.launch.shell.script import STANDARD_INPUT
 from rankdoctor.launch.slurm.submission import Submission
 from rankdoctor.launch.slurm.values import SHOW_CONFIG
 from rankdoctor.model.admission import Admission
@@ -163,7 +164,10 @@ class Session:
         answer = min(answers, key=lambda each: each.host, default=None)
         if answer is None:
             return None
-        outputs = answer.value.outputs
+        outputs = {name: text for name, text in answer.value.outputs.items() if name != " ".join(STANDARD_INPUT)}
+        # The probe has no input, and the command would have rankdoctor's.
+        if STANDARD_INPUT in queries and not path and os.path.isfile("/dev/stdin"):
+            outputs[" ".join(STANDARD_INPUT)] = os.path.realpath("/dev/stdin")
         if SHOW_CONFIG in asked:
             self._configurations[_logins(path)] = {name: outputs[name] for name in outputs if name == _SHOW_CONFIG}
         return replace(answer.value, outputs=outputs | (known or {}))

@@ -36,7 +36,7 @@ class ModelledCollector:
         self._group, self._modelled_env = group, model.modelled_env(group.path)
         modelled_env, numbering = self._modelled_env, group.numbering
         outer = [name for launcher in group.launchers for name in conventions_of(launcher)]
-        if modelled_env.request:
+        if modelled_env.request and modelled_env.request.is_for_slurm:
             outer.append("slurm")
         env = dict(modelled_env.env.values)
         ranks = [Rank(0 if numbering else None, {})]

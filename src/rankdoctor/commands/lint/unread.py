@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 
 from rankdoctor.jobfiles import kubernetes, script
-from rankdoctor.jobfiles.batch import Batch
+from rankdoctor.jobfiles.batch import Batch, OtherBatch
 from rankdoctor.jobfiles.workload import Script
+from rankdoctor.launch.schedulers.directives import scheduler_of
 from rankdoctor.text.source import Source
 
 _SCHEDULERS = {
@@ -46,7 +47,8 @@ def why_unread(source: Source) -> str | None:
     if re.search(r"(?i)\.(ya?ml|json)$", source.path) or re.search(r"(?m)^(apiVersion|run|services):", source.text):
         return next(_jobs_in_yaml(source), None)
     if scheduler := _scheduler_of(source.text):
-        return f"it is a batch script for {scheduler}, which `lint` does not read"
+        what = " in another language than `sh`" if scheduler_of(source.text) else ""
+        return f"it is a batch script for {scheduler}{what}, which `lint` does not read"
     if re.search(r"(?mi)^executable *=", source.text) and re.search(r"(?mi)^queue\b", source.text):
         return "it is a submit file for HTCondor, which `lint` does not read"
     is_script = script.is_shell(source) or re.match(r"#!.*sh\b", source.text) or _SCRIPT_NAME.search(source.path)
@@ -59,6 +61,9 @@ def why_partly_read(workload: Script) -> str | None:
     """Say which part of a script the reader has left out."""
     if isinstance(workload, Batch):
         return None if workload.text else "its commands are not in the language of `sh` or `bash`, and are not read"
+    if isinstance(workload, OtherBatch):
+        found = re.search(r"(?m)^[^#\n]*?(?<![\w-])(aprun|lrun|ibrun|blaunch|pbsdsh)\s", workload.text)
+        return f"it starts ranks with `{found[1]}`, which `lint` does not read" if found else None
     if scheduler := _scheduler_of(workload.source.text):
         return f"its directives for {scheduler} are not read, so its launches are not compared with what it asks for"
     return None

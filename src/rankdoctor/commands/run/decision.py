@@ -56,7 +56,7 @@ class RunOptions(NamedTuple):
 
 def only_submits(command: Argv) -> bool:
     """Tell whether the command leaves the job to the scheduler, so that its output and status are not the job's."""
-    return os.path.basename(command[0]) == "sbatch"
+    return os.path.basename(command[0]) in ("sbatch", "qsub", "bsub")
 
 
 def decide(command: Argv, added: Mapping[str, str], run_options: RunOptions) -> Argv | None:

@@ -65,7 +65,11 @@ def launch_lines(script: Script, submits: bool = True, foreign: Mapping[str, str
         words = launch_words(script, route[-1])
         literal = script.literal(words[0])
         name, arguments = literal or script.text(words[0]).strip("\"'"), script.arguments(words[1:])
-        if name in _BUILTINS or harmless.is_setup(script, words) or (name in ("sbatch", "salloc") and not submits):
+        if (
+            name in _BUILTINS
+            or harmless.is_setup(script, words)
+            or (name in ("sbatch", "salloc", "qsub", "bsub") and not submits)
+        ):
             continue
         if name in foreign:
             definitions = _definitions_for(name, foreign)

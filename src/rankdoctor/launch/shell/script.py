@@ -12,6 +12,8 @@ from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.text.words import Argv, Expanded, ShellText, name_of
 
 BOURNE_SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
+STANDARD_INPUT = ["realpath", "/dev/stdin"]
+"""The query for the path of the file that the command is given as its standard input, if it is given a file."""
 _LONG_WORD = 1024
 
 

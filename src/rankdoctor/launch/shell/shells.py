@@ -111,7 +111,7 @@ class ShellScript(ShellLauncher):
         self.path = self.source.path if self.source else str(self.name)
         self._is_on_other_host = any(launcher.is_remote for launcher, _ in point.path) and not self.submitter
         env = point.found.env if point.found else {}
-        self.may_submit = "SLURM_JOB_ID" not in env
+        self.may_submit = env.keys().isdisjoint(("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_O_WORKDIR"))
         earlier = [launcher for launcher, _ in point.path if isinstance(launcher, ShellScript)]
         if UNKNOWN in self.name or any(
             (launcher.path, launcher.arguments) == (self.path, self.arguments) for launcher in earlier

@@ -97,7 +97,6 @@ class SlurmAllocator(Launcher):
         refused = [each.option.name for part in self.components for each in part.given if each.option.probe == "refuse"]
         self.unknown = list(dict.fromkeys([*self.unknown, *(n for part in self.given for n in part.unknown), *refused]))
         self.is_wanted = point.resolver.submit
-        """Whether the user has allowed a real job to be queued, with `--submit`."""
         if self.unknown:
             self.modelled = "it has an option that is not known"
         elif any(UNKNOWN in word for part in self.components for word in part.kept()):
@@ -184,6 +183,14 @@ class SlurmAllocator(Launcher):
         if "SLURM_JOB_ID" not in self.launcher_env.env:
             return []
         return [name for name in self.launcher_env.env if re.match(r"SLURMD?_(?!CONF|JWT|MPI_TYPE)", name)]
+
+
+def in_fresh_environment(kept: Sequence[str], login_directory: str | None, inner: Argv) -> Argv:
+    """Wrap `inner` to run with only the variables that match `kept`. With a directory, a login shell adds its own."""
+    patterns = "|".join(["HOME", "USER", "LOGNAME", "SHELL", *kept])
+    clear = f"for n in $(compgen -e); do case $n in {patterns}) ;; *) unset $n;; esac; done"
+    login = ["/bin/bash", "-lc", 'cd "$0"; exec "$@"', login_directory] if login_directory else []
+    return ["/bin/bash", "--norc", "-c", f'{clear}; unset -f $(compgen -A function); exec "$@"', "bash", *login, *inner]
 
 
 def in_directory(directory: str | None, variables: Mapping[str, str], inner: Argv, unset: Sequence[str] = ()) -> Argv:

@@ -36,7 +36,7 @@ def translate_directives(text: Traced, own: Mapping[str, str | None]) -> Transla
     for mark, (valued, bare) in _LETTERS.items():
         if mark in text and (lines := list(_lines(text, mark))):
             options = [*(Option(name, 1) for name in valued.split()), *map(Option, bare.split())]
-            words = [word for line in lines for word in _words(line)]
+            words = [word for line in lines for word in split_directive(line)]
             return _read(mark, Grammar(mark, "getopt", tuple(options)), words, own.get("--export"))
     return Translation({})
 
@@ -53,7 +53,8 @@ def _lines(text: Traced, mark: str) -> Iterator[Traced]:
                 return
 
 
-def _words(line: Traced) -> Iterator[str]:
+def split_directive(line: Traced) -> Iterator[str]:
+    """Yield a directive's words without their quotes, each traced to its place."""
     try:
         words = shlex.split(line, comments=True)
     except ValueError:

@@ -10,7 +10,7 @@ from rankdoctor.launch.launcher import Allocation, LaunchPoint, Program, run_wit
 from rankdoctor.launch.revision import Revision, edited
 from rankdoctor.launch.shell.script import BOURNE_SHELLS, Source, Submitter, interpreter_line
 from rankdoctor.launch.shell.written import find_skipped_writer
-from rankdoctor.launch.slurm.base import SlurmAllocator, in_directory
+from rankdoctor.launch.slurm.base import SlurmAllocator, in_directory, in_fresh_environment
 from rankdoctor.launch.slurm.directives import Directive, Word, read_directives, why_rejected
 from rankdoctor.launch.slurm.foreign_directives import translate_directives
 from rankdoctor.launch.slurm.request import option_values
@@ -312,22 +312,8 @@ class Sbatch(SlurmAllocator, Submitter):
             return entered
         # Unless `--export` is NIL, Slurm adds the environment of a fresh login.
         named = [each for each in self._export.text.split(",") if each.isidentifier()]
-        kept = "|".join(["SLURM*", "HOME", "USER", "LOGNAME", "SHELL", *named])
-        clear = f"for n in $(compgen -e); do case $n in {kept}) ;; *) unset $n;; esac; done"
-        login = (
-            []
-            if self._export.text.upper() == "NIL"
-            else ["/bin/bash", "-lc", 'cd "$0"; exec "$@"', self.launcher_env.cwd]
-        )
-        return [
-            "/bin/bash",
-            "--norc",
-            "-c",
-            f'{clear}; unset -f $(compgen -A function); exec "$@"',
-            "bash",
-            *login,
-            *entered,
-        ]
+        logs_in = self._export.text.upper() != "NIL"
+        return in_fresh_environment(["SLURM*", *named], self.launcher_env.cwd if logs_in else None, entered)
 
 
 def _gpus_per_node(env: Mapping[str, str], nodes: int) -> int:

@@ -57,8 +57,7 @@ class Srun(Launcher):
         learnt = learn_options(point, words[0], table, [name for part in self._components for name in part.unknown])
         if learnt.accepted:
             self.site_options, self._components = learnt.accepted, [learnt.table.read(part) for part in parts]
-        if learnt.rejected:
-            self.refusal = f"it has no option `{learnt.rejected[0]}`"
+        self.rejected_options = learnt.rejected
         self._options = self._components[0]
         self._env = launcher_env.env if (launcher_env := point.inspect(words[0])) else {}
         self.job = self._options.value("--jobid") or self._env.get("SLURM_JOB_ID") or self._env.get("SLURM_JOBID")

@@ -128,7 +128,7 @@ def _misnamed_slurm_variable(names: Names, name: str, span: Span) -> _Cause | No
 
 def _unrequested_slurm_variable(context: JobContext, group: Group, name: str) -> _Cause | None:
     request = request_of(context, group)
-    rule = slurm_variables().conditional.get(name) if request else None
+    rule = slurm_variables().conditional.get(name) if request and request.is_for_slurm else None
     if not request or not rule or request.options.keys().isdisjoint(rule.not_by):
         return None
     # A comment may say that the option is to be given on the command line.

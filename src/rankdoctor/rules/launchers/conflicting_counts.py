@@ -18,6 +18,8 @@ made of several lines, or whose `srun` selects its nodes, is not counted, nor is
 at a fixed address. `lint` sees the options on the `sbatch` command line only where that line contains the launch, as
 with `--wrap`.
 
+Cray PALS' `mpiexec` and `jsrun` reject more ranks than fit on the job's nodes.
+
 `--standalone` with more than one node is an error.
 """
 
@@ -40,6 +42,7 @@ from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.jobfiles.launchers import Pod
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.request import JobRequest
+from rankdoctor.launch.schedulers.steps import StepLauncher
 from rankdoctor.launch.slurm.srun import Srun
 from rankdoctor.model.report import Evidence, Finding, Fix, Severity
 from rankdoctor.text.counts import parse_count
@@ -72,7 +75,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
 
 def _judge_request(request: JobRequest) -> Iterator[Finding]:
     nodes, tasks, each = request.nodes, request.tasks, request.tasks_per_node
-    if nodes and tasks and each and tasks > nodes * each:
+    if request.is_for_slurm and nodes and tasks and each and tasks > nodes * each:
         asked = request.origin("tasks") or ""
         title = f"{tasks} tasks do not fit on {counted(nodes, 'node')} with {each} on each"
         fix = Fix(f"ask for {nodes * each} tasks", edits=replaced(asked, str(nodes * each)))
@@ -151,7 +154,9 @@ def _wrong_agent_count(context: JobContext, agent: Agent) -> Finding | None:
             return None
         title = f"{launcher.label} waits for {wanted[0]} nodes, and is started {times}"
         if agent.counts.launcher is None:
-            fixes = [Fix("start it with `srun`, once on each node: a batch script runs on its first node alone")]
+            request = request_of(context, agent.group)
+            starter = request.launcher if request else "srun"
+            fixes = [Fix(f"start it with `{starter}`, once on each node: a batch script runs on its first node alone")]
     elif wanted[1] == 1:
         if isinstance(agent.counts.launcher, Pod) and agent.counts.selects_nodes:
             return None
@@ -187,7 +192,7 @@ def _is_only_start(context: JobContext, agent: Agent) -> bool:
         return False  # Other jobs of one node can join it there.
     numbered = parse_count(agent.config.option("node_rank"))
     others = agent.counts.launcher is None and any(
-        re.search(r"\b(srun|ssh|mpirun|pdsh|sbatch)\b", each.words[0])
+        re.search(r"\b(srun|ssh|mpirun|mpiexec|pdsh|sbatch|pbsdsh|pbs_tmrsh|blaunch|qrsh)\b", each.words[0])
         and re.search(r"\$0|\.(sh|sbatch|slurm)\b|torch", each.span.text)
         for each in commands(context)
         if not each.span.start <= line.start < each.span.end
@@ -221,6 +226,15 @@ def _judge_step(context: JobContext, group: Group) -> Iterator[Finding]:
                 build_finding("job-file", "error", title, evidence, [fix], subject="--nodes", at=asked),
                 asked,
             )
+    for step, _ in group.each(StepLauncher):
+        total, each = parse_count(step.total), parse_count(step.per_node)
+        if request and request.nodes and total and each and total > each * request.nodes:
+            room = f"{counted(request.nodes, 'node')} with {each} on each hold {each * request.nodes}"
+            title = f"{step.label} is asked for {total} ranks, and {room}"
+            evidence = evidence_at(request.origin("nodes"), f"asks for {counted(request.nodes, 'node')}")
+            fix = Fix("start fewer ranks, or ask for more nodes")
+            finding = build_finding("job-file", "error", title, evidence, [fix], subject="--np", at=step.total)
+            yield attach_to_line(context, group, finding, step.total, step.per_node)
     if isinstance(group.numbering, Srun) and runs_python(group):
         yield from _judge_sizes(context, group)
 

@@ -43,7 +43,7 @@ _DELIBERATE = re.compile(
 def judge(context: JobContext) -> Iterator[Outcome]:
     for job in batch_jobs(context):
         largest = largest_launch(context, job)
-        if not largest or job.request.is_exclusive or has_gpus(job.request):
+        if not largest or not job.request.is_for_slurm or job.request.is_exclusive or has_gpus(job.request):
             continue
         group, ranks = largest
         script, program = script_of(context, group), program_of(context, group)

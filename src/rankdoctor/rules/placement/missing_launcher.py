@@ -69,6 +69,8 @@ def _judge_program(
         return None
     if sign := program.mpi_sign:
         what, evidence = "runs as a single rank", [Evidence(f"{program.label} {sign}")]
+    elif not request.is_for_slurm:
+        return None  # Its slots may be meant as plain CPUs.
     elif trainer and program.packages & _LIGHTNING:
         several = program.sign("several_nodes")
         if not several and (program.sign("one_device") or (nodes == 1 and (request.gpus_per_node or 0) < 2)):
@@ -90,7 +92,9 @@ def _judge_program(
         request.origin("tasks", "tasks_per_node", "nodes"), f"{asked}, but the script runs only once"
     )
     title = f"{program.label} is started without a launcher, so it {what}"
-    return build_finding("placement", severity, title, evidence, _fixes(context, group, program), confidence="likely")
+    return build_finding(
+        "placement", severity, title, evidence, _fixes(context, group, program, request), confidence="likely"
+    )
 
 
 def _may_need_tasks(program: RankProgram) -> bool:
@@ -100,12 +104,12 @@ def _may_need_tasks(program: RankProgram) -> bool:
     return not program.packages & {"jax", "tensorflow", "keras", "transformers", "vllm", "ray", "ultralytics"}
 
 
-def _fixes(context: JobContext, group: Group, program: RankProgram) -> Iterator[Fix]:
+def _fixes(context: JobContext, group: Group, program: RankProgram, request: JobRequest) -> Iterator[Fix]:
     # Where `srun` does not fit the MPI, the proof fails, and `mpirun` is tried.
-    launchers = ["srun"] if not program.mpi_sign else ["srun", "mpirun"]
+    launchers = [request.launcher, "mpirun"] if program.mpi_sign else [request.launcher]
     shell, branch = next(reversed([*group.each(ShellTextLauncher)]), (None, 0))
     for launcher in launchers if shell else ():
         if shell and (words := shell.with_prefix([launcher], {branch})):
             yield context.job.amended({shell: words}).as_fix(f"start it with `{launcher}`")
     if not shell:
-        yield Fix("start it with `srun`")
+        yield Fix(f"start it with `{request.launcher}`")

@@ -72,7 +72,8 @@ def _judge_placement(context: JobContext, group: Group, placement: Placement, cp
     if request:
         origin = request.origin("cpus_per_task", "tasks_per_node", "tasks")
         evidence = request_evidence(origin, f"gives {placement.host} {counted(cpus, 'CPU')}")
-    fixes = [Fix(f"ask for {ranks * each} CPUs for these ranks, with `--cpus-per-task`")] if request else []
+    how_to_ask = ", with `--cpus-per-task`" if request and request.is_for_slurm else ""
+    fixes = [Fix(f"ask for {ranks * each} CPUs for these ranks{how_to_ask}")] if request else []
     what, origin = f"{ranks} ranks", placement.ranks_origin
     if threads and each > 1:
         what, origin = f"{ranks * each} threads", threads.origin

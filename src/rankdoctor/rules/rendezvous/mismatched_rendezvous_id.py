@@ -28,7 +28,7 @@ READS = "files"
 def judge(context: JobContext) -> Iterator[Outcome]:
     for given, span, evidence in find_per_node_values(context, "id"):
         fix = Fix("give every node the same id")
-        if request_of(context, given.group):
+        if (request := request_of(context, given.group)) and request.is_for_slurm:
             fix = Fix("use the job's id", edits=(span.edit("${SLURM_JOB_ID}"),))
         title = f"`{given.name}` is picked at random on each node, so the agents never find each other"
         severity: Severity = "error" if given.for_launcher else "warning"

@@ -1,0 +1,1 @@
+"""PBS, LSF and Grid Engine: their directives as a `JobRequest`, a model of their jobs, and their launchers."""
