@@ -24,7 +24,9 @@ add qos exempt Flags=PartitionTimeLimit
 add account school GrpTRES=cpu=6
 add account physics Parent=school
 add account spare
-add user alice Account=physics,spare DefaultAccount=physics QOS=normal,small,exempt DefaultQOS=normal
+add account closed MaxSubmitJobs=0
+add account poor GrpTRESMins=cpu=30
+add user alice Account=physics,spare,closed,poor DefaultAccount=physics QOS=normal,small,exempt DefaultQOS=normal
 """
 PLUGIN = """
 const char plugin_name[] = "site", plugin_type[] = "spank";
@@ -50,7 +52,7 @@ def site():
     require.root()
     require.programs(*boot.PROGRAMS, *slurm.PROGRAMS, *slurm.ACCOUNTING_PROGRAMS, "gcc")
     with boot.running_cluster() as cluster:
-        settings = {"AccountingStorageEnforce": "limits,qos", "PlugStackConfig": "/shared/plugstack.conf"}
+        settings = {"AccountingStorageEnforce": "limits,qos,safe", "PlugStackConfig": "/shared/plugstack.conf"}
         cluster.start_slurm(True, settings, LAYOUT)
         cluster.as_root(f"sacctmgr --immediate <<END\n{ACCOUNTS}END", ["gpu01"])
         major, minor, micro = map(int, cluster.must("sinfo --version").split()[-1].split("."))
@@ -108,7 +110,9 @@ def thorough(*values):
         ("--partition=dbeug", 3, "invalid partition", ["--partition=debug"]),
         ("--mem=6400G", 3, "6400G of memory", ["--mem=4096M"]),
         ("-qsmall -n3", 4, "QOS `small` allows 2 CPUs", ["--ntasks=2", "--qos=exempt"]),
-        thorough("-n7", 3, "account `school` allows 6 CPUs", ["--ntasks=6"]),
+        thorough("-n7", 3, "account `school` allows 6 CPUs", ["--ntasks=6", "--account=spare"]),
+        thorough("-Aclosed", 3, "account `closed` (for user `alice`) allows no jobs", ["--account=physics"]),
+        thorough("-Apoor -n2 -t20", 5, "40 CPU minutes", ["--time=00:15:00", "--account=physics"]),
         thorough("-qsmall -t60", 4, "QOS `small` allows 00:10:00", ["--time=00:10:00", "--qos=exempt"]),
         thorough("-pdebug -n6", 3, "2 nodes, but partition `debug` allows 1", ["--partition=main"]),
         thorough("-t0", 3, "unlimited time", ["--time=01:00:00", "--qos=exempt"]),
@@ -140,6 +144,7 @@ def test_a_request_that_never_starts_is_an_error_with_changes_that_start(site, d
         "-qexempt -t2-0",
         "-pmain,long -t2-0",
         thorough("-qsmall"),
+        thorough("-Apoor -t20"),
         thorough("-Aspare -n8"),
         thorough("-n100 --overcommit"),
         thorough("-N1-9 -t59:59 --mem=0 --comment='a\"#b' --array=1 --wait"),
@@ -222,7 +227,7 @@ def test_the_number_of_questions_does_not_grow_with_the_job(site):
     check(site, "-N2 -n6 --array=1-1000", "srun python3 -c pass\n" * 5, env=env)
 
     asked = [line.split()[0] for line in site.path("asked").read_text().splitlines()]
-    assert sorted(asked) == ["sacctmgr"] * 3 + ["sbatch", "scontrol", "scontrol", "sinfo"]
+    assert sorted(asked) == ["sacctmgr"] * 3 + ["sbatch", *["scontrol"] * 3, "sinfo"]
 
 
 @contextlib.contextmanager
@@ -276,6 +281,7 @@ def test_a_plugin_that_mounts_software_may_supply_what_is_missing(site):
 
 @pytest.mark.thorough
 def test_an_option_that_no_plugin_has_is_an_error(site):
-    assert problems(check(site, "--ear=on --repo=/x")[0]) == [("unrunnable-script", "error")]
+    assert problems(check(site, "--ear=on --repo=/x")[0]) == [("invalid-directive", "error")]
+    assert problems(check(site, "-n1", "srun --ear=on python3 -c pass")[0]) == [("failed-launch", "error")]
     assert problems(check(site, "-n1", "srun --ntask-per-node=1 python3 -c pass")[0]) == [("mistyped-option", "error")]
     assert problems(check(site, "--time=1h")[0]) == [("invalid-directive", "error")]

@@ -211,6 +211,14 @@ def test_a_version_that_is_gone_is_not_replaced_by_a_guess(site):
     assert [fix["proof"] for fix in finding["fixes"]] == ["untested"]
 
 
+@pytest.mark.thorough
+def test_a_module_is_not_offered_in_place_of_a_missing_environment(site):
+    site.program("lammps/2023")
+    site.log_in()
+
+    assert rules_of(site.check_script("source venv/bin/activate\nlmp")) == [("missing-script", "error")]
+
+
 def test_the_search_changes_no_file(site):
     site.library("kern/1.0")
     site.module("kern-tools/1", f"catch {{exec touch {site.job.path}/touched}}")

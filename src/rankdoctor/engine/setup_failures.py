@@ -22,7 +22,7 @@ def causes_first(findings: list[Finding]) -> list[Finding]:
         if not consequences:
             continue
         has_fix = any(fix.command for fix in cause.fixes) and (cause.subject or "").startswith(("module ", "ml "))
-        folded = [each for each in consequences if has_fix or not any(fix.command for fix in each.fixes)]
+        folded = [each for each in consequences if has_fix or not _is_worth_trying(each, cause)]
         results = [Evidence(f"the job then fails, probably because of it: {each.title}") for each in consequences]
         details = [item for each in folded[:1] for item in each.evidence if item not in cause.evidence]
         evidence = (*cause.evidence, *results, *details)
@@ -33,6 +33,13 @@ def causes_first(findings: list[Finding]) -> list[Finding]:
         rest.remove(promoted)
         return [*rest[:at], promoted, *rest[at:]]
     return findings
+
+
+def _is_worth_trying(missing: Finding, cause: Finding) -> bool:
+    """Tell whether a finding has a fix of its own. A module is no substitute for the environment that was meant."""
+    is_environment = not (cause.subject or "").startswith(("module ", "ml "))
+    fixes = [fix for fix in missing.fixes if fix.command and not (is_environment and "`module load " in fix.title)]
+    return bool(fixes) and missing.severity == "error"
 
 
 def _failed_to_supply(finding: Finding) -> bool:
@@ -48,7 +55,6 @@ def _follows_from(missing: Finding, cause: Finding) -> bool:
     """Tell whether something is missing on every host where the set-up line failed, so that the line was needed."""
     same_place = missing.launch == cause.launch and set(cause.hosts) <= set(missing.hosts)
     # From a login node both are warnings, since the compute nodes may have other modules.
-    is_serious = missing.severity == "error" or (
-        missing.severity == "warning" and any(fix.command for fix in cause.fixes)
-    )
+    is_module = (cause.subject or "").startswith(("module ", "ml "))
+    is_serious = missing.severity == "error" or (missing.severity == "warning" and is_module)
     return missing.rule in _MISSING_RULES and is_serious and same_place

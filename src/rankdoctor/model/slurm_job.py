@@ -247,6 +247,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     flags: frozenset[str] = frozenset()
     amounts: dict[str, Resources] = {}
     """By the name of the limit in `sacctmgr`. `MaxWall` is of `time`, and the limits on jobs are of `jobs`."""
+    minutes_used: Resources = {}
+    """What has been charged against `GrpTRESMins`."""
 
 
 class Capacity(Struct, frozen=True, kw_only=True):
@@ -257,6 +259,8 @@ class Capacity(Struct, frozen=True, kw_only=True):
     qos: dict[str, Limits] | None
     """Where the site enforces no limits, these and `associations` have no amounts."""
     associations: tuple[Limits, ...] | None
+    is_budget_reserved: bool = False
+    """A job starts only if its whole time fits in what is left of a budget (`AccountingStorageEnforce=safe`)."""
     queue: tuple[SlurmJob, ...] = ()
     """The owner's other jobs, if this one has a dependency."""
 

@@ -18,7 +18,7 @@ nearest requests that pass both that trial and the limits.
     sbatch --partition=short --time=60 job.sh    # before, where `short` allows 10 minutes
     sbatch --partition=long --time=60 job.sh     # after
 
-Reservations, topology and usage budgets are not examined.
+Reservations and topology are not examined.
 """
 
 from collections.abc import Iterator

@@ -115,6 +115,10 @@ class Admissions:
                 return None
             if obstacle.title.endswith("on one node") and not read_request(submission.options).nodes:
                 return None  # Slurm is free to spread the job over more nodes.
+            details = [*_trace_to_options(submission, job, obstacle)]
+            if obstacle.topic == "association":
+                details += self._list_choices("invalid account")
+            obstacle = replace(obstacle, evidence=(*obstacle.evidence, *details))
             if obstacle.effect == "never" and (doubt := self._doubt(submission, job, trial, obstacle)):
                 return replace(obstacle, effect="unsure", evidence=(*obstacle.evidence, doubt))
             return obstacle
@@ -163,7 +167,7 @@ class Admissions:
         nodes = (self._capacity.nodes or {}).values()
         choices = {
             "invalid partition|no partition": ("the partitions are", set(self._capacity.partitions or ())),
-            "invalid account": ("you can use", {f"account `{each.name}`" for each in own}),
+            "invalid account": ("you belong to", {f"account `{each.name}`" for each in own}),
             "invalid qos": ("you can use the QOS", {name for each in own for name in each.allowed_qos}),
             "invalid feature": ("the nodes' features are", {name for node in nodes for name in node.features}),
             "generic resource": ("the nodes have", {name[len("gres/") :] for node in nodes for name in node.gres}),
@@ -209,9 +213,23 @@ class Admissions:
                     close = get_close_matches(given, names, 1)
                     yield from (Change(option, name) for name in close or (names if len(names) == 1 else ()))
             return
+        if obstacle.topic == "association":
+            budgeted = {each.name for each in self._capacity.associations or () if each.amounts.get("GrpTRESMins")}
+            others = sorted({each.name for each in own} - {job.account}, key=lambda name: (name in budgeted, name))
+            yield from (Change("--account", name) for name in others)
         if obstacle.topic != "nodes":
             yield from (Change("--qos", name) for name in allowed if name != job.qos)
         yield from (Change("--partition", name) for name in partitions if name not in job.partitions)
+
+
+def _trace_to_options(submission: Submission, job: SlurmJob, obstacle: Obstacle) -> Iterator[str]:
+    """Say how the options lead to an account or an amount that they do not state."""
+    if obstacle.topic == "association" and "--account" not in submission.options:
+        yield f"no `--account` is given, so the job has your default account `{job.account}`"
+    per_cpu = submission.options.get("--mem-per-cpu")
+    if per_cpu and obstacle.excess and obstacle.excess[0] == "mem" and parse_memory(per_cpu):
+        cpus = format_amount("cpu", obstacle.excess[1] // parse_memory(per_cpu))
+        yield f"that is `--mem-per-cpu={per_cpu}` times {cpus}"
 
 
 def _list_reductions(submission: Submission, obstacle: Obstacle) -> Iterator[Change]:

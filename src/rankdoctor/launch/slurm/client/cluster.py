@@ -21,10 +21,21 @@ _NODE_FIELDS = (
     "Gres",
     "Reason",
 )
-_ASSOCIATION_LIMITS = ("MaxWall", "MaxTRES", "MaxTRESPerNode", "GrpTRES", "MaxJobs", "GrpJobs")
+_ASSOCIATION_LIMITS = (
+    "MaxSubmitJobs",
+    "GrpSubmitJobs",
+    "GrpTRESMins",
+    "MaxWall",
+    "MaxTRES",
+    "MaxTRESPerNode",
+    "GrpTRES",
+    "MaxJobs",
+    "GrpJobs",
+)
 _QOS_LIMITS = (
     *("MaxWall", "MaxTRES", "MaxTRESPerNode", "MaxTRESPerUser", "MaxTRESPerAccount", "GrpTRES", "MinTRES"),
     *("MaxJobsPerUser", "MaxJobsPerAccount", "GrpJobs"),
+    *("MaxSubmitJobsPerUser", "MaxSubmitJobsPerAccount", "GrpSubmitJobs", "GrpTRESMins"),
 )
 
 
@@ -47,8 +58,40 @@ def read_capacity(slurm: Slurm, user: str, settings: Mapping[str, str] | None = 
 
         capacity = replace(capacity, qos={name: in_force(each) for name, each in read_qos(slurm).items()})
         associations = read_associations(slurm, settings.get("ClusterName", ""), user)
-        return replace(capacity, associations=tuple(map(in_force, associations)))
+        is_safe = "safe" in settings.get("AccountingStorageEnforce", "")
+        capacity = replace(capacity, associations=tuple(map(in_force, associations)), is_budget_reserved=is_safe)
+    with slurm.learning("what is left of the job's budget"):
+        return _with_usage(slurm, capacity)
     return capacity
+
+
+def _with_usage(slurm: Slurm, capacity: Capacity) -> Capacity:
+    """Add what has been used of the budgets that apply to the user. Most sites have none, and are not asked."""
+    associations, every_qos = capacity.associations or (), capacity.qos or {}
+    parents = {each.name: each.parent for each in associations if not each.user}
+    accounts = [each.name for each in associations if each.user]
+    for name in accounts:
+        if parents.get(name) and parents[name] not in accounts:
+            accounts.append(parents[name])
+    holders = [*(each for each in associations if each.name in accounts), *every_qos.values()]
+    if not accounts or not any(each.amounts.get("GrpTRESMins") for each in holders):
+        return capacity
+    output = slurm.ask(
+        "scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos", f"accounts={','.join(accounts)}"
+    )
+    used = {}
+    for start, listed in re.findall(r"(?m)^(.*?) GrpTRESMins=(\S+)", output):
+        fields = dict(re.findall(r"\b(QOS|Account|UserName|Partition)=([^\s(]*)", start))
+        key = tuple(fields.get(name, "") for name in ("QOS", "Account", "UserName", "Partition"))
+        used[key] = {name: int(minutes) for name, minutes in re.findall(r"([^,=]+)=\w+\((\d+)\)", listed)}
+    return replace(
+        capacity,
+        qos={name: replace(each, minutes_used=used.get((name, "", "", ""), {})) for name, each in every_qos.items()},
+        associations=tuple(
+            replace(each, minutes_used=used.get(("", each.name, each.user, each.partition), {}))
+            for each in associations
+        ),
+    )
 
 
 def read_configuration(slurm: Slurm) -> dict[str, str]:
@@ -149,7 +192,10 @@ def _show(slurm: Slurm, entity: list[str], fields: tuple[str, ...]) -> list[dict
 def _amounts(row: Mapping[str, str], limits: tuple[str, ...]) -> dict[str, Resources]:
     amounts = {}
     for limit in limits:
-        if "TRES" in limit:
+        if limit == "GrpTRESMins":
+            # Memory is budgeted in megabyte-minutes, which nothing here compares.
+            amounts[limit] = {name: count for name, count in parse_resources(row[limit]).items() if name != "mem"}
+        elif "TRES" in limit:
             amounts[limit] = parse_resources(row[limit])
         elif (seconds := parse_duration(row[limit])) is not None:
             amounts[limit] = {"time": seconds}

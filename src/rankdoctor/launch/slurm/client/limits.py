@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rankdoctor.launch.slurm.client.values import format_amount
+from rankdoctor.launch.slurm.client.values import UNLIMITED, format_amount
 from rankdoctor.model.slurm_job import Capacity, Limits, Obstacle, Partition, SlurmJob, Topic
 
 _SCOPES = {
@@ -18,7 +18,7 @@ _SCOPES = {
     "GrpJobs": "at a time",
 }
 # A QOS overrides an association's limit of the same kind, which in these cases has another name.
-_ASSOCIATION_NAMES = {"MaxJobsPerUser": "MaxJobs"}
+_ASSOCIATION_NAMES = {"MaxJobsPerUser": "MaxJobs", "MaxSubmitJobsPerUser": "MaxSubmitJobs"}
 
 
 def find_partition_obstacles(job: SlurmJob, partition: Partition, capacity: Capacity) -> Iterator[Obstacle]:
@@ -84,13 +84,38 @@ def find_account_obstacles(job: SlurmJob, partition: Partition, capacity: Capaci
                 # The limit on a group applies at every level of the account tree. Of any other, the first counts.
                 if topic == "qos" or not limit.startswith("Grp"):
                     settled.add(key)
-                if found := _compare(job, partition, limit, resource, bound, holder):
+                if limit == "GrpTRESMins":
+                    left = bound - limits.minutes_used.get(resource, 0)
+                    yield from _judge_budget(job, capacity, topic, holder, resource, bound, left)
+                elif found := _compare(job, partition, limit, resource, bound, holder):
                     title, change, asked = found
                     excess = (resource, asked, bound) if asked > bound else None
                     evidence = (f"{holder} has a {limit} of {format_amount(resource, bound)}",)
                     yield Obstacle(
                         topic=topic, effect="never", title=title, evidence=evidence, change=change, excess=excess
                     )
+
+
+def _judge_budget(
+    job: SlurmJob, capacity: Capacity, topic: Topic, holder: str, resource: str, budget: int, left: int
+) -> Iterator[Obstacle]:
+    """Yield an obstacle if the job needs more minutes of a resource than are left. Usage may decay or be reset."""
+    count, time = job.request.total.get(resource, 0), _least_time(job) or 0
+    needed = count * time // 60 if capacity.is_budget_reserved and time != UNLIMITED else 0
+    # Every job is billed, but only Slurm knows by how much.
+    if (left > 0 or not (count or resource == "billing")) and needed <= max(left, 0):
+        return
+    unit = {"cpu": "CPU", "gres/gpu": "GPU"}.get(resource, resource)
+    has_left = f"{holder} has {max(left, 0)} {unit} minutes left"
+    most_time = left // count * 60 if needed and left >= count else 0
+    yield Obstacle(
+        topic=topic,
+        effect="never" if needed > budget or not budget else "blocked",
+        title=f"it needs {needed} {unit} minutes, but {has_left}" if needed else has_left,
+        evidence=(f"{holder} has a GrpTRESMins of {budget} {unit} minutes",),
+        change="ask for less time, use another account, or apply for a larger budget",
+        excess=("time", time, most_time) if most_time else None,
+    )
 
 
 def _least_time(job: SlurmJob) -> int | None:
@@ -124,7 +149,11 @@ def _compare(
     if resource == "jobs":
         if bound:
             return None
-        return f"{holder} allows no running jobs", "use another QOS or account, or ask the site's administrators", 0
+        return (
+            f"{holder} allows no {'' if 'Submit' in limit else 'running '}jobs",
+            "use another QOS or account, or ask the site's administrators",
+            0,
+        )
     if resource == "time":
         time = _least_time(job)
         # A job with no `--time` is shown with its partition's maximum, and is cut down to the limit when it starts.
