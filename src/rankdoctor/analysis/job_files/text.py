@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rankdoctor.jobfiles.model import Model
 
 _TEMPLATE = re.compile(r"[._-](template|tmpl|tpl|in|j2|jinja2?)(\.\w+)?$|(^|/)template[^/]*$|templates?/")
-_PLACEHOLDER = re.compile(r"\{\{.*\}\}|\{%.*%\}|^\{\w+\}$", re.M)
+_PLACEHOLDER = re.compile(r"\{(?:\{.*\}\}|%.*%\}|(?<=^\{)\w+\}$)", re.M)
 
 
 def model_of(context: JobContext) -> "Model":

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -31,7 +32,7 @@ _REACHES_NODES = re.compile(
     r"|\b(ray|flux|parallel|deepspeed)\s|dask|spark"
     r"|host_?(s|file|list|names)\b|node_?(list|file)|machine_?file|\.sh\b|\$\{?\w*(run|exec|launch|mpi)\w*\}?\s+[^\s=]"
 )
-_SIDE_BY_SIDE = re.compile(r"(?<![&>|])&(?![&>])|\b(xargs|parallel)\s")
+_SIDE_BY_SIDE = re.compile(r"&(?<![&>|]&)(?![&>])|xargs(?<!\wxargs)\s|parallel(?<!\wparallel)\s")
 _DIFFERS_BY_RANK = re.compile(
     rf"PROCID|RANK|LOCALID|NODEID|NODENAME|(?i:hostname)|RANDOM|\$\$|mktemp|unset .*SLURM|{UNKNOWN}"
 )
@@ -40,31 +41,33 @@ _HYPERTHREADS = re.compile(
 )
 
 
-class Script(NamedTuple):
+@dataclass(frozen=True)
+class Script:
     """The shell text that leads to a launch."""
 
     text: str
     commands: str
     """The text without its comments, and without lines that only set up or print."""
 
-    @property
+    @cached_property
     def launcher_count(self) -> int:
         """Return how often it names `srun` or an MPI launcher."""
         return len(_LAUNCHERS.findall(self.commands))
 
-    @property
+    @cached_property
     def may_reach_nodes(self) -> bool:
         """Tell whether it may start processes on other nodes in some way besides `srun` and MPI's launchers."""
         return bool(_REACHES_NODES.search(self.commands))
 
-    @property
+    @cached_property
     def runs_side_by_side(self) -> bool:
         """Tell whether it may run several commands at once, so that no launch has the job to itself."""
         return bool(_SIDE_BY_SIDE.search(self.commands))
 
-    @property
+    @cached_property
     def counts_on_hyperthreads(self) -> bool:
-        return bool(_HYPERTHREADS.search(self.text))
+        lines = self.text.lower().split("\n")
+        return any(_HYPERTHREADS.search(line) for line in lines if "thread" in line or "smt" in line or "core" in line)
 
 
 def script_of(context: JobContext, group: Group) -> Script:

@@ -23,6 +23,7 @@ _SCHEDULERS = {
     "OAR": r"#OAR +-",
     "LoadLeveler": r"# ?@ *(?:job_type|queue)\b",
 }
+_ANY_DIRECTIVE = re.compile("|".join(_SCHEDULERS.values()))
 _LAUNCHERS = (
     r"(?:torchrun|deepspeed|horovodrun|accelerate\W+launch|torch\.distributed\.(?:run|launch)|srun|mpirun|mpiexec"
     r"|jsrun|aprun|lrun|ibrun|flux +run)"
@@ -44,15 +45,16 @@ _HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\r?\n)*")
 
 def why_unread(source: Source) -> str | None:
     """Say which job a file holds that is not read, leaving out the manifests in it that are."""
-    if re.search(r"(?i)\.(ya?ml|json)$", source.path) or re.search(r"(?m)^(apiVersion|run|services):", source.text):
+    text = f"\n{source.text}"  # A pattern that starts with a line break is several times faster than one with `^`.
+    if re.search(r"(?i)\.(ya?ml|json)$", source.path) or re.search(r"\n(apiVersion|run|services):", text):
         return next(_jobs_in_yaml(source), None)
     if scheduler := _scheduler_of(source.text):
         what = " in another language than `sh`" if scheduler_of(source.text) else ""
         return f"it is a batch script for {scheduler}{what}, which `lint` does not read"
-    if re.search(r"(?mi)^executable *=", source.text) and re.search(r"(?mi)^queue\b", source.text):
+    if re.search(r"(?i)\nexecutable *=", text) and re.search(r"(?i)\nqueue\b", text):
         return "it is a submit file for HTCondor, which `lint` does not read"
     is_script = script.is_shell(source) or re.match(r"#!.*sh\b", source.text) or _SCRIPT_NAME.search(source.path)
-    if is_script and _COMMAND.search(source.text):
+    if is_script and _may_name_launcher(text) and _COMMAND.search(text):
         return "it starts ranks with a launcher, or in a shell language, that `lint` does not read"
     return None
 
@@ -82,11 +84,19 @@ def _scheduler_of(text: str) -> str | None:
     """Name the scheduler whose directives are above the first command. Later ones may be text that it writes."""
     header = _HEADER.match(text)
     assert header
+    if not _ANY_DIRECTIVE.search(header[0]):
+        return None
     return next((name for name, form in _SCHEDULERS.items() if re.search(f"(?m)^{form}", header[0])), None)
 
 
+def _may_name_launcher(text: str) -> bool:
+    """Tell quickly whether any of `_LAUNCHERS` can be in the text."""
+    return any(part in text for part in ("run", "launch", "deepspeed", "mpiexec"))
+
+
 def _jobs_in_yaml(source: Source) -> Iterator[str]:
-    if _BUILD_FILE.search(source.path):
+    may_hold_job = "apiVersion" in source.text or "distribution:" in source.text or _may_name_launcher(source.text)
+    if not may_hold_job or _BUILD_FILE.search(source.path):
         return
     is_claimed = kubernetes.claims(source)
     for document in re.split(r"(?m)^---.*\n", source.text):
