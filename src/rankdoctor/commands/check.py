@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
-from rankdoctor.analysis.placement.rank_map import map_ranks
 from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.session import Session
 from rankdoctor.engine.context import JobContext, Shell, Stage
@@ -98,6 +97,9 @@ def check(command: Command, options: Options, progress: Callable[[str], None] = 
                 return None
 
         findings, combined = Prover(_for_prover(examined), recheck).settle()
+    # The rules have imported nearly all of this while the probe ran. At the top, it would delay the first launch.
+    from rankdoctor.analysis.placement.rank_map import map_ranks
+
     unchecked = judgement.unchecked + cut_short[:1]
     report = Report(
         verdict=verdict_of(findings, unchecked, options.strict),
