@@ -9,6 +9,7 @@ import pytest
 
 from rankdoctor.collect.live import collector as collectors
 from rankdoctor.collect.live.collector import LiveCollector
+from rankdoctor.collect.live.messages import Answer
 from rankdoctor.collect.live.payload import code_size, packed_size
 from rankdoctor.collect.live.plans import Plans
 from rankdoctor.collect.live.session import Session
@@ -97,3 +98,15 @@ def test_each_distinct_plan_is_sent_once_and_only_for_the_hosts_that_are_asked()
     assert plans.bundles(10_000, {"b"}) == [[(["b"], second)]]
     assert plans.bundles(packed_size(first) + 200) == [[(["a", "c"], first)], [(["b"], second)]]
     assert plans.bundles(100) == [[]]
+
+
+def test_hosts_with_one_answer_each_get_their_own_line_of_code_back():
+    plans, value = Plans(), {"loads": [{"place": {"path": "a.py", "line": 1}}]}
+    for view in "ab":
+        plans.keep(view, {"loads": [{"place": {"path": "a.py", "line": 1, "text": f"load()  # {view}"}}]})
+    answers = [Answer(view, "0", 0, view, value) for view in "ab"]
+
+    for answer in answers:
+        plans.restore(answer)
+
+    assert [each.value["loads"][0]["place"]["text"] for each in answers] == ["load()  # a", "load()  # b"]

@@ -14,12 +14,15 @@ from rankdoctor import probe
 from rankdoctor.collect.live import payload
 from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.inbox import Inbox
-from rankdoctor.collect.live.messages import Hello, ViewRequest
+from rankdoctor.collect.live.messages import Answer, Hello, ViewRequest
 from rankdoctor.collect.live.plans import Analysis
 from rankdoctor.collect.live.session import Session
+from rankdoctor.collect.live.views import build_views, store_answers
 from rankdoctor.engine.discovery import rules
-from rankdoctor.launch.job import read_job
-from rankdoctor.model.questions import Basics, Question, Repairs, Startup
+from rankdoctor.launch.job import Group, read_job
+from rankdoctor.launch.launcher import Program
+from rankdoctor.model.questions import Basics, Facts, Question, Repairs, Startup
+from rankdoctor.model.views import HostView, Rank
 from rankdoctor.probe import frames
 from tests.support.envs import env_path
 
@@ -140,3 +143,42 @@ def test_a_probe_ends_when_its_shell_is_killed():
     # On a busy host, the shell may be gone before the probe's watching thread first runs.
     with ThreadPoolExecutor(12) as pool:
         assert set(pool.map(status, range(48))) == {-9}
+
+
+def received(messages, capfdbinary):
+    inbox = Inbox()
+    for message in messages:
+        for line in lines_of(message, capfdbinary):
+            inbox.take(line)
+    return inbox.messages
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_rank_gets_its_own_environment_back_however_little_of_it_is_kept(seed, capfdbinary):
+    rng = random.Random(seed)
+    sent = []
+    for rank in range(12):
+        env = {"RANK": str(rank), "SAME": "1", "SOME": rng.choice("aaab")}
+        env[rng.choice(["USUAL"] * 9 + ["RARE"])] = "1"
+        sent.append(Hello(rng.choice("abc"), "/", rng.choice("000001"), env))
+
+    views = build_views(Group(0, (), Program([])), received(sent, capfdbinary))
+
+    found = [(view.host, view.key, view.env_of(rank)) for view in views for rank in view.ranks]
+    assert sorted(found, key=lambda each: int(each[2]["RANK"])) == [(each.host, each.key, each.env) for each in sent]
+    for view in views:
+        assert view.env.items() == set.intersection(*(set(view.env_of(rank).items()) for rank in view.ranks))
+
+
+def test_hosts_share_the_facts_that_are_equal_and_keep_the_others(capfdbinary):
+    views = [HostView(host, "0", "/", {}, [Rank(0, {})]) for host in "ab"]
+    entries = [{"variable": "PATH", "text": "/gone", "state": "absent"}]
+    sent = [
+        Answer(host, "0", 0, "", {"search_paths": entries, "gpus": gpus, "traits": {"kernel": host}})
+        for host, gpus in (("a", 8), ("b", 7))
+    ]
+
+    store_answers(views, {Basics(): set()}, received(sent, capfdbinary))
+
+    assert [view.facts for view in views] == [msgspec.convert(each.value, Facts) for each in sent]
+    assert views[0].facts.search_paths is views[1].facts.search_paths

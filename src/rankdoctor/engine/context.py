@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rankdoctor.jobfiles.model import Model
 
 T = TypeVar("T")
+F = TypeVar("F")
 P = ParamSpec("P")
 
 _ONLY_IMPORTS = re.compile(r"(?:pass\b|import [\w., ]+(?![\w., ])|[;\s])+")
@@ -88,6 +89,14 @@ class JobContext:
         if derive not in self._cache:
             self._cache[derive] = derive(self)
         result: T = self._cache[derive]
+        return result
+
+    def shared(self, derive: Callable[[F], T], fact: F) -> T:
+        """Return `derive(fact)`, computing it only once for a fact that equal hosts share, such as `Facts.loads`."""
+        known, key = self.cached(_results), (derive, id(fact))
+        if key not in known:
+            known[key] = derive(fact), fact  # While the fact is kept, no other object can have its identity.
+        result: T = known[key][0]
         return result
 
     def hosts_of_launch(self, number: int) -> list["HostContext"]:
@@ -211,7 +220,7 @@ def per_group(function: Callable[Concatenate[HostContext, P], T]) -> Callable[Co
 
     @wraps(function)
     def once(host: HostContext, /, *arguments: P.args, **named: P.kwargs) -> T:
-        known, key = host.context.cached(_per_group_results), (function, host.group, arguments, *named.items())
+        known, key = host.context.cached(_results), (function, host.group, arguments, *named.items())
         if key not in known:
             known[key] = function(host, *arguments, **named)
         result: T = known[key]
@@ -220,7 +229,21 @@ def per_group(function: Callable[Concatenate[HostContext, P], T]) -> Callable[Co
     return once
 
 
-def _per_group_results(_: JobContext) -> dict[object, Any]:
+def per_host(function: Callable[[HostContext], T]) -> Callable[[HostContext], T]:
+    """Cache a function of one host that several rules call."""
+
+    @wraps(function)
+    def once(host: HostContext) -> T:
+        known, key = host.context.cached(_results), (function, host.group, id(host.view))
+        if key not in known:
+            known[key] = function(host)
+        result: T = known[key]
+        return result
+
+    return once
+
+
+def _results(_: JobContext) -> dict[object, Any]:
     return {}
 
 

@@ -30,27 +30,36 @@ class Judgement(NamedTuple):
     asks: list[Ask]
 
 
-def judge(
-    context: JobContext, ignored: Collection[str] = (), failures: Mapping[Question[Any], Exception] | None = None
-) -> Judgement:
-    """Run the rules that apply to the context.
+def judge(context: JobContext, ignored: Collection[str] = ()) -> Judgement:
+    """Run the rules that apply to the context, and merge their outcomes."""
+    return merge_outcomes(context, run_rules(context, ignored, {}))
+
+
+def run_rules(
+    context: JobContext, ignored: Collection[str], failures: Mapping[Question[Any], Exception]
+) -> list[Outcome]:
+    """Return the outcomes of the rules that apply to the context, host by host.
 
     `failures` holds the questions that raised an exception. A rule that asks one of them counts as not checked.
     """
     outcomes: list[Outcome] = []
     applicable = rules("files", "both", "all") if context.model else rules(*OF_A_CHECK)
     for rule in (each for each in applicable.values() if each.id not in ignored):
-        own = _outcomes_of(rule, context, failures or {})
+        own = _outcomes_of(rule, context, failures)
         if not context.model:
-            own = [_unless_about_a_stream(each, rule) for each in own]
+            own = [_unless_about_a_stream(each, rule) if isinstance(each, Finding) else each for each in own]
         if rule.stage < Stage.TRIAL:
             context.errors += [each for each in own if isinstance(each, Finding) and each.severity == "error"]
         outcomes += own
     if not context.model:
         outcomes += coverage(context)
-    # If no round is left to answer the open questions, they are reported as not checked.
+    return outcomes
+
+
+def merge_outcomes(context: JobContext, outcomes: list[Outcome]) -> Judgement:
+    """Make one finding of each cause. The questions that are still open are reported as not checked."""
     asks = [each for each in outcomes if isinstance(each, Ask)]
-    outcomes += [
+    outcomes = outcomes + [
         Unchecked(ask.question.about, "it was not gathered", (ask.view.host,), required=not ask.question.optional)
         for ask in asks
     ]
@@ -97,10 +106,8 @@ def _outcomes_of(rule: Rule, context: object, failures: Mapping[Question[Any], E
     return [replace(each, rule=rule.id) if isinstance(each, Finding) else each for each in outcomes]
 
 
-def _unless_about_a_stream(outcome: Outcome, rule: Rule) -> Outcome:
+def _unless_about_a_stream(outcome: Finding, rule: Rule) -> Outcome:
     """Withdraw a finding about a file such as `<(...)`, which the job inherits and the check is not given."""
-    if not isinstance(outcome, Finding):
-        return outcome
     texts = [outcome.subject or ""]
     if rule.stage <= Stage.LAUNCH:
         texts += [each.text for each in outcome.evidence]  # A launcher names its hostfile only in its complaint.

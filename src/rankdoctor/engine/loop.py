@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Protocol
 
-from rankdoctor.engine.context import JobContext
-from rankdoctor.engine.judge import Judgement, judge
+from rankdoctor.engine.context import Ask, JobContext
+from rankdoctor.engine.judge import Judgement, merge_outcomes, run_rules
 from rankdoctor.launch.job import Group
 from rankdoctor.model.questions import Asked, Question
 from rankdoctor.model.views import ProbeResult
@@ -39,13 +39,13 @@ def ask_and_judge(
     rounds = 0
     while True:
         context = make_context({group: collector.probe_result for group, collector in collectors.items()})
-        judgement = judge(context, ignored, failures)
+        outcomes = run_rules(context, ignored, failures)
         asked: dict[Group, dict[Question[Any], set[str]]] = {}
-        for group, view, question in judgement.asks:
+        for group, view, question in (each for each in outcomes if isinstance(each, Ask)):
             if rounds < collectors[group].max_rounds:
                 asked.setdefault(group, {}).setdefault(question, set()).add(view.host)
         if not asked:
-            return context, judgement
+            return context, merge_outcomes(context, outcomes)
         before_asking()
         for group, questions in asked.items():
             failures |= collectors[group].ask(questions)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 from rankdoctor.launch.discovery import find_launcher, starts_ranks
@@ -35,7 +36,7 @@ class Group:
     path: Path
     program: Program
 
-    @property
+    @cached_property
     def launchers(self) -> list[Launcher]:
         return [step.launcher for step in self.path]
 

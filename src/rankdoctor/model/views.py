@@ -1,6 +1,6 @@
 """The results of a launch of the probe."""
 
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct, field
 
@@ -10,6 +10,7 @@ from rankdoctor.model.mpi_builds import DaemonSurvey
 from rankdoctor.model.questions import Basics, Facts, Question
 
 T = TypeVar("T")
+_BASICS = Basics()
 
 
 class Rank(Struct):
@@ -34,12 +35,12 @@ class HostView(Struct):
     """This gives the reason for each Question that was asked but not answered."""
 
     def answer(self, question: Question[T]) -> T | None:
-        return cast(T | None, self.answers.get(question))
+        return self.answers.get(question)
 
     @property
     def facts(self) -> Facts:
         """Return the basic facts. They are empty if they could not be read, which the check reports separately."""
-        return self.answer(Basics()) or Facts()
+        return self.answers.get(_BASICS) or Facts()
 
     def env_of(self, rank: Rank) -> dict[str, str]:
         return self.env | rank.own

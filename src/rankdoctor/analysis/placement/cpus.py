@@ -68,7 +68,7 @@ def _probed(context: JobContext, group: Group, hosts: dict[str, list[HostContext
         cpus = max(granted, default=counts.allowed)
         if cpus < used <= cpus * counts.per_core:
             cpus = used  # This Slurm counts cores, and gives the job their hardware threads too.
-        if not threads and has_default_threads(variables, ranks) and (runtime := program.threading_runtime):
+        if not threads and (runtime := program.threading_runtime) and has_default_threads(variables, ranks):
             threads = Threads(len(ranks[0].cpus), f"{runtime}, since OMP_NUM_THREADS is not set,", "")
             ranks = tuple(rank._replace(threads=len(rank.cpus)) for rank in ranks)
         placement = Placement(

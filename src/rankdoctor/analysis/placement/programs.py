@@ -58,9 +58,9 @@ class RankProgram:
         return [basename(each.name) for load in loads for each in load.libraries]
 
     def loads(self, *patterns: str) -> bool:
-        return any(re.match(pattern, name) for pattern in patterns for name in self.libraries)
+        return any(any(map(re.compile(pattern).match, self.libraries)) for pattern in patterns)
 
-    @property
+    @cached_property
     def is_application(self) -> bool:
         """Tell whether it is a compiled program that computes, as its libraries show, and so is no mere wrapper."""
         table = programs()
@@ -92,7 +92,7 @@ class RankProgram:
             re.match(programs().openmp_libraries, each.name) and each.needed_by not in others for each in libraries
         )
 
-    @property
+    @cached_property
     def has_threaded_blas(self) -> bool:
         """Tell whether it is a Python job whose NumPy or SciPy has a BLAS that starts threads."""
         return self.is_python and self.loads("lib(scipy_)?openblas", "libmkl")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rankdoctor.analysis.fixes import export_prefix, fix_launcher_args, fix_with_prefix
 from rankdoctor.analysis.variables.forwarding import find_loss
 from rankdoctor.data.conventions import ROLES, Convention, Role, conventions, roles
-from rankdoctor.engine.context import HostContext, JobContext, per_group
+from rankdoctor.engine.context import HostContext, JobContext, per_group, per_host
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.python import Read
@@ -51,10 +51,11 @@ def reached_reads(host: HostContext) -> Iterator[tuple[Read, dict[str, str]]]:
         return
     for env in map(host.view.env_of, host.view.ranks):
         for read in python.reads:
-            if all(condition_holds(env.get(name), test, operand) for name, test, operand in read.given):
+            if not read.given or all(condition_holds(env.get(name), *test) for name, *test in read.given):
                 yield read, env
 
 
+@per_host
 def failing_reads(host: HostContext) -> list[Read]:
     """Return the reads that have no fallback and whose variable some rank lacks."""
     lacking = (read for read, env in reached_reads(host) if read.required and read.name not in env)
@@ -64,11 +65,12 @@ def failing_reads(host: HostContext) -> list[Read]:
     return list(dict.fromkeys(read for read in lacking if read.name in roles() or not by_model))
 
 
+@per_host
 def wrong_reads(host: HostContext) -> list[Read]:
     """Return the reads of rank variables that an outer launcher set, and whose values are wrong for these ranks."""
     own, deliberate = convention_of(host), {name for launcher in host.group.launchers for name in launcher.sets}
     reads = dict.fromkeys(read for read, env in reached_reads(host) if read.name in env and read.name in roles())
-    if own is None:
+    if own is None or not reads:
         return []
     read_names = {read.name for read in reads}
     # A job that reads a number from its own launcher may want the outer one too, for example as its node's number.
@@ -109,7 +111,7 @@ def _sibling_names(name: str, role: Role) -> set[str]:
 def values_by_rank(host: HostContext, name: str) -> list[str]:
     """Return the variable's value on each rank of the launch, in rank order."""
     ranks = (
-        (rank.number or 0, each.view.env_of(rank).get(name, "unset"))
+        (rank.number or 0, rank.own.get(name, each.view.env.get(name, "unset")))
         for each in host.context.hosts_of_launch(host.group.launch)
         for rank in each.view.ranks
     )

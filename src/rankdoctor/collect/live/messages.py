@@ -76,6 +76,8 @@ class Hello(Message, tag="hello"):
     env: dict[str, str]
     mask: str = "0x0"
     """The rank's CPU mask, in hexadecimal."""
+    base: dict[str, str] = {}
+    """If this is set, it is the environment of the host's first rank, and `env` has only the values that differ."""
 
 
 class Answer(Message, tag="answer"):

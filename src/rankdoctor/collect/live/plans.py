@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import chain
 from typing import Any
 
@@ -12,6 +13,8 @@ from rankdoctor.collect.live.payload import packed_size
 from rankdoctor.model.python import PythonFacts
 from rankdoctor.model.questions import Question
 from rankdoctor.probe import Json
+
+_Texts = dict[tuple[str, int], str]
 
 
 class Analysed(Struct, frozen=True):
@@ -32,18 +35,29 @@ class Plans:
 
     def __init__(self) -> None:
         self._views: dict[str, list[str]] = {}
-        self._texts: dict[tuple[str, str, int], str] = {}
+        self._texts: dict[str, _Texts] = {}
+        """The lines of the job's code that each view's plan points to."""
+        self._kept: dict[int, tuple[Json, str, _Texts]] = {}
+        """Each plan with its JSON and its lines, by its identity. Equal hosts share one object."""
+        self._hosts_differ = False
 
     def keep(self, view: str, plan: Json) -> None:
-        # A plan travels in arguments, which other users can read, so the lines of the job's code stay here.
-        for place in _places(plan):
-            self._texts[view, place["path"], place["line"]] = place.pop("text", "")
-        self._views.setdefault(json.dumps(plan), []).append(view)
+        if id(plan) not in self._kept:
+            # A plan travels in arguments, which other users can read, so the lines of the job's code stay here.
+            texts = {(place["path"], place["line"]): place.pop("text", "") for place in _places(plan)}
+            self._hosts_differ |= texts != next(iter(self._texts.values()), texts)
+            self._kept[id(plan)] = plan, json.dumps(plan), texts
+        _, text, self._texts[view] = self._kept[id(plan)]
+        self._views.setdefault(text, []).append(view)
 
     def restore(self, answer: Answer) -> None:
         """Put the lines of the job's code back into an answer that was made from a plan."""
+        texts = self._texts.get(answer.view, {})
+        if self._hosts_differ:
+            answer.value = deepcopy(answer.value)  # Its parts may be shared with a host that has other lines.
         for place in _places(answer.value):
-            place.setdefault("text", self._texts.get((answer.view, place["path"], place["line"]), ""))
+            if "text" not in place:
+                place["text"] = texts.get((place["path"], place["line"]), "")
 
     def bundles(self, room: int, views: set[str] | None = None) -> list[PlanBundle]:
         """Pack the plans of these views into as few launches as `room` allows. One that is too large is left out."""

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from types import NoneType, UnionType
+from typing import Any, get_args
 
 import msgspec
 
@@ -18,25 +20,37 @@ def build_views(group: Group, messages: Iterable[Message]) -> list[HostView]:
     """Group the ranks that said hello by host, directory and the files that they see."""
     numbering = group.numbering
     convention = conventions()[numbering.convention] if numbering and numbering.convention else None
-    equal: defaultdict[tuple[str, str, str], list[tuple[dict[str, str], str]]] = defaultdict(list)
+    equal: defaultdict[tuple[str, str, str], list[Hello]] = defaultdict(list)
     for each in messages:
         if isinstance(each, Hello):
-            # Plain `sh` sends the environment as it is.
-            env = each.env if each.key else {k: MASK if is_secret(k) else v for k, v in each.env.items()}
-            equal[each.host, each.key, each.cwd].append((env, mask_as_list(each.mask)))
+            equal[each.host, each.key, each.cwd].append(each)
     views = []
     for (host, key, cwd), hellos in equal.items():
-        common = dict(set.intersection(*(set(env.items()) for env, _ in hellos)))
+        common, own = _split_environments(hellos)
         ranks = [
-            Rank(
-                convention.number("rank", env) if convention else None,
-                {k: v for k, v in env.items() if k not in common},
-                cpus,
-            )
-            for env, cpus in hellos
+            Rank(convention.number("rank", common | env) if convention else None, env, mask_as_list(hello.mask))
+            for hello, env in zip(hellos, own, strict=True)
         ]
         views.append(HostView(host, key, cwd, common, sorted(ranks, key=lambda rank: rank.number or 0)))
     return sorted(views, key=lambda view: (view.ranks[0].number or 0, view.host))
+
+
+def _split_environments(hellos: list[Hello]) -> tuple[dict[str, str], list[dict[str, str]]]:
+    """Return the variables that are equal on all these ranks, and the other variables of each rank."""
+    base = hellos[0].env
+    if len(hellos) > 1 and all(each.base is base for each in hellos[1:]):
+        varying = {name: base[name] for each in hellos[1:] for name in each.env}
+        common = dict(base)
+        for name in varying:
+            del common[name]
+        return common, [varying, *(varying | each.env for each in hellos[1:])]
+    # Plain `sh` sends the environment as it is.
+    envs = [
+        each.base | each.env if each.key else {k: MASK if is_secret(k) else v for k, v in each.env.items()}
+        for each in hellos
+    ]
+    common = dict(set.intersection(*(set(env.items()) for env in envs)))
+    return common, [{k: v for k, v in env.items() if k not in common} for env in envs]
 
 
 def store_answers(views: list[HostView], asked: Asked, messages: Iterable[Answer]) -> None:
@@ -46,6 +60,7 @@ def store_answers(views: list[HostView], asked: Asked, messages: Iterable[Answer
     by_host = {(host, number): message for (host, _, number), message in answers.items()}
     keys = {(view.host, view.key) for view in views}
     for number, (question, hosts) in enumerate(asked.items()):
+        converter = _Converter(question.answer)
         for view in (each for each in views if not hosts or each.host in hosts):
             message = answers.get((view.host, view.key, number))
             if (other := by_host.get((view.host, number))) and (view.host, other.key) not in keys:
@@ -57,6 +72,34 @@ def store_answers(views: list[HostView], asked: Asked, messages: Iterable[Answer
                 view.refusals[question] = message.error
             else:
                 try:
-                    view.answers[question] = msgspec.convert(message.value, question.answer)
+                    view.answers[question] = converter.convert(message.value)
                 except (msgspec.ValidationError, UnicodeError) as error:
                     view.refusals[question] = f"the probe's answer cannot be read: {error}"
+
+
+class _Converter:
+    """Converts the answers to one question into their type. What they share as JSON, they also share afterwards."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+        self._known: dict[tuple[str, int], Any] = {}
+        record = get_args(kind)[0] if get_args(kind)[1:] == (NoneType,) and isinstance(kind, UnionType) else kind
+        is_record = not get_args(record) and isinstance(record, type) and issubclass(record, msgspec.Struct)
+        self._fields = {each.encode_name: each for each in msgspec.structs.fields(record)} if is_record else {}
+
+    def convert(self, value: Any) -> Any:
+        if not (self._fields and isinstance(value, dict)):
+            return self._once("", value, self._kind)
+        shared = {
+            name: self._once(name, each, self._fields[name].type)
+            for name, each in value.items()
+            if name in self._fields and isinstance(each, list | dict)
+        }
+        # Converting checks the other fields, but makes copies of tuples and dictionaries.
+        whole = msgspec.convert(value | shared, self._kind)
+        return msgspec.structs.replace(whole, **{self._fields[name].name: each for name, each in shared.items()})
+
+    def _once(self, name: str, value: Any, kind: Any) -> Any:
+        if (name, id(value)) not in self._known:
+            self._known[name, id(value)] = msgspec.convert(value, kind)
+        return self._known[name, id(value)]

@@ -80,10 +80,14 @@ def _judge_required_variables(host: HostContext) -> Iterator[Outcome]:
         yield from _report(host, list(dict.fromkeys(read.name for read in reads)), "error", evidence)
 
 
+@per_group
+def _tuning_variables(host: HostContext) -> set[str]:
+    return {name for _, env in launcher_environments(host) for name in env if _is_tuning(name)}
+
+
 def _judge_tuning_variables(host: HostContext) -> Iterator[Outcome]:
-    names = {name for _, env in launcher_environments(host) for name in env if _is_tuning(name)}
     required = {read.name for read in failing_reads(host) if read.certain}
-    lost = [name for name in sorted(names - required) if find_loss(host, name)]
+    lost = [name for name in sorted(_tuning_variables(host) - required) if find_loss(host, name)]
     if lost:
         yield from _report(host, lost, "warning", [])
 

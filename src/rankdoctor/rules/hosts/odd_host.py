@@ -138,7 +138,7 @@ def _compare(known: dict[str, dict[str, str]], launch: int, absence_differs: boo
         common = _usual_value(name, list(values.values()))
         if name.startswith("`/") and common != "populated":
             continue  # That a few hosts have more than the others harms no job.
-        odd = [host for host, value in values.items() if not alike(name, value, common)]
+        odd = [host for host, value in values.items() if value != common and not alike(name, value, common)]
         usual[name] = common, len(values) - len(odd)
         for host in odd:
             differences[host].append((name, values[host]))
