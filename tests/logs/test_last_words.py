@@ -111,7 +111,7 @@ def test_the_message_above_the_exit_is_the_headline(program, ending):
     finding = first(f"ERROR: no cache, so it is built\n{TRAINING * 3}{printed}{ending}")
 
     assert finding.rule == "program-error" and finding.title.endswith(wanted)
-    assert "no cache" not in finding.title
+    assert "no cache" not in finding.title and finding.category in ("application", "unknown")
 
 
 @pytest.mark.parametrize(
@@ -294,3 +294,26 @@ def test_the_telling_words_are_shown(tmp_path, log, words):
     (tmp_path / "job.out").write_text(log)
 
     assert words in command(tmp_path / "job.out").stdout
+
+
+def test_a_guess_from_keywords_does_not_replace_the_exception():
+    error = "ValueError: h5py was built without MPI support, can't use mpio driver"
+
+    finding = first(traceback(error, path="/env/lib/python3.13/site-packages/h5py/_hl/files.py"))
+
+    assert (finding.category, finding.title) == ("mpi", f"`h5py` raised `ValueError`: {error.partition(': ')[2]}")
+
+
+@pytest.mark.parametrize("program", ["LAMMPS", "GROMACS", "R", "Quantum ESPRESSO"])
+def test_a_program_that_gives_up_has_failed_without_a_launchers_report(program):
+    printed, wanted = MESSAGES[program]
+
+    assert first(printed.replace("Fatal error:", "Error in user input:")).title.endswith(wanted.partition(": ")[2])
+
+
+def test_the_error_field_of_a_launchers_message_is_quoted():
+    box = f"{RULER}PSM was unable to open an endpoint. Please make sure that the network link is\nactive.\n\n"
+
+    finding = first(f"{box}  Error: Could not detect network connectivity\n{RULER}{EXITED}")
+
+    assert any("Could not detect network connectivity" in each.text for each in finding.evidence)

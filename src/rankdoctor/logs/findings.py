@@ -245,6 +245,14 @@ class _FindingBuilder:
             evidence.append(Evidence(text, None, own.path, own.line))
         if signature:
             finding = self._finding(signature, fields, blame, evidence, severity, event.speakers)
+            # These signatures guess a category from keywords, so the exception itself says more than their titles.
+            if (
+                event.raised
+                and event.raised.text
+                and signature.id.startswith("general-")
+                and signature.confidence == "possible"
+            ):
+                finding = replace(finding, title=self._exception_finding(event, Blame(), [], severity).title)
             if self._causes.tier[event] == Tier.WARNED and severity == "error":
                 finding = replace(finding, confidence="likely" if signature.confidence == "confirmed" else "possible")
             if self._outcome.survived(event) and severity == "error":
@@ -295,7 +303,9 @@ class _FindingBuilder:
         text, is_marked = words.place.text, words.grade >= Grade.ERROR
         evidence = [_quote_line(words.place, "says")]
         fields = {"text": _shorten(_GLOG_TIME.sub("", text), _REASON_WIDTH)}
-        finding = self._with_hints(self._finding(self._conclusions["program-error"], fields, blame, evidence), text)
+        finding = self._finding(self._conclusions["program-error"], fields, blame, evidence)
+        # Programs name their own options and packages after the GPU, so that word alone suggests nothing.
+        finding = self._with_hints(finding, re.sub(r"(?i)\bgpus?\b", "", text))
         if not blame.place and (ending := max(signs, default=None)) and ending[:2] != words.place[:2]:
             finding = replace(finding, evidence=(*finding.evidence, _quote_line(ending, "shows the failure")))
         if not is_marked:

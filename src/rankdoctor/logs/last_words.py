@@ -157,16 +157,18 @@ class _PassageReader:
             position = max(bounds[-1][1], position) + 1
         before = sum(start < at for start, _ in bounds)
         follows_break, follows_ruler, left_in_box, in_traceback = True, "", 0, False
+        is_notice = False
         for start, end in bounds[max(before - _LINES_BEFORE, 0) : before + _LINES_AFTER]:
             text = window.line(start, end).message
             is_ruler = RULER.match(text) is not None
             if follows_ruler and self._opens_launcher_box(text, follows_ruler):
-                left_in_box = _MAX_BOX
+                left_in_box, is_notice = _MAX_BOX, bool(_habits().launcher_box.match(text.lstrip()))
             left_in_box = 0 if is_ruler else max(left_in_box - 1, 0)
             # An exception is an event of its own, and its traceback quotes source code.
             is_python = in_traceback or tracebacks.is_frame(text) or "Traceback (most recent" in text
             in_traceback = tracebacks.is_frame(text) or (in_traceback and text[:1] in ("", " "))
-            is_skipped = left_in_box or is_python or is_quotation(text) or not any(map(str.isalpha, text))
+            is_boxed = left_in_box and (is_notice or not text.lstrip().startswith("Error: "))
+            is_skipped = is_boxed or is_python or is_quotation(text) or not any(map(str.isalpha, text))
             if is_skipped or _habits().boilerplate.match(text.lstrip()) or BACKTRACE.match(text):
                 follows_break = True
             else:
