@@ -105,6 +105,12 @@ def test_a_pbs_job_starts_at_home_with_its_node_file(login):
     assert (report["verdict"], report["findings"]) == ("pass", [])
 
 
+def test_qsub_is_read_by_the_options_of_the_scripts_scheduler(login):
+    login.write("work/mpi", "")  # To PBS, `-pe` is a priority, and `mpi` is then the script.
+    report = check_in_work(login, '#$ -cwd\n[ "$NSLOTS" = 6 ] || exit 1\npython3 train.py', "qsub -pe mpi 6 job.sh")
+    assert report["verdict"] == "pass"
+
+
 def test_bsub_reads_the_script_on_its_input(login):
     text = '#BSUB -nnodes 2\n[ "$MINE" = 1 ] || exit 1\njsrun -n 64 -r 6 python3 train.py'
     report = check_in_work(login, text, "bsub <job.sh")

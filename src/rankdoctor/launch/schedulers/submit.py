@@ -38,13 +38,13 @@ class Submit(Submitter):
         candidates = [each for each in SCHEDULERS if each.command == name_of(words[0])]
         # PBS and Grid Engine both have a `qsub`, and only the script's directives may show which one this is.
         readings = {each: grammar(each.table).read(words[1:]) for each in candidates}
-        names = [str(word) for each in readings.values() for word in each.rest[:1]] or self._script_on_input(point)
+        on_input = [] if all(each.rest for each in readings.values()) else self._script_on_input(point)
+        names = {each: "".join(options.rest[:1] or on_input) for each, options in readings.items()}
         defaults = [name for each in candidates for name in each.default_files(launcher_env.env)]
-        texts = (point.inspect(words[0], [*names, *defaults]) or launcher_env).texts
-        name = next((each for each in names if each in texts), "")
-        written_for = scheduler_of(texts.get(name, ""))
-        likeliest = candidates[-1 if "SGE_ROOT" in launcher_env.env else 0]
-        self.scheduler = written_for if written_for and written_for in candidates else likeliest
+        texts = (point.inspect(words[0], [*filter(None, names.values()), *defaults]) or launcher_env).texts
+        written_for = next((each for each in candidates if scheduler_of(texts.get(names[each], "")) is each), None)
+        self.scheduler = written_for or candidates[-1 if "SGE_ROOT" in launcher_env.env else 0]
+        name = names[self.scheduler]
         self.given = readings[self.scheduler]
         self.rest = self.given.rest
         in_files = (texts.get(each, "").splitlines() for each in self.scheduler.default_files(launcher_env.env))
@@ -52,7 +52,7 @@ class Submit(Submitter):
         is_command = self.given.value("-b") in ("y", "yes") or "--" in self.given.own
         if self.rest and (is_command or (self.scheduler.command == "bsub" and not written_for)):
             self.inner = [self.rest]
-        elif name:
+        elif name in texts:
             self.source = Source(
                 posixpath.normpath(posixpath.join(launcher_env.cwd, name)), launcher_env.host, texts[name]
             )
