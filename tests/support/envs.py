@@ -92,11 +92,14 @@ RECIPES = {
     # Each makes other file names of a plugin's setting than torch-cuda's does. They are in VERSION/nvidia/nccl/lib.
     "nccl-wheels": wheel_into("2.21.5", "nvidia-nccl-cu11==2.21.5") + wheel_into("2.27.3", "nvidia-nccl-cu12==2.27.3"),
     "nccl-typed": wheel_into("2.32.7", "nvidia-nccl-cu12==2.32.7"),
+    "hip": conda("hip-runtime-amd=6.3.3"),
+    # The compiler is 13.5/nvidia/cu13/bin/nvcc.
+    "nvcc": [[sys.executable, "-m", "pip", "install", "--target", "{env}/13.5", "nvidia-cuda-nvcc==13.5.37"]],
 }
 
 
 # Only the thorough tests use these, so they are built when they are named, or with `all`.
-THOROUGH = ("gridengine", "horovod", "managers", "nccl-typed", "python310", "python313", "openmpi314")
+THOROUGH = ("hip", "nvcc", "gridengine", "horovod", "managers", "nccl-typed", "python310", "python313", "openmpi314")
 
 
 def env_path(name):

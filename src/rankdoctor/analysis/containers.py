@@ -6,6 +6,7 @@ from typing import Literal
 from rankdoctor.analysis.fixes import fix_launcher_args
 from rankdoctor.engine.context import HostContext
 from rankdoctor.launch.container import GPU_DEVICE
+from rankdoctor.launch.containers.base import ContainerLauncher
 from rankdoctor.launch.launcher import Launcher
 from rankdoctor.model.report import Evidence, Fix
 
@@ -28,6 +29,14 @@ def container_resource_fixes(host: HostContext, what: Literal["gpus", "shared me
     """Return the fix that gives the ranks' container this resource, if its launcher has an option for that."""
     launcher = container_of(host)
     return fix_launcher_args(host, title, launcher, launcher.with_resource(what)) if launcher else []
+
+
+def amd_device_fixes(host: HostContext, title: str) -> list[Fix]:
+    """Return the fix that gives the ranks' container the device files of AMD's GPUs."""
+    launcher = container_of(host)
+    if not isinstance(launcher, ContainerLauncher):
+        return []
+    return fix_launcher_args(host, title, launcher, launcher.with_amd_devices())
 
 
 def explain_outside_container(host: HostContext) -> tuple[list[Evidence], list[Fix]] | None:

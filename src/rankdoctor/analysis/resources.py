@@ -38,7 +38,7 @@ def may_use_nccl(host: HostContext) -> bool:
     if named and named[0] is not None and all(named[0]):
         return any("nccl" in each for each in named[0])
     libraries = (each for load in facts.loads if load.when != "unreached" for each in load.libraries)
-    return bool(facts.gpus) and any(basename(each.path).startswith("libnccl") for each in libraries)
+    return bool(facts.gpus) and any(basename(each.path).startswith(("libnccl", "librccl")) for each in libraries)
 
 
 def format_size(count: int) -> str:

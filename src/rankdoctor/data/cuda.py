@@ -16,12 +16,43 @@ class Floors(Record):
     """This gives the oldest driver for each toolkit. From CUDA 11 on, the key is the major version alone."""
 
 
-class Vendor(Record):
-    pattern: str
-    """This matches the names of NVIDIA's own libraries.
+class Stack(Record):
+    """What the GPU rules need to know of one vendor's software."""
+
+    vendor: str
+    platform: str
+    init: str
+    """This call starts the driver."""
+    driver: str
+    """This is the name of the library that has that call."""
+    runtime: str
+    """This matches the name of the runtime's library."""
+    torch: str
+    """This matches the name of torch's library for these GPUs."""
+    own_libraries: str
+    """This matches the names of the vendor's own libraries.
 
     They choose their code by the GPU, and many are never called.
     """
+    masks: list[list[str]]
+    """These variables select GPUs. From each list the first that is set applies, to what the lists before it leave."""
+    if_no_device: str
+    if_failed: str
+    """This and `if_no_device` are the advice for a driver that finds no GPU, and for one that fails."""
+    unread_masks: list[str] = []
+    """These look like masks, but the runtime does not read them."""
+
+
+class Gfx(Record):
+    generic: dict[str, str]
+    """Code for each of these targets runs on the GPUs that the pattern matches."""
+    relatives: dict[str, str]
+    """The Radeons that each pattern matches usually run code for that target, if the runtime is told to try."""
+
+
+class Redirects(Record):
+    packages: frozenset[str]
+    """These make `torch.cuda` and the `nccl` backend work on another accelerator, with a torch for the CPU."""
 
 
 class Integrated(Record):
@@ -42,7 +73,10 @@ class OneEach(Record):
 
 class Cuda(Struct, forbid_unknown_fields=True):
     floors: Floors
-    vendor: Vendor
+    nvidia: Stack
+    amd: Stack
+    gfx: Gfx
+    redirects: Redirects
     integrated: Integrated
     one_each: OneEach
 

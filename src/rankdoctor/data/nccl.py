@@ -102,12 +102,23 @@ class Variables(Struct, frozen=True, forbid_unknown_fields=True):
     choices: dict[str, Choice]
 
 
+class Rccl(Struct, frozen=True, forbid_unknown_fields=True):
+    """How AMD's RCCL differs, apart from `rccl` for `nccl` in the names of its plugins and configuration files."""
+
+    source: str
+    either_name: Version
+    """From this release on, a plugin may have NCCL's name instead."""
+    verbs_networks: list[str]
+    """NCCL_NET may also name these built-in networks, which are forms of `IB`."""
+
+
 class NcclData(Struct, frozen=True, forbid_unknown_fields=True):
     since: Since
     naming: Naming
     files: Files
     variables: Variables
     typed: Typed
+    rccl: Rccl
 
 
 @cache

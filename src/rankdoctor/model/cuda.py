@@ -1,4 +1,4 @@
-"""Questions about a host's GPU driver and a job's CUDA files, and the shapes of the answers."""
+"""Questions about a host's GPU driver and a job's GPU libraries, and the shapes of the answers."""
 
 from msgspec import Struct
 
@@ -13,26 +13,34 @@ class Gpu(Struct, frozen=True):
     capability: Capability
     exclusive: bool = False
     """The GPU's compute mode allows only one process."""
+    gfx: str = ""
+    """An AMD GPU has this target, such as `gfx90a:sramecc+:xnack-`, instead of a capability."""
 
 
 class Driver(Struct, frozen=True):
-    """What one `libcuda` reports."""
+    """What one `libcuda` or `libamdhip64` reports."""
 
     path: str
     """Links in the path are resolved."""
     result: int | None = None
-    """This is the result of `cuInit`. It is None if there was no answer, and `trouble` then says why."""
+    """This is the result of `cuInit` or `hipInit`. It is None if there was no answer, and `trouble` then says why."""
     trouble: str = ""
     cuda: Version = ()
     """This is the newest CUDA version that the driver supports."""
     gpus: tuple[Gpu, ...] = ()
     unmasked: int = 0
-    """If CUDA_VISIBLE_DEVICES hides every GPU, this many are visible without it."""
+    """If the mask hides every GPU, this many are visible without it."""
     module: str = ""
     """This is the release of the loaded kernel module."""
     nvml: int | None = None
     """This is the result of `nvmlInit_v2`."""
     nvml_path: str = ""
+    nvml_trouble: str = ""
+    """This is the loader's message if NVML does not load."""
+    closed: dict[str, str] = {}
+    """The ranks need these device files of AMD's driver and cannot open them. Each comes with the reason."""
+    hardware: tuple[str, ...] = ()
+    """The kernel gives these targets for the host's AMD GPUs, whatever HSA_OVERRIDE_GFX_VERSION says."""
 
 
 class AskDriver(Question[Driver], frozen=True):
@@ -45,6 +53,16 @@ class AskDriver(Question[Driver], frozen=True):
     """This is the value for CUDA_VISIBLE_DEVICES, or None to leave it unset."""
     only_for: tuple[str, ...] = ()
     """If files are given, the driver is started only if one of them has device code."""
+
+
+class AskHip(Question[Driver], frozen=True):
+    by = "gpu.hip:ask"
+    answer = Driver
+    about = "the GPU driver"
+
+    path: str
+    visible: str | None
+    """This is the value for ROCR_VISIBLE_DEVICES, or None to leave it unset. The other masks are unset."""
 
 
 class OtherDrivers(Question[dict[str, Driver]], frozen=True):
@@ -72,6 +90,8 @@ class Code(Struct, frozen=True):
     """Every entry was read and understood."""
     toolkit: Version = ()
     """This is the compiler's release, if the code names it."""
+    gfx: tuple[str, ...] = ()
+    """These are the targets of code for AMD's GPUs, such as `gfx90a:xnack-`."""
 
 
 class DeviceCode(Question[dict[str, Code]], frozen=True):

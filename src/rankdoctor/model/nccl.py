@@ -20,6 +20,8 @@ class Nccl(Struct, frozen=True):
     """NCCL looks up these plugin symbols, such as `ncclNetPlugin_v8`."""
     called: bool = False
     """The native program itself creates a communicator."""
+    rccl: bool = False
+    """This is AMD's RCCL. It has NCCL's versions and variables, and its own names for files."""
 
 
 class ConfLine(Struct, frozen=True):

@@ -90,6 +90,7 @@ class Facts(Struct, frozen=True):
     search_paths: tuple[Entry, ...] = ()
     workdir_missing: bool = False
     gpus: int = 0
+    """The host has this many GPUs of the job's vendor, which is AMD if the job loads HIP, and otherwise NVIDIA."""
     cuda_paths: dict[str, str] = {}
     """This maps `libcuda.so.1` and the names of cuDNN's parts to the files that they load, where there is one."""
     room: Resources | None = None
@@ -99,6 +100,8 @@ class Facts(Struct, frozen=True):
     cpu_counts: CpuCounts | None = None
     traits: dict[str, str] = {}
     """These should be equal on all the job's hosts: its packages' versions, its directories and its limits."""
+    other_gpus: int = 0
+    """The host has this many GPUs of the other vendor."""
 
 
 class Basics(Question[Facts], frozen=True):

@@ -7,6 +7,8 @@ import re
 from typing import Optional
 
 from . import Json
+from .files import HOST, contents
+from .gpu import uses_hip
 from .host.drift import traits
 from .host.resources import room
 from .subject import Subject, of_files
@@ -15,15 +17,26 @@ from .subject import Subject, of_files
 def facts(subject: Subject) -> Json:
     """Return the `Facts`, except for `python`, which comes from the analysis."""
     workdir = subject.request["workdir"]
+    files = of_files(subject)
+    counts = [len(glob.glob("/dev/nvidia[0-9]*")), amd_gpus()]
+    if uses_hip(each["path"] for load in files["loads"] for each in load["libraries"]):
+        counts.reverse()
     return dict(
-        of_files(subject),
+        files,
         cpu=cpu(),
         cpu_counts=cpu_counts(),
         traits=traits(subject.words, subject.env, subject.program, subject.plan),
         room=room(subject.env, subject.cwd),
         workdir_missing=bool(workdir) and not os.path.isdir(workdir),
-        gpus=len(glob.glob("/dev/nvidia[0-9]*")),
+        gpus=counts[0],
+        other_gpus=counts[1],
     )
+
+
+def amd_gpus() -> int:
+    """Count the nodes of AMD's compute driver that are not CPUs. A GPU outside the cgroup cannot be read."""
+    paths = glob.glob("/sys/class/kfd/kfd/topology/nodes/*/gpu_id")
+    return sum(contents(HOST, path).strip() != b"0" for path in paths)
 
 
 def cpu() -> Optional[Json]:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 MAX_SIZE = 60_000
 """GitHub allows 65,536 characters in an issue."""
 _WIDEST = 600
-_EXPECTED_VERSIONS = ("CUDA runtime", "NVIDIA driver", "NCCL", "MPI", "hwloc", "libfabric")
+_EXPECTED_VERSIONS = ("MPI", "hwloc", "libfabric")
 _HOST_FACTS = ("system", "architecture", "kernel", "C library", "GPUs", "RDMA ports")
 
 
@@ -120,7 +120,8 @@ def _environment(facts: tuple[Fact, ...]) -> Iterator[str]:
     host = {each.what: each.value for each in known if each.kind == "host"}
     details = [f"kernel {host[name]}" if name == "kernel" else f"{host[name]}" for name in _HOST_FACTS if name in host]
     rows.append(("host", ", ".join(details)))
-    rows.append(("not seen", ", ".join(name for name in _EXPECTED_VERSIONS if name not in versions)))
+    of_gpus = ("RCCL",) if "HIP runtime" in versions else ("CUDA runtime", "NVIDIA driver", "NCCL")
+    rows.append(("not seen", ", ".join(name for name in (*of_gpus, *_EXPECTED_VERSIONS) if name not in versions)))
     width = max(len(name) for name, _ in rows)
     yield from (_cut(f"{name:<{width}}  {value}") for name, value in rows if value)
     variables = {each.what: each.value for each in known if each.kind == "variable"}

@@ -25,6 +25,8 @@ _COMPONENTS = {
     "CUDA runtime": r"libcudart[.-]",
     "cuDNN": r"libcudnn(-\w+)?\.so",
     "NCCL": r"libnccl(-[\da-f]{8})?\.so",
+    "HIP runtime": r"libamdhip64[.-]",
+    "RCCL": r"librccl\.so",
     "hwloc": r"libhwloc[.-]",
     "libfabric": r"libfabric[.-]",
 }
@@ -178,14 +180,18 @@ def _versions(facts: Facts, installed: Installed, driver: Driver | None, nccl: N
         versions["MPI"] = f"{facts.mpi.vendor} {facts.mpi.version} at {facts.mpi.path}"
     for name, pattern in _COMPONENTS.items():
         found = first(pattern, loaded)
-        late = first(pattern, list(installed.late.values())) if facts.mpi or "NCCL" in versions or built else None
+        late = (
+            first(pattern, list(installed.late.values()))
+            if facts.mpi or versions.keys() & {"NCCL", "RCCL"} or built
+            else None
+        )
         if chosen := found or late:
             version = chosen[1].version or basename(chosen[1].real_path)
             versions[name] = f"{version} at {chosen[0]}"
             if not found:
                 versions[name] += " (first on the path; not seen to load)"
     if nccl and nccl.nccl:
-        versions["NCCL"] = f"{dotted(nccl.nccl.version)} at {nccl.nccl.path}"
+        versions["RCCL" if nccl.nccl.rccl else "NCCL"] = f"{dotted(nccl.nccl.version)} at {nccl.nccl.path}"
     if (pal := first("libopen-pal", loaded)) and pal[1].version:
         versions["hwloc"] = f"{pal[1].version}, built into {pal[0]}"
     return versions

@@ -14,6 +14,7 @@ from rankdoctor.engine.loop import ask_and_judge
 from rankdoctor.launch.grammar import UsageError
 from rankdoctor.launch.job import read_job
 from rankdoctor.launch.launcher import Grant, Launcher, LaunchPoint, Path
+from rankdoctor.launch.python.queries import identity
 from rankdoctor.launch.remote.hostlist import HostList
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.submission import Submission
@@ -68,10 +69,10 @@ class Replayer:
         return ask_and_judge(collectors, partial(JobContext, job, shell, deep=snapshot.deep), ignored)
 
     def launcher_env(self, path: Path, word: str, files: Sequence[str], queries: Sequence[Argv]) -> LauncherEnv | None:
-        place, asked = place_of(path), [" ".join(query) for query in queries]
+        place, asked = place_of(path), [identity(" ".join(query)) for query in queries]
         there = [each for each in self._snapshot.launcher_envs if each.place == place]
         same = [each for each in there if each.word == word]
-        known = {name for each in there for name in (*each.files, *each.queries)}
+        known = {name for each in there for name in (*each.files, *map(identity, each.queries))}
         if not same:
             self.missed.append(f"what `{word}` names")
         self.missed += [f"`{each}`" for each in files if each not in known]
@@ -82,7 +83,9 @@ class Replayer:
         return replace(
             launcher_env,
             texts={name: text for each in launcher_envs for name, text in each.texts.items() if name in files},
-            outputs={name: text for each in launcher_envs for name, text in each.outputs.items() if name in asked},
+            outputs={
+                name: text for each in launcher_envs for name, text in each.outputs.items() if identity(name) in asked
+            },
         )
 
     def expand(self, path: Path, words: Argv) -> list[Argv] | None:

@@ -24,6 +24,7 @@ from rankdoctor.model.questions import Question
 TYPE_BY_NAME: dict[str, type[Question[Any]]] = {
     "AskCompiler": cuda.AskCompiler,
     "AskDriver": cuda.AskDriver,
+    "AskHip": cuda.AskHip,
     "Basics": questions.Basics,
     "Bind": rendezvous.Bind,
     "Describe": installed.Describe,

@@ -31,8 +31,14 @@ class Bench:
         """The directory of a driver. `result` is that of cuInit; -1 hangs and -2 dies."""
         macros = {"CUDA": cuda, "GPUS": gpus, "ARCH": arch, "RESULT": result, "NVML": nvml}
         source, flags = Path(__file__).with_name("driver.c").read_text(), [f"-D{k}={v}" for k, v in macros.items()]
-        self.library(f"{directory}/libnvidia-ml.so.1", "libnvidia-ml.so.1", source, *flags) if nvml else None
+        self.library(f"{directory}/libnvidia-ml.so.1", "libnvidia-ml.so.1", source, *flags)
         return self.library(f"{directory}/libcuda.so.1", "libcuda.so.1", source, *flags).parent
+
+    def hip(self, gpus=2, gfx="gfx90a:sramecc+:xnack-", result=0):
+        """A stand-in for AMD's runtime, on a machine with such GPUs."""
+        flags = [f"-DGPUS={gpus}", f'-DGFX="{gfx}"', f"-DRESULT={result}"]
+        source = Path(__file__).with_name("hip.c").read_text()
+        return self.library("rocm/libamdhip64.so.6", "libamdhip64.so.6", source, *flags)
 
     def check(self, *command, path=(), seconds=120, deep=False, **env):
         with self._monkeypatch.context() as patch:
@@ -49,7 +55,7 @@ class Bench:
 def bench(tmp_path, monkeypatch):
     require.programs("gcc")
     monkeypatch.chdir(tmp_path)
-    for name in ("CUDA_VISIBLE_DEVICES", "CUDA_HOME", "CUDA_PATH"):
+    for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_HOME", "CUDA_PATH"):
         monkeypatch.delenv(name, raising=False)
     return Bench(tmp_path, monkeypatch)
 

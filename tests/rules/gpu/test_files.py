@@ -1,6 +1,7 @@
 """Device code, compilers and library sets."""
 
 import struct
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -80,7 +81,30 @@ def test_ptx_that_is_newer_than_the_driver(bench, cuda, rule):
 )
 def test_targets_against_gpus_and_drivers(code, gpu, driver, harm):
     job, answer = SimpleNamespace(env={}, masks={None}, visible=None), Driver("", 0, cuda=driver, gpus=(Gpu("", gpu),))
-    assert (None if _runs(job, answer, code, gpu) else _severity(job, answer, code, [gpu], "error")) == harm
+    runs = _runs(job, answer, code, answer.gpus[0])
+    assert (None if runs else _severity(job, answer, code, list(answer.gpus), "error")) == harm
+
+
+@pytest.mark.thorough
+def test_code_that_nvcc_has_concatenated(bench):
+    (bench.directory / "k.cu").write_text("__global__ void k(int *p) { *p = 1; }")
+    codes = {"80": "sm_80", "90a": "sm_90a", "86": "compute_86", "89": "compute_89"}
+    targets = [f"-gencode=arch=compute_{arch},code={code}" for arch, code in codes.items()]
+    nvcc, context = envs.env_path("nvcc") / "13.5/nvidia/cu13/bin/nvcc", Context({"seconds": 60}, [], {}, "/")
+    subprocess.run([nvcc, "-c", "k.cu", "--concat", *targets], check=True)
+    code = device_code(context, ["k.o"])["k.o"]
+    assert (code["whole"], code["cubins"], code["ptx"]) == (True, ["80", "90a"], {"86": (9, 5), "89": (9, 5)})
+
+
+@pytest.mark.parametrize(("table_size", "cubins"), [(136, ["80", "90a"]), (144, [])])
+def test_a_table_of_concatenated_entries(bench, table_size, cubins):
+    members = [struct.pack("<H2xIQ8xHHI8xQ16x", CUBIN, 0, 0, 8, 1, *each) for each in ((80, 0), (90, ONLY))]
+    entry = struct.pack("<H2xIQ4xI40xII", 256, 200, 0, 64, 2, table_size) + b"".join(members)
+    data = ",".join(map(str, struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entry)) + entry))
+    source = f'const char c[] __attribute__((section(".nv_fatbin"))) = {{{data}}}; int main() {{}}'
+    app = str(bench.compile("app", source))
+    code = device_code(Context({"seconds": 60}, [], {}, "/"), [app])[app]
+    assert (code["cubins"], code["whole"]) == (cubins, bool(cubins))
 
 
 @pytest.mark.parametrize(("sections", "has_code"), [(b".nv.info", False), (b".nv.info .text._Z1kPi", True)])

@@ -24,8 +24,8 @@ TORCHRUN = "torchrun --nnodes 2 --node-rank $PMI_RANK --nproc-per-node {} --mast
 @pytest.fixture
 def assert_healthy(cluster, bench):
     def check(gpus, arch, directory="/usr/lib", **env):
-        driver = bench.driver(gpus=gpus, arch=arch) / "libcuda.so.1"
-        cluster.write(f"{directory}/libcuda.so.1", driver.read_bytes())
+        for library in bench.driver(gpus=gpus, arch=arch).iterdir():
+            cluster.write(f"{directory}/{library.name}", library.read_bytes())
         add_device_files(cluster, "nvidiactl", "nvidia-uvm", *(f"nvidia{at}" for at in range(gpus)))
         cluster.write("train.py", TRAIN)
         command = f"mpiexec.mpich -hosts gpu01,gpu02 sh -c '{TORCHRUN.format(gpus)}'"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankdoctor.analysis.gpu.job import mask_entries
+from rankdoctor.analysis.gpu.masks import mask_entries
 from tests.acceptance.job import Job
 from tests.rules.gpu.conftest import found, passed, unchecked
 from tests.support import require

@@ -3,14 +3,16 @@
 import re
 from posixpath import basename, dirname, join, normpath
 
-from rankdoctor.analysis.fixes import fix_by_setting, fix_search_paths
+from rankdoctor.analysis.fixes import fix_by_setting, fix_search_paths, fix_with_prefix
 from rankdoctor.analysis.gpu.job import GpuJob
-from rankdoctor.engine.context import Ask
+from rankdoctor.analysis.nccl.rank import NcclRank, nccl_ranks
+from rankdoctor.engine.context import Ask, HostContext, JobContext
 from rankdoctor.model.cuda import Driver, OtherDrivers, Version
-from rankdoctor.model.report import Finding, Fix, Unchecked
+from rankdoctor.model.report import Evidence, Finding, Fix, Severity, Unchecked
 
-# These are results of `cuInit`, from cuda.h.
+# These are results of `cuInit`, from cuda.h. `hipInit` has the same number for no device.
 STUB, NO_DEVICE, INVALID_DEVICE, NOT_READY, MISMATCH, NO_FORWARD = 34, 100, 101, 802, 803, 804
+NVML_MISMATCH = 18
 
 
 def release_of(path: str) -> str:
@@ -21,6 +23,10 @@ def release_of(path: str) -> str:
 
 def is_stub(driver: Driver) -> bool:
     return driver.result == STUB or (driver.result != 0 and basename(dirname(driver.path)) == "stubs")
+
+
+def is_nvml_stub(driver: Driver) -> bool:
+    return bool(driver.nvml) and basename(dirname(driver.nvml_path)) == "stubs"
 
 
 def is_mismatched(driver: Driver) -> bool:
@@ -37,6 +43,21 @@ def is_mismatched(driver: Driver) -> bool:
     return driver.result in (MISMATCH, NO_FORWARD) or (differs and driver.result not in (0, NOT_READY) and not masked)
 
 
+def nccl_of(job: GpuJob) -> NcclRank | None:
+    """Return the job's ranks as users of NCCL, or None if they were not seen to use it."""
+    return job.host.context.cached(_nccl_by_view).get(id(job.host.view))
+
+
+def _nccl_by_view(context: JobContext) -> dict[int, NcclRank]:
+    return {id(rank.host.view): rank for rank in nccl_ranks(context) if rank.uses_nccl}
+
+
+def without_nvml(job: GpuJob) -> tuple[Severity, list[Evidence]]:
+    """Return the severity of an NVML that does not work, with evidence. CUDA does not need it, but NCCL does."""
+    needs, nccl = job.host.evidence("NCCL cannot start without NVML"), nccl_of(job)
+    return (nccl.failure_severity, [needs, *nccl.usage_evidence()]) if nccl else ("warning", [needs])
+
+
 def ask_for_other_drivers(job: GpuJob) -> list[Ask]:
     """Return the question that `other_driver_fixes` and `report_unless_replaced` need, if it is still unanswered."""
     return job.host.pending(_question(job))
@@ -44,7 +65,7 @@ def ask_for_other_drivers(job: GpuJob) -> list[Ask]:
 
 def other_driver_fixes(job: GpuJob, minimum: Version = ()) -> list[Fix]:
     """Return fixes that use another `libcuda` that starts and supports at least this CUDA version."""
-    host, directory, fixes = job.host, dirname(job.libcuda or ""), []
+    host, directory, fixes = job.host, dirname(job.driver_library or ""), []
     for compat_directory in _other_drivers(job, minimum):
         if compat_directory:
             title = f"use the forward-compatibility driver in `{compat_directory}`"
@@ -55,6 +76,15 @@ def other_driver_fixes(job: GpuJob, minimum: Version = ()) -> list[Fix]:
             fixes += fix_by_setting(
                 host, f"take `{directory}` out of LD_LIBRARY_PATH", {"LD_LIBRARY_PATH": ":".join(kept)}
             )
+    return fixes
+
+
+def fix_by_unsetting(host: HostContext, title: str, names: list[str]) -> list[Fix]:
+    """Return the fixes that unset these variables: before the whole command, and before the ranks' program."""
+    prefix = ["env", *(word for name in names for word in ("-u", name))]
+    fixes = fix_with_prefix(host, title, prefix)
+    if host.group.launchers and all(name in host.context.shell.env for name in names):
+        fixes.insert(0, host.context.job.prefixed(prefix).as_fix(title))
     return fixes
 
 
@@ -74,7 +104,7 @@ def report_unless_replaced(job: GpuJob, finding: Finding, minimum: Version = ())
 
 
 def _question(job: GpuJob) -> OtherDrivers:
-    return OtherDrivers(job.libcuda or "", job.visible)
+    return OtherDrivers(job.driver_library or "", job.visible)
 
 
 def _other_drivers(job: GpuJob, minimum: Version) -> dict[str, Driver]:

@@ -1,4 +1,4 @@
-"""How much a job depends on a GPU, and the questions that the CUDA rules ask its host."""
+"""How much a job depends on a GPU, and the questions that the GPU rules ask its host."""
 
 import re
 from collections.abc import Iterator
@@ -6,15 +6,18 @@ from functools import cached_property
 from posixpath import basename
 from typing import Literal
 
+from rankdoctor.analysis.gpu.masks import combine, mask_entries, masks_in_effect
 from rankdoctor.analysis.rendezvous.process_group import GroupCall, group_call, taken_by
-from rankdoctor.data.cuda import cuda
+from rankdoctor.data.cuda import Stack, cuda
 from rankdoctor.engine.context import Ask, HostContext, JobContext
-from rankdoctor.model.cuda import AskDriver, Code, DeviceCode, Driver, Release, Releases, Version
+from rankdoctor.launch.python.torchrun import Torchrun
+from rankdoctor.model.cuda import AskDriver, AskHip, Code, DeviceCode, Driver, Release, Releases, Version
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Library, Load
 from rankdoctor.model.python import GpuUse
 from rankdoctor.model.report import Evidence, Severity
 from rankdoctor.model.views import Rank
+from rankdoctor.probe.gpu import uses_hip
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 UNREAD_VERSION = "one of the two versions could not be read"
@@ -25,8 +28,8 @@ Reliance = Literal["certain", "machine", "maybe", "cpu"]
 
 - `certain`: the job fails without a GPU.
 - `machine`: the program does nothing, so the host itself is being checked.
-- `maybe`: the job has CUDA libraries, but may not need a GPU.
-- `cpu`: the job has no CUDA libraries, or is configured not to use a GPU.
+- `maybe`: the job has GPU libraries, but may not need a GPU.
+- `cpu`: the job has no GPU libraries, or is configured not to use a GPU.
 """
 
 
@@ -35,10 +38,17 @@ class GpuJob:
 
     def __init__(self, host: HostContext) -> None:
         self.host, self.facts = host, host.view.facts
-        self.libcuda = self.facts.cuda_paths.get("libcuda.so.1")
         self.uses = self.facts.python.gpu_uses if self.facts.python else ()
         loaded = [(load, each) for load in self.facts.loads for each in load.libraries]
         self.loaded = sorted(loaded, key=lambda pair: pair[0].when in ("optional", "unreached"))
+        self.stack = cuda().amd if uses_hip(each.path for _, each in loaded) else cuda().nvidia
+
+    @cached_property
+    def driver_library(self) -> str | None:
+        """Return the library through which the job reaches the kernel's driver. For AMD's, that is the runtime."""
+        if self.stack is cuda().amd:
+            return self.runtime[1].path if self.runtime else None
+        return self.facts.cuda_paths.get(self.stack.driver)
 
     def library(self, pattern: str) -> tuple[Load, Library] | None:
         """Return the first loaded library whose file name matches, with the load that brings it in."""
@@ -46,24 +56,24 @@ class GpuJob:
         return next((pair for pair in self.loaded if matches(pair[1].path.rpartition("/")[2])), None)
 
     @cached_property
-    def cudart(self) -> tuple[Load, Library] | None:
-        return self.library(r"libcudart[.-]")
+    def runtime(self) -> tuple[Load, Library] | None:
+        return self.library(self.stack.runtime)
 
     @cached_property
     def framework(self) -> tuple[Load, Library] | None:
         """Return the framework's GPU library, which records the CUDA version that it was built for."""
         tensorflow = any(load.framework == "tensorflow" and load.when == "gpu" for load in self.facts.loads)
-        return self.library(r"libtorch_cuda\.so|libtensorflow_framework" if tensorflow else r"libtorch_cuda\.so")
+        return self.library(f"{self.stack.torch}|libtensorflow_framework" if tensorflow else self.stack.torch)
 
     @cached_property
-    def links_cuda(self) -> bool:
+    def links_gpu(self) -> bool:
         late = any(load.when == "gpu" for load in self.facts.loads)
-        return bool(late or self.cudart or self.library(r"libcuda\.so"))
+        return bool(late or self.runtime or self.library(r"libcuda\.so"))
 
     @property
-    def has_cuda(self) -> bool:
-        """Return whether the job has CUDA code. A static runtime shows only in the second round, by its device code."""
-        return self.links_cuda or bool(self.code)
+    def has_gpu_code(self) -> bool:
+        """Return whether the job has GPU code. A static runtime shows only in the second round, by its device code."""
+        return self.links_gpu or bool(self.code)
 
     @cached_property
     def own_files(self) -> list[str]:
@@ -72,6 +82,17 @@ class GpuJob:
         if not self.facts.python:
             return [load.target for load in loads]
         return [each.path for load in loads if load.place for each in load.libraries if each.name == load.target]
+
+    @cached_property
+    def links_gpu_itself(self) -> bool:
+        """Return whether the job's own files have device code, or link the runtime or the driver directly."""
+        links = (each for _, each in self.loaded if each.needed_by in self.own_files or each.path in self.own_files)
+        is_runtime = re.compile(r"lib(cuda(rt)?|amdhip64)\.so").match
+        return bool(self.code.keys() & self.own_files) or any(is_runtime(basename(each.name)) for each in links)
+
+    @cached_property
+    def launcher_needs_gpu(self) -> bool:
+        return any(isinstance(each, Torchrun) and each.needs_gpu() for each in self.host.group.launchers)
 
     @cached_property
     def call(self) -> GroupCall | None:
@@ -83,11 +104,13 @@ class GpuJob:
 
     @cached_property
     def required_by(self) -> Evidence | None:
-        """Return the line of Python that fails without a GPU, as evidence, or None."""
+        """Return the line of Python, or the launcher's option, that fails without a GPU, as evidence, or None."""
         if use := next((each for each in self.uses if each.kind == "uses" and self.reaches(each, self.env)), None):
             return self.host.evidence(f"uses a GPU: `{use.place.text.strip()}`", use.place)
         if self.call and self.call.certain and self.call.call.backends == ("nccl",):
             return self.host.evidence("starts NCCL, which needs a GPU", self.call.call.place)
+        if self.launcher_needs_gpu:
+            return self.host.evidence("`torchrun --nproc-per-node gpu` stops if torch finds no GPU")
         return None
 
     @staticmethod
@@ -103,18 +126,19 @@ class GpuJob:
 
     @cached_property
     def reliance(self) -> Reliance:
-        if self.required_by and self.has_cuda:
+        if self.required_by and self.has_gpu_code:
             return "certain"
         if self.is_cpu_only:
             return "cpu"
-        links = (each for _, each in self.loaded if each.needed_by in self.own_files or each.path in self.own_files)
-        if self.code.keys() & self.own_files or any(re.match(r"libcuda(rt)?\.so", basename(e.name)) for e in links):
+        if self.links_gpu_itself:
             return "certain"
-        imports_cuda = self.has_cuda and any(load.framework and load.when == "always" for load in self.facts.loads)
+        imports_gpu_code = self.has_gpu_code and any(
+            load.framework and load.when == "always" for load in self.facts.loads
+        )
         does_nothing = self.host.group.program.words[-1:] in ([], ["pass"], ["true"]) and not self.host.group.numbering
-        if self.host.is_idle and (does_nothing or imports_cuda):
+        if self.host.is_idle and (does_nothing or imports_gpu_code):
             return "machine"
-        return "maybe" if self.has_cuda else "cpu"
+        return "maybe" if self.has_gpu_code else "cpu"
 
     @property
     def severity(self) -> Severity:
@@ -130,14 +154,26 @@ class GpuJob:
             return [self.host.evidence("the command does no work of its own, so the machine itself is checked")]
         return [self.required_by] if self.required_by else []
 
-    def mask(self, rank: Rank) -> str | None:
-        """Return the rank's CUDA_VISIBLE_DEVICES, after any change by the job's code."""
+    def mask_variables(self, rank: Rank, stack: Stack) -> dict[str, str]:
+        """Return the rank's variables that select this stack's GPUs, after any change by the job's code."""
+        names = [name for layer in (*stack.masks, stack.unread_masks) for name in layer]
+        found = {name: env[name] for name in names for env in (self.host.view.env, rank.own) if name in env}
         own = self.facts.python.sets_visible if self.facts.python else False
-        if own is not False:
-            return UNKNOWN if own is True else own
-        if self.has_skipped_setup:
+        if own is True or self.has_skipped_setup:
+            found = dict.fromkeys(names, UNKNOWN)
+        return found | {VISIBLE: own} if isinstance(own, str) else found
+
+    def masks_of(self, rank: Rank) -> dict[str, str]:
+        """Return the variables that decide which GPUs the rank sees, with their values."""
+        return masks_in_effect(self.stack, self.mask_variables(rank, self.stack))
+
+    def mask(self, rank: Rank) -> str | None:
+        """Return the host's GPUs that the rank's variables select together, or None if it has no such variable."""
+        masks = self.masks_of(rank)
+        # Older releases of HIP ignore an empty mask, so it is trusted only if the job can do without a GPU.
+        if self.stack is cuda().amd and self.required_by and "" in map(masks.get, self.stack.masks[1]):
             return UNKNOWN
-        return rank.own.get(VISIBLE, self.host.view.env.get(VISIBLE))
+        return combine(masks)
 
     @cached_property
     def has_skipped_setup(self) -> bool:
@@ -163,18 +199,18 @@ class GpuJob:
 
     @cached_property
     def code_question(self) -> DeviceCode:
-        vendor = re.compile(cuda().vendor.pattern).match
+        vendor = re.compile(self.stack.own_libraries).match
         paths = (each.path for load, each in self.loaded if load.kind != "program" or not self.facts.python)
         others = [path for path in paths if not vendor(basename(path)) and "/lib-dynload/" not in path]
         return DeviceCode(tuple(dict.fromkeys([*self.own_files, *others]))[:_MAX_FILES])
 
     @cached_property
     def code(self) -> dict[str, Code]:
-        return (self.host.view.answer(self.code_question) or {}) if self.libcuda else {}
+        return (self.host.view.answer(self.code_question) or {}) if self.driver_library else {}
 
     @cached_property
     def releases_question(self) -> Releases:
-        found = (self.cudart, self.framework, self.library(r"libcudnn\.so"))
+        found = (self.runtime, self.framework, self.library(r"libcudnn\.so"))
         return Releases(tuple(pair[1].path for pair in found if pair))
 
     def release(self, pair: tuple[Load, Library] | None) -> Release:
@@ -183,19 +219,23 @@ class GpuJob:
     @cached_property
     def driver(self) -> Driver | None:
         """Return the driver's answer, or None if the job cannot use the driver."""
-        if not self.libcuda or self.reliance == "cpu":
+        if not self.driver_library or self.reliance == "cpu":
             return None
         return self.host.view.answer(self.driver_question)
 
     @cached_property
-    def driver_question(self) -> AskDriver:
-        only_for = () if self.links_cuda or self.host.is_idle else self.code_question.paths
-        return AskDriver(self.libcuda or "", self.visible, only_for)
+    def driver_question(self) -> AskDriver | AskHip:
+        if self.stack is cuda().amd:
+            return AskHip(self.driver_library or "", self.visible)
+        only_for = () if self.links_gpu or self.host.is_idle else self.code_question.paths
+        return AskDriver(self.driver_library or "", self.visible, only_for)
 
     def pending_questions(self) -> list[Ask]:
         """Return the second round's questions. Only a host that has the driver's library is asked."""
-        if not self.libcuda or not (self.links_cuda or self.host.is_idle or self.own_files) or self.is_cpu_only:
+        if not self.driver_library or not (self.links_gpu or self.host.is_idle or self.own_files) or self.is_cpu_only:
             return []
+        if self.stack is cuda().amd:
+            return self.host.pending(self.code_question, self.driver_question)
         return self.host.pending(self.code_question, self.releases_question, self.driver_question)
 
 
@@ -217,20 +257,9 @@ def drivers(context: JobContext) -> Iterator[tuple[GpuJob, Driver]]:
     return ((job, job.driver) for job in on_hardware(context) if job.driver and job.driver.result is not None)
 
 
-def mask_entries(mask: str) -> list[str]:
-    """Return the devices that a mask names, up to its first invalid entry.
-
-    An index is parsed as by `strtoul`, so `01` and `1gpu` are 1: see `_parse_visible_devices` in torch/cuda.
-    """
-    names = []
-    for name in map(str.strip, mask.split(",")):
-        if name.startswith(("GPU-", "MIG-")) or UNKNOWN in name:
-            names.append(name)
-        elif index := re.match(r"\+?0*([0-9]{1,9})", name):
-            names.append(index[1])
-        else:
-            break
-    return names
+def cuda_drivers(context: JobContext) -> Iterator[tuple[GpuJob, Driver]]:
+    """Yield those of `drivers` that are NVIDIA's. ROCm has no stubs, and no library that must match the module."""
+    return ((job, driver) for job, driver in drivers(context) if job.stack is cuda().nvidia)
 
 
 def dotted(version: Version) -> str:

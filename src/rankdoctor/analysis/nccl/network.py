@@ -41,6 +41,8 @@ def required_network(rank: NcclRank) -> str | None:
     if value is None or UNKNOWN in value or rank.version < since.net_variable:
         return None
     built_in = {name.lower(): name for name in (IB, SOCKET)}
+    if value.upper() in nccl().rccl.verbs_networks and rank.is_rccl:
+        return IB
     return built_in.get(value.lower(), value) if rank.version >= since.net_any_case else value
 
 

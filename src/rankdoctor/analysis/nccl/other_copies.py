@@ -100,9 +100,9 @@ def _open_file_fixes(rank: NcclRank, kind: Kind, plugin: Plugin, path: str, on_p
         return _search_path_fixes(rank, dirname(path))
 
     def leads_to(value: str, target: str) -> bool:
-        return any(target in names for names in plugin_names(kind, rank.version, value))
+        return any(target in names for names in plugin_names(kind, rank.version, value, rank.stem))
 
-    short = name.removeprefix(f"libnccl-{kind}-").removesuffix(".so")
+    short = name.removeprefix(f"lib{rank.stem}-{kind}-").removesuffix(".so")
     by_name = next((value for value in (short, name) if leads_to(value, name)), None)
     if by_name and on_path:
         values = {variable: by_name}

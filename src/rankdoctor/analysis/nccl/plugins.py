@@ -17,9 +17,9 @@ def plugin_form(kind: Kind, version: Version) -> str:
     return next((scheme.form for scheme in reversed(schemes) if version >= scheme.since), schemes[0].form)
 
 
-def plugin_names(kind: Kind, version: Version, value: str | None) -> list[list[str]]:
+def plugin_names(kind: Kind, version: Version, value: str | None, stem: str = "nccl") -> list[list[str]]:
     """Return the names that NCCL passes to `dlopen`, in order, for each plugin that the variable requests."""
-    since, form, default = nccl().since, plugin_form(kind, version), f"libnccl-{kind}.so"
+    since, form, default = nccl().since, plugin_form(kind, version), f"lib{stem}-{kind}.so"
     if form == "absent" or ((value or "").lower() == "none" and version >= since.plugin_none):
         return []
     if kind == "net" and value is not None and version >= since.plugin_list:
@@ -28,7 +28,7 @@ def plugin_names(kind: Kind, version: Version, value: str | None) -> list[list[s
         return [] if form == "value" else [[default]]
     else:
         entries = [value]
-    return [_candidate_names(form, entry, f"libnccl-{kind}-{entry}.so") for entry in entries]
+    return [_candidate_names(form, entry, f"lib{stem}-{kind}-{entry}.so") for entry in entries]
 
 
 def _candidate_names(form: str, value: str, suffixed: str) -> list[str]:
@@ -65,13 +65,18 @@ def accepted_symbol(kind: Kind, offered: Sequence[str], accepts: Sequence[str] |
 
 
 def choose_plugin(
-    kind: Kind, version: Version, value: str | None, accepts: Sequence[str] | None, opened: Mapping[str, Opened]
+    kind: Kind,
+    version: Version,
+    value: str | None,
+    accepts: Sequence[str] | None,
+    opened: Mapping[str, Opened],
+    stem: str = "nccl",
 ) -> Plugin:
     """Return the result of NCCL's search for this plugin.
 
     `opened` gives the result of `dlopen` for each name. If the value is a list, the first accepted entry is returned.
     """
-    return _search(kind, version, plugin_names(kind, version, value), accepts, opened)
+    return _search(kind, version, plugin_names(kind, version, value, stem), accepts, opened)
 
 
 def tuner_in_net(

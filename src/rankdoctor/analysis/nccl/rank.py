@@ -21,7 +21,7 @@ from rankdoctor.probe.secrets import MASK
 
 NEWEST: Version = (99,)
 """This stands for the version of an NCCL that was not seen."""
-_LIBNCCL = re.compile(r"libnccl(-[0-9a-f]{8})?\.so")
+_LIBNCCL = re.compile(r"lib[nr]ccl(-[0-9a-f]{8})?\.so")
 
 
 @dataclass
@@ -102,7 +102,13 @@ class NcclRank(RankEnv):
 
     @property
     def label(self) -> str:
-        return "NCCL" if self.version == NEWEST else f"NCCL {'.'.join(map(str, self.version))}"
+        name = self.stem.upper()
+        return name if self.version == NEWEST else f"{name} {'.'.join(map(str, self.version))}"
+
+    @property
+    def stem(self) -> str:
+        """Return the word that the library has in the names of its files."""
+        return "rccl" if self.is_rccl else "nccl"
 
     @cached_property
     def conf_lines(self) -> list[Setting]:
@@ -172,11 +178,17 @@ class NcclRank(RankEnv):
         return any("/librccl." in each.path for load in self.host.view.facts.loads for each in load.libraries)
 
     def plugin(self, kind: Kind) -> Plugin:
-        if self.is_rccl:
-            return Plugin("unknown", file=Opened(unknown="the job loads RCCL, whose plugins have other names"))
         value = self.value(f"NCCL_{kind.upper()}_PLUGIN")
         opened = self.setup.opened if self.setup else {}
-        return choose_plugin(kind, self.version, value, self.accepts, opened)
+        plugin = choose_plugin(kind, self.version, value, self.accepts, opened, self.stem)
+        if not self.is_rccl:
+            return plugin
+        if self.version == NEWEST:
+            return Plugin("unknown", file=Opened(unknown="the version of the job's RCCL could not be read"))
+        as_nccl = choose_plugin(kind, self.version, value, self.accepts, opened)
+        if plugin.state == "absent" and as_nccl.state != "absent" and self.version >= nccl().rccl.either_name:
+            return Plugin("unknown", file=Opened(unknown=f"{self.label} may also open `{as_nccl.file.path}`"))
+        return plugin
 
 
 def printable(value: str) -> str:
@@ -268,7 +280,9 @@ def _shows_intent(rank: RankEnv) -> bool:
 
 
 def _is_deliberate(load: Load) -> bool:
-    return load.kind == "program" or (load.kind == "dlopen" and basename(load.target).startswith("libnccl"))
+    return load.kind == "program" or (
+        load.kind == "dlopen" and basename(load.target).startswith(("libnccl", "librccl"))
+    )
 
 
 def _files_with_nccl(loads: list[Load]) -> list[str]:

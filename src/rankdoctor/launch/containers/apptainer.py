@@ -120,6 +120,9 @@ class Apptainer(ContainerLauncher):
     def with_resource(self, what: Literal["gpus", "shared memory"]) -> Argv | None:
         return self.with_options(["--nv"]) if what == "gpus" and self.container and not self.container.gpus else None
 
+    def with_amd_devices(self) -> Argv | None:
+        return None if self.value("--rocm") else self.with_options(["--rocm"])
+
 
 def _split_binds(binds: str) -> Argv:
     return [each for each in binds.split(",") if each] if "," in binds else [binds]

@@ -119,6 +119,10 @@ class ContainerLauncher(Wrapper):
         words = self.with_forwarded(sorted(names)) if self.forwards_by_name else None
         return [words] if words else []
 
+    def with_amd_devices(self) -> Argv | None:
+        """Return the command with the options that give the container AMD's GPUs, if any of them is missing."""
+        return None
+
     def prefix_as_flags(self, prefix: Argv) -> Argv | None:
         """Return the command with options that do what the prefix `env NAME=VALUE...` would, if it is such a prefix."""
         only_sets = prefix[0] == "env" and all(re.match(r"\w+=", word) for word in prefix[1:])

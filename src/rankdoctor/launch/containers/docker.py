@@ -165,6 +165,11 @@ class Docker(ContainerLauncher):
         flag = ["--gpus", "all"] if name_of(self.words[0]) == "docker" else ["--device", "nvidia.com/gpu=all"]
         return None if self.container.gpus else self.with_options(flag)
 
+    def with_amd_devices(self) -> Argv | None:
+        given = " ".join(self.values("--device"))
+        missing = [word for path in ("/dev/kfd", "/dev/dri") if path not in given for word in ("--device", path)]
+        return self.with_options(missing) if self._is_run and missing else None
+
 
 def _entrypoint_words(entrypoint: str) -> Argv:
     """Return the words of an `--entrypoint` value, which Podman also takes as a JSON list."""

@@ -5,9 +5,20 @@ import re
 from rankdoctor.model.launcher_env import LauncherEnv
 from rankdoctor.text.words import Argv
 
+# Render nodes do not count AMD's GPUs, because an MI300 has eight for each. The driver lists CPUs with the id 0, and
+# does not let a process read the id of a GPU outside its cgroup. Each mask selects from what the one before has left.
+_COUNT_AMD = (
+    'rd_mask() { rd_most=$rd_n; rd_n=0; IFS=,; for rd_id in $1; do case $rd_id in GPU-*) ;; *) [ "$rd_id" -ge 0 ] && '
+    '[ "$rd_id" -lt $rd_most ] || break;; esac; rd_n=$((rd_n + 1)); done; }; '
+    "rd_amd() { rd_n=0; for rd_id in /sys/class/kfd/kfd/topology/nodes/*/gpu_id; do "
+    'read rd_id <"$rd_id" && [ "$rd_id" != 0 ] && rd_n=$((rd_n + 1)); done; '
+    '[ -z "${ROCR_VISIBLE_DEVICES+set}" ] || rd_mask "$ROCR_VISIBLE_DEVICES"; '
+    '[ -z "${HIP_VISIBLE_DEVICES+set}${CUDA_VISIBLE_DEVICES+set}" ] || '
+    'rd_mask "${HIP_VISIBLE_DEVICES-$CUDA_VISIBLE_DEVICES}"; echo $rd_n; }; '
+)
 COUNT_GPUS = (
-    "rd_gpus() { set -- /dev/nvidia[0-9]*; "
-    '[ -e "$1" ] || { [ -e /dev/kfd ] && set -- /dev/dri/renderD*; }; '
+    f"{_COUNT_AMD}rd_gpus() {{ set -- /dev/nvidia[0-9]*; "
+    '[ -e "$1" ] || [ ! -e /dev/kfd ] || { rd_amd 2>/dev/null; return; }; '
     '[ -e "$1" ] || set -- /dev/accel/accel[0-9]*; '
     '[ -e "$1" ] || set -- /dev/davinci[0-9]*; '
     '[ -e "$1" ] || set -- /dev/dxg; '
@@ -18,7 +29,8 @@ COUNT_GPUS = (
 )
 """Defines a shell function that prints how many accelerators a process here would see."""
 
-GPUS: Argv = ["/bin/sh", "-c", f"{COUNT_GPUS}echo gpus=$(rd_gpus)"]
+_PRINT_GPUS = "echo gpus=$(rd_gpus)"
+GPUS: Argv = ["/bin/sh", "-c", COUNT_GPUS + _PRINT_GPUS]
 
 # This runs no `.pth` line, `sitecustomize` or user code. Python 2's `site` cannot be restricted in that way, so for
 # Python 2 the usual directories are searched.
@@ -39,6 +51,11 @@ _SEARCH = (
 def search(python: str, files: str, pattern: str) -> Argv:
     """Build a query that prints `installed` if this Python has such files, and then the matches of `pattern`."""
     return [python, "-BES", "-c", _SEARCH, files, pattern]
+
+
+def identity(query: str) -> str:
+    """Return what a query asks. A snapshot's count of GPUs stays valid when the way of counting them changes."""
+    return _PRINT_GPUS if query.endswith(_PRINT_GPUS) else query
 
 
 def printed(launcher_env: LauncherEnv | None) -> str:

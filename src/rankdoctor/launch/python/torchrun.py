@@ -87,6 +87,10 @@ class Torchrun(PythonLauncher):
     def counts_gpus(self) -> bool:
         return self.elastic_config().value("nproc_per_node") in ("gpu", "auto")
 
+    def needs_gpu(self) -> bool:
+        """Return whether the launcher itself fails without a GPU. `auto` falls back to the CPUs."""
+        return self.elastic_config().value("nproc_per_node") == "gpu"
+
     def probe(self, branch: int, inner: Argv) -> Argv:
         return elastic.start(self._values, self._path, inner, agent=self._version >= (1, 9))
 

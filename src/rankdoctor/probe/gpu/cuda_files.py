@@ -1,4 +1,4 @@
-"""Reads a job's CUDA files without loading them: their device code and their versions. Also finds `nvcc`."""
+"""Reads a job's GPU libraries without loading them: their device code and their versions. Also finds `nvcc`."""
 
 import contextlib
 import glob
@@ -12,8 +12,10 @@ from typing import IO, Any, Dict, List, Set, Tuple
 from .. import Json, child, sections
 from ..context import Context
 from ..files import FileSystem, contents
+from . import offload_bundles
 
-_MAGIC, _PTX, _CUBIN = 0xBA55ED50, 1, 2
+_MAGIC, _PTX, _CUBIN, _CONCATENATED = 0xBA55ED50, 1, 2, 256
+_ENTRY, _MEMBER_SIZE = "<H2xIQ8xHHI8xQ", 64
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 # For each library: the header that is installed with it, and the macros that give its version.
 _HEADERS = {
@@ -33,6 +35,9 @@ def device_code(context: Context, paths: List[str]) -> Json:
             section = sections.find(file, b".nv_fatbin")
             if section and not _is_empty(file, *section):
                 found[path] = _code(context, file, *section)
+            section = sections.find(file, b".hip_fatbin")
+            if section:
+                found[path] = offload_bundles.code(context, file, *section)
     return found
 
 
@@ -71,18 +76,30 @@ def _code(context: Context, file: IO[bytes], start: int, size: int) -> Json:
             whole = magic == 0 or (magic == _MAGIC and header >= 16)
             at, end = (at + header, at + header + length) if magic else (at + 8, at)
         else:
-            kind, header, length, minor, major, arch, flags = _read(file, at, "<H2xIQ8xHHI8xQ")
-            target = str(arch) + "".join(suffix for flag, suffix in _SUFFIXES.items() if flags & flag)
-            if kind == _PTX:
-                ptx[target] = min(ptx.get(target, (major, minor)), (major, minor))
-            elif kind == _CUBIN:
-                cubins.add(target)
-            whole = kind in (_PTX, _CUBIN) and header >= 48
+            entry = _read(file, at, _ENTRY)
+            header, length = entry[1:3]
+            members = _members(file, at, header) if entry[0] == _CONCATENATED else [entry]
+            for kind, _, _, minor, major, arch, flags in members:
+                target = str(arch) + "".join(suffix for flag, suffix in _SUFFIXES.items() if flags & flag)
+                if kind == _PTX:
+                    ptx[target] = min(ptx.get(target, (major, minor)), (major, minor))
+                elif kind == _CUBIN:
+                    cubins.add(target)
+            whole = header >= 48 and bool(members) and all(each[0] in (_PTX, _CUBIN) for each in members)
             at += header + length
         whole = whole and context.seconds > 1
     release = re.search(rb"tools, release (\d+)\.(\d+)", os.pread(file.fileno(), min(size, 1 << 16), start))
     toolkit = list(map(int, release.groups())) if release else []
     return {"size": size, "cubins": sorted(cubins), "ptx": ptx, "whole": whole, "toolkit": toolkit}
+
+
+def _members(file: IO[bytes], at: int, header: int) -> List[Tuple[Any, ...]]:
+    """Return the entries that `nvcc --concat` has compressed into this one. Its header ends with a table of theirs."""
+    (table,) = _read(file, at + 20, "<I")
+    count, size = _read(file, at + table, "<II")
+    if size != 8 + count * _MEMBER_SIZE or table + size > header:
+        return []
+    return [_read(file, at + table + 8 + index * _MEMBER_SIZE, _ENTRY) for index in range(count)]
 
 
 def releases(context: Context, paths: List[str]) -> Json:

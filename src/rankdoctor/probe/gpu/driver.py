@@ -14,10 +14,13 @@ from .cuda_files import device_code
 SECONDS = 20
 _MAX_OTHERS = 3
 # These variables load the user's code, or name files that the driver and NVML would write.
-_WITHHELD = re.compile(r"LD_(PRELOAD|AUDIT|DEBUG|PROFILE)|\w+_INJECTION\d+_PATH|CUDA_(LOG_FILE|\w*COREDUMP)|__NVML_DBG")
+_WITHHELD = re.compile(
+    r"LD_(PRELOAD|AUDIT|DEBUG|PROFILE)|\w+_INJECTION\d+_PATH|CUDA_(LOG_FILE|\w*COREDUMP)|__NVML_DBG"
+    r"|AMD_LOG_LEVEL|HSA_TOOLS_LIB|ROCP|GPU_DUMP_"
+)
 
-# Attributes 75 and 76 are the compute capability, and 20 is the compute mode, of which 3 is exclusive.
-_PROGRAM = """
+# Each vendor's query starts with this, which opens the library.
+PRELUDE = """
 import ctypes, json, os, sys
 def say(**facts):
     os.write(1, ("\\nrankdoctor:" + json.dumps(facts) + "\\n").encode())
@@ -30,6 +33,10 @@ def mapped(stem):
     with open("/proc/self/maps", errors="replace") as maps:
         return next((line[line.index("/"):-1] for line in maps if "/" + stem + ".so" in line), "")
 cuda = ctypes.CDLL(sys.argv[1])
+"""
+# Attributes 75 and 76 are the compute capability, and 20 is the compute mode, of which 3 is exclusive. NCCL may find
+# NVML beside the driver by an RPATH, which the child does not have.
+_PROGRAM = """
 result = cuda.cuInit(0)
 say(result=result, path=mapped("libcuda") or os.path.realpath(sys.argv[1]))
 version = number("cuDriverGetVersion")
@@ -41,7 +48,13 @@ for at in range(0 if result else number("cuDeviceGetCount")):
     major, minor, mode = (number("cuDeviceGetAttribute", each, device) for each in (75, 76, 20))
     gpus.append({"name": name.value.decode("ascii", "replace"), "capability": [major, minor], "exclusive": mode == 3})
 say(gpus=gpus)
-nvml = ctypes.CDLL("libnvidia-ml.so.1")
+beside = os.path.join(os.path.dirname(sys.argv[1]), "libnvidia-ml.so.1")
+try:
+    nvml = ctypes.CDLL("libnvidia-ml.so.1")
+except OSError as error:
+    if not os.path.exists(beside):
+        say(nvml_trouble=str(error))
+    nvml = ctypes.CDLL(beside)
 result = nvml.nvmlInit_v2()
 say(nvml=result, nvml_path=mapped("libnvidia-ml"))
 if not result:
@@ -85,12 +98,18 @@ def others(context: Context, path: str, visible: Optional[str]) -> Json:
 
 
 def _query(context: Context, path: str, env: Env, visible: Optional[str]) -> Json:
-    env = {name: value for name, value in env.items() if not _WITHHELD.match(name) and name != "CUDA_VISIBLE_DEVICES"}
+    env = {name: value for name, value in env.items() if name != "CUDA_VISIBLE_DEVICES"}
     env["CUDA_CACHE_DISABLE"] = "1"  # The cache is a directory that the driver would create.
     if visible is not None:
         env["CUDA_VISIBLE_DEVICES"] = visible
+    return run_query(context, PRELUDE + _PROGRAM, path, env)
+
+
+def run_query(context: Context, program: str, path: str, env: Env) -> Json:
+    """Run a program that queries the library at `path`, and return the `Driver` that it prints."""
+    env = {name: value for name, value in env.items() if not _WITHHELD.match(name)}
     seconds = min(SECONDS, context.seconds / 2)
-    ran = child.run([sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, path], env, seconds, context.cwd)
+    ran = child.run([sys.executable, "-I", "-S", "-B", "-c", program, path], env, seconds, context.cwd)
     driver: Json = {"path": os.path.realpath(path)}
     for line in re.findall(r"(?m)^rankdoctor:(.*)", ran.out):
         driver.update(json.loads(line))

@@ -45,13 +45,15 @@ def setup(context: Context, mapped: List[Any], assigned: List[Tuple[str, str]]) 
     program, roots, holders = mapped
     nccl, text = identify(context.fs, holders, program)
     env = {**context.env, **dict(assigned)}
-    files = _conf_files(context.fs, env, context.cwd)
+    stems = ["rccl", "nccl"] if nccl and nccl["rccl"] else ["nccl"]
+    files = _conf_files(context.fs, env, context.cwd, stems[0])
     pairs = [
         *env.items(),
         *((each["name"], each["value"]) for file in files.values() for each in file.get("lines", ())),
     ]
     process = _process(context, program, roots)
-    opened = {name: _open(context, process, name, nccl["path"] if nccl else None) for name in _plugin_names(pairs)}
+    candidates = dict.fromkeys(name for stem in stems for name in _plugin_names(pairs, stem))
+    opened = {name: _open(context, process, name, nccl["path"] if nccl else None) for name in candidates}
     own = [value for name, value in pairs if name == "NCCL_IBVERBS_LIB"]
     for names in (own, _VERBS):
         for each in [opened[name] for name in names if name in opened and _loads(opened[name])][:1]:
@@ -70,7 +72,11 @@ def spares(context: Context, mapped: List[Any], directories: List[str], names: L
     opener, found = nccl["path"] if nccl else None, []
     paths: Dict[str, None] = {}
     for directory in directories:
-        for pattern in ["libnccl-*.so", *map(glob.escape, names)] if time.monotonic() < deadline else ():
+        for pattern in (
+            ["librccl-*.so" if nccl and nccl["rccl"] else "libnccl-*.so", *map(glob.escape, names)]
+            if time.monotonic() < deadline
+            else ()
+        ):
             rooted = os.path.join(
                 glob.escape(context.cwd), re.sub("^~(?=/|$)", lambda _: context.fs.home(), directory), pattern
             )
@@ -90,7 +96,8 @@ def identify(fs: FileSystem, holders: List[str], program: Optional[str]) -> Tupl
     """Return the `Nccl` of the first file that contains NCCL, and the NCCL strings in that file."""
     for path in holders:
         text = _nccl_strings(fs, path)
-        version = re.search(rb"NCCL version (\d+)\.(\d+)\.(\d+)\S*\+cuda", text)
+        rccl = re.search(rb"RCCL version[ :]+(\d+)\.(\d+)\.(\d+)", text)
+        version = rccl or re.search(rb"NCCL version (\d+)\.(\d+)\.(\d+)\S*\+cuda", text)
         version = version or re.search(rb"/libnccl\.so\.(\d+)\.(\d+)\.(\d+)$", os.fsencode(fs.realpath(path)))
         if version:
             accepts = [symbol for symbol in _SYMBOLS if symbol.encode() + b"\0" in text]
@@ -98,7 +105,7 @@ def identify(fs: FileSystem, holders: List[str], program: Optional[str]) -> Tupl
             with contextlib.suppress(OSError, ElfError):
                 called = bool(program) and any(map(read_elf(program or "", fs).imports, _INIT_CALLS))
             numbers = [int(number) for number in version.groups()]
-            return {"path": path, "version": numbers, "accepts": accepts, "called": called}, text
+            return {"path": path, "version": numbers, "accepts": accepts, "called": called, "rccl": bool(rccl)}, text
     return None, b""
 
 
@@ -107,17 +114,21 @@ def _nccl_strings(fs: FileSystem, path: str) -> bytes:
     with contextlib.suppress(OSError, struct.error, IndexError, ValueError, OverflowError), fs.open(path) as file:
         offset, size = sections.find(file, b".rodata") or (0, 0)
         data = sections.read(file, min(size, _MAX_TEXT), offset)
-        return b"".join(re.findall(rb"NCCL[ -~]{1,80}\0", data) + re.findall(rb"nccl\w+_v\d+\0", data))
+        return b"".join(
+            re.findall(rb"NCCL[ -~]{1,80}\0", data)
+            + re.findall(rb"RCCL version[ :.\d]+", data)
+            + re.findall(rb"nccl\w+_v\d+\0", data)
+        )
     return b""
 
 
-def _conf_files(fs: FileSystem, env: Env, cwd: str) -> Json:
+def _conf_files(fs: FileSystem, env: Env, cwd: str, stem: str) -> Json:
     paths = {"named": env.get("NCCL_CONF_FILE")}
     if "HOME" in env:
-        paths["home"] = env["HOME"] + "/.nccl.conf"
+        paths["home"] = env["HOME"] + "/.{}.conf".format(stem)
     with contextlib.suppress(KeyError):
-        paths["passwd"] = (pwd.getpwuid(os.getuid()).pw_dir if fs.live else fs.home()) + "/.nccl.conf"
-    paths["system"] = "/etc/nccl.conf"
+        paths["passwd"] = (pwd.getpwuid(os.getuid()).pw_dir if fs.live else fs.home()) + "/.{}.conf".format(stem)
+    paths["system"] = "/etc/{}.conf".format(stem)
     return {role: _read_conf(fs, os.path.join(cwd, path)) for role, path in paths.items() if path}
 
 
@@ -138,15 +149,15 @@ def _read_conf(fs: FileSystem, path: str) -> Json:
     return {"path": path, "lines": lines}
 
 
-def _plugin_names(pairs: List[Tuple[str, str]]) -> List[str]:
+def _plugin_names(pairs: List[Tuple[str, str]], stem: str) -> List[str]:
     """Return the names that NCCL may open, most likely first, since what one name loads stays for the next."""
     names, unlikely = [], list(_VERBS)
     for kind in ("net", "tuner"):
         given = [value for name, value in pairs if name == "NCCL_{}_PLUGIN".format(kind.upper())]
         for value in (each for raw in given for each in (raw, raw.rstrip("\r"))):
             for entry in (value, *value.split(",")):
-                names += [entry, "libnccl-{}-{}.so".format(kind, entry)]
-        default = "libnccl-{}.so".format(kind)
+                names += [entry, "lib{}-{}-{}.so".format(stem, kind, entry)]
+        default = "lib{}-{}.so".format(stem, kind)
         if given:
             unlikely.append(default)
         else:

@@ -21,7 +21,7 @@ _PREPARES = (
     rb"(?!self\.)(\w+(\.\w+)+ *=[^=]|[\w.]*(environ|sys\.modules)(\[.*\] *=[^=]|\.(setdefault|update|pop))"
     rb"|[\w.]*(sys\.path|load_dotenv|setattr|putenv|patch\w*|addsitedir)[.(])"
 )
-_UNMASKS = re.compile(rb"(pop\(|del [\w.]*\[|unsetenv\().CUDA_VISIBLE_DEVICES")
+_UNMASKS = re.compile(rb"(pop\(|del [\w.]*\[|unsetenv\().\w+_VISIBLE_DEVICES|(HIP|ROCR)_VISIBLE_DEVICES.\] *=[^=]")
 
 
 class PythonJob:

@@ -11,7 +11,8 @@ not the host's. That may be a copy built into an image, or a `compat` directory 
 on a GPU without forward compatibility.
 
 If a library differs from the module but starts, forward compatibility is working, and nothing is reported. If only NVML
-differs, the finding is a warning: CUDA works, but NCCL and `nvidia-smi` do not.
+differs, CUDA works but NCCL and `nvidia-smi` do not. That is an error if the job certainly starts NCCL, and otherwise a
+warning.
 """
 
 from collections.abc import Iterator
@@ -19,19 +20,20 @@ from collections.abc import Iterator
 from rankdoctor.analysis.gpu.driver import (
     MISMATCH,
     NO_FORWARD,
+    NVML_MISMATCH,
     ask_for_other_drivers,
     is_mismatched,
     is_stub,
     other_driver_fixes,
     report_unless_replaced,
+    without_nvml,
 )
-from rankdoctor.analysis.gpu.job import drivers
+from rankdoctor.analysis.gpu.job import cuda_drivers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
 
 STAGE = Stage.INITIALISE
-_NVML_MISMATCH = 18
 _MEANINGS: dict[int | None, str] = {
     MISMATCH: ": the two do not match",
     NO_FORWARD: ": the library is newer than the module, and this GPU has no forward compatibility",
@@ -39,17 +41,19 @@ _MEANINGS: dict[int | None, str] = {
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for job, driver in drivers(context):
+    for job, driver in cuda_drivers(context):
         host = job.host
         if is_mismatched(driver) and not is_stub(driver):
             if asks := ask_for_other_drivers(job):
                 yield from asks
                 continue
-            name, severity, fixes = "libcuda.so.1", job.severity, other_driver_fixes(job)
+            name, fixes = "libcuda.so.1", other_driver_fixes(job)
+            severity, effect = job.severity, job.reliance_evidence
             seen = f"`cuInit` in `{driver.path}` returns error {driver.result}{_MEANINGS.get(driver.result, '')}"
-        elif driver.result == 0 and driver.nvml == _NVML_MISMATCH:
-            name, severity, fixes = "libnvidia-ml.so.1", "warning", []
-            seen = f"`nvmlInit` in `{driver.nvml_path}` returns error 18: the two do not match; NCCL needs NVML"
+        elif driver.result == 0 and driver.nvml == NVML_MISMATCH:
+            name, fixes = "libnvidia-ml.so.1", []
+            severity, effect = without_nvml(job)
+            seen = f"`nvmlInit` in `{driver.nvml_path}` returns error 18: the two do not match"
         else:
             continue
         module = [host.evidence(f"the loaded kernel module is {driver.module}")] if driver.module else []
@@ -58,7 +62,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             "cuda",
             severity,
             f"`{name}` does not match the NVIDIA kernel module",
-            [host.evidence(seen), *module, *job.reliance_evidence],
+            [host.evidence(seen), *module, *effect],
             fixes or [advice],
             confidence="confirmed" if driver.result in (0, *_MEANINGS) else "likely",
             subject=name,

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import fix_by_setting
 from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, dotted, gpu_jobs
+from rankdoctor.data.cuda import cuda
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.cuda import AskCompiler
@@ -30,6 +31,8 @@ _WHAT = "`nvcc` against torch's CUDA"
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for job in gpu_jobs(context):
+        if job.stack is not cuda().nvidia:
+            continue
         use = next((each for each in job.uses if each.kind in ("builds", "compiles")), None)
         if use and job.framework:
             certain = use.kind == "builds" and job.reaches(use, job.env)

@@ -30,7 +30,7 @@ STAGE = Stage.RUN
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for job in gpu_jobs(context):
-        if not job.has_cuda and not job.own_files:
+        if not job.has_gpu_code and not job.own_files:
             continue
         cudnn, cublas, lt = map(job.library, (r"libcudnn\.so", r"libcublas\.so", r"libcublasLt\.so"))
         if cudnn:

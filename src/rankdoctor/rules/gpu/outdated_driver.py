@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from posixpath import basename
 
 from rankdoctor.analysis.gpu.driver import ask_for_other_drivers, other_driver_fixes, release_of, report_unless_replaced
-from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, dotted, drivers
+from rankdoctor.analysis.gpu.job import UNREAD_VERSION, GpuJob, cuda_drivers, dotted
 from rankdoctor.data.cuda import cuda
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
@@ -31,8 +31,8 @@ _WHAT = "the GPU driver's version against the job's CUDA"
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for job, driver in drivers(context):
-        if driver.result == 0 and job.has_cuda:
+    for job, driver in cuda_drivers(context):
+        if driver.result == 0 and job.has_gpu_code:
             yield from _judge(job, driver)
 
 
@@ -80,9 +80,9 @@ def _judge(job: GpuJob, driver: Driver) -> Iterator[Outcome]:
 
 def _runtime(job: GpuJob) -> tuple[Version, str, bool]:
     """Return the job's CUDA version, the file that shows it, and whether the job is known to load that file."""
-    for pair in filter(None, (job.cudart, job.framework)):
+    for pair in filter(None, (job.runtime, job.framework)):
         load, library = pair
-        named = _numbers((library.soname or basename(library.path)).partition(".so")[2]) if pair is job.cudart else ()
+        named = _numbers((library.soname or basename(library.path)).partition(".so")[2]) if pair is job.runtime else ()
         # Every CUDA 11 has the soname 11.0.
         if version := job.release(pair).version or named[: 1 if named >= (11,) else 2]:
             return version, library.path, load.when not in ("optional", "unreached")

@@ -11,14 +11,20 @@ file then hides the real driver from every job that has the directory in its sea
     export LD_LIBRARY_PATH=/usr/local/cuda/lib64/stubs    # before
     export LIBRARY_PATH=/usr/local/cuda/lib64/stubs       # after: only the linker reads this
 
-The finding is a warning if the job may not need a GPU, or if only NVML is a stub.
+The finding is a warning if the job may not need a GPU, or if only NVML is a stub and the job may not start NCCL.
 """
 
 from collections.abc import Iterator
-from posixpath import basename, dirname
 
-from rankdoctor.analysis.gpu.driver import ask_for_other_drivers, is_stub, other_driver_fixes, report_unless_replaced
-from rankdoctor.analysis.gpu.job import drivers
+from rankdoctor.analysis.gpu.driver import (
+    ask_for_other_drivers,
+    is_nvml_stub,
+    is_stub,
+    other_driver_fixes,
+    report_unless_replaced,
+    without_nvml,
+)
+from rankdoctor.analysis.gpu.job import cuda_drivers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
@@ -28,26 +34,28 @@ EXPLAINS = ("broken-search-path",)
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for job, driver in drivers(context):
+    for job, driver in cuda_drivers(context):
         host = job.host
         if is_stub(driver):
             if asks := ask_for_other_drivers(job):
                 yield from asks
                 continue
             name, fixes = "libcuda.so.1", other_driver_fixes(job)
-            seen = f"`{job.libcuda}` is found first, and its `cuInit` returns error {driver.result}"
+            seen = f"`{job.driver_library}` is found first, and its `cuInit` returns error {driver.result}"
             # On a machine that has no GPU, the stub hides nothing.
             is_serious = job.reliance == "certain" or bool(fixes or job.facts.gpus)
-        elif driver.result == 0 and driver.nvml and basename(dirname(driver.nvml_path)) == "stubs":
-            name, fixes, is_serious = "libnvidia-ml.so.1", [], False
-            seen = f"`{driver.nvml_path}` is found first, and `nvmlInit` returns error {driver.nvml}; NCCL needs NVML"
+            severity, effect = job.severity if is_serious else "warning", job.reliance_evidence
+        elif driver.result == 0 and is_nvml_stub(driver):
+            name, fixes = "libnvidia-ml.so.1", []
+            severity, effect = without_nvml(job)
+            seen = f"`{driver.nvml_path}` is found first, and `nvmlInit` returns error {driver.nvml}"
         else:
             continue
         finding = build_finding(
             "cuda",
-            job.severity if is_serious else "warning",
+            severity,
             f"the `{name}` that loads is a stub for linking, not the driver's",
-            [host.evidence(seen), *job.reliance_evidence],
+            [host.evidence(seen), *effect],
             [*fixes, Fix("keep stubs out of LD_LIBRARY_PATH, RPATH and ld.so.conf; a build needs LIBRARY_PATH")],
             confidence="confirmed",
             subject=name,

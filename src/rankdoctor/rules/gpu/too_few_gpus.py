@@ -8,8 +8,9 @@ You will have seen:
     torchrun --nproc_per_node 8 train.py    # before, on four GPUs
     torchrun --nproc_per_node 4 train.py    # after
 
-Each rank is judged by its own CUDA_VISIBLE_DEVICES. If Slurm binds GPUs to tasks, every task's GPU may have index 0.
-The tasks are then not compared, and the fault is in code that selects a GPU by its local rank.
+Each rank is judged by its own CUDA_VISIBLE_DEVICES, and on AMD's GPUs also by ROCR_VISIBLE_DEVICES and
+HIP_VISIBLE_DEVICES. If Slurm binds GPUs to tasks, every task's GPU may have index 0. The tasks are then not compared,
+and the fault is in code that selects a GPU by its local rank.
 
 Sharing a GPU is an error under NCCL. It is a warning if the GPU is in exclusive mode, or if the backend is not known
 and the launcher (`torchrun`, `accelerate`, `deepspeed` or `horovodrun`) expects one GPU for each rank. Otherwise it may
@@ -28,7 +29,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from rankdoctor.analysis.fixes import fix_launcher_args
-from rankdoctor.analysis.gpu.job import VISIBLE, GpuJob, drivers, mask_entries
+from rankdoctor.analysis.gpu.job import GpuJob, drivers
+from rankdoctor.analysis.gpu.masks import describe_masks, mask_entries
 from rankdoctor.analysis.job_files.text import evidence_at
 from rankdoctor.analysis.placement.gpu_binding import find_selections_of_unbound_gpus
 from rankdoctor.analysis.placement.gpu_sharing import NcclUse, judge_sharing, nccl_allows_sharing, nccl_use
@@ -78,13 +80,13 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     pools: dict[Hashable, list[RankGpus]] = {}
     for job, driver in drivers(context):
         host = job.host
-        if not driver.gpus or (host.is_idle and not job.has_cuda) or context.probe_results[host.group].breakdown:
+        if not driver.gpus or (host.is_idle and not job.has_gpu_code) or context.probe_results[host.group].breakdown:
             continue
         if host.group.numbering and host.group.numbering.counts_gpus():
             yield host.passed(_WHAT)
             continue
         if any(UNKNOWN in (mask or "") for mask in job.masks):
-            yield host.unchecked(_WHAT, f"{VISIBLE} is set to a value that cannot be evaluated", required=False)
+            yield host.unchecked(_WHAT, "the variable that selects the GPUs cannot be evaluated", required=False)
             continue
         bound = _is_bound(job)
         # Ranks that were granted different GPUs, or that Slurm binds, are in separate pools and are not compared.
@@ -251,9 +253,9 @@ def _certainly_uses_nccl(job: GpuJob) -> bool:
 
 
 def _visible_evidence(rank_gpus: RankGpus) -> Evidence:
-    mask = rank_gpus.job.mask(rank_gpus.rank)
+    masks = rank_gpus.job.masks_of(rank_gpus.rank)
     who = "the process" if rank_gpus.rank.number is None else f"rank {rank_gpus.rank.number}"
-    given = "" if mask is None else f", with {VISIBLE}=`{mask}`"
+    given = f", with {describe_masks(masks)}" if masks else ""
     return rank_gpus.job.host.evidence(f"{who} sees {counted(len(rank_gpus.gpus), 'GPU')}{given}")
 
 

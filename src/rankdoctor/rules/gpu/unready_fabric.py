@@ -12,7 +12,7 @@ service is not visible from a container, so its absence alone is never reported.
 from collections.abc import Iterator
 
 from rankdoctor.analysis.gpu.driver import NOT_READY
-from rankdoctor.analysis.gpu.job import drivers
+from rankdoctor.analysis.gpu.job import cuda_drivers
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.model.report import Fix
@@ -21,7 +21,7 @@ STAGE = Stage.INITIALISE
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
-    for job, driver in drivers(context):
+    for job, driver in cuda_drivers(context):
         if driver.result == NOT_READY:
             release = f"{driver.module}, like the driver" if driver.module else "that of the driver"
             seen = f"`cuInit` in `{driver.path}` returns error 802: a daemon that the driver needs is not running"

@@ -72,7 +72,7 @@ def _without_plugin(rank: NcclRank) -> Outcome:
     elsewhere, fixes = suggest_copies(rank, "net")
     seen = rank.host.evidence(f"NCCL's built-in networks are `IB` and `Socket`, and {none}")
     finding = _finding(rank, [seen, *elsewhere], fixes)
-    return rank.host.report_missing(finding, "software", "libnccl-net.so", "LD_LIBRARY_PATH")
+    return rank.host.report_missing(finding, "software", f"lib{rank.stem}-net.so", "LD_LIBRARY_PATH")
 
 
 def _finding(rank: NcclRank, evidence: list[Evidence], fixes: list[Fix]) -> Finding:

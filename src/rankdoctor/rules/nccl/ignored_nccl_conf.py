@@ -48,7 +48,10 @@ def _check_files(rank: NcclRank) -> Iterator[Outcome]:
         advice = "put those settings in the environment"
         yield _finding(rank, "warning", rank.env_setting(_CONF_VARIABLE), title, [], [Fix(advice)])
     elif named and named.problem:
-        seen = [host.evidence(f"`{named.path}`: {named.problem}"), host.evidence("`~/.nccl.conf` is skipped too")]
+        seen = [
+            host.evidence(f"`{named.path}`: {named.problem}"),
+            host.evidence(f"`~/.{rank.stem}.conf` is skipped too"),
+        ]
         title = f"{_CONF_VARIABLE} names a file that cannot be read"
         advice = f"put the file on every host, or remove {_CONF_VARIABLE}"
         yield host.report_missing(

@@ -110,7 +110,7 @@ def _judge_libfabric(rank: NcclRank, fabric: str) -> Iterator[Outcome]:
 
 
 def _without_plugin(rank: NcclRank, fabric: str) -> Outcome:
-    host, setting, name = rank.host, rank.settings.get("NCCL_NET_PLUGIN"), "libnccl-net.so"
+    host, setting, name = rank.host, rank.settings.get("NCCL_NET_PLUGIN"), f"lib{rank.stem}-net.so"
     elsewhere, fixes = suggest_copies(rank, "net")
     needs_plugin = host.evidence(f"NCCL reaches {fabric} only through the aws-ofi-nccl plugin")
     seen = (

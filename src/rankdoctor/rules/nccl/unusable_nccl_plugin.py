@@ -7,6 +7,7 @@ The job runs without it, often over TCP. Only `NCCL_DEBUG=INFO` shows a line suc
 The file is not found, needs a missing library, or has no symbol of a version that this NCCL accepts. The file names
 that NCCL derives from NCCL_NET_PLUGIN and NCCL_TUNER_PLUGIN depend on its version. For example, a path does not work
 for a net plugin before 2.21 or in 2.27.3. The version and the symbols are read from the NCCL that the rank would load.
+AMD's RCCL does the same, with `librccl-net.so` for `libnccl-net.so`.
 
     NCCL_TUNER_PLUGIN=/opt/aws-ofi-nccl/install/lib/libnccl-ofi-tuner.so    # before: the image has moved it
     NCCL_TUNER_PLUGIN=ofi                                                   # after

@@ -28,7 +28,7 @@ MAX_ITERATIONS = 64
 
 _SIMPLE = ("command", "variable_assignment", "variable_assignments", "declaration_command", "unset_command")
 _BACKGROUND = re.compile(r"(?:[ \t]|\\\n)*&(?![&>])")
-_PLACEHOLDER = re.compile(r"(?<=[= ])<[A-Za-z][^<>\n]*[^<>\s\d]>|\{\{.*?\}\}")
+_PLACEHOLDER = re.compile(r"(?<=[= /])<[A-Za-z][^<>\n]*[^<>\s\d]>|\{\{.*?\}\}")
 _STOPS = re.compile(r"\b(exit|return|false|die|kill)\b")
 
 Action = Callable[[], Status]
