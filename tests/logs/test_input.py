@@ -112,7 +112,7 @@ def test_a_packed_log_that_is_cut_short_gives_what_it_holds(tmp_path, pack):
     assert (result.exit_code, "libcudart.so.12" in result.stdout, "cut short" in result.stderr) == (2, True, True)
 
 
-@pytest.mark.parametrize("nothing", [b"", b"\n \n\0\0", gzip.compress(b"")])
+@pytest.mark.parametrize("nothing", [b"", b"\n \n\0\0", gzip.compress(b"")], ids=["empty", "blank", "gzip"])
 def test_an_empty_file_is_refused_only_if_there_is_no_other(tmp_path, nothing):
     write(tmp_path, {"job.out": nothing, "job.err": LOG})
 
