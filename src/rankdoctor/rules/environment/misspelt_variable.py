@@ -31,7 +31,7 @@ _READ_BY_RUNTIMES = (
     "GLOO_SOCKET_IFNAME", "PYTORCH_CUDA_ALLOC_CONF", "TOKENIZERS_PARALLELISM", "SRUN_CPUS_PER_TASK",
 )  # fmt: skip
 # Real variables that are as close to one of those.
-_OTHERS = re.compile(r"OMPI_.*|SLURM_.*|MPI_.*|MV2_.*|HSA_.*|ROCM_.*|PYTORCH_HIP_.*|.*\d")
+_OTHERS = re.compile(r"(OMPI|SLURM|MPI|MV2|HSA|ROCM|HL|HPU|PYTORCH_(HIP|MUSA|[NXH]PU|MLU))_.*|.*\d")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:

@@ -39,7 +39,10 @@ _COMPARED = re.compile(
     r"""\[\[? +"?([A-Za-z_]\w+)"? +[!=]?= +"?[\w.-]+"? +\]|(?<!\[)\[ +"?([A-Za-z_]\w+)"? +-\w\w +|"""
     r"""\[ +(?:! +)?-[defnz] +"?([A-Z]\w*)"? +\]"""
 )
-_TAKES_NAMES = re.compile(r"echo|printf|export|unset|read|local|declare|readonly|let|eval|sed|e?grep|[gm]?awk|printenv")
+_TAKES_NAMES = re.compile(
+    r"echo|printf|export|unset|read|local|declare|readonly|let|eval|sed|e?grep|[gm]?awk|printenv|"
+    r"xargs|parallel|snakemake"  # These fill in braces themselves.
+)
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:

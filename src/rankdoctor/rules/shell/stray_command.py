@@ -29,11 +29,13 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from rankdoctor.analysis.job_files.text import commands, is_template
+from rankdoctor.analysis.job_files.text import commands, is_template, readings
+from rankdoctor.analysis.job_files.unassigned import names_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.edits import replaced
 from rankdoctor.launch.discovery import starts_ranks
+from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.report import Finding, Fix
 from rankdoctor.shell.interpret.launch_lines import may_be_program
 from rankdoctor.shell.interpret.results import Command
@@ -58,7 +60,7 @@ _FORMS = [
     (r"""\[ +"?\$[\w{}]+"?([!=]?=)[^\s=]+ +\]""", "is always true, since there are no spaces around `{}`", "put spaces there"),
     (r"(?:cp|mv|rm|cat|tee|tail|mkdir|touch|ln) [^'$`]*(%[jxAa])(?![0-9A-Za-z]).*", "keeps `{}` as it is, since only Slurm's own options expand it", "use a variable, such as `$SLURM_JOB_ID`"),
     (r"(?:python3? -m )?pip3? install (?:--[\w-]+ )*(?<!--requirement )(?<!--constraint )([\w./-]*requirements[\w-]*\.txt)", "takes `{}` for the name of a package", "put `-r` in front of it"),
-    (r"(?:python3? -m )?pip3? install (?:\S+ )*?([A-Za-z][\w-]*=\d[\w.]*)(?: .*)?", "is rejected, since `{}` needs `==`", "write `==`"),
+    (r"(?:python3? -m )?pip3? install (?:\S+ )*?(?<!-C )(?<!-settings )([A-Za-z][\w-]*=\d[\w.]*)(?: .*)?", "is rejected, since `{}` needs `==`", "write `==`"),
     (r"\[ +[^\s\\]+ +([<>]) *\d+ +\]", "redirects with `{}`, and does not compare", "write `-gt` or `-lt`"),
     (r"(https?)://\S+", "is run as a command", "put `wget` in front of it, or start the line with `#`"),
 ]  # fmt: skip
@@ -72,7 +74,7 @@ _STARTS_STATEMENT = re.compile(
 
 def judge(context: JobContext) -> Iterator[Outcome]:
     for command in (each for each in commands(context) if each.words[0] != "echo"):
-        finding = _wrong_form(command) or _exported_launch(command) or _swallowed_command(command)
+        finding = _wrong_form(context, command) or _exported_launch(command) or _swallowed_command(command)
         finding = finding or _misspelt_command(command) or _prose(command)
         if finding and not is_template(context, command.span):
             yield finding
@@ -82,14 +84,22 @@ def _finding(span: Span, title: str, fix: Fix) -> Finding:
     return build_finding("job-file", "warning", title, fixes=[fix], at=span)
 
 
-def _wrong_form(command: Command) -> Finding | None:
+def _wrong_form(context: JobContext, command: Command) -> Finding | None:
     text = command.span.text
     for pattern, what, fix in _WRONG:
         found = pattern.fullmatch(text)
-        # `export "$name"=value` works, where the script has assigned that name.
-        if found and not (text.startswith("export $") and found[1].islower()):
+        if found and not _exports_by_name(context, command, found[1]):
             return _finding(command.span, f"`{brief(text, 40)}` {what.format(found[1])}", Fix(fix.format(found[1])))
     return None
+
+
+def _exports_by_name(context: JobContext, command: Command, variable: str) -> bool:
+    """Tell whether the command is `export $NAME=value`, where the script may have put a variable's name in NAME."""
+    if not re.match(r"export +\$", command.span.text):
+        return False
+    values = [each.value for reading in readings(context) for each in reading.settings if each.name == variable]
+    holds_name = all(value.replace(UNKNOWN, "x").isidentifier() for value in values)
+    return variable.islower() or (holds_name and not names_of(context).is_never_assigned(variable))
 
 
 def _prose(command: Command) -> Finding | None:

@@ -34,6 +34,7 @@ READS = "files"
 
 _DIFFERS_BY_TASK = re.compile(r"%\d*[ajJ]|^/dev/|[$<{]")
 _TASK_ID = re.compile(r"\$\{?SLURM_ARRAY_TASK_ID\}?")
+_HAS_DEFAULT = re.compile(r"\]:?[-=+]")
 _TESTS_A_FILE = re.compile(r"(\[|\btest) +(! +)?-[efrs] ")
 
 
@@ -47,6 +48,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     # A script that counts its lists, or compares the id with something, may send the surplus tasks home.
     if not re.search(r"\$\{#\w+\[|(\[|\(\() .*SLURM_ARRAY_TASK_ID.* (-[gl][te]|[<>])", directives.source.text):
         for span, (highest, size) in (each for reading in readings(context) for each in reading.overruns.items()):
+            if _HAS_DEFAULT.search(span.text):
+                continue
             title = f"`{span.text}` reads up to index {highest}, and the list's last index is {size - 1}"
             fix = Fix("make `--array` fit the list, which counts from 0")
             yield build_finding("job-file", "warning", title, evidence, [fix], subject="--array", at=span)
