@@ -88,6 +88,15 @@ def test_faults_that_stop_the_launch(slurm_cluster, lines, rule, words):
     assert slurm_cluster.run("sbatch --wait job.sh").status != 0
 
 
+def test_a_multi_prog_file_is_compared_with_the_request_from_a_login_node(slurm_cluster):
+    prepare(slurm_cluster, "echo '0-2 /bin/true' > mp.conf\nsrun --multi-prog mp.conf")
+
+    report, status = slurm_cluster.check("sbatch", "job.sh")
+
+    assert status == 1
+    assert "names task 2 on line 1, but the step has 2 tasks" in report["findings"][0]["title"]
+
+
 @pytest.mark.thorough_variants
 @pytest.mark.parametrize(
     "directory",

@@ -35,6 +35,8 @@ def test_a_wrapper_is_followed_without_being_written_and_a_snapshot_replays_it(h
         f"{WRAPPER}./run.sh python train.py",
         f"{WRAPPER}sed -i s/a/b/ run.sh\nchmod +x run.sh\n./run.sh python train.py",
         f"if curl -s localhost; then\n{WRAPPER}fi\nchmod +x run.sh\n./run.sh python train.py",
+        f"{WRAPPER}chmod +x other.sh\n./run.sh python train.py",
+        "cp /bin/true absent/app\nabsent/app",
         "./generate > run.sh\nbash run.sh python train.py",
     ],
 )
@@ -49,6 +51,7 @@ def test_a_copy_stands_for_its_original_unless_its_place_matters(here):
     here.compile("relative", main, "-Llib", "-lstep", "-Wl,-rpath,$ORIGIN/lib")
 
     assert rules_of(check(here, "cp lost bin/\n./bin/lost")) == [("unreachable-library", "error")]
+    assert rules_of(check(here, "mkdir new\ncp lost new/\nnew/lost")) == [("unreachable-library", "error")]
     assert check(here, "cp relative bin/\n./bin/relative")["verdict"] == "incomplete"
 
 
@@ -113,6 +116,14 @@ def test_a_working_directory_that_the_script_makes(here, lines, expected):
 
     assert (rules_of(report), report["verdict"]) == (expected, "pass")
     assert (here.run("bash", "job.sh").returncode != 0) == bool(expected)
+
+
+def test_neither_the_new_directory_nor_a_log_in_it_supplies_the_script(here):
+    here.write("fit.py", "")
+
+    report = check(here, "mkdir run_$USER\ncd run_$USER\ndate > $(hostname)\npython fit.py")
+
+    assert rules_of(report) == [("missing-directory", "warning")]
 
 
 @pytest.mark.thorough

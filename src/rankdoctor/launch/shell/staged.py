@@ -6,8 +6,9 @@ from rankdoctor.launch.launcher import Declined, Launcher, LaunchPoint
 from rankdoctor.launch.revision import Revision
 from rankdoctor.launch.shell.script import BOURNE_SHELLS, interpreter_line
 from rankdoctor.launch.shell.text import ShellTextLauncher
-from rankdoctor.launch.shell.written import Written, written_file
+from rankdoctor.launch.shell.written import Written, is_given_mode, written_file
 from rankdoctor.model.launcher_env import LauncherEnv
+from rankdoctor.model.skipped import Skipped
 from rankdoctor.text.words import Argv, name_of
 
 
@@ -19,6 +20,8 @@ class StagedProgram(Launcher):
         here = point.inspect(words[0])
         file = written_file(point.resolver, point.path, words[0], here) if here else None
         if here is None or file is None or not self._reaches_all_hosts(file, point, here):
+            raise Declined
+        if self._lacks_directory(point, here):
             raise Declined
         self._head = self._original(file.source, point) if file.source else self._shell(file.text or "", point)
         # The source of a broadcast need only be on the first node.
@@ -33,6 +36,17 @@ class StagedProgram(Launcher):
         shared = (here.env.get("SLURM_SUBMIT_DIR", here.cwd), here.env.get("HOME", here.cwd))
         return any(path.startswith(f"{each}/") for each in shared) or here.env.get("SLURM_JOB_NUM_NODES") == "1"
 
+    def _lacks_directory(self, point: LaunchPoint, here: LauncherEnv) -> bool:
+        """Tell whether the file is to go into a subdirectory that does not exist, and that no earlier line may make."""
+        directory = posixpath.dirname(posixpath.normpath(posixpath.join(here.cwd, self.words[0])))
+        shells = ((each, branch) for each, branch in point.path if isinstance(each, ShellTextLauncher))
+        lines = (line for each, branch in shells for line in each.skipped[branch] if line.program != "cp")
+        if not directory.startswith(f"{here.cwd}/") or any(map(_may_make_directory, lines)):
+            return False
+        query = ["test", "-d", directory]
+        found = point.inspect(self.words[0], queries=[query])
+        return found is None or " ".join(query) not in found.outputs
+
     def _original(self, source: str, point: LaunchPoint) -> Argv:
         """Return the original in place of a copy, unless it finds libraries or modules by its own location."""
         query = ["grep", "-qE", r"\$\{?ORIGIN", source]
@@ -44,9 +58,7 @@ class StagedProgram(Launcher):
     def _shell(self, text: str, point: LaunchPoint) -> Argv:
         """Return the shell that reads a wrapper, if the script has made the wrapper executable."""
         shell = interpreter_line(text)
-        shells = ((each, branch) for each, branch in point.path if isinstance(each, ShellTextLauncher))
-        is_executable = any(line.program == "chmod" for each, branch in shells for line in each.skipped[branch])
-        if not (is_executable and shell and name_of(shell[0]) in BOURNE_SHELLS):
+        if not (is_given_mode(point.path, self.words[0]) and shell and name_of(shell[0]) in BOURNE_SHELLS):
             raise Declined
         return [*shell, self.words[0]]
 
@@ -59,3 +71,7 @@ class StagedProgram(Launcher):
         if at is None:
             return Revision(tuple(self.words), None)
         return [*words[:at], self.words[0], *words[at + size :]]
+
+
+def _may_make_directory(line: Skipped) -> bool:
+    return line.makes not in ("nothing", "named") or any(each.kind in ("directory", "tree") for each in line.outputs)

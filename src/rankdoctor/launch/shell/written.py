@@ -41,6 +41,11 @@ def may_be_written(path: Path, word: str) -> bool:
     return changers <= {"cp", "sbcast"} and bool(changers or find_skipped_writer(path, word))
 
 
+def is_given_mode(path: Path, word: str) -> bool:
+    """Tell whether an earlier skipped line changes the permissions of a file of this name."""
+    return any(line.program == "chmod" for _, line in _writers(path, word, ("mode",)))
+
+
 def written_text(resolver: EnvResolver, path: Path, word: str, here: LauncherEnv) -> str | None:
     """Return the text that the script gives a file, if that is known."""
     file = written_file(resolver, path, word, here)

@@ -151,12 +151,13 @@ class Srun(Launcher):
         if name not in found.texts:
             self.bad_configuration = None if point.interpreter else (str(name), multi_prog.UNREADABLE)
             return
-        is_default = not self._options.has("--nodes", "--ntasks-per-node") and not self.modelled
+        is_default = not self._options.has("--nodes", "--ntasks-per-node")
         tasks = parse_count(self._options.value("--ntasks") or (self._env.get("SLURM_NTASKS") if is_default else None))
         try:
             entries = multi_prog.read_entries(found.texts[name], tasks)
         except multi_prog.BadConfiguration as error:
             self.bad_configuration = (str(name), str(error))
+            self.inner = [Program([], opaque=f"`srun` would reject `{name}`, which lists the programs")]
             return
         if 0 < len(entries) <= multi_prog.MOST_PROGRAMS:
             self.entries, self.inner = entries, [[*each.command, *arguments] for each in entries]

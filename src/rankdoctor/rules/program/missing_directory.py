@@ -13,20 +13,24 @@ relative paths point somewhere else on those hosts. It is also a warning if a sc
 launches a file that it has not copied there.
 """
 
+import re
 from collections.abc import Iterator
-from posixpath import dirname, join, normpath
+from posixpath import basename, dirname, join, normpath
 
 from rankdoctor.analysis.working_directory import lacks_relative_file
 from rankdoctor.engine.context import HostContext, JobContext, Outcome, Stage
-from rankdoctor.engine.excuses import could_meet
+from rankdoctor.engine.excuses import could_be
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.launch.job import Group
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.launch.slurm.sbatch import Sbatch
 from rankdoctor.model.launcher_env import Note
 from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
+from rankdoctor.model.skipped import Skipped
 
 STAGE = Stage.ENTER
+
+_ANY_NAME = re.compile(r"(\*|\$\{\w+\??\})+")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
@@ -70,7 +74,7 @@ def _judge_new_directory(context: JobContext, group: Group, note: Note, hosts: l
         files = [word for word in words[:1] if "/" in word]
         files += [word for word in words if python and python.script == normpath(join(host.view.cwd, word))]
         for word in (each for each in files if not each.startswith(("/", "../"))):
-            if not any(could_meet(line, normpath(join(host.view.cwd, note.subject, word))) for line in lines):
+            if not any(_could_supply(line, normpath(join(host.view.cwd, note.subject, word))) for line in lines):
                 finding = build_finding(
                     "job-file",
                     "warning",
@@ -80,6 +84,12 @@ def _judge_new_directory(context: JobContext, group: Group, note: Note, hosts: l
                     subject=word,
                 )
                 yield context.place_finding(finding, group, note.host)
+
+
+def _could_supply(line: Skipped, path: str) -> bool:
+    """Tell whether a line could create this file. An output whose name is wholly unknown is taken for a log."""
+    named = (each for each in line.outputs if each.kind != "text" or not _ANY_NAME.fullmatch(basename(each.pattern)))
+    return line.makes in ("files", "software") or any(could_be(each, path) for each in named)
 
 
 def _spool_directory_finding(directory: str) -> Finding:
