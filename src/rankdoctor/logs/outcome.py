@@ -103,7 +103,15 @@ class Outcome:
     def last_error(self) -> Place | None:
         """Return the line that looks like an error at the end of a log, unless it is one that the job survives."""
         last = self._ledger.unknown_error
-        return last if last and not self._is_survivable(last) else None
+        return last if last and not self._is_survivable(last) and not self._is_known_notice(last) else None
+
+    def _is_known_notice(self, place: Place) -> bool:
+        """Return whether a line is a message that jobs usually survive. A script's failed last command is not one."""
+        return any(
+            each.last.get(place.stream, (-1, ""))[0] == place.offset
+            for each in self._ledger.events.values()
+            if each.signature and each.signature.effect != "stops" and each.signature.category != "job-file"
+        )
 
     def _is_survivable(self, place: Place) -> bool:
         """Return whether a line introduces or is part of the last occurrence of an error that the job survived."""
@@ -189,6 +197,10 @@ class Outcome:
             if signature.role == "cause":
                 is_worded = not self._ledger.progress or _ERROR_WORDS.search(event.place.text) is not None
                 return is_worded and any(self._stops_on(*each) for each in last)
+        is_certain = signature is not None and signature.confidence == "confirmed" and event.raised is not None
+        if is_certain and not (self.has_succeeded or self._ledger.last_farewell or self._ledger.progress):
+            # Other ranks may write at length after one has died, in a job that never got to work.
+            return True
         is_definite = signature is None or (signature.role == "cause" and signature.confidence == "confirmed")
         return not all(self._went_on(stream, at, is_definite or bool(event.raised)) for stream, at in last)
 
