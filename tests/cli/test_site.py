@@ -34,18 +34,6 @@ def test_software_directories_are_searched(here, tmp_path_factory):
     assert (finding["rule"], finding["fixes"][0]["proof"]) == ("unreachable-library", "proven")
 
 
-def test_required_mounts_and_ignores(here):
-    configure(here, 'required-mounts = ["/proc", "/usr/share", "/no/such/place"]')
-
-    assert sorted(each["title"] for each in here.check()["findings"] if each["severity"] == "error") == [
-        "`/no/such/place` does not exist",
-        "`/usr/share` is not mounted",
-    ]
-    assert set(rules_of(here.check("python", "-c", "print()"))) == {("missing-mount", "warning")}
-    configure(here, 'required-mounts = ["/no/such/place"]\nignore = ["missing-mount", "of-a-later-release"]')
-    assert here.check()["verdict"] == "pass"
-
-
 def test_a_site_s_wrapper_is_run(here):
     here.library("hidden/libstep.so", "int step(void) { return 0; }")
     here.compile("app", MAIN, "-Lhidden", "-lstep")

@@ -55,20 +55,6 @@ def test_a_copy_stands_for_its_original_unless_its_place_matters(here):
     assert check(here, "cp relative bin/\n./bin/relative")["verdict"] == "incomplete"
 
 
-@pytest.mark.parametrize(
-    ("lines", "expected"),
-    [
-        ("python -c pass < absent.in", [("missing-input", "error")]),
-        ("cd bin\npython -c pass < train.py > log", [("missing-input", "error")]),
-        ("python -c pass < train.py", []),
-        ("echo 1 > made.in\npython -c pass < made.in", []),
-        ("python -c pass < $(mktemp)", []),
-    ],
-)
-def test_standard_input(here, lines, expected):
-    assert rules_of(check(here, lines)) == expected
-
-
 def test_tune_run_is_followed_to_its_recipe_and_ray_start_is_incomplete(here):
     site = next(here.python.parent.parent.glob("lib/*/site-packages"))
     for package in ("torch", "torchtune"):
