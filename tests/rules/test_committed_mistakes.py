@@ -162,6 +162,7 @@ def lint(directory):
     directory.write(
         "with_options.py", parser.format('"--batch-size", choices=["8", "small"]', '"--steps", required=True')
     )
+    directory.write("with_alias.py", parser.format('"--a"', '"--b"); add = parser.add_argument; add("--steps"'))
     directory.write("with_rest.py", parser.format('"program"', '"rest", nargs=argparse.REMAINDER'))
 
     directory.write("tools/plot_loss.py", "")
@@ -208,6 +209,7 @@ def test_what_is_seldom_worth_acting_on_is_a_note(lint, text, rule):
 @pytest.mark.parametrize(
     "text",
     [
+        batch("-n 1", "srun python with_alias.py --steps 3"),
         batch("-n 1", "srun python with_rest.py fit --lr 3"),
         batch("-n 1", 'srun python with_options.py "$@"'),
         batch("-n 2", "RUN=a\nsrun ./wave '{RUN}' ${RUN} -x RUN"),

@@ -27,6 +27,10 @@ THREADS = "export OMP_NUM_THREADS=4\n"
         ("22.05", "-n1 -c4", f"{THREADS}SRUN_CPUS_PER_TASK=4 srun --hint=nomultithread ./solver", []),
         ("22.05", "-n1 -c4", f"{THREADS}srun ./solver", []),
         ("24.05", "-n1 -c4", f"{THREADS}srun --hint=nomultithread ./solver", []),
+        ("24.05", "-N2 -n8", "srun -n 1 ./solver", [("idle-nodes", "warning")]),
+        ("24.05", "-N2 -n8", "for n in 1 8; do srun -n $n ./solver; done", []),
+        ("24.05", "-n1 -c4", "OMP_NUM_THREADS=1 ./solver", [("idle-cpus", "warning")]),
+        ("24.05", "-n1 -c4", "for t in 1 4; do OMP_NUM_THREADS=$t ./solver; done", []),
         ("24.05", "-n1", f"{THREADS}./solver", [("too-many-threads", "warning")]),
     ],
 )

@@ -62,6 +62,11 @@ def has_launcher(group: Group) -> bool:
     return any(launcher.convention or launcher.logins() for launcher in group.launchers)
 
 
+def _is_looped(group: Group) -> bool:
+    """Tell whether a replay has seen only the first of several runs. In a scaling study, that is the smallest."""
+    return any(branch in shell.looped for shell, branch in group.each(ShellTextLauncher))
+
+
 def find_idle_nodes(context: JobContext, with_gpus: bool) -> Iterator[Outcome]:
     """Yield a finding for each job that has a node with no rank. Jobs with and without GPUs have different rules."""
     for request, groups in batch_jobs(context):
@@ -85,7 +90,7 @@ def _count_nodes(context: JobContext, group: Group, request: JobRequest) -> int 
     if not any(isinstance(launcher, Srun | MpiLauncher) or launcher.logins() for launcher in group.launchers):
         return 1
     counts, _ = count_launch(context, group)
-    if counts.selects_nodes or script_of(context, group).runs_side_by_side:
+    if counts.selects_nodes or script_of(context, group).runs_side_by_side or _is_looped(group):
         return None
     if is_probed(context, group):
         return len({host.name for host in context.hosts if host.group is group})
@@ -143,7 +148,8 @@ def largest_launch(context: JobContext, job: BatchJob) -> tuple[Group, int] | No
         counts, each = count_launch(context, group)
         inner = group.launchers[group.launchers.index(counts.launcher) :] if counts.launcher else []
         is_wrapped = any(isinstance(launcher, ShellTextLauncher) for launcher in inner)
-        if not counts.copies or not each or is_wrapped or script_of(context, group).runs_side_by_side:
+        is_only_run = not (_is_looped(group) or script_of(context, group).runs_side_by_side)
+        if not counts.copies or not each or is_wrapped or not is_only_run:
             return None
         sizes.append((group, counts.copies * each))
     return max(reversed(sizes), key=lambda pair: pair[1])

@@ -108,7 +108,11 @@ class Expressions(Calls):
         return _CONSTANTS[name] if name in _CONSTANTS else Ref(re.sub(r"^os\.(?=sys\.)", "", name))
 
     def _Attribute(self, node: Node) -> Value:
-        return self.attribute(self.value(node.value), node.attr, node)
+        of = self.value(node.value)
+        # After `add = parser.add_argument`, options are declared by calls that are not followed.
+        if isinstance(of, Parser) and node.attr.startswith("add_"):
+            of.is_open = True
+        return self.attribute(of, node.attr, node)
 
     def attribute(self, of: Value, name: str, node: Node) -> Value:
         if name in ("__dict__", "__path__"):
