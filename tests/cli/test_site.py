@@ -10,7 +10,7 @@ import pytest
 from tests.support import require
 from tests.support.local import rules_of
 
-PAGE = (Path(__file__).parents[2] / "docs/admin.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/install.md").read_text()
 MAIN = "int step(void); int main(void) { return step(); }"
 
 

@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.acceptance import scenarios
 from tests.docs.pages import CHECKOUT, assert_shown, sample_command
 from tests.support import require
@@ -35,10 +37,17 @@ def test_the_tree_of_libraries(cluster):
     assert_shown("docs/loader.md", "libhalo", result.stdout)
 
 
-def test_the_silent_rank(tmp_path):
-    shutil.copy(CHECKOUT / "tests/logs/recorded/torchrun_hang_2.log", tmp_path / "job.log")
+@pytest.mark.parametrize(
+    ("page", "start", "recording", "name"),
+    [
+        ("README.md", "error[uncaught-exception]", "srun-torch_exception_2.log", "slurm-4711.out"),
+        ("docs/explain.md", "error[gloo-timeout]", "torchrun_hang_2.log", "job.log"),
+    ],
+)
+def test_the_explanation_of_a_log(page, start, recording, name, tmp_path):
+    shutil.copy(CHECKOUT / "tests/logs/recorded" / recording, tmp_path / name)
 
-    command = [sys.executable, "-m", "rankdoctor", "explain", "job.log"]
+    command = [sys.executable, "-m", "rankdoctor", "explain", name]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
-    assert_shown("docs/explain.md", "error[gloo-timeout]", result.stdout)
+    assert_shown(page, start, result.stdout)

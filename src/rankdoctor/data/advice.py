@@ -8,7 +8,7 @@ from rankdoctor.data import load
 from rankdoctor.data.signatures import Cause, Condition
 
 RankFact = Literal["one-rank", "several-ranks", "first-rank-spared", "several-hosts"]
-"""These say which processes printed a message. `docs/explain.md` defines each."""
+"""These say which processes printed a message. `docs/signatures.md` defines each."""
 RANK_FACTS: tuple[RankFact, ...] = get_args(RankFact)
 
 

@@ -1,4 +1,4 @@
-"""The site's settings file, in which an administrator tells rankdoctor about the cluster. See docs/admin.md."""
+"""The site's settings file, in which an administrator tells rankdoctor about the cluster. See docs/install.md."""
 
 import os
 from functools import cache

@@ -198,3 +198,4 @@ def test_the_hang_in_the_manual(slurm_cluster):
     result = slurm_cluster.run("rankdoctor inspect")
     assert result.status == 1
     assert_shown("docs/inspect.md", "error[collective-mismatch]", result.stdout)
+    assert_shown("README.md", "error[collective-mismatch]", result.stdout)
