@@ -17,6 +17,7 @@ JOBS = {
     "quoted.yaml": QUOTED,
     "second.yaml": f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\n---\n{QUOTED}",
     "argo.yaml": "apiVersion: a/v1\nkind: Workflow\nspec:\n  command:\n  - torchrun\n  - --nnodes=2\n",
+    "fenced.yaml": "```yaml\nresources: {accelerators: A100}\nrun: python a.py\n```\n",
     "compose.yaml": "services:\n  a:\n    command: torchrun --nnodes 2 a.py\n",
     "azure.yml": "command: python a.py\ndistribution: {type: pytorch}\n",
     "a.pbs": "#!/bin/bash\n#PBS -l select=2 -P project\naprun -n 2 ./a\n",

@@ -15,7 +15,7 @@ def check(here, lines, **env):
 
 
 def test_srun_would_request_a_job_without_the_directives(here):
-    assert UNSUBMITTED in check(here, "srun python -c pass")
+    assert ("unsubmitted-script", "warning") in check(here, "srun python -c pass")
 
 
 def test_srun_has_the_account_from_a_variable(here):

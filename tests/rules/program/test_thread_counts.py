@@ -8,7 +8,7 @@ from tests.support.linting import found
 def rejected(directory, line):
     directory.write("job.sh", f"#!/bin/bash\n#SBATCH --ntasks=1 --cpus-per-task=2\n{line}\n")
     findings = found(directory.lint("job.sh"))
-    return [(severity, subject) for rule, severity, subject in findings if rule == "rejected-thread-count"]
+    return [each for each in findings if each[0] == "rejected-thread-count"]
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def rejected(directory, line):
     ],
 )
 def test_rejected(directory, line, option):
-    assert rejected(directory, line) == [("error", option)]
+    assert rejected(directory, line) == [("rejected-thread-count", "error", option)]
 
 
 @pytest.mark.parametrize(

@@ -108,9 +108,10 @@ def _jobs_in_yaml(source: Source) -> Iterator[str]:
                 yield f"it holds a job, in an object that `lint` does not read (`{kind[1]}`)"
             continue
         keys = set(re.findall(r"(?m)^(\w+):", document))  # JSON has none, so a report that quotes a command is no job.
-        if is_claimed and "run" in keys:
-            continue  # It is a SkyPilot task.
-        if {"command", "distribution"} <= keys or (keys and _has_launch(_COMMENT.sub("", document))):
+        if "run" in keys and keys & {"resources", "num_nodes"}:
+            if not is_claimed:
+                yield "it looks like a SkyPilot task, but is not plain YAML"
+        elif {"command", "distribution"} <= keys or (keys and _has_launch(_COMMENT.sub("", document))):
             yield "it holds a launch command, in a format that `lint` does not read"
 
 

@@ -45,7 +45,7 @@ def claims(source: Source) -> bool:
     A script or a web page that only quotes such an object does not count.
     """
     text = source.text
-    is_task = bool(re.search(r"\.ya?ml$|^<stdin>$", source.path)) and skypilot.is_task(text)
+    is_task = bool(re.search(r"(?i)\.ya?ml$|^<stdin>$", source.path)) and skypilot.is_task(text)
     opening = ("apiVersion" in text or is_task) and not text.startswith("#!") and _OPENING.match(text)
     if not opening or "\n```" in text or source.path.endswith((".jsonnet", ".libsonnet")):
         return False

@@ -73,7 +73,8 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             edits = safe_if(not is_octal and not count.is_aliased, [count.span.edit(count.value)])
             fix = Fix("remove the quotes", edits=edits)
             title = f"`{count.name}` is a string, not a number"
-            yield build_finding("job-file", "error", title, [_REJECTED], [fix], subject=count.name, at=count.span)
+            why = "SkyPilot rejects the task" if resource.kind == "SkyPilot task" else _REJECTED
+            yield build_finding("job-file", "error", title, [why], [fix], subject=count.name, at=count.span)
 
 
 def _judge_fields(node: "Node", what: str, own: set[str], foreign: set[str]) -> Iterator[Finding]:

@@ -60,7 +60,9 @@ _PATTERNS = {
 }  # fmt: skip
 _VARIABLE = re.compile(r"\$\{(\w+)[^}]*\}|\$(\w+)|\$\([^)]*\)*|^~(?=/)")
 _OTHER_NAMES = re.compile(
-    r"--(wall|queue|memory|proj|core|email|name|job|num|n?[cg]pu|n?proc|n?task|n?node|mail|std|log|thread).*|-[^-].*"
+    r"--(wall|queue|memory|proj|core|email|name|job|num|n?proc|n?task|n?node|mail|std|log|thread).*|-[^-].*"
+    # Sites' plugins add options such as `--gpu_cmode` and `--gpu-srange`.
+    r"|--n?[cg]pu(?![-_](?!per|count|num|type|mem)).*"
 )
 """What people write for Slurm's own options, from other schedulers or by guessing."""
 _PLUGIN_OPTIONS = re.compile(r"--((no-)?container|auto-resume|uenv|view|image|module|volume|x11|environment)")
