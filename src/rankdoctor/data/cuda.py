@@ -36,6 +36,8 @@ class Stack(Record):
     """
     masks: list[list[str]]
     """These variables select GPUs. From each list the first that is set applies, to what the lists before it leave."""
+    signs: str
+    """This matches words of a job's script or request that show which GPUs it is for, in any letter case."""
     if_no_device: str
     if_failed: str
     """This and `if_no_device` are the advice for a driver that finds no GPU, and for one that fails."""

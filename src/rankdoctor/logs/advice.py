@@ -31,9 +31,12 @@ class Advised(NamedTuple):
 class JobTraits:
     """What is known about one job. A trait is searched for once, when advice first depends on it."""
 
-    def __init__(self, advice: Advice, text: str = "", signatures_seen: Collection[str] = ()) -> None:
+    def __init__(
+        self, advice: Advice, text: str = "", signatures_seen: Collection[str] = (), given: Collection[str] = ()
+    ) -> None:
+        """`given` names the traits that the job is known to have, whatever its log shows."""
         self.advice, self._text, self._seen = advice, text, signatures_seen
-        self._known: dict[str, bool] = {}
+        self._known = dict.fromkeys(given, True)
 
     def has(self, name: str) -> bool:
         """Return whether the log shows this trait, or a signature with this id."""

@@ -48,22 +48,26 @@ class Diagnosis(NamedTuple):
         return next(errors, _ENDINGS[self.outcome])
 
 
-def diagnose(ledger: Ledger, catalog: Catalog, ignored: Collection[str], failed: bool | None) -> Diagnosis:
+def diagnose(
+    ledger: Ledger, catalog: Catalog, ignored: Collection[str], failed: bool | None, traits: Collection[str] = ()
+) -> Diagnosis:
     """Return the findings for a ledger.
 
-    `failed` is the job's result if it was watched as it ran, and otherwise None.
+    `failed` is the job's result if it was watched as it ran, and otherwise None. `traits` are known from elsewhere.
     """
-    return _FindingBuilder(ledger, catalog, ignored, watched=failed is not None).diagnose(failed)
+    return _FindingBuilder(ledger, catalog, ignored, failed is not None, traits).diagnose(failed)
 
 
 class _FindingBuilder:
-    def __init__(self, ledger: Ledger, catalog: Catalog, ignored: Collection[str], watched: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, catalog: Catalog, ignored: Collection[str], watched: bool, traits: Collection[str]
+    ) -> None:
         self._ledger, self._conclusions, self._ignored = ledger, catalog.conclusions, ignored
         self._catalog = catalog
         self._culprits, self._outcome = Culprits(ledger, watched or includes_job_start(ledger)), Outcome(ledger)
         self._causes = Causes(ledger, self._culprits, self._outcome, catalog.hints, ignored)
         seen = {*ledger.harmless, *(each.signature.id for each in ledger.events.values() if each.signature)}
-        self._job = JobTraits(catalog.advice, ledger.excerpts.text(), seen)
+        self._job = JobTraits(catalog.advice, ledger.excerpts.text(), seen, traits)
 
     def diagnose(self, failed: bool | None) -> Diagnosis:
         tier, events = self._causes.tier, self._causes.events

@@ -86,12 +86,13 @@ def test_targets_against_gpus_and_drivers(code, gpu, driver, harm):
 
 
 @pytest.mark.thorough
-def test_code_that_nvcc_has_concatenated(bench):
+@pytest.mark.parametrize("flags", [[], ["-lineinfo", "-Xptxas", "-O2"]])
+def test_code_that_nvcc_has_concatenated(bench, flags):
     (bench.directory / "k.cu").write_text("__global__ void k(int *p) { *p = 1; }")
     codes = {"80": "sm_80", "90a": "sm_90a", "86": "compute_86", "89": "compute_89"}
     targets = [f"-gencode=arch=compute_{arch},code={code}" for arch, code in codes.items()]
     nvcc, context = envs.env_path("nvcc") / "13.5/nvidia/cu13/bin/nvcc", Context({"seconds": 60}, [], {}, "/")
-    subprocess.run([nvcc, "-c", "k.cu", "--concat", *targets], check=True)
+    subprocess.run([nvcc, "-c", "k.cu", "--concat", *targets, *flags], check=True)
     code = device_code(context, ["k.o"])["k.o"]
     assert (code["whole"], code["cubins"], code["ptx"]) == (True, ["80", "90a"], {"86": (9, 5), "89": (9, 5)})
 

@@ -7,12 +7,15 @@ import struct
 import subprocess
 import sys
 import zlib
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from rankdoctor.analysis.gpu.gfx import runs_on
+from rankdoctor.commands.inspect import logs as inspected_logs
 from rankdoctor.launch.python.queries import GPUS
+from rankdoctor.model.slurm_job import BatchScript, Request
 from rankdoctor.probe.context import Context
 from rankdoctor.probe.gpu.cuda_files import device_code
 from rankdoctor.render.markdown import to_markdown
@@ -224,3 +227,30 @@ def test_a_torch_for_cuda_on_a_host_with_amds_gpus(cluster):
     finding, report = first_finding(cluster, f"{envs.env_path('torch-cuda')}/bin/python train.py")
     assert (finding["rule"], finding["severity"], len(report["findings"])) == ("wrong-gpu-build", "error", 1)
     assert finding["fixes"][0]["title"].endswith("for ROCm")
+
+
+def test_more_ranks_than_a_scripts_mask_for_amd_leaves(bench):
+    lines = [
+        "#!/bin/bash",
+        "#SBATCH --gpus-per-node=8",
+        "export HIP_VISIBLE_DEVICES=0,1",
+        "torchrun --nproc-per-node 8 a.py",
+    ]
+    (bench.directory / "job.sh").write_text("\n".join([*lines, "cd /scratch/<project>/run/<user>", ""]))
+    command = [sys.executable, "-m", "rankdoctor", "lint", "--verbose", "job.sh"]
+    said = subprocess.run(command, capture_output=True, text=True).stdout
+    assert "8 ranks for 2 GPUs" in said and "`<project>` has not been filled in" in said
+
+
+@pytest.mark.parametrize(
+    ("script", "is_amd"),
+    [("module load rocm/6.2", True), ("#SBATCH --gres=gpu:mi250:8", True), ("# once ran with rocm", False)],
+)
+def test_the_advice_on_an_ended_job_follows_its_script(tmp_path, monkeypatch, script, is_amd):
+    (tmp_path / "out").write_text("ValueError: ProcessGroupNCCL is only supported with GPUs, no GPUs found!\n")
+    log = SimpleNamespace(path=str(tmp_path / "out"), exists=True, attempts=[0])
+    monkeypatch.setattr(inspected_logs, "find_logs", lambda *_: [log])
+    job = SimpleNamespace(request=Request(), last=SimpleNamespace(number=0))
+    facts = SimpleNamespace(jobs=[job], script=BatchScript(f"#!/bin/bash\n{script}\n", "controller"))
+    advice = str(inspected_logs.read_logs(facts, [job], ()).report(failed=True).findings)
+    assert bool(NVIDIAS.findall(advice)) != is_amd

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from rankdoctor.data.cuda import Stack
 from rankdoctor.model.launcher_env import UNKNOWN
 
+ANY_VENDORS = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+"""These variables may select a rank's GPUs, where the vendor is not known."""
+
 
 def mask_entries(mask: str) -> list[str]:
     """Return the devices that a mask names, up to its first invalid entry.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from rankdoctor.analysis.gpu.job import VISIBLE
+from rankdoctor.analysis.gpu.masks import ANY_VENDORS
 from rankdoctor.analysis.job_files.text import attach_to_line, evidence_at, model_of, request_of
 from rankdoctor.analysis.placement.launch_counts import count_copies
 from rankdoctor.engine.context import HostContext, JobContext
@@ -43,7 +43,7 @@ def _selection(host: HostContext) -> Evidence | None:
     """Return the line of Python that takes a GPU's index from the task's local id."""
     env, python = model_of(host.context).modelled_env(host.group.path).env.values, host.view.facts.python
     copies = {name for name, value in env.items() if (span := extent(value)) and _LOCAL_ID.fullmatch(span.text)}
-    uses = python.gpu_uses if python and not python.sets_visible and VISIBLE not in copies else ()
+    uses = python.gpu_uses if python and not python.sets_visible and copies.isdisjoint(ANY_VENDORS) else ()
     if any("device_count" in use.place.text for use in uses):
         return None
     use = next((each for each in uses if each.device in ("SLURM_LOCALID", *copies)), None)

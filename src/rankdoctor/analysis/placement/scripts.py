@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rankdoctor.analysis.gpu.job import VISIBLE
+from rankdoctor.analysis.gpu.masks import ANY_VENDORS
 from rankdoctor.analysis.job_files.text import attach_to_line, evidence_at, model_of, request_of
 from rankdoctor.analysis.placement.launch_counts import (
     LaunchCounts,
@@ -46,7 +46,8 @@ def script_placements(context: JobContext) -> Iterator[Placement]:
         if not ranks:
             continue
         variables, request = model.modelled_env(group.path).env.values, request_of(context, group)
-        gpus = _usable_gpus(outer, variables.get(VISIBLE), is_agent)
+        masks = (variables[name] for name in ANY_VENDORS if name in variables and is_known(variables[name]))
+        gpus = _usable_gpus(outer, next(masks, None), is_agent)
         yield Placement(
             ranks=ranks,
             ranks_origin=origin or "",

@@ -19,9 +19,18 @@ class Explainer:
     """Explains output as it streams by, in constant memory. Raises BadSignatures."""
 
     def __init__(
-        self, ignored: Collection[str] = (), strict: bool = False, is_one_job: bool = False, ran_again: bool = False
+        self,
+        ignored: Collection[str] = (),
+        strict: bool = False,
+        is_one_job: bool = False,
+        ran_again: bool = False,
+        traits: Collection[str] = (),
     ) -> None:
-        """Start an explanation. With `ran_again`, the job is known to have run again after every requeue."""
+        """Start an explanation. With `ran_again`, the job is known to have run again after every requeue.
+
+        The advice is worded for a job with these `traits` of `advice.toml`, and for those that the logs show.
+        """
+        self._traits = traits
         self._catalog = catalog()
         self._reader = Reader(self._catalog, ran_again=ran_again)
         self._ignored, self._strict, self._is_one_job = ignored, strict, is_one_job
@@ -44,7 +53,9 @@ class Explainer:
         """Return each job with the diagnosis of its last attempt, the gravest first."""
         self._reader.close()
         jobs = self._reader.timeline.jobs(self._is_one_job)
-        return gravest_first((job, diagnose(job.ledger, self._catalog, self._ignored, failed)) for job in jobs)
+        return gravest_first(
+            (job, diagnose(job.ledger, self._catalog, self._ignored, failed, self._traits)) for job in jobs
+        )
 
     def report(self, failed: bool | None = None) -> Report:
         """End the streams and return the report. `failed` is the job's known result; if it is None, the log decides."""

@@ -97,9 +97,15 @@ def _members(file: IO[bytes], at: int, header: int) -> List[Tuple[Any, ...]]:
     """Return the entries that `nvcc --concat` has compressed into this one. Its header ends with a table of theirs."""
     (table,) = _read(file, at + 20, "<I")
     count, size = _read(file, at + table, "<II")
-    if size != 8 + count * _MEMBER_SIZE or table + size > header:
-        return []
-    return [_read(file, at + table + 8 + index * _MEMBER_SIZE, _ENTRY) for index in range(count)]
+    members: List[Tuple[Any, ...]] = []
+    start, end = at + table + 8, at + table + size
+    while start < end and len(members) < count:
+        members.append(_read(file, start, _ENTRY))
+        # Its source file's name and its compiler's options may follow. Each has an offset, a length and a final NUL.
+        options, *name = _read(file, start + 20, "<I8xII")
+        texts = [name, _read(file, start + options, "<II")] if options else [name]
+        start += max(_MEMBER_SIZE, *((offset + length + 8) // 8 * 8 for offset, length in texts))
+    return members if (start, len(members)) == (end, count) and table + size <= header else []
 
 
 def releases(context: Context, paths: List[str]) -> Json:
