@@ -6,7 +6,7 @@ from tests.support.linting import found
 
 
 @pytest.mark.parametrize(
-    ("option", "severity"), [("--gpu_cmode=shared", "note"), ("--uenv=a/1", "note"), ("--gpu-count=2", "warning")]
+    ("option", "severity"), [("--gpu_cmode=shared", "note"), ("--disable-dcgm", "note"), ("--gpu-count=2", "warning")]
 )
 def test_an_unknown_option_is_a_warning_only_if_it_looks_like_a_guess(directory, option, severity):
     directory.write("job.sh", f"#!/bin/bash\n#SBATCH {option}\nsrun ./a\n")
