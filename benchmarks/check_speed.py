@@ -80,7 +80,16 @@ def main(rounds):
 
         pair = {"rankdoctor --help": [RANKDOCTOR, "--help"], "python -c pass": [sys.executable, "-c", "pass"]}
         usage, bare = side_by_side(pair, rounds, env=env, cwd=directory)
-        print(f"--help takes {(usage - bare) * 1000:.0f} ms more than bare Python ({usage / bare:.1f} times)")
+        print(f"--help takes {(usage - bare) * 1000:.0f} ms more than bare Python ({usage / bare:.1f} times)\n")
+
+        pair = {}
+        for lines in (400, 4000):
+            Path(directory, f"{lines}.sh").write_text(
+                "".join(f"echo step {n}\n" for n in range(lines)) + "python -c pass\n"
+            )
+            pair[f"rankdoctor check -- bash SCRIPT, {lines} lines"] = [RANKDOCTOR, "check", "--", "bash", f"{lines}.sh"]
+        short, long = side_by_side(pair, rounds, env=env, cwd=directory)
+        print(f"ten times the lines take {long / short:.1f} times the time")
 
 
 if __name__ == "__main__":

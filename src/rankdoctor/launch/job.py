@@ -40,12 +40,12 @@ class Group:
     def launchers(self) -> list[Launcher]:
         return [step.launcher for step in self.path]
 
-    @property
+    @cached_property
     def numbering(self) -> Launcher | None:
         """Return the innermost launcher that numbers ranks."""
         return next((launcher for launcher in reversed(self.launchers) if launcher.convention), None)
 
-    @property
+    @cached_property
     def modelled(self) -> Launcher | None:
         """Return the outermost launcher that is modelled instead of run."""
         return next((launcher for launcher in self.launchers if launcher.modelled), None)

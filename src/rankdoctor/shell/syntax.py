@@ -43,7 +43,7 @@ class Script:
         self.root = _parse(re.sub(rb"\\(?<= \\)(?=\n\Z)", b" ", visible))
 
     def text(self, node: Node) -> str:
-        return self.between(node.start_byte, node.end_byte)
+        return os.fsdecode(self.source[node.start_byte : node.end_byte])
 
     def between(self, start: int, end: int | None) -> str:
         return os.fsdecode(self.source[start:end])

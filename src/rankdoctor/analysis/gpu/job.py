@@ -33,15 +33,30 @@ Reliance = Literal["certain", "machine", "maybe", "cpu"]
 """
 
 
+class _Libraries:
+    """The libraries that a job loads, with the surest first. Equal hosts share one of these."""
+
+    def __init__(self, loads: tuple[Load, ...]) -> None:
+        loaded = [(load, each) for load in loads for each in load.libraries]
+        self.loaded = sorted(loaded, key=lambda pair: pair[0].when in ("optional", "unreached"))
+        self.stack = cuda().amd if uses_hip(each.path for _, each in loaded) else cuda().nvidia
+        self._found: dict[str, tuple[Load, Library] | None] = {}
+
+    def first(self, pattern: str) -> tuple[Load, Library] | None:
+        if pattern not in self._found:
+            matching = (pair for pair in self.loaded if re.match(pattern, pair[1].path.rpartition("/")[2]))
+            self._found[pattern] = next(matching, None)
+        return self._found[pattern]
+
+
 class GpuJob:
     """The GPU side of the job that one HostView runs."""
 
     def __init__(self, host: HostContext) -> None:
         self.host, self.facts = host, host.view.facts
         self.uses = self.facts.python.gpu_uses if self.facts.python else ()
-        loaded = [(load, each) for load in self.facts.loads for each in load.libraries]
-        self.loaded = sorted(loaded, key=lambda pair: pair[0].when in ("optional", "unreached"))
-        self.stack = cuda().amd if uses_hip(each.path for _, each in loaded) else cuda().nvidia
+        self._libraries = host.context.shared(_Libraries, self.facts.loads)
+        self.loaded, self.stack = self._libraries.loaded, self._libraries.stack
 
     @cached_property
     def driver_library(self) -> str | None:
@@ -52,8 +67,7 @@ class GpuJob:
 
     def library(self, pattern: str) -> tuple[Load, Library] | None:
         """Return the first loaded library whose file name matches, with the load that brings it in."""
-        matches = re.compile(pattern).match
-        return next((pair for pair in self.loaded if matches(pair[1].path.rpartition("/")[2])), None)
+        return self._libraries.first(pattern)
 
     @cached_property
     def runtime(self) -> tuple[Load, Library] | None:
@@ -86,6 +100,8 @@ class GpuJob:
     @cached_property
     def links_gpu_itself(self) -> bool:
         """Return whether the job's own files have device code, or link the runtime or the driver directly."""
+        if not self.own_files:
+            return False
         links = (each for _, each in self.loaded if each.needed_by in self.own_files or each.path in self.own_files)
         is_runtime = re.compile(r"lib(cuda(rt)?|amdhip64)\.so").match
         return bool(self.code.keys() & self.own_files) or any(is_runtime(basename(each.name)) for each in links)

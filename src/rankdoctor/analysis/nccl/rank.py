@@ -175,7 +175,7 @@ class NcclRank(RankEnv):
     @cached_property
     def is_rccl(self) -> bool:
         """Return whether the job loads AMD's RCCL, which serves torch's `nccl` backend and reads NCCL's variables."""
-        return any("/librccl." in each.path for load in self.host.view.facts.loads for each in load.libraries)
+        return self.host.context.shared(_has_rccl, self.host.view.facts.loads)
 
     def plugin(self, kind: Kind) -> Plugin:
         value = self.value(f"NCCL_{kind.upper()}_PLUGIN")
@@ -189,6 +189,10 @@ class NcclRank(RankEnv):
         if plugin.state == "absent" and as_nccl.state != "absent" and self.version >= nccl().rccl.either_name:
             return Plugin("unknown", file=Opened(unknown=f"{self.label} may also open `{as_nccl.file.path}`"))
         return plugin
+
+
+def _has_rccl(loads: tuple[Load, ...]) -> bool:
+    return any("/librccl." in each.path for load in loads for each in load.libraries)
 
 
 def printable(value: str) -> str:

@@ -38,7 +38,7 @@ def launcher_environments(host: HostContext) -> list[tuple[Launcher, dict[str, s
 
 def find_loss(host: HostContext, name: str) -> Loss | None:
     """Find the last launcher that is known to drop the variable, and that had more of it than the ranks have."""
-    rank_value = host.view.env_of(host.view.ranks[0]).get(name)
+    rank_value = host.view.ranks[0].own.get(name, host.view.env.get(name))
     if UNKNOWN in (rank_value or ""):
         return None
     for launcher, env in reversed(launcher_environments(host)):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from tree_sitter import Node
 
@@ -18,7 +19,16 @@ _FANS_OUT = re.compile(r"\b(torchrun|torch\.distributed|ssh|pdsh|pssh|clush|para
 
 def skipped_in(script: Script, statement: Node, before: Node | None = None) -> list[Skipped]:
     """Describe each command and redirection of a statement that is not run, up to the command `before`."""
-    return list(dict.fromkeys(_described(script, statement, before))) or [inert(script, statement)]
+    known = _descriptions(script)
+    if (key := (statement, before)) not in known:
+        known[key] = list(dict.fromkeys(_described(script, statement, before))) or [inert(script, statement)]
+    return list(known[key])
+
+
+@lru_cache(16)
+def _descriptions(script: Script) -> dict[tuple[Node, Node | None], list[Skipped]]:
+    """Return the statements that have been described so far. A script is replayed several times."""
+    return {}
 
 
 def inert(script: Script, node: Node) -> Skipped:
