@@ -22,7 +22,7 @@ from rankdoctor.render.markdown import to_markdown
 from tests.acceptance.job import Job
 from tests.rules.gpu.conftest import found, passed, unchecked
 from tests.rules.nccl.support import add_device_files, set_rdma
-from tests.support import envs
+from tests.support import envs, require
 
 NVIDIAS = re.compile(r"nvidia|nvcc|nvml|dcgm|cuInit|libcuda|--nv\b|--gpus all", re.I)
 MAIN = "int hipInit(unsigned); int main(void) { return hipInit(0); }"
@@ -254,3 +254,12 @@ def test_the_advice_on_an_ended_job_follows_its_script(tmp_path, monkeypatch, sc
     facts = SimpleNamespace(jobs=[job], script=BatchScript(f"#!/bin/bash\n{script}\n", "controller"))
     advice = str(inspected_logs.read_logs(facts, [job], ()).report(failed=True).findings)
     assert bool(NVIDIAS.findall(advice)) != is_amd
+
+
+@pytest.mark.parametrize(("mask", "collide"), [("$PMI_RANK", False), ("0", True)])
+def test_ranks_may_share_local_rank_0_if_each_has_its_own_amd_gpu(bench, mask, collide):
+    require.programs("mpiexec.mpich")
+    (bench.directory / "a.py").write_text("import os\nprint(os.environ['LOCAL_RANK'])\n")
+    text = f"export LOCAL_RANK=0 ROCR_VISIBLE_DEVICES={mask}; {envs.SYSTEM_PYTHON} a.py"
+    report = bench.check("mpiexec.mpich", "-n", "2", "sh", "-c", text)
+    assert ("wrong-rank-variable" in dict(found(report))) == collide

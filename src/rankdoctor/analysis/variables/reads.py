@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rankdoctor.analysis.fixes import export_prefix, fix_launcher_args, fix_with_prefix
+from rankdoctor.analysis.gpu.masks import ANY_VENDORS
 from rankdoctor.analysis.variables.forwarding import find_loss
 from rankdoctor.data.conventions import ROLES, Convention, Role, conventions, roles
 from rankdoctor.engine.context import HostContext, JobContext, per_group, per_host
@@ -93,8 +94,9 @@ def _ranks_collide(host: HostContext, name: str) -> bool:
             if "unset" not in values_by_rank(host, each)
         )
     # All ranks may use device 0 if each of them sees a different GPU.
-    if role == "local_rank" and own and set(values_by_rank(host, "CUDA_VISIBLE_DEVICES")[:2]) - {"unset"}:
-        return len(set(values_by_rank(host, name))) == len(set(values_by_rank(host, "CUDA_VISIBLE_DEVICES"))) == 1
+    masks = [values_by_rank(host, each) for each in ANY_VENDORS] if role == "local_rank" and own else []
+    if any(set(values[:2]) - {"unset"} for values in masks):
+        return all(len(set(values)) == 1 for values in (values_by_rank(host, name), *masks))
     return (
         len(set(values_by_rank(host, name))) == 1
         and own is not None
