@@ -282,13 +282,17 @@ def test_a_complaint_right_above_the_exit_comes_before_a_wrappers_later_error():
 @pytest.mark.parametrize(
     ("log", "words"),
     [
-        (f"[launch.py:9:sigkill_handler] {['--option=value'] * 60} exits with return code = 1\n", "return code = 1"),
+        (
+            f"[ERROR] [launch.py:9:sigkill_handler] {['--option=value'] * 140} exits with return code = 1\n",
+            "return code = 1",
+        ),
         (f"RuntimeError: {'while loading a shard, ' * 30}{MEMORY} {'and more ' * 50}\n", "CUDA out of memory"),
+        (f"{RULER}mpirun was unable to find the specified executable file.\n\nExecutable: ./wing\n{RULER}", "./wing"),
         ("=   PID 237 RUNNING AT gpu01\n=   EXIT CODE: 11\n", "EXIT CODE: 11"),
         (f".bashrc: line 9: T: command not found\n{TRAINING[:14]}\nmpirun noticed {SEGFAULT}", "signal 11"),
         (f"run.py: error: unrecognized arguments: -x\n{uncaught('OSError: the port is taken')}", "the port is taken"),
     ],
-    ids=["a long exit report", "a long error", "an exit code below", "a later crash", "a later exception"],
+    ids=["a long exit report", "a long error", "a field", "an exit code below", "a later crash", "a later exception"],
 )
 def test_the_telling_words_are_shown(tmp_path, log, words):
     (tmp_path / "job.out").write_text(log)

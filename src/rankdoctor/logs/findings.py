@@ -319,7 +319,9 @@ class _FindingBuilder:
         return finding
 
     def _unknown_finding(self, signs: list[Place], blame: Blame) -> Finding:
-        places = sorted({*signs, *filter(None, [self._ledger.unknown_error])})[:3]
+        # A sign's text keeps the words that matched, however long its line is.
+        by_line = {(place.stream, place.number): place for place in (self._ledger.unknown_error, *signs) if place}
+        places = sorted(by_line.values())[:3]
         if blame.place:
             places = sorted({blame.place, *places[:2]})
         evidence = [_quote_line(place, "says") for place in places] or [Evidence("the job's output shows no error")]

@@ -17,7 +17,15 @@ from rankdoctor.data.signatures import Signature
 from rankdoctor.logs import progress, tracebacks
 from rankdoctor.logs.catalog import Catalog
 from rankdoctor.logs.ledger import Place
-from rankdoctor.logs.messages import BACKTRACE, RULER, continuation, is_quotation, says_something, unboxed
+from rankdoctor.logs.messages import (
+    BACKTRACE,
+    OPEN_MPI_RULER,
+    RULER,
+    continuation,
+    is_quotation,
+    says_something,
+    unboxed,
+)
 from rankdoctor.logs.passages import Passage
 from rankdoctor.logs.speakers import Speaker, speaker_of
 from rankdoctor.logs.window import Window
@@ -53,7 +61,6 @@ def _habits() -> _Habits:
 _WRITER = re.compile(r"^\s*(?:MPI rank: +|task # *|my_?(?:pe|rank|id) *[=:] *)(\d{1,7})\b")
 _REACH = {Grade.COMPLAINT: 6, Grade.ERROR: 80, Grade.FATAL: 300}
 """This many lines of ordinary output may follow a message. A process flushes its standard output as it exits."""
-_OPEN_MPI_RULER = "-" * 74
 _MAX_LISTED = 16
 _MAX_GAP = 3
 """Messages are about one fault if no more lines than this are between them."""
@@ -157,18 +164,16 @@ class _PassageReader:
             position = max(bounds[-1][1], position) + 1
         before = sum(start < at for start, _ in bounds)
         follows_break, follows_ruler, left_in_box, in_traceback = True, "", 0, False
-        is_notice = False
         for start, end in bounds[max(before - _LINES_BEFORE, 0) : before + _LINES_AFTER]:
             text = window.line(start, end).message
             is_ruler = RULER.match(text) is not None
             if follows_ruler and self._opens_launcher_box(text, follows_ruler):
-                left_in_box, is_notice = _MAX_BOX, bool(_habits().launcher_box.match(text.lstrip()))
+                left_in_box = _MAX_BOX
             left_in_box = 0 if is_ruler else max(left_in_box - 1, 0)
             # An exception is an event of its own, and its traceback quotes source code.
             is_python = in_traceback or tracebacks.is_frame(text) or "Traceback (most recent" in text
             in_traceback = tracebacks.is_frame(text) or (in_traceback and text[:1] in ("", " "))
-            is_boxed = left_in_box and (is_notice or not text.lstrip().startswith("Error: "))
-            is_skipped = is_boxed or is_python or is_quotation(text) or not any(map(str.isalpha, text))
+            is_skipped = left_in_box or is_python or is_quotation(text) or not any(map(str.isalpha, text))
             if is_skipped or _habits().boilerplate.match(text.lstrip()) or BACKTRACE.match(text):
                 follows_break = True
             else:
@@ -180,7 +185,7 @@ class _PassageReader:
         """Return whether the line below a ruler starts one of Open MPI's own messages."""
         if _habits().launcher_box.match(text.lstrip()):
             return True
-        return ruler == _OPEN_MPI_RULER and text[:1].isupper() and self._is_known(text)
+        return ruler == OPEN_MPI_RULER and text[:1].isupper() and self._is_known(text)
 
     def _grade(self, message: str, line: str) -> Grade:
         text, habits = message.strip()[:400], _habits()

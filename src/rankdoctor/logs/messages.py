@@ -9,6 +9,9 @@ from rankdoctor.logs.window import Window
 _MAX_LINES = 8
 _MIN_WRAPPED = 55
 """Prose is not wrapped at fewer columns than this."""
+_MAX_BOX = 30
+_FIELD = re.compile(r" *[A-Z][a-z][A-Za-z ]{1,18}: +\S")
+OPEN_MPI_RULER = "-" * 74
 RULER = re.compile(r"\s*(?:([-=*#%!~_+─━]) ?)\1?(?: ?\1){7,}\s*$")
 BACKTRACE = re.compile(
     r"\s*(?:\[[^]]*\] *)*(?:(?:frame )?# ?\d+\b|\[ ?\d+\] \S*[/(]|\d+: +(?:0x|\S+::)|@ +0x|at \S+:\d+|0x[\da-f]{6}"
@@ -100,7 +103,21 @@ def continuation(window: Window, start: int, end: int) -> list[tuple[int, str]]:
         lines.append((low, text[len(unboxed(label)) :].strip() if text.startswith(unboxed(label)) else text))
         if len(lines) == _MAX_LINES:
             break
-    return lines
+    return lines + [field for field in _fields_of_box(window, start) if not lines or field[0] > lines[-1][0]]
+
+
+def _fields_of_box(window: Window, start: int) -> list[tuple[int, str]]:
+    """Return the lines such as `Executable: ./solver` in the box of Open MPI's that starts on this line."""
+    bounds = window.bounds(start)
+    if not any(line.message == OPEN_MPI_RULER for _, _, line in islice(window.neighbours(*bounds, False), 1)):
+        return []
+    fields: list[tuple[int, str]] = []
+    for low, _, line in islice(window.neighbours(*bounds, True), _MAX_BOX):
+        if line.message == OPEN_MPI_RULER:
+            return fields
+        if _FIELD.match(line.message):
+            fields.append((low, unboxed(line.message)))
+    return []
 
 
 def _is_prose(above: str, below: str) -> bool:
