@@ -10,9 +10,10 @@ from rankdoctor import __version__
 from rankdoctor.model.loads import Fault, Load, Stage
 from rankdoctor.model.tree import LibraryTree, Node, ShadowedCopy
 from rankdoctor.probe import Env, Json
-from rankdoctor.probe.loader import Edge, Elf, ElfError, Loaded, Outcome, read_elf
+from rankdoctor.probe.loader import Elf, ElfError, read_elf
 from rankdoctor.probe.loader.elf import ET_DYN, ET_EXEC
 from rankdoctor.probe.loader.glibc import MACHINES
+from rankdoctor.probe.loader.objects import Edge, Loaded, Outcome
 from rankdoctor.probe.loader.process import Process
 
 _IMPORT_SECONDS = 60

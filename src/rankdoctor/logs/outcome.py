@@ -5,7 +5,7 @@
    excuses it only if it is live and the exception ended a helper process.
 3. Any other error counts unless progress, a success or a long stretch of output follows it. If its meaning is not
    certain, the scheduler's report of success outweighs it too.
-4. A `possible` match counts only if the log stops on it.
+4. A `possible` match counts only if the log stops on it, and the line calls itself an error or is all that was pasted.
 
 If the job was told to stop before any of these, they are fallout.
 """
@@ -32,6 +32,7 @@ _NEAR = 1500
 _FAR = 16_384
 """This is more than a script's epilogue, or the buffer that a process flushes as it dies."""
 _ROUTINE = 3
+_PASTED_LINES = 2
 _FROM_SCHEDULER = re.compile(r"slurm-(?:out-of-memory|time-limit|preempted|node-failure)|pbs-limit")
 _PREEMPTED = "slurm-preempted"
 _ABOUT_A_PEER = re.compile(r"(?i)time.?d? ?out|connect|refused|reset|closed|broken|peer|nccl|gloo|store|rendezvous")
@@ -195,7 +196,8 @@ class Outcome:
             if _WARNING.match(event.place.text):
                 return False
             if signature.role == "cause":
-                is_worded = not self._ledger.progress or _ERROR_WORDS.search(event.place.text) is not None
+                is_pasted = event.place.number <= _PASTED_LINES and not self._ledger.progress
+                is_worded = is_pasted or _ERROR_WORDS.search(event.place.text) is not None
                 return is_worded and any(self._stops_on(*each) for each in last)
         is_certain = signature is not None and signature.confidence == "confirmed" and event.raised is not None
         if is_certain and not (self.has_succeeded or self._ledger.last_farewell or self._ledger.progress):

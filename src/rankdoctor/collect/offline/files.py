@@ -17,8 +17,8 @@ from rankdoctor.images.tree import OF_THE_KERNEL, ImageFiles, Node, new_director
 from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.model.loads import Searched
 from rankdoctor.probe import Env, Json
-from rankdoctor.probe.loader import Outcome
 from rankdoctor.probe.loader import cache as loader_cache
+from rankdoctor.probe.loader.objects import Outcome
 
 _NO_REAL_PATH = re.compile(r"\$[{(]?\w|libnccl-(net|tuner)-/")
 """Relative paths that no working directory has: an unexpanded variable, and a plugin's path inside NCCL's prefix."""

@@ -17,7 +17,8 @@ from typing import Any, Dict, List, Optional, Tuple
 from .. import Env, Json, builds, child, sections
 from ..context import Context
 from ..host import verbs
-from ..loader import ElfError, FileSystem, Loaded, Outcome, read_elf
+from ..loader import ElfError, FileSystem, read_elf
+from ..loader.objects import Loaded, Outcome
 from ..loader.process import Process
 from ..secrets import MASK, is_secret
 from ..trials.confine import Confinement

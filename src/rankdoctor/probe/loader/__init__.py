@@ -7,6 +7,5 @@ on the `FileSystem`, so further processes with other settings cost little.
 
 from ..files import HOST, FileSystem, Status
 from .elf import Elf, ElfError, read_elf
-from .objects import Edge, Loaded, Outcome
 
-__all__ = ["HOST", "Edge", "Elf", "ElfError", "FileSystem", "Loaded", "Outcome", "Status", "read_elf"]
+__all__ = ["HOST", "Elf", "ElfError", "FileSystem", "Status", "read_elf"]

@@ -4,7 +4,8 @@ import os
 from typing import List, Optional, Set, Tuple
 
 from .. import Env, Json
-from ..loader import FileSystem, Outcome
+from ..loader import FileSystem
+from ..loader.objects import Outcome
 from ..loader.process import Process
 from .planned import Planned
 
