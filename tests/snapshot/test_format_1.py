@@ -89,3 +89,14 @@ def test_a_released_snapshot_gives_the_same_findings_when_it_is_judged_again(tmp
     assert summary(now["findings"]) == summary(then["findings"])
     assert now["verdict"] == then["verdict"]
     assert [each for each in now["unchecked"] if each["why"] in NOT_JUDGED or "differently" in each["why"]] == []
+
+
+def test_a_question_that_the_release_could_not_ask_leaves_its_pass_alone(here):
+    stored = (gzip.decompress(path.read_bytes()) for path in sorted(DATA.glob("*.json.gz")))
+    here.write("old.json", next(each for each in stored if json.loads(each)["snapshot"]["report"]["verdict"] == "pass"))
+    site = here.write("site.toml", 'required-mounts = ["/scratch"]')
+
+    now = json.loads(here.rankdoctor("report", "old.json", "--format", "json", RANKDOCTOR_SITE=str(site)).stdout)
+
+    assert now["verdict"] == "pass"
+    assert "the site's required mounts" in [each["what"] for each in now["unchecked"]]

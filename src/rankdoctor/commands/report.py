@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rankdoctor import __version__
 from rankdoctor.engine.discovery import rule_ids
-from rankdoctor.engine.judge import Judgement, most_severe_first
+from rankdoctor.engine.judge import NOT_GATHERED, Judgement, most_severe_first
 from rankdoctor.engine.merging import merge_findings, with_counterparts
 from rankdoctor.engine.prover import Checked, Prover
 from rankdoctor.model.own_faults import own_faults
@@ -63,6 +63,9 @@ def report(path: str, ignored: Collection[str] = (), strict: bool = False) -> Re
     has_lost_proof = any(fix.proof == "proven" and fix not in shown for each in earlier.values() for fix in each.fixes)
     findings = [*from_scripts, *findings]
     unchecked = judgement.unchecked + gaps
+    if saved.version != __version__ and saved.verdict != "incomplete":
+        # The check was complete for the release that made it, which could not ask all of today's questions.
+        unchecked = [replace(each, required=False) if each.why == NOT_GATHERED else each for each in unchecked]
     return replace(
         saved,
         version=__version__,

@@ -20,6 +20,8 @@ T = TypeVar("T", Finding, Passed, Unchecked)
 _STREAM = re.compile(r"(?<![\w/.])/(?:dev/stdin|(?:dev|proc/self)/fd/\d+)\b")
 _SEVERITIES = ("error", "warning", "note")
 
+NOT_GATHERED = "it was not gathered"
+
 
 class Judgement(NamedTuple):
     """The merged results of one pass over the rules."""
@@ -59,10 +61,7 @@ def run_rules(
 def merge_outcomes(context: JobContext, outcomes: list[Outcome]) -> Judgement:
     """Make one finding of each cause. The questions that are still open are reported as not checked."""
     asks = [each for each in outcomes if isinstance(each, Ask)]
-    outcomes = outcomes + [
-        Unchecked(ask.question.about, "it was not gathered", (ask.view.host,), required=not ask.question.optional)
-        for ask in asks
-    ]
+    outcomes = outcomes + [Unchecked(ask.question.about, NOT_GATHERED, (ask.view.host,), required=True) for ask in asks]
     outcomes = [
         replace(each, what=each.what.replace(UNKNOWN, "...")) if isinstance(each, Unchecked) else each
         for each in outcomes

@@ -8,6 +8,5 @@ class FreeSpace(Question[tuple[Space, ...]], frozen=True):
     by = "host.resources:spaces"
     answer = tuple[Space, ...]
     about = "free space for the job's output"
-    optional = True
 
     directories: tuple[str, ...]

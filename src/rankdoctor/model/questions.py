@@ -33,8 +33,6 @@ class Question(Struct, Generic[T], frozen=True):
     """The question is a real trial, which the proof of a fix repeats."""
     searches: ClassVar[bool] = False
     """The probe function also takes `search_locations.toml`, as its argument `where`."""
-    optional: ClassVar[bool] = False
-    """A check is complete without the answer, as when it is replayed from a snapshot that lacks it."""
 
 
 Asked = Mapping[Question[Any], set[str]]
