@@ -103,6 +103,10 @@ def test_what_is_no_log_is_refused_and_the_rest_is_read(tmp_path, data, words):
     assert "libcudart.so.12" in beside.stdout
 
 
+def test_a_job_id_is_sent_to_inspect():
+    assert "`rankdoctor inspect 4711_3`" in command("4711_3").stderr
+
+
 @pytest.mark.parametrize("pack", PACKERS[:3])
 def test_a_packed_log_that_is_cut_short_gives_what_it_holds(tmp_path, pack):
     write(tmp_path, {"job": pack(LOG + random.Random(1).randbytes(80_000).hex("\n", 40).encode())[:-100]})

@@ -334,6 +334,13 @@ def test_what_follows_an_exit_is_not_always_another_attempt(rest):
     assert (outcomes(report), report.findings[0].rule) == ([("failed", 1)], "cuda-out-of-memory")
 
 
+def test_a_requeue_is_not_called_a_preemption():
+    (finding,) = explained(steps() + REQUEUE).findings
+
+    assert finding.title == "the job was stopped and put back in the queue"
+    assert "--requeue" not in finding.fixes[0].title
+
+
 def test_a_preempted_job_may_take_a_few_more_steps():
     report = explained(steps() + cancelled("DUE TO PREEMPTION ") + steps(8, 14))
 

@@ -1,5 +1,6 @@
 """`rankdoctor explain`."""
 
+import re
 import sys
 
 import click
@@ -48,6 +49,8 @@ def explain(here: bool, job: str | None, reporting: Reporting, paths: tuple[str,
     reporting.require_apart([*explainer.inputs.opened, *explainer.dumps])
     for each in explainer.unreadable:
         click.echo(f"rankdoctor: cannot read {printable(each.what)}: {printable(each.why)}", err=True)
+        if re.fullmatch(r"\d+([_+]\d+)?", each.what):
+            click.echo(f"rankdoctor: if that is a job id, use `rankdoctor inspect {each.what}`", err=True)
     if not explainer.paths and not explainer.dumps:
         sys.exit(BAD_INPUT)
     if here or job:

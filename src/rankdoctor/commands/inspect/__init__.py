@@ -51,6 +51,8 @@ def inspect_job(job_id: str | None, options: Options, progress: Callable[[str], 
     if isinstance(facts, NoJob):
         if any(gap.cause == "not-installed" and gap.command == "squeue" for gap in facts.gaps):
             raise NotInspectable("Slurm's `squeue` is not on the PATH; without Slurm, name the launcher with --pid")
+        if facts.cause == "unknown" and job_id:
+            raise NotInspectable(f"{facts.message}; if you have its log, give that to `rankdoctor explain`")
         raise NotInspectable(facts.message)
     if isinstance(facts, Choice):
         if facts.jobs:
