@@ -266,3 +266,16 @@ def test_a_function_that_only_a_login_shell_has_is_reached_through_one(here):
 
     assert "module: command not found" in str(report["findings"][0]["evidence"])
     assert here.run(*report["command"]).returncode == 0
+
+
+def test_csh_assignments_keep_only_the_likely_passwords_that_the_launch_needs(replay, here):
+    require.programs("tcsh")
+    lines = "set db = Qx7vT2mZ91\nsetenv CONN Hk3pW8nB52\nset tag = Lm4cR6yD73\nsetenv A $tag"
+    here.write("job.csh", f"#!/bin/tcsh\n{lines}\npython show.py\n", 0o755)
+
+    job, launcher_env = replay("./job.csh")
+
+    shell, branch = job.groups[0].path[-1]
+    text = shell.replay(branch, ["true"])
+    assert "Qx7vT2mZ91" not in text and "Hk3pW8nB52" not in text
+    assert launcher_env.env["A"] == "Lm4cR6yD73"

@@ -15,8 +15,10 @@ from rankdoctor.shell.replay.effects import MANAGERS, assigned_by, inert
 from rankdoctor.shell.replay.notes import NOTE_COMMAND
 from rankdoctor.shell.replay.writer import Writer
 from rankdoctor.shell.syntax import may_fail, words_of
+from rankdoctor.text.words import may_be_password
 
 READERS = ("read", "mapfile", "readarray")
+CSH_ASSIGNMENT = re.compile(r"set(env)? (?P<name>\w+)( ?= ?| )(?P<value>.+)", re.S)
 
 
 class Commands(Writer):
@@ -60,7 +62,7 @@ class Commands(Writer):
             statement_number = ' "$__rd_here"' if self._options.traced else ""
             return f"exec {NOTE_COMMAND} unreached{statement_number}"
         if name == "set" and not self._options.posix and re.fullmatch(r"\w+ ?= ?\S+", arguments):
-            return f"set {arguments}"  # This is an assignment in the csh family.
+            return self._csh_assignment(f"set {arguments}")
         if name == "set" and (options := harmless.shell_options(arguments)) is not None:
             return f"set {options}" if options else "true"
         if name in READERS and (read := re.findall(r"(?<![^ ])[a-zA-Z_]\w*(?![^ ])", arguments)):
@@ -74,6 +76,8 @@ class Commands(Writer):
             if name in ("setenv", "unsetenv"):
                 self.assigned.append(arguments.partition(" ")[0])
             text = " ".join([*settings, self._words(words)])
+            if name == "setenv":
+                return self._csh_assignment(text)
             if name not in MANAGERS or may_fail(self._script, node):
                 return text
             if self._options.traced and (
@@ -86,6 +90,13 @@ class Commands(Writer):
             # `eval` makes the two into one command, in every kind of shell.
             return "eval " + shlex.quote(f"{text} || {self._failed(node)}")
         return self._skip(node)
+
+    def _csh_assignment(self, text: str) -> str:
+        """Note a `set` or `setenv` whose value may be a password, so that it is left out if nothing needs it."""
+        found = CSH_ASSIGNMENT.fullmatch(text)
+        if found and may_be_password(found["name"], found["value"]):
+            self._passwords[text] = found["name"]
+        return text
 
     def _read(self, node: Node, text: str, names: list[str]) -> str:
         """Replay `read`, `mapfile` or `readarray`, if the script itself provides the input."""

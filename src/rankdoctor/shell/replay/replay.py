@@ -20,6 +20,7 @@ from rankdoctor.redact.detect.withholding import (
 )
 from rankdoctor.shell.replay import harmless, inputs, trace
 from rankdoctor.shell.replay.arguments import without_needless_arguments
+from rankdoctor.shell.replay.commands import CSH_ASSIGNMENT
 from rankdoctor.shell.replay.flow import Flow
 from rankdoctor.shell.replay.notes import MAX_SOURCED, NOTE_COMMAND, SUM_COMMAND
 from rankdoctor.shell.replay.writer import ReplayOptions
@@ -83,9 +84,11 @@ class Replay(Flow):
         """Return the replay with `launch` as its launch line, and without likely passwords that nothing needs."""
         parts = self._parts
         for assignment in self._needless_passwords(launch):
-            name, equals, value = assignment.partition("=")
+            in_csh = CSH_ASSIGNMENT.fullmatch(assignment)
+            value = in_csh["value"] if in_csh else assignment.partition("=")[2]
+            withheld = assignment.removesuffix(value) + without_passwords(value)
             pattern = re.compile(rf"(?<![^\s;]){re.escape(assignment)}(?![^\s;])")
-            parts = [(name + equals + without_passwords(value)).join(pattern.split(part)) for part in parts]
+            parts = [withheld.join(pattern.split(part)) for part in parts]
         if self._calls_on_route and not reads_arguments(launch):
             for call in self._calls_on_route:
                 parts = [part.replace(call, without_passwords(call)) for part in parts]
