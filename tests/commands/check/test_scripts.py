@@ -180,7 +180,7 @@ def test_an_edit_keeps_the_scripts_variables_and_line_breaks(here):
 def test_a_hostfile_that_the_script_writes_is_not_taken_from_the_last_job(here):
     require.programs("mpirun.openmpi")
     here.write("hosts", "not a hostfile\n")
-    script(here, 'F=hosts\nhostname > "$F"\nmpirun.openmpi --hostfile $F -np 1 python show.py')
+    script(here, 'F=hosts\nsinfo -ho %n > "$F"\nmpirun.openmpi --hostfile $F -np 1 python show.py')
 
     job, _ = read("./job.sh")
 

@@ -5,6 +5,7 @@ import pytest
 from rankdoctor.launch.slurm.multi_prog import BadConfiguration, read_entries
 from rankdoctor.snapshot import file
 from rankdoctor.snapshot.replaying import Replayer
+from tests.support import require
 from tests.support.local import rules_of
 
 WRAPPER = 'cat >run.sh <<END\n#!/bin/sh\nexport MODE=$MODE\ndocker login -u me -pQx7vT2mZ91\nexec "\\$@"\nEND\n'
@@ -42,6 +43,23 @@ def test_a_wrapper_is_followed_without_being_written_and_a_snapshot_replays_it(h
 )
 def test_a_file_whose_text_is_not_known_leaves_the_check_incomplete(here, lines):
     assert check(here, lines)["verdict"] == "incomplete"
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict"),
+    [
+        ("printf localhost > hosts\necho ' slots=2' >> hosts", "pass"),
+        ("for h in localhost; do\necho -n $h >> hosts\necho ' slots=2' >> hosts\ndone", "incomplete"),
+        ("echo 'localhost slots=1' > hosts\nperl -pi -e s/1/2/ hosts", "incomplete"),
+    ],
+)
+def test_a_hostfile_that_is_made_in_several_steps_is_not_misread(here, lines, verdict):
+    require.programs("mpirun.openmpi")
+    as_root = "export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"
+
+    report = check(here, f"{as_root}\n{lines}\nmpirun.openmpi --hostfile hosts -np 2 true")
+
+    assert (report["verdict"], rules_of(report)) == (verdict, [])
 
 
 def test_a_copy_stands_for_its_original_unless_its_place_matters(here):

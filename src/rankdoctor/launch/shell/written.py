@@ -14,7 +14,7 @@ from rankdoctor.launch.mpi.hosts import slurm_hosts
 from rankdoctor.launch.shell.text import ShellTextLauncher
 from rankdoctor.model.launcher_env import UNKNOWN, LauncherEnv
 from rankdoctor.model.skipped import Skipped
-from rankdoctor.text.words import Expanded, name_of
+from rankdoctor.text.words import Expanded, is_python, name_of
 
 _MOST_WRITERS = 8
 """Each line that writes to the file costs a launch."""
@@ -60,6 +60,8 @@ def written_file(resolver: EnvResolver, path: Path, word: str, here: LauncherEnv
     shell_path = path[: writers[0][0] + 1]
     shell, branch = shell_path[-1]
     assert isinstance(shell, ShellTextLauncher)
+    if _is_given_to_a_program(shell, branch, word, writers[0][1]):
+        return None
     wanted = posixpath.normpath(posixpath.join(here.cwd, word))
     is_removed = any(line.program == "rm" for line in shell.skipped[branch])
     file: Written | None = None
@@ -80,15 +82,31 @@ def written_file(resolver: EnvResolver, path: Path, word: str, here: LauncherEnv
                 before = file.text if file else "" if is_removed else here.texts.get(word, "")
             if before is None:
                 return None
-            file = Written(before + (f"{content}\n" if content else ""))
+            file = Written(before + content)
     if file and file.text and UNKNOWN in file.text and not file.text.startswith("#!"):
         return None
     return file
 
 
+def _is_given_to_a_program(shell: ShellTextLauncher, branch: int, word: str, writer: Skipped) -> bool:
+    """Tell whether a line after the writer names the file to a program that may change it."""
+    from rankdoctor.launch.discovery import starts_ranks
+
+    names = [name_of(word), *re.findall(r"^\W*(\$\{?\w+)\W*$", getattr(word, "written", ""))]
+    mention = re.compile(rf"\s[^\s<]*(?<![\w.-])({'|'.join(map(re.escape, names))})(?![\w.-])")
+    rows = shell.text.split("\n")
+    for line in shell.skipped[branch]:
+        may_change = line.makes in ("files", "software") and line.program not in ("cp", "sbcast")
+        is_later = line.path == writer.path and line.order > writer.order and line.line <= len(rows)
+        is_launcher = starts_ranks(line.program) and not is_python(line.program)
+        if may_change and is_later and not is_launcher and mention.search(rows[line.line - 1].lstrip()):
+            return True
+    return False
+
+
 def _expand_write(resolver: EnvResolver, path: Path, line: Skipped, word: str, here: LauncherEnv) -> list[str] | None:
     """Return a line's mode, working directory, target and content. Return None if one of them is not known."""
-    from rankdoctor.shell.replay.writes import write_at
+    from rankdoctor.shell.replay.writes import END, write_at
 
     shell = path[-1].launcher
     assert isinstance(shell, ShellTextLauncher)
@@ -108,6 +126,8 @@ def _expand_write(resolver: EnvResolver, path: Path, line: Skipped, word: str, h
         return None
     values = [*chain.from_iterable(fields)]
     is_known = values[0] in ("write", "append", "copy", "broadcast") and UNKNOWN not in values[1] + values[2]
+    if values[0] in ("write", "append"):
+        values[3] = values[3].removesuffix(END)
     return values if is_known else None
 
 

@@ -14,6 +14,9 @@ from rankdoctor.text.words import name_of
 
 Mode = Literal["write", "append", "copy", "broadcast"]
 
+END = "."
+"""It follows a file's text, since a substitution would drop the line breaks at the end."""
+
 _COPIERS: dict[str, Mode] = {"cp": "copy", "sbcast": "broadcast"}
 _COPY_OPTION = re.compile(r"-[fpvC]+|--(force|preserve|verbose|compress|send-libs)(=\w+)?")
 _REDIRECT = re.compile(r"1?(>>?)(?![>&])\|? *(?P<target>.+)", re.S)
@@ -29,7 +32,7 @@ class Write(NamedTuple):
     target: str
     """The word that names the file. A copy's target may be a directory."""
     content: str
-    """The word that gives the text without its last line break, or the source of a copy."""
+    """The word that gives the source of a copy, or else the text and then `END`."""
     runs_commands: bool = False
 
 
@@ -81,19 +84,27 @@ def _redirected(script: Script, statement: Node, names: harmless.Names, task_hos
         is_plain = body is not None and script.text(body) == "cat" and not loop
         is_piped = any(each.type == "pipeline" for each in heredoc.children)
         document = harmless.document(script, heredoc, names) if is_plain and not is_piped else None
-        return Write(statement, mode, target, document) if document else None
+        return Write(statement, mode, target, f"{document}'\n{END}'") if document else None
     if body is None or script.text(body) in (":", "true"):
-        return Write(statement, mode, target, "''")
-    if loop and mode == "write":
+        return Write(statement, mode, target, END)
+    # Each line is expanded over all the turns of its loop, which would put the output of two lines out of order.
+    if loop and (mode == "write" or _count_writes(script, loop, destinations[0]) > 1):
         return None
     whole = loop or statement
     before = script.between(whole.start_byte, redirect.start_byte)
     commands = (before + script.between(redirect.end_byte, whole.end_byte)).strip()
     commands = _SRUN_HOSTNAME.sub(lambda call: _printed_hosts(task_hosts, labelled=bool(call[1])), commands)
-    printing = Script(f'x="$( {commands}\n)"', script.path)
+    printing = Script(f'x="$( {commands}\necho {END})"', script.path)
     value = None if printing.root.has_error else printing.root.children[0].child_by_field_name("value")
     content = harmless.defused(printing, value, names) if value else UNKNOWN
     return Write(whole, mode, target, harmless.without_credentials(content), runs_commands=True)
+
+
+def _count_writes(script: Script, loop: Node, target: Node) -> int:
+    """Return how many redirections in a loop name this file."""
+    redirects = (each for each in walk(loop) if each.type == "file_redirect")
+    names = [script.text(word) for each in redirects for word in each.children_by_field_name("destination")]
+    return [name.replace('"', "") for name in names].count(script.text(target).replace('"', ""))
 
 
 def _belongs(redirect: Node, statement: Node) -> bool:
