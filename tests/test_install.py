@@ -5,14 +5,23 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.cluster.hosts import wait_until
 from tests.support import require
-from tests.support.envs import env_path
+from tests.support.envs import ROOT, env_path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+STOPS = """\
+import os, signal, time
+if os.environ["SLURM_PROCID"] == "1":
+    open("stopping", "w").close()
+    os.kill(os.getpid(), signal.SIGSTOP)
+time.sleep(300)
+"""
 ROUTES = [
     pytest.param(*route, marks=pytest.mark.thorough)
     for python in ("python310", "python313")
@@ -41,8 +50,8 @@ def repository(directory):
     return directory
 
 
-@pytest.mark.parametrize(("python", "tool", "form"), ROUTES)
-def test_it_installs_from_a_directory_of_wheels_and_does_its_job(tmp_path, python, tool, form):
+def install(tmp_path, python, tool, form):
+    """Install the checkout under `tmp_path`, and return the command and the environment that was used."""
     interpreter, wheels = env_path(python) / "bin/python", env_path(python) / "wheels"
     env = {"PATH": os.defpath, "HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
     offline = ["--no-index", "--find-links", wheels]
@@ -62,7 +71,39 @@ def test_it_installs_from_a_directory_of_wheels_and_does_its_job(tmp_path, pytho
         call(uv, "tool", "install", "--no-config", "--python", interpreter, *offline, *wanted, env=env)
     shutil.rmtree(source)
     assert any(tmp_path.rglob("share/man/man1/rankdoctor.1"))
-    program = tmp_path / ("venv/bin" if tool == "pip" else ".local/bin") / "rankdoctor"
+    return tmp_path / ("venv/bin" if tool == "pip" else ".local/bin") / "rankdoctor", env
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("python", ["python310", "python313"])
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_an_installed_copy_checks_inspects_and_explains_on_the_cluster(slurm_cluster, python, form):
+    # The hosts can read the directory of the environments.
+    with tempfile.TemporaryDirectory(dir=ROOT) as directory:
+        os.chmod(directory, 0o755)
+        program, _ = install(Path(directory), python, "pip", form)
+
+        def first(*arguments):
+            result = slurm_cluster.run([program, arguments[0], "--format", "json", *arguments[1:]])
+            assert result.status == 1, result
+            return json.loads(result.stdout)["findings"][0]
+
+        slurm_cluster.write("job.sh", "#!/bin/bash\n#SBATCH --nodes=2 --output=log\nsrun --label python3 $1\n")
+        slurm_cluster.write("broken.py", "import absent\n")
+        slurm_cluster.write("stops.py", STOPS)
+
+        assert first("check", "--submit", "--", "sbatch", "job.sh", "broken.py")["subject"] == "absent"
+        assert slurm_cluster.run("sbatch --wait job.sh broken.py").status != 0
+        assert "absent" in first("explain", "log")["title"]
+        job = slurm_cluster.must("sbatch --parsable job.sh stops.py").strip()
+        wait_until(lambda: slurm_cluster.path("stopping").exists(), "rank 1 stops")
+        assert first("inspect", job)["ranks"] == [1]
+
+
+@pytest.mark.parametrize(("python", "tool", "form"), ROUTES)
+def test_it_installs_from_a_directory_of_wheels_and_does_its_job(tmp_path, python, tool, form):
+    program, env = install(tmp_path, python, tool, form)
+    interpreter = env_path(python) / "bin/python"
     (tmp_path / "train.py").write_text("import os\nos.environ['RANK']\n")
     (tmp_path / "job.log").write_text(
         "python: error while loading shared libraries: libx.so.1: cannot open shared object file\n"

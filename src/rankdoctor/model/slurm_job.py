@@ -156,13 +156,6 @@ class SlurmJob(Struct, frozen=True, kw_only=True):
         return int(offset) if offset.isdecimal() else None
 
     @property
-    def time_left(self) -> int | None:
-        """Return the seconds until a running job reaches its time limit."""
-        if self.phase != "running" or self.request.time_limit is None:
-            return None
-        return max(0, self.request.time_limit - self.last.elapsed)
-
-    @property
     def outcome(self) -> Outcome:
         """Return Slurm's verdict on the present attempt. A script can succeed although one of its steps failed."""
         if self.phase in ("pending", "running"):

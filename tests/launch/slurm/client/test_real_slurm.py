@@ -237,7 +237,6 @@ def test_a_running_job_has_its_nodes_steps_and_time(plain):
 
     assert (job.outcome, job.last.nodes, job.last.batch_host) == ("running", "gpu[01-02]", "gpu01")
     assert {(step.id, step.nodes) for step in job.last.steps} == {("batch", "gpu01"), ("0", "gpu[01-02]")}
-    assert job.time_left == 300 - job.last.elapsed < 300
     assert abs(job.last.start - time.time()) < 300
     node = answer.facts.nodes["gpu02"]
     assert (node.state, node.reason, node.memory) == ("draining", "bad disk | fan=1", 2 << 30)
