@@ -15,7 +15,7 @@ from tests.support import require
 SCRIPT = """\
 #!/bin/bash
 #SBATCH --nodes=2 --ntasks-per-node=2
-#SBATCH --job-name=mine --output=result.log --mail-type=ALL --array=3-4
+#SBATCH --job-name=mine --output=result-%a.log --mail-type=ALL --array=3-4
 set -euo pipefail
 source /etc/profile.d/modules.sh
 module use "$SLURM_SUBMIT_DIR/modules"
@@ -40,7 +40,7 @@ def prepare(cluster, modules, more=""):
     cluster.write("/usr/local/bin/pip", "#!/bin/sh\ntouch /shared/installed\n", mode=0o755)
     cluster.write("job.sh", SCRIPT.format(modules=modules, more=more))
     cluster.write("victim", "")
-    cluster.write("result.log", "yesterday")
+    cluster.write("result-3.log", "yesterday")
 
 
 def files(cluster):
@@ -126,7 +126,7 @@ def test_other_ways_to_ask_for_a_job(slurm_cluster):
     assert_finding(report, "dropped-setting", hosts=launchers.BOTH, subject="DATA")
     assert check("sbatch -N2 --wrap 'srun python3 needs.py'", inside="salloc")["hosts"] == launchers.BOTH
     assert "nowhere" in str(
-        assert_finding(check("sbatch -p nowhere --wrap true", "--submit"), "failed-launch", hosts=[])
+        assert_finding(check("sbatch -p nowhere --wrap true", "--submit"), "unstartable-job", hosts=[])
     )
     assert "DOS line breaks" in slurm_cluster.run("sbatch dos.sh").stderr
     assert_mentions(assert_finding(check("sbatch dos.sh"), "rejected-script", hosts=[]), "DOS line")

@@ -78,7 +78,7 @@ def test_srun_and_its_check_share_one_allocation_and_leave_the_queue(slurm_clust
     assert cluster.must("squeue -h --states=all --format='%j %l %T'").split() == ["mine", "17:00", "FAILED"]
 
     cluster.write("job.sh", "#!/bin/sh\n#SBATCH --exclusive -N2 -o /dev/null\nsrun sleep 300\n")
-    assert cluster.must("rankdoctor run -- sbatch --parsable job.sh") == "2\n"
+    assert cluster.must("rankdoctor run -- sbatch --parsable job.sh") == cluster.must("squeue -h --format=%i")
 
     for number in (signal.SIGINT, signal.SIGKILL):
         with background(cluster, "srun python3 train.py"):
