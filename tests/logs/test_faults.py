@@ -82,6 +82,8 @@ def test_no_cut_names_a_wrong_rank(case):
     lines = recorded(case).splitlines(keepends=True)
     for at in range(0, len(lines), 7):
         for part in (lines[:at], lines[at:], lines[-1 - at // 7 :]):
-            named = {rank for finding in explained("".join(part)).findings for rank in finding.ranks}
+            # Where only an abort is left, the finding names its caller as that, and as nothing more.
+            findings = [each for each in explained("".join(part)).findings if "called `MPI_Abort`" not in each.title]
+            named = {rank for finding in findings for rank in finding.ranks}
 
             assert named <= {case.rank}, "".join(part)

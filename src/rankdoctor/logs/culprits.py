@@ -267,7 +267,8 @@ class Culprits:
         calls = [each for each in self.deaths if "mpi_abort" in each.place.text.lower()]
         if self._has_more_aborts or self._victim_notes or only(each.who.rank for each in calls) is None:
             return None
-        return Blame(frozenset([calls[0].who]), place=calls[0].place)
+        headline = f"rank {calls[0].who.rank} called `MPI_Abort`, and the log does not say why"
+        return Blame(frozenset([calls[0].who]), place=calls[0].place, headline=headline)
 
     def _rank_elsewhere(self) -> Blame | None:
         """Blame the one rank that waited at another line of the job's code than all the rest."""

@@ -56,6 +56,9 @@ class Told:
     def notes(self, path):
         return []
 
+    def admission(self, path, submission):
+        return None
+
 
 class OnCluster(Told):
     """A cluster's first host, with the environment `directory` first on PATH."""
