@@ -68,13 +68,15 @@ class Playback(Session):
         for local in range(RANKS_PER_HOST):
             rank = host * RANKS_PER_HOST + local
             own = {"SLURM_PROCID": rank, "SLURM_LOCALID": local, "SLURM_NODEID": host, "SLURM_TASK_PID": rank}
-            own |= {"SLURM_NTASKS": self.hosts * RANKS_PER_HOST, "SLURMD_NODENAME": name}
+            own |= {"SLURM_NTASKS": self.hosts * RANKS_PER_HOST}
             for number, message in enumerate(messages):
                 if message["type"] != "hello" and local and not every_rank_answers:
                     continue
                 message = message | {"host": name}
-                if message.get("env"):
+                if message.get("base_name"):
                     message["env"] = message["env"] | {key: str(value) for key, value in own.items()}
+                    message["base_name"] += name
+                    message["base"] = None if local else message["base"] | {"SLURMD_NODENAME": name}
                 if isinstance(message.get("value"), dict) and "room" in message["value"]:
                     room = re.sub(
                         r'(free": )(\d+)',

@@ -17,6 +17,7 @@ from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.messages import Answer, Hello, ViewRequest
 from rankdoctor.collect.live.plans import Analysis
 from rankdoctor.collect.live.session import Session
+from rankdoctor.collect.live.session import nonce
 from rankdoctor.collect.live.views import build_views, store_answers
 from rankdoctor.engine.discovery import rules
 from rankdoctor.launch.job import Group, read_job
@@ -24,6 +25,7 @@ from rankdoctor.launch.launcher import Program
 from rankdoctor.model.questions import Basics, Facts, Question, Repairs, Startup
 from rankdoctor.model.views import HostView, Rank
 from rankdoctor.probe import frames
+from rankdoctor.probe.main import introduction
 from tests.support.envs import env_path
 
 IDLE = ViewRequest(nonce="n", questions=[], linger=600)
@@ -156,18 +158,29 @@ def received(messages, capfdbinary):
 @pytest.mark.parametrize("seed", range(20))
 def test_each_rank_gets_its_own_environment_back_however_little_of_it_is_kept(seed, capfdbinary):
     rng = random.Random(seed)
-    sent = []
+    sent, launch = [], nonce()
     for rank in range(12):
-        env = {"RANK": str(rank), "SAME": "1", "SOME": rng.choice("aaab")}
-        env[rng.choice(["USUAL"] * 9 + ["RARE"])] = "1"
+        env = {"RANK": str(rank), "SAME": "1", "SOME": rng.choice("aaab1")}
+        env[rng.choice(["USUAL"] * 9 + ["RARE"])] = rng.choice("1x")
         sent.append(Hello(rng.choice("abc"), "/", rng.choice("000001"), env))
+    hellos = [Hello(each.host, "/", each.key, **introduction(each.env, each.host, launch)) for each in sent]
+    rng.shuffle(hellos)
 
-    views = build_views(Group(0, (), Program([])), received(sent, capfdbinary))
+    views = build_views(Group(0, (), Program([])), received(hellos, capfdbinary))
 
     found = [(view.host, view.key, view.env_of(rank)) for view in views for rank in view.ranks]
     assert sorted(found, key=lambda each: int(each[2]["RANK"])) == [(each.host, each.key, each.env) for each in sent]
     for view in views:
         assert view.env.items() == set.intersection(*(set(view.env_of(rank).items()) for rank in view.ranks))
+
+
+def test_a_rank_counts_only_when_the_rank_that_sends_its_shared_variables_is_heard(capfdbinary):
+    launch = nonce()
+    first, second = (Hello("a", "/", "0", **introduction({"RANK": rank, "PATH": "/bin"}, "a", launch)) for rank in "01")
+
+    assert (first.base, second.base) == ({"PATH": "/bin"}, None)
+    assert received([second], capfdbinary) == []
+    assert [each.base for each in received([second, first], capfdbinary)] == [{"PATH": "/bin"}] * 2
 
 
 def test_hosts_share_the_facts_that_are_equal_and_keep_the_others(capfdbinary):

@@ -1,7 +1,7 @@
 """The probe's entry point, which takes one request and sends framed answers.
 
-Every rank sends a `hello` with its environment. Among the ranks on a host that would see the same files, only one goes
-on to read them.
+Every rank sends a `hello`, in which the ranks of a host share the work of sending their environments. Among the ranks
+on a host that would see the same files, only one goes on to read them.
 """
 
 import _socket  # Every rank imports this module, and `socket` would add a tenth to the cost of one.
@@ -14,7 +14,7 @@ import signal
 import sys
 import time
 import zlib
-from typing import Any, List, Optional
+from typing import Any, List
 
 from . import Env, Json, frames
 from .context import Context, Inconclusive, NoPlan
@@ -45,14 +45,28 @@ def main(shell: str, request: Json, words: List[str]) -> None:
         frames.send({"type": "launcher_env", "host": here["host"], "value": value})
     else:
         shape = [cwd, words[:1], sorted(pair for pair in env.items() if pair[0].startswith(_PATH_VARIABLES))]
-        here["key"] = "{:08x}".format(zlib.crc32(ascii(shape).encode()))
-        claim = _claim(request["nonce"] + here["host"] + here["key"])
-        mask = hex(sum(1 << cpu for cpu in os.sched_getaffinity(0)))
-        frames.send(dict(here, type="hello", env=shown if request["introduce"] else {}, mask=mask))
-        _answer(request, words, env, here, leads=claim is not None)
+        here["key"] = _checksum(shape)
+        leads = _claim(request["nonce"] + here["host"] + here["key"])
+        hello = dict(here, type="hello", env={}, mask=hex(sum(1 << cpu for cpu in os.sched_getaffinity(0))))
+        if request["introduce"]:
+            hello.update(introduction(shown, here["host"], request["nonce"]))
+        frames.send(hello)
+        _answer(request, words, env, here, leads)
         if request.get("linger"):
             time.sleep(request["linger"])
     _stop()
+
+
+def introduction(env: Env, host: str, nonce: str) -> Json:
+    """Return the fields of a hello that give a rank's environment.
+
+    Ranks mostly differ in numbers, so each sends its own. The rest, which is tens of kilobytes under a site's modules,
+    is sent by one of the host's ranks that agree in it.
+    """
+    base = {name: value for name, value in env.items() if not value.isdigit()}
+    numbers = {name: value for name, value in env.items() if name not in base}
+    base_name = host + " " + _checksum(sorted(base.items()))
+    return {"env": numbers, "base_name": base_name, "base": base if _claim(nonce + base_name) else None}
 
 
 def _answer(request: Json, words: List[str], env: Env, here: Json, leads: bool) -> None:
@@ -105,14 +119,20 @@ def _cwd() -> str:
         return os.readlink("/proc/self/cwd")
 
 
-def _claim(name: str) -> Optional[_socket.socket]:
-    """Take a name that only one process on the host can hold. An abstract socket leaves no file behind."""
+def _checksum(value: Any) -> str:
+    return "{:08x}".format(zlib.crc32(ascii(value).encode()))
+
+
+def _claim(name: str) -> bool:
+    """Hold a name until the probe ends, or return False if another process on the host holds it."""
     claim = _socket.socket(_socket.AF_UNIX)
     try:
-        claim.bind("\0rankdoctor-{:08x}".format(zlib.crc32(name.encode())))
+        claim.bind("\0rankdoctor-" + _checksum(name))  # An abstract socket leaves no file behind.
     except OSError as error:
-        return None if error.errno == 98 else claim  # EADDRINUSE
-    return claim
+        claim.close()
+        return error.errno != 98  # EADDRINUSE
+    claim.detach()
+    return True
 
 
 def _watch(seconds: float, parent: int) -> None:

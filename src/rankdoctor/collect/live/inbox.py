@@ -33,7 +33,8 @@ class Inbox:
         self.notes: list[Note] = []
         self._chunks: defaultdict[bytes, dict[int, bytes]] = defaultdict(dict)
         self._said: list[str] = []
-        self._first_envs: dict[str, dict[str, str]] = {}
+        self._bases: dict[str, dict[str, str]] = {}
+        self._awaiting_base: defaultdict[str, list[Hello]] = defaultdict(list)
         self._decode_once = lru_cache(256)(msgspec.json.decode)
 
     @property
@@ -47,35 +48,47 @@ class Inbox:
         for name, number, chunk in frames:
             self._chunks[name][int(number)] = chunk
             if not chunk:
-                count = len(self.messages)
-                self._decode(name, self._chunks.pop(name))
-                if listed := _LISTED.match(line):
-                    for message in self.messages[count:]:
+                listed = _LISTED.match(line)
+                for message in self._decode(name, self._chunks.pop(name)):
+                    if listed:
                         message.host = os.fsdecode(listed[1])
+                    self._add(message)
         if not frames and line.strip() and len(self._said) < _MAX_OTHER_LINES:
             # A launcher's complaint may quote the probe's arguments.
             text = re.sub(r"[\w+/=]{200,}", "...", os.fsdecode(line).rstrip())
             self._said.append(_COLOUR.sub("", text)[:500])
 
-    def _decode(self, name: bytes, chunks: dict[int, bytes]) -> None:
+    def _add(self, message: Message) -> None:
+        """Keep a message. A hello counts only when the rank's whole environment has come."""
+        if not isinstance(message, Hello) or not message.base_name:
+            self.messages.append(message)
+            return
+        name = message.base_name
+        self._awaiting_base[name].append(message)
+        if message.base is not None:
+            self._bases.setdefault(name, message.base)
+        if name in self._bases:
+            for hello in self._awaiting_base.pop(name):
+                hello.base = self._bases[name]
+                self.messages.append(hello)
+
+    def _decode(self, name: bytes, chunks: dict[int, bytes]) -> list[Message]:
         """Decode one message. A damaged one is dropped, and its rank is then reported as not having answered."""
         try:
             data = binascii.a2b_base64(b"".join([chunks[number] for number in range(len(chunks))]))
             if name.startswith(b"j"):
-                self.messages.append(self._parse(zlib.decompress(data)))
-                return
+                return [self._parse(zlib.decompress(data))]
             kind, host, rest = os.fsdecode(data).split("\0", 2)
             if kind == "bare":
                 cwd, word, found, *entries = rest.split("\0")
                 env = dict(entry.split("=", 1) for entry in entries if "=" in entry)
-                self.messages.append(Hello(host, cwd, key="", env=env))
-                if word and not found:
-                    self.messages.append(ProgramAbsent(host, word))
-            else:
-                subject, checksum, activates, shell, text = [*rest.split("\0", 4), "", "", ""][:5]
-                self.notes.append(Note(kind, host, subject, checksum, bool(activates), shell, text))
+                hello = Hello(host, cwd, key="", env=env)
+                return [hello, ProgramAbsent(host, word)] if word and not found else [hello]
+            subject, checksum, activates, shell, text = [*rest.split("\0", 4), "", "", ""][:5]
+            self.notes.append(Note(kind, host, subject, checksum, bool(activates), shell, text))
         except (KeyError, ValueError, zlib.error, msgspec.ValidationError):
-            return
+            pass
+        return []
 
     def _parse(self, text: bytes) -> Message:
         message: Message
@@ -85,8 +98,6 @@ class Inbox:
         except msgspec.DecodeError:
             # msgspec is several times faster, but it rejects the lone surrogates that stand for a path's invalid bytes.
             message = msgspec.convert(json.loads(text), AnyMessage)
-        if isinstance(message, Hello) and message.env:
-            self._keep_differences(message)
         return message
 
     def _parse_answer(self, text: bytes) -> Message:
@@ -101,11 +112,3 @@ class Inbox:
         others = {name: msgspec.json.decode(each) for name, each in fields.items()}
         message: Message = msgspec.convert(others | {"value": value}, AnyMessage)
         return message
-
-    def _keep_differences(self, hello: Hello) -> None:
-        """Reduce a rank's environment to what differs from that of its host's first rank, if the names are the same."""
-        first = self._first_envs.setdefault(hello.host, hello.env)
-        if first is not hello.env and len(first) == len(hello.env):
-            changed = {name: value for name, value in hello.env.items() if first.get(name) != value}
-            if changed.keys() <= first.keys():
-                hello.env, hello.base = changed, first

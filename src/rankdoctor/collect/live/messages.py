@@ -76,8 +76,10 @@ class Hello(Message, tag="hello"):
     env: dict[str, str]
     mask: str = "0x0"
     """The rank's CPU mask, in hexadecimal."""
-    base: dict[str, str] = {}
-    """If this is set, it is the environment of the host's first rank, and `env` has only the values that differ."""
+    base_name: str = ""
+    """If this is set, `env` is only part of the environment, and this names the rest."""
+    base: dict[str, str] | None = None
+    """The rest of the environment. One rank sends it, and `Inbox` gives it to the others that name it."""
 
 
 class Answer(Message, tag="answer"):

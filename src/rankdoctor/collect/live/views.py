@@ -37,20 +37,17 @@ def build_views(group: Group, messages: Iterable[Message]) -> list[HostView]:
 
 def _split_environments(hellos: list[Hello]) -> tuple[dict[str, str], list[dict[str, str]]]:
     """Return the variables that are equal on all these ranks, and the other variables of each rank."""
-    base = hellos[0].env
-    if len(hellos) > 1 and all(each.base is base for each in hellos[1:]):
-        varying = {name: base[name] for each in hellos[1:] for name in each.env}
-        common = dict(base)
-        for name in varying:
-            del common[name]
-        return common, [varying, *(varying | each.env for each in hellos[1:])]
-    # Plain `sh` sends the environment as it is.
-    envs = [
-        each.base | each.env if each.key else {k: MASK if is_secret(k) else v for k, v in each.env.items()}
-        for each in hellos
-    ]
-    common = dict(set.intersection(*(set(env.items()) for env in envs)))
-    return common, [{k: v for k, v in env.items() if k not in common} for env in envs]
+    base = hellos[0].base or {}
+    envs = [each.env for each in hellos]
+    if not hellos[0].key:
+        # Plain `sh` sends the environment as it is.
+        envs = [{name: MASK if is_secret(name) else value for name, value in env.items()} for env in envs]
+    elif any(each.base_name != hellos[0].base_name for each in hellos):
+        base, envs = {}, [(each.base or {}) | each.env for each in hellos]
+    common = envs[0]
+    for env in envs[1:]:
+        common = {name: value for name, value in common.items() if env.get(name) == value}
+    return base | common, [{name: value for name, value in env.items() if name not in common} for env in envs]
 
 
 def store_answers(views: list[HostView], asked: Asked, messages: Iterable[Answer]) -> None:
