@@ -16,8 +16,7 @@ from rankdoctor.collect.live.collector import LiveCollector
 from rankdoctor.collect.live.inbox import Inbox
 from rankdoctor.collect.live.messages import Answer, Hello, ViewRequest
 from rankdoctor.collect.live.plans import Analysis
-from rankdoctor.collect.live.session import Session
-from rankdoctor.collect.live.session import nonce
+from rankdoctor.collect.live.session import Session, nonce
 from rankdoctor.collect.live.views import build_views, store_answers
 from rankdoctor.engine.discovery import rules
 from rankdoctor.launch.job import Group, read_job

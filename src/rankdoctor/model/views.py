@@ -1,5 +1,6 @@
 """The results of a launch of the probe."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct, field
@@ -44,6 +45,12 @@ class HostView(Struct):
 
     def env_of(self, rank: Rank) -> dict[str, str]:
         return self.env | rank.own
+
+    def distinct_settings(self, names: Collection[str]) -> list[dict[str, str]]:
+        """Return the values that the ranks have for these variables. Ranks that agree in all of them count once."""
+        common = {name: self.env[name] for name in names if name in self.env}
+        own = (tuple([pair for pair in rank.own.items() if pair[0] in names]) for rank in self.ranks)
+        return [common | dict(pairs) for pairs in dict.fromkeys(own)]
 
 
 class CommandResult(Struct, frozen=True):

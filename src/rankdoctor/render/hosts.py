@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import groupby
 
 from rankdoctor.model.report import Finding
@@ -11,7 +12,11 @@ _MOST_RANGES = 8
 
 def folded(hosts: Iterable[str]) -> str:
     """Fold host names into a list such as `gpu[02-04]`, which Slurm and ClusterShell accept."""
-    names = list(dict.fromkeys(hosts))
+    return _folded(tuple(dict.fromkeys(hosts)))
+
+
+@lru_cache(16)  # The findings of a large job mostly name the same thousands of hosts.
+def _folded(names: tuple[str, ...]) -> str:
     if len(names) < 2 or not all(re.fullmatch(r"[a-zA-Z][\w.-]{0,254}", name) for name in names):
         return ",".join(names)
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet

@@ -46,11 +46,12 @@ def convention_of(host: HostContext) -> Convention | None:
 
 
 def reached_reads(host: HostContext) -> Iterator[tuple[Read, dict[str, str]]]:
-    """Yield each read together with the environment of each rank that reaches it."""
+    """Yield each read that some rank reaches, with the variables of that rank that the reads depend on."""
     python = host.view.facts.python
     if not python or not python.reads:
         return
-    for env in map(host.view.env_of, host.view.ranks):
+    names = {read.name for read in python.reads} | {name for read in python.reads for name, *_ in read.given}
+    for env in host.view.distinct_settings(names):
         for read in python.reads:
             if not read.given or all(condition_holds(env.get(name), *test) for name, *test in read.given):
                 yield read, env
@@ -194,8 +195,8 @@ def _wrong_names(context: JobContext) -> dict[int, set[str]]:
         own, names = convention_of(host), wrong.setdefault(host.group.launch, set())
         if own is None:
             continue
-        for env in map(host.view.env_of, host.view.ranks):
-            for name in env.keys() & roles().keys():
+        for env in host.view.distinct_settings(roles()):
+            for name in env:
                 role = roles()[name]
                 expected = own.number(role, env) if role in ("rank", "size", "local_rank") else None
                 if expected is not None and env[name] != str(expected) and UNKNOWN not in env[name]:
