@@ -87,34 +87,63 @@ def faults(directory):
 
 
 @pytest.mark.parametrize(("mark", "newline"), [pytest.param("", "\n", marks=pytest.mark.thorough), ("\ufeff", "\r\n")])
-def test_each_fault_is_at_its_line_and_is_mended_for_both_platforms(directory, image, mark, newline):
+def test_each_fault_is_at_its_line_and_is_fixed_for_both_platforms(directory, image, mark, newline):
     directory.write("job.yaml", (mark + JOB.replace("\n", newline)).encode())
     os.chmod("job.yaml", 0o640)
 
     report = directory.lint("job.yaml", "--image", image.layout, status=0)
 
     assert placed(report) == faults(directory)
-    assert all(each["fixes"][0]["proof"] == "proven" for each in report["findings"])
+    unproven = [each["rule"] for each in report["findings"] if each["fixes"][0]["proof"] != "proven"]
+    assert unproven == ["needless-entry"]
     stale = next(each for each in report["findings"] if each["subject"] == OLD)
     assert JOB.splitlines()[stale["location"]["line"] - 1][stale["location"]["column"] - 1 :].startswith(OLD)
     assert ONE in str(stale["evidence"])
     assert directory.run("job.yaml", "--image", image.layout, "--strict").exit_code == 1
 
-    assert directory.lint("job.yaml", "--image", image.layout, "--fix", status=0)["findings"] == []
+    left = [("needless-entry", "note", "/opt/fabric/efa/lib")]
+    assert found(directory.lint("job.yaml", "--image", image.layout, "--fix", status=0)) == left
 
     mended = (
         JOB.replace("            - name: PATH\n              value: $PATH:/usr/bin\n", "")
-        .replace(f"/opt/fabric/efa/lib:{OLD}:{ONE}:$LD_LIBRARY_PATH", "/opt/kernels/lib:/usr/local/nvidia/lib64")
+        .replace(f"{OLD}:{ONE}:$LD_LIBRARY_PATH", "/opt/kernels/lib:/usr/local/nvidia/lib64")
         .replace(f"{OLD}/libnccl-ofi-tuner.so", "ofi")
     )
     assert directory.read("job.yaml") == mark + mended.replace("\n", newline)
     assert os.stat("job.yaml").st_mode & 0o777 == 0o640
     for platform in image.roots:
-        assert directory.lint("job.yaml", "--image", image.layout, "--platform", platform, "--strict")["findings"] == []
+        report = directory.lint("job.yaml", "--image", image.layout, "--platform", platform, "--strict", status=0)
+        assert found(report) == left
     before = os.stat("job.yaml")
     directory.lint("job.yaml", "--image", image.layout, "--fix", status=0)
     assert os.stat("job.yaml") == before or os.stat("job.yaml").st_ino == before.st_ino
     assert sorted(os.listdir()) == [".git", "job.yaml"]
+
+
+def pod(paths, mounts=""):
+    container = (
+        f"name: a, image: a, command: [/opt/bench/all_reduce], env: [{{name: LD_LIBRARY_PATH, value: '{paths}'}}]"
+    )
+    return f"apiVersion: v1\nkind: Pod\nspec: {{containers: [{{{container}{mounts}}}], volumes: [{{name: site}}]}}\n"
+
+
+def test_fix_leaves_a_file_whose_entry_is_only_needless(directory, image):
+    text = pod("/opt/nccl/lib:/opt/fabric/efa/lib:/opt/kernels/lib")
+
+    report = directory.lint(directory.write("pod.yaml", text), "--image", image.layout, "--fix", status=0)
+
+    (finding,) = report["findings"]
+    assert (finding["rule"], finding["fixes"][0]["proof"]) == ("needless-entry", "untested")
+    assert finding["fixes"][0]["edits"]
+    assert directory.read("pod.yaml") == text
+
+
+def test_fix_keeps_an_entry_of_one_architecture_that_may_override_a_mount(directory, image):
+    text = pod(f"/opt/nccl/lib:/opt/kernels/lib:{ONE}:/site/lib", ", volumeMounts: [{name: site, mountPath: /site}]")
+
+    directory.lint(directory.write("pod.yaml", text), "--image", image.layout, "--fix", status=0)
+
+    assert directory.read("pod.yaml") == text.replace(ONE, f"{ONE}:{ONE.replace('x86_64', 'aarch64')}")
 
 
 def test_the_real_arm_loader_finds_the_tuner_with_no_entry_for_it(image):
@@ -231,7 +260,7 @@ def test_a_root_directory_serves_as_the_image(directory, image):
     before = directory.run(*arguments).stdout
 
     assert "literal-variable" in before and "--image" not in before and "not known before the job runs" not in before
-    assert directory.lint(*arguments, "--fix", status=0)["findings"] == []
+    assert {rule for rule, *_ in found(directory.lint(*arguments, "--fix", status=0))} == {"needless-entry"}
 
 
 def test_a_plugin_is_named_as_ldconfig_lists_it(directory, image):
@@ -243,7 +272,9 @@ def test_a_plugin_is_named_as_ldconfig_lists_it(directory, image):
     subprocess.run(["/sbin/ldconfig", "-r", root], check=True)
     directory.write("job.yaml", JOB.replace("$PATH:/usr/bin", "/usr/bin").replace(f":{ONE}", ""))
 
-    assert directory.lint("job.yaml", "--image", root, "--fix", status=0)["findings"] == []
+    report = directory.lint("job.yaml", "--image", root, "--fix", status=0)
+
+    assert [rule for rule, *_ in found(report)] == ["needless-entry"]
     assert "NCCL_TUNER_PLUGIN=libnccl-net.so\n" in directory.read("job.yaml")
 
 

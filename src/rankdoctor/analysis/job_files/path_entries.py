@@ -65,6 +65,14 @@ class Entry(NamedTuple):
         """Return the same path for each other architecture."""
         return [path for path in map(self.for_architecture, ARCHITECTURES) if path != self.text]
 
+    @property
+    def may_hide_a_copy(self) -> bool:
+        """Tell whether a mount or an unknown entry follows it, and so may hold a copy that it is meant to override."""
+        later = [each for each in self.variable.value[self.start :].split(":") if each]
+        mounts = self.variable.modelled_envs[-1].mounts
+        is_unknown = any(not each.startswith("/") and "$" not in each for each in later)
+        return is_unknown or any(f"{each}/".startswith(f"{mount.target}/") for each in later for mount in mounts)
+
     def removal(self, context: JobContext) -> tuple[Edit, ...]:
         if len(self.variable.parts) == 1:
             return unset_edits(context, self.variable)

@@ -8,7 +8,7 @@ forward to the ranks. `ld.so.cache` works however the ranks are started.
 
 With the image, an entry is reported only if, on every platform, the cache points to each library in the directory and
 no other file has the same name. With only a Dockerfile, it is reported if the Dockerfile adds the directory to
-`ld.so.conf.d`.
+`ld.so.conf.d`. `--fix` does not remove it, since the file works as it is.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,6 @@ from rankdoctor.analysis.job_files.path_entries import Entry, entries
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.images.paths import is_needless, listing_file
-from rankdoctor.jobfiles.edits import safe_if
 from rankdoctor.model.report import Evidence, Fix
 from rankdoctor.text.traced import extent
 
@@ -35,12 +34,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                 "note",
                 f"LD_LIBRARY_PATH does not need `{entry.text}`",
                 [evidence],
-                [
-                    Fix(
-                        "remove the entry",
-                        edits=safe_if(has_image and entry.variable.is_in_pod, entry.removal(context)),
-                    )
-                ],
+                [Fix("remove the entry", edits=entry.removal(context))],
                 confidence="confirmed" if has_image else "likely",
                 subject=entry.text,
                 at=entry.location,
@@ -61,13 +55,8 @@ def _find_loader_listing(entry: Entry) -> Evidence | None:
     images_with_it = [image for image in images if image.files.exists(entry.text)]
     # `single-architecture-path` reports a directory that some platforms lack, unless each platform's own is listed.
     lists_other_architecture = any(each in variable.parts for each in entry.twins)
-    # A mount or an unknown entry may contain another copy, which this entry is meant to override.
-    later = variable.value[entry.start :].split(":")
-    may_hide = any(not each.startswith("/") and "$" not in each for each in later if each) or any(
-        f"{each}/".startswith(f"{mount.target}/") for each in later for mount in variable.modelled_envs[-1].mounts
-    )
     if (
-        may_hide
+        entry.may_hide_a_copy
         or not all(platforms_by_env)
         or not images_with_it
         or (len(images_with_it) < len(images) and not lists_other_architecture)

@@ -52,7 +52,12 @@ def _judge_by_image(context: JobContext, entry: Entry, counterparts: list[str]) 
         for short in short_names(name, entry.text, images, places):
             title = f"write `{short}`, which NCCL looks up on every platform"
             fixes.append(Fix(title, edits=safe_if(True, replaced(entry.text, short))))
-    elif name == "LD_LIBRARY_PATH" and all(places) and all(map(is_needless, images, places)):
+    elif (
+        name == "LD_LIBRARY_PATH"
+        and all(places)
+        and not entry.may_hide_a_copy
+        and all(map(is_needless, images, places))
+    ):
         listing = listing_file(images[0], places[0]) or "/etc/ld.so.cache"
         evidence.append(Evidence(f"its `{listing}` lists the directory on each platform, so the loader needs no entry"))
         fixes.append(Fix("remove the entry", edits=safe_if(entry.variable.is_in_pod, entry.removal(context))))
