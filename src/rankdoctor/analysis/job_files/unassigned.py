@@ -88,6 +88,10 @@ class Names:
     def is_assigned_above(self, name: str, span: Span) -> bool:
         return name in self._assigned and bool(re.search(rf"\b{name}=|\bfor +{name} ", self._text[: span.start]))
 
+    def is_used(self, name: str) -> bool:
+        """Return whether the script expands an assigned name, or exports it."""
+        return name not in self._unused or bool(re.search(rf"\b(export\b.*\b{name}\b|set -a)", self._code))
+
     def is_only_named(self, name: str) -> bool:
         """Return whether the script assigns the name, and neither expands it nor passes it on to a program."""
         is_distinct = (

@@ -11,10 +11,13 @@ The script then works on a file that does not exist, or makes a test whose resul
 Only a name that the script assigns is reported: in braces, at the start of a path, as a side of a comparison, or as an
 argument if the script never expands it. So is one in single quotes among a Python script's arguments.
 It is a warning, since a file or a keyword may have the same name.
+
+A program may fill in a field such as `run_{seed}` itself. So a name in braces that is not in capitals is only a note,
+unless the script has no other use for the variable, or gives the word to an everyday command such as `mkdir`.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from rankdoctor.analysis.job_files.text import is_template, model_of, readings
@@ -22,7 +25,7 @@ from rankdoctor.analysis.job_files.unassigned import Names, names_of
 from rankdoctor.engine.context import JobContext, Outcome, Stage
 from rankdoctor.engine.findings import build_finding
 from rankdoctor.jobfiles.workload import Script
-from rankdoctor.model.report import Fix
+from rankdoctor.model.report import Fix, Severity
 from rankdoctor.shell.interpret.results import Reading
 from rankdoctor.text.source import Span
 from rankdoctor.text.traced import Traced, verbatim
@@ -43,6 +46,23 @@ _TAKES_NAMES = re.compile(
     r"echo|printf|export|unset|read|local|declare|readonly|let|eval|sed|e?grep|[gm]?awk|printenv|"
     r"xargs|parallel|snakemake"  # These fill in braces themselves.
 )
+_TAKES_PATHS = (
+    ".",
+    "cat",
+    "cd",
+    "cp",
+    "ln",
+    "ls",
+    "mkdir",
+    "mv",
+    "pushd",
+    "rm",
+    "rsync",
+    "source",
+    "tar",
+    "tee",
+    "touch",
+)
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:
@@ -50,11 +70,15 @@ def judge(context: JobContext) -> Iterator[Outcome]:
     if not isinstance(script, Script) or is_template(context) or not readings(context):
         return
     names, reading = names_of(context), readings(context)[0]
-    for span in dict.fromkeys([*_in_words(names, reading), *_in_tests(names, script)]):
+    taken_literally = {*_in_words(names, [], [each for each in _commands(reading) if each[0] in _TAKES_PATHS])}
+    in_words = _in_words(names, [each.value for each in reading.settings], _commands(reading))
+    for span in dict.fromkeys([*in_words, *_in_tests(names, script)]):
         name = span.text.strip("{}")
+        may_be_field = name != span.text and not name.isupper() and span not in taken_literally
+        severity: Severity = "note" if may_be_field and names.is_used(name) else "warning"
         fix = Fix(f"write `${span.text}`", edits=(span._replace(end=span.start).edit("$"),))
         title = f"`{span.text}` has no `$`, so it is not replaced by the variable's value"
-        yield build_finding("job-file", "warning", title, fixes=[fix], subject=name, at=span)
+        yield build_finding("job-file", severity, title, fixes=[fix], subject=name, at=span)
     for span in _in_single_quotes(names, reading):
         title = f"`{span.text}` is in single quotes, so it is not replaced by the variable's value"
         fix = Fix("use double quotes")
@@ -75,10 +99,13 @@ def _in_single_quotes(names: Names, reading: Reading) -> Iterator[Span]:
                 yield span
 
 
-def _in_words(names: Names, reading: Reading) -> Iterator[Span]:
-    commands = [each.words for each in reading.commands.values() if not _TAKES_NAMES.fullmatch(each.words[0])]
+def _commands(reading: Reading) -> list[Sequence[str]]:
+    return [each.words for each in reading.commands.values() if not _TAKES_NAMES.fullmatch(each.words[0])]
+
+
+def _in_words(names: Names, values: list[str], commands: list[Sequence[str]]) -> Iterator[Span]:
     # With a space in it, a word may be a program's text or a format string.
-    for word in (Traced(each) for each in [*(each.value for each in reading.settings), *chain(*commands)]):
+    for word in (Traced(each) for each in chain(values, *commands)):
         if " " in word or ("{" not in word and "/" not in word):
             continue
         for found in (*_IN_BRACES.finditer(word), *_STARTS_PATH.finditer(word)):
