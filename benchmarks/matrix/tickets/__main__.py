@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec.json
 
 from benchmarks.matrix.tickets import software
-from benchmarks.matrix.tickets.cases import CASES
+from benchmarks.matrix.tickets.cases import CASES, SETS
 from benchmarks.matrix.tickets.centre import running_centre
 from benchmarks.matrix.tickets.totals import line, totals
 from benchmarks.matrix.tickets.trial import attempt
@@ -21,6 +21,7 @@ from tests.support import envs
 def arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.matrix.tickets", description=__doc__)
     parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="cases to run, as in 'healthy-*'")
+    parser.add_argument("--set", choices=SETS, help="run only the cases of this set")
     parser.add_argument("--list", action="store_true", help="describe the cases, and run nothing")
     parser.add_argument("--truth-only", action="store_true", help="run the real jobs, and not rankdoctor")
     parser.add_argument("--record", type=Path, metavar="DIRECTORY", help="keep each log and report in DIRECTORY")
@@ -33,7 +34,8 @@ def arguments():
 
 def main():
     chosen = arguments()
-    cases = [case for case in CASES if any(fnmatch(case.name, pattern) for pattern in chosen.patterns or ["*"])]
+    offered = SETS[chosen.set] if chosen.set else CASES
+    cases = [case for case in offered if any(fnmatch(case.name, pattern) for pattern in chosen.patterns or ["*"])]
     if chosen.list:
         for case in cases:
             print(case.name, case.cause or "healthy", case.source, sep="\t")

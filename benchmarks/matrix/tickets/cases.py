@@ -1,4 +1,4 @@
-"""The tickets and the healthy scripts, as tickets.toml and healthy.toml hold them."""
+"""The tickets and the healthy scripts, as the TOML files here hold them."""
 
 from pathlib import Path
 from typing import Literal
@@ -19,8 +19,9 @@ class Case(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
     before: str = ""
     shell: str = ""
     after: str = ""
-    # Shell text that root runs, by host name or "all".
+    # Shell text that root runs, by host name or "all": before the case, and to undo that afterwards.
     admin: dict[str, str] = {}
+    restore: dict[str, str] = {}
     # How many seconds the real job gets.
     patience: int = 90
 
@@ -40,4 +41,5 @@ def load(name):
     return msgspec.toml.decode(text, type=dict[str, list[Case]])["case"]
 
 
-CASES = load("tickets.toml") + load("healthy.toml")
+SETS = {"first": load("tickets.toml") + load("healthy.toml"), "second": load("second_set.toml")}
+CASES = [case for cases in SETS.values() for case in cases]

@@ -56,6 +56,7 @@ def module_files():
         "Core/anaconda/2019.10": prefix(APPS / "anaconda"),
         "Core/python/3.11": 'prepend_path("PATH", "/opt/python/bin")\n',
         "Core/pytorch/2.13": f'prepend_path("PATH", "{envs.env_path("torch-cpu")}/bin")\n',
+        "Core/miniforge/24": f'prepend_path("PATH", "{envs.env_path("managers")}/condabin")\n',
         "Core/gromacs-env/2022": 'load("gcc/12.2.0", "openmpi/4.1.4", "gromacs/2022.5")\n',
         "gcc/fftw/3.3.10": prefix(APPS / "fftw"),
         "gcc/lapack/3.11.0": prefix(APPS / "lapack"),

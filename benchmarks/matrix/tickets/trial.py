@@ -103,8 +103,7 @@ class User:
 def attempt(cluster, case, scored=True):
     """Return the outcome of a case. Without `scored`, only the real job runs."""
     outcome, user = Outcome(case), User(cluster, case)
-    for host, text in case.admin.items():
-        cluster.as_root(text, None if host == "all" else [host])
+    administer(cluster, case.admin)
     user.arrange()
     if scored:
         outcome.reports["check"] = user.ask("check", f"-- {case.command}")
@@ -122,7 +121,13 @@ def attempt(cluster, case, scored=True):
         with truth.edited(user, fix["edits"]):
             outcome.fixes.append((fix, user.run(shlex.join(fix["command"]) if fix["command"] else case.command)))
         user.cancel_jobs()
+    administer(cluster, case.restore)
     return outcome
+
+
+def administer(cluster, texts):
+    for host, text in texts.items():
+        cluster.as_root(text, None if host == "all" else [host])
 
 
 def proven_fixes(reports):
