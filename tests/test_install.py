@@ -141,6 +141,15 @@ def test_the_command_starts_whatever_the_environment_and_hands_it_to_the_job_exa
     assert dict(entry.split("=", 1) for entry in printed.split("\0")[:-1]) == env
 
 
+def test_the_command_starts_from_a_directory_whose_name_looks_like_a_variable(tmp_path):
+    directory = tmp_path / "python=3.11"
+    directory.mkdir()
+    shutil.copy(CHECKOUT / "scripts/rankdoctor", directory)
+    shutil.copy(Path(sys.prefix, "bin/.rankdoctor-main"), directory)
+
+    assert call(directory / "rankdoctor", "run", "--", "/usr/bin/env", env={"A": "1"}).split() == ["A=1"]
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
