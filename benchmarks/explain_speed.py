@@ -18,12 +18,13 @@ import tempfile
 from pathlib import Path
 
 import rankdoctor
+from benchmarks import explain_inputs as inputs
 from rankdoctor.logs.catalog import catalog
 
 MB = 1_000_000
 PATIENCE = 30
 """CPU seconds, after which ripgrep is stopped. It needs minutes for a line of 100 MB."""
-CAUSE = "[rank517]: ImportError: libcudart.so.12: cannot open shared object file: No such file or directory\n"
+CAUSE = f"[rank{inputs.CULPRIT}]: {inputs.CAUSE}\n"
 FALLOUT = "[rank{rank}]: RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.{a}.{b}]:{n}\n"
 ORDINARY = (
     "[rank{rank}]: 2026-03-01 10:{a:02}:{b:02},{rank:03} INFO step {n} loss={x:.4f} lr=3.0e-04 grad_norm={x:.2f}\n",
@@ -53,17 +54,6 @@ def write(path, megabytes, block, middle=b""):
         file.write(b"\n" + CAUSE.encode())
 
 
-def write_ranks(directory, count):
-    """Write one small log for each rank. Rank 517 fails, and the others lose their peer."""
-    directory.mkdir()
-    for rank in range(count):
-        steps = "".join(ORDINARY[0].format(rank=rank, a=0, b=step, n=step, x=9 / (step + 1)) for step in range(20))
-        frames = ("Traceback (most recent call last):", '  File "/data/train.py", line 37, in <module>', "    step()")
-        last = CAUSE if rank == 517 else FALLOUT.format(rank=rank, a=rank // 250, b=rank % 250, n=rank)
-        text = steps + "".join(f"[rank{rank}]: {line}\n" for line in frames) + last
-        (directory / f"rank_{rank}.log").write_text(text)
-
-
 def measured(*argv):
     """CPU seconds, peak megabytes and standard output. GNU time is the parent, so that ours is not in the peak."""
     with tempfile.NamedTemporaryFile("r") as usage:
@@ -74,11 +64,14 @@ def measured(*argv):
     return user + system, peak / 1000, ran.stdout
 
 
-def explained(path):
+def explained(path, is_one_job=True):
     seconds, peak, output = measured(sys.executable, "-m", "rankdoctor", "explain", "--format", "json", path)
-    first = json.loads(output)["findings"][0]
-    if (first["subject"], first["ranks"]) != ("libcudart.so.12", [517]):
+    report = json.loads(output)
+    first = report["findings"][0]
+    if is_one_job and (first["subject"], first["ranks"]) != ("libcudart.so.12", [inputs.CULPRIT]):
         sys.exit(f"explain is wrong: {first}")
+    if not is_one_job and (report["outcome"] != "failed" or len(report["attempts"]) < len(report["files"])):
+        sys.exit("explain did not judge every job")
     return seconds, peak
 
 
@@ -113,9 +106,10 @@ def main():
         pasted = statistics.median(explained(log)[0] for _ in range(7))
         bare = statistics.median(measured(sys.executable, "-c", "pass")[0] for _ in range(7))
         print(f"a pasted error: {pasted - bare:.2f} s more than bare Python; {first - bare:.2f} s the first time")
-        write_ranks(Path(directory, "ranks"), 10_000)
-        seconds, peak = explained(Path(directory, "ranks"))
-        print(f"10,000 small files: {seconds:.2f} s, {peak:.0f} MB", flush=True)
+        for label, write_files in inputs.DIRECTORIES.items():
+            write_files(Path(directory, label), 10_000)
+            seconds, peak = explained(Path(directory, label), is_one_job="ranks" in label)
+            print(f"10,000 small files, {label}: {seconds:.2f} s, {peak:.0f} MB", flush=True)
         patterns.write_text("".join(f"{for_ripgrep(each.text)}\n" for each in catalog().patterns))
         print(f"{len(catalog().patterns)} patterns")
         for label, size, block, middle in [

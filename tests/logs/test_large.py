@@ -14,7 +14,7 @@ from rankdoctor.logs.findings import diagnose
 from rankdoctor.logs.reader import BLOCK, Reader
 from rankdoctor.logs.restarts import Ending
 from tests.logs import faults
-from tests.logs.support import MISSING, PEER, explained, first, traceback
+from tests.logs.support import MISSING, PEER, explained, first, traceback, uncaught
 
 FILLER = "the scheduler moved a shard to the second tier of storage\n"
 
@@ -66,6 +66,29 @@ def test_an_outline_keeps_the_side_of_a_gap_that_its_words_are_not_on():
     pattern = r"NCCL INFO .{0,40}comm \w+ rank"
 
     assert (sieve.words(pattern), sieve.outline(pattern)) == (("nccl info ",), r"(?:comm (?:\w)+ rank)")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        (r"(?i)^(?=.*(?:(?:missing|invalid).{0,40}World))(?!.*warn).*error", (("missing", "invalid"), ("world",))),
+        (r"^(?=.*(?:rdma|verbs)(?: error)?)", (("rdma", "verbs"),)),
+        (r"^(?=.*rdma)|verbs", ()),
+        (r"^(?!.*rdma)verbs", ()),
+    ],
+)
+def test_the_words_that_a_look_ahead_needs(pattern, words):
+    assert sieve.words_ahead(pattern) == words
+
+
+@pytest.mark.parametrize("prefix", ["", "[rank3]: ", " 3: ", "2026-03-01 10:00:00 [rank3]: "])
+def test_a_traceback_is_the_same_in_one_block_and_between_other_lines(prefix):
+    lines = uncaught("KeyError: 'labels'", prefix).splitlines(keepends=True)
+
+    whole, broken = first("".join(lines)), first("   7:     x = 1\n".join(lines))
+
+    assert (whole.title, whole.ranks, whole.location) == (broken.title, broken.ranks, broken.location)
+    assert whole.evidence[1] == broken.evidence[1]
 
 
 def test_an_outline_passes_every_example():

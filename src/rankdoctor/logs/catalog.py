@@ -10,7 +10,7 @@ import re
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 import msgspec
@@ -23,6 +23,7 @@ from rankdoctor.data.signatures import BadSignatures, Cause, Signature, terms
 from rankdoctor.logs import sieve
 
 compiled = cache(re.compile)
+_KEY_LENGTH = 5
 
 
 class Pattern(Struct, frozen=True, array_like=True):
@@ -32,7 +33,7 @@ class Pattern(Struct, frozen=True, array_like=True):
     """This indexes the signatures followed by the marks, as if they were one list."""
 
 
-class Catalog(Struct, frozen=True):
+class Catalog(Struct, frozen=True, dict=True):
     stamp: str
     signatures: list[Signature]
     marks: tuple[Mark, ...]
@@ -47,8 +48,20 @@ class Catalog(Struct, frozen=True):
     def matching(self, text: str) -> set[int]:
         """Return the indexes of the patterns that match a short text."""
         lowered = text.lower()
-        found = {number for number, each in enumerate(self.patterns) for word in each.words if word in lowered}
+        starts = {lowered[at : at + _KEY_LENGTH] for at in range(len(lowered))}
+        by_start = self._words_by_start
+        words = (each for start in (by_start.keys() & starts) | {""} for each in by_start[start])
+        found = {number for word, number in words if word in lowered}
         return {number for number in found if compiled(self.patterns[number].text).search(text)}
+
+    @cached_property
+    def _words_by_start(self) -> dict[str, list[tuple[str, int]]]:
+        """Return each word with its pattern's index, by its first characters. Shorter words are under ""."""
+        by_start: dict[str, list[tuple[str, int]]] = {"": []}
+        for number, pattern in enumerate(self.patterns):
+            for word in pattern.words:
+                by_start.setdefault(word[:_KEY_LENGTH] if len(word) >= _KEY_LENGTH else "", []).append((word, number))
+        return by_start
 
     def owner(self, pattern: Pattern) -> Signature | Mark:
         """Return the signature or mark that the pattern belongs to."""

@@ -16,6 +16,8 @@ NUMERALS = b"0123456789abcdef"
 LAST_OF_FLOOD = 2
 """This many lines at the end of a block are read whatever their shape, since a job's last error is often its worst."""
 
+_LEAST_BYTES = 8 * 1024
+"""A smaller piece counts as this many bytes, since many more are likely to follow the first few."""
 _COMMON_HITS = 500
 """Reading this many hits on a word costs about as much as recompiling the database."""
 _MAX_WASTED_HITS = 50_000
@@ -65,7 +67,7 @@ class Finder:
 
     def find(self, data: bytes, low: int, high: int) -> Places:
         """Return the possible matches in `data[low:high]`."""
-        self._bytes_until_hyperscan -= high - low
+        self._bytes_until_hyperscan -= max(high - low, _LEAST_BYTES)
         if self._bytes_until_hyperscan >= 0:
             return self._search(self._by_words - self._dropped, data, [(low, high)])
         hits = self._scan(data, low, high)
@@ -73,8 +75,10 @@ class Finder:
         if flood := hits.pop(len(self._owners), None):
             places = self._search(self._thinned, data, self._lines_with_new_shapes(data, low, flood))
         for expression, ends in hits.items():
-            for number in {*self._owners[expression]} - self._dropped:
-                places[number] = sorted(places.get(number, []) + [low + end for end in ends])
+            ends = [low + end for end in ends] if low else ends
+            for number in self._owners[expression]:
+                if number not in self._dropped:
+                    places[number] = sorted(places[number] + ends if number in places else ends)
         return places
 
     def _search(self, numbers: Iterable[int], data: bytes, spans: list[tuple[int, int]]) -> Places:
@@ -94,13 +98,16 @@ class Finder:
             self._compile()
         hits: Places = defaultdict(list)
         self._database.scan(data[low:high], lambda number, _start, end, _flags, _context: hits[number].append(end))
-        for expression in hits.keys() - {len(self._owners)}:
-            self._hits.update(dict.fromkeys(self._owners[expression], len(hits[expression])))
-        wanted = {number: count for number, count in self._hits.items() if number not in self._dropped}
-        common = {number for number, count in wanted.items() if number in self._by_words and count > _COMMON_HITS // 5}
-        wasted = self._hits.total() - sum(wanted.values())
-        if wasted < _MAX_WASTED_HITS and all(wanted[each] < _COMMON_HITS for each in common):
+        is_due = False
+        for expression, ends in hits.items():
+            for number in self._owners[expression] if expression < len(self._owners) else ():
+                self._hits[number] += len(ends)
+                is_due |= (
+                    self._hits[number] >= _COMMON_HITS and number in self._by_words and number not in self._dropped
+                )
+        if not is_due and sum(self._hits[number] for number in self._dropped) < _MAX_WASTED_HITS:
             return hits
+        common = {number for number in self._by_words - self._dropped if self._hits[number] > _COMMON_HITS // 5}
         self._by_words -= common
         self._by_outline |= common
         self._database = None
@@ -138,7 +145,7 @@ class Finder:
                 owners[f"(?i){re.escape(word)}"].append(number)
         for number in sorted(self._by_outline - self._dropped - self._thinned):
             owners[outline(self._patterns[number].text)].append(number)
-        expressions, self._owners = [*owners], [*owners.values()]
+        expressions, self._owners = [*owners], [[*dict.fromkeys(numbers)] for numbers in owners.values()]
         if self._thinned:
             # This gives one hit at the end of a line, however many of the patterns match it.
             texts = (self._patterns[number].text for number in self._thinned)

@@ -12,9 +12,14 @@ _OF_A_PROCESS = re.compile(r"(?i)(?:rank|task|worker|node|proc|pid|rsl|@)[-_.]?\
 _STREAM_SUFFIX = re.compile(r"(?:std)?(?:out|err)(?:put|or)?(?:\.log|\.txt)?$|(?<=\.)[oe](?=[\d.-]+$)")
 
 
+def without_compression(path: str) -> str:
+    """Return the path without a suffix such as `.gz`."""
+    return _COMPRESSION.sub("", path)
+
+
 def job_id(path: str) -> str:
     """Return the job id in a name such as `slurm-4711_3.out`, `train.o4711` or `train-4711.err`, or else ""."""
-    name = _COMPRESSION.sub("", os.path.basename(path))
+    name = without_compression(os.path.basename(path))
     found = _ID.search(name)
     if not found or (found["named"] and _OF_A_PROCESS.search(name)):
         return ""
@@ -23,4 +28,4 @@ def job_id(path: str) -> str:
 
 def shared_name(path: str) -> str:
     """Return the part of a path that a process's output and error files have in common."""
-    return _STREAM_SUFFIX.sub("", _COMPRESSION.sub("", path))
+    return _STREAM_SUFFIX.sub("", without_compression(path))

@@ -8,7 +8,7 @@ graded, the launchers' own lines are passed over, and the nearest run of error m
 import re
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -58,6 +58,14 @@ def _habits() -> _Habits:
     return _Habits(**{name: re.compile("|".join(patterns)) for name, patterns in lists.items()})
 
 
+@lru_cache(4096)
+def _may_complain(shape: bytes) -> bool:
+    """Return whether a line of this shape can get a grade. Most lines of a log differ only in their digits."""
+    habits, text = _habits(), shape.decode()
+    return any(each.search(text) for each in (habits.complaint, habits.error, habits.fatal, habits.leaving))
+
+
+_AS_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
 _WRITER = re.compile(r"^\s*(?:MPI rank: +|task # *|my_?(?:pe|rank|id) *[=:] *)(\d{1,7})\b")
 _REACH = {Grade.COMPLAINT: 6, Grade.ERROR: 80, Grade.FATAL: 300}
 """This many lines of ordinary output may follow a message. A process flushes its standard output as it exits."""
@@ -171,8 +179,9 @@ class _PassageReader:
                 left_in_box = _MAX_BOX
             left_in_box = 0 if is_ruler else max(left_in_box - 1, 0)
             # An exception is an event of its own, and its traceback quotes source code.
-            is_python = in_traceback or tracebacks.is_frame(text) or "Traceback (most recent" in text
-            in_traceback = tracebacks.is_frame(text) or (in_traceback and text[:1] in ("", " "))
+            is_frame = tracebacks.is_frame(text)
+            is_python = in_traceback or is_frame or "Traceback (most recent" in text
+            in_traceback = is_frame or (in_traceback and text[:1] in ("", " "))
             is_skipped = left_in_box or is_python or is_quotation(text) or not any(map(str.isalpha, text))
             if is_skipped or _habits().boilerplate.match(text.lstrip()) or BACKTRACE.match(text):
                 follows_break = True
@@ -191,6 +200,9 @@ class _PassageReader:
         text, habits = message.strip()[:400], _habits()
         # A log level may have been taken for a prefix.
         prefix = line[: len(line) - len(message)]
+        is_logged_as_error = "ERROR" in prefix or "CRITICAL" in prefix
+        if not is_logged_as_error and not _may_complain(text.encode().translate(_AS_ONES)):
+            return Grade.PLAIN
         marked, grade = habits.fatal.search(text), Grade.FATAL
         if not marked:
             marked, grade = habits.error.search(text) or habits.leaving.search(text), Grade.ERROR
@@ -199,7 +211,7 @@ class _PassageReader:
             return Grade.PLAIN
         if marked:
             return grade
-        if "ERROR" in prefix or "CRITICAL" in prefix:
+        if is_logged_as_error:
             return Grade.ERROR
         return Grade.COMPLAINT if "INFO" not in prefix and habits.complaint.search(text) else Grade.PLAIN
 

@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -128,7 +127,7 @@ class Ledger:
             vars(self).update(vars(other), paths=self.paths, excerpts=self.excerpts)
             return
         for key, event in other.events.items():
-            self.add_occurrences(key, event, event.last, event.speakers)
+            self._add_occurrences(key, event)
         for kind, notes in other.notes.items():
             for note in notes.values():
                 self.note(kind, note)
@@ -148,9 +147,7 @@ class Ledger:
         self.has_exception |= other.has_exception
         self.unknown_error = self.unknown_error or other.unknown_error
 
-    def add_occurrences(
-        self, key: tuple[str, str], event: Event, last: dict[int, tuple[int, str]], speakers: Iterable[Speaker]
-    ) -> None:
+    def _add_occurrences(self, key: tuple[str, str], event: Event) -> None:
         """Add another ledger's event. The occurrence that is shown is the first that was not survived."""
         if key not in self.events:
             key = self.key(*key, event.signature is None, event.trace.frames[0][:2] if event.trace.frames else None)
@@ -164,10 +161,10 @@ class Ledger:
             kept.raised, kept.trace = event.raised, event.trace
         self.events[key] = kept
         kept.count += event.count
-        kept.last |= last
+        kept.last |= event.last
         if event.survived and not kept.survived and not event.trace.uncaught:
             return
-        for speaker in speakers:
+        for speaker in event.speakers:
             self.add(kept.speakers, speaker, key[0])
         for speaker in event.accused:
             self.add(kept.accused, speaker, key[0])
@@ -231,7 +228,7 @@ class Ledger:
 
     def of(self, kind: Kind) -> list[Note]:
         """Return the notes of one kind of mark."""
-        return list(self.notes[kind].values())
+        return [*self.notes[kind].values()] if kind in self.notes else []
 
     def _reserve_slot(self, used: int, name: str) -> bool:
         if used >= _GUARANTEED_SLOTS and (self._slots_used >= MOST_SPEAKERS or used >= MOST_SPEAKERS // 4):

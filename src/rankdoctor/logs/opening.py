@@ -1,5 +1,6 @@
 """Tells whether a log begins before the failure. A pasted tail lacks the first error and who printed it."""
 
+import os
 import re
 
 from rankdoctor.data.log_marks import Kind
@@ -12,15 +13,18 @@ _QUIET_LINES = 50
 _LAUNCHER_FILE = re.compile(r"(?:\.|std)(?:out|err)(?:\.log|\.txt)?(?:\.gz|\.zst)?$|\.[eo]\d+$")
 
 
+def is_named_by_launcher(path: str) -> bool:
+    """Return whether a file's name is one that a launcher or a scheduler gives to the output that it collects."""
+    return speaker_of_file(path) != NOBODY or _LAUNCHER_FILE.search(os.path.basename(path)) is not None
+
+
 def includes_job_start(ledger: Ledger) -> bool:
     """Return whether the log includes the time before the failure.
 
     Several files, or one file that a launcher named, are not a paste. Any other log must show the job running before
     its first failure.
     """
-    if len(ledger.paths) != 1:
-        return True
-    if _LAUNCHER_FILE.search(path := ledger.paths[0]) or speaker_of_file(path) != NOBODY:
+    if len(ledger.paths) != 1 or is_named_by_launcher(ledger.paths[0]):
         return True
     places = [note.place for kind in _FAILURE_MARKS for note in ledger.of(kind)]
     places += [each.place for each in ledger.events.values() if each.raised and not each.survived]

@@ -61,12 +61,6 @@ class Passages:
             if each.at >= len(each.data) and any(word in data.lower() for word in (*_ERROR_WORDS, b": line ")):
                 yield each._replace(offset=each.offset + low, data=data, at=each.at - low)
 
-    def add_writer(self, absorbed: "Passages", writer: Speaker) -> None:
-        """Note that another file ends as these passages do."""
-        for ending in absorbed._by_ending:
-            if ending in self._by_ending:
-                self._by_ending[ending].writers.append(writer)
-
     def absorb(self, other: "Passages") -> None:
         for ending, passage in other._by_ending.items():
             room = _MAX_PASSAGES - len(self._by_ending)

@@ -10,10 +10,14 @@ from rankdoctor.logs.speakers import time_of
 from rankdoctor.logs.window import Window
 
 REACH = 16_384
+_COUNTED = (
+    *("Step", "step", r"STEP(?=\W+\d+\s)", "Epoch", "epoch", "Iter(?:ation)?", "iter(?:ation)?", "Loss", "loss"),
+    *("Batch", "batch", "Cycle", "cycle", "Episode", "episode", "Time =", "DAV", "RMM"),
+)
+# `re` is three times as fast if every alternative starts with a literal character.
 COUNTER = re.compile(
-    rb"(?:[Ss]tep|STEP(?=\W+\d+\s)|[Ee]poch|[Ii]ter(?:ation)?|[Ll]oss|[Bb]atch|[Cc]ycle|[Ee]pisode|Time =|DAV|RMM)"
-    rb"(?P<value>['\"]?[ :=\[#(]{1,12}\d[^\n\r]*)"
-    rb"|\|(?P<bar> *[\d.]+[kMG]?/[\d.]+[kMG]?) \[\d"
+    "|".join(rf"{name}(['\"]?[ :=\[#(]{{1,12}}\d[^\n\r]*)" for name in _COUNTED).encode()
+    + rb"|\|(?P<bar> *[\d.]+[kMG]?/[\d.]+[kMG]?) \[\d"
     rb"| of \d+ (?:done|complete|finished)(?P<share>)"
     rb"|POST /\S* HTTP/[\d.]+\" 2(?P<served>)|Decode batch(?P<decoded>)"
     rb"|\n *(?P<row>\d+)(?: +-?\d[\d.]*(?:[eE][+-]\d+)?){3,} *(?=\n)"
@@ -41,6 +45,8 @@ class Step(NamedTuple):
 
 def continues(window: Window, at: int, tag: str) -> bool:
     """Return whether the process with this tag (any process, if it is empty) reports progress soon after `at`."""
+    if at + 1 >= len(window.data):
+        return False
     return any(each.tag == tag for each in find_series(window, at, at + REACH, tag, by_process=bool(tag)))
 
 
@@ -50,11 +56,18 @@ def find_last(window: Window, low: int, high: int, by_process: bool = False) -> 
     while True:
         start = max(high - length, low)
         counters = [*COUNTER.finditer(window.data, start, high)][-_MAX_LINES:]
-        found = {each.tag: each for each in _series(window, counters, "", by_process)}
+        # The last few lines usually are a series, and then no earlier line can change the answer.
+        found = {} if by_process else _last_steps(window, counters[-_MIN_VALUES:], by_process)
+        if not found and len(counters) >= _MIN_VALUES:
+            found = _last_steps(window, counters, by_process)
         if found or start == low:
             break
         length *= 4
     return {tag: step._replace(is_live=step.is_bar or _is_timed(window, step.end)) for tag, step in found.items()}
+
+
+def _last_steps(window: Window, counters: list[re.Match[bytes]], by_process: bool) -> dict[str, Step]:
+    return {each.tag: each for each in _series(window, counters, "", by_process)}
 
 
 def _is_timed(window: Window, at: int) -> bool:
@@ -80,13 +93,13 @@ def _series(window: Window, counters: Iterable[re.Match[bytes]], only: str, by_p
     values: dict[tuple[str, bytes], dict[object, int]] = defaultdict(dict)
     wanted, left = only.encode(), _MAX_LINES
     for found in counters:
-        kind = found.lastgroup or ""
-        at = found.start(kind)
+        kind, group = found.lastgroup, found.lastindex or 0
+        at = found.start(group)
         before = _before(window.data, at)
         if wanted not in before or _NOT_WORK.search(before[-300:] + found[0]):
             continue
-        name = before[len(before.rstrip(_LETTERS)) :] if kind == "value" else kind.encode()
-        value = found[kind] or at
+        name = kind.encode() if kind else before[len(before.rstrip(_LETTERS)) :]
+        value = found[group] or at
         for tag in {"", window.line(*window.bounds(at)).tag} if by_process else ("",):
             seen = values[tag, name]
             seen.pop(value, None)

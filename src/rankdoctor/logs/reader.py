@@ -1,13 +1,12 @@
 """Reads logs incrementally, a block at a time, in constant memory."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 
 from rankdoctor.data.log_marks import Mark
 from rankdoctor.data.signatures import Signature
 from rankdoctor.logs.catalog import Catalog, compiled
 from rankdoctor.logs.finder import LAST_OF_FLOOD, NUMERALS, SMALL, Finder, exception_in
-from rankdoctor.logs.job_names import job_id
 from rankdoctor.logs.ledger import Place
 from rankdoctor.logs.paste import undo_paste_damage
 from rankdoctor.logs.recorder import Origin, Recorder
@@ -15,7 +14,6 @@ from rankdoctor.logs.restarts import Restart, Restarts, ending_of
 from rankdoctor.logs.speakers import NOBODY, speaker_of_file
 from rankdoctor.logs.tidy import clean, cleanable_length
 from rankdoctor.logs.timeline import Timeline, Track
-from rankdoctor.logs.twins import Twins
 from rankdoctor.logs.window import REACH, Window
 
 BLOCK = 1024 * 1024
@@ -26,6 +24,8 @@ _PROGRESS_REACH = {False: 4096, True: _CONTEXT}
 """Progress is searched for this far back from the end of a block (False) and from the end of the log (True)."""
 _FLOOD_THRESHOLD = 1000
 """After this many consecutive lines of a pattern that add nothing, only lines of a new shape are read."""
+_HITS_BEFORE_FLOOD = 16
+"""This many hits of a pattern in each stream are not a part of a flood, however many streams there are."""
 _MAX_SHAPES = 200
 
 
@@ -41,6 +41,7 @@ class _Stream:
         self.done = 0
         """This many bytes of `kept` have been searched."""
         self.first_line = 1
+        self.hits: dict[int, int] = defaultdict(int)
 
 
 class Reader:
@@ -50,8 +51,9 @@ class Reader:
         self._finder = Finder(catalog.patterns, small)
         self._recorder = Recorder(catalog, self.timeline.harmless)
         self._streams: dict[str, _Stream] = {}
-        self._twins = Twins()
-        self._stale: Counter[int] = Counter()
+        self._stale = [0] * len(catalog.patterns)
+        owners = [catalog.owner(pattern) for pattern in catalog.patterns]
+        self._mark_kinds = {number: owner.kind for number, owner in enumerate(owners) if isinstance(owner, Mark)}
         self._thinned: set[str] = set()
 
     def feed(self, path: str, data: bytes) -> None:
@@ -64,26 +66,6 @@ class Reader:
             stream.pending_size += len(stream.pending[-1])
             if stream.pending_size >= BLOCK:
                 self._advance(stream, last=False)
-
-    def read_whole(self, path: str, data: bytes) -> None:
-        """Read a small log in one piece. Among many, one that repeats another is not searched."""
-        if len(self.timeline.paths) < _MAX_PASTES:
-            self.feed(path, data)
-            self.close()
-            return
-        timeline, job, writer = self.timeline, job_id(path), speaker_of_file(path)
-        if twin := self._twins.find(job, data, writer):
-            original, renumbering = twin
-            original.repeat_in(timeline.ledger_of(job), len(timeline.paths), path, renumbering)
-            timeline.paths.append(path)
-            timeline.lines += data.count(b"\n") + (not data.endswith(b"\n"))
-            return
-        self.feed(path, data)
-        track = self._streams[path].track
-        self.close()
-        # A job's first ledger goes on to collect the others.
-        if track.is_whole and len(timeline.ledger_of(job).ends) > 1:
-            self._twins.remember(job, data, track.ledger, writer)
 
     def close(self) -> None:
         """End every open stream."""
@@ -157,8 +139,7 @@ class Reader:
         return is_new
 
     def _kinds(self, numbers: Iterable[int]) -> set[str]:
-        owners = (self._catalog.owner(self._catalog.patterns[number]) for number in numbers)
-        return {owner.kind for owner in owners if isinstance(owner, Mark)}
+        return {self._mark_kinds[number] for number in numbers if number in self._mark_kinds}
 
     def _search(self, window: Window, stream: _Stream, low: int, high: int) -> None:
         # A line too long to be kept whole is searched with an overlap.
@@ -173,18 +154,22 @@ class Reader:
         # The finder thins a flood only from the next block on, so this block's is thinned here.
         shapes: dict[int, set[bytes]] = defaultdict(set)
         for index, ((start, end), numbers) in enumerate(sorted(lines.items()), -len(lines)):
-            shape = window.data[start:end].translate(None, NUMERALS)
-            if index < -LAST_OF_FLOOD:
+            if index < -LAST_OF_FLOOD and max(map(self._stale.__getitem__, numbers)) >= _FLOOD_THRESHOLD:
+                shape = window.data[start:end].translate(None, NUMERALS)
                 numbers = [
                     each for each in numbers if self._stale[each] < _FLOOD_THRESHOLD or _add_shape(shapes[each], shape)
                 ]
             is_new = self._record(window, stream, start, end, numbers) if numbers else {}
             for number in numbers:
-                self._count(number, is_new.get(number))
+                self._count(stream, number, is_new.get(number))
 
-    def _count(self, number: int, is_new: bool | None) -> None:
+    def _count(self, stream: _Stream, number: int, is_new: bool | None) -> None:
         """Count a hit, and drop or thin a pattern that floods the log. `is_new` is None if it did not match."""
-        self._stale[number] = 0 if is_new else self._stale[number] + 1
+        stream.hits[number] += 1
+        if is_new:
+            self._stale[number] = 0
+        elif stream.hits[number] > _HITS_BEFORE_FLOOD:
+            self._stale[number] += 1
         if is_new is not None and number in self._recorder.harmless:
             self._stale[number] = _FLOOD_THRESHOLD
             self._finder.drop(number)

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from rankdoctor.data.log_marks import Mark
 from rankdoctor.data.signatures import Signature
-from rankdoctor.logs import progress, tracebacks
-from rankdoctor.logs.catalog import Catalog, compiled
+from rankdoctor.logs import progress, sieve, tracebacks
+from rankdoctor.logs.catalog import Catalog, Pattern, compiled
 from rankdoctor.logs.divergence import read_losses
 from rankdoctor.logs.ledger import MOST_SPEAKERS, Event, Fields, Ledger, Note, Pace, Place
 from rankdoctor.logs.messages import continuation, is_quotation
+from rankdoctor.logs.opening import is_named_by_launcher
 from rankdoctor.logs.passages import Passage
 from rankdoctor.logs.speakers import LOGGED_WARNING, NOBODY, Line, Speaker, speaker_of, time_of
 from rankdoctor.logs.tracebacks import Raised
@@ -24,8 +25,8 @@ _DETAIL_LINES = {Signature: 12, Mark: 2}
 _LONGEST_FIELD, _LONGEST_LEAD = 300, 220
 _PACE_BYTES = 1500
 _ERROR_WORDS = re.compile(
-    r"(?i)\b(?:error|fatal|abort(?:ed|ing)|failed|failure|cannot|unable to|could not|not found|no such file|denied)\b"
-    r"(?![ _=:]*(?:0|rate))"
+    r"(?=[acdefnu])\b(?:error|fatal|abort(?:ed|ing)|failed|failure|cannot|unable to|could not|not found|no such file"
+    r"|denied)\b(?![ _=:]*(?:0|rate))"
 )
 _HARMLESS_WORDS = re.compile(
     r"(?i)warn|\bretry(?:ing| loop)|\binfo\b|\bdebug\b|\b(?:0|no) (?:error|fail)|^\[?[WI]\d* "
@@ -118,6 +119,8 @@ class Recorder:
     def record_opening(self, window: Window, origin: Origin) -> None:
         """Record progress in the first lines of a log. One line is not enough, since it may have been flushed late."""
         origin.ledger.excerpts.keep_edge(window.data, at_end=False)
+        if is_named_by_launcher(origin.path):
+            return
         for found in islice(progress.COUNTER.finditer(window.data, 0, progress.REACH), 1, 2):
             origin.ledger.first_progress[origin.number] = found.start()
 
@@ -131,24 +134,22 @@ class Recorder:
             line, at = window.line(start, end), start - 1
             left -= any(map(str.isalpha, line.message))
             indented &= line.message[:1] in ("", " ")
-            context, cut_short = (
-                _LineInContext(window, origin, start, end),
-                indented and tracebacks.is_frame(line.message),
-            )
-            looks_like_error = (
-                _ERROR_WORDS.search(line.message)
-                and not _HARMLESS_WORDS.search(line.message)
-                and not context.ends_a_warning()
-            )
-            if (cut_short or looks_like_error) and not self._is_harmless(line):
+            cut_short = indented and tracebacks.is_frame(line.message)
+            if not cut_short and not _has_error_word(line.message):
+                continue
+            context = _LineInContext(window, origin, start, end)
+            looks_like_error = cut_short or not (_HARMLESS_WORDS.search(line.message) or context.ends_a_warning())
+            if looks_like_error and not self._is_harmless(line):
                 origin.ledger.unknown_error = None if progress.COUNTER.search(window.data, start) else context.place()
 
     def _match(self, number: int, line: Line) -> re.Match[str] | None:
         text = self._catalog.patterns[number].text
+        if "(?=" in text and not _has_words(line.text, self._catalog.patterns[number]):
+            return None
         pattern = compiled(text)
         found = pattern.search(line.message)
-        if not found and "^" in text:
-            found = pattern.search(line.message.strip())
+        if not found and "^" in text and (stripped := line.message.strip()) != line.message:
+            found = pattern.search(stripped)
         return found or (pattern.search(line.text) if len(line.text) > len(line.message) else None)
 
     def _is_harmless(self, line: Line) -> bool:
@@ -245,6 +246,16 @@ class Recorder:
             for rank in ranks or [None]:
                 is_new |= ledger.add(event.accused, Speaker(rank=rank, host=fields.get("host")), key[0])
         return is_new
+
+
+def _has_words(text: str, pattern: Pattern) -> bool:
+    """Return whether a line has the words that a pattern with a look-ahead needs."""
+    has = f"{text}\n".encode().lower().decode("latin-1").__contains__
+    return any(map(has, pattern.words)) and all(any(map(has, words)) for words in sieve.words_ahead(pattern.text))
+
+
+def _has_error_word(message: str) -> bool:
+    return _ERROR_WORDS.search(message.lower()) is not None
 
 
 def _keep_passage(window: Window, origin: Origin, at: int) -> None:

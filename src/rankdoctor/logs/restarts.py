@@ -5,8 +5,10 @@ may just as well come from ranks that are still dying, so `timeline` checks that
 """
 
 import re
+import string
 from collections.abc import Collection
 from enum import IntEnum
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from rankdoctor.logs import progress, tracebacks
 from rankdoctor.logs.window import Window
 
 _OPENING_LINES, _OPENING_BYTES, _MIN_LETTERS = 5, 2048, 10
+_LETTERS = string.ascii_letters.encode()
 _VARYING = re.compile(
     rb"(?:\b[A-Z][a-z]{2} +){1,2}\d+ (?=\d\d:)|\d+(?:[-/:T]\d+){2,}(?:[.,]\d+)?|(?<![\d.])\d{3,}|(?<=[a-z])\d+"
 )
@@ -50,9 +53,25 @@ class Restart(NamedTuple):
     """The scheduler's record shows that the job ran again."""
 
 
-class _Opening(NamedTuple):
-    pattern: re.Pattern[bytes]
-    is_unique: bool
+class _Opening:
+    """One of the first lines of a stream. It is compiled into a pattern only once its words are seen again."""
+
+    def __init__(self, line: bytes, first_run: bytes) -> None:
+        self._parts, self._first_run = _VARYING.split(line), first_run
+        self._longest = max(self._parts, key=len)
+
+    def search(self, data: bytes, low: int, high: int) -> re.Match[bytes] | None:
+        """Return the first line in this range that repeats this one, with the newline before it."""
+        return self._pattern.search(data, low, high) if data.find(self._longest, low, high) >= 0 else None
+
+    @cached_property
+    def is_unique(self) -> bool:
+        """Return whether the line was printed only once before the stream's first ending."""
+        return len(self._pattern.findall(b"\n" + self._first_run)) == 1
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        return re.compile(b"\n" + rb"[\w:.,/ -]{1,30}?".join(map(re.escape, self._parts)) + b"(?=\n)")
 
 
 class Restarts:
@@ -64,7 +83,7 @@ class Restarts:
         """This is the script that an uncaught exception last ended, and the exception's name."""
         self._ran_again = ran_again
         self._first_bytes = first_bytes[: 32 * _OPENING_BYTES]
-        self._openings: list[_Opening] | None = None
+        self._first_ending: int | None = None
         self._ending = Ending.NONE
         self._searched = 0
 
@@ -77,9 +96,8 @@ class Restarts:
 
     def note_ending(self, ending: Ending, at: int, stream_offset: int) -> None:
         """Note that the line which ends at `at` may have ended the attempt."""
-        if self._openings is None:
-            self._openings = _openings(self._first_bytes[: stream_offset + at])
-            self._first_bytes = b""
+        if self._first_ending is None:
+            self._first_ending = stream_offset + at
         if not self.has_ended:
             self._searched = at
         gave_up = (self._ending, ending) == (Ending.WORKER, Ending.LAUNCHER)
@@ -137,9 +155,26 @@ class Restarts:
 
         A line that every rank prints counts only once the launcher has reported, since a slow rank prints it late.
         """
-        usable = (each for each in self._openings or () if each.is_unique or self._ending >= Ending.LAUNCHER)
-        repeats = (each.pattern.search(window.data, low, high + 1) for each in usable)
-        return [Restart(found.start() + 1, repeats_opening=True) for found in repeats if found]
+        if high - low <= 1:
+            return []
+        return [
+            Restart(found.start() + 1, repeats_opening=True)
+            for each in self._openings
+            if (found := each.search(window.data, low, high + 1))
+            if self._ending >= Ending.LAUNCHER or each.is_unique
+        ]
+
+    @cached_property
+    def _openings(self) -> list[_Opening]:
+        """Return the first lines of the stream, up to its first ending."""
+        first_run, openings = self._first_bytes[: self._first_ending], []
+        for line in first_run[:_OPENING_BYTES].split(b"\n", _OPENING_LINES)[:-1]:
+            if _TRACEBACK in line:
+                break
+            is_worded = len(line) - len(line.translate(None, _LETTERS)) >= _MIN_LETTERS
+            if is_worded and not _NOT_AN_OPENING.search(line) and not progress.COUNTER.search(line):
+                openings.append(_Opening(line, first_run))
+        return openings
 
 
 def ending_of(kinds: Collection[str], message: str, is_uncaught: bool) -> Ending:
@@ -159,17 +194,3 @@ def _script_of(window: Window, start: int, end: int) -> str | None:
     """Return the user's script that the exception on this line ended, or None if it was caught."""
     trace = tracebacks.trace_above(window, start, end)
     return next((frame.path for frame in reversed(trace.frames) if frame.own), None) if trace.uncaught else None
-
-
-def _openings(data: bytes) -> list[_Opening]:
-    """Return patterns for the first lines of a stream. `data` reaches no further than its first ending."""
-    openings = []
-    for line in data[:_OPENING_BYTES].split(b"\n")[:-1][:_OPENING_LINES]:
-        if _TRACEBACK in line:
-            break
-        if len(re.findall(rb"[A-Za-z]", line)) < _MIN_LETTERS or _NOT_AN_OPENING.search(line):
-            continue
-        if not progress.COUNTER.search(line):
-            pattern = re.compile(b"\n" + rb"[\w:.,/ -]{1,30}?".join(map(re.escape, _VARYING.split(line))) + b"(?=\n)")
-            openings.append(_Opening(pattern, len(pattern.findall(b"\n" + data)) == 1))
-    return openings

@@ -1,7 +1,8 @@
-"""Derives two cheaper prefilters from a regular expression. Each accepts everything that the expression matches."""
+"""Derives cheaper prefilters from a regular expression. Each accepts everything that the expression matches."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -24,6 +25,7 @@ _OPTIONAL = re.compile(r"[*?]|\{0*[,}]")
 LINE_END = r"[^\w\n]*[\r\n]"
 """This replaces `$` in an outline."""
 _LONG_WORD, _MIN_WORD = 24, 3
+_LEADING_LOOKAHEAD = re.compile(r"(?:\(\?[a-z]+\))?\^\(\?=")
 _GAPS = ("(?:.)*", "(?:.)+")
 _EVERY_LINE = ("\n",)
 
@@ -32,6 +34,8 @@ class _Part(NamedTuple):
     words: tuple[str, ...]
     outline: str
     variable_length: bool = False
+    sequence: Sequence["_Part"] = ()
+    """These are the parts of a group that has no alternatives."""
 
 
 def words(pattern: str) -> tuple[str, ...]:
@@ -44,6 +48,18 @@ def words(pattern: str) -> tuple[str, ...]:
     return _words(_branches(_tokens(pattern))) or _EVERY_LINE
 
 
+@cache
+def words_ahead(pattern: str) -> tuple[tuple[str, ...], ...]:
+    """Return sets of words for the look-ahead that a pattern starts with. A matching line has a word from each set.
+
+    Such a pattern is slow to compile and to search for, and `words` does not see inside a look-ahead.
+    """
+    found = _LEADING_LOOKAHEAD.match(pattern)
+    if not found or len(_branches(_tokens(pattern))) > 1:
+        return ()
+    return tuple(_needed_words(_alternation(_branches(_tokens(pattern, found.end())))))
+
+
 def outline(pattern: str) -> str:
     """Simplify the expression for hyperscan: drop its look-arounds, counts, start anchor and one side of a gap."""
     branches = _branches(_tokens(pattern))
@@ -53,9 +69,15 @@ def outline(pattern: str) -> str:
     return flags + _alternation([_trim_variable_ends(_one_side_of_gap(parts)) for parts in branches]).outline
 
 
-def _tokens(pattern: str) -> Iterator[re.Match[str]]:
+def _needed_words(part: _Part) -> Iterator[tuple[str, ...]]:
+    if part.words and not part.sequence:
+        yield part.words
+    for each in part.sequence:
+        yield from _needed_words(each)
+
+
+def _tokens(pattern: str, at: int = 0) -> Iterator[re.Match[str]]:
     """Yield the pattern's tokens. Look-arounds are skipped by counting brackets."""
-    at = 0
     while token := _TOKEN.search(pattern, at):
         at = token.end()
         if token.lastgroup != "look":
@@ -101,9 +123,9 @@ def _encoded(text: str, pattern: str) -> _Part:
 
 def _alternation(branches: list[list[_Part]]) -> _Part:
     outlines = ["".join([part.outline for part in parts]) for parts in branches]
-    return _Part(
-        _words(branches), f"(?:{'|'.join(outlines)})", any(parts[-1].variable_length for parts in branches if parts)
-    )
+    variable_length = any(parts[-1].variable_length for parts in branches if parts)
+    sequence = branches[0] if len(branches) == 1 else ()
+    return _Part(_words(branches), f"(?:{'|'.join(outlines)})", variable_length, sequence)
 
 
 def _words(branches: list[list[_Part]]) -> tuple[str, ...]:

@@ -161,15 +161,7 @@ class Inputs:
         first = next(blocks)
         self._logs_read += 1
         try:
-            second = next(blocks, None)
-        except Unreadable:
-            self._reader.read_whole(name, first)
-            raise
-        if second is None:
-            self._reader.read_whole(name, first)
-            return
-        try:
-            for block in chain((first, second), blocks):
+            for block in chain([first], blocks):
                 self._reader.feed(name, block)
         finally:
             self._reader.close()

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from rankdoctor.logs.job_names import without_compression
+
 
 class Speaker(NamedTuple):
     """What is known about the process that printed a line."""
@@ -17,8 +19,10 @@ class Speaker(NamedTuple):
 
     def filled_from(self, other: "Speaker") -> "Speaker":
         """Return a copy whose unknown fields are taken from `other`."""
-        if other == NOBODY:
+        if other in (NOBODY, self):
             return self
+        if self == NOBODY:
+            return other
         return Speaker(*(theirs if mine is None else mine for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
 
 
@@ -117,6 +121,13 @@ def split(text: str) -> Line:
     return Line(text, text[at:], label, tag)
 
 
+@lru_cache(1024)
+def has_prefix(text: str) -> bool:
+    """Return whether `split` would take anything off the text."""
+    return _PREFIX.match(text) is not None
+
+
+@lru_cache(1)
 def speaker_of(line: Line) -> Speaker:
     """Return the line's label, completed by what the message says about its writer."""
     found = _SPEAKER_IN_MESSAGE.match(line.message.lstrip())
@@ -128,9 +139,10 @@ def speaker_of(line: Line) -> Speaker:
     return speaker
 
 
+@lru_cache(1)
 def speaker_of_file(path: str) -> Speaker:
     """Return the process that wrote a file, if the path is in a launcher's per-rank log tree."""
-    found = _PATHS.search(re.sub(r"\.(gz|zst|xz|bz2)$", "", path))
+    found = _PATHS.search(without_compression("/".join(path.split("/")[-3:])))
     return _speaker_from(found) if found else NOBODY
 
 
@@ -144,6 +156,13 @@ def time_of(text: str) -> tuple[int, int, str] | None:
 
 
 def _speaker_from(found: re.Match[str]) -> Speaker:
-    fields = {name.rstrip("_"): value for name, value in found.groupdict().items() if value}
+    return _speaker_from_groups(found.re.pattern, found.groups())
+
+
+@lru_cache(4096)
+def _speaker_from_groups(pattern: str, groups: tuple[str | None, ...]) -> Speaker:
+    """Return the speaker that a pattern's groups name. The pattern is given as text, which is faster to hash."""
+    named = zip(re.compile(pattern).groupindex, groups, strict=True)
+    fields = {name.rstrip("_"): value for name, value in named if value}
     host = fields.pop("host", None)
     return Speaker(host=host, **{name: int(value) for name, value in fields.items()})

@@ -49,11 +49,6 @@ class Track:
         self._previous = self.ledger, self.start, restart
         self.ledger, self.start = self.ledger.sibling(start.path), start
 
-    @property
-    def is_whole(self) -> bool:
-        """Return whether nothing in the stream looked like the start of another attempt."""
-        return not self.earlier and not self._previous and not self.start.offset
-
     def settle(self, end: int) -> None:
         """End the present piece at this offset, as an attempt or as the rest of the previous one."""
         if not self._previous:
@@ -88,10 +83,6 @@ class Timeline:
         """Add a stream that ended at this offset to its job."""
         track.settle(end)
         _join(track.job, Job("", track.ledger, track.start, [*track.earlier]))
-
-    def ledger_of(self, name: str) -> Ledger:
-        """Return the last attempt of the job with this id, of which a stream has been read."""
-        return self._jobs[name].ledger
 
     def jobs(self, is_one_job: bool = False) -> list[Job]:
         """Return the jobs. Files without an id, such as a kernel log, belong to the only job that has one."""

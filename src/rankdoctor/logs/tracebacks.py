@@ -1,7 +1,8 @@
 """Reads Python's tracebacks: the interpreter's own, and those of IPython, rich and pytest."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -55,13 +56,12 @@ class Frame(NamedTuple):
     def own(self) -> bool:
         """Return whether the frame is in the user's code and not in an installed package."""
         is_generated = self.path == "<string>" and self.function != "<module>"
-        return not (is_generated or self.package or _INSTALLED.search(self.path))
+        return not (is_generated or _is_installed(self.path))
 
     @property
     def package(self) -> str | None:
         """Return the package that the frame is in, unless that is the standard library."""
-        found = _PACKAGE.search(self.path)
-        return found[found.lastgroup or 0] if found else None
+        return _package_of(self.path)
 
 
 class Raised(NamedTuple):
@@ -92,13 +92,33 @@ class Trace(NamedTuple):
         return next((frame for frame in self.frames if frame.own or frame.package), None)
 
 
+@lru_cache(1024)
+def _package_of(path: str) -> str | None:
+    found = _PACKAGE.search(path)
+    return found[found.lastgroup or 0] if found else None
+
+
+@lru_cache(1024)
+def _is_installed(path: str) -> bool:
+    return bool(_package_of(path) or _INSTALLED.search(path))
+
+
 def is_plain_error(name: str) -> bool:
     """Return whether this type of exception is about the program's own logic or data, whatever its message."""
     return _PLAIN_ERRORS.search(name) is not None
 
 
 def is_frame(message: str) -> bool:
-    return _FRAME.search(message) is not None
+    return _frame_in(message) is not None
+
+
+@lru_cache(1024)
+def _frame_in(message: str) -> Frame | None:
+    """Return the frame on this line, without its code. The ranks of a job print the same ones."""
+    if not (found := _FRAME.search(message)):
+        return None
+    fields = {name.rstrip("_"): value for name, value in found.groupdict().items() if value}
+    return Frame(fields["path"], int(fields["line"]), fields.get("function", ""), "")
 
 
 def is_source(window: Window, start: int, end: int) -> bool:
@@ -108,9 +128,10 @@ def is_source(window: Window, start: int, end: int) -> bool:
         return True
     if not message.startswith("    ") or _RAISED.match(message.lstrip()):
         return False
-    return any(_FRAME.search(line.message) for _, _, line in islice(window.neighbours(start, end, False), 1))
+    return any(is_frame(line.message) for _, _, line in islice(window.neighbours(start, end, False), 1))
 
 
+@lru_cache(1)
 def raised_at(window: Window, start: int, end: int) -> Raised | None:
     """Return the exception that this line reports, or None. A mere mention of one has no frames above it."""
     message = window.line(start, end).message
@@ -126,37 +147,50 @@ def raised_at(window: Window, start: int, end: int) -> Raised | None:
 
 def end_of_traceback(window: Window, start: int, end: int) -> tuple[int, int, Raised] | None:
     """Return the bounds and exception of the last line of the traceback that starts here, if its name is unusual."""
-    framed = False
-    for first, last, line in window.neighbours(start, end, True):
+    block = window.indented_below(start, end)
+    framed = any(map(is_frame, block.messages))
+    for first, last, line in window.neighbours(start, end, True, below=block.end):
         if framed and not line.message.startswith(" "):
             found = None if _RAISED.search(line.message) else _ANY_RAISED.match(line.message)
             if found and re.search(r"(?:^|\.)[A-Z][a-z]+[A-Z]\w+$|\w\.[A-Za-z]\w+$", found["name"]):
                 return first, last, Raised(found["name"], found["text"] or "")
             return None
-        framed = framed or _FRAME.search(line.message) is not None
+        framed = framed or is_frame(line.message)
     return None
 
 
+@lru_cache(1)
 def trace_above(window: Window, start: int, end: int) -> Trace:
     """Parse the traceback that ends at this line or a few lines before it."""
     frames: list[Frame] = []
     below, others = "", 0
-    above = window.neighbours(start, end, False)
-    for _, _, line in above:
-        if found := _FRAME.search(line.message):
-            fields = {name.rstrip("_"): value for name, value in found.groupdict().items() if value}
-            frames.append(Frame(fields["path"], int(fields["line"]), fields.get("function", ""), below))
+    above = _messages_above(window, start, end)
+    for message in above:
+        if found := _frame_in(message):
+            frames.append(Frame(found.path, found.line, found.function, below))
             others = 0
-        elif "Traceback (most recent call last)" in line.message:
-            before = [each.message.strip() for _, _, each in islice(above, 2)]
+        elif "Traceback (most recent call last)" in message:
+            before = [each.strip() for each in islice(above, 2)]
             chained = len(before) == 2 and before[0].startswith("During handling") and _RAISED.match(before[1])
             handled = Raised(chained["name"], chained["text"] or "") if chained else None
             printed = any(_PRINTS_AND_CONTINUES.search(f"{each.path} {each.function}") for each in frames[-1:])
             return Trace(tuple(frames), printed or any(map(_SURVIVABLE.search, before[:1])), handled)
-        elif (others := others + 1) > 25 or (frames and _RAISED.match(line.message)):
+        elif (others := others + 1) > 25 or (frames and _RAISED.match(message)):
             break
-        below = line.message.strip() if line.message.startswith("   ") and not found else ""
+        below = message.strip() if message.startswith("   ") and not found else ""
     return Trace(tuple(frames))
+
+
+def _messages_above(window: Window, start: int, end: int) -> Iterator[str]:
+    """Yield the messages of the same process's lines above this one, nearest first."""
+    if (at := window.data.rfind(_HEADER, max(start - _MAX_TRACEBACK, 0), start)) >= 0:
+        header = window.bounds(at)
+        first, block = window.line(*header), window.indented_below(*header)
+        if block.end + 1 == start and first.label == window.line(start, end).label:
+            yield from filter(None, reversed(block.messages))
+            yield first.message
+            start, end = header
+    yield from (line.message for _, _, line in window.neighbours(start, end, False))
 
 
 def frames_above(window: Window, start: int, end: int) -> list[Frame]:
@@ -173,8 +207,8 @@ def frames_above(window: Window, start: int, end: int) -> list[Frame]:
     frames = []
     while (at := data.find(lead + b'  File "', at + 1, start)) >= 0:
         text = data[at + len(lead) : data.find(b"\n", at)].decode(errors="replace")
-        if not data[at - 1 : at].isdigit() and (found := _FRAME.search(text)) and found["path"]:
-            frames.append(Frame(found["path"], int(found["line"]), found["function"] or "", ""))
+        if not data[at - 1 : at].isdigit() and (frame := _frame_in(text)):
+            frames.append(frame)
     return frames
 
 
