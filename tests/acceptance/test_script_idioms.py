@@ -69,6 +69,62 @@ def test_a_written_hostfile_decides_where_the_probe_runs(slurm_cluster):
     assert report["findings"][0]["hosts"] == ["gpu02"]
 
 
+EACH_NODE = 'for h in $(scontrol show hostnames); do echo "$h {}" >> hosts; done'
+HOSTFILES = [
+    (EACH_NODE.format("slots=1"), 4, "too-few-slots"),
+    (EACH_NODE.format("slots=2"), 4, "pass"),
+    (EACH_NODE.format("slots=4"), 8, "too-few-slots"),
+    ("scontrol show hostnames $SLURM_JOB_NODELIST | sed 's/$/ slots=1/' > hosts", 3, "too-few-slots"),
+    ("scontrol show hostnames > hosts", 4, "pass"),
+    ("scontrol show hostnames | head -n 1 > hosts", 4, "too-few-slots"),
+    ("srun hostname > hosts", 4, "pass"),
+    ("srun hostname | sort -u | sed 's/$/ slots=2/' > hosts", 4, "pass"),
+    ("srun hostname | sort | uniq -c | awk '{print $2 \" slots=\" $1}' > hosts", 4, "pass"),
+    ("srun hostname | sort -u | sed 's/$/ slots=1/' > hosts", 4, "incomplete"),
+    (EACH_NODE.format("slots=$((SLURM_CPUS_ON_NODE / SLURM_CPUS_ON_NODE))"), 4, "incomplete"),
+    ("scontrol show hostnames | perl -pe 's/$/ slots=1/' > hosts", 4, "incomplete"),
+    ("scontrol show hostnames | sed 's/$/:2/' > hosts", 4, "failed-launch"),
+]  # fmt: skip
+
+
+@pytest.mark.thorough_variants
+@pytest.mark.parametrize(("lines", "ranks", "expected"), HOSTFILES, ids=range(len(HOSTFILES)))
+def test_the_slots_of_a_written_hostfile_are_counted_from_a_login_node(slurm_cluster, lines, ranks, expected):
+    require.programs("mpirun.openmpi")
+    header = "#!/bin/bash\n#SBATCH --nodes=2 --ntasks-per-node=2 --output=/dev/null"
+    launch = f"mpirun.openmpi -np {ranks} --bind-to none --hostfile hosts /bin/true"
+    slurm_cluster.write("job.sh", f"{header}\n{lines}\n{launch}\n")
+
+    report, _ = slurm_cluster.check("sbatch", "job.sh")
+
+    errors = {each["rule"] for each in report["findings"] if each["severity"] == "error"}
+    assert (errors or {report["verdict"]}) == {expected}, report
+    assert (slurm_cluster.run("sbatch --wait job.sh").status == 0) == (expected == "pass")
+
+
+def test_a_hostfile_on_the_disk_is_counted_unless_the_script_changes_it(slurm_cluster):
+    require.programs("mpirun.openmpi")
+    slurm_cluster.write("hosts", "gpu01 slots=1\ngpu02 slots=1\n")
+    for change, verdict in (("", "fail"), ("sed -i s/=1/=2/ hosts", "incomplete")):
+        launch = "mpirun.openmpi -np 4 --bind-to none --hostfile hosts /bin/true"
+        slurm_cluster.write("job.sh", f"#!/bin/bash\n#SBATCH -N 2 --ntasks-per-node=2\n{change}\n{launch}\n")
+
+        assert slurm_cluster.check("sbatch", "job.sh")[0]["verdict"] == verdict
+        assert (slurm_cluster.run("sbatch --wait job.sh").status == 0) == bool(change)
+
+
+def test_a_program_above_a_directory_that_the_job_makes(slurm_cluster):
+    prepare(slurm_cluster, "export LD_LIBRARY_PATH=$LIBS\nmkdir run\ncd run\nsrun ../app")
+    sound = {"LIBS": "/shared/lib"}
+
+    for options in ([], ["--submit"]):
+        report, status = slurm_cluster.check("sbatch", "job.sh", options=options, env=sound)
+        assert (status, report["findings"]) == (0, []), report["unchecked"]
+
+    assert "run" not in files(slurm_cluster)
+    assert slurm_cluster.run("sbatch --wait job.sh", env=sound).status == 0
+
+
 @pytest.mark.thorough_variants
 @pytest.mark.parametrize(
     ("lines", "rule", "words"),

@@ -68,7 +68,11 @@ def find_allocation_slot_shortages(context: JobContext) -> Iterator[Finding]:
         launcher = next((each for each in group.launchers if each.convention), None)
         if not request or not isinstance(launcher, OpenMpi) or len(launcher.branches) > 1 or launcher.unknown:
             continue
-        if launcher.options.has("--host", "--hostfile") or may_oversubscribe(launcher):
+        if launcher.options.has("--host") or may_oversubscribe(launcher):
+            continue
+        # A hostfile adds no slots to a Slurm job, unless the script hides the job from Open MPI.
+        may_hide_job = not launcher.obeys_slurm or "unset " in model_of(context).workload.source.text
+        if launcher.options.has("--hostfile") and may_hide_job:
             continue
         size, each = launcher.options.value("--np"), ranks_per_node(launcher)
         limits = [

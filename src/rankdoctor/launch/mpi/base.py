@@ -70,9 +70,12 @@ class MpiLauncher(RankMapper):
         self._overlaps = False
         self._written_hostfile: str | None = None
         """The hostfile that the script would write. The probe's launch is given its text in a temporary file."""
+        self._hostfiles_are_written: dict[str, bool] = {}
+        """For each hostfile that a skipped line writes, whether its text is known."""
         if self.inner:
             self._configure(point)
-            self.modelled = self.modelled or point.unallocated or self._stale_hostfile(point)
+            stale_hostfile = self._stale_hostfile(point)
+            self.modelled = self.modelled or point.unallocated or stale_hostfile
             if self.starter == "slurm":
                 # On a single host Hydra does not call srun, but Open MPI always does.
                 self.modelled = self.modelled or (point.in_modelled_step if self.family == "openmpi" else None)
@@ -153,6 +156,14 @@ class MpiLauncher(RankMapper):
     def count(self, branch: int) -> int | None:
         return len(self._stand_in_ranks(branch)) if self.modelled else self._size(branch)
 
+    def is_hostfile_written(self, path: str) -> bool:
+        """Tell whether a skipped line writes this hostfile."""
+        return path in self._hostfiles_are_written
+
+    def hostfile_text(self, path: str) -> str | None:
+        """Return the text that a hostfile has when the job runs, or None if that is not known."""
+        return self.launcher_env.texts.get(path) if self._hostfiles_are_written.get(path, True) else None
+
     def logins(self) -> list[Login]:
         if self.starter != "ssh" or self.modelled:
             return []
@@ -226,6 +237,7 @@ class MpiLauncher(RankMapper):
     def _stale_hostfile(self, point: LaunchPoint) -> str | None:
         given = self.options.all("--hostfile", "-hostfile", "-machinefile", "--rankfile")
         names = [each.values[0] for each in given if find_skipped_writer(point.path, each.values[0])]
+        self._hostfiles_are_written = {str(name): point.is_written(name) for name in names}
         if len(names) == 1 and point.is_written(names[0]):
             self._written_hostfile = str(names[0])
             return None

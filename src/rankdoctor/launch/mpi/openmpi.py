@@ -64,6 +64,11 @@ class OpenMpi(MpiLauncher):
         """Return the value of an MCA parameter by its `Parameter.key`, wherever it is set."""
         return next((each.value for each in reversed(self._parameters) if each.key == key), None)
 
+    @property
+    def obeys_slurm(self) -> bool:
+        """Tell whether a Slurm allocation limits its slots. A script can turn that off, to use a hostfile alone."""
+        return self.in_slurm and not any(each.key.startswith("ras") for each in self._parameters)
+
     def variables(self, branch: int) -> dict[str, str | None]:
         def exported(at: int) -> list[str]:
             named = [each.values[0] for each in self.branches[at].all("-x", "--set-env")]

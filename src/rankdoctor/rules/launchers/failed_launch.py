@@ -56,6 +56,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             )
         for srun, _ in group.each(Srun):
             yield from _bad_configuration(context, group, srun)
+        yield from _rejected_hostfiles(context, group)
         breakdown = probe_result.breakdown
         if context.deep and breakdown is None:
             yield from _large_launch(group, tuple(dict.fromkeys(view.host for view in probe_result.views)))
@@ -85,6 +86,24 @@ def _bad_configuration(context: JobContext, group: Group, srun: Srun) -> Iterato
             subject=name,
         )
         yield context.place_finding(finding, group, srun.launcher_env.host, by_model=was_read)
+
+
+def _rejected_hostfiles(context: JobContext, group: Group) -> Iterator[Finding]:
+    """Report a hostfile in the wrong format, in a job that was not queued. Elsewhere the launcher itself rejects it."""
+    if not any(launcher.queues and launcher.modelled for launcher in group.launchers):
+        return
+    for launcher, _ in group.each(MpiLauncher):
+        for bad in (each for each in launcher.bad_hostfiles if each.line and launcher.hostfile_text(each.path)):
+            if launcher.is_hostfile_written(bad.path) or not context.why_may_exist(group, "file", bad.path):
+                finding = build_finding(
+                    "job-file",
+                    "error",
+                    f"line {bad.line} of the hostfile `{bad.path}` {bad.why}",
+                    [f"{launcher.label} then starts no rank"],
+                    [Fix("correct the line, or leave the hostfile out, so that the scheduler gives the hosts")],
+                    subject=bad.path,
+                )
+                yield context.place_finding(finding, group, launcher.launcher_env.host, by_model=True)
 
 
 def _rejected_options(context: JobContext, group: Group) -> Iterator[Finding]:

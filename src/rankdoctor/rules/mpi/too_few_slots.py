@@ -12,7 +12,8 @@ allocation, a host has one slot for each task that it was granted.
     mpirun -np 4 -H gpu01,gpu02 python train.py       # before
     mpirun -np 4 -H gpu01:2,gpu02:2 python train.py   # after
 
-`check` reports this only if the launcher itself refuses in a trial. It does not count the slots.
+`check` reports this if the launcher itself refuses in a trial. For a batch job that is not submitted, it counts the
+slots of the hostfile, even of one that the script writes. If they depend on the nodes, the check may be incomplete.
 
 In a manifest, `-np` and `-N` are compared with the hostfile that the operator writes from `replicas` and
 `slotsPerWorker`. In a script, they are compared with `-H` or the job's tasks. That gives only a warning, unless the MPI
@@ -22,6 +23,7 @@ is certain to be Open MPI.
 from collections.abc import Iterator
 
 from rankdoctor.analysis.mpi.builds import FailedMpiLaunch, failed_mpi_launches
+from rankdoctor.analysis.placement.hostfiles import find_hostfile_slot_shortages
 from rankdoctor.analysis.placement.pods import find_pod_slot_shortages
 from rankdoctor.analysis.placement.scripts import find_allocation_slot_shortages, find_host_slot_shortages
 from rankdoctor.engine.context import JobContext, Outcome, Stage
@@ -44,6 +46,7 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         yield from find_allocation_slot_shortages(context)
         yield from find_host_slot_shortages(context)
         return
+    yield from find_hostfile_slot_shortages(context)
     for launch in failed_mpi_launches(context):
         if launch.launcher.family == "openmpi" and (quoted := launch.quote(_REFUSAL)):
             yield build_finding(
