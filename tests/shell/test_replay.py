@@ -201,7 +201,7 @@ def test_a_credential_in_a_sourced_file_stays_out_of_the_launchers_arguments(her
         ("rm -rf out; mkdir out; python made.py", "fail"),
         ("cd out && python show.py", "fail"),
         ("echo pass > made.py; python made.py", "incomplete"),
-        ("mkdir out; cd out && python ../show.py", "incomplete"),
+        ("mkdir out; cd out && python ../show.py", "pass"),
         ("git clone somewhere .; python made.py", "incomplete"),
         ("pip install absent; python -c 'import absent'", "incomplete"),
         ('eval "$(setup)"; python -c \'import os; os.environ["RANK"]\'', "incomplete"),

@@ -92,7 +92,7 @@ class Excuses:
         """Return a line that could create the thing, or that could change where the job looks for it."""
         if not self._lines:
             return None
-        return self._creator(thing, name, paths) or self._cause_of_failed_setup(thing)
+        return self._creator(thing, name, paths) or self._cause_of_failed_setup(thing, name)
 
     def _earlier_lines(self, place: str) -> Iterator[Skipped]:
         note = self._note
@@ -112,24 +112,26 @@ class Excuses:
                 return line
         return None
 
-    def _cause_of_failed_setup(self, thing: Thing) -> Skipped | None:
+    def _cause_of_failed_setup(self, thing: Thing, name: str) -> Skipped | None:
         """Return a skipped line whose absence made earlier set-up fail or read a stale file.
 
         The real set-up could then do anything.
         """
         host = self._note.host if self._note else self._view.host if self._view else None
+        shells = [shell for shell, _ in self._group.each(ShellTextLauncher)]
+        needs_no_directory = thing == "variable" or any(name in shell.resolved_paths for shell in shells)
         for note in self._probe_result.notes:
             if note == self._note:
                 break
             if (
                 note.kind in FAILURES
                 and host in (note.host, None)
-                and (thing != "variable" or note.kind != "no-folder")
+                and not (needs_no_directory and note.kind == "no-folder")
             ):
                 earlier = Excuses(self._group, self._probe_result, *self._start, self._links, note)
                 if line := earlier._creator(_MISSING_IN_NOTE[note.kind], note.subject, ()):
                     return line
-        sourced = [path for launcher, _ in self._group.each(ShellTextLauncher) for path in launcher.sourced]
+        sourced = [path for shell in shells for path in shell.sourced]
         return next((line for line in self._lines if self._writes(line, sourced, kinds=("text", "file"))), None)
 
     def _could_create(self, line: Skipped, thing: Thing, name: str, paths: Sequence[str]) -> bool:

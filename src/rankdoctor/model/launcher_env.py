@@ -53,6 +53,7 @@ class Note(Struct, frozen=True):
     """Something that happened while shell text was replayed. `kind` is one of:
 
     no-folder: a `cd` to `subject` failed.
+    inside: the launch line runs in `subject`, which a skipped line makes. It is empty if the script has left that.
     no-file: the file `subject` should be sourced, but does not exist.
     no-input: the launch line's standard input is the file `subject`, which does not exist.
     source: the file `subject` should be sourced and exists, but has not been replayed yet.

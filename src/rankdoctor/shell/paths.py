@@ -64,6 +64,8 @@ class Paths:
                 pattern += self._unquoted(text, part)
             elif part.is_named:
                 pattern += self._part(part)
+            elif "$" in text:
+                pattern += "*"  # The grammar leaves `$$` at the end of a word unparsed.
         return pattern
 
     def _unquoted(self, text: str, use: Node) -> str:

@@ -122,7 +122,6 @@ def test_a_line_that_could_not_create_it_excuses_nothing(project, text, rule):
         "cp store/setup.sh out\ncd out\n. ./setup.sh\npython ../needs.py",
         "W=$SCRATCH/$$\nmkdir -p $W\ncp -r store/* $W\ncd $W\npython staged.py",
         "set -e\nstage() { cp store/setup.sh out; }\nup() { . out/setup.sh; }\nstage\nup\npython needs.py",
-        "python fit.py\nmkdir run\ncd run && python ../fit.py",
         slow("cd out\ntar xf ../store.tar\ncd ..\nexport PYTHONPATH=out/store\npython needs.py"),
         slow("set -e\n(cd out && cp ../store/setup.sh .)\nsource out/setup.sh\npython needs.py"),
         slow("set -e\nup() { echo 'export PYTHONPATH=store' > env.sh; . ./env.sh; }\nup\npython needs.py"),
@@ -164,7 +163,7 @@ def test_a_test_that_no_skipped_line_can_change_leaves_no_gap(project):
     assert (report.verdict, report.findings) == ("pass", [])
 
 
-@pytest.mark.parametrize(("text", "verdict"), [("cd run && mkdir ../run", "fail"), ("mkdir run; cd run", "incomplete")])
+@pytest.mark.parametrize(("text", "verdict"), [("cd run && mkdir ../run", "fail"), ("mkdir run; cd run", "pass")])
 def test_the_order_counts_in_text_from_the_command_line(project, text, verdict):
     assert check(("sh", "-c", f"{text} && python ../fit.py"), Options()).verdict == verdict
 

@@ -122,6 +122,39 @@ def test_a_working_directory_that_the_script_makes(here, lines, expected):
     assert (here.run("bash", "job.sh").returncode != 0) == bool(expected)
 
 
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("mkdir run; cd run\npython ../fit.py", None),
+        ("mkdir run; cd run\n../app < ../fit.py", None),
+        ('D=a/b_$$\nmkdir -p "${D}"/\ncd $D\nAPP=../../app\n$APP', None),
+        ("mkdir -p a/b\ncd a\ncd b\nsource ../../setup.sh\npython ../../fit.py $FROM_SETUP", None),
+        ("mkdir run\npushd run\ntouch log\npopd\npython fit.py", None),
+        ("mkdir run\ncd run\ntouch log\ncd ..\npython fit.py", None),
+        ("mkdir run\ncd run\ntouch log\ncd -\n./app", None),
+        ("for n in 1 2; do\nmkdir r$n\ncd r$n\npython ../fit.py\ncd ..\ndone\npython fit.py", None),
+        ("mkdir link/run\ncd link/run\npython ../../../fit.py", None),
+        ("mkdir run; cd run\n../absent", "missing-program"),
+        ("mkdir run; cd run\npython ../absent.py", "missing-script"),
+        ("mkdir -p a/b; cd a/b\npython ../fit.py", "missing-script"),
+    ],
+)
+@pytest.mark.thorough_variants
+def test_a_path_that_leads_out_of_a_new_directory(here, lines, expected):
+    here.write("fit.py", "")
+    here.write("setup.sh", "FROM_SETUP=1\n")
+    here.write("deep/er/keep", "")
+    (here.path / "link").symlink_to("deep/er")
+    here.compile("app", "int main(void) { return 0; }")
+    before = sorted(here.path.rglob("*"))
+
+    report = check(here, f"set -eu\n{lines}")
+
+    assert (report["verdict"], rules_of(report)) == (("fail", [(expected, "error")]) if expected else ("pass", []))
+    assert {*here.path.rglob("*")} - {*before} == {here.path / "job.sh", here.path / "train.py"}
+    assert (here.run("bash", "job.sh").returncode != 0) == bool(expected)
+
+
 def test_neither_the_new_directory_nor_a_log_in_it_supplies_the_script(here):
     here.write("fit.py", "")
 

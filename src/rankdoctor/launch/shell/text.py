@@ -14,6 +14,7 @@ from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.model.skipped import FAILURES, Skipped
 from rankdoctor.redact.detect.arguments import is_harmless, masked_argument
 from rankdoctor.redact.detect.credentials import withheld
+from rankdoctor.shell.replay.new_directory import directory_at_launch, keeps_directory, resolved
 from rankdoctor.shell.replay.trace import Origin, Statement, origins, statement_at
 from rankdoctor.text.words import Argv, Expanded, ShellText, replayed, written
 
@@ -82,6 +83,10 @@ class ShellTextLauncher(Launcher):
         """For each branch whose replay ends early, the statement at which it ends."""
         self.bypassed: dict[Statement, Bypass] = {}
         """The launch lines of a file that the replay does not reach."""
+        self.new_directories: dict[int, str] = {}
+        """For each branch after a `cd` to a directory that the text makes: that directory, or "" if it was left."""
+        self.resolved_paths: set[str] = set()
+        """The paths in launch lines that lead out of such a directory, in the absolute form that the probe is given."""
         self.idle = False
         """True if the text has no launch in it."""
         self.unparsed: int | None = None
@@ -303,6 +308,10 @@ class ShellTextLauncher(Launcher):
             failures = frozenset(note.subject for note in notes if note.kind in FAILURES)
             self.bypassed[statement] = Bypass(failures, required_files(script, line.route))
             return False
+        if (directory := directory_at_launch(notes)) is not None:
+            self.new_directories[branch] = directory
+        else:
+            self.new_directories.pop(branch, None)
         spans, inner = self._expand(script, line, point, path, arguments, reached=not ends)
         if not (is_last_candidate or not line.tentative or (isinstance(inner, list) and is_launch(inner))):
             return False
@@ -323,7 +332,7 @@ class ShellTextLauncher(Launcher):
             self.stops[branch] = stop
         self.sets = [*self.sets, *replay.assigned, *(each.name for each in self.origins.get(branch, ()))]
         # Some ranks reach the line, and the others take another branch.
-        is_partial = {note.kind for note in notes} - {"skipped"} == {"traced", "unreached"}
+        is_partial = {note.kind for note in notes} - {"skipped", "inside"} == {"traced", "unreached"}
         if replay.launch_is_uncertain or is_partial or any(may_fail(script, node) for node in line.route):
             self.optional.add(branch)
         if any(map(in_loop, line.route)):
@@ -346,7 +355,8 @@ class ShellTextLauncher(Launcher):
 
         for level in range(MAX_NESTING + 1):
             self._replays[len(self.inner)] = replay = Replay(script, line.route, sourced, replay_options)
-            if not (replay.sources or (replay.reporting_lines and replay_options.reports) or replay_options.traced):
+            has_reports = replay_options.reports and (replay.reporting_lines or replay.enters_new_directory)
+            if not (replay.sources or has_reports or replay_options.traced):
                 break
             notes = point.resolver.notes(path)
             reached = _skipped_lines_reached(notes, replay.reporting_lines)
@@ -397,15 +407,27 @@ class ShellTextLauncher(Launcher):
             fields = found and [next(answers) if value is None else [value] for value in values]
         if fields is None or not any(fields):
             return [], Program(words=[written(words)], opaque="its words could not be expanded")
+        directory = self.new_directories.get(len(self.inner))
+        if not keeps_directory([field for made in fields for field in made]):
+            directory = None
         spans = []
         for place, word, value, made in zip(places, words, values, fields, strict=True):
             if made and _ALL_ARGUMENTS.fullmatch(script.between(*place)) and given[-len(made) :] == made:
                 made = arguments[-len(made) :]
             else:
-                made = _expanded_fields(word, made)
+                made = self._fields_from(directory, word, made) if directory else _expanded_fields(word, made)
                 self._own += made
             spans.append(WordSpan(*place, made, value is not None))
         return spans, [field for span in spans for field in span.fields]
+
+    def _fields_from(self, directory: str, word: str, fields: Argv) -> Argv:
+        """Return a word's fields for a launch in a directory that does not exist yet."""
+        assert isinstance(word, Expanded)
+        absolute = [resolved(field, directory) for field in fields]
+        if absolute == fields:
+            return _expanded_fields(word, fields)
+        self.resolved_paths.update(new for new in absolute if new not in fields)
+        return _expanded_fields(Expanded(word, word.written, shlex.join(absolute)), absolute)
 
 
 def _skipped_lines_reached(notes: list[Note], unsure: dict[str, list[Skipped]]) -> list[Skipped]:

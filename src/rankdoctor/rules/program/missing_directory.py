@@ -68,6 +68,8 @@ def _judge_cd_commands(context: JobContext, group: Group) -> Iterator[Outcome]:
 
 def _judge_new_directory(context: JobContext, group: Group, note: Note, hosts: list[HostContext]) -> Iterator[Finding]:
     """Report a program or script that was found only because the replay could not enter the new directory."""
+    if any(shell.new_directories.get(branch) == "" for shell, branch in group.each(ShellTextLauncher)):
+        return
     lines = [line for shell, branch in group.each(ShellTextLauncher) for line in shell.skipped[branch]]
     for host in hosts:
         python, words = host.view.facts.python, group.program.words

@@ -1,5 +1,6 @@
 """Replays simple commands and assignments, and marks the place of the launch."""
 
+import posixpath
 import re
 import shlex
 
@@ -10,7 +11,7 @@ from rankdoctor.model.launcher_env import UNKNOWN
 from rankdoctor.probe.secrets import is_secret
 from rankdoctor.redact.detect.withholding import Placeholders, reads_arguments, without_passwords
 from rankdoctor.shell.launch_words import runs_arguments
-from rankdoctor.shell.replay import harmless, inputs
+from rankdoctor.shell.replay import harmless, inputs, new_directory
 from rankdoctor.shell.replay.effects import MANAGERS, assigned_by, inert
 from rankdoctor.shell.replay.notes import NOTE_COMMAND
 from rankdoctor.shell.replay.writer import Writer
@@ -40,18 +41,19 @@ class Commands(Writer):
                 arguments = without_passwords(arguments)
             return " ".join([*settings, self._with_position(node, f"__rd_user_{name}"), arguments])
         if name in ("cd", "pushd") and UNKNOWN not in arguments:
-            if len(words) == 1 or arguments.endswith("-") or self._depth:
-                return f"{name} {arguments}"
-            note = f"{self._with_position(node, self._note)} cd {self._words(words[-1:])}"
-            # The real job has just made the directory, so a failure here must not end the replay.
-            otherwise = " || :" if arguments.replace('"', "") in self._made_directories else ""
-            return "eval " + shlex.quote(f"{note}; {name} {arguments}{otherwise}")
+            return self._change_directory(node, name, words[1:])
+        if name in ("cd", "pushd") and self._follows_new_directories:
+            return f"{{ {new_directory.FORGET}; {self._skip(node)}; }}"
+        if name == "popd" and self._follows_new_directories:
+            return f'if [ "${{__rd_made-}}" ]; then {new_directory.FORGET}; else popd {arguments}; fi'
         if name == "mkdir":
-            self._made_directories.update(self._words([word]).replace('"', "") for word in words[1:])
+            self._note_made_directories(words[1:])
         if name == "source" and re.fullmatch(r"\S*/bin/activate\.csh", arguments):
             return f"source {arguments}"
         if name in ("source", ".") and arguments and UNKNOWN not in arguments:
             self.sources = True
+            if self._follows_new_directories and len(words) == 2:
+                arguments = new_directory.seen_from_it(arguments)
             text = f"{self._with_position(node, self._source)} {arguments}"
             if name == "source" and self._options.posix:  # dash has only `.`
                 return f"if command -v source >/dev/null; then {text}; else source || {self._failed(node)}; fi"
@@ -91,6 +93,33 @@ class Commands(Writer):
             return "eval " + shlex.quote(f"{text} || {self._failed(node)}")
         return self._skip(node)
 
+    def _note_made_directories(self, operands: list[Node]) -> None:
+        """Record the directories that `mkdir` makes, with those above them."""
+        for word in operands:
+            directory = _directory_key(self._words([word]))
+            while directory.strip("./") and directory not in self._made_directories:
+                self._made_directories.add(directory)
+                directory = posixpath.dirname(directory)
+
+    def _change_directory(self, node: Node, name: str, operands: list[Node]) -> str:
+        """Replay `cd` or `pushd`. If the real job has just made the directory, a failure must not end the replay."""
+        arguments, target = self._words(operands), self._words(operands[-1:])
+        keys = (_directory_key(target), _directory_key(posixpath.join(self._last_made_directory, target)))
+        self._last_made_directory = next((key for key in keys if key in self._made_directories), "")
+        is_made = bool(self._last_made_directory)
+        command = f"{name} {arguments} || :" if is_made and not self._depth else f"{name} {arguments}"
+        if self._follows_new_directories and arguments == "-":
+            command = f'if [ "${{__rd_made-}}" ]; then {new_directory.FORGET}; else {command}; fi'
+        elif self._follows_new_directories and len(operands) == 1 and not target.startswith(("-", "+")):
+            self.enters_new_directory = self.enters_new_directory or is_made
+            command = f"{'__rd_into' if is_made else '__rd_leave'} {name} {target}"
+            target = new_directory.seen_from_it(target)
+        elif self._follows_new_directories:
+            command = f"{{ {new_directory.FORGET}; {command}; }}"
+        if not operands or arguments.endswith("-") or self._depth:
+            return command
+        return "eval " + shlex.quote(f"{self._with_position(node, self._note)} cd {target}; {command}")
+
     def _csh_assignment(self, text: str) -> str:
         """Note a `set` or `setenv` whose value may be a password, so that it is left out if nothing needs it."""
         found = CSH_ASSIGNMENT.fullmatch(text)
@@ -120,12 +149,13 @@ class Commands(Writer):
         self._launch_words = [self._script.text(word) for word in words_of(node)]
         if self._options.traced or self._options.expands:
             self._expansion = expanded
+        inside = [new_directory.REPORT] if self.enters_new_directory and self._options.reports else []
         if not self._options.traced:
-            steps = [expanded] if self._options.expands else []
+            steps = [expanded, *inside] if self._options.expands else inside
             steps += [*self._test_input(node), " ".join([*settings, "\0"])]
             return f"{{ {'; '.join(steps)}; }}" if steps[1:] else steps[0]
         statement = self._script.statement(node)
-        marked = self._with_trace(statement, "; ".join([expanded, *settings]), assigned_by(self._script, node))
+        marked = self._with_trace(statement, "; ".join([expanded, *inside, *settings]), assigned_by(self._script, node))
         # Make it one command, so that a test before `&&` governs all of it.
         return f'{{ {marked}; __rd_at - && :; __rd_note traced "$__rd_log"; \0; }}'
 
@@ -137,6 +167,8 @@ class Commands(Writer):
         file = self._words(redirect.children_by_field_name("destination")[:1])
         if not file or UNKNOWN in file:
             return []
+        if self.enters_new_directory:
+            file = new_directory.seen_from_it(file)
         return [f"[ -r {file} ] || {self._with_position(launch, self._note)} input {file}"]
 
     def _enter(self, words: list[Node], settings: list[str]) -> str:
@@ -168,3 +200,8 @@ class Commands(Writer):
         if keyword.type in ("declare", "typeset") and self._depth and not self._in_function:
             return f"{keyword.type} -g {self._words(rest)}"  # A sourced file is replayed as a function.
         return self._words(node.children)
+
+
+def _directory_key(word: str) -> str:
+    """Return a directory's word without the differences that mean nothing, as between `"${D}"/` and `$D`."""
+    return posixpath.normpath(re.sub(r"\$\{(\w+)\}(?!\w)", r"$\1", word.replace('"', "")))

@@ -18,7 +18,7 @@ from rankdoctor.redact.detect.withholding import (
     variables_read,
     without_passwords,
 )
-from rankdoctor.shell.replay import harmless, inputs, trace
+from rankdoctor.shell.replay import harmless, inputs, new_directory, trace
 from rankdoctor.shell.replay.arguments import without_needless_arguments
 from rankdoctor.shell.replay.commands import CSH_ASSIGNMENT
 from rankdoctor.shell.replay.flow import Flow
@@ -61,6 +61,8 @@ class Replay(Flow):
             prelude.append(f'__rd_note() {{ {NOTE_COMMAND} "$@"; }}')
         if main.path:
             prelude.append("__rd_main=$0")
+        if self._follows_new_directories:
+            prelude += new_directory.FUNCTIONS
         if self._options.traced:
             prelude += trace.prelude(harmless.table().watched.split())
         if self._options.inherited:

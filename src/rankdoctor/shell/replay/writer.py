@@ -77,7 +77,12 @@ class Writer:
         self._launch_words: list[str] = []
         """The words of the launch line, as they are written."""
         self._made_directories: set[str] = set()
-        """The words of the `mkdir` lines so far, without their double quotes."""
+        """The directories of the `mkdir` lines so far, as they are written."""
+        self._last_made_directory = ""
+        """The one of those that the last `cd` leads to, if it leads to any."""
+        self._follows_new_directories = options.posix and b"mkdir" in main.source
+        self.enters_new_directory = False
+        """True if the text changes to a directory that a skipped line makes. See `new_directory`."""
         self._expansion = ""
         """The command that only expands those words."""
         self._calls_on_route: list[str] = []
