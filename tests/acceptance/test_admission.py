@@ -201,6 +201,52 @@ def test_a_closed_partition_or_a_drained_node_is_only_a_warning(site):
         wait_until(lambda: site.must("sinfo -h -pmain -o %t").split() == ["idle"], "the node is back")
 
 
+def test_a_time_limit_that_reaches_into_a_maintenance_is_a_warning(site):
+    reservation = "Reservation=monthly StartTime=now+1day Duration=2-0 Users=root Flags=maint Nodes=ALL"
+    site.as_root(f"scontrol create reservation {reservation}", ["gpu01"])
+    try:
+        report, _ = check(site, "-plong -t2-0")
+        assert problems(report) == [("blocked-job", "warning")]
+        assert "less than 23:59:00" in report["findings"][0]["fixes"][0]["title"]
+        assert not starts(site, script("-plong -t2-0"))
+
+        assert problems(check(site, "-plong -t23:00:00")[0]) == []
+        assert starts(site, script("-plong -t23:00:00"))
+    finally:
+        site.as_root("scontrol delete Reservation=monthly", ["gpu01"])
+
+
+@pytest.mark.parametrize(("threads", "expected"), [(6, [("too-many-threads", "warning")]), (4, [])])
+def test_one_process_has_no_more_cpus_than_a_node(site, threads, expected):
+    site.write("threads.c", "int main(void) {\n#pragma omp parallel\n;\n}\n")
+    site.must("gcc -fopenmp threads.c -o threads")
+
+    report, _ = check(site, "-Aspare -n6", f"export OMP_NUM_THREADS={threads}\n./threads")
+
+    assert problems(report) == expected
+
+
+@pytest.mark.thorough_variants
+@pytest.mark.parametrize(
+    ("directives", "body", "fails"),
+    [
+        ("--mem=100", "srun python3 -c pass", True),
+        ("--mem-per-cpu=100", "srun python3 -c pass", False),
+        ("--mem=100", "srun --mem=50 python3 -c pass", False),
+        ("--mem=100", "unset SLURM_MEM_PER_CPU\nsrun python3 -c pass", False),
+        ("--mem=100", "python3 -c pass", False),
+    ],
+)
+def test_a_memory_variable_of_the_submitting_job(site, directives, body, fails):
+    site.write("job.sh", script(directives, body))
+    interactive = "salloc --quiet --mem-per-cpu=200"
+
+    report = json.loads(site.run(f"{interactive} rankdoctor check --format=json -- sbatch job.sh").stdout)
+
+    assert problems(report) == ([("inherited-memory", "warning")] if fails else [])
+    assert (site.run(f"{interactive} sbatch --wait job.sh").status != 0) == fails
+
+
 def test_the_model_has_the_real_nodes_cpus(site):
     needs = '[ "$SLURM_CPUS_ON_NODE/$SLURM_JOB_NUM_NODES" = 4/2 ] || exit 1\nsrun python3 -c pass'
     report, status = check(site, "-pwhole -Aspare -n5", needs)

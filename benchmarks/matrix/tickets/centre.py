@@ -53,6 +53,7 @@ kill $pid
 while [ -e /proc/$pid ]; do sleep 0.05; done
 slurmctld
 until sinfo &>/dev/null; do sleep 0.1; done
+while sinfo --noheader --format=%T | grep -qv '^idle$'; do sleep 0.2; done
 """
 # Only modules provide MPI launchers and applications, whatever the machine has installed.
 SYSTEM = """

@@ -24,6 +24,15 @@ class Mounts(Question[dict[str, str]], frozen=True):
     paths: tuple[str, ...]
 
 
+class PathStates(Question[dict[str, str]], frozen=True):
+    """Asks as `Mounts` does, to learn which paths are `absent`."""
+
+    by = "host.mounts:states"
+    answer = dict[str, str]
+    about = "the paths among the program's arguments"
+    paths: tuple[str, ...]
+
+
 def alike(name: str, value: str, other: str) -> bool:
     """Return whether two values of a fact are equal. Sizes within a tenth of each other count as equal."""
     sizes = [int(found[0]) for each in (value, other) if name in _SIZES and (found := re.match(r"\d+", each))]

@@ -43,6 +43,7 @@ TYPE_BY_NAME: dict[str, type[Question[Any]]] = {
     "Names": rendezvous.Names,
     "OtherDrivers": cuda.OtherDrivers,
     "Packages": questions.Packages,
+    "PathStates": inventory.PathStates,
     "Programs": questions.Programs,
     "Providers": modules.Providers,
     "ReadNccl": nccl.ReadNccl,

@@ -47,6 +47,9 @@ def judge(context: JobContext) -> Iterator[Outcome]:
         if not group or not cpus or program_of(context, group).is_idle:
             continue
         program = program_of(context, group)
+        nodes = admission_of(group).nodes
+        if placement.is_whole_job and placement.ranks == 1 and nodes:
+            cpus = min(cpus, max(kind.cpus for kind in nodes))  # One process cannot use the job's other nodes.
         if program.has_threaded_blas and placement.name and has_default_threads(placement.variables, placement.masks):
             yield from program.pending()
         if finding := _judge_placement(context, group, placement, cpus):

@@ -10,7 +10,8 @@ service.
     scontrol release 4711
 
 A limit that the request seems to exceed, where Slurm's own reason does not confirm it, is reported here too, as
-possible. `check` reports the same of a job that has not been submitted, except for holds.
+possible. `check` reports the same of a job that has not been submitted, except for holds. It also reports a job that
+Slurm would start only after a maintenance, into which its time limit reaches.
 """
 
 from collections.abc import Iterator

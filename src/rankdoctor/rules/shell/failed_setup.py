@@ -14,7 +14,7 @@ return to every value that it sets.
     ssh gpu02 "bash -lc 'module load cuda && python train.py'"     # after
 
 A batch script can fail in the same way at `conda activate`, at `source` under `#!/bin/sh`, and at an unset variable
-under `set -u`.
+under `set -u`. Where `sh` is dash, it also stops at bash's `set -o pipefail` or `${NAME/a/b}`.
 
 If a module cannot be loaded, the finding says which versions the site has, and which modules a hierarchy needs first.
 
@@ -43,6 +43,10 @@ STAGE = Stage.ENTER
 _CONDA_FIRST, _CONDA_HOOK = "load conda's shell function first", 'eval "$(conda shell.bash hook)"'
 _NOT_CSH = re.compile(r"(?:^|[;&|(])\s*(export\s+\w+|\w+=)")
 _UNSET = re.compile(r"(\$?\w+): (unbound variable|parameter (null or )?not set)")
+_ONLY_IN_BASH = re.compile(r"set: Illegal option -o pipefail|\bBad substitution")
+_BASH_SYNTAX = re.compile(r"pipefail|\$\{(!\w|\w+([/^,\[]|: *\d|: +-))")
+_NO_MODULE_SYSTEM = re.compile(r"\S*/(lmod|modulecmd(\.tcl)?)\"?: [Nn]o such file or directory")
+_LOADS_MODULE = re.compile(r"(?m)^[ \t]*((?:module (?:load|add)|ml) [^#;&|\n]*[^#;&|\s])")
 _AMBIGUOUS_IN_CSH = re.compile(r"(?<!2)>[^;|&]*2>&1|2>&1\s*\|(?!\|)")
 
 
@@ -61,6 +65,47 @@ def judge(context: JobContext) -> Iterator[Outcome]:
                     yield context.place_finding(finding, group, note.host)
             if branch in launcher.stops and not probe_result.views:
                 yield from _judge_unset_variable(context, group, launcher, branch)
+                yield from _judge_bash_syntax(context, group, launcher, branch)
+        yield from _judge_module_system(context, group)
+
+
+def _judge_bash_syntax(
+    context: JobContext, group: Group, launcher: ShellTextLauncher, branch: int
+) -> Iterator[Finding]:
+    """Report a line at which dash stops, in the words that only dash uses."""
+    found = _ONLY_IN_BASH.search(context.probe_results[group].said)
+    stop = launcher.stops[branch]
+    if not (found and _BASH_SYNTAX.search(stop.text) and isinstance(launcher, ShellScript) and launcher.source):
+        return
+    finding = build_finding(
+        "job-file",
+        "error",
+        f"{launcher.label} is written for bash, but is run by dash",
+        [statement_evidence(stop, f"ends the shell: `{brief(stop.text)}`"), Evidence(f"the shell printed: {found[0]}")],
+        [_fix_with_shell(context, launcher, "run the script with bash", ["/bin/bash"])],
+        subject=stop.program,
+    )
+    yield context.place_finding(finding, group, launcher.source.host)
+
+
+def _judge_module_system(context: JobContext, group: Group) -> Iterator[Finding]:
+    """Report a `module` function whose program is missing. It then loads nothing, and still succeeds."""
+    probe_result = context.probe_results[group]
+    found = _NO_MODULE_SYSTEM.search(probe_result.said)
+    if found is None or any(note.kind == "failed" for note in probe_result.notes):
+        return
+    loads = (_LOADS_MODULE.search(shell.text) for shell, _ in group.each(ShellTextLauncher))
+    if load := next(filter(None, loads), None):
+        yield build_finding(
+            "job-file",
+            "warning",
+            f"`{brief(load[1])}` loads nothing, since the module system is missing where the script runs",
+            [Evidence(f"the shell printed: {brief(found[0], 200)}")],
+            [Fix("start the script with `#!/bin/bash -l`; if that fails too, tell the administrators")],
+            confidence="confirmed",
+            subject=load[1],
+            launch=group.launch,
+        )
 
 
 def _judge_unset_variable(
@@ -159,12 +204,17 @@ def _script_fixes(
         return [_fix_with_text(context, launcher, _CONDA_FIRST, f"{text[:start]}{_CONDA_HOOK}\n{text[start:]}")]
     if not re.search(rf"\b{re.escape(name)}: (command )?not found", output):
         return [Fix("`module avail` lists the available modules")] if name in ("module", "ml") else []
-    shell = ["/bin/bash"] if name == "source" else ["/bin/bash", "-l"]
-    title = "run the script with bash" if name == "source" else "run the script in a login shell"
+    if name == "source":
+        return [_fix_with_shell(context, launcher, "run the script with bash", ["/bin/bash"])]
+    return [_fix_with_shell(context, launcher, "run the script in a login shell", ["/bin/bash", "-l"])]
+
+
+def _fix_with_shell(context: JobContext, launcher: ShellScript, title: str, shell: list[str]) -> Fix:
+    """Return the fix that has another shell read the script: in the command, or else in its `#!` line."""
     if launcher.name in launcher.words[1:] and not launcher.submitter:
-        return [context.job.amended({launcher: [*shell, *launcher.words[1:]]}).as_fix(title)]
-    rest = text.partition("\n")[2] if text.startswith("#!") else text
-    return [_fix_with_text(context, launcher, title, f"#!{' '.join(shell)}\n{rest}")]
+        return context.job.amended({launcher: [*shell, *launcher.words[1:]]}).as_fix(title)
+    rest = launcher.text.partition("\n")[2] if launcher.text.startswith("#!") else launcher.text
+    return _fix_with_text(context, launcher, title, f"#!{' '.join(shell)}\n{rest}")
 
 
 def _judge_csh_login(context: JobContext, group: Group, launcher: Ssh) -> Iterator[Finding]:

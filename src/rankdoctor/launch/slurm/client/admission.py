@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from rankdoctor.launch.slurm.client import cluster
 from rankdoctor.launch.slurm.client.commands import Slurm, Unanswered
+from rankdoctor.launch.slurm.client.maintenance import Maintenance
 from rankdoctor.launch.slurm.client.node_fit import find_suitable_nodes
 from rankdoctor.launch.slurm.client.planned import parse_memory, plan_job
 from rankdoctor.launch.slurm.client.prospects import find_placement_obstacles
@@ -44,6 +45,8 @@ _COUNTS = {
 class _Trial(NamedTuple):
     refusal: str = ""
     partition: str = ""
+    start: int = 0
+    """Slurm's estimate of when the job would start, in seconds since 1970."""
 
 
 class Admissions:
@@ -52,6 +55,7 @@ class Admissions:
     def __init__(self, slurm: Slurm, settings: Mapping[str, str], user: str) -> None:
         self._slurm, self._settings, self._user = slurm, settings, user
         self._trials: dict[tuple[str, ...], _Trial] = {}
+        self._maintenance = Maintenance(slurm)
 
     @cached_property
     def _capacity(self) -> Capacity:
@@ -73,6 +77,8 @@ class Admissions:
         nodes = self._capacity.nodes or {}
         suitable = {node.name: node for each in partitions for node in find_suitable_nodes(job, each, nodes)}
         obstacles = self._explain(trial, self._measure(submission, job, trial), list(suitable.values()))
+        if not obstacles:
+            obstacles = [*self._maintenance.find_delay(job.request.time_limit, trial.start)]
         changes = self._find_changes(submission, job, obstacles)
         is_exclusive = "--exclusive" in submission.options and not submission.options["--exclusive"]
         is_exclusive |= bool(partitions) and all(each.is_exclusive for each in partitions)
@@ -94,8 +100,9 @@ class Admissions:
             status, said = self._slurm.attempt(submission.trial_name, command)
             lines = [re.sub(r"^((sbatch|srun|error|fatal|allocation failure): )+", "", e) for e in said.splitlines()]
             refusal = "; ".join(dict.fromkeys(e.strip() for e in lines if e.strip() and not e.startswith('Try "')))
-            chosen = re.search(r" to start at .* in partition (\S+)", said)
-            self._trials[command] = _Trial(brief(refusal, 400) if status else "", chosen[1] if chosen else "")
+            chosen = re.search(r" to start at (?:(\d{1,12}) )?.* in partition (\S+)", said)
+            start, partition = chosen.groups("0") if chosen else ("0", "")
+            self._trials[command] = _Trial(brief(refusal, 400) if status else "", partition, int(start))
         return self._trials[command]
 
     def _plan(self, submission: Submission, trial: _Trial) -> SlurmJob:
