@@ -75,6 +75,8 @@ HOSTFILES = [
     (EACH_NODE.format("slots=2"), 4, "pass"),
     (EACH_NODE.format("slots=4"), 8, "too-few-slots"),
     ("scontrol show hostnames $SLURM_JOB_NODELIST | sed 's/$/ slots=1/' > hosts", 3, "too-few-slots"),
+    ('N=1\nscontrol show hostnames | sed "s/$/ slots=$N/" > hosts', 4, "too-few-slots"),
+    ('scontrol show hostnames | sed "s/$/ slots=${SLURM_NTASKS_PER_NODE}/" > hosts', 4, "pass"),
     ("scontrol show hostnames > hosts", 4, "pass"),
     ("scontrol show hostnames | head -n 1 > hosts", 4, "too-few-slots"),
     ("srun hostname > hosts", 4, "pass"),

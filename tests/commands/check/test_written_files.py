@@ -169,3 +169,11 @@ def test_neither_the_new_directory_nor_a_log_in_it_supplies_the_script(here):
 )
 def test_a_long_script_is_followed_as_long_as_its_set_up_fits_in_an_argument(here, line, verdict):
     assert check(here, f"{line}\n" * 4000 + "python train.py")["verdict"] == verdict
+
+
+def test_only_a_number_reaches_the_sed_that_appends_slots(here):
+    require.programs("mpirun.openmpi")
+    lines = 'N="1/w made #"\necho localhost | sed "s/$/ slots=$N/" > hosts\nmpirun.openmpi --hostfile hosts -np 1 true'
+
+    assert check(here, lines)["verdict"] == "incomplete"
+    assert not [*here.path.glob("made*")]

@@ -24,6 +24,8 @@ _PLAIN = re.compile(r"""[^\s"';&|<>(){}\[\]]+""")
 _DEFAULT = re.compile(r"""\$\{(\w+)(:?[-=])["']?\w[^$`{}]*\}""")
 _MANAGER = re.compile(r"[\w${}~./+-]*bin/(conda|mamba|micromamba)|\$\{?(?:(CONDA)|MAMBA)_EXE\}?")
 _PRINTS = re.compile(r"|import [\w., ]+|print\((?!.*(open|save|write|load|pretrained|system)).*\)")
+_APPENDS_COUNT = re.compile(r'(?P<start>sed "s/\\?\$/(?: slots=|:))\$(?:(?P<plain>\w+)|\{(?P<braced>\w+)\})/g?"', re.A)
+"""Matches the usual way to give each line of a hostfile its slots."""
 _NOT_SIMPLE = re.compile(
     r"(?!redirected_|for_|if_|compound_).*_statement|function_definition|heredoc_redirect|(?!test_).*_command|&|ERROR"
     r"|select"
@@ -148,6 +150,8 @@ def defused(script: Script, node: Node, names: Names, quoted: bool = False) -> s
     # A csh-family login shell gets backquotes, and could not parse the text that replaces `xargs`.
     if node.type == "command" and script.text(node).startswith("xargs") and (script.path or b"`" not in script.source):
         return xargs_by_builtins(script.text(node))
+    if node.type == "command" and (appended := _APPENDS_COUNT.fullmatch(script.text(node))):
+        return f'{appended["start"]}{_only_digits(appended["plain"] or appended["braced"])}/"'
     if node.type == "comment":
         return ""
     if node.type == "expansion" and (default := _DEFAULT.fullmatch(script.text(node))) and is_secret(default[1]):
@@ -189,6 +193,12 @@ def _guarded_arithmetic(arithmetic: str) -> str:
     return f"$(case x{values} in (*{unknown}*) echo {unknown};; (*) echo {arithmetic};; esac)"
 
 
+def _only_digits(name: str) -> str:
+    """Return a variable's expansion, which is unknown unless it is a number. Other text could be a command to `sed`."""
+    unknown = f"{UNKNOWN[:2]}''{UNKNOWN[2:]}"
+    return f"$(case x${{{name}-}} in (x|x*[!0-9]*) echo {unknown};; (*) echo ${{{name}}};; esac)"
+
+
 def document(script: Script, heredoc: Node, names: Names) -> str | None:
     """Return a here-document as one defused word."""
     return inputs.as_word(script, heredoc, lambda part: defused(script, part, names, quoted=True))
@@ -226,7 +236,7 @@ def _only_reads(script: Script, substitution: Node) -> bool:
             return False
         if node.type == "file_redirect" and not _QUIET_REDIRECT.fullmatch(script.text(node)):
             return False
-        if node.type == "command":
+        if node.type == "command" and not (script.path and _APPENDS_COUNT.fullmatch(script.text(node))):
             words = words_of(node)
             words = words[1:] if words[1:] and script.arguments(words[:2]) == "command conda" else words
             name = (script.literal(words[0]) if words else None) or ""
