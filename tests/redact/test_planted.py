@@ -297,11 +297,13 @@ def test_a_value_that_the_probe_is_not_given_decides_no_branch(here):
     assert here.check("python", "direct.py", "Zq95xPlanted")["verdict"] != "fail"
 
 
-def test_what_a_skipped_line_could_make_is_still_known_without_its_arguments(here):
-    here.write("job.sh", "mkdir made\ncd made || exit\npython ../train.py\n")
+@pytest.mark.parametrize(("script", "verdict"), [("new.py", "incomplete"), ("../empty.py", "pass")])
+def test_what_a_skipped_line_could_make_is_still_known_without_its_arguments(here, script, verdict):
+    here.write("empty.py", "")
+    here.write("job.sh", f"mkdir made\ntouch made/new.py\ncd made || exit\npython {script}\n")
 
     report = here.check("bash", "job.sh", options=["--save", "snapshot"])
 
     again = json.loads(rankdoctor("report", here.path / "snapshot", "--format", "json").stdout)
     assert "mkdir made" not in json.dumps(json.loads((here.path / "snapshot").read_text())["snapshot"]["stations"])
-    assert judgement(again) == judgement(report) == ("incomplete", [])
+    assert judgement(again) == judgement(report) == (verdict, [])

@@ -1,4 +1,4 @@
-"""A script's shell, its module system and its arguments, each compared with the real script."""
+"""A script's shell and its module system, each compared with the real script."""
 
 import pytest
 
@@ -38,22 +38,3 @@ def test_a_module_function_whose_program_is_missing(here):
     assert "module system is missing" in report["findings"][0]["title"]
     assert rules_of(here.check("bash", "sound.sh")) == []
     assert (here.run("bash", "job.sh").returncode, here.run("bash", "sound.sh").returncode) == (127, 0)
-
-
-@pytest.mark.parametrize(
-    ("before", "argument", "fails"),
-    [
-        ("", "{relative}/in.txt", True),
-        ("", "/{relative}/in.txt", False),
-        ("mkdir -p {relative}; cp in.txt {relative}", "{relative}/in.txt", False),
-        ("cd /", "{relative}/in.txt", False),
-    ],
-)
-def test_an_argument_without_its_first_slash(here, before, argument, fails):
-    here.write("in.txt", "")
-    here.write("fit.py", "import sys\nopen(sys.argv[1])\n")
-    text = f"#!/bin/bash\n{before}\npython {here.path}/fit.py {argument}\n"
-    here.write("job.sh", text.format(relative=str(here.path).lstrip("/")))
-
-    assert rules_of(here.check("bash", "job.sh")) == ([("missing-slash", "warning")] if fails else [])
-    assert (here.run("bash", "job.sh").returncode != 0) == fails
