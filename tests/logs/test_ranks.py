@@ -154,3 +154,42 @@ def received(pid):
 )
 def test_the_only_rank_that_ended_by_itself(log, ranks):
     assert first(TRAINING + log).ranks == ranks
+
+
+SPAWN_STOPS = "".join(
+    f"W0504 10:00:00.1 9 torch/multiprocessing/spawn.py:165] Terminating process {pid} via signal SIGTERM\n"
+    for pid in (10, 11, 13)
+)
+
+
+def spawn_raised(error, local=2):
+    parent = traceback("torch.multiprocessing.spawn.ProcessRaisedException: ", function="<module>")
+    return f"{SPAWN_STOPS}{parent}\n-- Process {local} terminated with the following error:\n{traceback(error)}"
+
+
+def spawn_exited(how):
+    error = f"torch.multiprocessing.spawn.ProcessExitedException: process 2 terminated with {how}"
+    return SPAWN_STOPS + traceback(error, function="<module>")
+
+
+def local_ranks(finding):
+    return [each.text.split()[2] for each in finding.evidence if each.text.startswith("local rank")]
+
+
+@pytest.mark.parametrize(
+    "log", [spawn_raised("KeyError: 'labels'"), spawn_exited("signal SIGSEGV"), spawn_exited("exit code 3")]
+)
+def test_spawn_gives_a_local_rank_which_is_global_only_on_one_host(log):
+    unknown, alone, one_of_two = first(log), first(f"world_size=4\n{log}"), first(f"world_size=8\n{log}")
+
+    assert (unknown.ranks, local_ranks(unknown)) == (one_of_two.ranks, local_ranks(one_of_two)) == ((), ["2"])
+    assert (alone.ranks, local_ranks(alone)) == ((2,), [])
+
+
+def test_the_process_that_spawn_reports_may_be_a_victim():
+    victim = spawn_raised("RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:41", 1)
+
+    alone, with_cause = first(f"world_size=4\n{victim}"), first(victim, spawn_raised("KeyError: 'labels'"))
+
+    assert (alone.ranks, local_ranks(alone)) == ((), [])
+    assert (with_cause.subject, local_ranks(with_cause)) == ("KeyError", ["2"])

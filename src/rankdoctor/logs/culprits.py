@@ -26,6 +26,7 @@ _BLAMELESS = ("unknown", "network", "rendezvous", "ssh")
 ABOUT_A_DEATH = re.compile(r"(?i)signal|exit ?code|exited|\bkilled|sig[a-z]{3,4}\b|core dumped|bad termination")
 _RECEIVED_SIGNAL = re.compile(rb"\[([\w.-]{1,80}:\d+)\] \*\*\* Process received signal")
 _MORE_ABORTS = re.compile(rb" sent help message help-mpi-(?:api.txt / mpi-abort|errors|runtime)")
+_TRACEBACK_FOLLOWS = "terminated with the following error"
 _VICTIM_MARKS: tuple[Kind, ...] = ("wait", "victim", "disagree")
 _NOBODY = RankHost(None, None)
 _VERY_MANY = 2000
@@ -40,6 +41,7 @@ class Death(NamedTuple):
     place: Place
     status: str
     pid: int | None
+    local: int | None
 
     @property
     def crash(self) -> str | None:
@@ -124,6 +126,19 @@ class Culprits:
             return Blame(named)
         return self.blame(None) if len(speakers) == 1 else Blame(frozenset(who for who in named if who.rank is None))
 
+    def first_local_death(self, event: Event | None) -> Death | None:
+        """Return the death that goes with the first finding, if the launcher gives it only a local rank."""
+        deaths = [each for each in self.deaths if each.local is not None and each.who.rank is None]
+        if event and (event.is_victim or event.count > 1):
+            return None
+        if event and event.raised:
+            above = [each for each in deaths if each.place.stream == event.place.stream and each.place < event.place]
+            if above and _TRACEBACK_FOLLOWS in above[-1].place.text:
+                return above[-1]
+        if self._victim_notes or only(each.local for each in deaths) is None:
+            return None
+        return deaths[0]
+
     def named_by(self, event: Event) -> Blame:
         """Return the ranks that the event's own lines blame."""
         if ABOUT_A_DEATH.search(event.place.text) and any(each.place[:2] == event.place[:2] for each in self.deaths):
@@ -150,7 +165,8 @@ class Culprits:
             own = "local" in note.fields and "rank" not in note.fields
             for each in processes_named_in(note):
                 if number in _CRASHES or not (late or each.pid in stopped_pids or (number in (1, 2, 15) and not own)):
-                    deaths.append(Death(self.rank_resolver.who(each), number, place, _status_of(note), each.pid))
+                    who = self.rank_resolver.who(each)
+                    deaths.append(Death(who, number, place, _status_of(note), each.pid, each.local))
         return deaths
 
     @cached_property
@@ -391,6 +407,8 @@ def _signal_of(note: Note) -> int | None:
     """Return the signal that killed the process, from a number, a description or an exit status."""
     how = _status_of(note)
     if not re.fullmatch(r"-?\d{1,9}", how):
+        if how in signal.Signals.__members__:
+            return signal.Signals[how].value
         return next((number for word, number in _SIGNALS.items() if word in how.lower()), None)
     number = int(how)
     # Hydra gives a signal's bare number as the exit code.

@@ -75,7 +75,7 @@ class _FindingBuilder:
         if outcome in ("succeeded", "unknown"):
             closing = self._closing_words() if failed is None and not self._ignored else None
             if not closing or not closing.is_fatal:
-                return self._diagnose_unfailed(outcome, closing)
+                return self._diagnose_unfailed(outcome, closing, failed)
             outcome, signs = "failed", [closing.place]
         if outcome == "cancelled" and not any(map(self._outcome.is_from_scheduler, events)):
             findings = [self._finding(self._conclusions["stopped-job"], {}, Blame(), [_quote_line(signs[0], "says")])]
@@ -102,8 +102,13 @@ class _FindingBuilder:
         closing = find_closing(self._ledger, self._catalog)
         return closing if closing and self._outcome.is_final(closing.place) else None
 
-    def _diagnose_unfailed(self, outcome: JobOutcome, closing: Closing | None) -> Diagnosis:
+    def _diagnose_unfailed(self, outcome: JobOutcome, closing: Closing | None, failed: bool | None) -> Diagnosis:
         findings, last = self._nonfatal_findings(), closing.place if closing else self._outcome.last_error
+        if failed is None and (guess := next(filter(self._outcome.stops_on_guess, self._causes.events), None)):
+            root = next(filter(self._may_be_root, self._causes.events), guess)
+            first = self._nonfatal_finding(root)
+            findings = self._without_ignored([first, *(each for each in findings if each != first)])
+            return Diagnosis(findings, root, "unknown", inconclusive=True)
         near = [each for each in self._causes.events if last and _is_near(each.place, last)]
         # A known complaint may end the error file of a job that went on to work in its output file.
         worked_elsewhere = bool(last and self._ledger.paces.keys() - {last.stream})
@@ -179,7 +184,11 @@ class _FindingBuilder:
             finding = replace(finding, title=blame.headline)
         if words:
             finding = _with_last_words(finding, words)
-        return replace(finding, evidence=_each_line_once([*finding.evidence, *self._other_evidence(finding, root)]))
+        evidence = _each_line_once([*finding.evidence, *self._other_evidence(finding, root)])
+        if not finding.ranks and (death := self._culprits.first_local_death(root)):
+            text = f"local rank {death.local} was the first to fail on its host; the log does not give its global rank"
+            evidence = (*evidence[:1], Evidence(text), *evidence[1:])
+        return replace(finding, evidence=evidence)
 
     def _other_evidence(self, finding: Finding, root: Event | None) -> list[Evidence]:
         """Quote what else went wrong, so that a reader can tell if the wrong error was taken for the cause."""

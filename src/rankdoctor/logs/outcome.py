@@ -5,7 +5,7 @@
    excuses it only if it is live and the exception ended a helper process.
 3. Any other error counts unless progress, a success or a long stretch of output follows it. If its meaning is not
    certain, the scheduler's report of success outweighs it too.
-4. A `possible` match counts only if the log stops on it, and the line calls itself an error or is all that was pasted.
+4. A `possible` match never fails a job by itself. If the log stops on one, the outcome is left open.
 
 If the job was told to stop before any of these, they are fallout.
 """
@@ -83,9 +83,10 @@ class Outcome:
             return "succeeded", []
         stopping = [each for each in events if not each.signature or each.signature.effect == "stops"]
         shown = [each for each in stopping if self._shows_failure(each)]
-        signs = [each.place for each in shown]
-        if marks or signs:
-            signs += [note.place for note in self._bad_exits() + self._failure_notes()]
+        notes = self._bad_exits() + self._failure_notes() if marks or shown else []
+        signs = [each.place for each in shown] + [note.place for note in notes]
+        if signs and not failed and not notes and all(map(_is_guess, shown)) and not self._has_failing_exception():
+            signs = []
         if self._requests and not (signs and self._failed_before_stop(shown, signs)):
             if not failed and self._stopped_in_order():
                 return "succeeded", []
@@ -94,6 +95,14 @@ class Outcome:
             return "failed", signs
         said_farewell = any(map(self._ends_well, self._ledger.last_farewell)) and not self.last_error
         return "succeeded" if self.has_succeeded or said_farewell else "unknown", []
+
+    def _has_failing_exception(self) -> bool:
+        """Return whether an exception shows a failure. A guess may explain one, and so take its place."""
+        return any(each.raised and self._shows_failure(each) for each in self._ledger.events.values())
+
+    def stops_on_guess(self, event: Event) -> bool:
+        """Return whether the event is only a `possible` match, and the log stops on it."""
+        return _is_guess(event) and self._may_have_ended_job(event) and self._is_last_word(event)
 
     @cached_property
     def has_succeeded(self) -> bool:
@@ -183,28 +192,34 @@ class Outcome:
     def _shows_failure(self, event: Event) -> bool:
         if self.is_from_scheduler(event):
             return True
-        if self.survived(event) or self._is_after_stop(event.place):
+        if not self._may_have_ended_job(event):
             return False
         signature, last = event.signature, [(stream, at) for stream, (at, _) in event.last.items()]
         if _is_uncaught(event):
             return any(self._ledger.last_success.get(stream, 0) < at + _FAR for stream, at in last)
-        if signature and not event.raised:
-            has_exited_well = self._report is not None and self._report.fields.get("how") == "0"
-            if _PYTHON_WARNING.search(event.place.text) or (has_exited_well and signature.confidence != "confirmed"):
-                return False
-        if signature and signature.confidence == "possible" and not event.raised:
-            if _WARNING.match(event.place.text):
-                return False
-            if signature.role == "cause":
-                is_pasted = event.place.number <= _PASTED_LINES and not self._ledger.progress
-                is_worded = is_pasted or _ERROR_WORDS.search(event.place.text) is not None
-                return is_worded and any(self._stops_on(*each) for each in last)
+        if _is_guess(event):
+            is_pasted = event.place.number <= _PASTED_LINES and not self._ledger.progress
+            return (is_pasted or _ERROR_WORDS.search(event.place.text) is not None) and self._is_last_word(event)
         is_certain = signature is not None and signature.confidence == "confirmed" and event.raised is not None
         if is_certain and not (self.has_succeeded or self._ledger.last_farewell or self._ledger.progress):
             # Other ranks may write at length after one has died, in a job that never got to work.
             return True
         is_definite = signature is None or (signature.role == "cause" and signature.confidence == "confirmed")
         return not all(self._went_on(stream, at, is_definite or bool(event.raised)) for stream, at in last)
+
+    def _may_have_ended_job(self, event: Event) -> bool:
+        """Return whether the event is an error that was not survived, is no warning, and came before any stop."""
+        if self.survived(event) or self._is_after_stop(event.place):
+            return False
+        if event.raised or not (signature := event.signature):
+            return True
+        has_exited_well = self._report is not None and self._report.fields.get("how") == "0"
+        if _PYTHON_WARNING.search(event.place.text) or (has_exited_well and signature.confidence != "confirmed"):
+            return False
+        return signature.confidence != "possible" or not _WARNING.match(event.place.text)
+
+    def _is_last_word(self, event: Event) -> bool:
+        return any(self._stops_on(stream, at) for stream, (at, _) in event.last.items())
 
     def _went_on(self, stream: int, offset: int, is_definite: bool) -> bool:
         """Return whether the job got past an error. A script says farewell even after a definite one."""
@@ -294,6 +309,14 @@ class Outcome:
         return all(
             "by" not in note.fields and note.place.offset < ends.get(note.place.stream, -1) for note in self._requests
         )
+
+
+def _is_guess(event: Event) -> bool:
+    """Return whether the event is a `possible` cause, and neither an exception nor the scheduler's word."""
+    signature = event.signature
+    if not signature or event.raised or Outcome.is_from_scheduler(event):
+        return False
+    return (signature.role, signature.effect, signature.confidence) == ("cause", "stops", "possible")
 
 
 def _is_uncaught(event: Event) -> bool:

@@ -99,6 +99,10 @@ class RankResolver:
             return None
         if trees and not offsets and self.size <= len(ledger.paths):
             return 0
+        # `torch.multiprocessing.spawn` stops its other processes only after one of its own has failed.
+        stopped = sum(note.fields.get("launcher") == "spawn" for note in ledger.of("stop"))
+        if not offsets and local and self.size == stopped + 1:
+            return 0
         return only(offsets)
 
 

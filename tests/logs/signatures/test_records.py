@@ -129,9 +129,11 @@ def test_the_example_of_a_cause_is_explained_by_its_own_signature():
     for signature, example in examples_of(lambda each: each.role == "cause"):
         beside = named(signature.beside)[:1]
         report = explained("\n".join([*[example] * signature.times, *(each.examples[0] for each in beside)]))
-        stops = any(each.effect == "stops" and each.role != "harmless" for each in [signature, *beside])
-        got = (report.findings[0].rule if report.findings else None, report.verdict == "fail")
-        if got != (signature.id, stops):
+        stopping = [each for each in [signature, *beside] if each.effect == "stops" and each.role != "harmless"]
+        is_guess = all((each.role, each.confidence) == ("cause", "possible") for each in stopping)
+        has_failed = report.verdict == "fail" or (bool(stopping) and is_guess and report.verdict == "incomplete")
+        got = (report.findings[0].rule if report.findings else None, has_failed)
+        if got != (signature.id, bool(stopping)):
             wrong.append((signature.id, example, got))
 
     assert wrong == []
