@@ -154,7 +154,7 @@ class Ledger:
         kept = self.events.get(key)
         if kept is None:
             kept = replace(event, count=0, last={}, speakers=set(), accused=set())
-        elif kept.survived and not event.survived:
+        elif kept.survived and (not event.survived or (event.trace.uncaught and not kept.trace.uncaught)):
             earlier = kept.speakers if kept.trace.uncaught else set()
             kept = replace(event, count=kept.count, last=kept.last, speakers=earlier, accused=kept.accused)
         elif event.trace.frames and not kept.trace.frames:
@@ -172,8 +172,10 @@ class Ledger:
     def forget_survival(self) -> None:
         """Take back the survival of events that only the next attempt's progress followed."""
         for event in self.events.values():
-            event.survived = event.trace.ignored or (
-                event.survived and all(self.progressed_after(stream, at) for stream, (at, _) in event.last.items())
+            event.survived = (
+                event.trace.ignored
+                or event.trace.went_on
+                or (event.survived and all(self.progressed_after(stream, at) for stream, (at, _) in event.last.items()))
             )
 
     def progressed_after(self, stream: int, offset: int, tag: str = "") -> Step | None:

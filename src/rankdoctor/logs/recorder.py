@@ -11,6 +11,7 @@ from rankdoctor.data.signatures import Signature
 from rankdoctor.logs import progress, sieve, tracebacks
 from rankdoctor.logs.catalog import Catalog, Pattern, compiled
 from rankdoctor.logs.divergence import read_losses
+from rankdoctor.logs.handling import was_handled
 from rankdoctor.logs.ledger import MOST_SPEAKERS, Event, Fields, Ledger, Note, Pace, Place
 from rankdoctor.logs.messages import continuation, is_quotation
 from rankdoctor.logs.opening import is_named_by_launcher
@@ -214,14 +215,15 @@ class Recorder:
         old = ledger.events.get(key)
         survived = (old is None or old.survived) and context.survived()
         # Show the occurrence that ended the job, and prefer one that has a traceback.
-        # An exception that was caught long ago may be uncaught this time. Close by, it is only being raised again.
+        # An exception that was survived or caught long ago may be uncaught this time. One that was caught close by
+        # and was not survived is only being raised again.
         was_caught = old and old.raised and not old.trace.uncaught
-        is_later = old is not None and old.first_offset + progress.REACH < origin.offset + start
-        may_be_fatal = bool(was_caught) and is_later and not survived and not is_victim
+        is_apart = old is not None and (old.survived or old.first_offset + progress.REACH < origin.offset + start)
+        may_be_fatal = bool(was_caught) and is_apart and not is_victim
         if old is None or (old.survived and not survived) or may_be_fatal or (old.count < 4 and not old.trace.frames):
             raised = raised or tracebacks.raised_at(window, start, end)
-            trace = tracebacks.trace_above(window, start, end) if raised else tracebacks.Trace()
-            trace = trace._replace(ignored=True) if trace.frames and context.is_warning() else trace
+            trace = context.trace() if raised else tracebacks.Trace()
+            survived |= trace.went_on and (old is None or old.survived)
             is_graver = (old is not None and old.survived and not survived) or (may_be_fatal and trace.uncaught)
             if old is None or (is_graver and not trace.ignored):
                 ledger.excerpts.keep_around(window.data, start, origin.number, origin.offset)
@@ -320,6 +322,13 @@ class _LineInContext(NamedTuple):
     def survived(self) -> bool:
         """Return whether the same process reported progress afterwards."""
         return progress.continues(self.window, self.end, self.progress_tag())
+
+    def trace(self) -> tracebacks.Trace:
+        """Return the traceback of the exception on this line."""
+        trace = tracebacks.trace_above(self.window, self.start, self.end)
+        if trace.frames and self.is_warning():
+            return trace._replace(ignored=True)
+        return trace._replace(went_on=True) if was_handled(self.window, self.start, self.end, trace) else trace
 
     def is_warning(self) -> bool:
         return LOGGED_WARNING.match(self.window.line(self.start, self.end).message) is not None

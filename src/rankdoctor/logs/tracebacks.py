@@ -31,6 +31,8 @@ _PACKAGE = re.compile(
 )
 """The images of some frameworks run them from a source tree, and people shorten a path's start to `...`."""
 _HEADER = b"Traceback (most recent call last)"
+CHAINED = re.compile(r"During handling of the above|The above exception was|Original exception was")
+"""These words join two tracebacks of one chain of exceptions."""
 _MAX_TRACEBACK = 32 * 1024
 _NOT_INDENTED = re.compile(rb"\n[^ ]")
 _LOGGED_ERROR = re.compile(r"\b(?:ERROR|CRITICAL)\b")
@@ -76,11 +78,14 @@ class Trace(NamedTuple):
     """Python reported the exception and continued."""
     handled: Raised | None = None
     """This is the exception that was being handled when this one was raised."""
+    went_on: bool = False
+    """The lines around the traceback show that the program caught the exception and worked on."""
 
     @property
     def uncaught(self) -> bool:
         """Return whether the traceback starts at the top level. A caught one starts at the frame that caught it."""
-        return bool(self.frames) and self.frames[-1].function in ("<module>", "_run_module_as_main")
+        is_from_top = bool(self.frames) and self.frames[-1].function in ("<module>", "_run_module_as_main")
+        return is_from_top and not self.went_on
 
     @property
     def caught(self) -> bool:
@@ -106,6 +111,10 @@ def _is_installed(path: str) -> bool:
 def is_plain_error(name: str) -> bool:
     """Return whether this type of exception is about the program's own logic or data, whatever its message."""
     return _PLAIN_ERRORS.search(name) is not None
+
+
+def is_header(message: str) -> bool:
+    return "Traceback (most recent call last)" in message
 
 
 def is_frame(message: str) -> bool:
@@ -169,7 +178,7 @@ def trace_above(window: Window, start: int, end: int) -> Trace:
         if found := _frame_in(message):
             frames.append(Frame(found.path, found.line, found.function, below))
             others = 0
-        elif "Traceback (most recent call last)" in message:
+        elif is_header(message):
             before = [each.strip() for each in islice(above, 2)]
             chained = len(before) == 2 and before[0].startswith("During handling") and _RAISED.match(before[1])
             handled = Raised(chained["name"], chained["text"] or "") if chained else None
