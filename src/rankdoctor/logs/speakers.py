@@ -1,6 +1,7 @@
 """Splits the prefixes off a line, and works out which process printed it and when."""
 
 import re
+from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -153,6 +154,15 @@ def time_of(text: str) -> tuple[int, int, str] | None:
         return None
     month, day, clock = filter(None, found.groups())
     return int(month) if month.isdigit() else _MONTHS.index(month) + 1, int(day), clock.replace(",", ".")
+
+
+def seconds_of(time: tuple[int, int, str]) -> float | None:
+    """Return a time as seconds since some fixed day, or None if there is no such date."""
+    month, day, clock = time
+    try:
+        return (datetime(2000, month, day, *map(int, clock[:8].split(":"))) - datetime.min).total_seconds()  # type: ignore[arg-type]
+    except ValueError:
+        return None
 
 
 def _speaker_from(found: re.Match[str]) -> Speaker:

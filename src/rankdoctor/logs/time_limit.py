@@ -1,14 +1,13 @@
 """Says what a job was doing when it reached its time limit. More time helps only one that was making progress."""
 
 import re
-from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from rankdoctor.logs.ledger import Event, Ledger, Pace, Place
-from rankdoctor.logs.speakers import time_of
+from rankdoctor.logs.speakers import seconds_of, time_of
 from rankdoctor.model.report import Evidence, Finding, Fix
 from rankdoctor.text.wording import counted
 
@@ -97,7 +96,7 @@ def _hung(limit: Event, paces: list[Pace], ledger: Ledger) -> _State | None:
 def _silence(pace: Pace, limit: Event) -> float | None:
     """Return the seconds from the last progress to the limit, if they are too many for the job's pace."""
     end = time_of(limit.place.text)
-    times = [_seconds(each) for each in (*pace.times, end) if each]
+    times = [seconds_of(each) for each in (*pace.times, end) if each]
     if not end or len(times) < 3 or None in times:
         return None
     *intervals, silence = (later - earlier for earlier, later in pairwise(filter(None, times)))
@@ -105,14 +104,6 @@ def _silence(pace: Pace, limit: Event) -> float | None:
     # The program may log in another time zone than the scheduler does.
     is_zone = silence < _MAX_ZONE and silence % _ZONE_STEP <= 2 * max(intervals) + 60
     return silence if silence > allowed and not is_zone else None
-
-
-def _seconds(time: tuple[int, int, str]) -> float | None:
-    month, day, clock = time
-    try:
-        return (datetime(2000, month, day, *map(int, clock[:8].split(":"))) - datetime.min).total_seconds()  # type: ignore[arg-type]
-    except ValueError:
-        return None
 
 
 def _progressing(limit: Event, paces: list[Pace], more_time: str) -> _State:
