@@ -348,7 +348,9 @@ class _LineInContext(NamedTuple):
         return "" if line.message.startswith("[W") else line.tag
 
     def _nearby_messages(self, forward: bool, count: int) -> list[str]:
-        return [line.message for _, _, line in islice(self.window.neighbours(self.start, self.end, forward), count)]
+        if not forward:
+            return [*islice(tracebacks.messages_above(self.window, self.start, self.end), count)]
+        return [line.message for _, _, line in islice(self.window.neighbours(self.start, self.end, True), count)]
 
 
 def _groups(found: re.Match[str]) -> Fields:

@@ -173,7 +173,7 @@ def trace_above(window: Window, start: int, end: int) -> Trace:
     """Parse the traceback that ends at this line or a few lines before it."""
     frames: list[Frame] = []
     below, others = "", 0
-    above = _messages_above(window, start, end)
+    above = messages_above(window, start, end)
     for message in above:
         if found := _frame_in(message):
             frames.append(Frame(found.path, found.line, found.function, below))
@@ -190,7 +190,7 @@ def trace_above(window: Window, start: int, end: int) -> Trace:
     return Trace(tuple(frames))
 
 
-def _messages_above(window: Window, start: int, end: int) -> Iterator[str]:
+def messages_above(window: Window, start: int, end: int) -> Iterator[str]:
     """Yield the messages of the same process's lines above this one, nearest first."""
     if (at := window.data.rfind(_HEADER, max(start - _MAX_TRACEBACK, 0), start)) >= 0:
         header = window.bounds(at)
