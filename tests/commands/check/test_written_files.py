@@ -155,6 +155,15 @@ def test_a_path_that_leads_out_of_a_new_directory(here, lines, expected):
     assert (here.run("bash", "job.sh").returncode != 0) == bool(expected)
 
 
+def test_cd_with_an_empty_variable_still_leads_home(here):
+    here.write("work/fit.py", "")
+
+    report = check(here, "mkdir logs\ncd work\ncd $PBS_O_WORKDIR\npython fit.py")
+
+    assert "missing-script" in [rule for rule, _ in rules_of(report)]
+    assert here.run("bash", "job.sh").returncode != 0
+
+
 def test_neither_the_new_directory_nor_a_log_in_it_supplies_the_script(here):
     here.write("fit.py", "")
 

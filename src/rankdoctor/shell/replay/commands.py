@@ -52,7 +52,7 @@ class Commands(Writer):
             return f"source {arguments}"
         if name in ("source", ".") and arguments and UNKNOWN not in arguments:
             self.sources = True
-            if self._follows_new_directories and len(words) == 2:
+            if self.enters_new_directory and len(words) == 2 and arguments.startswith(("..", '"')):
                 arguments = new_directory.seen_from_it(arguments)
             text = f"{self._with_position(node, self._source)} {arguments}"
             if name == "source" and self._options.posix:  # dash has only `.`

@@ -10,19 +10,22 @@ import re
 from rankdoctor.model.launcher_env import UNKNOWN, Note
 from rankdoctor.text.words import Argv, name_of
 
+# A variable can expand to no word or to several, which the shell's own command must then judge.
+_UNLESS_ONE_WORD = '[ $# = 2 ] || { __rd_made=; "$@"; return; }; '
 FUNCTIONS = (
     # Prints its argument as seen from the new directory, if it leads out of that.
-    '__rd_from() { case ${__rd_made:+in}:$1 in in:..|in:../*) ;; *) printf %s "$1"; return;; esac; '
+    '__rd_from() { case ${__rd_made:+in}:${1-} in in:..|in:../*) ;; *) printf %s "${1-}"; return;; esac; '
     '__rd_up=$__rd_made __rd_rest=$1/; while [ ! -d "$__rd_up/" ] && [ "${__rd_rest#../}" != "$__rd_rest" ]; do '
     "__rd_up=${__rd_up%/*} __rd_rest=${__rd_rest#../}; done; "
     '__rd_up=$__rd_up/$__rd_rest; printf %s "${__rd_up%/}"; }',
     # Runs `cd` or `pushd` for a directory that the script has made. The part that exists is kept free of links.
-    '__rd_into() { __rd_up=$(__rd_from "$2"); case $__rd_up in /*) ;; *) __rd_up=${__rd_made:-$PWD}/$__rd_up;; esac; '
+    f"__rd_into() {{ {_UNLESS_ONE_WORD}"
+    '__rd_up=$(__rd_from "$2"); case $__rd_up in /*) ;; *) __rd_up=${__rd_made:-$PWD}/$__rd_up;; esac; '
     '__rd_made=; "$1" "$__rd_up" 2>/dev/null && return; while [ ! -d "$__rd_up/" ]; do '
     "case ${__rd_up##*/} in ''|.) ;; *) __rd_made=/${__rd_up##*/}$__rd_made;; esac; __rd_up=${__rd_up%/*}; done; "
     '__rd_made=$(cd "$__rd_up/" && pwd -P)$__rd_made; }',
     # Runs `cd` or `pushd` for any other directory. One inside the new directory is not known to exist.
-    '__rd_leave() { __rd_up=$(__rd_from "$2"); __rd_made=; "$1" "$__rd_up"; }',
+    f'__rd_leave() {{ {_UNLESS_ONE_WORD}__rd_up=$(__rd_from "$2"); __rd_made=; "$1" "$__rd_up"; }}',
 )
 FORGET = "__rd_made="
 REPORT = '__rd_note inside "${__rd_made-}"'
