@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
@@ -59,11 +59,15 @@ class Recorder:
         self._harmless_candidates = lru_cache(256)(
             lambda shape: {number for word, number in harmless_words if word in shape}
         )
+        self._candidates = lru_cache(256)(
+            lambda shape, numbers: [each for each in sorted(numbers) if _has_words(shape, catalog.patterns[each])]
+        )
 
     def record(self, window: Window, origin: Origin, start: int, end: int, numbers: list[int]) -> dict[int, bool]:
         """Record the line, and return for each of the patterns that match it whether it added anything."""
         line = window.line(start, end)
-        matches = {number: found for number in sorted(numbers) if (found := self._match(number, line))}
+        candidates = self._candidates(_shape(f"{line.text}\n"), tuple(numbers))
+        matches = {number: found for number in candidates if (found := self._match(number, line))}
         is_new = dict.fromkeys(matches, False)
         if not matches or tracebacks.is_source(window, start, end):
             return is_new
@@ -145,8 +149,6 @@ class Recorder:
 
     def _match(self, number: int, line: Line) -> re.Match[str] | None:
         text = self._catalog.patterns[number].text
-        if "(?=" in text and not _has_words(line.text, self._catalog.patterns[number]):
-            return None
         pattern = compiled(text)
         found = pattern.search(line.message)
         if not found and "^" in text and (stripped := line.message.strip()) != line.message:
@@ -250,10 +252,16 @@ class Recorder:
         return is_new
 
 
-def _has_words(text: str, pattern: Pattern) -> bool:
-    """Return whether a line has the words that a pattern with a look-ahead needs."""
-    has = f"{text}\n".encode().lower().decode("latin-1").__contains__
-    return any(map(has, pattern.words)) and all(any(map(has, words)) for words in sieve.words_ahead(pattern.text))
+def _has_words(shape: bytes, pattern: Pattern) -> bool:
+    """Return whether a line of this shape has the words that a pattern needs, if it starts with a look-ahead."""
+    return all(any(word in shape for word in words) for words in _needed_shapes(pattern))
+
+
+@cache
+def _needed_shapes(pattern: Pattern) -> list[list[bytes]]:
+    ahead = sieve.words_ahead(pattern.text)
+    needed = (pattern.words, *ahead) if ahead else ()
+    return [[*map(_shape, words)] for words in needed if all(map(str.isascii, words))]
 
 
 def _has_error_word(message: str) -> bool:
