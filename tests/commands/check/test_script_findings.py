@@ -58,7 +58,16 @@ def test_check_reports_once_what_lint_finds(imagined, part):
 
 @pytest.mark.thorough
 def test_a_sound_script_gains_no_finding(imagined):
-    assert [(text, found) for text in SOUND if (found := from_lint(imagined(text)))] == []
+    without_arguments = [text for text in SOUND if "$1" not in text]
+
+    assert [(text, found) for text in without_arguments if (found := from_lint(imagined(text)))] == []
+
+
+def test_an_option_lacks_its_value_if_the_script_is_not_given_the_argument(imagined):
+    text = batch("-N 1", "mpirun -np 4 --host $1 -x PATH ./a")
+
+    assert [rule for rule, *_ in from_lint(imagined(text))] == ["invalid-option"]
+    assert from_lint(imagined(text, "sbatch", "job.sh", "gpu01:4")) == []
 
 
 @pytest.mark.parametrize(

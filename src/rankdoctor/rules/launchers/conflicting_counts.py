@@ -51,7 +51,7 @@ from rankdoctor.text.wording import counted
 
 STAGE = Stage.LAUNCH
 READS = "files"
-EXPLAINS = ("duplicate-rank", "too-few-gpus", "loopback-master-address")
+EXPLAINS = ("duplicate-rank", "too-few-gpus", "loopback-master-address", "unused-gpus")
 
 
 def judge(context: JobContext) -> Iterator[Outcome]:

@@ -45,7 +45,7 @@ from rankdoctor.text.words import Expanded
 
 STAGE = Stage.LAUNCH
 READS = "both"
-EXPLAINS = ("missing-program", "missing-script", "failed-launch")
+EXPLAINS = ("missing-program", "missing-script", "failed-launch", "too-few-slots")
 
 _OPTION = re.compile(r"--?[A-Za-z][\w-]*")
 
