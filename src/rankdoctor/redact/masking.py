@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from itertools import takewhile
 
 from rankdoctor.data.variables import is_allowed
@@ -36,6 +37,7 @@ class Masker(Rewriter):
         self._guessed: set[str] = set()
         self._known: dict[str, set[str]] = {}
         self._prefixes: re.Pattern[str] | None = None
+        self._spans = cache(lambda text: tuple(spans(text)))  # A text is learnt from, and then masked.
         self.learn(dict(env))
 
     def learn(self, model: object) -> None:
@@ -44,7 +46,7 @@ class Masker(Rewriter):
             if isinstance(part, list | tuple) and all(isinstance(each, str) for each in part):
                 part = "\0".join(part)
             if isinstance(part, str):
-                self._remember(part[start:end] for start, end in spans(part))
+                self._remember(part[start:end] for start, end in self._spans(part))
                 if name.isupper() and holds_secret(name, part):
                     self._remember([part])
 
@@ -70,7 +72,8 @@ class Masker(Rewriter):
 
     def places(self, text: str) -> list[tuple[int, int]]:
         """Return where each value that is to be masked starts and ends."""
-        return [*spans(text), *self._known_spans(text), *self._assigned_spans(text), *self._argument_spans(text)]
+        known = self._known_spans(text)
+        return [*self._spans(text), *known, *self._assigned_spans(text), *self._argument_spans(text)]
 
     def words(self, words: list[str]) -> list[str]:
         safe = self.text("\0".join(words)).split("\0")

@@ -20,6 +20,8 @@ _VALUE = re.compile(
     r"""(?:\\?"(?P<double>[^"\\\n\0]*(?:\\[^"\n][^"\\\n\0]*)*)|'(?P<single>[^'\n\0]*)|(?<=\0)(?P<word>[^\0]+)"""
     r"""|(?P<bare>[^\s\0"'`;&|,<>()\[\]{}]+))"""
 )
+_SEPARATOR = re.compile(r"[\s\0=:$]")
+"""Text without one of these, such as a path, cannot hold both a name and its value."""
 _NAME = r"(?P<name>[A-Za-z_][\w.-]{0,80})"
 _START = r"(?<![\w.-])"
 _NAMED = [
@@ -91,6 +93,8 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
     if len(text) < 5:
         return
     yield from shaped(text)
+    if not _SEPARATOR.search(text):
+        return
     for pattern in (_LOGIN_COMMAND, *_NAMED):
         read_to = 0
         for lead in pattern.finditer(text):
