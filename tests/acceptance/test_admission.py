@@ -224,6 +224,7 @@ def test_one_process_has_no_more_cpus_than_a_node(site, threads, expected):
     report, _ = check(site, "-Aspare -n6", f"export OMP_NUM_THREADS={threads}\n./threads")
 
     assert problems(report) == expected
+    assert not expected or report["findings"][0]["title"] == "a node has 6 threads for 4 CPUs"
 
 
 @pytest.mark.thorough_variants

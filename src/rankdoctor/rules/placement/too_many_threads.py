@@ -48,8 +48,10 @@ def judge(context: JobContext) -> Iterator[Outcome]:
             continue
         program = program_of(context, group)
         nodes = admission_of(group).nodes
-        if placement.is_whole_job and placement.ranks == 1 and nodes:
-            cpus = min(cpus, max(kind.cpus for kind in nodes))  # One process cannot use the job's other nodes.
+        largest_node = max((kind.cpus for kind in nodes), default=cpus)
+        if placement.is_whole_job and placement.ranks == 1 and largest_node < cpus:
+            # One process cannot use the job's other nodes.
+            placement, cpus = placement._replace(is_whole_job=False), largest_node
         if program.has_threaded_blas and placement.name and has_default_threads(placement.variables, placement.masks):
             yield from program.pending()
         if finding := _judge_placement(context, group, placement, cpus):
