@@ -1,5 +1,6 @@
 """Settings for the whole suite: the cluster fixtures, which tests are thorough, and what becomes of a skip."""
 
+import os
 import signal
 from collections import Counter
 
@@ -13,7 +14,10 @@ pytest_plugins = ["tests.cluster.fixtures", "tests.support.local", "tests.suppor
 
 
 def pytest_configure():
-    """`nohup` and a shell's `&` ignore these signals. Children would inherit that, and many tests send them."""
+    from tests.support.local import NO_SLURM  # A plugin must not be imported before pytest has loaded it.
+
+    os.environ.update(NO_SLURM)
+    # `nohup` and a shell's `&` ignore these signals. Children would inherit that, and many tests send them.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)

@@ -1,6 +1,7 @@
 """Runs `rankdoctor` on this machine, in a directory of the test's own."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,9 @@ import pytest
 
 from tests.acceptance.job import VERDICTS, Report
 from tests.support import require
+
+NO_SLURM = {"SLURM_CONF": os.devnull}
+"""Makes this machine's Slurm commands fail at once. They would ask its real controller, or look for one in the DNS."""
 
 
 def make_empty_venv(path):
@@ -31,7 +35,7 @@ class Directory:
         self.path = path
         self.python = make_empty_venv(path.with_name(f"{path.name}-venv"))
         search_path = f"{path}/bin:{self.python.parent}:/usr/bin:/bin"
-        self.env = {"PATH": search_path, "HOME": str(path), "SHELL": "/bin/bash", "LANG": "C.UTF-8"}
+        self.env = {"PATH": search_path, "HOME": str(path), "SHELL": "/bin/bash", "LANG": "C.UTF-8", **NO_SLURM}
         (path / "bin").mkdir()
 
     def write(self, name, text, mode=0o644):
