@@ -14,12 +14,12 @@ _SITE = re.compile(r"/(site|dist)-packages(/|$)|\.egg$")
 _LARGEST = 2 << 20
 # Python imports these before the script's directory is on the path.
 _STARTED = ("abc", "codecs", "encodings", "genericpath", "io", "os", "posixpath", "site", "stat", "zipimport")
-_COMPUTES_NAMES = rb"import +\*|__getattr__|__dict__|__path__|setattr|(globals|locals|vars|exec)\(|"
+_COMPUTES_NAMES = re.compile(rb"import +\*|__getattr__|__dict__|__path__|setattr|(globals|locals|vars|exec)\(")
 
 
 def may_define(source: bytes, name: str) -> bool:
     """Return whether a module may define the name: it has the word other than as an attribute, or computes names."""
-    return bool(re.search(_COMPUTES_NAMES + rb"(?<![.\w])" + name.encode() + rb"(?!\w)", source))
+    return bool(_COMPUTES_NAMES.search(source) or re.search(rb"(?<![.\w])" + name.encode() + rb"(?!\w)", source))
 
 
 def _outermost(path: str, files: Set[str]) -> str:

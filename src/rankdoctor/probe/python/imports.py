@@ -117,14 +117,15 @@ class Imports(Environ):
 
     def note_missing_name(self, module: Module, name: str, line: int) -> None:
         """Note that a name is imported from `module`, which the walk has not seen define it."""
-        lines = module.source.lines()
-        text = b"\n".join(lines[: line - 1] + lines[line:] if module is self.scope.module else lines)
         if name[:2] == "__" or module.found.origin != "own" or not (module.tree or module.found.kind == "namespace"):
             return
         # A line of a `.pth` file may have imported the standard module of that name.
         early = self.finder.mapped or any("distutils" not in line for _, line in self.finder.hooks)
         if OPEN in module.names or (early and self.finder.find_in(module.name, self.python.stdlib)):
             return
+        text = module.source.data
+        if module is self.scope.module:
+            text = b"\n".join(module.source.lines()[: line - 1] + module.source.lines()[line:])
         if module.name + "." + name not in self.provided and not may_define(text, name):
             path = (module.found.directories or [module.found.path])[0]
             near = sorted(each for each in self.finder.listing(path) if each.startswith(name + "."))

@@ -90,7 +90,7 @@ class PythonJob:
             "mpi_start": walk.mpi_start,
             "rendezvous": walk.rendezvous,
             "gpu_uses": walk.gpu_uses,
-            "sets_visible": any(_UNMASKS.search(each.data) for each in self.own_sources())
+            "sets_visible": any(b"_VISIBLE_" in each.data and _UNMASKS.search(each.data) for each in self.own_sources())
             or walk.settings.get("CUDA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES" in walk.set_when),
             "code": {each.path: zlib.crc32(each.data) for each in (walk.compiled + self.own_sources())[:200]},
             "gaps": walk.gaps[:20],
