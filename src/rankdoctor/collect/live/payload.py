@@ -27,7 +27,8 @@ _TEXT = re.compile(r"""(#.*|"{3}[\s\S]*?"{3}|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\
 # A field of a NamedTuple needs its annotation, and is indented only once.
 _VARIABLE_ANNOTATION = re.compile(r"(\n\t\t+[\w.]+): [A-Z][^=\n\0]* = ")
 _CONTINUED = re.compile(r"([(\[{,])\n\t*")
-_SPACED = (", ", ": ", " = ", " == ", " != ", " + ", " += ", " - ", " * ", " < ", " > ", ") ", "] ", " (", " [", " {")
+_OPERATORS = ("=", "==", "!=", "+", "+=", "-", "*", "<", "<=", ">", ">=", "|", "&")
+_SPACED = (", ", ": ", *(f" {each} " for each in _OPERATORS), ") ", "] ", "} ", " (", " [", " {")
 # A block of one simple statement fits on its header's line.
 _SHORT_BLOCK = re.compile(
     r"(\n(\t*)(?:if|elif|else|for|try|except|def|with|while)\b[^\n]*:)\n\2\t([^\n]*[^:\n])(?=\n(?!\2\t))"
@@ -133,7 +134,7 @@ def _lean(source: str) -> str:
     code = _CONTINUED.sub(r"\1", code)
     for spaced in _SPACED:
         code = code.replace(spaced, spaced.strip())
-    parts[::2] = code.split("\0")
+    parts[::2] = re.sub(r"(?<=\0) +", "", code).split("\0")
     source = "".join(part for part in parts if not part.startswith("#"))
     # What is left of a docstring is needed only where it is the whole body.
     source = re.sub(r'(?m)^(\t*)""\n(?=\1\S)', "", re.sub(r"\n\s*\n", "\n", source))

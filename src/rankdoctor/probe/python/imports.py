@@ -283,6 +283,8 @@ class Imports(Environ):
         is_read_whole = module.own and not is_past_limit
         if data is not None and (is_read_whole or any(word in data for word in _WORTH_PARSING)):
             module.tree = self.syntax.parse(module.source)
+            if self.is_large:
+                self.syntax.drop_bodies(module.source)
         elif data is not None:
             module.tree, module.skimmed = self.syntax.skim(module.source), True
         if data and not module.own:

@@ -8,7 +8,7 @@ from typing import List, Set
 from .conditions import ALWAYS, EITHER, PERHAPS, Test, Ways, both, either
 from .expressions import Expressions, parameter_name
 from .state import Handler
-from .syntax import Node, kind
+from .syntax import Node, body_of, kind
 from .values import (
     ABSENT,
     OPEN,
@@ -338,7 +338,7 @@ class Statements(Expressions):
         )
         departures = self.departures()
         function.calls, function.running, self.depth = function.calls + 1, True, self.depth + 1
-        if isinstance(function.node.body, list):
+        if isinstance(body_of(function.node, function.scope.module.source), list):
             self.block(function.node.body)
             returns = [*self.returns, (self.ways, None)]
         else:

@@ -88,6 +88,17 @@ class Syntax:
             self._trees[source.path] = tree
         return self._trees[source.path]
 
+    def drop_bodies(self, source: Source) -> None:
+        """Free the bodies of a parsed file's functions and methods. They are most of its tree, and few are entered."""
+        if source.path in self.rejected or _EXEMPT.match(source.data):
+            return  # A part of such a file cannot be parsed alone.
+        nodes = list(getattr(self._trees[source.path], "body", []))
+        for node in nodes:
+            if kind(node) == "ClassDef":
+                nodes += node.body
+            elif kind(node) == "FunctionDef" and hasattr(node, "end_lineno"):
+                node.body = []
+
     def skim(self, source: Source) -> Optional[Node]:
         """Parse only the top-level statements that may import, at their own lines.
 
@@ -123,6 +134,17 @@ class Syntax:
         args = [ascii(self._python.stdlib), tree, code] + [source.path for source in sources]
         ran = self._python.run(_COMPILE, args, self._python.env, self._deadline - time.monotonic())
         return dict(json.loads(ran.out.rpartition("\n")[2])) if ran.status == 0 else {}
+
+
+def body_of(function: Node, source: Source) -> Node:
+    """Return a function's body, and parse it again if `Syntax.drop_bodies` has freed it."""
+    if not function.body:
+        text = b"\n".join(source.lines()[function.lineno - 1 : function.end_lineno]) + b"\n\n"
+        # A method is indented, so it needs a block to stand in. A form feed resets the indentation.
+        opening = b"if 1:" if text[: function.col_offset].split(b"\f")[-1] else b""
+        tree: Node = _parse(opening + b"\n" * (function.lineno - 1) + text)
+        function.body = (tree.body[0] if opening else tree).body[0].body
+    return function.body
 
 
 def _parse(data: bytes) -> Optional[Node]:
