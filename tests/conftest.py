@@ -14,9 +14,9 @@ pytest_plugins = ["tests.cluster.fixtures", "tests.support.local", "tests.suppor
 
 
 def pytest_configure():
-    from tests.support.local import NO_SLURM  # A plugin must not be imported before pytest has loaded it.
+    from tests.support.local import OFFLINE  # A plugin must not be imported before pytest has loaded it.
 
-    os.environ.update(NO_SLURM)
+    os.environ.update(OFFLINE)
     # `nohup` and a shell's `&` ignore these signals. Children would inherit that, and many tests send them.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:

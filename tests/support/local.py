@@ -11,8 +11,8 @@ import pytest
 from tests.acceptance.job import VERDICTS, Report
 from tests.support import require
 
-NO_SLURM = {"SLURM_CONF": os.devnull}
-"""Makes this machine's Slurm commands fail at once. They would ask its real controller, or look for one in the DNS."""
+OFFLINE = {"SLURM_CONF": os.devnull, "RES_OPTIONS": "attempts:0"}
+"""Keeps programs that run outside the test cluster from asking this machine's Slurm controller and name servers."""
 
 
 def make_empty_venv(path):
@@ -35,7 +35,7 @@ class Directory:
         self.path = path
         self.python = make_empty_venv(path.with_name(f"{path.name}-venv"))
         search_path = f"{path}/bin:{self.python.parent}:/usr/bin:/bin"
-        self.env = {"PATH": search_path, "HOME": str(path), "SHELL": "/bin/bash", "LANG": "C.UTF-8", **NO_SLURM}
+        self.env = {"PATH": search_path, "HOME": str(path), "SHELL": "/bin/bash", "LANG": "C.UTF-8", **OFFLINE}
         (path / "bin").mkdir()
 
     def write(self, name, text, mode=0o644):
