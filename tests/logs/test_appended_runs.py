@@ -20,7 +20,7 @@ def outcomes(log):
     return [each.outcome for each in explained(log).attempts]
 
 
-@pytest.mark.parametrize("launcher", ["mpirun-torch", "hydra-mpi", "torchrun", "srun-torchrun"])
+@pytest.mark.parametrize("launcher", ["torchrun", "srun-torchrun"])
 def test_a_recorded_failure_and_then_a_run_that_succeeds(launcher):
     logs = {path.name.split("_")[1]: path.read_text() for path in faults.RECORDED.glob(f"{launcher}_*")}
     healthy = logs.pop("none") + DONE
@@ -30,19 +30,11 @@ def test_a_recorded_failure_and_then_a_run_that_succeeds(launcher):
     }
 
 
-@pytest.mark.parametrize(
-    ("log", "last"),
-    [
-        (steps(hour=10) + uncaught(MEMORY) + steps(9, hour=11), "unknown"),
-        (steps(hour=10) + traceback(MEMORY) + EXITED + steps(9, hour=11) + DONE, "succeeded"),
-        (steps() + uncaught(MEMORY) + STOPPED + steps(9) + DONE, "succeeded"),
-        ((STARTED + "{}" + FINISHED).format(uncaught(MEMORY)) + STARTED + "wrote out.csv\n" + FINISHED, "succeeded"),
-        (("=====\n\n" * 4 + STARTED + "{}").format(uncaught(MEMORY)) + "=====\n\n" * 4 + STARTED + steps(), "unknown"),
-    ],
-    ids=["later steps", "later steps under srun", "steps after srun's stop", "a whole short run", "below rulers"],
-)
-def test_evidence_of_a_new_start(log, last):
-    assert (outcomes(log), explained(log).verdict) == (["failed", last], "pass")
+def test_an_opening_below_rulers_begins_a_run():
+    opening = "=====\n\n" * 4 + STARTED
+    log = opening + uncaught(MEMORY) + opening + steps()
+
+    assert (outcomes(log), explained(log).verdict) == (["failed", "unknown"], "pass")
 
 
 @pytest.mark.parametrize(
@@ -58,6 +50,9 @@ def test_evidence_of_a_new_start(log, last):
         "training the first stage\n" + steps() + uncaught(MEMORY) + STOPPED + steps(9) + DONE,
         STARTED + uncaught(MEMORY) + FINISHED + STARTED + "exit status: 0\n",
         STARTED + uncaught(MEMORY) + (STARTED + FINISHED) * 3,
+        steps() + uncaught(MEMORY) + STOPPED + steps(9) + DONE,
+        steps(hour=10) + uncaught(MEMORY) + steps(9, hour=11),
+        f"Processing subject 1001\n{uncaught(MEMORY)}{FINISHED}Processing subject 1002\nwrote out.csv\n{FINISHED}",
     ],
     ids=[
         "another rank's buffer",
@@ -70,6 +65,9 @@ def test_evidence_of_a_new_start(log, last):
         "the next stage",
         "an epilogue",
         "other tasks that finish",
+        "the same steps from the next command",
+        "a slow rank",
+        "the next input of a loop",
     ],
 )
 def test_what_is_no_new_start(log):

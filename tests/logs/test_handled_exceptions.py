@@ -1,4 +1,4 @@
-"""An exception that the job caught and went on from passes. The programs are real, and so is their buffering."""
+"""Output below a fatal exception does not excuse it. The programs are real, and so is their buffering."""
 
 import os
 import subprocess
@@ -52,26 +52,6 @@ def run(tmp_path, *programs):
 
 
 @pytest.mark.parametrize(
-    "program",
-    [
-        f"steps(0, 5)\n{LOGGED}steps(5, 9)",
-        f"steps(0, 5)\n{LOGGED}steps(5, 9)\n{LOGGED}steps(9, 14)\nprint('Training completed.')",
-        f"steps(0, 5)\n{AT_TOP_LEVEL.format('traceback.print_exc(); work(`skipping it`)')}steps(5, 9)",
-        f"attempt('no label, skipping the sample')\n{WORK}",
-        f"attempt('falling back to the local copy')\n{WORK}attempt('falling back to the local copy')\n{WORK}",
-    ],
-    ids=["at the top level", "twice", "printed", "no steps", "no steps, twice"],
-)
-def test_a_job_that_went_on_passes(tmp_path, program):
-    log, succeeded = run(tmp_path, program.replace("`", "'"))
-
-    report = explained(log)
-
-    assert succeeded and report.verdict == "pass", log
-    assert {each.severity for each in report.findings} == {"warning"}
-
-
-@pytest.mark.parametrize(
     "programs",
     [
         [f"steps(0, 5)\nsteps(5, 9, print)\n{LOGGED}sys.exit(1)"],
@@ -84,6 +64,8 @@ def test_a_job_that_went_on_passes(tmp_path, program):
         [f"attempt('not continuing')\n{WORK}sys.exit(1)"],
         ["attempt('skipping the rest')\nwork('saving', 'shutting down', 'bye')\nsys.exit(1)"],
         [f"attempt('skipping the sample')\n{WORK}attempt('out of samples')\nsys.exit(1)"],
+        [f"steps(0, 5)\n{LOGGED}sys.exit(1)", "steps(5, 9)"],
+        [f"attempt('training crashed, skipping the evaluation')\n{WORK}sys.exit(1)"],
     ],
     ids=[
         "steps from a buffer",
@@ -96,9 +78,11 @@ def test_a_job_that_went_on_passes(tmp_path, program):
         "words that deny it",
         "winding up",
         "the second time is fatal",
+        "the rank that logs goes on",
+        "a handler that saves its work",
     ],
 )
-def test_a_job_that_did_not_fails(tmp_path, programs):
+def test_a_job_that_did_not_go_on_fails(tmp_path, programs):
     log, succeeded = run(tmp_path, *programs)
 
     assert not succeeded and explained(log).verdict == "fail", log

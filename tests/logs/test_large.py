@@ -22,7 +22,7 @@ FILLER = "the scheduler moved a shard to the second tier of storage\n"
 @pytest.mark.parametrize("step", [10, pytest.param(1, marks=pytest.mark.thorough)])
 def test_hyperscan_and_re_find_the_same_lines(step, monkeypatch):
     # The examples would otherwise be read as many runs, of which only the last is kept.
-    monkeypatch.setattr("rankdoctor.logs.restarts.ending_of", lambda *_: Ending.NONE)
+    monkeypatch.setattr("rankdoctor.logs.reader.ending_of", lambda *_: Ending.NONE)
     examples = [example for each in catalog().signatures[::step] for example in each.examples]
     recorded = [path.read_text() for path in sorted(faults.RECORDED.iterdir())[::step]]
     data = "\n".join([*examples, *recorded, ""]).encode()

@@ -172,10 +172,8 @@ class Ledger:
     def forget_survival(self) -> None:
         """Take back the survival of events that only the next attempt's progress followed."""
         for event in self.events.values():
-            event.survived = (
-                event.trace.ignored
-                or event.trace.went_on
-                or (event.survived and all(self.progressed_after(stream, at) for stream, (at, _) in event.last.items()))
+            event.survived = event.trace.ignored or (
+                event.survived and all(self.progressed_after(stream, at) for stream, (at, _) in event.last.items())
             )
 
     def progressed_after(self, stream: int, offset: int, tag: str = "") -> Step | None:

@@ -22,7 +22,6 @@ COUNTER = re.compile(
     rb"|POST /\S* HTTP/[\d.]+\" 2(?P<served>)|Decode batch(?P<decoded>)"
     rb"|\n *(?P<row>\d+)(?: +-?\d[\d.]*(?:[eE][+-]\d+)?){3,} *(?=\n)"
 )
-COUNT = re.compile(rb"(?i)(?:step|epoch|iter(?:ation)?|batch|cycle|episode)['\"]?[ :=\[#(]{1,12}(\d{1,12})")
 _MIN_VALUES = 3
 _MAX_LINES = 60
 _TIMED_LINES = 8
@@ -79,11 +78,6 @@ def times_in(text: bytes) -> list[tuple[int, int, str]]:
     """Return the times on the last lines of a text that report progress."""
     lines = [line for line in text.split(b"\n")[1:] if COUNTER.search(line)][-_TIMED_LINES:]
     return [*filter(None, (time_of(line[:160].decode(errors="replace")) for line in lines))]
-
-
-def counts_in(line: bytes) -> list[int]:
-    """Return the numbers of the epoch, step or batch that a line reports, in the order in which it gives them."""
-    return [int(number) for number in COUNT.findall(line)]
 
 
 def find_series(window: Window, low: int, high: int, only: str = "", by_process: bool = False) -> Iterator[Step]:

@@ -10,7 +10,7 @@ from rankdoctor.logs.finder import LAST_OF_FLOOD, NUMERALS, SMALL, Finder, excep
 from rankdoctor.logs.ledger import Place
 from rankdoctor.logs.paste import undo_paste_damage
 from rankdoctor.logs.recorder import Origin, Recorder
-from rankdoctor.logs.restarts import Restart, Restarts
+from rankdoctor.logs.restarts import Restart, Restarts, ending_of
 from rankdoctor.logs.speakers import NOBODY, speaker_of_file
 from rankdoctor.logs.tidy import clean, cleanable_length
 from rankdoctor.logs.timeline import Timeline, Track
@@ -134,7 +134,8 @@ class Reader:
         is_new = self._recorder.record(window, origin, start, end, numbers)
         if is_uncaught := origin.ledger.uncaught_at == origin.offset + start:
             stream.restarts.note_fatal(window, start, end)
-        stream.restarts.note_line(self._kinds(is_new), window.line(start, end), is_uncaught, end, origin.offset)
+        if ending := ending_of(self._kinds(is_new), window.line(start, end).message, is_uncaught):
+            stream.restarts.note_ending(ending, end, origin.offset)
         return is_new
 
     def _kinds(self, numbers: Iterable[int]) -> set[str]:

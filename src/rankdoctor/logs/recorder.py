@@ -11,7 +11,6 @@ from rankdoctor.data.signatures import Signature
 from rankdoctor.logs import progress, sieve, tracebacks
 from rankdoctor.logs.catalog import Catalog, Pattern, compiled
 from rankdoctor.logs.divergence import read_losses
-from rankdoctor.logs.handling import was_handled
 from rankdoctor.logs.ledger import MOST_SPEAKERS, Event, Fields, Ledger, Note, Pace, Place
 from rankdoctor.logs.messages import continuation, is_quotation
 from rankdoctor.logs.opening import is_named_by_launcher
@@ -225,7 +224,6 @@ class Recorder:
         if old is None or (old.survived and not survived) or may_be_fatal or (old.count < 4 and not old.trace.frames):
             raised = raised or tracebacks.raised_at(window, start, end)
             trace = context.trace() if raised else tracebacks.Trace()
-            survived |= trace.went_on and (old is None or old.survived)
             is_graver = (old is not None and old.survived and not survived) or (may_be_fatal and trace.uncaught)
             if old is None or (is_graver and not trace.ignored):
                 ledger.excerpts.keep_around(window.data, start, origin.number, origin.offset)
@@ -334,9 +332,7 @@ class _LineInContext(NamedTuple):
     def trace(self) -> tracebacks.Trace:
         """Return the traceback of the exception on this line."""
         trace = tracebacks.trace_above(self.window, self.start, self.end)
-        if trace.frames and self.is_warning():
-            return trace._replace(ignored=True)
-        return trace._replace(went_on=True) if was_handled(self.window, self.start, self.end, trace) else trace
+        return trace._replace(ignored=True) if trace.frames and self.is_warning() else trace
 
     def is_warning(self) -> bool:
         return LOGGED_WARNING.match(self.window.line(self.start, self.end).message) is not None

@@ -13,7 +13,6 @@ from itertools import islice
 from typing import NamedTuple
 
 from rankdoctor.logs import progress, tracebacks
-from rankdoctor.logs.speakers import Line, seconds_of, time_of
 from rankdoctor.logs.window import Window
 
 _OPENING_LINES, _OPENING_BYTES, _MIN_LETTERS = 5, 2048, 10
@@ -23,10 +22,6 @@ _VARYING = re.compile(
     rb"(?:\b[A-Z][a-z]{2} +){1,2}\d+ (?=\d\d:)|\d+(?:[-/:T]\d+){2,}(?:[.,]\d+)?|(?<![\d.])\d{3,}|(?<=[a-z])\d+"
 )
 """Dates, times, ids and the numbers in host names differ from one run to the next."""
-_MEASUREMENT = re.compile(rb"\d[\d.]*")
-_PAUSE = 60
-"""A job is not launched again within this many seconds of its last line, as far as its times can tell."""
-_SHORT_RUN = 16 * 1024
 _NOT_AN_OPENING = re.compile(rb"Traceback|File \"|[Ee]rror|ERROR|srun: |^\s|^usage: ")
 _AFTERMATH = re.compile(
     r"Signal|Interrupt|SystemExit|Connection|Broken|EOFError|ChildFailed|Rendezvous|Dist\w+Error|closed|signal|exited"
@@ -50,7 +45,7 @@ class Restart(NamedTuple):
     at: int
     """This is the offset in the window at which the attempt begins."""
     is_announced: bool = False
-    """The log says so in words, or by repeating both the first and the last line of the script."""
+    """The log says so in words."""
     needs_length: bool = False
     """A few lines of progress are not enough, since a job may go on for a moment after it is told to stop."""
     repeats_opening: bool = False
@@ -62,12 +57,7 @@ class _Landmark:
     """A line that every run prints. It is compiled into a pattern only once its words are seen again."""
 
     def __init__(self, line: bytes, first_run: bytes) -> None:
-        count = progress.COUNT.search(line)
-        self.is_step = count is not None
-        """The line reports the first step. Its number must be repeated, and the measurements after it need not."""
-        cut = count.end() if count else len(line)
-        head, tail = _VARYING.split(line[:cut]), _MEASUREMENT.split(line[cut:])
-        self._parts, self._first_run = [*head[:-1], head[-1] + tail[0], *tail[1:]], first_run
+        self._parts, self._first_run = _VARYING.split(line), first_run
         self._longest = max(self._parts, key=len)
 
     def search(self, data: bytes, low: int, high: int) -> re.Match[bytes] | None:
@@ -98,12 +88,6 @@ class Restarts:
         self._first_bytes = first_bytes[: 32 * _OPENING_BYTES]
         self._first_ending: int | None = None
         self._ending = Ending.NONE
-        self._is_over = False
-        """A launcher or the scheduler has ended every process."""
-        self._farewell: bytes | None = None
-        """This is the script's last line, if it has come since the last sign of trouble."""
-        self._has_late_writers = False
-        """One of the first lines was repeated before the script had ended."""
         self._searched = 0
 
     @property
@@ -113,15 +97,8 @@ class Restarts:
     def moved(self, distance: int) -> None:
         self._searched -= distance
 
-    def note_line(self, kinds: Collection[str], line: Line, is_uncaught: bool, end: int, stream_offset: int) -> None:
-        """Note whether a line with these marks, which ends at `end`, may have ended the attempt."""
-        # srun lets the other tasks run on, unless it says that it stops them.
-        self._is_over |= "report" in kinds or ("stop" if "srun: " in line.message else "death") in kinds
-        if ending := ending_of(kinds, line.message, is_uncaught):
-            self._farewell = line.text.encode() if "farewell" in kinds else None
-            self._note_ending(ending, end, stream_offset)
-
-    def _note_ending(self, ending: Ending, at: int, stream_offset: int) -> None:
+    def note_ending(self, ending: Ending, at: int, stream_offset: int) -> None:
+        """Note that the line which ends at `at` may have ended the attempt."""
         if self._first_ending is None:
             self._first_ending = stream_offset + at
         if not self.has_ended:
@@ -149,9 +126,7 @@ class Restarts:
         if not found:
             return None
         is_recorded, self._ending = self._ending == Ending.REQUEUE and self._ran_again, Ending.NONE
-        self._has_late_writers |= not self._farewell
-        self._is_over, self._farewell, first = False, None, min(found)
-        return first._replace(is_announced=first.is_announced or "restart" in kinds, is_recorded=is_recorded)
+        return min(found)._replace(is_announced="restart" in kinds, is_recorded=is_recorded)
 
     def note_fatal(self, window: Window, start: int, end: int) -> None:
         """Note the uncaught exception on this line."""
@@ -184,54 +159,23 @@ class Restarts:
         A line that every rank prints counts only once the launcher has reported, since a slow rank prints it late.
         """
         for opening in self._openings if high - low > 1 else ():
-            if not (found := opening.search(window.data, low, high + 1)):
-                continue
-            at = found.start() + 1
-            if opening.is_step:
-                if opening.is_unique and (restart := self._restart_at_first_step(window, at)):
-                    yield restart
-            elif opening.is_unique or self._ending >= Ending.LAUNCHER:
-                yield Restart(at, opening.is_unique and self._says_farewell_again(window, at), repeats_opening=True)
-
-    def _restart_at_first_step(self, window: Window, at: int) -> Restart | None:
-        """Return the restart that a repeated first step shows, unless it may come from a slow rank or a new epoch."""
-        if (self._last_fatal or self._ending >= Ending.LAUNCHER) and _pause_before(window, at) >= _PAUSE:
-            return Restart(at)
-        return Restart(at, needs_length=True) if self._is_over else None
-
-    def _says_farewell_again(self, window: Window, at: int) -> bool:
-        """Return whether the script had ended before this offset, and soon ends again in the same words."""
-        if not self._farewell or self._has_late_writers:
-            return False
-        return _Landmark(self._farewell, b"").search(window.data, at, at + _SHORT_RUN) is not None
+            found = opening.search(window.data, low, high + 1)
+            if found and (self._ending >= Ending.LAUNCHER or opening.is_unique):
+                yield Restart(found.start() + 1, repeats_opening=True)
 
     @cached_property
     def _openings(self) -> list[_Landmark]:
         """Return the first lines of the stream that have words, up to its first ending.
 
-        A step counts only in a log that starts with it. Otherwise a run that repeats nothing else is another program.
+        A step does not count: a slow rank, a buffer or the script's next command may print it again.
         """
         first_run, openings = self._first_bytes[: self._first_ending], []
         lines = first_run[:_OPENING_BYTES].partition(_TRACEBACK)[0].split(b"\n")[:-1]
-        for index, line in enumerate(islice(filter(_WORD.search, lines), _OPENING_LINES)):
-            if _NOT_AN_OPENING.search(line):
-                continue
-            if progress.COUNTER.search(line):
-                is_usable = index == 0 and progress.COUNT.search(line) is not None
-            else:
-                is_usable = len(line) - len(line.translate(None, _LETTERS)) >= _MIN_LETTERS
-            if is_usable:
+        for line in islice(filter(_WORD.search, lines), _OPENING_LINES):
+            is_worded = len(line) - len(line.translate(None, _LETTERS)) >= _MIN_LETTERS
+            if is_worded and not _NOT_AN_OPENING.search(line) and not progress.COUNTER.search(line):
                 openings.append(_Landmark(line, first_run))
         return openings
-
-
-def _pause_before(window: Window, at: int) -> float:
-    """Return the seconds from the last time above this line to the line's own, or 0 if either is missing."""
-    above = window.data[max(at - progress.REACH, 0) : at].split(b"\n")
-    times = (time_of(line[:160].decode(errors="replace")) for line in reversed(above))
-    pair = time_of(window.line(*window.bounds(at)).text), next(filter(None, times), None)
-    now, before = (seconds_of(time) if time else None for time in pair)
-    return now - before if now and before else 0
 
 
 def ending_of(kinds: Collection[str], message: str, is_uncaught: bool) -> Ending:

@@ -78,14 +78,11 @@ class Trace(NamedTuple):
     """Python reported the exception and continued."""
     handled: Raised | None = None
     """This is the exception that was being handled when this one was raised."""
-    went_on: bool = False
-    """The lines around the traceback show that the program caught the exception and worked on."""
 
     @property
     def uncaught(self) -> bool:
         """Return whether the traceback starts at the top level. A caught one starts at the frame that caught it."""
-        is_from_top = bool(self.frames) and self.frames[-1].function in ("<module>", "_run_module_as_main")
-        return is_from_top and not self.went_on
+        return bool(self.frames) and self.frames[-1].function in ("<module>", "_run_module_as_main")
 
     @property
     def caught(self) -> bool:
@@ -111,10 +108,6 @@ def _is_installed(path: str) -> bool:
 def is_plain_error(name: str) -> bool:
     """Return whether this type of exception is about the program's own logic or data, whatever its message."""
     return _PLAIN_ERRORS.search(name) is not None
-
-
-def is_header(message: str) -> bool:
-    return "Traceback (most recent call last)" in message
 
 
 def is_frame(message: str) -> bool:
@@ -178,7 +171,7 @@ def trace_above(window: Window, start: int, end: int) -> Trace:
         if found := _frame_in(message):
             frames.append(Frame(found.path, found.line, found.function, below))
             others = 0
-        elif is_header(message):
+        elif "Traceback (most recent call last)" in message:
             before = [each.strip() for each in islice(above, 2)]
             chained = len(before) == 2 and before[0].startswith("During handling") and _RAISED.match(before[1])
             handled = Raised(chained["name"], chained["text"] or "") if chained else None
