@@ -86,6 +86,8 @@ HOSTFILES = [
     (EACH_NODE.format("slots=$((SLURM_CPUS_ON_NODE / SLURM_CPUS_ON_NODE))"), 4, "incomplete"),
     ("scontrol show hostnames | perl -pe 's/$/ slots=1/' > hosts", 4, "incomplete"),
     ("scontrol show hostnames | sed 's/$/:2/' > hosts", 4, "failed-launch"),
+    ('scontrol show hostnames | sed "s/$/ slots=2/" > hosts', 4, "pass"),
+    (EACH_NODE.format("slots=$(grep -c ^MemTotal /proc/meminfo)"), 4, "incomplete"),
 ]  # fmt: skip
 
 
@@ -102,6 +104,17 @@ def test_the_slots_of_a_written_hostfile_are_counted_from_a_login_node(slurm_clu
     errors = {each["rule"] for each in report["findings"] if each["severity"] == "error"}
     assert (errors or {report["verdict"]}) == {expected}, report
     assert (slurm_cluster.run("sbatch --wait job.sh").status == 0) == (expected == "pass")
+
+
+def test_a_hostfile_that_treats_the_first_node_apart_gets_no_error(slurm_cluster):
+    require.programs("mpirun.openmpi")
+    others = EACH_NODE.format("slots=2").replace("hostnames", "hostnames | grep -v $(hostname)")
+    launch = "mpirun.openmpi -np 4 --bind-to none --hostfile hosts /bin/true"
+    header = "#!/bin/bash\n#SBATCH -N 2 --ntasks-per-node=2"
+    slurm_cluster.write("job.sh", f'{header}\necho "$(hostname) slots=2" > hosts\n{others}\n{launch}\n')
+
+    assert slurm_cluster.check("sbatch", "job.sh")[0]["findings"] == []
+    assert slurm_cluster.run("sbatch --wait job.sh").status == 0
 
 
 def test_a_hostfile_on_the_disk_is_counted_unless_the_script_changes_it(slurm_cluster):

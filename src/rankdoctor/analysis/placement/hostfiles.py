@@ -21,7 +21,14 @@ from rankdoctor.model.report import Evidence, Finding, Fix, Unchecked
 from rankdoctor.text.counts import parse_count
 from rankdoctor.text.wording import counted
 
-_FROM_HARDWARE = re.compile(r"SLURM_(CPUS_ON_NODE|JOB_CPUS_PER_NODE|TASKS_PER_NODE|GPUS_ON_NODE)|\b(nproc|getconf)\b")
+_FROM_HARDWARE = re.compile(r"SLURM_(CPUS_ON_NODE|JOB_CPUS_PER_NODE|TASKS_PER_NODE|GPUS_ON_NODE)")
+_SAME_FOR_ALL_NODES = re.compile(
+    r"(?m)^\s*#.*|\$\(\(|\[@\]|\| *sed ['\"]s/\\?\$/|\| *head -n? ?\d+"
+    r"|(\$\(|`)scontrol show hostnames?[ \w$\"{}]*[)`]"
+)
+"""These parts of a script do the same whatever the nodes' names and hardware are."""
+_CHOOSES_OR_ASKS = re.compile(r"\$\(|[`|\[<]|&&|\b(if|case|while|until)\b")
+"""With any other condition, filter or command output, the model's hostfile may not be the job's."""
 _DROPS_REPEATS = re.compile(r"\buniq\b|\bsort( +-\w+)* +-\w*u")
 _COUNTS_REPEATS = re.compile(r"\buniq +-c\b")
 
@@ -55,7 +62,7 @@ def _judge(
     if not (ranks or per_node) or any(each.line for each in launcher.bad_hostfiles):
         return
     what, text = f"the slots in `{path}`", launcher.hostfile_text(path)
-    if text is None:
+    if text is None or (not text.strip() and launcher.is_hostfile_written(path)):
         yield Unchecked(what, "its text is not known before the job runs; --submit may show it", required=True)
         return
     # The model gives every node the same name, so each line is read as a host of its own.
@@ -103,8 +110,8 @@ def _count_slots(
     count = sum(min(filter(None, (each, per_node))) for each in listed)
     if script and not request.nodes:
         return Slots(count, "Slurm chooses the number of nodes")
-    if script and _FROM_HARDWARE.search(script):
-        return Slots(count, "the file may depend on the nodes' hardware")
+    if script and (_FROM_HARDWARE.search(script) or _CHOOSES_OR_ASKS.search(_SAME_FOR_ALL_NODES.sub("", script))):
+        return Slots(count, "the file may depend on the nodes' names or hardware")
     return Slots(count)
 
 

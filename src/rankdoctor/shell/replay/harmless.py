@@ -24,7 +24,11 @@ _PLAIN = re.compile(r"""[^\s"';&|<>(){}\[\]]+""")
 _DEFAULT = re.compile(r"""\$\{(\w+)(:?[-=])["']?\w[^$`{}]*\}""")
 _MANAGER = re.compile(r"[\w${}~./+-]*bin/(conda|mamba|micromamba)|\$\{?(?:(CONDA)|MAMBA)_EXE\}?")
 _PRINTS = re.compile(r"|import [\w., ]+|print\((?!.*(open|save|write|load|pretrained|system)).*\)")
-_APPENDS_COUNT = re.compile(r'(?P<start>sed "s/\\?\$/(?: slots=|:))\$(?:(?P<plain>\w+)|\{(?P<braced>\w+)\})/g?"', re.A)
+_APPENDS_COUNT = re.compile(
+    r'(?P<start>sed "s/\\?\$/(?: slots=|:))\$(?:(?P<plain>\w+)|\{(?P<braced>\w+)\})/g?"'
+    r"""|sed (?P<quote>["'])s/\$/(?: slots=|:)\d+/g?(?P=quote)""",
+    re.A,
+)
 """Matches the usual way to give each line of a hostfile its slots."""
 _NOT_SIMPLE = re.compile(
     r"(?!redirected_|for_|if_|compound_).*_statement|function_definition|heredoc_redirect|(?!test_).*_command|&|ERROR"
@@ -151,6 +155,8 @@ def defused(script: Script, node: Node, names: Names, quoted: bool = False) -> s
     if node.type == "command" and script.text(node).startswith("xargs") and (script.path or b"`" not in script.source):
         return xargs_by_builtins(script.text(node))
     if node.type == "command" and (appended := _APPENDS_COUNT.fullmatch(script.text(node))):
+        if not appended["start"]:
+            return appended[0]
         return f'{appended["start"]}{_only_digits(appended["plain"] or appended["braced"])}/"'
     if node.type == "comment":
         return ""
