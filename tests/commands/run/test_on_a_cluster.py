@@ -22,6 +22,7 @@ dist.init_process_group("gloo", init_method="tcp://gpu01:29500", rank=rank, worl
 ranks = torch.ones(1, dtype=torch.int64)
 dist.all_reduce(ranks)
 os.write(1, f"started({rank} of {ranks.item()})\\n".encode())
+dist.destroy_process_group()
 """
 WAITS = """\
 import os, signal
